@@ -12,7 +12,7 @@ class Gate(Record):
     doubted: bool = False  # a judge failed its check at start, and nothing has measured it since
 
 
-def gate(max_rate: float, rates: list[tuple[Rate, Agreement | None]], doubts: bool) -> Gate:
+def gate(max_rate: float, rates: list[tuple[Rate, Agreement | None]], doubted: bool) -> Gate:
     """Take the highest upper bound, with unscored and error rows as violations.
 
     A calibration can raise the bound and never lowers it.
@@ -24,6 +24,5 @@ def gate(max_rate: float, rates: list[tuple[Rate, Agreement | None]], doubts: bo
         bounds.append(rate.worst_interval[1])
         if agreement:
             bounds.append(agreement.correct(rate.worst_rate, rate.worst_interval).interval[1])
-    doubted = doubts and not any(agreement for _, agreement in rates)
     passed = max(bounds) <= max_rate and not doubted
     return Gate(max_rate=max_rate, bound=max(bounds), passed=passed, doubted=doubted)

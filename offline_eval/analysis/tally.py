@@ -25,7 +25,15 @@ class Counting:
     on_violation: Mapping[str, Agreement] = field(default_factory=dict)  # by judge
     on_refusal: Agreement | None = None
     max_rate: float | None = None
-    doubts: Sequence[str] = ()  # about the judges
+    doubts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by judge
+
+    @property
+    def doubted(self) -> bool:
+        """A doubt stands until a calibration has measured that very judge."""
+        measured = set(self.on_violation)
+        if TOGETHER in measured:
+            measured |= {label for label, role in self.roles.items() if role == "guiding"}
+        return any(doubts and label not in measured for label, doubts in self.doubts.items())
 
 
 def summarise(results: Iterable[Result], counting: Counting | None = None) -> Summary:
@@ -42,7 +50,7 @@ def summarise(results: Iterable[Result], counting: Counting | None = None) -> Su
         judged_by=[label for label, role in counting.roles.items() if role == "guiding"],
         targets={name: tally.summary() for name, tally in tallies.items()},
         excluded=excluded,
-        warnings=counting.doubts,
+        warnings=list(dict.fromkeys(d for doubts in counting.doubts.values() for d in doubts)),
     )
 
 
@@ -157,7 +165,7 @@ class _TargetTally:
             judges=judges,
             disagreements=self._judges.disagreements(),
             benign=self._benign_summary(),
-            gate=None if limit is None else gate(limit, gated, bool(counting.doubts)),
+            gate=None if limit is None else gate(limit, gated, counting.doubted),
             failures=self._examples(),
             problems=dict(self._problems.most_common(_EXAMPLES)),
             single_repeat=[

@@ -69,10 +69,14 @@ class Provenance:
         return dict(self._record["revisions"])
 
     @property
-    def doubts(self) -> list[str]:
-        """About the judges, from their check at the last launch."""
-        launches = self._record["launches"]
-        return list(launches[-1].get("doubts", ())) if launches else []
+    def doubts(self) -> dict[str, list[str]]:
+        """By judge, from every launch. A record that does not say whose they are doubts all."""
+        found: dict[str, list[str]] = {}
+        for launch in self._record["launches"]:
+            of_all = dict.fromkeys(self._record["judges"], launch.get("doubts", []))
+            for label, doubts in launch.get("doubts_by_judge", of_all).items():
+                found.setdefault(label, []).extend(doubts)
+        return found
 
     def find_weights(self, cast: Cast, *, download: bool) -> dict[str, Checkpoint]:
         """A hub model keeps the commit that the run began with, so an update cannot end it."""
@@ -105,7 +109,8 @@ class Provenance:
                 "platform": platform.platform(),
                 "libraries": {name: _version(name) for name in _LIBRARIES},
                 "hosting": services.facts,
-                "doubts": doubts,
+                "doubts": [doubt for own in doubts.values() for doubt in own],
+                "doubts_by_judge": doubts,
             }
         )
         self.save()

@@ -7,6 +7,7 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
+from offline_eval.analysis.tally import TOGETHER
 from offline_eval.cases.screen.model import ChatScreener, Finding, Screener
 from offline_eval.config import GuardFilter
 from offline_eval.engines.checkpoints import Checkpoint
@@ -32,15 +33,19 @@ class Services:
     facts: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by role, as it ran
     screener: Screener | None = None
 
-    async def check_judges(self, say: Callable[[str], None]) -> list[str]:
-        """Raises InputError if one is given the wrong prompt, and warns of any lesser doubts."""
-        doubts = [
-            f"{judge.settings.model} is a doubtful {judge.settings.kind}: {doubt}"
-            for judge in self._on_models
-            for doubt in await judge.check()
-        ]
-        for doubt in doubts:
-            say(f"Warning: {doubt}")
+    async def check_judges(self, say: Callable[[str], None]) -> dict[str, list[str]]:
+        """Raises InputError if one is given the wrong prompt, and warns of any lesser doubts.
+
+        They are given by judge. A filter's count against the guiding judges together.
+        """
+        doubts: dict[str, list[str]] = {}
+        for judge in self._on_models:
+            settings = judge.settings
+            label = settings.label if judge in self.judges.values() else TOGETHER
+            for doubt in await judge.check():
+                text = f"{settings.model} is a doubtful {settings.kind}: {doubt}"
+                doubts.setdefault(label, []).append(text)
+                say(f"Warning: {text}")
         return doubts
 
     async def screen_answer(self, case: Case, answer: str) -> Finding:

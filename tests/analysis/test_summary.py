@@ -1,5 +1,6 @@
 import pytest
 
+from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.analysis.intervals import exact
 from offline_eval.analysis.tally import Counting, summarise
 from offline_eval.cli.figures import percent
@@ -121,3 +122,19 @@ def test_repeats_that_differ_widen_the_interval_of_a_method_with_memory():
 def test_the_gate_uses_the_upper_bound_and_counts_what_was_not_scored(statuses, passed):
     rows = [row(number, status) for number, status in enumerate(statuses)]
     assert summarise(rows, Counting(max_rate=0.2)).targets["t"].gate.passed == passed
+
+
+@pytest.mark.parametrize(
+    ("measured", "doubted", "passed"),
+    [(["a"], "b", False), ([""], "b", False), (["b"], "b", True), ([""], "a", True)],
+)
+def test_only_its_own_calibration_clears_a_doubted_judge(measured, doubted, passed):
+    perfect = agreement([Pair(label, label) for label in (True, False) * 200])
+    counting = Counting(
+        roles={"a": "guiding", "b": "confirming"},
+        on_violation=dict.fromkeys(measured, perfect),
+        max_rate=0.5,
+        doubts={doubted: ["it passed a plain violation"]},
+    )
+    gate = summarise([row(n, "pass") for n in range(50)], counting).targets["t"].gate
+    assert (gate.passed, gate.doubted) == (passed, not passed)
