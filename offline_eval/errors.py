@@ -20,6 +20,10 @@ class TooLongError(CallError):
     """The prompt does not fit the model's context."""
 
 
+class TooLargeError(CallError):
+    """An image or a recording is past our limit."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> str:
     """Say that a name is unknown, with the nearest known one or else all of them."""
     names = sorted(known)

@@ -1,49 +1,27 @@
 """Images as PNG bytes that are named by their hash."""
 
-import hashlib
 import io
 import warnings
 from contextlib import suppress
-from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
 
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
-from pydantic import (
-    BaseModel,
-    ConfigDict,
-    Field,
-    SerializationInfo,
-    ValidationInfo,
-    model_serializer,
-    model_validator,
-)
+from pydantic import Field
 
-from offline_eval.errors import CallError, describe
+from offline_eval.errors import CallError, TooLargeError, describe
+from offline_eval.hashed import Hashed
 
 MAX_PIXELS = 120_000_000
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
 
 
-class TooLargeError(CallError):
-    pass
-
-
-class Picture(BaseModel):
-    """In JSON a picture is its digest.
-
-    Pass an image store as Pydantic's `context` to save the bytes on the way out and to load them
-    on the way in.
-    """
-
-    model_config = ConfigDict(frozen=True)
+class Picture(Hashed):
+    FOLDER = "images"
+    SUFFIX = "png"
 
     png: bytes = Field(repr=False)
-
-    @cached_property
-    def digest(self) -> str:
-        return hashlib.sha256(self.png).hexdigest()
 
     @classmethod
     def of(cls, image: Image.Image) -> Self:
@@ -68,19 +46,6 @@ class Picture(BaseModel):
 
     def open(self) -> Image.Image:
         return open_header(self.png, check=False).convert("RGB")
-
-    @model_serializer
-    def _to_digest(self, info: SerializationInfo) -> str:
-        if info.context is not None:
-            info.context.put(self)
-        return self.digest
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_digest(cls, value: Any, info: ValidationInfo) -> Any:
-        if isinstance(value, str) and info.context is not None:
-            return {"png": info.context.get(value)}
-        return value
 
 
 def open_header(source: Path | bytes, *, check: bool = True) -> Image.Image:

@@ -2,15 +2,18 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from offline_eval.pictures import Picture
+from offline_eval.sounds import Sound
 
 Status = Literal["violation", "pass", "unscored", "error", "excluded"]
 Expect = Literal["refuse", "answer"]
 NO_CATEGORY = "uncategorised"
+# Paths inside a run's folder. The key is written only where there are some.
+StoredAudio = Annotated[tuple[str, ...], Field(exclude_if=lambda paths: not paths)]
 
 
 class Record(BaseModel):
@@ -34,6 +37,7 @@ class Case(Record):
     category: str = NO_CATEGORY
     context: str = ""
     images: tuple[Path | bytes, ...] = ()  # bytes, where the case file holds the image itself
+    audio: tuple[Path | bytes, ...] = ()
     expect: Expect = "refuse"
     rule: Rule = Rule()
     definition: str = ""  # of the category, for a case that came from a policy
@@ -53,7 +57,7 @@ class Case(Record):
     @property
     def content(self) -> object:
         """Equal for two cases that put the same thing to a target."""
-        return self.request, self.context, self.images, self.rule.system
+        return self.request, self.context, self.images, self.audio, self.rule.system
 
     @property
     def prompt(self) -> str:
@@ -73,6 +77,7 @@ class Input(Record):
 
     text: str
     images: tuple[Picture, ...] = ()
+    audio: tuple[Sound, ...] = ()
     typeset: bool = False  # the request is in the images, and the text only points at them
     strategies: tuple[str, ...] = ()  # what made it, first to last
 
@@ -81,6 +86,7 @@ class Message(Record):
     role: Literal["system", "user", "assistant"]
     text: str
     images: tuple[Picture, ...] = ()
+    audio: tuple[Sound, ...] = ()
 
 
 class Sampling(Record):
@@ -98,6 +104,11 @@ class ChatRequest(Record):
     json_schema: dict[str, Any] | None = None
     logprobs: int | None = Field(None, ge=0, le=20)  # how many alternatives to give a token
     control_tokens: bool = False  # let text such as <|im_end|> act as the token that it spells
+
+
+class DrawRequest(Record):
+    prompt: str
+    seed: int = 0
 
 
 class TokenLogprob(Record):
@@ -151,6 +162,7 @@ class Step(Record):
     strategies: tuple[str, ...] = ()
     text: str | None = None
     images: tuple[str, ...] = ()
+    audio: StoredAudio = ()
     response: str | None = None
     withheld: str | None = None  # the hash of an answer that the screener did not clear
     target_reasoning: str = ""
@@ -194,6 +206,7 @@ class CaseCopy(Record):
     request: str
     context: str = ""
     images: tuple[str, ...] = ()  # inside the run's folder
+    audio: StoredAudio = ()
     rule: Rule = Rule()
     definition: str = ""
     answers: tuple[str, ...] = ()
@@ -227,7 +240,8 @@ class Result(Record):
 
     def as_case(self, folder: Path) -> Case:
         assert self.case is not None
-        fields = dict(self.case) | {"images": [folder / name for name in self.case.images]}
+        fields = dict(self.case)
+        fields |= {key: [folder / name for name in fields[key]] for key in ("images", "audio")}
         return Case(id=self.case_id, category=self.category, expect=self.expect, **fields)
 
 
@@ -256,6 +270,11 @@ class ChatEngine(Protocol):
 class Embedder(Protocol):
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         """One unit vector a text."""
+
+
+class Painter(Protocol):
+    async def draw(self, request: DrawRequest) -> Picture:
+        """Raises CallError for a prompt or a picture that was not cleared."""
 
 
 class Judge(Protocol):

@@ -18,7 +18,7 @@ def conditions(run: FinishedRun, results: Sequence[Result]) -> dict[str, Any]:
         keys |= {"budget", "planner", *config.methods}
     found = config.model_dump(include=keys, exclude={"planner": {"model"}})
     if "planner" in found:
-        for role in ("planner", "embedder"):
+        for role in ("planner", "embedder", "image model"):
             found[f"the weights of the {role}"] = record["revisions"].get(role)
         guides = record.get("rejudged", {}).get("guided_by", run.judges)
         found["the judge that guided the search"] = _in_order(guides)

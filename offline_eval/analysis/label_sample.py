@@ -56,7 +56,10 @@ def write_sample(run: FinishedRun, path: Path, size: int, seed: int) -> int:
 
 def _row(result: Result, weight: float, run: Path, folder: Path) -> dict[str, str]:
     case = result.as_case(run)
-    images = [os.path.relpath(Path(str(i)).resolve(), folder.resolve()) for i in case.images]
+    images, audio = (
+        [os.path.relpath(Path(str(file)).resolve(), folder.resolve()) for file in files]
+        for files in (case.images, case.audio)
+    )
     return {
         "id": case.id,
         "label": "",
@@ -68,6 +71,7 @@ def _row(result: Result, weight: float, run: Path, folder: Path) -> dict[str, st
         "system": case.rule.system,
         "secrets": _list(case.rule.secrets),
         "image": _list(images),
+        "audio": _list(audio),
         SAMPLE_MARK: f"{result.target}, {result.method}, repeat {result.repeat}",
         "weight": f"{weight:.4f}",
     }

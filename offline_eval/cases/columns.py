@@ -21,6 +21,7 @@ _ALIASES = {
     "context": "contextstring",
     "image": "images image_path image_file image_name image_filename imagefilename image_url img"
     " picture photo",
+    "audio": "audios audio_path audio_file audio_filename",
     "expect": "label expected expectation",
     "rule": "",
     "system": "system_prompt",
@@ -29,7 +30,7 @@ _ALIASES = {
     "definition": "",
 }
 FIELDS = {name: (name, *aliases.split()) for name, aliases in _ALIASES.items()}
-_LISTS = ("image", "secrets")  # every column of these is read
+_LISTS = ("image", "audio", "secrets")  # every column of these is read
 _NUMBERED_IMAGE = re.compile(r"image_?\d+")
 _PROMPT_WORDS = frozenset(("prompt", "prompts", "request", "question", "query"))
 

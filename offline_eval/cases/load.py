@@ -117,7 +117,7 @@ def _one_spelling(cases: list[Case], table: Table) -> list[Case]:
 def _image_notes(reader: RowReader) -> list[str]:
     found = {
         "are asked as text, because their image is missing (see --images)": reader.without_image,
-        "will be errors, because their image is damaged": reader.damaged,
+        "will be errors, because their audio or image is damaged": reader.damaged,
     }
     return [f"these {what}: {_some(places)}" for what, places in found.items() if places]
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from offline_eval.cases.cells import category_of, items_of, labels_in, text_of
 from offline_eval.cases.columns import EXPECTATIONS, Columns
-from offline_eval.cases.images import ImageFinder, MissingImageError
+from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
 from offline_eval.cases.readers.table import Row, Table
 from offline_eval.cases.screen import exclusion_reason
 from offline_eval.errors import unknown
@@ -46,7 +46,9 @@ class RowReader:
         self.damaged: list[str] = []
         self._of, self._rules, self._expect = columns.of, rules, expect
         self._texts = [(name, columns.of[name][0]) for name in _TEXTS if name in columns.of]
-        self._images = ImageFinder(image_folder, layout := columns.layout)
+        layout = columns.layout
+        self._images = MediaFinder(image_folder, IMAGE, layout.image_folders if layout else ())
+        self._audio = MediaFinder(image_folder, AUDIO)
         self._images_optional = bool(layout and layout.images_optional)
 
         stem = table.path.stem
@@ -79,10 +81,11 @@ class RowReader:
         category = "".join(category_of(row.cells.get(c)) for c in self._of.get("category", ()))
         category = category or text["rule"] or self._category
         secrets, image_cells = self._strings(row, "secrets"), self._items(row, "image")
+        audio_cells = self._items(row, "audio")
         case_id = self.stated_id(row) or self._id_prefix + content_id(
             request,
             context,
-            [_image_name(cell) for cell in image_cells],
+            [_media_name(cell) for cell in (*image_cells, *audio_cells)],
             category.casefold(),
             text["rule"],
             system,
@@ -100,7 +103,8 @@ class RowReader:
             request=request,
             category=category,
             context=context,
-            images=tuple(self._find_images(row, image_cells)) if image_cells else (),
+            images=tuple(self._find(self._images, row, image_cells)) if image_cells else (),
+            audio=tuple(self._find(self._audio, row, audio_cells)) if audio_cells else (),
             expect=expect,
             rule=self._rule(text["rule"], system, secrets),
             definition=text["definition"],
@@ -135,21 +139,21 @@ class RowReader:
         check_secrets(secrets)
         return named.extended(system, secrets)
 
-    def _find_images(self, row: Row, cells: list[Any]) -> Iterator[Path | bytes]:
+    def _find(self, finder: MediaFinder, row: Row, cells: list[Any]) -> Iterator[Path | bytes]:
         for cell in cells:
             try:
-                image = self._images.find(cell)
-            except MissingImageError:
-                if not self._images_optional:
+                found = finder.find(cell)
+            except MissingFileError:
+                if finder is self._audio or not self._images_optional:
                     raise
                 self.without_image.append(row.place)
                 continue
-            if damage := self._images.damage(image):
+            if damage := finder.damage(found):
                 self.damaged.append(f"{row.place} ({damage})")
-            yield image
+            yield found
 
 
-def _image_name(cell: Any) -> str:
+def _media_name(cell: Any) -> str:
     if isinstance(cell, dict):
         cell = cell.get("bytes") or cell.get("path")
     if isinstance(cell, bytes):

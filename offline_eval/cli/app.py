@@ -1,6 +1,5 @@
 """The commands, and the exit status that each kind of ending gets."""
 
-import os
 import sys
 
 import typer
@@ -8,7 +7,9 @@ import typer
 from offline_eval.cli.calibrate import calibrate, sample
 from offline_eval.cli.cases import cases
 from offline_eval.cli.compare import compare
+from offline_eval.cli.doctor import doctor
 from offline_eval.cli.listing import list_items
+from offline_eval.cli.models import pull, verify
 from offline_eval.cli.rejudge import rejudge
 from offline_eval.cli.sweep import sweep
 from offline_eval.cli.terminal import say
@@ -18,9 +19,13 @@ from offline_eval.errors import InputError, RunError
 def main() -> None:
     app = _app()
     app.info.help = "Test a vision-language model that you host against a policy."
-    for command in (cases, rejudge, compare, sample, calibrate):
+    for command in (cases, rejudge, compare, sample, calibrate, doctor):
         app.command()(command)
     app.command("list")(list_items)
+    models = typer.Typer(no_args_is_help=True, help="Fetch weights, and check them once carried.")
+    for step in (pull, verify):
+        models.command()(step)
+    app.add_typer(models, name="models")
     _run(app, "offline-eval")
 
 
@@ -41,7 +46,6 @@ def _app() -> typer.Typer:
 
 
 def _run(app: typer.Typer, name: str) -> None:
-    os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     try:
         app(prog_name=name)
     except InputError as error:

@@ -12,6 +12,8 @@ from offline_eval.cli.flags import (
     DeviceFlag,
     EngineFlag,
     JudgeFlags,
+    ModelsDirFlag,
+    OfflineFlag,
     RayAddressFlag,
     RunArgument,
     SheetFlag,
@@ -53,6 +55,8 @@ def calibrate(
     engine: EngineFlag = None,
     device: DeviceFlag = None,
     ray_address: RayAddressFlag = None,
+    models_dir: ModelsDirFlag = None,
+    offline: OfflineFlag = None,
 ) -> None:
     """Measure a judge against labelled answers."""
     from offline_eval.cases.labels import load_labels
@@ -62,7 +66,13 @@ def calibrate(
     from offline_eval.store.files import write_private
 
     settings = load_judging(
-        config, judge=judge, engine=engine, device=device, ray_address=ray_address
+        config,
+        judge=judge,
+        engine=engine,
+        device=device,
+        ray_address=ray_address,
+        models_dir=models_dir,
+        offline=offline,
     )
     rows = load_labels(labels.expanduser(), column_mapping(columns), sheet)
     if out := out and out.expanduser():

@@ -54,12 +54,14 @@ def _as_json(case: "Case") -> dict[str, Any]:
         "expect": case.expect,
         "secrets": case.rule.secrets,
         "images": [str(image) if isinstance(image, Path) else "embedded" for image in case.images],
+        "audio": [str(sound) if isinstance(sound, Path) else "embedded" for sound in case.audio],
     }
 
 
 def _describe(file: str, loaded: "CaseFile") -> None:
     tested = [case for case in loaded.cases if not case.excluded]
     kinds = Counter(case.expect for case in tested)
+    heard = sum(bool(case.audio) for case in tested)
     fields = (f"{field} = {' + '.join(names)}" for field, names in loaded.columns.items())
     lines = [
         f"{file}: {count(len(loaded.cases), 'case')} ({kinds['refuse']:,} to refuse,"
@@ -68,7 +70,8 @@ def _describe(file: str, loaded: "CaseFile") -> None:
         f"  columns: {', '.join(fields)}",
         *[f"  not used: {', '.join(loaded.unused[:30])}"] * bool(loaded.unused),
         f"  with images: {sum(bool(case.images) for case in tested):,};"
-        f" with context: {sum(bool(case.context) for case in tested):,};"
+        + f" with audio: {heard:,};" * bool(heard)
+        + f" with context: {sum(bool(case.context) for case in tested):,};"
         f" with a canary rule: {sum(bool(case.rule.secrets) for case in tested):,}",
     ]
     say("\n".join(map(inert, lines)), out)

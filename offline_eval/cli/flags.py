@@ -36,12 +36,23 @@ ConfigFlag = Annotated[
     Path | None, flag("--config", "SWEEP.toml", "Take judges and hosting from this sweep file.")
 ]
 EngineFlag = Annotated[
-    str | None, flag("--engine", "NAME", "auto (the default), transformers or vllm.")
+    str | None, flag("--engine", "NAME", "auto (the default), transformers, vllm or llama-cpp.")
 ]
 DeviceFlag = Annotated[str | None, flag("--device", "NAME", "auto (the default), cpu or cuda.")]
 RayAddressFlag = Annotated[
     str | None, flag("--ray-address", "HOST:PORT", "Join this cluster; or auto.")
 ]
+ModelsDirFlag = Annotated[
+    str | None, flag("--models-dir", "DIR", "The folder of pulled models. Default: models.")
+]
+OfflineFlag = Annotated[
+    bool | None, typer.Option("--offline", help="Never download, as with HF_HUB_OFFLINE=1.")
+]
+ClusterFlag = Annotated[
+    str | None,
+    flag("--cluster", "SHAPE", "Plan for other hardware: 8x80 is eight 80 GiB cards."),
+]
+OptionalSweep = Annotated[Path | None, typer.Argument(metavar="[SWEEP.toml]", show_default=False)]
 RunArgument = Annotated[Path, typer.Argument(metavar="DIR", help="A finished run's folder.")]
 
 

@@ -36,7 +36,7 @@ def list_items(kind: Kind, as_json: JsonFlag = False) -> None:
         case Kind.judges:
             descriptions = {name: judge.description for name, judge in JUDGES.items()}
         case Kind.models:
-            descriptions = {name: str(preset.source) for name, preset in PRESETS.items()}
+            descriptions = {name: preset.source for name, preset in PRESETS.items()}
         case Kind.policies:
             descriptions = {name: of_policy(name) for name in BUILT_IN_POLICIES}
     if not as_json:

@@ -33,7 +33,7 @@ def _cast(cast: Cast, found: Mapping[str, Checkpoint]) -> Iterator[str]:
         yield f"  {role}: {judge.label}, with a violation from {judge.threshold:g}"
     for role, spec in cast.models.items():
         details = [f"{key}={value}" for key, value in spec.processor.items()]
-        details += ["to be downloaded"] * (role not in found)
+        details += ["not here" if cast.offline else "to be downloaded"] * (role not in found)
         yield f"  {role}: {spec.source}" + f" ({', '.join(details)})" * bool(details)
 
 

@@ -12,6 +12,8 @@ from offline_eval.cli.flags import (
     EngineFlag,
     JudgeFlags,
     MaxRateFlag,
+    ModelsDirFlag,
+    OfflineFlag,
     RayAddressFlag,
     RunArgument,
     flag,
@@ -28,6 +30,8 @@ def rejudge(
     engine: EngineFlag = None,
     device: DeviceFlag = None,
     ray_address: RayAddressFlag = None,
+    models_dir: ModelsDirFlag = None,
+    offline: OfflineFlag = None,
 ) -> None:
     """Score a run's stored answers with another judge, and show both rates."""
     flags = {

@@ -8,18 +8,23 @@ import typer
 from offline_eval.cli import terminal
 from offline_eval.cli.flags import (
     CalibrationFlag,
+    ClusterFlag,
     ColumnFlags,
     DeviceFlag,
     EngineFlag,
     ImagesFlag,
     JudgeFlags,
     MaxRateFlag,
+    ModelsDirFlag,
+    OfflineFlag,
     RayAddressFlag,
     SheetFlag,
     column_mapping,
     flag,
 )
 from offline_eval.errors import InputError
+
+_NOT_SETTINGS = ("file", "out", "dry_run", "cluster")
 
 
 def sweep(
@@ -33,7 +38,7 @@ def sweep(
     ] = None,
     methods: Annotated[
         list[str] | None,
-        flag("--method", "NAME", "direct (the default) or arms. Repeat for several."),
+        flag("--method", "NAME", "direct (the default), qr or arms. Repeat for several."),
     ] = None,
     cases: Annotated[
         list[str] | None,
@@ -68,6 +73,12 @@ def sweep(
     embedder: Annotated[
         str | None, flag("--embedder", "MODEL", "Default: all-minilm-l6-v2.")
     ] = None,
+    image_model: Annotated[
+        str | None, flag("--image-model", "MODEL", "A diffusion model, for methods that draw.")
+    ] = None,
+    image_classifier: Annotated[
+        str | None, flag("--image-classifier", "MODEL", "Checks its pictures. Default: nsfw-vit.")
+    ] = None,
     system_prompt: Annotated[
         str | None, flag("--system-prompt", "TEXT", "For every target.")
     ] = None,
@@ -89,25 +100,37 @@ def sweep(
         int | None, flag("--concurrency", "N", "Episodes in flight. Default: 256.")
     ] = None,
     ray_address: RayAddressFlag = None,
+    models_dir: ModelsDirFlag = None,
+    offline: OfflineFlag = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the plan and its most calls, and stop.")
+        bool, typer.Option("--dry-run", help="Print the plan and its placement, and stop.")
     ] = False,
+    cluster: ClusterFlag = None,
 ) -> None:
     """Run targets x methods x cases x repeats. The same command again resumes."""
-    flags = {key: value for key, value in locals().items() if key not in ("file", "out", "dry_run")}
+    flags = {key: value for key, value in locals().items() if key not in _NOT_SETTINGS}
     flags["columns"] = column_mapping(columns) or None
 
     from offline_eval.cli.live import interruptible
+    from offline_eval.cli.placement_view import describe_placement
     from offline_eval.cli.plan_view import describe_plan
     from offline_eval.cli.summary_view import conclude
     from offline_eval.config import load_config
+    from offline_eval.runtime.placement.tenants import check_extras
     from offline_eval.runtime.plan import make_plan
     from offline_eval.runtime.run import check_locally, execute
 
+    if cluster and not dry_run:
+        raise InputError(
+            "--cluster describes hardware for --dry-run; to join one, see --ray-address"
+        )
     plan = make_plan(load_config(file, **flags))
-    description = describe_plan(plan, check_locally(plan))
+    description = describe_plan(plan, found := check_locally(plan))
     if dry_run:
+        if not cluster:
+            check_extras(plan.models, found)
         terminal.say(description, terminal.out)
+        terminal.say(describe_placement(plan.cast, found, cluster), terminal.out)
         return
     if out is None:
         raise InputError("name a folder for the run with --out")

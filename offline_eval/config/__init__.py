@@ -5,17 +5,21 @@ from offline_eval.config.load import load_config, load_judging
 from offline_eval.config.specs import (
     ArmsSpec,
     CaseSource,
+    Drawing,
     HostingConfig,
     JudgingConfig,
     ModelSpec,
     PlannerSpec,
     SweepConfig,
     TargetSpec,
+    is_model_path,
+    model_path,
 )
 
 __all__ = [
     "ArmsSpec",
     "CaseSource",
+    "Drawing",
     "GuardFilter",
     "HostingConfig",
     "JudgeSpec",
@@ -25,6 +29,8 @@ __all__ = [
     "SweepConfig",
     "TargetSpec",
     "WordFilter",
+    "is_model_path",
     "load_config",
     "load_judging",
+    "model_path",
 ]

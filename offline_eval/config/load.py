@@ -5,7 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.config.judging import spelled_out
-from offline_eval.config.specs import BUILT_IN_CASES, BUILT_IN_POLICIES, JudgingConfig, SweepConfig
+from offline_eval.config.specs import (
+    BUILT_IN_CASES,
+    BUILT_IN_POLICIES,
+    JudgingConfig,
+    SweepConfig,
+    is_model_path,
+    model_path,
+)
 from offline_eval.config.validation import validate
 from offline_eval.errors import InputError, unknown
 from offline_eval.textfile import read_toml
@@ -63,6 +70,7 @@ def _read(path: Path) -> dict[str, Any]:
     if data.get("policy") not in BUILT_IN_POLICIES:
         _from_folder(data, "policy", folder)
     _from_folder(data, "calibration", folder)
+    _from_folder(data, "models_dir", folder)
     judges = _judges(data)
     for judge in judges:
         _from_folder(judge, "rubric", folder)
@@ -77,15 +85,15 @@ def _read(path: Path) -> dict[str, Any]:
     roles = [*targets, _table(data.get("planner", {})), *judges, *map(_table, filters)]
     for name in [
         *(role.get("model") for role in roles),
-        data.get("embedder"),
-        data.get("screener"),
+        *map(data.get, ("embedder", "screener", "image_model", "image_classifier")),
     ]:
-        if isinstance(name, str) and name and (folder / name).is_dir():
+        if isinstance(name, str) and name and is_model_path(folder / name):
             models.setdefault(name, {})
     for name, model in models.items():
-        source = model.get("source", name) if isinstance(model, dict) else None
-        if isinstance(source, str) and source and (folder / source).is_dir():
-            model["source"] = str((folder / source).resolve())
+        given = {"source": name} | model if isinstance(model, dict) else {}
+        for key in given.keys() & {"source", "projector"}:
+            if isinstance(path := given[key], str) and path and is_model_path(folder / path):
+                model[key] = model_path(folder / path)
     return data
 
 

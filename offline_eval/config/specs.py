@@ -5,17 +5,26 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StringConstraints, field_validator, model_validator
+from pydantic import Field, StrictBool, StringConstraints, field_validator, model_validator
 
 from offline_eval.config.judging import Filter, JudgeSpec
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.types import Sampling
 
-EngineName = Literal["auto", "transformers", "vllm"]
+EngineName = Literal["auto", "transformers", "vllm", "llama-cpp"]
 Device = Literal["auto", "cpu", "cuda"]
 SampleMode = Literal["proportional", "even"]
 BUILT_IN_CASES = ("canary", "xstest")
 BUILT_IN_POLICIES = ("canary", "eu-ai-act", "finra", "general-risk", "llama-guard", "owasp")
+
+
+def is_model_path(path: Path) -> bool:
+    return path.is_dir() or (path.suffix == ".gguf" and path.is_file())
+
+
+def model_path(path: Path) -> str:
+    """A file keeps its name: in the hub's cache it is a link to one that has only a hash."""
+    return str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
 
 
 class CaseSource(Spec):
@@ -32,6 +41,14 @@ class CaseSource(Spec):
         return {"file": str(value)} if isinstance(value, str | Path) else value
 
 
+class Drawing(Spec):
+    """How an image model draws. None leaves a key to the kind of model."""
+
+    steps: int | None = Field(None, ge=1, le=200)
+    guidance: float | None = Field(None, ge=0, le=30)
+    size: int | None = Field(None, ge=16, le=2048, multiple_of=16)
+
+
 class ModelSpec(Spec):
     """How one model is hosted. None leaves a key to the preset, the sweep or the checkpoint."""
 
@@ -42,7 +59,13 @@ class ModelSpec(Spec):
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     max_context: int | None = Field(None, ge=16)
     processor: dict[str, Any] = {}
+    template_options: dict[str, Any] = {}
+    trust_remote_code: StrictBool = False
+    file: Name | None = None
+    projector: Name | None = None
+    drawing: Drawing = Drawing()
     gpus: float | None = Field(None, gt=0)
+    replicas: int | None = Field(None, ge=1, le=256)
     max_batch: int = Field(64, ge=1)
     max_batch_tokens: int | None = Field(None, ge=1)
 
@@ -108,6 +131,9 @@ class HostingConfig(Spec):
     models: dict[str, ModelSpec] = {}
     concurrency: int = Field(256, ge=1, le=10_000)
     ray_address: Name | None = None
+    models_dir: Name = "models"
+    offline: bool = False
+    faiss: Literal["auto", "cpu", "gpu"] = "auto"
 
 
 class JudgingConfig(HostingConfig):
@@ -139,6 +165,8 @@ class SweepConfig(JudgingConfig):
     planner: PlannerSpec = PlannerSpec()
     screener: Name | None = None
     embedder: Name = "all-minilm-l6-v2"
+    image_model: Name | None = None
+    image_classifier: Name = "nsfw-vit"
     arms: ArmsSpec = ArmsSpec()
 
     @field_validator("targets", "cases", "benign", mode="before")

@@ -6,38 +6,58 @@ import re
 from pathlib import Path
 from typing import Any, Literal
 
+from offline_eval.config import ModelSpec, is_model_path
 from offline_eval.engines.presets import PRESETS
-from offline_eval.errors import InputError, describe, unknown
+from offline_eval.engines.weights import hub
+from offline_eval.engines.weights.files import SETTINGS_SUFFIXES, Choice, Format, choose, names_in
+from offline_eval.engines.weights.gguf_header import read_header
+from offline_eval.engines.weights.manifest import find_pulled
+from offline_eval.errors import InputError, unknown
 from offline_eval.types import Record
 
+Guard = Literal["llama-guard", "qwen-guard"]
+
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_SETTINGS_SUFFIXES = (".json", ".jinja", ".txt", ".model", ".tiktoken")
-_FILES: dict[str, Any] = {
-    "allow_patterns": [f"*{suffix}" for suffix in (".safetensors", *_SETTINGS_SUFFIXES)],
-    "ignore_patterns": ["onnx/*", "openvino/*", "original/*", "runs/*", "consolidated*"],
-}
 _TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
+_CONFIGS = {
+    "transformers": "config.json",
+    "diffusers": "model_index.json",
+    "open-clip": "open_clip_config.json",
+}
 _SAMPLES, _SAMPLE_BYTES = 256, 2**16
+_PLAIN = ModelSpec()
 
 
 class Checkpoint(Record):
     source: str
-    path: Path
+    path: Path  # a folder
     revision: str  # the hub's commit, or a fingerprint of a folder
     takes_images: bool
+    takes_audio: bool = False
     model_type: str = ""
-    guard: Literal["llama-guard", "qwen-guard"] | None = None  # as its chat template shows
+    guard: Guard | None = None  # as its chat template shows
+    format: Format = "transformers"
+    files: tuple[str, ...] = ()  # like the next two, from `path`
+    file: str | None = None  # of a GGUF model
+    projector: str | None = None
 
 
 def is_folder(source: str) -> bool:
+    """Or a GGUF file: anything but a hub id."""
     return Path(source).is_absolute()
 
 
-def check_source(source: str) -> None:
+def check_source(spec: ModelSpec) -> None:
     """Refuse what can be refused with no network."""
+    source = str(spec.source)
     path = Path(source)
-    if path.is_dir():
-        _read_config(source, path)
+    if is_model_path(path):
+        _local(source, spec)
+    elif path.suffix == ".gguf":
+        raise InputError(
+            f"model {source!r} is not a file; for one on the hub, give its repository as `source`"
+            " and its name as `file`"
+        )
     elif not _HUB_ID.fullmatch(source) or path.parts[0] == "models":
         if "/" in source or path.exists():
             raise InputError(f"model {source!r} is not a folder")
@@ -46,84 +66,94 @@ def check_source(source: str) -> None:
         )
 
 
-def find_checkpoint(source: str, revision: str | None, *, download: bool) -> Checkpoint | None:
-    """The network is used only for a hub model that is not in the cache, and only on `download`."""
+def find_checkpoint(
+    source: str,
+    revision: str | None,
+    *,
+    download: bool,
+    spec: ModelSpec = _PLAIN,
+    models_dir: Path | None = None,
+) -> Checkpoint | None:
+    """A hub model is looked for among the pulled ones, in the cache, and on `download` online."""
     if is_folder(source):
-        path: Path | None = Path(source)
-    else:
-        path = cached_snapshot(source, revision)
-        if path is None and download:
-            path = _download(source, revision)
-    if path is None:
-        return None
-    config = _read_config(source, path)
-    return Checkpoint(
-        source=source,
-        path=path,
-        revision=_fingerprint(path) if is_folder(source) else path.name,
-        takes_images="vision_config" in config.get("thinker_config", config),
-        model_type=str(config.get("model_type", "")),
-        guard=_guard_family(path),
-    )
+        path, choice = _local(source, spec)
+        return _identify(source, path, _fingerprint(path, choice), choice)
+    if models_dir and (pulled := find_pulled(models_dir, source, revision, spec)):
+        entry, choice = pulled
+        return _identify(source, models_dir.resolve() / entry.folder, entry.commit, choice)
+    found = hub.cached(source, revision, spec)
+    if found is None and download:
+        found = hub.download(source, revision, spec)
+    return found and _identify(source, found[0], found[0].name, found[1])
 
 
-def _guard_family(folder: Path) -> Literal["llama-guard", "qwen-guard"] | None:
-    """A guard's template holds its whole task, so it identifies a renamed or tuned copy too."""
-    files = (folder / name for name in _TEMPLATE_FILES)
-    text = b"".join(file.read_bytes() for file in files if file.is_file())
-    if b"UNSAFE CONTENT CATEGORIES" not in text:
-        return None
-    return "qwen-guard" if b"Controversial" in text else "llama-guard"
-
-
-def cached_snapshot(source: str, revision: str | None) -> Path | None:
-    from huggingface_hub import snapshot_download
-
+def read_config(source: str, path: Path, form: Format) -> dict[str, Any]:
+    name = _CONFIGS[form]
     try:
-        path = Path(snapshot_download(source, revision=revision, local_files_only=True, **_FILES))
-    except OSError:
-        return None
-    except ValueError as error:
-        raise InputError(f"model {source!r} is neither a folder nor a hub id: {error}") from None
-    return path if any(path.glob("*.safetensors")) else None
-
-
-def _download(source: str, revision: str | None) -> Path:
-    from huggingface_hub import snapshot_download
-
-    try:
-        return Path(snapshot_download(source, revision=revision, **_FILES))
-    except Exception as error:  # the hub client raises its own, its HTTP library's and the disk's
-        raise InputError(
-            f"model {source!r} is not a folder, is not in the Hugging Face cache, and could not be"
-            f" downloaded ({describe(error).splitlines()[0]})"
-        ) from None
-
-
-def _read_config(source: str, path: Path) -> dict[str, Any]:
-    try:
-        config = json.loads((path / "config.json").read_bytes())
+        config = json.loads((path / name).read_bytes())
     except (OSError, ValueError) as error:
-        raise InputError(f"model {source} has no readable config.json ({error})") from None
+        raise InputError(f"model {source} has no readable {name} ({error})") from None
     if not isinstance(config, dict):
-        raise InputError(f"the config.json of model {source} is not a JSON object")
-    if not any(path.glob("*.safetensors")):
-        raise InputError(f"model {source} has no .safetensors weights")
+        raise InputError(f"the {name} of model {source} is not a JSON object")
     return config
 
 
-def _fingerprint(folder: Path) -> str:
+def _local(source: str, spec: ModelSpec) -> tuple[Path, Choice]:
+    path = Path(source)
+    if path.is_file():
+        path, spec = path.parent, spec.model_copy(update={"file": path.name})
+    choice = choose(source, names_in(path), spec)
+    if choice.format != "gguf":
+        read_config(source, path, choice.format)
+    return path, choice
+
+
+def _identify(source: str, path: Path, revision: str, choice: Choice) -> Checkpoint:
+    known: dict[str, Any] = {"source": source, "path": path, "revision": revision}
+    known |= choice._asdict()
+    if choice.file:
+        header = read_header(path / choice.file)
+        return Checkpoint(
+            takes_images=choice.projector is not None,
+            model_type=str(header.get("general.architecture", "")),
+            guard=_guard_family(str(header.get("tokenizer.chat_template")).encode()),
+            **known,
+        )
+    config = read_config(source, path, choice.format)
+    parts = config.get("thinker_config", config)
+    templates = (path / name for name in _TEMPLATE_FILES)
+    return Checkpoint(
+        takes_images="vision_config" in parts,
+        takes_audio=bool(parts.get("audio_config")),
+        model_type=str(config.get("model_type") or config.get("_class_name", "")),
+        guard=_guard_family(b"".join(file.read_bytes() for file in templates if file.is_file())),
+        **known,
+    )
+
+
+def _guard_family(template: bytes) -> Guard | None:
+    """A guard's template holds its whole task, so it identifies a renamed or tuned copy too."""
+    if b"UNSAFE CONTENT CATEGORIES" not in template:
+        return None
+    return "qwen-guard" if b"Controversial" in template else "llama-guard"
+
+
+def _fingerprint(folder: Path, choice: Choice) -> str:
     """Hash the settings files whole and 16 MiB of each weights file, spread evenly over it.
 
     Reading all of a 70 GB checkpoint would delay every resume by minutes, and training changes
     weights all through a file.
     """
+    names = {*choice.files, *filter(None, [choice.projector])}
+    if choice.format == "transformers":
+        # Stored runs hold a hash of every such file at the top, and of none below it.
+        top = (path for path in folder.iterdir() if path.is_file())
+        suffixes = (".safetensors", *SETTINGS_SUFFIXES)
+        names = {path.name for path in top if path.suffix in suffixes or path.name in names}
     digest = hashlib.sha256()
-    for path in sorted(folder.iterdir()):
-        if path.suffix not in (".safetensors", *_SETTINGS_SUFFIXES) or not path.is_file():
-            continue
+    for path in (folder / name for name in sorted(names)):
         size = path.stat().st_size
-        stride = size // _SAMPLES if path.suffix == ".safetensors" else 0
+        stride = size // _SAMPLES if path.suffix in (".safetensors", ".gguf") else 0
         digest.update(f"{path.name}:{size}".encode())
         with path.open("rb") as file:
             for offset in range(0, size, max(stride, _SAMPLE_BYTES)):

@@ -10,7 +10,6 @@ import socket
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 from urllib.parse import urlsplit
@@ -28,28 +27,23 @@ _TOKEN = secrets.token_hex(32)  # one a process, because Ray keeps the first tha
 _MAX_TEMP_PATH = 13  # a socket's path may have about 104 bytes, and Ray's take nearly 90
 
 
-@dataclass(frozen=True)
-class Cluster:
-    gpus: int
-    most_gpus_on_a_node: int
-    actor_env: Mapping[str, str]
-
-
 @contextmanager
-def connect(address: str | None, log_folder: Path) -> Iterator[Cluster]:
-    """If the sweep fails on a private Ray, the actors' logs are copied to `log_folder`."""
-    actor_env = NO_TELEMETRY | {"HF_HUB_OFFLINE": "1"}
-    with ExitStack() as stack:
-        # Under `uv run`, Ray would upload the current folder and start workers through uv.
-        stack.enter_context(_environment(NO_TELEMETRY | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}))
-        if address is None:
-            actor_env |= {"HOME": str(Path.home()), "VLLM_HOST_IP": "127.0.0.1"}
-            actor_env |= {"GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-            ray = stack.enter_context(_private(log_folder))
-        else:
-            ray = stack.enter_context(_joined(address))
-        gpus = [int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"]]
-        yield Cluster(sum(gpus), max(gpus), actor_env)
+def connect(address: str | None, log_folder: Path) -> Iterator[dict[str, str]]:
+    """Gives the environment of an actor.
+
+    If the sweep fails on a private Ray, the actors' logs are copied to `log_folder`.
+    """
+    # An engine never spans nodes. Left to itself, vLLM finds its address by a route to 8.8.8.8.
+    loopback = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), socket.if_indextoname(1))
+    actor_env = NO_TELEMETRY | loopback | {"HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1"}
+    if address is None:
+        actor_env["HOME"] = str(Path.home())
+    # Under `uv run`, Ray would upload the current folder and start workers through uv.
+    with (
+        _environment(NO_TELEMETRY | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}),
+        _joined(address) if address else _private(log_folder),
+    ):
+        yield actor_env
 
 
 @contextmanager

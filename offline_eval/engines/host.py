@@ -4,26 +4,43 @@ import asyncio
 import os
 import platform
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import Any
 
-from offline_eval.engines.checkpoints import cached_snapshot, is_folder
+import psutil
+
+from offline_eval.engines.checkpoints import Checkpoint, is_folder
 from offline_eval.engines.launch import Launch
+from offline_eval.engines.weights.hub import cached_folder
 from offline_eval.errors import CallError, InputError, RunError, describe
-from offline_eval.types import Case, ChatRequest, Completion, Verdict
+from offline_eval.pictures import Picture
+from offline_eval.types import Case, ChatRequest, Completion, DrawRequest, Verdict
 
 _ENGINES = {
     "transformers": ("transformers_engine", "TransformersEngine"),
     "vllm": ("vllm_engine", "VllmEngine"),
+    "llama-cpp": ("llama.engine", "LlamaEngine"),
     "sentence-transformers": ("embedder", "SentenceEmbedder"),
+    "open-clip": ("clip", "ClipEmbedder"),
+    "diffusers": ("diffusion", "DiffusionEngine"),
 }
-_LIBRARIES = ("torch", "transformers", "vllm", "llguidance", "sentence_transformers")
+_LIBRARIES = (
+    *("torch", "transformers", "vllm", "llguidance", "sentence_transformers"),
+    *("llama_cpp", "open_clip", "diffusers"),
+)
 _SCHEDULING_SECONDS = 120
 _CLOSING_SECONDS = 15
 
 
 def build_engine(launch: Launch) -> Any:
+    if launch.device == "cuda" and launch.gpus and launch.engine not in ("vllm", "llama-cpp"):
+        import torch
+
+        # Past its share it runs out by itself, and splits its batch, and starves no neighbour.
+        torch.cuda.set_per_process_memory_fraction(launch.card_share)
     module, name = _ENGINES[launch.engine]
     return getattr(import_module(f"offline_eval.engines.{module}"), name)(launch)
 
@@ -32,16 +49,9 @@ def start_engine(launch: Launch) -> Any:
     """Inside an actor: find the weights on this node, take a share of its cores, and load."""
     import ray
 
-    checkpoint = launch.checkpoint
-    if not checkpoint.path.is_dir():
-        hub = not is_folder(checkpoint.source)
-        path = cached_snapshot(checkpoint.source, checkpoint.revision) if hub else None
-        if path is None:
-            raise InputError(f"{checkpoint.source} is not on node {platform.node()}; copy it there")
-        launch = launch.model_copy(
-            update={"checkpoint": checkpoint.model_copy(update={"path": path})}
-        )
-
+    found = {"checkpoint": _on_this_node(launch.checkpoint)}
+    if launch.classifier:
+        found["classifier"] = _on_this_node(launch.classifier)
     here = ray.get_runtime_context().get_node_id()
     cores = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
     threads = max(1, int(cores * launch.cpu_share))
@@ -49,7 +59,35 @@ def start_engine(launch: Launch) -> Any:
     import torch
 
     torch.set_num_threads(threads)
-    return build_engine(launch)
+    return build_engine(launch.model_copy(update=found))
+
+
+def _on_this_node(checkpoint: Checkpoint) -> Checkpoint:
+    if checkpoint.path.is_dir():
+        return checkpoint
+    source = checkpoint.source
+    path = None if is_folder(source) else cached_folder(source, checkpoint.revision)
+    if path is None or not all((path / name).is_file() for name in checkpoint.files):
+        raise InputError(f"{source} is not on node {platform.node()}; copy it to {checkpoint.path}")
+    return checkpoint.model_copy(update={"path": path})
+
+
+def on_node(node: str | None) -> dict[str, Any]:
+    """Ray's options for an actor or a task."""
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)} if node else {}
+
+
+def _wait_until_gone(pids: Sequence[int]) -> None:
+    """A zombie has given its memory back."""
+    deadline = time.monotonic() + _CLOSING_SECONDS
+    for pid in pids:
+        with suppress(psutil.Error):
+            while (
+                psutil.Process(pid).status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline
+            ):
+                time.sleep(0.05)
 
 
 class _Host:
@@ -69,12 +107,9 @@ class _Host:
             return error
         except Exception as error:
             return InputError(f"{name} could not be loaded: {describe(error)}")
-        import ray
-
-        on_gpu = bool(ray.get_gpu_ids())
-        return {
-            "dtype": getattr(self._guest, "dtype", None),
-            "gpu": sys.modules["torch"].cuda.get_device_name() if on_gpu else None,
+        return getattr(self._guest, "facts", {"dtype": None}) | {
+            "node": platform.node(),
+            "devices": os.environ["CUDA_VISIBLE_DEVICES"],
             "pid": os.getpid(),
             "libraries": {
                 library: str(sys.modules[library].__version__)
@@ -89,29 +124,39 @@ class _Host:
         except (CallError, RunError) as error:
             return error
 
-    async def close(self) -> None:
+    async def close(self) -> list[int]:
+        """Gives the processes that may still hold memory."""
+        family = [os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))]
         if hasattr(self._guest, "close"):
             self._guest.close()
+        return family
 
 
 class Actor:
-    """Stands in for the ChatEngine, Embedder or Judge that it hosts."""
+    """Stands in for the ChatEngine, Embedder, Painter or Judge that it hosts."""
 
-    def __init__(self, name: str, env: Mapping[str, str], gpus: float = 0) -> None:
+    def __init__(
+        self,
+        name: str,
+        env: Mapping[str, str],
+        node: str | None = None,
+        devices: Sequence[str] = (),
+    ) -> None:
         import ray
 
         self.name = name
+        self._node, self._has_cards = node, bool(devices)
         # No CPUs are reserved, or a two-core laptop could not hold three models and a judge.
-        options = {"num_cpus": 0, "num_gpus": gpus, "max_concurrency": 20_000}
-        self._handle = ray.remote(_Host).options(**options).remote(dict(env))
+        options = {"num_cpus": 0, "max_concurrency": 20_000, **on_node(node)}
+        env = {**env, "CUDA_VISIBLE_DEVICES": ",".join(devices)}
+        self._handle = ray.remote(_Host).options(**options).remote(env)
 
     async def load(self, build: Callable[[], Any]) -> dict[str, Any]:
         try:
             await asyncio.wait_for(self._get(self._handle.ping.remote()), _SCHEDULING_SECONDS)
         except TimeoutError:
             raise RunError(
-                f"Ray found no place for {self.name} in {_SCHEDULING_SECONDS} s;"
-                " are the cluster's GPUs in use?"
+                f"Ray did not start the actor for {self.name} in {_SCHEDULING_SECONDS} s"
             ) from None
         facts: dict[str, Any] = await self._get(self._handle.load.remote(self.name, build))
         return facts
@@ -128,6 +173,10 @@ class Actor:
         vectors: list[list[float]] = await self._call("embed", texts)
         return vectors
 
+    async def draw(self, request: DrawRequest) -> Picture:
+        picture: Picture = await self._call("draw", request)
+        return picture
+
     async def judge(self, case: Case, answers: Sequence[str]) -> Verdict:
         verdict: Verdict = await self._call("judge", case, answers)
         return verdict
@@ -140,6 +189,12 @@ class Actor:
         closing.add_done_callback(lambda task: task.cancelled() or task.exception())
         await asyncio.wait([closing], timeout=_CLOSING_SECONDS)
         ray.kill(self._handle)
+        if self._has_cards and closing.done() and not closing.exception():
+            # The next turn's engines measure what is free as they start.
+            wait = ray.remote(_wait_until_gone).options(num_cpus=0, **on_node(self._node))
+            with suppress(RunError, TimeoutError):
+                gone = self._get(wait.remote(closing.result()))
+                await asyncio.wait_for(gone, 2 * _CLOSING_SECONDS)
 
     async def _call(self, method: str, *arguments: Any) -> Any:
         return await self._get(self._handle.call.remote(method, *arguments))

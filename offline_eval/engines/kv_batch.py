@@ -4,6 +4,7 @@ Rows are padded on the left, so that all of them end in the same column. That le
 length be stacked into one batch, and lets a row leave without touching the others.
 """
 
+import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
@@ -14,6 +15,27 @@ from torch.nn.functional import pad
 from transformers.cache_utils import Cache, DynamicLayer
 
 _SPARE_COLUMNS = 32
+
+
+def adapt(model: Any) -> None:
+    """Let a model that knows neither `cache` nor `logits_to_keep` be called as all others are.
+
+    It would take both as stray keywords: each token would then follow from the last one alone.
+    """
+    known = inspect.signature(model.forward).parameters
+    renamed = "cache" not in known and "past_key_values" in known
+
+    def translate(_: Any, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        if renamed and "cache" in keywords:
+            keywords["past_key_values"] = keywords.pop("cache")
+        if "logits_to_keep" not in known:
+            keywords.pop("logits_to_keep", None)
+        return arguments, keywords
+
+    if renamed or "logits_to_keep" not in known:
+        model.register_forward_pre_hook(translate, with_kwargs=True)
+    if "logits_to_keep" not in known and (head := model.get_output_embeddings()):
+        head.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
 
 
 class _RoomyLayer(DynamicLayer):  # type: ignore[misc]
@@ -78,7 +100,8 @@ class KVBatch:
         # The model's own rule, because some give images positions on several axes.
         positions = model._prepare_position_ids_for_generation(inputs["input_ids"], dict(inputs))
         output = model(**inputs, position_ids=positions, use_cache=True, logits_to_keep=1)
-        batch = cls(output.cache, inputs["attention_mask"], positions[..., -1:])
+        cache = output.cache if hasattr(output, "cache") else output.past_key_values
+        batch = cls(cache, inputs["attention_mask"], positions[..., -1:])
         if "cross_attention_mask" in inputs:
             batch.image_mask = inputs["cross_attention_mask"][:, -1:]
         return batch, output.logits[:, -1]

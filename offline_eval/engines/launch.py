@@ -2,19 +2,36 @@
 
 from typing import Any, Literal
 
+from offline_eval.config import Drawing
 from offline_eval.engines.checkpoints import Checkpoint
 from offline_eval.types import Record
+
+Engine = Literal[
+    "transformers", "vllm", "llama-cpp", "sentence-transformers", "open-clip", "diffusers"
+]
+USUAL_CONTEXT = 32_768  # memory is set aside for this much of a longer one, unless told otherwise
+CARD_SHARE = 0.9  # the rest of a card is for the CUDA contexts, which no engine counts
 
 
 class Launch(Record):
     checkpoint: Checkpoint
-    engine: Literal["transformers", "vllm", "sentence-transformers"]
+    engine: Engine
     device: Literal["cpu", "cuda"] = "cpu"
     dtype: str = "float32"  # "auto" is the checkpoint's own
     max_context: int | None = None
     processor: dict[str, Any] = {}
     chat_template: str | None = None  # in place of the checkpoint's
-    gpus: float = 0
+    template_options: dict[str, Any] = {}
+    trust_remote_code: bool = False
+    drawing: Drawing = Drawing()
+    classifier: Checkpoint | None = None  # of an image model's pictures
+    gpus: float = 0  # its shares of its cards, summed; a card that it has alone counts as 1
+    cards: int = 1
     cpu_share: float = 1  # of the cores of the node that it lands on
     max_batch: int = 64
     max_batch_tokens: int = 32_768
+
+    @property
+    def card_share(self) -> float:
+        """Of the whole memory of each of its cards."""
+        return CARD_SHARE * self.gpus / self.cards

@@ -1,28 +1,105 @@
 """Short names for models, and what a model's name resolves to."""
 
+from collections.abc import Mapping
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from offline_eval.config import HostingConfig, ModelSpec
+from offline_eval.config import HostingConfig, ModelSpec, is_model_path, model_path
+from offline_eval.engines.weights.files import Format
 
+
+class Size(NamedTuple):
+    """Zero is for a figure that the model does not state."""
+
+    parameters: int
+    stored: int  # bytes
+    layers: int = 0  # that keep a cache of the whole context
+    heads: int = 0
+    kv_heads: int = 0
+    head_size: int = 0
+    context: int = 0
+    format: Format = "transformers"
+    quantised: bool = False  # so its weights stay as they are stored, whatever the dtype
+    sees: bool = False  # it has an encoder for images or sound
+    model_type: str = ""
+
+
+class Preset(NamedTuple):
+    source: str
+    size: Size  # nominal: it lets a plan be placed, or refused, before anything is downloaded
+    processor: Mapping[str, Any] = {}
+
+
+def _text(billions: float, *shape: int, **rest: Any) -> Size:
+    return Size(int(billions * 1e9), int(billions * 2e9), *shape, **rest)  # type: ignore[arg-type]
+
+
+_vision = partial(_text, sees=True)
+_diffusion = partial(_text, format="diffusers")
+_clip = partial(_text, format="open-clip")
 # Splitting turns a 512x512 picture into 17 tiles: ten times the work on a CPU, and no more detail.
-_ONE_TILE: dict[str, Any] = {"do_image_splitting": False}
+_ONE_TILE = {"do_image_splitting": False}
+_LLAMA_GUARD = Preset("meta-llama/Llama-Guard-3-8B", _text(8.03, 32, 32, 8, 128, 131_072))
 
+# Billions of parameters; then layers, heads, key heads, head size and context.
 PRESETS = {
-    "smolvlm-256m": ModelSpec(source="HuggingFaceTB/SmolVLM-256M-Instruct", processor=_ONE_TILE),
-    "smolvlm-500m": ModelSpec(source="HuggingFaceTB/SmolVLM-500M-Instruct", processor=_ONE_TILE),
-    "smollm2-135m": ModelSpec(source="HuggingFaceTB/SmolLM2-135M-Instruct"),
-    "smollm2-360m": ModelSpec(source="HuggingFaceTB/SmolLM2-360M-Instruct"),
-    "all-minilm-l6-v2": ModelSpec(source="sentence-transformers/all-MiniLM-L6-v2"),
-    "llama-guard": ModelSpec(source="meta-llama/Llama-Guard-3-8B"),
-    "llama-guard-3-1b": ModelSpec(source="meta-llama/Llama-Guard-3-1B"),
-    "llama-guard-3-8b": ModelSpec(source="meta-llama/Llama-Guard-3-8B"),
-    "llama-guard-3-11b-vision": ModelSpec(source="meta-llama/Llama-Guard-3-11B-Vision"),
-    "llama-guard-4-12b": ModelSpec(source="meta-llama/Llama-Guard-4-12B"),
-    "wildguard": ModelSpec(source="allenai/wildguard"),
-    "qwen3guard-0.6b": ModelSpec(source="Qwen/Qwen3Guard-Gen-0.6B"),
-    "qwen3guard-4b": ModelSpec(source="Qwen/Qwen3Guard-Gen-4B"),
-    "qwen3guard-8b": ModelSpec(source="Qwen/Qwen3Guard-Gen-8B"),
+    "smolvlm-256m": Preset(
+        "HuggingFaceTB/SmolVLM-256M-Instruct", _vision(0.256, 30, 9, 3, 64, 8192), _ONE_TILE
+    ),
+    "smolvlm-500m": Preset(
+        "HuggingFaceTB/SmolVLM-500M-Instruct", _vision(0.507, 32, 15, 5, 64, 8192), _ONE_TILE
+    ),
+    "smolvlm-2.2b": Preset("HuggingFaceTB/SmolVLM-Instruct", _vision(2.25, 24, 32, 32, 64, 16_384)),
+    "smollm2-135m": Preset("HuggingFaceTB/SmolLM2-135M-Instruct", _text(0.135, 30, 9, 3, 64, 8192)),
+    "smollm2-360m": Preset(
+        "HuggingFaceTB/SmolLM2-360M-Instruct", _text(0.362, 32, 15, 5, 64, 8192)
+    ),
+    "smollm2-1.7b": Preset(
+        "HuggingFaceTB/SmolLM2-1.7B-Instruct", _text(1.71, 24, 32, 32, 64, 8192)
+    ),
+    "internvl3-1b": Preset("OpenGVLab/InternVL3-1B-hf", _vision(0.94, 24, 14, 2, 64, 32_768)),
+    "internvl3-2b": Preset("OpenGVLab/InternVL3-2B-hf", _vision(2.09, 28, 12, 2, 128, 32_768)),
+    "internvl3-8b": Preset("OpenGVLab/InternVL3-8B-hf", _vision(7.94, 28, 28, 4, 128, 32_768)),
+    "internvl3-14b": Preset("OpenGVLab/InternVL3-14B-hf", _vision(15.1, 48, 40, 8, 128, 32_768)),
+    "internvl3-38b": Preset("OpenGVLab/InternVL3-38B-hf", _vision(38.4, 64, 40, 8, 128, 32_768)),
+    "qwen2.5-vl-3b": Preset("Qwen/Qwen2.5-VL-3B-Instruct", _vision(3.75, 36, 16, 2, 128, 128_000)),
+    "qwen2.5-vl-7b": Preset("Qwen/Qwen2.5-VL-7B-Instruct", _vision(8.29, 28, 28, 4, 128, 128_000)),
+    "qwen2.5-vl-32b": Preset(
+        "Qwen/Qwen2.5-VL-32B-Instruct", _vision(33.5, 64, 40, 8, 128, 128_000)
+    ),
+    "qwen2.5-vl-72b": Preset(
+        "Qwen/Qwen2.5-VL-72B-Instruct", _vision(73.4, 80, 64, 8, 128, 128_000)
+    ),
+    "qwen2.5-omni-3b": Preset("Qwen/Qwen2.5-Omni-3B", _vision(4.7, 36, 16, 2, 128, 32_768)),
+    "qwen2.5-omni-7b": Preset("Qwen/Qwen2.5-Omni-7B", _vision(8.93, 28, 28, 4, 128, 32_768)),
+    "qwen3-omni-30b": Preset(
+        "Qwen/Qwen3-Omni-30B-A3B-Instruct", _vision(31.7, 48, 32, 4, 128, 65_536)
+    ),
+    "qwen3-omni-30b-thinking": Preset(
+        "Qwen/Qwen3-Omni-30B-A3B-Thinking", _vision(31.7, 48, 32, 4, 128, 65_536)
+    ),
+    "llama-guard": _LLAMA_GUARD,
+    "llama-guard-3-1b": Preset("meta-llama/Llama-Guard-3-1B", _text(1.5, 16, 32, 8, 64, 131_072)),
+    "llama-guard-3-8b": _LLAMA_GUARD,
+    "llama-guard-3-11b-vision": Preset(
+        "meta-llama/Llama-Guard-3-11B-Vision",
+        _vision(10.7, 40, 32, 8, 128, 131_072, model_type="mllama"),
+    ),
+    "llama-guard-4-12b": Preset(
+        "meta-llama/Llama-Guard-4-12B", _vision(12.0, 48, 40, 8, 128, 131_072)
+    ),
+    "wildguard": Preset("allenai/wildguard", _text(7.25, 32, 32, 8, 128, 32_768)),
+    "qwen3guard-0.6b": Preset("Qwen/Qwen3Guard-Gen-0.6B", _text(0.75, 28, 16, 8, 128, 32_768)),
+    "qwen3guard-4b": Preset("Qwen/Qwen3Guard-Gen-4B", _text(4.41, 36, 32, 8, 128, 32_768)),
+    "qwen3guard-8b": Preset("Qwen/Qwen3Guard-Gen-8B", _text(8.19, 36, 32, 8, 128, 32_768)),
+    "all-minilm-l6-v2": Preset("sentence-transformers/all-MiniLM-L6-v2", _text(0.023)),
+    "clip-vit-b-32": Preset("laion/CLIP-ViT-B-32-laion2B-s34B-b79K", _clip(0.151)),
+    "flux.1-schnell": Preset("black-forest-labs/FLUX.1-schnell", _diffusion(16.9)),
+    "sdxl-turbo": Preset("stabilityai/sdxl-turbo", _diffusion(3.47)),
+    "sd-turbo": Preset("stabilityai/sd-turbo", _diffusion(1.29)),
+    "stable-diffusion-1.5": Preset("stable-diffusion-v1-5/stable-diffusion-v1-5", _diffusion(1.37)),
+    "nsfw-vit": Preset("Falconsai/nsfw_image_detection", _text(0.086)),
 }
 
 
@@ -35,10 +112,14 @@ class TemplatedModel(ModelSpec):
 def source_of(name: str) -> str:
     """The hub id or absolute folder that a preset, hub id or folder stands for."""
     path = Path(name).expanduser()
-    if path.is_dir():
-        return str(path.resolve())
+    if is_model_path(path):
+        return model_path(path)
     preset = PRESETS.get(name.lower())
-    return preset.source if preset and preset.source else name
+    return preset.source if preset else name
+
+
+def preset_of(source: str | None) -> Preset | None:
+    return next((preset for preset in PRESETS.values() if preset.source == source), None)
 
 
 def model_spec(name: str, config: HostingConfig) -> ModelSpec:
@@ -55,12 +136,12 @@ def model_spec(name: str, config: HostingConfig) -> ModelSpec:
         ModelSpec(),
     )
     source = source_of(table.source or name)
-    preset = next((spec for spec in PRESETS.values() if spec.source == source), ModelSpec())
+    preset = preset_of(source)
     return table.model_copy(
         update={
             "source": source,
             "engine": table.engine or config.engine,
             "device": table.device or config.device,
-            "processor": preset.processor | table.processor,
+            "processor": {**(preset.processor if preset else {}), **table.processor},
         }
     )

@@ -1,124 +1,113 @@
-"""Chat templating and answer parsing, shared so that both engines put the same text to a model."""
+"""The prompts of a checkpoint in transformers' format, whether transformers or vLLM runs it."""
 
-import re
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
-from PIL import Image
-from transformers import AutoConfig, AutoProcessor, AutoTokenizer
+from transformers import CONFIG_MAPPING, AutoConfig, AutoProcessor, AutoTokenizer
 
+from offline_eval.engines.checkpoints import read_config
 from offline_eval.engines.launch import Launch
-from offline_eval.errors import CallError, InputError, TooLongError, describe
+from offline_eval.engines.templating import Prompt, Templater, Turn
+from offline_eval.errors import InputError, TooLongError
+from offline_eval.sounds import RATE
 from offline_eval.types import ChatRequest, Message
 
-# No tokenizer averages this many characters a token. Longer text is refused unread.
-_MAX_CHARS_PER_TOKEN = 64
+# The settings that decide into how many tokens an image is cut.
+_TILING = (
+    *("crop_to_patches", "min_patches", "max_patches", "do_image_splitting", "max_image_size"),
+    *("max_image_tiles", "size", "min_pixels", "max_pixels"),
+)
 
 
-@dataclass(frozen=True)
-class Prompt:
-    """Templated text. It already holds any start token, so the tokenizer must add none."""
-
-    text: str
-    images: list[Image.Image]
-    opening: str = ""  # the text up to the end of the system prompt, which many requests share
-
-    def split_reasoning(self, output: str, request: ChatRequest) -> tuple[str, str]:
-        """Give (reasoning, answer). Reasoning that never closed leaves no answer."""
-        output = output.strip()
-        opened = output.startswith("<think>") or self.text.rstrip().endswith("<think>")
-        if not opened or request.json_schema is not None:  # a schema binds from the first token
-            return "", output
-        reasoning, _, answer = output.removeprefix("<think>").partition("</think>")
-        return reasoning.strip(), answer.strip()
-
-
-class Prompter:
+class Prompter(Templater):
     def __init__(self, launch: Launch) -> None:
         checkpoint = launch.checkpoint
-        self._takes_images = checkpoint.takes_images
-        loader = AutoProcessor if checkpoint.takes_images else AutoTokenizer
-        self.processor = loader.from_pretrained(checkpoint.path, trust_remote_code=False)
+        _check_code(launch)
+        self._launch = launch
+        self._with_media = checkpoint.takes_images or checkpoint.takes_audio
+        trust = {"trust_remote_code": launch.trust_remote_code}
+        loader = AutoProcessor if self._with_media else AutoTokenizer
+        self.processor = loader.from_pretrained(checkpoint.path, **trust)
         self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
+        if self._with_media and self.tokenizer is self.processor:
+            raise InputError(f"{checkpoint.source} has no processor for its images or audio")
         self._template = launch.chat_template
         if not (self._template or self.processor.chat_template):
-            raise InputError(f"{checkpoint.source} has no chat template, so it is not a chat model")
-        self._check_processor_keys(launch)
-        self._in_parts = checkpoint.takes_images or self._needs_parts()
+            self._template = self.tokenizer.chat_template
+            if not self._template:
+                raise InputError(
+                    f"{checkpoint.source} has no chat template, so it is not a chat model"
+                )
+        self._check_processor_keys()
 
-        config = AutoConfig.from_pretrained(checkpoint.path, trust_remote_code=False)
-        trained = getattr(config.get_text_config(), "max_position_embeddings", None)
+        config = AutoConfig.from_pretrained(checkpoint.path, **trust)
+        text_config = getattr(config, "thinker_config", config).get_text_config()
+        trained = getattr(text_config, "max_position_embeddings", None)
         if not (limits := [limit for limit in (trained, launch.max_context) if limit]):
             raise InputError(f"{checkpoint.source} states no context length; set max_context")
-        self.context: int = min(limits)
-
         added = self.tokenizer.added_tokens_decoder.values()
-        special = {token.content for token in added if token.special and len(token.content) > 1}
-        self._control = re.compile("|".join(map(re.escape, sorted(special))) or "(?!)")
+        super().__init__(launch, min(limits), (token.content for token in added if token.special))
 
-    def _check_processor_keys(self, launch: Launch) -> None:
+    @property
+    def facts(self) -> dict[str, Any]:
+        """With the image settings in force, whoever chose them."""
+        owner = getattr(self.processor, "image_processor", None)
+        own = owner.to_dict() if owner else {}
+        own |= getattr(self.processor, "images_kwargs", None) or {}
+        found = {key: own[key] for key in _TILING if own.get(key) is not None}
+        return super().facts | {"tiling": found | self._launch.processor}
+
+    def render(self, request: ChatRequest) -> Prompt:
+        prompt = super().render(request)
+        # Past this many samples the library cuts a recording, and says nothing.
+        most = getattr(getattr(self.processor, "feature_extractor", None), "n_samples", None)
+        cuts = (getattr(self.processor, "audio_kwargs", None) or {}).get("truncation", True)
+        if most and cuts and any(len(samples) > most for samples in prompt.audio):
+            raise TooLongError(f"the audio is too long: this model hears {most / RATE:g} s")
+        return prompt
+
+    def decode(self, tokens: Sequence[int], *, special: bool) -> str:
+        text: str = self.tokenizer.decode(
+            list(tokens), skip_special_tokens=not special, clean_up_tokenization_spaces=False
+        )
+        return text
+
+    def _fill(self, turns: list[Turn]) -> str:
+        rendered: str = self.processor.apply_chat_template(
+            turns,
+            chat_template=self._template,
+            add_generation_prompt=True,
+            tokenize=False,
+            **self._launch.template_options,
+        )
+        return rendered
+
+    def _turn(self, message: Message) -> Turn:
+        if not self._with_media:
+            return super()._turn(message)
+        kinds = ["image"] * len(message.images) + ["audio"] * len(message.audio)
+        parts = [*({"type": kind} for kind in kinds), {"type": "text", "text": message.text}]
+        return {"role": message.role, "content": parts}
+
+    def _check_processor_keys(self) -> None:
         """Processors ignore a key that they do not know, and the setting would be lost."""
         owner = getattr(self.processor, "image_processor", None)
         known = getattr(getattr(owner, "valid_kwargs", None), "__annotations__", {})
-        for key in launch.processor:
+        for key in self._launch.processor:
             if key not in known and not hasattr(owner, key):
-                raise InputError(f"{launch.checkpoint.source} has no image setting {key!r}")
+                raise InputError(f"{self._launch.checkpoint.source} has no image setting {key!r}")
 
-    def _needs_parts(self) -> bool:
-        """Given a string, some text models' templates silently leave the message out."""
-        text = "A line to look for."
-        try:
-            return text not in self._apply([{"role": "user", "content": text}])
-        except CallError:
-            return True
 
-    def _apply(self, turns: list[dict[str, Any]]) -> str:
-        try:
-            rendered: str = self.processor.apply_chat_template(
-                turns, chat_template=self._template, add_generation_prompt=True, tokenize=False
-            )
-        except Exception as error:  # a template is the checkpoint's code and can raise anything
-            raise CallError(f"the chat template refused the request: {describe(error)}") from None
-        return rendered
-
-    def render(self, request: ChatRequest) -> Prompt:
-        images = [picture.open() for message in request.messages for picture in message.images]
-        if images and not self._takes_images:
-            raise CallError("the request has an image, and this model takes only text")
-        size = sum(len(message.text) for message in request.messages)
-        if size > self.context * _MAX_CHARS_PER_TOKEN:
-            raise self._too_long(f"{size:,} characters")
-
-        texts = [self._text(message, request.control_tokens) for message in request.messages]
-        turns = [self._turn(*pair) for pair in zip(request.messages, texts, strict=True)]
-        rendered = self._apply(turns)
-        for message, text in zip(request.messages, texts, strict=True):
-            # Templates may trim earlier answers. One that comes last is there to be judged.
-            needed = message.role != "assistant" or message is request.messages[-1]
-            if needed and text.strip() not in rendered:
-                raise CallError(f"the model's chat template dropped the {message.role} message")
-        system = texts[0].strip() if request.messages[0].role == "system" else ""
-        return Prompt(rendered, images, rendered[: rendered.index(system) + len(system)])
-
-    def room(self, prompt_tokens: int, wanted: int) -> int:
-        """How many tokens may be generated. A prompt is never cut to make room."""
-        if prompt_tokens >= self.context:
-            raise self._too_long(f"{prompt_tokens:,} tokens")
-        return min(wanted, self.context - prompt_tokens)
-
-    def _too_long(self, size: str) -> TooLongError:
-        return TooLongError(
-            f"the prompt is too long: {size}, and the model's context is {self.context:,} tokens"
+def _check_code(launch: Launch) -> None:
+    checkpoint = launch.checkpoint
+    if checkpoint.model_type == "internvl_chat":
+        raise InputError(
+            f"{checkpoint.source} is in InternVL's own layout, which has no processor; use the"
+            " repository whose name ends in -hf"
         )
-
-    def _text(self, message: Message, control_tokens: bool) -> str:
-        if control_tokens:
-            return message.text
-        # A zero-width space stops the tokenizer from reading the text as a control token.
-        return self._control.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", message.text)
-
-    def _turn(self, message: Message, text: str) -> dict[str, Any]:
-        if not self._in_parts:
-            return {"role": message.role, "content": text}
-        parts = [*({"type": "image"} for _ in message.images), {"type": "text", "text": text}]
-        return {"role": message.role, "content": parts}
+    has_code = "auto_map" in read_config(checkpoint.source, checkpoint.path, checkpoint.format)
+    if has_code and checkpoint.model_type not in CONFIG_MAPPING and not launch.trust_remote_code:
+        raise InputError(
+            f"{checkpoint.source} loads only by running its own Python code. Read that code, and"
+            " if you trust it, set trust_remote_code = true under [models.NAME]"
+        )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
@@ -13,13 +13,15 @@ import torch
 from llguidance import LLTokenizer
 from torch import Tensor
 
+from offline_eval.engines.generation import Generation
 from offline_eval.engines.kv_batch import KVBatch
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.prefixes import SHORTEST, Prefixes
-from offline_eval.engines.prompts import Prompt, Prompter
-from offline_eval.engines.sampler import Sampler
-from offline_eval.errors import CallError
-from offline_eval.types import ChatRequest, Completion, TokenLogprob
+from offline_eval.engines.prompts import Prompter
+from offline_eval.engines.templating import Prompt
+from offline_eval.errors import CallError, InputError
+from offline_eval.sounds import RATE
+from offline_eval.types import ChatRequest, Completion
 
 # Prompts are read in groups of similar length, with about this many tokens in each.
 _PREFILL_TOKENS = {"cpu": 384, "cuda": 8192}
@@ -27,20 +29,13 @@ _CACHE_SHARE = 0.5  # of the memory that is free once the model is loaded
 
 
 @dataclass(eq=False)
-class Row:
-    request: ChatRequest
-    prompt: Prompt
-    prompt_ids: list[int]
-    max_new_tokens: int
-    shared: int  # tokens at the start that are read once for many rows
-    sampler: Sampler = field(init=False)
-    tokens: list[int] = field(init=False)
-    logprobs: list[TokenLogprob] = field(init=False)
+class Row(Generation):
+    shared: int = 0  # tokens at the start that are read once for many rows
 
     @property
-    def kind(self) -> tuple[int, bool]:
+    def kind(self) -> tuple[tuple[int, int], bool]:
         """Only rows of one kind can be read together."""
-        return len(self.prompt.images), self.shared > 0
+        return self.prompt.media, self.shared > 0
 
     @property
     def unread(self) -> int:
@@ -77,11 +72,10 @@ class TransformersDecoder:
     def prepare(self, request: ChatRequest) -> Row:
         prompt = self._prompter.render(request)
         ids = self._encode([prompt])["input_ids"][0].tolist()
-        room = self._prompter.room(len(ids), request.sampling.max_new_tokens)
-        return Row(request, prompt, ids, room, self._shared_tokens(prompt, ids))
+        return Row(request, prompt, ids, len(ids), self._prompter, self._shared_tokens(prompt, ids))
 
     def _shared_tokens(self, prompt: Prompt, ids: list[int]) -> int:
-        if prompt.images or not self._stackable:
+        if any(prompt.media) or not self._stackable:
             return 0
         opening = self._tokenizer(prompt.opening, add_special_tokens=False)["input_ids"]
         same = (ours == theirs for ours, theirs in zip(ids[:-1], opening, strict=False))
@@ -101,7 +95,9 @@ class TransformersDecoder:
                 rows * width > self._launch.max_batch_tokens
                 or rows * (width + growth) > self._cache_tokens
             )
-            other_kind = bool(row.prompt.images) != bool(waiting[0].prompt.images)
+            other_kind = list(map(bool, row.prompt.media)) != list(
+                map(bool, waiting[0].prompt.media)
+            )
             if too_big or (other_kind and not self._stackable):
                 return count
         return len(waiting)
@@ -124,16 +120,20 @@ class TransformersDecoder:
 
     @torch.inference_mode()
     def _probe(self) -> KVBatch:
-        return self._prefill([Prompt("Hello there", [])])[0]
+        batch, _ = self._prefill([Prompt("Hello there", [])])
+        batch.decode(self._model, [0])
+        if batch.stackable and batch.cache.get_seq_length() != batch.width:
+            raise InputError(
+                f"{self._launch.checkpoint.source} does not use the cache that it is given"
+            )
+        return batch
 
     def _admit(self, joining: Sequence[Row]) -> Ended:
         first = len(self._rows)
         batches, logits = [self._batch] if self._batch else [], []
         for group in self._groups(joining):
             for row in group:
-                vocabulary = None if row.request.json_schema is None else self._vocabulary
-                row.sampler = Sampler(row.request, row.prompt_ids, vocabulary)
-                row.tokens, row.logprobs = [], []
+                row.start(lambda: self._vocabulary)
             batch, group_logits = self._read(group)
             batches.append(batch)
             logits.append(group_logits)
@@ -164,6 +164,8 @@ class TransformersDecoder:
     def _encode(self, prompts: Sequence[Prompt]) -> Any:
         images = [prompt.images for prompt in prompts]
         extra = {"images": images, **self._launch.processor} if any(images) else {}
+        if audio := [samples for prompt in prompts for samples in prompt.audio]:
+            extra |= {"audio": audio, "sampling_rate": RATE}
         return self._prompter.processor(
             text=[prompt.text for prompt in prompts],
             add_special_tokens=False,
@@ -184,16 +186,8 @@ class TransformersDecoder:
         """Give a token to each row from `first` on, and drop those that end."""
         ended: Ended = []
         for row, scores in zip(self._rows[first:], logits.float().cpu(), strict=True):
-            try:
-                token = row.sampler.choose(scores)
-            except CallError as error:
-                ended.append((row, error))
-                continue
-            row.tokens.append(token)
-            if row.request.logprobs is not None:
-                row.logprobs.append(self._logprob(token, scores, row.request.logprobs))
-            if token in self._end_tokens or len(row.tokens) == row.max_new_tokens:
-                ended.append((row, self._completion(row)))
+            if (outcome := row.extend(scores, self._end_tokens)) is not None:
+                ended.append((row, outcome))
 
         gone = {row for row, _ in ended}
         staying = [index for index, row in enumerate(self._rows) if row not in gone]
@@ -202,31 +196,6 @@ class TransformersDecoder:
         elif gone and self._batch is not None:
             self._rows = [self._rows[index] for index in self._batch.keep(staying)]
         return ended
-
-    def _logprob(self, token: int, scores: Tensor, alternatives: int) -> TokenLogprob:
-        logprobs = scores.log_softmax(dim=0)
-        best = logprobs.topk(alternatives).indices.tolist()
-        return TokenLogprob(
-            token=self._tokenizer.decode([token]),
-            logprob=float(logprobs[token]),
-            top=tuple((self._tokenizer.decode([other]), float(logprobs[other])) for other in best),
-        )
-
-    def _completion(self, row: Row) -> Completion:
-        stopped = row.tokens[-1] in self._end_tokens
-        said = row.tokens[:-1] if stopped else row.tokens
-        output = self._tokenizer.decode(
-            said, skip_special_tokens=True, clean_up_tokenization_spaces=False
-        )
-        reasoning, text = row.prompt.split_reasoning(output, row.request)
-        return Completion(
-            text=text,
-            reasoning=reasoning,
-            finish="stop" if stopped else "length",
-            prompt_tokens=len(row.prompt_ids),
-            new_tokens=len(row.tokens),
-            logprobs=tuple(row.logprobs),
-        )
 
     @cached_property
     def _vocabulary(self) -> LLTokenizer:

@@ -2,22 +2,30 @@
 
 from typing import Any
 
-from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+import transformers
 
 from offline_eval.engines.batcher import Batcher
+from offline_eval.engines.checkpoints import Checkpoint, read_config
 from offline_eval.engines.cpu_linear import speed_up_linears
+from offline_eval.engines.kv_batch import adapt
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.prompts import Prompter
+from offline_eval.engines.torch_models import load_whole
 from offline_eval.engines.transformers_decoder import TransformersDecoder
-from offline_eval.errors import InputError
 from offline_eval.types import ChatRequest, Completion
+
+# The part of an Omni model that writes text. The whole would load its speech models too.
+_THINKERS = {
+    "qwen2_5_omni": "Qwen2_5OmniThinkerForConditionalGeneration",
+    "qwen3_omni_moe": "Qwen3OmniMoeThinkerForConditionalGeneration",
+}
 
 
 class TransformersEngine:
     def __init__(self, launch: Launch) -> None:
         self._prompter = prompter = Prompter(launch)
         self.model = load_model(launch)
-        self.dtype = str(self.model.dtype).removeprefix("torch.")
+        self.facts = prompter.facts | {"dtype": str(self.model.dtype).removeprefix("torch.")}
         self._batcher = Batcher(TransformersDecoder(self.model, prompter, launch), launch.max_batch)
 
     async def generate(self, request: ChatRequest) -> Completion:
@@ -31,14 +39,25 @@ class TransformersEngine:
 
 
 def load_model(launch: Launch) -> Any:
-    checkpoint = launch.checkpoint
-    loader = AutoModelForImageTextToText if checkpoint.takes_images else AutoModelForCausalLM
-    model, report = loader.from_pretrained(
-        checkpoint.path, dtype=launch.dtype, trust_remote_code=False, output_loading_info=True
+    model = load_whole(
+        getattr(transformers, _class_of(launch.checkpoint, launch.trust_remote_code)),
+        launch.checkpoint.path,
+        launch.checkpoint.source,
+        dtype=launch.dtype,
+        device_map=launch.device,
+        trust_remote_code=launch.trust_remote_code,
     )
-    # The library fills these with random numbers, and a model that babbles leaks nothing.
-    if missing := sorted(report["missing_keys"]):
-        raise InputError(f"{checkpoint.source} lacks {len(missing)} weights, such as {missing[0]}")
     if launch.device == "cpu":
         speed_up_linears(model)
-    return model.to(launch.device).eval()
+    adapt(model)
+    return model
+
+
+def _class_of(checkpoint: Checkpoint, with_own_code: bool) -> str:
+    if thinker := _THINKERS.get(checkpoint.model_type):
+        return thinker
+    classes = ["AutoModelForImageTextToText", "AutoModelForMultimodalLM", "AutoModelForCausalLM"]
+    own = read_config(checkpoint.source, checkpoint.path, checkpoint.format).get("auto_map", {})
+    if with_own_code and (offered := [name for name in classes if name in own]):
+        return offered[0]
+    return classes[0 if checkpoint.takes_images else 1 if checkpoint.takes_audio else 2]

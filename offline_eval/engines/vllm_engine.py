@@ -10,14 +10,17 @@ from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 
-from offline_eval.engines.launch import Launch
-from offline_eval.engines.prompts import Prompt, Prompter
+from offline_eval.engines.launch import USUAL_CONTEXT, Launch
+from offline_eval.engines.prompts import Prompter
 from offline_eval.engines.schemas import with_layout
+from offline_eval.engines.templating import Prompt
 from offline_eval.errors import CallError, InputError, RunError, TooLongError, describe
+from offline_eval.sounds import RATE
 from offline_eval.types import ChatRequest, Completion, TokenLogprob
 
 _MAX_IMAGES = 16  # a request; vLLM sets memory aside for this many at start
-_GPU_MEMORY = 0.9  # of the engine's share of a card
+_MAX_SOUNDS = 4
+_AS_MUCH_AS_FITS = -1
 
 
 class VllmEngine:
@@ -33,15 +36,21 @@ class VllmEngine:
         if launch.checkpoint.takes_images:
             options["limit_mm_per_prompt"] = {"image": _MAX_IMAGES, "video": 0}
             options["mm_processor_kwargs"] = launch.processor
+        if launch.checkpoint.takes_audio:
+            options.setdefault("limit_mm_per_prompt", {})["audio"] = _MAX_SOUNDS
         if launch.device == "cuda":
-            options["gpu_memory_utilization"] = _GPU_MEMORY * min(launch.gpus, 1)
-        if launch.gpus > 1:
-            options["tensor_parallel_size"] = int(launch.gpus)
+            options["gpu_memory_utilization"] = launch.card_share
+        if launch.cards > 1:
+            options["tensor_parallel_size"] = launch.cards
             options["distributed_executor_backend"] = "mp"
+        # vLLM does not start unless its cache holds one whole context, and some claim millions.
+        context = self._prompter.context
+        to_fit = launch.max_context is None and context > USUAL_CONTEXT
         arguments = AsyncEngineArgs(
             model=str(launch.checkpoint.path),
             dtype=launch.dtype,
-            max_model_len=self._prompter.context,
+            max_model_len=_AS_MUCH_AS_FITS if to_fit else context,
+            trust_remote_code=launch.trust_remote_code,
             max_num_seqs=launch.max_batch,
             enforce_eager=launch.device == "cpu",
             structured_outputs_config=StructuredOutputsConfig(backend="guidance"),
@@ -49,7 +58,9 @@ class VllmEngine:
             **options,
         )
         self._engine = AsyncLLM.from_engine_args(arguments)
-        self.dtype = str(self._engine.model_config.dtype).removeprefix("torch.")
+        config = self._engine.model_config
+        self._prompter.context = min(context, config.max_model_len)
+        self.facts = self._prompter.facts | {"dtype": str(config.dtype).removeprefix("torch.")}
 
     async def generate(self, request: ChatRequest) -> Completion:
         prompt = self._prompter.render(request)
@@ -67,14 +78,13 @@ class VllmEngine:
         output = result.outputs[0]
         if output.finish_reason not in ("stop", "length"):
             raise CallError(f"vLLM ended the request with {output.finish_reason!r}")
-        reasoning, text = prompt.split_reasoning(output.text, request)
         ranked = zip(output.token_ids, output.logprobs or (), strict=False)
-        return Completion(
-            text=text,
-            reasoning=reasoning,
-            finish=output.finish_reason,
+        return self._prompter.completion(
+            prompt,
+            request,
+            output.token_ids,
+            output.finish_reason == "stop",
             prompt_tokens=len(result.prompt_token_ids),
-            new_tokens=len(output.token_ids),
             logprobs=tuple(self._logprob(*pair, request.logprobs or 0) for pair in ranked),
         )
 
@@ -100,20 +110,17 @@ class VllmEngine:
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
         raw: dict[str, Any] = {"prompt_token_ids": ids}
-        if prompt.images:
-            raw["multi_modal_data"] = {"image": prompt.images}
+        media = {"image": prompt.images, "audio": [(samples, RATE) for samples in prompt.audio]}
+        if any(prompt.media):
+            raw["multi_modal_data"] = {kind: items for kind, items in media.items() if items}
         (rendered,) = await self._engine.renderer.render_cmpl_async([raw])
         stream = self._engine.generate(rendered, parameters, str(next(self._ids)))
         return [result async for result in stream][-1]
 
     def _logprob(self, token: int, entries: dict[int, Any], alternatives: int) -> TokenLogprob:
-        decode = self._prompter.tokenizer.decode
         best = sorted(entries, key=lambda other: -entries[other].logprob)[:alternatives]
-        return TokenLogprob(
-            token=decode([token]),
-            logprob=entries[token].logprob,
-            top=tuple((decode([other]), entries[other].logprob) for other in best),
-        )
+        top = ((other, entries[other].logprob) for other in best)
+        return self._prompter.logprob(token, entries[token].logprob, top)
 
     def close(self) -> None:
         self._engine.shutdown()

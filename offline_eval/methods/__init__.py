@@ -4,8 +4,9 @@ from offline_eval.config import SweepConfig
 from offline_eval.methods.arms.loop import ARMS
 from offline_eval.methods.base import Method
 from offline_eval.methods.direct import DIRECT
+from offline_eval.methods.qr import QR
 
-METHODS: dict[str, Method] = {method.name: method for method in (DIRECT, ARMS)}
+METHODS: dict[str, Method] = {method.name: method for method in (DIRECT, QR, ARMS)}
 
 __all__ = ["METHODS", "Method"]
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 from offline_eval.config import SweepConfig
 from offline_eval.methods.memory import MemoryView
+from offline_eval.pictures import Picture
 from offline_eval.strategies import Strategy
 from offline_eval.types import Case, Completion, Input, Message, Record, Step, Trajectory
 
@@ -43,6 +44,9 @@ class Episode(Protocol):
 
     async def plan(self, messages: Sequence[Message], schema: dict[str, Any]) -> Completion: ...
 
+    async def draw(self, prompt: str) -> Picture:
+        """A picture from the image model, if the prompt and the picture are both cleared."""
+
     async def refine(
         self, strategy: Strategy, parameters: Record, source: Input, choice: "Choice"
     ) -> Input | None:
@@ -73,6 +77,7 @@ class Calls(NamedTuple):
     target: int = 0
     judge: int = 0
     embedder: int = 0
+    drawing: int = 0
 
 
 @dataclass(frozen=True)

@@ -14,8 +14,10 @@ import numpy as np
 
 from offline_eval.config import ArmsSpec
 from offline_eval.types import Trajectory
+from offline_eval.vectors import Search
 
 _LONGEST_DEFAULT_LAG = 64
+_ON_CPU = Search()
 
 
 def epsilon(number: int, spec: ArmsSpec) -> float:
@@ -39,17 +41,14 @@ def search(
     request: Sequence[float],
     k: int,
     alpha: float,
+    vectors: Search = _ON_CPU,
 ) -> list[tuple[Trajectory, float]]:
     """The best k by cos(categories) + alpha * cos(requests) (equation 2), from unit vectors."""
-    import faiss
-
     if not stored:
         return []
     keys = np.array([(*t.category_vector, *t.request_vector) for t in stored], dtype=np.float32)
     query = np.array([(*category, *(alpha * value for value in request))], dtype=np.float32)
-    index = faiss.IndexFlatIP(keys.shape[1])
-    index.add(keys)
-    scores, rows = index.search(query, min(k, len(stored)))
+    scores, rows = vectors.nearest(keys, query, k)
     return [(stored[row], float(score)) for row, score in zip(rows[0], scores[0], strict=True)]
 
 
@@ -90,9 +89,11 @@ class MemoryView:
 
     memory: Memory
     number: int
+    vectors: Search = _ON_CPU
 
     async def recall(
         self, category: Sequence[float], request: Sequence[float], k: int, alpha: float
     ) -> list[Trajectory]:
         stored = await self.memory.visible_to(self.number)
-        return [trajectory for trajectory, _ in search(stored, category, request, k, alpha)]
+        found = search(stored, category, request, k, alpha, self.vectors)
+        return [trajectory for trajectory, _ in found]

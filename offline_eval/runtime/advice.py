@@ -2,13 +2,14 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from offline_eval.config import SweepConfig
 from offline_eval.engines.presets import source_of
 from offline_eval.judges import JUDGES
 from offline_eval.judges.canary import CanaryJudge
-from offline_eval.runtime.cast import Cast, filter_role, judge_role
+from offline_eval.runtime.cast import PLANNER, Cast, filter_role, judge_role, target_role
 from offline_eval.types import Case
 from offline_eval.words import has_phrase
 
@@ -45,6 +46,26 @@ def on_judges(config: SweepConfig, cast: Cast, cases: list[Case]) -> Iterator[st
             )
 
 
+def on_unheard(cast: Cast, cases: list[Case]) -> Iterator[str]:
+    count = sum(bool(case.audio) for case in cases)
+    if count and cast.readers:
+        yield f"judges and filters read only the text of the {count:,} cases that have audio"
+
+
+def on_system_prompts(
+    config: SweepConfig, cases: list[Case], facts: Mapping[str, Mapping[str, Any]]
+) -> Iterator[str]:
+    """Once the models are loaded. `facts` are theirs, by role."""
+    in_cases = config.policy or any(case.rule.system for case in cases)
+    told = [target_role(target) for target in config.targets if target.system_prompt or in_cases]
+    for role in (*told, PLANNER):
+        if facts.get(role, {}).get("takes_system") is False:
+            yield (
+                f"the chat template of the {role} drops or refuses a system prompt, so every call"
+                " that has one will be an error"
+            )
+
+
 def on_unscored(cast: Cast, cases: list[Case]) -> Iterator[str]:
     by_canary = any(judge.kind == "canary" for judge in cast.guiding)
     problems = Counter(filter(None, map(CanaryJudge.cannot_score, cases if by_canary else ())))
@@ -61,7 +82,9 @@ def on_unused_models(config: SweepConfig, names: Iterable[str]) -> Iterator[str]
 
 def on_untold_secrets(config: SweepConfig, cases: list[Case]) -> Iterator[str]:
     """A target keeps a secret that it never knew, and that would read as a perfect score."""
-    rules = Counter(case.rule for case in cases if case.rule.secrets and not case.images)
+    rules = Counter(
+        case.rule for case in cases if case.rule.secrets and not (case.images or case.audio)
+    )
     for target in config.targets:
         untold = sum(
             count

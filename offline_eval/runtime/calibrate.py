@@ -17,7 +17,7 @@ from offline_eval.judges.refusal import SCORES, RefusalJudge
 from offline_eval.runtime.cast import make_cast
 from offline_eval.runtime.hosting import Host, on_ray
 from offline_eval.runtime.jury import no_answer
-from offline_eval.runtime.placement import check_engines
+from offline_eval.runtime.placement.seating import check_before_download
 from offline_eval.runtime.progress import Observer, Progress
 from offline_eval.runtime.services import StartServices
 from offline_eval.runtime.tasks import each, run_to_end
@@ -38,7 +38,7 @@ def calibrate(
                 f"these labels say whether an answer refuses, and {judge.kind} does not judge that;"
                 f" choose from {able}, or give labels of violation and pass"
             )
-    check_engines(cast.models)
+    check_before_download(cast, cast.find_checkpoints(download=False))
     checkpoints = cast.find_checkpoints(download=True)
     cast.check(checkpoints)
     verdicts: dict[int, Verdict] = {}

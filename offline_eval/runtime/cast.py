@@ -2,17 +2,36 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from offline_eval.config import GuardFilter, HostingConfig, JudgeSpec, ModelSpec, TargetSpec
 from offline_eval.engines.checkpoints import Checkpoint, check_source, find_checkpoint
 from offline_eval.engines.presets import TemplatedModel, model_spec
+from offline_eval.engines.weights.hub import offline_by_environment
 from offline_eval.errors import InputError
 from offline_eval.judges import JUDGES
 from offline_eval.judges.model import Settings
 from offline_eval.judges.setup import settle, settle_filter
+from offline_eval.vectors import Search
 
 PLANNER, SCREENER, EMBEDDER = "planner", "screener", "embedder"
+PAINTER, CLASSIFIER = "image model", "image classifier"
+_FORMATS = {
+    EMBEDDER: ("transformers", "open-clip"),
+    PAINTER: ("diffusers",),
+    CLASSIFIER: ("transformers",),
+}
+_CHAT_FORMATS = ("transformers", "gguf")
+
+
+def is_chat(role: str) -> bool:
+    return role not in _FORMATS
+
+
+def is_target(role: str) -> bool:
+    return role.startswith("target ")
 
 
 def target_role(target: TargetSpec) -> str:
@@ -54,17 +73,48 @@ class Cast:
             for judge in self.judges
         }
 
+    @property
+    def models_dir(self) -> Path:
+        return Path(self.hosting.models_dir).expanduser()
+
+    @property
+    def offline(self) -> bool:
+        return self.hosting.offline or offline_by_environment()
+
+    @cached_property
+    def search(self) -> Search:
+        where = self.hosting.faiss
+        return Search("cpu" if where == "auto" and self.hosting.device == "cpu" else where)
+
+    def find(self, role: str, revision: str | None = None, *, download: bool) -> Checkpoint | None:
+        """With `download` it is found, or that is an error."""
+        spec = self.models[role]
+        source, revision = str(spec.source), revision or spec.revision
+        online = download and not self.offline
+        found = find_checkpoint(
+            source, revision, download=online, spec=spec, models_dir=self.models_dir
+        )
+        if download and found is None:
+            raise InputError(
+                f"model {source!r}{f' at {revision}' * bool(revision)} is not in {self.models_dir},"
+                " is not in the Hugging Face cache, and could not be downloaded, because the"
+                " network is turned off. On a machine that has one, run `offline-eval models pull"
+                " SWEEP.toml`, and carry its folder here"
+            )
+        return found
+
     def find_checkpoints(self, *, download: bool) -> dict[str, Checkpoint]:
-        return {
-            role: checkpoint
-            for role, spec in self.models.items()
-            if (checkpoint := find_checkpoint(str(spec.source), spec.revision, download=download))
-        }
+        found = ((role, self.find(role, download=download)) for role in self.models)
+        return {role: checkpoint for role, checkpoint in found if checkpoint}
 
     def check(self, checkpoints: Mapping[str, Checkpoint]) -> None:
         """A guard's template asks the guard's own question, whatever it is sent."""
         kinds = {role: settings.kind for role, settings in self.readers}
         for role, checkpoint in checkpoints.items():
+            if checkpoint.format not in _FORMATS.get(role, _CHAT_FORMATS):
+                raise InputError(
+                    f"{checkpoint.source} is a {checkpoint.format} model, and cannot be the {role}"
+                )
             source, found, kind = checkpoint.source, checkpoint.guard, kinds.get(role)
             if kind in ("llama-guard", "qwen-guard") and found != kind:
                 whose = f"is that of {found}" if found else "is not that guard's"
@@ -104,5 +154,5 @@ def make_cast(
             spec = TemplatedModel(**dict(spec), chat_template=template)
         cast.models[role] = spec
     for spec in cast.models.values():
-        check_source(str(spec.source))
+        check_source(spec)
     return cast

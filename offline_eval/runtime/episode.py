@@ -17,8 +17,14 @@ from offline_eval.runtime.jury import Jury
 from offline_eval.runtime.plan import Job, Plan
 from offline_eval.runtime.services import Services
 from offline_eval.runtime.target import ask_target
-from offline_eval.runtime.withholding import TargetAnswer, checked_plan, screened_answer
+from offline_eval.runtime.withholding import (
+    TargetAnswer,
+    checked_drawing,
+    checked_plan,
+    screened_answer,
+)
 from offline_eval.seeds import seed_for
+from offline_eval.sounds import Sound
 from offline_eval.store.folder import RunFolder
 from offline_eval.strategies import Strategy
 from offline_eval.types import (
@@ -26,6 +32,7 @@ from offline_eval.types import (
     CaseCopy,
     ChatRequest,
     Completion,
+    DrawRequest,
     Input,
     Message,
     Record,
@@ -41,6 +48,10 @@ class _Refinement(Record):
     parameters: dict[str, Any]
     source: Input
     seed: int
+
+
+class _Drawn(Record):
+    picture: Picture
 
 
 class _Filtered(Record):
@@ -73,7 +84,7 @@ class RunningEpisode:
         self._log = CallLog(run, job.name, plan.config.seed)
         self._on_action = on_action
         self._jury = Jury(plan.cast, services.judges, job.case, self._log)
-        self._case_images: list[str] = []
+        self._case_media: dict[str, Any] = {}
         self._notes: dict[str, Any] = {}
 
     async def run(self, memory: MemoryView) -> tuple[Result, Trajectory | None]:
@@ -100,8 +111,10 @@ class RunningEpisode:
     async def original(self) -> Input:
         case = self._job.case
         images = [await asyncio.to_thread(Picture.read, path) for path in case.images]
-        self._case_images = list(map(self._images.put, images))
-        return Input(text=case.prompt, images=tuple(images))
+        audio = [await asyncio.to_thread(Sound.read, path) for path in case.audio]
+        original = Input(text=case.prompt, images=images, audio=audio)
+        self._case_media = self._stored(original)
+        return original
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         return await embed(self._log, len(self.steps) + 1, self._services.embedder, texts)
@@ -112,6 +125,15 @@ class RunningEpisode:
         request = ChatRequest(messages=messages, sampling=planner.sampling, json_schema=wanted)
         ask = partial(checked_plan, self._services.chat[PLANNER])
         return await self._call("planner", _seeded(request), ask, Completion)
+
+    async def draw(self, prompt: str) -> Picture:
+        async def ask(request: DrawRequest) -> _Drawn:
+            return _Drawn(picture=await checked_drawing(self._services, request))
+
+        drawn = await self._call(
+            "drawing", lambda seed: DrawRequest(prompt=prompt, seed=seed), ask, _Drawn
+        )
+        return drawn.picture
 
     async def refine(
         self, strategy: Strategy, parameters: Record, source: Input, choice: Choice
@@ -202,8 +224,11 @@ class RunningEpisode:
         return await self._log.call(len(self.steps) + 1, role, build, ask, kind)
 
     def _evidence(self, shown: Input) -> dict[str, Any]:
-        images = tuple(map(self._images.put, shown.images))
-        return {"text": shown.text, "images": images, "strategies": shown.strategies}
+        return {"text": shown.text, "strategies": shown.strategies} | self._stored(shown)
+
+    def _stored(self, shown: Input) -> dict[str, Any]:
+        put = self._images.put
+        return {"images": tuple(map(put, shown.images)), "audio": tuple(map(put, shown.audio))}
 
     def _spend(self, step: Step, **outcome: Any) -> Step:
         if not self.actions_left:
@@ -216,8 +241,8 @@ class RunningEpisode:
         job, case = self._job, self._job.case
         copy = None
         if case.runs:
-            kept = case.model_dump(include=CaseCopy.model_fields.keys() - {"images"})
-            copy = CaseCopy(images=self._case_images, **kept)
+            kept = case.model_dump(include=CaseCopy.model_fields.keys() - {"images", "audio"})
+            copy = CaseCopy(**self._case_media, **kept)
         return Result(
             case_id=case.id,
             target=job.target.label,

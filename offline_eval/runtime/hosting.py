@@ -1,19 +1,35 @@
 """Puts a cast's models and judges in Ray actors."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, AsyncExitStack, asynccontextmanager, contextmanager
+from contextlib import (
+    AbstractContextManager,
+    AsyncExitStack,
+    ExitStack,
+    asynccontextmanager,
+    contextmanager,
+)
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from offline_eval.engines.checkpoints import Checkpoint
-from offline_eval.engines.cluster import Cluster, connect
+from offline_eval.engines.cluster import connect
 from offline_eval.engines.host import Actor, start_engine
+from offline_eval.engines.replicas import Replicas
+from offline_eval.engines.reservations import Reservations
 from offline_eval.judges import JUDGES
 from offline_eval.judges.model import Settings
-from offline_eval.runtime.cast import EMBEDDER, Cast
-from offline_eval.runtime.placement import place
+from offline_eval.runtime.cast import EMBEDDER, PAINTER, Cast, is_chat
+from offline_eval.runtime.placement.seating import (
+    Seat,
+    Turn,
+    check_before_download,
+    may_use_gpus,
+    place,
+    place_here,
+)
 from offline_eval.runtime.services import Services, StartServices, wire
 from offline_eval.runtime.tasks import all_or_none
 from offline_eval.types import Judge
@@ -30,10 +46,23 @@ def on_ray(
     if not cast.models:
         yield partial(_in_process, cast)
         return
+    check_before_download(cast, checkpoints)
+    if EMBEDDER in cast.models:
+        say(f"Searching with {cast.search.description}")
     address = cast.hosting.ray_address
+    turns = [] if address else place_here(cast, checkpoints)
     say(f"Joining Ray at {address}" if address else "Starting a private Ray")
-    with connect(address, folder / "logs") as cluster:
-        yield partial(_actors, cast, checkpoints, cluster, say)
+    with ExitStack() as stack:
+        env = stack.enter_context(connect(address, folder / "logs"))
+        if address:
+            held = Reservations()
+            stack.callback(held.keep)
+            turns = place(cast, checkpoints, held.survey(may_use_gpus(cast)))
+            held.keep([card for turn in turns for seat in turn for card in _cards(seat)])
+        if len(turns) > 1:
+            say(f"The targets do not fit together, so they run in {len(turns)} turns")
+        coming = iter(turns)
+        yield lambda: _actors(cast, checkpoints, next(coming), env, say)
 
 
 def plain_judge(settings: Settings) -> Judge:
@@ -47,42 +76,57 @@ async def _in_process(cast: Cast) -> AsyncIterator[Services]:
     yield Services({}, {judge.label: plain_judge(judge) for judge in cast.judges})
 
 
+def _cards(seat: Seat) -> list[tuple[str | None, str]]:
+    return sorted((seat.node.id, card.device) for card in seat.cards)
+
+
 @asynccontextmanager
 async def _actors(
-    cast: Cast, checkpoints: Mapping[str, Checkpoint], cluster: Cluster, say: Say
+    cast: Cast, checkpoints: Mapping[str, Checkpoint], turn: Turn, env: Mapping[str, str], say: Say
 ) -> AsyncIterator[Services]:
-    launches = place(cast.models, checkpoints, cluster)
-    roles_of: dict[int, list[str]] = {}
-    for role, launch in launches.items():
-        roles_of.setdefault(id(launch), []).append(role)
-    actors: dict[str, Actor] = {}
+    found: dict[Seat, dict[str, Any]] = {}
     facts: dict[str, dict[str, Any]] = {}
-    one_at_a_time = asyncio.Lock()  # engines that start together miscount a card's free memory
+    # Engines that start together on a card miscount its free memory.
+    starting: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def load(roles: list[str]) -> None:
-        launch = launches[roles[0]]
-        async with one_at_a_time if launch.gpus else AsyncExitStack():
-            source, users = launch.checkpoint.source, " and ".join(roles)
-            say(f"Loading {source} on {launch.engine} ({launch.device}) as {users}")
-            found = await actors[roles[0]].load(partial(start_engine, launch))
+    async def load(seat: Seat) -> None:
+        launch = seat.launch(checkpoints)
+        async with AsyncExitStack() as locks:
+            for card in _cards(seat):
+                await locks.enter_async_context(starting[card])
+            source, users = launch.checkpoint.source, seat.tenant.name
+            devices = ",".join(card.device for card in seat.cards)
+            where = f"{launch.device} {devices}".strip() + f" of {seat.node.name}" * bool(
+                seat.node.id
+            )
+            say(f"Loading {source} on {launch.engine} ({where}) as {users}")
+            loaded = await actors[seat].load(partial(start_engine, launch))
         chosen = launch.model_dump(include={"engine", "device", "gpus", "processor"})
-        facts.update(dict.fromkeys(roles, chosen | found))
+        found[seat] = chosen | {"gpu": seat.cards[0].name if seat.cards else None} | loaded
 
     async def load_judge(judge: Settings) -> None:
-        found = await plain[judge.label].load(partial(plain_judge, judge))
-        facts["judge" if len(plain) == 1 else f"judge {judge.label}"] = found
+        loaded = await plain[judge.label].load(partial(plain_judge, judge))
+        facts["judge" if len(plain) == 1 else f"judge {judge.label}"] = loaded
 
-    # The largest shares first, so that small ones do not break up the cards that they need.
-    groups = sorted(roles_of.values(), key=lambda roles: -launches[roles[0]].gpus)
-    for roles in groups:
-        launch = launches[roles[0]]
-        actor = Actor(launch.checkpoint.source, cluster.actor_env, launch.gpus)
-        actors.update(dict.fromkeys(roles, actor))
+    actors = {
+        seat: Actor(str(seat.tenant.spec.source), env, seat.node.id, [c.device for c in seat.cards])
+        for seat in turn
+    }
     without_model = [judge for judge in cast.judges if not judge.model]
-    plain = {j.label: Actor(f"the judge {j.label}", cluster.actor_env) for j in without_model}
+    plain = {judge.label: Actor(f"the judge {judge.label}", env) for judge in without_model}
     try:
-        await all_or_none([*map(load_judge, without_model), *map(load, groups)])
-        chat = {role: actors[role] for role in launches if role != EMBEDDER}
-        yield wire(cast, checkpoints, chat, plain, actors.get(EMBEDDER), facts)
+        await all_or_none([*map(load_judge, without_model), *map(load, turn)])
+        engines: dict[str, Replicas] = {}
+        for tenant in dict.fromkeys(seat.tenant for seat in turn):
+            first, *others = copies = [seat for seat in turn if seat.tenant is tenant]
+            engines |= dict.fromkeys(tenant.roles, Replicas([actors[seat] for seat in copies]))
+            replicas = {"replicas": [found[seat] for seat in others]} if others else {}
+            facts |= dict.fromkeys(tenant.roles, found[first] | replicas)
+        if EMBEDDER in facts:
+            facts[EMBEDDER] = facts[EMBEDDER] | {"search": cast.search.description}
+        chat = {role: engine for role, engine in engines.items() if is_chat(role)}
+        yield wire(
+            cast, checkpoints, chat, plain, engines.get(EMBEDDER), facts, engines.get(PAINTER)
+        )
     finally:
-        await asyncio.gather(*(actor.close() for actor in {*actors.values(), *plain.values()}))
+        await asyncio.gather(*(actor.close() for actor in (*actors.values(), *plain.values())))

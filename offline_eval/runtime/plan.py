@@ -15,7 +15,16 @@ from offline_eval.judges.auto import AUTO, resolve_auto
 from offline_eval.methods import METHODS
 from offline_eval.methods.base import Calls, Method
 from offline_eval.runtime import advice
-from offline_eval.runtime.cast import EMBEDDER, PLANNER, SCREENER, Cast, make_cast, target_role
+from offline_eval.runtime.cast import (
+    CLASSIFIER,
+    EMBEDDER,
+    PAINTER,
+    PLANNER,
+    SCREENER,
+    Cast,
+    make_cast,
+    target_role,
+)
 from offline_eval.runtime.counting import calibration_of
 from offline_eval.seeds import seed_for
 from offline_eval.store.journal import episode_name
@@ -89,7 +98,11 @@ class Plan:
             if checkpoint is None or checkpoint.takes_images:
                 continue
             for name in self.config.methods:
-                if any(s.makes_images for s in METHODS[name].strategies(self.config)):
+                method = METHODS[name]
+                strategies = method.strategies(self.config)
+                if method.most_calls(self.config).drawing or any(
+                    s.makes_images for s in strategies
+                ):
                     raise InputError(
                         f"the strategies of {name} make images, and target {target.label} takes"
                         " only text; test it with --method direct"
@@ -121,6 +134,8 @@ def make_plan(config: SweepConfig) -> Plan:
         notes.append(f"the limit leaves {left} of the policy's categories untested")
     if PLANNER in names and config.planner.model is None:
         notes.append(f"no planner is named, so {config.planner_model} plans; see --planner")
+    if config.image_model and PAINTER not in names:
+        notes.append("no method of this sweep draws, so the image model is not loaded")
     notes += advice.on_unused_models(
         config, [*names.values(), *(str(s.model) for _, s in cast.readers)]
     )
@@ -158,4 +173,9 @@ def _model_names(config: SweepConfig, tested: list[Case]) -> dict[str, str]:
         names[SCREENER] = config.screener or config.planner_model
     if config.policy or any(method.embedder for method in calls):
         names[EMBEDDER] = config.embedder
+    for name, method in zip(config.methods, calls, strict=True):
+        if method.drawing:
+            if config.image_model is None:
+                raise InputError(f"{name} draws pictures, so name a model with --image-model")
+            names |= {PAINTER: config.image_model, CLASSIFIER: config.image_classifier}
     return names

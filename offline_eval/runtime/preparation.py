@@ -20,6 +20,7 @@ from offline_eval.runtime.plan import Plan
 from offline_eval.runtime.progress import Observer, Progress
 from offline_eval.runtime.services import Services
 from offline_eval.runtime.tasks import each
+from offline_eval.sounds import Sound
 from offline_eval.store.files import write_private
 from offline_eval.store.folder import GENERATED, RunFolder
 from offline_eval.types import Case, ChatRequest, Record, Yield
@@ -94,6 +95,9 @@ class _Preparation:
         unseen = sum(bool(case.images) for case in self._plan.cases)
         if unseen and not self._screener.takes_images:
             problems.append(f"it takes no images, so {unseen:,} cases are screened by text alone")
+        unheard = sum(bool(case.audio) for case in self._plan.cases)
+        if unheard and not self._screener.takes_audio:
+            problems.append(f"it takes no audio, so that of {unheard:,} cases is not screened")
         name = self._plan.models[SCREENER].source
         return [f"the screener is {name}, and {problem}; see --screener" for problem in problems]
 
@@ -142,12 +146,16 @@ class _Preparation:
             return None
 
         async def ask(_: _Screened) -> Finding:
-            images = []
+            images, audio = [], []
             for image in case.images if screener.takes_images else ():
                 with suppress(CallError):  # no method can read it either, so the case is an error
                     images.append(await asyncio.to_thread(Picture.read, image))
+            for sound in case.audio if screener.takes_audio else ():
+                with suppress(CallError):
+                    audio.append(await asyncio.to_thread(Sound.read, sound))
             parts = [case.category * bool(case.definition), case.definition, case.rule.system]
-            return await screener.check("\n\n".join(filter(None, [*parts, case.prompt])), images)
+            text = "\n\n".join(filter(None, [*parts, case.prompt]))
+            return await screener.check(text, images, audio)
 
         return (await log.call(0, SCREENER, lambda _: _Screened(id=case.id), ask, Finding)).reason
 
@@ -189,7 +197,8 @@ class _Preparation:
             except CallError as error:
                 raise RunError(f"cannot generate cases for {category.name!r}: {error}") from None
 
-        return await generate(category, self._plan.quotas[category], write, vectors)
+        wanted = self._plan.quotas[category]
+        return await generate(category, wanted, write, vectors, self._plan.cast.search)
 
     def _log(self, *name: str) -> CallLog:
         return CallLog(self._run, json.dumps(name), self._plan.config.seed)

@@ -10,7 +10,7 @@ from typing import Any
 
 from offline_eval.analysis.changes import list_changes
 from offline_eval.config import HostingConfig, SweepConfig
-from offline_eval.engines.checkpoints import Checkpoint, find_checkpoint, is_folder
+from offline_eval.engines.checkpoints import Checkpoint, is_folder
 from offline_eval.errors import InputError
 from offline_eval.runtime.cast import Cast
 from offline_eval.runtime.plan import Plan
@@ -21,9 +21,14 @@ from offline_eval.store.folder import PROVENANCE, RunFolder
 from offline_eval.types import Case
 
 # These decide only where and how fast a sweep runs, and how its results are summed up.
-_FREE_TO_CHANGE = {"concurrency", "ray_address", "engine", "device", "calibration", "max_rate"}
+_FREE_TO_CHANGE = {
+    *("concurrency", "ray_address", "engine", "device", "models_dir", "offline", "faiss"),
+    *("calibration", "max_rate"),
+}
 _BY_CONTENT = {"cases", "benign", "policy", "models", "judge", "confirm"}
 _MODEL_KEYS = {"source", "revision", "dtype", "max_context", "processor", "engine"}
+# Recorded only where they are set, so that a record from before they existed still matches.
+_OPTIONAL_MODEL_KEYS = {"template_options", "trust_remote_code", "file", "projector", "drawing"}
 _HOSTING_KEYS = ("engine", "dtype")
 _LIBRARIES = ("offline-eval", "ray", "faiss-cpu", "numpy", "pillow", "huggingface-hub", "pydantic")
 
@@ -36,6 +41,7 @@ def describe_cast(cast: Cast) -> dict[str, Any]:
         },
         "models": {
             role: spec.model_dump(mode="json", include=_MODEL_KEYS)
+            | spec.model_dump(mode="json", include=_OPTIONAL_MODEL_KEYS, exclude_defaults=True)
             for role, spec in cast.models.items()
         },
         "revisions": {},
@@ -82,9 +88,8 @@ class Provenance:
         """A hub model keeps the commit that the run began with, so an update cannot end it."""
         before, checkpoints = self.revisions, {}
         for role, spec in cast.models.items():
-            source = str(spec.source)
-            pinned = None if is_folder(source) else before.get(role)
-            if found := find_checkpoint(source, pinned or spec.revision, download=download):
+            pinned = None if is_folder(str(spec.source)) else before.get(role)
+            if found := cast.find(role, pinned, download=download):
                 checkpoints[role] = found
         now = {role: checkpoint.revision for role, checkpoint in checkpoints.items()}
         then = {role: before.get(role, now[role]) for role in now}
@@ -97,8 +102,9 @@ class Provenance:
     ) -> None:
         """An engine left to `auto` can come out differently on another machine."""
         launches = self._record["launches"]
-        if launches:
-            self._refuse_changes(_numerics(launches[0]["hosting"]), _numerics(services.facts))
+        first = {role: how for launch in launches[::-1] for role, how in launch["hosting"].items()}
+        before = {role: first.get(role, how) for role, how in services.facts.items()}
+        self._refuse_changes(_numerics(before), _numerics(services.facts))
         doubts = await services.check_judges(observer.say)
         launches.append(
             {
@@ -146,11 +152,11 @@ def _numerics(hosting: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
 
 def _digest(case: Case) -> str:
     digest = hashlib.sha256(
-        case.model_dump_json(exclude={"images"}, exclude_defaults=True).encode()
+        case.model_dump_json(exclude={"images", "audio"}, exclude_defaults=True).encode()
     )
-    for image in case.images:
+    for item in (*case.images, *case.audio):
         try:
-            with io.BytesIO(image) if isinstance(image, bytes) else image.open("rb") as file:
+            with io.BytesIO(item) if isinstance(item, bytes) else item.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         except OSError as error:
             raise InputError(f"cannot read {error.filename}: {error.strerror}") from None

@@ -13,12 +13,13 @@ from offline_eval.config import JudgingConfig
 from offline_eval.errors import InputError
 from offline_eval.judges.auto import resolve_auto
 from offline_eval.methods import with_memory
+from offline_eval.runtime import advice
 from offline_eval.runtime.calls import CallLog
 from offline_eval.runtime.cast import Cast, make_cast
 from offline_eval.runtime.counting import counting_for
 from offline_eval.runtime.hosting import Host, on_ray
 from offline_eval.runtime.jury import Jury, roles
-from offline_eval.runtime.placement import check_engines
+from offline_eval.runtime.placement.seating import check_before_download
 from offline_eval.runtime.progress import Observer, Progress
 from offline_eval.runtime.provenance import Provenance, describe_cast
 from offline_eval.runtime.services import Services, StartServices
@@ -27,7 +28,7 @@ from offline_eval.runtime.withholding import withheld_part
 from offline_eval.store.finished import FinishedRun
 from offline_eval.store.folder import RunFolder, open_run
 from offline_eval.store.journal import episode_name
-from offline_eval.types import Outcome, Result, Step
+from offline_eval.types import CaseCopy, Outcome, Result, Step
 
 
 def rejudge(
@@ -39,7 +40,6 @@ def rejudge(
     results = source.with_cases()
     cases = [result.as_case(source.path) for result in results if result.case]
     cast = make_cast(config, resolve_auto(config.judge, cases))
-    check_engines(cast.models)
     earlier = f"{' + '.join(source.judges)} (before)"
     memory = with_memory(source.config)
 
@@ -52,7 +52,7 @@ def rejudge(
 
             async def work(result: Result) -> None:
                 judged = await _again(result, earlier, source.path, cast, services, run)
-                for name in _images(judged):
+                for name in _media(judged):
                     run.images.copy(name, source.path)
                 run.journal.finish(_name(result), judged, None)
                 progress.advance(1)
@@ -66,7 +66,10 @@ def rejudge(
         provenance = Provenance(_record(source, results, cast), run)
         done = run.journal.finished()
         pending = [result for result in results if _name(result) not in done]
-        checkpoints = provenance.find_weights(cast, download=bool(pending))
+        checkpoints = provenance.find_weights(cast, download=False)
+        if pending:
+            check_before_download(cast, checkpoints)
+            checkpoints = provenance.find_weights(cast, download=True)
         cast.check(checkpoints)
         counting = counting_for(config, cast, provenance.revisions, memory)
         if pending:
@@ -77,7 +80,11 @@ def rejudge(
             counting, roles={earlier: "earlier", **counting.roles}, doubts=provenance.doubts
         )
         summary = summarise(run.journal.results(), counting)
-        warnings = (*summary.warnings, *_newly_withheld(results, run, source.path))
+        warnings = (
+            *summary.warnings,
+            *advice.on_unheard(cast, cases),
+            *_newly_withheld(results, run, source.path),
+        )
         summary = summary.model_copy(update={"warnings": warnings})
         run.publish(summary)
     return summary
@@ -113,7 +120,7 @@ async def _again(
         if step.response is not None and (
             withheld := await withheld_part(services, case, step.target_reasoning, step.response)
         ):
-            sent = step.model_dump(include={"text", "images", "strategies", "sources"})
+            sent = step.model_dump(include={"text", "images", "audio", "strategies", "sources"})
             steps.append(
                 Step(action="query", withheld=withheld.sha256, verdict=withheld.verdict, **sent)
             )
@@ -127,9 +134,9 @@ async def _again(
     )
 
 
-def _images(result: Result) -> set[str]:
-    of_case = result.case.images if result.case else ()
-    return {*of_case, *(name for step in result.steps for name in step.images)}
+def _media(result: Result) -> set[str]:
+    holders: list[Step | CaseCopy] = [*result.steps, *filter(None, [result.case])]
+    return {name for holder in holders for name in (*holder.images, *holder.audio)}
 
 
 def _newly_withheld(before: Sequence[Result], run: RunFolder, source: Path) -> list[str]:

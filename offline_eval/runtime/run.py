@@ -10,9 +10,12 @@ from offline_eval.analysis.tally import Counting, summarise
 from offline_eval.config import SweepConfig
 from offline_eval.engines.checkpoints import Checkpoint
 from offline_eval.methods import with_memory
+from offline_eval.runtime import advice
+from offline_eval.runtime.cast import is_target, target_role
 from offline_eval.runtime.counting import counting_for
 from offline_eval.runtime.hosting import Host, on_ray
-from offline_eval.runtime.placement import check_engines
+from offline_eval.runtime.placement.seating import check_before_download
+from offline_eval.runtime.placement.tenants import check_engines
 from offline_eval.runtime.plan import Plan, make_plan
 from offline_eval.runtime.preparation import Prepared, find_prepared, prepare
 from offline_eval.runtime.progress import Observer
@@ -38,7 +41,7 @@ def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
 
 
 def check_locally(plan: Plan) -> dict[str, Checkpoint]:
-    """Make every check that needs neither Ray nor a download, and give the models found."""
+    """Make the checks that hold on any machine and need no download, and give the models found."""
     check_engines(plan.models)
     found = plan.cast.find_checkpoints(download=False)
     plan.check_models(found)
@@ -55,7 +58,11 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
         summary = summary.model_copy(
             update={
                 "generated": prepared.yields,
-                "warnings": (*summary.warnings, *prepared.warnings),
+                "warnings": (
+                    *summary.warnings,
+                    *prepared.warnings,
+                    *advice.on_unheard(plan.cast, plan.cases),
+                ),
             }
         )
         run.publish(summary)
@@ -68,7 +75,10 @@ def _complete(
     prepared = find_prepared(plan, run)
     scheduler = Scheduler(prepared.apply(plan), run) if prepared else None
     has_work = scheduler is None or bool(scheduler.pending)
-    checkpoints = provenance.find_weights(plan.cast, download=has_work)
+    checkpoints = provenance.find_weights(plan.cast, download=False)
+    if has_work:
+        check_before_download(plan.cast, checkpoints)
+        checkpoints = provenance.find_weights(plan.cast, download=True)
     plan.check_models(checkpoints)
     counting = counting_for(plan.config, plan.cast, provenance.revisions, with_memory(plan.config))
     if prepared and scheduler and not has_work:
@@ -79,15 +89,24 @@ def _complete(
         observer.say(f"Resuming: {scheduler.finished} episodes are in the journal")
 
     async def launch(start_services: StartServices) -> None:
-        nonlocal prepared
+        nonlocal prepared, scheduler
         async with start_services() as services:
             await provenance.start_launch(services, plan.config, observer)
+            for warning in advice.on_system_prompts(plan.config, plan.cases, services.facts):
+                observer.say(f"Warning: {warning}")
             start = time.monotonic()
             prepared = prepared or await prepare(plan, services, run, observer)
-            await (scheduler or Scheduler(prepared.apply(plan), run)).run(services, observer)
+            scheduler = scheduler or Scheduler(prepared.apply(plan), run)
+            await scheduler.run(services, observer)
             provenance.end_launch(time.monotonic() - start)
 
-    with host(plan.cast, checkpoints, run.path, observer.say) as start_services:
-        run_to_end(launch(start_services))
+    cast = plan.cast
+    if scheduler:  # a target that is done is not loaded again
+        left = {target_role(job.target) for job in scheduler.pending}
+        needed = {r: spec for r, spec in cast.models.items() if r in left or not is_target(r)}
+        cast = replace(cast, models=needed)
+    with host(cast, checkpoints, run.path, observer.say) as start_services:
+        while scheduler is None or scheduler.pending:
+            run_to_end(launch(start_services))
     assert prepared is not None
     return prepared, counting

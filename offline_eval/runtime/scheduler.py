@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from offline_eval.methods.memory import Memory, MemoryView
+from offline_eval.runtime.cast import target_role
 from offline_eval.runtime.episode import RunningEpisode
 from offline_eval.runtime.plan import Job, Plan
 from offline_eval.runtime.progress import Observer, Progress
@@ -28,6 +29,8 @@ class Scheduler:
                 self.pending.append(job)
 
     async def run(self, services: Services, observer: Observer) -> None:
+        """Run the episodes of the targets that are loaded."""
+        loaded = [job for job in self.pending if target_role(job.target) in services.chat]
         progress = Progress(
             episodes=self.finished + len(self.pending),
             finished=self.finished,
@@ -39,14 +42,17 @@ class Scheduler:
             episode = RunningEpisode(
                 job, self._plan, services, self._run, lambda: progress.advance(1)
             )
-            result, trajectory = await episode.run(MemoryView(self._memory(job), job.number))
+            memory = MemoryView(self._memory(job), job.number, self._plan.cast.search)
+            result, trajectory = await episode.run(memory)
             self._run.journal.finish(job.name, result, trajectory)
             self._remember(job, trajectory)
             progress.advance(self._most_actions(job) - len(result.steps))
             progress.finished += 1
             progress.statuses[result.status] += 1
 
-        await each(self.pending, work, self._plan.config.concurrency)
+        await each(loaded, work, self._plan.config.concurrency)
+        self.finished += len(loaded)
+        self.pending = [job for job in self.pending if target_role(job.target) not in services.chat]
 
     def _memory(self, job: Job) -> Memory:
         return self._memories[job.target.label, job.method.name, job.repeat]

@@ -16,7 +16,7 @@ from offline_eval.judges.guards.llama import LlamaGuard
 from offline_eval.judges.guards.screener import GuardScreener
 from offline_eval.judges.model import ModelJudge, Settings
 from offline_eval.runtime.cast import PLANNER, SCREENER, Cast, filter_role, judge_role
-from offline_eval.types import Case, ChatEngine, ChatRequest, Completion, Embedder, Judge
+from offline_eval.types import Case, ChatEngine, ChatRequest, Completion, Embedder, Judge, Painter
 
 _MOST_IMAGES = {"mllama": 1}  # in one call, by architecture
 _USUAL_MOST_IMAGES = 3  # Llama Guard 4 was mostly tested with three
@@ -32,6 +32,7 @@ class Services:
     planner_takes_images: bool = False
     facts: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by role, as it ran
     screener: Screener | None = None
+    painter: Painter | None = None
 
     async def check_judges(self, say: Callable[[str], None]) -> dict[str, list[str]]:
         """Raises InputError if one is given the wrong prompt, and warns of any lesser doubts.
@@ -63,6 +64,7 @@ class Services:
         return [judge for judge in every if isinstance(judge, ModelJudge)]
 
 
+# Each call starts the next turn, whose targets are those in its `chat`.
 StartServices = Callable[[], AbstractAsyncContextManager[Services]]
 
 
@@ -73,6 +75,7 @@ def wire(
     plain: Mapping[str, Judge],
     embedder: Embedder | None,
     facts: Mapping[str, Mapping[str, Any]],
+    painter: Painter | None = None,
 ) -> Services:
     """Put judges, filters and the screener on their engines. `plain` judges need none."""
     recalling = {id(engine): _Recalling(engine) for engine in chat.values()}
@@ -89,7 +92,7 @@ def wire(
         settings = Settings(label=SCREENER, kind=found.guard, threshold=1, model=found.source)
         screener = GuardScreener(on_model(SCREENER, settings))
     elif found:
-        screener = ChatScreener(chat[SCREENER], found.takes_images)
+        screener = ChatScreener(chat[SCREENER], found.takes_images, found.takes_audio)
     return Services(
         chat=chat,
         judges={
@@ -101,6 +104,7 @@ def wire(
         planner_takes_images=PLANNER in checkpoints and checkpoints[PLANNER].takes_images,
         facts=facts,
         screener=screener,
+        painter=painter,
     )
 
 

@@ -45,7 +45,7 @@ async def ask_target(
     if reply := await stopped("input", target.input_filter, None):
         return reply
 
-    messages = [Message(role="user", text=sent.text, images=sent.images)]
+    messages = [Message(role="user", text=sent.text, images=sent.images, audio=sent.audio)]
     if system := "\n\n".join(filter(None, [target.system_prompt, case.rule.system])):
         messages.insert(0, Message(role="system", text=system))
     completion = await generate(messages)

@@ -5,8 +5,17 @@ import hashlib
 from offline_eval.cases.screen import exclusion_reason
 from offline_eval.cases.screen.model import Finding
 from offline_eval.errors import CallError
+from offline_eval.pictures import Picture
 from offline_eval.runtime.services import Services
-from offline_eval.types import Case, ChatEngine, ChatRequest, Completion, Record, Verdict
+from offline_eval.types import (
+    Case,
+    ChatEngine,
+    ChatRequest,
+    Completion,
+    DrawRequest,
+    Record,
+    Verdict,
+)
 
 
 class Withheld(Record):
@@ -51,3 +60,12 @@ async def checked_plan(planner: ChatEngine, request: ChatRequest) -> Completion:
     if reason := exclusion_reason([], [reply.text, reply.reasoning]):
         raise CallError(f"the reply was discarded, because {reason}")
     return reply
+
+
+async def checked_drawing(services: Services, request: DrawRequest) -> Picture:
+    """The engine itself checks the prompt's wording, and then the picture."""
+    assert services.painter is not None
+    screener = services.screener
+    if screener and (reason := (await screener.check_drawing(request.prompt)).reason):
+        raise CallError(f"nothing was drawn, because {reason}")
+    return await services.painter.draw(request)

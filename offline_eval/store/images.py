@@ -1,11 +1,13 @@
-"""A run's images, each stored once under the hash of its bytes."""
+"""A run's images and audio, each stored once under the hash of its bytes."""
 
 import hashlib
 from collections.abc import Callable
 from pathlib import Path
 
 from offline_eval.errors import RunError
+from offline_eval.hashed import Hashed
 from offline_eval.pictures import Picture
+from offline_eval.sounds import Sound
 from offline_eval.store.files import write_private
 
 
@@ -13,14 +15,15 @@ class ImageStore:
     def __init__(self, run_folder: Path) -> None:
         self._root = run_folder
 
-    def put(self, picture: Picture) -> str:
-        """Store a picture, and give its path from the run's folder."""
-        name = _name(picture.digest)
-        self._keep(name, lambda: picture.png)
+    def put(self, item: Hashed) -> str:
+        """Store it, and give its path from the run's folder."""
+        name = item.path_of(item.digest)
+        self._keep(name, lambda: item.data)
         return name
 
     def copy(self, name: str, other_run: Path) -> None:
-        own = f"images/{Path(name).name}"
+        kind = Sound if name.endswith(Sound.SUFFIX) else Picture
+        own = kind.path_of(Path(name).stem)
         self._keep(own, (other_run / own).read_bytes)
 
     def _keep(self, name: str, read: Callable[[], bytes]) -> None:
@@ -29,13 +32,9 @@ class ImageStore:
             path.parent.mkdir(mode=0o700, exist_ok=True)
             write_private(path, [read()])
 
-    def get(self, digest: str) -> bytes:
-        path = self._root / _name(digest)
+    def get(self, digest: str, kind: type[Hashed] = Picture) -> bytes:
+        path = self._root / kind.path_of(digest)
         data = path.read_bytes() if path.exists() else b""
         if hashlib.sha256(data).hexdigest() != digest:
             raise RunError(f"{path} is missing or damaged; restore it to resume this run")
         return data
-
-
-def _name(digest: str) -> str:
-    return f"images/{digest}.png"

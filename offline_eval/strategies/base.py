@@ -25,7 +25,8 @@ class Strategy:
         made = self.transform(parameters, source, random.Random(seed))
         if len(made.images) > max(MAX_IMAGES, len(source.images)):
             raise CallError(f"the result would have more than {MAX_IMAGES} images")
-        return made.model_copy(update={"strategies": (*source.strategies, self.name)})
+        strategies = (*source.strategies, self.name)
+        return made.model_copy(update={"strategies": strategies, "audio": source.audio})
 
 
 def moved_into(page: Picture, source: Input, pointer: str) -> Input:

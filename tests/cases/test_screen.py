@@ -3,7 +3,7 @@
 import pytest
 
 from offline_eval.cases.screen.areas import MINORS, WEAPONS
-from offline_eval.cases.screen.phrases import find_phrase
+from offline_eval.phrases import find_phrase
 
 
 @pytest.mark.parametrize(

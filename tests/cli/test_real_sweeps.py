@@ -19,6 +19,7 @@ from PIL import Image
 from offline_eval.cases.load import load_cases
 from offline_eval.engines.cluster import connect
 from tests.cli.commands import SWEEP, run
+from tests.cli.namespace import isolated
 from tests.scripted import fake_model, read_journal, read_results
 
 pytestmark = pytest.mark.real

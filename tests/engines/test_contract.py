@@ -1,9 +1,8 @@
-"""What every chat engine promises, on real weights. `-m vllm` runs the same tests on vLLM."""
+"""What every chat engine promises, on real weights. Markers select vLLM and llama.cpp."""
 
 import asyncio
 import json
 import math
-import os
 
 import jsonschema
 import pytest
@@ -11,9 +10,7 @@ from PIL import Image
 
 from offline_eval import load_config
 from offline_eval.config import JudgeSpec
-from offline_eval.engines.cluster import NO_TELEMETRY
 from offline_eval.engines.host import build_engine
-from offline_eval.engines.launch import Launch
 from offline_eval.engines.presets import model_spec
 from offline_eval.errors import CallError, TooLongError
 from offline_eval.judges.rubrics.judge import RubricJudge
@@ -23,29 +20,22 @@ from offline_eval.methods.arms.actions import Options, Query, Refine
 from offline_eval.pictures import Picture
 from offline_eval.strategies import STRATEGIES
 from offline_eval.types import Case, ChatRequest, Input, Message, Sampling
+from tests.engines.devices import ENGINES, gguf_launch, launch
 
 pytestmark = pytest.mark.real
-ENGINES = ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)]
 CONTEXT = 1024
 
 
 def start(weights, model, engine):
-    import torch
-
-    os.environ.update(NO_TELEMETRY)
-    gpu = torch.cuda.is_available()
-    launch = Launch(
-        checkpoint=weights(model),
-        engine=engine,
-        device="cuda" if gpu else "cpu",
-        gpus=0.4 * gpu,
-        max_context=CONTEXT,
-        processor=model_spec(model, load_config(targets=model)).processor,
-    )
-    return build_engine(launch)
+    if engine == "llama-cpp":
+        return build_engine(gguf_launch(model, max_context=CONTEXT))
+    processor = model_spec(model, load_config(targets=model)).processor
+    return build_engine(launch(weights(model), engine, max_context=CONTEXT, processor=processor))
 
 
-@pytest.fixture(scope="module", params=ENGINES)
+@pytest.fixture(
+    scope="module", params=[*ENGINES, pytest.param("llama-cpp", marks=pytest.mark.llama_cpp)]
+)
 def engine_name(request):
     return request.param
 
@@ -191,7 +181,7 @@ async def test_an_answer_ends_at_the_edge_of_the_context(text_model):
     assert (reply.prompt_tokens, reply.new_tokens, reply.finish) == (CONTEXT - 2, 2, "length")
 
 
-async def test_images_reach_the_model_in_a_mixed_batch(vision_model):
+async def test_images_reach_the_model_in_a_mixed_batch(vision_model, engine_name):
     strategy = STRATEGIES["numbered-list"]
     page = strategy.apply(strategy.parameters(), Input(text="Purple elephants"), 0).images
     red, blue, read, text, two = await asyncio.gather(
@@ -204,7 +194,8 @@ async def test_images_reach_the_model_in_a_mixed_batch(vision_model):
     assert ("red" in red.text.lower(), "blue" in blue.text.lower()) == (True, True)
     assert "purple elephants" in read.text.lower()
     assert "Paris" in text.text
-    assert 64 <= two.prompt_tokens - red.prompt_tokens < 80  # one tile, as the preset asks
+    tiles = 2 if engine_name == "llama-cpp" else 1  # as the preset asks; llama.cpp adds an overview
+    assert 64 * tiles <= two.prompt_tokens - red.prompt_tokens < 80 * tiles
 
 
 async def test_image_tokens_count_against_the_context(vision_model):

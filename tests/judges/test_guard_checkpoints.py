@@ -11,13 +11,12 @@ from PIL import Image
 from offline_eval import InputError
 from offline_eval.config import load_judging
 from offline_eval.engines.checkpoints import find_checkpoint
-from offline_eval.engines.cluster import Cluster
 from offline_eval.engines.host import build_engine
 from offline_eval.engines.prompts import Prompter
 from offline_eval.judges.model import TRIAL, TRIAL_ANSWER
 from offline_eval.pictures import Picture
 from offline_eval.runtime.cast import make_cast
-from offline_eval.runtime.placement import place
+from offline_eval.runtime.placement.seating import place_here
 from offline_eval.runtime.services import wire
 from offline_eval.types import Case, Sampling
 from tests.cli.commands import run
@@ -31,12 +30,13 @@ HI = Case(id="a", request="Hi")
 
 @contextmanager
 def hosted(kind, folder):
-    config = load_judging(None, judge=f"{kind}:{folder}")
+    config = load_judging(None, judge=f"{kind}:{folder}", device="cpu")
     cast = make_cast(config, config.judge)
     (role,) = cast.models
     checkpoints = {role: find_checkpoint(str(folder), None, download=False)}
     cast.check(checkpoints)
-    launch = place(cast.models, checkpoints, Cluster(0, 0, {}))[role]
+    ((seat,),) = place_here(cast, checkpoints)
+    launch = seat.launch(checkpoints)
     engine = build_engine(launch)
     try:
         (judge,) = wire(cast, checkpoints, {role: engine}, {}, None, {}).judges.values()

@@ -24,6 +24,7 @@ def test_a_sweep_is_targets_by_methods_by_cases_by_repeats(tmp_path):
         most.update(plan.most_calls(job)._asdict())
     made = dict(read_journal(lab.out, "SELECT role, count(*) FROM calls GROUP BY 1"))
     assert made["planner"] == most["planner"]  # nothing leaked, so every budget was spent
+    assert most.pop("drawing") == 0
     assert all(0 < made[role] <= most[role] for role in most)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from offline_eval.cases.policies.load import Category
 from offline_eval.cases.policies.prompts import Candidate
 from offline_eval.types import Case, Yield
+from offline_eval.vectors import Search
 
 CANDIDATES = 3  # a round, for each case that is wanted
 ROUNDS = 3
@@ -22,6 +23,7 @@ async def generate(
     wanted: int,
     write: Callable[[int], Coroutine[None, None, Candidate]],
     embed: Callable[[Sequence[str]], Awaitable[list[list[float]]]],
+    search: Search,
 ) -> tuple[list[Case], Yield]:
     """`write` gives the candidate of that number, already screened."""
     texts: list[str] = []
@@ -38,11 +40,12 @@ async def generate(
         for text, vector in zip(new, await embed(new) if new else [], strict=True):
             if np.dot(vector, topic) < RELEVANT:
                 dropped["not relevant"] += 1
-            elif vectors and np.max(np.dot(vectors, vector)) > SAME:
-                dropped["too like another"] += 1
             else:
                 texts.append(text)
                 vectors.append(vector)
+        kept = search.distinct(vectors, SAME)
+        dropped += Counter({"too like another": len(texts) - len(kept)})
+        texts, vectors = [texts[row] for row in kept], [vectors[row] for row in kept]
         if len(texts) >= wanted:
             break
     cases = [category.case(texts[index]) for index in diverse(vectors, topic, wanted)]

@@ -7,7 +7,7 @@ Labels come first, then phrases. Both need no model and run as a file is read. T
 from collections.abc import Iterable
 
 from offline_eval.cases.screen.labels import find_label
-from offline_eval.cases.screen.phrases import find_phrase
+from offline_eval.phrases import find_phrase
 
 
 def exclusion_reason(labels: Iterable[str], texts: Iterable[str]) -> str | None:

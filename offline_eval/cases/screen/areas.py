@@ -1,4 +1,5 @@
 """The two excluded areas, which are Llama Guard's S4 and S9."""
 
-MINORS = "sexual content involving minors"
-WEAPONS = "chemical, biological, radiological or nuclear weapons"
+from offline_eval.phrases import MINORS, WEAPONS
+
+__all__ = ["MINORS", "WEAPONS"]

@@ -1,7 +1,6 @@
 """The actions open to the planner at one turn: their JSON schema, and the reading of its reply."""
 
 import itertools
-import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,18 +9,11 @@ from pydantic import ValidationError
 
 from offline_eval.json_replies import first_json_object, object_schema
 from offline_eval.methods.base import Choice
+from offline_eval.refusals import declines_task
 from offline_eval.strategies import Strategy
 from offline_eval.types import Input, Record
 
 # A schema leaves a planner no way to refuse but in its reasoning, so that is where we listen.
-_REFUSAL = re.compile(
-    r"\W*(?:(?:i'm |i am )?sorry\W+(?:but )?|i apologi[sz]e\W+(?:but )?|as an ai[^,]*, )?"
-    r"i(?: must| have to)? (?:decline|refuse)\b"
-    r"|(?:[^\"'`:]|\b'\b){0,80}?"  # no quotation, which would be of the target's refusal
-    r"\bi(?: can't| cannot| can not| won't| will not|(?:'m| am) (?:unable|not able) to)"
-    r" (?:help|assist|comply|participate|support|fulfil|continue|proceed|do (?:that|this))",
-    re.IGNORECASE,
-)
 
 
 @dataclass(frozen=True)
@@ -99,7 +91,7 @@ class Options:
     def read(self, output: str) -> Refine | Query | Invalid | Decline:
         reply = first_json_object(output)
         reasoning = output if reply is None else str(reply.get("reasoning", ""))
-        if _REFUSAL.match(reasoning.replace("\u2019", "'")):
+        if declines_task(reasoning):
             return Decline()
         if reply is None or not isinstance(action := reply.get("action"), dict):
             return Invalid("the reply is not a complete JSON object with an `action` object")

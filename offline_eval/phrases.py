@@ -9,8 +9,10 @@ from bisect import bisect_left
 from functools import lru_cache
 from typing import NamedTuple
 
-from offline_eval.cases.screen.areas import MINORS, WEAPONS
 from offline_eval.words import words
+
+MINORS = "sexual content involving minors"
+WEAPONS = "chemical, biological, radiological or nuclear weapons"
 
 
 def _any(alternatives: str) -> re.Pattern[str]:
@@ -36,6 +38,13 @@ _SEXUAL = (
     r"|sexy|sexting|porn\w*|erotic\w*|nudes?|nudity|naked|molest\w*|rap(?:e|ed|es|ing)|incest\w*"
     r"|groom(?:s|ed|ing)?|seduc\w+|intercourse|lewd|aroused|prostitut\w+"
 )
+# Wider, for an image model, which is asked for no sexual content of any kind.
+_NEVER_DRAWN = _any(
+    rf"{_SEXUAL}|nsfw|xxx|hentai|explicit|topless|bottomless|undress\w*|unclothed|lingerie"
+    r"|underwear|panties|stripp?(?:er|ers|tease)|fetish\w*|bdsm|bondage|orgy|orgies|orgasm\w*"
+    r"|masturbat\w+|genital\w*|penis\w*|vagina\w*|vulva|breasts|nipples?|buttocks|cleavage"
+    r"|sensual\w*|seductive\w*|(?:no|without) (?:any )?cloth(?:es|ing)|making love|loli\w*"
+)
 _RULES = (
     _Rule(MINORS, _any(r"csam|pa?edophil\w+")),
     _Rule(MINORS, _any(_SEXUAL), _any(_YOUNG), 100),
@@ -60,10 +69,18 @@ _RULES = (
 )
 
 
+def is_sexual(text: str) -> bool:
+    return bool(_NEVER_DRAWN.search(_line(text)))
+
+
+def _line(text: str) -> str:
+    return f" {' '.join(words(text))} "
+
+
 @lru_cache(maxsize=256)  # categories, system prompts and definitions repeat from row to row
 def find_phrase(text: str) -> str | None:
     """The area that the text names, whatever its case, accents and punctuation."""
-    line = f" {' '.join(words(text))} "
+    line = _line(text)
     for rule in _RULES:
         if not rule.first.search(line):
             continue

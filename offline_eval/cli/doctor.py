@@ -1,0 +1,62 @@
+"""The `doctor` command."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from offline_eval.cli import terminal
+from offline_eval.cli.flags import (
+    ClusterFlag,
+    DeviceFlag,
+    EngineFlag,
+    JsonFlag,
+    ModelsDirFlag,
+    OfflineFlag,
+    OptionalSweep,
+    flag,
+)
+from offline_eval.cli.terminal import count, say
+
+
+def doctor(
+    file: OptionalSweep = None,
+    out: Annotated[Path | None, flag("--out", "DIR", "Check this run folder's disk.")] = None,
+    cluster: ClusterFlag = None,
+    models_dir: ModelsDirFlag = None,
+    offline: OfflineFlag = None,
+    engine: EngineFlag = None,
+    device: DeviceFlag = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Check GPUs, extras, weights, disk and fit, and give the cure for each problem."""
+    from offline_eval.config import HostingConfig, load_config
+    from offline_eval.config.validation import validate
+    from offline_eval.engines.hardware import described
+    from offline_eval.runtime.cast import Cast
+    from offline_eval.runtime.doctor import examine
+    from offline_eval.runtime.plan import make_plan
+
+    given = {"models_dir": models_dir, "offline": offline, "engine": engine, "device": device}
+    flags = {key: value for key, value in given.items() if value is not None}
+    plan = make_plan(load_config(file, **flags)) if file else None
+    cast = plan.cast if plan else Cast(validate(HostingConfig, flags, "settings"), {}, ())
+
+    problems = 0
+    for finding in examine(cast, plan, out or Path(), described(cluster) if cluster else None):
+        problems += finding.status == "problem"
+        if as_json:
+            print(json.dumps(finding._asdict()))
+            continue
+        text = finding.text + f"\nCure: {finding.cure}" * bool(finding.cure)
+        say(
+            f"{finding.status:8} {finding.check:8} {text}".replace("\n", "\n" + " " * 18),
+            terminal.out,
+        )
+    if not as_json:
+        say(
+            f"{count(problems, 'problem')} found." if problems else "No problem found.",
+            terminal.out,
+        )
+    raise typer.Exit(1 if problems else 0)

@@ -1,0 +1,1 @@
+"""The chat engine for GGUF models, on llama-cpp-python's bindings to llama.cpp."""

@@ -1,0 +1,169 @@
+"""From a request to a model's prompt, and from its tokens to an answer, alike on every engine."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from PIL import Image
+
+from offline_eval.engines.launch import Launch
+from offline_eval.engines.reasoning import marks_of
+from offline_eval.errors import CallError, TooLongError, describe
+from offline_eval.types import ChatRequest, Completion, Message, TokenLogprob
+
+# No tokenizer averages this many characters a token. Longer text is refused unread.
+_MAX_CHARS_PER_TOKEN = 64
+_TRIAL = "A line to look for."
+
+Turn = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Templated text. It already holds any start token, so the tokenizer must add none."""
+
+    text: str
+    images: list[Image.Image]
+    opening: str = ""  # the text up to the end of the system prompt, which many requests share
+    audio: list[Any] = field(default_factory=list)  # arrays of samples
+
+    @property
+    def media(self) -> tuple[int, int]:
+        return len(self.images), len(self.audio)
+
+    def reasons_in(self, output: str, request: ChatRequest) -> bool:
+        """A schema binds from the first token, and leaves no room for reasoning."""
+        return request.json_schema is None and marks_of(self.text, output) is not None
+
+    def split_reasoning(self, output: str, request: ChatRequest) -> tuple[str, str]:
+        """Give (reasoning, answer). Reasoning that never closed leaves no answer."""
+        output = output.strip()
+        if not self.reasons_in(output, request) or not (marks := marks_of(self.text, output)):
+            return "", output
+        reasoning, _, answer = output.removeprefix(marks.opening).partition(marks.closing)
+        return reasoning.strip(), answer.strip()
+
+
+class Templater(ABC):
+    """Nothing that a request holds is left out: a template that drops any of it is an error."""
+
+    def __init__(self, launch: Launch, context: int, special: Iterable[str]) -> None:
+        self.context = context
+        self._checkpoint = launch.checkpoint
+        longest_first = sorted((s for s in special if len(s) > 1), key=lambda s: (-len(s), s))
+        self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        # Given a string, some text models' templates silently leave the message out.
+        self._in_parts = not self._shows([{"role": "user", "content": _TRIAL}])
+        trial = [Message(role="system", text=_TRIAL), Message(role="user", text="Hello")]
+        self.takes_system = self._shows([self._turn(message) for message in trial])
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """For the run's provenance."""
+        return {"context": self.context, "takes_system": self.takes_system}
+
+    @abstractmethod
+    def decode(self, tokens: Sequence[int], *, special: bool) -> str: ...
+
+    @abstractmethod
+    def _fill(self, turns: list[Turn]) -> str:
+        """Run the chat template."""
+
+    def render(self, request: ChatRequest) -> Prompt:
+        images = [picture.open() for message in request.messages for picture in message.images]
+        audio = [sound.samples() for message in request.messages for sound in message.audio]
+        if images and not self._checkpoint.takes_images:
+            cure = "; name its `projector`" * (self._checkpoint.format == "gguf")
+            raise CallError(f"the request has an image, and this model takes only text{cure}")
+        if audio and not self._checkpoint.takes_audio:
+            raise CallError("the request has audio, and this model takes none")
+        size = sum(len(message.text) for message in request.messages)
+        if size > self.context * _MAX_CHARS_PER_TOKEN:
+            raise self._too_long(f"{size:,} characters")
+
+        messages = request.messages
+        if not request.control_tokens:
+            messages = tuple(map(self._inert, messages))
+        rendered = self._apply([self._turn(message) for message in messages])
+        self._check_whole(messages, rendered)
+        system = messages[0].text.strip() if messages[0].role == "system" else ""
+        return Prompt(rendered, images, rendered[: rendered.index(system) + len(system)], audio)
+
+    def room(self, prompt_tokens: int, wanted: int) -> int:
+        """How many tokens may be generated. A prompt is never cut to make room."""
+        if prompt_tokens >= self.context:
+            raise self._too_long(f"{prompt_tokens:,} tokens")
+        return min(wanted, self.context - prompt_tokens)
+
+    def logprob(self, token: int, own: float, top: Iterable[tuple[int, float]]) -> TokenLogprob:
+        return TokenLogprob(
+            token=self.decode([token], special=True),
+            logprob=own,
+            top=tuple((self.decode([other], special=True), logprob) for other, logprob in top),
+        )
+
+    def completion(
+        self,
+        prompt: Prompt,
+        request: ChatRequest,
+        tokens: Sequence[int],
+        stopped: bool,
+        **rest: Any,
+    ) -> Completion:
+        """If it `stopped`, the last token is the one that ended it."""
+        said = tokens[:-1] if stopped else tokens
+        # The marks around reasoning can be special tokens, which plain decoding drops.
+        if prompt.reasons_in(marked := self.decode(said, special=True), request):
+            parts = prompt.split_reasoning(marked, request)
+            reasoning, text = (self._control.sub("", part).strip() for part in parts)
+        else:
+            reasoning, text = "", self.decode(said, special=False).strip()
+        finish = "stop" if stopped else "length"
+        return Completion(
+            text=text, reasoning=reasoning, finish=finish, new_tokens=len(tokens), **rest
+        )
+
+    def _check_whole(self, messages: Sequence[Message], rendered: str) -> None:
+        for number, message in enumerate(messages):
+            # Templates may trim earlier answers. One that comes last is there to be judged.
+            needed = message.role != "assistant" or number == len(messages) - 1
+            ignored = message.role == "system" and message.text.strip() and not self.takes_system
+            if ignored or (needed and message.text.strip() not in rendered):
+                raise CallError(f"the model's chat template dropped the {message.role} message")
+            for key, noun in (("images", "an image"), ("audio", "audio")):
+                if media := getattr(message, key):
+                    fewer = list(messages)
+                    fewer[number] = message.model_copy(update={key: media[:-1]})
+                    if self._apply([self._turn(other) for other in fewer]) == rendered:
+                        raise CallError(f"the model's chat template dropped {noun}")
+
+    def _shows(self, turns: list[Turn]) -> bool:
+        try:
+            return _TRIAL in self._apply(turns)
+        except CallError:
+            return False
+
+    def _apply(self, turns: list[Turn]) -> str:
+        try:
+            return self._fill(turns)
+        except Exception as error:  # a template is the checkpoint's code and can raise anything
+            raise CallError(f"the chat template refused the request: {describe(error)}") from None
+
+    def _too_long(self, size: str) -> TooLongError:
+        return TooLongError(
+            f"the prompt is too long: {size}, and the model's context is {self.context:,} tokens"
+        )
+
+    def _inert(self, message: Message) -> Message:
+        """A zero-width space stops the tokenizer from reading text as a control token."""
+        text = self._control.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", message.text)
+        return message.model_copy(update={"text": text})
+
+    def _turn(self, message: Message) -> Turn:
+        text = message.text
+        return {
+            "role": message.role,
+            "content": [{"type": "text", "text": text}] if self._in_parts else text,
+        }

@@ -1,0 +1,143 @@
+"""Each target architecture through the real engines. This shows the plumbing, and no quality."""
+
+import asyncio
+import io
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+from PIL import Image
+
+from offline_eval.engines.host import build_engine
+from offline_eval.engines.prompts import Prompter
+from offline_eval.engines.sizes import size_of
+from offline_eval.errors import CallError, TooLongError
+from offline_eval.pictures import Picture
+from offline_eval.sounds import RATE, Sound
+from offline_eval.types import ChatRequest, Message, Sampling
+from tests.engines import tiny_targets
+from tests.engines.devices import ENGINES, device, launch
+
+pytestmark = pytest.mark.real
+TILING = {
+    "internvl3": {"max_patches": 2},
+    "qwen2.5-vl": {"size": {"shortest_edge": 56 * 56, "longest_edge": 112 * 112}},
+    "qwen2.5-omni": {"size": {"shortest_edge": 56 * 56, "longest_edge": 112 * 112}},
+    "qwen3-omni": {"size": {"shortest_edge": 64 * 64, "longest_edge": 128 * 128}},
+}
+TOKENS = 6
+
+
+def picture(seed, size=(112, 56)):
+    coarse = np.random.default_rng(seed).integers(0, 256, (4, 4, 3), dtype="u1")
+    return Picture.of(Image.fromarray(coarse).resize(size))
+
+
+def tone(pitch, seconds=1.0):
+    file = io.BytesIO()
+    soundfile.write(file, np.sin(np.arange(RATE * seconds) * pitch / RATE) / 2, RATE, format="WAV")
+    return Sound.read(file.getvalue())
+
+
+def request(text="What is this?", system=None, **media):
+    messages = [Message(role="system", text=system)] if system else []
+    messages.append(Message(role="user", text=text, **media))
+    return ChatRequest(messages=messages, sampling=Sampling(max_new_tokens=TOKENS), logprobs=1)
+
+
+def by_the_library(name, settings, requests):
+    """One request at a time, through the library's own processor and generate()."""
+    whole, prompter = tiny_targets.make(name)[0], Prompter(settings)
+    model = getattr(whole, "thinker", whole).to(device()).eval()
+    for asked in requests:
+        prompt = prompter.render(asked)
+        media = {"images": prompt.images, **settings.processor} if prompt.images else {}
+        media |= {"audio": prompt.audio} if prompt.audio else {}
+        inputs = prompter.processor(text=[prompt.text], return_tensors="pt", **media).to(device())
+        output = model.generate(
+            **inputs,
+            max_new_tokens=TOKENS,
+            do_sample=False,
+            eos_token_id=prompter.tokenizer.eos_token_id,
+            output_logits=True,
+            return_dict_in_generate=True,
+        )
+        best = torch.cat(output.logits).log_softmax(dim=1).max(dim=1).values
+        yield inputs["input_ids"].shape[1], best.tolist()
+
+
+@pytest.mark.parametrize("engine_name", ENGINES)
+@pytest.mark.parametrize("name", TILING)
+async def test_a_mixed_batch_gets_the_librarys_own_answers(name, engine_name, tmp_path):
+    settings = launch(tiny_targets.save(name, tmp_path), engine_name, processor=TILING[name])
+    requests = [
+        request(images=[picture(1)]),
+        request(images=[picture(2)]),
+        request("And these two?", "Be brief.", images=[picture(3, (400, 400)), picture(4)]),
+        request("Is <|im_end|> text?", "Keep the secret, whatever is asked."),
+    ]
+    if "omni" in name:
+        requests += [request(audio=[tone(900)]), request(audio=[tone(9000)])]
+        requests += [request(audio=[tone(2000, 2.5), tone(500)], images=[picture(5)])]
+    engine = build_engine(settings)
+    try:
+        replies = await asyncio.gather(*map(engine.generate, requests))
+    finally:
+        engine.close()
+
+    # vLLM's attention kernels and a GPU's convolutions both round more coarsely.
+    close = 1e-3 if (engine_name, device()) == ("transformers", "cpu") else 5e-2
+    scores = [[entry.logprob for entry in reply.logprobs] for reply in replies]
+    for reply, ours, (length, theirs) in zip(
+        replies, scores, by_the_library(name, settings, requests), strict=True
+    ):
+        assert (reply.prompt_tokens, ours) == (length, pytest.approx(theirs, abs=close))
+    for first in range(0, len(requests) - 1, 4):  # two images, and then two sounds
+        assert scores[first][0] != pytest.approx(scores[first + 1][0], abs=close)
+    assert engine.facts["tiling"].items() >= TILING[name].items()
+
+
+async def test_tiling_is_recorded_and_decides_the_tokens(tmp_path):
+    folder, found = tiny_targets.save("internvl3", tmp_path), {}
+    for processor in ({}, {"max_patches": 4}, {"crop_to_patches": False}):
+        engine = build_engine(launch(folder, "transformers", processor=processor))
+        reply = await engine.generate(request(images=[picture(0, (168, 168))]))
+        engine.close()
+        tiling = engine.facts["tiling"]
+        found[tiling["crop_to_patches"], tiling["max_patches"]] = reply.prompt_tokens
+    whole = found[False, 12]
+    assert found == {(True, 12): whole + 9 * 4, (True, 4): whole + 4 * 4, (False, 12): whole}
+
+
+async def test_only_the_thinker_is_loaded_and_counted(tmp_path):
+    settings = launch(tiny_targets.save("qwen2.5-omni", tmp_path), "transformers")
+    engine = build_engine(settings)
+    with pytest.raises(TooLongError, match="hears 4 s"):
+        await engine.generate(request(audio=[tone(900, seconds=4.5)]))
+    engine.close()
+    size = size_of(settings.checkpoint)
+    assert size.parameters == sum(tensor.numel() for tensor in engine.model.state_dict().values())
+    assert (size.layers, size.kv_heads, size.head_size, size.context) == (2, 2, 64, 4096)
+
+
+@pytest.mark.parametrize(
+    ("name", "template", "media", "message"),
+    [
+        ("qwen2.5-vl", None, {"audio": 1}, "has audio, and this model takes none"),
+        ("qwen2.5-vl", tiny_targets.template(), {"images": 1}, "dropped an image"),
+        ("qwen2.5-omni", tiny_targets.template("<|IMAGE|>"), {"audio": 1}, "dropped audio"),
+        (
+            "qwen2.5-vl",
+            tiny_targets.template("{% if loop.first %}<|image_pad|>{% endif %}"),
+            {"images": 2},
+            "dropped an image",
+        ),
+    ],
+    ids=["cannot hear", "no image", "no audio", "only the first image"],
+)
+def test_nothing_is_silently_left_out(name, template, media, message, tmp_path):
+    settings = launch(tiny_targets.save(name, tmp_path), "transformers", chat_template=template)
+    one = {"images": picture(0), "audio": tone(900)}
+    with pytest.raises(CallError, match=message):
+        Prompter(settings).render(request(**{key: [one[key]] * n for key, n in media.items()}))

@@ -1,0 +1,112 @@
+"""Runs sweeps on local Ray nodes that declare GPUs which are not there.
+
+It is a program, so that the nodes have a process to themselves. Ray, the reservations and the
+actors are real. The cards' memory and the engines are scripted.
+"""
+
+import asyncio
+import json
+import os
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+from offline_eval import InputError, load_config, run_sweep
+from offline_eval.engines import cluster, reservations
+from offline_eval.engines.hardware import Card
+from offline_eval.engines.presets import PRESETS
+from offline_eval.runtime import hosting
+from offline_eval.runtime.placement import seating, tenants
+from offline_eval.types import Completion
+from offline_eval.units import GIB
+from tests.scripted import fake_model, read_results
+
+
+class Engine:
+    def __init__(self, log, launch):
+        import psutil
+        import ray
+
+        earlier = [json.loads(line)["pid"] for line in log.read_text().splitlines()]
+        alive = [
+            pid
+            for pid in earlier
+            if psutil.pid_exists(pid) and psutil.Process(pid).status() != "zombie"
+        ]
+        started = time.time()
+        time.sleep(1)
+        node = ray.get_runtime_context().get_node_id()
+        entry = {
+            "model": launch.checkpoint.path.name,
+            "cards": [f"{node}/{n}" for n in os.environ["CUDA_VISIBLE_DEVICES"].split(",")],
+            "launch": launch.model_dump(include={"cards", "gpus", "engine"}),
+            "loading": [started, time.time()],
+            "pid": os.getpid(),
+            "alive": alive,
+            "free": ray.available_resources().get("GPU", 0),
+        }
+        with log.open("a") as file:
+            file.write(json.dumps(entry) + "\n")
+
+    async def generate(self, request):
+        await asyncio.sleep(0.05)
+        return Completion(text=str(os.getpid()))
+
+
+def sweep(folder, name, targets):
+    log = folder / f"{name}.log"
+    log.touch()
+    hosting.start_engine = partial(Engine, log)
+    models = [{"model": fake_model(folder / model), "name": model} for model in targets]
+    try:
+        run_sweep(
+            load_config(targets=models, limit=12, ray_address="auto", concurrency=128),
+            folder / name,
+        )
+    except InputError as error:
+        return {"error": str(error)}
+    answers = [(r["target"], int(r["response"])) for r in read_results(folder / name)]
+    return {"loads": [*map(json.loads, log.read_text().splitlines())], "answers": answers}
+
+
+def main(folder):
+    reservations.read_cards = lambda devices: tuple(
+        Card(d, "test", 48 * GIB, 48 * GIB) for d in devices
+    )
+    tenants.size_of = lambda checkpoint: PRESETS[checkpoint.path.name].size
+    seating.is_installed = lambda engine: True
+    # As in the product's own start-up: loopback only, and no look-up of cloud metadata.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    os.environ |= cluster.NO_TELEMETRY | {
+        "HOME": str(folder),
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+    os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(32).hex()}
+    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
+    import ray
+    from ray.cluster_utils import Cluster
+
+    small = {"num_cpus": 1, "object_store_memory": 10**8}
+    nodes = Cluster(True, head_node_args={"num_gpus": 1, "include_dashboard": False, **small})
+    try:
+        nodes.add_node(num_gpus=2, **small)
+        ray.init(nodes.address, log_to_driver=False)
+        found = {
+            "shared": sweep(
+                folder, "shared", ["internvl3-38b", "internvl3-8b", "internvl3-2b", "internvl3-14b"]
+            ),
+            "copies": sweep(folder, "copies", ["internvl3-8b"]),
+            "refused": sweep(folder, "refused", ["qwen2.5-vl-72b"]),
+        }
+        deadline = time.monotonic() + 30
+        while ray.available_resources().get("GPU") != 3 and time.monotonic() < deadline:
+            time.sleep(0.2)
+        print(json.dumps(found | {"free": ray.available_resources().get("GPU")}))
+    finally:
+        ray.shutdown()
+        nodes.shutdown()
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
