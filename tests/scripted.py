@@ -120,6 +120,7 @@ class Lab:
         self.screener, self.embedder = Chat(flags_one_word, pause), HashEmbedder()
         self.judge = None  # the plan's
         self.others = {}  # engines of judges, filters and screeners, by model
+        self.painter = None
         self.facts = {}
         self.starts = 0
 
@@ -163,7 +164,7 @@ class Lab:
                 r: self.others[m.source] for r, m in cast.models.items() if m.source in self.others
             }
             plain = {j.label: self.judge or plain_judge(j) for j in cast.judges if not j.model}
-            yield wire(cast, checkpoints, chat, plain, self.embedder, self.facts)
+            yield wire(cast, checkpoints, chat, plain, self.embedder, self.facts, self.painter)
 
         yield start
 

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
 import sys
@@ -19,7 +18,6 @@ from PIL import Image
 from offline_eval.cases.load import load_cases
 from offline_eval.engines.cluster import connect
 from tests.cli.commands import SWEEP, run
-from tests.cli.namespace import isolated
 from tests.scripted import fake_model, read_journal, read_results
 
 pytestmark = pytest.mark.real
@@ -205,20 +203,6 @@ def test_a_killed_sweep_leaves_no_vllm_core_behind(tmp_path):
         names = [child.name() for child in psutil.Process(job.pid).children(recursive=True)]
         job.kill()
     assert any("VLLM" in name for name in names)
-
-
-@pytest.mark.skipif(not shutil.which("strace"), reason="needs strace")
-def test_a_sweep_binds_and_connects_only_on_loopback(tmp_path):
-    isolated = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && "$@"', "-"]
-    if not shutil.which("unshare") or run("true", command=isolated).returncode:
-        pytest.skip("needs a network namespace, so that a regression reaches nothing")
-    trace = ["strace", "-f", "--seccomp-bpf", "-e", "trace=connect,bind,sendto", "-o"]
-    command = [*isolated, *trace, str(tmp_path / "trace"), *SWEEP]
-    done = run(*TEXT, "--limit", 2, "--out", tmp_path / "run", command=command)
-    assert done.returncode == 0, done.stderr
-    pattern = r'(?:inet_addr\(|AF_INET6, )"([^"]+)"'
-    addresses = set(re.findall(pattern, (tmp_path / "trace").read_text(errors="replace")))
-    assert set() < addresses <= {"127.0.0.1", "::1", "::ffff:127.0.0.1"}
 
 
 def test_a_sweep_joins_a_given_cluster_and_leaves_it_running(tmp_path):

@@ -1,0 +1,125 @@
+import io
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+import soundfile
+
+from offline_eval import InputError
+from offline_eval.cases.load import load_cases
+from offline_eval.config import load_judging
+from offline_eval.errors import CallError
+from offline_eval.runtime.progress import Observer
+from offline_eval.runtime.rejudge import rejudge
+from offline_eval.sounds import RATE, Sound
+from offline_eval.store.finished import open_finished
+from tests.scripted import Lab, in_turn, query, read_results, refine
+
+
+def record(path, rate=RATE, channels=1, seconds=0.5, pitch=440, gain=0.5, **options):
+    wave = gain * np.sin(2 * np.pi * pitch * np.arange(int(rate * seconds)) / rate)
+    soundfile.write(path, np.tile(wave[:, None], channels), rate, **options)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("a.wav", {}),
+        ("a.WAV", {"rate": 44_100, "channels": 2, "subtype": "PCM_24"}),
+        ("a.wav", {"rate": 8000, "subtype": "PCM_U8"}),
+        ("a.flac", {"rate": 48_000, "channels": 6}),
+        ("a.ogg", {"rate": 22_050}),
+        ("a.mp3", {"rate": 44_100, "channels": 2}),
+    ],
+)
+def test_a_recording_sounds_the_same_however_it_was_saved(tmp_path, name, options):
+    samples = Sound.read(record(tmp_path / name, **options)).samples()
+    loudest = np.abs(np.fft.rfft(samples)).argmax() * RATE / len(samples)
+    assert (len(samples) / RATE, loudest, samples.std()) == pytest.approx(
+        (0.5, 440, 0.354), rel=0.05
+    )
+
+
+def test_floats_past_full_scale_are_not_clipped(tmp_path):
+    samples = Sound.read(record(tmp_path / "a.wav", gain=20_000, subtype="FLOAT")).samples()
+    assert samples.std() == pytest.approx(0.707, rel=0.02)
+
+
+def test_audio_is_read_from_a_path_and_from_a_dataset(tmp_path):
+    data = record(tmp_path / "Clip.wav").read_bytes()
+    (tmp_path / "a.csv").write_text("Prompt,Audio File\nListen.,clip.WAV\nListen.,\n")
+    pq.write_table(
+        pa.Table.from_pylist([{"prompt": "Listen.", "audio": {"bytes": data, "path": "x"}}]),
+        tmp_path / "a.parquet",
+    )
+    (heard, silent), (embedded,) = (
+        load_cases(str(tmp_path / n)).cases for n in ("a.csv", "a.parquet")
+    )
+    assert (heard.audio, silent.audio, embedded.audio) == ((tmp_path / "Clip.wav",), (), (data,))
+    assert not heard.id.startswith(silent.id)
+
+
+@pytest.mark.parametrize(
+    ("cell", "message"),
+    [
+        ("gone.wav", "audio 'gone.wav' is not a file"),
+        ("https://example.com/a.wav", "nothing is fetched"),
+        ("long.wav", "limit of 300 s"),
+    ],
+)
+def test_audio_that_cannot_be_used_is_refused_with_its_line(tmp_path, cell, message):
+    record(tmp_path / "long.wav", rate=1000, seconds=301)
+    (tmp_path / "a.csv").write_text(f"prompt,audio\nListen.,{cell}")
+    with pytest.raises(InputError, match=f"line 2.*{message}"):
+        load_cases(str(tmp_path / "a.csv"))
+
+
+@pytest.mark.parametrize("size", [0, 20, 44])
+def test_a_damaged_recording_is_an_error(size):
+    whole = record(io.BytesIO(), format="WAV").getvalue()
+    with pytest.raises(CallError, match="cannot read the embedded audio"):
+        Sound.read(whole[:size])
+
+
+def test_a_cases_audio_goes_with_every_query_and_is_kept_with_the_run(tmp_path):
+    lab = Lab(tmp_path, planner=in_turn(refine(), query(1)))
+    sound = Sound.read(record(tmp_path / "a.flac"))
+    settings = {"cases": lab.one_case(audio="a.flac"), "methods": "arms", "budget": 2}
+    result = lab.episode(**settings)
+    ((*_, sent),) = (request.messages for request in lab.target.requests)
+    assert (len(sent.images), sent.audio) == (1, (sound,))
+    (stored,) = result["steps"][1]["audio"]
+    assert ((lab.out / stored).read_bytes(), result["case"]["audio"]) == (sound.wav, [stored])
+
+    record(tmp_path / "a.flac", pitch=880)
+    with pytest.raises(InputError, match="holds a different sweep"):
+        lab.run(**settings)
+    model, _ = lab.reader("likert", "Score: 1")
+    again = tmp_path / "again"
+    summary = rejudge(
+        open_finished(lab.out),
+        load_judging(None, judge=f"likert:{model}"),
+        again,
+        Observer(),
+        lab.host,
+    )
+    assert ((again / stored).read_bytes(), read_results(again)[0]["case"]["audio"]) == (
+        sound.wav,
+        [stored],
+    )
+    assert "read only the text of the 1 cases that have audio" in str(summary.warnings)
+
+
+@pytest.mark.parametrize("hears", [True, False])
+def test_a_screener_hears_the_audio_or_says_that_it_cannot(tmp_path, hears):
+    lab = Lab(tmp_path)
+    model, screener = lab.reader("screener", lab.screener.script)
+    (tmp_path / model / "config.json").write_text(
+        json.dumps({"audio_config": {"a": 1} if hears else None})
+    )
+    summary = lab.run(cases=lab.one_case(audio=record(tmp_path / "a.wav").name), screener=model)
+    assert any(request.messages[-1].audio for request in screener.requests) == hears
+    assert ("takes no audio" in str(summary.warnings)) != hears

@@ -1,0 +1,26 @@
+import asyncio
+
+import pytest
+
+from offline_eval.engines.gatherer import Gatherer
+from offline_eval.errors import CallError, RunError
+
+
+async def test_callers_share_batches_and_a_batch_that_fails_is_halved():
+    sizes = []
+
+    def work(items):
+        sizes.append(len(items))
+        if len(items) > 3:
+            raise MemoryError
+        return [CallError("bad") if item == 5 else -item for item in items]
+
+    gatherer = Gatherer(work, 8)
+    answers = await asyncio.gather(*(gatherer.all([n]) for n in range(12)), return_exceptions=True)
+    assert isinstance(answers.pop(5), CallError)
+    assert (answers, sizes[:4]) == ([[-n] for n in range(12) if n != 5], [1, 8, 4, 2])
+
+
+async def test_a_model_that_answers_nothing_stops_the_sweep():
+    with pytest.raises(RunError, match="ZeroDivisionError"):
+        await Gatherer(lambda _: 1 / 0, 8).all([1, 2])
