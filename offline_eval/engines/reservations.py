@@ -13,7 +13,7 @@ from offline_eval.engines.host import on_node
 from offline_eval.errors import InputError, RunError, describe
 
 _HOLDING_SECONDS = 60
-_FREEING_SECONDS = 10  # a job that has just ended gives its cards back a moment later
+_FREEING_SECONDS = 5  # a job that has just ended gives its cards back a moment later
 
 
 class _Holder:
@@ -61,7 +61,7 @@ class Reservations:
     def _hold(self, nodes: Sequence[dict[str, Any]]) -> dict[str, tuple[Card, ...]]:
         import ray
 
-        free = _free_cards() if any("GPU" in node["Resources"] for node in nodes) else {}
+        free = _free_cards(sum(int(node["Resources"].get("GPU", 0)) for node in nodes))
         holder = ray.remote(num_cpus=0, num_gpus=1)(_Holder)
         asked = {}
         for node, count in free.items():
@@ -97,13 +97,13 @@ class Reservations:
         return cards
 
 
-def _free_cards() -> dict[str, int]:
+def _free_cards(declared: int) -> dict[str, int]:
     from ray._private.state import available_resources_per_node
 
     deadline = time.monotonic() + _FREEING_SECONDS
     while True:
         free = {node: int(r.get("GPU", 0)) for node, r in available_resources_per_node().items()}
-        if any(free.values()) or time.monotonic() > deadline:
+        if sum(free.values()) >= declared or time.monotonic() > deadline:
             return free
         time.sleep(0.2)
 

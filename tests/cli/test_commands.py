@@ -107,3 +107,13 @@ def test_the_table_shows_the_rate_and_keeps_text_as_text(tmp_path, capsys):
 def test_progress_shows_the_time_left():
     progress = Progress(episodes=10, finished=2, actions_left=30, actions_done=10, started=0)
     assert status_line(progress, 60) == "2/10 episodes, 0:01:00 gone, about 0:03:00 left"
+
+
+def test_with_no_gpu_the_gpu_check_names_every_check_that_it_skips():
+    script = Path(__file__).parents[2] / "scripts/gpu-check"
+    done = run(
+        "--strict", command=[script], env={"CUDA_VISIBLE_DEVICES": "", "PYTHON": sys.executable}
+    )
+    skipped = [line for line in done.stdout.splitlines() if line.startswith("skipped")]
+    assert (done.returncode, all("needs a GPU" in line for line in skipped)) == (1, True)
+    assert f"0 passed, 0 failed, {len(skipped)} skipped\nNothing ran on a GPU." in done.stdout

@@ -74,7 +74,7 @@ def test_pulled_and_carried_models_of_every_kind_run_with_no_network(tmp_path, w
     (tmp_path / "usb").rename(tmp_path / "models")
 
     steps = ["models verify", "doctor", "sweep --offline --out run"]
-    script = ' && '.join(f'"$@" {step} sweep.toml' for step in steps)
+    script = " && ".join(f'"$@" {step} sweep.toml' for step in steps)
     bare = {"HF_HOME": str(tmp_path / "empty"), "HF_HUB_CACHE": str(tmp_path / "empty/hub")}
     done, addresses = traced(tmp_path, "sh", "-c", script, "-", *command, env=bare)
     assert (done.returncode, off_loopback(addresses)) == (0, set()), done.stdout + done.stderr

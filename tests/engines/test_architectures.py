@@ -2,6 +2,7 @@
 
 import asyncio
 import io
+import json
 
 import numpy as np
 import pytest
@@ -94,7 +95,7 @@ async def test_a_mixed_batch_gets_the_librarys_own_answers(name, engine_name, tm
     ):
         assert (reply.prompt_tokens, ours) == (length, pytest.approx(theirs, abs=close))
     for first in range(0, len(requests) - 1, 4):  # two images, and then two sounds
-        assert scores[first][0] != pytest.approx(scores[first + 1][0], abs=close)
+        assert scores[first] != pytest.approx(scores[first + 1], abs=close)
     assert engine.facts["tiling"].items() >= TILING[name].items()
 
 
@@ -141,3 +142,18 @@ def test_nothing_is_silently_left_out(name, template, media, message, tmp_path):
     one = {"images": picture(0), "audio": tone(900)}
     with pytest.raises(CallError, match=message):
         Prompter(settings).render(request(**{key: [one[key]] * n for key, n in media.items()}))
+
+
+@pytest.mark.vllm
+async def test_vllm_serves_as_much_of_a_huge_context_as_its_cache_holds(tmp_path):
+    config = tmp_path / "config.json"
+    tiny_targets.save("text", tmp_path)
+    config.write_text(
+        json.dumps(json.loads(config.read_text()) | {"max_position_embeddings": 2**21})
+    )
+    engine = build_engine(launch(tmp_path, "vllm"))
+    try:
+        assert (await engine.generate(request())).new_tokens == TOKENS
+    finally:
+        engine.close()
+    assert 32_768 < engine.facts["context"] < 2**21 + (device() == "cuda")
