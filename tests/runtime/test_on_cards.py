@@ -42,7 +42,7 @@ def sweep(folder, settings, cards, *flags):
 def test_three_models_share_a_card(tmp_path, engine):
     for name in ("internvl3", "text"):
         tiny_targets.save(name, tmp_path / name)
-    tiny_pictures.save_painter("sdxl-turbo", tmp_path / "painter")
+    tiny_pictures.save_painter("flux", tmp_path / "painter")
     tiny_pictures.save_classifier(tmp_path / "classifier")
     results, hosting = sweep(tmp_path, SHARING, 1, "--engine", engine)
     assert [result["reason"] for result in results if result["status"] == "error"] == []
