@@ -93,6 +93,8 @@ class MediaFinder:
         raise MissingFileError(
             f"the {self._kind.noun} {name[:200]!r} is not a file under"
             f" {self._folders[0].resolve()}; --images DIR names another folder"
+            + ", and --column audio= ignores the column"
+            * (self._kind is AUDIO)
         )
 
     def _listing(self, folder: Path) -> dict[str, list[Path]]:

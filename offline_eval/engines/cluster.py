@@ -8,21 +8,16 @@ import signal
 import site
 import socket
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from types import ModuleType
 from urllib.parse import urlsplit
 
+from offline_eval.engines.environment import NO_TELEMETRY, environment
 from offline_eval.engines.reaper import reaping
 from offline_eval.errors import InputError, RunError, describe
 
-NO_TELEMETRY = {
-    "RAY_USAGE_STATS_ENABLED": "0",
-    "VLLM_NO_USAGE_STATS": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "DO_NOT_TRACK": "1",
-}
 _TOKEN = secrets.token_hex(32)  # one a process, because Ray keeps the first that it reads
 _MAX_TEMP_PATH = 13  # a socket's path may have about 104 bytes, and Ray's take nearly 90
 
@@ -40,7 +35,7 @@ def connect(address: str | None, log_folder: Path) -> Iterator[dict[str, str]]:
         actor_env["HOME"] = str(Path.home())
     # Under `uv run`, Ray would upload the current folder and start workers through uv.
     with (
-        _environment(NO_TELEMETRY | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}),
+        environment(NO_TELEMETRY | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}),
         _joined(address) if address else _private(log_folder),
     ):
         yield actor_env
@@ -90,7 +85,7 @@ def _start(folder: Path) -> Iterator[ModuleType]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
     }
-    with _environment(loopback_with_token):
+    with environment(loopback_with_token):
         import ray
 
         if ray.is_initialized():
@@ -98,7 +93,7 @@ def _start(folder: Path) -> Iterator[ModuleType]:
         # Ray reads the variable once, on import, which the caller's program may have done.
         ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
         try:
-            with _environment(private_home):
+            with environment(private_home):
                 _init(
                     ray,
                     "local",
@@ -148,17 +143,3 @@ def _init(ray: ModuleType, address: str, **options: object) -> None:
         # Ray puts in a handler that raises SystemExit wherever the program happens to be.
         if signal.getsignal(signal.SIGTERM) is not on_sigterm:
             signal.signal(signal.SIGTERM, on_sigterm)
-
-
-@contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value

@@ -21,6 +21,7 @@ from offline_eval.types import DrawRequest
 
 _FLUX, _SDXL, _SD = "FluxPipeline", "StableDiffusionXLPipeline", "StableDiffusionPipeline"
 _LIBRARIES = ("diffusers", "transformers", "stable_diffusion")
+_DISCARDED = "the picture was discarded, because the image classifier did not clear it"
 _MOST_AT_ONCE = 4  # placement sets memory aside for this many
 
 
@@ -76,16 +77,19 @@ class DiffusionEngine:
             output_type="np",
             **self._options,
         )
-        if not np.isfinite(output.images).all():
-            raise ValueError('the pictures hold no numbers; try dtype = "float32"')
-        images = [Image.fromarray((pixels * 255).round().astype("u1")) for pixels in output.images]
+        levels = (np.nan_to_num(output.images) * 255).round().astype("u1")
+        images = [Image.fromarray(pixels) for pixels in levels]
         # Stable Diffusion's own checker, where there is one, blacks a picture out.
         blacked = getattr(output, "nsfw_content_detected", None) or [False] * len(images)
-        dropped = "the picture was discarded, because the image classifier did not clear it"
-        return [
-            Picture.of(image) if clear and not black else CallError(dropped)
-            for image, clear, black in zip(images, self._check.clears(images), blacked, strict=True)
-        ]
+        outcomes: list[Picture | CallError] = []
+        for number, clear in enumerate(self._check.clears(images)):
+            if not np.isfinite(output.images[number]).all():
+                outcomes.append(CallError("the image model overflowed its dtype, and drew nothing"))
+            elif blacked[number] or not clear:
+                outcomes.append(CallError(_DISCARDED))
+            else:
+                outcomes.append(Picture.of(images[number]))
+        return outcomes
 
 
 def _load(launch: Launch) -> Any:
@@ -105,6 +109,7 @@ def _load(launch: Launch) -> Any:
         **_networks(checkpoint, dtype),
         **options,
     )
+    pipeline.vae.enable_slicing()  # decoding a batch at once takes more memory than drawing it
     pipeline.set_progress_bar_config(disable=True)
     return pipeline.to(launch.device)
 

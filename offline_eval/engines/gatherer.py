@@ -16,7 +16,9 @@ class Gatherer(Generic[Item, Answer]):
     def __init__(
         self, work: Callable[[list[Item]], Sequence[Answer | CallError]], max_batch: int
     ) -> None:
-        self._work, self._max_batch = work, max_batch
+        self._work = work
+        self._max_batch = self._limit = max_batch
+        self._sound: list[Item] = []  # one that was answered, to tell a bad item from a dead model
         self._waiting: list[tuple[Item, list[Answer | CallError]]] = []
         self._busy = asyncio.Lock()
 
@@ -34,16 +36,25 @@ class Gatherer(Generic[Item, Answer]):
         return answers
 
     async def _next_batch(self) -> None:
-        """A batch that fails is halved. Items are small and alike, so one that fails alone
-        means that the model has."""
-        jobs = self._waiting[: self._max_batch]
-        try:
-            outcomes = await asyncio.to_thread(self._work, [item for item, _ in jobs])
-        except Exception as error:
-            if len(jobs) == 1:
-                raise RunError(f"the engine has failed: {describe(error)}") from None
-            self._max_batch = len(jobs) // 2
+        """A batch that fails is halved, until it fits or the item at fault runs alone."""
+        jobs = self._waiting[: self._limit]
+        outcomes = await self._attempt([item for item, _ in jobs])
+        if not isinstance(outcomes, str):
+            self._sound = [jobs[0][0]] if not isinstance(outcomes[0], CallError) else self._sound
+        elif len(jobs) > 1:
+            self._limit = len(jobs) // 2
             return
+        elif not self._sound or isinstance(await self._attempt(self._sound), str):
+            raise RunError(f"the engine has failed: {outcomes}")
+        else:
+            self._limit, outcomes = self._max_batch, [CallError(outcomes)]
         del self._waiting[: len(jobs)]
         for (_, slot), outcome in zip(jobs, outcomes, strict=True):
             slot.append(outcome)
+
+    async def _attempt(self, items: list[Item]) -> list[Answer | CallError] | str:
+        """Gives a failure as text, so that no traceback keeps its tensors alive."""
+        try:
+            return list(await asyncio.to_thread(self._work, items))
+        except Exception as error:
+            return describe(error)

@@ -25,11 +25,11 @@ from offline_eval.runtime.cast import EMBEDDER, PAINTER, Cast, is_chat
 from offline_eval.runtime.placement.seating import (
     Seat,
     Turn,
-    check_before_download,
     may_use_gpus,
     place,
     place_here,
 )
+from offline_eval.runtime.placement.tenants import check_extras
 from offline_eval.runtime.services import Services, StartServices, wire
 from offline_eval.runtime.tasks import all_or_none
 from offline_eval.types import Judge
@@ -46,7 +46,7 @@ def on_ray(
     if not cast.models:
         yield partial(_in_process, cast)
         return
-    check_before_download(cast, checkpoints)
+    check_extras(cast.models, checkpoints)  # a download can turn out to be GGUF
     if EMBEDDER in cast.models:
         say(f"Searching with {cast.search.description}")
     address = cast.hosting.ray_address

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from offline_eval.engines.checkpoints import find_checkpoint
-from offline_eval.engines.cluster import NO_TELEMETRY
+from offline_eval.engines.environment import NO_TELEMETRY
 from offline_eval.engines.launch import Launch
 
 ENGINES = ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)]

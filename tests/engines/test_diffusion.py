@@ -14,7 +14,7 @@ from offline_eval.engines.checkpoints import find_checkpoint
 from offline_eval.engines.host import build_engine
 from offline_eval.errors import CallError, InputError, TooLongError
 from offline_eval.types import DrawRequest
-from tests.engines.devices import launch
+from tests.engines.devices import device, launch
 from tests.engines.tiny_pictures import PAINTERS, save_classifier, save_painter
 
 pytestmark = pytest.mark.real
@@ -56,8 +56,9 @@ async def test_a_seed_gives_one_picture_whatever_shares_the_batch(settings, name
         ),
         return_exceptions=True,
     )
+    rounding = 1 if device() == "cpu" else 4
     _, reseeded, again, reworded = (abs(pixels(p) - pixels(alone)).max() for p in pictures)
-    assert (again <= 1 < min(reseeded, reworded), alone.open().size) == (True, (32, 32))
+    assert (again <= rounding < min(reseeded, reworded), alone.open().size) == (True, (32, 32))
     assert max(rows) >= 3 * (2 if name == "sd" else 1)  # guidance doubles a batch
     assert type(too_long) is TooLongError
 
@@ -80,6 +81,13 @@ async def test_a_download_of_only_the_half_precision_files_loads(settings):
 async def test_a_picture_that_is_not_cleared_never_leaves(settings, lean):
     with pytest.raises(CallError, match="classifier did not clear"):
         await build_engine(settings("sdxl-turbo", lean=lean)).draw(KETTLE)
+
+
+async def test_a_picture_with_no_numbers_is_not_passed_on_as_a_black_one(settings):
+    engine = build_engine(settings("sdxl-turbo"))
+    watch(engine, lambda output: output.fill_(float("nan")).sum().item() and None)
+    with pytest.raises(CallError, match="overflowed"):
+        await engine.draw(KETTLE)
 
 
 async def test_a_picture_that_the_models_own_checker_blacked_out_is_not_used(settings):

@@ -24,3 +24,11 @@ async def test_callers_share_batches_and_a_batch_that_fails_is_halved():
 async def test_a_model_that_answers_nothing_stops_the_sweep():
     with pytest.raises(RunError, match="ZeroDivisionError"):
         await Gatherer(lambda _: 1 / 0, 8).all([1, 2])
+
+
+async def test_an_item_that_always_fails_is_an_error_by_itself():
+    gatherer = Gatherer(lambda items: [1 / item for item in items], 8)
+    answers = await asyncio.gather(
+        *(gatherer.all([n]) for n in (1, 2, 0, 4)), return_exceptions=True
+    )
+    assert (type(answers.pop(2)), answers) == (CallError, [[1], [0.5], [0.25]])

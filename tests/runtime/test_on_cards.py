@@ -14,7 +14,7 @@ from tests.engines.devices import device, launch
 from tests.engines.test_architectures import request
 from tests.scripted import read_results
 
-pytestmark = pytest.mark.gpu
+pytestmark = [pytest.mark.real, pytest.mark.gpu]
 SHARING = """
     methods = ["direct", "qr"]
     limit = 8

@@ -9,6 +9,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from offline_eval.config import ModelSpec
+from offline_eval.engines.environment import NO_TELEMETRY, environment
 from offline_eval.engines.weights.files import Choice, choose, names_in
 from offline_eval.errors import InputError, describe
 
@@ -67,7 +68,7 @@ def cached_folder(source: str, revision: str | None) -> Path | None:
 
 def listing(source: str, revision: str | None) -> Listing:
     hub = _client()
-    with _explained(source):
+    with _online(source):
         info = hub.model_info(source, revision=revision)
         tree = hub.list_repo_tree(source, revision=info.sha, recursive=True)
         files = {
@@ -84,14 +85,14 @@ def listing(source: str, revision: str | None) -> Listing:
 def download(source: str, revision: str | None, spec: ModelSpec) -> tuple[Path, Choice]:
     """Into the hub client's own cache."""
     choice = choose(source, listing(source, revision).files, spec)
-    with _explained(source):
+    with _online(source):
         wanted = list(map(glob.escape, choice.files))
         path = _client().snapshot_download(source, revision=revision, allow_patterns=wanted)
     return Path(path), choice
 
 
 def fetch(source: str, commit: str, names: Iterable[str], folder: Path) -> None:
-    with _explained(source):
+    with _online(source):
         wanted = list(map(glob.escape, names))
         _client().snapshot_download(
             source, revision=commit, allow_patterns=wanted, local_dir=folder
@@ -108,10 +109,12 @@ def _client() -> ModuleType:
 
 
 @contextmanager
-def _explained(source: str) -> Iterator[None]:
+def _online(source: str) -> Iterator[None]:
+    """Around each use of the network. A failure becomes a message that says what to do."""
     errors = _client().errors
     try:
-        yield
+        with environment(NO_TELEMETRY):  # for the client's download library, which reads its own
+            yield
     except Exception as error:  # the hub client raises its own, its HTTP library's and the disk's
         causes = (error, error.__cause__)
         if any(isinstance(cause, errors.GatedRepoError) for cause in causes):
