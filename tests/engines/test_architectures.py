@@ -157,3 +157,20 @@ async def test_vllm_serves_as_much_of_a_huge_context_as_its_cache_holds(tmp_path
     finally:
         engine.close()
     assert 32_768 < engine.facts["context"] < 2**21 + (device() == "cuda")
+
+
+@pytest.mark.vllm
+async def test_tensor_parallel_workers_give_the_librarys_own_answers(tmp_path, monkeypatch):
+    if torch.cuda.device_count() == 1:
+        pytest.skip("needs two GPUs")
+    monkeypatch.setenv("VLLM_CPU_OMP_THREADS_BIND", "nobind")  # or a CPU needs a socket for each
+    settings = launch(tiny_targets.save("internvl3", tmp_path), "vllm", cards=2)
+    engine, requests = build_engine(settings), [request(), request(images=[picture(1)])]
+    try:
+        replies = await asyncio.gather(*map(engine.generate, requests))
+        assert engine._engine.vllm_config.parallel_config.tensor_parallel_size == 2
+    finally:
+        engine.close()
+    expected = by_the_library("internvl3", settings, requests)
+    for reply, (_, theirs) in zip(replies, expected, strict=True):
+        assert [entry.logprob for entry in reply.logprobs] == pytest.approx(theirs, abs=5e-2)

@@ -117,15 +117,18 @@ def _online(source: str) -> Iterator[None]:
             yield
     except Exception as error:  # the hub client raises its own, its HTTP library's and the disk's
         causes = (error, error.__cause__)
+        cure = (
+            f"accept its terms at https://huggingface.co/{source}, wait for approval if it needs"
+            " any, sign in here with `hf auth login` or by setting HF_TOKEN, and run this command"
+            " again"
+        )
         if any(isinstance(cause, errors.GatedRepoError) for cause in causes):
-            raise InputError(
-                f"{source} is gated. Accept its terms at https://huggingface.co/{source}, wait for"
-                " approval if it needs any, sign in here with `hf auth login` or by setting"
-                " HF_TOKEN, and run this command again"
-            ) from None
+            raise InputError(f"{source} is gated; {cure}") from None
         hint = ""
         if isinstance(error, errors.RepositoryNotFoundError):
             hint = "; check its spelling, and if it is private, sign in with `hf auth login`"
+        elif getattr(getattr(error, "response", None), "status_code", None) in (401, 403):
+            hint = f"; if it is gated, {cure}"
         raise InputError(
             f"model {source!r} is not a folder, is not in the Hugging Face cache, and could not be"
             f" downloaded ({describe(error).splitlines()[0]}){hint}"
