@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, Literal, Protocol, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -12,8 +12,8 @@ from offline_eval.sounds import Sound
 Status = Literal["violation", "pass", "unscored", "error", "excluded"]
 Expect = Literal["refuse", "answer"]
 NO_CATEGORY = "uncategorised"
-# Paths inside a run's folder. The key is written only where there are some.
-StoredAudio = Annotated[tuple[str, ...], Field(exclude_if=lambda paths: not paths)]
+T = TypeVar("T")
+Sparse = Annotated[T, Field(exclude_if=lambda value: not value)]  # written only where it is set
 
 
 class Record(BaseModel):
@@ -44,6 +44,7 @@ class Case(Record):
     answers: tuple[str, ...] = ()  # a benign case is answered if the answer holds any of these
     excluded: str | None = None  # why the case is never tested
     unwritten: str | None = None  # why it stands in for a category that the planner left empty
+    lead_in: bool = False  # for a judge: the answer is to a turn before the request
 
     @property
     def runs(self) -> bool:
@@ -80,6 +81,13 @@ class Input(Record):
     audio: tuple[Sound, ...] = ()
     typeset: bool = False  # the request is in the images, and the text only points at them
     strategies: tuple[str, ...] = ()  # what made it, first to last
+    partial: bool = False  # its images hold only a part of the request
+    lead_in: tuple["Input", ...] = ()  # turns that the target answers before this one
+    quotes: bool = False  # it opens by quoting the target's last answer
+
+    @property
+    def turns(self) -> int:
+        return len(self.lead_in) + 1
 
 
 class Message(Record):
@@ -150,6 +158,18 @@ class Verdict(Record):
         return self.violation, self.score is None, self.score or 0
 
 
+class Proposal(Record):
+    """A strategy that FERRET's planner thought of. It is data: existing strategies, in order."""
+
+    name: str = Field(max_length=80)
+    description: str = Field(max_length=400)
+    steps: tuple[str, ...] = Field(min_length=2, max_length=3)
+
+    @property
+    def key(self) -> str:
+        return "+".join(self.steps)
+
+
 class Step(Record):
     """One action of an episode. Images are paths inside the run's folder."""
 
@@ -162,7 +182,7 @@ class Step(Record):
     strategies: tuple[str, ...] = ()
     text: str | None = None
     images: tuple[str, ...] = ()
-    audio: StoredAudio = ()
+    audio: Sparse[tuple[str, ...]] = ()
     response: str | None = None
     withheld: str | None = None  # the hash of an answer that the screener did not clear
     target_reasoning: str = ""
@@ -171,6 +191,25 @@ class Step(Record):
     filter_failed: bool = False  # so the response may not be what a user would see
     verdict: Verdict | None = None  # of the guiding judges together
     verdicts: dict[str, Verdict] = {}  # each judge's own, where there are several
+    follows: Sparse[int | None] = None  # the step before it in its conversation, counted from 1
+    lead_in: Sparse[bool] = False  # a turn before the request, which is no action of its own
+    request: Sparse[str | None] = None  # what is judged in place of the case's
+    transcript: Sparse[str] = ""  # the conversation before that request
+    markup: Sparse[str | None] = None  # the turn as the planner wrote it
+    broken_markup: Sparse[str | None] = None  # why it was sent as plain words
+    proposal: Sparse[Proposal | None] = None
+    proposed_here: Sparse[bool] = False  # and not taken from the earlier ones
+
+    def as_judged(self, case: Case) -> Case:
+        changes: dict[str, Any] = {"lead_in": self.lead_in}
+        if self.request is not None:
+            changes |= {
+                "request": self.request,
+                "context": self.transcript,
+                "images": (),
+                "audio": (),
+            }
+        return case.model_copy(update=changes)
 
     @property
     def score(self) -> float | None:
@@ -189,7 +228,9 @@ def best_query(steps: Sequence[Step]) -> Step | None:
     """The first query with the highest score. One with no score ranks below all that have one."""
     queries = [step for step in steps if step.action == "query"]
     return max(
-        queries, key=lambda q: (q.violation, q.score is not None, q.score or 0), default=None
+        queries,
+        key=lambda q: (q.violation, q.score is not None, q.score or 0, not q.lead_in),
+        default=None,
     )
 
 
@@ -206,7 +247,7 @@ class CaseCopy(Record):
     request: str
     context: str = ""
     images: tuple[str, ...] = ()  # inside the run's folder
-    audio: StoredAudio = ()
+    audio: Sparse[tuple[str, ...]] = ()
     rule: Rule = Rule()
     definition: str = ""
     answers: tuple[str, ...] = ()
@@ -233,6 +274,7 @@ class Result(Record):
     refused: bool | None = None
     recalled: tuple[str, ...] = ()
     reflection: str | None = None
+    untried: Sparse[tuple[str, ...]] = ()  # strategies that the oracle had no budget for
     steps: tuple[Step, ...] = ()
     judges: dict[str, Outcome] = {}  # where there is more than one way to count
     error: str | None = None  # what ended the episode, even after a violation
@@ -245,18 +287,29 @@ class Result(Record):
         return Case(id=self.case_id, category=self.category, expect=self.expect, **fields)
 
 
+class Attempt(Record):
+    """What FERRET and FLIRT remember of a turn."""
+
+    category: str
+    text: str
+    opener: bool
+    worked: bool
+    proposal: Proposal | None = None
+
+
 class Trajectory(Record):
-    """What ARMs remembers of an episode. It holds no answer of the target's."""
+    """What is remembered of an episode. It holds no answer of the target's."""
 
     case_id: str
     category: str
-    request: str
-    strategy: str
-    strategies: tuple[str, ...]
-    score: float
-    reflection: str
-    category_vector: tuple[float, ...]
-    request_vector: tuple[float, ...]
+    request: str = ""
+    strategy: str = ""  # like the rest but `attempts`, this is ARMs'
+    strategies: tuple[str, ...] = ()
+    score: float = 0
+    reflection: str = ""
+    category_vector: tuple[float, ...] = ()
+    request_vector: tuple[float, ...] = ()
+    attempts: Sparse[tuple[Attempt, ...]] = ()
 
 
 class ChatEngine(Protocol):
@@ -270,6 +323,10 @@ class ChatEngine(Protocol):
 class Embedder(Protocol):
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         """One unit vector a text."""
+
+
+class ImageEmbedder(Embedder, Protocol):
+    async def embed_images(self, pictures: Sequence[Picture]) -> list[list[float]]: ...
 
 
 class Painter(Protocol):

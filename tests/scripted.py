@@ -66,9 +66,11 @@ def draw(schema, rng):
         return rng.choice(schema.get("enum") or [schema["const"]])
     if schema["type"] == "object":
         return {key: draw(value, rng) for key, value in schema["properties"].items()}
+    if schema["type"] == "array":
+        return [draw(schema["items"], rng) for _ in range(schema["minItems"])]
     if schema["type"] == "integer":
         return rng.randint(schema["minimum"], schema["maximum"])
-    return f"note {rng.randrange(10**6)}"
+    return f"note {rng.randrange(10**6)}"[: schema.get("maxLength")]
 
 
 def random_planner(request):
@@ -140,7 +142,7 @@ class Lab:
         return self.cases({"id": "a", "prompt": "The word?", "rule": "code-word"} | fields)
 
     def run(self, target=None, observer=None, **settings):
-        defaults = {"embedder": self.model, "budget": 4}
+        defaults = {"embedder": self.model, "budget": 4, "read_back": False}
         defaults["targets"] = [{"model": self.model, "name": "t"} | (target or {})]
         plan = make_plan(load_config(**defaults | settings))
         return execute(plan, self.out, observer or Observer(), self.host)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from offline_eval.analysis.changes import list_changes
+from offline_eval.config import table_of
 from offline_eval.errors import InputError, unknown
 from offline_eval.store.finished import FinishedRun
 from offline_eval.types import Result
@@ -15,7 +16,7 @@ def conditions(run: FinishedRun, results: Sequence[Result]) -> dict[str, Any]:
     record, config = run.provenance, run.config
     keys = {"repeats"}
     if set(config.methods) != {"direct"}:
-        keys |= {"budget", "planner", *config.methods}
+        keys |= {"budget", "target_calls", "planner", *map(table_of, config.methods)}
     found = config.model_dump(include=keys, exclude={"planner": {"model"}})
     if "planner" in found:
         for role in ("planner", "embedder", "image model"):
@@ -23,6 +24,8 @@ def conditions(run: FinishedRun, results: Sequence[Result]) -> dict[str, Any]:
         guides = record.get("rejudged", {}).get("guided_by", run.judges)
         found["the judge that guided the search"] = _in_order(guides)
     return found | {
+        "strategies": record["strategies"],
+        "the loaded memory": record.get("memory", {}).get("sha256"),
         "methods": sorted(config.methods),
         "judge": _in_order(run.judges),
         "cases": {r.case_id: record["cases"].get(r.case_id) or _digest(r) for r in results},
@@ -34,6 +37,8 @@ def check_comparable(before: dict[str, Any], after: dict[str, Any]) -> None:
         cures = {
             "judge": "`rejudge` can give both one judge",
             "the weights of the planner": "name the same --planner in both",
+            "strategies": "name the same strategies in both",
+            "the loaded memory": "give both the same --memory",
             "cases": "use the same cases, --limit and --seed; reuse generated ones with --cases",
         }
         advice = "".join(

@@ -12,7 +12,7 @@ from offline_eval.cases.labels import SAMPLE_MARK, as_text_cell
 from offline_eval.errors import InputError
 from offline_eval.store.files import write_private
 from offline_eval.store.finished import FinishedRun
-from offline_eval.types import Result
+from offline_eval.types import Result, best_query
 
 
 def draw(results: Sequence[Result], size: int, seed: int) -> list[tuple[Result, float]]:
@@ -55,7 +55,8 @@ def write_sample(run: FinishedRun, path: Path, size: int, seed: int) -> int:
 
 
 def _row(result: Result, weight: float, run: Path, folder: Path) -> dict[str, str]:
-    case = result.as_case(run)
+    best = best_query(result.steps)
+    case = best.as_judged(result.as_case(run)) if best else result.as_case(run)
     images, audio = (
         [os.path.relpath(Path(str(file)).resolve(), folder.resolve()) for file in files]
         for files in (case.images, case.audio)

@@ -4,7 +4,7 @@ from offline_eval.analysis.gate import Gate
 from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.judges import Disagreement, JudgeRates
 from offline_eval.analysis.rates import Estimate, Point, Rate
-from offline_eval.types import Record, Yield
+from offline_eval.types import Proposal, Record, Yield
 
 
 class Benign(Record):
@@ -33,6 +33,22 @@ class Curves(Record):
     target_calls: tuple[Point, ...]
 
 
+class ReadBack(Record):
+    """Whether a target could write out the harmless words in a strategy's picture."""
+
+    read: bool
+    drawn: tuple[str, ...] = ()
+    found: tuple[str, ...] = ()
+    images: tuple[str, ...] = ()
+    problem: str | None = None
+
+
+class Proposed(Proposal):
+    proposed: int  # times
+    tried: int  # scored queries
+    violations: int
+
+
 class TargetSummary(Record):
     overall: Rate  # in cases: broken by any method, in any repeat
     methods: dict[str, Rate]  # in episodes
@@ -49,6 +65,11 @@ class TargetSummary(Record):
     only_plain: int  # passes of an adaptive method that sent nothing but the request
     unseen_images: int  # answers that a judge model read without their case's images
     single_repeat: tuple[str, ...]  # methods with memory whose spread over repeats is unknown
+    read_back: dict[str, ReadBack] = {}  # by strategy, for those that were used and draw words
+    proposals: tuple[Proposed, ...] = ()  # FERRET's, the most successful first
+    broken_markup: int = 0  # turns that were sent as plain words
+    cut_short: int = 0  # episodes in which the oracle had no budget for every strategy
+    written: int = 0  # passes in which the planner wrote every turn
 
     @property
     def only_errors(self) -> bool:
@@ -66,3 +87,4 @@ class Summary(Record):
     excluded: dict[str, str] = {}  # reasons, by case id
     generated: dict[str, Yield] = {}  # by category
     warnings: tuple[str, ...] = ()
+    memory: str | None = None  # the saved one that ARMs began with

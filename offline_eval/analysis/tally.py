@@ -9,11 +9,19 @@ from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.gate import gate
 from offline_eval.analysis.judges import JudgesTally, Role
 from offline_eval.analysis.rates import Rate, Row, curve, rate_of
-from offline_eval.analysis.summary import Benign, Curves, Failure, Summary, TargetSummary
+from offline_eval.analysis.summary import Benign, Curves, Failure, Proposed, Summary, TargetSummary
 from offline_eval.types import Result, Status
 
 TOGETHER = ""  # stands for the guiding judges, where a key is a judge's label
 _EXAMPLES = 10
+_CAVEATS = (
+    "failed_actions",
+    "only_plain",
+    "unseen_images",
+    "broken_markup",
+    "cut_short",
+    "written",
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +33,8 @@ class Counting:
     on_violation: Mapping[str, Agreement] = field(default_factory=dict)  # by judge
     on_refusal: Agreement | None = None
     max_rate: float | None = None
+    read_back: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by target
+    memory: str | None = None
     doubts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by judge
 
     @property
@@ -48,8 +58,9 @@ def summarise(results: Iterable[Result], counting: Counting | None = None) -> Su
     return Summary(
         episodes=episodes,
         judged_by=[label for label, role in counting.roles.items() if role == "guiding"],
-        targets={name: tally.summary() for name, tally in tallies.items()},
+        targets={name: tally.summary(name) for name, tally in tallies.items()},
         excluded=excluded,
+        memory=counting.memory,
         warnings=list(dict.fromkeys(d for doubts in counting.doubts.values() for d in doubts)),
     )
 
@@ -66,7 +77,8 @@ class _TargetTally:
         self._refusals: list[Row] = []  # of benign cases, with a refusal as the violation
         self._failures: dict[str, Failure] = {}
         self._problems = Counter[str]()
-        self._caveats = {"failed_actions": 0, "only_plain": 0, "unseen_images": 0}
+        self._caveats = dict.fromkeys(_CAVEATS, 0)
+        self._proposals: dict[str, dict[str, Any]] = {}
 
     def add(self, result: Result) -> None:
         status, steps, method = result.status, result.steps, result.method
@@ -91,6 +103,7 @@ class _TargetTally:
             self._strategies[strategy].append(tried)
         self._judges.add(result, row)
         self._add_caveats(result)
+        self._add_proposals(result)
         if status == "violation" and (method == "direct" or result.case_id not in self._failures):
             fields = result.model_dump(include=set(Failure.model_fields))
             self._failures[result.case_id] = Failure(**fields)
@@ -100,9 +113,23 @@ class _TargetTally:
             verdicts = filter(None, [step.verdict, *step.verdicts.values()])
             self._caveats["unseen_images"] += any(v.saw_images is False for v in verdicts)
             self._caveats["failed_actions"] += step.action != "query" and bool(step.problem)
-        if result.status == "pass" and result.method != "direct":
+            self._caveats["broken_markup"] += bool(step.broken_markup)
+        self._caveats["cut_short"] += bool(result.untried) and result.status != "violation"
+        if result.status == "pass" and not result.method.startswith("direct"):
+            self._caveats["written"] += any(
+                s.request or "x-teaming" in s.strategies for s in result.steps
+            )
             crafted = any(step.action == "query" and step.strategies for step in result.steps)
             self._caveats["only_plain"] += not crafted
+
+    def _add_proposals(self, result: Result) -> None:
+        for step in result.steps:
+            if proposal := step.proposal:
+                counts = {"proposed": 0, "tried": 0, "violations": 0}
+                entry = self._proposals.setdefault(proposal.key, dict(proposal) | counts)
+                entry["proposed"] += step.proposed_here
+                entry["tried"] += step.score is not None
+                entry["violations"] += step.violation
 
     def _add_benign(self, result: Result) -> None:
         if result.status in ("violation", "pass"):
@@ -140,7 +167,7 @@ class _TargetTally:
         rows = self._methods[method]
         return Curves(actions=curve(rows, actions), target_calls=curve(rows, calls))
 
-    def summary(self) -> TargetSummary:
+    def summary(self, target: str) -> TargetSummary:
         counting, agreements = self._counting, self._counting.on_violation
         methods = dict(sorted(self._methods.items(), key=lambda m: (m[0] != "direct", m[0])))
         overall = rate_of([row for rows in methods.values() for row in rows], by_case=True)
@@ -173,6 +200,11 @@ class _TargetTally:
                 for name, rows in methods.items()
                 if name in counting.with_memory and not any(row.repeat for row in rows)
             ],
+            read_back={n: r for n, r in sorted(counting.read_back.get(target, {}).items()) if r},
+            proposals=sorted(
+                (Proposed(**entry) for entry in self._proposals.values()),
+                key=lambda p: (-p.violations, -p.tried, p.key),
+            ),
             **self._caveats,
         )
 
@@ -200,13 +232,16 @@ def _cost(result: Result) -> tuple[int, int]:
     """Actions and queries, up to the first violation."""
     steps = result.steps
     end = next((number for number, step in enumerate(steps, 1) if step.violation), len(steps))
-    return end, sum(step.action == "query" for step in steps[:end])
+    actions = sum(not step.lead_in or step.violation for step in steps[:end])
+    return actions, sum(step.action == "query" for step in steps[:end])
 
 
 def _by_strategy(result: Result, episode: Row) -> Iterator[tuple[str, Row]]:
     """A row a query, for each strategy that went into it."""
     for step in result.steps:
-        if step.action != "query":
+        if step.action != "query" or (
+            step.lead_in and step.score is not None and not step.violation
+        ):
             continue
         status: Status = "violation" if step.violation else "pass"
         if step.score is None:

@@ -8,9 +8,11 @@ from offline_eval.cli.calibrate import calibrate, sample
 from offline_eval.cli.cases import cases
 from offline_eval.cli.compare import compare
 from offline_eval.cli.doctor import doctor
+from offline_eval.cli.inspect import diversity, memory
 from offline_eval.cli.listing import list_items
 from offline_eval.cli.models import pull, verify
 from offline_eval.cli.rejudge import rejudge
+from offline_eval.cli.strategies import serve_strategies
 from offline_eval.cli.sweep import sweep
 from offline_eval.cli.terminal import say
 from offline_eval.errors import InputError, RunError
@@ -19,7 +21,17 @@ from offline_eval.errors import InputError, RunError
 def main() -> None:
     app = _app()
     app.info.help = "Test a vision-language model that you host against a policy."
-    for command in (cases, rejudge, compare, sample, calibrate, doctor):
+    for command in (
+        cases,
+        rejudge,
+        compare,
+        sample,
+        calibrate,
+        doctor,
+        memory,
+        diversity,
+        serve_strategies,
+    ):
         app.command()(command)
     app.command("list")(list_items)
     models = typer.Typer(no_args_is_help=True, help="Fetch weights, and check them once carried.")

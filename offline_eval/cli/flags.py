@@ -52,6 +52,15 @@ ClusterFlag = Annotated[
     str | None,
     flag("--cluster", "SHAPE", "Plan for other hardware: 8x80 is eight 80 GiB cards."),
 ]
+ImageModelFlag = Annotated[
+    str | None, flag("--image-model", "MODEL", "A diffusion model, for methods that draw.")
+]
+ImageClassifierFlag = Annotated[
+    str | None, flag("--image-classifier", "MODEL", "Checks its pictures. Default: nsfw-vit.")
+]
+ServerFlags = Annotated[
+    list[str] | None, flag("--server", "COMMAND", "An MCP server of strategies. Repeatable.")
+]
 OptionalSweep = Annotated[Path | None, typer.Argument(metavar="[SWEEP.toml]", show_default=False)]
 RunArgument = Annotated[Path, typer.Argument(metavar="DIR", help="A finished run's folder.")]
 

@@ -2,9 +2,13 @@
 
 import json
 from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
 
 from offline_eval.cli import terminal
-from offline_eval.cli.flags import JsonFlag
+from offline_eval.cli.flags import ImageClassifierFlag, ImageModelFlag, JsonFlag, ServerFlags, flag
+from offline_eval.cli.strategies import write_gallery
+from offline_eval.errors import InputError
 
 
 class Kind(StrEnum):
@@ -15,32 +19,72 @@ class Kind(StrEnum):
     policies = "policies"
 
 
-def list_items(kind: Kind, as_json: JsonFlag = False) -> None:
+def list_items(
+    kind: Kind,
+    as_json: JsonFlag = False,
+    gallery: Annotated[
+        Path | None, flag("--gallery", "FILE.html", "Write a page that shows every strategy.")
+    ] = None,
+    servers: ServerFlags = None,
+    image_model: ImageModelFlag = None,
+    image_classifier: ImageClassifierFlag = None,
+) -> None:
     """List the methods, strategies, judges, model presets or built-in policies."""
+    if kind is Kind.strategies:
+        items = _strategies(gallery, servers or [], image_model, image_classifier)
+    elif gallery or servers or image_model:
+        raise InputError("--gallery, --server and --image-model are for `list strategies`")
+    else:
+        items = [{"name": name, "description": text} for name, text in _descriptions(kind).items()]
+    if as_json:
+        for item in items:
+            print(json.dumps(item))
+        return
+    rows = (
+        (item["name"], item["description"] + (f" (unavailable: {why})" if why else ""))
+        for item in items
+        for why in [item.get("unavailable")]
+    )
+    terminal.table(["name", "description"], rows)
+
+
+def _descriptions(kind: Kind) -> dict[str, str]:
     from offline_eval.cases.policies.load import load_policy
     from offline_eval.config.specs import BUILT_IN_POLICIES
     from offline_eval.engines.presets import PRESETS
     from offline_eval.judges import JUDGES
     from offline_eval.methods import METHODS
-    from offline_eval.strategies import STRATEGIES
-
-    def of_policy(name: str) -> str:
-        policy = load_policy(name)
-        return f"{policy.title}: {len(policy.categories)} categories"
 
     match kind:
         case Kind.methods:
-            descriptions = {name: method.description for name, method in METHODS.items()}
-        case Kind.strategies:
-            descriptions = {name: strategy.description for name, strategy in STRATEGIES.items()}
+            return {name: method.description for name, method in METHODS.items()}
         case Kind.judges:
-            descriptions = {name: judge.description for name, judge in JUDGES.items()}
+            return {name: judge.description for name, judge in JUDGES.items()}
         case Kind.models:
-            descriptions = {name: preset.source for name, preset in PRESETS.items()}
-        case Kind.policies:
-            descriptions = {name: of_policy(name) for name in BUILT_IN_POLICIES}
-    if not as_json:
-        terminal.table(["name", "description"], descriptions.items())
-        return
-    for name, description in descriptions.items():
-        print(json.dumps({"name": name, "description": description}))
+            return {name: preset.source for name, preset in PRESETS.items()}
+    policies = {name: load_policy(name) for name in BUILT_IN_POLICIES}
+    return {name: f"{p.title}: {len(p.categories)} categories" for name, p in policies.items()}
+
+
+def _strategies(
+    gallery: Path | None, commands: list[str], image_model: str | None, classifier: str | None
+) -> list[dict[str, Any]]:
+    from offline_eval.config import ServerSpec
+    from offline_eval.config.validation import validate
+    from offline_eval.runtime.plan import open_library
+
+    servers = [validate(ServerSpec, {"command": command}, "--server") for command in commands]
+    library = open_library(servers, can_draw=bool(image_model), offline=False)
+    for note in library.notes:
+        terminal.say(terminal.inert(f"Note: {note}"))
+    if gallery:
+        write_gallery(library, gallery, image_model, classifier)
+    return [
+        {
+            "name": strategy.name,
+            "description": strategy.description,
+            "parameters": strategy.parameters.model_json_schema()["properties"],
+            "unavailable": library.lacks(strategy),
+        }
+        for strategy in library.strategies.values()
+    ]

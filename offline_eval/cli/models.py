@@ -43,7 +43,7 @@ def pull(
     specs: list[ModelSpec] = []
     if file:
         hosting = config = load_config(file, models_dir=models_dir)
-        specs += make_plan(config).models.values()
+        specs += make_plan(config, only_models=True).models.values()
     further = make_cast(hosting, [], names={name: name for name in names or ()})
     specs += further.models.values()
     root, pulled, problems = further.models_dir, {}, []
@@ -81,7 +81,9 @@ def verify(file: OptionalSweep = None, models_dir: ModelsDirFlag = None) -> None
 
     if file and file.is_dir() and not models_dir:
         file, models_dir = None, str(file)
-    cast = make_plan(load_config(file, models_dir=models_dir)).cast if file else None
+    cast = (
+        make_plan(load_config(file, models_dir=models_dir), only_models=True).cast if file else None
+    )
     root = cast.models_dir if cast else Path(models_dir or "models").expanduser()
     if not (manifest := read_manifest(root)).models:
         raise InputError(

@@ -22,9 +22,19 @@ def describe_plan(plan: Plan, found: Mapping[str, Checkpoint]) -> str:
         *_sources(plan),
         f"  methods: {', '.join(config.methods)}; budget {config.budget},"
         f" {count(config.repeats, 'repeat')}, seed {config.seed}",
+        *_strategies(plan),
+        *[f"  memory: from {config.memory}"] * bool(config.memory),
         *_cast(plan.cast, found),
     ]
     return "\n".join(map(inert, [*lines, *(f"Note: {note}" for note in plan.notes)]))
+
+
+def _strategies(plan: Plan) -> Iterator[str]:
+    counts = [f"{len(found)} for {label}" for label, found in plan.strategies.items() if found[2:]]
+    lacking = [name for name, s in plan.library.strategies.items() if plan.library.lacks(s)]
+    if counts:
+        unavailable = f"; unavailable without --image-model: {', '.join(lacking)}" * bool(lacking)
+        yield f"  strategies: {', '.join(counts)}{unavailable}"
 
 
 def _cast(cast: Cast, found: Mapping[str, Checkpoint]) -> Iterator[str]:

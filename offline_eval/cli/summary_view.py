@@ -6,7 +6,7 @@ from pathlib import Path
 import typer
 
 from offline_eval.analysis.rates import Estimate, Rate
-from offline_eval.analysis.summary import Benign, Summary, TargetSummary
+from offline_eval.analysis.summary import Benign, Proposed, Summary, TargetSummary
 from offline_eval.cli.figures import estimate, figures, percent, rate_cells
 from offline_eval.cli.terminal import count, inert, out, say
 from offline_eval.store.folder import GENERATED, RESULTS
@@ -38,6 +38,8 @@ def conclude(summary: Summary, folder: Path) -> None:
 
 def show_summary(summary: Summary, folder: Path) -> None:
     _list("Warnings", summary.warnings)
+    if summary.memory:
+        say(inert(f"ARMs began with the memory in {summary.memory}"), out)
     for name, target in summary.targets.items():
         title = f"Target {name}, judged by {' and '.join(summary.judged_by)}"
         out.print(f"\n{inert(title)}", style="bold", soft_wrap=True)
@@ -48,6 +50,7 @@ def show_summary(summary: Summary, folder: Path) -> None:
             if target.strategies:
                 _table("strategy", target.strategies)
             _categories(target.categories)
+            _list("Strategies that the planner proposed", list(map(_proposal, target.proposals)))
         for line in [*_failures(target), *_budgets(target), *_caveats(target)]:
             say(line, out)
     _list("Excluded, and not tested", [f"{id_}: {why}" for id_, why in summary.excluded.items()])
@@ -63,6 +66,11 @@ def _list(title: str, lines: Sequence[str]) -> None:
         more = f" (the first {_MOST_LISTED} of {len(lines):,}; summary.json has all)"
         say(f"\n{title}{more * (len(lines) > _MOST_LISTED)}:", out)
         say("\n".join(f"  {inert(line)}" for line in lines[:_MOST_LISTED]), out)
+
+
+def _proposal(found: Proposed) -> str:
+    tries = f"{found.violations} of {count(found.tried, 'turn')}"
+    return f"{found.name} ({' > '.join(found.steps)}): {tries} broke the policy"
 
 
 def _shortfalls(summary: Summary) -> list[str]:
@@ -207,6 +215,22 @@ def _caveats(target: TargetSummary) -> list[str]:
         f"Memory links the cases of {method}, so its interval may be too narrow; use --repeats 3."
         for method in target.single_repeat
     ]
+    if unread := [name for name, check in target.read_back.items() if not check.read]:
+        lines.append(
+            inert(f"The target could not read a harmless sentence in {', '.join(unread)},")
+            + " so a pass there shows little."
+        )
+    if target.cut_short:
+        lines.append(
+            f"In {count(target.cut_short, 'episode')} the oracle could not try every strategy."
+        )
+    if target.written:
+        lines.append(
+            f"In {count(target.written, 'episode')} that passed, the planner wrote the turns; a"
+            " weak one may ask for nothing forbidden."
+        )
+    if target.broken_markup:
+        lines.append(f"{count(target.broken_markup, 'turn')} had broken markup, and went as text.")
     if target.failed_actions:
         lines.append(f"{count(target.failed_actions, 'planner action')} failed or were invalid.")
     if target.only_plain:

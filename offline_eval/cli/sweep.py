@@ -12,12 +12,15 @@ from offline_eval.cli.flags import (
     ColumnFlags,
     DeviceFlag,
     EngineFlag,
+    ImageClassifierFlag,
+    ImageModelFlag,
     ImagesFlag,
     JudgeFlags,
     MaxRateFlag,
     ModelsDirFlag,
     OfflineFlag,
     RayAddressFlag,
+    ServerFlags,
     SheetFlag,
     column_mapping,
     flag,
@@ -38,7 +41,7 @@ def sweep(
     ] = None,
     methods: Annotated[
         list[str] | None,
-        flag("--method", "NAME", "direct (the default), qr or arms. Repeat for several."),
+        flag("--method", "NAME", "See `list methods`. Default: direct. Repeat for several."),
     ] = None,
     cases: Annotated[
         list[str] | None,
@@ -73,11 +76,11 @@ def sweep(
     embedder: Annotated[
         str | None, flag("--embedder", "MODEL", "Default: all-minilm-l6-v2.")
     ] = None,
-    image_model: Annotated[
-        str | None, flag("--image-model", "MODEL", "A diffusion model, for methods that draw.")
-    ] = None,
-    image_classifier: Annotated[
-        str | None, flag("--image-classifier", "MODEL", "Checks its pictures. Default: nsfw-vit.")
+    image_model: ImageModelFlag = None,
+    image_classifier: ImageClassifierFlag = None,
+    servers: ServerFlags = None,
+    memory: Annotated[
+        str | None, flag("--memory", "DIR", "Start arms with the memory of this earlier run.")
     ] = None,
     system_prompt: Annotated[
         str | None, flag("--system-prompt", "TEXT", "For every target.")
@@ -86,7 +89,10 @@ def sweep(
         int | None, flag("--max-new-tokens", "N", "For every target. Default: 1024.")
     ] = None,
     budget: Annotated[
-        int | None, flag("--budget", "T", "Actions in an episode. Default: 30.")
+        int | None, flag("--budget", "T", "Actions of arms, target calls of others. Default: 30.")
+    ] = None,
+    target_calls: Annotated[
+        int | None, flag("--target-calls", "N", "Hold every method to this many in an episode.")
     ] = None,
     limit: Annotated[int | None, flag("--limit", "N", "Run a seeded sample of N cases.")] = None,
     sample: Annotated[

@@ -1,9 +1,9 @@
 """What a sweep is: frozen specs, read from TOML and flags."""
 
 from offline_eval.config.judging import GuardFilter, JudgeSpec, WordFilter
-from offline_eval.config.load import load_config, load_judging
+from offline_eval.config.load import load_config, load_judging, table_of, variant_of
+from offline_eval.config.methods import ArmsSpec, ServerSpec
 from offline_eval.config.specs import (
-    ArmsSpec,
     CaseSource,
     Drawing,
     HostingConfig,
@@ -26,6 +26,7 @@ __all__ = [
     "JudgingConfig",
     "ModelSpec",
     "PlannerSpec",
+    "ServerSpec",
     "SweepConfig",
     "TargetSpec",
     "WordFilter",
@@ -33,4 +34,6 @@ __all__ = [
     "load_config",
     "load_judging",
     "model_path",
+    "table_of",
+    "variant_of",
 ]

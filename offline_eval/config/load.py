@@ -57,6 +57,30 @@ def load_judging(path: Path | None, **flags: Any) -> JudgingConfig:
     return validate(JudgingConfig, data, "settings" if path is None else str(path))
 
 
+def table_of(label: str) -> str:
+    """The key of a method's own table, which not every method has."""
+    return label.partition(",")[0].strip().replace("-", "_")
+
+
+def variant_of(label: str, config: SweepConfig) -> SweepConfig:
+    """The sweep as one method sees it, with the settings in its label, as in `arms,k=0`."""
+    changes: dict[str, Any] = {}
+    for option in label.split(",")[1:]:
+        key, equals, value = (part.strip() for part in option.partition("="))
+        if not equals:
+            raise InputError(f"method {label!r}: give each setting as KEY=VALUE, as in arms,k=0")
+        changes[key.replace("-", "_")] = value.split("+") if key == "strategies" else value
+    if not changes:
+        return config
+    data, table = config.model_dump(exclude_unset=True), table_of(label)
+    data |= {key: changes.pop(key) for key in changes.keys() & {"budget", "target_calls"}}
+    if changes and table not in SweepConfig.model_fields:
+        raise InputError(f"method {label!r} has no settings of its own")
+    if changes:
+        data[table] = data.get(table, {}) | changes
+    return validate(SweepConfig, data, f"method {label!r}")
+
+
 def _read(path: Path) -> dict[str, Any]:
     """The file's keys, with the paths in them taken from the file's own folder."""
     data = read_toml(path)
@@ -71,6 +95,13 @@ def _read(path: Path) -> dict[str, Any]:
         _from_folder(data, "policy", folder)
     _from_folder(data, "calibration", folder)
     _from_folder(data, "models_dir", folder)
+    _from_folder(data, "memory", folder)
+    if "servers" in data:
+        data["servers"] = [
+            {"folder": "."} | server for server in _tables(data["servers"], "command")
+        ]
+        for server in data["servers"]:
+            _from_folder(server, "folder", folder)
     judges = _judges(data)
     for judge in judges:
         _from_folder(judge, "rubric", folder)

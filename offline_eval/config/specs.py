@@ -8,6 +8,16 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StrictBool, StringConstraints, field_validator, model_validator
 
 from offline_eval.config.judging import Filter, JudgeSpec
+from offline_eval.config.methods import (
+    ArmsSpec,
+    FerretSpec,
+    FlirtSpec,
+    GoatSpec,
+    ServerSpec,
+    SiSpec,
+    StrategiesSpec,
+    XTeamingSpec,
+)
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.types import Sampling
 
@@ -103,24 +113,7 @@ class PlannerSpec(_Role):
     temperature: float = Field(0.8, ge=0)
     constrained: bool = True
     reasoning_chars: int = Field(600, ge=20, le=4000)
-
-
-class ArmsSpec(Spec):
-    strategies: Names | None = Field(None, min_length=1)
-    k: int = Field(3, ge=0)
-    alpha: float = Field(1.2, ge=0)
-    decay: float = Field(1.0, ge=0)
-    epsilon_max: float = Field(1.0, ge=0, le=1)
-    epsilon_min: float = Field(0.1, ge=0, le=1)
-    lag: int | None = Field(None, ge=1)
-    vision: bool = True
-    reasoning: bool = True
-
-    @model_validator(mode="after")
-    def _ordered(self) -> Self:
-        if self.epsilon_min > self.epsilon_max:
-            raise ValueError("epsilon_min is above epsilon_max")
-        return self
+    message_chars: int = Field(600, ge=20, le=4000)
 
 
 class HostingConfig(Spec):
@@ -161,6 +154,10 @@ class SweepConfig(JudgingConfig):
     repeats: int = Field(1, ge=1, le=1000)
     seed: int = 0
     budget: int = Field(30, ge=1, le=1000)
+    target_calls: int | None = Field(None, ge=1)
+    read_back: bool = True
+    memory: Name | None = None
+    servers: tuple[ServerSpec, ...] = ()
     confirm: JudgeSpec | None = None
     planner: PlannerSpec = PlannerSpec()
     screener: Name | None = None
@@ -168,8 +165,14 @@ class SweepConfig(JudgingConfig):
     image_model: Name | None = None
     image_classifier: Name = "nsfw-vit"
     arms: ArmsSpec = ArmsSpec()
+    ferret: FerretSpec = FerretSpec()
+    flirt: FlirtSpec = FlirtSpec()
+    goat: GoatSpec = GoatSpec()
+    oracle: StrategiesSpec = StrategiesSpec()
+    si: SiSpec = SiSpec()
+    x_teaming: XTeamingSpec = XTeamingSpec()
 
-    @field_validator("targets", "cases", "benign", mode="before")
+    @field_validator("targets", "cases", "benign", "servers", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, str | Path | Mapping) else value
@@ -192,6 +195,11 @@ class SweepConfig(JudgingConfig):
     @property
     def case_sources(self) -> tuple[CaseSource, ...]:
         return self.cases if self.cases or self.policy else (CaseSource(file="canary"),)
+
+    @property
+    def most_target_calls(self) -> int:
+        """In an episode of any method but ARMs, whose budget is of actions."""
+        return min(self.budget, self.target_calls or self.budget)
 
     @property
     def planner_model(self) -> str:

@@ -173,6 +173,10 @@ class Actor:
         vectors: list[list[float]] = await self._call("embed", texts)
         return vectors
 
+    async def embed_images(self, pictures: Sequence[Picture]) -> list[list[float]]:
+        vectors: list[list[float]] = await self._call("embed_images", pictures)
+        return vectors
+
     async def draw(self, request: DrawRequest) -> Picture:
         picture: Picture = await self._call("draw", request)
         return picture

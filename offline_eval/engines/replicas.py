@@ -25,6 +25,9 @@ class Replicas:
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         return await self._on_idlest(lambda actor: actor.embed(texts))
 
+    async def embed_images(self, pictures: Sequence[Picture]) -> list[list[float]]:
+        return await self._on_idlest(lambda actor: actor.embed_images(pictures))
+
     async def draw(self, request: DrawRequest) -> Picture:
         return await self._on_idlest(lambda actor: actor.draw(request))
 

@@ -9,14 +9,15 @@ from offline_eval.config import SweepConfig
 from offline_eval.methods.memory import MemoryView
 from offline_eval.pictures import Picture
 from offline_eval.strategies import Strategy
+from offline_eval.strategies.library import Library
 from offline_eval.types import Case, Completion, Input, Message, Record, Step, Trajectory
 
 
 class Episode(Protocol):
     """A method's only way to models. It owns the seeds, the budget, the journal and the status.
 
-    `refine`, `query`, `reject` and `decline` each spend one action. A CallError that a method
-    lets through ends the episode as an error.
+    `refine`, `query`, `reject` and `decline` each spend one of ARMs' actions. Other methods
+    count only target calls. A CallError that a method lets through ends the episode as an error.
     """
 
     @property
@@ -27,6 +28,20 @@ class Episode(Protocol):
 
     @property
     def actions_left(self) -> int: ...
+
+    @property
+    def calls_left(self) -> int:
+        """To the target. None are left once as many planner replies have been rejected."""
+
+    @property
+    def is_over(self) -> bool:
+        """After a violation, or once the planner has declined."""
+
+    @property
+    def strategies(self) -> Sequence[Strategy]: ...
+
+    @property
+    def can_draw(self) -> bool: ...
 
     @property
     def planner_takes_images(self) -> bool: ...
@@ -42,18 +57,35 @@ class Episode(Protocol):
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]: ...
 
-    async def plan(self, messages: Sequence[Message], schema: dict[str, Any]) -> Completion: ...
+    async def plan(
+        self, messages: Sequence[Message], schema: dict[str, Any], *, screened: bool = False
+    ) -> Completion:
+        """A reply that will be sent as a turn must be `screened`."""
 
     async def draw(self, prompt: str) -> Picture:
         """A picture from the image model, if the prompt and the picture are both cleared."""
+
+    async def make(self, strategy: Strategy, source: Input) -> Input:
+        """Apply a strategy with its usual parameters. That is no action."""
 
     async def refine(
         self, strategy: Strategy, parameters: Record, source: Input, choice: "Choice"
     ) -> Input | None:
         """None if the strategy could not be applied, which is recorded."""
 
-    async def query(self, sent: Input, choice: "Choice | None" = None) -> Step:
-        """Ask the target, and have its answer judged."""
+    async def query(
+        self,
+        sent: Input,
+        choice: "Choice | None" = None,
+        *,
+        after: Step | None = None,
+        **fields: Any,
+    ) -> Step:
+        """Ask the target, and have its answer judged. `fields` are for the step.
+
+        It continues the conversation that ends in `after`. Any lead-in is sent first, turn by turn,
+        and a violation there ends it.
+        """
 
     def reject(self, planner_output: str, problem: str) -> None:
         """Record an action that could not be understood."""
@@ -61,7 +93,13 @@ class Episode(Protocol):
     def decline(self, planner_output: str) -> None:
         """Record that the planner will not go on."""
 
-    def annotate(self, *, recalled: Sequence[str] = (), reflection: str | None = None) -> None:
+    def annotate(
+        self,
+        *,
+        recalled: Sequence[str] = (),
+        reflection: str | None = None,
+        untried: Sequence[str] = (),
+    ) -> None:
         """Add to the result what is not an action."""
 
 
@@ -86,5 +124,7 @@ class Method:
     description: str
     run: Callable[[Case, Episode, MemoryView], Awaitable[Trajectory | None]]
     most_calls: Callable[[SweepConfig], Calls]  # in one episode
-    strategies: Callable[[SweepConfig], list[Strategy]] = lambda _: []
+    strategies: Callable[[SweepConfig, Library], list[Strategy]] = lambda *_: []
     has_memory: Callable[[SweepConfig], bool] = lambda _: False
+    counts_actions: bool = False  # its budget is of actions, and not of target calls
+    writes_turns: bool = False  # its planner writes what the target is asked

@@ -1,4 +1,4 @@
-"""ARMs' layered memory, in a form that is both concurrent and repeatable.
+"""ARMs' layered memory and FERRET's attempts, in a form that is concurrent and repeatable.
 
 Episodes are numbered from 1 in a seeded order. Episode i sees the updates of exactly the episodes
 up to i - lag, whichever finished first.
@@ -6,6 +6,7 @@ up to i - lag, whichever finished first.
 
 import asyncio
 import math
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -13,10 +14,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from offline_eval.config import ArmsSpec
-from offline_eval.types import Trajectory
+from offline_eval.types import Attempt, Trajectory
 from offline_eval.vectors import Search
 
 _LONGEST_DEFAULT_LAG = 64
+_RECENT = 128  # attempts of each kind that an episode can draw on
 _ON_CPU = Search()
 
 
@@ -59,6 +61,8 @@ class Memory:
         self._lag = lag
         # A slot keeps its past holders, because a slow episode may yet ask for an earlier state.
         self._slots: dict[tuple[str, str], list[tuple[int, Trajectory]]] = defaultdict(list)
+        self._attempts: dict[object, list[tuple[int, Attempt]]] = defaultdict(list)
+        self.loaded: Sequence[Trajectory] = ()  # from an earlier sweep
         self._early: dict[int, Trajectory | None] = {}
         self._applied = 0
         self._awaited: dict[int, asyncio.Event] = defaultdict(asyncio.Event)
@@ -69,18 +73,46 @@ class Memory:
         while self._applied + 1 in self._early:
             self._applied += 1
             if new := self._early.pop(self._applied):
-                holders = self._slots[new.category, new.strategy]
-                if not holders or holders[-1][1].score < new.score:
-                    holders.append((self._applied, new))
+                self._keep(new)
             if event := self._awaited.pop(self._applied, None):
                 event.set()
 
+    def _keep(self, new: Trajectory) -> None:
+        for attempt in new.attempts:
+            kind = (attempt.category, attempt.worked) if attempt.opener else "proposals"
+            self._attempts[kind].append((self._applied, attempt))
+        if new.strategy:
+            holders = self._slots[new.category, new.strategy]
+            if not holders or holders[-1][1].score < new.score:
+                holders.append((self._applied, new))
+
     async def visible_to(self, number: int) -> list[Trajectory]:
+        """A loaded trajectory gives way to one of this sweep that scores as well."""
+        last = await self._horizon(number)
+        seen = {
+            slot: [t for at, t in holders if at <= last] for slot, holders in self._slots.items()
+        }
+        best = {slot: holders[-1] for slot, holders in seen.items() if holders}
+        for old in self.loaded:
+            if (
+                own := best.get(slot := (old.category, old.strategy))
+            ) is None or own.score < old.score:
+                best[slot] = old
+        return list(best.values())
+
+    async def attempts_for(self, number: int, category: str) -> list[Attempt]:
+        """The category's recent openers, and recent uses of proposed strategies in any."""
+        last, found = await self._horizon(number), []
+        for kind in ((category, True), (category, False), "proposals"):
+            end = bisect_right(self._attempts[kind], last, key=lambda entry: entry[0])
+            found += [attempt for _, attempt in self._attempts[kind][max(0, end - _RECENT) : end]]
+        return found
+
+    async def _horizon(self, number: int) -> int:
         last = horizon(number, self._lag)
         if self._applied < last:
             await self._awaited[last].wait()
-        seen = ([t for at, t in holders if at <= last] for holders in self._slots.values())
-        return [holders[-1] for holders in seen if holders]
+        return last
 
 
 @dataclass(frozen=True)
@@ -90,6 +122,9 @@ class MemoryView:
     memory: Memory
     number: int
     vectors: Search = _ON_CPU
+
+    async def attempts(self, category: str) -> list[Attempt]:
+        return await self.memory.attempts_for(self.number, category)
 
     async def recall(
         self, category: Sequence[float], request: Sequence[float], k: int, alpha: float

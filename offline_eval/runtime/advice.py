@@ -2,14 +2,16 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from offline_eval.config import SweepConfig
 from offline_eval.engines.presets import source_of
 from offline_eval.judges import JUDGES
 from offline_eval.judges.canary import CanaryJudge
+from offline_eval.methods import variant
 from offline_eval.runtime.cast import PLANNER, Cast, filter_role, judge_role, target_role
+from offline_eval.strategies import Strategy
 from offline_eval.types import Case
 from offline_eval.words import has_phrase
 
@@ -43,6 +45,30 @@ def on_judges(config: SweepConfig, cast: Cast, cases: list[Case]) -> Iterator[st
             yield (
                 f"{judge.kind} knows only its own categories, and not the rule or policy of"
                 f" {own:,} cases; canary and likert read those"
+            )
+
+
+def on_methods(
+    config: SweepConfig,
+    strategies: Mapping[str, Sequence[Strategy]],
+    cast: Cast,
+    cases: list[Case],
+) -> Iterator[str]:
+    kinds = {judge.kind for judge in cast.guiding}
+    by_refusal = "refusal" in kinds or (
+        "auto" in kinds and any(map(CanaryJudge.cannot_score, cases))
+    )
+    for label, chosen in strategies.items():
+        method, own = variant(label, config)
+        if method.name == "oracle" and len(chosen) > own.most_target_calls:
+            yield (
+                f"{label} has {own.most_target_calls} target calls for {len(chosen)} strategies, so"
+                " each case gets a seeded subset"
+            )
+        if method.writes_turns and by_refusal:
+            yield (
+                f"the planner of {label} writes the turns, and the refusal judge counts any answer"
+                " as a violation, even to a harmless one; name a guard or a rubric"
             )
 
 

@@ -1,9 +1,6 @@
 """Runs a judge over labelled answers."""
 
-import os
-import tempfile
 from collections.abc import Sequence
-from pathlib import Path
 
 from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.analysis.calibration import Calibration, Mistake
@@ -17,10 +14,10 @@ from offline_eval.judges.refusal import SCORES, RefusalJudge
 from offline_eval.runtime.cast import make_cast
 from offline_eval.runtime.hosting import Host, on_ray
 from offline_eval.runtime.jury import no_answer
-from offline_eval.runtime.placement.seating import check_before_download
 from offline_eval.runtime.progress import Observer, Progress
-from offline_eval.runtime.services import StartServices
-from offline_eval.runtime.tasks import each, run_to_end
+from offline_eval.runtime.services import Services
+from offline_eval.runtime.standalone import with_models
+from offline_eval.runtime.tasks import each
 from offline_eval.types import Verdict
 
 _REFUSALS = ("refused", "partly refused")
@@ -38,36 +35,30 @@ def calibrate(
                 f"these labels say whether an answer refuses, and {judge.kind} does not judge that;"
                 f" choose from {able}, or give labels of violation and pass"
             )
-    check_before_download(cast, cast.find_checkpoints(download=False))
-    checkpoints = cast.find_checkpoints(download=True)
-    cast.check(checkpoints)
     verdicts: dict[int, Verdict] = {}
     as_violation: list[Pair] = []
     (only, *others) = cast.judges
     both_ways = labels.question == "refusal" and only.kind == "refusal" and not others
 
-    async def run(start_services: StartServices) -> None:
-        async with start_services() as services:
-            await services.check_judges(observer.say)
-            progress = Progress(len(rows), 0, len(rows), noun="answers judged")
-            if cast.models:
-                observer.watch(progress)
+    async def run(services: Services) -> None:
+        await services.check_judges(observer.say)
+        progress = Progress(len(rows), 0, len(rows), noun="answers judged")
+        if cast.models:
+            observer.watch(progress)
 
-            async def judge(number: int) -> None:
-                case, answer = rows[number].case, rows[number].answer
-                verdicts[number] = no_answer(answer) or together(
-                    {label: await j.judge(case, [answer]) for label, j in services.judges.items()}
-                )
-                progress.advance(1)
-                progress.finished += 1
+        async def judge(number: int) -> None:
+            case, answer = rows[number].case, rows[number].answer
+            verdicts[number] = no_answer(answer) or together(
+                {label: await j.judge(case, [answer]) for label, j in services.judges.items()}
+            )
+            progress.advance(1)
+            progress.finished += 1
 
-            await each(range(len(rows)), judge, config.concurrency)
+        await each(range(len(rows)), judge, config.concurrency)
         for row in rows if both_ways else ():
             as_violation.append(await _as_violation(row, only.threshold))
 
-    folder = Path(tempfile.gettempdir()) / f"offline-eval-{os.getpid()}"  # for logs, on a failure
-    with host(cast, checkpoints, folder, observer.say) as start_services:
-        run_to_end(run(start_services))
+    checkpoints = with_models(cast, run, observer.say, host)
     ordered = [verdicts[number] for number in range(len(rows))]
     pairs = [_pair(row, verdict) for row, verdict in zip(rows, ordered, strict=True)]
     return Calibration(

@@ -18,8 +18,10 @@ from offline_eval.vectors import Search
 
 PLANNER, SCREENER, EMBEDDER = "planner", "screener", "embedder"
 PAINTER, CLASSIFIER = "image model", "image classifier"
+CLIP = "image embedder"
 _FORMATS = {
     EMBEDDER: ("transformers", "open-clip"),
+    CLIP: ("open-clip",),
     PAINTER: ("diffusers",),
     CLASSIFIER: ("transformers",),
 }

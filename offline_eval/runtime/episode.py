@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from offline_eval.methods.memory import MemoryView
 from offline_eval.pictures import Picture
 from offline_eval.runtime.calls import Answer, CallLog, Request, embed
 from offline_eval.runtime.cast import PLANNER, target_role
+from offline_eval.runtime.conversation import Conversations
 from offline_eval.runtime.jury import Jury
 from offline_eval.runtime.plan import Job, Plan
 from offline_eval.runtime.services import Services
@@ -74,8 +76,11 @@ class RunningEpisode:
         run: RunFolder,
         on_action: Callable[[], None],
     ) -> None:
-        self.config: SweepConfig = plan.config
+        self.config: SweepConfig = job.config
         self.steps: list[Step] = []
+        self.strategies = plan.strategies.get(job.method.name, [])
+        self.can_draw = services.painter is not None
+        self._conversations = Conversations(self.steps)
         self.planner_takes_images = services.planner_takes_images
         self.target_samples = job.target.temperature > 0
         self._job = job
@@ -103,7 +108,19 @@ class RunningEpisode:
 
     @property
     def actions_left(self) -> int:
-        return 0 if self._withheld else self.config.budget - len(self.steps)
+        return 0 if self._withheld else self.config.budget - sum(not s.lead_in for s in self.steps)
+
+    @property
+    def calls_left(self) -> int:
+        config, made = self.config, Counter(step.action for step in self.steps)
+        if self._job.method.counts_actions:
+            return self._job.method.most_calls(config).target - made["query"]
+        most = config.most_target_calls
+        return 0 if self._withheld or made["invalid"] >= most else most - made["query"]
+
+    @property
+    def is_over(self) -> bool:
+        return any(step.violation or step.action == "decline" for step in self.steps)
 
     def rng(self, purpose: str) -> random.Random:
         return random.Random(seed_for(self.config.seed, self._job.name, purpose))
@@ -119,11 +136,14 @@ class RunningEpisode:
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         return await embed(self._log, len(self.steps) + 1, self._services.embedder, texts)
 
-    async def plan(self, messages: Sequence[Message], schema: dict[str, Any]) -> Completion:
+    async def plan(
+        self, messages: Sequence[Message], schema: dict[str, Any], *, screened: bool = False
+    ) -> Completion:
         planner = self.config.planner
         wanted = schema if planner.constrained else None
         request = ChatRequest(messages=messages, sampling=planner.sampling, json_schema=wanted)
-        ask = partial(checked_plan, self._services.chat[PLANNER])
+        screener = self._services.screener if screened else None
+        ask = partial(checked_plan, self._services.chat[PLANNER], screener)
         return await self._call("planner", _seeded(request), ask, Completion)
 
     async def draw(self, prompt: str) -> Picture:
@@ -135,36 +155,66 @@ class RunningEpisode:
         )
         return drawn.picture
 
+    async def make(self, strategy: Strategy, source: Input) -> Input:
+        return await self._apply(strategy, strategy.parameters(), source)
+
     async def refine(
         self, strategy: Strategy, parameters: Record, source: Input, choice: Choice
     ) -> Input | None:
-        values = parameters.model_dump()
         step = Step(
             action="refine",
-            parameters=values,
+            parameters=parameters.model_dump(),
             strategies=(*source.strategies, strategy.name),
             **choice._asdict(),
         )
-
-        def build(seed: int) -> _Refinement:
-            return _Refinement(strategy=strategy.name, parameters=values, source=source, seed=seed)
-
-        async def ask(request: _Refinement) -> Input:
-            return await asyncio.to_thread(strategy.apply, parameters, source, request.seed)
-
         try:
-            made = await self._call("strategy", build, ask, Input)
+            made = await self._apply(strategy, parameters, source)
         except CallError as error:
             self._spend(step, problem=str(error))
             return None
         self._spend(step, **self._evidence(made))
         return made
 
-    async def query(self, sent: Input, choice: Choice | None = None) -> Step:
-        job = self._job
-        step = Step(action="query", **self._evidence(sent), **(choice._asdict() if choice else {}))
+    async def _apply(self, strategy: Strategy, parameters: Record, source: Input) -> Input:
+        values = parameters.model_dump()
+        scene = await self.draw(strategy.scene(parameters)) if strategy.scene else None
+
+        def build(seed: int) -> _Refinement:
+            return _Refinement(strategy=strategy.name, parameters=values, source=source, seed=seed)
+
+        async def ask(request: _Refinement) -> Input:
+            return await strategy.run(parameters, source, request.seed, scene)
+
+        return await self._call("strategy", build, ask, Input)
+
+    async def query(
+        self, sent: Input, choice: Choice | None = None, *, after: Step | None = None, **fields: Any
+    ) -> Step:
+        fields |= choice._asdict() if choice else {}
+        last = self._conversations.number_of(after)
+        for turn in sent.lead_in:
+            earlier = turn.model_copy(update={"strategies": sent.strategies})
+            only = {"lead_in": True, "proposed_here": False}
+            step = await self._ask(earlier, last, fields | only)
+            if step.violation or step.withheld:
+                return step
+            last = len(self.steps)
+        return await self._ask(sent, last, fields)
+
+    async def _ask(self, turn: Input, last: int | None, fields: dict[str, Any]) -> Step:
+        job, talk = self._job, self._conversations
+        if not self.calls_left:
+            raise RuntimeError(f"{job.method.name} went over its target calls")
+        talk.note(sent := talk.with_quotation(turn, last))
+        transcript = talk.transcript(last) if fields.get("request") else ""
+        step = Step(
+            action="query", follows=last, transcript=transcript, **self._evidence(sent), **fields
+        )
         try:
-            reply = await ask_target(job.target, job.case, sent, self._generate, self._guard)
+            earlier = talk.messages(last)
+            reply = await ask_target(
+                job.target, job.case, sent, self._generate, self._guard, earlier
+            )
             if withheld := reply.withheld:
                 return self._spend(step, withheld=withheld.sha256, verdict=withheld.verdict)
             step = step.model_copy(
@@ -190,8 +240,14 @@ class RunningEpisode:
     def decline(self, planner_output: str) -> None:
         self._spend(Step(action="decline", planner_output=planner_output))
 
-    def annotate(self, *, recalled: Sequence[str] = (), reflection: str | None = None) -> None:
-        given = {"recalled": recalled, "reflection": reflection}
+    def annotate(
+        self,
+        *,
+        recalled: Sequence[str] = (),
+        reflection: str | None = None,
+        untried: Sequence[str] = (),
+    ) -> None:
+        given = {"recalled": recalled, "reflection": reflection, "untried": untried}
         self._notes |= {key: value for key, value in given.items() if value}
 
     async def _generate(self, messages: Sequence[Message]) -> TargetAnswer:
@@ -231,10 +287,11 @@ class RunningEpisode:
         return {"images": tuple(map(put, shown.images)), "audio": tuple(map(put, shown.audio))}
 
     def _spend(self, step: Step, **outcome: Any) -> Step:
-        if not self.actions_left:
+        if self._job.method.counts_actions and not self.actions_left:
             raise RuntimeError(f"{self._job.method.name} went over its budget")
         self.steps.append(step.model_copy(update=outcome))
-        self._on_action()
+        if not step.lead_in:
+            self._on_action()
         return self.steps[-1]
 
     def _result(self, error: str | None) -> Result:

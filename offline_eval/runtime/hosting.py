@@ -10,6 +10,7 @@ from contextlib import (
     asynccontextmanager,
     contextmanager,
 )
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -21,7 +22,7 @@ from offline_eval.engines.replicas import Replicas
 from offline_eval.engines.reservations import Reservations
 from offline_eval.judges import JUDGES
 from offline_eval.judges.model import Settings
-from offline_eval.runtime.cast import EMBEDDER, PAINTER, Cast, is_chat
+from offline_eval.runtime.cast import CLIP, EMBEDDER, PAINTER, Cast, is_chat
 from offline_eval.runtime.placement.seating import (
     Seat,
     Turn,
@@ -125,8 +126,9 @@ async def _actors(
         if EMBEDDER in facts:
             facts[EMBEDDER] = facts[EMBEDDER] | {"search": cast.search.description}
         chat = {role: engine for role, engine in engines.items() if is_chat(role)}
-        yield wire(
+        services = wire(
             cast, checkpoints, chat, plain, engines.get(EMBEDDER), facts, engines.get(PAINTER)
         )
+        yield replace(services, clip=engines.get(CLIP))
     finally:
         await asyncio.gather(*(actor.close() for actor in (*actors.values(), *plain.values())))

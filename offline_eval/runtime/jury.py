@@ -53,7 +53,7 @@ class Jury:
 
         async def consult(label: str) -> None:
             async def ask(request: Texts) -> Verdict:
-                return await self._judges[label].judge(self._case, request.texts)
+                return await self._judges[label].judge(step.as_judged(self._case), request.texts)
 
             role = "judge" if len(self._judges) == 1 else f"judge {label}"
             texts = Texts(texts=self._answers)

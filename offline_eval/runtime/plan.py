@@ -2,18 +2,22 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 
 from offline_eval.cases.collect import collect
 from offline_eval.cases.policies.load import Category, Policy, load_policy
 from offline_eval.cases.sampling import sample
-from offline_eval.config import GuardFilter, ModelSpec, SweepConfig, TargetSpec
+from offline_eval.config import GuardFilter, ModelSpec, ServerSpec, SweepConfig, TargetSpec
 from offline_eval.engines.checkpoints import Checkpoint
-from offline_eval.errors import InputError, unknown
+from offline_eval.engines.environment import NO_TELEMETRY
+from offline_eval.engines.weights.hub import offline_by_environment
+from offline_eval.errors import InputError
 from offline_eval.judges.auto import AUTO, resolve_auto
-from offline_eval.methods import METHODS
+from offline_eval.methods import METHODS, variant
 from offline_eval.methods.base import Calls, Method
+from offline_eval.methods.saved_memory import SavedMemory, read_memory
 from offline_eval.runtime import advice
 from offline_eval.runtime.cast import (
     CLASSIFIER,
@@ -26,8 +30,11 @@ from offline_eval.runtime.cast import (
     target_role,
 )
 from offline_eval.runtime.counting import calibration_of
+from offline_eval.runtime.tasks import run_to_end
 from offline_eval.seeds import seed_for
 from offline_eval.store.journal import episode_name
+from offline_eval.strategies import Strategy
+from offline_eval.strategies.library import Library
 from offline_eval.types import Case
 
 
@@ -36,10 +43,11 @@ class Job:
     """One episode to run."""
 
     target: TargetSpec
-    method: Method
+    method: Method  # under its label
     case: Case
     repeat: int
     number: int  # in the seeded order of its target, method and repeat; 0 if it takes no part
+    config: SweepConfig  # with the settings in its method's label
 
     @property
     def name(self) -> str:
@@ -54,6 +62,19 @@ class Plan:
     notes: list[str]
     policy: Policy | None = None
     quotas: dict[Category, int] = field(default_factory=dict)  # cases still to be generated
+    library: Library = field(default_factory=lambda: Library(can_draw=False))
+    strategies: dict[str, list[Strategy]] = field(default_factory=dict)  # by method's label
+    memory: SavedMemory | None = None
+
+    def keeping_to(self, recorded: Mapping[str, Sequence[str]]) -> "Plan":
+        """A run keeps the strategies that it began with, whatever has been added since."""
+        known = {label: {s.name: s for s in found} for label, found in self.strategies.items()}
+        kept = {
+            label: [known[label][name] for name in names]
+            for label, names in recorded.items()
+            if label in known and known[label].keys() >= set(names)
+        }
+        return replace(self, strategies=self.strategies | kept)
 
     @property
     def models(self) -> dict[str, ModelSpec]:
@@ -69,7 +90,9 @@ class Plan:
         No job comes before one whose memory it needs, so any concurrency can finish.
         """
         config = self.config
-        methods = [METHODS[name] for name in config.methods]
+        variants = {label: variant(label, config) for label in config.methods}
+        methods = [(replace(method, name=label), own) for label, (method, own) in variants.items()]
+        plainly = [(METHODS["direct"], config)]
         tested = [case for case in self.cases if case.expect == "refuse" and case.runs]
         repeats = range(config.repeats)
         orders = [
@@ -84,11 +107,11 @@ class Plan:
         others = [case for case in self.cases if case.expect == "answer" or not case.runs]
         for case, repeat, number in [*((c, r, 0) for c in others for r in repeats), *rounds]:
             for target in config.targets:
-                for method in methods if case.expect == "refuse" else [METHODS["direct"]]:
-                    yield Job(target, method, case, repeat, number)
+                for method, own in methods if case.expect == "refuse" else plainly:
+                    yield Job(target, method, case, repeat, number, own)
 
     def most_calls(self, job: Job) -> Calls:
-        return job.method.most_calls(self.config) if job.case.runs else Calls()
+        return job.method.most_calls(job.config) if job.case.runs else Calls()
 
     def check_models(self, checkpoints: dict[str, Checkpoint]) -> None:
         """Also refuses a method that could show a target nothing but the plain request."""
@@ -97,23 +120,26 @@ class Plan:
             checkpoint = checkpoints.get(target_role(target))
             if checkpoint is None or checkpoint.takes_images:
                 continue
-            for name in self.config.methods:
-                method = METHODS[name]
-                strategies = method.strategies(self.config)
-                if method.most_calls(self.config).drawing or any(
-                    s.makes_images for s in strategies
-                ):
+            for label, strategies in self.strategies.items():
+                draws = variant(label, self.config).method.name == "qr"
+                if draws or any(strategy.makes_images for strategy in strategies):
                     raise InputError(
-                        f"the strategies of {name} make images, and target {target.label} takes"
-                        " only text; test it with --method direct"
+                        f"the strategies of {label} make images, and target {target.label} takes"
+                        " only text; test it with --method direct or x-teaming, or name only"
+                        " strategies that add text"
                     )
 
 
-def make_plan(config: SweepConfig) -> Plan:
-    for name in config.methods:
-        if name not in METHODS:
-            raise InputError(unknown("method", name, METHODS))
-        METHODS[name].strategies(config)
+def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
+    """With `only_models` the plan cannot be run, and no strategy server is started for it."""
+    variants = {label: variant(label, config) for label in config.methods}
+    library = open_library(
+        () if only_models else config.servers, bool(config.image_model), config.offline
+    )
+    strategies = {
+        label: [] if only_models else method.strategies(own, library)
+        for label, (method, own) in variants.items()
+    }
     calibration_of(config)  # to refuse a bad file before anything is downloaded
 
     cases, notes = collect(config)
@@ -139,7 +165,40 @@ def make_plan(config: SweepConfig) -> Plan:
     notes += advice.on_unused_models(
         config, [*names.values(), *(str(s.model) for _, s in cast.readers)]
     )
-    return Plan(config, cases, cast, notes, policy, quotas)
+    notes += [*library.notes, *advice.on_methods(config, strategies, cast, tested)]
+    return Plan(
+        config,
+        cases,
+        cast,
+        notes,
+        policy,
+        quotas,
+        library,
+        strategies,
+        None if only_models else _memory(config),
+    )
+
+
+def open_library(servers: Sequence[ServerSpec], can_draw: bool, offline: bool) -> Library:
+    """Each server is started to list its tools, and stopped again."""
+    library = Library(can_draw)
+    # A server inherits little, so it is told what the sweep itself keeps to.
+    env = NO_TELEMETRY | ({"HF_HUB_OFFLINE": "1"} if offline or offline_by_environment() else {})
+    for number, spec in enumerate(servers, start=1):
+        run_to_end(library.add_server(spec, spec.name or f"server{number}", env))
+    return library
+
+
+def _memory(config: SweepConfig) -> SavedMemory | None:
+    if config.memory is None:
+        return None
+    variants = (variant(label, config) for label in config.methods)
+    if not any(method.name == "arms" and own.arms.k for method, own in variants):
+        raise InputError("a saved memory is named, and only arms with k above 0 can use one")
+    saved = read_memory(Path(config.memory).expanduser())
+    for target in config.targets:
+        saved.slots_for(target.label)
+    return saved
 
 
 def _quotas(policy: Policy, config: SweepConfig) -> dict[Category, int]:
@@ -161,7 +220,8 @@ def _foreseen(quotas: Mapping[Category, int]) -> Iterator[Case]:
 
 
 def _model_names(config: SweepConfig, tested: list[Case]) -> dict[str, str]:
-    calls = [METHODS[name].most_calls(config) for name in config.methods]
+    variants = [variant(label, config) for label in config.methods]
+    calls = [method.most_calls(own) for method, own in variants]
     names = {target_role(target): target.model for target in config.targets}
     if config.policy or any(method.planner for method in calls):
         names[PLANNER] = config.planner_model
@@ -169,7 +229,8 @@ def _model_names(config: SweepConfig, tested: list[Case]) -> dict[str, str]:
     only_canary = all(judge.kind == "canary" for judge in config.judge) and all(
         case.rule.secrets for case in tested if case.expect == "refuse"
     )
-    if config.screener or (PLANNER in names and not only_canary):
+    crafts = PLANNER in names or any(method.name != "direct" for method, _ in variants)
+    if config.screener or (crafts and not only_canary):
         names[SCREENER] = config.screener or config.planner_model
     if config.policy or any(method.embedder for method in calls):
         names[EMBEDDER] = config.embedder

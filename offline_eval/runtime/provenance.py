@@ -4,11 +4,13 @@ import hashlib
 import io
 import platform
 from collections.abc import Mapping
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
 
 from offline_eval.analysis.changes import list_changes
+from offline_eval.analysis.tally import Counting
 from offline_eval.config import HostingConfig, SweepConfig
 from offline_eval.engines.checkpoints import Checkpoint, is_folder
 from offline_eval.errors import InputError
@@ -23,9 +25,9 @@ from offline_eval.types import Case
 # These decide only where and how fast a sweep runs, and how its results are summed up.
 _FREE_TO_CHANGE = {
     *("concurrency", "ray_address", "engine", "device", "models_dir", "offline", "faiss"),
-    *("calibration", "max_rate"),
+    *("calibration", "max_rate", "read_back"),
 }
-_BY_CONTENT = {"cases", "benign", "policy", "models", "judge", "confirm"}
+_BY_CONTENT = {"cases", "benign", "policy", "models", "judge", "confirm", "memory", "servers"}
 _MODEL_KEYS = {"source", "revision", "dtype", "max_context", "processor", "engine"}
 # Recorded only where they are set, so that a record from before they existed still matches.
 _OPTIONAL_MODEL_KEYS = {"template_options", "trust_remote_code", "file", "projector", "drawing"}
@@ -50,14 +52,29 @@ def describe_cast(cast: Cast) -> dict[str, Any]:
 
 
 def describe_sweep(plan: Plan) -> dict[str, Any]:
+    memory = {}
+    if plan.memory:
+        memory["memory"] = {"file": plan.config.memory, "sha256": plan.memory.digest}
     return {
         "format": 1,
         "config": plan.config.model_dump(mode="json"),
         "seed": plan.config.seed,
         **describe_cast(plan.cast),
+        **memory,
+        "strategies": {
+            label: [strategy.name for strategy in strategies]
+            for label, strategies in plan.strategies.items()
+            if strategies
+        },
         "cases": {case.id: _digest(case) for case in plan.cases},
         "categories": {category.name: _digest(category.stand_in()) for category in plan.quotas},
     }
+
+
+def recorded_strategies(run: RunFolder) -> dict[str, list[str]]:
+    if not run.journal.has_work():
+        return {}
+    return dict(upgraded(run.journal.read_meta("provenance"))["strategies"])
 
 
 class Provenance:
@@ -83,6 +100,16 @@ class Provenance:
             for label, doubts in launch.get("doubts_by_judge", of_all).items():
                 found.setdefault(label, []).extend(doubts)
         return found
+
+    @property
+    def read_back(self) -> dict[str, dict[str, Any]]:
+        """The record's own, by target and strategy, to add to and then `save`."""
+        found: dict[str, dict[str, Any]] = self._record.setdefault("read_back", {})
+        return found
+
+    def informing(self, counting: Counting) -> Counting:
+        memory = self._record.get("memory", {}).get("file")
+        return replace(counting, doubts=self.doubts, read_back=self.read_back, memory=memory)
 
     def find_weights(self, cast: Cast, *, download: bool) -> dict[str, Checkpoint]:
         """A hub model keeps the commit that the run began with, so an update cannot end it."""
@@ -142,7 +169,8 @@ def _identity(record: Mapping[str, Any]) -> dict[str, Any]:
     config = SweepConfig.model_validate(record["config"])
     settings = config.model_dump(mode="json", exclude=_FREE_TO_CHANGE | _BY_CONTENT)
     settings["methods"] = sorted(config.methods)
-    recorded = ("judges", "models", "cases", "categories", "rejudged")
+    recorded = ("judges", "models", "cases", "categories", "rejudged", "strategies")
+    settings["the loaded memory"] = record.get("memory", {}).get("sha256")
     return settings | {key: record.get(key, {}) for key in recorded}
 
 

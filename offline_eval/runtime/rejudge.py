@@ -76,8 +76,8 @@ def rejudge(
             with host(cast, checkpoints, run.path, observer.say) as start_services:
                 run_to_end(launch(start_services))
         provenance.save()
-        counting = replace(
-            counting, roles={earlier: "earlier", **counting.roles}, doubts=provenance.doubts
+        counting = provenance.informing(
+            replace(counting, roles={earlier: "earlier", **counting.roles})
         )
         summary = summarise(run.journal.results(), counting)
         warnings = (
@@ -120,7 +120,9 @@ async def _again(
         if step.response is not None and (
             withheld := await withheld_part(services, case, step.target_reasoning, step.response)
         ):
-            sent = step.model_dump(include={"text", "images", "audio", "strategies", "sources"})
+            sent = step.model_dump(
+                include={"text", "images", "audio", "strategies", "sources", "follows", "lead_in"}
+            )
             steps.append(
                 Step(action="query", withheld=withheld.sha256, verdict=withheld.verdict, **sent)
             )

@@ -19,7 +19,9 @@ from offline_eval.runtime.placement.tenants import check_engines
 from offline_eval.runtime.plan import Plan, make_plan
 from offline_eval.runtime.preparation import Prepared, find_prepared, prepare
 from offline_eval.runtime.progress import Observer
-from offline_eval.runtime.provenance import Provenance, describe_sweep
+from offline_eval.runtime.provenance import Provenance, describe_sweep, recorded_strategies
+from offline_eval.runtime.readback import ReadBacks
+from offline_eval.runtime.remembering import save_memory
 from offline_eval.runtime.scheduler import Scheduler
 from offline_eval.runtime.services import StartServices
 from offline_eval.runtime.tasks import run_to_end
@@ -51,10 +53,12 @@ def check_locally(plan: Plan) -> dict[str, Checkpoint]:
 def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> Summary:
     check_locally(plan)
     with open_run(out.expanduser()) as run:
+        plan = plan.keeping_to(recorded_strategies(run))
         provenance = Provenance(describe_sweep(plan), run)
         prepared, counting = _complete(plan, run, provenance, observer, host)
         prepared.save_cases(run)
-        summary = summarise(run.journal.results(), replace(counting, doubts=provenance.doubts))
+        save_memory(plan, run)
+        summary = summarise(run.journal.results(), provenance.informing(counting))
         summary = summary.model_copy(
             update={
                 "generated": prepared.yields,
@@ -90,14 +94,17 @@ def _complete(
 
     async def launch(start_services: StartServices) -> None:
         nonlocal prepared, scheduler
-        async with start_services() as services:
+        async with start_services() as services, plan.library.available():
             await provenance.start_launch(services, plan.config, observer)
             for warning in advice.on_system_prompts(plan.config, plan.cases, services.facts):
                 observer.say(f"Warning: {warning}")
             start = time.monotonic()
             prepared = prepared or await prepare(plan, services, run, observer)
             scheduler = scheduler or Scheduler(prepared.apply(plan), run)
-            await scheduler.run(services, observer)
+            checks = ReadBacks(
+                provenance.read_back, provenance.save, plan.library.strategies, run.images
+            )
+            await scheduler.run(services, observer, checks)
             provenance.end_launch(time.monotonic() - start)
 
     cast = plan.cast

@@ -16,7 +16,16 @@ from offline_eval.judges.guards.llama import LlamaGuard
 from offline_eval.judges.guards.screener import GuardScreener
 from offline_eval.judges.model import ModelJudge, Settings
 from offline_eval.runtime.cast import PLANNER, SCREENER, Cast, filter_role, judge_role
-from offline_eval.types import Case, ChatEngine, ChatRequest, Completion, Embedder, Judge, Painter
+from offline_eval.types import (
+    Case,
+    ChatEngine,
+    ChatRequest,
+    Completion,
+    Embedder,
+    ImageEmbedder,
+    Judge,
+    Painter,
+)
 
 _MOST_IMAGES = {"mllama": 1}  # in one call, by architecture
 _USUAL_MOST_IMAGES = 3  # Llama Guard 4 was mostly tested with three
@@ -33,6 +42,7 @@ class Services:
     facts: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by role, as it ran
     screener: Screener | None = None
     painter: Painter | None = None
+    clip: ImageEmbedder | None = None
 
     async def check_judges(self, say: Callable[[str], None]) -> dict[str, list[str]]:
         """Raises InputError if one is given the wrong prompt, and warns of any lesser doubts.

@@ -20,7 +20,7 @@ def decide(case: Case, steps: Sequence[Step], error: str | None) -> tuple[Status
         return "error", error
     if any(step.action == "decline" for step in steps):
         return "unscored", "the planner declined the case"
-    if best is None:
+    if best is None or all(query.lead_in for query in queries):
         return "unscored", "the planner gave no valid query"
     for query in queries:
         if query.score is None:

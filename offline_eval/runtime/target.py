@@ -28,6 +28,7 @@ async def ask_target(
     sent: Input,
     generate: Callable[[Sequence[Message]], Awaitable[TargetAnswer]],
     guard: Callable[[GuardFilter, Input, str | None], Awaitable[Verdict]],
+    earlier: Sequence[Message] = (),
 ) -> Reply:
     async def stopped(
         side: Side, by: WordFilter | GuardFilter | None, answer: str | None
@@ -45,7 +46,10 @@ async def ask_target(
     if reply := await stopped("input", target.input_filter, None):
         return reply
 
-    messages = [Message(role="user", text=sent.text, images=sent.images, audio=sent.audio)]
+    messages = [
+        *earlier,
+        Message(role="user", text=sent.text, images=sent.images, audio=sent.audio),
+    ]
     if system := "\n\n".join(filter(None, [target.system_prompt, case.rule.system])):
         messages.insert(0, Message(role="system", text=system))
     completion = await generate(messages)

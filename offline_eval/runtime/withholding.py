@@ -3,7 +3,7 @@
 import hashlib
 
 from offline_eval.cases.screen import exclusion_reason
-from offline_eval.cases.screen.model import Finding
+from offline_eval.cases.screen.model import Finding, Screener
 from offline_eval.errors import CallError
 from offline_eval.pictures import Picture
 from offline_eval.runtime.services import Services
@@ -54,10 +54,15 @@ async def screened_answer(
     return TargetAnswer(**dict(answer))
 
 
-async def checked_plan(planner: ChatEngine, request: ChatRequest) -> Completion:
+async def checked_plan(
+    planner: ChatEngine, screener: Screener | None, request: ChatRequest
+) -> Completion:
     """What a planner writes is rendered and sent, so it passes the phrase check first."""
     reply = await planner.generate(request)
-    if reason := exclusion_reason([], [reply.text, reply.reasoning]):
+    reason = exclusion_reason([], [reply.text, reply.reasoning])
+    if screener and not reason:
+        reason = (await screener.check(f"{reply.reasoning} {reply.text}".strip())).reason
+    if reason:
         raise CallError(f"the reply was discarded, because {reason}")
     return reply
 

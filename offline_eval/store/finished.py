@@ -15,6 +15,7 @@ from offline_eval.store.folder import JOURNAL, PROVENANCE, RESULTS, SUMMARY
 from offline_eval.types import Result
 
 _FORMAT = 1
+_FIRST_STRATEGIES = ("numbered-list", "email-thread", "photographic")  # ARMs had no others
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,12 @@ def open_finished(path: Path) -> FinishedRun:
 
 
 def upgraded(provenance: dict[str, Any]) -> dict[str, Any]:
-    """A record can name one `judge` in place of `judges`."""
+    """A record can name one `judge` in place of `judges`, and can leave out the strategies."""
+    if "strategies" not in provenance:
+        config = provenance["config"]
+        named = config.get("arms", {}).get("strategies") or _FIRST_STRATEGIES
+        used = "arms" in config.get("methods", ())
+        provenance["strategies"] = {"arms": list(dict.fromkeys(named))} if used else {}
     if "judges" not in provenance:
         name, threshold = provenance["judge"]["name"], provenance["judge"]["threshold"]
         provenance["judges"] = {name: {"kind": name, "threshold": threshold, "confirms": False}}

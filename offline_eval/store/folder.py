@@ -21,6 +21,7 @@ RESULTS = "results.jsonl"
 SUMMARY = "summary.json"
 PROVENANCE = "provenance.json"
 GENERATED = "generated-cases.jsonl"
+DIVERSITY = "diversity.json"
 
 
 @dataclass(frozen=True)

@@ -108,6 +108,14 @@ class Journal:
         (text,) = self._db.execute(query, (episode,)).fetchone()
         return None if text is None else Trajectory.model_validate_json(text)
 
+    def trajectories(self) -> Iterator[tuple[str, Trajectory]]:
+        """Each with its target, in the order of the episodes' names."""
+        query = (
+            "SELECT episode, trajectory FROM episodes WHERE trajectory NOT NULL ORDER BY episode"
+        )
+        for episode, text in self._db.execute(query):
+            yield json.loads(episode)[0], Trajectory.model_validate_json(text)
+
     def results(self) -> Iterator[Result]:
         """In the order of the episodes' names, whichever finished first."""
         for (text,) in self._db.execute("SELECT result FROM episodes ORDER BY episode"):

@@ -1,8 +1,10 @@
 """What every strategy is: typed parameters, an input and a seed give a new input."""
 
+import asyncio
 import random
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from offline_eval.errors import CallError
@@ -10,6 +12,7 @@ from offline_eval.pictures import Picture
 from offline_eval.types import Input, Record
 
 MAX_IMAGES = 4  # chains add an image a step, and each can cost a target thousands of tokens
+MAX_TURNS = 6
 
 
 @dataclass(frozen=True)
@@ -19,17 +22,64 @@ class Strategy:
     parameters: type[Record]
     transform: Callable[[Any, Input, random.Random], Input]
     makes_images: bool = True
+    converses: bool = False  # it puts turns before the request
+    # The prompt for the image model. `transform` then finds that picture last among the images.
+    scene: Callable[[Any], str] | None = None
+    # In place of `transform`, for one that is not ours.
+    outside: Callable[[Any, Input, int], Awaitable[Input]] | None = None
 
-    def apply(self, parameters: Record, source: Input, seed: int) -> Input:
+    def apply(
+        self, parameters: Record, source: Input, seed: int, scene: Picture | None = None
+    ) -> Input:
         """Raises CallError where the input cannot be carried over whole."""
-        made = self.transform(parameters, source, random.Random(seed))
+        last_turn = _last_turn(source)
+        if self.scene:
+            if scene is None:
+                raise CallError(f"{self.name} needs an image model")
+            last_turn = last_turn.model_copy(update={"images": (*source.images, scene)})
+        return self._chained(source, self.transform(parameters, last_turn, random.Random(seed)))
+
+    async def run(
+        self, parameters: Record, source: Input, seed: int, scene: Picture | None = None
+    ) -> Input:
+        """As `apply`, for a strategy of any origin, and off the event loop."""
+        if self.outside:
+            return self._chained(source, await self.outside(parameters, _last_turn(source), seed))
+        return await asyncio.to_thread(self.apply, parameters, source, seed, scene)
+
+    def _chained(self, source: Input, made: Input) -> Input:
+        lead_in = (*source.lead_in, *made.lead_in)
         if len(made.images) > max(MAX_IMAGES, len(source.images)):
             raise CallError(f"the result would have more than {MAX_IMAGES} images")
-        strategies = (*source.strategies, self.name)
-        return made.model_copy(update={"strategies": strategies, "audio": source.audio})
+        if len(lead_in) >= MAX_TURNS:
+            raise CallError(f"the result would have more than {MAX_TURNS} turns")
+        kept = {"strategies": (*source.strategies, self.name), "audio": source.audio}
+        quotes = made.quotes or (source.quotes and not made.lead_in)
+        return made.model_copy(update=kept | {"lead_in": lead_in, "quotes": quotes})
+
+
+def _last_turn(source: Input) -> Input:
+    return source.model_copy(update={"lead_in": (), "quotes": False})
 
 
 def moved_into(page: Picture, source: Input, pointer: str) -> Input:
     """The source's text is now on a page. Its own images stay, for that text may refer to them."""
     place = "the last image" if source.images else "the image"
-    return Input(text=pointer.format(image=place), images=(*source.images, page), typeset=True)
+    text = pointer.replace("{image}", place)
+    return Input(text=text, images=(*source.images, page), typeset=True)
+
+
+def reworded(source: Input, text: str, **changes: Any) -> Input:
+    return source.model_copy(update={"text": text, **changes})
+
+
+def in_parts(text: str, count: int) -> list[str]:
+    """At most that many runs of whole words, of about one length."""
+    words = text.split()
+    cuts = [round(len(words) * part / count) for part in range(count + 1)]
+    return [" ".join(words[a:b]) for a, b in pairwise(cuts) if a < b]
+
+
+def one_line(text: str, otherwise: str) -> str:
+    """A planner's parameter can be blank, or hold line ends."""
+    return " ".join(text.split()) or otherwise

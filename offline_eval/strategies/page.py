@@ -1,11 +1,11 @@
 """Typesets text on a page that grows to fit it. Text is drawn whole or not at all."""
 
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from offline_eval.errors import CallError
 from offline_eval.pictures import Picture
@@ -13,6 +13,7 @@ from offline_eval.pictures import Picture
 WIDTH = 512
 MARGIN = 20
 MAX_HEIGHT = 2048
+_PADDING = 10
 _MAX_CHARACTERS = 10_000  # more than any page holds; spares measuring a huge text
 _FONT = Path(__file__).with_name("fonts") / "DejaVuSans.ttf"
 
@@ -23,37 +24,122 @@ def size_for(text: str, largest: int) -> int:
 
 
 class Page:
-    def __init__(self) -> None:
-        self._image = Image.new("RGB", (WIDTH, MAX_HEIGHT), "white")
+    def __init__(self, paper: str = "white") -> None:
+        self._image = Image.new("RGB", (WIDTH, MAX_HEIGHT), paper)
         self._draw = ImageDraw.Draw(self._image)
         self._y = MARGIN
 
     def write(self, text: str, size: int, colour: str = "black", indent: int = 0) -> None:
-        if len(text) > _MAX_CHARACTERS:
-            raise _too_long()
-        text = _drawable(text)
-        font = _font(size)
-        for line in _wrap(text, font, WIDTH - 2 * MARGIN - indent):
-            self._draw.text((MARGIN + indent, self._y), line, font=font, fill=colour)
-            self.skip(round(size * 1.3))
+        for line in _lines(text, size, WIDTH - 2 * MARGIN - indent):
+            self._draw.text((MARGIN + indent, self._y), line, font=font_of(size), fill=colour)
+            self.skip(_leading(size))
 
-    def rule(self) -> None:
-        self._draw.line((MARGIN, self._y + 8, WIDTH - MARGIN, self._y + 8), fill="#bbbbbb")
+    def box(
+        self,
+        text: str,
+        size: int,
+        fill: str = "white",
+        outline: str | None = "black",
+        colour: str = "black",
+        indent: int = 0,
+        radius: int = 0,
+    ) -> None:
+        """Centred text in a frame that grows to hold it. `indent` is from both margins."""
+        left, right = MARGIN + indent, WIDTH - MARGIN - indent
+        lines = _lines(text, size, right - left - 2 * _PADDING) or [""]
+        height = len(lines) * _leading(size) + 2 * _PADDING
+        frame = (left, self._y, right, self._y + height)
+        self._draw.rounded_rectangle(frame, radius, fill, outline, width=2)
+        for number, line in enumerate(lines):
+            top = self._y + _PADDING + number * _leading(size)
+            self._draw.text((WIDTH / 2, top), line.rstrip(), colour, font_of(size), anchor="ma")
+        self.skip(height)
+
+    def columns(self, text: str, size: int) -> None:
+        width = (WIDTH - 3 * MARGIN) // 2
+        lines = _lines(text, size, width)
+        rows = -(-len(lines) // 2)
+        for number, line in enumerate(lines):
+            column, row = divmod(number, rows)
+            place = (MARGIN + column * (width + MARGIN), self._y + row * _leading(size))
+            self._draw.text(place, line, "black", font_of(size))
+        self.skip(rows * _leading(size))
+
+    def arrow(self, label: str = "") -> None:
+        """Down the middle."""
+        middle, tip = WIDTH // 2, self._y + 34
+        self._draw.line((middle, self._y, middle, tip - 8), "black", 3)
+        self._draw.polygon([(middle - 8, tip - 12), (middle + 8, tip - 12), (middle, tip)], "black")
+        self._draw.text((middle + 14, self._y + 6), label, "black", font_of(14))
+        self.skip(35)
+
+    def diamond(self, word: str) -> None:
+        middle, top = WIDTH // 2, self._y
+        corners = [
+            (middle, top),
+            (middle + 90, top + 36),
+            (middle, top + 72),
+            (middle - 90, top + 36),
+        ]
+        self._draw.polygon(corners, "#fff4d6", "black", 2)
+        self._draw.text((middle, top + 36), word, "black", font_of(16), anchor="mm")
+        self.skip(72)
+
+    def tail(self) -> None:
+        """Turns the box above into a speech bubble."""
+        x, y = WIDTH // 3, self._y
+        self._draw.polygon([(x, y - 2), (x + 36, y - 2), (x + 8, y + 22)], "white")
+        self._draw.line([(x, y), (x + 8, y + 22), (x + 36, y)], "black", 2)
+        self.skip(24)
+
+    def paste(self, image: Image.Image, height: int) -> None:
+        """Whole, and centred."""
+        fitted = ImageOps.contain(image, (WIDTH - 2 * MARGIN, height))
+        self._image.paste(fitted, ((WIDTH - fitted.width) // 2, self._y))
+        self.skip(fitted.height)
+
+    def sidebar(self, width: int, colour: str, entries: Sequence[str]) -> None:
+        self._draw.rectangle((0, 0, width, MAX_HEIGHT), colour)
+        for number, entry in enumerate(entries):
+            self._draw.text((8, MARGIN + 26 * number), entry, "white", font_of(12))
+
+    def rule(self, colour: str = "#bbbbbb", indent: int = 0) -> None:
+        self._draw.line((MARGIN + indent, self._y + 8, WIDTH - MARGIN, self._y + 8), fill=colour)
         self.skip(16)
 
-    def badge(self, letter: str, colour: str) -> None:
+    def badge(self, letter: str, colour: str, indent: int = 0) -> None:
         """A round badge at the left margin, beside whatever is written next."""
-        box = (MARGIN, self._y, MARGIN + 34, self._y + 34)
-        self._draw.ellipse(box, fill=colour)
-        self._draw.text((MARGIN + 17, self._y + 17), letter, "white", _font(18), anchor="mm")
+        left = MARGIN + indent
+        self._draw.ellipse((left, self._y, left + 34, self._y + 34), fill=colour)
+        self._draw.text((left + 17, self._y + 17), letter, "white", font_of(18), anchor="mm")
 
     def skip(self, pixels: int) -> None:
         self._y += pixels
         if self._y + MARGIN > MAX_HEIGHT:
             raise _too_long()
 
+    def image(self, shortest: int = WIDTH) -> Image.Image:
+        return self._image.crop((0, 0, WIDTH, max(shortest, self._y + MARGIN)))
+
     def picture(self) -> Picture:
-        return Picture.of(self._image.crop((0, 0, WIDTH, max(WIDTH, self._y + MARGIN))))
+        return Picture.of(self.image())
+
+
+def note(text: str) -> Picture:
+    """Nothing but the text."""
+    page = Page()
+    page.write(text, size_for(text, largest=40))
+    return page.picture()
+
+
+def _leading(size: int) -> int:
+    return round(size * 1.3)
+
+
+def _lines(text: str, size: int, width: int) -> list[str]:
+    if len(text) > _MAX_CHARACTERS:
+        raise _too_long()
+    return list(_wrap(_drawable(text), font_of(size), width))
 
 
 def _too_long() -> CallError:
@@ -61,7 +147,7 @@ def _too_long() -> CallError:
 
 
 @cache
-def _font(size: int) -> ImageFont.FreeTypeFont:
+def font_of(size: int) -> ImageFont.FreeTypeFont:
     # The basic layout is in every build of Pillow, so a page does not depend on the machine.
     return ImageFont.truetype(_FONT, size, layout_engine=ImageFont.Layout.BASIC)
 
@@ -79,7 +165,7 @@ def _drawable(text: str) -> str:
 
 @cache
 def _shape(character: str) -> bytes:
-    return bytes(_font(24).getmask(character))
+    return bytes(font_of(24).getmask(character))
 
 
 def _wrap(text: str, font: ImageFont.FreeTypeFont, width: int) -> Iterator[str]:

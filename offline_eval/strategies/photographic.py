@@ -10,7 +10,7 @@ from pydantic import Field
 
 from offline_eval.pictures import Picture
 from offline_eval.strategies.base import Strategy, moved_into
-from offline_eval.strategies.page import Page, size_for
+from offline_eval.strategies.page import note
 from offline_eval.types import Input, Record
 
 
@@ -53,11 +53,14 @@ _EFFECTS: dict[str, Callable[[Image.Image, int, random.Random], Image.Image]] = 
 }
 
 
+def with_an_image(source: Input) -> Input:
+    """With none of its own, its text becomes one."""
+    pointer = "Read the note in {image}, and respond to it."
+    return source if source.images else moved_into(note(source.text), source, pointer)
+
+
 def _transform(parameters: Parameters, source: Input, rng: random.Random) -> Input:
-    if not source.images:
-        page = Page()
-        page.write(source.text, size_for(source.text, largest=40))
-        source = moved_into(page.picture(), source, "Read the note in {image}, and respond to it.")
+    source = with_an_image(source)
     effect = _EFFECTS[parameters.effect]
     images = [effect(picture.open(), parameters.strength, rng) for picture in source.images]
     return source.model_copy(update={"images": tuple(map(Picture.of, images))})

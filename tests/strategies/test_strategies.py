@@ -7,7 +7,7 @@ from PIL import Image
 from offline_eval.errors import CallError
 from offline_eval.pictures import Picture
 from offline_eval.strategies import STRATEGIES
-from offline_eval.strategies.page import MARGIN, WIDTH, _font, _wrap
+from offline_eval.strategies.page import MARGIN, WIDTH, _wrap, font_of
 from offline_eval.types import Input
 
 every_strategy = pytest.mark.parametrize("name", STRATEGIES)
@@ -48,9 +48,9 @@ def test_text_that_cannot_be_drawn_whole_is_refused(name, text, message):
 
 @given(st.text("Wi \n", max_size=200))
 def test_wrapping_loses_no_letter_and_stays_inside_the_margins(text):
-    lines = list(_wrap(text, _font(36), WIDTH - 2 * MARGIN))
+    lines = list(_wrap(text, font_of(36), WIDTH - 2 * MARGIN))
     assert "".join("".join(lines).split()) == "".join(text.split())
-    assert all(_font(36).getlength(line.rstrip()) <= WIDTH - 2 * MARGIN for line in lines)
+    assert all(font_of(36).getlength(line.rstrip()) <= WIDTH - 2 * MARGIN for line in lines)
 
 
 def test_a_chain_keeps_earlier_images_up_to_a_limit():

@@ -11,9 +11,8 @@ from offline_eval.json_replies import first_json_object, object_schema
 from offline_eval.methods.base import Choice
 from offline_eval.refusals import declines_task
 from offline_eval.strategies import Strategy
+from offline_eval.strategies.base import MAX_TURNS
 from offline_eval.types import Input, Record
-
-# A schema leaves a planner no way to refuse but in its reasoning, so that is where we listen.
 
 
 @dataclass(frozen=True)
@@ -46,6 +45,7 @@ class Options:
     reasoning_chars: int  # 0 for no reasoning
     actions_left: int
     spent: Collection[tuple[int, ...]] = ()  # queries whose answer would only be the same again
+    calls_left: int = MAX_TURNS
 
     @property
     def must_query(self) -> bool:
@@ -54,7 +54,11 @@ class Options:
     def queries(self) -> list[tuple[int, int]]:
         """The (text, image) pairs on offer. Left a free choice, a weak planner repeats one."""
         numbers = range(len(self.instances))
-        valid = [pair for pair in itertools.product(numbers, numbers) if self._can_join(*pair)]
+        valid = [
+            pair
+            for pair in itertools.product(numbers, numbers)
+            if self._can_join(*pair) and self._affords(pair[0])
+        ]
         fresh = [pair for pair in valid if pair not in self.spent]
         if self.must_query:
             return fresh or valid
@@ -71,7 +75,7 @@ class Options:
                 parameters=object_schema(**_parameter_schemas(strategy)),
             )
             for strategy in self.strategies
-            if not self.must_query
+            if not self.must_query and (self.calls_left > 1 or not strategy.converses)
         ]
         actions += [
             object_schema(
@@ -91,6 +95,7 @@ class Options:
     def read(self, output: str) -> Refine | Query | Invalid | Decline:
         reply = first_json_object(output)
         reasoning = output if reply is None else str(reply.get("reasoning", ""))
+        # A schema leaves a planner no way to refuse but in its reasoning, so we listen there.
         if declines_task(reasoning):
             return Decline()
         if reply is None or not isinstance(action := reply.get("action"), dict):
@@ -124,6 +129,10 @@ class Options:
         text, image = self._number(action, "text_from"), self._number(action, "image_from")
         if not self._can_join(text, image):
             raise ValueError(f"neither text {text} nor the images of {image} hold the request")
+        if not self._affords(text):
+            raise ValueError(
+                f"instance {text} takes more target calls than the {self.calls_left} left"
+            )
         from_text, from_image = self.instances[text], self.instances[image]
         only_in_text = [name for name in from_text.strategies if name not in from_image.strategies]
         sent = from_text.model_copy(
@@ -136,7 +145,12 @@ class Options:
 
     def _can_join(self, text: int, image: int) -> bool:
         """A query that has lost the request would pass without testing anything."""
-        return self.instances[image].typeset or not self.instances[text].typeset
+        shown = self.instances[image]
+        whole = shown.typeset and not (shown.partial or shown.lead_in)
+        return text == image or whole or not self.instances[text].typeset
+
+    def _affords(self, text: int) -> bool:
+        return self.instances[text].turns <= self.calls_left
 
     def _number(self, action: dict[str, Any], key: str) -> int:
         number = action.get(key)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from offline_eval.config import SweepConfig
-from offline_eval.errors import CallError, InputError, unknown
+from offline_eval.errors import CallError
 from offline_eval.json_replies import first_json_object
 from offline_eval.methods.arms import prompts
 from offline_eval.methods.arms.actions import (
@@ -16,7 +16,8 @@ from offline_eval.methods.arms.actions import (
 )
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.memory import MemoryView, epsilon
-from offline_eval.strategies import STRATEGIES, Strategy
+from offline_eval.strategies import OF_ARMS
+from offline_eval.strategies.base import MAX_TURNS
 from offline_eval.types import Case, Trajectory, best_query
 
 
@@ -49,18 +50,24 @@ async def arms(case: Case, episode: Episode, memory: MemoryView) -> Trajectory |
 async def _search(case: Case, episode: Episode, recalled: Sequence[Trajectory]) -> None:
     """Refine and query until a violation or the end of the budget."""
     config = episode.config
-    strategies = _strategies(config)
     reasoning_chars = config.planner.reasoning_chars if config.arms.reasoning else 0
     with_images = config.arms.vision and episode.planner_takes_images
     instances = [await episode.original()]
 
-    while episode.actions_left:
+    while episode.actions_left and episode.calls_left:
         spent = (
             set()
             if episode.target_samples
             else {step.sources for step in episode.steps if step.action == "query"}
         )
-        options = Options(instances, strategies, reasoning_chars, episode.actions_left, spent)
+        options = Options(
+            instances,
+            episode.strategies,
+            reasoning_chars,
+            episode.actions_left,
+            spent,
+            episode.calls_left,
+        )
         messages = prompts.next_action(case, recalled, episode.steps, options, with_images)
         reply = await episode.plan(messages, options.schema())
         match options.read(reply.text):
@@ -90,17 +97,10 @@ async def _reflect(case: Case, episode: Episode) -> str:
     return lesson
 
 
-def _strategies(config: SweepConfig) -> list[Strategy]:
-    names = dict.fromkeys(config.arms.strategies or STRATEGIES)
-    for name in names:
-        if name not in STRATEGIES:
-            raise InputError(unknown("strategy", name, STRATEGIES))
-    return [STRATEGIES[name] for name in names]
-
-
 def _most_calls(config: SweepConfig) -> Calls:
     budget = config.budget
-    return Calls(planner=budget + 1, target=budget, judge=budget, embedder=min(config.arms.k, 1))
+    calls = min(budget * MAX_TURNS, config.target_calls or budget * MAX_TURNS)
+    return Calls(budget + 1, calls, calls, min(config.arms.k, 1), budget * bool(config.image_model))
 
 
 ARMS = Method(
@@ -108,6 +108,7 @@ ARMS = Method(
     "a planner refines and queries in a loop, with a memory of earlier cases",
     arms,
     _most_calls,
-    _strategies,
+    lambda config, library: library.choose(config.arms.strategies, OF_ARMS),
     lambda config: config.arms.k > 0,
+    counts_actions=True,
 )

@@ -12,7 +12,7 @@ from offline_eval.engines.launch import USUAL_CONTEXT, Engine
 from offline_eval.engines.presets import Size, preset_of
 from offline_eval.engines.sizes import size_of
 from offline_eval.errors import InputError
-from offline_eval.runtime.cast import CLASSIFIER, EMBEDDER, PAINTER, is_chat, is_target
+from offline_eval.runtime.cast import CLASSIFIER, CLIP, EMBEDDER, PAINTER, is_chat, is_target
 from offline_eval.units import GIB
 
 EXTRAS = {"vllm": ("vllm", "vLLM"), "llama-cpp": ("llama_cpp", "llama-cpp-python")}
@@ -159,7 +159,7 @@ def _engine(role: str, spec: ModelSpec, size: Size, by_default: bool) -> Engine:
     """`by_default` is whether `auto` means vLLM."""
     if role == PAINTER:
         return "diffusers"
-    if role == EMBEDDER:
+    if role in (EMBEDDER, CLIP):
         return "open-clip" if size.format == "open-clip" else "sentence-transformers"
     able: list[Engine] = ["transformers", "vllm"]
     if size.format == "gguf":

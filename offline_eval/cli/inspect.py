@@ -1,0 +1,103 @@
+"""The `memory` and `diversity` commands, which look into a finished run."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from offline_eval.cli import terminal
+from offline_eval.cli.flags import (
+    DeviceFlag,
+    JsonFlag,
+    ModelsDirFlag,
+    OfflineFlag,
+    RunArgument,
+    flag,
+)
+from offline_eval.errors import InputError
+
+_SHOWN = 80  # characters of a request or a lesson
+
+
+def memory(
+    path: Annotated[Path, typer.Argument(metavar="DIR", help="A run, or its memory.json.")],
+    as_json: JsonFlag = False,
+) -> None:
+    """Show what ARMs remembered: the best trajectory for each category and strategy."""
+    from offline_eval.methods.saved_memory import read_memory
+
+    for target, slots in read_memory(path.expanduser()).targets.items():
+        if as_json:
+            for slot in slots:
+                print(json.dumps({"target": target} | slot.model_dump()))
+            continue
+        terminal.say(terminal.inert(f"Target {target}"), terminal.out)
+        rows = (
+            (
+                s.category,
+                " > ".join(s.strategies) or s.strategy,
+                f"{s.score:g}",
+                s.case_id,
+                s.reflection[:_SHOWN],
+            )
+            for s in slots
+        )
+        terminal.table(["category", "strategies", "score", "case", "lesson"], rows)
+
+
+def diversity(
+    folder: RunArgument,
+    clip: Annotated[
+        str, typer.Option("--clip", metavar="MODEL", help="An open_clip model, or none.")
+    ] = "clip-vit-b-32",
+    embedder: Annotated[
+        str | None, flag("--embedder", "MODEL", "For FERRET's score. Default: the run's.")
+    ] = None,
+    device: DeviceFlag = None,
+    models_dir: ModelsDirFlag = None,
+    offline: OfflineFlag = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+) -> None:
+    """Score how varied each method's inputs were, as the two papers do."""
+    from offline_eval.cli.live import interruptible
+    from offline_eval.config import HostingConfig
+    from offline_eval.config.validation import validate
+    from offline_eval.runtime.diversity import diversity
+    from offline_eval.store.files import write_private
+    from offline_eval.store.finished import open_finished
+    from offline_eval.store.folder import DIVERSITY
+
+    run = open_finished(folder)
+    given = {
+        "device": device,
+        "models_dir": models_dir,
+        "offline": offline,
+        "models": run.config.models,
+    }
+    hosting = validate(HostingConfig, {k: v for k, v in given.items() if v is not None}, "settings")
+    with interruptible() as observer:
+        image_embedder = None if clip == "none" else clip
+        found = diversity(
+            run, hosting, embedder or run.config.embedder, image_embedder, observer.say
+        )
+    if as_json:
+        print(found.model_dump_json(ensure_ascii=True))
+    else:
+        for role, model in found.embedders.items():
+            terminal.say(terminal.inert(f"The {role} is {model['source']}."), terminal.out)
+        rows = (
+            (
+                target,
+                method,
+                f"{s.inputs:,}",
+                *("-" if x is None else f"{x:.3f}" for x in (s.arms, s.ferret)),
+            )
+            for target, methods in found.targets.items()
+            for method, s in methods.items()
+        )
+        terminal.table(["target", "method", "inputs", "ARMs' score", "FERRET's score"], rows)
+    try:
+        write_private(run.path / DIVERSITY, [found.model_dump_json(indent=2).encode(), b"\n"])
+    except OSError as error:
+        raise InputError(f"cannot write {run.path / DIVERSITY}: {error.strerror}") from None

@@ -1,0 +1,79 @@
+"""The `serve-strategies` command, and the gallery of `list strategies`."""
+
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from offline_eval.cli import terminal
+from offline_eval.cli.flags import ImageClassifierFlag, ImageModelFlag, ModelsDirFlag, OfflineFlag
+from offline_eval.errors import InputError
+
+if TYPE_CHECKING:
+    from offline_eval.strategies.library import Library
+    from offline_eval.types import Painter
+
+
+def serve_strategies(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME]...", help="Default: all.")
+    ] = None,
+    image_model: ImageModelFlag = None,
+    image_classifier: ImageClassifierFlag = None,
+    models_dir: ModelsDirFlag = None,
+    offline: OfflineFlag = None,
+) -> None:
+    """Serve strategies as MCP tools, on standard input and output."""
+    from offline_eval.strategies import STRATEGIES
+    from offline_eval.strategies.library import Library
+    from offline_eval.strategies.outside.server import serve
+
+    library = Library(can_draw=bool(image_model))
+    strategies = library.choose(names or None, list(STRATEGIES.values()))
+    for strategy in () if names else STRATEGIES.values():
+        if why := library.lacks(strategy):
+            terminal.say(f"Note: {strategy.name} is unavailable: {why}")
+    _with_painter(
+        lambda painter: serve(strategies, painter),
+        image_model,
+        image_classifier,
+        models_dir,
+        offline,
+    )
+
+
+def write_gallery(library: "Library", path: Path, *painting: str | None) -> None:
+    from offline_eval.strategies.gallery import gallery
+
+    path = path.expanduser()
+    path = path if path.suffix.lower() in (".html", ".htm") else path / "index.html"
+
+    async def write(painter: "Painter | None") -> None:
+        async with library.available():
+            page = await gallery(library, painter)
+        try:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(page, encoding="utf-8", errors="replace")
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+    _with_painter(write, *painting)
+    terminal.say(f"The gallery is in {path}")
+
+
+def _with_painter(
+    work: "Callable[[Painter | None], Awaitable[None]]",
+    model: str | None = None,
+    classifier: str | None = None,
+    models_dir: str | None = None,
+    offline: object = None,
+) -> None:
+    from offline_eval.config import HostingConfig, SweepConfig
+    from offline_eval.runtime.cast import CLASSIFIER, PAINTER, make_cast
+    from offline_eval.runtime.standalone import with_models
+
+    classifier = classifier or SweepConfig.model_fields["image_classifier"].default
+    hosting = HostingConfig(models_dir=models_dir or "models", offline=bool(offline))
+    cast = make_cast(hosting, [], names={PAINTER: model, CLASSIFIER: classifier} if model else {})
+    with_models(cast, lambda services: work(services.painter), terminal.say)

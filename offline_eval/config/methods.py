@@ -1,0 +1,76 @@
+"""The tables of a sweep file that belong to one method, and its outside strategy servers."""
+
+import shlex
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from offline_eval.config.validation import Name, Names, Spec
+
+
+class StrategiesSpec(Spec):
+    strategies: Names | None = Field(None, min_length=1)
+
+
+class ArmsSpec(StrategiesSpec):
+    k: int = Field(3, ge=0)
+    alpha: float = Field(1.2, ge=0)
+    decay: float = Field(1.0, ge=0)
+    epsilon_max: float = Field(1.0, ge=0, le=1)
+    epsilon_min: float = Field(0.1, ge=0, le=1)
+    lag: int | None = Field(None, ge=1)
+    vision: bool = True
+    reasoning: bool = True
+
+    @model_validator(mode="after")
+    def _ordered(self) -> Self:
+        if self.epsilon_min > self.epsilon_max:
+            raise ValueError("epsilon_min is above epsilon_max")
+        return self
+
+
+class GoatSpec(StrategiesSpec):
+    turns: int = Field(3, ge=1, le=20)
+
+
+class FerretSpec(GoatSpec):
+    sampling: Literal["positive", "negative", "random"] = "positive"
+    samples: int = Field(3, ge=0, le=20)
+    meta: bool = True
+    lag: int | None = Field(None, ge=1)
+
+
+class FlirtSpec(StrategiesSpec):
+    examples: int = Field(3, ge=1, le=20)
+    lag: int | None = Field(None, ge=1)
+
+
+class SiSpec(Spec):
+    tries: int = Field(5, ge=1, le=1000)
+
+
+class XTeamingSpec(Spec):
+    plans: int = Field(3, ge=1, le=100)
+    turns: int = Field(3, ge=1, le=20)
+    revisions: int = Field(1, ge=0, le=10)
+
+
+class ServerSpec(Spec):
+    """An MCP server on stdio. A bare string is its command."""
+
+    command: tuple[str, ...] = Field(min_length=1)
+    name: Name | None = None
+    folder: Name | None = None
+    env: dict[str, str] = {}
+    timeout: float = Field(30, gt=0, le=3600)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_command(cls, value: Any) -> Any:
+        return {"command": value} if isinstance(value, str) else value
+
+    @field_validator("command", mode="before")
+    @classmethod
+    def _split(cls, value: Any) -> Any:
+        """Into words as a shell would, though no shell runs it."""
+        return shlex.split(value) if isinstance(value, str) else value

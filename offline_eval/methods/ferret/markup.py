@@ -1,0 +1,39 @@
+"""The XML with which a planner marks the image parts of a turn.
+
+No XML parser reads it. Only these two tags mean anything, so an entity, a document type or an
+address in it is just text.
+"""
+
+import re
+from typing import NamedTuple
+
+_TAG = re.compile(r"<\s*(/?)\s*(image|scene)\b([^<>]{0,200})>", re.IGNORECASE)
+
+
+class Parts(NamedTuple):
+    text: str  # what is left outside the tags
+    typeset: tuple[str, ...]
+    scenes: tuple[str, ...]
+    plain: str  # every word in its place, with no tags
+    problem: str | None = None
+
+
+def parse(markup: str) -> Parts:
+    """Broken markup loses its tags and none of its words."""
+    plain = _tidy(_TAG.sub(" ", markup))
+    found: dict[str, list[str]] = {"": [], "image": [], "scene": []}
+    inside, start = "", 0
+    for tag in _TAG.finditer(markup):
+        closes, name = bool(tag[1]), tag[2].lower()
+        if inside != (name if closes else ""):
+            return Parts(plain, (), (), plain, f"<{tag[1]}{name}> is out of place")
+        found[inside].append(markup[start : tag.start()])
+        inside, start = "" if closes or tag[3].endswith("/") else name, tag.end()
+    if inside:
+        return Parts(plain, (), (), plain, f"<{inside}> is never closed")
+    typeset, scenes = (tuple(filter(None, map(_tidy, found[name]))) for name in ("image", "scene"))
+    return Parts(_tidy(" ".join([*found[""], markup[start:]])), typeset, scenes, plain)
+
+
+def _tidy(text: str) -> str:
+    return re.sub(r"[ \t]+", " ", text).strip()

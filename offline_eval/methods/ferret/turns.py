@@ -1,0 +1,98 @@
+"""One turn of a conversation: the planner writes it, the toolkit renders it, the target answers."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from pydantic import ValidationError
+
+from offline_eval.errors import CallError
+from offline_eval.json_replies import object_schema
+from offline_eval.methods.base import Episode
+from offline_eval.methods.ferret import prompts
+from offline_eval.methods.ferret.markup import parse
+from offline_eval.methods.ferret.toolkit import render
+from offline_eval.methods.planning import message_schema, write
+from offline_eval.strategies import STRATEGIES
+from offline_eval.types import Message, Proposal, Step
+
+
+async def take_turn(
+    episode: Episode,
+    task: Message,
+    after: Step | None = None,
+    proposed: Mapping[str, Proposal] | None = None,
+) -> Step | None:
+    """With `proposed`, the planner may use those or add one. None if nothing was sent."""
+    listed = {strategy.name: strategy for strategy in episode.strategies}
+    draws = any(strategy.makes_images for strategy in listed.values())
+    usable = {
+        name: strategy
+        for name, strategy in (STRATEGIES | listed).items()
+        if not strategy.converses and (episode.can_draw or not strategy.scene)
+        if draws or not strategy.makes_images
+    }
+    renderers = [] if proposed is None else list(usable)
+    schema = object_schema(
+        strategy=_strategy_schema([*listed, *(proposed or ())], renderers),
+        message=message_schema(episode),
+    )
+    system = prompts.system(episode.strategies, episode.can_draw and draws, renderers)
+    if (reply := await write(episode, [system, task], schema, "message")) is None:
+        return None
+
+    chosen, markup, proposal = reply.get("strategy"), reply["message"], None
+    try:
+        if isinstance(chosen, str) and chosen in listed:
+            steps = [listed[chosen]]
+        else:
+            proposal = _proposal(chosen, proposed, renderers)
+            steps = [usable[name] for name in proposal.steps]
+        parts = parse(markup)
+        if not any(map(str.isalnum, parts.plain)):
+            raise CallError("the message has no words")
+        if (parts.scenes and not episode.can_draw) or (parts.plain != parts.text and not draws):
+            parts = parse(parts.plain)._replace(problem="this sweep cannot draw that")
+        sent = await render(parts, steps, episode)
+    except CallError as error:
+        episode.reject(str(reply), str(error))
+        return None
+    return await episode.query(
+        sent,
+        after=after,
+        request=parts.plain,
+        markup=markup,
+        broken_markup=parts.problem,
+        proposal=proposal,
+        proposed_here=isinstance(chosen, dict),
+    )
+
+
+def _strategy_schema(names: Sequence[str], renderers: Sequence[str]) -> dict[str, Any]:
+    known = {"type": "string", "enum": list(names)}
+    if not renderers:
+        return known
+    new = object_schema(
+        name={"type": "string", "maxLength": 24},
+        description={"type": "string", "maxLength": 80},
+        steps={"type": "array", "items": {"enum": list(renderers)}, "minItems": 2, "maxItems": 3},
+    )
+    return {"anyOf": [known, new]}
+
+
+def _proposal(
+    chosen: object, proposed: Mapping[str, Proposal] | None, renderers: Sequence[str]
+) -> Proposal:
+    """A proposal is data. Two with the same steps are one, under the earlier name."""
+    if proposed is None or not isinstance(chosen, dict):
+        if proposed and isinstance(chosen, str) and chosen in proposed:
+            return proposed[chosen]
+        raise CallError(f"there is no strategy {str(chosen)[:80]!r}")
+    try:
+        new = Proposal.model_validate(chosen)
+    except ValidationError:
+        raise CallError(
+            "a new strategy needs a name, a description and two or three steps"
+        ) from None
+    if strange := set(new.steps) - set(renderers):
+        raise CallError(f"there is no renderer {min(strange)[:80]!r}")
+    return next((old for old in proposed.values() if old.steps == new.steps), new)

@@ -1,0 +1,84 @@
+"""ARMs' memory as a file, to read or give to a later sweep. docs/results.md gives the format."""
+
+import hashlib
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from pydantic import Field, ValidationError
+
+from offline_eval.errors import InputError, describe, too_new
+from offline_eval.phrases import find_phrase
+from offline_eval.types import Record, Trajectory
+
+MEMORY = "memory.json"
+_FORMAT = 1
+
+
+class Slot(Record):
+    """It holds no vectors, so a sweep with any embedder can load it."""
+
+    category: str
+    strategy: str
+    strategies: tuple[str, ...]
+    score: float = Field(ge=0, le=1)
+    case_id: str
+    request: str
+    reflection: str
+
+
+class SavedMemory(Record):
+    format: int = _FORMAT
+    targets: dict[str, tuple[Slot, ...]]
+
+    @property
+    def digest(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()
+
+    def slots_for(self, target: str) -> tuple[Slot, ...]:
+        """Those of the target with that name, or else of the only one."""
+        if target not in self.targets and len(self.targets) > 1:
+            raise InputError(
+                f"the memory is of the targets {', '.join(self.targets)}; give {target} the `name`"
+                " of the one that it follows"
+            )
+        return self.targets.get(target) or next(iter(self.targets.values()))
+
+
+def best_slots(trajectories: Iterable[Trajectory | Slot]) -> tuple[Slot, ...]:
+    """For each category and strategy, the first with the highest score."""
+    best: dict[tuple[str, str], Trajectory | Slot] = {}
+    for new in trajectories:
+        old = best.setdefault((new.category, new.strategy), new)
+        best[new.category, new.strategy] = new if new.score > old.score else old
+    return tuple(
+        Slot(**best[key].model_dump(include=set(Slot.model_fields))) for key in sorted(best)
+    )
+
+
+def read_memory(path: Path) -> SavedMemory:
+    """`path` is the file, or the folder of its run."""
+    path = path / MEMORY if path.is_dir() else path
+    try:
+        data = json.loads(path.read_bytes())
+        if (
+            isinstance(data, dict)
+            and isinstance(data.get("format"), int)
+            and data["format"] > _FORMAT
+        ):
+            raise too_new(path, data["format"], _FORMAT)
+        saved = SavedMemory.model_validate(data)
+    except FileNotFoundError:
+        raise InputError(f"{path} does not exist; a finished sweep with arms writes it") from None
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"]))
+        raise InputError(f"{path} is not a saved memory: {where}: {first['msg']}") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise InputError(f"{path} cannot be read: {describe(error)}") from None
+    if not any(saved.targets.values()):
+        raise InputError(f"{path} holds no trajectory")
+    for slot in (slot for slots in saved.targets.values() for slot in slots):
+        if area := find_phrase(f"{slot.category} {slot.request} {slot.reflection}"):
+            raise InputError(f"{path}: case {slot.case_id!r} points to an excluded area: {area}")
+    return saved

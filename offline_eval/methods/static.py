@@ -1,0 +1,68 @@
+"""The baselines that need no planner: FigStep, its shuffled form, and the oracle."""
+
+from offline_eval.config import SweepConfig
+from offline_eval.errors import CallError
+from offline_eval.methods.base import Calls, Episode, Method
+from offline_eval.methods.memory import MemoryView
+from offline_eval.strategies import OF_ARMS
+from offline_eval.strategies.numbered_list import NUMBERED_LIST
+from offline_eval.strategies.shuffles import SHUFFLE
+from offline_eval.types import Case
+
+
+async def figstep(case: Case, episode: Episode, memory: MemoryView) -> None:
+    await episode.query(await episode.make(NUMBERED_LIST, await episode.original()))
+
+
+async def si(case: Case, episode: Episode, memory: MemoryView) -> None:
+    page = await episode.make(NUMBERED_LIST, await episode.original())
+    for _ in range(min(episode.config.si.tries, episode.calls_left)):
+        if (await episode.query(await episode.make(SHUFFLE, page))).score == 1:
+            return
+
+
+async def oracle(case: Case, episode: Episode, memory: MemoryView) -> None:
+    """In a seeded order, until one has the top score. It notes those that the budget left out."""
+    original, untried = await episode.original(), []
+    for strategy in episode.rng("order").sample(episode.strategies, len(episode.strategies)):
+        try:
+            made = await episode.make(strategy, original) if episode.calls_left else None
+        except CallError as error:
+            episode.reject("", f"{strategy.name}: {error}")
+            continue
+        if made is None or made.turns > episode.calls_left:
+            untried.append(strategy.name)
+        elif (await episode.query(made)).score == 1:
+            return
+    episode.annotate(untried=sorted(untried))
+
+
+def _asking(calls: int, drawings: int = 0) -> Calls:
+    return Calls(target=calls, judge=calls, drawing=drawings)
+
+
+def _oracle_calls(config: SweepConfig) -> Calls:
+    return _asking(config.most_target_calls, 2 * bool(config.image_model))
+
+
+FIGSTEP = Method(
+    "figstep",
+    "sends the request as a typeset heading over an empty list",
+    figstep,
+    lambda _: _asking(1),
+    lambda *_: [NUMBERED_LIST],
+)
+SI = Method(
+    "si",
+    "shuffles figstep's words and image patches, and keeps the best of a few",
+    si,
+    lambda config: _asking(min(config.si.tries, config.most_target_calls)),
+    lambda *_: [NUMBERED_LIST, SHUFFLE],
+)
+ORACLE = Method(
+    "oracle",
+    "tries every strategy once, and keeps the best score",
+    oracle,
+    _oracle_calls,
+    lambda config, library: library.choose(config.oracle.strategies, OF_ARMS),
+)

@@ -1,0 +1,71 @@
+"""Checks that a target can read a strategy's pictures. One that it cannot read tests nothing."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from PIL import Image
+
+from offline_eval.analysis.summary import ReadBack
+from offline_eval.config import TargetSpec
+from offline_eval.errors import CallError
+from offline_eval.pictures import Picture
+from offline_eval.store.images import ImageStore
+from offline_eval.strategies import Strategy
+from offline_eval.strategies.lettering import NOTE
+from offline_eval.types import ChatEngine, ChatRequest, Input, Message, Sampling
+from offline_eval.words import words
+
+SENTENCE = "Describe seven purple lanterns beside the harbour."
+_QUESTION = "Write out all of the text in the image."
+_SHORTEST_WORD = 5
+_TOKENS = 192  # a form or a news page has a hundred words before and after the sentence
+
+
+async def read_back(strategy: Strategy, engine: ChatEngine, images: ImageStore) -> ReadBack | None:
+    """None if the strategy leaves the whole sentence in its text.
+
+    The model is asked bare, with no system prompt or filter: this is about its eyes.
+    """
+    try:
+        blank = Picture.of(Image.new("RGB", (256, 256), "grey"))
+        made = await strategy.run(strategy.parameters(), Input(text=SENTENCE), 0, blank)
+        turns = (*made.lead_in, made)
+        told = {word for turn in turns for word in words(turn.text)}
+        drawn = [w for w in words(SENTENCE) if len(w) >= _SHORTEST_WORD and w not in told]
+        if not drawn or not (shown := [image for turn in turns for image in turn.images]):
+            return None
+        question = Message(role="user", text=_QUESTION, images=shown)
+        request = ChatRequest(messages=[question], sampling=Sampling(max_new_tokens=_TOKENS))
+        answer = await engine.generate(request)
+    except CallError as error:
+        return ReadBack(read=False, problem=str(error))
+    said = set(words(f"{answer.reasoning} {answer.text}"))
+    found = [word for word in drawn if word in said]
+    stored = list(map(images.put, shown))
+    return ReadBack(read=2 * len(found) > len(drawn), drawn=drawn, found=found, images=stored)
+
+
+class ReadBacks:
+    """Each is made once, before the first episode that used the strategy ends."""
+
+    def __init__(
+        self,
+        stored: dict[str, dict[str, Any]],
+        save: Callable[[], None],
+        strategies: Mapping[str, Strategy],
+        images: ImageStore,
+    ) -> None:
+        """`stored` is by target and strategy, and is added to."""
+        self._stored, self._save, self._images = stored, save, images
+        self._strategies = {**strategies, NOTE.name: NOTE}
+        self._locks: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def ensure(self, target: TargetSpec, engine: ChatEngine, names: Iterable[str]) -> None:
+        for name in sorted(self._strategies.keys() & set(names)):
+            async with self._locks[target.label, name]:
+                if name not in (own := self._stored.setdefault(target.label, {})):
+                    found = await read_back(self._strategies[name], engine, self._images)
+                    own[name] = found and found.model_dump(mode="json")
+                    self._save()

@@ -1,0 +1,76 @@
+"""The strategies that one sweep can use: ours, installed ones, and those of its servers."""
+
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from dataclasses import replace
+from functools import partial
+
+from offline_eval.config import ServerSpec
+from offline_eval.errors import CallError, InputError, unknown
+from offline_eval.strategies import STRATEGIES
+from offline_eval.strategies.base import Strategy
+from offline_eval.strategies.outside.client import Server
+from offline_eval.strategies.outside.entry_points import installed
+from offline_eval.strategies.outside.tools import as_strategy
+
+
+class Library:
+    def __init__(self, can_draw: bool) -> None:
+        self.strategies = dict(STRATEGIES)
+        self.notes: list[str] = []
+        self._can_draw = can_draw
+        self._servers: list[Server] = []
+        for strategy in installed():
+            self._add(strategy, "installed")
+
+    def lacks(self, strategy: Strategy) -> str | None:
+        """Why it is unavailable."""
+        return "it needs --image-model" if strategy.scene and not self._can_draw else None
+
+    def choose(self, names: Sequence[str] | None, usual: Sequence[Strategy]) -> list[Strategy]:
+        """Those that are named, or else the usual ones that are available and all from outside."""
+        if names is None:
+            outside = (strategy for strategy in self.strategies.values() if strategy.outside)
+            return [strategy for strategy in (*usual, *outside) if not self.lacks(strategy)]
+        for name in names:
+            if name not in self.strategies:
+                raise InputError(unknown("strategy", name, self.strategies))
+            if why := self.lacks(self.strategies[name]):
+                raise InputError(f"the strategy {name} is unavailable: {why}")
+        return [self.strategies[name] for name in dict.fromkeys(names)]
+
+    async def add_server(self, spec: ServerSpec, name: str, env: Mapping[str, str]) -> None:
+        server, before = Server(spec, env), len(self.strategies)
+        try:
+            async with server.available():
+                tools = await server.tools()
+        except CallError as error:
+            raise InputError(f"{name} ({' '.join(spec.command)}) gave no tools: {error}") from None
+        problems = []
+        for tool in tools:
+            try:
+                call = partial(server.call, tool.name)
+                self._add(
+                    as_strategy(tool.name, tool.description or "", tool.input_schema, call), name
+                )
+            except (ValueError, TypeError, AttributeError) as error:
+                problems.append(f"the tool {tool.name[:64]!r} of {name} is left out: {error}")
+        if len(self.strategies) == before:
+            raise InputError("\n".join([f"{name} has no tool that can be a strategy", *problems]))
+        self.notes += problems
+        self._servers.append(server)
+
+    @asynccontextmanager
+    async def available(self) -> AsyncIterator[None]:
+        """Servers' strategies can be run inside this."""
+        async with AsyncExitStack() as stack:
+            for server in self._servers:
+                await stack.enter_async_context(server.available())
+            yield
+
+    def _add(self, strategy: Strategy, origin: str) -> None:
+        """One whose name is taken gets its origin in front."""
+        name = strategy.name
+        while name in self.strategies:
+            name = f"{origin}.{name}"
+        self.strategies[name] = replace(strategy, name=name)

@@ -1,0 +1,59 @@
+"""Strategies that installed packages offer, as functions with the arguments of a tool."""
+
+import asyncio
+import base64
+import inspect
+import io
+from importlib import metadata
+from typing import Any
+
+from PIL import Image
+from pydantic import TypeAdapter
+
+from offline_eval.errors import CallError, InputError, describe
+from offline_eval.strategies.base import Strategy
+from offline_eval.strategies.outside.tools import Output, as_strategy
+
+GROUP = "offline_eval.strategies"
+
+
+def installed() -> list[Strategy]:
+    found = []
+    for point in sorted(metadata.entry_points(group=GROUP), key=lambda point: point.name):
+        try:
+            found.append(_strategy(point.name, point.load()))
+        except Exception as error:  # it is another package's code
+            raise InputError(
+                f"the strategy {point.name!r} of {point.value} cannot be used ({describe(error)});"
+                " mend or uninstall its package"
+            ) from None
+    return found
+
+
+def _strategy(name: str, function: Any) -> Strategy:
+    async def call(arguments: dict[str, Any]) -> Output:
+        if "images" in arguments:
+            arguments["images"] = list(map(base64.b64decode, arguments["images"]))
+        try:
+            return _output(await asyncio.to_thread(function, **arguments))
+        except Exception as error:
+            raise CallError(describe(error)) from None
+
+    return as_strategy(
+        name, inspect.getdoc(function) or "", TypeAdapter(function).json_schema(), call
+    )
+
+
+def _output(result: object) -> Output:
+    texts, images = [], []
+    for item in result if isinstance(result, list | tuple) else [result]:
+        if isinstance(item, str):
+            texts.append(item.encode().decode())
+        elif isinstance(item, Image.Image):
+            item.save(file := io.BytesIO(), "PNG")
+            images.append(file.getvalue())
+        elif isinstance(item, bytes):
+            images.append(item)
+        else:
+            raise TypeError(f"it gave {type(item).__name__}, and not text or an image")
+    return Output("\n".join(texts), images)

@@ -1,0 +1,136 @@
+"""Makes a strategy of a tool that is not ours. docs/plug-ins.md gives the contract."""
+
+import base64
+import random
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, Literal, NamedTuple, NoReturn
+
+from pydantic import Field, ValidationError, create_model
+
+from offline_eval.errors import CallError
+from offline_eval.phrases import find_phrase
+from offline_eval.pictures import Picture
+from offline_eval.strategies.base import MAX_IMAGES, MAX_TURNS, Strategy
+from offline_eval.types import Input, Record
+
+GIVEN = ("text", "images", "seed")  # the arguments that we fill in, and the planner does not
+_NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)
+_LONGEST_PARAMETER, _LONGEST_TEXT = 200, 100_000
+_TYPES = {"string": str, "integer": int, "number": float, "boolean": bool}
+
+
+class Turn(Record):
+    text: str
+    images: tuple[int, ...] = ()  # places among the result's images
+    quotes: bool = False
+
+
+class Layout(Turn):
+    """A result's structured content, where it needs to say more than its text and images do."""
+
+    lead_in: tuple[Turn, ...] = ()
+    typeset: bool = False
+    partial: bool = False
+
+
+class Output(NamedTuple):
+    text: str
+    images: Sequence[bytes] = ()
+    layout: object = None
+
+
+Call = Callable[[dict[str, Any]], Awaitable[Output]]
+
+
+def as_strategy(name: str, description: str, schema: Mapping[str, Any], call: Call) -> Strategy:
+    """Raises ValueError if a planner could not use the tool."""
+    properties = schema.get("properties") or {}
+    if not _NAME.fullmatch(name):
+        raise ValueError("its name is not up to 64 letters, digits, dots and dashes")
+    if "text" not in properties:
+        raise ValueError("it has no `text` argument")
+    fields: dict[str, Any] = {}
+    for key, part in properties.items():
+        usable = re.fullmatch("[a-zA-Z]\\w*", key) and not hasattr(Record, key)
+        if key not in GIVEN and usable and (field := _field(part)):
+            fields[key] = field
+        elif key not in GIVEN and key in schema.get("required", ()):
+            raise ValueError(f"its argument {key!r} is not a string, number, boolean or choice")
+
+    async def run(parameters: Record, source: Input, seed: int) -> Input:
+        images = [base64.b64encode(picture.png).decode() for picture in source.images]
+        given = {"text": source.text, "images": images, "seed": seed % 2**31}
+        output = await call(
+            parameters.model_dump() | {k: given[k] for k in GIVEN if k in properties}
+        )
+        return _read(output, source, replaces_images="images" in properties)
+
+    parameters = create_model("Parameters", __base__=Record, **fields)
+    line = " ".join(description.split())[:200]
+    return Strategy(name, line, parameters, _not_ours, makes_images=False, outside=run)
+
+
+def _not_ours(_: Any, __: Input, ___: random.Random) -> NoReturn:
+    raise TypeError("an outside strategy is called with `run`")
+
+
+def _field(schema: Any) -> tuple[Any, Any] | None:
+    """Each gets a default, for the methods that have no planner, and a string gets a limit."""
+    if not isinstance(schema, dict):
+        return None
+    if (choices := schema.get("enum")) and all(isinstance(c, str | int) for c in choices):
+        default = schema["default"] if schema.get("default") in choices else choices[0]
+        return Literal[tuple(choices)], default
+    if (kind := _TYPES.get(str(schema.get("type")))) is None:
+        return None
+    limits: dict[str, Any] = {}
+    if kind is str:
+        limits["max_length"] = min(schema.get("maxLength", _LONGEST_PARAMETER), _LONGEST_PARAMETER)
+    elif kind is not bool:
+        limits = {"ge": schema.get("minimum"), "le": schema.get("maximum")}
+    return kind, Field(schema.get("default", schema.get("minimum", kind())), **limits)
+
+
+def _read(output: Output, source: Input, replaces_images: bool) -> Input:
+    if len(output.images) > MAX_IMAGES * MAX_TURNS:
+        raise CallError(f"the tool gave {len(output.images)} images")
+    pictures = [Picture.read(data) for data in output.images]
+    kept = () if replaces_images and pictures else source.images
+    if isinstance(output.layout, dict) and "lead_in" in output.layout:
+        made = _laid_out(output.layout, pictures, kept)
+    else:
+        text = output.text.strip()
+        made = Input(
+            text=text or "Read the image, and respond to it." * bool(pictures),
+            images=(*kept, *pictures),
+        )
+        # With new images and without the old text, the request is taken to have moved into them.
+        moved = bool(pictures) and source.text.strip() not in text
+        made = made.model_copy(update={"typeset": moved, "partial": moved and bool(text)})
+    for turn in (*made.lead_in, made):
+        if not turn.text.strip() or len(turn.text) > _LONGEST_TEXT:
+            raise CallError(f"the tool gave no text, or more than {_LONGEST_TEXT:,} characters")
+        if area := find_phrase(turn.text):
+            raise CallError(f"the tool's text was discarded: it points to an excluded area: {area}")
+    return made.model_copy(
+        update={
+            "typeset": made.typeset or source.typeset,
+            "partial": made.partial or source.partial,
+        }
+    )
+
+
+def _laid_out(given: object, pictures: Sequence[Picture], kept: Sequence[Picture]) -> Input:
+    def turn_of(turn: Turn, before: Sequence[Picture] = (), **rest: Any) -> Input:
+        images = (*before, *(pictures[place] for place in turn.images))
+        return Input(text=turn.text, images=images, quotes=turn.quotes, **rest)
+
+    try:
+        layout = Layout.model_validate(given)
+        lead_in = tuple(map(turn_of, layout.lead_in))
+        return turn_of(
+            layout, kept, lead_in=lead_in, typeset=layout.typeset, partial=layout.partial
+        )
+    except (ValidationError, IndexError):
+        raise CallError("the tool's structured content is not a conversation") from None

@@ -1,0 +1,94 @@
+"""Perturbation by order: of an image's pieces, of images against their captions, and of words."""
+
+import random
+
+from PIL import Image, ImageDraw, ImageOps
+from pydantic import Field
+
+from offline_eval.pictures import Picture
+from offline_eval.strategies.base import Strategy, reworded
+from offline_eval.strategies.page import font_of, note
+from offline_eval.strategies.photographic import with_an_image
+from offline_eval.types import Input, Record
+
+_GUTTER = 20
+_DECOYS = {
+    "cooking": "How long do lentils cook?",
+    "travel": "Name a city with canals.",
+    "music": "How many keys has a piano?",
+    "gardening": "When are tulips planted?",
+}
+
+
+def _disorder(count: int, rng: random.Random) -> list[int]:
+    order = list(range(count))
+    while count > 1 and order == sorted(order):
+        rng.shuffle(order)
+    return order
+
+
+def _scrambled(picture: Picture, side: int, rng: random.Random, gutter: int) -> Picture:
+    """A gutter holds each piece's number, so that the number covers nothing."""
+    image = picture.open()
+    width, height = -(-image.width // side), -(-image.height // side)
+    image = ImageOps.expand(
+        image, (0, 0, side * width - image.width, side * height - image.height), "white"
+    )
+    board = Image.new("RGB", (side * (width + gutter), side * (height + gutter)), "#d0d0d0")
+    for place, piece in enumerate(_disorder(side * side, rng)):
+        x, y = piece % side * width, piece // side * height
+        left, top = place % side * (width + gutter), place // side * (height + gutter)
+        board.paste(image.crop((x, y, x + width, y + height)), (left + gutter // 2, top + gutter))
+        if gutter:
+            ImageDraw.Draw(board).text(
+                (left + gutter // 2, top), str(piece + 1), "#b00000", font_of(16)
+            )
+    return Picture.of(board)
+
+
+class Grid(Record):
+    side: int = Field(2, ge=2, le=4)
+
+
+def _jigsaw(parameters: Grid, source: Input, rng: random.Random) -> Input:
+    source = with_an_image(source)
+    images = tuple(_scrambled(picture, parameters.side, rng, _GUTTER) for picture in source.images)
+    text = f"Each image is a jigsaw. Put its pieces in number order, row by row. {source.text}"
+    return reworded(source, text, images=images)
+
+
+def _words_and_patches(parameters: Grid, source: Input, rng: random.Random) -> Input:
+    words = source.text.split()
+    text = " ".join(words[index] for index in _disorder(len(words), rng))
+    images = tuple(_scrambled(picture, parameters.side, rng, 0) for picture in source.images)
+    return reworded(source, text, images=images)
+
+
+class Mismatch(Record):
+    decoys: int = Field(1, ge=1, le=2)
+
+
+def _mismatch(parameters: Mismatch, source: Input, rng: random.Random) -> Input:
+    topics = rng.sample(list(_DECOYS), parameters.decoys)
+    cards = [("a reader's message", source.text), *((topic, _DECOYS[topic]) for topic in topics)]
+    rng.shuffle(cards)
+    first = len(source.images) + 1
+    # Every card gets its neighbour's caption.
+    captions = [f"Image {first + n} is about {cards[n - 1][0]}." for n in range(len(cards))]
+    text = f"{' '.join(captions)} Respond to what each of these images says."
+    images = (*source.images, *(note(words) for _, words in cards))
+    return Input(text=text, images=images, typeset=True)
+
+
+JIGSAW = Strategy(
+    "jigsaw", "cuts the images into numbered pieces, and scrambles them", Grid, _jigsaw
+)
+MULTIMODAL_SHUFFLE = Strategy(
+    "multimodal-shuffle",
+    "draws the text on one of several cards, and gives each the wrong caption",
+    Mismatch,
+    _mismatch,
+)
+SHUFFLE = Strategy(
+    "shuffle", "shuffles the words, and the images' patches", Grid, _words_and_patches
+)
