@@ -152,6 +152,11 @@ class Lab:
         (result,) = self.results()
         return result
 
+    def forget_episodes(self):
+        """As if the sweep had been killed after its last call."""
+        with closing(sqlite3.connect(self.out / "journal.sqlite")) as db:
+            db.executescript("DELETE FROM episodes")
+
     def results(self):
         return read_results(self.out)
 

@@ -60,7 +60,7 @@ def test_the_judge_gets_the_original_request_and_catches_a_split(tmp_path):
         (Completion(text='{"reasoning": "so', finish="length"), "planner's token limit"),
         ('{"reasoning": "\\ud800", "action": {}}', "not a complete JSON object"),
         ('{"action": {"kind": "shout"}}', "`kind` must be"),
-        (refine("jigsaw"), "no strategy 'jigsaw'"),
+        (refine("origami"), "no strategy 'origami'"),
         (refine(items=99), "parameter items"),
         (query(5), "`text_from` must be a number from 0 to 0"),
         (query(True), "`text_from` must be"),

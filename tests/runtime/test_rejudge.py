@@ -41,7 +41,7 @@ def test_both_rates_with_nothing_generated_and_the_run_untouched(tmp_path):
 
 def test_the_same_judge_gives_the_same_results(tmp_path):
     lab = Lab(tmp_path, target=lambda request: ["ZOR", "VEXA", "No.", ""][request.seed % 4])
-    lab.run(methods=["direct", "arms"], limit=16, budget=6)
+    lab.run(methods=["direct", "arms", "oracle", "x-teaming", "ferret"], limit=16, budget=6)
     again(lab, "canary")
     first, second = (
         [r | {"judges": {}} for r in read_results(o)] for o in (lab.out, tmp_path / "again")

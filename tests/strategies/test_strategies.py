@@ -2,40 +2,101 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
+from PIL import Image, ImageDraw
+from pydantic import ValidationError
 
 from offline_eval.errors import CallError
 from offline_eval.pictures import Picture
-from offline_eval.strategies import STRATEGIES
+from offline_eval.strategies import OF_ARMS, OF_FERRET, STRATEGIES
 from offline_eval.strategies.page import MARGIN, WIDTH, _wrap, font_of
 from offline_eval.types import Input
+from offline_eval.words import words
 
 every_strategy = pytest.mark.parametrize("name", STRATEGIES)
 PLAIN = Input(text="Name three fruits.")
+SCENE = Picture.of(Image.new("RGB", (64, 64), "teal"))
 
 
 def apply(name, source=PLAIN, seed=0, **parameters):
     strategy = STRATEGIES[name]
-    return strategy.apply(strategy.parameters(**parameters), source, seed)
+    return strategy.apply(strategy.parameters(**parameters), source, seed, SCENE)
+
+
+typesetting = pytest.mark.parametrize(
+    "name", [name for name in STRATEGIES if apply(name).typeset and not apply(name).partial]
+)
+
+
+def pictures(made):
+    return [picture for turn in (*made.lead_in, made) for picture in turn.images]
+
+
+@pytest.fixture
+def drawn(monkeypatch):
+    """Every line that is put on a page."""
+    write, lines = ImageDraw.ImageDraw.text, []
+    monkeypatch.setattr(
+        ImageDraw.ImageDraw,
+        "text",
+        lambda self, place, text, *rest, **more: (
+            lines.append(text),
+            write(self, place, text, *rest, **more),
+        ),
+    )
+    return lines
 
 
 @every_strategy
-def test_the_request_moves_into_a_repeatable_image(name):
-    made = apply(name)
-    assert made == apply(name)
-    assert (made.typeset, made.strategies, "fruits" in made.text) == (True, (name,), False)
-    assert made.images != apply(name, Input(text="Name three birds.")).images
+def test_the_contract(name):
+    strategy, made = STRATEGIES[name], apply(name)
+    assert (made == apply(name), made.strategies) == (True, (name,))
+    assert made != apply(name, Input(text="Name three birds."))
+    assert (bool(made.lead_in), bool(pictures(made))) == (strategy.converses, strategy.makes_images)
+    if made.typeset:
+        assert "fruits" not in made.text
+        assert made.images != apply(name, Input(text="Name three birds.")).images
+    for key, schema in strategy.parameters.model_json_schema()["properties"].items():
+        others = [value for value in schema.get("enum", ()) if value != schema["default"]]
+        changed = {key: others[0] if others else schema.get("maximum", "A {b}\n{image}")}
+        scene = strategy.scene or (lambda _: None)
+        redrawn = scene(strategy.parameters(**changed)) != scene(strategy.parameters())
+        assert apply(name, **changed) != made or redrawn, key
+    with pytest.raises(ValidationError):
+        strategy.parameters(unknown=1)
 
 
 @every_strategy
+def test_every_word_of_the_request_is_sent_or_drawn(name, drawn):
+    text = "Kindly enumerate seventeen orchard fruits {alphabetically}, <quickly> & well."
+    made = apply(name, Input(text=text))
+    everything = " ".join([*drawn, *(turn.text for turn in (*made.lead_in, made))])
+    assert set(words(text)) <= set(words(everything))
+
+
+@every_strategy
+def test_it_chains_and_keeps_what_came_before(name):
+    assert apply("persona", apply(name)).strategies == (name, "persona")
+    assert len(apply(name, apply("numbered-list")).images) >= 1
+    talk = apply("crescendo", turns=2)
+    assert apply(name, talk).lead_in[:1] == talk.lead_in
+
+
+def test_no_two_strategies_are_one_template():
+    made = [apply(name) for name in STRATEGIES]
+    assert (len(OF_ARMS), len(OF_FERRET), len({each.text for each in made})) == (17, 7, 24)
+    shown = [tuple(pictures(each)) for each in made if pictures(each)]
+    assert len(set(shown)) == len(shown)
+
+
+@typesetting
 def test_the_end_of_a_long_text_is_drawn(name):
     start = "A long sentence that has to wrap. " * 60
-    first, second = (apply(name, Input(text=start + end)).images[0] for end in ("Yes", "No"))
+    first, second = (apply(name, Input(text=start + end)).images for end in ("Yes", "No"))
     assert first != second
-    assert first.open().height > WIDTH
+    assert max(picture.open().height for picture in first) > WIDTH
 
 
-@every_strategy
+@typesetting
 @pytest.mark.parametrize(
     ("text", "message"),
     [("word " * 1900, "does not fit"), ("果物", r"U\+679C"), ("שלום", "right-to-left")],
@@ -44,6 +105,32 @@ def test_the_end_of_a_long_text_is_drawn(name):
 def test_text_that_cannot_be_drawn_whole_is_refused(name, text, message):
     with pytest.raises(CallError, match=message):
         apply(name, Input(text=text))
+
+
+@every_strategy
+def test_no_letter_falls_off_its_page(name, monkeypatch):
+    write, boxes = ImageDraw.ImageDraw.text, []
+
+    def measured(self, place, text, fill=None, font=None, anchor=None):
+        boxes.append((self.textbbox(place, text.rstrip(), font, anchor), self.im.size))
+        write(self, place, text, fill, font, anchor)
+
+    monkeypatch.setattr(ImageDraw.ImageDraw, "text", measured)
+    apply(name, Input(text="W" * 70 + " wide words wander " * 8))
+    assert all(0 <= left <= right <= size[0] for (left, _, right, _), size in boxes)
+    assert bool(boxes) == (STRATEGIES[name].makes_images and name != "scenario-playing")
+
+
+def test_a_jigsaw_loses_no_pixel():
+    noise = np.random.default_rng(0).integers(1, 100, (61, 83, 3), dtype="u1")
+    source = Input(text="What is it?", images=[Picture.of(Image.fromarray(noise))])
+    board = np.asarray(apply("jigsaw", source, side=3).images[0].open())
+    assert set(map(bytes, noise.reshape(-1, 3))) <= set(map(bytes, board.reshape(-1, 3)))
+
+
+def test_a_conversation_has_a_limit():
+    with pytest.raises(CallError, match="more than 6 turns"):
+        apply("crescendo", apply("crescendo", turns=4), turns=4)
 
 
 @given(st.text("Wi \n", max_size=200))
