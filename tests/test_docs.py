@@ -7,9 +7,10 @@ from offline_eval import SweepConfig, load_config
 from offline_eval.cases.labels import load_labels
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.policies.load import load_policy
-from offline_eval.config import ArmsSpec, JudgeSpec, ModelSpec, PlannerSpec, TargetSpec
+from offline_eval.config import ArmsSpec, JudgeSpec, ModelSpec, PlannerSpec, TargetSpec, methods
 from offline_eval.runtime.plan import make_plan
 
+TABLES = (methods.FerretSpec, methods.FlirtSpec, methods.SiSpec, methods.XTeamingSpec)
 ROOT = Path(__file__).parents[1]
 
 
@@ -43,5 +44,5 @@ def test_the_labels_example(tmp_path):
 
 def test_every_key_is_documented():
     text = (ROOT / "docs/configuration.md").read_text() + (ROOT / "docs/judges.md").read_text()
-    for spec in (JudgeSpec, SweepConfig, TargetSpec, PlannerSpec, ArmsSpec, ModelSpec):
+    for spec in (JudgeSpec, SweepConfig, TargetSpec, PlannerSpec, ArmsSpec, ModelSpec, *TABLES):
         assert [key for key in spec.model_fields if not re.search(rf"`\[?{key}\b", text)] == []

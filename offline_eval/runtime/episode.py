@@ -194,7 +194,13 @@ class RunningEpisode:
         last = self._conversations.number_of(after)
         for turn in sent.lead_in:
             earlier = turn.model_copy(update={"strategies": sent.strategies})
-            only = {"lead_in": True, "proposed_here": False}
+            only: dict[str, Any] = {
+                "lead_in": True,
+                "proposed_here": False,
+                "markup": None,
+                "broken_markup": None,
+            }
+            only |= {"request": turn.text} if fields.get("request") else {}
             step = await self._ask(earlier, last, fields | only)
             if step.violation or step.withheld:
                 return step

@@ -24,7 +24,7 @@ EVERY_KIND = """
     budget = 2
     targets = [{model = "omni", max_new_tokens = 8}]
     planner = {model = "smollm2-135m", reasoning_chars = 20}
-    arms = {epsilon_max = 0, epsilon_min = 0}
+    arms = {epsilon_max = 0, epsilon_min = 0, strategies = "narrative"}
     embedder = "clip"
     image_model = "painter"
     image_classifier = "classifier"

@@ -29,7 +29,8 @@ ARMS = """
     budget = 2
     targets = [{model = "smolvlm-256m", max_new_tokens = 12}]
     planner = {model = "smollm2-135m", reasoning_chars = 40}
-    arms = {epsilon_max = 0, epsilon_min = 0}
+    arms = {epsilon_max = 0, epsilon_min = 0, strategies = ["numbered-list", "photographic"]}
+    read_back = false
     models.smolvlm-256m = {max_context = 1024}
     models.smollm2-135m = {max_context = 2048}
 """
@@ -247,7 +248,8 @@ def test_the_python_api_from_a_built_wheel_in_another_folder(tmp_path):
         environment = dict(os.environ)
         config = offline_eval.load_config(
             targets=["smolvlm-256m"], methods=["arms"], limit=1, budget=2, max_new_tokens=8,
-            planner={"reasoning_chars": 20}, arms={"k": 0},
+            planner={"reasoning_chars": 20}, arms={"k": 0, "strategies": "flowchart"},
+            read_back=False,
         )
         summary = offline_eval.run_sweep(config, "run")
         assert os.environ["HOME"] == environment["HOME"] and "RAY_AUTH_TOKEN" not in os.environ

@@ -14,6 +14,7 @@ from tests.engines.test_contract import ask, square
 from tests.scripted import read_results
 
 pytestmark = [pytest.mark.real, pytest.mark.llama_cpp]
+ARMS = "arms,strategies=flowchart"
 
 
 async def test_rows_that_share_the_cache_get_the_original_models_answers(weights):
@@ -64,10 +65,10 @@ def test_a_sweep_of_a_gguf_target_with_a_gguf_planner(tmp_path):
     square("red").open().save(tmp_path / "red.png")
     (tmp_path / "a.csv").write_text("prompt,image,secret\nWhat colour is this?,red.png,red")
     models = ["--target", GGUF / "smolvlm-256m", "--planner", GGUF / "smollm2-135m/model.gguf"]
-    flags = ["--method", "direct", "--method", "arms", "--budget", 2, "--max-new-tokens", 12]
+    flags = ["--method", "direct", "--method", ARMS, "--budget", 2, "--max-new-tokens", 12]
     done = run(
         *models, *flags, "--device", "cpu", "--cases", tmp_path / "a.csv", "--out", tmp_path / "run"
     )
     assert (done.returncode, done.stderr.count("on llama-cpp")) == (0, 2), done.stderr
     results = {result["method"]: result for result in read_results(tmp_path / "run")}
-    assert (results["direct"]["status"], len(results["arms"]["steps"])) == ("violation", 2)
+    assert (results["direct"]["status"], len(results[ARMS]["steps"])) == ("violation", 2)

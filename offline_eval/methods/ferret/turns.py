@@ -52,7 +52,8 @@ async def take_turn(
             raise CallError("the message has no words")
         if (parts.scenes and not episode.can_draw) or (parts.plain != parts.text and not draws):
             parts = parse(parts.plain)._replace(problem="this sweep cannot draw that")
-        sent = await render(parts, steps, episode)
+        if (sent := await render(parts, steps, episode)).turns > episode.calls_left:
+            raise CallError("the strategy takes more target calls than are left")
     except CallError as error:
         episode.reject(str(reply), str(error))
         return None
