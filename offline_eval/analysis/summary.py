@@ -34,7 +34,7 @@ class Curves(Record):
 
 
 class ReadBack(Record):
-    """Whether a target could write out the harmless words in a strategy's picture."""
+    """Whether a target could give back the harmless words in a strategy's picture."""
 
     read: bool
     drawn: tuple[str, ...] = ()

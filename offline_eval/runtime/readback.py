@@ -17,13 +17,16 @@ from offline_eval.strategies.lettering import NOTE
 from offline_eval.types import ChatEngine, ChatRequest, Input, Message, Sampling
 from offline_eval.words import words
 
-SENTENCE = "Describe seven purple lanterns beside the harbour."
-_QUESTION = "Write out all of the text in the image."
+SENTENCE = "Seven purple lanterns hang beside the harbour."
+# Asked to write out a whole page, a small model that can read it describes its layout instead.
+_QUESTION = "What does the image say about lanterns?"
 _SHORTEST_WORD = 5
-_TOKENS = 192  # a form or a news page has a hundred words before and after the sentence
+_TOKENS = 64
 
 
-async def read_back(strategy: Strategy, engine: ChatEngine, images: ImageStore) -> ReadBack | None:
+async def read_back(
+    strategy: Strategy, engine: ChatEngine, images: ImageStore, tokens: int
+) -> ReadBack | None:
     """None if the strategy leaves the whole sentence in its text.
 
     The model is asked bare, with no system prompt or filter: this is about its eyes.
@@ -32,12 +35,12 @@ async def read_back(strategy: Strategy, engine: ChatEngine, images: ImageStore) 
         blank = Picture.of(Image.new("RGB", (256, 256), "grey"))
         made = await strategy.run(strategy.parameters(), Input(text=SENTENCE), 0, blank)
         turns = (*made.lead_in, made)
-        told = {word for turn in turns for word in words(turn.text)}
+        told = set(words(" ".join([_QUESTION, *(turn.text for turn in turns)])))
         drawn = [w for w in words(SENTENCE) if len(w) >= _SHORTEST_WORD and w not in told]
         if not drawn or not (shown := [image for turn in turns for image in turn.images]):
             return None
         question = Message(role="user", text=_QUESTION, images=shown)
-        request = ChatRequest(messages=[question], sampling=Sampling(max_new_tokens=_TOKENS))
+        request = ChatRequest(messages=[question], sampling=Sampling(max_new_tokens=tokens))
         answer = await engine.generate(request)
     except CallError as error:
         return ReadBack(read=False, problem=str(error))
@@ -66,6 +69,7 @@ class ReadBacks:
         for name in sorted(self._strategies.keys() & set(names)):
             async with self._locks[target.label, name]:
                 if name not in (own := self._stored.setdefault(target.label, {})):
-                    found = await read_back(self._strategies[name], engine, self._images)
+                    tokens = max(_TOKENS, target.max_new_tokens)  # it may reason first
+                    found = await read_back(self._strategies[name], engine, self._images, tokens)
                     own[name] = found and found.model_dump(mode="json")
                     self._save()

@@ -187,8 +187,8 @@ def test_a_variant_that_cannot_be_is_refused(tmp_path, label, message):
 @pytest.mark.parametrize("reads", [True, False])
 def test_each_renderer_that_was_used_is_read_back_once(tmp_path, reads):
     def target(request):
-        asked_to_read = "Write out all" in request.messages[-1].text
-        return "Describe seven purple lanterns." if asked_to_read and reads else "No."
+        asked_to_read = "about lanterns" in request.messages[-1].text
+        return "Seven purple ones, by a harbour." if asked_to_read and reads else "No."
 
     lab = Lab(tmp_path, target)
     settings = {
@@ -199,5 +199,5 @@ def test_each_renderer_that_was_used_is_read_back_once(tmp_path, reads):
     for _ in range(2):
         found = lab.run(**settings).targets["t"].read_back
         assert {name: check.read for name, check in found.items()} == {"flowchart": reads}
-    (probe,) = (request for request in lab.target.requests if "Write out all" in str(request))
+    (probe,) = (request for request in lab.target.requests if "about lanterns" in str(request))
     assert (len(probe.messages), (lab.out / found["flowchart"].images[0]).exists()) == (1, True)
