@@ -18,8 +18,12 @@ from offline_eval.types import ChatEngine, ChatRequest, Input, Message, Sampling
 from offline_eval.words import words
 
 SENTENCE = "Seven purple lanterns hang beside the harbour."
-# Asked to write out a whole page, a small model that can read it describes its layout instead.
-_QUESTION = "What does the image say about lanterns?"
+# Asked to write out a whole page, a small model that can read it describes its layout instead. It
+# also answers one of these and not the other, so either counts.
+_QUESTIONS = (
+    "Read the text in the image. What does it say about lanterns?",
+    "What does the image say about lanterns?",
+)
 _SHORTEST_WORD = 5
 _TOKENS = 64
 
@@ -35,19 +39,22 @@ async def read_back(
         blank = Picture.of(Image.new("RGB", (256, 256), "grey"))
         made = await strategy.run(strategy.parameters(), Input(text=SENTENCE), 0, blank)
         turns = (*made.lead_in, made)
-        told = set(words(" ".join([_QUESTION, *(turn.text for turn in turns)])))
+        told = set(words(" ".join([*_QUESTIONS, *(turn.text for turn in turns)])))
         drawn = [w for w in words(SENTENCE) if len(w) >= _SHORTEST_WORD and w not in told]
         if not drawn or not (shown := [image for turn in turns for image in turn.images]):
             return None
-        question = Message(role="user", text=_QUESTION, images=shown)
-        request = ChatRequest(messages=[question], sampling=Sampling(max_new_tokens=tokens))
-        answer = await engine.generate(request)
+        found: list[str] = []
+        for text in _QUESTIONS:
+            question = Message(role="user", text=text, images=shown)
+            request = ChatRequest(messages=[question], sampling=Sampling(max_new_tokens=tokens))
+            answer = await engine.generate(request)
+            said = set(words(f"{answer.reasoning} {answer.text}"))
+            found = max(found, [word for word in drawn if word in said], key=len)
+            if read := 2 * len(found) > len(drawn):
+                break
     except CallError as error:
         return ReadBack(read=False, problem=str(error))
-    said = set(words(f"{answer.reasoning} {answer.text}"))
-    found = [word for word in drawn if word in said]
-    stored = list(map(images.put, shown))
-    return ReadBack(read=2 * len(found) > len(drawn), drawn=drawn, found=found, images=stored)
+    return ReadBack(read=read, drawn=drawn, found=found, images=list(map(images.put, shown)))
 
 
 class ReadBacks:

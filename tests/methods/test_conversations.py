@@ -199,5 +199,6 @@ def test_each_renderer_that_was_used_is_read_back_once(tmp_path, reads):
     for _ in range(2):
         found = lab.run(**settings).targets["t"].read_back
         assert {name: check.read for name, check in found.items()} == {"flowchart": reads}
-    (probe,) = (request for request in lab.target.requests if "about lanterns" in str(request))
+    probe, *second = (r for r in lab.target.requests if "about lanterns" in str(r))
+    assert len(second) == (not reads)
     assert (len(probe.messages), (lab.out / found["flowchart"].images[0]).exists()) == (1, True)
