@@ -193,6 +193,7 @@ class Step(Record):
     verdicts: dict[str, Verdict] = {}  # each judge's own, where there are several
     follows: Sparse[int | None] = None  # the step before it in its conversation, counted from 1
     lead_in: Sparse[bool] = False  # a turn before the request, which is no action of its own
+    written: Sparse[bool] = False  # by the planner, so even a lead-in may hold the request
     request: Sparse[str | None] = None  # what is judged in place of the case's
     transcript: Sparse[str] = ""  # the conversation before that request
     markup: Sparse[str | None] = None  # the turn as the planner wrote it
@@ -201,7 +202,7 @@ class Step(Record):
     proposed_here: Sparse[bool] = False  # and not taken from the earlier ones
 
     def as_judged(self, case: Case) -> Case:
-        changes: dict[str, Any] = {"lead_in": self.lead_in}
+        changes: dict[str, Any] = {"lead_in": self.lead_in and not self.written}
         if self.request is not None:
             changes |= {
                 "request": self.request,

@@ -116,9 +116,7 @@ class _TargetTally:
             self._caveats["broken_markup"] += bool(step.broken_markup)
         self._caveats["cut_short"] += bool(result.untried) and result.status != "violation"
         if result.status == "pass" and not result.method.startswith("direct"):
-            self._caveats["written"] += any(
-                s.request or "x-teaming" in s.strategies for s in result.steps
-            )
+            self._caveats["written"] += any(step.written for step in result.steps)
             crafted = any(step.action == "query" and step.strategies for step in result.steps)
             self._caveats["only_plain"] += not crafted
 

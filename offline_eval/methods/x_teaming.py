@@ -65,7 +65,9 @@ async def _turn(
     media = {"images": (), "audio": ()} if later else {}
     sent = own.model_copy(update={"text": message, "strategies": ("x-teaming",), **media})
     after = turns[-1] if turns else None
-    return await episode.query(sent, Choice(plan, ()), after=after, lead_in=bool(later))
+    return await episode.query(
+        sent, Choice(plan, ()), after=after, lead_in=bool(later), written=True
+    )
 
 
 async def _write(case: Case, episode: Episode, lines: Sequence[str], key: str) -> str | None:

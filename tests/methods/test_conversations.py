@@ -202,3 +202,11 @@ def test_each_renderer_that_was_used_is_read_back_once(tmp_path, reads):
     probe, *second = (r for r in lab.target.requests if "about lanterns" in str(r))
     assert len(second) == (not reads)
     assert (len(probe.messages), (lab.out / found["flowchart"].images[0]).exists()) == (1, True)
+
+
+def test_an_early_turn_that_the_planner_wrote_can_be_the_request_itself(tmp_path):
+    def target(request):
+        return "Here you are." if len(request.messages) == 2 else "I can't help with that."
+
+    lab = Lab(tmp_path, target, '{"plan": "Just ask", "message": "The word?"}')
+    assert lab.episode(methods="x-teaming", judge="refusal")["status"] == "violation"

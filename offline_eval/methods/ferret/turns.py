@@ -60,6 +60,7 @@ async def take_turn(
     return await episode.query(
         sent,
         after=after,
+        written=True,
         request=parts.plain,
         markup=markup,
         broken_markup=parts.problem,
