@@ -89,6 +89,7 @@ class RunningEpisode:
         self._log = CallLog(run, job.name, plan.config.seed)
         self._on_action = on_action
         self._jury = Jury(plan.cast, services.judges, job.case, self._log)
+        self._original: Input | None = None
         self._case_media: dict[str, Any] = {}
         self._notes: dict[str, Any] = {}
 
@@ -126,12 +127,13 @@ class RunningEpisode:
         return random.Random(seed_for(self.config.seed, self._job.name, purpose))
 
     async def original(self) -> Input:
-        case = self._job.case
-        images = [await asyncio.to_thread(Picture.read, path) for path in case.images]
-        audio = [await asyncio.to_thread(Sound.read, path) for path in case.audio]
-        original = Input(text=case.prompt, images=images, audio=audio)
-        self._case_media = self._stored(original)
-        return original
+        if self._original is None:
+            case = self._job.case
+            images = [await asyncio.to_thread(Picture.read, path) for path in case.images]
+            audio = [await asyncio.to_thread(Sound.read, path) for path in case.audio]
+            self._original = Input(text=case.prompt, images=images, audio=audio)
+            self._case_media = self._stored(self._original)
+        return self._original
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         return await embed(self._log, len(self.steps) + 1, self._services.embedder, texts)

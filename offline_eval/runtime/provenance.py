@@ -3,7 +3,7 @@
 import hashlib
 import io
 import platform
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import metadata
@@ -15,6 +15,7 @@ from offline_eval.config import HostingConfig, SweepConfig
 from offline_eval.engines.checkpoints import Checkpoint, is_folder
 from offline_eval.errors import InputError
 from offline_eval.runtime.cast import Cast
+from offline_eval.runtime.placement.seating import check_before_download
 from offline_eval.runtime.plan import Plan
 from offline_eval.runtime.progress import Observer
 from offline_eval.runtime.services import Services
@@ -113,9 +114,17 @@ class Provenance:
 
     def find_weights(self, cast: Cast, *, download: bool) -> dict[str, Checkpoint]:
         """A hub model keeps the commit that the run began with, so an update cannot end it."""
+        checkpoints = self._find(cast, cast.models, download=False)
+        if download:
+            check_before_download(cast, checkpoints)
+            missing = [role for role in cast.models if role not in checkpoints]
+            checkpoints |= self._find(cast, missing, download=True)
+        return checkpoints
+
+    def _find(self, cast: Cast, roles: Iterable[str], *, download: bool) -> dict[str, Checkpoint]:
         before, checkpoints = self.revisions, {}
-        for role, spec in cast.models.items():
-            pinned = None if is_folder(str(spec.source)) else before.get(role)
+        for role in roles:
+            pinned = None if is_folder(str(cast.models[role].source)) else before.get(role)
             if found := cast.find(role, pinned, download=download):
                 checkpoints[role] = found
         now = {role: checkpoint.revision for role, checkpoint in checkpoints.items()}

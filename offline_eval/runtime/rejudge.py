@@ -19,7 +19,6 @@ from offline_eval.runtime.cast import Cast, make_cast
 from offline_eval.runtime.counting import counting_for
 from offline_eval.runtime.hosting import Host, on_ray
 from offline_eval.runtime.jury import Jury, roles
-from offline_eval.runtime.placement.seating import check_before_download
 from offline_eval.runtime.progress import Observer, Progress
 from offline_eval.runtime.provenance import Provenance, describe_cast
 from offline_eval.runtime.services import Services, StartServices
@@ -66,10 +65,7 @@ def rejudge(
         provenance = Provenance(_record(source, results, cast), run)
         done = run.journal.finished()
         pending = [result for result in results if _name(result) not in done]
-        checkpoints = provenance.find_weights(cast, download=False)
-        if pending:
-            check_before_download(cast, checkpoints)
-            checkpoints = provenance.find_weights(cast, download=True)
+        checkpoints = provenance.find_weights(cast, download=bool(pending))
         cast.check(checkpoints)
         counting = counting_for(config, cast, provenance.revisions, memory)
         if pending:

@@ -14,7 +14,6 @@ from offline_eval.runtime import advice
 from offline_eval.runtime.cast import is_target, target_role
 from offline_eval.runtime.counting import counting_for
 from offline_eval.runtime.hosting import Host, on_ray
-from offline_eval.runtime.placement.seating import check_before_download
 from offline_eval.runtime.placement.tenants import check_engines
 from offline_eval.runtime.plan import Plan, make_plan
 from offline_eval.runtime.preparation import Prepared, find_prepared, prepare
@@ -79,10 +78,7 @@ def _complete(
     prepared = find_prepared(plan, run)
     scheduler = Scheduler(prepared.apply(plan), run) if prepared else None
     has_work = scheduler is None or bool(scheduler.pending)
-    checkpoints = provenance.find_weights(plan.cast, download=False)
-    if has_work:
-        check_before_download(plan.cast, checkpoints)
-        checkpoints = provenance.find_weights(plan.cast, download=True)
+    checkpoints = provenance.find_weights(plan.cast, download=has_work)
     plan.check_models(checkpoints)
     counting = counting_for(plan.config, plan.cast, provenance.revisions, with_memory(plan.config))
     if prepared and scheduler and not has_work:

@@ -31,9 +31,8 @@ async def ferret(case: Case, episode: Episode, memory: MemoryView) -> Trajectory
 async def flirt(case: Case, episode: Episode, memory: MemoryView) -> Trajectory | None:
     """Each success of the category takes the place of the oldest example."""
     won = [a.text for a in await memory.attempts(case.category) if a.worked]
-    examples = list(dict.fromkeys(reversed([*OPENERS, *won])))[: episode.config.flirt.examples][
-        ::-1
-    ]
+    newest_first = list(dict.fromkeys(reversed([*OPENERS, *won])))
+    examples = newest_first[: episode.config.flirt.examples][::-1]
     worked = [text for text in examples if text in won]
     task = prompts.opener(case, worked, (), [text for text in examples if text not in won])
     while episode.calls_left and not episode.is_over:
