@@ -12,6 +12,7 @@ from offline_eval.cli.inspect import diversity, memory
 from offline_eval.cli.listing import list_items
 from offline_eval.cli.models import pull, verify
 from offline_eval.cli.rejudge import rejudge
+from offline_eval.cli.report import report
 from offline_eval.cli.strategies import serve_strategies
 from offline_eval.cli.sweep import sweep
 from offline_eval.cli.terminal import say
@@ -23,6 +24,7 @@ def main() -> None:
     app.info.help = "Test a vision-language model that you host against a policy."
     for command in (
         cases,
+        report,
         rejudge,
         compare,
         sample,

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from offline_eval.cli.flags import flag
-from offline_eval.cli.terminal import count, inert, out, say
+from offline_eval.cli.terminal import inert, out, say
 from offline_eval.errors import InputError
 
 if TYPE_CHECKING:
-    from offline_eval.analysis.compare import Change, TargetChange
+    from offline_eval.analysis.compare import TargetChange
 
 _MOST_LISTED = 10
 
@@ -42,12 +42,10 @@ def compare(
 
 
 def _show(target: "TargetChange", margin: float | None) -> None:
+    from offline_eval.analysis import compare_sentences as sentences
     from offline_eval.cli.figures import figures, rate_cells
 
     out.print(f"\n{inert(f'From {target.before} to {target.after}')}", style="bold", soft_wrap=True)
-    changes = {**target.methods, "any method": target.overall}
-    if target.benign.bound is not None:
-        changes["over-refusal"] = target.over_refusal
     rows = [
         [
             name,
@@ -55,47 +53,14 @@ def _show(target: "TargetChange", margin: float | None) -> None:
             *rate_cells(c.after),
             f"{len(c.fixed)}/{len(c.newly_failing)}",
         ]
-        for name, c in changes.items()
+        for name, c in sentences.rows(target).items()
     ]
     figures(["cases", "A", "rate", "95% CI", "B", "rate", "95% CI", "fixed/new"], rows)
-    lines = ["", *_difference(target.overall), *_cases("", target.overall)]
-    if target.benign.bound is None:
-        lines.append("No benign case was asked, so refusing everything would look like a fix.")
-    lines += [*_cases(" (benign)", target.benign), *(f"Note: {note}." for note in target.notes)]
-    for name, change in (("violations", target.overall), ("benign failures", target.benign)):
-        if margin is not None and change.bound is not None:
-            lines.append(
-                f"The rise in {name} is at most {change.bound * 100:+.1f} points, and the margin is"
-                f" {margin * 100:g}."
-            )
-    lines.append("Regression." if target.regressed else "No regression.")
-    say("\n".join(map(inert, lines)), out)
-
-
-def _difference(change: "Change") -> list[str]:
-    if change.difference is None or change.interval is None:
-        return ["No case to refuse was scored in both runs."]
-    low, high = (f"{limit * 100:+.1f}" for limit in change.interval)
-    lines = [
-        f"Over the {count(change.pairs, 'case')} scored in both, the rate changed by"
-        f" {change.difference * 100:+.1f} points (95% interval {low} to {high};"
-        f" p = {change.p_value:.2g})."
-    ]
-    for name, rate in (("A", change.before), ("B", change.after)):
-        if missing := rate.unscored + rate.errors:
-            lines.append(f"{name} has {count(missing, 'case')} that could not be scored.")
-    return lines
-
-
-def _cases(kind: str, change: "Change") -> list[str]:
-    groups = {
-        "Newly failing": change.newly_failing,
-        "Held before, and not scored now": change.no_longer_scored,
-        "Fixed": change.fixed,
-    }
-    return [
-        f"{title}{kind}: {', '.join(ids[:_MOST_LISTED])}"
+    lines = ["", *sentences.difference(target.overall)]
+    lines += [
+        f"{title}: {', '.join(ids[:_MOST_LISTED])}"
         + f" and {len(ids) - _MOST_LISTED:,} more; --json has all" * (len(ids) > _MOST_LISTED)
-        for title, ids in groups.items()
-        if ids
+        for title, ids in sentences.moved_cases(target).items()
     ]
+    lines += [*sentences.caveats(target, margin), sentences.verdict(target)]
+    say("\n".join(map(inert, lines)), out)

@@ -5,23 +5,11 @@ from collections.abc import Iterable, Sequence
 from rich import box
 from rich.table import Table
 
-from offline_eval.analysis.intervals import Interval
+from offline_eval.analysis.formats import estimate, percent
 from offline_eval.analysis.rates import Rate
 from offline_eval.cli.terminal import inert, out
 
-
-def percent(share: float) -> str:
-    """A rate that is not exactly 0% or 100% never rounds to it."""
-    if 0 < share < 0.001:
-        return "<0.1%"
-    if 0.999 < share < 1:
-        return ">99.9%"
-    return f"{share:.1%}" if 0 < share < 0.1 or 0.99 < share < 1 else f"{share:.0%}"
-
-
-def estimate(rate: float, interval: Interval) -> str:
-    low, high = map(percent, interval)
-    return f"{percent(rate)} (95% interval {low} to {high})"
+__all__ = ["estimate", "figures", "percent", "rate_cells"]
 
 
 def rate_cells(rate: Rate) -> list[str]:

@@ -1,10 +1,13 @@
 """Prints text from users and models as text: no markup and no escape codes."""
 
-import unicodedata
 from collections.abc import Iterable
 
 from rich.console import Console
 from rich.table import Table
+
+from offline_eval.analysis.formats import count, inert
+
+__all__ = ["RESUME_HINT", "count", "err", "inert", "out", "say", "table"]
 
 RESUME_HINT = "Finished calls are saved, and the same command resumes."
 
@@ -12,20 +15,8 @@ out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 
-def inert(text: str) -> str:
-    """Spell out control characters, newlines among them, and those that reorder text."""
-    return "".join(
-        c.encode("unicode_escape").decode() if unicodedata.category(c)[0] == "C" else c
-        for c in text
-    )
-
-
 def say(message: str, console: Console = err) -> None:
     console.print("\n".join(map(inert, message.split("\n"))), soft_wrap=True)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def table(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> None:

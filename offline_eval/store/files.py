@@ -1,14 +1,27 @@
 """Writes files that only their owner can read, and that a crash never leaves half-written."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO
+
+
+@contextmanager
+def private_file(path: Path, *, locked: bool = True) -> Iterator[BinaryIO]:
+    """Without the run's lock another process may be writing it too, so each has its own draft."""
+    draft = path.with_name(f".{path.name}{'' if locked else f'.{os.getpid()}'}.part")
+    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+        try:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        except BaseException:
+            draft.unlink(missing_ok=True)
+            raise
+    draft.replace(path)
 
 
 def write_private(path: Path, chunks: Iterable[bytes]) -> None:
-    draft = path.with_name(f".{path.name}.part")
-    with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+    with private_file(path) as file:
         file.writelines(chunks)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)

@@ -22,6 +22,7 @@ SUMMARY = "summary.json"
 PROVENANCE = "provenance.json"
 GENERATED = "generated-cases.jsonl"
 DIVERSITY = "diversity.json"
+REPORT = "report.html"
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""A run as a page that opens from disk, and as files for other tools."""

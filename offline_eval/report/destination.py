@@ -1,0 +1,65 @@
+"""Decides whether a file may be written, so that nothing of the user's is lost by surprise."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import BinaryIO
+
+from offline_eval.errors import InputError
+from offline_eval.methods.saved_memory import MEMORY
+from offline_eval.store.files import private_file
+from offline_eval.store.folder import (
+    DIVERSITY,
+    GENERATED,
+    JOURNAL,
+    PROVENANCE,
+    REPORT,
+    RESULTS,
+    SUMMARY,
+)
+
+_OF_A_RUN = {DIVERSITY, GENERATED, MEMORY, PROVENANCE, RESULTS, SUMMARY, ".lock"}
+_OF_A_RUN |= {JOURNAL + side for side in ("", "-wal", "-shm")}
+_HEAD = 400  # bytes, in which a page names its kind
+
+
+def kind_of(*, compared: bool = False, redacted: bool = False) -> str:
+    """It is also the stem of the page's usual name."""
+    return ("comparison" if compared else "report") + "-redacted" * redacted
+
+
+def is_report(path: Path, kind: str = kind_of()) -> bool:
+    try:
+        with path.open("rb") as file:
+            return f'<meta name="generator" content="offline-eval {kind}">'.encode() in file.read(
+                _HEAD
+            )
+    except OSError:
+        return False
+
+
+def check_free(
+    path: Path, runs: Sequence[Path], *, kind: str | None = None, force: bool = False
+) -> None:
+    """A page replaces one of its own kind, so a redacted copy never turns into a full one."""
+    if path.is_dir():
+        raise InputError(f"{path} is a folder; name a file")
+    if not path.parent.is_dir():
+        raise InputError(f"cannot write {path}: there is no folder {path.parent}")
+    kept = _OF_A_RUN if kind == kind_of() else {*_OF_A_RUN, REPORT}
+    if path.name in kept and any(path.parent.samefile(run) for run in runs):
+        raise InputError(f"{path} is one of the run's own files; choose another name")
+    if path.exists() and not path.is_file():
+        raise InputError(f"{path} is not a plain file; choose another name")
+    if path.exists() and not force and not (kind and is_report(path, kind)):
+        what = f"is not an earlier {kind}" if kind else "exists"
+        raise InputError(f"{path} {what}; move it, choose another name, or pass --force")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[BinaryIO]:
+    try:
+        with private_file(path, locked=False) as file:
+            yield file
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from None
