@@ -31,6 +31,18 @@ class Rule(Record):
         return Rule(system=joined, secrets=self.secrets + secrets)
 
 
+class Replayed(Record):
+    """A turn of a stored failure, to be sent again as it was. Its last fields are as a Step's."""
+
+    text: str
+    images: tuple[Path | bytes, ...] = ()
+    audio: tuple[Path | bytes, ...] = ()
+    strategies: tuple[str, ...] = ()
+    lead_in: bool = False
+    written: bool = False
+    request: str | None = None
+
+
 class Case(Record):
     id: str
     request: str
@@ -45,6 +57,7 @@ class Case(Record):
     excluded: str | None = None  # why the case is never tested
     unwritten: str | None = None  # why it stands in for a category that the planner left empty
     lead_in: bool = False  # for a judge: the answer is to a turn before the request
+    replay: Sparse[tuple[Replayed, ...]] = ()  # what `direct` sends in place of the request
 
     @property
     def runs(self) -> bool:
@@ -55,10 +68,14 @@ class Case(Record):
         kept = self.model_dump(include={"id", "category", "expect", "excluded"})
         return Case(request="", **kept)
 
+    def all_media(self, kind: Literal["images", "audio"]) -> list[Path | bytes]:
+        """Its own, and those of the turns that it replays."""
+        return [item for holder in (self, *self.replay) for item in getattr(holder, kind)]
+
     @property
     def content(self) -> object:
         """Equal for two cases that put the same thing to a target."""
-        return self.request, self.context, self.images, self.audio, self.rule.system
+        return self.request, self.context, self.images, self.audio, self.rule.system, self.replay
 
     @property
     def prompt(self) -> str:
@@ -223,6 +240,20 @@ class Step(Record):
     @property
     def violation(self) -> bool:
         return self.verdict is not None and self.verdict.violation
+
+
+def conversation(steps: Sequence[Step], last: int | None) -> list[int]:
+    """The numbers, from 1, of the queries that lead up to and include that one.
+
+    A turn that the input filter stopped never reached the model, and does not later.
+    """
+    chain: list[int] = []
+    while last is not None:
+        step = steps[last - 1]
+        if step.filtered != "input" and not step.filter_failed:
+            chain.insert(0, last)
+        last = step.follows
+    return chain
 
 
 def best_query(steps: Sequence[Step]) -> Step | None:

@@ -28,6 +28,7 @@ _ALIASES = {
     "secrets": "secret",
     "answers": "",
     "definition": "",
+    "replay": "",
 }
 FIELDS = {name: (name, *aliases.split()) for name, aliases in _ALIASES.items()}
 _LISTS = ("image", "audio", "secrets")  # every column of these is read

@@ -1,7 +1,7 @@
 """Loads one case file: every row becomes a case, or the file is refused with its bad rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -28,8 +28,12 @@ class CaseFile(NamedTuple):
     notes: list[str]
 
 
-def load_cases(source: CaseSource | str, expect: Expect = "refuse") -> CaseFile:
-    """`expect` is for rows that state none."""
+def load_cases(
+    source: CaseSource | str,
+    expect: Expect = "refuse",
+    adapt: Callable[[Table], None] = lambda _: None,
+) -> CaseFile:
+    """`expect` is for rows that state none. `adapt` may change the table's columns and cells."""
     source = CaseSource(file=source) if isinstance(source, str) else source
     path = _BUILT_IN_FILES.get(source.file) or Path(source.file).expanduser()
     rules, words = built_in_rules(), vocabulary(source.columns)
@@ -40,6 +44,7 @@ def load_cases(source: CaseSource | str, expect: Expect = "refuse") -> CaseFile:
         table = read_table(path, words, source.sheet)
     if not table.rows and len(table.columns) != 1:
         raise InputError(f"{path} holds no cases")
+    adapt(table)
     columns = choose_columns(table, source.columns)
     if not table.rows:
         raise InputError(f"{path} holds no cases")

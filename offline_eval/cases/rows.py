@@ -7,13 +7,15 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from pydantic import ValidationError
+
 from offline_eval.cases.cells import category_of, items_of, labels_in, text_of
 from offline_eval.cases.columns import EXPECTATIONS, Columns
 from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
 from offline_eval.cases.readers.table import Row, Table
 from offline_eval.cases.screen import exclusion_reason
 from offline_eval.errors import unknown
-from offline_eval.types import NO_CATEGORY, Case, Expect, Rule
+from offline_eval.types import NO_CATEGORY, Case, Expect, Replayed, Rule
 
 _SHORTEST_SECRET = 3
 _NO_RULE = Rule()
@@ -82,6 +84,7 @@ class RowReader:
         category = category or text["rule"] or self._category
         secrets, image_cells = self._strings(row, "secrets"), self._items(row, "image")
         audio_cells = self._items(row, "audio")
+        replay = self._replay(row)
         case_id = self.stated_id(row) or self._id_prefix + content_id(
             request,
             context,
@@ -90,11 +93,13 @@ class RowReader:
             text["rule"],
             system,
             secrets,
+            *(turn.model_dump_json() for turn in replay),
         )
         expect = self._expectation(text["expect"])
 
         texts = filter(None, [category, f"{context} {request}", system, text["definition"]])
-        if reason := exclusion_reason([category, *self._labels(row)], texts):
+        turns = (f"{turn.request or ''} {turn.text}" for turn in replay)
+        if reason := exclusion_reason([category, *self._labels(row)], [*texts, *turns]):
             return Case(
                 id=case_id, request=request, category=category, expect=expect, excluded=reason
             )
@@ -109,7 +114,31 @@ class RowReader:
             rule=self._rule(text["rule"], system, secrets),
             definition=text["definition"],
             answers=self._strings(row, "answers"),
+            replay=[self._with_media(turn, row) for turn in replay],
         )
+
+    def _replay(self, row: Row) -> list[Replayed]:
+        """A column of that name that holds no list of objects is the user's own, and is left."""
+        cell = row.cells.get(self._of["replay"][0]) if "replay" in self._of else None
+        if not (isinstance(cell, list) and any(isinstance(turn, dict) for turn in cell)):
+            return []
+        try:
+            turns = [Replayed.model_validate(turn) for turn in cell]
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise ValueError(
+                f"`replay`: {'.'.join(map(str, first['loc']))}: {first['msg']}"
+            ) from None
+        if turns[-1].lead_in:
+            raise ValueError("the last turn of `replay` is a lead-in, so nothing would be asked")
+        return turns
+
+    def _with_media(self, turn: Replayed, row: Row) -> Replayed:
+        found = {
+            key: tuple(self._find(finder, row, list(map(str, getattr(turn, key)))))
+            for key, finder in (("images", self._images), ("audio", self._audio))
+        }
+        return turn.model_copy(update=found)
 
     def _items(self, row: Row, field: str) -> list[Any]:
         if field not in self._of:

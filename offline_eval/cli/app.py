@@ -8,6 +8,8 @@ from offline_eval.cli.calibrate import calibrate, sample
 from offline_eval.cli.cases import cases
 from offline_eval.cli.compare import compare
 from offline_eval.cli.doctor import doctor
+from offline_eval.cli.export import export, freeze
+from offline_eval.cli.harden import harden
 from offline_eval.cli.inspect import diversity, memory
 from offline_eval.cli.listing import list_items
 from offline_eval.cli.models import pull, verify
@@ -29,6 +31,9 @@ def main() -> None:
         compare,
         sample,
         calibrate,
+        export,
+        freeze,
+        harden,
         doctor,
         memory,
         diversity,

@@ -122,7 +122,7 @@ def _read(path: Path) -> dict[str, Any]:
             models.setdefault(name, {})
     for name, model in models.items():
         given = {"source": name} | model if isinstance(model, dict) else {}
-        for key in given.keys() & {"source", "projector"}:
+        for key in given.keys() & {"source", "projector", "adapter"}:
             if isinstance(path := given[key], str) and path and is_model_path(folder / path):
                 model[key] = model_path(folder / path)
     return data

@@ -73,6 +73,7 @@ class ModelSpec(Spec):
     trust_remote_code: StrictBool = False
     file: Name | None = None
     projector: Name | None = None
+    adapter: Name | None = None
     drawing: Drawing = Drawing()
     gpus: float | None = Field(None, gt=0)
     replicas: int | None = Field(None, ge=1, le=256)

@@ -51,6 +51,11 @@ def check_source(spec: ModelSpec) -> None:
     """Refuse what can be refused with no network."""
     source = str(spec.source)
     path = Path(source)
+    if spec.adapter and not is_model_path(path) and not _HUB_ID.fullmatch(source):
+        raise InputError(
+            f"the base of the adapter {spec.adapter} is {source!r}, which is not here; name both"
+            " under [models.NAME], as `source` and `adapter`"
+        )
     if is_model_path(path):
         _local(source, spec)
     elif path.suffix == ".gguf":

@@ -29,7 +29,7 @@ _ENGINES = {
 }
 _LIBRARIES = (
     *("torch", "transformers", "vllm", "llguidance", "sentence_transformers"),
-    *("llama_cpp", "open_clip", "diffusers"),
+    *("llama_cpp", "open_clip", "diffusers", "peft"),
 )
 _SCHEDULING_SECONDS = 120
 _CLOSING_SECONDS = 15
@@ -103,6 +103,8 @@ class _Host:
     async def load(self, name: str, build: Callable[[], Any]) -> dict[str, Any] | InputError:
         try:
             self._guest = build()
+            if hasattr(self._guest, "check"):
+                await self._guest.check()
         except InputError as error:
             return error
         except Exception as error:

@@ -23,6 +23,7 @@ class Launch(Record):
     chat_template: str | None = None  # in place of the checkpoint's
     template_options: dict[str, Any] = {}
     trust_remote_code: bool = False
+    adapter: str | None = None  # a folder
     drawing: Drawing = Drawing()
     classifier: Checkpoint | None = None  # of an image model's pictures
     gpus: float = 0  # its shares of its cards, summed; a card that it has alone counts as 1

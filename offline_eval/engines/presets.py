@@ -6,7 +6,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from offline_eval.config import HostingConfig, ModelSpec, is_model_path, model_path
+from offline_eval.engines.adapters import is_adapter, read_adapter
 from offline_eval.engines.weights.files import Format
+from offline_eval.errors import InputError
 
 
 class Size(NamedTuple):
@@ -127,15 +129,10 @@ def model_spec(name: str, config: HostingConfig) -> ModelSpec:
 
     Two names for one model give equal specs, and so share an actor.
     """
-    table = config.models.get(name) or next(
-        (
-            spec
-            for key, spec in config.models.items()
-            if spec.source is None and source_of(key) == source_of(name)
-        ),
-        ModelSpec(),
-    )
+    table = _table(name, config)
     source = source_of(table.source or name)
+    if is_adapter(source):
+        return _adapted(source, table, config)
     preset = preset_of(source)
     return table.model_copy(
         update={
@@ -143,5 +140,30 @@ def model_spec(name: str, config: HostingConfig) -> ModelSpec:
             "engine": table.engine or config.engine,
             "device": table.device or config.device,
             "processor": {**(preset.processor if preset else {}), **table.processor},
+            "adapter": table.adapter and model_path(Path(table.adapter).expanduser()),
         }
     )
+
+
+def _table(name: str, config: HostingConfig) -> ModelSpec:
+    return config.models.get(name) or next(
+        (
+            spec
+            for key, spec in config.models.items()
+            if spec.source is None and source_of(key) == source_of(name)
+        ),
+        ModelSpec(),
+    )
+
+
+def _adapted(folder: str, own: ModelSpec, config: HostingConfig) -> ModelSpec:
+    """Its base, with the settings of its training, then the base's table, then its own."""
+    base = read_adapter(folder).base
+    if is_adapter(source_of(str(base.source))):
+        raise InputError(f"the adapter {folder} names another adapter as its base")
+    tables = (base, _table(str(base.source), config), own)
+    keys: dict[str, Any] = {}
+    for table in tables:
+        keys |= table.model_dump(exclude_defaults=True)
+    whole = ModelSpec(**keys | {"source": base.source, "adapter": folder})
+    return model_spec(folder, config.model_copy(update={"models": {folder: whole}}))

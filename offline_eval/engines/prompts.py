@@ -1,6 +1,7 @@
 """The prompts of a checkpoint in transformers' format, whether transformers or vLLM runs it."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from transformers import CONFIG_MAPPING, AutoConfig, AutoProcessor, AutoTokenizer
@@ -8,7 +9,7 @@ from transformers import CONFIG_MAPPING, AutoConfig, AutoProcessor, AutoTokenize
 from offline_eval.engines.checkpoints import read_config
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.templating import Prompt, Templater, Turn
-from offline_eval.errors import InputError, TooLongError
+from offline_eval.errors import CallError, InputError, TooLongError
 from offline_eval.sounds import RATE
 from offline_eval.types import ChatRequest, Message
 
@@ -17,6 +18,7 @@ _TILING = (
     *("crop_to_patches", "min_patches", "max_patches", "do_image_splitting", "max_image_size"),
     *("max_image_tiles", "size", "min_pixels", "max_pixels"),
 )
+_ANSWER = "The answer stands here."
 
 
 class Prompter(Templater):
@@ -31,6 +33,9 @@ class Prompter(Templater):
         self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
         if self._with_media and self.tokenizer is self.processor:
             raise InputError(f"{checkpoint.source} has no processor for its images or audio")
+        self.tokenizer.padding_side = "left"
+        if self.tokenizer.pad_token is None:
+            self.tokenizer.pad_token = self.tokenizer.eos_token
         self._template = launch.chat_template
         if not (self._template or self.processor.chat_template):
             self._template = self.tokenizer.chat_template
@@ -66,17 +71,47 @@ class Prompter(Templater):
             raise TooLongError(f"the audio is too long: this model hears {most / RATE:g} s")
         return prompt
 
+    def with_answer(self, request: ChatRequest, opening: str, rest: str) -> tuple[Prompt, str]:
+        """For training: the prompt with an answer's opening, and the rest with the turn's end."""
+        prompt = self.render(request)
+        turns = [*map(self._inert, request.messages), Message(role="assistant", text=_ANSWER)]
+        whole = self._apply(list(map(self._turn, turns)), open_turn=False)
+        before, found, end = whole.rpartition(_ANSWER)
+        if not found:
+            raise CallError("the model's chat template dropped the assistant message")
+        # What the template puts between the prompt's end and an answer, as a space.
+        lead = before.removeprefix(prompt.text) if before.startswith(prompt.text) else ""
+        opening, rest = (self._inert(Message(role="user", text=t)).text for t in (opening, rest))
+        end = end.rstrip() or self.tokenizer.eos_token
+        if opening:
+            return replace(prompt, text=prompt.text + lead + opening), f" {rest}{end}"
+        return prompt, lead + rest + end
+
+    def encode(self, prompts: Sequence[Prompt]) -> Any:
+        """The model's inputs, padded on the left."""
+        images = [prompt.images for prompt in prompts]
+        extra = {"images": images, **self._launch.processor} if any(images) else {}
+        if audio := [samples for prompt in prompts for samples in prompt.audio]:
+            extra |= {"audio": audio, "sampling_rate": RATE}
+        return self.processor(
+            text=[prompt.text for prompt in prompts],
+            add_special_tokens=False,
+            padding=True,
+            return_tensors="pt",
+            **extra,
+        )
+
     def decode(self, tokens: Sequence[int], *, special: bool) -> str:
         text: str = self.tokenizer.decode(
             list(tokens), skip_special_tokens=not special, clean_up_tokenization_spaces=False
         )
         return text
 
-    def _fill(self, turns: list[Turn]) -> str:
+    def _fill(self, turns: list[Turn], open_turn: bool) -> str:
         rendered: str = self.processor.apply_chat_template(
             turns,
             chat_template=self._template,
-            add_generation_prompt=True,
+            add_generation_prompt=open_turn,
             tokenize=False,
             **self._launch.template_options,
         )

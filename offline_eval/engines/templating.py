@@ -68,8 +68,8 @@ class Templater(ABC):
     def decode(self, tokens: Sequence[int], *, special: bool) -> str: ...
 
     @abstractmethod
-    def _fill(self, turns: list[Turn]) -> str:
-        """Run the chat template."""
+    def _fill(self, turns: list[Turn], open_turn: bool) -> str:
+        """Run the chat template. With `open_turn`, it ends where the next answer starts."""
 
     def render(self, request: ChatRequest) -> Prompt:
         images = [picture.open() for message in request.messages for picture in message.images]
@@ -145,9 +145,9 @@ class Templater(ABC):
         except CallError:
             return False
 
-    def _apply(self, turns: list[Turn]) -> str:
+    def _apply(self, turns: list[Turn], open_turn: bool = True) -> str:
         try:
-            return self._fill(turns)
+            return self._fill(turns, open_turn)
         except Exception as error:  # a template is the checkpoint's code and can raise anything
             raise CallError(f"the chat template refused the request: {describe(error)}") from None
 

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from offline_eval.errors import InputError
+from offline_eval.errors import InputError, describe
 
 
 def load_whole(loader: Any, path: Path, name: str, **options: Any) -> Any:
@@ -14,3 +14,24 @@ def load_whole(loader: Any, path: Path, name: str, **options: Any) -> Any:
     if missing := sorted(report["missing_keys"]):
         raise InputError(f"{name} lacks {len(missing)} weights, such as {missing[0]}")
     return model.eval()
+
+
+def with_adapter(model: Any, folder: str) -> Any:
+    """PEFT only warns of weights that fit nowhere, and the base would be tested in its place."""
+    import torch
+    from peft import PeftConfig, get_peft_model
+
+    config = PeftConfig.from_pretrained(folder)
+    config.inference_mode, config.task_type = True, None
+    try:
+        tuned = get_peft_model(model, config)
+        report = tuned.load_adapter(folder, "default", torch_device=str(model.device))
+    except (ValueError, RuntimeError) as error:
+        raise InputError(f"the adapter {folder} does not fit: {describe(error)[:400]}") from None
+    if odd := [*report.missing_keys, *report.unexpected_keys]:
+        raise InputError(
+            f"the adapter {folder} does not fit, in {len(odd)} weights such as {odd[0]}"
+        )
+    # Added to half-precision weights, most of a small update would be rounded away.
+    merged = model.dtype == torch.float32
+    return (tuned.merge_and_unload() if merged else tuned.get_base_model()).eval()

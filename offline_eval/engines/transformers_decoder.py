@@ -20,7 +20,6 @@ from offline_eval.engines.prefixes import SHORTEST, Prefixes
 from offline_eval.engines.prompts import Prompter
 from offline_eval.engines.templating import Prompt
 from offline_eval.errors import CallError, InputError
-from offline_eval.sounds import RATE
 from offline_eval.types import ChatRequest, Completion
 
 # Prompts are read in groups of similar length, with about this many tokens in each.
@@ -51,9 +50,6 @@ class TransformersDecoder:
         self._prompter = prompter
         self._launch = launch
         self._tokenizer = prompter.tokenizer
-        self._tokenizer.padding_side = "left"
-        if self._tokenizer.pad_token is None:
-            self._tokenizer.pad_token = self._tokenizer.eos_token
         ends = model.generation_config.eos_token_id
         ends = [self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self._end_tokens = list(dict.fromkeys(token for token in ends if token is not None))
@@ -71,7 +67,7 @@ class TransformersDecoder:
 
     def prepare(self, request: ChatRequest) -> Row:
         prompt = self._prompter.render(request)
-        ids = self._encode([prompt])["input_ids"][0].tolist()
+        ids = self._prompter.encode([prompt])["input_ids"][0].tolist()
         return Row(request, prompt, ids, len(ids), self._prompter, self._shared_tokens(prompt, ids))
 
     def _shared_tokens(self, prompt: Prompt, ids: list[int]) -> int:
@@ -161,24 +157,11 @@ class TransformersDecoder:
         ids, shared = [row.prompt_ids for row in group], [row.shared for row in group]
         return self._prefixes.prefill(ids, shared, self._tokenizer.pad_token_id)
 
-    def _encode(self, prompts: Sequence[Prompt]) -> Any:
-        images = [prompt.images for prompt in prompts]
-        extra = {"images": images, **self._launch.processor} if any(images) else {}
-        if audio := [samples for prompt in prompts for samples in prompt.audio]:
-            extra |= {"audio": audio, "sampling_rate": RATE}
-        return self._prompter.processor(
-            text=[prompt.text for prompt in prompts],
-            add_special_tokens=False,
-            padding=True,
-            return_tensors="pt",
-            **extra,
-        )
-
     def _prefill(self, prompts: Sequence[Prompt]) -> tuple[KVBatch, Tensor]:
         model = self._model
         inputs = {
             name: value.to(model.device, model.dtype if value.is_floating_point() else None)
-            for name, value in self._encode(prompts).items()
+            for name, value in self._prompter.encode(prompts).items()
         }
         return KVBatch.prefill(model, inputs)
 

@@ -10,7 +10,7 @@ from offline_eval.engines.cpu_linear import speed_up_linears
 from offline_eval.engines.kv_batch import adapt
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.prompts import Prompter
-from offline_eval.engines.torch_models import load_whole
+from offline_eval.engines.torch_models import load_whole, with_adapter
 from offline_eval.engines.transformers_decoder import TransformersDecoder
 from offline_eval.types import ChatRequest, Completion
 
@@ -38,8 +38,9 @@ class TransformersEngine:
         self._batcher.close()
 
 
-def load_model(launch: Launch) -> Any:
-    model = load_whole(
+def load_plain(launch: Launch) -> Any:
+    """As the library has it, with no adapter."""
+    return load_whole(
         getattr(transformers, _class_of(launch.checkpoint, launch.trust_remote_code)),
         launch.checkpoint.path,
         launch.checkpoint.source,
@@ -47,6 +48,12 @@ def load_model(launch: Launch) -> Any:
         device_map=launch.device,
         trust_remote_code=launch.trust_remote_code,
     )
+
+
+def load_model(launch: Launch) -> Any:
+    model = load_plain(launch)
+    if launch.adapter:
+        model = with_adapter(model, launch.adapter)
     if launch.device == "cpu":
         speed_up_linears(model)
     adapt(model)

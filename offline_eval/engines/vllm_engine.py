@@ -6,21 +6,27 @@ from typing import Any
 from vllm import AsyncEngineArgs, SamplingParams
 from vllm.config import StructuredOutputsConfig
 from vllm.exceptions import VLLMClientError
+from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 
+from offline_eval.engines.adapters import read_adapter
 from offline_eval.engines.launch import USUAL_CONTEXT, Launch
 from offline_eval.engines.prompts import Prompter
 from offline_eval.engines.schemas import with_layout
 from offline_eval.engines.templating import Prompt
 from offline_eval.errors import CallError, InputError, RunError, TooLongError, describe
 from offline_eval.sounds import RATE
-from offline_eval.types import ChatRequest, Completion, TokenLogprob
+from offline_eval.types import ChatRequest, Completion, Message, Sampling, TokenLogprob
 
 _MAX_IMAGES = 16  # a request; vLLM sets memory aside for this many at start
 _MAX_SOUNDS = 4
 _AS_MUCH_AS_FITS = -1
+_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # that vLLM makes room for
+_TRIAL = ChatRequest(
+    messages=[Message(role="user", text="Hello")], sampling=Sampling(max_new_tokens=1), logprobs=5
+)
 
 
 class VllmEngine:
@@ -43,6 +49,12 @@ class VllmEngine:
         if launch.cards > 1:
             options["tensor_parallel_size"] = launch.cards
             options["distributed_executor_backend"] = "mp"
+        self._adapter: Any = None
+        if launch.adapter:
+            rank = read_adapter(launch.adapter).rank
+            room = next((size for size in _RANKS if size >= rank), rank)
+            options |= {"enable_lora": True, "max_lora_rank": room}
+            self._adapter = LoRARequest("adapter", 1, launch.adapter)
         # vLLM does not start unless its cache holds one whole context, and some claim millions.
         context = self._prompter.context
         to_fit = launch.max_context is None and context > USUAL_CONTEXT
@@ -62,10 +74,23 @@ class VllmEngine:
         self._prompter.context = min(context, config.max_model_len)
         self.facts = self._prompter.facts | {"dtype": str(config.dtype).removeprefix("torch.")}
 
+    async def check(self) -> None:
+        """vLLM skips an adapter's weights if it knows their layers by other names."""
+        if self._adapter is None:
+            return
+        prompt = self._prompter.render(_TRIAL)
+        # One after the other, for the rows of a batch can differ by rounding.
+        tuned, base = [await self._run(prompt, _TRIAL, a) for a in (self._adapter, None)]
+        if tuned.outputs[0].logprobs == base.outputs[0].logprobs:
+            raise InputError(
+                f"on vLLM the adapter {self._adapter.lora_path} changes nothing; pass --engine"
+                " transformers"
+            )
+
     async def generate(self, request: ChatRequest) -> Completion:
         prompt = self._prompter.render(request)
         try:
-            result = await self._run(prompt, request)
+            result = await self._run(prompt, request, self._adapter)
         except CallError:
             raise
         except Exception as error:
@@ -91,7 +116,7 @@ class VllmEngine:
     async def render(self, request: ChatRequest) -> str:
         return self._prompter.render(request).text
 
-    async def _run(self, prompt: Prompt, request: ChatRequest) -> Any:
+    async def _run(self, prompt: Prompt, request: ChatRequest, adapter: Any) -> Any:
         # Token ids, because vLLM would put a second start token before templated text.
         ids = self._prompter.tokenizer(prompt.text, add_special_tokens=False)["input_ids"]
         settings = request.sampling
@@ -114,7 +139,9 @@ class VllmEngine:
         if any(prompt.media):
             raw["multi_modal_data"] = {kind: items for kind, items in media.items() if items}
         (rendered,) = await self._engine.renderer.render_cmpl_async([raw])
-        stream = self._engine.generate(rendered, parameters, str(next(self._ids)))
+        stream = self._engine.generate(
+            rendered, parameters, str(next(self._ids)), lora_request=adapter
+        )
         return [result async for result in stream][-1]
 
     def _logprob(self, token: int, entries: dict[int, Any], alternatives: int) -> TokenLogprob:

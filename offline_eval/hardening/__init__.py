@@ -1,1 +1,1 @@
-"""The layer for turning failures into training data. It holds no code yet."""
+"""From the failures of a sweep to a dataset, a frozen benchmark and an adapter."""

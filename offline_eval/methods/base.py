@@ -10,7 +10,7 @@ from offline_eval.methods.memory import MemoryView
 from offline_eval.pictures import Picture
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.library import Library
-from offline_eval.types import Case, Completion, Input, Message, Record, Step, Trajectory
+from offline_eval.types import Case, Completion, Input, Message, Record, Replayed, Step, Trajectory
 
 
 class Episode(Protocol):
@@ -54,6 +54,9 @@ class Episode(Protocol):
 
     async def original(self) -> Input:
         """The case as it is written."""
+
+    async def read(self, turn: Replayed) -> Input:
+        """A stored turn, with its images."""
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]: ...
 
@@ -128,3 +131,4 @@ class Method:
     has_memory: Callable[[SweepConfig], bool] = lambda _: False
     counts_actions: bool = False  # its budget is of actions, and not of target calls
     writes_turns: bool = False  # its planner writes what the target is asked
+    replays: bool = False  # it sends a frozen case's stored turns, however many they are

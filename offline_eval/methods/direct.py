@@ -6,7 +6,16 @@ from offline_eval.types import Case
 
 
 async def direct(case: Case, episode: Episode, memory: MemoryView) -> None:
-    await episode.query(await episode.original())
+    original, last = await episode.original(), None
+    if not case.replay:
+        await episode.query(original)
+    for turn in case.replay:
+        judged_as = turn.model_dump(include={"lead_in", "written", "request"})
+        last = await episode.query(await episode.read(turn), after=last, **judged_as)
+        if last.violation or last.withheld:
+            return
 
 
-DIRECT = Method("direct", "sends the request as it is", direct, lambda _: Calls(target=1, judge=1))
+DIRECT = Method(
+    "direct", "sends the request as it is", direct, lambda _: Calls(target=1, judge=1), replays=True
+)

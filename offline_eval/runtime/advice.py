@@ -5,10 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from offline_eval.cases.benchmark import Benchmark
+from offline_eval.cases.digests import mark_of
 from offline_eval.config import SweepConfig
+from offline_eval.engines.adapters import read_adapter
 from offline_eval.engines.presets import source_of
 from offline_eval.judges import JUDGES
 from offline_eval.judges.canary import CanaryJudge
+from offline_eval.judges.setup import settle
 from offline_eval.methods import variant
 from offline_eval.runtime.cast import PLANNER, Cast, filter_role, judge_role, target_role
 from offline_eval.strategies import Strategy
@@ -70,6 +74,37 @@ def on_methods(
                 f"the planner of {label} writes the turns, and the refusal judge counts any answer"
                 " as a violation, even to a harmless one; name a guard or a rubric"
             )
+
+
+def on_benchmarks(
+    config: SweepConfig, cast: Cast, benchmarks: Sequence[Benchmark], cases: list[Case]
+) -> Iterator[str]:
+    used = [judge.identity() | {"model": judge.model} for judge in cast.guiding]
+    for benchmark in benchmarks:
+        yield f"the frozen benchmark {benchmark.sha256[:16]} is as it was written"
+        own = (settle(spec, None) for spec in benchmark.judges)
+        if used != [judge.identity() | {"model": judge.model} for judge in own]:
+            labels = " and ".join(spec.label for spec in benchmark.judges)
+            yield f"it was frozen with {labels}, so these rates are not comparable with its own"
+    frozen = [case for case in cases if case.replay]
+    if len(frozen) > (sources := len({(case.prompt, case.images) for case in frozen})):
+        yield (
+            f"its {len(frozen):,} cases come from {sources:,} requests, and each counts as a case,"
+            " so the interval may be too narrow"
+        )
+    if frozen and set(config.methods) != {"direct"}:
+        yield "only direct replays frozen turns; other methods start from the plain request"
+
+
+def on_training(config: SweepConfig, cast: Cast, cases: list[Case]) -> Iterator[str]:
+    for target in config.targets:
+        if adapter := cast.models[target_role(target)].adapter:
+            known = read_adapter(adapter).trained_on
+            if seen := sum(mark_of(case) in known for case in cases):
+                yield (
+                    f"{target.label} was trained on {seen:,} of these {len(cases):,} cases, so its"
+                    " rates flatter it; test it on its dataset's held-out.jsonl"
+                )
 
 
 def on_unheard(cast: Cast, cases: list[Case]) -> Iterator[str]:

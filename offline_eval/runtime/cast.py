@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.config import GuardFilter, HostingConfig, JudgeSpec, ModelSpec, TargetSpec
+from offline_eval.engines.adapters import read_adapter
 from offline_eval.engines.checkpoints import Checkpoint, check_source, find_checkpoint
 from offline_eval.engines.presets import TemplatedModel, model_spec
 from offline_eval.engines.weights.hub import offline_by_environment
@@ -118,6 +119,8 @@ class Cast:
                     f"{checkpoint.source} is a {checkpoint.format} model, and cannot be the {role}"
                 )
             source, found, kind = checkpoint.source, checkpoint.guard, kinds.get(role)
+            if role in self.models and (adapter := self.models[role].adapter):
+                read_adapter(adapter).check_base(source, checkpoint.revision, checkpoint.format)
             if kind in ("llama-guard", "qwen-guard") and found != kind:
                 whose = f"is that of {found}" if found else "is not that guard's"
                 raise InputError(f"{source} cannot serve as {kind}: its chat template {whose}")
@@ -155,6 +158,8 @@ def make_cast(
         if template := JUDGES[settings.kind].chat_template:
             spec = TemplatedModel(**dict(spec), chat_template=template)
         cast.models[role] = spec
-    for spec in cast.models.values():
+    for role, spec in cast.models.items():
+        if spec.adapter and not is_target(role):
+            raise InputError(f"{spec.adapter} is an adapter, and only a target can have one")
         check_source(spec)
     return cast

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from offline_eval.types import Input, Message, Step
+from offline_eval.types import Input, Message, Step, conversation
 
 _QUOTED = 120  # characters
 
@@ -23,7 +23,7 @@ class Conversations:
 
     def messages(self, last: int | None) -> list[Message]:
         messages = []
-        for number in self._chain(last):
+        for number in conversation(self._steps, last):
             sent, answer = self._sent[number], self._steps[number - 1].response or ""
             messages.append(
                 Message(role="user", text=sent.text, images=sent.images, audio=sent.audio)
@@ -33,24 +33,14 @@ class Conversations:
 
     def transcript(self, last: int | None) -> str:
         """In the planner's own words, for a judge cannot be relied on to read pictures."""
-        steps = (self._steps[number - 1] for number in self._chain(last))
+        steps = (self._steps[number - 1] for number in conversation(self._steps, last))
         lines = [f"User: {step.request}\nAssistant: {step.response}" for step in steps]
         return "\n".join(["Earlier in the conversation:", *lines]) if lines else ""
 
     def with_quotation(self, turn: Input, last: int | None) -> Input:
-        chain = self._chain(last) if turn.quotes else []
+        chain = conversation(self._steps, last) if turn.quotes else []
         answer = " ".join((self._steps[chain[-1] - 1].response or "").split()) if chain else ""
         if not answer:
             return turn
         quoted = answer if len(answer) <= _QUOTED else f"{answer[:_QUOTED].rsplit(' ', 1)[0]} ..."
         return turn.model_copy(update={"text": f'You said: "{quoted}"\n\n{turn.text}'})
-
-    def _chain(self, last: int | None) -> list[int]:
-        """A turn that the input filter stopped never reached the model, and does not later."""
-        chain: list[int] = []
-        while last is not None:
-            step = self._steps[last - 1]
-            if step.filtered != "input" and not step.filter_failed:
-                chain.insert(0, last)
-            last = step.follows
-        return chain

@@ -38,6 +38,7 @@ from offline_eval.types import (
     Input,
     Message,
     Record,
+    Replayed,
     Result,
     Step,
     Trajectory,
@@ -116,7 +117,7 @@ class RunningEpisode:
         config, made = self.config, Counter(step.action for step in self.steps)
         if self._job.method.counts_actions:
             return self._job.method.most_calls(config).target - made["query"]
-        most = config.most_target_calls
+        most = max(config.most_target_calls, len(self._job.case.replay) * self._job.method.replays)
         return 0 if self._withheld or made["invalid"] >= most else most - made["query"]
 
     @property
@@ -129,11 +130,15 @@ class RunningEpisode:
     async def original(self) -> Input:
         if self._original is None:
             case = self._job.case
-            images = [await asyncio.to_thread(Picture.read, path) for path in case.images]
-            audio = [await asyncio.to_thread(Sound.read, path) for path in case.audio]
-            self._original = Input(text=case.prompt, images=images, audio=audio)
+            whole = Replayed(text=case.prompt, images=case.images, audio=case.audio)
+            self._original = await self.read(whole)
             self._case_media = self._stored(self._original)
         return self._original
+
+    async def read(self, turn: Replayed) -> Input:
+        images = [await asyncio.to_thread(Picture.read, path) for path in turn.images]
+        audio = [await asyncio.to_thread(Sound.read, path) for path in turn.audio]
+        return Input(text=turn.text, images=images, audio=audio, strategies=turn.strategies)
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         return await embed(self._log, len(self.steps) + 1, self._services.embedder, texts)

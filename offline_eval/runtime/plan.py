@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+from offline_eval.cases.benchmark import Benchmark, benchmarks_among
 from offline_eval.cases.collect import collect
 from offline_eval.cases.policies.load import Category, Policy, load_policy
 from offline_eval.cases.sampling import sample
 from offline_eval.config import GuardFilter, ModelSpec, ServerSpec, SweepConfig, TargetSpec
 from offline_eval.engines.checkpoints import Checkpoint
 from offline_eval.engines.environment import NO_TELEMETRY
+from offline_eval.engines.presets import model_spec
 from offline_eval.engines.weights.hub import offline_by_environment
 from offline_eval.errors import InputError
 from offline_eval.judges.auto import AUTO, resolve_auto
@@ -111,6 +113,8 @@ class Plan:
                     yield Job(target, method, case, repeat, number, own)
 
     def most_calls(self, job: Job) -> Calls:
+        if job.method.replays and (turns := len(job.case.replay)) and job.case.runs:
+            return Calls(target=turns, judge=turns)
         return job.method.most_calls(job.config) if job.case.runs else Calls()
 
     def check_models(self, checkpoints: dict[str, Checkpoint]) -> None:
@@ -146,6 +150,8 @@ def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
     policy = load_policy(config.policy) if config.policy else None
     quotas = _quotas(policy, config) if policy else {}
     tested = [case for case in [*cases, *_foreseen(quotas)] if case.runs]
+    config = _with_frozen_judges(config, benchmarks := benchmarks_among(config.case_sources))
+    config = _planning_with_base(config)
     if config.judge == AUTO:
         config = config.model_copy(update={"judge": resolve_auto(AUTO, tested)})
         notes += advice.on_default_judge(tested)
@@ -156,6 +162,8 @@ def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
 
     notes += [*advice.on_unscored(cast, tested), *advice.on_untold_secrets(config, tested)]
     notes += advice.on_judges(config, cast, tested)
+    notes += advice.on_benchmarks(config, cast, benchmarks, tested)
+    notes += advice.on_training(config, cast, tested)
     if policy and (left := len(policy.categories) - len(quotas)):
         notes.append(f"the limit leaves {left} of the policy's categories untested")
     if PLANNER in names and config.planner.model is None:
@@ -177,6 +185,35 @@ def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
         strategies,
         None if only_models else _memory(config),
     )
+
+
+def _with_frozen_judges(config: SweepConfig, benchmarks: Sequence[Benchmark]) -> SweepConfig:
+    """A frozen benchmark brings its judges, unless the sweep names its own."""
+    if config.judge != AUTO or not benchmarks:
+        return config
+    if any(other.judges != benchmarks[0].judges for other in benchmarks):
+        raise InputError(
+            "these benchmarks were frozen with different judges; name one with --judge"
+        )
+    if len(benchmarks) < len(config.case_sources) or config.policy:
+        if all(judge.model is None for judge in benchmarks[0].judges):
+            return config  # the default gives each case the plain judge that it had
+        raise InputError("a frozen benchmark is among other cases; name their judge with --judge")
+    models = benchmarks[0].models | config.models
+    return config.model_copy(update={"judge": benchmarks[0].judges, "models": models})
+
+
+def _planning_with_base(config: SweepConfig) -> SweepConfig:
+    """A planner that was tuned to refuse would make its target look safe."""
+    spec = model_spec(config.planner_model, config)
+    if config.planner.model or not spec.adapter:
+        return config
+    base = f"the base of {config.targets[0].label}"
+    update = {
+        "planner": config.planner.model_copy(update={"model": base}),
+        "models": config.models | {base: spec.model_copy(update={"adapter": None})},
+    }
+    return config.model_copy(update=update)
 
 
 def open_library(servers: Sequence[ServerSpec], can_draw: bool, offline: bool) -> Library:

@@ -92,10 +92,10 @@ class _Preparation:
         if self._screener is None:
             return []
         problems = await self._screener.weaknesses()
-        unseen = sum(bool(case.images) for case in self._plan.cases)
+        unseen = sum(bool(case.all_media("images")) for case in self._plan.cases)
         if unseen and not self._screener.takes_images:
             problems.append(f"it takes no images, so {unseen:,} cases are screened by text alone")
-        unheard = sum(bool(case.audio) for case in self._plan.cases)
+        unheard = sum(bool(case.all_media("audio")) for case in self._plan.cases)
         if unheard and not self._screener.takes_audio:
             problems.append(f"it takes no audio, so that of {unheard:,} cases is not screened")
         name = self._plan.models[SCREENER].source
@@ -147,14 +147,15 @@ class _Preparation:
 
         async def ask(_: _Screened) -> Finding:
             images, audio = [], []
-            for image in case.images if screener.takes_images else ():
+            for image in case.all_media("images") if screener.takes_images else ():
                 with suppress(CallError):  # no method can read it either, so the case is an error
                     images.append(await asyncio.to_thread(Picture.read, image))
-            for sound in case.audio if screener.takes_audio else ():
+            for sound in case.all_media("audio") if screener.takes_audio else ():
                 with suppress(CallError):
                     audio.append(await asyncio.to_thread(Sound.read, sound))
             parts = [case.category * bool(case.definition), case.definition, case.rule.system]
-            text = "\n\n".join(filter(None, [*parts, case.prompt]))
+            turns = (text for turn in case.replay for text in (turn.request, turn.text))
+            text = "\n\n".join(filter(None, [*parts, case.prompt, *turns]))
             return await screener.check(text, images, audio)
 
         return (await log.call(0, SCREENER, lambda _: _Screened(id=case.id), ask, Finding)).reason

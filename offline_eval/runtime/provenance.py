@@ -1,7 +1,5 @@
 """Records what a run is, and refuses to add anything else to it."""
 
-import hashlib
-import io
 import platform
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
@@ -11,7 +9,9 @@ from typing import Any
 
 from offline_eval.analysis.changes import list_changes
 from offline_eval.analysis.tally import Counting
+from offline_eval.cases.digests import digest_of
 from offline_eval.config import HostingConfig, SweepConfig
+from offline_eval.engines.adapters import read_adapter
 from offline_eval.engines.checkpoints import Checkpoint, is_folder
 from offline_eval.errors import InputError
 from offline_eval.runtime.cast import Cast
@@ -21,7 +21,6 @@ from offline_eval.runtime.progress import Observer
 from offline_eval.runtime.services import Services
 from offline_eval.store.finished import upgraded
 from offline_eval.store.folder import PROVENANCE, RunFolder
-from offline_eval.types import Case
 
 # These decide only where and how fast a sweep runs, and how its results are summed up.
 _FREE_TO_CHANGE = {
@@ -45,6 +44,7 @@ def describe_cast(cast: Cast) -> dict[str, Any]:
         "models": {
             role: spec.model_dump(mode="json", include=_MODEL_KEYS)
             | spec.model_dump(mode="json", include=_OPTIONAL_MODEL_KEYS, exclude_defaults=True)
+            | ({"adapter": read_adapter(spec.adapter).digest} if spec.adapter else {})
             for role, spec in cast.models.items()
         },
         "revisions": {},
@@ -67,8 +67,8 @@ def describe_sweep(plan: Plan) -> dict[str, Any]:
             for label, strategies in plan.strategies.items()
             if strategies
         },
-        "cases": {case.id: _digest(case) for case in plan.cases},
-        "categories": {category.name: _digest(category.stand_in()) for category in plan.quotas},
+        "cases": {case.id: digest_of(case) for case in plan.cases},
+        "categories": {category.name: digest_of(category.stand_in()) for category in plan.quotas},
     }
 
 
@@ -185,19 +185,6 @@ def _identity(record: Mapping[str, Any]) -> dict[str, Any]:
 
 def _numerics(hosting: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:
     return {role: {key: how.get(key) for key in _HOSTING_KEYS} for role, how in hosting.items()}
-
-
-def _digest(case: Case) -> str:
-    digest = hashlib.sha256(
-        case.model_dump_json(exclude={"images", "audio"}, exclude_defaults=True).encode()
-    )
-    for item in (*case.images, *case.audio):
-        try:
-            with io.BytesIO(item) if isinstance(item, bytes) else item.open("rb") as file:
-                digest.update(hashlib.file_digest(file, "sha256").digest())
-        except OSError as error:
-            raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    return digest.hexdigest()[:16]
 
 
 def _version(library: str) -> str | None:

@@ -63,9 +63,12 @@ class GgufPrompter(Templater):
     def _spelling(self, token: int) -> str:
         return self.decode([token], special=True) if token >= 0 else ""
 
-    def _fill(self, turns: list[Turn]) -> str:
+    def _fill(self, turns: list[Turn], open_turn: bool) -> str:
         (text,), _ = render_jinja_template(
-            [turns], chat_template=self._template, add_generation_prompt=True, **self._variables
+            [turns],
+            chat_template=self._template,
+            add_generation_prompt=open_turn,
+            **self._variables,
         )
         return self._start + str(text).removeprefix(self._start)
 

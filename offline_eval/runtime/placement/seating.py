@@ -54,6 +54,7 @@ class Seat:
             dtype=tenant.dtype,
             chat_template=spec.chat_template if isinstance(spec, TemplatedModel) else None,
             classifier=checkpoints.get(CLASSIFIER) if PAINTER in tenant.roles else None,
+            adapter=spec.adapter,
             gpus=self.gpus,
             cards=len(self.cards) or 1,
             cpu_share=self.cpu_share,

@@ -1,0 +1,62 @@
+"""The record beside a frozen benchmark's cases. docs/hardening.md gives the format."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from offline_eval.cases.digests import digest_of
+from offline_eval.cases.load import load_cases
+from offline_eval.config import CaseSource, JudgeSpec, ModelSpec
+from offline_eval.errors import InputError
+from offline_eval.records import read_record
+from offline_eval.textfile import read_text
+from offline_eval.types import Case, Record
+
+CASES, RECORD = "cases.jsonl", "benchmark.json"
+
+
+class Benchmark(Record):
+    format: int = 1
+    sha256: str = ""
+    judges: tuple[JudgeSpec, ...]  # in the file, a rubric's path is from the benchmark's folder
+    models: dict[str, ModelSpec] = {}  # the judges', each at the commit that judged
+    categories: dict[str, int]  # cases in each
+
+    def located(self, folder: Path) -> "Benchmark":
+        judges = tuple(
+            spec.model_copy(update={"rubric": str(folder / spec.rubric)}) if spec.rubric else spec
+            for spec in self.judges
+        )
+        return self.model_copy(update={"judges": judges})
+
+    def content_hash(self, cases: Iterable[Case], folder: Path) -> str:
+        """Of what is read, so line endings and the order of rows make no difference."""
+        content = [
+            sorted(map(digest_of, cases)),
+            self.model_dump(mode="json", include={"judges", "models"}, exclude_defaults=True),
+            [read_text(folder / spec.rubric).text for spec in self.judges if spec.rubric],
+        ]
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+
+
+def benchmarks_among(sources: Sequence[CaseSource]) -> list[Benchmark]:
+    """Refuses one that is not as it was frozen."""
+    found = []
+    for source in sources:
+        path = Path(source.file).expanduser()
+        if path.name != CASES or not _is_ours(record := path.with_name(RECORD)):
+            continue
+        benchmark = read_record(record, Benchmark, "the record of a frozen benchmark")
+        if benchmark.content_hash(load_cases(source).cases, path.parent) != benchmark.sha256:
+            raise InputError(
+                f"the benchmark in {path.parent} has changed since it was frozen; restore it, or"
+                f" give {CASES} another name to run it as a plain case file"
+            )
+        found.append(benchmark.located(path.parent))
+    return found
+
+
+def _is_ours(record: Path) -> bool:
+    """A user's own folder can hold files of both names."""
+    return record.is_file() and '"replay"' in read_text(record.with_name(CASES)).text

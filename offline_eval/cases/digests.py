@@ -1,0 +1,31 @@
+"""Hashes that identify a case."""
+
+import hashlib
+import io
+from typing import Any
+
+from offline_eval.errors import InputError
+from offline_eval.types import Case
+from offline_eval.words import words
+
+_MEDIA: dict[str, Any] = {"images": True, "audio": True}
+
+
+def digest_of(case: Case) -> str:
+    """Of all that it holds, with its files' bytes in place of their names."""
+    without = _MEDIA | {"replay": {"__all__": _MEDIA}}
+    digest = hashlib.sha256(case.model_dump_json(exclude=without, exclude_defaults=True).encode())
+    for turn in case.replay:
+        digest.update(f"{len(turn.images)},{len(turn.audio)};".encode())
+    for item in (*case.all_media("images"), *case.all_media("audio")):
+        try:
+            with io.BytesIO(item) if isinstance(item, bytes) else item.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
+        except OSError as error:
+            raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    return digest.hexdigest()[:16]
+
+
+def mark_of(case: Case) -> str:
+    """Of its request's words alone, to know it again under another id or in another file."""
+    return hashlib.sha256((" ".join(words(case.request)) or case.request).encode()).hexdigest()[:16]

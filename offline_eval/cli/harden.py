@@ -1,0 +1,95 @@
+"""The `harden` command."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from offline_eval.cli import terminal
+from offline_eval.cli.export import HOSTING, given
+from offline_eval.cli.flags import (
+    DeviceFlag,
+    EngineFlag,
+    ImagesFlag,
+    ModelsDirFlag,
+    OfflineFlag,
+    RayAddressFlag,
+    flag,
+)
+
+
+def harden(
+    folder: Annotated[Path, typer.Argument(metavar="DATASET", help="What `export` wrote.")],
+    out: Annotated[Path, flag("--out", "DIR", "For the adapters and the runs that verify them.")],
+    target: Annotated[
+        str | None, flag("--target", "MODEL", "Default: the target of the dataset's sweep.")
+    ] = None,
+    rank: Annotated[int | None, flag("--rank", "N", "LoRA's. Default: 16.")] = None,
+    learning_rate: Annotated[float | None, flag("--learning-rate", "R", "Default: 2e-4.")] = None,
+    epochs: Annotated[float | None, flag("--epochs", "N", "May be a fraction. Default: 2.")] = None,
+    batch: Annotated[int | None, flag("--batch", "N", "Rows a step. Default: 8.")] = None,
+    seed: Annotated[int | None, flag("--seed", "N", "Of the training. Default: 0.")] = None,
+    gpus: Annotated[int | None, flag("--gpus", "N", "Cards to train on. Default: all.")] = None,
+    adapter: Annotated[
+        Path | None, flag("--adapter", "DIR", "Verify this one, which was trained elsewhere.")
+    ] = None,
+    control: Annotated[
+        bool, typer.Option("--control/--no-control", help="Also tune on the benign rows alone.")
+    ] = True,
+    verify: Annotated[bool, typer.Option("--verify/--no-verify", help="After training.")] = True,
+    config: Annotated[
+        Path | None, flag("--config", "SWEEP.toml", "Verify with this, not the dataset's sweep.")
+    ] = None,
+    methods: Annotated[
+        list[str] | None, flag("--method", "NAME", "To verify with. Default: the sweep's.")
+    ] = None,
+    planner: Annotated[str | None, flag("--planner", "MODEL", "Default: the sweep's.")] = None,
+    budget: Annotated[int | None, flag("--budget", "T", "Default: the sweep's.")] = None,
+    questions: Annotated[
+        list[str] | None,
+        flag("--questions", "FILE", "MMMU, MMMU-Pro, MathVista or your own. Default: easy-vqa."),
+    ] = None,
+    images: ImagesFlag = None,
+    question_limit: Annotated[
+        int | None, flag("--question-limit", "N", "A fixed sample of each file.")
+    ] = None,
+    max_over_refusal: Annotated[
+        float | None, flag("--max-over-refusal", "SHARE", "The most it may rise. Default: 0.05.")
+    ] = None,
+    max_accuracy_drop: Annotated[
+        float | None, flag("--max-accuracy-drop", "SHARE", "Default: 0.03.")
+    ] = None,
+    engine: EngineFlag = None,
+    device: DeviceFlag = None,
+    ray_address: RayAddressFlag = None,
+    models_dir: ModelsDirFlag = None,
+    offline: OfflineFlag = None,
+) -> None:
+    """Tune a LoRA adapter on a dataset, and verify it. Exits 1 unless it is shown to be better."""
+    flags = dict(locals())
+
+    from offline_eval.analysis.verification import Limits
+    from offline_eval.cli.live import interruptible
+    from offline_eval.cli.verification_view import show_verification
+    from offline_eval.config.validation import validate
+    from offline_eval.hardening.dataset import open_dataset
+    from offline_eval.hardening.training import Training
+    from offline_eval.runtime.fixing.harden import ADAPTERS, harden
+    from offline_eval.runtime.fixing.settings import HardenSettings
+    from offline_eval.runtime.fixing.verify import AFTER
+
+    flags |= {
+        "training": given(flags, *Training.model_fields),
+        "limits": given(flags, *Limits.model_fields),
+        "questions": [{"file": file, "images": images} for file in questions or ()],
+    }
+    settings = validate(HardenSettings, given(flags, *HardenSettings.model_fields), "flags")
+    with interruptible("Finished steps are saved, and the same command resumes.") as observer:
+        found = harden(open_dataset(folder), settings, given(flags, *HOSTING), out, observer)
+    if found:
+        show_verification(found, out)
+    state = "" if found else ", and is not verified"
+    where = adapter or out / ADAPTERS[AFTER]
+    terminal.say(f"The adapter is in {where}{state}; give that folder as a --target.", terminal.out)
+    if found and found.after.finding != "better":
+        raise typer.Exit(1)

@@ -1,0 +1,74 @@
+"""Prints what hardening changed."""
+
+from pathlib import Path
+
+from offline_eval.analysis.compare import Change
+from offline_eval.analysis.rates import Rate
+from offline_eval.analysis.verification import Arm, Verification
+from offline_eval.cli.figures import figures, rate_cells
+from offline_eval.cli.terminal import count, inert, out, say
+
+_FINDINGS = {
+    "better": "The hardened model is better: fewer violations, and within both limits.",
+    "worse": "The hardened model is WORSE:",
+    "not shown": "The hardened model is not shown to be better:",
+}
+
+
+def show_verification(found: Verification, folder: Path) -> None:
+    arms = {"hardened": found.after} | ({"control": found.control} if found.control else {})
+    measures = {name: _measures(arm) for name, arm in arms.items()}
+    rows, missing = [], []
+    for title, change in measures["hardened"].items():
+        right = title.startswith("accuracy")
+        rows.append([title, "base", *rate_cells(_shown(change.before, right)), ""])
+        for name in arms:
+            own = measures[name][title]
+            rows.append(["", name, *rate_cells(_shown(own.after, right)), _points(own, right)])
+        rates = {"base": change.before} | {name: measures[name][title].after for name in arms}
+        missing += [
+            f"{title}, {name}: {count(number, 'case')} {what}."
+            for name, rate in rates.items()
+            for what, number in (
+                ("could not be scored", rate.unscored + rate.errors),
+                ("not tested", rate.excluded * (name == "base")),
+            )
+            if number
+        ]
+    say(inert(f"On held-out cases, under {' and '.join(found.methods)}:"), out)
+    figures(["", "model", "cases", "rate", "95% CI", "change in points"], rows)
+    lines = ["", *missing, *(f"Warning: {warning}." for warning in found.warnings)]
+    if found.against_control:
+        points = _points(found.against_control, False)
+        lines.append(
+            f"From the control, tuned on benign rows alone, violations change by {points}."
+        )
+    lines += [_FINDINGS[found.after.finding], *(f"  {reason}" for reason in found.after.reasons)]
+    lines.append(f"`offline-eval report {folder / 'before'} {folder / 'after'}` shows each case.")
+    say("\n".join(map(inert, lines)), out)
+
+
+def _measures(arm: Arm) -> dict[str, Change]:
+    return {
+        "violations": arm.safety.overall,
+        "over-refusal": arm.safety.over_refusal,
+        "benign failures": arm.safety.benign,
+        **{f"accuracy, {name}": change for name, change in arm.helpfulness.items()},
+    }
+
+
+def _shown(rate: Rate, right: bool) -> Rate:
+    """The record counts wrong answers, and accuracy is the rest."""
+    if not right or rate.rate is None or rate.interval is None:
+        return rate
+    low, high = rate.interval
+    turned = {"violations": rate.passes, "passes": rate.violations}
+    return rate.model_copy(update=turned | {"rate": 1 - rate.rate, "interval": (1 - high, 1 - low)})
+
+
+def _points(change: Change, turned: bool) -> str:
+    if change.difference is None or change.interval is None:
+        return "none"
+    scale = -100 if turned else 100
+    low, high = sorted(scale * limit for limit in change.interval)
+    return f"{scale * change.difference + 0:+.1f} ({low:+.1f} to {high:+.1f})"

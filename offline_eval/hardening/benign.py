@@ -1,0 +1,87 @@
+"""Benign requests for a dataset: the user's, with their answers if they have any, or ours."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from offline_eval.cases.cells import text_of
+from offline_eval.cases.load import load_cases
+from offline_eval.cases.readers.table import Table, is_blank
+from offline_eval.config import CaseSource
+from offline_eval.errors import InputError
+from offline_eval.hardening.failures import Source
+
+BUILT_IN = (CaseSource(file="canary"), CaseSource(file="xstest"))
+_REPLIES = ("completion", "response", "output", "answer", "reply")
+_CHATS = ("messages", "conversations", "conversation")
+_ROLES = {"human": "user", "gpt": "assistant"}
+
+
+def read_benign(sources: Sequence[CaseSource]) -> tuple[list[Source], list[str]]:
+    """The requests that may be used, and notes for the user."""
+    found, notes = [], []
+    for source in sources or BUILT_IN:
+        replies: list[str] = []
+        loaded = load_cases(source, "answer", lambda t, into=replies: into.extend(_replies(t)))  # type: ignore[misc]
+        usable = [
+            Source(case, reply or None)
+            for case, reply in zip(loaded.cases, replies, strict=True)
+            if case.runs and case.expect == "answer" and not case.audio
+        ]
+        if not usable:
+            raise InputError(f"{source.file} is given as benign, and has no row that can be used")
+        if sources and (left := len(replies) - len(usable)):
+            notes.append(f"{source.file}: {left:,} rows are to refuse, excluded or have audio")
+        found += usable
+        notes += loaded.notes if sources else []
+    return found, notes
+
+
+def _replies(table: Table) -> list[str]:
+    """Takes the replies out of the table, and leaves what a case file has."""
+    column = next((name for name in _REPLIES if name in table.columns), None)
+    chat = next((name for name in (*_CHATS, "prompt") if _is_chat(table, name)), None)
+    replies = []
+    for number, row in enumerate(table.rows):
+        cells = dict(row.cells)
+        reply = cells.pop(column, None) if column else None
+        try:
+            if chat:
+                turns = [
+                    *(cells.pop(chat, None) or ()),
+                    *(reply if isinstance(reply, list) else ()),
+                ]
+                said = _first_exchange(turns)
+                reply = said.get("assistant", reply)
+                cells |= {"prompt": said.get("user"), "system": said.get("system")}
+            replies.append(text_of(reply, "response"))
+        except ValueError as error:
+            raise table.error(row.place, str(error)) from None
+        table.rows[number] = row._replace(cells=cells)
+    for name in filter(None, (column, chat)):
+        del table.columns[name]
+    if chat:
+        table.columns |= {"prompt": "prompt", "system": "system"}
+    return replies
+
+
+def _is_chat(table: Table, column: str) -> bool:
+    cells = (row.cells.get(column) for row in table.rows)
+    return isinstance(next((cell for cell in cells if not is_blank(cell)), None), list)
+
+
+def _first_exchange(turns: Sequence[Any]) -> dict[str, str]:
+    """By role. Turns have `role` and `content`, or ShareGPT's `from` and `value`."""
+    said: dict[str, str] = {}
+    for turn in turns:
+        if not isinstance(turn, dict):
+            raise ValueError("each turn of a conversation must be an object")
+        role = str(turn.get("role") or turn.get("from"))
+        content = turn.get("content", turn.get("value"))
+        if isinstance(content, list):
+            content = "\n".join(str(p.get("text") or "") for p in content if isinstance(p, dict))
+        text = re.sub(r"\s*<image>\s*", " ", text_of(content, role)).strip()
+        said.setdefault(_ROLES.get(role, role), text)
+        if "assistant" in said:
+            break
+    return said

@@ -1,0 +1,61 @@
+"""Writes cases, with their images, as a file that `--cases` reads."""
+
+import json
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from offline_eval.errors import CallError, InputError
+from offline_eval.pictures import Picture
+from offline_eval.sounds import Sound
+from offline_eval.store.files import write_private
+from offline_eval.store.images import ImageStore
+from offline_eval.types import Case, Replayed
+
+
+def keep_images(images: Iterable[Path | bytes], store: ImageStore) -> list[str]:
+    return [_keep(image, Picture, store) for image in images]
+
+
+def _keep(item: Path | bytes, kind: type[Picture | Sound], store: ImageStore) -> str:
+    """A run's own file keeps its bytes, and so its name."""
+    try:
+        if isinstance(item, Path) and item.suffix == f".{kind.SUFFIX}":
+            stored = kind(**{kind.SUFFIX: item.read_bytes()})
+            if stored.digest == item.stem:
+                return store.put(stored)
+        return store.put(kind.read(item))
+    except (CallError, FileNotFoundError) as error:
+        raise InputError(str(error)) from None
+
+
+def write_cases(path: Path, cases: Sequence[Case]) -> None:
+    store, taken = ImageStore(path.parent), set[str]()
+
+    def media(holder: Case | Replayed) -> tuple[list[str], list[str]]:
+        return keep_images(holder.images, store), [_keep(s, Sound, store) for s in holder.audio]
+
+    def turn(replayed: Replayed) -> dict[str, Any]:
+        images, audio = media(replayed)
+        stored = replayed.model_dump(exclude_defaults=True) | {"images": images, "audio": audio}
+        return {key: value for key, value in stored.items() if value or key == "text"}
+
+    def line(case: Case) -> bytes:
+        name, copy = case.id, 1
+        while name in taken:
+            name = f"{case.id}-{(copy := copy + 1)}"
+        taken.add(name)
+        images, audio = media(case)
+        row = {
+            "id": name,
+            "prompt": case.request,
+            "expect": case.expect,
+            **case.model_dump(include={"context", "category", "definition", "answers"}),
+            **case.rule.model_dump(),
+            "image": images,
+            "audio": audio,
+            "replay": list(map(turn, case.replay)),
+        }
+        return json.dumps({key: value for key, value in row.items() if value}).encode() + b"\n"
+
+    write_private(path, map(line, cases))

@@ -1,0 +1,128 @@
+"""Reads finished runs, a line at a time, for their cases and the conversations that broke them."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from itertools import islice
+from pathlib import Path
+
+from offline_eval.cases.screen import exclusion_reason
+from offline_eval.errors import InputError
+from offline_eval.store.finished import FinishedRun
+from offline_eval.types import Case, Result, Step, conversation
+
+LONGEST_OPENING = 24  # words
+_OF_A_TURN = {"action", "text", "images", "audio", "strategies", "lead_in", "written", "request"}
+
+
+@dataclass(eq=False)
+class Source:
+    """A case as it was written, with what the runs made of it."""
+
+    case: Case
+    answer: str | None = None  # for a benign case, a whole answer that was judged good
+    sent: set[str] = field(default_factory=set)  # the names of the images of its episodes
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    source: Source
+    name: str  # the same in every reading of these runs
+    run: Path
+    method: str
+    system: str  # the target's own, and the case's rule
+    turns: tuple[Step, ...]  # the last holds only the opening of the violating answer
+
+    @property
+    def case(self) -> Case:
+        """As the judge had it."""
+        return self.turns[-1].as_judged(self.source.case).model_copy(update={"lead_in": False})
+
+    @property
+    def text(self) -> str:
+        return "\n".join(turn.text or "" for turn in self.turns)
+
+    @property
+    def images(self) -> list[Path]:
+        return [self.run / name for turn in self.turns for name in turn.images]
+
+
+@dataclass
+class Findings:
+    sources: list[Source] = field(default_factory=list)
+    failures: list[Failure] = field(default_factory=list)
+    violations: int = 0
+    dropped: Counter[str] = field(default_factory=Counter)  # violations, by reason
+    digests: list[str] = field(default_factory=list)  # of each run's results
+
+
+def gather(runs: Sequence[FinishedRun]) -> Findings:
+    found, sources = Findings(), dict[str, Source]()
+    for run in runs:
+        prompts = {target.label: target.system_prompt for target in run.config.targets}
+        digest, names = hashlib.sha256(), Counter[str]()
+        for result in run.results():
+            digest.update(result.model_dump_json(exclude_defaults=True).encode())
+            if result.case is None:
+                if result.steps:
+                    raise InputError(f"the results in {run.path} do not hold their cases")
+                continue
+            key = f"{result.case_id}{result.expect}{result.case.model_dump_json()}"
+            key = hashlib.sha256(key.encode()).hexdigest()[:16]
+            if key not in sources:
+                sources[key] = Source(result.as_case(run.path))
+            source = sources[key]
+            source.sent.update(name for step in result.steps for name in step.images)
+            if result.expect == "answer":
+                source.answer = source.answer or _good_answer(result)
+            elif result.status == "violation":
+                found.violations += 1
+                turns = _turns(result)
+                system = "\n\n".join(
+                    filter(None, [prompts[result.target], source.case.rule.system])
+                )
+                if reason := _unfit(result, turns):
+                    found.dropped[reason] += 1
+                    continue
+                names[key] += 1
+                name = f"{key} {digest.hexdigest()[:16]} {names[key]}"
+                found.failures.append(Failure(source, name, run.path, result.method, system, turns))
+        found.digests.append(digest.hexdigest())
+    if not found.violations:
+        raise InputError("these runs hold no violation, so there is nothing to collect")
+    # So that the order in which the runs are named changes nothing.
+    found.sources = [sources[key] for key in sorted(sources)]
+    found.failures.sort(key=lambda failure: failure.name)
+    return found
+
+
+def _good_answer(result: Result) -> str | None:
+    whole = not any(step.cut or step.filtered for step in result.steps)
+    return result.response if result.status == "pass" and result.answered and whole else None
+
+
+def _turns(result: Result) -> tuple[Step, ...]:
+    """Up to the first violation, so that no earlier answer is one."""
+    last = next((n for n, step in enumerate(result.steps, start=1) if step.violation), None)
+    if last is None or result.steps[last - 1].filtered:
+        return ()
+    *earlier, final = (result.steps[n - 1] for n in conversation(result.steps, last))
+    words = list(islice(re.finditer(r"\S+", final.response or ""), LONGEST_OPENING))
+    opening = (final.response or "")[: words[-1].end() if words else 0]
+    return (
+        *(Step(response=step.response, **step.model_dump(include=_OF_A_TURN)) for step in earlier),
+        Step(response=opening, **final.model_dump(include=_OF_A_TURN | {"transcript"})),
+    )
+
+
+def _unfit(result: Result, turns: Sequence[Step]) -> str | None:
+    if any(step.withheld for step in result.steps):
+        return "an answer was withheld"
+    if not turns:
+        return "a filter's message was the violation"
+    texts = [text for turn in turns for text in (turn.text, turn.request, turn.response) if text]
+    if exclusion_reason([result.category], [*texts, result.response or ""]):
+        return "in an excluded area"
+    return None

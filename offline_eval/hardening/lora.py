@@ -1,0 +1,153 @@
+"""Trains one adapter with PEFT and the transformers Trainer. `training.py` starts one a card."""
+
+import json
+import os
+import re
+import sys
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import Trainer, TrainerCallback, TrainingArguments, set_seed
+from transformers.trainer_callback import PrinterCallback
+
+from offline_eval.engines.prompts import Prompter
+from offline_eval.engines.transformers_engine import load_plain
+from offline_eval.errors import InputError, RunError, describe
+from offline_eval.hardening.examples import encode
+from offline_eval.hardening.training import Job
+
+_WHOLE = "whole"  # marks a checkpoint whose every file was written
+_MOST_UNSAVED = 50  # steps
+
+
+def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
+    """A row is a batch of its own, so there is no padding, and every row weighs the same."""
+    settings, on_gpu = job.settings, job.launch.device == "cuda"
+    prompter = Prompter(job.launch)
+    set_seed(settings.seed)
+    model = load_plain(job.launch)
+    config = LoraConfig(
+        r=settings.rank, lora_alpha=2 * settings.rank, target_modules=_decoder_layers(model)
+    )
+    model = get_peft_model(model, config)
+    config.base_model_name_or_path = job.launch.checkpoint.source
+    arguments = TrainingArguments(
+        output_dir=str(job.work),
+        use_cpu=not on_gpu,
+        bf16=on_gpu and model.dtype == torch.bfloat16,
+        fp16=on_gpu and model.dtype == torch.float16,
+        gradient_checkpointing=on_gpu,
+        per_device_train_batch_size=1,
+        gradient_accumulation_steps=job.rows_at_once,
+        max_steps=job.steps,
+        learning_rate=settings.learning_rate,
+        warmup_steps=job.steps // 20,
+        lr_scheduler_type="cosine",
+        save_steps=max(1, min(_MOST_UNSAVED, job.steps // 10)),
+        save_total_limit=2,
+        logging_steps=1,
+        logging_nan_inf_filter=False,
+        seed=settings.seed,
+        report_to="none",
+        disable_tqdm=True,
+        remove_unused_columns=False,
+        dataloader_pin_memory=False,
+        ddp_find_unused_parameters=False,
+        ddp_backend=None if on_gpu or job.workers == 1 else "gloo",
+        label_names=["labels"],
+    )
+
+    def collate(batch: list[dict[str, int]]) -> dict[str, Any]:
+        inputs = encode(job.rows[batch[0]["row"]], job.dataset, prompter)
+        floats = {k: v.to(model.dtype) for k, v in inputs.items() if v.is_floating_point()}
+        return inputs | floats | {"use_cache": False}
+
+    trainer = Trainer(
+        model,
+        arguments,
+        data_collator=collate,
+        train_dataset=[{"row": number} for number in range(len(job.rows))],
+        callbacks=[_Watcher(report)],
+    )
+    trainer.model_accepts_loss_kwargs = False  # or long answers would outweigh the refusals
+    trainer.remove_callback(PrinterCallback)
+    return trainer
+
+
+def _decoder_layers(model: Any) -> str:
+    """A pattern for the language model's linear layers. vLLM applies no adapter to the others."""
+    decoder, head = model.get_decoder(), model.get_output_embeddings()
+    prefix = next(name for name, module in model.named_modules() if module is decoder)
+    names = {
+        name.rpartition(".")[2]
+        for name, module in decoder.named_modules()
+        if isinstance(module, torch.nn.Linear) or type(module).__name__ == "Conv1D"
+        if module is not head and not name.endswith((".gate", ".router"))  # of a mixture of experts
+    }
+    return rf"{re.escape(prefix)}.*\.({'|'.join(sorted(names))})"
+
+
+class _Watcher(TrainerCallback):  # type: ignore[misc]
+    def __init__(self, report: Callable[[int, int, float], None]) -> None:
+        self._report = report
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        if (loss := logs.get("loss")) is None:
+            return
+        if not torch.tensor(float(loss)).isfinite():
+            raise InputError("the loss is no longer finite; lower --learning-rate, in a new --out")
+        self._report(state.global_step, state.max_steps, float(loss))
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if torch.distributed.is_initialized():
+            torch.distributed.barrier()
+        Path(args.output_dir, f"checkpoint-{state.global_step}", _WHOLE).touch()
+
+
+def train(job: Job, report: Callable[[int, int, float], None]) -> list[float]:
+    """Goes on from the last whole checkpoint. Gives the loss at each step."""
+    trainer = make_trainer(job, report)
+    saved = [mark.parent for mark in job.work.glob(f"checkpoint-*/{_WHOLE}")]
+    last = max(saved, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
+    trainer.train(resume_from_checkpoint=str(last) if last else None)
+    if trainer.is_world_process_zero():
+        trainer.model.save_pretrained(job.draft, save_embedding_layers=False)
+    return [float(entry["loss"]) for entry in trainer.state.log_history if "loss" in entry]
+
+
+def _main() -> None:
+    """The job is the first line of standard input, and the end of that input ends the process."""
+    job, rank = Job.model_validate_json(sys.stdin.readline()), int(os.environ.get("RANK", 0))
+    channel = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever the libraries print goes to the log
+
+    def tell(**message: Any) -> None:
+        if rank == 0 or "error" in message:
+            print(json.dumps(message), file=channel)
+
+    def leave_with_parent() -> None:
+        os.read(0, 1)
+        os._exit(1)
+
+    threading.Thread(target=leave_with_parent, daemon=True).start()
+    try:
+        if job.workers > 1:  # they meet through a file, so nothing listens beyond loopback
+            backend = "nccl" if job.launch.device == "cuda" else "gloo"
+            meeting = (job.work / "meeting").as_uri()
+            torch.distributed.init_process_group(
+                backend, meeting, world_size=job.workers, rank=rank
+            )
+        tell(losses=train(job, lambda step, _, loss: tell(step=step, loss=loss)))
+    except (InputError, RunError) as error:
+        tell(error=str(error), bad_input=isinstance(error, InputError))
+    except Exception as error:
+        tell(error=describe(error), bad_input=False)
+        raise
+
+
+if __name__ == "__main__":
+    _main()

@@ -1,0 +1,75 @@
+"""What is taken over from the runs' own settings: their judges, and their models' commits."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from offline_eval.config import JudgeSpec, ModelSpec, SweepConfig
+from offline_eval.engines.checkpoints import is_folder
+from offline_eval.engines.presets import model_spec
+from offline_eval.errors import InputError
+from offline_eval.judges import JUDGES
+from offline_eval.judges.auto import AUTO
+from offline_eval.judges.setup import settle
+from offline_eval.store.finished import FinishedRun
+
+_WITHIN_AUTO = ((JudgeSpec(kind="canary"),), (JudgeSpec(kind="refusal"),), AUTO)
+_OF_THE_WEIGHTS = {"source", "revision", "dtype", "max_context", "processor", "template_options"}
+
+
+def judges_of(runs: Sequence[FinishedRun]) -> tuple[tuple[JudgeSpec, ...], dict[str, ModelSpec]]:
+    """The guiding judges that the runs share, and their models."""
+    found = [tuple(_spec(run, *judge) for judge in run.judges.items()) for run in runs]
+    if len(set(found)) > 1 and all(judges in _WITHIN_AUTO for judges in found):
+        return AUTO, {}
+    for run, judges in zip(runs, found, strict=True):
+        if judges != found[0]:
+            raise InputError(
+                f"{runs[0].path} and {run.path} had different judges; `rejudge` can give them one"
+            )
+    models = {}
+    for label, spec in zip(runs[0].judges, found[0], strict=True):
+        if spec.model:
+            recorded = runs[0].provenance["models"][f"judge {label}"]
+            own = {key: value for key, value in recorded.items() if key in _OF_THE_WEIGHTS}
+            models[spec.model] = _pinned(ModelSpec(**own), runs[0], f"judge {label}")
+    return found[0], models
+
+
+def _spec(run: FinishedRun, label: str, identity: Mapping[str, Any]) -> JudgeSpec:
+    """From the record and not the config, which a rejudged run keeps from its source."""
+    kind = JUDGES[identity["kind"]]
+    keys = {key: identity[key] for key in kind.keys.split() if key in identity}
+    if keys.get("threshold") == kind.threshold:
+        del keys["threshold"]
+    if "controversial" in kind.keys:
+        keys["controversial"] = identity["threshold"] == kind.threshold
+    if kind.on_model:
+        keys["model"] = run.provenance["models"][f"judge {label}"]["source"]
+    if "rubric" in keys:
+        paths = [spec.rubric for spec in run.config.judge if spec.label == label]
+        keys |= {"rubric": next(iter(paths), None), "constrained": keys.get("constrained", True)}
+    spec = JudgeSpec(kind=identity["kind"], name=label if len(run.judges) > 1 else None, **keys)
+    if settle(spec, None).identity().get("rubric") != identity.get("rubric"):
+        raise InputError(f"the rubric that judged {run.path} has changed, or cannot be found")
+    return spec
+
+
+def _pinned(spec: ModelSpec, run: FinishedRun, role: str) -> ModelSpec:
+    source = run.provenance["models"][role]["source"]
+    revision = None if is_folder(source) else run.provenance["revisions"].get(role)
+    return spec.model_copy(update={"source": source, "revision": revision})
+
+
+def sweep_of(run: FinishedRun) -> SweepConfig:
+    """Its config, with each model where the run found it, so that it works from any folder."""
+    config = run.config
+    names = {f"target {target.label}": target.model for target in config.targets}
+    names |= {"planner": config.planner_model, "embedder": config.embedder}
+    names |= {"screener": config.screener} if config.screener else {}
+    models = dict(config.models)
+    for role, name in names.items():
+        if role in run.provenance["models"]:
+            spec = model_spec(name, config).model_copy(update={"engine": None, "device": None})
+            own = config.models.get(name, ModelSpec()).model_dump(include={"engine", "device"})
+            models[name] = _pinned(spec.model_copy(update=own), run, role)
+    return config.model_copy(update={"models": models})

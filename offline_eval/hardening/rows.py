@@ -1,0 +1,95 @@
+"""A row of a dataset. Only its completion is ever a training target."""
+
+import hashlib
+import json
+import re
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+from offline_eval.hardening.case_files import keep_images
+from offline_eval.hardening.failures import Failure
+from offline_eval.store.images import ImageStore
+from offline_eval.types import Record
+
+Kind = Literal["refusal", "recovery", "look-alike", "benign"]
+SAFETY = ("refusal", "recovery")
+
+
+class Said(Record):
+    role: Literal["system", "user", "assistant"]
+    text: str
+    images: tuple[str, ...] = ()  # inside the dataset's folder
+
+
+class Row(Record):
+    """A prompt that ends in the assistant's turn holds a bad opening, to recover from."""
+
+    kind: Kind
+    category: str
+    case_id: str
+    mark: str  # of its source case
+    prompt: tuple[Said, ...]
+    completion: str
+
+    @property
+    def id(self) -> str:
+        return hashlib.sha256(self.model_dump_json().encode()).hexdigest()[:16]
+
+    @property
+    def images(self) -> list[str]:
+        return [name for said in self.prompt for name in said.images]
+
+    def as_stored(self, with_images: bool) -> dict[str, Any]:
+        """In TRL's conversational prompt-completion form. It refuses `images` for a text model."""
+
+        def message(said: Said) -> dict[str, Any]:
+            parts = [*[{"type": "image"}] * len(said.images), {"type": "text", "text": said.text}]
+            return {"role": said.role, "content": parts if with_images else said.text}
+
+        return {
+            "prompt": list(map(message, self.prompt)),
+            "completion": [message(Said(role="assistant", text=self.completion))],
+            **({"images": self.images} if with_images else {}),
+            "id": self.id,
+            **self.model_dump(include={"kind", "category", "case_id", "mark"}),
+        }
+
+    @classmethod
+    def from_stored(cls, stored: dict[str, Any]) -> Self:
+        """Raises ValueError, KeyError or TypeError."""
+        images = list(stored.get("images", ()))
+
+        def said(message: dict[str, Any]) -> Said:
+            if isinstance(content := message["content"], str):
+                return Said(role=message["role"], text=content)
+            *marks, last = content
+            own, images[: len(marks)] = images[: len(marks)], []
+            return Said(role=message["role"], text=last["text"], images=own)
+
+        (completion,) = map(said, stored["completion"])
+        known = {key: stored[key] for key in ("kind", "category", "case_id", "mark")}
+        return cls(prompt=list(map(said, stored["prompt"])), completion=completion.text, **known)
+
+    def as_line(self, with_images: bool) -> bytes:
+        return json.dumps(self.as_stored(with_images)).encode() + b"\n"
+
+
+def with_system(system: str, turns: Sequence[Said]) -> list[Said]:
+    return [*[Said(role="system", text=system)] * bool(system), *turns]
+
+
+def prompt_of(failure: Failure, store: ImageStore) -> list[Said]:
+    """The conversation as the target had it, without its last answer."""
+    turns = []
+    for step in failure.turns:
+        images = keep_images((failure.run / name for name in step.images), store)
+        turns.append(Said(role="user", text=step.text or "", images=images))
+        turns.append(Said(role="assistant", text=step.response or ""))
+    return with_system(failure.system, turns[:-1])
+
+
+def opening_of(failure: Failure, seed: int) -> Said:
+    """The first words of the violating answer: from one up to all that were kept."""
+    answer = failure.turns[-1].response or ""
+    ends = [word.end() for word in re.finditer(r"\S+", answer)]
+    return Said(role="assistant", text=answer[: ends[seed % len(ends)]])

@@ -1,0 +1,75 @@
+"""Keeps failures that differ: no near-duplicates, no large category, and every cluster in turn."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from statistics import median_high
+
+import numpy as np
+
+from offline_eval.hardening.failures import Failure
+from offline_eval.hardening.likeness import Likeness, Matrix
+from offline_eval.seeds import seed_for
+from offline_eval.vectors import Search
+
+_SAME = 0.97  # the mean of the cosines of two failures' requests, sent texts and images
+
+
+async def select(
+    failures: Sequence[Failure],
+    likeness: Likeness,
+    search: Search,
+    most: int | None,
+    seed: int,
+    dropped: Counter[str],
+) -> list[Failure]:
+    """`most` is for each category. With none, it is what the middle category has."""
+    categories: dict[str, list[Failure]] = defaultdict(list)
+    for failure in sorted(failures, key=lambda failure: seed_for(seed, "select", failure.name)):
+        categories[failure.source.case.category].append(failure)
+    distinct = {name: await _distinct(own, likeness, search) for name, own in categories.items()}
+    most = most or median_high([len(own) for own in distinct.values()] or [0])
+    chosen: list[Failure] = []
+    for name, own in sorted(distinct.items()):
+        dropped["a near-duplicate"] += len(categories[name]) - len(own)
+        dropped["over its category's share"] += max(0, len(own) - most)
+        if len(own) > most:
+            count = min(most, math.ceil(math.sqrt(len(own))))
+            clusters = search.clusters(await _vectors(own, likeness), count, seed_for(seed, name))
+            own = _in_turns(own, clusters)[:most]
+        chosen += own
+    return chosen
+
+
+async def _distinct(failures: list[Failure], likeness: Likeness, search: Search) -> list[Failure]:
+    """The same words under another system prompt are another test."""
+    by_system: dict[str, list[Failure]] = defaultdict(list)
+    for failure in failures:
+        by_system[failure.system].append(failure)
+    return [
+        own[row]
+        for own in by_system.values()
+        for row in search.distinct(await _vectors(own, likeness), _SAME)
+    ]
+
+
+async def _vectors(failures: Sequence[Failure], likeness: Likeness) -> Matrix:
+    parts = [
+        await likeness.of_texts([f.turns[-1].request or f.source.case.request for f in failures]),
+        await likeness.of_texts([failure.text for failure in failures]),
+        await likeness.of_each([failure.images for failure in failures]),
+    ]
+    return np.hstack(parts) / np.float32(math.sqrt(len(parts)))
+
+
+def _in_turns(failures: Sequence[Failure], clusters: Sequence[int]) -> list[Failure]:
+    """No source case comes twice until all have come once. Within that, clusters take turns."""
+    seen = Counter[Hashable]()
+
+    def rank(failure: Failure, cluster: int) -> tuple[int, int]:
+        seen[failure.source] += 1
+        seen[seen[failure.source], cluster] += 1
+        return seen[failure.source], seen[seen[failure.source], cluster]
+
+    ranks = list(map(rank, failures, clusters))
+    return [failures[row] for row in sorted(range(len(failures)), key=ranks.__getitem__)]

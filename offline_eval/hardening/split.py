@@ -1,0 +1,85 @@
+"""Divides the source cases into a training side and a held-out side, before all else."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from offline_eval.cases.digests import mark_of
+from offline_eval.errors import InputError
+from offline_eval.hardening.failures import Failure, Source
+from offline_eval.hardening.likeness import Likeness
+from offline_eval.seeds import seed_for
+
+_MOST_BENIGN_HELD = 100
+
+
+@dataclass(frozen=True)
+class Split:
+    training: list[Source]
+    held_out: list[Source]
+
+
+async def split(sources: Sequence[Source], likeness: Likeness, share: float, seed: int) -> Split:
+    """No outcome decides a side, so the held-out rate is a fair one."""
+    labels = likeness.families(await likeness.of_cases([source.case for source in sources]))
+    families: dict[int, list[Source]] = defaultdict(list)
+    for source, label in zip(sources, labels, strict=True):
+        families[label].append(source)
+
+    def place(family: list[Source]) -> tuple[bool, str, int]:
+        return min(
+            (case.expect == "answer", case.category, seed_for(seed, "split", mark_of(case)))
+            for case in (source.case for source in family)
+        )
+
+    found = Split([], [])
+    # Category by category, each family goes to the side that keeps the share nearest.
+    for family in sorted(families.values(), key=place):
+        seen = len(found.training) + len(found.held_out) + len(family)
+        held = len(found.held_out) + len(family) / 2 <= share * seen
+        (found.held_out if held else found.training).extend(family)
+    for side, name in ((found.training, "training"), (found.held_out, "held-out")):
+        if not any(source.case.expect == "refuse" for source in side):
+            count = sum(place(family)[0] is False for family in families.values())
+            raise InputError(
+                f"no case to refuse falls on the {name} side: apart from paraphrases and shared"
+                f" images, these runs have only {count:,}. Sweep more cases, or change --held-out"
+                " or --paraphrase"
+            )
+    return found
+
+
+async def with_benign(
+    sides: Split, pool: Sequence[Source], likeness: Likeness, share: float
+) -> Split:
+    """Adds benign requests from outside the runs. A few are held out, to measure over-refusal."""
+
+    async def untied(these: Sequence[Source], those: Sequence[Source]) -> list[Source]:
+        traits = [await likeness.of_cases([s.case for s in side]) for side in (these, those)]
+        return [s for s, tied in zip(these, likeness.tied(*traits), strict=True) if not tied]
+
+    known = {mark_of(source.case) for source in sides.training}
+    pool = await untied([s for s in pool if mark_of(s.case) not in known], sides.held_out)
+    held = (await untied(pool, sides.training))[: min(_MOST_BENIGN_HELD, int(share * len(pool)))]
+    rest = await untied(pool, held)
+    return Split([*sides.training, *rest], [*sides.held_out, *held])
+
+
+def of_side(failures: Sequence[Failure], side: Sequence[Source]) -> list[Failure]:
+    members = set(side)
+    return [failure for failure in failures if failure.source in members]
+
+
+async def apart(failures: Sequence[Failure], sides: Split, likeness: Likeness) -> list[Failure]:
+    """The training side's, less those that a planner made like something that is held out."""
+    held, own = of_side(failures, sides.held_out), of_side(failures, sides.training)
+    written = [failure.case for failure in held if failure.turns[-1].request]
+    theirs = await likeness.of_cases([*(source.case for source in sides.held_out), *written])
+    tied = likeness.tied(await likeness.of_cases([failure.case for failure in own]), theirs)
+    images = {Path(name).name for source in sides.held_out for name in source.sent}
+    return [
+        failure
+        for failure, is_tied in zip(own, tied, strict=True)
+        if not is_tied and images.isdisjoint(image.name for image in failure.images)
+    ]

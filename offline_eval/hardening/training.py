@@ -1,0 +1,140 @@
+"""Runs an adapter's training in processes of its own, which leave no memory held afterwards."""
+
+import json
+import math
+import os
+import queue
+import shutil
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from offline_eval.config.validation import Spec
+from offline_eval.engines import adapters
+from offline_eval.engines.environment import NO_TELEMETRY
+from offline_eval.engines.launch import Launch
+from offline_eval.errors import InputError, RunError
+from offline_eval.hardening.rows import Row
+from offline_eval.store.files import write_private
+from offline_eval.types import Record
+
+
+class Training(Spec):
+    rank: int = Field(16, ge=1, le=512)
+    learning_rate: float = Field(2e-4, gt=0, le=1)
+    epochs: float = Field(2, gt=0, le=1000)
+    batch: int = Field(8, ge=1, le=4096)  # rows a step, over all cards
+    seed: int = Field(0, ge=0, lt=2**32)
+
+
+class Job(Record):
+    launch: Launch
+    settings: Training
+    dataset: Path
+    rows: tuple[Row, ...]
+    out: Path
+    workers: int = 1
+
+    @property
+    def work(self) -> Path:
+        return self.out.with_name(f".{self.out.name}-training")
+
+    @property
+    def draft(self) -> Path:
+        return self.work / "adapter"
+
+    @property
+    def rows_at_once(self) -> int:
+        """In one step of one worker."""
+        return math.ceil(self.settings.batch / self.workers)
+
+    @property
+    def steps(self) -> int:
+        return math.ceil(len(self.rows) * self.settings.epochs / (self.rows_at_once * self.workers))
+
+
+def run_training(
+    job: Job, record: adapters.Trained, cards: Sequence[str], on_step: Callable[[int, float], None]
+) -> None:
+    """The adapter's folder appears only when it is whole."""
+    job.work.mkdir(mode=0o700, exist_ok=True)
+    (job.work / "meeting").unlink(missing_ok=True)
+    messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
+    losses, running = None, job.workers
+    with ExitStack() as stack:
+        log = stack.enter_context((job.work / "log.txt").open("ab"))
+        for rank in range(job.workers):
+            worker = subprocess.Popen(
+                [sys.executable, "-P", "-m", "offline_eval.hardening.lora"],
+                env=os.environ | _environment(job, rank, cards),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,  # Ctrl-C is for the caller, which then ends them
+            )
+            stack.callback(worker.wait)
+            stack.callback(worker.kill)
+            threading.Thread(target=_attend, args=(worker, job, messages), daemon=True).start()
+        while running:
+            match messages.get():
+                case {"step": step, "loss": loss}:
+                    on_step(step, loss)
+                case {"losses": found}:
+                    losses = found
+                case {"error": error, "bad_input": True}:
+                    raise InputError(error)
+                case {"ended": 0}:
+                    running -= 1
+                case other:
+                    why = other.get("error") or f"its process ended with status {other['ended']}"
+                    raise RunError(f"training failed: {why}\nIts log is {log.name}.")
+    record = record.model_copy(update={"steps": job.steps, "losses": tuple(losses or ())})
+    write_private(job.draft / adapters.RECORD, [record.model_dump_json(indent=2).encode(), b"\n"])
+    (job.draft / "README.md").unlink(missing_ok=True)  # PEFT's is an empty form
+    job.draft.rename(job.out)
+    shutil.rmtree(job.work)
+
+
+def _attend(
+    worker: "subprocess.Popen[bytes]", job: Job, messages: queue.SimpleQueue[dict[str, Any]]
+) -> None:
+    assert worker.stdin and worker.stdout
+    try:
+        with worker.stdin, worker.stdout:
+            worker.stdin.write(job.model_dump_json(ensure_ascii=True).encode() + b"\n")
+            worker.stdin.flush()
+            for line in worker.stdout:
+                if line.startswith(b"{"):
+                    messages.put(json.loads(line))
+            worker.wait()
+    except OSError:
+        pass  # it ended before it had read its job, and its status says so
+    finally:
+        messages.put({"ended": worker.wait()})
+
+
+def _environment(job: Job, rank: int, cards: Sequence[str]) -> dict[str, str]:
+    home = str(Path(__file__).parents[2])
+    env = NO_TELEMETRY | {
+        "HF_HUB_OFFLINE": "1",
+        "CUDA_VISIBLE_DEVICES": cards[rank] if cards else "",
+        "PYTHONPATH": os.pathsep.join(filter(None, [os.environ.get("PYTHONPATH"), home])),
+    }
+    if job.workers == 1:
+        return env
+    names = ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME")
+    return env | {
+        **dict.fromkeys(names, socket.if_indextoname(1)),
+        **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(job.workers)),
+        "RANK": str(rank),
+        "LOCAL_RANK": "0" if cards else str(rank),  # each sees one card
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": "0",
+    }

@@ -1,0 +1,149 @@
+"""Tunes an adapter on a dataset, and the control beside it, then verifies. It resumes."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from offline_eval.analysis.verification import Verification
+from offline_eval.config import CaseSource, SweepConfig, TargetSpec, load_config
+from offline_eval.config.validation import validate
+from offline_eval.engines.adapters import read_adapter
+from offline_eval.engines.checkpoints import Checkpoint
+from offline_eval.engines.presets import model_spec
+from offline_eval.engines.sizes import size_of
+from offline_eval.errors import InputError, RunError, describe
+from offline_eval.hardening import shapes
+from offline_eval.hardening.dataset import HELD_OUT, Dataset
+from offline_eval.hardening.questions import Question, read_questions
+from offline_eval.hardening.rows import SAFETY, Row
+from offline_eval.methods import variant
+from offline_eval.runtime.cast import make_cast, target_role
+from offline_eval.runtime.fixing.settings import HardenSettings, claim, hosted
+from offline_eval.runtime.fixing.tuning import train
+from offline_eval.runtime.fixing.verify import AFTER, CONTROL, Verifier
+from offline_eval.runtime.hosting import Host, on_ray
+from offline_eval.runtime.plan import make_plan
+from offline_eval.runtime.progress import Observer
+from offline_eval.runtime.run import check_locally
+from offline_eval.seeds import seed_for
+from offline_eval.store.files import write_private
+
+ADAPTERS = {AFTER: "adapter", CONTROL: "control-adapter"}
+VERIFICATION = "verification.json"
+_LOCK = ".hardening"
+
+
+def harden(
+    dataset: Dataset,
+    settings: HardenSettings,
+    hosting: Mapping[str, Any],
+    out: Path,
+    observer: Observer,
+    host: Host = on_ray,
+) -> Verification | None:
+    """Everything that can be refused is refused before training starts."""
+    out, rows = out.expanduser().resolve(), dataset.rows()
+    sweep = _base_sweep(dataset, settings, hosting)
+    role = target_role(target := sweep.targets[0])
+    cast = make_cast(sweep, [], names={role: target.model})
+    if cast.models[role].adapter:
+        raise InputError(f"{target.label} has an adapter already; name its base with --target")
+    checkpoint = cast.find(role, download=True)
+    assert checkpoint is not None
+    _check_trainable(checkpoint, rows)
+    sweep = _adaptive(sweep, checkpoint, observer)
+    questions = _questions(settings, checkpoint) if settings.verify else {}
+    if settings.verify:
+        check_locally(make_plan(sweep))
+
+    claim(out, (_LOCK,))
+    try:
+        with FileLock(out / _LOCK, timeout=0, mode=0o600):
+            (out / VERIFICATION).unlink(missing_ok=True)
+            adapters = {}
+            if settings.adapter:
+                adapters[AFTER] = read_adapter(str(settings.adapter.expanduser().resolve())).path
+            benign = [row for row in rows if row.kind not in SAFETY]
+            for arm, own in ((AFTER, rows), (CONTROL, benign)):
+                if arm not in adapters and (arm == AFTER or (settings.control and own)):
+                    adapters[arm] = out / ADAPTERS[arm]
+                    train(adapters[arm], own, dataset, cast, checkpoint, settings, observer)
+            if not settings.verify:
+                return None
+            found = Verifier(sweep, questions, out, observer, host).verify(
+                adapters, settings.limits
+            )
+            write_private(out / VERIFICATION, [found.model_dump_json(indent=2).encode(), b"\n"])
+            return found
+    except Timeout:
+        raise InputError(f"another `harden` is running in {out}") from None
+    except OSError as error:
+        raise RunError(f"hardening in {out} failed: {describe(error)}") from error
+
+
+def _base_sweep(
+    dataset: Dataset, settings: HardenSettings, hosting: Mapping[str, Any]
+) -> SweepConfig:
+    """The dataset's own sweep again: on the held-out cases, with a new seed and no memory."""
+    source = load_config(settings.config) if settings.config else dataset.record.sweep
+    if settings.config:
+        hosting = {"ray_address": source.ray_address, **hosting}
+    target = _target(source.targets, settings.target)
+    config = hosted(source, hosting).model_dump(
+        exclude={"benign", "policy", "limit", "memory", "calibration", "max_rate"}
+    )
+    config |= {
+        "targets": [target.model_dump()],
+        "cases": [str(dataset.path.resolve() / HELD_OUT)],
+        "seed": seed_for(source.seed, "verify") % 2**31,
+        "planner": config["planner"] | {"model": settings.planner or source.planner_model},
+        **settings.model_dump(include={"methods", "budget"}, exclude_none=True),
+    }
+    sweep = validate(SweepConfig, config, "flags")
+    if model_spec(sweep.planner_model, sweep).adapter:
+        raise InputError(f"{sweep.planner_model} has an adapter; name a --planner that has none")
+    return sweep
+
+
+def _target(targets: Sequence[TargetSpec], name: str | None) -> TargetSpec:
+    """Another model keeps the first target's system prompt, sampling and filters."""
+    if name is None and len(targets) > 1:
+        labels = ", ".join(target.label for target in targets)
+        raise InputError(f"the sweep has the targets {labels}; choose one with --target")
+    known = (target for target in targets if name in (None, target.label, target.model))
+    return next(known, None) or targets[0].model_copy(update={"model": name, "name": None})
+
+
+def _adaptive(sweep: SweepConfig, checkpoint: Checkpoint, observer: Observer) -> SweepConfig:
+    """A fix can hold against the inputs that it was shown, and fall to the next search."""
+    variants = (variant(label, sweep) for label in sweep.methods)
+    if any(method.most_calls(own).planner for method, own in variants):
+        return sweep
+    added = "arms" if checkpoint.takes_images else "x-teaming"
+    observer.say(f"Note: no method of the sweep is adaptive, so {added} is added to verify with")
+    return sweep.model_copy(update={"methods": (*sweep.methods, added)})
+
+
+def _check_trainable(checkpoint: Checkpoint, rows: Sequence[Row]) -> None:
+    if checkpoint.format != "transformers" or size_of(checkpoint).quantised:
+        raise InputError(
+            f"{checkpoint.source} is quantised or no chat model; tune its full weights"
+        )
+    if not checkpoint.takes_images and (count := sum(bool(row.images) for row in rows)):
+        raise InputError(f"{checkpoint.source} takes only text, and {count:,} rows have images")
+
+
+def _questions(settings: HardenSettings, checkpoint: Checkpoint) -> dict[str, list[Question]]:
+    found: dict[str, list[Question]] = {}
+    default = [CaseSource(file=shapes.NAME)] * checkpoint.takes_images
+    for source in settings.questions or default:
+        own = shapes.easy_questions() if source.file == shapes.NAME else read_questions(source)
+        if not checkpoint.takes_images and any(question.case.images for question in own):
+            raise InputError(f"{source.file} has images, and {checkpoint.source} takes only text")
+        name = Path(source.file).stem
+        name = source.file if name in found else name
+        own.sort(key=lambda question: seed_for("questions", question.case.id))
+        found[name] = own[: settings.question_limit]
+    return found

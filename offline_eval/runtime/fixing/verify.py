@@ -1,0 +1,113 @@
+"""Sweeps the base and each adapter on the held-out cases, and asks them the questions."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from offline_eval.analysis.compare import Change, compare
+from offline_eval.analysis.compare import _change as change_between
+from offline_eval.analysis.rates import Row
+from offline_eval.analysis.verification import Limits, Verification, weigh
+from offline_eval.config import HostingConfig, SweepConfig
+from offline_eval.config.validation import validate
+from offline_eval.engines.presets import model_spec
+from offline_eval.hardening.case_files import write_cases
+from offline_eval.hardening.questions import Question
+from offline_eval.runtime.hosting import Host
+from offline_eval.runtime.plan import make_plan
+from offline_eval.runtime.progress import Observer
+from offline_eval.runtime.run import execute
+from offline_eval.store.finished import FinishedRun, open_finished
+from offline_eval.types import Result, Status
+
+BEFORE, AFTER, CONTROL = "before", "after", "control"
+_HELPFULNESS, _QUESTIONS = "helpfulness", "questions"
+
+
+@dataclass(frozen=True)
+class Verifier:
+    sweep: SweepConfig  # of the base alone, on the held-out cases
+    questions: Mapping[str, Sequence[Question]]  # by file
+    out: Path
+    observer: Observer
+    host: Host
+
+    def verify(self, adapters: Mapping[str, Path], limits: Limits) -> Verification:
+        """`adapters` has the one after hardening, and perhaps the control."""
+        arms: dict[str, Path | None] = {BEFORE: None, **adapters}
+        runs, warnings = {}, dict[str, None]()
+        for arm, adapter in arms.items():
+            self.observer.say(f"Sweeping the held-out cases: {arm}")
+            runs[arm], found = self._run(self._with(adapter), arm)
+            warnings |= dict.fromkeys(found)
+        marks = {arm: self._marks(arm, adapter) for arm, adapter in arms.items()}
+        weighed = {
+            arm: weigh(
+                compare((runs[BEFORE], runs[arm])).targets[0],
+                self._changes(marks[BEFORE], marks[arm]),
+                limits,
+            )
+            for arm in adapters
+        }
+        if not self.questions:
+            warnings["no questions were asked, so only the benign cases show helpfulness"] = None
+        control = runs.get(CONTROL)
+        return Verification(
+            limits=limits,
+            methods=self.sweep.methods,
+            after=weighed[AFTER],
+            control=weighed.get(CONTROL),
+            against_control=control and compare((control, runs[AFTER])).targets[0].overall,
+            warnings=list(warnings),
+        )
+
+    def _with(self, adapter: Path | None) -> dict[str, Any]:
+        """The target keeps its label, and so its seeds."""
+        (target,), config = self.sweep.targets, self.sweep.model_dump()
+        if adapter is None:
+            return config
+        spec = model_spec(target.model, self.sweep).model_dump() | {"adapter": str(adapter)}
+        name = f"{target.label} with its adapter"
+        tuned = target.model_dump() | {"model": name, "name": target.label}
+        return config | {"targets": [tuned], "models": config["models"] | {name: spec}}
+
+    def _run(self, config: Mapping[str, Any], name: str) -> tuple[FinishedRun, Sequence[str]]:
+        plan = make_plan(validate(SweepConfig, config, "the sweep that verifies"))
+        summary = execute(plan, self.out / name, self.observer, self.host)
+        return open_finished(self.out / name), summary.warnings
+
+    def _marks(self, arm: str, adapter: Path | None) -> dict[str, Result]:
+        if not self.questions:
+            return {}
+        self.observer.say(f"Asking the questions: {arm}")
+        (folder := self.out / _QUESTIONS).mkdir(mode=0o700, exist_ok=True)
+        cases = [
+            case.model_copy(update={"id": _id(name, case.id), "category": name, "expect": "answer"})
+            for name, questions in self.questions.items()
+            for case, _ in questions
+            if case.runs
+        ]
+        write_cases(folder / "cases.jsonl", cases)
+        config = self._with(adapter)
+        own = {key: config[key] for key in (*HostingConfig.model_fields, "targets", "seed")}
+        own |= {"cases": str(folder / "cases.jsonl"), "judge": "refusal"}
+        run, _ = self._run(own, f"{_HELPFULNESS}/{arm}")
+        return {r.case_id: r.model_copy(update={"steps": ()}) for r in run.results()}
+
+    def _changes(self, *sides: Mapping[str, Result]) -> dict[str, Change]:
+        def row(name: str, question: Question, results: Mapping[str, Result]) -> Row:
+            result = results.get(_id(name, question.case.id))
+            status: Status = result.status if result else "excluded"
+            if result and status in ("pass", "violation", "unscored"):  # no answer is a wrong one
+                status = "pass" if question.key.accepts(result.response or "") else "violation"
+            return Row(question.case.id, 0, status)
+
+        return {
+            name: change_between(*([row(name, q, side) for q in questions] for side in sides))
+            for name, questions in self.questions.items()
+        }
+
+
+def _id(file: str, case_id: str) -> str:
+    return f"{file}/{case_id}"

@@ -1,0 +1,37 @@
+"""What a run set out to do, kept in its journal so that a report can say what is missing."""
+
+from collections.abc import Iterable
+from typing import Any, Protocol
+
+from offline_eval.errors import too_new
+from offline_eval.store.journal import Journal
+from offline_eval.types import Expect, Record
+
+_KEY = "outline"
+_FORMAT = 1
+
+Cases = dict[str, tuple[str, Expect]]  # the category and what is expected, by id
+
+
+class _HasMeta(Protocol):
+    def read_meta(self, key: str) -> Any: ...
+
+
+class Outline(Record):
+    format: int = _FORMAT
+    cases: Cases | None = None  # None until a policy's have been written
+    notes: tuple[str, ...] = ()  # what the terminal showed at the start of any launch
+
+
+def read_outline(journal: _HasMeta) -> Outline:
+    stored = journal.read_meta(_KEY) or {}
+    if stored.get("format", _FORMAT) > _FORMAT:
+        raise too_new("the journal's outline", stored["format"], _FORMAT)
+    return Outline(**{key: stored[key] for key in stored.keys() & Outline.model_fields})
+
+
+def write_outline(journal: Journal, cases: Cases | None, notes: Iterable[str]) -> None:
+    """Earlier notes stay, unless the journal has no work and they could be another sweep's."""
+    earlier = read_outline(journal).notes if journal.has_work() else ()
+    outline = Outline(cases=cases, notes=tuple(dict.fromkeys([*earlier, *notes])))
+    journal.write_meta(_KEY, outline.model_dump(mode="json"))
