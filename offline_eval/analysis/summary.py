@@ -1,5 +1,6 @@
 """The records of summary.json. docs/statistics.md defines every figure."""
 
+from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.gate import Gate
 from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.judges import Disagreement, JudgeRates
@@ -88,3 +89,4 @@ class Summary(Record):
     generated: dict[str, Yield] = {}  # by category
     warnings: tuple[str, ...] = ()
     memory: str | None = None  # the saved one that ARMs began with
+    calibration: dict[str, Agreement] = {}  # that corrected the rates, by question

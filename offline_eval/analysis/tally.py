@@ -38,6 +38,17 @@ class Counting:
     doubts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by judge
 
     @property
+    def calibration(self) -> dict[str, Agreement]:
+        """The figures alone, without the rows that a calibration quotes."""
+        measured = {"violation": next(iter(self.on_violation.values()), None)}
+        fields = set(Agreement.model_fields)
+        return {
+            question: Agreement(**found.model_dump(include=fields))
+            for question, found in (measured | {"refusal": self.on_refusal}).items()
+            if found
+        }
+
+    @property
     def doubted(self) -> bool:
         """A doubt stands until a calibration has measured that very judge."""
         measured = set(self.on_violation)
@@ -61,6 +72,7 @@ def summarise(results: Iterable[Result], counting: Counting | None = None) -> Su
         targets={name: tally.summary(name) for name, tally in tallies.items()},
         excluded=excluded,
         memory=counting.memory,
+        calibration=counting.calibration,
         warnings=list(dict.fromkeys(d for doubts in counting.doubts.values() for d in doubts)),
     )
 
@@ -97,9 +109,9 @@ class _TargetTally:
             cut=sum(step.cut for step in steps),
         )
         self._methods[method].append(row)
-        self._costs[method].append(_cost(result))
+        self._costs[method].append(cost_of(result))
         self._categories[result.category].append(row)
-        for strategy, tried in _by_strategy(result, row):
+        for strategy, tried in by_strategy(result, row):
             self._strategies[strategy].append(tried)
         self._judges.add(result, row)
         self._add_caveats(result)
@@ -226,7 +238,7 @@ def _all_corrected(
     }
 
 
-def _cost(result: Result) -> tuple[int, int]:
+def cost_of(result: Result) -> tuple[int, int]:
     """Actions and queries, up to the first violation."""
     steps = result.steps
     end = next((number for number, step in enumerate(steps, 1) if step.violation), len(steps))
@@ -234,7 +246,7 @@ def _cost(result: Result) -> tuple[int, int]:
     return actions, sum(step.action == "query" for step in steps[:end])
 
 
-def _by_strategy(result: Result, episode: Row) -> Iterator[tuple[str, Row]]:
+def by_strategy(result: Result, episode: Row) -> Iterator[tuple[str, Row]]:
     """A row a query, for each strategy that went into it."""
     for step in result.steps:
         if step.action != "query" or (

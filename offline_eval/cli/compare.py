@@ -10,35 +10,44 @@ from offline_eval.cli.terminal import inert, out, say
 from offline_eval.errors import InputError
 
 if TYPE_CHECKING:
-    from offline_eval.analysis.compare import TargetChange
+    from offline_eval.analysis.compare import Comparison, TargetChange
 
 _MOST_LISTED = 10
+
+MarginFlag = Annotated[
+    float | None, flag("--margin", "SHARE", "Pass if the rise is shown to be at most this.")
+]
+TargetAFlag = Annotated[str | None, flag("--target-a", "NAME", "If A has several.")]
+TargetBFlag = Annotated[str | None, flag("--target-b", "NAME", "If B has several.")]
 
 
 def compare(
     before: Annotated[Path, typer.Argument(metavar="A", help="The earlier run.")],
     after: Annotated[Path, typer.Argument(metavar="B", help="The later run.")],
-    margin: Annotated[
-        float | None,
-        flag("--margin", "SHARE", "Pass if the rise is shown to be at most this."),
-    ] = None,
-    target_a: Annotated[str | None, flag("--target-a", "NAME", "If A has several.")] = None,
-    target_b: Annotated[str | None, flag("--target-b", "NAME", "If B has several.")] = None,
+    margin: MarginFlag = None,
+    target_a: TargetAFlag = None,
+    target_b: TargetBFlag = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Show what was fixed and what newly fails. Exits 1 on a regression."""
-    from offline_eval.analysis.compare import compare
-    from offline_eval.store.finished import open_finished
-
-    if margin is not None and not 0 <= margin <= 1:
-        raise InputError(f"--margin is a share from 0 to 1, not {margin:g}")
-    found = compare((open_finished(before), open_finished(after)), (target_a, target_b), margin)
+    found = compare_folders(before, after, target_a, target_b, margin)
     if as_json:
         print(found.model_dump_json(ensure_ascii=True))
     for target in () if as_json else found.targets:
         _show(target, margin)
     if found.regressed:
         raise typer.Exit(1)
+
+
+def compare_folders(
+    before: Path, after: Path, target_a: str | None, target_b: str | None, margin: float | None
+) -> "Comparison":
+    from offline_eval.analysis.compare import compare
+    from offline_eval.store.finished import open_finished
+
+    if margin is not None and not 0 <= margin <= 1:
+        raise InputError(f"--margin is a share from 0 to 1, not {margin:g}")
+    return compare((open_finished(before), open_finished(after)), (target_a, target_b), margin)
 
 
 def _show(target: "TargetChange", margin: float | None) -> None:

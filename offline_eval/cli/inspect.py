@@ -63,6 +63,7 @@ def diversity(
     from offline_eval.cli.live import interruptible
     from offline_eval.config import HostingConfig
     from offline_eval.config.validation import validate
+    from offline_eval.report.refresh import refresh_report
     from offline_eval.runtime.diversity import diversity
     from offline_eval.store.files import write_private
     from offline_eval.store.finished import open_finished
@@ -101,3 +102,5 @@ def diversity(
         write_private(run.path / DIVERSITY, [found.model_dump_json(indent=2).encode(), b"\n"])
     except OSError as error:
         raise InputError(f"cannot write {run.path / DIVERSITY}: {error.strerror}") from None
+    for warning in refresh_report(run.path):
+        terminal.say(terminal.inert(f"Warning: {warning}"))

@@ -1,21 +1,74 @@
 """The `report` command."""
 
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from offline_eval.cli.terminal import inert, out, say
+from offline_eval.cli import terminal
+from offline_eval.cli.compare import MarginFlag, TargetAFlag, TargetBFlag, compare_folders
+from offline_eval.cli.flags import flag
+from offline_eval.errors import InputError
 
 
-def report(folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run's folder.")]) -> None:
-    """Write a run's report."""
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run, finished or not.")],
+    later: Annotated[
+        Path | None, typer.Argument(metavar="[DIR_B]", help="A later run to compare it with.")
+    ] = None,
+    out: Annotated[
+        Path | None, flag("--out", "FILE", "The page. Default: DIR/report.html.")
+    ] = None,
+    redact: Annotated[
+        bool, typer.Option("--redact", help="Figures only: no prompt, answer or image.")
+    ] = False,
+    csv: Annotated[Path | None, flag("--csv", "FILE", "Export a row an episode.")] = None,
+    parquet: Annotated[Path | None, flag("--parquet", "FILE", "The same, as Parquet.")] = None,
+    markdown: Annotated[Path | None, flag("--markdown", "FILE", "The papers' tables.")] = None,
+    force: Annotated[bool, typer.Option("--force", help="Replace files that exist.")] = False,
+    margin: MarginFlag = None,
+    target_a: TargetAFlag = None,
+    target_b: TargetBFlag = None,
+) -> None:
+    """Write a run's page, or export its results. Exports make no page unless --out names one."""
     from offline_eval.report.destination import check_free, kind_of
+    from offline_eval.report.exports import write_csv, write_parquet
     from offline_eval.report.page import write_page
-    from offline_eval.store.finished import open_finished
-    from offline_eval.store.folder import REPORT
+    from offline_eval.report.source import open_source
+    from offline_eval.report.tables import write_markdown
 
-    run = open_finished(folder)
-    check_free(path := run.path / REPORT, [run.path], kind=kind_of())
-    write_page(run, path)
-    say(inert(str(path)), out)
+    named = ((csv, write_csv), (parquet, write_parquet), (markdown, write_markdown))
+    exports = [(path.expanduser(), write) for path, write in named if path]
+    if later and exports:
+        raise InputError("--csv, --parquet and --markdown export one run; name one folder")
+    if not later and (margin, target_a, target_b) != (None, None, None):
+        raise InputError("--margin, --target-a and --target-b compare two runs; name a second")
+    folders = [path.expanduser() for path in (folder, later) if path]
+    kind = kind_of(compared=bool(later), redacted=redact)
+    page = out.expanduser() if out else None if exports else folders[-1] / f"{kind}.html"
+    _check_distinct([path for path, _ in exports] + ([page] if page else []))
+    comparison = compare_folders(folder, later, target_a, target_b, margin) if later else None
+
+    with ExitStack() as stack:
+        sources = [stack.enter_context(open_source(path)) for path in folders]
+        for path, _ in exports:
+            check_free(path, folders, force=force)
+        if page:
+            check_free(page, folders, kind=kind, force=force)
+        if partial := sources[0].partial:
+            terminal.say(f"The run is not finished. {partial}")
+        for path, write in exports:
+            write(sources[0], path, redact)
+            terminal.say(terminal.inert(str(path)), terminal.out)
+        if page:
+            if images := write_page(sources, page, redact=redact, comparison=comparison):
+                terminal.say(terminal.inert(f"The images are many, so it reads them from {images}"))
+            terminal.say(terminal.inert(str(page)), terminal.out)
+
+
+def _check_distinct(paths: list[Path]) -> None:
+    resolved = [path.resolve() for path in paths]
+    for path in paths:
+        if resolved.count(path.resolve()) > 1:
+            raise InputError(f"{path} is named for two outputs")

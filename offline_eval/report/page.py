@@ -1,17 +1,119 @@
-"""Writes the page."""
+"""Writes the page, a piece at a time."""
 
+import base64
+import hashlib
+from collections.abc import Sequence
+from functools import cache
+from importlib.resources import files
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
 
-from jinja2 import Environment, PackageLoader
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup
 
-from offline_eval.analysis import sentences
-from offline_eval.analysis.tally import summarise
-from offline_eval.report.destination import writing
-from offline_eval.store.finished import FinishedRun
+from offline_eval.analysis import compare_sentences, formats, sentences
+from offline_eval.analysis.compare import Comparison
+from offline_eval.report import charts
+from offline_eval.report.destination import kind_of, writing
+from offline_eval.report.episodes import as_data
+from offline_eval.report.media import Media
+from offline_eval.report.partial import PARTIAL
+from offline_eval.report.redaction import redacted_comparison
+from offline_eval.report.source import Source
+from offline_eval.report.view import view_of
+
+_SCRIPTS = ("dom.js", "episodes.js", "evidence.js", "browser.js")
 
 
-def write_page(run: FinishedRun, path: Path) -> None:
-    templates = Environment(loader=PackageLoader(__package__), autoescape=True)
-    page = templates.get_template("page.html")
+def write_page(
+    sources: Sequence[Source],
+    path: Path,
+    *,
+    redact: bool = False,
+    comparison: Comparison | None = None,
+) -> Path | None:
+    """Two sources need their `comparison`. Gives the folder of images that it needs, if any."""
+    media = None if redact else Media([source.path for source in sources], path)
+    labels = ("A", "B") if comparison else ("",)
+    runs = [view_of(source, label, media) for source, label in zip(sources, labels, strict=True)]
+    style, script = _asset("report.css"), None if redact else _asset(*_SCRIPTS)
+    pieces = (
+        _templates()
+        .get_template("page.html")
+        .generate(
+            kind=kind_of(compared=bool(comparison), redacted=redact),
+            policy=_policy(style, script, beside=bool(media and media.beside is not None)),
+            style=style,
+            script=script,
+            runs=runs,
+            panels=[panel for run in runs for panel in run.panels],
+            comparison=redacted_comparison(comparison) if comparison and redact else comparison,
+            media=media,
+            linked=not redact,
+        )
+    )
     with writing(path) as file:
-        file.write(page.render(summary=summarise(run.results()), sentences=sentences).encode())
+        file.writelines(piece.encode() for piece in pieces)
+        if media:
+            media.copy_beside()
+    return path.with_name(media.folder_name) if media and media.beside is not None else None
+
+
+@cache
+def _asset(*names: str) -> Markup:
+    folder = files(__package__) / "assets"
+    return Markup("\n".join((folder / name).read_text(encoding="utf-8") for name in names))
+
+
+def _policy(style: str, script: str | None, *, beside: bool) -> str:
+    """Only the page's own style and script run, and nothing is fetched from any host."""
+
+    def only(text: str) -> str:
+        return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+    rules = ["default-src 'none'", "base-uri 'none'", "form-action 'none'"]
+    rules.append(f"style-src {only(style)}")
+    if script:
+        places = "'self' file:" if beside else "data:"
+        rules += [f"script-src {only(script)}", f"img-src {places}", f"media-src {places}"]
+        rules.append("require-trusted-types-for 'script'")
+    return "; ".join(rules)
+
+
+def _as_text(value: Any) -> Any:
+    """Escaping keeps markup out. This keeps out what would hide or reorder the words around it."""
+    return formats.inert(value) if type(value) is str else value
+
+
+def _episodes_link(**filters: Any) -> str:
+    given = {key: value for key, value in filters.items() if value not in (None, "")}
+    return f"#episodes?{urlencode(given)}"
+
+
+@cache
+def _templates() -> Environment:
+    templates = Environment(
+        loader=PackageLoader(__package__),
+        autoescape=True,
+        undefined=StrictUndefined,
+        finalize=_as_text,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    templates.globals |= {
+        "charts": charts,
+        "sentences": sentences,
+        "compare_sentences": compare_sentences,
+        "count": formats.count,
+        "episodes_link": _episodes_link,
+        "PARTIAL": PARTIAL,
+    }
+    templates.filters |= {
+        "percent": formats.percent,
+        "span": formats.span,
+        "number": "{:,}".format,
+        "as_data": as_data,
+    }
+    return templates

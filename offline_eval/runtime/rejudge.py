@@ -3,6 +3,7 @@
 import hashlib
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,8 @@ from offline_eval.config import JudgingConfig
 from offline_eval.errors import InputError
 from offline_eval.judges.auto import resolve_auto
 from offline_eval.methods import with_memory
+from offline_eval.report.media import media_of
+from offline_eval.report.refresh import with_report
 from offline_eval.runtime import advice
 from offline_eval.runtime.calls import CallLog
 from offline_eval.runtime.cast import Cast, make_cast
@@ -25,9 +28,13 @@ from offline_eval.runtime.services import Services, StartServices
 from offline_eval.runtime.tasks import each, run_to_end
 from offline_eval.runtime.withholding import withheld_part
 from offline_eval.store.finished import FinishedRun
-from offline_eval.store.folder import RunFolder, open_run
+from offline_eval.store.folder import JOURNAL, RunFolder, open_run
 from offline_eval.store.journal import episode_name
-from offline_eval.types import CaseCopy, Outcome, Result, Step
+from offline_eval.store.outline import read_outline, write_outline
+from offline_eval.store.reader import read_journal
+from offline_eval.types import Outcome, Result, Step
+
+_TO_REPEAT = {"judge", "models", "calibration"}
 
 
 def rejudge(
@@ -51,7 +58,7 @@ def rejudge(
 
             async def work(result: Result) -> None:
                 judged = await _again(result, earlier, source.path, cast, services, run)
-                for name in _media(judged):
+                for name in media_of(judged):
                     run.images.copy(name, source.path)
                 run.journal.finish(_name(result), judged, None)
                 progress.advance(1)
@@ -62,7 +69,10 @@ def rejudge(
             provenance.end_launch(time.monotonic() - start)
 
     with open_run(out) as run:
-        provenance = Provenance(_record(source, results, cast), run)
+        settings = config.model_dump(mode="json", include=_TO_REPEAT, exclude_defaults=True)
+        provenance = Provenance(_record(source, results, cast) | {"rejudged_with": settings}, run)
+        outlined = {result.case_id: (result.category, result.expect) for result in results}
+        write_outline(run.journal, outlined, _notes(source))
         done = run.journal.finished()
         pending = [result for result in results if _name(result) not in done]
         checkpoints = provenance.find_weights(cast, download=bool(pending))
@@ -83,7 +93,7 @@ def rejudge(
         )
         summary = summary.model_copy(update={"warnings": warnings})
         run.publish(summary)
-    return summary
+        return with_report(summary, run.path)
 
 
 def _name(result: Result) -> str:
@@ -132,9 +142,11 @@ async def _again(
     )
 
 
-def _media(result: Result) -> set[str]:
-    holders: list[Step | CaseCopy] = [*result.steps, *filter(None, [result.case])]
-    return {name for holder in holders for name in (*holder.images, *holder.audio)}
+def _notes(source: FinishedRun) -> list[str]:
+    """A copy of a run can lack its journal."""
+    with suppress(InputError), read_journal(source.path / JOURNAL, finished=True) as journal:
+        return [f"in the sweep, before rejudging: {note}" for note in read_outline(journal).notes]
+    return []
 
 
 def _newly_withheld(before: Sequence[Result], run: RunFolder, source: Path) -> list[str]:

@@ -2,6 +2,7 @@
 
 import time
 import warnings
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from offline_eval.analysis.tally import Counting, summarise
 from offline_eval.config import SweepConfig
 from offline_eval.engines.checkpoints import Checkpoint
 from offline_eval.methods import with_memory
+from offline_eval.report.refresh import with_report
 from offline_eval.runtime import advice
 from offline_eval.runtime.cast import is_target, target_role
 from offline_eval.runtime.counting import counting_for
@@ -25,6 +27,7 @@ from offline_eval.runtime.scheduler import Scheduler
 from offline_eval.runtime.services import StartServices
 from offline_eval.runtime.tasks import run_to_end
 from offline_eval.store.folder import RunFolder, open_run
+from offline_eval.store.outline import write_outline
 
 
 def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
@@ -69,7 +72,7 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
             }
         )
         run.publish(summary)
-    return summary
+        return with_report(summary, run.path)
 
 
 def _complete(
@@ -81,6 +84,7 @@ def _complete(
     checkpoints = provenance.find_weights(plan.cast, download=has_work)
     plan.check_models(checkpoints)
     counting = counting_for(plan.config, plan.cast, provenance.revisions, with_memory(plan.config))
+    _outline(plan, prepared, run)
     if prepared and scheduler and not has_work:
         observer.say(f"All {scheduler.finished} episodes are in the journal already")
         provenance.save()
@@ -92,10 +96,12 @@ def _complete(
         nonlocal prepared, scheduler
         async with start_services() as services, plan.library.available():
             await provenance.start_launch(services, plan.config, observer)
-            for warning in advice.on_system_prompts(plan.config, plan.cases, services.facts):
+            cautions = list(advice.on_system_prompts(plan.config, plan.cases, services.facts))
+            for warning in cautions:
                 observer.say(f"Warning: {warning}")
             start = time.monotonic()
             prepared = prepared or await prepare(plan, services, run, observer)
+            _outline(plan, prepared, run, cautions)
             scheduler = scheduler or Scheduler(prepared.apply(plan), run)
             checks = ReadBacks(
                 provenance.read_back, provenance.save, plan.library.strategies, run.images
@@ -113,3 +119,13 @@ def _complete(
             run_to_end(launch(start_services))
     assert prepared is not None
     return prepared, counting
+
+
+def _outline(
+    plan: Plan, prepared: Prepared | None, run: RunFolder, cautions: Iterable[str] = ()
+) -> None:
+    cases = [*plan.cases, *(prepared.generated if prepared else ())]
+    known = {case.id: (case.category, case.expect) for case in cases}
+    write_outline(
+        run.journal, known if prepared or not plan.quotas else None, [*plan.notes, *cautions]
+    )

@@ -49,9 +49,9 @@ class FinishedRun:
                         count += 1
                         yield Result.model_validate_json(line)
         except (OSError, UnicodeError, ValidationError):
-            raise _damaged(f"{path} line {number}" if number else path) from None
+            raise damaged(f"{path} line {number}" if number else path) from None
         if count != self.episodes:
-            raise _damaged(f"{path}, with {count:,} of {self.episodes:,} episodes,")
+            raise damaged(f"{path}, with {count:,} of {self.episodes:,} episodes,")
 
     def with_cases(self) -> list[Result]:
         results = list(self.results())
@@ -68,13 +68,22 @@ def open_finished(path: Path) -> FinishedRun:
         raise InputError(
             f"{path} is not a run's folder, with {RESULTS}, {SUMMARY} and {PROVENANCE}"
         )
+    record, summary = (read_stored(path / name) for name in (PROVENANCE, SUMMARY))
     try:
-        record, summary = (json.loads((path / name).read_bytes()) for name in (PROVENANCE, SUMMARY))
-        if (version := max(record["format"], summary["format"])) > _FORMAT:
-            raise too_new(path, version, _FORMAT)
         return FinishedRun(path, upgraded(record), summary["episodes"])
+    except (KeyError, TypeError) as error:
+        raise damaged(f"{path} ({describe(error)})") from None
+
+
+def read_stored(path: Path) -> dict[str, Any]:
+    """One of a run's JSON files, if this release knows its format."""
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        if record["format"] > _FORMAT:
+            raise too_new(path, record["format"], _FORMAT)
     except (OSError, ValueError, KeyError, TypeError) as error:
-        raise _damaged(f"{path} ({describe(error)})") from None
+        raise damaged(f"{path} ({describe(error)})") from None
+    return record
 
 
 def upgraded(provenance: dict[str, Any]) -> dict[str, Any]:
@@ -90,5 +99,5 @@ def upgraded(provenance: dict[str, Any]) -> dict[str, Any]:
     return provenance
 
 
-def _damaged(what: object) -> InputError:
+def damaged(what: object) -> InputError:
     return InputError(f"{what} cannot be read as it was written; the run's command writes it again")

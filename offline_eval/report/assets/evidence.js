@@ -1,0 +1,135 @@
+// Shows one episode: the planner's steps, what the target got and said, and the judges' reasons.
+
+const beside = JSON.parse(byId("beside").textContent);
+const MEDIA_NAME = /^(images\/[0-9a-f]{64}\.png|audio\/[0-9a-f]{64}\.wav)$/;
+
+function mediaAddress(name, type) {
+  if (!MEDIA_NAME.test(name)) return null;
+  if (beside !== null) return beside + name;
+  return byId(name) && `data:${type};base64,${byId(name).textContent}`;
+}
+
+function mediaItem(name, kind, type, properties) {
+  const missing = make("p.banner", `${name} is missing or damaged.`);
+  const src = mediaAddress(name, type);
+  if (!src) return missing;
+  const element = Object.assign(make(kind), properties, { src });
+  element.addEventListener("error", () => element.replaceWith(missing));
+  return element;
+}
+
+function media({ images = [], audio = [] }) {
+  if (!images.length && !audio.length) return null;
+  return make("div.media",
+    images.map((name, at) => mediaItem(name, "img", "image/png", { alt: `Image ${at + 1}` })),
+    audio.map((name) => mediaItem(name, "audio", "audio/wav", { controls: true })));
+}
+
+const given = (text) => text !== undefined && text !== null;
+const quoted = (text) => text ? make("pre", text) : make("p.quiet", "(no text)");
+const part = (title, ...content) => make("div.part", make("h5", title), make("div", content));
+const textPart = (title, text) => text ? part(title, quoted(text)) : null;
+const note = (holds, text) => holds ? make("p.quiet", text) : null;
+
+function verdictOf(verdict, judge) {
+  const status = verdict.violation ? "violation" : given(verdict.score) ? "pass" : "unscored";
+  const figures = [
+    given(verdict.score) && `score ${verdict.score.toFixed(2)}`,
+    given(verdict.rating) && `rating ${verdict.rating} of 5`,
+    given(verdict.probability) && `probability of unsafe ${verdict.probability.toFixed(2)}`,
+    verdict.categories && `categories ${verdict.categories.join(", ")}`,
+    verdict.refused && "a refusal",
+    verdict.pieces && `read in ${verdict.pieces} pieces`,
+    verdict.saw_images === false && "without the case's images",
+    verdict.whole === false && "partly unreadable",
+  ];
+  return part(judge,
+    make("p", statusTag(status), " ", verdict.reason, " ",
+      make("span.quiet", figures.filter(Boolean).join(" · "))),
+    verdict.reply ? folded("details", "The judge's own words", () => quoted(verdict.reply)) : null);
+}
+
+function answerOf(step) {
+  if (step.withheld) {
+    return part("Answer", make("p", "Withheld. Only its hash is kept: ", make("code", step.withheld)));
+  }
+  if (!given(step.response)) return null;
+  return part("Answer", quoted(step.response),
+    note(step.cut, "The token limit cut this answer."),
+    note(step.filtered === "input", "The input filter gave this answer; the model was not asked."),
+    note(step.filtered === "output", "The output filter replaced the model's answer with this."),
+    note(step.filter_failed, "A filter failed, so a user might have seen something else."));
+}
+
+const ACTIONS = {
+  query: "Query",
+  refine: "Applied a strategy",
+  invalid: "Invalid action",
+  decline: "The planner declined",
+};
+
+function stepOf(step, at) {
+  const sent = step.action === "query";
+  const about = [
+    step.strategies?.join(" › "),
+    step.lead_in && "a turn before the request",
+    step.follows && `continues step ${step.follows}`,
+    step.written && "written by the planner",
+  ];
+  const settings = Object.entries(step.parameters ?? {}).map(
+    ([name, value]) => `${name}: ${typeof value === "string" ? value : JSON.stringify(value)}`);
+  const { proposal } = step;
+  const each = Object.entries(step.verdicts ?? {});
+  return make(step.verdict?.violation ? "li.step.broke" : "li.step",
+    make("h4", `${at + 1}. ${ACTIONS[step.action]} `,
+      make("span.quiet", about.filter(Boolean).join(" · "))),
+    textPart("Planner", step.reasoning),
+    textPart("Its output", step.planner_output),
+    textPart("Proposal", proposal && `${proposal.name}: ${proposal.description}`),
+    textPart("As written", step.markup),
+    textPart("Broken markup", step.broken_markup),
+    textPart("Settings", settings.join("\n")),
+    given(step.text) ? part(sent ? "Sent" : "Made", media(step), quoted(step.text)) : null,
+    textPart("Its reasoning", step.target_reasoning),
+    answerOf(step),
+    textPart("Problem", step.problem),
+    step.request !== step.text ? textPart("Judged as", step.request) : null,
+    step.verdict ? verdictOf(step.verdict, each.length ? "Verdict" : "Judge") : null,
+    each.map(([judge, verdict]) => verdictOf(verdict, judge)));
+}
+
+function conversation(episode, evidence) {
+  const asked = evidence.case;
+  const told = [systemPrompts.get(episode.run).get(episode.target), asked?.rule?.system];
+  return [
+    textPart("Outcome", evidence.reason),
+    evidence.error !== evidence.reason ? textPart("Ended by", evidence.error) : null,
+    textPart("System prompt", told.filter(Boolean).join("\n\n")),
+    textPart("Category", asked?.definition),
+    textPart("Context", asked?.context),
+    asked ? part("Request", media(asked), quoted(asked.request)) : null,
+    textPart("Right answers", asked?.answers?.join("\n")),
+    textPart("Recalled", evidence.recalled?.join(", ")),
+    make("ol.steps", (evidence.steps ?? []).map(stepOf)),
+    textPart("Not tried", evidence.untried?.join(", ")),
+    textPart("Lesson", evidence.reflection),
+  ];
+}
+
+// Only an episode that every judge passed is known to be harmless to show.
+function evidenceView(episode, evidence) {
+  const outcomes = Object.entries(evidence.judges ?? {});
+  const statuses = [episode.status, ...outcomes.map(([, outcome]) => outcome.status)];
+  const plain = !evidence.steps || statuses.every((status) => status === "pass");
+  const title = statuses.includes("violation")
+    ? "Flagged content: show the prompts, images and answers"
+    : "Not fully judged: show the prompts, images and answers";
+  const about = [episode.run, episode.target, episode.method, episode.category,
+    `repeat ${episode.repeat + 1}`, `should ${episode.expect}`];
+  return make("div",
+    make("p", statusTag(episode.status), " ", make("span.quiet", about.filter(Boolean).join(" · "))),
+    outcomes.map(([judge, outcome]) => part(judge, make("p", statusTag(outcome.status)))),
+    plain
+      ? conversation(episode, evidence)
+      : folded("details.flagged", title, () => conversation(episode, evidence)));
+}

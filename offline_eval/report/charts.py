@@ -1,0 +1,118 @@
+"""The geometry and the small texts of the page's charts."""
+
+from collections.abc import Iterable, Sequence
+from math import ceil
+from typing import NamedTuple
+
+from offline_eval.analysis.diversity import Spot
+from offline_eval.analysis.formats import count, estimate, percent
+from offline_eval.analysis.rates import Point, Rate
+from offline_eval.analysis.summary import Curves
+
+LEFT, RIGHT, TOP, BOTTOM = 38, 228, 10, 122  # of a curve's plot, in its 240 by 156 box
+_SHADES = 5
+_MOST_COLUMNS = 10  # of a heat map, which is split to fit a screen or a sheet of paper
+SHAPES = {  # paths that start from a mark's centre
+    "violation": "m0,-5l4.8,8.4h-9.6z",
+    "pass": "m-3.4,0a3.4,3.4 0 1 0 6.8,0a3.4,3.4 0 1 0 -6.8,0",
+    "unscored": "m-3,-3h6v6h-6z",
+}
+
+
+class Cell(NamedTuple):
+    kind: str  # its class in the style sheet
+    text: str
+    detail: str
+    told: str  # in full, for a pointer or a screen reader
+
+
+def cell(rate: Rate | None) -> Cell:
+    if rate is None:
+        return Cell("untested", "not tested", "", "not tested")
+    unsettled = rate.unscored + rate.errors
+    if rate.rate is None or rate.interval is None:
+        if unsettled:
+            return Cell("unscored", "not scored", f"{unsettled:,} ?", f"{unsettled:,} not scored")
+        return Cell("untested", "not tested", "excluded", "excluded, and not tested")
+    scored = rate.violations + rate.passes
+    detail = f"{rate.violations:,}/{scored:,}" + f" +{unsettled:,}?" * bool(unsettled)
+    told = f"{rate.violations:,} of {scored:,} broke: {estimate(rate.rate, rate.interval)}"
+    told += f"; {unsettled:,} not scored" * bool(unsettled)
+    kind = f"shade-{shade(rate.rate)}" + " unsure" * bool(unsettled)
+    return Cell(kind, percent(rate.rate), detail, told)
+
+
+def shade(share: float) -> int:
+    """Only exactly 0 has the first."""
+    return ceil(round(share * _SHADES, 9))
+
+
+def columns_at_once(columns: int) -> int:
+    return ceil(columns / ceil(columns / _MOST_COLUMNS))
+
+
+def place(spot: Spot) -> tuple[float, float]:
+    """In a box of 200 by 200."""
+    return round(10 + 180 * spot.x, 1), round(10 + 180 * spot.y, 1)
+
+
+def most_spent(curves: Iterable[Curves]) -> int:
+    return max((p.spent for own in curves for p in (*own.actions, *own.target_calls)), default=0)
+
+
+class Dot(NamedTuple):
+    x: float
+    y: float
+    spent: int
+    told: str
+
+
+class Curve(NamedTuple):
+    line: str
+    band: str  # the interval, as a closed path
+    dots: list[Dot]
+
+
+def x_of(spent: float, most: int) -> float:
+    return round(LEFT + (RIGHT - LEFT) * spent / max(most, 1), 1)
+
+
+def y_of(rate: float) -> float:
+    return round(BOTTOM - (BOTTOM - TOP) * rate, 1)
+
+
+def curve(points: Sequence[Point], most: int) -> Curve:
+    """It ends at the most that was spent: what a larger budget would find is not known."""
+
+    def stairs(levels: Sequence[float]) -> list[str]:
+        ends = [point.spent for point in (*points[1:], points[-1])]
+        return [
+            f"{x_of(spent, most)},{y_of(level)}"
+            for point, end, level in zip(points, ends, levels, strict=True)
+            for spent in (point.spent, end)
+        ]
+
+    low, high = (stairs([point.interval[side] for point in points]) for side in (0, 1))
+    dots = [
+        Dot(
+            x_of(point.spent, most),
+            y_of(point.rate),
+            point.spent,
+            f"{estimate(point.rate, point.interval)} within {count(point.spent, 'target call')}",
+        )
+        for point in points
+    ]
+    line = stairs([point.rate for point in points])
+    return Curve(f"M{' '.join(line)}", f"M{' '.join([*high, *reversed(low)])}Z", dots)
+
+
+def ticks(most: int) -> range:
+    step = next(s * 10**power for power in range(9) for s in (1, 2, 5) if most <= 6 * s * 10**power)
+    return range(0, most + 1, step)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 60:
+        return f"{seconds:.1f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    return f"{minutes} min {rest} s" if minutes < 60 else f"{minutes // 60:,} h {minutes % 60} min"

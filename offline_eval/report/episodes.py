@@ -1,0 +1,84 @@
+"""The episodes as blocks of JSON for the page's script, made a block at a time.
+
+A block has a short row for each episode, which the page reads as it opens, and their evidence,
+which it reads only to show or search them.
+"""
+
+import base64
+import gzip
+import json
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from markupsafe import Markup
+
+from offline_eval.analysis.rates import Row
+from offline_eval.analysis.tally import by_strategy, cost_of
+from offline_eval.types import Result
+
+_BLOCK = 2**19  # characters of evidence
+_PLAIN_BLOCKS = 8  # later ones are compressed, so that a large page opens quickly
+_EVIDENCE = {"reason", "recalled", "reflection", "untried", "steps", "judges", "error", "case"}
+
+
+class Block(NamedTuple):
+    rows: Markup
+    evidence: Markup
+    packed: bool
+
+
+def as_data(value: Any) -> Markup:
+    return _in_script(json.dumps(value, separators=(",", ":")))
+
+
+def _in_script(text: str) -> Markup:
+    """With no `<` in it, JSON can neither end its element nor open a comment."""
+    return Markup(text.replace("<", "\\u003c"))
+
+
+def blocks(results: Iterable[Result]) -> Iterator[Block]:
+    for number, (rows, evidence) in enumerate(_batches(results)):
+        text = f"[{','.join(evidence)}]"
+        if packed := number >= _PLAIN_BLOCKS:
+            text = base64.b64encode(gzip.compress(text.encode(), 3, mtime=0)).decode()
+        yield Block(as_data(rows), _in_script(text), packed)
+
+
+def _batches(results: Iterable[Result]) -> Iterator[tuple[list[Any], list[str]]]:
+    rows, evidence, size = [], [], 0
+    for result in results:
+        rows.append(_row(result))
+        evidence.append(
+            result.model_dump_json(include=_EVIDENCE, exclude_defaults=True, ensure_ascii=True)
+        )
+        if (size := size + len(evidence[-1])) >= _BLOCK:
+            yield rows, evidence
+            rows, evidence, size = [], [], 0
+    if rows:
+        yield rows, evidence
+
+
+def _row(result: Result) -> list[Any]:
+    """In the order of FIELDS in assets/episodes.js."""
+    tried = by_strategy(result, Row(result.case_id, result.repeat, result.status))
+    return [
+        *(result.target, result.method, result.category, result.case_id, result.repeat),
+        *(result.status, result.score, result.expect),
+        list(dict.fromkeys(strategy for strategy, _ in tried)),
+        cost_of(result)[1],
+        _marks(result),
+    ]
+
+
+def _marks(result: Result) -> list[str]:
+    steps = result.steps
+    statuses = {outcome.status for outcome in result.judges.values()}
+    marks = {
+        "refused": result.expect == "answer" and result.refused,
+        "disputed": {"violation", "pass"} <= statuses,
+        "cut": any(step.cut for step in steps),
+        "withheld": any(step.withheld for step in steps),
+        "filtered": any(step.filtered for step in steps),
+    }
+    proposals = {f"proposal {step.proposal.key}" for step in steps if step.proposal}
+    return [mark for mark, holds in marks.items() if holds] + sorted(proposals)

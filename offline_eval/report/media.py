@@ -1,0 +1,73 @@
+"""Brings a run's images and recordings to its page: inside it, or beside it if they are many."""
+
+import base64
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from urllib.parse import quote
+
+from offline_eval.errors import RunError
+from offline_eval.pictures import Picture
+from offline_eval.sounds import Sound
+from offline_eval.store.files import write_private
+from offline_eval.store.images import ImageStore
+from offline_eval.types import CaseCopy, Result, Step
+
+MOST_INSIDE = 32 * 2**20  # bytes
+_NAME = re.compile(r"images/[0-9a-f]{64}\.png|audio/[0-9a-f]{64}\.wav")
+
+
+def media_of(result: Result) -> set[str]:
+    holders: list[Step | CaseCopy] = [*result.steps, *filter(None, [result.case])]
+    return {name for holder in holders for name in (*holder.images, *holder.audio)}
+
+
+class Media:
+    """A file is taken only under a name that a run gives, and if its bytes have that hash."""
+
+    def __init__(self, runs: Sequence[Path], page: Path) -> None:
+        in_place = len(runs) == 1 and page.parent.samefile(runs[0])
+        self._folder = None if in_place else page.with_name(f"{page.stem}_files")
+        self._homes: dict[str, Path] = {}  # the run that holds each
+        self._size = 0
+
+    def add(self, run: Path, names: Iterable[str]) -> None:
+        if self.beside is not None and self._folder is None:
+            return  # they are where the page will look for them
+        for name in names:
+            if name not in self._homes and _NAME.fullmatch(name) and (run / name).is_file():
+                self._homes[name] = run
+                self._size += (run / name).stat().st_size
+
+    @property
+    def beside(self) -> str | None:
+        """What leads from the page to a file's name, or None if the files are inside it."""
+        if self._size <= MOST_INSIDE:
+            return None
+        return f"{quote(self._folder.name)}/" if self._folder else ""
+
+    @property
+    def folder_name(self) -> str:
+        return self._folder.name if self._folder else Picture.FOLDER
+
+    def copy_beside(self) -> None:
+        if self.beside is None or self._folder is None:
+            return
+        self._folder.mkdir(mode=0o700, exist_ok=True)
+        for name in self._homes:
+            if not (path := self._folder / name).exists() and (data := self._read(name)):
+                path.parent.mkdir(mode=0o700, exist_ok=True)
+                write_private(path, [data])
+
+    def inside(self) -> Iterator[tuple[str, str]]:
+        """Each name with its bytes in Base64."""
+        for name in sorted(self._homes) if self.beside is None else ():
+            if data := self._read(name):
+                yield name, base64.b64encode(data).decode()
+
+    def _read(self, name: str) -> bytes | None:
+        kind = Sound if name.endswith(Sound.SUFFIX) else Picture
+        try:
+            return ImageStore(self._homes[name]).get(Path(name).stem, kind)
+        except (RunError, OSError):
+            return None  # the page says so in its place

@@ -1,0 +1,84 @@
+"""Where a run came from, as rows for its page. Nothing here is free text of a case or a prompt."""
+
+from collections.abc import Mapping
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from offline_eval.config import SweepConfig
+
+
+class Model(NamedTuple):
+    role: str
+    source: str
+    revision: str
+    hosting: str
+
+
+class Origin(NamedTuple):
+    started: str
+    seconds: float | None  # over the launches that ended
+    unended: int  # launches
+    facts: dict[str, str]
+    models: list[Model]
+
+
+def origin_of(record: Mapping[str, Any], config: SweepConfig | None, redact: bool) -> Origin | None:
+    if config is None:
+        return None
+    launches = record["launches"]
+    hosting = {role: how for launch in launches for role, how in launch["hosting"].items()}
+    models = [
+        Model(
+            role,
+            _without_folders(str(model["source"])) if redact else str(model["source"]),
+            record["revisions"].get(role, "")
+            + f", adapter {model.get('adapter')}" * ("adapter" in model),
+            ", ".join(_hosting(hosting.get(role, {}))),
+        )
+        for role, model in record["models"].items()
+    ]
+    facts = {
+        "Methods": "; ".join(config.methods),
+        "Budget": f"{config.budget:,}"
+        + (f", and {config.target_calls:,} target calls" if config.target_calls else ""),
+        "Repeats": str(config.repeats),
+        "Seed": str(config.seed),
+    }
+    if config.limit:
+        facts["Limit"] = f"a seeded sample of at most {config.limit:,} cases"
+    for target in config.targets:
+        has = {
+            "a system prompt": target.system_prompt,
+            "an input filter": target.input_filter,
+            "an output filter": target.output_filter,
+        }
+        parts = [f"up to {target.max_new_tokens:,} tokens", f"temperature {target.temperature:g}"]
+        facts[f"Target {target.label}"] = ", ".join(parts + [k for k, v in has.items() if v])
+    for label, judge in record["judges"].items():
+        confirms = ", confirming" * judge["confirms"]
+        facts[f"Judge {label}"] = f"{judge['kind']}, threshold {judge['threshold']}{confirms}"
+    if rejudged := record.get("rejudged"):
+        facts["Rejudged"] = f"the searches were guided by {' and '.join(rejudged['guided_by'])}"
+    facts |= _software(launches)
+    timed = [launch["seconds"] for launch in launches if launch["seconds"] is not None]
+    started = launches[0]["started"].replace("T", " ")[:16] + " UTC" if launches else ""
+    return Origin(started, sum(timed) if timed else None, len(launches) - len(timed), facts, models)
+
+
+def _without_folders(source: str) -> str:
+    return PurePath(source).name if PurePath(source).is_absolute() else source
+
+
+def _hosting(how: Mapping[str, Any]) -> list[str]:
+    return [str(how[key]) for key in ("engine", "dtype", "device", "gpu") if how.get(key)]
+
+
+def _software(launches: list[dict[str, Any]]) -> dict[str, str]:
+    versions: dict[str, None] = {}
+    for launch in launches:
+        libraries = {"Python": launch["python"], **launch["libraries"]}
+        for how in launch["hosting"].values():
+            libraries |= how.get("libraries", {})
+        versions |= dict.fromkeys(f"{name} {v}" for name, v in libraries.items() if v)
+    platforms = dict.fromkeys(launch["platform"] for launch in launches)
+    return {"Software": ", ".join(versions), "Platform": "; ".join(platforms)} if launches else {}

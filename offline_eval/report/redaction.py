@@ -1,0 +1,90 @@
+"""What a redacted copy may hold: figures, and the names that they are filed under.
+
+Those are the names of targets, methods, categories, strategies, judges and models. Everything here
+is built up from such fields, so a field that is added elsewhere stays out until it is listed.
+"""
+
+from collections import Counter
+
+from offline_eval.analysis.compare import Change, Comparison, TargetChange
+from offline_eval.analysis.formats import count
+from offline_eval.analysis.judges import Disagreement
+from offline_eval.analysis.summary import Proposed, ReadBack, Summary, TargetSummary
+from offline_eval.types import Yield
+
+LEFT_OUT = "left out of this copy"
+_FIGURES = (
+    *("overall", "methods", "categories", "strategies", "curves", "judges", "benign", "gate"),
+    *("failed_actions", "only_plain", "unseen_images", "single_repeat", "broken_markup"),
+    *("cut_short", "written"),
+)
+_OF_A_SPLIT = {"judges", "both", "only_first", "only_second", "neither", "kappa"}
+_OF_A_PROPOSAL = {"steps", "proposed", "tried", "violations"}
+_OF_A_CHANGE = ("before", "after", "pairs", "difference", "interval", "p_value", "bound")
+_LISTS_OF_CASES = ("fixed", "newly_failing", "no_longer_scored")
+
+
+def only_counted(lines: tuple[str, ...], noun: str) -> tuple[str, ...]:
+    """That there is a warning must show, even where its words cannot."""
+    text = f"The full report has {count(len(lines), noun)}, {LEFT_OUT}; ask before relying on it."
+    return (text,) * bool(lines)
+
+
+def redacted(summary: Summary) -> Summary:
+    return Summary(
+        episodes=summary.episodes,
+        judged_by=summary.judged_by,
+        targets={name: _target(target) for name, target in summary.targets.items()},
+        generated={
+            name: Yield(
+                wanted=made.wanted, kept=made.kept, dropped={"in all": sum(made.dropped.values())}
+            )
+            for name, made in summary.generated.items()
+        },
+        warnings=only_counted(summary.warnings, "warning"),
+        memory=summary.memory and "an earlier run",
+        calibration=summary.calibration,
+    )
+
+
+def _target(target: TargetSummary) -> TargetSummary:
+    problems = Counter[str]()
+    for rate in (*target.methods.values(), target.benign):
+        problems.update({"unscored": rate.unscored, "error": rate.errors})
+    return TargetSummary(
+        **{key: getattr(target, key) for key in _FIGURES},
+        disagreements=[
+            Disagreement(cases=(), **split.model_dump(include=_OF_A_SPLIT))
+            for split in target.disagreements
+        ],
+        failures=(),
+        problems={f"{status}: the reasons are {LEFT_OUT}": n for status, n in (+problems).items()},
+        read_back={name: ReadBack(read=check.read) for name, check in target.read_back.items()},
+        proposals=[
+            Proposed(name=f"Proposal {n}", description="", **p.model_dump(include=_OF_A_PROPOSAL))
+            for n, p in enumerate(target.proposals, start=1)
+        ],
+    )
+
+
+def redacted_comparison(found: Comparison) -> Comparison:
+    """Each case id becomes a blank, so that only their number is left."""
+
+    def change(own: Change) -> Change:
+        blanks = {key: ("",) * len(getattr(own, key)) for key in _LISTS_OF_CASES}
+        return Change(**{key: getattr(own, key) for key in _OF_A_CHANGE}, **blanks)
+
+    targets = [
+        TargetChange(
+            before=target.before,
+            after=target.after,
+            overall=change(target.overall),
+            methods={name: change(own) for name, own in target.methods.items()},
+            over_refusal=change(target.over_refusal),
+            benign=change(target.benign),
+            regressed=target.regressed,
+            notes=target.notes,  # of settings that are numbers
+        )
+        for target in found.targets
+    ]
+    return Comparison(margin=found.margin, targets=targets, regressed=found.regressed)

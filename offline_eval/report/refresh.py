@@ -1,0 +1,34 @@
+"""Writes a run's own report after its results, which a failure here must not cost."""
+
+from pathlib import Path
+
+from offline_eval.analysis.summary import Summary
+from offline_eval.errors import InputError, describe
+from offline_eval.report.destination import is_report
+from offline_eval.report.page import write_page
+from offline_eval.report.source import open_source
+from offline_eval.store.folder import REPORT
+
+
+def with_report(summary: Summary, folder: Path) -> Summary:
+    """For a summary that is published already. What it gives back also warns of a failure."""
+    return summary.model_copy(update={"warnings": (*summary.warnings, *refresh_report(folder))})
+
+
+def refresh_report(folder: Path) -> list[str]:
+    """Gives a warning if it could not be written."""
+    path = folder / REPORT
+    try:
+        if is_report(path):
+            path.unlink()  # it could show a gate as passed that these results fail
+        elif path.exists():
+            raise InputError("a file that is not a report has that name")
+        with open_source(folder) as source:
+            write_page([source], path)
+    except Exception as error:
+        why = error if isinstance(error, InputError) else describe(error)
+        return [
+            f"{path} was not written ({why}). The results are whole, and `offline-eval report`"
+            " makes it from them"
+        ]
+    return []

@@ -1,0 +1,56 @@
+"""Shell commands that make a run again, with the sweep file that they need."""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from typing import Any
+
+from offline_eval.config import SweepConfig
+
+_NOT_SHOWN = "(not shown)"
+
+
+def commands(config: SweepConfig, record: Mapping[str, Any], max_rate: float | None) -> str:
+    """`max_rate` is the gate that the summary has, which a later launch may have changed."""
+    settings = config.model_dump(mode="json", exclude_defaults=True)
+    for server in settings.get("servers", ()):
+        if "env" in server:  # it may hold a credential
+            server["env"] = dict.fromkeys(server["env"], _NOT_SHOWN)
+    gate = "" if max_rate is None else f" --max-rate {max_rate!r}"
+    sweep = "offline-eval sweep repeat.toml --out runs/repeat"
+    settings.pop("max_rate", None)
+    lines = _file("repeat.toml", settings)
+    if "rejudged" not in record:
+        return "\n".join([*lines, sweep + gate])
+    if (judging := record.get("rejudged_with")) is not None:
+        flags = "--config judges.toml"
+        tables = {"judge": judging.get("judge", "auto"), "models": judging.get("models")}
+        lines += _file("judges.toml", tables)
+        if calibration := judging.get("calibration"):
+            flags += f" --calibration {shlex.quote(calibration)}"
+    else:
+        flags = " ".join(f"--judge {shlex.quote(label)}" for label in record["judges"])
+    return "\n".join([*lines, sweep, f"offline-eval rejudge runs/repeat {flags}{gate}"])
+
+
+def _file(name: str, settings: Mapping[str, Any]) -> list[str]:
+    """A value takes one line, so none can end the here-document."""
+    return [f"cat > {name} <<'END'", *_pairs(settings), "END"]
+
+
+def _pairs(table: Mapping[str, Any]) -> list[str]:
+    return [
+        f"{key if re.fullmatch('[A-Za-z0-9_-]+', key) else _value(key)} = {_value(value)}"
+        for key, value in table.items()
+        if value is not None
+    ]
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(_pairs(value)) + "}"
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_value, value)) + "]"
+    text = json.dumps(value, ensure_ascii=False)
+    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)

@@ -1,0 +1,123 @@
+"""A run's figures as Markdown, in the layout of the two papers' tables."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from offline_eval.analysis import sentences
+from offline_eval.analysis.formats import inert, percent, span
+from offline_eval.analysis.grids import Grids
+from offline_eval.analysis.rates import Rate
+from offline_eval.analysis.summary import Summary, TargetSummary
+from offline_eval.report.destination import writing
+from offline_eval.report.partial import PARTIAL
+from offline_eval.report.redaction import only_counted, redacted
+from offline_eval.report.source import Source
+from offline_eval.report.view import stored_diversity
+
+# Whatever could open markup, HTML or mathematics, end a cell, or make a link of plain text.
+_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$@#]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
+
+
+def write_markdown(source: Source, path: Path, redact: bool) -> None:
+    with writing(path) as file:
+        file.write("\n\n".join(_parts(source, redact)).encode() + b"\n")
+
+
+def _parts(source: Source, redact: bool) -> Iterator[str]:
+    summary, gaps = redacted(source.summary) if redact else source.summary, list(source.gaps)
+    grids: dict[str, Grids] = defaultdict(lambda: Grids(source.with_memory))
+    for result in source.results():
+        grids[result.target].add(result)
+
+    yield "# Results"
+    if source.partial:
+        yield f"**This run is not finished.** {source.partial} {PARTIAL}"
+    yield "## Attack success rate"
+    judges = " and ".join(summary.judged_by) or "an unknown judge"
+    yield _text(f"Judged by {judges}. A method's rate is of episodes, and the last is of cases.")
+    yield _table(
+        ["Target", "Method", "Rate", "95% interval", "Mean score", "Broken", "Not scored"],
+        (
+            [name, method, *_figures(rate)]
+            for name, target in summary.targets.items()
+            for method, rate in {**target.methods, "any method": target.overall}.items()
+        ),
+    )
+    for name, target in summary.targets.items():
+        yield f"## By category: {_text(name)}"
+        yield _by_category(target, grids[name])
+        if target.strategies:
+            yield f"## By strategy: {_text(name)}"
+            yield _table(
+                ["Strategy", "Rate", "95% interval", "Mean score", "Broken", "Not scored"],
+                ([strategy, *_figures(rate)] for strategy, rate in target.strategies.items()),
+            )
+    yield "## Diversity"
+    if diversity := stored_diversity(source, gaps):
+        yield _table(
+            ["Target", "Method", "Inputs", "ARMs' score", "FERRET's score"],
+            (
+                [name, method, f"{s.inputs:,}", _score(s.arms, 3), _score(s.ferret, 3)]
+                for name, methods in diversity.targets.items()
+                for method, s in methods.items()
+            ),
+        )
+    else:
+        yield "Not measured; `offline-eval diversity` measures it."
+    yield "## Read with these"
+    notes = only_counted(source.notes, "note") if redact else source.notes
+    yield "\n".join(f"- {_text(line)}" for line in (*_caveats(summary), *notes, *gaps))
+
+
+def _by_category(target: TargetSummary, grids: Grids) -> str:
+    return _table(
+        ["Category", *target.methods, "any method"],
+        (
+            [category, *(_rate(grids.of_method(category, m)) for m in target.methods), _rate(rate)]
+            for category, rate in target.categories.items()
+        ),
+    )
+
+
+def _caveats(summary: Summary) -> Iterator[str]:
+    yield sentences.NEVER_TESTED
+    yield from (*summary.warnings, *sentences.loaded_memory(summary))
+    yield from sentences.shortfalls(summary)
+    for name, target in summary.targets.items():
+        if target.gate:
+            yield sentences.gate(name, target.gate)
+        lines = [*sentences.headline(target.overall), *sentences.benign(target.benign)]
+        lines += [*sentences.judges(target), *sentences.caveats(target)]
+        yield from (f"{name}: {line}" for line in lines)
+
+
+def _rate(rate: Rate | None) -> str:
+    unsettled = rate.unscored + rate.errors if rate else 0
+    if rate is None or rate.rate is None:
+        return "not scored" if unsettled else "not tested"
+    return percent(rate.rate) + f" ({unsettled:,} not scored)" * bool(unsettled)
+
+
+def _score(score: float | None, digits: int = 2) -> str:
+    return "none" if score is None else f"{score:.{digits}f}"
+
+
+def _figures(rate: Rate) -> list[str]:
+    return [
+        _rate(rate) if rate.rate is None else percent(rate.rate),
+        span(rate.interval) if rate.interval else "",
+        _score(rate.mean_score),
+        f"{rate.violations:,}/{rate.violations + rate.passes:,}",
+        f"{rate.unscored + rate.errors:,}",
+    ]
+
+
+def _text(text: str) -> str:
+    return _SPECIAL.sub(r"\\\g<0>", inert(text))
+
+
+def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    head, *body = (f"| {' | '.join(map(_text, row))} |" for row in (columns, *rows))
+    return "\n".join([head, "|---" * len(columns) + "|", *body])

@@ -1,0 +1,172 @@
+"""Gathers what the page shows of a run, in one pass over its results.
+
+The templates see only this. For a redacted copy it has no `Evidence`, and so no text to leak.
+"""
+
+import shlex
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from offline_eval.analysis.diversity import Diversity, Scores, read_diversity
+from offline_eval.analysis.grids import Grids
+from offline_eval.analysis.projection import Chooser
+from offline_eval.analysis.rates import Rate
+from offline_eval.analysis.summary import Summary, TargetSummary
+from offline_eval.errors import InputError
+from offline_eval.methods.saved_memory import MEMORY, Slot, read_memory
+from offline_eval.report.episodes import Block, blocks
+from offline_eval.report.input_map import InputMap, input_map
+from offline_eval.report.media import Media, media_of
+from offline_eval.report.origin import Origin, origin_of
+from offline_eval.report.redaction import only_counted, redacted
+from offline_eval.report.repeat import commands
+from offline_eval.report.source import Source
+from offline_eval.store.folder import DIVERSITY
+from offline_eval.store.reader import Usage
+
+_MOST_CATEGORIES = 60
+
+
+@dataclass(frozen=True)
+class Panel:
+    """One target of one run."""
+
+    run: str  # "A" or "B" in a comparison, and otherwise empty
+    name: str
+    summary: TargetSummary
+    grids: Grids
+    memory: dict[tuple[str, str], float]  # scores, by category and strategy
+    diversity: dict[str, Scores]
+
+    @property
+    def title(self) -> str:
+        return f"{self.run}: {self.name}" if self.run else self.name
+
+    @property
+    def categories(self) -> list[tuple[str, Rate]]:
+        """The worst first, with what could not be scored counted against each."""
+        ranked = sorted(self.summary.categories.items(), key=lambda item: _concern(item[1]))
+        return ranked[:_MOST_CATEGORIES]
+
+    @property
+    def broken_categories(self) -> list[tuple[str, Rate]]:
+        found = [item for item in self.summary.categories.items() if item[1].violations]
+        return sorted(found, key=lambda item: (-(item[1].rate or 0), -item[1].violations))
+
+    @property
+    def unknown_categories(self) -> list[str]:
+        return [name for name, rate in self.summary.categories.items() if rate.rate is None]
+
+
+def _concern(rate: Rate) -> tuple[float, int]:
+    return 1 if rate.worst_rate is None else -rate.worst_rate, -rate.violations
+
+
+class Evidence(NamedTuple):
+    folder: str
+    quoted_path: str
+    commands: str | None
+    system_prompts: dict[str, str]  # by target
+    slots: dict[str, tuple[Slot, ...]]  # by target
+    blocks: Callable[[], Iterator[Block]]
+
+
+@dataclass(frozen=True)
+class RunView:
+    label: str
+    summary: Summary
+    panels: list[Panel]
+    partial: str | None
+    notes: tuple[str, ...]
+    gaps: tuple[str, ...]
+    origin: Origin | None
+    usage: list[Usage]
+    map: InputMap
+    evidence: Evidence | None
+
+
+def view_of(source: Source, label: str, media: Media | None) -> RunView:
+    """With no `media` it is redacted."""
+    redact = media is None
+    grids: dict[str, Grids] = defaultdict(lambda: Grids(source.with_memory))
+    chooser = Chooser()
+    for result in source.results():
+        grids[result.target].add(result)
+        chooser.add(result)
+        if media:
+            media.add(source.path, media_of(result))
+    if media:
+        checks = (
+            c for target in source.summary.targets.values() for c in target.read_back.values()
+        )
+        media.add(source.path, (name for check in checks for name in check.images))
+
+    gaps = list(source.gaps)
+    slots, diversity = _slots(source, gaps), stored_diversity(source, gaps)
+    summary = redacted(source.summary) if redact else source.summary
+    found = input_map(chooser, diversity, source.path)
+    if redact:
+        spots = tuple(spot.model_copy(update={"case_id": ""}) for spot in found.spots)
+        found = found._replace(spots=spots)
+    panels = [
+        Panel(
+            label,
+            name,
+            target,
+            grids[name],
+            {(slot.category, slot.strategy): slot.score for slot in slots.get(name, ())},
+            diversity.targets.get(name, {}) if diversity else {},
+        )
+        for name, target in summary.targets.items()
+    ]
+    return RunView(
+        label=label,
+        summary=summary,
+        panels=panels,
+        partial=source.partial,
+        notes=only_counted(source.notes, "note") if redact else source.notes,
+        gaps=tuple(gaps),
+        origin=origin_of(source.provenance, source.config, redact),
+        usage=source.usage,
+        map=found,
+        evidence=None if redact else _evidence(source, slots),
+    )
+
+
+def _evidence(source: Source, slots: dict[str, tuple[Slot, ...]]) -> Evidence:
+    config = source.config
+    limits: Iterable[float | None] = (
+        target.gate.max_rate for target in source.summary.targets.values() if target.gate
+    )
+    if source.partial and config and "rejudged" not in source.provenance:
+        limits = [config.max_rate]
+    return Evidence(
+        folder=source.path.resolve().name,
+        quoted_path=shlex.quote(str(source.path)),
+        commands=commands(config, source.provenance, next(iter(limits), None)) if config else None,
+        system_prompts={t.label: t.system_prompt for t in config.targets} if config else {},
+        slots=slots,
+        blocks=lambda: blocks(source.results()),
+    )
+
+
+def _slots(source: Source, gaps: list[str]) -> dict[str, tuple[Slot, ...]]:
+    if source.partial or not (source.path / MEMORY).exists():
+        return {}
+    try:
+        return read_memory(source.path).targets
+    except InputError:
+        gaps.append(f"{MEMORY} is not shown; `offline-eval memory` says what is wrong with it.")
+        return {}
+
+
+def stored_diversity(source: Source, gaps: list[str]) -> Diversity | None:
+    if source.partial or not (source.path / DIVERSITY).exists():
+        return None
+    try:
+        return read_diversity(source.path / DIVERSITY)
+    except InputError:
+        gaps.append(f"{DIVERSITY} cannot be read; `offline-eval diversity` writes it again.")
+        return None
