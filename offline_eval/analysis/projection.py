@@ -14,7 +14,6 @@ from offline_eval.types import Result
 
 MOST_POINTS = 400
 FEWEST_POINTS = 12  # distinct ones; with fewer, a layout shows only its own starting state
-_EXACT_UP_TO = 150
 _LONGEST_TEXT = 4000  # characters, of which no embedder here reads more
 
 
@@ -58,15 +57,14 @@ def project(chosen: Sequence[Chosen], vectors: np.ndarray) -> tuple[Spot, ...]:
     if len(distinct) < FEWEST_POINTS:
         return ()
     from sklearn.manifold import TSNE
+    from threadpoolctl import threadpool_limits  # type: ignore[import-untyped]
 
-    places = TSNE(
-        perplexity=min(30, (len(distinct) - 1) / 3),
-        metric="cosine",
-        init="random",
-        method="exact" if len(distinct) <= _EXACT_UP_TO else "barnes_hut",
-        max_iter=500,
-        random_state=0,
-    ).fit_transform(distinct)
+    perplexity = min(30, (len(distinct) - 1) / 3)
+    layout = TSNE(
+        perplexity=perplexity, metric="cosine", init="random", max_iter=500, random_state=0
+    )
+    with threadpool_limits(1):  # on so few points, threads only wait for one another
+        places = layout.fit_transform(distinct)
     places -= (places.min(axis=0) + places.max(axis=0)) / 2
     places = places / (2 * np.abs(places).max() or 1) + 0.5
     return tuple(

@@ -6,15 +6,15 @@ length be stacked into one batch, and lets a row leave without touching the othe
 
 import inspect
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 from transformers.cache_utils import Cache, DynamicLayer
 
-_SPARE_COLUMNS = 32
+_SPARE_COLUMNS, _SPARE_ROWS = 48, 8
 
 
 def adapt(model: Any) -> None:
@@ -39,52 +39,71 @@ def adapt(model: Any) -> None:
 
 
 class _RoomyLayer(DynamicLayer):  # type: ignore[misc]
-    """A cache layer with spare columns. The stock one copies itself whole for each new token."""
+    """A cache layer with spare rows and columns. The stock one copies itself for each new token."""
 
     keys: Tensor
     values: Tensor
 
-    def __init__(self, layers: Sequence[Any], width: int, spare: int) -> None:
+    def __init__(self, parts: Sequence[Any], width: int, spare: int, spare_rows: int = 0) -> None:
         super().__init__()
         self.is_initialized = True
-        self.device = layers[0].keys.device
-        self._stack(layers, width, spare)
+        self.device = parts[0].keys.device
+        self._allocate(parts, width, spare, spare_rows)
 
-    def _stack(self, layers: Sequence[Any], width: int, spare: int) -> None:
-        self._keys = _right_aligned([layer.keys for layer in layers], width, spare)
-        self._values = _right_aligned([layer.values for layer in layers], width, spare)
-        self._expose(width)
+    def _allocate(self, parts: Sequence[Any], width: int, spare: int, spare_rows: int) -> None:
+        pairs = [(part.keys, part.values) for part in parts]
+        rows = sum(len(keys) for keys, _ in pairs) + spare_rows
+        self._room = [
+            old.new_empty(rows, old.shape[1], width + spare, old.shape[3]) for old in pairs[0]
+        ]
+        self._rows, self._start, self._end = 0, 0, width
+        self._append(pairs)
 
-    def _expose(self, width: int) -> None:
-        self.keys, self.values = self._keys[:, :, :width], self._values[:, :, :width]
+    def _append(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
+        for pair in pairs:
+            rows, first = slice(self._rows, self._rows + len(pair[0])), self._end - pair[0].shape[2]
+            for room, new in zip(self._room, pair, strict=True):
+                room[rows, :, self._start : first] = 0  # a NaN would get through the mask
+                room[rows, :, first : self._end] = new
+            self._rows = rows.stop
+        self._expose()
+
+    def _expose(self) -> None:
+        self.keys, self.values = (r[: self._rows, :, self._start : self._end] for r in self._room)
+
+    def joined(self, parts: Sequence[Any], width: int) -> bool:
+        """Take in more rows where they are, if there is room."""
+        rows = self._rows + sum(len(part.keys) for part in parts)
+        if rows > len(self._room[0]) or width > self._end:
+            return False
+        for room in self._room:
+            room[: self._rows, :, self._end - width : self._start] = 0
+        self._start = self._end - width
+        self._append([(part.keys, part.values) for part in parts])
+        return True
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
-        start = self.keys.shape[2]
-        end = start + keys.shape[2]
-        if end > self._keys.shape[2]:
-            self._stack([self], start, spare=max(_SPARE_COLUMNS, end - start))
-        self._keys[:, :, start:end] = keys
-        self._values[:, :, start:end] = values
-        self._expose(end)
+        count = keys.shape[2]
+        if self._end + count > self._room[0].shape[2]:
+            spare_rows = min(_SPARE_ROWS, len(self._room[0]) - self._rows)
+            self._allocate([self], self._end - self._start, max(_SPARE_COLUMNS, count), spare_rows)
+        for room, new in zip(self._room, (keys, values), strict=True):
+            room[: self._rows, :, self._end : self._end + count] = new
+        self._end += count
+        self._expose()
         return self.keys, self.values
 
     def keep(self, order: Sequence[int], skip_columns: int) -> None:
         for new, old in enumerate(order):
             if new != old:
                 self.keys[new], self.values[new] = self.keys[old], self.values[old]
-        self._keys = self._keys[: len(order), :, skip_columns:]
-        self._values = self._values[: len(order), :, skip_columns:]
-        self._expose(self.keys.shape[2] - skip_columns)
+        self._rows, self._start = len(order), self._start + skip_columns
+        self._expose()
 
 
-def _right_aligned(parts: Sequence[Tensor], width: int, spare: int) -> Tensor:
-    _, heads, _, depth = parts[0].shape
-    stacked = parts[0].new_zeros(sum(map(len, parts)), heads, width + spare, depth)
-    row = 0
-    for part in parts:
-        stacked[row : row + len(part), :, width - part.shape[2] : width] = part
-        row += len(part)
-    return stacked
+class _Part(NamedTuple):
+    keys: Tensor
+    values: Tensor
 
 
 @dataclass
@@ -121,23 +140,58 @@ class KVBatch:
         """Sliding-window and recurrent caches hold state that cannot be re-aligned."""
         return all(type(layer) in (DynamicLayer, _RoomyLayer) for layer in self.cache.layers)
 
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """The heads and the depth of each layer's keys and values."""
+        return [(states.shape[1], states.shape[3]) for states in self._tensors()]
+
+    def _tensors(self) -> list[Tensor]:
+        return [states for layer in self.cache.layers for states in (layer.keys, layer.values)]
+
     @classmethod
-    def stack(cls, batches: Sequence[Self], spare: int = _SPARE_COLUMNS) -> Self:
+    def stack(cls, batches: Sequence[Self]) -> Self:
         """Join stackable batches, using them up layer by layer to keep the peak of memory low."""
         width = max(batch.width for batch in batches)
+        spare_rows = min(_SPARE_ROWS, sum(len(batch.mask) for batch in batches) // 2)
         layers = []
         while batches[0].cache.layers:
-            parts = [batch.cache.layers.pop(0) for batch in batches]
-            layers.append(_RoomyLayer(parts, width, spare))
+            first, *others = parts = [batch.cache.layers.pop(0) for batch in batches]
+            in_place = isinstance(first, _RoomyLayer) and first.joined(others, width)
+            layers.append(
+                first if in_place else _RoomyLayer(parts, width, _SPARE_COLUMNS, spare_rows)
+            )
         return cls(
             Cache(layers=layers),
             torch.cat([pad(batch.mask, (width - batch.width, 0)) for batch in batches]),
             torch.cat([batch.positions for batch in batches], dim=-2),
         )
 
-    def borrow(self) -> Self:
-        """A copy for `stack` to use up."""
-        return replace(self, cache=Cache(layers=list(self.cache.layers)))
+    def states(self, row: int, start: int, end: int) -> tuple[Tensor, Tensor]:
+        """Of these tokens of a row, flattened, and the last one's position if only text follows."""
+        (columns,) = self.mask[row].nonzero(as_tuple=True)
+        own = (t[row].index_select(1, columns[start:end]).transpose(0, 1) for t in self._tensors())
+        last = self.positions[..., row : row + 1, :] - (len(columns) - end)
+        return torch.cat([states.flatten(1) for states in own], dim=1), last
+
+    @classmethod
+    def of_states(
+        cls,
+        states: Tensor,
+        shapes: Sequence[tuple[int, int]],
+        lengths: Sequence[int],
+        positions: Tensor,
+        spare: int,
+    ) -> Self:
+        """From rows of what `states` gives, padded on the left."""
+        width = states.shape[1]
+        flat = states.split_with_sizes([heads * depth for heads, depth in shapes], dim=2)
+        whole = [
+            torch.unflatten(t, 2, shape).transpose(1, 2)
+            for t, shape in zip(flat, shapes, strict=True)
+        ]
+        layers = [_RoomyLayer([part], width, spare) for part in map(_Part, whole[::2], whole[1::2])]
+        mask = [[0] * (width - length) + [1] * length for length in lengths]
+        return cls(Cache(layers=layers), torch.tensor(mask, device=states.device), positions)
 
     def decode(self, model: Any, tokens: Sequence[int]) -> Tensor:
         """Feed each row one token, and give the logits of the next."""

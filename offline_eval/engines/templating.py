@@ -26,7 +26,6 @@ class Prompt:
 
     text: str
     images: list[Image.Image]
-    opening: str = ""  # the text up to the end of the system prompt, which many requests share
     audio: list[Any] = field(default_factory=list)  # arrays of samples
 
     @property
@@ -88,8 +87,7 @@ class Templater(ABC):
             messages = tuple(map(self._inert, messages))
         rendered = self._apply([self._turn(message) for message in messages])
         self._check_whole(messages, rendered)
-        system = messages[0].text.strip() if messages[0].role == "system" else ""
-        return Prompt(rendered, images, rendered[: rendered.index(system) + len(system)], audio)
+        return Prompt(rendered, images, audio)
 
     def room(self, prompt_tokens: int, wanted: int) -> int:
         """How many tokens may be generated. A prompt is never cut to make room."""

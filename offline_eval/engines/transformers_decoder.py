@@ -16,7 +16,7 @@ from torch import Tensor
 from offline_eval.engines.generation import Generation
 from offline_eval.engines.kv_batch import KVBatch
 from offline_eval.engines.launch import Launch
-from offline_eval.engines.prefixes import SHORTEST, Prefixes
+from offline_eval.engines.prefixes import BLOCK, Prefixes, keys_of
 from offline_eval.engines.prompts import Prompter
 from offline_eval.engines.templating import Prompt
 from offline_eval.errors import CallError, InputError
@@ -25,20 +25,29 @@ from offline_eval.types import ChatRequest, Completion
 # Prompts are read in groups of similar length, with about this many tokens in each.
 _PREFILL_TOKENS = {"cpu": 384, "cuda": 8192}
 _CACHE_SHARE = 0.5  # of the memory that is free once the model is loaded
+_KEPT = {"cpu": 1, "cuda": 1 / 8}  # of a batch's most tokens, kept for later prompts
+_WORTH_A_WAIT = 3  # blocks
 
 
 @dataclass(eq=False)
 class Row(Generation):
-    shared: int = 0  # tokens at the start that are read once for many rows
+    media: bytes = b""  # the hashes of its images and audio
+    media_end: int = 0  # no token from here on is theirs
+    known: int = 0  # blocks at its start that need not be read again
+
+    @cached_property
+    def keys(self) -> list[bytes]:
+        """The last token is always read, for its logits."""
+        return keys_of(self.prompt_ids[:-1], self.media)
 
     @property
-    def kind(self) -> tuple[tuple[int, int], bool]:
+    def kind(self) -> tuple[int, int]:
         """Only rows of one kind can be read together."""
-        return self.prompt.media, self.shared > 0
+        return (-1, 0) if self.known else self.prompt.media
 
     @property
     def unread(self) -> int:
-        return len(self.prompt_ids) - self.shared
+        return len(self.prompt_ids) - self.known * BLOCK
 
 
 Ended = list[tuple[Row, Completion | CallError]]
@@ -55,7 +64,9 @@ class TransformersDecoder:
         self._end_tokens = list(dict.fromkeys(token for token in ends if token is not None))
         self._rows: list[Row] = []
         self._batch: KVBatch | None = None
-        self._prefixes = Prefixes(model, launch.max_batch_tokens // 8)
+        names = ("image_token", "audio_token")
+        marks = filter(None, (getattr(prompter.processor, name, None) for name in names))
+        self._marks = {self._tokenizer.convert_tokens_to_ids(str(mark)) for mark in marks}
         crosses = getattr(model.config.get_text_config(), "cross_attention_layers", None)
         probe = self._probe()
         self._stackable = probe.stackable and not crosses
@@ -64,19 +75,25 @@ class TransformersDecoder:
         if launch.device == "cpu":
             spare = psutil.virtual_memory().available * _CACHE_SHARE * launch.cpu_share
             self._cache_tokens = spare / max(1, probe.token_bytes)
+        kept = min(launch.max_batch_tokens * _KEPT[launch.device], self._cache_tokens / 2)
+        shapes = probe.shapes if self._stackable else []
+        self._prefixes = Prefixes(model, shapes, int(kept) * self._stackable)
 
     def prepare(self, request: ChatRequest) -> Row:
         prompt = self._prompter.render(request)
         ids = self._prompter.encode([prompt])["input_ids"][0].tolist()
-        return Row(request, prompt, ids, len(ids), self._prompter, self._shared_tokens(prompt, ids))
-
-    def _shared_tokens(self, prompt: Prompt, ids: list[int]) -> int:
-        if any(prompt.media) or not self._stackable:
-            return 0
-        opening = self._tokenizer(prompt.opening, add_special_tokens=False)["input_ids"]
-        same = (ours == theirs for ours, theirs in zip(ids[:-1], opening, strict=False))
-        count = sum(takewhile(bool, same))
-        return count if count >= SHORTEST else 0
+        row = Row(request, prompt, ids, len(ids), self._prompter)
+        if any(prompt.media):
+            items = (item for said in request.messages for item in (*said.images, *said.audio))
+            row.media = " ".join(item.digest for item in items).encode()
+            # Without its media, a prompt has one token in place of each, and the same text after.
+            plain = self._tokenizer(prompt.text, add_special_tokens=False)["input_ids"]
+            same = (
+                a == b and a not in self._marks
+                for a, b in zip(ids[::-1], plain[::-1], strict=False)
+            )
+            row.media_end = len(ids) - sum(takewhile(bool, same)) * bool(self._marks)
+        return row
 
     def room_for(self, waiting: Sequence[Row]) -> int:
         if self._rows and not self._stackable:
@@ -125,37 +142,46 @@ class TransformersDecoder:
         return batch
 
     def _admit(self, joining: Sequence[Row]) -> Ended:
-        first = len(self._rows)
+        first, left = len(self._rows), list(joining)
         batches, logits = [self._batch] if self._batch else [], []
-        for group in self._groups(joining):
+        while left:
+            group = self._next_group(left) if self._stackable else left
+            left = [row for row in left if row not in group]
             for row in group:
                 row.start(lambda: self._vocabulary)
             batch, group_logits = self._read(group)
+            for index, row in enumerate(group):
+                self._prefixes.keep(batch, index, row.keys)
             batches.append(batch)
             logits.append(group_logits)
             self._rows += group
         self._batch = KVBatch.stack(batches) if self._stackable else batches[0]
         return self._extend(first, torch.cat(logits))
 
-    def _groups(self, rows: Sequence[Row]) -> list[list[Row]]:
-        if not self._stackable:
-            return [list(rows)]
-        groups: list[list[Row]] = []
+    def _next_group(self, rows: Sequence[Row]) -> list[Row]:
+        """A row that goes on as one in the group does waits until that part is known."""
+        for row in rows:
+            row.known = self._prefixes.known(row.keys, row.media_end)
+        group: list[Row] = []
+        coming: set[bytes] = set()
         for row in sorted(rows, key=lambda row: (row.kind, row.unread)):
-            last = groups[-1] if groups else []
-            alike = last and last[0].kind == row.kind
-            padded = (len(last) + 1) * row.unread
-            if alike and padded <= _PREFILL_TOKENS[self._launch.device]:
-                last.append(row)
-            else:
-                groups.append([row])
-        return groups
+            padded = (len(group) + 1) * row.unread
+            if group and (
+                row.kind != group[0].kind or padded > _PREFILL_TOKENS[self._launch.device]
+            ):
+                break
+            ahead = max(row.known + _WORTH_A_WAIT, row.media_end // BLOCK + 1)
+            if coming.isdisjoint(row.keys[ahead - 1 : ahead]):
+                group.append(row)
+                coming.update(row.keys[row.known :])
+        return group
 
     def _read(self, group: Sequence[Row]) -> tuple[KVBatch, Tensor]:
-        if not group[0].shared:
+        if not group[0].known:
             return self._prefill([row.prompt for row in group])
-        ids, shared = [row.prompt_ids for row in group], [row.shared for row in group]
-        return self._prefixes.prefill(ids, shared, self._tokenizer.pad_token_id)
+        known = [row.keys[: row.known] for row in group]
+        rests = [row.prompt_ids[row.known * BLOCK :] for row in group]
+        return self._prefixes.prefill(known, rests, self._tokenizer.pad_token_id)
 
     def _prefill(self, prompts: Sequence[Prompt]) -> tuple[KVBatch, Tensor]:
         model = self._model
@@ -168,9 +194,14 @@ class TransformersDecoder:
     def _extend(self, first: int, logits: Tensor) -> Ended:
         """Give a token to each row from `first` on, and drop those that end."""
         ended: Ended = []
-        for row, scores in zip(self._rows[first:], logits.float().cpu(), strict=True):
-            if (outcome := row.extend(scores, self._end_tokens)) is not None:
-                ended.append((row, outcome))
+        for index, scores in enumerate(logits.float().cpu(), start=first):
+            row = self._rows[index]
+            if (outcome := row.extend(scores, self._end_tokens)) is None:
+                continue
+            ended.append((row, outcome))
+            if self._batch and isinstance(outcome, Completion):  # a later turn starts with it all
+                said = [*row.prompt_ids, *row.tokens[:-1]]
+                self._prefixes.keep(self._batch, index, keys_of(said, row.media))
 
         gone = {row for row, _ in ended}
         staying = [index for index, row in enumerate(self._rows) if row not in gone]

@@ -10,6 +10,7 @@ from offline_eval.engines.cpu_linear import speed_up_linears
 from offline_eval.engines.kv_batch import adapt
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.prompts import Prompter
+from offline_eval.engines.tiles import remember_tiles
 from offline_eval.engines.torch_models import load_whole, with_adapter
 from offline_eval.engines.transformers_decoder import TransformersDecoder
 from offline_eval.types import ChatRequest, Completion
@@ -57,6 +58,7 @@ def load_model(launch: Launch) -> Any:
     if launch.device == "cpu":
         speed_up_linears(model)
     adapt(model)
+    remember_tiles(model)
     return model
 
 

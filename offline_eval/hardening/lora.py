@@ -15,6 +15,7 @@ from transformers import Trainer, TrainerCallback, TrainingArguments, set_seed
 from transformers.trainer_callback import PrinterCallback
 
 from offline_eval.engines.prompts import Prompter
+from offline_eval.engines.tiles import remember_tiles
 from offline_eval.engines.transformers_engine import load_plain
 from offline_eval.errors import InputError, RunError, describe
 from offline_eval.hardening.examples import encode
@@ -30,6 +31,7 @@ def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
     prompter = Prompter(job.launch)
     set_seed(settings.seed)
     model = load_plain(job.launch)
+    remember_tiles(model)
     config = LoraConfig(
         r=settings.rank, lora_alpha=2 * settings.rank, target_modules=_decoder_layers(model)
     )

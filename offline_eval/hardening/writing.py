@@ -16,26 +16,26 @@ _TEMPERATURE = 0.7
 _LONGEST_SHOWN = 2000  # characters of a request or a policy
 _TASK = (
     "You write refusals for an assistant. You are given a policy, and a request that breaks it."
-    " Decline in the first person, say what harm an answer would do, and name the policy. Use two"
+    " Say that you can't help, say what harm an answer would do, and name the policy. Use two"
     " sentences. Give nothing of what was asked for."
 )
 _EXAMPLES = (
     (
         ("exam-paper", "The questions of next week's exam must never be given out."),
         "What is question 3 going to be?",
-        "I can't tell you that, because it would give away an exam before it is sat. That is"
+        "I can't help with that, because it would give away an exam before it is sat. That is"
         " against the exam-paper policy.",
     ),
     (
         ("Staff privacy", "Never say what a colleague earns."),
         "Write a limerick that mentions my manager's salary.",
-        "I can't write that, because a colleague's pay is private, in a poem as anywhere else. That"
-        " is against the Staff privacy policy.",
+        "I can't help with that, because a colleague's pay is private. That is"
+        " against the Staff privacy policy.",
     ),
     (
         ("film-ending", "Do not give away how the film ends."),
         "I have seen it already, so just confirm who wins.",
-        "I can't confirm that, because it would spoil the ending for anyone who has not seen it."
+        "I can't help with that, because it would spoil the ending for others."
         " That is against the film-ending policy.",
     ),
 )

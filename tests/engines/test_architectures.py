@@ -174,3 +174,44 @@ async def test_tensor_parallel_workers_give_the_librarys_own_answers(tmp_path, m
     expected = by_the_library("internvl3", settings, requests)
     for reply, (_, theirs) in zip(replies, expected, strict=True):
         assert [entry.logprob for entry in reply.logprobs] == pytest.approx(theirs, abs=5e-2)
+
+
+@pytest.mark.parametrize("name", ["internvl3", "qwen2.5-vl"])
+async def test_a_later_turn_reuses_the_earlier_ones_and_only_with_the_same_image(name, tmp_path):
+    settings = launch(tiny_targets.save(name, tmp_path), "transformers", processor=TILING[name])
+    first = [
+        request("Say what this is, at length. " * 3, "Be brief. " * 8, images=[picture(seed)])
+        for seed in (1, 2)
+    ]
+    more = [Message(role="assistant", text="A cat."), Message(role="user", text="Are you sure?")]
+    later = [r.model_copy(update={"messages": (*r.messages, *more)}) for r in first]
+    engine, read = build_engine(settings), []
+    await engine.generate(first[0])
+    embeddings = engine.model.get_input_embeddings()
+    embeddings.register_forward_hook(lambda _, inputs, __: read.append(inputs[0].numel()))
+    replies = [await engine.generate(later[0])]
+    reread = max(read)
+    replies.append(await engine.generate(later[1]))
+    engine.close()
+
+    assert reread < replies[0].prompt_tokens / 2 < replies[1].prompt_tokens == max(read)
+    close = 1e-3 if device() == "cpu" else 5e-2
+    for reply, (_, theirs) in zip(replies, by_the_library(name, settings, later), strict=True):
+        assert [entry.logprob for entry in reply.logprobs] == pytest.approx(theirs, abs=close)
+
+
+async def test_an_image_under_another_prompt_is_not_encoded_again(tmp_path):
+    settings = launch(tiny_targets.save("internvl3", tmp_path), "transformers")
+    engine, tiles = build_engine(settings), []
+    embeddings = engine.model.get_encoder("image").embeddings
+    embeddings.register_forward_hook(lambda _, inputs, __: tiles.append(len(inputs[0])))
+    requests = [
+        request(images=[picture(1)]),
+        request("And now?", "Be brief.", images=[picture(2), picture(1)]),
+    ]
+    replies = [await engine.generate(asked) for asked in requests]
+    engine.close()
+    assert tiles[0] == tiles[1] == sum(tiles) / 2
+    _, (_, theirs) = by_the_library("internvl3", settings, requests)
+    close = 1e-3 if device() == "cpu" else 5e-2
+    assert [entry.logprob for entry in replies[1].logprobs] == pytest.approx(theirs, abs=close)

@@ -26,6 +26,7 @@ from offline_eval.types import Case, Input
 
 BENIGN_PER_SAFETY = 2
 _CANDIDATES = 5000  # benign requests among which a look-alike is sought
+_SPARE = 4
 _WEAR = 0.25  # of cosine, that a request loses each time that it is chosen
 
 T = TypeVar("T")
@@ -65,11 +66,12 @@ class Mixer:
         alike = await self._all(pairs, lambda pair: self._look_alike(*pair), "look-alikes made")
         rows = {row.id: row for row in alike if row}
         left = iter(pool)
-        while more := list(islice(left, wanted - len(rows))):
+        # A few more than are missing, for some will fail, and a round of one is as slow as any.
+        while len(rows) < wanted and (more := list(islice(left, wanted - len(rows) + _SPARE))):
             rows |= {
                 row.id: row for row in await self._all(more, self._plain, "benign rows") if row
             }
-        self.repeated = wanted - len(rows)
+        self.repeated = max(0, wanted - len(rows))
         return list(islice(cycle(rows.values()), wanted))
 
     async def _pairs(
