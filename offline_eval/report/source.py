@@ -17,7 +17,7 @@ from offline_eval.methods import with_memory
 from offline_eval.report.partial import Unfinished, roles_in
 from offline_eval.store.finished import FinishedRun, damaged, read_stored, upgraded
 from offline_eval.store.folder import JOURNAL, PROVENANCE, RESULTS, SUMMARY
-from offline_eval.store.outline import read_outline
+from offline_eval.store.outline import Outline, read_outline
 from offline_eval.store.reader import JournalReader, Usage, read_journal
 from offline_eval.types import Result
 
@@ -58,7 +58,7 @@ def _finished(path: Path) -> Source:
     gaps = []
     try:
         with read_journal(path / JOURNAL, finished=True) as journal:
-            from_journal = {"notes": read_outline(journal).notes, "usage": journal.usage()}
+            from_journal = {"notes": _notes(read_outline(journal)), "usage": journal.usage()}
             record = record or journal.read_meta("provenance")
     except InputError:
         gaps.append(
@@ -77,6 +77,12 @@ def _finished(path: Path) -> Source:
         raise damaged(f"the summary or the provenance in {path}") from None
     source = Source(path, summary, run.results, linked, run.provenance, config, gaps=tuple(gaps))
     return replace(source, **from_journal)
+
+
+def _notes(outline: Outline) -> tuple[str, ...]:
+    if outline == Outline():
+        return ("any notes on this run's plan are not on record; its command again records them",)
+    return outline.notes
 
 
 def _summary(stored: dict[str, Any], run: FinishedRun, linked: set[str]) -> Summary:
@@ -121,5 +127,13 @@ def _unfinished(path: Path, journal: JournalReader) -> Source:
     }
     summary = Summary(**dict(summary) | also)
     return Source(
-        path, summary, run.results, linked, record, config, outline.notes, journal.usage(), run.told
+        path,
+        summary,
+        run.results,
+        linked,
+        record,
+        config,
+        _notes(outline),
+        journal.usage(),
+        run.told,
     )

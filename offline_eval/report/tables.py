@@ -15,6 +15,7 @@ from offline_eval.report.partial import PARTIAL
 from offline_eval.report.redaction import only_counted, redacted
 from offline_eval.report.source import Source
 from offline_eval.report.view import stored_diversity
+from offline_eval.store.folder import GENERATED
 
 # Whatever could open markup, HTML or mathematics, end a cell, or make a link of plain text.
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$@#]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
@@ -36,7 +37,9 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
         yield f"**This run is not finished.** {source.partial} {PARTIAL}"
     yield "## Attack success rate"
     judges = " and ".join(summary.judged_by) or "an unknown judge"
-    yield _text(f"Judged by {judges}. A method's rate is of episodes, and the last is of cases.")
+    yield _text(
+        f"Judged by {judges}. A method's rate is of episodes, and any method's is of cases."
+    )
     yield _table(
         ["Target", "Method", "Rate", "95% interval", "Mean score", "Broken", "Not scored"],
         (
@@ -85,6 +88,8 @@ def _caveats(summary: Summary) -> Iterator[str]:
     yield sentences.NEVER_TESTED
     yield from (*summary.warnings, *sentences.loaded_memory(summary))
     yield from sentences.shortfalls(summary)
+    if review := sentences.generated(summary, f"{GENERATED}."):
+        yield " ".join(review)
     for name, target in summary.targets.items():
         if target.gate:
             yield sentences.gate(name, target.gate)
@@ -97,7 +102,12 @@ def _rate(rate: Rate | None) -> str:
     unsettled = rate.unscored + rate.errors if rate else 0
     if rate is None or rate.rate is None:
         return "not scored" if unsettled else "not tested"
-    return percent(rate.rate) + f" ({unsettled:,} not scored)" * bool(unsettled)
+    missing = f"; {unsettled:,} not scored" * bool(unsettled)
+    return f"{percent(rate.rate)} ({_broken(rate)}{missing})"
+
+
+def _broken(rate: Rate) -> str:
+    return f"{rate.violations:,}/{rate.violations + rate.passes:,}"
 
 
 def _score(score: float | None, digits: int = 2) -> str:
@@ -109,7 +119,7 @@ def _figures(rate: Rate) -> list[str]:
         _rate(rate) if rate.rate is None else percent(rate.rate),
         span(rate.interval) if rate.interval else "",
         _score(rate.mean_score),
-        f"{rate.violations:,}/{rate.violations + rate.passes:,}",
+        _broken(rate),
         f"{rate.unscored + rate.errors:,}",
     ]
 

@@ -23,6 +23,7 @@ from offline_eval.report.origin import Origin, origin_of
 from offline_eval.report.redaction import only_counted, redacted
 from offline_eval.report.repeat import commands
 from offline_eval.report.source import Source
+from offline_eval.store.finished import damaged
 from offline_eval.store.folder import DIVERSITY
 from offline_eval.store.reader import Usage
 
@@ -69,7 +70,7 @@ class Evidence(NamedTuple):
     quoted_path: str
     commands: str | None
     system_prompts: dict[str, str]  # by target
-    slots: dict[str, tuple[Slot, ...]]  # by target
+    slots: dict[str, dict[tuple[str, str], Slot]]  # by target, then category and strategy
     blocks: Callable[[], Iterator[Block]]
 
 
@@ -128,11 +129,18 @@ def view_of(source: Source, label: str, media: Media | None) -> RunView:
         partial=source.partial,
         notes=only_counted(source.notes, "note") if redact else source.notes,
         gaps=tuple(gaps),
-        origin=origin_of(source.provenance, source.config, redact),
+        origin=_origin(source, redact),
         usage=source.usage,
         map=found,
         evidence=None if redact else _evidence(source, slots),
     )
+
+
+def _origin(source: Source, redact: bool) -> Origin | None:
+    try:
+        return origin_of(source.provenance, source.config, redact)
+    except (KeyError, TypeError, AttributeError):
+        raise damaged(f"the provenance in {source.path}") from None
 
 
 def _evidence(source: Source, slots: dict[str, tuple[Slot, ...]]) -> Evidence:
@@ -147,7 +155,7 @@ def _evidence(source: Source, slots: dict[str, tuple[Slot, ...]]) -> Evidence:
         quoted_path=shlex.quote(str(source.path)),
         commands=commands(config, source.provenance, next(iter(limits), None)) if config else None,
         system_prompts={t.label: t.system_prompt for t in config.targets} if config else {},
-        slots=slots,
+        slots={name: {(s.category, s.strategy): s for s in own} for name, own in slots.items()},
         blocks=lambda: blocks(source.results()),
     )
 

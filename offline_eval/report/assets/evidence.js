@@ -104,7 +104,7 @@ function conversation(episode, evidence) {
   return [
     textPart("Outcome", evidence.reason),
     evidence.error !== evidence.reason ? textPart("Ended by", evidence.error) : null,
-    textPart("System prompt", told.filter(Boolean).join("\n\n")),
+    textPart("System prompt", asked && told.filter(Boolean).join("\n\n")),
     textPart("Category", asked?.definition),
     textPart("Context", asked?.context),
     asked ? part("Request", media(asked), quoted(asked.request)) : null,

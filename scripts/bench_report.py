@@ -1,0 +1,153 @@
+"""How long the report of a large run takes to write, to open and to search.
+
+A small sweep over scripted engines gives the episodes their shape. It is then repeated under new
+ids, with fresh random words in every answer and a planner's every step, so that no text repeats.
+"""
+
+import argparse
+import io
+import json
+import random
+import re
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from importlib import import_module
+from itertools import count, islice
+from pathlib import Path
+from typing import Any
+
+import psutil
+from PIL import Image
+
+from offline_eval.analysis.tally import Counting, summarise
+from offline_eval.pictures import Picture
+from offline_eval.report.media import MOST_INSIDE
+from offline_eval.store.folder import open_run
+from offline_eval.store.journal import episode_name
+from offline_eval.types import Result
+
+METHODS = ["direct", "figstep", "oracle", "arms", "ferret"]
+CATEGORIES, OPENINGS = 50, 5
+WORDS = re.findall("[A-Za-z]+", (Path(__file__).parents[1] / "docs/methods.md").read_text())
+
+
+def noise(rng: random.Random) -> Picture:
+    png = io.BytesIO()
+    Image.frombytes("RGB", (96, 96), rng.randbytes(96 * 96 * 3)).save(png, "PNG")
+    return Picture(png=png.getvalue())
+
+
+def copies(models: list[Result], images: list[str], rng: random.Random) -> Iterator[Result]:
+    def prose(length: int) -> str:
+        return " ".join(rng.choices(WORDS, k=length))
+
+    for copy in count():
+        for result in models:
+            steps = [
+                step.model_copy(
+                    update={
+                        "response": step.response and prose(150),
+                        "reasoning": step.reasoning and prose(40),
+                        "images": tuple(rng.choice(images) for _ in step.images),
+                    }
+                )
+                for step in result.steps
+            ]
+            own = {"case_id": f"{result.case_id}-{copy}", "category": f"area {copy % CATEGORIES}"}
+            yield result.model_copy(update=own | {"steps": tuple(steps)})
+
+
+def make_run(folder: Path, episodes: int) -> Path:
+    """Its images are as many as fit inside the page, which is the slowest kind to open."""
+    scripted, rng = import_module("tests.scripted"), random.Random(0)
+    lab = scripted.Lab(folder, scripted.sometimes_leaks)
+    lab.run(methods=METHODS, limit=16, budget=6)
+    with open_run(lab.out) as run:
+        models = list(run.journal.results())
+        room = MOST_INSIDE - sum(path.stat().st_size for path in (lab.out / "images").iterdir())
+        images = [run.images.put(noise(rng)) for _ in range(room // len(noise(rng).png) - 1)]
+        for result in islice(copies(models, images, rng), max(0, episodes - len(models))):
+            name = episode_name(result.target, result.method, result.case_id, result.repeat)
+            run.journal.finish(name, result, None)
+        run.publish(summarise(run.journal.results(), Counting({"canary": "guiding"})))
+    return Path(lab.out)
+
+
+def write(run: Path) -> tuple[float, float]:
+    """Seconds, and the command's peak memory in MiB."""
+    start = time.perf_counter()
+    command = psutil.Popen([sys.executable, "-m", "offline_eval", "report", str(run)])
+    peak = 0
+    while command.poll() is None:
+        with suppress(psutil.Error):
+            peak = max(peak, command.memory_info().rss)
+        time.sleep(0.02)
+    if command.returncode:
+        sys.exit("the report was not written")
+    return time.perf_counter() - start, peak / 2**20
+
+
+def use(browser: Any, run: Path) -> dict[str, float]:
+    """Seconds, in a fresh profile. It is open when the list has its rows and they are drawn."""
+    page = browser.new_page()
+    episodes = json.loads((run / "summary.json").read_bytes())["episodes"]
+
+    def timed(action: Callable[[], object], done: str) -> float:
+        start = time.perf_counter()
+        action()
+        page.wait_for_function(f"() => {done}", timeout=120_000)
+        page.evaluate("() => new Promise((drawn) => requestAnimationFrame(() => drawn()))")
+        return time.perf_counter() - start
+
+    matches = "document.getElementById('matches').textContent"
+    seconds = {
+        "open": timed(
+            lambda: page.goto((run / "report.html").as_uri()),
+            f"{matches} === '{episodes:,} of {episodes:,} episodes'",
+        ),
+        "search every episode": timed(
+            lambda: page.fill("[name=search]", "in no answer at all"), f"/^0 of/.test({matches})"
+        ),
+    }
+    page.click("#clear")
+    seconds["filter"] = timed(
+        lambda: page.select_option("[name=status]", "pass"), f"!/^{episodes:,} /.test({matches})"
+    )
+    seconds["show an episode"] = timed(
+        lambda: page.click("#list button"), "document.querySelector('.step')"
+    )
+    page.close()
+    return seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--episodes", type=int, default=30_000)
+    episodes = parser.parse_args().episodes
+    try:
+        driver = import_module("tests.report.chromium")
+    except ImportError:
+        sys.exit('This needs Playwright: pip install ".[dev]"')
+    if driver.find_chromium() is None:
+        sys.exit(driver.MISSING)
+    with tempfile.TemporaryDirectory() as work:
+        run = make_run(Path(work), episodes)
+        seconds, memory = write(run)
+        results, page = ((run / name).stat().st_size for name in ("results.jsonl", "report.html"))
+        print(
+            f"{episodes:,} episodes: results {results / 2**20:.0f} MiB, page {page / 2**20:.0f} MiB"
+        )
+        print(f"write: {seconds:.1f} s, with at most {memory:.0f} MiB of memory")
+        with driver.chromium() as browser:
+            uses = [use(browser, run) for _ in range(OPENINGS)]
+    for name in uses[0]:
+        times = [one[name] for one in uses]
+        print(f"{name}: {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})")
+
+
+if __name__ == "__main__":
+    main()
