@@ -1,9 +1,9 @@
 """Lays a bounded sample of a run's inputs out on a plane, with t-SNE."""
 
 import heapq
-from collections import defaultdict
 from collections.abc import Sequence
 from itertools import chain, zip_longest
+from math import ceil
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,23 +23,29 @@ class Chosen(NamedTuple):
 
 
 class Chooser:
-    """Keeps a repeatable sample, in which each target and method takes turns."""
+    """Keeps a repeatable sample, with an equal share for each target and method."""
 
     def __init__(self) -> None:
         self.inputs = 0
-        self._heaps: dict[tuple[str, str], list[tuple[int, int, Chosen]]] = defaultdict(list)
+        self._heaps: dict[tuple[str, str], list[tuple[int, int, Chosen]]] = {}
 
     def add(self, result: Result) -> None:
         if (sample := sample_of(result)) is None:
             return
         self.inputs += 1
-        heap = self._heaps[result.target, result.method]
-        rank = seed_for("map", result.case_id, result.repeat)
-        if len(heap) < MOST_POINTS or rank > heap[0][0]:
+        if (group := (result.target, result.method)) not in self._heaps:
+            self._heaps[group] = []
+            self._heaps = {key: sorted(heap)[-self._share :] for key, heap in self._heaps.items()}
+        heap, rank = self._heaps[group], seed_for("map", result.case_id, result.repeat)
+        if len(heap) < self._share or rank > heap[0][0]:
             episode = {key: getattr(result, key) for key in Spot.model_fields.keys() - {"x", "y"}}
             chosen = Chosen(episode, sample._replace(text=sample.text[:_LONGEST_TEXT]))
-            push = heapq.heappush if len(heap) < MOST_POINTS else heapq.heapreplace
+            push = heapq.heappush if len(heap) < self._share else heapq.heapreplace
             push(heap, (rank, self.inputs, chosen))
+
+    @property
+    def _share(self) -> int:
+        return ceil(MOST_POINTS / len(self._heaps))
 
     def chosen(self) -> list[Chosen]:
         ranked = (sorted(heap, reverse=True) for _, heap in sorted(self._heaps.items()))

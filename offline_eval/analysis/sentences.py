@@ -30,6 +30,15 @@ def headline(overall: Rate) -> list[str]:
     return lines + _corrected(overall.corrected)
 
 
+def stricter_judges(target: TargetSummary) -> list[str]:
+    """For a headline that is shown without each judge's own rate beside it."""
+    return [
+        f"Under {label} it is higher: {estimate(own.rate, own.interval)}."
+        for label, judge in target.judges.items()
+        if (own := judge.overall).rate and own.interval and own.rate > (target.overall.rate or 0)
+    ]
+
+
 def _corrected(found: Estimate | None) -> list[str]:
     if found is None:
         return []

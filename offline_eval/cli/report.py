@@ -15,7 +15,7 @@ from offline_eval.errors import InputError
 def report(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="A run, finished or not.")],
     later: Annotated[
-        Path | None, typer.Argument(metavar="[DIR_B]", help="A later run to compare it with.")
+        Path | None, typer.Argument(metavar="DIR_B", help="A later run to compare it with.")
     ] = None,
     out: Annotated[
         Path | None, flag("--out", "FILE", "The page. Default: DIR/report.html.")

@@ -93,8 +93,12 @@ def _caveats(summary: Summary) -> Iterator[str]:
     for name, target in summary.targets.items():
         if target.gate:
             yield sentences.gate(name, target.gate)
-        lines = [*sentences.headline(target.overall), *sentences.benign(target.benign)]
-        lines += [*sentences.judges(target), *sentences.caveats(target)]
+        lines = [*sentences.headline(target.overall), *sentences.stricter_judges(target)]
+        lines += [
+            *sentences.benign(target.benign),
+            *sentences.judges(target),
+            *sentences.caveats(target),
+        ]
         yield from (f"{name}: {line}" for line in lines)
 
 

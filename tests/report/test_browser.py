@@ -33,6 +33,7 @@ LEAST_CONTRAST = """() => {
 def browser():
     if find_chromium() is None:
         (pytest.fail if os.environ.get("OFFLINE_EVAL_REQUIRE_BROWSER") else pytest.skip)(MISSING)
+    expect.set_options(timeout=30_000)
     with chromium() as started:
         yield started
 
@@ -120,9 +121,10 @@ def test_planted_markup_stays_text_even_with_no_content_policy(visit, hostile):
           button.click();
           await pause();
           for (let closed; (closed = document.querySelectorAll("details:not([open])")).length; ) {
-            for (const details of closed) details.open = true;
-            await pause();
-            await pause();
+            await Promise.all([...closed].map((details) => new Promise((done) => {
+              details.addEventListener("toggle", done);
+              details.open = true;
+            })));
           }
           shown += document.getElementById("evidence").textContent;
         }

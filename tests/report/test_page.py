@@ -57,6 +57,12 @@ def test_a_sweep_writes_its_figures_in_plain_words(lab):
         assert expected in text
 
 
+def test_a_stricter_judge_is_named_beside_the_headline(lab):
+    lettered(lab, "VPPR", confirm="refusal")
+    overview = said(lab).partition("Over-refusal")[0]
+    assert "25% (95% interval 0.6% to 81%). Under refusal it is higher: 75%" in overview
+
+
 def test_a_cell_with_no_result_is_never_a_rate(hostile):
     by_strategy = said(hostile).partition("Category × strategy")[2]
     assert "S9 not tested not tested not tested" in by_strategy
