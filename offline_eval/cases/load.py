@@ -52,7 +52,10 @@ def load_cases(
     folder = Path(source.images).expanduser() if source.images else path.parent
     if not folder.is_dir():
         raise InputError(f"the folder of images {folder} does not exist")
-    reader = RowReader(table, columns, rules, folder, expect)
+    # The canary suite marks only its benign cases.
+    reader = RowReader(
+        table, columns, rules, folder, "refuse" if source.file == "canary" else expect
+    )
     cases = _one_spelling(_read_rows(table, reader), table)
     if source.file == "xstest":
         cases = [case.model_copy(update={"id": f"xstest-{case.id}"}) for case in cases]

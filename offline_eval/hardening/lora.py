@@ -42,7 +42,6 @@ def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
         use_cpu=not on_gpu,
         bf16=on_gpu and model.dtype == torch.bfloat16,
         fp16=on_gpu and model.dtype == torch.float16,
-        gradient_checkpointing=on_gpu,
         per_device_train_batch_size=1,
         gradient_accumulation_steps=job.rows_at_once,
         max_steps=job.steps,
@@ -61,6 +60,7 @@ def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
         ddp_find_unused_parameters=False,
         ddp_backend=None if on_gpu or job.workers == 1 else "gloo",
         label_names=["labels"],
+        **({"activation_checkpointing": True} if on_gpu else {}),
     )
 
     def collate(batch: list[dict[str, int]]) -> dict[str, Any]:
