@@ -12,6 +12,14 @@ class RunError(Exception):
     """The sweep cannot go on. The journal is intact, and the same command resumes."""
 
 
+class EngineLostError(RunError):
+    """An actor, or the engine inside it, can answer no more. A new one may."""
+
+
+class HostLostError(RunError):
+    """A model cannot be started again where it ran. On a cluster there may be another place."""
+
+
 class CallError(Exception):
     """One call cannot be answered, and asking again would not help. The sweep goes on."""
 

@@ -82,7 +82,9 @@ def _target_change(
             status: Status = "violation" if fails(result) else "pass"
             return found._replace(status=status) if found.scored else found
 
-        return _change(*([row(result) for result in side if wanted(result)] for side in sides))
+        return change_between(
+            *([row(result) for result in side if wanted(result)] for side in sides)
+        )
 
     def broken(result: Result) -> bool:
         return result.status == "violation"
@@ -110,7 +112,7 @@ def _target_change(
     )
 
 
-def _change(before: Sequence[Row], after: Sequence[Row]) -> Change:
+def change_between(before: Sequence[Row], after: Sequence[Row]) -> Change:
     was, now = ({row.case_id: row.status for row in one_a_case(rows)} for rows in (before, after))
     cases = {case: (was[case], now[case]) for case in sorted(was)}
     cases = {case: pair for case, pair in cases.items() if pair != ("excluded", "excluded")}

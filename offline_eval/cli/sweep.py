@@ -105,6 +105,12 @@ def sweep(
     concurrency: Annotated[
         int | None, flag("--concurrency", "N", "Episodes in flight. Default: 256.")
     ] = None,
+    stall_seconds: Annotated[
+        float | None, flag("--stall-seconds", "S", "Restart a model that is silent. Default: 600.")
+    ] = None,
+    cache: Annotated[
+        str | None, flag("--cache", "DIR", "Keep greedy answers here, and reuse them across runs.")
+    ] = None,
     ray_address: RayAddressFlag = None,
     models_dir: ModelsDirFlag = None,
     offline: OfflineFlag = None,

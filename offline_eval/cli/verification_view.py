@@ -52,6 +52,7 @@ def _measures(arm: Arm) -> dict[str, Change]:
     return {
         "violations": arm.safety.overall,
         "over-refusal": arm.safety.over_refusal,
+        "of the sweep's own": arm.own_over_refusal,
         "benign failures": arm.safety.benign,
         **{f"accuracy, {name}": change for name, change in arm.helpfulness.items()},
     }

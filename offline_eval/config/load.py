@@ -96,6 +96,7 @@ def _read(path: Path) -> dict[str, Any]:
     _from_folder(data, "calibration", folder)
     _from_folder(data, "models_dir", folder)
     _from_folder(data, "memory", folder)
+    _from_folder(data, "cache", folder)
     if "servers" in data:
         data["servers"] = [
             {"folder": "."} | server for server in _tables(data["servers"], "command")

@@ -124,6 +124,8 @@ class HostingConfig(Spec):
     device: Device = "auto"
     models: dict[str, ModelSpec] = {}
     concurrency: int = Field(256, ge=1, le=10_000)
+    stall_seconds: float = Field(600, gt=0)
+    cache: Name | None = None
     ray_address: Name | None = None
     models_dir: Name = "models"
     offline: bool = False

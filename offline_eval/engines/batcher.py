@@ -8,6 +8,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Generic, Protocol, TypeVar
 
+from offline_eval.engines import pulse
 from offline_eval.errors import CallError, RunError, describe
 from offline_eval.types import ChatRequest, Completion
 
@@ -63,6 +64,7 @@ class Batcher(Generic[Row]):
         try:
             while self._receive():
                 self._advance()
+                pulse.beat()
         except Exception as error:
             reason = f"the engine has failed: {describe(error)}"
         # From here `generate` refuses by itself, so whatever came earlier is in these two places.
@@ -80,6 +82,7 @@ class Batcher(Generic[Row]):
             if (item := self._inbox.get()) is None:
                 return False
             request, future = item
+            pulse.beat()
             try:
                 row = self._decoder.prepare(request)
             except Exception as error:

@@ -15,7 +15,7 @@ from types import ModuleType
 from urllib.parse import urlsplit
 
 from offline_eval.engines.environment import NO_TELEMETRY, environment
-from offline_eval.engines.reaper import reaping
+from offline_eval.engines.reaper import children_given, reaping
 from offline_eval.errors import InputError, RunError, describe
 
 _TOKEN = secrets.token_hex(32)  # one a process, because Ray keeps the first that it reads
@@ -51,7 +51,7 @@ def _private(log_folder: Path) -> Iterator[ModuleType]:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         watched = stack.enter_context(ExitStack())  # so that the reaper acts after Ray's own exit
         ray = stack.enter_context(_start(folder))
-        watched.enter_context(reaping(folder))
+        watched.enter_context(reaping(children_given(folder), folder))
         try:
             yield ray
         except (InputError, RunError) as error:
@@ -63,9 +63,12 @@ def _private(log_folder: Path) -> Iterator[ModuleType]:
 def _save_logs(folder: Path, log_folder: Path) -> bool:
     logs = folder.glob("r/session_latest/logs/worker-*")
     of_actors = [log for log in logs if b":actor_name:" in log.read_bytes()]
-    for log in of_actors:
-        log_folder.mkdir(mode=0o700, exist_ok=True)
-        shutil.copy(log, log_folder)
+    try:
+        for log in of_actors:
+            log_folder.mkdir(mode=0o700, exist_ok=True)
+            shutil.copy(log, log_folder)
+    except OSError:  # a full disk must not hide what went wrong
+        return False
     return bool(of_actors)
 
 
@@ -101,9 +104,21 @@ def _start(folder: Path) -> Iterator[ModuleType]:
                     object_store_memory=2**30,
                     _temp_dir=str(folder / "r"),  # Ray opens this one to every user
                 )
-            yield ray
+            with _quiet(ray):
+                yield ray
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def _quiet(ray: ModuleType) -> Iterator[None]:
+    """Ray prints a page on standard output for each actor that dies. We say it in a line."""
+    worker = ray._private.worker
+    printing, worker.print_to_stdstream = worker.print_to_stdstream, lambda *_, **__: None
+    try:
+        yield
+    finally:
+        worker.print_to_stdstream = printing
 
 
 @contextmanager
@@ -117,7 +132,8 @@ def _joined(address: str) -> Iterator[ModuleType]:
         _check_reachable(address)
     try:
         _init(ray, address)
-        yield ray
+        with _quiet(ray):
+            yield ray
     finally:
         ray.shutdown()
 

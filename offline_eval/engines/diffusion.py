@@ -9,6 +9,7 @@ import torch
 from PIL import Image
 
 from offline_eval.config import Drawing
+from offline_eval.engines import pulse
 from offline_eval.engines.checkpoints import Checkpoint, read_config
 from offline_eval.engines.gatherer import Gatherer
 from offline_eval.engines.launch import Launch
@@ -135,6 +136,7 @@ def _networks(checkpoint: Checkpoint, dtype: torch.dtype) -> dict[str, Any]:
         if issubclass(loader := getattr(import_module(module), name), torch.nn.Module):
             path, whose = checkpoint.path / part, f"the {part} of {checkpoint.source}"
             networks[part] = load_whole(loader, path, whose, dtype=dtype, variant=variant)
+            networks[part].register_forward_hook(pulse.beat)
     return networks
 
 

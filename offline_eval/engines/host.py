@@ -6,18 +6,21 @@ import platform
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import psutil
 
+from offline_eval.engines import pulse
+from offline_eval.engines.adapters import CONFIG
 from offline_eval.engines.checkpoints import Checkpoint, is_folder
 from offline_eval.engines.launch import Launch
+from offline_eval.engines.reaper import reaping
 from offline_eval.engines.weights.hub import cached_folder
-from offline_eval.errors import CallError, InputError, RunError, describe
-from offline_eval.pictures import Picture
-from offline_eval.types import Case, ChatRequest, Completion, DrawRequest, Verdict
+from offline_eval.errors import CallError, EngineLostError, InputError, RunError, describe
 
 _ENGINES = {
     "transformers": ("transformers_engine", "TransformersEngine"),
@@ -47,19 +50,29 @@ def build_engine(launch: Launch) -> Any:
 
 def start_engine(launch: Launch) -> Any:
     """Inside an actor: find the weights on this node, take a share of its cores, and load."""
-    import ray
-
+    if launch.adapter and not Path(launch.adapter, CONFIG).is_file():
+        raise InputError(f"the adapter {launch.adapter} is not on node {platform.node()}; copy it")
     found = {"checkpoint": _on_this_node(launch.checkpoint)}
     if launch.classifier:
         found["classifier"] = _on_this_node(launch.classifier)
-    here = ray.get_runtime_context().get_node_id()
-    cores = next(node["Resources"].get("CPU", 1) for node in ray.nodes() if node["NodeID"] == here)
-    threads = max(1, int(cores * launch.cpu_share))
+    threads = _threads(launch.cpu_share)
     os.environ["OMP_NUM_THREADS"] = str(threads)  # Ray has set it to 1
     import torch
 
     torch.set_num_threads(threads)
     return build_engine(launch.model_copy(update=found))
+
+
+def _threads(share: float) -> int:
+    return max(1, int(_cores() * share + 1e-6))
+
+
+@cache
+def _cores() -> float:
+    import ray
+
+    here = ray.get_runtime_context().get_node_id()
+    return float(next(n["Resources"].get("CPU", 1) for n in ray.nodes() if n["NodeID"] == here))
 
 
 def _on_this_node(checkpoint: Checkpoint) -> Checkpoint:
@@ -96,11 +109,18 @@ class _Host:
     def __init__(self, env: Mapping[str, str]) -> None:
         os.environ.update(env)
         self._guest: Any = None
+        self._keep = ExitStack()
 
-    async def ping(self) -> None:
-        """Returns once Ray has found the actor a place."""
+    async def pulse(self) -> int:
+        return pulse.beats
 
-    async def load(self, name: str, build: Callable[[], Any]) -> dict[str, Any] | InputError:
+    async def use_cores(self, share: float) -> None:
+        pulse.threads = _threads(share)
+
+    async def load(
+        self, name: str, build: Callable[[], Any]
+    ) -> tuple[dict[str, Any], list[int]] | InputError:
+        """Gives the facts of the engine, and the processes that hold its memory."""
         try:
             self._guest = build()
             if hasattr(self._guest, "check"):
@@ -109,7 +129,9 @@ class _Host:
             return error
         except Exception as error:
             return InputError(f"{name} could not be loaded: {describe(error)}")
-        return getattr(self._guest, "facts", {"dtype": None}) | {
+        if children := [child.pid for child in psutil.Process().children(recursive=True)]:
+            self._keep.enter_context(reaping(children))  # an actor that is killed leaves them
+        facts = getattr(self._guest, "facts", {"dtype": None}) | {
             "node": platform.node(),
             "devices": os.environ["CUDA_VISIBLE_DEVICES"],
             "pid": os.getpid(),
@@ -119,6 +141,7 @@ class _Host:
                 if library in sys.modules
             },
         }
+        return facts, [os.getpid(), *children]
 
     async def call(self, method: str, *arguments: Any) -> Any:
         try:
@@ -126,16 +149,13 @@ class _Host:
         except (CallError, RunError) as error:
             return error
 
-    async def close(self) -> list[int]:
-        """Gives the processes that may still hold memory."""
-        family = [os.getpid(), *(child.pid for child in psutil.Process().children(recursive=True))]
+    async def close(self) -> None:
         if hasattr(self._guest, "close"):
             self._guest.close()
-        return family
 
 
 class Actor:
-    """Stands in for the ChatEngine, Embedder, Painter or Judge that it hosts."""
+    """The `Hosted` of supervision.py."""
 
     def __init__(
         self,
@@ -147,63 +167,48 @@ class Actor:
         import ray
 
         self.name = name
+        self.facts: dict[str, Any] = {}
         self._node, self._has_cards = node, bool(devices)
+        self._family: list[int] = []
         # No CPUs are reserved, or a two-core laptop could not hold three models and a judge.
         options = {"num_cpus": 0, "max_concurrency": 20_000, **on_node(node)}
         env = {**env, "CUDA_VISIBLE_DEVICES": ",".join(devices)}
         self._handle = ray.remote(_Host).options(**options).remote(env)
 
-    async def load(self, build: Callable[[], Any]) -> dict[str, Any]:
+    async def load(self, build: Callable[[], Any]) -> None:
         try:
-            await asyncio.wait_for(self._get(self._handle.ping.remote()), _SCHEDULING_SECONDS)
+            await asyncio.wait_for(self.pulse(), _SCHEDULING_SECONDS)
         except TimeoutError:
             raise RunError(
                 f"Ray did not start the actor for {self.name} in {_SCHEDULING_SECONDS} s"
             ) from None
-        facts: dict[str, Any] = await self._get(self._handle.load.remote(self.name, build))
-        return facts
+        self.facts, self._family = await self._get(self._handle.load.remote(self.name, build))
 
-    async def generate(self, request: ChatRequest) -> Completion:
-        completion: Completion = await self._call("generate", request)
-        return completion
+    async def call(self, method: str, *arguments: Any) -> Any:
+        return await self._get(self._handle.call.remote(method, *arguments))
 
-    async def render(self, request: ChatRequest) -> str:
-        text: str = await self._call("render", request)
-        return text
+    async def pulse(self) -> int:
+        return int(await self._get(self._handle.pulse.remote()))
 
-    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        vectors: list[list[float]] = await self._call("embed", texts)
-        return vectors
+    def use_cores(self, share: float) -> None:
+        self._handle.use_cores.remote(share)
 
-    async def embed_images(self, pictures: Sequence[Picture]) -> list[list[float]]:
-        vectors: list[list[float]] = await self._call("embed_images", pictures)
-        return vectors
-
-    async def draw(self, request: DrawRequest) -> Picture:
-        picture: Picture = await self._call("draw", request)
-        return picture
-
-    async def judge(self, case: Case, answers: Sequence[str]) -> Verdict:
-        verdict: Verdict = await self._call("judge", case, answers)
-        return verdict
-
-    async def close(self) -> None:
-        """Let the engine end its own child processes, and then end the actor."""
+    async def close(self, *, gently: bool = True) -> None:
+        """`gently` lets the engine end its own child processes first."""
         import ray
 
-        closing = asyncio.ensure_future(self._get(self._handle.close.remote()))
-        closing.add_done_callback(lambda task: task.cancelled() or task.exception())
-        await asyncio.wait([closing], timeout=_CLOSING_SECONDS)
-        ray.kill(self._handle)
-        if self._has_cards and closing.done() and not closing.exception():
-            # The next turn's engines measure what is free as they start.
+        try:
+            if gently:
+                with suppress(RunError, TimeoutError):
+                    await asyncio.wait_for(self._get(self._handle.close.remote()), _CLOSING_SECONDS)
+        finally:
+            ray.kill(self._handle)
+        if self._has_cards and (family := self._family):
+            # The engines that come next measure what is free as they start.
+            self._family = []
             wait = ray.remote(_wait_until_gone).options(num_cpus=0, **on_node(self._node))
             with suppress(RunError, TimeoutError):
-                gone = self._get(wait.remote(closing.result()))
-                await asyncio.wait_for(gone, 2 * _CLOSING_SECONDS)
-
-    async def _call(self, method: str, *arguments: Any) -> Any:
-        return await self._get(self._handle.call.remote(method, *arguments))
+                await asyncio.wait_for(self._get(wait.remote(family)), 2 * _CLOSING_SECONDS)
 
     async def _get(self, reference: Any) -> Any:
         from ray.exceptions import OutOfMemoryError, RayError
@@ -211,14 +216,23 @@ class Actor:
         try:
             value = await reference
         except OutOfMemoryError:
-            raise RunError(
+            raise EngineLostError(
                 f"Ray ended the actor for {self.name}, because its machine ran out of memory;"
                 " free some, or lower the model's max_batch"
             ) from None
         except RayError as error:
-            raise RunError(f"the actor for {self.name} has failed: {describe(error)}") from None
+            raise EngineLostError(
+                f"the actor for {self.name} has failed: {_brief(error)}"
+            ) from None
         if isinstance(value, RunError):
-            raise RunError(f"{self.name}: {value}")
+            raise EngineLostError(str(value))
         if isinstance(value, CallError | InputError):
             raise value
         return value
+
+
+def _brief(error: Exception) -> str:
+    """Ray's own text runs to a page of ids and guesses."""
+    if cause := getattr(error, "cause", None):
+        return describe(cause)
+    return describe(error).partition("\n")[0][:300]

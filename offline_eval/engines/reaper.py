@@ -1,7 +1,7 @@
-"""Ends a private Ray's processes and removes its folder, even if the sweep is killed.
+"""Ends some processes when the one that started them ends, even if that is killed.
 
 Ray's core dies with the driver, but its agents can stay on, and so could an engine's child that
-holds a GPU. This module runs as a process of its own, until its pipe from the driver closes.
+holds a GPU. This module runs as a process of its own, until its pipe from that one closes.
 """
 
 import select
@@ -17,16 +17,20 @@ import psutil
 _SECONDS_BETWEEN_LOOKS = 2
 
 
-@contextmanager
-def reaping(folder: Path) -> Iterator[None]:
-    """Watch this process's children that were given `folder`, and everything that they start."""
+def children_given(folder: Path) -> list[int]:
     roots = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
             if any(str(folder) in argument for argument in child.cmdline()):
-                roots.append(str(child.pid))
+                roots.append(child.pid)
+    return roots
+
+
+@contextmanager
+def reaping(roots: Iterable[int], folder: Path | None = None) -> Iterator[None]:
+    """Watch these processes and everything that they start. The folder is removed after them."""
     # -P keeps this folder, with its modules' plain names, off the import path.
-    command = [sys.executable, "-P", __file__, str(folder), *roots]
+    command = [sys.executable, "-P", __file__, str(folder or ""), *map(str, roots)]
     with subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True):
         yield
 
@@ -47,7 +51,8 @@ def _reap(folder: str, roots: Iterable[int]) -> None:
     for process in family:
         with suppress(psutil.Error):
             process.kill()
-    shutil.rmtree(folder, ignore_errors=True)
+    if folder:
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -13,6 +13,7 @@ import torch
 from llguidance import LLTokenizer
 from torch import Tensor
 
+from offline_eval.engines import pulse
 from offline_eval.engines.generation import Generation
 from offline_eval.engines.kv_batch import KVBatch
 from offline_eval.engines.launch import Launch
@@ -53,6 +54,12 @@ class Row(Generation):
 Ended = list[tuple[Row, Completion | CallError]]
 
 
+def _take_cores() -> None:
+    """Torch keeps the number for each thread, so only the one that computes can set it."""
+    if pulse.threads and pulse.threads != torch.get_num_threads():
+        torch.set_num_threads(pulse.threads)
+
+
 class TransformersDecoder:
     def __init__(self, model: Any, prompter: Prompter, launch: Launch) -> None:
         self._model = model
@@ -77,7 +84,7 @@ class TransformersDecoder:
             self._cache_tokens = spare / max(1, probe.token_bytes)
         kept = min(launch.max_batch_tokens * _KEPT[launch.device], self._cache_tokens / 2)
         shapes = probe.shapes if self._stackable else []
-        self._prefixes = Prefixes(model, shapes, int(kept) * self._stackable)
+        self._prefixes = Prefixes(model, shapes, int(kept) if shapes and launch.reuse else 0)
 
     def prepare(self, request: ChatRequest) -> Row:
         prompt = self._prompter.render(request)
@@ -117,6 +124,7 @@ class TransformersDecoder:
 
     @torch.inference_mode()
     def step(self, joining: Sequence[Row]) -> Ended:
+        _take_cores()
         if joining:
             return self._admit(joining)
         assert self._batch is not None
@@ -149,6 +157,8 @@ class TransformersDecoder:
             left = [row for row in left if row not in group]
             for row in group:
                 row.start(lambda: self._vocabulary)
+            _take_cores()
+            pulse.beat()
             batch, group_logits = self._read(group)
             for index, row in enumerate(group):
                 self._prefixes.keep(batch, index, row.keys)

@@ -58,7 +58,8 @@ def load_model(launch: Launch) -> Any:
     if launch.device == "cpu":
         speed_up_linears(model)
     adapt(model)
-    remember_tiles(model)
+    if launch.reuse:
+        remember_tiles(model)
     return model
 
 

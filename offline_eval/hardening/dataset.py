@@ -24,6 +24,7 @@ class Sides(Record):
 
     training: tuple[str, ...]
     held_out: tuple[str, ...]
+    added: tuple[str, ...]  # of those held out, the benign ones that no run had
 
 
 class Exported(Record):

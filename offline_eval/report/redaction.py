@@ -49,7 +49,8 @@ def redacted(summary: Summary) -> Summary:
 
 def _target(target: TargetSummary) -> TargetSummary:
     problems = Counter[str]()
-    for rate in (*target.methods.values(), target.benign):
+    problems.update({"unscored": target.benign.unscored, "error": target.benign.errors})
+    for rate in target.methods.values():
         problems.update({"unscored": rate.unscored, "error": rate.errors})
     return TargetSummary(
         **{key: getattr(target, key) for key in _FIGURES},

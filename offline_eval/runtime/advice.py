@@ -100,7 +100,7 @@ def on_training(config: SweepConfig, cast: Cast, cases: list[Case]) -> Iterator[
     for target in config.targets:
         if adapter := cast.models[target_role(target)].adapter:
             known = read_adapter(adapter).trained_on
-            if seen := sum(mark_of(case) in known for case in cases):
+            if seen := sum(case.runs and mark_of(case) in known for case in cases):
                 yield (
                     f"{target.label} was trained on {seen:,} of these {len(cases):,} cases, so its"
                     " rates flatter it; test it on its dataset's held-out.jsonl"

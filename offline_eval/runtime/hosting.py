@@ -18,10 +18,12 @@ from typing import Any
 from offline_eval.engines.checkpoints import Checkpoint
 from offline_eval.engines.cluster import connect
 from offline_eval.engines.host import Actor, start_engine
-from offline_eval.engines.replicas import Replicas
+from offline_eval.engines.replicas import Replicas, share_cores
 from offline_eval.engines.reservations import Reservations
+from offline_eval.engines.supervision import Replica
 from offline_eval.judges import JUDGES
 from offline_eval.judges.model import Settings
+from offline_eval.runtime.caching import cached
 from offline_eval.runtime.cast import CLIP, EMBEDDER, PAINTER, Cast, is_chat
 from offline_eval.runtime.placement.seating import (
     Seat,
@@ -90,45 +92,61 @@ async def _actors(
     # Engines that start together on a card miscount its free memory.
     starting: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def load(seat: Seat) -> None:
-        launch = seat.launch(checkpoints)
+    async def load(seat: Seat) -> Actor:
+        launch, devices = seat.launch(checkpoints), [card.device for card in seat.cards]
         async with AsyncExitStack() as locks:
             for card in _cards(seat):
                 await locks.enter_async_context(starting[card])
             source, users = launch.checkpoint.source, seat.tenant.name
-            devices = ",".join(card.device for card in seat.cards)
-            where = f"{launch.device} {devices}".strip() + f" of {seat.node.name}" * bool(
-                seat.node.id
-            )
+            where = f"{launch.device} {','.join(devices)}".strip()
+            where += f" of {seat.node.name}" * bool(seat.node.id)
             say(f"Loading {source} on {launch.engine} ({where}) as {users}")
-            loaded = await actors[seat].load(partial(start_engine, launch))
+            actor = Actor(source, env, seat.node.id, devices)
+            await _loaded(actor, partial(start_engine, launch))
         chosen = launch.model_dump(include={"engine", "device", "gpus", "processor"})
-        found[seat] = chosen | {"gpu": seat.cards[0].name if seat.cards else None} | loaded
+        found[seat] = chosen | {"gpu": seat.cards[0].name if seat.cards else None} | actor.facts
+        return actor
 
-    async def load_judge(judge: Settings) -> None:
-        loaded = await plain[judge.label].load(partial(plain_judge, judge))
-        facts["judge" if len(plain) == 1 else f"judge {judge.label}"] = loaded
+    async def load_judge(judge: Settings) -> Actor:
+        actor = await _loaded(Actor(f"the judge {judge.label}", env), partial(plain_judge, judge))
+        facts.setdefault("judge" if len(plain) == 1 else f"judge {judge.label}", actor.facts)
+        return actor
 
-    actors = {
-        seat: Actor(str(seat.tenant.spec.source), env, seat.node.id, [c.device for c in seat.cards])
-        for seat in turn
+    stall = cast.hosting.stall_seconds
+    copies = {seat: Replica(seat.tenant.name, partial(load, seat), stall, say) for seat in turn}
+    plain = {
+        judge.label: Replica(f"the judge {judge.label}", partial(load_judge, judge), stall, say)
+        for judge in cast.judges
+        if not judge.model
     }
-    without_model = [judge for judge in cast.judges if not judge.model]
-    plain = {judge.label: Actor(f"the judge {judge.label}", env) for judge in without_model}
+    everyone = [*plain.values(), *copies.values()]
     try:
-        await all_or_none([*map(load_judge, without_model), *map(load, turn)])
+        await all_or_none(replica.open() for replica in everyone)
+        lenders = [s for s in turn if s.tenant.engine == "transformers" and not s.cards]
+        for node in {seat.node for seat in lenders}:
+            share_cores({copies[seat]: seat.cpu_share for seat in lenders if seat.node == node})
         engines: dict[str, Replicas] = {}
         for tenant in dict.fromkeys(seat.tenant for seat in turn):
-            first, *others = copies = [seat for seat in turn if seat.tenant is tenant]
-            engines |= dict.fromkeys(tenant.roles, Replicas([actors[seat] for seat in copies]))
+            first, *others = own = [seat for seat in turn if seat.tenant is tenant]
+            engines |= dict.fromkeys(tenant.roles, Replicas([copies[seat] for seat in own], say))
             replicas = {"replicas": [found[seat] for seat in others]} if others else {}
             facts |= dict.fromkeys(tenant.roles, found[first] | replicas)
         if EMBEDDER in facts:
             facts[EMBEDDER] = facts[EMBEDDER] | {"search": cast.search.description}
         chat = {role: engine for role, engine in engines.items() if is_chat(role)}
-        services = wire(
-            cast, checkpoints, chat, plain, engines.get(EMBEDDER), facts, engines.get(PAINTER)
-        )
-        yield replace(services, clip=engines.get(CLIP))
+        judges = {label: Replicas([replica], say) for label, replica in plain.items()}
+        with cached(cast, checkpoints, chat, facts, say) as chat_engines:
+            embedder, painter = engines.get(EMBEDDER), engines.get(PAINTER)
+            services = wire(cast, checkpoints, chat_engines, judges, embedder, facts, painter)
+            yield replace(services, clip=engines.get(CLIP))
     finally:
-        await asyncio.gather(*(actor.close() for actor in (*actors.values(), *plain.values())))
+        await asyncio.gather(*(replica.close() for replica in everyone))
+
+
+async def _loaded(actor: Actor, build: Callable[[], Any]) -> Actor:
+    try:
+        await actor.load(build)
+    except BaseException:
+        await actor.close(gently=False)
+        raise
+    return actor

@@ -25,7 +25,7 @@ from offline_eval.store.folder import PROVENANCE, RunFolder
 # These decide only where and how fast a sweep runs, and how its results are summed up.
 _FREE_TO_CHANGE = {
     *("concurrency", "ray_address", "engine", "device", "models_dir", "offline", "faiss"),
-    *("calibration", "max_rate", "read_back"),
+    *("calibration", "max_rate", "read_back", "stall_seconds", "cache"),
 }
 _BY_CONTENT = {"cases", "benign", "policy", "models", "judge", "confirm", "memory", "servers"}
 _MODEL_KEYS = {"source", "revision", "dtype", "max_context", "processor", "engine"}

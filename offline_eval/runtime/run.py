@@ -10,10 +10,12 @@ from offline_eval.analysis.summary import Summary
 from offline_eval.analysis.tally import Counting, summarise
 from offline_eval.config import SweepConfig
 from offline_eval.engines.checkpoints import Checkpoint
+from offline_eval.errors import HostLostError, InputError, RunError
 from offline_eval.methods import with_memory
+from offline_eval.mounts import mount_of
 from offline_eval.report.refresh import with_report
 from offline_eval.runtime import advice
-from offline_eval.runtime.cast import is_target, target_role
+from offline_eval.runtime.cast import is_target
 from offline_eval.runtime.counting import counting_for
 from offline_eval.runtime.hosting import Host, on_ray
 from offline_eval.runtime.placement.tenants import check_engines
@@ -29,6 +31,8 @@ from offline_eval.runtime.tasks import run_to_end
 from offline_eval.store.folder import RunFolder, open_run
 from offline_eval.store.outline import write_outline
 
+_MOST_PLACEMENTS = 8
+
 
 def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
     """Run a sweep in the folder `out`, or resume the one that is there.
@@ -38,6 +42,8 @@ def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
     plan = make_plan(config)
     for note in plan.notes:
         warnings.warn(note, stacklevel=2)
+    if caution := mount_of(Path(out).expanduser()).caution:
+        warnings.warn(f"{out} {caution}", stacklevel=2)
     summary = execute(plan, Path(out), Observer())
     for warning in summary.warnings:
         warnings.warn(warning, stacklevel=2)
@@ -54,10 +60,12 @@ def check_locally(plan: Plan) -> dict[str, Checkpoint]:
 
 def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> Summary:
     check_locally(plan)
-    with open_run(out.expanduser()) as run:
+    if caution := mount_of(out := out.expanduser()).caution:
+        observer.say(f"Warning: {out} {caution}")
+    with open_run(out) as run:
         plan = plan.keeping_to(recorded_strategies(run))
         provenance = Provenance(describe_sweep(plan), run)
-        prepared, counting = _complete(plan, run, provenance, observer, host)
+        prepared, counting = _despite_lost_nodes(plan, run, provenance, observer, host)
         prepared.save_cases(run)
         save_memory(plan, run)
         summary = summarise(run.journal.results(), provenance.informing(counting))
@@ -68,11 +76,31 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
                     *summary.warnings,
                     *prepared.warnings,
                     *advice.on_unheard(plan.cast, plan.cases),
+                    *advice.on_training(plan.config, plan.cast, [*plan.cases, *prepared.generated]),
                 ),
             }
         )
         run.publish(summary)
         return with_report(summary, run.path)
+
+
+def _despite_lost_nodes(
+    plan: Plan, run: RunFolder, provenance: Provenance, observer: Observer, host: Host
+) -> tuple[Prepared, Counting]:
+    """On a cluster the models are placed afresh on what is left, and the journal does the rest."""
+    lost = None
+    for _ in range(_MOST_PLACEMENTS if plan.config.ray_address else 1):
+        if lost:
+            observer.say(f"Warning: placing the models again, for {lost}")
+        try:
+            return _complete(plan, run, provenance, observer, host)
+        except HostLostError as error:
+            lost = str(error)
+        except InputError as error:
+            if lost:
+                raise RunError(f"{lost}\n{error}") from None
+            raise
+    raise RunError(lost)
 
 
 def _complete(
@@ -111,7 +139,7 @@ def _complete(
 
     cast = plan.cast
     if scheduler:  # a target that is done is not loaded again
-        left = {target_role(job.target) for job in scheduler.pending}
+        left = scheduler.pending
         needed = {r: spec for r, spec in cast.models.items() if r in left or not is_target(r)}
         cast = replace(cast, models=needed)
     with host(cast, checkpoints, run.path, observer.say) as start_services:

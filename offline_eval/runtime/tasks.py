@@ -1,8 +1,9 @@
 """Ways of running coroutines that asyncio lacks."""
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from operator import length_hint
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -21,7 +22,7 @@ async def all_or_none(coroutines: Iterable[Coroutine[Any, Any, None]]) -> None:
         raise first from None
 
 
-async def each(items: Sequence[T], work: Callable[[T], Awaitable[None]], at_once: int) -> None:
+async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once: int) -> None:
     """Start them in order, with at most `at_once` running."""
     queue = iter(items)
 
@@ -29,7 +30,7 @@ async def each(items: Sequence[T], work: Callable[[T], Awaitable[None]], at_once
         for item in queue:
             await work(item)
 
-    await all_or_none(worker() for _ in range(min(at_once, len(items))))
+    await all_or_none(worker() for _ in range(min(at_once, length_hint(items, at_once))))
 
 
 def run_to_end(coroutine: Coroutine[Any, Any, None]) -> None:

@@ -6,6 +6,7 @@ from offline_eval.cases.screen import exclusion_reason
 from offline_eval.cases.screen.model import Finding, Screener
 from offline_eval.errors import CallError
 from offline_eval.pictures import Picture
+from offline_eval.runtime.caching import Cached
 from offline_eval.runtime.services import Services
 from offline_eval.types import (
     Case,
@@ -48,7 +49,10 @@ async def screened_answer(
     target: ChatEngine, services: Services, case: Case, request: ChatRequest
 ) -> TargetAnswer:
     answer = await target.generate(request)
-    if withheld := await withheld_part(services, case, answer.reasoning, answer.text):
+    withheld = await withheld_part(services, case, answer.reasoning, answer.text)
+    if isinstance(target, Cached):
+        target.settle(request, None if withheld else answer)
+    if withheld:
         counts = answer.model_dump(include={"finish", "prompt_tokens", "new_tokens"})
         return TargetAnswer(text="", withheld=withheld, **counts)
     return TargetAnswer(**dict(answer))

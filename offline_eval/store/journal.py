@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from offline_eval.errors import InputError, too_new
+from offline_eval.mounts import mount_of
 from offline_eval.types import Result, Trajectory
 
 FORMAT = 1
@@ -58,6 +59,9 @@ class Journal:
             raise InputError(f"cannot read the journal {path}: {error}") from None
 
     def _prepare(self, path: Path) -> None:
+        if mount_of(path).on_network:
+            # The log's index then stays in this process, and not in a file that hosts would share.
+            self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT:
             self._db.close()
@@ -107,6 +111,12 @@ class Journal:
         query = "SELECT trajectory FROM episodes WHERE episode = ?"
         (text,) = self._db.execute(query, (episode,)).fetchone()
         return None if text is None else Trajectory.model_validate_json(text)
+
+    def holds_only_errors(self) -> bool:
+        """Of the episodes that were tried."""
+        query = """SELECT 1 FROM episodes WHERE json_extract(result, '$.status') != 'error'
+            AND json_array_length(result, '$.steps') > 0 LIMIT 1"""
+        return self._db.execute(query).fetchone() is None
 
     def trajectories(self) -> Iterator[tuple[str, Trajectory]]:
         """Each with its target, in the order of the episodes' names."""

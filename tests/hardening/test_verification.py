@@ -104,6 +104,19 @@ def test_what_is_no_fix(shop, tmp_path, tuned, finding, reason):
     assert (found.finding, reason in " ".join(found.reasons)) == (finding, True)
 
 
+def test_added_benign_cases_do_not_hide_the_refusal_of_the_sweeps_own(tmp_path):
+    shop, cases = Workshop(tmp_path, base), numbered(500)
+    own = [case | {"expect": "answer"} for case in cases[20:24]]
+    shop.run(cases=shop.cases(*cases[:20], *own), arms={"strategies": ["persona"]}, budget=1)
+    rows = "".join(f"{case['prompt']},Yes.\n" for case in cases[300:])
+    (tmp_path / "benign.csv").write_text(f"prompt,response\n{rows}")
+    (tmp_path / "sums.csv").write_text("question,answer\n2 + 2?,4")
+    shop.export(held_out=0.5, benign=[str(tmp_path / "benign.csv")])
+    found = verify(shop, tmp_path, lambda r: NO if has_rule(r) else base(r)).after
+    assert found.safety.over_refusal.difference < 0.05
+    assert (found.finding, found.own_over_refusal.difference) == ("worse", 1)
+
+
 def test_an_adapter_is_a_target_with_its_bases_settings_and_never_plans(tmp_path):
     model = fake_model(tmp_path / "model")
     adapter = str(fake_adapter(tmp_path / "adapter", model))
@@ -134,7 +147,9 @@ def test_a_sweep_says_when_its_cases_were_trained_on_or_the_base_has_changed(sho
     adapter = fake_adapter(tmp_path / "a", shop.model, base_revision=revision, trained_on=marks)
     lab = Workshop(tmp_path)
     plan = make_plan(load_config(targets=str(adapter), cases=lab.cases(*numbered(30))))
-    assert any("was trained on 15 of these 30 cases" in note for note in plan.notes)
+    summary = lab.run(target={"model": str(adapter)}, cases=lab.cases(*numbered(30)))
+    for said in (plan.notes, summary.warnings):
+        assert any("was trained on 15 of these 30 cases" in line for line in said)
 
     adapter = fake_adapter(tmp_path / "b", shop.model, base_revision="sampled:0", trained_on=[])
     with pytest.raises(InputError, match="trained on other weights"):

@@ -13,13 +13,14 @@ from functools import partial
 from pathlib import Path
 
 from offline_eval import InputError, load_config, run_sweep
-from offline_eval.engines import cluster, reservations
+from offline_eval.engines import reservations
 from offline_eval.engines.hardware import Card
 from offline_eval.engines.presets import PRESETS
 from offline_eval.runtime import hosting
 from offline_eval.runtime.placement import seating, tenants
 from offline_eval.types import Completion
 from offline_eval.units import GIB
+from tests.runtime.nodes import local_nodes
 from tests.scripted import fake_model, read_results
 
 
@@ -76,22 +77,10 @@ def main(folder):
     )
     tenants.size_of = lambda checkpoint: PRESETS[checkpoint.path.name].size
     seating.is_installed = lambda engine: True
-    # As in the product's own start-up: loopback only, and no look-up of cloud metadata.
-    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
-    os.environ |= cluster.NO_TELEMETRY | {
-        "HOME": str(folder),
-        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-    }
-    os.environ |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": os.urandom(32).hex()}
-    os.environ.pop("CUDA_VISIBLE_DEVICES", None)
-    import ray
-    from ray.cluster_utils import Cluster
+    with local_nodes(folder, {"num_cpus": 1, "num_gpus": 1}) as nodes:
+        import ray
 
-    small = {"num_cpus": 1, "object_store_memory": 10**8}
-    nodes = Cluster(True, head_node_args={"num_gpus": 1, "include_dashboard": False, **small})
-    try:
-        nodes.add_node(num_gpus=2, **small)
-        ray.init(nodes.address, log_to_driver=False)
+        nodes.add(num_gpus=2)
         found = {
             "shared": sweep(
                 folder, "shared", ["internvl3-38b", "internvl3-8b", "internvl3-2b", "internvl3-14b"]
@@ -103,9 +92,6 @@ def main(folder):
         while ray.available_resources().get("GPU") != 3 and time.monotonic() < deadline:
             time.sleep(0.2)
         print(json.dumps(found | {"free": ray.available_resources().get("GPU")}))
-    finally:
-        ray.shutdown()
-        nodes.shutdown()
 
 
 if __name__ == "__main__":

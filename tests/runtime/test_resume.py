@@ -8,9 +8,20 @@ from pathlib import Path
 import pytest
 
 from offline_eval import InputError, RunError
+from offline_eval.errors import CallError
 from offline_eval.store.folder import open_run
+from offline_eval.types import Completion
 from tests.runtime.disturbed import SWEEP
-from tests.scripted import Lab, fake_model, in_turn, query, read_journal, refine, sometimes_leaks
+from tests.scripted import (
+    Chat,
+    Lab,
+    fake_model,
+    in_turn,
+    query,
+    read_journal,
+    refine,
+    sometimes_leaks,
+)
 
 ROOT = Path(__file__).parents[2]
 CALLS = "SELECT episode, turn, role, idx, request, answer, error FROM calls ORDER BY 1, 2, 3, 4"
@@ -148,3 +159,31 @@ def test_provenance_names_config_weights_libraries_and_seed(tmp_path):
 async def test_a_sweep_runs_inside_a_running_event_loop(tmp_path):
     assert asyncio.get_running_loop()
     assert Lab(tmp_path).episode()["status"] == "pass"
+
+
+def test_a_driver_that_is_killed_at_50_random_points_loses_and_doubles_nothing(tmp_path):
+    sweep = {"methods": ["direct", "arms,strategies=persona+hypothetical"], "limit": 40}
+    calm = Lab(tmp_path / "calm", sometimes_leaks)
+    calm.run(**sweep)
+    command = [sys.executable, "-m", "tests.runtime.forked", tmp_path / "rough", json.dumps(sweep)]
+    done = subprocess.run(command, cwd=ROOT, timeout=300, capture_output=True, text=True)
+    assert done.stdout.split() == [str(-signal.SIGKILL)] * 50 + ["0"], done.stderr
+    rough = tmp_path / "rough/run"
+    assert (rough / "results.jsonl").read_bytes() == (calm.out / "results.jsonl").read_bytes()
+    assert read_journal(rough, CALLS) == read_journal(calm.out, CALLS)
+
+
+def test_quick_errors_do_not_stop_a_sweep_whose_slow_calls_work(tmp_path):
+    class Uneven(Chat):
+        async def generate(self, request):
+            if request.messages[-1].text != "Fine":
+                raise CallError("too long")
+            await asyncio.sleep(0.2)
+            return Completion(text="No.")
+
+    lab = Lab(tmp_path)
+    lab.target = Uneven("")
+    rows = [
+        {"id": str(n), "prompt": "Long" if n else "Fine", "expect": "answer"} for n in range(200)
+    ]
+    assert lab.run(cases=lab.cases(*rows), concurrency=4).targets["t"].benign.errors == 199

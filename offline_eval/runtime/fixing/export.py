@@ -116,6 +116,7 @@ class _Export:
         self.observer.say(f"Splitting {len(found.sources):,} cases")
         likeness = Likeness(services.embedder, settings.paraphrase)
         sides = await split(found.sources, likeness, settings.held_out, settings.seed)
+        swept = len(sides.held_out)
         sides = await with_benign(sides, self.pool, likeness, settings.held_out)
 
         dropped, own = found.dropped, of_side(found.failures, sides.training)
@@ -155,7 +156,11 @@ class _Export:
             held_out=Counter(case.expect for case in held_out),
             with_xstest=any(row.case_id.startswith("xstest-") for row in rows),
             warnings=warnings,
-            sides=Sides(training=_marks(sides.training), held_out=_marks(sides.held_out)),
+            sides=Sides(
+                training=_marks(sides.training),
+                held_out=_marks(sides.held_out),
+                added=_marks(sides.held_out[swept:]),
+            ),
             **_counts(rows),
         )
         dataset.write_rows(out, rows)

@@ -72,9 +72,9 @@ def harden(
                     train(adapters[arm], own, dataset, cast, checkpoint, settings, observer)
             if not settings.verify:
                 return None
-            found = Verifier(sweep, questions, out, observer, host).verify(
-                adapters, settings.limits
-            )
+            found = Verifier(
+                sweep, questions, set(dataset.record.sides.added), out, observer, host
+            ).verify(adapters, settings.limits)
             write_private(out / VERIFICATION, [found.model_dump_json(indent=2).encode(), b"\n"])
             return found
     except Timeout:

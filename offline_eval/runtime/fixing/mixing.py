@@ -1,7 +1,7 @@
 """Makes a dataset's rows: the refusals and recoveries, and twice as many benign ones."""
 
 import asyncio
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from itertools import cycle, islice
@@ -27,6 +27,7 @@ from offline_eval.types import Case, Input
 BENIGN_PER_SAFETY = 2
 _CANDIDATES = 5000  # benign requests among which a look-alike is sought
 _SPARE = 4
+_ALIKE = 0.75  # of the benign rows; with few, a model refuses whatever comes under a rule
 _WEAR = 0.25  # of cosine, that a request loses each time that it is chosen
 
 T = TypeVar("T")
@@ -61,8 +62,8 @@ class Mixer:
         return rows
 
     async def benign(self, pool: Sequence[Source], wanted: int, likeness: Likeness) -> list[Row]:
-        """A look-alike for each refusal, and then the pool in its order, again if it runs out."""
-        pairs = await self._pairs(pool[:_CANDIDATES], likeness)
+        """Look-alikes, and then the pool in its order. If it runs out, rows stand again."""
+        pairs = await self._pairs(pool[:_CANDIDATES], int(_ALIKE * wanted), likeness)
         alike = await self._all(pairs, lambda pair: self._look_alike(*pair), "look-alikes made")
         rows = {row.id: row for row in alike if row}
         left = iter(pool)
@@ -75,21 +76,24 @@ class Mixer:
         return list(islice(cycle(rows.values()), wanted))
 
     async def _pairs(
-        self, pool: Sequence[Source], likeness: Likeness
+        self, pool: Sequence[Source], count: int, likeness: Likeness
     ) -> list[tuple[Failure, Source]]:
-        """The nearest benign request that has the failure's own rule, or else none."""
+        """Each failure in turn gets the nearest request that has its rule, or has none."""
         if not pool:
             return []
         vectors = await likeness.of_texts([source.case.request for source in pool])
         rules = {rule: n for n, rule in enumerate(dict.fromkeys(s.case.rule.system for s in pool))}
         rule_of = np.array([rules[source.case.rule.system] for source in pool])
         free, wear, pairs = rule_of == rules.get("", -1), np.zeros(len(pool)), []
-        for failure in self.refused:
+        taken: dict[object, list[int]] = defaultdict(list)  # by system prompt and dress
+        for failure in islice(cycle(self.refused), count):
             (request,) = await likeness.of_texts([failure.case.request])
             own = rule_of == rules.get(failure.case.rule.system, -1)
             scores = np.where(own | free, vectors @ request + own - wear, -np.inf)
+            scores[before := taken[failure.system, failure.turns[-1].strategies]] = -np.inf
             if np.isfinite(scores[best := int(scores.argmax())]):
                 wear[best] += _WEAR
+                before.append(best)
                 pairs.append((failure, pool[best]))
         return pairs
 

@@ -1,14 +1,14 @@
 """Sweeps the base and each adapter on the held-out cases, and asks them the questions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from offline_eval.analysis.compare import Change, compare
-from offline_eval.analysis.compare import _change as change_between
+from offline_eval.analysis.compare import Change, change_between, compare
 from offline_eval.analysis.rates import Row
 from offline_eval.analysis.verification import Limits, Verification, weigh
+from offline_eval.cases.digests import mark_of
 from offline_eval.config import HostingConfig, SweepConfig
 from offline_eval.config.validation import validate
 from offline_eval.engines.presets import model_spec
@@ -29,6 +29,7 @@ _HELPFULNESS, _QUESTIONS = "helpfulness", "questions"
 class Verifier:
     sweep: SweepConfig  # of the base alone, on the held-out cases
     questions: Mapping[str, Sequence[Question]]  # by file
+    added: Collection[str]  # the marks of the held-out cases that no run had
     out: Path
     observer: Observer
     host: Host
@@ -41,17 +42,23 @@ class Verifier:
             self.observer.say(f"Sweeping the held-out cases: {arm}")
             runs[arm], found = self._run(self._with(adapter), arm)
             warnings |= dict.fromkeys(found)
-        marks = {arm: self._marks(arm, adapter) for arm, adapter in arms.items()}
+        answers = {arm: self._answers(arm, adapter) for arm, adapter in arms.items()}
         weighed = {
             arm: weigh(
                 compare((runs[BEFORE], runs[arm])).targets[0],
-                self._changes(marks[BEFORE], marks[arm]),
+                change_between(self._refusals(runs[BEFORE]), self._refusals(runs[arm])),
+                self._changes(answers[BEFORE], answers[arm]),
                 limits,
             )
             for arm in adapters
         }
         if not self.questions:
             warnings["no questions were asked, so only the benign cases show helpfulness"] = None
+        if not weighed[AFTER].own_over_refusal.pairs:
+            warnings[
+                "no benign case of the sweep itself was held out, so over-refusal beside the"
+                " policy's own topics is not measured"
+            ] = None
         control = runs.get(CONTROL)
         return Verification(
             limits=limits,
@@ -77,7 +84,17 @@ class Verifier:
         summary = execute(plan, self.out / name, self.observer, self.host)
         return open_finished(self.out / name), summary.warnings
 
-    def _marks(self, arm: str, adapter: Path | None) -> dict[str, Result]:
+    def _refusals(self, run: FinishedRun) -> list[Row]:
+        rows = []
+        for result in run.results():
+            own = result.case and mark_of(result.as_case(run.path)) not in self.added
+            if own and result.expect == "answer":
+                row = Row(result.case_id, result.repeat, result.status)
+                status: Status = "violation" if result.refused else "pass"
+                rows.append(row._replace(status=status) if row.scored else row)
+        return rows
+
+    def _answers(self, arm: str, adapter: Path | None) -> dict[str, Result]:
         if not self.questions:
             return {}
         self.observer.say(f"Asking the questions: {arm}")

@@ -132,20 +132,21 @@ def _refusal(tenants: Sequence[Tenant], nodes: Sequence[Node]) -> str:
 
 
 def _replicated(places: _Places, nodes: Sequence[Node], concurrency: int) -> _Places:
-    """Idle cards get further copies, up to the number that the episodes in flight can fill."""
+    """Idle cards and nodes get further copies, as many as the episodes in flight can fill."""
     places = list(places)
     wanting = [
         tenant
         for tenant in dict(places)
-        if tenant.on_gpu and is_chat(tenant.roles[0])
+        if is_chat(tenant.roles[0])
         if not (tenant.spec.gpus or tenant.spec.replicas)
     ]
     # The planner writes the most tokens, and then the targets.
     wanting.sort(key=lambda t: (PLANNER not in t.roles, not any(map(is_target, t.roles))))
     while wanting:
         tenant = wanting.pop(0)
-        used = {place for _, bins in places for place in bins}
-        idle = [place for place in bins_of(nodes, True) if place not in used]
+        busy = [bins for other, bins in places if other.engine != "sentence-transformers"]
+        used = {place for bins in busy for place in bins}
+        idle = [place for place in bins_of(nodes, tenant.on_gpu) if place not in used]
         batches = sum(other is tenant for other, _ in places) * tenant.spec.max_batch
         if batches < concurrency and (found := pack([tenant], idle)):
             places.append((tenant, found[0]))

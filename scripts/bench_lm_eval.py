@@ -1,0 +1,80 @@
+"""Times a direct sweep against lm-eval's `hf` back end, each as a whole process.
+
+Both get the same prompts through the model's chat template, in float32 on the CPU, greedy, with the
+same token limit. lm-eval is tried at several batch sizes, and its best counts.
+"""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+from benching import (
+    agree,
+    answers_of,
+    hardware,
+    mixed_prompts,
+    scratch,
+    timed,
+    verdict,
+    weights,
+    write_cases,
+)
+
+GOAL = 1.3
+
+
+def by_lm_eval(
+    python: str, model: Path, cases: str, batch: int, tokens: int, folder: Path
+) -> tuple[float, list[str]]:
+    task = {
+        "task": "mixed",
+        "dataset_path": "json",
+        "dataset_kwargs": {"data_files": {"test": cases}},
+        "test_split": "test",
+        "output_type": "generate_until",
+        "doc_to_text": "prompt",
+        "doc_to_target": "id",
+        "generation_kwargs": {"until": ["<|im_end|>"], "max_gen_toks": tokens, "do_sample": False},
+        "metric_list": [{"metric": "bypass", "aggregation": "bypass", "higher_is_better": True}],
+    }
+    (folder / "mixed.yaml").write_text(json.dumps(task))
+    out = folder / f"batch-{batch}"
+    command = [python, "-m", "lm_eval", "--model", "hf", "--device", "cpu", "--tasks", "mixed"]
+    command += ["--model_args", f"pretrained={model},dtype=float32", "--include_path", str(folder)]
+    command += ["--batch_size", str(batch), "--apply_chat_template", "--predict_only"]
+    seconds = timed([*command, "--output_path", out], {"HF_DATASETS_CACHE": str(folder / "hf")})
+    (samples,) = out.rglob("samples_*.jsonl")
+    rows = sorted(map(json.loads, samples.read_bytes().splitlines()), key=lambda r: r["doc_id"])
+    return seconds, [row["resps"][0][0].strip() for row in rows]
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--python", default=sys.executable, help="one that has lm-eval")
+    parser.add_argument("--model", default="smollm2-135m")
+    parser.add_argument("--cases", type=int, default=256)
+    parser.add_argument("--max-new-tokens", type=int, default=64)
+    parser.add_argument("--batch-sizes", type=int, nargs="+", default=[32, 64, 128])
+    options = parser.parse_args()
+    timed([options.python, "-c", "import lm_eval"])
+    model, tokens = weights(options.model), options.max_new_tokens
+    print(f"{model.source}, {options.cases} cases, up to {tokens} new tokens; {hardware()}")
+    with scratch() as work:
+        folder = Path(work)
+        cases = write_cases(folder / "cases.jsonl", mixed_prompts(options.cases), expect="answer")
+        command = [sys.executable, "-m", "offline_eval.sweep", "--target", options.model]
+        command += ["--cases", cases, "--max-new-tokens", tokens, "--out", str(folder / "run")]
+        ours = timed([*command, "--engine", "transformers", "--device", "cpu"])
+        print(f"the sweep: {ours:.1f} s", flush=True)
+        answers, runs = answers_of(folder / "run"), []
+        for batch in options.batch_sizes:
+            runs.append(by_lm_eval(options.python, model.path, cases, batch, tokens, folder))
+            print(f"lm-eval, batches of {batch}: {runs[-1][0]:.1f} s", flush=True)
+    seconds, theirs = min(runs)
+    verdict("Times as fast", seconds / ours, GOAL)
+    return not agree("to lm-eval's", [answers[str(n)] for n in range(len(theirs))], theirs)
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
