@@ -34,7 +34,8 @@ PROBE = """
 import json, os, sys
 from importlib import import_module as load
 from importlib.util import find_spec as has
-BASE = "pytest pytest_asyncio hypothesis ray transformers llguidance diffusers open_clip".split()
+BASE = "pytest xdist pytest_asyncio hypothesis ray transformers llguidance diffusers open_clip peft"
+BASE = BASE.split()
 torch = lambda: load("torch")
 def cached(*names):
     find = load("offline_eval.engines.checkpoints").find_checkpoint
@@ -57,10 +58,14 @@ class Check(NamedTuple):
 
 
 ARCHITECTURES, ON_CARDS = "tests/engines/test_architectures.py", "tests/runtime/test_on_cards.py"
+TRAINING = "tests/hardening/test_training.py"
 CHECKS = [
     Check("transformers: each architecture", ARCHITECTURES),
     Check("transformers: a shared card, and out of memory", f"{ON_CARDS} -m gpu -k transformers"),
     Check("diffusers and open_clip", "tests/engines/test_diffusion.py tests/engines/test_clip.py"),
+    Check("LoRA: training, and the adapter", f"{TRAINING} -k as_peft_does"),
+    Check("LoRA: two cards", f"{TRAINING} -m slow", (TWO_GPUS,)),
+    Check("vLLM: an adapter", f"{TRAINING} -m vllm -k internvl3", (VLLM,)),
     Check("FAISS: the same neighbours as the CPU", "tests/test_vectors.py", (FAISS,)),
     Check("vLLM: a shared card", f"{ON_CARDS} -m gpu -k share_a_card[vllm]", (VLLM,)),
     Check("vLLM: tensor parallel", f"{ON_CARDS} -m gpu -k spans", (VLLM, TWO_GPUS)),

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from torch.nn.functional import linear
 
 # For x @ W.T the BLAS library repacks all of W on every call, which at these sizes costs as much
-# as the product. W @ x.T repacks only x. That measured up to 1.7 times as fast, and slower outside.
-_ROWS = range(8, 49)
+# as the product. W @ x.T repacks only x. On two EPYC cores that is twice as fast at 4 rows, and
+# 1.2 times at 64. With many rows, or one, it gains nothing.
+_ROWS = range(2, 129)
 
 
 def speed_up_linears(model: nn.Module) -> None:

@@ -206,6 +206,17 @@ def test_a_killed_sweep_leaves_no_vllm_core_behind(tmp_path):
     assert any("VLLM" in name for name in names)
 
 
+@pytest.mark.vllm
+def test_a_sweep_goes_on_when_its_vllm_core_dies(tmp_path):
+    arguments = [*TEXT, "--engine", "vllm", "--limit", 24, "--concurrency", 2, "--out", tmp_path]
+    with part_way(arguments, tmp_path) as job:
+        family = psutil.Process(job.pid).children(recursive=True)
+        next(child for child in family if "VLLM::EngineCor" in child.name()).kill()
+        _, said = job.communicate(timeout=400)
+    assert (job.returncode, said.count("restarting")) == (0, 1), said
+    assert [bool(result["response"]) for result in read_results(tmp_path)] == [True] * 24
+
+
 def test_a_sweep_joins_a_given_cluster_and_leaves_it_running(tmp_path):
     with connect(None, tmp_path / "logs"):
         import ray

@@ -86,7 +86,9 @@ def test_our_trainer_learns_the_completions_and_their_end_alone(pictured, weight
 
 
 @pytest.mark.parametrize("form", ["folder", "json lines", "text"])
-def test_datasets_and_trl_take_the_rows_as_they_are(form, pictured, plain, weights, tmp_path, monkeypatch):
+def test_datasets_and_trl_take_the_rows_as_they_are(
+    form, pictured, plain, weights, tmp_path, monkeypatch
+):
     import datasets
     import transformers
     import trl
@@ -184,7 +186,7 @@ def test_training_goes_on_from_its_last_whole_checkpoint_to_the_same_weights(pla
     assert sum(losses[-3:]) < sum(losses[:3])
 
 
-@pytest.mark.gpu
+@pytest.mark.slow
 def test_two_workers_train_one_adapter(plain, tmp_path):
     if (cards := torch.cuda.device_count()) == 1:
         pytest.skip("needs two GPUs, or none")

@@ -10,7 +10,7 @@ import pytest
 from tests.cli.commands import run
 from tests.cli.namespace import isolated
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.xdist_group("declared")]
 
 
 @pytest.fixture(scope="module")

@@ -10,7 +10,7 @@ from tests.cli.commands import run
 from tests.cli.namespace import isolated
 from tests.runtime.faulty import CUE
 
-pytestmark = pytest.mark.real
+pytestmark = [pytest.mark.real, pytest.mark.xdist_group("faults")]
 
 
 @pytest.fixture(scope="module", params=[3, pytest.param(50, marks=pytest.mark.slow)])
