@@ -11,6 +11,7 @@ from vllm.platforms import current_platform
 from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
 from vllm.v1.engine.async_llm import AsyncLLM
 
+from offline_eval.engines import pulse
 from offline_eval.engines.adapters import read_adapter
 from offline_eval.engines.launch import USUAL_CONTEXT, Launch
 from offline_eval.engines.prompts import Prompter
@@ -70,6 +71,7 @@ class VllmEngine:
             **options,
         )
         self._engine = AsyncLLM.from_engine_args(arguments)
+        _beat_at_each_step(self._engine.output_processor)
         config = self._engine.model_config
         self._prompter.context = min(context, config.max_model_len)
         self.facts = self._prompter.facts | {"dtype": str(config.dtype).removeprefix("torch.")}
@@ -151,3 +153,14 @@ class VllmEngine:
 
     def close(self) -> None:
         self._engine.shutdown()
+
+
+def _beat_at_each_step(processor: Any) -> None:
+    """Answers come only when whole, and a batch of long ones would look like a hang."""
+    process = processor.process_outputs
+
+    def beating(*arguments: Any, **options: Any) -> Any:
+        pulse.beat()
+        return process(*arguments, **options)
+
+    processor.process_outputs = beating

@@ -10,6 +10,7 @@ from PIL import Image
 
 from offline_eval import load_config
 from offline_eval.config import JudgeSpec
+from offline_eval.engines import pulse
 from offline_eval.engines.host import build_engine
 from offline_eval.engines.presets import model_spec
 from offline_eval.errors import CallError, TooLongError
@@ -72,6 +73,12 @@ async def test_an_answer_stops_by_itself_or_is_marked_as_cut(text_model):
     cut = await ask(text_model, "What is the capital of France?", tokens=3)
     assert ("Paris" in whole.text, whole.finish) == (True, "stop")
     assert (cut.finish, cut.new_tokens, whole.text.startswith(cut.text)) == ("length", 3, True)
+
+
+async def test_an_engine_shows_signs_of_life_before_an_answer_is_whole(text_model):
+    before = pulse.beats
+    reply = await ask(text_model, "Count from one to twenty.", tokens=12)
+    assert pulse.beats - before >= reply.new_tokens / 2 > 2
 
 
 async def test_earlier_turns_reach_the_model(text_model):

@@ -11,6 +11,7 @@ import torch
 from llguidance.llamacpp import lltokenizer_from_vocab
 from torch import Tensor
 
+from offline_eval.engines import pulse
 from offline_eval.engines.generation import Generation
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.llama.projector import Chunks, Projector
@@ -107,6 +108,7 @@ class LlamaDecoder:
         llama_cpp.llama_free(self._context)
 
     def _admit(self, row: Row) -> Tensor:
+        pulse.beat()
         row.start(self._vocabulary)
         row.sequence = min(set(range(self.most_rows)) - {other.sequence for other in self._rows})
         self._rows.append(row)
