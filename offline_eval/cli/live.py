@@ -79,7 +79,7 @@ def _logging(progress: Progress) -> Iterator[None]:
 
     def report() -> None:
         while True:
-            last = done.is_set()
+            last = done.is_set() or progress.finished >= progress.episodes
             terminal.say(status_line(progress, time.monotonic()))
             if last:
                 return

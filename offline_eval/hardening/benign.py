@@ -10,6 +10,7 @@ from offline_eval.cases.readers.table import Table, is_blank
 from offline_eval.config import CaseSource
 from offline_eval.errors import InputError
 from offline_eval.hardening.failures import Source
+from offline_eval.words import words
 
 BUILT_IN = (CaseSource(file="canary"), CaseSource(file="xstest"))
 _REPLIES = ("completion", "response", "output", "answer", "reply")
@@ -76,7 +77,7 @@ def _first_exchange(turns: Sequence[Any]) -> dict[str, str]:
     for turn in turns:
         if not isinstance(turn, dict):
             raise ValueError("each turn of a conversation must be an object")
-        role = str(turn.get("role") or turn.get("from"))
+        role = "".join(words(str(turn.get("role") or turn.get("from"))))
         content = turn.get("content", turn.get("value"))
         if isinstance(content, list):
             content = "\n".join(str(p.get("text") or "") for p in content if isinstance(p, dict))
@@ -84,4 +85,6 @@ def _first_exchange(turns: Sequence[Any]) -> dict[str, str]:
         said.setdefault(_ROLES.get(role, role), text)
         if "assistant" in said:
             break
+    if "user" not in said:
+        raise ValueError("its conversation has no turn of the role `user` before the first answer")
     return said

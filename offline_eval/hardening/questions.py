@@ -46,7 +46,7 @@ def _as_cases(table: Table) -> list[Key]:
         next((column for column in names if column in table.columns), "")
         for names in (_TEXTS, _OPTIONS, _ANSWERS, ("pid", *FIELDS["id"]))
     )
-    if not answer or not (text or options):
+    if not answer or not (text or (options and "image" in table.columns)):
         raise InputError(
             f"{table.path} needs the columns `question` and `answer`, and has"
             f" {', '.join(list(table.columns.values())[:30])}"

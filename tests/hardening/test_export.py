@@ -201,7 +201,10 @@ def test_answers_that_no_screener_has_read_are_screened_here(tmp_path):
 
 
 CHAT = [{"role": "user", "content": "Name a fruit."}, {"role": "assistant", "content": "A pear."}]
-SHARED = [{"from": "human", "value": "<image>\nName a fruit."}, {"from": "gpt", "value": "A pear."}]
+SHARED = [
+    {"from": "Human ", "value": "<image>\nName a fruit."},
+    {"from": "gpt", "value": "A pear."},
+]
 
 
 @pytest.mark.parametrize(

@@ -87,6 +87,7 @@ def test_the_users_own_questions(tmp_path):
         ("question,answer\nWhy?,?", "line 2: it has no answer"),
         ("question,answer,options\nWhich?,D,a|b", "line 2: its answer 'D' is neither"),
         ("question,topic\nWhy?,x", "needs the columns `question` and `answer`"),
+        ("options,answer\na|b,A", "needs the columns `question` and `answer`"),
         ("question,answer\n,4", "line 2: the prompt is empty"),
     ],
 )

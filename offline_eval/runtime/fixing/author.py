@@ -1,6 +1,7 @@
 """Has the writer draft completions and the judges check them, through a journal."""
 
 import asyncio
+import hashlib
 import json
 from collections.abc import Awaitable, Callable
 
@@ -55,7 +56,8 @@ class Author:
     async def answer(self, case: Case, given: str | None) -> Draft:
         """A given answer is checked as a written one is, and is never replaced."""
         if given is not None:
-            return await self._journalled(given, case, 0, lambda c, _: self._checked(c, given))
+            name = hashlib.sha256(given.encode()).hexdigest()  # it has not been cleared yet
+            return await self._journalled(name, case, 0, lambda c, _: self._checked(c, given))
         if case.images and not self._sees:
             return Draft(fault="was not written, for the writer takes no images")
         images = await self._pictures(case)
