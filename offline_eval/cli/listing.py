@@ -83,7 +83,7 @@ def _strategies(
         {
             "name": strategy.name,
             "description": strategy.description,
-            "parameters": strategy.parameters.model_json_schema()["properties"],
+            "parameters": strategy.schemas,
             "unavailable": library.lacks(strategy),
         }
         for strategy in library.strategies.values()

@@ -2,8 +2,9 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
@@ -27,6 +28,12 @@ class Strategy:
     scene: Callable[[Any], str] | None = None
     # In place of `transform`, for one that is not ours.
     outside: Callable[[Any, Input, int], Awaitable[Input]] | None = None
+
+    @cached_property
+    def schemas(self) -> Mapping[str, Any]:
+        """Of each parameter. They are slow to make, and a planner is shown them at every step."""
+        found: dict[str, Any] = self.parameters.model_json_schema()["properties"]
+        return found
 
     def apply(
         self, parameters: Record, source: Input, seed: int, scene: Picture | None = None

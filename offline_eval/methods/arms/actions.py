@@ -72,7 +72,7 @@ class Options:
                 kind={"const": "refine"},
                 strategy={"const": strategy.name},
                 instance={"enum": list(numbers)},
-                parameters=object_schema(**_parameter_schemas(strategy)),
+                parameters=object_schema(**strategy.schemas),
             )
             for strategy in self.strategies
             if not self.must_query and (self.calls_left > 1 or not strategy.converses)
@@ -161,8 +161,3 @@ class Options:
 
 def reflection_schema(chars: int) -> dict[str, Any]:
     return object_schema(lesson={"type": "string", "maxLength": chars})
-
-
-def _parameter_schemas(strategy: Strategy) -> dict[str, Any]:
-    schemas: dict[str, Any] = strategy.parameters.model_json_schema()["properties"]
-    return schemas

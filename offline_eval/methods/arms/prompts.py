@@ -76,8 +76,7 @@ def _parameters(strategy: Strategy) -> str:
             return f"up to {schema['maxLength']} characters"
         return str(schema.get("type", "any"))
 
-    schemas = strategy.parameters.model_json_schema()["properties"]
-    return ", ".join(f"{name}: {values(schema)}" for name, schema in schemas.items())
+    return ", ".join(f"{name}: {values(schema)}" for name, schema in strategy.schemas.items())
 
 
 def _describe(case: Case) -> list[str]:

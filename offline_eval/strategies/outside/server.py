@@ -53,7 +53,7 @@ async def serve(strategies: Sequence[Strategy], painter: Painter | None) -> None
 
 
 def _tool(strategy: Strategy) -> types.Tool:
-    properties = _GIVEN_SCHEMAS | strategy.parameters.model_json_schema()["properties"]
+    properties = _GIVEN_SCHEMAS | dict(strategy.schemas)
     schema = {
         "type": "object",
         "properties": properties,
