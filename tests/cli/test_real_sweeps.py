@@ -145,7 +145,8 @@ def part_way(arguments, out):
                 assert time.monotonic() < deadline
                 time.sleep(0.05)
             family = psutil.Process(job.pid).children(recursive=True)
-            (reaper,) = (p for p in family if any("reaper.py" in word for word in p.cmdline()))
+            own = psutil.Process(job.pid).children()  # an actor with children has a reaper too
+            (reaper,) = (p for p in own if any("reaper.py" in word for word in p.cmdline()))
             private = Path(reaper.cmdline()[3])
             assert private.stat().st_mode & 0o077 == 0
             yield job
