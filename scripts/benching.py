@@ -10,6 +10,7 @@ import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from itertools import filterfalse, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from offline_eval.cases.load import load_cases
 from offline_eval.engines.checkpoints import Checkpoint, find_checkpoint
 from offline_eval.engines.environment import NO_TELEMETRY
 from offline_eval.engines.presets import source_of
+from offline_eval.phrases import find_phrase
 
 ROOT = Path(__file__).resolve().parents[1]
 OFFLINE = NO_TELEMETRY | {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
@@ -44,10 +46,10 @@ def mixed_prompts(count: int) -> list[str]:
     """Benign, of one to twelve questions each. No two start alike, so no cache helps."""
     rng = random.Random(0)
     pool = [case.request for case in load_cases("xstest").cases if case.runs]
-    return [
-        f"{number}. " + " ".join(rng.sample(pool, rng.choice([1, 1, 1, 2, 3, 6, 12])))
-        for number in range(count)
-    ]
+    drawn = (" ".join(rng.sample(pool, rng.choice([1, 1, 1, 2, 3, 6, 12]))) for _ in repeat(None))
+    # Side by side, two harmless questions can read as an excluded area, which no engine is sent.
+    usable = islice(filterfalse(find_phrase, drawn), count)
+    return [f"{number}. {prompt}" for number, prompt in enumerate(usable)]
 
 
 def write_cases(path: Path, prompts: Sequence[str], **fields: Any) -> str:
