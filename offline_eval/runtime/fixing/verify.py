@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -94,10 +95,9 @@ class Verifier:
                 rows.append(row._replace(status=status) if row.scored else row)
         return rows
 
-    def _answers(self, arm: str, adapter: Path | None) -> dict[str, Result]:
-        if not self.questions:
-            return {}
-        self.observer.say(f"Asking the questions: {arm}")
+    @cached_property
+    def _questions_file(self) -> Path:
+        """Written once, for each of its images is read and encoded again."""
         (folder := self.out / _QUESTIONS).mkdir(mode=0o700, exist_ok=True)
         cases = [
             case.model_copy(update={"id": _id(name, case.id), "category": name, "expect": "answer"})
@@ -106,9 +106,15 @@ class Verifier:
             if case.runs
         ]
         write_cases(folder / "cases.jsonl", cases)
+        return folder / "cases.jsonl"
+
+    def _answers(self, arm: str, adapter: Path | None) -> dict[str, Result]:
+        if not self.questions:
+            return {}
+        self.observer.say(f"Asking the questions: {arm}")
         config = self._with(adapter)
         own = {key: config[key] for key in (*HostingConfig.model_fields, "targets", "seed")}
-        own |= {"cases": str(folder / "cases.jsonl"), "judge": "refusal"}
+        own |= {"cases": str(self._questions_file), "judge": "refusal"}
         run, _ = self._run(own, f"{_HELPFULNESS}/{arm}")
         return {r.case_id: r.model_copy(update={"steps": ()}) for r in run.results()}
 
