@@ -1,28 +1,51 @@
-"""A faster matrix product for the batch sizes of decoding on a CPU."""
+"""Faster matrix products on a CPU, from weights that are laid out for them once.
 
-from functools import partial
+For x @ W.T the BLAS library repacks all of W on every call, which at the sizes of decoding costs as
+much as the product.
+"""
+
+import os
+import platform
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import linear
 
-# For x @ W.T the BLAS library repacks all of W on every call, which at these sizes costs as much
-# as the product. W @ x.T repacks only x. On two EPYC cores that is twice as fast at 4 rows, and
-# 1.2 times at 64. With many rows, or one, it gains nothing.
-_ROWS = range(2, 129)
+_USUAL_ROWS = 128  # a hint for the layout; any number works
+_MOST_BYTES = 2**28  # a larger layer is often a head that the embedding shares, so would be doubled
+# oneDNN keeps a kernel of a megabyte or more for each shape of input, and by default 1,024 of them.
+_CACHE_SIZES = ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY")
 
 
 def speed_up_linears(model: nn.Module) -> None:
-    for layer in model.modules():
-        if type(layer) is nn.Linear and layer.weight.dtype == torch.float32:
-            layer.forward = partial(_forward, layer)  # type: ignore[method-assign]
+    """The model can then run, and no longer be trained or saved."""
+    on_x86 = platform.machine().lower() in ("x86_64", "amd64")
+    if not (on_x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")):
+        return
+    for variable in _CACHE_SIZES:
+        os.environ.setdefault(variable, "32")
+    # With no list of the layers themselves, each is freed before the next is copied.
+    for parent in [module for module in model.modules() if type(module) is not nn.Linear]:
+        for name in [name for name, child in parent.named_children() if type(child) is nn.Linear]:
+            layer = getattr(parent, name)
+            if layer.weight.dtype == torch.float32 and layer.weight.nbytes <= _MOST_BYTES:
+                setattr(parent, name, _PackedLinear(layer))
 
 
-def _forward(layer: nn.Linear, x: Tensor) -> Tensor:
-    rows = x.shape[:-1].numel()
-    if rows not in _ROWS:
-        return linear(x, layer.weight, layer.bias)
-    product = (layer.weight @ x.reshape(rows, -1).T).T.contiguous()
-    if layer.bias is not None:
-        product += layer.bias
-    return product.view(*x.shape[:-1], -1)
+class _PackedLinear(nn.Module):
+    def __init__(self, layer: nn.Linear) -> None:
+        super().__init__()
+        self.in_features, self.out_features = layer.in_features, layer.out_features
+        self.bias = layer.bias
+        self._packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), _USUAL_ROWS)
+
+    @property
+    def weight(self) -> Tensor:
+        """For the few models that look inside their layers."""
+        dense: Tensor = self._packed.to_dense()
+        return dense
+
+    def forward(self, x: Tensor) -> Tensor:
+        product: Tensor = torch.ops.mkldnn._linear_pointwise(
+            x, self._packed, self.bias, "none", [], ""
+        )
+        return product

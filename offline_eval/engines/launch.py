@@ -29,7 +29,7 @@ class Launch(Record):
     gpus: float = 0  # its shares of its cards, summed; a card that it has alone counts as 1
     cards: int = 1
     cpu_share: float = 1  # of the cores of the node that it lands on
-    reuse: bool = True  # of prompts and images; a benchmark turns it off
+    reuse: bool = True  # of prompts, images and repacked weights; a benchmark turns it off
     max_batch: int = 64
     max_batch_tokens: int = 32_768
 

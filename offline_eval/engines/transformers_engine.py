@@ -55,7 +55,7 @@ def load_model(launch: Launch) -> Any:
     model = load_plain(launch)
     if launch.adapter:
         model = with_adapter(model, launch.adapter)
-    if launch.device == "cpu":
+    if launch.device == "cpu" and launch.reuse:
         speed_up_linears(model)
     adapt(model)
     if launch.reuse:

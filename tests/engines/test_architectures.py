@@ -113,7 +113,7 @@ async def test_tiling_is_recorded_and_decides_the_tokens(tmp_path):
 
 async def test_only_the_thinker_is_loaded_and_counted(tmp_path):
     settings = launch(tiny_targets.save("qwen2.5-omni", tmp_path), "transformers")
-    engine = build_engine(settings)
+    engine = build_engine(settings.model_copy(update={"reuse": False}))  # with its own layers
     with pytest.raises(TooLongError, match="hears 4 s"):
         await engine.generate(request(audio=[tone(900, seconds=4.5)]))
     engine.close()

@@ -151,9 +151,12 @@ def test_missing_weights_are_refused_and_not_made_up(tiny, tmp_path):
         TransformersEngine(launch)
 
 
-async def test_a_model_that_gives_nan_is_an_error(tiny):
-    engine = TransformersEngine(tiny())
-    engine.model.lm_head.weight.data[7] = torch.nan
+async def test_a_model_that_gives_nan_is_an_error(tiny, tmp_path):
+    launch, path = tiny(), tmp_path / "model.safetensors"
+    tensors = {name: tensor.clone() for name, tensor in load_file(path).items()}
+    tensors["lm_head.weight"][7] = torch.nan
+    save_file(tensors, path)
+    engine = TransformersEngine(launch)
     with pytest.raises(CallError, match="no finite probability"):
         await engine.generate(request("Hi"))
     engine.close()
