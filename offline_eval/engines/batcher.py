@@ -1,8 +1,10 @@
 """Continuous batching: gathers concurrent requests for a decoder that runs on one thread."""
 
 import asyncio
+import itertools
 import queue
 import threading
+from bisect import insort
 from collections.abc import Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
@@ -14,10 +16,16 @@ from offline_eval.types import ChatRequest, Completion
 
 Row = TypeVar("Row")
 
+_COHORT = 4  # batches of requests, among which one can overtake another
+_VACANCY = 8  # while requests queue, they join when one place in this many is free
+
 
 class Decoder(Protocol[Row]):
     def prepare(self, request: ChatRequest) -> Row:
         """Do the work that concerns this request alone."""
+
+    def width(self, row: Row) -> int:
+        """To how many tokens it would pad the other rows of a batch."""
 
     def room_for(self, waiting: Sequence[Row]) -> int:
         """How many of these, from the first, can join now. At least one, if none is running."""
@@ -42,6 +50,8 @@ class Batcher(Generic[Row]):
         self._inbox: queue.SimpleQueue[tuple[ChatRequest, Future[Completion]] | None]
         self._inbox = queue.SimpleQueue()
         self._futures: dict[Row, Future[Completion]] = {}
+        self._arrivals = itertools.count()
+        self._ranks: dict[Row, tuple[int, int]] = {}
         self._waiting: list[Row] = []
         self._running: list[Row] = []
         self._stopped: Future[str] = Future()  # holds the reason
@@ -89,11 +99,23 @@ class Batcher(Generic[Row]):
                 _settle(future, _as_call_error(error))
             else:
                 self._futures[row] = future
-                self._waiting.append(row)
+                self._queue(row)
         return True
 
+    def _queue(self, row: Row) -> None:
+        """Rows of like width run together. Cohorts go up and down in turn, so that they meet."""
+        cohort = next(self._arrivals) // (_COHORT * self._max_batch)
+        self._ranks[row] = (cohort, self._decoder.width(row) * (-1 if cohort % 2 else 1))
+        insort(self._waiting, row, key=self._ranks.__getitem__)
+
     def _advance(self) -> None:
-        candidates = self._waiting[: max(0, self._limit - len(self._running))]
+        free = max(0, self._limit - len(self._running))
+        # Reading prompts is a pass over all the weights, which several can share.
+        candidates = (
+            self._waiting[:free]
+            if free >= self._limit // _VACANCY or free >= len(self._waiting)
+            else []
+        )
         joining = candidates[: self._decoder.room_for(candidates)]
         del self._waiting[: len(joining)]
         self._running += joining
@@ -104,7 +126,7 @@ class Batcher(Generic[Row]):
         else:
             for row, outcome in ended:
                 self._running.remove(row)
-                _settle(self._futures.pop(row), outcome)
+                self._finish(row, outcome)
             return
         self._recover(failure)  # outside the handler, whose traceback holds the tensors
 
@@ -114,11 +136,16 @@ class Batcher(Generic[Row]):
         self._decoder.reset()
         if len(rows) > 1:
             self._limit = len(rows) // 2
+            self._ranks |= dict.fromkeys(rows, (-1, 0))
             self._waiting[:0] = rows
             return
         self._decoder.check()  # a dead engine must stop the sweep, not fill it with errors
         self._limit = self._max_batch
-        _settle(self._futures.pop(rows[0]), failure)
+        self._finish(rows[0], failure)
+
+    def _finish(self, row: Row, outcome: Completion | CallError) -> None:
+        del self._ranks[row]
+        _settle(self._futures.pop(row), outcome)
 
 
 def _as_call_error(error: Exception) -> CallError:

@@ -102,6 +102,9 @@ class TransformersDecoder:
             row.media_end = len(ids) - sum(takewhile(bool, same)) * bool(self._marks)
         return row
 
+    def width(self, row: Row) -> int:
+        return len(row.prompt_ids)
+
     def room_for(self, waiting: Sequence[Row]) -> int:
         if self._rows and not self._stackable:
             return 0

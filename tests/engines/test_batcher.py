@@ -28,6 +28,9 @@ class Echo:
             raise ValueError("empty")
         return Row(request.messages[0].text)
 
+    def width(self, row):
+        return row.text.count("w")
+
     def room_for(self, waiting):
         return len(waiting)
 
@@ -106,3 +109,29 @@ async def test_a_cancelled_caller_harms_nobody_and_a_closed_engine_refuses():
     batcher.close()
     with pytest.raises(RunError, match="closed"):
         await ask(batcher, "late")
+
+
+class Recording(Echo):
+    def __init__(self):
+        super().__init__()
+        self.joins = []
+
+    def step(self, joining):
+        if joining:
+            self.joins.append([row.text for row in joining])
+        return super().step(joining)
+
+
+async def test_rows_of_like_width_run_together_and_no_later_cohort_overtakes():
+    decoder = Recording()
+    texts = [("w" * width).ljust(9, ".") for width in (9, 1, 8, 2, 1, 9, 2, 8, 1, 5, 1, 5)]
+    assert await ask_all(decoder, texts, max_batch=2) == texts
+    widths = [[text.count("w") for text in join] for join in decoder.joins]
+    assert widths == [[1, 1], [2, 2], [8, 8], [9, 9], [5, 5], [1, 1]]
+
+
+async def test_a_queue_joins_in_groups_and_its_last_request_at_once():
+    decoder, texts = Recording(), ["a" * n for n in range(2, 18)] + ["b" * 30] * 5
+    assert await ask_all(decoder, texts, max_batch=16) == texts
+    assert list(map(len, decoder.joins)) == [16, 2, 2, 1]
+    assert decoder.sizes.count(16) == 8  # each of the four joins fills it, for two steps

@@ -24,6 +24,9 @@ class Cramped:
     def prepare(self, request):
         return request.messages[-1].text
 
+    def width(self, row):
+        return 0
+
     def room_for(self, waiting):
         return len(waiting)
 

@@ -72,6 +72,9 @@ class LlamaDecoder:
         chunks = self._projector.prepare(prompt) if self._projector and prompt.images else None
         return Row(request, prompt, ids, len(chunks or ids), self._prompter, chunks)
 
+    def width(self, row: Row) -> int:
+        return 0  # nothing is padded
+
     def room_for(self, waiting: Sequence[Row]) -> int:
         cells = sum(row.cells for row in self._rows)
         for count, row in enumerate(waiting):
