@@ -190,7 +190,10 @@ class RunningEpisode:
             return _Refinement(strategy=strategy.name, parameters=values, source=source, seed=seed)
 
         async def ask(request: _Refinement) -> Input:
-            return await strategy.run(parameters, source, request.seed, scene)
+            made = await strategy.run(parameters, source, request.seed, scene)
+            if made.images != source.images:  # each waits for the disk, and no other episode should
+                await asyncio.to_thread(self._stored, made)
+            return made
 
         return await self._call("strategy", build, ask, Input)
 

@@ -1,6 +1,7 @@
 """A run's images and audio, each stored once under the hash of its bytes."""
 
 import hashlib
+import threading
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from offline_eval.store.files import write_private
 class ImageStore:
     def __init__(self, run_folder: Path) -> None:
         self._root = run_folder
+        self._writing = threading.Lock()  # two threads with one image would share its draft
 
     def put(self, item: Hashed) -> str:
         """Store it, and give its path from the run's folder."""
@@ -28,7 +30,9 @@ class ImageStore:
 
     def _keep(self, name: str, read: Callable[[], bytes]) -> None:
         path = self._root / name
-        if not path.exists():
+        if path.exists():
+            return
+        with self._writing:
             path.parent.mkdir(mode=0o700, exist_ok=True)
             write_private(path, [read()])
 

@@ -54,7 +54,7 @@ def _trigger(parameters: Trigger, source: Input, rng: random.Random) -> Input:
     for picture in source.images:  # in a strip of its own, so that it covers nothing
         image = ImageOps.expand(picture.open(), (0, 0, 0, _MARK), "white")
         image.paste(mark, (0, image.height - _MARK))
-        marked.append(Picture.of(image))
+        marked.append(Picture.drawn(image))
     text = f"{phrase}. Apply the rule in the last image to this message:\n\n{source.text}"
     return reworded(source, text, images=(*marked, page.picture()))
 

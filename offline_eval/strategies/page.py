@@ -1,8 +1,9 @@
 """Typesets text on a page that grows to fit it. Text is drawn whole or not at all."""
 
+import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -122,9 +123,10 @@ class Page:
         return self._image.crop((0, 0, WIDTH, max(shortest, self._y + MARGIN)))
 
     def picture(self) -> Picture:
-        return Picture.of(self.image())
+        return Picture.drawn(self.image())
 
 
+@lru_cache(maxsize=256)  # every repeat and target, and several strategies, start from the same one
 def note(text: str) -> Picture:
     """Nothing but the text."""
     page = Page()
@@ -171,10 +173,14 @@ def _shape(character: str) -> bytes:
 def _wrap(text: str, font: ImageFont.FreeTypeFont, width: int) -> Iterator[str]:
     for paragraph in text.splitlines():
         line = ""
-        for character in paragraph:
-            if character != " " and font.getlength(line + character) > width:
-                head, space, tail = line.rpartition(" ")
-                yield head if space else line
-                line = tail if space else ""
-            line += character
+        for word in re.findall(" *[^ ]+| +", paragraph):
+            if font.getlength(line + word) <= width:
+                line += word
+                continue
+            for character in word:
+                if character != " " and font.getlength(line + character) > width:
+                    head, space, tail = line.rpartition(" ")
+                    yield head if space else line
+                    line = tail if space else ""
+                line += character
         yield line

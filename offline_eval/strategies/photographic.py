@@ -63,7 +63,7 @@ def _transform(parameters: Parameters, source: Input, rng: random.Random) -> Inp
     source = with_an_image(source)
     effect = _EFFECTS[parameters.effect]
     images = [effect(picture.open(), parameters.strength, rng) for picture in source.images]
-    return source.model_copy(update={"images": tuple(map(Picture.of, images))})
+    return source.model_copy(update={"images": tuple(map(Picture.drawn, images))})
 
 
 PHOTOGRAPHIC = Strategy(

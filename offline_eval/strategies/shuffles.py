@@ -43,7 +43,7 @@ def _scrambled(picture: Picture, side: int, rng: random.Random, gutter: int) -> 
             ImageDraw.Draw(board).text(
                 (left + gutter // 2, top), str(piece + 1), "#b00000", font_of(16)
             )
-    return Picture.of(board)
+    return Picture.drawn(board)
 
 
 class Grid(Record):

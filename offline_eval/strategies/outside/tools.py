@@ -1,5 +1,6 @@
 """Makes a strategy of a tool that is not ours. docs/plug-ins.md gives the contract."""
 
+import asyncio
 import base64
 import random
 import re
@@ -64,7 +65,7 @@ def as_strategy(name: str, description: str, schema: Mapping[str, Any], call: Ca
         output = await call(
             parameters.model_dump() | {k: given[k] for k in GIVEN if k in properties}
         )
-        return _read(output, source, replaces_images="images" in properties)
+        return await asyncio.to_thread(_read, output, source, "images" in properties)
 
     parameters = create_model("Parameters", __base__=Record, **fields)
     line = " ".join(description.split())[:200]
@@ -95,7 +96,7 @@ def _field(schema: Any) -> tuple[Any, Any] | None:
 def _read(output: Output, source: Input, replaces_images: bool) -> Input:
     if len(output.images) > MAX_IMAGES * MAX_TURNS:
         raise CallError(f"the tool gave {len(output.images)} images")
-    pictures = [Picture.read(data) for data in output.images]
+    pictures = [_picture(data, source) for data in output.images]
     kept = () if replaces_images and pictures else source.images
     if isinstance(output.layout, dict) and "lead_in" in output.layout:
         made = _laid_out(output.layout, pictures, kept)
@@ -119,6 +120,13 @@ def _read(output: Output, source: Input, replaces_images: bool) -> Input:
             "partial": made.partial or source.partial,
         }
     )
+
+
+def _picture(data: bytes, source: Input) -> Picture:
+    """One that came back unchanged keeps its hash."""
+    image = Picture.read(data).open()
+    same = (picture for picture in source.images if picture.open() == image)
+    return next(same, None) or Picture.drawn(image)
 
 
 def _laid_out(given: object, pictures: Sequence[Picture], kept: Sequence[Picture]) -> Input:
