@@ -10,6 +10,7 @@ import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from types import ModuleType
 from urllib.parse import urlsplit
@@ -96,7 +97,7 @@ def _start(folder: Path) -> Iterator[ModuleType]:
         # Ray reads the variable once, on import, which the caller's program may have done.
         ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
         try:
-            with environment(private_home):
+            with environment(private_home), _unmonitored(ray):
                 _init(
                     ray,
                     "local",
@@ -108,6 +109,18 @@ def _start(folder: Path) -> Iterator[ModuleType]:
                 yield ray
         finally:
             ray.shutdown()
+
+
+@contextmanager
+def _unmonitored(ray: ModuleType) -> Iterator[None]:
+    """Leave out the autoscaler and the forwarding of logs, which poll on the engines' cores."""
+    module = ray._private.parameter
+    usual = module.RayParams
+    module.RayParams = partial(usual, no_monitor=True, include_log_monitor=False)
+    try:
+        yield
+    finally:
+        module.RayParams = usual
 
 
 @contextmanager

@@ -172,6 +172,7 @@ class Actor:
         self._family: list[int] = []
         # No CPUs are reserved, or a two-core laptop could not hold three models and a judge.
         options = {"num_cpus": 0, "max_concurrency": 20_000, **on_node(node)}
+        options["enable_task_events"] = False  # Ray would report every call to its head node
         env = {**env, "CUDA_VISIBLE_DEVICES": ",".join(devices)}
         self._handle = ray.remote(_Host).options(**options).remote(env)
 
