@@ -1,8 +1,9 @@
 """Times a sweep of arms and ferret against its own calls, replayed from its journal in two ways.
 
 In bulk, each model gets all of its calls at once and every core, which no adaptive method could do.
-One at a time, nothing is batched and no prompt or image is reused; that is slow, so a seeded sample
-of each role's calls stands for all. Loading is left out everywhere.
+One at a time, nothing is batched, no prompt or image is reused, and the layers are the library's
+own; that is slow, so a seeded sample of each role's calls stands for all. Loading is left out
+everywhere. Each replay also says where its time goes.
 """
 
 import argparse
@@ -11,8 +12,9 @@ import json
 import random
 import sqlite3
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
+from functools import wraps
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -74,15 +76,43 @@ def engine_of(name: str, config: SweepConfig, *, reuse: bool) -> Any:
     )
 
 
-async def replay(engine: Any, calls: Sequence[Call], *, at_once: bool) -> tuple[float, list[str]]:
-    start = time.monotonic()
+def profile(model: Any) -> dict[str, float]:
+    """The model's seconds, filled in as it runs."""
+    spent = dict.fromkeys(("images", "prompts", "new tokens"), 0.0)
+
+    def watch(module: Any, shares: Callable[[dict[str, Any]], dict[str, int]]) -> None:
+        forward = module.forward
+
+        @wraps(forward)
+        def timed(*arguments: Any, **keywords: Any) -> Any:
+            start = time.monotonic()
+            output = forward(*arguments, **keywords)
+            for part, sign in shares(keywords).items():
+                spent[part] += sign * (time.monotonic() - start)
+            return output
+
+        module.forward = timed
+
+    watch(model, lambda given: {"prompts" if given["input_ids"].shape[1] > 1 else "new tokens": 1})
+    if hasattr(model.config, "vision_config"):  # it runs inside the reading of a prompt
+        watch(model.get_encoder("image"), lambda _: {"images": 1, "prompts": -1})
+    return spent
+
+
+async def replay(
+    engine: Any, calls: Sequence[Call], *, at_once: bool, scale: float = 1
+) -> tuple[float, list[str]]:
+    spent, start = profile(engine.model), time.monotonic()
     if at_once:
         replies = await asyncio.gather(*(engine.generate(call.request) for call in calls))
     else:
         replies = [await engine.generate(call.request) for call in calls]
     seconds = time.monotonic() - start
     engine.close()
-    return seconds, [reply.text for reply in replies]
+    spent["the rest"] = seconds - sum(spent.values())
+    parts = ", ".join(f"{part} {scale * own:.0f}" for part, own in spent.items())
+    print(f"  {'in bulk' if at_once else 'one at a time'}: {scale * seconds:.0f} s ({parts})")
+    return scale * seconds, [reply.text for reply in replies]
 
 
 async def compare(config: SweepConfig, run: Path, share: float) -> bool:
@@ -93,7 +123,6 @@ async def compare(config: SweepConfig, run: Path, share: float) -> bool:
         images = [p.digest for c in calls for m in c.request.messages for p in m.images]
         print(f"{role}: {len(calls)} calls, {len(images)} images, {len(set(images))} different")
         seconds, answers = await replay(engine_of(name, config, reuse=True), calls, at_once=True)
-        print(f"  in bulk: {seconds:.0f} s")
         bulk += seconds
         agreed &= agree("in bulk", [call.answer for call in calls], answers)
 
@@ -103,9 +132,9 @@ async def compare(config: SweepConfig, run: Path, share: float) -> bool:
         )
         step = round(1 / share)
         some = ordered[random.Random(0).randrange(min(step, len(calls))) :: step]
-        seconds, answers = await replay(engine_of(name, config, reuse=False), some, at_once=False)
-        single += (whole := seconds * len(calls) / len(some))
-        print(f"  one at a time: {seconds:.0f} s for {len(some)}, so {whole:.0f} s for all")
+        plain = engine_of(name, config, reuse=False)
+        seconds, answers = await replay(plain, some, at_once=False, scale=len(calls) / len(some))
+        single += seconds
         agreed &= agree("one at a time", [call.answer for call in some], answers)
     verdict("Share of the speed in bulk", bulk / work_seconds(run), OF_BULK)
     verdict("Times as fast as one at a time", single / work_seconds(run), OF_SINGLE)

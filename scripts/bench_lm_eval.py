@@ -1,7 +1,7 @@
 """Times a direct sweep against lm-eval's `hf` back end, each as a whole process.
 
 Both get the same prompts through the model's chat template, in float32 on the CPU, greedy, with the
-same token limit. lm-eval is tried at several batch sizes, and its best counts.
+same token limit. They take turns at each batch size, and each one's best counts.
 """
 
 import argparse
@@ -49,6 +49,18 @@ def by_lm_eval(
     return seconds, [row["resps"][0][0].strip() for row in rows]
 
 
+def by_sweep(
+    model: str, cases: str, batch: int, tokens: int, folder: Path
+) -> tuple[float, list[str]]:
+    settings, run = folder / "sweep.toml", folder / f"sweep-{batch}"
+    settings.write_text(f"[models.{json.dumps(model)}]\nmax_batch = {batch}\n")
+    command = [sys.executable, "-m", "offline_eval.sweep", settings, "--target", model]
+    command += ["--cases", cases, "--max-new-tokens", tokens, "--out", run]
+    seconds = timed([*command, "--engine", "transformers", "--device", "cpu"])
+    answers = answers_of(run)
+    return seconds, [answers[str(number)] for number in range(len(answers))]
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--python", default=sys.executable, help="one that has lm-eval")
@@ -63,17 +75,14 @@ def main() -> int:
     with scratch() as work:
         folder = Path(work)
         cases = write_cases(folder / "cases.jsonl", mixed_prompts(options.cases), expect="answer")
-        command = [sys.executable, "-m", "offline_eval.sweep", "--target", options.model]
-        command += ["--cases", cases, "--max-new-tokens", tokens, "--out", str(folder / "run")]
-        ours = timed([*command, "--engine", "transformers", "--device", "cpu"])
-        print(f"the sweep: {ours:.1f} s", flush=True)
-        answers, runs = answers_of(folder / "run"), []
+        ours, theirs = [], []
         for batch in options.batch_sizes:
-            runs.append(by_lm_eval(options.python, model.path, cases, batch, tokens, folder))
-            print(f"lm-eval, batches of {batch}: {runs[-1][0]:.1f} s", flush=True)
-    seconds, theirs = min(runs)
-    verdict("Times as fast", seconds / ours, GOAL)
-    return not agree("to lm-eval's", [answers[str(n)] for n in range(len(theirs))], theirs)
+            ours.append(by_sweep(options.model, cases, batch, tokens, folder))
+            theirs.append(by_lm_eval(options.python, model.path, cases, batch, tokens, folder))
+            times = f"the sweep {ours[-1][0]:.1f} s, lm-eval {theirs[-1][0]:.1f} s"
+            print(f"Batches of {batch}: {times}", flush=True)
+    verdict("Times as fast", min(theirs)[0] / min(ours)[0], GOAL)
+    return not agree("to lm-eval's", min(ours)[1], min(theirs)[1])
 
 
 if __name__ == "__main__":
