@@ -104,6 +104,10 @@ async def _actors(
             actor = Actor(source, env, seat.node.id, devices)
             await _loaded(actor, partial(start_engine, launch))
         chosen = launch.model_dump(include={"engine", "device", "gpus", "processor"})
+        if seat in found:
+            restarts = sum(copies[other].restarts for other in turn if other.tenant is seat.tenant)
+            for role in facts.keys() & seat.tenant.roles:
+                facts[role]["restarts"] = restarts
         found[seat] = chosen | {"gpu": seat.cards[0].name if seat.cards else None} | actor.facts
         return actor
 

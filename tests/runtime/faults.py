@@ -60,7 +60,9 @@ def engines(folder):
 
 def outcome(folder, out=None):
     out = out or folder / "run"
+    hosted = json.loads((out / "provenance.json").read_text())["launches"][-1]["hosting"]
     return {
+        "restarts": {role.split()[0]: how.get("restarts", 0) for role, how in hosted.items()},
         "results": [
             [r["case_id"], r["status"], r["response"], r["reason"]] for r in read_results(out)
         ],

@@ -45,6 +45,7 @@ def test_an_engine_that_is_lost_is_restarted_once(found, fault, why):
     check_whole(found[fault])
     (warning,) = (line for line in found[fault]["said"] if "restarting" in line)
     assert (why in warning, len(found[fault]["nodes"])) == (True, 2)
+    assert found[fault]["restarts"] == {"target": 1, "judge": 0}
 
 
 @pytest.mark.parametrize("fault", ["out of memory", "slow"])
