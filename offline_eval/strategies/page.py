@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache
 from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
@@ -126,7 +126,6 @@ class Page:
         return Picture.drawn(self.image())
 
 
-@lru_cache(maxsize=256)  # every repeat and target, and several strategies, start from the same one
 def note(text: str) -> Picture:
     """Nothing but the text."""
     page = Page()

@@ -8,7 +8,7 @@ from pydantic import ValidationError
 from offline_eval.errors import CallError
 from offline_eval.pictures import Picture
 from offline_eval.strategies import OF_ARMS, OF_FERRET, STRATEGIES
-from offline_eval.strategies.page import MARGIN, WIDTH, _wrap, font_of, note
+from offline_eval.strategies.page import MARGIN, WIDTH, _wrap, font_of
 from offline_eval.types import Input
 from offline_eval.words import words
 
@@ -34,7 +34,6 @@ def pictures(made):
 @pytest.fixture
 def drawn(monkeypatch):
     """Every line that is put on a page."""
-    note.cache_clear()
     write, lines = ImageDraw.ImageDraw.text, []
     monkeypatch.setattr(
         ImageDraw.ImageDraw,
