@@ -38,6 +38,7 @@ class Picture(Hashed):
         """For a strategy's picture, which the journal replays. It takes a quarter of the time.
 
         Pillow always tries five filters on each row, and on a page of text they save nothing.
+        A photograph comes out larger without them.
         """
         rgb = image if image.mode == "RGB" else image.convert("RGB")
         # A row starts with the number of its filter. Each one's padding is the next one's zero.
