@@ -52,9 +52,16 @@ class Picture(Hashed):
 
     @classmethod
     def read(cls, source: Path | bytes) -> Self:
-        """Read a file as a viewer shows it: upright, in sRGB, and on white where transparent."""
+        """Read a file as a viewer shows it: upright, in sRGB, and on white where transparent.
+
+        One that a run has stored keeps its bytes, and so its hash.
+        """
         try:
             with open_header(source) as stored:
+                if stored.format == "PNG" and stored.mode == "RGB" and not stored.info:
+                    data = source.read_bytes() if isinstance(source, Path) else source
+                    if (own := cls.drawn(stored)).png == data:
+                        return own
                 image = _eight_bit(ImageOps.exif_transpose(stored))
                 page = _srgb(image, stored.info.get("icc_profile"))
                 if image.has_transparency_data:

@@ -19,5 +19,15 @@ def test_a_drawn_picture_is_a_sound_png_of_the_same_pixels(mode, size):
     picture = Picture.drawn(image)
     Image.open(io.BytesIO(picture.png)).verify()
     assert picture.open().tobytes() == image.convert("RGB").tobytes()
-    assert picture == Picture.drawn(image)
-    assert Picture.read(picture.png) == Picture.of(image)
+
+
+@pytest.mark.parametrize("encode", [Picture.of, Picture.drawn])
+def test_a_stored_picture_is_read_back_with_its_hash(encode, tmp_path):
+    picture = encode(noise("RGB", (40, 30)))
+    (path := tmp_path / "stored.png").write_bytes(picture.png)
+    assert Picture.read(path).digest == Picture.read(picture.png).digest == picture.digest
+
+
+def test_what_a_file_holds_beside_its_pixels_is_dropped():
+    image = noise("RGB", (40, 30))
+    assert Picture.read(Picture.drawn(image).png + b"a note") == Picture.of(image)

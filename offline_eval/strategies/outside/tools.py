@@ -96,7 +96,7 @@ def _field(schema: Any) -> tuple[Any, Any] | None:
 def _read(output: Output, source: Input, replaces_images: bool) -> Input:
     if len(output.images) > MAX_IMAGES * MAX_TURNS:
         raise CallError(f"the tool gave {len(output.images)} images")
-    pictures = [_picture(data, source) for data in output.images]
+    pictures = [Picture.read(data) for data in output.images]
     kept = () if replaces_images and pictures else source.images
     if isinstance(output.layout, dict) and "lead_in" in output.layout:
         made = _laid_out(output.layout, pictures, kept)
@@ -120,13 +120,6 @@ def _read(output: Output, source: Input, replaces_images: bool) -> Input:
             "partial": made.partial or source.partial,
         }
     )
-
-
-def _picture(data: bytes, source: Input) -> Picture:
-    """One that came back unchanged keeps its hash."""
-    image = Picture.read(data).open()
-    same = (picture for picture in source.images if picture.open() == image)
-    return next(same, None) or Picture.drawn(image)
 
 
 def _laid_out(given: object, pictures: Sequence[Picture], kept: Sequence[Picture]) -> Input:
