@@ -33,8 +33,9 @@ class ImageStore:
         if path.exists():
             return
         with self._writing:
-            path.parent.mkdir(mode=0o700, exist_ok=True)
-            write_private(path, [read()])
+            if not path.exists():  # another thread may have stored it meanwhile
+                path.parent.mkdir(mode=0o700, exist_ok=True)
+                write_private(path, [read()])
 
     def get(self, digest: str, kind: type[Hashed] = Picture) -> bytes:
         path = self._root / kind.path_of(digest)
