@@ -18,11 +18,16 @@ from offline_eval.engines.prompts import Prompter
 from offline_eval.engines.tiles import remember_tiles
 from offline_eval.engines.transformers_engine import load_plain
 from offline_eval.errors import InputError, RunError, describe
-from offline_eval.hardening.examples import encode
+from offline_eval.hardening.examples import IGNORED, encode
 from offline_eval.hardening.training import Job
 
 _WHOLE = "whole"  # marks a checkpoint whose every file was written
 _MOST_UNSAVED = 50  # steps
+_CHECKPOINTING = (  # transformers has renamed it since 5.17
+    "activation_checkpointing"
+    if hasattr(TrainingArguments, "activation_checkpointing")
+    else "gradient_checkpointing"
+)
 
 
 def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
@@ -60,7 +65,7 @@ def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
         ddp_find_unused_parameters=False,
         ddp_backend=None if on_gpu or job.workers == 1 else "gloo",
         label_names=["labels"],
-        **({"activation_checkpointing": True} if on_gpu else {}),
+        **{_CHECKPOINTING: on_gpu},
     )
 
     def collate(batch: list[dict[str, int]]) -> dict[str, Any]:
@@ -68,7 +73,7 @@ def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
         floats = {k: v.to(model.dtype) for k, v in inputs.items() if v.is_floating_point()}
         return inputs | floats | {"use_cache": False}
 
-    trainer = Trainer(
+    trainer = _AnswerTrainer(
         model,
         arguments,
         data_collator=collate,
@@ -78,6 +83,18 @@ def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
     trainer.model_accepts_loss_kwargs = False  # or long answers would outweigh the refusals
     trainer.remove_callback(PrinterCallback)
     return trainer
+
+
+class _AnswerTrainer(Trainer):  # type: ignore[misc]
+    """Makes logits only where there is a label. Those of one photograph would take gigabytes."""
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
+        labels = inputs["labels"][0, 1:]
+        (taught,) = (labels != IGNORED).nonzero(as_tuple=True)
+        head = self.model.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, given: given[0][:, taught]):
+            output = model(**{name: value for name, value in inputs.items() if name != "labels"})
+        return torch.nn.functional.cross_entropy(output.logits[0].float(), labels[taught])
 
 
 def _decoder_layers(model: Any) -> str:
