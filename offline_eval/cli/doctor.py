@@ -30,7 +30,7 @@ def doctor(
     device: DeviceFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check GPUs, extras, weights, disk and fit, and give the cure for each problem."""
+    """Check GPUs, their driver, extras, weights, disk and fit, and give each problem's cure."""
     from offline_eval.config import HostingConfig, load_config
     from offline_eval.config.validation import validate
     from offline_eval.engines.hardware import described

@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -14,6 +15,7 @@ from offline_eval.engines.weights.hub import cache_folder
 from offline_eval.engines.weights.manifest import read_manifest
 from offline_eval.engines.weights.pull import free_bytes
 from offline_eval.errors import InputError
+from offline_eval.runtime import prerequisites
 from offline_eval.runtime.cast import Cast
 from offline_eval.runtime.placement.seating import may_use_gpus, place, unsized
 from offline_eval.runtime.placement.sums import hardware_of
@@ -50,6 +52,7 @@ def examine(
     found: dict[str, Checkpoint] = {}
     weights = list(_weights(cast, found) if plan else _pulled(cast.models_dir))
     has_gpus = any(node.cards for node in here)
+    yield from _prerequisites(has_gpus, _vllm_spans(cast, found, here))
     yield from _extras(cast, found, has_gpus)
     yield from _faiss(cast, has_gpus)
     yield from weights
@@ -77,6 +80,34 @@ def _gpus(node: Node, cast: Cast) -> Iterator[Finding]:
             yield Finding("gpus", "warning", text, cure)
         else:
             yield Finding("gpus", "ok", text)
+
+
+def _vllm_spans(cast: Cast, found: Mapping[str, Checkpoint], here: Sequence[Node]) -> list[int]:
+    """The cards of each vLLM engine that would run here at once. With no sweep, of one on all."""
+    if cast.models and here and not cast.hosting.ray_address:
+        with suppress(InputError):  # the check of the fit names it
+            turns = place(cast, found, here)
+            spans = (
+                [len(s.cards) or 1 for s in turn if s.tenant.engine == "vllm"] for turn in turns
+            )
+            return max(spans, key=sum)
+    wanted = cast.hosting.engine in ("auto", "vllm") and is_installed("vllm")
+    return [len(node.cards) for node in here if node.cards and wanted]
+
+
+def _prerequisites(has_gpus: bool, vllm_spans: Sequence[int]) -> Iterator[Finding]:
+    """Only vLLM cannot start without a compiler. On transformers a few models use Triton."""
+    driver, compiler = prerequisites.driver(), prerequisites.compiler()
+    if not driver.cure or (driver.unknown and not has_gpus):
+        yield Finding("gpus", "ok", driver.text)
+    else:  # torch has the last word: if it cannot use the cards, that is a problem already
+        yield Finding("gpus", "warning", driver.text, driver.cure)
+    if compiler.cure and has_gpus:
+        yield Finding("gpus", "problem" if vllm_spans else "warning", compiler.text, compiler.cure)
+    else:
+        yield Finding("gpus", "ok", compiler.text)
+    shared = prerequisites.shared_memory(len(vllm_spans), sum(vllm_spans))
+    yield Finding("disk", "problem" if shared.cure else "ok", shared.text, shared.cure)
 
 
 def _version(package: str) -> str | None:

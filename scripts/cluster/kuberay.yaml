@@ -1,6 +1,7 @@
 # A Ray cluster for KubeRay 1.6 or later, with token authentication. This file has never been run.
 #
-# Build an image that has offline-eval[vllm] and ray[default], and make the two claims. Then:
+# Build an image that has offline-eval[vllm], ray[default], gcc and Python's headers, for Triton.
+# The GPU nodes need an NVIDIA driver of 580 or later. Make the three claims. Then:
 #
 #   kubectl apply -f scripts/cluster/kuberay.yaml
 #   kubectl exec -it HEAD_POD -- offline-eval sweep /runs/sweep.toml --out /runs/first \
@@ -24,15 +25,19 @@ spec:
         containers:
           - name: head
             image: offline-eval:0.1.0
-            env: &offline
-              - { name: RAY_USAGE_STATS_ENABLED, value: "0" }
-              - { name: HF_HUB_OFFLINE, value: "1" }
+            env:
+              - &no-statistics { name: RAY_USAGE_STATS_ENABLED, value: "0" }
+              - &offline { name: HF_HUB_OFFLINE, value: "1" }
             resources:
               limits: { cpu: "8", memory: 32Gi }
             volumeMounts:
               - &models { name: models, mountPath: /models, readOnly: true }
+              - &shared { name: shared-memory, mountPath: /dev/shm }
               - { name: runs, mountPath: /runs }
         volumes:
+          - &memory # for Ray's objects and vLLM's workers; a container has only 64 MiB
+            name: shared-memory
+            emptyDir: { medium: Memory }
           - &weights
             name: models # what `offline-eval models pull` wrote
             persistentVolumeClaim: { claimName: offline-eval-models, readOnly: true }
@@ -49,8 +54,16 @@ spec:
           containers:
             - name: worker
               image: offline-eval:0.1.0
-              env: *offline
+              env:
+                - *no-statistics
+                - *offline
+                - { name: NVIDIA_REQUIRE_CUDA, value: "cuda>=13.0" } # or the pod does not start
+                - { name: XDG_CACHE_HOME, value: /caches }
               resources:
                 limits: { cpu: "32", memory: 256Gi, nvidia.com/gpu: 8 }
-              volumeMounts: [*models]
-          volumes: [*weights]
+              volumeMounts: [*models, *shared, { name: caches, mountPath: /caches }]
+          volumes:
+            - *weights
+            - *memory
+            - name: caches # compiled kernels, which every worker writes (ReadWriteMany)
+              persistentVolumeClaim: { claimName: offline-eval-caches }

@@ -5,11 +5,16 @@
 #
 # Submit it from an environment that has offline-eval, at the same path on every node. The same
 # command again resumes, on any number of nodes.
+#
+# vLLM needs an NVIDIA driver of 580 or later, a C compiler with Python's headers, and /dev/shm,
+# which counts against the job's memory. If only some nodes have them, add a --constraint, and load
+# your site's compiler module before you submit.
 #SBATCH --job-name=offline-eval
 #SBATCH --nodes=4
 #SBATCH --ntasks-per-node=1
 #SBATCH --gpus-per-node=8
 #SBATCH --exclusive
+#SBATCH --mem=0
 #SBATCH --time=12:00:00
 #SBATCH --signal=B:TERM@120
 #SBATCH --no-kill
@@ -18,7 +23,12 @@ sweep=$1 out=$2 port=6379
 
 export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 HF_HUB_OFFLINE=1
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
-export RAY_AUTH_TOKEN HF_HOME=${HF_HOME:-$HOME/.cache/huggingface}
+# Ray gets a new home each time, so pin the caches: the models, and the kernels that were compiled.
+export RAY_AUTH_TOKEN XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}
+export HF_HOME=${HF_HOME:-$XDG_CACHE_HOME/huggingface}
+
+# Stop now if a node lacks what the engines need.
+srun --label offline-eval doctor --offline
 
 # Ray asks cloud metadata addresses who hosts it, unless its home holds this file.
 start_ray='
