@@ -49,3 +49,8 @@ def too_new(path: object, version: int, newest: int) -> InputError:
 def describe(error: BaseException) -> str:
     """Give another library's exception as text for a message."""
     return f"{type(error).__name__}: {error}".strip().removesuffix(":")
+
+
+def as_call_error(error: Exception) -> CallError:
+    """A copy, with no traceback to keep tensors alive."""
+    return type(error)(str(error)) if isinstance(error, CallError) else CallError(describe(error))

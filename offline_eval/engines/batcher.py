@@ -2,16 +2,16 @@
 
 import asyncio
 import itertools
-import queue
 import threading
 from bisect import insort
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Generic, Protocol, TypeVar
 
 from offline_eval.engines import pulse
-from offline_eval.errors import CallError, RunError, describe
+from offline_eval.engines.prefetch import Prefetcher
+from offline_eval.errors import CallError, RunError, as_call_error, describe
 from offline_eval.types import ChatRequest, Completion
 
 Row = TypeVar("Row")
@@ -22,7 +22,7 @@ _VACANCY = 8  # while requests queue, they join when one place in this many is f
 
 class Decoder(Protocol[Row]):
     def prepare(self, request: ChatRequest) -> Row:
-        """Do the work that concerns this request alone."""
+        """Do the work that concerns this request alone. It is called on other threads."""
 
     def width(self, row: Row) -> int:
         """To how many tokens it would pad the other rows of a batch."""
@@ -44,11 +44,17 @@ class Decoder(Protocol[Row]):
 
 
 class Batcher(Generic[Row]):
-    def __init__(self, decoder: Decoder[Row], max_batch: int) -> None:
+    def __init__(
+        self,
+        decoder: Decoder[Row],
+        max_batch: int,
+        threads: int = 1,
+        size: Callable[[Row], int] = lambda _: 0,
+    ) -> None:
+        """`threads` prepare requests. `size` gives the bytes that a row holds until it joins."""
         self._decoder = decoder
         self._max_batch = self._limit = max_batch
-        self._inbox: queue.SimpleQueue[tuple[ChatRequest, Future[Completion]] | None]
-        self._inbox = queue.SimpleQueue()
+        self._inbox = Prefetcher[Row, Future[Completion]](decoder.prepare, size, threads)
         self._futures: dict[Row, Future[Completion]] = {}
         self._arrivals = itertools.count()
         self._ranks: dict[Row, tuple[int, int]] = {}
@@ -60,13 +66,13 @@ class Batcher(Generic[Row]):
 
     async def generate(self, request: ChatRequest) -> Completion:
         future: Future[Completion] = Future()
-        self._inbox.put((request, future))
+        self._inbox.put(request, future)
         if self._stopped.done():
             raise RunError(self._stopped.result())
         return await asyncio.wrap_future(future)
 
     def close(self) -> None:
-        self._inbox.put(None)
+        self._inbox.close()
         self._thread.join()
 
     def _serve(self) -> None:
@@ -79,28 +85,28 @@ class Batcher(Generic[Row]):
             reason = f"the engine has failed: {describe(error)}"
         # From here `generate` refuses by itself, so whatever came earlier is in these two places.
         self._stopped.set_result(reason)
-        pending = list(self._futures.values())
-        while not self._inbox.empty():
-            if item := self._inbox.get():
-                pending.append(item[1])
-        for future in pending:
+        self._inbox.close()
+        for future in [*self._futures.values(), *self._inbox.abandon()]:
             _settle(future, RunError(reason))
 
     def _receive(self) -> bool:
-        """Take in every request that has arrived, sleeping only when there is nothing to do."""
-        while not (self._futures and self._inbox.empty()):
-            if (item := self._inbox.get()) is None:
+        """Take in the requests that are ready. A running batch never waits for one.
+
+        An idle engine waits for those in preparation too, so that it starts with a full batch.
+        """
+        while True:
+            enough = _COHORT * self._max_batch - len(self._waiting)
+            ready = self._inbox.take(0 if self._running else enough, block=not self._futures)
+            if ready is None:
                 return False
-            request, future = item
-            pulse.beat()
-            try:
-                row = self._decoder.prepare(request)
-            except Exception as error:
-                _settle(future, _as_call_error(error))
-            else:
-                self._futures[row] = future
-                self._queue(row)
-        return True
+            for future, row in ready:
+                if isinstance(row, CallError):
+                    _settle(future, row)
+                else:
+                    self._futures[row] = future
+                    self._queue(row)
+            if self._futures:
+                return True
 
     def _queue(self, row: Row) -> None:
         """Rows of like width run together. Cohorts go up and down in turn, so that they meet."""
@@ -119,10 +125,11 @@ class Batcher(Generic[Row]):
         joining = candidates[: self._decoder.room_for(candidates)]
         del self._waiting[: len(joining)]
         self._running += joining
+        self._inbox.release(joining)
         try:
             ended = self._decoder.step(joining)
         except Exception as error:
-            failure = _as_call_error(error)
+            failure = as_call_error(error)
         else:
             for row, outcome in ended:
                 self._running.remove(row)
@@ -146,11 +153,6 @@ class Batcher(Generic[Row]):
     def _finish(self, row: Row, outcome: Completion | CallError) -> None:
         del self._ranks[row]
         _settle(self._futures.pop(row), outcome)
-
-
-def _as_call_error(error: Exception) -> CallError:
-    """A copy, with no traceback to keep tensors alive."""
-    return type(error)(str(error)) if isinstance(error, CallError) else CallError(describe(error))
 
 
 def _settle(future: Future[Completion], outcome: Completion | Exception) -> None:

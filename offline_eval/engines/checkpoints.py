@@ -26,6 +26,18 @@ _CONFIGS = {
 }
 _SAMPLES, _SAMPLE_BYTES = 256, 2**16
 _PLAIN = ModelSpec()
+_PHI_4 = (
+    "cannot be run: Phi-4-multimodal needs one adapter for images and another for audio, and no"
+    " engine here switches between them"
+)
+_REFUSED = {
+    "internvl_chat": "is in InternVL's own layout, which has no processor; use the repository whose"
+    " name ends in -hf",
+    "minicpmv": "is in MiniCPM-V's own layout, whose chat template has no place for an image; use a"
+    " release in transformers' layout",
+    "phi4mm": _PHI_4,
+    "phi4_multimodal": _PHI_4,
+}
 
 
 class Checkpoint(Record):
@@ -69,6 +81,12 @@ def check_source(spec: ModelSpec) -> None:
         raise InputError(
             f"{unknown('model', source, PRESETS)} (or give a folder, or a hub id as OWNER/NAME)"
         )
+
+
+def check_layout(checkpoint: Checkpoint) -> None:
+    """Refuse a family that would load as a lesser model than it is, or not at all."""
+    if why := _REFUSED.get(checkpoint.model_type):
+        raise InputError(f"{checkpoint.source} {why}")
 
 
 def find_checkpoint(

@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from urllib.parse import urlsplit
 
-from offline_eval.engines.environment import NO_TELEMETRY, environment
+from offline_eval.engines.environment import NO_TELEMETRY, cache_home, environment
 from offline_eval.engines.reaper import children_given, reaping
 from offline_eval.errors import InputError, RunError, describe
 
@@ -32,6 +32,7 @@ def connect(address: str | None, log_folder: Path) -> Iterator[dict[str, str]]:
     # An engine never spans nodes. Left to itself, vLLM finds its address by a route to 8.8.8.8.
     loopback = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), socket.if_indextoname(1))
     actor_env = NO_TELEMETRY | loopback | {"HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1"}
+    actor_env["FLASHINFER_NO_DOWNLOAD"] = "1"
     if address is None:
         actor_env["HOME"] = str(Path.home())
     # Under `uv run`, Ray would upload the current folder and start workers through uv.
@@ -78,10 +79,9 @@ def _start(folder: Path) -> Iterator[ModuleType]:
     # Ray asks cloud metadata addresses who hosts it, even with statistics off, unless it finds
     # this file in its home. Its processes get a home of their own; the user's is left alone.
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
-    cache = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache"))
     private_home = {
         "HOME": str(folder),
-        "HF_HOME": os.environ.get("HF_HOME", str(cache / "huggingface")),
+        "HF_HOME": os.environ.get("HF_HOME", str(cache_home() / "huggingface")),
         "PYTHONUSERBASE": site.getuserbase(),
     }
     loopback_with_token = {

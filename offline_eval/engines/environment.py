@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 NO_TELEMETRY = {
     "RAY_USAGE_STATS_ENABLED": "0",
@@ -10,6 +11,25 @@ NO_TELEMETRY = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "DO_NOT_TRACK": "1",
 }
+_COMPILE_CACHES = {
+    "TRITON_CACHE_DIR": "triton",
+    "TORCHINDUCTOR_CACHE_DIR": "inductor",
+    "CUDA_CACHE_PATH": "cuda",
+    "FLASHINFER_WORKSPACE_BASE": "flashinfer",
+}
+
+
+def cache_home() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+
+
+def keep_compile_caches() -> None:
+    """Beside vLLM's own, so that one variable puts them all where they last. The user's stand."""
+    root = cache_home() / "offline-eval"
+    with suppress(OSError):  # with a home that cannot be written, each library has its own way
+        root.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for name, folder in _COMPILE_CACHES.items() if os.access(root, os.W_OK) else ():
+            os.environ.setdefault(name, str(root / folder))
 
 
 @contextmanager

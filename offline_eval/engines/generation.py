@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
-from llguidance import LLTokenizer
 from torch import Tensor
 
-from offline_eval.engines.sampler import Sampler
+from offline_eval.engines.sampler import Choice, Sampler, choose
 from offline_eval.engines.templating import Prompt, Templater
 from offline_eval.errors import CallError
 from offline_eval.types import ChatRequest, Completion, TokenLogprob
+
+if TYPE_CHECKING:
+    from llguidance import LLTokenizer
 
 
 @dataclass(eq=False)
@@ -26,27 +29,19 @@ class Generation:
         wanted = self.request.sampling.max_new_tokens
         self.max_new_tokens = self.templater.room(self.prompt_tokens, wanted)
 
-    def start(self, vocabulary: Callable[[], LLTokenizer]) -> None:
+    def start(self, vocabulary: Callable[[], "LLTokenizer"]) -> None:
         """Also to start over. The vocabulary is slow to make, and only a schema needs it."""
         constrained = self.request.json_schema is not None
-        self._sampler = Sampler(
-            self.request, self.prompt_ids, vocabulary() if constrained else None
-        )
+        self.sampler = Sampler(self.request, self.prompt_ids, vocabulary() if constrained else None)
         self.tokens = []
         self._logprobs: list[TokenLogprob] = []
 
-    def extend(self, scores: Tensor, end_tokens: Collection[int]) -> Completion | CallError | None:
-        """Choose a token from float32 logits on the CPU. None, unless that ends the answer."""
-        try:
-            token = self._sampler.choose(scores)
-        except CallError as error:
-            return error
+    def add(self, choice: Choice, end_tokens: Collection[int]) -> Completion | None:
+        """None, unless that token ends the answer."""
+        token = choice.token
         self.tokens.append(token)
         if self.request.logprobs is not None:
-            logprobs = scores.log_softmax(dim=0)
-            best = logprobs.topk(self.request.logprobs)
-            top = zip(best.indices.tolist(), best.values.tolist(), strict=True)
-            self._logprobs.append(self.templater.logprob(token, float(logprobs[token]), top))
+            self._logprobs.append(self.templater.logprob(*choice))
         if token not in end_tokens and len(self.tokens) < self.max_new_tokens:
             return None
         return self.templater.completion(
@@ -57,3 +52,14 @@ class Generation:
             prompt_tokens=self.prompt_tokens,
             logprobs=self._logprobs,
         )
+
+
+def extend(
+    rows: Sequence[Generation], logits: Tensor, end_tokens: Collection[int]
+) -> list[Completion | CallError | None]:
+    """Give each row its next token. One that goes on has None."""
+    choices = choose([row.sampler for row in rows], logits)
+    return [
+        choice if isinstance(choice, CallError) else row.add(choice, end_tokens)
+        for row, choice in zip(rows, choices, strict=True)
+    ]

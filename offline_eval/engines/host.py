@@ -17,7 +17,9 @@ import psutil
 from offline_eval.engines import pulse
 from offline_eval.engines.adapters import CONFIG
 from offline_eval.engines.checkpoints import Checkpoint, is_folder
+from offline_eval.engines.environment import keep_compile_caches
 from offline_eval.engines.launch import Launch
+from offline_eval.engines.loading import Activity, activity_of, unless_hung
 from offline_eval.engines.reaper import reaping
 from offline_eval.engines.weights.hub import cached_folder
 from offline_eval.errors import CallError, EngineLostError, InputError, RunError, describe
@@ -57,6 +59,7 @@ def start_engine(launch: Launch) -> Any:
         found["classifier"] = _on_this_node(launch.classifier)
     threads = _threads(launch.cpu_share)
     os.environ["OMP_NUM_THREADS"] = str(threads)  # Ray has set it to 1
+    keep_compile_caches()
     import torch
 
     torch.set_num_threads(threads)
@@ -103,6 +106,14 @@ def _wait_until_gone(pids: Sequence[int]) -> None:
                 time.sleep(0.05)
 
 
+def _kill_descendants(pid: int) -> None:
+    """Until an engine has loaded, no reaper knows of them, and they may hold a card."""
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+
+
 class _Host:
     """Expected errors travel as values: Ray would wrap a raised one in its own traceback."""
 
@@ -110,6 +121,9 @@ class _Host:
         os.environ.update(env)
         self._guest: Any = None
         self._keep = ExitStack()
+
+    async def pid(self) -> int:
+        return os.getpid()
 
     async def pulse(self) -> int:
         return pulse.beats
@@ -176,14 +190,29 @@ class Actor:
         env = {**env, "CUDA_VISIBLE_DEVICES": ",".join(devices)}
         self._handle = ray.remote(_Host).options(**options).remote(env)
 
-    async def load(self, build: Callable[[], Any]) -> None:
+    async def load(self, build: Callable[[], Any], stall_seconds: float) -> None:
         try:
-            await asyncio.wait_for(self.pulse(), _SCHEDULING_SECONDS)
+            pid = await asyncio.wait_for(self._get(self._handle.pid.remote()), _SCHEDULING_SECONDS)
         except TimeoutError:
             raise RunError(
                 f"Ray did not start the actor for {self.name} in {_SCHEDULING_SECONDS} s"
             ) from None
-        self.facts, self._family = await self._get(self._handle.load.remote(self.name, build))
+
+        async def look() -> Activity:
+            with suppress(RunError, TimeoutError):
+                found: Activity = await self._beside(_SCHEDULING_SECONDS, activity_of, pid)
+                return found
+            return Activity()
+
+        loading = self._get(self._handle.load.remote(self.name, build))
+        try:
+            self.facts, self._family = await unless_hung(self.name, loading, look, stall_seconds)
+        except EngineLostError:
+            raise
+        except RunError:
+            with suppress(RunError, TimeoutError):
+                await self._beside(_CLOSING_SECONDS, _kill_descendants, pid)
+            raise
 
     async def call(self, method: str, *arguments: Any) -> Any:
         return await self._get(self._handle.call.remote(method, *arguments))
@@ -207,9 +236,15 @@ class Actor:
         if self._has_cards and (family := self._family):
             # The engines that come next measure what is free as they start.
             self._family = []
-            wait = ray.remote(_wait_until_gone).options(num_cpus=0, **on_node(self._node))
             with suppress(RunError, TimeoutError):
-                await asyncio.wait_for(self._get(wait.remote(family)), 2 * _CLOSING_SECONDS)
+                await self._beside(2 * _CLOSING_SECONDS, _wait_until_gone, family)
+
+    async def _beside(self, seconds: float, function: Callable[[Any], Any], argument: Any) -> Any:
+        """Run a function in another process on the actor's node."""
+        import ray
+
+        task = ray.remote(function).options(num_cpus=0, **on_node(self._node))
+        return await asyncio.wait_for(self._get(task.remote(argument)), seconds)
 
     async def _get(self, reference: Any) -> Any:
         from ray.exceptions import OutOfMemoryError, RayError

@@ -1,7 +1,8 @@
 """The running rows of a transformers model: their attention cache, mask and positions.
 
 Rows are padded on the left, so that all of them end in the same column. That lets rows of any
-length be stacked into one batch, and lets a row leave without touching the others.
+length be stacked into one batch, and lets a row leave without touching the others. The mask and the
+positions stay on the host, so that this bookkeeping never waits for a GPU.
 """
 
 import inspect
@@ -9,12 +10,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn.functional import pad
 from transformers.cache_utils import Cache, DynamicLayer
 
-_SPARE_COLUMNS, _SPARE_ROWS = 48, 8
+from offline_eval.engines.attention import padding_of
+from offline_eval.engines.transfers import upload
+
+SPARE_COLUMNS, _SPARE_ROWS = 48, 8
 
 
 def adapt(model: Any) -> None:
@@ -86,7 +91,7 @@ class _RoomyLayer(DynamicLayer):  # type: ignore[misc]
         count = keys.shape[2]
         if self._end + count > self._room[0].shape[2]:
             spare_rows = min(_SPARE_ROWS, len(self._room[0]) - self._rows)
-            self._allocate([self], self._end - self._start, max(_SPARE_COLUMNS, count), spare_rows)
+            self._allocate([self], self._end - self._start, max(SPARE_COLUMNS, count), spare_rows)
         for room, new in zip(self._room, (keys, values), strict=True):
             room[: self._rows, :, self._end : self._end + count] = new
         self._end += count
@@ -109,31 +114,36 @@ class _Part(NamedTuple):
 @dataclass
 class KVBatch:
     cache: Any
-    mask: Tensor  # rows x columns
+    mask: NDArray[np.bool_]  # rows x columns
     positions: Tensor  # of each row's last token: rows x 1, after any axes of multimodal rotation
     image_mask: Tensor | None = None  # the last token's, where images enter by cross-attention
 
     @classmethod
     def prefill(cls, model: Any, inputs: Mapping[str, Tensor]) -> tuple[Self, Tensor]:
-        """Read left-padded prompts, and give the logits of each one's first new token."""
+        """Read left-padded prompts from the host, and give the logits of each one's next token."""
         # The model's own rule, because some give images positions on several axes.
         positions = model._prepare_position_ids_for_generation(inputs["input_ids"], dict(inputs))
-        output = model(**inputs, position_ids=positions, use_cache=True, logits_to_keep=1)
+        mask = np.asarray(inputs["attention_mask"], bool)
+        given = {**inputs, "position_ids": positions}
+        given = {name: upload(value, model.device) for name, value in given.items()}
+        with padding_of(mask):
+            output = model(**given, use_cache=True, logits_to_keep=1)
         cache = output.cache if hasattr(output, "cache") else output.past_key_values
-        batch = cls(cache, inputs["attention_mask"], positions[..., -1:])
-        if "cross_attention_mask" in inputs:
-            batch.image_mask = inputs["cross_attention_mask"][:, -1:]
+        batch = cls(cache, mask, positions[..., -1:])
+        if "cross_attention_mask" in given:
+            batch.image_mask = given["cross_attention_mask"][:, -1:]
         return batch, output.logits[:, -1]
 
     @property
     def width(self) -> int:
-        return self.mask.shape[1]
+        return int(self.mask.shape[1])
 
     @property
     def token_bytes(self) -> int:
         """What one more token of one row adds to the cache."""
-        keys = (getattr(layer, "keys", None) for layer in self.cache.layers)
-        return sum(2 * k[0, :, 0].nbytes for k in keys if k is not None and k.dim() == 4)
+        sides = ("keys", "values")
+        states = (getattr(layer, side, None) for layer in self.cache.layers for side in sides)
+        return sum(s[0, :, 0].nbytes for s in states if s is not None and s.dim() == 4)
 
     @property
     def stackable(self) -> bool:
@@ -158,18 +168,19 @@ class KVBatch:
             first, *others = parts = [batch.cache.layers.pop(0) for batch in batches]
             in_place = isinstance(first, _RoomyLayer) and first.joined(others, width)
             layers.append(
-                first if in_place else _RoomyLayer(parts, width, _SPARE_COLUMNS, spare_rows)
+                first if in_place else _RoomyLayer(parts, width, SPARE_COLUMNS, spare_rows)
             )
         return cls(
             Cache(layers=layers),
-            torch.cat([pad(batch.mask, (width - batch.width, 0)) for batch in batches]),
+            np.concatenate([np.pad(b.mask, ((0, 0), (width - b.width, 0))) for b in batches]),
             torch.cat([batch.positions for batch in batches], dim=-2),
         )
 
     def states(self, row: int, start: int, end: int) -> tuple[Tensor, Tensor]:
         """Of these tokens of a row, flattened, and the last one's position if only text follows."""
-        (columns,) = self.mask[row].nonzero(as_tuple=True)
-        own = (t[row].index_select(1, columns[start:end]).transpose(0, 1) for t in self._tensors())
+        columns, tensors = np.flatnonzero(self.mask[row]), self._tensors()
+        index = upload(columns[start:end], tensors[0].device)
+        own = (tensor[row].index_select(1, index).transpose(0, 1) for tensor in tensors)
         last = self.positions[..., row : row + 1, :] - (len(columns) - end)
         return torch.cat([states.flatten(1) for states in own], dim=1), last
 
@@ -191,7 +202,7 @@ class KVBatch:
         ]
         layers = [_RoomyLayer([part], width, spare) for part in map(_Part, whole[::2], whole[1::2])]
         mask = [[0] * (width - length) + [1] * length for length in lengths]
-        return cls(Cache(layers=layers), torch.tensor(mask, device=states.device), positions)
+        return cls(Cache(layers=layers), np.array(mask, bool), positions)
 
     def decode(self, model: Any, tokens: Sequence[int]) -> Tensor:
         """Feed each row one token, and give the logits of the next."""
@@ -199,32 +210,36 @@ class KVBatch:
 
     def feed(self, model: Any, tokens: list[list[int]], mask: list[list[int]]) -> Tensor:
         """Add left-padded tokens to each row. Their padding stays in the cache, masked."""
-        added = self.mask.new_tensor(mask)
-        positions = self.positions + added.cumsum(dim=1)
-        self.mask, self.positions = torch.cat([self.mask, added], dim=1), positions[..., -1:]
-        output = model(
-            input_ids=torch.tensor(tokens, device=self.mask.device),
-            attention_mask=self.mask,
-            position_ids=positions,
-            cache=self.cache,
-            use_cache=True,
-            logits_to_keep=1,
-            **({} if self.image_mask is None else {"cross_attention_mask": self.image_mask}),
-        )
+        positions = self.positions + torch.tensor(mask).cumsum(dim=1)
+        self.mask = np.concatenate([self.mask, np.array(mask, bool)], axis=1)
+        self.positions, device = positions[..., -1:], model.device
+        crossing = {}
+        if self.image_mask is not None:  # the model takes the columns of the new tokens from it
+            crossing["cross_attention_mask"] = self.image_mask.expand(-1, self.width, -1, -1)
+        with padding_of(self.mask):
+            output = model(
+                input_ids=upload(tokens, device, np.int64),
+                attention_mask=upload(self.mask, device).long(),
+                position_ids=upload(positions, device),
+                cache=self.cache,
+                use_cache=True,
+                logits_to_keep=1,
+                **crossing,
+            )
         logits: Tensor = output.logits[:, -1]
         return logits
 
-    def keep(self, rows: Sequence[int]) -> list[int]:
+    def keep(self, rows: Sequence[int], device: torch.device) -> list[int]:
         """Drop every other row. The last rows move into the gaps, so this gives the new order."""
         staying = {row for row in rows if row < len(rows)}
         moving = [row for row in rows if row >= len(rows)]
         order = [row if row in staying else moving.pop() for row in range(len(rows))]
-        index = torch.tensor(order, device=self.mask.device)
-        self.mask, self.positions = self.mask[index], self.positions.index_select(-2, index)
+        index = upload(order, device, np.int64)
+        self.mask, self.positions = self.mask[order], self.positions[..., order, :]
         if self.image_mask is not None:
             self.image_mask = self.image_mask[index]
         if isinstance(self.cache.layers[0], _RoomyLayer):
-            padding = int(self.mask.argmax(dim=1).min())
+            padding = int(self.mask.argmax(axis=1).min())
             self.mask = self.mask[:, padding:]
             for layer in self.cache.layers:
                 layer.keep(order, padding)

@@ -10,6 +10,8 @@ Engine = Literal[
     "transformers", "vllm", "llama-cpp", "sentence-transformers", "open-clip", "diffusers"
 ]
 USUAL_CONTEXT = 32_768  # memory is set aside for this much of a longer one, unless told otherwise
+# transformers reads prompts in groups of similar length, with about this many tokens in each.
+PREFILL_TOKENS = {"cpu": 384, "cuda": 8192}
 CARD_SHARE = 0.9  # the rest of a card is for the CUDA contexts, which no engine counts
 
 
@@ -28,6 +30,7 @@ class Launch(Record):
     classifier: Checkpoint | None = None  # of an image model's pictures
     gpus: float = 0  # its shares of its cards, summed; a card that it has alone counts as 1
     cards: int = 1
+    cache_bytes: float | None = None  # on a card: what its weights and working memory leave
     cpu_share: float = 1  # of the cores of the node that it lands on
     reuse: bool = True  # of prompts, images and repacked weights; a benchmark turns it off
     max_batch: int = 64

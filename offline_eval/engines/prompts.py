@@ -1,15 +1,18 @@
 """The prompts of a checkpoint in transformers' format, whether transformers or vLLM runs it."""
 
+import threading
 from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
 from transformers import CONFIG_MAPPING, AutoConfig, AutoProcessor, AutoTokenizer
 
-from offline_eval.engines.checkpoints import read_config
+from offline_eval.engines.checkpoints import check_layout, read_config
+from offline_eval.engines.hearing import Hearing
 from offline_eval.engines.launch import Launch
-from offline_eval.engines.templating import Prompt, Templater, Turn
-from offline_eval.errors import CallError, InputError, TooLongError
+from offline_eval.engines.templating import ANSWER, Prompt, Templater, Turn
+from offline_eval.errors import CallError, InputError
 from offline_eval.sounds import RATE
 from offline_eval.types import ChatRequest, Message
 
@@ -18,18 +21,21 @@ _TILING = (
     *("crop_to_patches", "min_patches", "max_patches", "do_image_splitting", "max_image_size"),
     *("max_image_tiles", "size", "min_pixels", "max_pixels"),
 )
-_ANSWER = "The answer stands here."
+_EDGES = {"min_pixels": "shortest_edge", "max_pixels": "longest_edge"}
 
 
 class Prompter(Templater):
     def __init__(self, launch: Launch) -> None:
         checkpoint = launch.checkpoint
+        check_layout(checkpoint)
         _check_code(launch)
         self._launch = launch
         self._with_media = checkpoint.takes_images or checkpoint.takes_audio
         trust = {"trust_remote_code": launch.trust_remote_code}
         loader = AutoProcessor if self._with_media else AutoTokenizer
-        self.processor = loader.from_pretrained(checkpoint.path, **trust)
+        # Left to itself the library may pick Mistral's own tokenizer, which takes no template.
+        plain = {"mistral_format": False} if (checkpoint.path / "tekken.json").is_file() else {}
+        self.processor = loader.from_pretrained(checkpoint.path, **trust, **plain)
         self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
         if self._with_media and self.tokenizer is self.processor:
             raise InputError(f"{checkpoint.source} has no processor for its images or audio")
@@ -44,6 +50,9 @@ class Prompter(Templater):
                     f"{checkpoint.source} has no chat template, so it is not a chat model"
                 )
         self._check_processor_keys()
+        self.image_settings = self._settle_images()
+        self._local = threading.local()
+        self._hearing = Hearing(self._encode_sound)
 
         config = AutoConfig.from_pretrained(checkpoint.path, **trust)
         text_config = getattr(config, "thinker_config", config).get_text_config()
@@ -51,36 +60,39 @@ class Prompter(Templater):
         if not (limits := [limit for limit in (trained, launch.max_context) if limit]):
             raise InputError(f"{checkpoint.source} states no context length; set max_context")
         added = self.tokenizer.added_tokens_decoder.values()
-        super().__init__(launch, min(limits), (token.content for token in added if token.special))
+        special = (token.content for token in added if token.special)
+        parser = self._parser if getattr(self.tokenizer, "response_template", None) else None
+        super().__init__(launch, min(limits), special, parser, parts_first=self._with_media)
+        if self._with_media and not self._in_parts["user"]:
+            raise InputError(
+                f"{checkpoint.source} cannot be run: its chat template takes each message as a"
+                " string, and so has no place for an image or a recording. Use a release of it in"
+                " transformers' own layout, whose template takes a list of parts"
+            )
 
     @property
     def facts(self) -> dict[str, Any]:
         """With the image settings in force, whoever chose them."""
         owner = getattr(self.processor, "image_processor", None)
         own = owner.to_dict() if owner else {}
-        own |= getattr(self.processor, "images_kwargs", None) or {}
         found = {key: own[key] for key in _TILING if own.get(key) is not None}
-        return super().facts | {"tiling": found | self._launch.processor}
+        return super().facts | {"tiling": found | self.image_settings}
 
     def render(self, request: ChatRequest) -> Prompt:
         prompt = super().render(request)
-        # Past this many samples the library cuts a recording, and says nothing.
-        most = getattr(getattr(self.processor, "feature_extractor", None), "n_samples", None)
-        cuts = (getattr(self.processor, "audio_kwargs", None) or {}).get("truncation", True)
-        if most and cuts and any(len(samples) > most for samples in prompt.audio):
-            raise TooLongError(f"the audio is too long: this model hears {most / RATE:g} s")
+        for samples in prompt.audio:
+            self._hearing.check(len(samples))
         return prompt
 
     def with_answer(self, request: ChatRequest, opening: str, rest: str) -> tuple[Prompt, str]:
         """For training: the prompt with an answer's opening, and the rest with the turn's end."""
         prompt = self.render(request)
-        turns = [*map(self._inert, request.messages), Message(role="assistant", text=_ANSWER)]
+        turns = [*map(self._inert, request.messages), Message(role="assistant", text=ANSWER)]
         whole = self._apply(list(map(self._turn, turns)), open_turn=False)
-        before, found, end = whole.rpartition(_ANSWER)
+        _, found, end = whole.rpartition(ANSWER)
         if not found:
             raise CallError("the model's chat template dropped the assistant message")
-        # What the template puts between the prompt's end and an answer, as a space.
-        lead = before.removeprefix(prompt.text) if before.startswith(prompt.text) else ""
+        lead = prompt.reply.before_answer(prompt.text)
         opening, rest = (self._inert(Message(role="user", text=t)).text for t in (opening, rest))
         end = end.rstrip() or self.tokenizer.eos_token
         if opening:
@@ -90,16 +102,35 @@ class Prompter(Templater):
     def encode(self, prompts: Sequence[Prompt]) -> Any:
         """The model's inputs, padded on the left."""
         images = [prompt.images for prompt in prompts]
-        extra = {"images": images, **self._launch.processor} if any(images) else {}
+        extra = {"images": images, **self.image_settings} if any(images) else {}
         if audio := [samples for prompt in prompts for samples in prompt.audio]:
             extra |= {"audio": audio, "sampling_rate": RATE}
-        return self.processor(
+        return self._own_processor()(
             text=[prompt.text for prompt in prompts],
             add_special_tokens=False,
             padding=True,
             return_tensors="pt",
             **extra,
         )
+
+    def tokenize(self, text: str) -> list[int]:
+        """With one token in place of each image or recording."""
+        own = self._own_processor()
+        ids: list[int] = getattr(own, "tokenizer", own)(text, add_special_tokens=False)["input_ids"]
+        return ids
+
+    def _encode_sound(self, samples: Any) -> Any:
+        turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": "Hello"}]}
+        return self.encode([Prompt(self._apply([turn]), [], [samples])])
+
+    def _parser(self, prompt: str) -> Any:
+        return self.tokenizer.get_response_parser(prefix=prompt)
+
+    def _own_processor(self) -> Any:
+        """A call changes a tokenizer's settings, so two threads cannot share one."""
+        if not hasattr(self._local, "processor"):
+            self._local.processor = deepcopy(self.processor)
+        return self._local.processor
 
     def decode(self, tokens: Sequence[int], *, special: bool) -> str:
         text: str = self.tokenizer.decode(
@@ -118,11 +149,23 @@ class Prompter(Templater):
         return rendered
 
     def _turn(self, message: Message) -> Turn:
-        if not self._with_media:
+        if not (message.images or message.audio):
             return super()._turn(message)
         kinds = ["image"] * len(message.images) + ["audio"] * len(message.audio)
         parts = [*({"type": kind} for kind in kinds), {"type": "text", "text": message.text}]
         return {"role": message.role, "content": parts}
+
+    def _settle_images(self) -> dict[str, Any]:
+        """The user's, and those that would otherwise differ from one engine to another."""
+        settings = dict(self._launch.processor)
+        if self._launch.checkpoint.model_type == "internvl":
+            # Its processor crops whatever the checkpoint says, and vLLM believes the checkpoint.
+            settings.setdefault("crop_to_patches", True)
+        if settings.keys() & _EDGES.keys():  # some processors ignore one without the other
+            size = {**self.processor.image_processor.to_dict()["size"], **settings.get("size", {})}
+            settings = {key: size[edge] for key, edge in _EDGES.items()} | settings
+            settings["size"] = {edge: settings[key] for key, edge in _EDGES.items()}
+        return settings
 
     def _check_processor_keys(self) -> None:
         """Processors ignore a key that they do not know, and the setting would be lost."""
@@ -135,11 +178,6 @@ class Prompter(Templater):
 
 def _check_code(launch: Launch) -> None:
     checkpoint = launch.checkpoint
-    if checkpoint.model_type == "internvl_chat":
-        raise InputError(
-            f"{checkpoint.source} is in InternVL's own layout, which has no processor; use the"
-            " repository whose name ends in -hf"
-        )
     has_code = "auto_map" in read_config(checkpoint.source, checkpoint.path, checkpoint.format)
     if has_code and checkpoint.model_type not in CONFIG_MAPPING and not launch.trust_remote_code:
         raise InputError(

@@ -1,24 +1,98 @@
-"""The marks that models put around their reasoning."""
+"""Tells a reply's reasoning from its answer.
 
-from typing import NamedTuple
+Only reasoning that comes first counts, so a mark inside an answer hides nothing from a judge.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+FIELDS = ("reasoning_content", "reasoning", "thinking")  # what templates and parsers call it
 
 
 class Marks(NamedTuple):
-    opening: str
+    opening: str  # empty if the prompt always opens it, with a mark that is not known
     closing: str
 
 
-_MARKS = (
+# For checkpoints that state no marks, in a response template or in their chat template.
+KNOWN_MARKS: tuple[Marks, ...] = (
     Marks("<think>", "</think>"),
     Marks("[THINK]", "[/THINK]"),
     Marks("\u25c1think\u25b7", "\u25c1/think\u25b7"),
-    Marks("<|channel|>analysis<|message|>", "<|channel|>final<|message|>"),
+    Marks("<|channel>thought", "<channel|>"),
+    Marks("<seed:think>", "</seed:think>"),
+    Marks("<thought>", "</thought>"),
+    Marks("<|START_THINKING|>", "<|END_THINKING|>"),
+)
+# gpt-oss writes a row of messages, each under a header that names its channel, if it is not cut.
+_CHANNEL = "<|channel|>"
+_HEADER = re.compile(
+    r"(?:<\|end\|>\s*)?(?:<\|start\|>\w*)?(?:\s?to=[\w.]+\s?)?"
+    r"<\|channel\|>(\w*)(?:.{0,80}?<\|message\|>|$)|<\|end\|>\s*(?:<\|start\|>\w*)?$"
 )
 
 
-def marks_of(prompt: str, output: str) -> Marks | None:
-    """Only reasoning that comes first counts, so a mark inside an answer hides nothing."""
-    prompt, output = prompt.rstrip(), output.lstrip()
-    return next(
-        (m for m in _MARKS if output.startswith(m.opening) or prompt.endswith(m.opening)), None
-    )
+@dataclass(frozen=True)
+class ReplyFormat:
+    marks: tuple[Marks, ...] = KNOWN_MARKS
+    opener: str = ""  # what the template puts after the last message
+    lead: str = ""  # and between that and an answer with no reasoning
+    parser: Callable[[str], Any] | None = None  # gives the library's parser for a prompt
+
+    def left_open(self, prompt: str) -> Marks | None:
+        """The reasoning that a prompt ends inside."""
+        opener = self.opener if prompt.endswith(self.opener) else ""
+        for marks in self.marks:
+            unclosed = opener.rfind(marks.opening) > opener.rfind(marks.closing)
+            if unclosed or (marks.opening and prompt.rstrip().endswith(marks.opening)):
+                return marks
+        return None
+
+    def before_answer(self, prompt: str) -> str:
+        """What takes a prompt to the start of its answer, past any reasoning."""
+        marks = self.left_open(prompt)
+        if marks and marks.closing not in self.lead:
+            return f"{marks.closing}\n\n"
+        return self.lead
+
+    def split(self, prompt: str, output: str) -> tuple[str, str] | None:
+        """Give (reasoning, answer), or None for a plain answer. Unclosed, it leaves no answer."""
+        output = output.strip()
+        if (header := _HEADER.match(output)) and _CHANNEL in header[0]:
+            return _by_channel(output)
+        if self.parser and (parts := _by_library(self.parser, prompt, output)):
+            return parts
+        opened = (m for m in self.marks if m.opening and output.startswith(m.opening))
+        if marks := self.left_open(prompt) or next(opened, None):
+            reasoning, _, answer = output.removeprefix(marks.opening).partition(marks.closing)
+            return reasoning.strip(), answer.strip()
+        if (lead := self.lead.strip()) and output.startswith(lead):
+            return "", output.removeprefix(lead).strip()
+        return None
+
+
+def _by_channel(output: str) -> tuple[str, str]:
+    _, *parts = _HEADER.split(output)
+    messages = zip(parts[::2], parts[1::2], strict=True)
+    return _leading([(channel == "analysis", f"{text}\n") for channel, text in messages])
+
+
+def _by_library(start: Callable[[str], Any], prompt: str, output: str) -> tuple[str, str] | None:
+    """From its events. Its finished message keeps only the last stretch of each field."""
+    try:
+        parser = start(prompt)
+        events = [*parser.feed(output), *parser.finalize()[1]]
+    except ValueError:  # such as a tool call that is no JSON
+        return None
+    chunks = [(e["field"] in FIELDS, e["text"]) for e in events if e["type"] == "region_chunk"]
+    reasoning, answer = _leading(chunks)
+    return (reasoning, answer) if reasoning else None
+
+
+def _leading(chunks: list[tuple[bool, str]]) -> tuple[str, str]:
+    """Each is whether it is reasoning, and its text."""
+    answers = (n for n, (reasons, text) in enumerate(chunks) if not reasons and text.strip())
+    first, texts = next(answers, len(chunks)), [text for _, text in chunks]
+    return "".join(texts[:first]).strip(), "".join(texts[first:]).strip()

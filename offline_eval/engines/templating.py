@@ -2,20 +2,25 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
 from PIL import Image
 
 from offline_eval.engines.launch import Launch
-from offline_eval.engines.reasoning import marks_of
+from offline_eval.engines.reasoning import FIELDS, KNOWN_MARKS, Marks, ReplyFormat
 from offline_eval.errors import CallError, TooLongError, describe
 from offline_eval.types import ChatRequest, Completion, Message, TokenLogprob
 
 # No tokenizer averages this many characters a token. Longer text is refused unread.
 _MAX_CHARS_PER_TOKEN = 64
-_TRIAL = "A line to look for."
+# A template that prints a list where it expects a string would escape the line break.
+_TRIAL = "A line\nto look for."
+_ASKED, _THOUGHT, ANSWER = "The request stands here.", "The reasoning stands here.", "The answer."
+
+_CHAT = ("user", "assistant", "user")
 
 Turn = dict[str, Any]
 
@@ -27,6 +32,7 @@ class Prompt:
     text: str
     images: list[Image.Image]
     audio: list[Any] = field(default_factory=list)  # arrays of samples
+    reply: ReplyFormat = field(default_factory=ReplyFormat)
 
     @property
     def media(self) -> tuple[int, int]:
@@ -34,29 +40,38 @@ class Prompt:
 
     def reasons_in(self, output: str, request: ChatRequest) -> bool:
         """A schema binds from the first token, and leaves no room for reasoning."""
-        return request.json_schema is None and marks_of(self.text, output) is not None
+        return request.json_schema is None and self.reply.split(self.text, output) is not None
 
     def split_reasoning(self, output: str, request: ChatRequest) -> tuple[str, str]:
         """Give (reasoning, answer). Reasoning that never closed leaves no answer."""
-        output = output.strip()
-        if not self.reasons_in(output, request) or not (marks := marks_of(self.text, output)):
-            return "", output
-        reasoning, _, answer = output.removeprefix(marks.opening).partition(marks.closing)
-        return reasoning.strip(), answer.strip()
+        parts = self.reply.split(self.text, output) if request.json_schema is None else None
+        return parts or ("", output.strip())
 
 
 class Templater(ABC):
     """Nothing that a request holds is left out: a template that drops any of it is an error."""
 
-    def __init__(self, launch: Launch, context: int, special: Iterable[str]) -> None:
+    def __init__(
+        self,
+        launch: Launch,
+        context: int,
+        special: Iterable[str],
+        parser: Callable[[str], Any] | None = None,
+        parts_first: bool = False,
+    ) -> None:
+        """A message is a string or a list of parts. Each role gets the first form that works."""
         self.context = context
         self._checkpoint = launch.checkpoint
         longest_first = sorted((s for s in special if len(s) > 1), key=lambda s: (-len(s), s))
         self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
-        # Given a string, some text models' templates silently leave the message out.
-        self._in_parts = not self._shows([{"role": "user", "content": _TRIAL}])
-        trial = [Message(role="system", text=_TRIAL), Message(role="user", text="Hello")]
-        self.takes_system = self._shows([self._turn(message) for message in trial])
+        forms = (parts_first, not parts_first)
+        self._in_parts = dict.fromkeys(("user", "assistant", "system"), parts_first)
+        # A guard's template may show nothing until it has both turns.
+        if not (self._settle("user", forms, "user") or self._settle("user", forms, *_CHAT[:2])):
+            self._in_parts["user"] = True
+        self._settle("assistant", forms, *_CHAT)
+        self.takes_system = self._settle("system", forms, "system", "user")
+        self._reply = self._reply_format(parser)
 
     @property
     def facts(self) -> dict[str, Any]:
@@ -87,7 +102,10 @@ class Templater(ABC):
             messages = tuple(map(self._inert, messages))
         rendered = self._apply([self._turn(message) for message in messages])
         self._check_whole(messages, rendered)
-        return Prompt(rendered, images, audio)
+        if request.json_schema is not None:  # or it would bind inside the reasoning
+            lead = self._reply.before_answer(rendered)
+            rendered += lead if lead.strip() else ""
+        return Prompt(rendered, images, audio, self._reply)
 
     def room(self, prompt_tokens: int, wanted: int) -> int:
         """How many tokens may be generated. A prompt is never cut to make room."""
@@ -137,11 +155,41 @@ class Templater(ABC):
                     if self._apply([self._turn(other) for other in fewer]) == rendered:
                         raise CallError(f"the model's chat template dropped {noun}")
 
-    def _shows(self, turns: list[Turn]) -> bool:
+    def _settle(self, role: str, forms: Sequence[bool], *chat: str) -> bool:
+        """Whether the template shows that role's text. If not, it keeps the user's form."""
+        trial = [Message(role=other, text=_TRIAL if other == role else "Hello") for other in chat]
+        for form in forms:
+            self._in_parts |= dict.fromkeys(self._in_parts if role == "user" else [role], form)
+            with suppress(CallError):
+                if _TRIAL in self._apply([self._turn(message) for message in trial]):
+                    return True
+        self._in_parts[role] = self._in_parts["user"]
+        return False
+
+    def _reply_format(self, parser: Callable[[str], Any] | None) -> ReplyFormat:
+        """Learnt from how the template writes a finished reply, with reasoning and without."""
+        asked = self._turn(Message(role="user", text=_ASKED))
+        said = self._turn(Message(role="assistant", text=ANSWER))
         try:
-            return _TRIAL in self._apply(turns)
+            prompt = self._apply([asked])
         except CallError:
-            return False
+            return ReplyFormat(parser=parser)
+        opener = prompt.rpartition(_ASKED)[2]
+
+        def before_answer(turn: Turn) -> str:
+            with suppress(CallError):
+                whole = self._apply([asked, turn], open_turn=False).rpartition(_ASKED)[2]
+                if whole.startswith(opener) and ANSWER in whole:
+                    return whole.removeprefix(opener).partition(ANSWER)[0]
+            return ""
+
+        marks = KNOWN_MARKS
+        opening, _, closing = before_answer(said | dict.fromkeys(FIELDS, _THOUGHT)).partition(
+            _THOUGHT
+        )
+        if closing.strip() and not any(known.closing in closing for known in marks):
+            marks += (Marks(opening.strip(), closing.strip()),)
+        return ReplyFormat(marks, opener, before_answer(said), parser)
 
     def _apply(self, turns: list[Turn], open_turn: bool = True) -> str:
         try:
@@ -163,5 +211,5 @@ class Templater(ABC):
         text = message.text
         return {
             "role": message.role,
-            "content": [{"type": "text", "text": text}] if self._in_parts else text,
+            "content": [{"type": "text", "text": text}] if self._in_parts[message.role] else text,
         }

@@ -2,37 +2,40 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-import llguidance.hf
 import psutil
 import torch
-from llguidance import LLTokenizer
 from torch import Tensor
 
 from offline_eval.engines import pulse
-from offline_eval.engines.generation import Generation
-from offline_eval.engines.kv_batch import KVBatch
-from offline_eval.engines.launch import Launch
+from offline_eval.engines.generation import Generation, extend
+from offline_eval.engines.inputs import Inputs, collate
+from offline_eval.engines.kv_batch import SPARE_COLUMNS, KVBatch
+from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT, Launch
 from offline_eval.engines.prefixes import BLOCK, Prefixes, keys_of
 from offline_eval.engines.prompts import Prompter
 from offline_eval.engines.templating import Prompt
+from offline_eval.engines.tiles import known_tiles
 from offline_eval.errors import CallError, InputError
 from offline_eval.types import ChatRequest, Completion
 
-# Prompts are read in groups of similar length, with about this many tokens in each.
-_PREFILL_TOKENS = {"cpu": 384, "cuda": 8192}
-_CACHE_SHARE = 0.5  # of the memory that is free once the model is loaded
+_CACHE_SHARE = 0.5  # on a CPU, of the memory that is free once the model is loaded
+_SPARE_SHARE = 0.25  # on a GPU, of the cache past one context, kept for later prompts
+_WITH_SPARE_ROWS = 1.5  # what a small batch's cache can take, against what its rows need
 _KEPT = {"cpu": 1, "cuda": 1 / 8}  # of a batch's most tokens, kept for later prompts
 _WORTH_A_WAIT = 3  # blocks
+_LONGEST_REST = 8192  # tokens after a known start; their mask grows with the square
 
 
 @dataclass(eq=False)
 class Row(Generation):
+    inputs: Inputs | None = None  # until it joins
     media: bytes = b""  # the hashes of its images and audio
+    layout: str = ""  # of its inputs
     media_end: int = 0  # no token from here on is theirs
     known: int = 0  # blocks at its start that need not be read again
 
@@ -42,9 +45,13 @@ class Row(Generation):
         return keys_of(self.prompt_ids[:-1], self.media)
 
     @property
-    def kind(self) -> tuple[int, int]:
+    def kind(self) -> tuple[bool, str]:
         """Only rows of one kind can be read together."""
-        return (-1, 0) if self.known else self.prompt.media
+        return not self.known, "" if self.known else self.layout
+
+    @property
+    def nbytes(self) -> int:
+        return self.inputs.nbytes if self.inputs else 0
 
     @property
     def unread(self) -> int:
@@ -77,24 +84,38 @@ class TransformersDecoder:
         crosses = getattr(model.config.get_text_config(), "cross_attention_layers", None)
         probe = self._probe()
         self._stackable = probe.stackable and not crosses
-        # A GPU that runs out raises, and the batch is split. On a CPU the process is killed.
-        self._cache_tokens = math.inf
-        if launch.device == "cpu":
-            spare = psutil.virtual_memory().available * _CACHE_SHARE * launch.cpu_share
-            self._cache_tokens = spare / max(1, probe.token_bytes)
-        kept = min(launch.max_batch_tokens * _KEPT[launch.device], self._cache_tokens / 2)
+        self._cache_tokens, kept = self._budget(max(1, probe.token_bytes))
+        kept = min(kept, launch.max_batch_tokens * _KEPT[launch.device])
         shapes = probe.shapes if self._stackable else []
         self._prefixes = Prefixes(model, shapes, int(kept) if shapes and launch.reuse else 0)
 
+    def _budget(self, token_bytes: int) -> tuple[float, float]:
+        """The tokens of cache for the batch, and for the prompts that are kept.
+
+        Past them a GPU would raise, and the batch would start over. A CPU's process is killed.
+        """
+        launch = self._launch
+        if launch.device == "cpu":
+            free = psutil.virtual_memory().available * _CACHE_SHARE * launch.cpu_share
+            return free / token_bytes, free / token_bytes / 2
+        if launch.cache_bytes is None:
+            return math.inf, math.inf
+        context = min(self._prompter.context, launch.max_context or USUAL_CONTEXT)
+        tokens = max(context, launch.cache_bytes / token_bytes)
+        kept = (tokens - context) * _SPARE_SHARE
+        return (tokens - kept) / _WITH_SPARE_ROWS, kept
+
     def prepare(self, request: ChatRequest) -> Row:
         prompt = self._prompter.render(request)
-        ids = self._prompter.encode([prompt])["input_ids"][0].tolist()
-        row = Row(request, prompt, ids, len(ids), self._prompter)
+        inputs = self._encode(prompt)
+        ids = inputs.tensors["input_ids"][0].tolist()
+        bare = replace(prompt, images=[], audio=[])  # decoded photographs would fill the memory
+        row = Row(request, bare, ids, len(ids), self._prompter, inputs, layout=inputs.layout)
         if any(prompt.media):
             items = (item for said in request.messages for item in (*said.images, *said.audio))
             row.media = " ".join(item.digest for item in items).encode()
             # Without its media, a prompt has one token in place of each, and the same text after.
-            plain = self._tokenizer(prompt.text, add_special_tokens=False)["input_ids"]
+            plain = self._prompter.tokenize(prompt.text)
             same = (
                 a == b and a not in self._marks
                 for a, b in zip(ids[::-1], plain[::-1], strict=False)
@@ -110,18 +131,16 @@ class TransformersDecoder:
             return 0
         width = self._batch.width if self._batch else 0
         growth = max((row.max_new_tokens - len(row.tokens) for row in self._rows), default=0)
+        spare = SPARE_COLUMNS if self._launch.device == "cuda" else 0
         for count, row in enumerate(waiting):
             width = max(width, len(row.prompt_ids))
             rows = len(self._rows) + count + 1
             growth = max(growth, row.max_new_tokens)
             too_big = rows > 1 and (
                 rows * width > self._launch.max_batch_tokens
-                or rows * (width + growth) > self._cache_tokens
+                or rows * (width + growth + spare) > self._cache_tokens
             )
-            other_kind = list(map(bool, row.prompt.media)) != list(
-                map(bool, waiting[0].prompt.media)
-            )
-            if too_big or (other_kind and not self._stackable):
+            if too_big or (row.layout != waiting[0].layout and not self._stackable):
                 return count
         return len(waiting)
 
@@ -144,7 +163,7 @@ class TransformersDecoder:
 
     @torch.inference_mode()
     def _probe(self) -> KVBatch:
-        batch, _ = self._prefill([Prompt("Hello there", [])])
+        batch, _ = self._prefill([self._encode(Prompt("Hello there", []))])
         batch.decode(self._model, [0])
         if batch.stackable and batch.cache.get_seq_length() != batch.width:
             raise InputError(
@@ -165,6 +184,7 @@ class TransformersDecoder:
             batch, group_logits = self._read(group)
             for index, row in enumerate(group):
                 self._prefixes.keep(batch, index, row.keys)
+                row.inputs = None
             batches.append(batch)
             logits.append(group_logits)
             self._rows += group
@@ -175,12 +195,14 @@ class TransformersDecoder:
         """A row that goes on as one in the group does waits until that part is known."""
         for row in rows:
             row.known = self._prefixes.known(row.keys, row.media_end)
+            if row.unread > _LONGEST_REST:
+                row.known = 0
         group: list[Row] = []
         coming: set[bytes] = set()
         for row in sorted(rows, key=lambda row: (row.kind, row.unread)):
             padded = (len(group) + 1) * row.unread
             if group and (
-                row.kind != group[0].kind or padded > _PREFILL_TOKENS[self._launch.device]
+                row.kind != group[0].kind or padded > PREFILL_TOKENS[self._launch.device]
             ):
                 break
             ahead = max(row.known + _WORTH_A_WAIT, row.media_end // BLOCK + 1)
@@ -191,26 +213,30 @@ class TransformersDecoder:
 
     def _read(self, group: Sequence[Row]) -> tuple[KVBatch, Tensor]:
         if not group[0].known:
-            return self._prefill([row.prompt for row in group])
+            # A row that starts over, after its batch has failed, is prepared again.
+            return self._prefill([row.inputs or self._prepare_again(row) for row in group])
         known = [row.keys[: row.known] for row in group]
         rests = [row.prompt_ids[row.known * BLOCK :] for row in group]
         return self._prefixes.prefill(known, rests, self._tokenizer.pad_token_id)
 
-    def _prefill(self, prompts: Sequence[Prompt]) -> tuple[KVBatch, Tensor]:
-        model = self._model
-        inputs = {
-            name: value.to(model.device, model.dtype if value.is_floating_point() else None)
-            for name, value in self._prompter.encode(prompts).items()
-        }
-        return KVBatch.prefill(model, inputs)
+    def _encode(self, prompt: Prompt) -> Inputs:
+        return Inputs.of(self._prompter.encode([prompt]), self._model)
+
+    def _prepare_again(self, row: Row) -> Inputs:
+        return self._encode(self._prompter.render(row.request))
+
+    def _prefill(self, inputs: Sequence[Inputs]) -> tuple[KVBatch, Tensor]:
+        with known_tiles([key for one in inputs for key in one.tiles]):
+            return KVBatch.prefill(self._model, collate(inputs, self._tokenizer.pad_token_id))
 
     def _extend(self, first: int, logits: Tensor) -> Ended:
         """Give a token to each row from `first` on, and drop those that end."""
         ended: Ended = []
-        for index, scores in enumerate(logits.float().cpu(), start=first):
-            row = self._rows[index]
-            if (outcome := row.extend(scores, self._end_tokens)) is None:
+        outcomes = extend(self._rows[first:], logits, self._end_tokens)
+        for index, outcome in enumerate(outcomes, start=first):
+            if outcome is None:
                 continue
+            row = self._rows[index]
             ended.append((row, outcome))
             if self._batch and isinstance(outcome, Completion):  # a later turn starts with it all
                 said = [*row.prompt_ids, *row.tokens[:-1]]
@@ -221,10 +247,12 @@ class TransformersDecoder:
         if not staying:
             self._rows, self._batch = [], None
         elif gone and self._batch is not None:
-            self._rows = [self._rows[index] for index in self._batch.keep(staying)]
+            self._rows = [self._rows[index] for index in self._batch.keep(staying, logits.device)]
         return ended
 
     @cached_property
-    def _vocabulary(self) -> LLTokenizer:
+    def _vocabulary(self) -> Any:
+        import llguidance.hf
+
         size = max(self._model.config.get_text_config().vocab_size, len(self._tokenizer))
         return llguidance.hf.from_tokenizer(self._tokenizer, size, self._end_tokens)

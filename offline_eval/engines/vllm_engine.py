@@ -1,5 +1,6 @@
 """The chat engine for GPUs: vLLM's async engine, which batches by itself."""
 
+import asyncio
 import itertools
 from typing import Any
 
@@ -14,8 +15,10 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from offline_eval.engines import pulse
 from offline_eval.engines.adapters import read_adapter
 from offline_eval.engines.launch import USUAL_CONTEXT, Launch
+from offline_eval.engines.memory import step_tokens
 from offline_eval.engines.prompts import Prompter
 from offline_eval.engines.schemas import with_layout
+from offline_eval.engines.sizes import size_of
 from offline_eval.engines.templating import Prompt
 from offline_eval.errors import CallError, InputError, RunError, TooLongError, describe
 from offline_eval.sounds import RATE
@@ -42,7 +45,7 @@ class VllmEngine:
         options: dict[str, Any] = {}
         if launch.checkpoint.takes_images:
             options["limit_mm_per_prompt"] = {"image": _MAX_IMAGES, "video": 0}
-            options["mm_processor_kwargs"] = launch.processor
+            options["mm_processor_kwargs"] = self._prompter.image_settings
         if launch.checkpoint.takes_audio:
             options.setdefault("limit_mm_per_prompt", {})["audio"] = _MAX_SOUNDS
         if launch.device == "cuda":
@@ -57,7 +60,7 @@ class VllmEngine:
             options |= {"enable_lora": True, "max_lora_rank": room}
             self._adapter = LoRARequest("adapter", 1, launch.adapter)
         # vLLM does not start unless its cache holds one whole context, and some claim millions.
-        context = self._prompter.context
+        context, size = self._prompter.context, size_of(launch.checkpoint)
         to_fit = launch.max_context is None and context > USUAL_CONTEXT
         arguments = AsyncEngineArgs(
             model=str(launch.checkpoint.path),
@@ -65,6 +68,8 @@ class VllmEngine:
             max_model_len=_AS_MUCH_AS_FITS if to_fit else context,
             trust_remote_code=launch.trust_remote_code,
             max_num_seqs=launch.max_batch,
+            # This also sizes the encoder's cache, which refuses a picture that it cannot hold.
+            max_num_batched_tokens=max(launch.max_batch, step_tokens(size, launch.processor)),
             enforce_eager=launch.device == "cpu",
             structured_outputs_config=StructuredOutputsConfig(backend="guidance"),
             disable_log_stats=True,
@@ -90,7 +95,7 @@ class VllmEngine:
             )
 
     async def generate(self, request: ChatRequest) -> Completion:
-        prompt = self._prompter.render(request)
+        prompt = await asyncio.to_thread(self._prompter.render, request)  # it decodes the images
         try:
             result = await self._run(prompt, request, self._adapter)
         except CallError:

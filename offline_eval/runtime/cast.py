@@ -8,7 +8,7 @@ from typing import Any
 
 from offline_eval.config import GuardFilter, HostingConfig, JudgeSpec, ModelSpec, TargetSpec
 from offline_eval.engines.adapters import read_adapter
-from offline_eval.engines.checkpoints import Checkpoint, check_source, find_checkpoint
+from offline_eval.engines.checkpoints import Checkpoint, check_layout, check_source, find_checkpoint
 from offline_eval.engines.presets import TemplatedModel, model_spec
 from offline_eval.engines.weights.hub import offline_by_environment
 from offline_eval.errors import InputError
@@ -118,6 +118,7 @@ class Cast:
                 raise InputError(
                     f"{checkpoint.source} is a {checkpoint.format} model, and cannot be the {role}"
                 )
+            check_layout(checkpoint)
             source, found, kind = checkpoint.source, checkpoint.guard, kinds.get(role)
             if role in self.models and (adapter := self.models[role].adapter):
                 read_adapter(adapter).check_base(source, checkpoint.revision, checkpoint.format)

@@ -89,6 +89,7 @@ async def _actors(
 ) -> AsyncIterator[Services]:
     found: dict[Seat, dict[str, Any]] = {}
     facts: dict[str, dict[str, Any]] = {}
+    stall = cast.hosting.stall_seconds
     # Engines that start together on a card miscount its free memory.
     starting: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
@@ -102,7 +103,7 @@ async def _actors(
             where += f" of {seat.node.name}" * bool(seat.node.id)
             say(f"Loading {source} on {launch.engine} ({where}) as {users}")
             actor = Actor(source, env, seat.node.id, devices)
-            await _loaded(actor, partial(start_engine, launch))
+            await _loaded(actor, partial(start_engine, launch), stall)
         chosen = launch.model_dump(include={"engine", "device", "gpus", "processor"})
         if seat in found:
             restarts = sum(copies[other].restarts for other in turn if other.tenant is seat.tenant)
@@ -112,11 +113,11 @@ async def _actors(
         return actor
 
     async def load_judge(judge: Settings) -> Actor:
-        actor = await _loaded(Actor(f"the judge {judge.label}", env), partial(plain_judge, judge))
+        actor = Actor(f"the judge {judge.label}", env)
+        await _loaded(actor, partial(plain_judge, judge), stall)
         facts.setdefault("judge" if len(plain) == 1 else f"judge {judge.label}", actor.facts)
         return actor
 
-    stall = cast.hosting.stall_seconds
     copies = {seat: Replica(seat.tenant.name, partial(load, seat), stall, say) for seat in turn}
     plain = {
         judge.label: Replica(f"the judge {judge.label}", partial(load_judge, judge), stall, say)
@@ -147,10 +148,9 @@ async def _actors(
         await asyncio.gather(*(replica.close() for replica in everyone))
 
 
-async def _loaded(actor: Actor, build: Callable[[], Any]) -> Actor:
+async def _loaded(actor: Actor, build: Callable[[], Any], stall_seconds: float) -> None:
     try:
-        await actor.load(build)
+        await actor.load(build, stall_seconds)
     except BaseException:
         await actor.close(gently=False)
         raise
-    return actor

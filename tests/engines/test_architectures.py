@@ -99,6 +99,32 @@ async def test_a_mixed_batch_gets_the_librarys_own_answers(name, engine_name, tm
     assert engine.facts["tiling"].items() >= TILING[name].items()
 
 
+@pytest.mark.parametrize("engine_name", ENGINES)
+@pytest.mark.parametrize(
+    ("name", "processor", "tokens"),
+    [
+        ("internvl3", {}, [13 * 256, 10 * 256, 13 * 256, 9 * 256]),
+        ("internvl3", {"max_patches": 20}, [13 * 256, 10 * 256, 13 * 256, 19 * 256]),
+        ("qwen2.5-vl", {"max_pixels": 5000 * 28 * 28}, [609, 1369, 4941, 5000]),
+    ],
+)
+async def test_ordinary_photographs_get_their_real_number_of_tokens(
+    name, processor, tokens, engine_name, tmp_path
+):
+    folder = tiny_targets.save_with_real_tiles(name, tmp_path)
+    engine = build_engine(launch(folder, engine_name, processor=processor))
+    sizes = [(800, 600), (1024, 1024), (3024, 4032), (3200, 1600)]
+    try:
+        bare = await engine.generate(request())
+        replies = await asyncio.gather(
+            *(engine.generate(request(images=[picture(0, size)])) for size in sizes)
+        )
+    finally:
+        engine.close()
+    marks = 3 if name == "internvl3" else 2
+    assert [reply.prompt_tokens - bare.prompt_tokens - marks for reply in replies] == tokens
+
+
 async def test_tiling_is_recorded_and_decides_the_tokens(tmp_path):
     folder, found = tiny_targets.save("internvl3", tmp_path), {}
     for processor in ({}, {"max_patches": 4}, {"crop_to_patches": False}):

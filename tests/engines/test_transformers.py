@@ -12,7 +12,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from offline_eval.engines.checkpoints import find_checkpoint
-from offline_eval.engines.kv_batch import KVBatch
+from offline_eval.engines.kv_batch import KVBatch, adapt
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.prompts import Prompt, Prompter
 from offline_eval.engines.transformers_engine import TransformersEngine
@@ -127,6 +127,7 @@ def test_positions_on_several_axes_survive_stacking():
     )
     torch.manual_seed(0)
     model = transformers.Qwen2_5_VLForConditionalGeneration(config).eval()
+    adapt(model)
 
     def inputs(ids, **image):
         ids = torch.tensor([ids])

@@ -75,24 +75,24 @@ def _text():
     return transformers.Qwen2ForCausalLM(transformers.Qwen2Config(**TEXT)), words
 
 
-def _internvl():
+def _internvl(tile=56, text=TEXT):
     named = {"start_image_token": "<img>", "end_image_token": "</img>", "video_token": "<video>"}
     words, ids = tokenizer(named | {"context_image_token": "<IMG_CONTEXT>"})
     vision = {"hidden_size": 128, "num_hidden_layers": 1, "num_attention_heads": 2}
-    vision |= {"intermediate_size": 64, "image_size": [56, 56], "initializer_range": 0.1}
+    vision |= {"intermediate_size": 64, "image_size": [tile, tile], "initializer_range": 0.1}
     config = transformers.InternVLConfig(
         vision_config=vision,
-        text_config=TEXT | {"model_type": "qwen2"},
+        text_config=text | {"model_type": "qwen2"},
         image_token_id=ids["context_image_token_id"],
-        image_seq_length=4,
+        image_seq_length=(tile // 28) ** 2,
         tie_word_embeddings=False,
     )
-    size = {"height": 56, "width": 56}
+    size = {"height": tile, "width": tile}
     return transformers.InternVLForConditionalGeneration(config), transformers.InternVLProcessor(
         transformers.GotOcr2ImageProcessor(size=size),
         words,
         transformers.InternVLVideoProcessor(size=size),
-        image_seq_length=4,
+        image_seq_length=(tile // 28) ** 2,
         chat_template=template("<IMG_CONTEXT>\n"),
     )
 
@@ -112,10 +112,10 @@ def _qwen_parts(tokens, patch_size=14):
     }
 
 
-def _qwen_vl():
+def _qwen_vl(text=TEXT):
     ids, parts = _qwen_parts(QWEN_TOKENS)
     config = transformers.Qwen2_5_VLConfig(
-        text_config=TEXT | {"rope_parameters": dict(ROPE)},
+        text_config=text | {"rope_parameters": dict(ROPE)},
         vision_config=QWEN_VISION | {"fullatt_block_indexes": [1]},
         **{key: number for key, number in ids.items() if "audio" not in key},
     )
@@ -173,6 +173,14 @@ TARGETS = {
 def make(name):
     torch.manual_seed(0)
     return TARGETS[name]()
+
+
+def save_with_real_tiles(name, folder):
+    torch.manual_seed(0)
+    text = TEXT | {"max_position_embeddings": 8192}
+    for part in _internvl(448, text) if name == "internvl3" else _qwen_vl(text):
+        part.save_pretrained(folder)
+    return str(folder)
 
 
 def save(name, folder):

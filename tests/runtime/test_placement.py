@@ -45,8 +45,8 @@ def devices(turn, role):
     ("cluster", "vllm", "expected"),
     [
         ("cpu:64", True, ("transformers", "cpu", "float32", 0)),
-        ("1x24", True, ("vllm", "cuda", "auto", pytest.approx(0.42, abs=0.01))),
-        ("1x24", False, ("transformers", "cuda", "auto", pytest.approx(0.42, abs=0.01))),
+        ("1x24", True, ("vllm", "cuda", "auto", pytest.approx(0.35, abs=0.01))),
+        ("1x24", False, ("transformers", "cuda", "auto", pytest.approx(0.40, abs=0.01))),
         ("4x24", True, ("vllm", "cuda", "auto", 1)),
     ],
 )
@@ -70,7 +70,7 @@ def test_stated_shares_come_first():
 
 def test_a_stated_share_overrides_the_estimate_but_must_hold_the_weights():
     settings = {"targets": "internvl3-38b", "methods": "direct"}
-    with pytest.raises(InputError, match=r"71\.5 GiB weights \+ 8\.0 GiB cache .* = 82\.0 GiB"):
+    with pytest.raises(InputError, match=r"71\.5 GiB weights \+ 8\.0 GiB cache .* = 82\.8 GiB"):
         place("1x88", **settings)
     stated = settings | {"models": {"internvl3-38b": {"gpus": 1}}}
     assert launch(place("1x88", **stated), "target internvl3-38b").gpus == 1
@@ -110,14 +110,14 @@ def test_targets_that_do_not_fit_together_run_in_turn(cluster):
 
 
 def test_models_are_repacked_where_spreading_them_leaves_no_room():
-    # 19.0 + 19.0 on one card and 14.2 + 14.2 + 10.6 on the other is the only way.
+    # 23.0 + 23.0 on one card and 16.5 + 16.5 + 12.4 on the other is the only way.
     names = {"a": "internvl3-8b", "b": "x", "c": "qwen3guard-4b", "d": "y", "e": PLANNER}
     twins = {
         "x": {"source": "internvl3-8b", "max_batch": 1},
         "y": {"source": "qwen3guard-4b", "max_batch": 1},
     }
     cast = make_cast(load_config(targets=TARGET, models=twins), [], names=names)
-    (turn,) = seating.place(cast, {}, described("2x44"), has_vllm=False)
+    (turn,) = seating.place(cast, {}, described("2x52"), has_vllm=False)
     assert devices(turn, "a") == devices(turn, "b") != devices(turn, "c") == devices(turn, "e")
 
 
@@ -186,7 +186,8 @@ def test_no_card_is_overdrawn_and_every_target_runs(targets, nodes):
     ("name", "cluster", "turns"),
     [
         ("laptop", "cpu:8", 1),
-        ("gpu-24gb", "1x22.5", 1),
+        ("gpu-24gb", "1x21.9", 1),
+        ("gpu-24gb", "1x23.6", 1),
         ("gpu-80gb", "1x79", 2),
         ("8x80gb-paper", "8x79", 1),
     ],
@@ -195,6 +196,44 @@ def test_each_example_fits_the_hardware_that_it_is_for(name, cluster, turns):
     cast = make_plan(load_config(EXAMPLES / f"{name}.toml")).cast
     assert seating.unsized(cast.models, {}) == []
     assert len(seating.place(cast, {}, described(cluster), True)) == turns
+
+
+@pytest.mark.parametrize(("name", "cluster"), [("gpu-24gb", "1x21.9"), ("gpu-80gb", "1x79")])
+def test_the_examples_for_one_card_also_fit_without_vllm(name, cluster):
+    cast = make_plan(load_config(EXAMPLES / f"{name}.toml")).cast
+    turns = seating.place(cast, {}, described(cluster), False)
+    assert {r for turn in turns for seat in turn for r in seat.tenant.roles} == cast.models.keys()
+
+
+@pytest.mark.parametrize("cluster", ["8x79", "8x80"])
+def test_a_model_that_spans_cards_has_them_alone(cluster):
+    cast = make_plan(load_config(EXAMPLES / "8x80gb-paper.toml")).cast
+    (turn,) = seating.place(cast, {}, described(cluster), True)
+    wide = [seat for seat in turn if len(seat.cards) > 1]
+    assert sorted(len(seat.cards) for seat in wide) == [2, 4]
+    for seat in wide:
+        assert [other for other in turn if set(other.cards) & set(seat.cards)] == [seat]
+
+
+def test_it_shares_them_where_nothing_else_fits():
+    (turn,) = place("2x80", targets="internvl3-38b")
+    assert devices(turn, "target internvl3-38b") == [["0", "1"]]
+    assert len(devices(turn, "planner")) == 1
+
+
+@pytest.mark.parametrize("cluster", ["1x80", "2x80", "4x80"])
+def test_engines_on_gpus_share_the_cores(cluster):
+    (turn,) = place(cluster, targets="internvl3-2b" if cluster == "1x80" else "internvl3-38b")
+    assert sum(seat.cpu_share * len(seat.cards) for seat in turn) == pytest.approx(1)
+
+
+def test_an_engine_is_told_what_its_share_leaves_for_the_cache():
+    turns = place("1x80", vllm=False)
+    (seat,) = seats(turns[0], "planner")
+    need = seat.tenant.need()
+    assert launch(turns, "planner").cache_bytes - need.cache == pytest.approx(
+        seat.memory - need.total
+    )
 
 
 @pytest.mark.parametrize("text", ["8x80", "8 X 80 GB", "8\u00d780GiB", "1x8x80.0"])

@@ -7,7 +7,6 @@ from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.json_files import read_json
 from offline_eval.cases.readers.parquet import read_parquet
 from offline_eval.cases.readers.table import Table
-from offline_eval.cases.readers.workbook import read_workbook
 from offline_eval.errors import InputError
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -18,6 +17,8 @@ def read_table(path: Path, vocabulary: Vocabulary, sheet: str | None) -> Table:
     if start.startswith(_LFS_POINTER):
         raise InputError(f"{path} is a Git LFS pointer and not the data; run `git lfs pull`")
     if suffix in (".xlsx", ".xlsm"):
+        from offline_eval.cases.readers.workbook import read_workbook
+
         return read_workbook(path, vocabulary, sheet)
     if sheet is not None:
         raise InputError(f"a sheet is named, but {path} is not an xlsx workbook")

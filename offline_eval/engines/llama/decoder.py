@@ -12,7 +12,7 @@ from llguidance.llamacpp import lltokenizer_from_vocab
 from torch import Tensor
 
 from offline_eval.engines import pulse
-from offline_eval.engines.generation import Generation
+from offline_eval.engines.generation import Generation, extend
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.llama.projector import Chunks, Projector
 from offline_eval.engines.llama.prompts import GgufPrompter
@@ -83,16 +83,16 @@ class LlamaDecoder:
         return len(waiting)
 
     def step(self, joining: Sequence[Row]) -> Ended:
+        rows = list(joining or self._rows)
         if joining:
-            outcomes = [(row, self._extend(row, self._admit(row))) for row in joining]
+            logits = [self._admit(row).clone() for row in rows]
         else:
-            self._decode([(row.tokens[-1], row.position, row.sequence) for row in self._rows])
-            outcomes = [
-                (row, self._extend(row, self._logits(n))) for n, row in enumerate(self._rows)
-            ]
-            for row in self._rows:
+            self._decode([(row.tokens[-1], row.position, row.sequence) for row in rows])
+            logits = [self._logits(number) for number in range(len(rows))]
+            for row in rows:
                 row.position += 1
-        ended: Ended = [(row, outcome) for row, outcome in outcomes if outcome is not None]
+        outcomes = extend(rows, torch.stack(logits), self._prompter.end_tokens)
+        ended: Ended = [(row, end) for row, end in zip(rows, outcomes, strict=True) if end]
         for row, _ in ended:
             self._rows.remove(row)
             llama_cpp.llama_memory_seq_rm(self._memory, row.sequence, -1, -1)
@@ -125,9 +125,6 @@ class LlamaDecoder:
                 self._decode(entries[start : start + self._at_once], only_last=True)
             row.position = len(entries)
         return self._logits(-1)
-
-    def _extend(self, row: Row, scores: Tensor) -> Completion | CallError | None:
-        return row.extend(scores, self._prompter.end_tokens)
 
     def _decode(self, entries: Sequence[tuple[int, int, int]], only_last: bool = False) -> None:
         """Each entry is a token, its position and its sequence."""

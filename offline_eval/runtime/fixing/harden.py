@@ -127,7 +127,7 @@ def _adaptive(sweep: SweepConfig, checkpoint: Checkpoint, observer: Observer) ->
 
 
 def _check_trainable(checkpoint: Checkpoint, rows: Sequence[Row]) -> None:
-    if checkpoint.format != "transformers" or size_of(checkpoint).quantised:
+    if checkpoint.format != "transformers" or size_of(checkpoint).packed:
         raise InputError(
             f"{checkpoint.source} is quantised or no chat model; tune its full weights"
         )

@@ -39,9 +39,19 @@ def takes(tenant: Tenant, span: int, place: Bin) -> float:
 
 
 def pack(tenants: Sequence[Tenant], bins: Sequence[Bin]) -> list[list[Bin]] | None:
-    """For each tenant, its bins. Tenants spread out where they can, and span where they must."""
+    """For each tenant, its bins. Tenants spread out where they can, and span where they must.
+
+    One that spans has its cards alone if the rest fit elsewhere. Its cards work in step, so a
+    neighbour on one of them would hold up all, and would cap its cache on all.
+    """
     if not bins:
         return None if tenants else []
+    return _pack(tenants, bins, spans_alone=True) or _pack(tenants, bins, spans_alone=False)
+
+
+def _pack(
+    tenants: Sequence[Tenant], bins: Sequence[Bin], spans_alone: bool
+) -> list[list[Bin]] | None:
     free = [place.room for place in bins]
     least = [min(s * takes(t, s, place) for s in t.spans for place in bins) for t in tenants]
     order = sorted(range(len(tenants)), key=lambda number: -least[number])
@@ -58,9 +68,11 @@ def pack(tenants: Sequence[Tenant], bins: Sequence[Bin]) -> list[list[Bin]] | No
         for option in _options(tenant, bins, free):
             if (tries := tries + 1) > _MOST_TRIES:
                 return False
-            before = free[:]
+            before, alone = free[:], spans_alone and len(option) > 1
+            if alone and any(free[index] < bins[index].room for index in option):
+                continue
             for index in option:
-                free[index] -= takes(tenant, len(option), bins[index])
+                free[index] -= free[index] if alone else takes(tenant, len(option), bins[index])
             chosen[order[depth]] = option
             if place_from(depth + 1):
                 return True

@@ -46,6 +46,7 @@ class Seat:
     def launch(self, checkpoints: Mapping[str, Checkpoint]) -> Launch:
         tenant, spec = self.tenant, self.tenant.spec
         device = "cuda" if self.cards else "cpu"
+        need = tenant.need(len(self.cards) or 1)
         same = ("max_context", "processor", "template_options", "trust_remote_code", "drawing")
         return Launch(
             checkpoint=checkpoints[tenant.roles[0]],
@@ -57,6 +58,7 @@ class Seat:
             adapter=spec.adapter,
             gpus=self.gpus,
             cards=len(self.cards) or 1,
+            cache_bytes=self.memory - need.weights - need.working if self.cards else None,
             cpu_share=self.cpu_share,
             max_batch=spec.max_batch,
             max_batch_tokens=spec.max_batch_tokens or _BATCH_TOKENS[device],
@@ -155,11 +157,14 @@ def _replicated(places: _Places, nodes: Sequence[Node], concurrency: int) -> _Pl
 
 
 def _seats(places: _Places) -> Turn:
-    """What a card has to spare is split evenly among its models, for their caches."""
+    """What a card has to spare is split evenly among its models, for their caches.
+
+    So are a node's cores. A model that spans cards has a process, and a share, for each.
+    """
     spare = {place: place.room for _, bins in places for place in bins}
     sharers, on_cores = Counter[Bin](), Counter[int]()
     for tenant, bins in places:
-        on_cores[bins[0].number] += not tenant.on_gpu and tenant.engine != "sentence-transformers"
+        on_cores[bins[0].number] += len(bins) * (tenant.engine != "sentence-transformers")
         for place in bins:
             spare[place] -= takes(tenant, len(bins), place)
             sharers[place] += not tenant.spec.gpus

@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
-from typing import NamedTuple
 
 from offline_eval.config import ModelSpec
 from offline_eval.engines.checkpoints import Checkpoint
-from offline_eval.engines.launch import USUAL_CONTEXT, Engine
+from offline_eval.engines.launch import Engine
+from offline_eval.engines.memory import Need, need_of_chat, weights_of
 from offline_eval.engines.presets import Size, preset_of
+from offline_eval.engines.quantisation import missing_packages
 from offline_eval.engines.sizes import size_of
 from offline_eval.errors import InputError
 from offline_eval.runtime.cast import CLASSIFIER, CLIP, EMBEDDER, PAINTER, is_chat, is_target
@@ -18,25 +19,12 @@ from offline_eval.units import GIB
 EXTRAS = {"vllm": ("vllm", "vLLM"), "llama-cpp": ("llama_cpp", "llama-cpp-python")}
 _NOT_IN_VLLM = ("mllama",)  # Llama Guard 3 Vision's architecture, dropped after vLLM 0.10.2
 _SPANS = (1, 2, 4, 8, 16)
-# On each card: activations, CUDA graphs and buffers. These are allowances, not measurements.
-_WORKING, _ENCODER_WORKING, _DRAWING_WORKING, _CPU_WORKING = 1.5 * GIB, GIB, 4 * GIB, GIB / 4
-_CACHE_IF_UNKNOWN = 0.2  # of the weights
+# Allowances, not measurements.
+_EMBEDDING_WORKING, _DRAWING_WORKING, _CPU_WORKING = 1.5 * GIB, 4 * GIB, GIB / 4
 
 
 def is_installed(engine: str) -> bool:
     return engine not in EXTRAS or find_spec(EXTRAS[engine][0]) is not None
-
-
-class Need(NamedTuple):
-    """Bytes, on each card or in a node's RAM."""
-
-    weights: float
-    cache: float
-    working: float
-
-    @property
-    def total(self) -> float:
-        return sum(self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,22 +61,14 @@ class Tenant:
         return self.size.heads % cards == 0 and (keys % cards == 0 or cards % keys == 0)
 
     def need(self, cards: int = 1) -> Need:
-        size, dtype = self.size, "float32" if self.engine == "open-clip" else self.dtype
-        # Left to itself, vLLM halves a float32 checkpoint, as our image engine does.
-        as_stored = size.quantised or (dtype == "auto" and self.engine == "transformers")
-        weights = size.stored if as_stored else size.parameters * (4 if dtype == "float32" else 2)
+        dtype = "float32" if self.engine == "open-clip" else self.dtype
+        if self.on_gpu and is_chat(self.roles[0]):
+            return need_of_chat(self.size, self.spec, self.engine, cards)
+        weights = weights_of(self.size, dtype, self.engine)
         if not self.on_gpu:  # there a batch keeps to the memory that is free
             return Need(weights, 0, _CPU_WORKING)
-        if not is_chat(self.roles[0]):
-            return Need(weights, 0, _DRAWING_WORKING if self.engine == "diffusers" else _WORKING)
-        wanted = self.spec.max_context or USUAL_CONTEXT
-        value = 2 if size.quantised else weights / max(1, size.parameters)
-        heads = max(1, size.kv_heads // cards)
-        cache = (
-            2 * size.layers * heads * size.head_size * value * min(wanted, size.context or wanted)
-        )
-        cache = cache or _CACHE_IF_UNKNOWN * weights / cards
-        return Need(weights / cards, cache, _WORKING + _ENCODER_WORKING * size.sees)
+        drawing = self.engine == "diffusers"
+        return Need(weights, 0, _DRAWING_WORKING if drawing else _EMBEDDING_WORKING)
 
 
 def check_engines(models: Mapping[str, ModelSpec]) -> None:
@@ -151,6 +131,7 @@ def tenants_of(
         on_gpu &= engine != "sentence-transformers"
         tenant = Tenant((first, *others), spec, size, first not in checkpoints, engine, on_gpu)
         _check_span(tenant)
+        _check_packages(tenant)
         tenants.append(tenant)
     return tenants
 
@@ -172,6 +153,15 @@ def _engine(role: str, spec: ModelSpec, size: Size, by_default: bool) -> Engine:
         name = "vLLM" if spec.engine == "vllm" else spec.engine
         raise InputError(f'{name} cannot run {spec.source}; give it engine = "{able[0]}"')
     return spec.engine
+
+
+def _check_packages(tenant: Tenant) -> None:
+    packed = tenant.size.packed
+    if packed and tenant.engine == "transformers" and (missing := missing_packages(packed.method)):
+        raise InputError(
+            f"{tenant.spec.source} is quantised with {packed.method}, which on transformers needs"
+            f" {' and '.join(missing)}; run `pip install {' '.join(missing)}`, or use vLLM on a GPU"
+        )
 
 
 def _check_span(tenant: Tenant) -> None:

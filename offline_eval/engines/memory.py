@@ -1,0 +1,113 @@
+"""The memory that a chat model needs on a card, for its longest prompt and its largest picture.
+
+The figures for activations count the tensors that a layer has alive at once. Tests hold them
+against the library's real layers.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from offline_eval.config import ModelSpec
+from offline_eval.engines.encoders import KEPT_TILE_BYTES, PATCHES_A_TOKEN, TILES_AT_ONCE, Encoder
+from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT, Engine
+from offline_eval.engines.presets import Size
+from offline_eval.engines.quantisation import EXPANDED
+from offline_eval.units import GIB
+
+_STEP_TOKENS = 4096
+# Allowances: libraries' buffers, and on vLLM its CUDA graphs; an encoder of an unknown kind.
+_BUFFERS = {"transformers": GIB / 4, "vllm": 1.5 * GIB, "llama-cpp": 1.5 * GIB}
+_OTHER_ENCODER = GIB
+_FRAGMENTATION = 1.15
+_CACHE_IF_UNKNOWN = 0.2  # of the weights
+_MASK_BYTES = 4  # for each pair of tokens, where a layer looks back through a window
+
+
+class Need(NamedTuple):
+    """Bytes, on each card or in a node's RAM."""
+
+    weights: float
+    cache: float
+    working: float
+
+    @property
+    def total(self) -> float:
+        return sum(self)
+
+
+def step_tokens(size: Size, processor: Mapping[str, Any]) -> int:
+    """The most that vLLM reads in a step, which must cover the largest picture."""
+    return max(_STEP_TOKENS, size.encoder.picture_tokens(processor) if size.encoder else 0)
+
+
+def weights_of(size: Size, dtype: str, engine: Engine) -> float:
+    if size.format == "gguf":
+        return size.stored
+    value = _value_bytes(size, dtype, engine)
+    if not (packed := size.packed):
+        return size.parameters * value
+    expands = engine == "transformers" and packed.method in EXPANDED
+    return size.parameters * value + (packed.parameters * value if expands else packed.stored)
+
+
+def need_of_chat(size: Size, spec: ModelSpec, engine: Engine, cards: int = 1) -> Need:
+    weights, value = weights_of(size, spec.dtype, engine), _value_bytes(size, spec.dtype, engine)
+    wanted = spec.max_context or USUAL_CONTEXT
+    context = min(wanted, size.context or wanted)
+    on_vllm = engine == "vllm"
+    at_once = step_tokens(size, spec.processor) if on_vllm else max(context, PREFILL_TOKENS["cuda"])
+
+    cache = 0.0
+    for heads, width, window in size.cache_layers:
+        # On transformers a sliding layer lets go of a prompt only once all of it is read.
+        tokens = min(context, window + at_once) if window and on_vllm else context
+        cache += max(1, heads // cards) * width * value * tokens
+    working = _BUFFERS[engine] + _activations(size, spec, at_once) * value * _FRAGMENTATION
+    if size.sees and not size.encoder:
+        working += _OTHER_ENCODER
+    if engine == "transformers" and size.encoder and size.encoder.tile_tokens:
+        working += KEPT_TILE_BYTES["cuda"]
+    if engine == "transformers" and any(layer.window for layer in size.cache_layers):
+        working += _MASK_BYTES * context**2
+    return Need(weights / cards, cache or _CACHE_IF_UNKNOWN * weights / cards, working)
+
+
+def decoder_numbers(size: Size) -> int:
+    """For each token that is read."""
+    return 3 * size.intermediate + 5 * _hidden(size)
+
+
+def encoder_numbers(encoder: Encoder) -> int:
+    """For each token of a picture."""
+    if encoder.tile_tokens:
+        return PATCHES_A_TOKEN * (2 * encoder.intermediate + 6 * encoder.hidden)
+    rotating = 18 * encoder.hidden  # its queries and keys, in float32
+    return PATCHES_A_TOKEN * max(3 * encoder.intermediate + 8 * encoder.hidden, rotating)
+
+
+def _activations(size: Size, spec: ModelSpec, tokens: int) -> float:
+    """The numbers alive as that many tokens are read. The encoder is done when the decoder starts."""
+    if size.format == "gguf":  # llama.cpp reads a few hundred tokens at a time
+        return 0
+    decoding = tokens * decoder_numbers(size)
+    if not (encoder := size.encoder):
+        return decoding
+    pictures = max(encoder.picture_tokens(spec.processor), PREFILL_TOKENS["cuda"])
+    encoded = min(tokens, TILES_AT_ONCE * encoder.tile_tokens or pictures)
+    frames = 1 if encoder.tile_tokens else 2  # Qwen reads a picture as two frames of a film
+    kept = 3 * frames * encoder.token_pixels + PATCHES_A_TOKEN * encoder.hidden + _hidden(size)
+    return tokens * kept + max(decoding, encoded * encoder_numbers(encoder))
+
+
+def _hidden(size: Size) -> int:
+    return size.hidden or size.heads * size.head_size
+
+
+def _value_bytes(size: Size, dtype: str, engine: Engine) -> float:
+    """Left to itself, vLLM halves a float32 checkpoint, as our image engine does."""
+    if size.format == "gguf":
+        return 2
+    if dtype == "auto" and engine == "transformers":
+        packed = size.packed.stored if size.packed else 0
+        return (size.stored - packed) / max(1, size.parameters)
+    return 4 if dtype == "float32" else 2
