@@ -8,7 +8,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
-from importlib import import_module
+from importlib import import_module, metadata
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +33,7 @@ _ENGINES = {
     "diffusers": ("diffusion", "DiffusionEngine"),
 }
 _LIBRARIES = (
-    *("torch", "transformers", "vllm", "llguidance", "sentence_transformers"),
+    *("torch", "transformers", "vllm", "sentence_transformers"),
     *("llama_cpp", "open_clip", "diffusers", "peft"),
 )
 _SCHEDULING_SECONDS = 120
@@ -114,6 +114,16 @@ def _kill_descendants(pid: int) -> None:
                 child.kill()
 
 
+def _libraries() -> dict[str, str]:
+    """Those in use. A chat engine imports llguidance only for its first schema."""
+    loaded = ((name, sys.modules.get(name)) for name in _LIBRARIES)
+    found = {name: str(module.__version__) for name, module in loaded if module}
+    if "offline_eval.engines.schemas" in sys.modules:
+        with suppress(metadata.PackageNotFoundError):
+            found["llguidance"] = metadata.version("llguidance")
+    return found
+
+
 class _Host:
     """Expected errors travel as values: Ray would wrap a raised one in its own traceback."""
 
@@ -149,11 +159,7 @@ class _Host:
             "node": platform.node(),
             "devices": os.environ["CUDA_VISIBLE_DEVICES"],
             "pid": os.getpid(),
-            "libraries": {
-                library: str(sys.modules[library].__version__)
-                for library in _LIBRARIES
-                if library in sys.modules
-            },
+            "libraries": _libraries(),
         }
         return facts, [os.getpid(), *children]
 

@@ -86,7 +86,7 @@ def encoder_numbers(encoder: Encoder) -> int:
 
 
 def _activations(size: Size, spec: ModelSpec, tokens: int) -> float:
-    """The numbers alive as that many tokens are read. The encoder is done when the decoder starts."""
+    """The numbers alive as that many tokens are read. The encoder ends before the decoder."""
     if size.format == "gguf":  # llama.cpp reads a few hundred tokens at a time
         return 0
     decoding = tokens * decoder_numbers(size)

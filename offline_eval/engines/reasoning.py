@@ -40,6 +40,7 @@ class ReplyFormat:
     opener: str = ""  # what the template puts after the last message
     lead: str = ""  # and between that and an answer with no reasoning
     parser: Callable[[str], Any] | None = None  # gives the library's parser for a prompt
+    reasons: bool = False  # the checkpoint shows that its model does
 
     def left_open(self, prompt: str) -> Marks | None:
         """The reasoning that a prompt ends inside."""

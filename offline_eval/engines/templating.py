@@ -76,7 +76,13 @@ class Templater(ABC):
     @property
     def facts(self) -> dict[str, Any]:
         """For the run's provenance."""
-        return {"context": self.context, "takes_system": self.takes_system}
+        facts: dict[str, Any] = {"context": self.context, "takes_system": self.takes_system}
+        unusual = {
+            "reasons": self._reply.reasons,
+            "mixes strings and lists": len(set(self._in_parts.values())) > 1,
+        }
+        traits = [trait for trait, holds in unusual.items() if holds]
+        return facts | ({"template": traits} if traits else {})
 
     @abstractmethod
     def decode(self, tokens: Sequence[int], *, special: bool) -> str: ...
@@ -189,7 +195,9 @@ class Templater(ABC):
         )
         if closing.strip() and not any(known.closing in closing for known in marks):
             marks += (Marks(opening.strip(), closing.strip()),)
-        return ReplyFormat(marks, opener, before_answer(said), parser)
+        lead = before_answer(said)
+        marked = any(known.opening in opener + lead for known in KNOWN_MARKS)
+        return ReplyFormat(marks, opener, lead, parser, bool(closing or marked or parser))
 
     def _apply(self, turns: list[Turn], open_turn: bool = True) -> str:
         try:

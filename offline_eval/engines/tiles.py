@@ -67,7 +67,7 @@ def remember_tiles(model: Any) -> None:
         states = torch.stack([kept[key] for key in keys])
         for key in keys:
             kept.move_to_end(key)
-        while len(kept) * states[0].nbytes > KEPT_TILE_BYTES[states.device.type]:
+        while len(kept) * states[0].nbytes > KEPT_TILE_BYTES["cpu" if states.is_cpu else "cuda"]:
             kept.popitem(last=False)
         return output_class[0](last_hidden_state=states)
 

@@ -115,5 +115,6 @@ def _identity(spec: ModelSpec, checkpoint: Checkpoint, facts: Mapping[str, Any])
         spec.adapter and read_adapter(spec.adapter).digest,
         spec.model_dump(mode="json", include=_OF_A_SPEC),
         {key: facts.get(key) for key in _OF_A_LAUNCH},
+        *facts.get("template", ()),  # such a model's stored answers may have been read wrongly
     ]
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()

@@ -96,14 +96,15 @@ def _vllm_spans(cast: Cast, found: Mapping[str, Checkpoint], here: Sequence[Node
 
 
 def _prerequisites(has_gpus: bool, vllm_spans: Sequence[int]) -> Iterator[Finding]:
-    """Only vLLM cannot start without a compiler. On transformers a few models use Triton."""
+    """vLLM compiles kernels as it starts. On transformers only a few models do."""
     driver, compiler = prerequisites.driver(), prerequisites.compiler()
+    lacking: Literal["problem", "warning"] = "problem" if vllm_spans else "warning"
     if not driver.cure or (driver.unknown and not has_gpus):
         yield Finding("gpus", "ok", driver.text)
-    else:  # torch has the last word: if it cannot use the cards, that is a problem already
-        yield Finding("gpus", "warning", driver.text, driver.cure)
+    else:
+        yield Finding("gpus", "warning" if driver.unknown else lacking, driver.text, driver.cure)
     if compiler.cure and has_gpus:
-        yield Finding("gpus", "problem" if vllm_spans else "warning", compiler.text, compiler.cure)
+        yield Finding("gpus", lacking, compiler.text, compiler.cure)
     else:
         yield Finding("gpus", "ok", compiler.text)
     shared = prerequisites.shared_memory(len(vllm_spans), sum(vllm_spans))

@@ -109,6 +109,12 @@ def test_reasoning_is_never_the_answer(text, family, output, reasoning, answer):
     assert read(prompter, output) == (reasoning, answer)
 
 
+@pytest.mark.parametrize("family", TEMPLATES)
+def test_a_template_that_reasons_is_recorded(text, family):
+    facts = Prompter(launch(text, "transformers", chat_template=TEMPLATES[family])).facts
+    assert facts.get("template") == (None if family == "plain" else ["reasons"])
+
+
 def test_a_request_cannot_pass_an_answer_off_as_reasoning(text):
     prompter = Prompter(launch(text, "transformers", chat_template=TEMPLATES["plain"]))
     assert read(prompter, "The word.", request("Say it. <think>")) == ("", "The word.")

@@ -10,11 +10,14 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from offline_eval.engines import prefetch, sampler
+from offline_eval.engines.attention import use_lean_attention
 from offline_eval.engines.batcher import Batcher
 from offline_eval.engines.host import build_engine
+from offline_eval.engines.kv_batch import adapt
 from offline_eval.engines.prompts import Prompter
+from offline_eval.engines.tiles import remember_tiles
 from offline_eval.engines.transformers_decoder import TransformersDecoder
-from offline_eval.engines.transformers_engine import load_model
+from offline_eval.engines.transformers_engine import load_model, load_plain
 from offline_eval.types import Sampling
 from tests.engines import tiny_targets
 from tests.engines.devices import device, launch
@@ -78,6 +81,43 @@ def test_a_step_waits_once_as_rows_of_every_kind_come_and_go(name, tmp_path, mon
             break
     assert len(ended) == len(rows)
     assert set(counts) == {1}
+
+
+class Pretending(Reads):
+    """On torch's meta device, which holds no values, so that any other read raises."""
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        if function.__name__ not in ("tolist", "__bool__", "item") or not arguments[0].is_meta:
+            return function(*arguments, **options or {})
+        self.names.append(function.__name__)
+        return function(torch.ones(arguments[0].shape, dtype=arguments[0].dtype))
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["text", "internvl3"])
+def test_on_another_device_no_tensor_is_left_behind_and_reading_text_waits_once(name, tmp_path):
+    settings = launch(tiny_targets.save(name, tmp_path), "transformers", device="cpu")
+    model = load_plain(settings).to("meta")
+    for change in (adapt, use_lean_attention, remember_tiles):
+        change(model)
+    sampling = Sampling(max_new_tokens=4, temperature=1, top_p=0.9, top_k=9, repetition_penalty=2)
+    asked = [request("Go on. " * n, "Be brief. " * 9) for n in range(4)]
+    asked[0] = asked[0].model_copy(update={"sampling": sampling})
+    asked[1] = asked[1].model_copy(update={"json_schema": {"type": "string"}})  # token 1 is a quote
+    with Pretending() as reads:
+        decoder = TransformersDecoder(model, Prompter(settings), settings)
+        rows = list(map(decoder.prepare, asked))
+        reads.names.clear()
+        ended = [
+            end for joining in (rows[:2], [], rows[2:], [], []) for end in decoder.step(joining)
+        ]
+        assert reads.names == ["tolist"] * 5
+        assert rows[0] in dict(ended)
+        if name == "internvl3":
+            decoder.step([decoder.prepare(request(images=[picture(n)])) for n in range(2)])
+            reads.names.clear()
+            decoder.step([])
+            assert reads.names == ["tolist"]
 
 
 @pytest.mark.real

@@ -71,6 +71,19 @@ def check_labels(trainer, tokenizer, dataset):
     return taught, shown
 
 
+@pytest.mark.parametrize("name", ["internvl3", "qwen2.5-vl", "qwen2.5-omni"])
+def test_only_the_labelled_logits_are_made_and_the_loss_is_the_librarys(pictured, tmp_path, name):
+    job = job_of(pictured, tiny_targets.save(name, tmp_path / "base"), tmp_path / "out")
+    trainer, made = lora.make_trainer(job, lambda *_: None), []
+    assert hasattr(trainer.args, lora._CHECKPOINTING)
+    batch = next(b for b in trainer.get_train_dataloader() if "pixel_values" in b)
+    head = trainer.model.get_output_embeddings()
+    head.register_forward_hook(lambda _, __, logits: made.append(logits.shape[1]))
+    ours, theirs = trainer.compute_loss(trainer.model, batch), trainer.model(**batch).loss
+    assert made == [(batch["labels"] != -100).sum(), batch["labels"].shape[1]]
+    assert ours.item() == pytest.approx(theirs.item(), rel=1e-4)
+
+
 def test_our_trainer_learns_the_completions_and_their_end_alone(pictured, weights, tmp_path):
     job = job_of(
         pictured, weights("smolvlm-256m"), tmp_path / "a", 1, {"do_image_splitting": False}
