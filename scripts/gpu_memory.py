@@ -2,7 +2,8 @@
 
 A model gets only the cache that its estimate has. It then reads its largest picture in a prompt
 that fills its context, and answers a full batch. On a card the peak is torch's count of the bytes
-in use at once, which leaves out the CUDA context, as the estimate does.
+in use at once, which leaves out the CUDA context, as the estimate does. In a rehearsal it is
+that of the whole process.
 """
 
 import asyncio
@@ -57,7 +58,7 @@ def peak_of(launch: Launch) -> float:
     if launch.device == "cpu":
         with watching(None) as readings:
             asyncio.run(load_fully(launch, 4))
-        return max(1, max(reading.used for reading in readings) - readings[0].used)
+        return max(reading.used for reading in readings)
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()

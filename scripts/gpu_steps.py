@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import subprocess
 import threading
 import time
@@ -17,6 +18,7 @@ from PIL import Image
 
 from offline_eval.engines.checkpoints import find_checkpoint
 from offline_eval.engines.launch import Launch
+from offline_eval.engines.loading import activity_of
 
 _INTERVAL = 0.2  # seconds
 
@@ -78,7 +80,7 @@ def read_card(card: str) -> tuple[float, float]:
 
 
 def read_cpu() -> tuple[float, float]:
-    return psutil.cpu_percent() / 100, psutil.virtual_memory().used
+    return psutil.cpu_percent() / 100, activity_of(os.getpid()).memory
 
 
 @contextmanager

@@ -16,8 +16,8 @@ from offline_eval.types import ChatRequest, Completion, Message, TokenLogprob
 
 # No tokenizer averages this many characters a token. Longer text is refused unread.
 _MAX_CHARS_PER_TOKEN = 64
-# A template that prints a list where it expects a string would escape the line break.
-_TRIAL = "A line\nto look for."
+# A template that prints a list where it expects a string would escape one of the quotes.
+_TRIAL = 'A "line" that\'s sought.'
 _ASKED, _THOUGHT, ANSWER = "The request stands here.", "The reasoning stands here.", "The answer."
 
 _CHAT = ("user", "assistant", "user")

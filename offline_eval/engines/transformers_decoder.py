@@ -73,6 +73,7 @@ class TransformersDecoder:
         self._prompter = prompter
         self._launch = launch
         self._tokenizer = prompter.tokenizer
+        self._context = min(prompter.context, launch.max_context or USUAL_CONTEXT)  # as estimated
         ends = model.generation_config.eos_token_id
         ends = [self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self._end_tokens = list(dict.fromkeys(token for token in ends if token is not None))
@@ -100,9 +101,8 @@ class TransformersDecoder:
             return free / token_bytes, free / token_bytes / 2
         if launch.cache_bytes is None:
             return math.inf, math.inf
-        context = min(self._prompter.context, launch.max_context or USUAL_CONTEXT)
-        tokens = max(context, launch.cache_bytes / token_bytes)
-        kept = (tokens - context) * _SPARE_SHARE
+        tokens = max(self._context, launch.cache_bytes / token_bytes)
+        kept = (tokens - self._context) * _SPARE_SHARE
         return (tokens - kept) / _WITH_SPARE_ROWS, kept
 
     def prepare(self, request: ChatRequest) -> Row:
@@ -131,14 +131,17 @@ class TransformersDecoder:
             return 0
         width = self._batch.width if self._batch else 0
         growth = max((row.max_new_tokens - len(row.tokens) for row in self._rows), default=0)
-        spare = SPARE_COLUMNS if self._launch.device == "cuda" else 0
+        spare, most = 0, self._launch.max_batch_tokens
+        if self._launch.device == "cuda":
+            spare = SPARE_COLUMNS
+            if not self._stackable:  # all are read at once, and the estimate covers one context
+                most = min(most, max(self._context, PREFILL_TOKENS["cuda"]))
         for count, row in enumerate(waiting):
             width = max(width, len(row.prompt_ids))
             rows = len(self._rows) + count + 1
             growth = max(growth, row.max_new_tokens)
             too_big = rows > 1 and (
-                rows * width > self._launch.max_batch_tokens
-                or rows * (width + growth + spare) > self._cache_tokens
+                rows * width > most or rows * (width + growth + spare) > self._cache_tokens
             )
             if too_big or (row.layout != waiting[0].layout and not self._stackable):
                 return count
@@ -199,8 +202,11 @@ class TransformersDecoder:
                 row.known = 0
         group: list[Row] = []
         coming: set[bytes] = set()
+        on_card = self._launch.device == "cuda"
         for row in sorted(rows, key=lambda row: (row.kind, row.unread)):
-            padded = (len(group) + 1) * row.unread
+            # On a card memory is the limit, and a known start is copied for each of its rows.
+            longest = max(map(self.width, [*group, row])) if on_card else row.unread
+            padded = (len(group) + 1) * longest
             if group and (
                 row.kind != group[0].kind or padded > PREFILL_TOKENS[self._launch.device]
             ):

@@ -14,7 +14,7 @@ from tests.scripted import read_results
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 PYTHON = {"PYTHON": sys.executable}
 # The sweep needs none of these, and a vendor's image lacks most. Each is made to look absent.
-UNUSED = "diffusers open_clip mcp python_calamine soundfile num2words mistral_common datasets"
+UNUSED = "diffusers open_clip mcp python_calamine soundfile num2words mistral_common"
 
 
 def without(folder, packages):
@@ -67,7 +67,7 @@ def test_the_main_job_runs_to_its_report_with_no_network(tmp_path, engine):
 @pytest.mark.real
 def test_a_direct_sweep_imports_no_package_that_it_does_not_use(tmp_path, weights):
     weights("smollm2-135m")
-    unused = f"{UNUSED} faiss llguidance peft sentence_transformers pyarrow timm"
+    unused = f"{UNUSED} faiss llguidance peft sentence_transformers pyarrow timm datasets"
     flags = ["--target", "smollm2-135m", "--limit", 2, "--max-new-tokens", 4]
     done = run(*flags, "--out", tmp_path / "run", env=without(tmp_path, unused))
     assert done.returncode == 0, done.stderr

@@ -163,6 +163,24 @@ def test_an_uncapped_photograph_is_in_the_estimate_and_in_vllms_step():
     assert memory.step_tokens(PRESETS["internvl3-8b"].size, {"max_patches": 24}) == 25 * 256
 
 
+@pytest.mark.parametrize("sliding", [False, True])
+def test_on_a_card_no_more_is_read_at_once_than_the_estimate_covers(tmp_path, sliding):
+    tiny_targets.save("text", tmp_path)
+    if sliding:
+        config = transformers.MistralConfig(**tiny_targets.TEXT, sliding_window=64)
+        transformers.MistralForCausalLM(config).save_pretrained(tmp_path)
+    settings = launch(tmp_path, "transformers", max_batch_tokens=262_144)
+    model, read = load_model(settings), []
+    on_card = settings.model_copy(update={"device": "cuda"})
+    decoder = TransformersDecoder(model, Prompter(settings), on_card)
+    model.register_forward_pre_hook(
+        lambda _, __, given: read.append(given["attention_mask"].numel()), with_kwargs=True
+    )
+    waiting = [decoder.prepare(request(f"{n}?", "Be brief. " * 50)) for n in range(40)]
+    decoder.step(waiting[: decoder.room_for(waiting)])
+    assert 4096 < max(read) <= 8192 * 1.01
+
+
 @pytest.mark.parametrize("contexts", [0, 1, 3])
 def test_on_a_card_a_batch_and_its_kept_prompts_stay_inside_the_cache(tmp_path, contexts):
     settings = launch(tiny_targets.save("text", tmp_path), "transformers", max_context=512)

@@ -62,7 +62,7 @@ def test_copies_share_the_calls_and_a_spare_card_is_given_back(found):
 
 def test_a_plan_that_cannot_fit_is_refused_and_holds_no_card(found):
     assert (
-        "together 149.2 GiB, against 129.6 GiB usable (3 x test on 2 nodes)"
+        "together 153.4 GiB, against 129.6 GiB usable (3 x test on 2 nodes)"
         in found["refused"]["error"]
     )
     assert found["free"] == 3
