@@ -20,7 +20,7 @@ from xml.etree import ElementTree
 import gpu_bundle
 
 ROOT = Path(__file__).resolve().parents[1]
-SECONDS, SECONDS_A_CHECK, SECONDS_TO_START = 570, 240, 30
+SECONDS, SECONDS_A_CHECK, SECONDS_TO_START = 570, 200, 30
 # Each is true where the check that needs it can run. They share a process that then ends.
 NEEDS = {
     "the package's dependencies, or --from-bundle": "all(map(has, BASE))",
@@ -217,7 +217,8 @@ def check_all(options: argparse.Namespace, chosen: list[Check], scratch: Path) -
         elif left < SECONDS_TO_START:
             status, details = "skipped", "no time was left; name it to run it alone"
         else:
-            status, details = run(check, min(left, SECONDS_A_CHECK), out, for_scripts)
+            seconds = left if check.is_script else min(left, SECONDS_A_CHECK)
+            status, details = run(check, seconds, out, for_scripts)
             if status == "late":
                 status = "failed" if left >= SECONDS_A_CHECK else "skipped"
             else:

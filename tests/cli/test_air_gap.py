@@ -208,9 +208,8 @@ def test_the_doctor_asks_torch_about_the_cards(hub, tmp_path, cards):
         f"class cuda:\n cards = {cards}\n device_count = lambda: len(cuda.cards)\n"
         " get_device_name = lambda n: cuda.cards[n][0]\n mem_get_info = lambda n: cuda.cards[n][1:]"
     )
-    done = hub.run(
-        "doctor", env={"PATH": str(fakes), "PYTHONPATH": str(fakes), "CUDA_VISIBLE_DEVICES": "3"}
-    )
+    env = {"PATH": str(fakes), "PYTHONPATH": str(fakes), "CUDA_VISIBLE_DEVICES": "3"}
+    done = hub.run("doctor", "--engine", "transformers", env=env)  # vLLM would need a compiler
     expected = (
         "GPU 3: Card A, 30.0 GiB of 40.0 GiB free" if cards else "Cure: install the CUDA build"
     )

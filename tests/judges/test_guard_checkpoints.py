@@ -89,6 +89,8 @@ async def test_a_vision_guard_gives_the_librarys_own_tokens(name, tmp_path):
         replies = await asyncio.gather(*map(engine.generate, requests))
     assert replies[0].logprobs[0].top != replies[1].logprobs[0].top
     model = transformers.AutoModelForImageTextToText.from_pretrained(tmp_path)
+    if name == "4":  # before 5.24 the library cannot run it with none; this one spans the prompt
+        model.config.text_config.attention_chunk_size = 8192
     for request, reply in zip(requests, replies, strict=True):
         prompt = prompter.render(request)
         inputs = prompter.processor(
