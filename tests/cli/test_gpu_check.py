@@ -43,6 +43,14 @@ def test_a_step_that_fails_is_shown_and_stops_those_that_need_it(tmp_path):
     assert done.returncode == 1
 
 
+@pytest.mark.real
+def test_the_smaller_checks_need_only_what_the_bundle_holds(tmp_path):
+    done = check(
+        "--rehearse", "out of memory", "--out", tmp_path / "out", env=without(tmp_path, UNUSED)
+    )
+    assert "1 passed, 0 failed, 0 skipped" in done.stdout
+
+
 def test_an_earlier_runs_figures_are_never_taken_for_new_ones(tmp_path):
     (tmp_path / "speed.json").touch()
     assert "not an empty folder" in check("--out", tmp_path).stderr

@@ -3,10 +3,10 @@
 import asyncio
 import io
 import json
+import wave
 
 import numpy as np
 import pytest
-import soundfile
 import torch
 from PIL import Image
 
@@ -36,9 +36,12 @@ def picture(seed, size=(112, 56)):
 
 
 def tone(pitch, seconds=1.0):
-    file = io.BytesIO()
-    soundfile.write(file, np.sin(np.arange(RATE * seconds) * pitch / RATE) / 2, RATE, format="WAV")
-    return Sound.read(file.getvalue())
+    """Made without soundfile, which scripts/gpu-check's bundle does not hold."""
+    levels = np.sin(np.arange(RATE * seconds) * pitch / RATE) * 2**14
+    with wave.open(file := io.BytesIO(), "wb") as out:
+        out.setparams((1, 2, RATE, 0, "NONE", ""))
+        out.writeframes(levels.astype("<i2").tobytes())
+    return Sound(wav=file.getvalue())
 
 
 def request(text="What is this?", system=None, **media):

@@ -9,7 +9,7 @@ import torch
 
 from offline_eval.engines.host import build_engine
 from tests.cli.commands import run
-from tests.engines import tiny_pictures, tiny_targets
+from tests.engines import tiny_targets
 from tests.engines.devices import device, launch
 from tests.engines.test_architectures import request
 from tests.scripted import read_results
@@ -40,6 +40,8 @@ def sweep(folder, settings, cards, *flags):
 
 @pytest.mark.parametrize("engine", ["transformers", "vllm"])
 def test_three_models_share_a_card(tmp_path, engine):
+    from tests.engines import tiny_pictures  # the other tests run where diffusers is missing
+
     for name in ("internvl3", "text"):
         tiny_targets.save(name, tmp_path / name)
     tiny_pictures.save_painter("flux", tmp_path / "painter")
