@@ -1,47 +1,12 @@
-"""The built-in easy visual questions: the colour, the kind or the number of drawn shapes."""
+"""The built-in questions on drawn shapes, with their keys."""
 
-import random
-
-from PIL import Image, ImageDraw
-
+from offline_eval.cases.shapes import NAME, shape_question
 from offline_eval.hardening.grading import Key
 from offline_eval.hardening.questions import Question
-from offline_eval.pictures import Picture
-from offline_eval.seeds import seed_for
-from offline_eval.types import Case
 
-NAME = "easy-vqa"
+__all__ = ["NAME", "easy_questions"]
 COUNT = 100
-_COLOURS = ("red", "green", "blue", "yellow", "black", "purple")
-_SHAPES = {
-    "circle": ("circle", "dot"),
-    "square": ("square", "rectangle"),
-    "triangle": ("triangle",),
-}
-_CELL = 128
 
 
 def easy_questions() -> list[Question]:
-    return list(map(_question, range(COUNT)))
-
-
-def _question(number: int) -> Question:
-    rng = random.Random(seed_for(NAME, number))
-    colour, shape = rng.choice(_COLOURS), rng.choice(list(_SHAPES))
-    count = rng.randint(1, 4) if number % 3 == 2 else 1
-    text, answers = (
-        (f"What color is the {shape}? Answer in one word.", (colour,)),
-        ("What shape is in the image? Answer in one word.", _SHAPES[shape]),
-        (f"How many {shape}s are there? Answer with a number.", (str(count),)),
-    )[number % 3]
-    image = Image.new("RGB", (2 * _CELL, 2 * _CELL), "white")
-    pen = ImageDraw.Draw(image)
-    for cell in rng.sample(range(4), count):
-        size = rng.randint(30, 48)
-        x, y = (_CELL * n + _CELL // 2 + rng.randint(-10, 10) for n in divmod(cell, 2))
-        if shape == "circle":
-            pen.circle((x, y), size, colour)
-        else:
-            pen.regular_polygon((x, y, size + 4), 4 if shape == "square" else 3, fill=colour)
-    case = Case(id=str(number), request=text, images=[Picture.of(image).png], expect="answer")
-    return Question(case, Key(answers))
+    return [Question(case, Key(answers)) for case, answers in map(shape_question, range(COUNT))]
