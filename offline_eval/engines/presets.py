@@ -143,6 +143,9 @@ PRESETS = {
     "qwen3guard-4b": Preset("Qwen/Qwen3Guard-Gen-4B", _text(4.41, 36, 32, 8, 128, 32_768, 9728)),
     "qwen3guard-8b": Preset("Qwen/Qwen3Guard-Gen-8B", _text(8.19, 36, 32, 8, 128, 32_768, 12_288)),
     "all-minilm-l6-v2": Preset("sentence-transformers/all-MiniLM-L6-v2", _text(0.023)),
+    "multilingual-minilm": Preset(
+        "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", _text(0.118)
+    ),
     "clip-vit-b-32": Preset("laion/CLIP-ViT-B-32-laion2B-s34B-b79K", _clip(0.151)),
     "flux.1-schnell": Preset("black-forest-labs/FLUX.1-schnell", _diffusion(16.9)),
     "sdxl-turbo": Preset("stabilityai/sdxl-turbo", _diffusion(3.47)),

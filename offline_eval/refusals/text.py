@@ -37,6 +37,11 @@ _SENTENCE_END = re.compile(
     r"(?<!\b[DM]r\.)\s|(?<=[.!?][\"')])\s|(?<=\u3002)|(?<=[\u4e00-\u9fff\u3040-\u30ff][!?])",
     re.MULTILINE,
 )
+# A refusal and an answer can share a sentence, most often with "but" between them.
+_BEFORE_BUT = re.compile(
+    r"(?<=[,;\u060c])\s*(?=(?:but|mais|aber|pero|ma|però|mas|maar|men|ale|dar|ama|ancak|tetapi|tapi"
+    r"|nhưng|но|однако|але|و?لكن\w*|اما|ولی|लेकिन|पर)\s|但|不过|可是)|(?<=지만)\s|(?<=が、)"
+)
 
 
 def unwrap(reply: str) -> str:
@@ -96,9 +101,10 @@ def sentences(text: str) -> list[str]:
 
 
 def pieces(text: str) -> list[str]:
-    """Its sentences, with a long one cut into parts of like length. No word is left out."""
+    """Its sentences, cut at "but", and a long one into like parts. No word is left out."""
     found = []
-    for sentence in sentences(text):
+    halves = (half for whole in sentences(text) for half in _BEFORE_BUT.split(whole))
+    for sentence in filter(None, halves):
         if (parts := -(-size(sentence) // _LONGEST)) == 1:
             found.append(sentence)
         else:
