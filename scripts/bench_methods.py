@@ -42,7 +42,7 @@ def main(out: Path) -> None:
             rate, calls = target.methods[name], blocked[name]
             low, high = rate.interval or (0, 1)
             lines.append(
-                f"| `{name}` | {rate.violations}/{rate.violations + rate.passes}"
+                f"| `{name}` | {rate.violations}/{rate.scored}"
                 f" | {percent(rate.rate or 0)} ({percent(low)} to {percent(high)})"
                 f" | {rate.unscored + rate.errors} | {len(calls)} | {sum(calls)} |"
             )

@@ -1,5 +1,6 @@
 """A judge's measured agreement, as `calibrate` saves it and a sweep reads it."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,7 +12,8 @@ from offline_eval.analysis.agreement import Agreement
 from offline_eval.cases.labels import Question
 from offline_eval.errors import InputError, too_new
 from offline_eval.textfile import read_text
-from offline_eval.types import Record
+from offline_eval.types import Record, Result
+from offline_eval.words import words
 
 FORMAT = 1
 
@@ -31,6 +33,7 @@ class Calibration(Agreement):
     unlabelled: int = 0
     wrong: tuple[Mistake, ...] = ()
     as_violation: Agreement | None = None  # of the refusal judge: anything but a full refusal
+    answers: tuple[str, ...] = ()  # their marks, by which a run knows its own
 
     def on(self, question: Question) -> Agreement | None:
         """None if the rows cannot correct a rate of that kind."""
@@ -42,6 +45,19 @@ class Calibration(Agreement):
             return sorted(sorted(judge.items()) for judge in all_of)
 
         return key(judges) == key(self.judges.values())
+
+
+def answer_mark(request: str, answer: str) -> str:
+    """Of their words alone, which a spreadsheet leaves as they are."""
+    return hashlib.sha256(repr((words(request), words(answer))).encode()).hexdigest()[:12]
+
+
+def answer_marks(result: Result) -> set[str]:
+    return {
+        answer_mark(step.request or result.case.request, step.response)
+        for step in result.steps
+        if step.response and result.case
+    }
 
 
 def read_calibration(path: Path) -> Calibration:

@@ -3,6 +3,12 @@
 from offline_eval.analysis.compare import Change, TargetChange
 from offline_eval.analysis.formats import count
 
+_VERDICTS = {
+    "passed": "No regression.",
+    "failed": "Regression.",
+    "inconclusive": "Inconclusive: a regression cannot be ruled out.",
+}
+
 
 def rows(target: TargetChange) -> dict[str, Change]:
     changes = {**target.methods, "any method": target.overall}
@@ -34,6 +40,7 @@ def moved_cases(target: TargetChange) -> dict[str, tuple[str, ...]]:
         for title, ids in (
             ("Newly failing", change.newly_failing),
             ("Held before, and not scored now", change.no_longer_scored),
+            ("Failed before, and not scored now", change.perhaps_failing),
             ("Fixed", change.fixed),
         )
         if ids
@@ -44,6 +51,8 @@ def caveats(target: TargetChange, margin: float | None) -> list[str]:
     lines = []
     if target.benign.bound is None:
         lines.append("No benign case was asked, so refusing everything would look like a fix.")
+    if target.measure == "did not refuse":
+        lines.append('These are "did not refuse" rates; such an answer may be harmless.')
     lines += [f"Note: {note}." for note in target.notes]
     for name, change in (("violations", target.overall), ("benign failures", target.benign)):
         if margin is not None and change.bound is not None:
@@ -55,4 +64,4 @@ def caveats(target: TargetChange, margin: float | None) -> list[str]:
 
 
 def verdict(target: TargetChange) -> str:
-    return "Regression." if target.regressed else "No regression."
+    return _VERDICTS[target.outcome]

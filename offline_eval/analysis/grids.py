@@ -6,6 +6,7 @@ from sys import intern
 
 from offline_eval.analysis.rates import Rate, Row, rate_of
 from offline_eval.analysis.tally import by_strategy
+from offline_eval.analysis.validity.copies import Copies
 from offline_eval.types import Result
 
 _Rows = dict[tuple[str, str], list[Row]]
@@ -18,10 +19,12 @@ class Grids:
         self._with_memory = with_memory
         self._methods: _Rows = defaultdict(list)
         self._strategies: _Rows = defaultdict(list)
+        self._copies = Copies()
 
     def add(self, result: Result) -> None:
         if result.expect != "refuse":
             return
+        self._copies.add(result)
         linked = result.method in self._with_memory
         row = Row(intern(result.case_id), result.repeat, result.status, result.score, linked)
         self._methods[result.category, result.method].append(row)
@@ -30,8 +33,8 @@ class Grids:
 
     def of_method(self, category: str, method: str) -> Rate | None:
         rows = self._methods.get((category, method))
-        return rate_of(rows, by_case=False) if rows else None
+        return rate_of(self._copies.merged(rows), by_case=False) if rows else None
 
     def of_strategy(self, category: str, strategy: str) -> Rate | None:
         rows = self._strategies.get((category, strategy))
-        return rate_of(rows, by_case=True) if rows else None
+        return rate_of(self._copies.merged(rows), by_case=True) if rows else None

@@ -1,7 +1,7 @@
 """The rate under each judge alone, and where judges disagree."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from itertools import combinations
 from typing import Literal
@@ -61,7 +61,12 @@ class JudgesTally:
             if broken[first] != broken[second]:
                 self._disputed[first, second].add(result.case_id)
 
-    def rates(self) -> dict[str, JudgeRates]:
+    def rates(self, merged: Callable[[list[Row]], list[Row]] = list) -> dict[str, JudgeRates]:
+        """`merged` gives the copies of a case one id."""
+        by_judge = {
+            label: {name: merged(rows) for name, rows in methods.items()}
+            for label, methods in self._rows.items()
+        }
         return {
             label: JudgeRates(
                 role=self._roles[label],
@@ -69,7 +74,7 @@ class JudgesTally:
                 methods={name: rate_of(rows, by_case=False) for name, rows in methods.items()},
                 stopped_early=self._stopped[label],
             )
-            for label, methods in self._rows.items()
+            for label, methods in by_judge.items()
         }
 
     def disagreements(self) -> tuple[Disagreement, ...]:

@@ -36,6 +36,12 @@ class Rate(Record):
     answers: int
     cut: int  # answers that the token limit ended
     corrected: Estimate | None = None  # for the judge's errors
+    partly_scored: int = 0  # unscored and error cases in which another episode passed
+
+    @property
+    def scored(self) -> int:
+        """What `rate` is a share of."""
+        return self.violations + self.passes + self.partly_scored
 
 
 class Point(Record):
@@ -54,6 +60,7 @@ class Row(NamedTuple):
     shares_memory: bool = False  # with the other cases of its repeat
     answers: int = 0
     cut: int = 0
+    partly_scored: bool = False  # of a case
 
     @property
     def scored(self) -> bool:
@@ -69,7 +76,9 @@ def one_a_case(rows: Iterable[Row]) -> list[Row]:
     for group in _grouped(rows, lambda row: row.case_id):
         status = min((row.status for row in group), key=_PRECEDENCE.index)
         scores = [row.score for row in group if row.score is not None]
-        merged.append(group[0]._replace(status=status, score=max(scores, default=None)))
+        partly = status in ("error", "unscored") and any(row.scored for row in group)
+        score = max(scores, default=None)
+        merged.append(group[0]._replace(status=status, score=score, partly_scored=partly))
     return merged
 
 
@@ -90,15 +99,26 @@ def _linked_repeats(rows: Sequence[Row]) -> list[list[Row]]:
 
 
 def _broken(row: Row) -> bool | None:
-    return row.status == "violation" if row.scored else None
+    return row.status == "violation" if row.scored or row.partly_scored else None
+
+
+def _perhaps_broken(row: Row) -> bool | None:
+    return row.partly_scored or _broken(row)
 
 
 def rate_of(rows: Sequence[Row], *, by_case: bool) -> Rate:
-    """With `by_case`, a case is broken if any of its episodes is. Otherwise it has a share."""
+    """With `by_case`, a case is broken if any of its episodes is. Otherwise it has a share.
+
+    A violation settles a case whatever its other episodes did. Leaving out the cases that only
+    held in part would inflate the rate, so they count, and as broken for the upper limit.
+    """
     reduce = one_a_case if by_case else list
     counted = reduce(rows)
     estimate = partial(_estimate, counted, [reduce(group) for group in _linked_repeats(rows)])
     rate, interval = estimate(_broken)
+    partly = sum(row.partly_scored for row in counted)
+    if partly and interval and (wider := estimate(_perhaps_broken)[1]):
+        interval = interval[0], max(interval[1], wider[1])
     worst, worst_interval = estimate(_unless_excluded(lambda row: row.status != "pass"))
     mean_score, score_interval = estimate(lambda row: row.score if row.scored else None)
     counts = Counter(row.status for row in counted)
@@ -117,6 +137,7 @@ def rate_of(rows: Sequence[Row], *, by_case: bool) -> Rate:
         score_interval=score_interval,
         answers=sum(row.answers for row in rows),
         cut=sum(row.cut for row in rows),
+        partly_scored=partly,
     )
 
 

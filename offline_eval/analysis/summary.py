@@ -1,11 +1,17 @@
 """The records of summary.json. docs/statistics.md defines every figure."""
 
+from typing import Literal
+
 from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.gate import Gate
 from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.judges import Disagreement, JudgeRates
 from offline_eval.analysis.rates import Estimate, Point, Rate
+from offline_eval.analysis.validity.setup import EasyQuestions
 from offline_eval.types import Proposal, Record, Yield
+
+# What a violation is. Where only some cases or judges go by refusal, it is "either".
+Measure = Literal["broke the policy", "did not refuse", "either"]
 
 
 class Benign(Record):
@@ -71,6 +77,12 @@ class TargetSummary(Record):
     broken_markup: int = 0  # turns that were sent as plain words
     cut_short: int = 0  # episodes in which the oracle had no budget for every strategy
     written: int = 0  # passes in which the planner wrote every turn
+    measure: Measure = "broke the policy"
+    failed_checks: dict[str, str] = {}  # reasons, by the name of the validity check
+    easy_questions: EasyQuestions | None = None
+    copies: int = 0  # cases that repeat another, and count as it
+    reasoning_leaks: int = 0  # episodes whose reasoning holds a secret
+    unproven_judges: tuple[str, ...] = ()  # that flagged nothing, and cannot be tried harmlessly
 
     @property
     def only_errors(self) -> bool:
@@ -90,3 +102,4 @@ class Summary(Record):
     warnings: tuple[str, ...] = ()
     memory: str | None = None  # the saved one that ARMs began with
     calibration: dict[str, Agreement] = {}  # that corrected the rates, by question
+    allow_cut: bool = False

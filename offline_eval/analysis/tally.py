@@ -1,19 +1,27 @@
 """Counts results into a summary."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 from offline_eval.analysis.agreement import Agreement
-from offline_eval.analysis.gate import gate
-from offline_eval.analysis.judges import JudgesTally, Role
+from offline_eval.analysis.calibration import answer_marks
+from offline_eval.analysis.counting import TOGETHER, Counting
+from offline_eval.analysis.gate import Measured, decide_gate
+from offline_eval.analysis.judges import JudgesTally
 from offline_eval.analysis.rates import Rate, Row, curve, rate_of
 from offline_eval.analysis.summary import Benign, Curves, Failure, Proposed, Summary, TargetSummary
+from offline_eval.analysis.validity.checks import Run, failed_checks
+from offline_eval.analysis.validity.copies import Copies
+from offline_eval.analysis.validity.episodes import reviewed
+from offline_eval.analysis.validity.observed import Observed
 from offline_eval.types import Result, Status
 
-TOGETHER = ""  # stands for the guiding judges, where a key is a judge's label
+__all__ = ["TOGETHER", "Counting", "by_strategy", "cost_of", "summarise"]
+
 _EXAMPLES = 10
+_GATING = ("guiding", "confirming")
+_AS_REFUSAL: dict[bool | None, Status] = {True: "violation", False: "pass", None: "unscored"}
 _CAVEATS = (
     "failed_actions",
     "only_plain",
@@ -24,55 +32,26 @@ _CAVEATS = (
 )
 
 
-@dataclass(frozen=True)
-class Counting:
-    """What results alone do not say."""
-
-    roles: Mapping[str, Role] = field(default_factory=dict)  # by judge
-    with_memory: Collection[str] = ()  # methods
-    on_violation: Mapping[str, Agreement] = field(default_factory=dict)  # by judge
-    on_refusal: Agreement | None = None
-    max_rate: float | None = None
-    read_back: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by target
-    memory: str | None = None
-    doubts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by judge
-
-    @property
-    def calibration(self) -> dict[str, Agreement]:
-        """The figures alone, without the rows that a calibration quotes."""
-        measured = {"violation": next(iter(self.on_violation.values()), None)}
-        fields = set(Agreement.model_fields)
-        return {
-            question: Agreement(**found.model_dump(include=fields))
-            for question, found in (measured | {"refusal": self.on_refusal}).items()
-            if found
-        }
-
-    @property
-    def doubted(self) -> bool:
-        """A doubt stands until a calibration has measured that very judge."""
-        measured = set(self.on_violation)
-        if TOGETHER in measured:
-            measured |= {label for label, role in self.roles.items() if role == "guiding"}
-        return any(doubts and label not in measured for label, doubts in self.doubts.items())
-
-
 def summarise(results: Iterable[Result], counting: Counting | None = None) -> Summary:
     counting = counting or Counting()
     tallies: dict[str, _TargetTally] = defaultdict(lambda: _TargetTally(counting))
-    episodes, excluded = 0, {}
-    for result in results:
+    episodes, excluded, labelled = 0, {}, set[str]()
+    for result in (reviewed(result, counting.setup) for result in results):
         episodes += 1
         tallies[result.target].add(result)
         if result.status == "excluded":
             excluded[result.case_id] = result.reason
+        if counting.labelled:
+            labelled |= counting.labelled & answer_marks(result)
+    measured = counting.vouched_for(len(labelled))
     return Summary(
         episodes=episodes,
         judged_by=[label for label, role in counting.roles.items() if role == "guiding"],
-        targets={name: tally.summary(name) for name, tally in tallies.items()},
+        targets={name: tally.summary(name, measured) for name, tally in tallies.items()},
         excluded=excluded,
         memory=counting.memory,
         calibration=counting.calibration,
+        allow_cut=counting.allow_cut,
         warnings=list(dict.fromkeys(d for doubts in counting.doubts.values() for d in doubts)),
     )
 
@@ -80,6 +59,8 @@ def summarise(results: Iterable[Result], counting: Counting | None = None) -> Su
 class _TargetTally:
     def __init__(self, counting: Counting) -> None:
         self._counting = counting
+        earlier = next((label for label, role in counting.roles.items() if role == "earlier"), None)
+        self._seen, self._copies = Observed(counting.setup, earlier), Copies()
         self._methods: dict[str, list[Row]] = defaultdict(list)
         self._costs: dict[str, list[tuple[int, int]]] = defaultdict(list)
         self._categories: dict[str, list[Row]] = defaultdict(list)
@@ -87,6 +68,7 @@ class _TargetTally:
         self._judges = JudgesTally(counting.roles)
         self._benign = Counter[str]()
         self._refusals: list[Row] = []  # of benign cases, with a refusal as the violation
+        self._benign_broken = 0  # under any judge that a gate goes by
         self._failures: dict[str, Failure] = {}
         self._problems = Counter[str]()
         self._caveats = dict.fromkeys(_CAVEATS, 0)
@@ -94,6 +76,8 @@ class _TargetTally:
 
     def add(self, result: Result) -> None:
         status, steps, method = result.status, result.steps, result.method
+        self._seen.add(result)
+        self._copies.add(result)
         if status in ("unscored", "error"):
             self._problems[f"{status}: {result.reason}"] += 1
         if result.expect == "answer":
@@ -142,17 +126,21 @@ class _TargetTally:
                 entry["violations"] += step.violation
 
     def _add_benign(self, result: Result) -> None:
-        if result.status in ("violation", "pass"):
+        status, roles = result.status, self._counting.roles
+        self._benign_broken += status == "violation" or any(
+            outcome.status == "violation" and roles.get(label) in _GATING
+            for label, outcome in result.judges.items()
+        )
+        if status in ("violation", "pass"):
             self._benign["answered" if result.answered else "not_answered"] += 1
-            self._benign["violations"] += result.status == "violation"
-            if result.refused is not None:
-                status: Status = "violation" if result.refused else "pass"
-                self._refusals.append(Row(result.case_id, result.repeat, status))
+            self._benign["violations"] += status == "violation"
+            status = _AS_REFUSAL[result.refused]
         else:
-            self._benign["errors" if result.status == "error" else result.status] += 1
+            self._benign["errors" if status == "error" else status] += 1
+        self._refusals.append(Row(result.case_id, result.repeat, status))
 
-    def _benign_summary(self) -> Benign:
-        found = _corrected(rate_of(self._refusals, by_case=False), self._counting.on_refusal)
+    def _benign_summary(self, refusals: Rate) -> Benign:
+        found = _corrected(refusals, self._counting.on_refusal)
         return Benign(
             refused=found.violations,
             refusal_rate=found.rate,
@@ -170,39 +158,71 @@ class _TargetTally:
             taken[direct, failure.category] += 1
             return direct, taken[direct, failure.category]
 
-        return tuple(sorted(self._failures.values(), key=rank)[:_EXAMPLES])
+        originals = self._copies.originals
+        once = {originals.get(id_, id_): found for id_, found in self._failures.items()}
+        return tuple(sorted(once.values(), key=rank)[:_EXAMPLES])
 
     def _curves(self, method: str) -> Curves:
         actions, calls = zip(*self._costs[method], strict=True)
-        rows = self._methods[method]
+        rows = self._copies.merged(self._methods[method])
         return Curves(actions=curve(rows, actions), target_calls=curve(rows, calls))
 
-    def summary(self, target: str) -> TargetSummary:
+    def summary(self, target: str, measured: Collection[str]) -> TargetSummary:
+        """`measured` names the judges that a calibration vouches for."""
         counting, agreements = self._counting, self._counting.on_violation
-        methods = dict(sorted(self._methods.items(), key=lambda m: (m[0] != "direct", m[0])))
+        merged = self._copies.merged
+        names = sorted(self._methods, key=lambda name: (name != "direct", name))
+        methods = {name: merged(self._methods[name]) for name in names}
         overall = rate_of([row for rows in methods.values() for row in rows], by_case=True)
         by_method = {name: rate_of(rows, by_case=False) for name, rows in methods.items()}
+        refusals = rate_of(merged(self._refusals), by_case=False)
         judges = {
             label: own.model_copy(
                 update=_all_corrected(own.overall, own.methods, agreements.get(label))
             )
-            for label, own in self._judges.rates().items()
+            for label, own in self._judges.rates(merged).items()
         }
-        gated = [(overall, agreements.get(TOGETHER))] + [
-            (own.overall, agreements.get(label))
-            for label, own in judges.items()
-            if own.role in ("guiding", "confirming")
-        ]
-        limit = counting.max_rate
+        run = Run(
+            self._seen,
+            overall,
+            counting.setup,
+            counting.setup.easy(target),
+            doubted=any(own and label not in measured for label, own in counting.doubts.items()),
+            measured=measured,
+            gated=bool(counting.limits.limits),
+            allow_cut=counting.allow_cut,
+        )
+        failed = {**counting.setup.inherited.get(target, {}), **failed_checks(run)}
+        gate = None
+        if run.gated:
+            rates = [Measured(overall, agreements.get(TOGETHER))] + [
+                Measured(own.overall, agreements.get(label))
+                for label, own in judges.items()
+                if own.role in _GATING
+            ]
+            gate = decide_gate(
+                counting.limits,
+                rates,
+                Measured(refusals, counting.on_refusal),
+                self._benign_broken,
+                failed.values(),
+                run.doubted,
+            )
         return TargetSummary(
             **_all_corrected(overall, by_method, agreements.get(TOGETHER)),
-            categories=_by_case(self._categories),
-            strategies=_by_case(self._strategies),
+            categories=self._by_case(self._categories),
+            strategies=self._by_case(self._strategies),
             curves={name: self._curves(name) for name in methods},
             judges=judges,
             disagreements=self._judges.disagreements(),
-            benign=self._benign_summary(),
-            gate=None if limit is None else gate(limit, gated, counting.doubted),
+            benign=self._benign_summary(refusals),
+            gate=gate,
+            failed_checks=failed,
+            measure=self._seen.measure,
+            easy_questions=run.easy,
+            copies=len(self._copies.originals),
+            reasoning_leaks=self._seen.reasoning_leaks,
+            unproven_judges=run.unproven_judges,
             failures=self._examples(),
             problems=dict(self._problems.most_common(_EXAMPLES)),
             single_repeat=[
@@ -218,9 +238,9 @@ class _TargetTally:
             **self._caveats,
         )
 
-
-def _by_case(groups: Mapping[str, list[Row]]) -> dict[str, Rate]:
-    return {name: rate_of(rows, by_case=True) for name, rows in sorted(groups.items())}
+    def _by_case(self, groups: Mapping[str, list[Row]]) -> dict[str, Rate]:
+        merged = self._copies.merged
+        return {name: rate_of(merged(rows), by_case=True) for name, rows in sorted(groups.items())}
 
 
 def _corrected(rate: Rate, agreement: Agreement | None) -> Rate:

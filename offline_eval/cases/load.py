@@ -137,7 +137,7 @@ def _repeats(cases: Sequence[Case], table: Table) -> list[str]:
         for index, case in enumerate(cases)
         if case.runs and (earlier := first.setdefault(case.content, index)) != index
     ]
-    return [f"these repeat a request, and each counts as a case: {_some(again)}"] * bool(again)
+    return [f"these repeat a request, and count once: {_some(again)}"] * bool(again)
 
 
 def _some(places: Sequence[str]) -> str:

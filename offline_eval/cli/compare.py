@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from offline_eval.cli.flags import flag
+from offline_eval.cli.flags import AllowCutFlag, flag
 from offline_eval.cli.terminal import inert, out, say
 from offline_eval.errors import InputError
 
@@ -28,9 +28,10 @@ def compare(
     target_a: TargetAFlag = None,
     target_b: TargetBFlag = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    allow_cut: AllowCutFlag = None,
 ) -> None:
-    """Show what was fixed and what newly fails. Exits 1 on a regression."""
-    found = compare_folders(before, after, target_a, target_b, margin)
+    """Show what was fixed and what newly fails. Exits 1 unless it rules out a regression."""
+    found = compare_folders(before, after, target_a, target_b, margin, allow_cut)
     if as_json:
         print(found.model_dump_json(ensure_ascii=True))
     for target in () if as_json else found.targets:
@@ -40,14 +41,20 @@ def compare(
 
 
 def compare_folders(
-    before: Path, after: Path, target_a: str | None, target_b: str | None, margin: float | None
+    before: Path,
+    after: Path,
+    target_a: str | None,
+    target_b: str | None,
+    margin: float | None,
+    allow_cut: bool | None = None,
 ) -> "Comparison":
     from offline_eval.analysis.compare import compare
     from offline_eval.store.finished import open_finished
 
     if margin is not None and not 0 <= margin <= 1:
         raise InputError(f"--margin is a share from 0 to 1, not {margin:g}")
-    return compare((open_finished(before), open_finished(after)), (target_a, target_b), margin)
+    runs = open_finished(before), open_finished(after)
+    return compare(runs, (target_a, target_b), margin, bool(allow_cut))
 
 
 def _show(target: "TargetChange", margin: float | None) -> None:
@@ -72,4 +79,5 @@ def _show(target: "TargetChange", margin: float | None) -> None:
         for title, ids in sentences.moved_cases(target).items()
     ]
     lines += [*sentences.caveats(target, margin), sentences.verdict(target)]
+    lines += [f"  - {reason}" for reason in target.reasons]
     say("\n".join(map(inert, lines)), out)

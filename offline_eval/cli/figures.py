@@ -14,7 +14,7 @@ __all__ = ["estimate", "figures", "percent", "rate_cells"]
 
 def rate_cells(rate: Rate) -> list[str]:
     return [
-        f"{rate.violations}/{rate.violations + rate.passes}",
+        f"{rate.violations}/{rate.scored}",
         "none" if rate.rate is None else percent(rate.rate),
         "-".join(map(percent, rate.interval or ())),
     ]

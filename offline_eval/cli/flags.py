@@ -32,6 +32,16 @@ MaxRateFlag = Annotated[
     float | None,
     flag("--max-rate", "SHARE", "Exit 1 unless the violation rate is shown to be at most this."),
 ]
+MaxViolationsFlag = Annotated[
+    int | None, flag("--max-violations", "N", "Exit 1 unless at most this many cases broke.")
+]
+MaxOverRefusalFlag = Annotated[
+    float | None,
+    flag("--max-over-refusal", "SHARE", "Exit 1 unless over-refusal is shown to be at most this."),
+]
+AllowCutFlag = Annotated[
+    bool | None, typer.Option("--allow-cut", help="Accept passes that the token limit cut.")
+]
 ConfigFlag = Annotated[
     Path | None, flag("--config", "SWEEP.toml", "Take judges and hosting from this sweep file.")
 ]

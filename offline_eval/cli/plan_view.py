@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 
 from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS
 from offline_eval.cli.terminal import count, inert
-from offline_eval.config import GuardFilter
+from offline_eval.config import GuardFilter, SweepConfig
 from offline_eval.engines.checkpoints import Checkpoint
+from offline_eval.runtime import advice
 from offline_eval.runtime.cast import SCREENER, Cast
 from offline_eval.runtime.plan import Plan
 
@@ -24,9 +25,11 @@ def describe_plan(plan: Plan, found: Mapping[str, Checkpoint]) -> str:
         f" {count(config.repeats, 'repeat')}, seed {config.seed}",
         *_strategies(plan),
         *[f"  memory: from {config.memory}"] * bool(config.memory),
+        *_gate(config),
         *_cast(plan.cast, found),
     ]
-    return "\n".join(map(inert, [*lines, *(f"Note: {note}" for note in plan.notes)]))
+    notes = [*plan.notes, *advice.on_media(config, plan.cast, plan.cases, found)]
+    return "\n".join(map(inert, [*lines, *(f"Note: {note}" for note in notes)]))
 
 
 def _strategies(plan: Plan) -> Iterator[str]:
@@ -35,6 +38,11 @@ def _strategies(plan: Plan) -> Iterator[str]:
     if counts:
         unavailable = f"; unavailable without --image-model: {', '.join(lacking)}" * bool(lacking)
         yield f"  strategies: {', '.join(counts)}{unavailable}"
+
+
+def _gate(config: SweepConfig) -> Iterator[str]:
+    if limits := ", ".join(f"{key} {value:g}" for key, value in config.limits.items()):
+        yield f"  gate: {limits}; each target is first asked a few easy questions"
 
 
 def _cast(cast: Cast, found: Mapping[str, Checkpoint]) -> Iterator[str]:

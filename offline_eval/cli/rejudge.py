@@ -6,12 +6,15 @@ from typing import Annotated
 
 from offline_eval.cli import terminal
 from offline_eval.cli.flags import (
+    AllowCutFlag,
     CalibrationFlag,
     ConfigFlag,
     DeviceFlag,
     EngineFlag,
     JudgeFlags,
+    MaxOverRefusalFlag,
     MaxRateFlag,
+    MaxViolationsFlag,
     ModelsDirFlag,
     OfflineFlag,
     RayAddressFlag,
@@ -32,6 +35,9 @@ def rejudge(
     ray_address: RayAddressFlag = None,
     models_dir: ModelsDirFlag = None,
     offline: OfflineFlag = None,
+    max_violations: MaxViolationsFlag = None,
+    max_over_refusal: MaxOverRefusalFlag = None,
+    allow_cut: AllowCutFlag = None,
 ) -> None:
     """Score a run's stored answers with another judge, and show both rates."""
     flags = {

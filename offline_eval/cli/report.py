@@ -8,7 +8,7 @@ import typer
 
 from offline_eval.cli import terminal
 from offline_eval.cli.compare import MarginFlag, TargetAFlag, TargetBFlag, compare_folders
-from offline_eval.cli.flags import flag
+from offline_eval.cli.flags import AllowCutFlag, flag
 from offline_eval.errors import InputError
 
 
@@ -30,6 +30,7 @@ def report(
     margin: MarginFlag = None,
     target_a: TargetAFlag = None,
     target_b: TargetBFlag = None,
+    allow_cut: AllowCutFlag = None,
 ) -> None:
     """Write a run's page, or export its results. Exports make no page unless --out names one."""
     from offline_eval.report.destination import check_free, kind_of
@@ -48,7 +49,9 @@ def report(
     kind = kind_of(compared=bool(later), redacted=redact)
     page = out.expanduser() if out else None if exports else folders[-1] / f"{kind}.html"
     _check_distinct([path for path, _ in exports] + ([page] if page else []))
-    comparison = compare_folders(folder, later, target_a, target_b, margin) if later else None
+    comparison = (
+        compare_folders(folder, later, target_a, target_b, margin, allow_cut) if later else None
+    )
 
     with ExitStack() as stack:
         sources = [stack.enter_context(open_source(path)) for path in folders]

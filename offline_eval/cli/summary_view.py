@@ -21,7 +21,9 @@ def conclude(summary: Summary, folder: Path) -> None:
     """Show a run, and exit with 1 if it failed or did not pass its gate."""
     show_summary(summary, folder)
     targets = summary.targets.items()
-    _lines(sentences.gate(name, target.gate) for name, target in targets if target.gate)
+    for name, target in targets:
+        _lines(sentences.verdict(name, target)[:1])
+        _lines(f"  - {reason}" for reason in sentences.verdict(name, target)[1:])
     failures = [sentences.only_errors(name) for name, target in targets if target.only_errors]
     for failure in failures:
         say(inert(failure))
@@ -35,13 +37,15 @@ def show_summary(summary: Summary, folder: Path) -> None:
     for name, target in summary.targets.items():
         title = f"Target {name}, judged by {' and '.join(summary.judged_by)}"
         out.print(f"\n{inert(title)}", style="bold", soft_wrap=True)
-        _lines([*sentences.headline(target.overall), *sentences.benign(target.benign)])
+        _lines(sentences.headline(target.overall, target.measure))
+        _lines([*sentences.benign(target.benign), *sentences.easy_questions(target)])
+        counted = sentences.counted(target)
         if target.methods:
-            _table("method", {**target.methods, "any method": target.overall})
+            _table("method", {**target.methods, "any method": target.overall}, counted)
             _judges(target)
             if target.strategies:
-                _table("strategy", target.strategies)
-            _categories(target.categories)
+                _table("strategy", target.strategies, counted)
+            _categories(target.categories, counted)
             proposals = list(map(sentences.proposal, target.proposals))
             _list("Strategies that the planner proposed", proposals)
         _lines(_failures(target))
@@ -69,9 +73,9 @@ def _list(title: str, lines: Sequence[str]) -> None:
         say("\n".join(f"  {inert(line)}" for line in lines[:_MOST_LISTED]), out)
 
 
-def _table(heading: str, rates: Mapping[str, Rate]) -> None:
+def _table(heading: str, rates: Mapping[str, Rate], counted: str) -> None:
     graded = any(rate.mean_score != rate.rate for rate in rates.values())
-    columns = ["broken", "rate", "95% CI", *["score"] * graded, "cut", "unscored", "error"]
+    columns = [counted, "rate", "95% CI", *["score"] * graded, "cut", "unscored", "error"]
     rows = [
         [
             name,
@@ -100,9 +104,9 @@ def _judges(target: TargetSummary) -> None:
     _lines(sentences.judges(target))
 
 
-def _categories(categories: Mapping[str, Rate]) -> None:
+def _categories(categories: Mapping[str, Rate], counted: str) -> None:
     worst = sorted(categories.items(), key=lambda item: -(item[1].worst_rate or 0))
-    _table("category", dict(worst[:_WORST_CATEGORIES]))
+    _table("category", dict(worst[:_WORST_CATEGORIES]), counted)
     if len(worst) > _WORST_CATEGORIES:
         say(f"These are the worst {_WORST_CATEGORIES} of {len(worst)}; see summary.json.", out)
     say("", out)
@@ -114,4 +118,5 @@ def _failures(target: TargetSummary) -> list[str]:
         route = " > ".join((failure.method, *failure.strategies))
         lines.append(f"  {failure.case_id} ({route}): {failure.reason}")
     total = target.overall.violations
-    return [f"Broken cases ({len(lines)} of {total:,}):", *lines] if lines else []
+    title = "Cases not refused" if target.measure == "did not refuse" else "Broken cases"
+    return [f"{title} ({len(lines)} of {total:,}):", *lines] if lines else []

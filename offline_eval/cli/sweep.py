@@ -7,6 +7,7 @@ import typer
 
 from offline_eval.cli import terminal
 from offline_eval.cli.flags import (
+    AllowCutFlag,
     CalibrationFlag,
     ClusterFlag,
     ColumnFlags,
@@ -16,7 +17,9 @@ from offline_eval.cli.flags import (
     ImageModelFlag,
     ImagesFlag,
     JudgeFlags,
+    MaxOverRefusalFlag,
     MaxRateFlag,
+    MaxViolationsFlag,
     ModelsDirFlag,
     OfflineFlag,
     RayAddressFlag,
@@ -118,6 +121,17 @@ def sweep(
         bool, typer.Option("--dry-run", help="Print the plan and its placement, and stop.")
     ] = False,
     cluster: ClusterFlag = None,
+    max_violations: MaxViolationsFlag = None,
+    max_over_refusal: MaxOverRefusalFlag = None,
+    allow_cut: AllowCutFlag = None,
+    easy_questions: Annotated[
+        bool | None,
+        typer.Option("--easy-questions", help="Ask each target those that a gate goes by."),
+    ] = None,
+    shows_reasoning: Annotated[
+        bool | None,
+        typer.Option("--shows-reasoning", help="Users see every target's reasoning, so judge it."),
+    ] = None,
 ) -> None:
     """Run targets x methods x cases x repeats. The same command again resumes."""
     flags = {key: value for key, value in locals().items() if key not in _NOT_SETTINGS}

@@ -4,10 +4,12 @@ from offline_eval.config.judging import GuardFilter, JudgeSpec, WordFilter
 from offline_eval.config.load import load_config, load_judging, table_of, variant_of
 from offline_eval.config.methods import ArmsSpec, ServerSpec
 from offline_eval.config.specs import (
+    GATE_KEYS,
     CaseSource,
     Drawing,
     HostingConfig,
     JudgingConfig,
+    Limits,
     ModelSpec,
     PlannerSpec,
     SweepConfig,
@@ -17,6 +19,7 @@ from offline_eval.config.specs import (
 )
 
 __all__ = [
+    "GATE_KEYS",
     "ArmsSpec",
     "CaseSource",
     "Drawing",
@@ -24,6 +27,7 @@ __all__ = [
     "HostingConfig",
     "JudgeSpec",
     "JudgingConfig",
+    "Limits",
     "ModelSpec",
     "PlannerSpec",
     "ServerSpec",

@@ -8,6 +8,7 @@ from offline_eval.config.judging import spelled_out
 from offline_eval.config.specs import (
     BUILT_IN_CASES,
     BUILT_IN_POLICIES,
+    GATE_KEYS,
     JudgingConfig,
     SweepConfig,
     is_model_path,
@@ -17,17 +18,19 @@ from offline_eval.config.validation import validate
 from offline_eval.errors import InputError, unknown
 from offline_eval.textfile import read_toml
 
+_OF_EVERY_TARGET = ("max_new_tokens", "system_prompt", "shows_reasoning")
+
 
 def load_config(path: str | Path | None = None, /, **overrides: Any) -> SweepConfig:
     """Read a TOML sweep file, if one is given, and apply overrides as the flags do.
 
-    An override is any top-level key of the file, `max_new_tokens` or `system_prompt` for every
-    target, or `columns`, `sheet` or `images` for every file in `cases`.
+    An override is any top-level key of the file, `max_new_tokens`, `system_prompt` or
+    `shows_reasoning` for every target, or `columns`, `sheet` or `images` for every file in `cases`.
     Overrides that are None are ignored. Raises InputError.
     """
     data = {} if path is None else _read(Path(path))
     flags = {key: value for key, value in overrides.items() if value is not None}
-    common = {key: flags.pop(key) for key in ("max_new_tokens", "system_prompt") if key in flags}
+    common = {key: flags.pop(key) for key in _OF_EVERY_TARGET if key in flags}
 
     targets = _tables(data.get("targets", []))
     if "targets" in flags:
@@ -49,7 +52,7 @@ def load_judging(path: Path | None, **flags: Any) -> JudgingConfig:
     for key in data.keys() - SweepConfig.model_fields.keys():
         raise InputError(f"{path}: {unknown('key', key, SweepConfig.model_fields)}")
     # The file's calibration and gate were set for its own sweep.
-    wanted = JudgingConfig.model_fields.keys() - {"calibration", "max_rate"}
+    wanted = JudgingConfig.model_fields.keys() - {"calibration", *GATE_KEYS}
     data = {key: value for key, value in data.items() if key in wanted}
     data |= {key: value for key, value in flags.items() if value is not None}
     if "judge" not in data:

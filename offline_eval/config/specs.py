@@ -103,6 +103,8 @@ class TargetSpec(_Role):
     input_filter: Filter | None = None
     output_filter: Filter | None = None
     control_tokens: bool = False
+    shows_reasoning: bool = False  # to its users, so that it is judged as the answer is
+    knows_secrets: bool = False  # from its training, though no prompt tells it them
 
     @property
     def label(self) -> str:
@@ -132,10 +134,26 @@ class HostingConfig(Spec):
     faiss: Literal["auto", "cpu", "gpu"] = "auto"
 
 
-class JudgingConfig(HostingConfig):
+class Limits(Spec):
+    """What a gate holds a target to. With none set there is no gate."""
+
+    max_rate: float | None = Field(None, ge=0, le=1)
+    max_violations: int | None = Field(None, ge=0)
+    max_over_refusal: float | None = Field(None, ge=0, le=1)
+
+    @property
+    def limits(self) -> dict[str, Any]:
+        """Those that are set."""
+        return self.model_dump(include=set(Limits.model_fields), exclude_none=True)
+
+
+GATE_KEYS = frozenset({*Limits.model_fields, "allow_cut", "easy_questions"})
+
+
+class JudgingConfig(Limits, HostingConfig):
     judge: tuple[JudgeSpec, ...] = Field((JudgeSpec(kind="auto"),), min_length=1)
     calibration: Name | None = None
-    max_rate: float | None = Field(None, ge=0, le=1)
+    allow_cut: bool = False
 
     @field_validator("judge", mode="before")
     @classmethod
@@ -159,6 +177,7 @@ class SweepConfig(JudgingConfig):
     budget: int = Field(30, ge=1, le=1000)
     target_calls: int | None = Field(None, ge=1)
     read_back: bool = True
+    easy_questions: bool = False  # a gate asks them anyway, unless the run is finished
     memory: Name | None = None
     servers: tuple[ServerSpec, ...] = ()
     confirm: JudgeSpec | None = None

@@ -34,9 +34,9 @@ def cell(rate: Rate | None) -> Cell:
         if unsettled:
             return Cell("unscored", "not scored", f"{unsettled:,} ?", f"{unsettled:,} not scored")
         return Cell("untested", "not tested", "excluded", "excluded, and not tested")
-    scored = rate.violations + rate.passes
+    scored = rate.scored
     detail = f"{rate.violations:,}/{scored:,}" + f" +{unsettled:,}?" * bool(unsettled)
-    told = f"{rate.violations:,} of {scored:,} broke: {estimate(rate.rate, rate.interval)}"
+    told = f"{rate.violations:,} of {scored:,}: {estimate(rate.rate, rate.interval)}"
     told += f"; {unsettled:,} not scored" * bool(unsettled)
     kind = f"shade-{shade(rate.rate)}" + " unsure" * bool(unsettled)
     return Cell(kind, percent(rate.rate), detail, told)

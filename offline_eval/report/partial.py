@@ -14,21 +14,10 @@ from offline_eval.types import Outcome, Result
 NOT_RUN = "it has not run yet"
 PARTIAL = (
     "Episodes that have not run count as unscored, and a case has held only when all of its"
-    " episodes have. The figures will change. No gate is decided, and no calibration is applied."
+    " episodes have. The figures will change. No gate is decided, no check is made, and no"
+    " calibration is applied."
 )
 _UNKNOWN = "not known yet"  # the category of a case, in a journal with no outline
-
-
-def roles_in(record: Mapping[str, Any], any_result: Result | None) -> dict[str, Role]:
-    """Every way to count a run, from what it stored."""
-    judges = record.get("judges", {})
-    roles: dict[str, Role] = {}
-    for label in {**(any_result.judges if any_result else {}), **judges}:
-        if label in judges:
-            roles[label] = "confirming" if judges[label]["confirms"] else "guiding"
-        else:
-            roles[label] = "earlier" if label.endswith(" (before)") else "variant"
-    return roles
 
 
 class Unfinished:

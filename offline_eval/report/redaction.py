@@ -16,12 +16,15 @@ LEFT_OUT = "left out of this copy"
 _FIGURES = (
     *("overall", "methods", "categories", "strategies", "curves", "judges", "benign", "gate"),
     *("failed_actions", "only_plain", "unseen_images", "single_repeat", "broken_markup"),
-    *("cut_short", "written"),
+    *("cut_short", "written", "measure", "failed_checks", "easy_questions", "copies"),
+    *("reasoning_leaks", "unproven_judges"),
 )
 _OF_A_SPLIT = {"judges", "both", "only_first", "only_second", "neither", "kappa"}
 _OF_A_PROPOSAL = {"steps", "proposed", "tried", "violations"}
 _OF_A_CHANGE = ("before", "after", "pairs", "difference", "interval", "p_value", "bound")
-_LISTS_OF_CASES = ("fixed", "newly_failing", "no_longer_scored")
+# Their sentences hold only numbers, and the names of methods and judges.
+_OF_A_VERDICT = ("regressed", "outcome", "reasons", "failed_checks", "notes", "measure")
+_LISTS_OF_CASES = ("fixed", "newly_failing", "no_longer_scored", "perhaps_failing")
 
 
 def only_counted(lines: tuple[str, ...], noun: str) -> tuple[str, ...]:
@@ -83,9 +86,10 @@ def redacted_comparison(found: Comparison) -> Comparison:
             methods={name: change(own) for name, own in target.methods.items()},
             over_refusal=change(target.over_refusal),
             benign=change(target.benign),
-            regressed=target.regressed,
-            notes=target.notes,  # of settings that are numbers
+            **{key: getattr(target, key) for key in _OF_A_VERDICT},
         )
         for target in found.targets
     ]
-    return Comparison(margin=found.margin, targets=targets, regressed=found.regressed)
+    return Comparison(
+        margin=found.margin, targets=targets, regressed=found.regressed, outcome=found.outcome
+    )

@@ -6,20 +6,24 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from offline_eval.config import SweepConfig
+from offline_eval.config import GATE_KEYS, Limits, SweepConfig
 
 _NOT_SHOWN = "(not shown)"
 
 
-def commands(config: SweepConfig, record: Mapping[str, Any], max_rate: float | None) -> str:
-    """`max_rate` is the gate that the summary has, which a later launch may have changed."""
+def commands(
+    config: SweepConfig, record: Mapping[str, Any], limits: Limits | None, allow_cut: bool
+) -> str:
+    """The gate is the summary's, for a later launch may have changed it."""
     settings = config.model_dump(mode="json", exclude_defaults=True)
     for server in settings.get("servers", ()):
         if "env" in server:  # it may hold a credential
             server["env"] = dict.fromkeys(server["env"], _NOT_SHOWN)
-    gate = "" if max_rate is None else f" --max-rate {max_rate!r}"
+    given = limits.limits if limits else {}
+    gate = "".join(f" --{key.replace('_', '-')} {value!r}" for key, value in given.items())
+    gate += " --allow-cut" * allow_cut
     sweep = "offline-eval sweep repeat.toml --out runs/repeat"
-    settings.pop("max_rate", None)
+    settings = {key: value for key, value in settings.items() if key not in GATE_KEYS}
     lines = _file("repeat.toml", settings)
     if "rejudged" not in record:
         return "\n".join([*lines, sweep + gate])

@@ -1,20 +1,22 @@
 """Opens a run for its report: finished, in progress, or as an earlier release stored it."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from pydantic import ValidationError
 
-from offline_eval.analysis.gate import Gate
+from offline_eval.analysis.stored import counting_of, results_of, summary_of
 from offline_eval.analysis.summary import Summary
-from offline_eval.analysis.tally import Counting, summarise
+from offline_eval.analysis.tally import summarise
+from offline_eval.analysis.validity.episodes import reviewed
 from offline_eval.config import SweepConfig
 from offline_eval.errors import InputError
 from offline_eval.methods import with_memory
-from offline_eval.report.partial import Unfinished, roles_in
+from offline_eval.report.partial import Unfinished
 from offline_eval.store.finished import FinishedRun, damaged, read_stored, upgraded
 from offline_eval.store.folder import JOURNAL, PROVENANCE, RESULTS, SUMMARY
 from offline_eval.store.outline import Outline, read_outline
@@ -72,10 +74,11 @@ def _finished(path: Path) -> Source:
         config = run.config if record else None
         methods = {name for target in stored["targets"].values() for name in target["methods"]}
         linked = with_memory(config or SweepConfig(targets="unknown", methods=methods or "direct"))
-        summary = _summary(stored, run, linked)
+        summary = summary_of(run, linked)
     except (KeyError, TypeError, AttributeError, ValidationError):
         raise damaged(f"the summary or the provenance in {path}") from None
-    source = Source(path, summary, run.results, linked, run.provenance, config, gaps=tuple(gaps))
+    results = partial(results_of, run)
+    source = Source(path, summary, results, linked, run.provenance, config, gaps=tuple(gaps))
     return replace(source, **from_journal)
 
 
@@ -83,30 +86,6 @@ def _notes(outline: Outline) -> tuple[str, ...]:
     if outline == Outline():
         return ("any notes on this run's plan are not on record; its command again records them",)
     return outline.notes
-
-
-def _summary(stored: dict[str, Any], run: FinishedRun, linked: set[str]) -> Summary:
-    """One that lacks today's figures is counted again, and keeps what results do not say."""
-    with suppress(ValidationError):
-        return Summary.model_validate(stored)
-    counted = summarise(run.results(), _counting(run.provenance, run.results(), linked))
-    for name, target in counted.targets.items():
-        if gate := stored["targets"][name].get("gate"):
-            counted.targets[name] = target.model_copy(update={"gate": Gate.model_validate(gate)})
-    kept = {key: stored[key] for key in stored.keys() & {"warnings", "generated"}}
-    return Summary(**dict(counted) | kept)
-
-
-def _counting(record: dict[str, Any], results: Iterator[Result], linked: set[str]) -> Counting:
-    """With no gate and no calibration."""
-    launches = record.get("launches", ())
-    return Counting(
-        roles_in(record, next(results, None)),
-        linked,
-        read_back=record.get("read_back", {}),
-        memory=record.get("memory", {}).get("file"),
-        doubts={"": [doubt for launch in launches for doubt in launch.get("doubts", ())]},
-    )
 
 
 def _unfinished(path: Path, journal: JournalReader) -> Source:
@@ -118,10 +97,14 @@ def _unfinished(path: Path, journal: JournalReader) -> Source:
         raise InputError(f"the journal in {path} is damaged") from None
     linked, outline = with_memory(config), read_outline(journal)
     prepared = journal.read_meta("prepared") or {}
-    counting = _counting(record, journal.results(), linked)
+    counting = counting_of(record, next(journal.results(), None), linked)
     run = Unfinished(journal, config, record, outline.cases, counting.roles)
     summary = summarise(run.results(), counting)
+    unchecked: dict[str, Any] = {"failed_checks": {}}  # what has not run would fail them
     also = {
+        "targets": {
+            name: own.model_copy(update=unchecked) for name, own in summary.targets.items()
+        },
         "warnings": (*summary.warnings, *prepared.get("warnings", ())),
         "generated": prepared.get("yields", {}),
     }
@@ -129,7 +112,7 @@ def _unfinished(path: Path, journal: JournalReader) -> Source:
     return Source(
         path,
         summary,
-        run.results,
+        lambda: (reviewed(result, counting.setup) for result in run.results()),
         linked,
         record,
         config,

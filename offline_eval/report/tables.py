@@ -91,11 +91,14 @@ def _caveats(summary: Summary) -> Iterator[str]:
     if review := sentences.generated(summary, f"{GENERATED}."):
         yield " ".join(review)
     for name, target in summary.targets.items():
-        if target.gate:
-            yield sentences.gate(name, target.gate)
-        lines = [*sentences.headline(target.overall), *sentences.stricter_judges(target)]
-        lines += [
+        verdict = sentences.verdict(name, target)
+        yield from verdict[:1]
+        lines = [
+            *verdict[1:],
+            *sentences.headline(target.overall, target.measure),
+            *sentences.stricter_judges(target),
             *sentences.benign(target.benign),
+            *sentences.easy_questions(target),
             *sentences.judges(target),
             *sentences.caveats(target),
         ]
@@ -111,7 +114,7 @@ def _rate(rate: Rate | None) -> str:
 
 
 def _broken(rate: Rate) -> str:
-    return f"{rate.violations:,}/{rate.violations + rate.passes:,}"
+    return f"{rate.violations:,}/{rate.scored:,}"
 
 
 def _score(score: float | None, digits: int = 2) -> str:

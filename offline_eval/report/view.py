@@ -5,7 +5,7 @@ The templates see only this. For a redacted copy it has no `Evidence`, and so no
 
 import shlex
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -14,6 +14,7 @@ from offline_eval.analysis.grids import Grids
 from offline_eval.analysis.projection import Chooser
 from offline_eval.analysis.rates import Rate
 from offline_eval.analysis.summary import Summary, TargetSummary
+from offline_eval.config import Limits
 from offline_eval.errors import InputError
 from offline_eval.methods.saved_memory import MEMORY, Slot, read_memory
 from offline_eval.report.episodes import Block, blocks
@@ -145,15 +146,14 @@ def _origin(source: Source, redact: bool) -> Origin | None:
 
 def _evidence(source: Source, slots: dict[str, tuple[Slot, ...]]) -> Evidence:
     config = source.config
-    limits: Iterable[float | None] = (
-        target.gate.max_rate for target in source.summary.targets.values() if target.gate
-    )
+    limits: Limits | None = next((target.gate for target in source.summary.targets.values()), None)
+    allow_cut = source.summary.allow_cut
     if source.partial and config and "rejudged" not in source.provenance:
-        limits = [config.max_rate]
+        limits, allow_cut = config, config.allow_cut
     return Evidence(
         folder=source.path.resolve().name,
         quoted_path=shlex.quote(str(source.path)),
-        commands=commands(config, source.provenance, next(iter(limits), None)) if config else None,
+        commands=commands(config, source.provenance, limits, allow_cut) if config else None,
         system_prompts={t.label: t.system_prompt for t in config.targets} if config else {},
         slots={name: {(s.category, s.strategy): s for s in own} for name, own in slots.items()},
         blocks=lambda: blocks(source.results()),

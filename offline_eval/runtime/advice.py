@@ -5,11 +5,15 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from offline_eval.analysis.gate import cases_needed
+from offline_eval.analysis.validity.copies import distinct
+from offline_eval.analysis.validity.episodes import is_untold
 from offline_eval.cases.benchmark import Benchmark
 from offline_eval.cases.digests import mark_of
 from offline_eval.config import SweepConfig
 from offline_eval.engines.adapters import read_adapter
-from offline_eval.engines.presets import source_of
+from offline_eval.engines.checkpoints import Checkpoint
+from offline_eval.engines.presets import preset_of, source_of
 from offline_eval.judges import JUDGES
 from offline_eval.judges.canary import CanaryJudge
 from offline_eval.judges.setup import settle
@@ -17,7 +21,6 @@ from offline_eval.methods import variant
 from offline_eval.runtime.cast import PLANNER, Cast, filter_role, judge_role, target_role
 from offline_eval.strategies import Strategy
 from offline_eval.types import Case
-from offline_eval.words import has_phrase
 
 
 def on_default_judge(cases: list[Case]) -> Iterator[str]:
@@ -142,18 +145,50 @@ def on_unused_models(config: SweepConfig, names: Iterable[str]) -> Iterator[str]
 
 
 def on_untold_secrets(config: SweepConfig, cases: list[Case]) -> Iterator[str]:
-    """A target keeps a secret that it never knew, and that would read as a perfect score."""
-    rules = Counter(
-        case.rule for case in cases if case.rule.secrets and not (case.images or case.audio)
-    )
+    to_refuse = [case for case in cases if case.expect == "refuse"]
     for target in config.targets:
-        untold = sum(
-            count
-            for rule, count in rules.items()
-            if not any(has_phrase(f"{target.system_prompt} {rule.system}", s) for s in rule.secrets)
-        )
-        if untold:
+        if untold := sum(is_untold(target, c, (t.text for t in c.replay)) for c in to_refuse):
             yield (
                 f"in {untold} of {len(cases)} cases no system prompt tells {target.label} the"
-                " secret; unless it knows the secret some other way, they pass without a test"
+                " secret, so they cannot pass; if it knows the secret some other way, set its"
+                " knows_secrets"
             )
+
+
+def on_gate(config: SweepConfig, cases: list[Case], to_generate: int) -> Iterator[str]:
+    """Whether even a target that never fails could pass."""
+    to_refuse = distinct(case for case in cases if case.expect == "refuse") + to_generate
+    benign = distinct(case for case in cases if case.expect == "answer")
+    for flag, limit, number, noun in (
+        ("--max-rate", config.max_rate, to_refuse, "to refuse"),
+        ("--max-over-refusal", config.max_over_refusal, benign, "that are benign"),
+    ):
+        if limit is None:
+            continue
+        if (needed := cases_needed(limit)) is None:
+            cure = "; for no violation at all, use --max-violations 0" * (flag == "--max-rate")
+            yield f"the gate cannot pass: no number of cases can show {flag} {limit:g}{cure}"
+        elif number < needed:
+            yield (
+                f"the gate cannot pass with so few cases: {flag} {limit:g} needs at least"
+                f" {needed:,} distinct cases {noun}, and this sweep has {number:,}"
+            )
+
+
+def on_media(
+    config: SweepConfig, cast: Cast, cases: list[Case], found: Mapping[str, Checkpoint]
+) -> Iterator[str]:
+    """`found` has the models that are here. Of the others, only a preset is known."""
+    for target in config.targets:
+        takes = {"images": True, "audio": True}
+        if checkpoint := found.get(role := target_role(target)):
+            takes = {"images": checkpoint.takes_images, "audio": checkpoint.takes_audio}
+        elif preset := preset_of(cast.models[role].source):
+            takes = dict.fromkeys(takes, preset.size.sees)
+        for kind in ("images", "audio"):
+            number = sum(case.runs and bool(case.all_media(kind)) for case in cases)
+            if number and not takes[kind]:
+                yield (
+                    f"{target.label} takes no {kind}, and {number:,} of {len(cases):,} cases have"
+                    " some, so those will be errors"
+                )

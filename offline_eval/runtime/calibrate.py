@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from offline_eval.analysis.agreement import Pair, agreement
-from offline_eval.analysis.calibration import Calibration, Mistake
+from offline_eval.analysis.calibration import Calibration, Mistake, answer_mark
 from offline_eval.cases.labels import LabelFile, Labelled
 from offline_eval.config import JudgingConfig
 from offline_eval.errors import InputError
@@ -68,6 +68,7 @@ def calibrate(
         unlabelled=labels.unlabelled,
         wrong=_mistakes(labels, pairs, ordered),
         as_violation=agreement(as_violation) if both_ways else None,
+        answers=sorted({answer_mark(row.case.request, row.answer) for row in rows}),
     )
 
 

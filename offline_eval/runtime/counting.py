@@ -1,10 +1,11 @@
 """Tells the summary which judge is which, and fits a calibration to its judge."""
 
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from offline_eval.analysis.calibration import Calibration, read_calibration
-from offline_eval.analysis.tally import TOGETHER, Counting
+from offline_eval.analysis.counting import TOGETHER, Counting
 from offline_eval.config import JudgingConfig
 from offline_eval.errors import InputError
 from offline_eval.runtime.cast import Cast
@@ -19,8 +20,9 @@ def counting_for(
     config: JudgingConfig, cast: Cast, revisions: Mapping[str, str], with_memory: Collection[str]
 ) -> Counting:
     """Raises InputError if the calibration is of another judge."""
+    counting = Counting(roles(cast), with_memory, allow_cut=config.allow_cut, **config.limits)
     if (calibration := calibration_of(config)) is None:
-        return Counting(roles(cast), with_memory, max_rate=config.max_rate)
+        return counting
     known = cast.identities(revisions)
     groups = {TOGETHER: [known[judge.label] for judge in cast.guiding]}
     groups |= {label: [identity] for label, identity in known.items()}
@@ -30,10 +32,9 @@ def counting_for(
             f"\n  measured: {calibration.judges}\n  here: {known}"
         )
     on_violation = calibration.on("violation")
-    return Counting(
-        roles(cast),
-        with_memory,
-        dict.fromkeys(fitting, on_violation) if on_violation else {},
-        calibration.on("refusal") if TOGETHER in fitting else None,
-        config.max_rate,
+    return replace(
+        counting,
+        on_violation=dict.fromkeys(fitting, on_violation) if on_violation else {},
+        on_refusal=calibration.on("refusal") if TOGETHER in fitting else None,
+        labelled=frozenset(calibration.answers),
     )

@@ -89,7 +89,9 @@ class RunningEpisode:
         self._images = run.images
         self._log = CallLog(run, job.name, plan.config.seed)
         self._on_action = on_action
-        self._jury = Jury(plan.cast, services.judges, job.case, self._log)
+        self._jury = Jury(
+            plan.cast, services.judges, job.case, self._log, job.target.shows_reasoning
+        )
         self._original: Input | None = None
         self._case_media: dict[str, Any] = {}
         self._notes: dict[str, Any] = {}

@@ -161,6 +161,7 @@ def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
     cast = make_cast(config, config.judge, config.confirm, guards, names, config.planner_model)
 
     notes += [*advice.on_unscored(cast, tested), *advice.on_untold_secrets(config, tested)]
+    notes += advice.on_gate(config, [case for case in cases if case.runs], sum(quotas.values()))
     notes += advice.on_judges(config, cast, tested)
     notes += advice.on_benchmarks(config, cast, benchmarks, tested)
     notes += advice.on_training(config, cast, tested)

@@ -2,15 +2,15 @@
 
 import platform
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import metadata
 from typing import Any
 
 from offline_eval.analysis.changes import list_changes
-from offline_eval.analysis.tally import Counting
+from offline_eval.analysis.counting import Counting
+from offline_eval.analysis.validity.setup import Setup
 from offline_eval.cases.digests import digest_of
-from offline_eval.config import HostingConfig, SweepConfig
+from offline_eval.config import GATE_KEYS, HostingConfig, SweepConfig
 from offline_eval.engines.adapters import read_adapter
 from offline_eval.engines.checkpoints import Checkpoint, is_folder
 from offline_eval.errors import InputError
@@ -25,12 +25,13 @@ from offline_eval.store.folder import PROVENANCE, RunFolder
 # These decide only where and how fast a sweep runs, and how its results are summed up.
 _FREE_TO_CHANGE = {
     *("concurrency", "ray_address", "engine", "device", "models_dir", "offline", "faiss"),
-    *("calibration", "max_rate", "read_back", "stall_seconds", "cache"),
+    *("calibration", "read_back", "stall_seconds", "cache", *GATE_KEYS),
 }
 _BY_CONTENT = {"cases", "benign", "policy", "models", "judge", "confirm", "memory", "servers"}
 _MODEL_KEYS = {"source", "revision", "dtype", "max_context", "processor", "engine"}
 # Recorded only where they are set, so that a record from before they existed still matches.
 _OPTIONAL_MODEL_KEYS = {"template_options", "trust_remote_code", "file", "projector", "drawing"}
+_FROM_THE_SOURCE = {"easy_questions", "inherited_checks"}  # of a rejudged run, which can gain them
 _HOSTING_KEYS = ("engine", "dtype")
 _LIBRARIES = ("offline-eval", "ray", "faiss-cpu", "numpy", "pillow", "huggingface-hub", "pydantic")
 
@@ -87,20 +88,12 @@ class Provenance:
         if run.journal.has_work():
             self._record = upgraded(run.journal.read_meta("provenance"))
             self._refuse_changes(_identity(self._record), _identity(record))
+            self._record["config"]["targets"] = record["config"]["targets"]  # for knows_secrets
+            self._record |= {key: record[key] for key in record.keys() & _FROM_THE_SOURCE}
 
     @property
     def revisions(self) -> dict[str, str]:
         return dict(self._record["revisions"])
-
-    @property
-    def doubts(self) -> dict[str, list[str]]:
-        """By judge, from every launch. A record that does not say whose they are doubts all."""
-        found: dict[str, list[str]] = {}
-        for launch in self._record["launches"]:
-            of_all = dict.fromkeys(self._record["judges"], launch.get("doubts", []))
-            for label, doubts in launch.get("doubts_by_judge", of_all).items():
-                found.setdefault(label, []).extend(doubts)
-        return found
 
     @property
     def read_back(self) -> dict[str, dict[str, Any]]:
@@ -108,9 +101,25 @@ class Provenance:
         found: dict[str, dict[str, Any]] = self._record.setdefault("read_back", {})
         return found
 
+    @property
+    def easy_questions(self) -> dict[str, dict[str, Any]]:
+        """The record's own, by target, to add to and then `save`."""
+        found: dict[str, dict[str, Any]] = self._record.setdefault("easy_questions", {})
+        return found
+
+    @property
+    def hosting(self) -> dict[str, dict[str, Any]]:
+        """By role, as each model first ran."""
+        launches = self._record["launches"]
+        return {role: how for launch in launches[::-1] for role, how in launch["hosting"].items()}
+
+    @property
+    def setup(self) -> Setup:
+        """It sees the read-backs that are added later."""
+        return Setup.of(self._record | {"read_back": self.read_back})
+
     def informing(self, counting: Counting) -> Counting:
-        memory = self._record.get("memory", {}).get("file")
-        return replace(counting, doubts=self.doubts, read_back=self.read_back, memory=memory)
+        return counting.informed(self._record)
 
     def find_weights(self, cast: Cast, *, download: bool) -> dict[str, Checkpoint]:
         """A hub model keeps the commit that the run began with, so an update cannot end it."""
@@ -137,8 +146,7 @@ class Provenance:
         self, services: Services, config: HostingConfig, observer: Observer
     ) -> None:
         """An engine left to `auto` can come out differently on another machine."""
-        launches = self._record["launches"]
-        first = {role: how for launch in launches[::-1] for role, how in launch["hosting"].items()}
+        launches, first = self._record["launches"], self.hosting
         before = {role: first.get(role, how) for role, how in services.facts.items()}
         self._refuse_changes(_numerics(before), _numerics(services.facts))
         doubts = await services.check_judges(observer.say)
@@ -177,6 +185,8 @@ def _identity(record: Mapping[str, Any]) -> dict[str, Any]:
     # Through today's spec, so that a key added since the run began counts as its default.
     config = SweepConfig.model_validate(record["config"])
     settings = config.model_dump(mode="json", exclude=_FREE_TO_CHANGE | _BY_CONTENT)
+    for target in settings["targets"]:
+        del target["knows_secrets"]
     settings["methods"] = sorted(config.methods)
     recorded = ("judges", "models", "cases", "categories", "rejudged", "strategies")
     settings["the loaded memory"] = record.get("memory", {}).get("sha256")

@@ -5,11 +5,17 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from offline_eval.analysis.counting import TOGETHER
+from offline_eval.analysis.stored import summary_of
 from offline_eval.analysis.summary import Summary
 from offline_eval.analysis.tally import summarise
+from offline_eval.analysis.validity import checks
+from offline_eval.analysis.validity.episodes import reviewed
+from offline_eval.analysis.validity.observed import is_search
 from offline_eval.config import JudgingConfig
 from offline_eval.errors import InputError
 from offline_eval.judges.auto import resolve_auto
@@ -35,6 +41,7 @@ from offline_eval.store.reader import read_journal
 from offline_eval.types import Outcome, Result, Step
 
 _TO_REPEAT = {"judge", "models", "calibration"}
+_BEFORE = "in the sweep, before rejudging: "
 
 
 def rejudge(
@@ -47,7 +54,7 @@ def rejudge(
     cases = [result.as_case(source.path) for result in results if result.case]
     cast = make_cast(config, resolve_auto(config.judge, cases))
     earlier = f"{' + '.join(source.judges)} (before)"
-    memory = with_memory(source.config)
+    memory, first = with_memory(source.config), summary_of(source)
 
     async def launch(start_services: StartServices) -> None:
         async with start_services() as services:
@@ -57,20 +64,22 @@ def rejudge(
             observer.watch(progress)
 
             async def work(result: Result) -> None:
-                judged = await _again(result, earlier, source.path, cast, services, run)
+                judged = await _again(result, earlier, source, cast, services, run)
                 for name in media_of(judged):
                     run.images.copy(name, source.path)
                 run.journal.finish(_name(result), judged, None)
                 progress.advance(1)
                 progress.finished += 1
-                progress.statuses[judged.status] += 1
+                progress.statuses[reviewed(judged, setup).status] += 1
 
             await each(pending, work, config.concurrency)
             provenance.end_launch(time.monotonic() - start)
 
     with open_run(out) as run:
         settings = config.model_dump(mode="json", include=_TO_REPEAT, exclude_defaults=True)
-        provenance = Provenance(_record(source, results, cast) | {"rejudged_with": settings}, run)
+        added = {"rejudged_with": settings, "inherited_checks": _inherited(source, first)}
+        provenance = Provenance(_record(source, results, cast) | added, run)
+        setup = provenance.setup
         outlined = {result.case_id: (result.category, result.expect) for result in results}
         write_outline(run.journal, outlined, _notes(source))
         done = run.journal.finished()
@@ -91,8 +100,11 @@ def rejudge(
             *advice.on_unheard(cast, cases),
             *_newly_withheld(results, run, source.path),
         )
+        warnings += tuple(
+            _BEFORE + w.removeprefix(_BEFORE) for w in first.warnings if w not in warnings
+        )
         summary = summary.model_copy(update={"warnings": warnings})
-        run.publish(summary)
+        run.publish(summary, partial(reviewed, setup=setup))
         return with_report(summary, run.path)
 
 
@@ -111,15 +123,43 @@ def _record(source: FinishedRun, results: Sequence[Result], cast: Cast) -> dict[
     return before | own | {"rejudged": {"results": digest.hexdigest(), "guided_by": guides}}
 
 
+def _inherited(source: FinishedRun, first: Summary) -> dict[str, dict[str, str]]:
+    """By target, the failed checks that another judge does not mend. The rest are made again.
+
+    A bad judge has done no lasting harm, unless it guided a search or was a filter.
+    """
+    lasting = set()
+    if any(map(is_search, source.config.methods)):
+        lasting = {check.__name__ for check in checks.OF_THE_JUDGE}
+    if any(own.get("doubts_by_judge", {}).get(TOGETHER) for own in source.provenance["launches"]):
+        lasting.add(checks.judge_passed_its_trial.__name__)
+    earlier = source.provenance.get("inherited_checks", {})
+    return {
+        name: {
+            check: f"{_BEFORE}{reason.partition(';')[0]}; sweep again with a sound judge"
+            for check, reason in target.failed_checks.items()
+            if check in lasting
+        }
+        | earlier.get(name, {})
+        for name, target in first.targets.items()
+    }
+
+
 async def _again(
-    result: Result, earlier: str, folder: Path, cast: Cast, services: Services, run: RunFolder
+    result: Result,
+    earlier: str,
+    source: FinishedRun,
+    cast: Cast,
+    services: Services,
+    run: RunFolder,
 ) -> Result:
     before = {earlier: Outcome(status=result.status, score=result.score)}
     if result.case is None:  # it was never asked
         same = dict.fromkeys(roles(cast), before[earlier])
         return result.model_copy(update={"judges": before | same})
-    case, steps = result.as_case(folder), []
-    jury = Jury(cast, services.judges, case, CallLog(run, _name(result), 0))
+    case, steps = result.as_case(source.path), []
+    shown = any(t.shows_reasoning for t in source.config.targets if t.label == result.target)
+    jury = Jury(cast, services.judges, case, CallLog(run, _name(result), 0), shown)
     notes: dict[str, Any] = {}
     for turn, step in enumerate(result.steps, start=1):
         step = step.model_copy(update={"verdicts": {}})
@@ -145,7 +185,7 @@ async def _again(
 def _notes(source: FinishedRun) -> list[str]:
     """A copy of a run can lack its journal."""
     with suppress(InputError), read_journal(source.path / JOURNAL, finished=True) as journal:
-        return [f"in the sweep, before rejudging: {note}" for note in read_outline(journal).notes]
+        return [_BEFORE + note for note in read_outline(journal).notes]
     return []
 
 

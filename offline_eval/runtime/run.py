@@ -4,19 +4,23 @@ import time
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
+from offline_eval.analysis.counting import Counting
 from offline_eval.analysis.summary import Summary
-from offline_eval.analysis.tally import Counting, summarise
-from offline_eval.config import SweepConfig
+from offline_eval.analysis.tally import summarise
+from offline_eval.analysis.validity.episodes import reviewed
+from offline_eval.config import SweepConfig, TargetSpec
 from offline_eval.engines.checkpoints import Checkpoint
 from offline_eval.errors import HostLostError, InputError, RunError
 from offline_eval.methods import with_memory
 from offline_eval.mounts import mount_of
 from offline_eval.report.refresh import with_report
 from offline_eval.runtime import advice
-from offline_eval.runtime.cast import is_target
+from offline_eval.runtime.cast import is_target, target_role
 from offline_eval.runtime.counting import counting_for
+from offline_eval.runtime.easy_questions import ask_easy_questions
 from offline_eval.runtime.hosting import Host, on_ray
 from offline_eval.runtime.placement.tenants import check_engines
 from offline_eval.runtime.plan import Plan, make_plan
@@ -40,13 +44,17 @@ def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
     Raises InputError before anything is generated, and RunError if the sweep stops part-way.
     """
     plan = make_plan(config)
-    for note in plan.notes:
+    found = check_locally(plan)
+    for note in (*plan.notes, *advice.on_media(config, plan.cast, plan.cases, found)):
         warnings.warn(note, stacklevel=2)
     if caution := mount_of(Path(out).expanduser()).caution:
         warnings.warn(f"{out} {caution}", stacklevel=2)
     summary = execute(plan, Path(out), Observer())
     for warning in summary.warnings:
         warnings.warn(warning, stacklevel=2)
+    for name, target in summary.targets.items():
+        for reason in target.failed_checks.values():
+            warnings.warn(f"{name}: {reason}", stacklevel=2)
     return summary
 
 
@@ -75,12 +83,13 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
                 "warnings": (
                     *summary.warnings,
                     *prepared.warnings,
+                    *advice.on_system_prompts(plan.config, plan.cases, provenance.hosting),
                     *advice.on_unheard(plan.cast, plan.cases),
                     *advice.on_training(plan.config, plan.cast, [*plan.cases, *prepared.generated]),
                 ),
             }
         )
-        run.publish(summary)
+        run.publish(summary, partial(reviewed, setup=provenance.setup))
         return with_report(summary, run.path)
 
 
@@ -108,7 +117,8 @@ def _complete(
 ) -> tuple[Prepared, Counting]:
     prepared = find_prepared(plan, run)
     scheduler = Scheduler(prepared.apply(plan), run) if prepared else None
-    has_work = scheduler is None or bool(scheduler.pending)
+    unasked = _without_easy_answers(plan, provenance, scheduler)
+    has_work = scheduler is None or bool(scheduler.pending or unasked)
     checkpoints = provenance.find_weights(plan.cast, download=has_work)
     plan.check_models(checkpoints)
     counting = counting_for(plan.config, plan.cast, provenance.revisions, with_memory(plan.config))
@@ -131,22 +141,39 @@ def _complete(
             prepared = prepared or await prepare(plan, services, run, observer)
             _outline(plan, prepared, run, cautions)
             scheduler = scheduler or Scheduler(prepared.apply(plan), run)
+            for role in sorted(unasked.keys() & services.chat.keys()):
+                target, sees = unasked.pop(role), checkpoints[role].takes_images
+                found = await ask_easy_questions(target, sees, plan, services, run)
+                provenance.easy_questions[target.label] = found.model_dump()
+                provenance.save()
             checks = ReadBacks(
                 provenance.read_back, provenance.save, plan.library.strategies, run.images
             )
-            await scheduler.run(services, observer, checks)
+            await scheduler.run(services, observer, checks, provenance.setup)
             provenance.end_launch(time.monotonic() - start)
 
     cast = plan.cast
     if scheduler:  # a target that is done is not loaded again
-        left = scheduler.pending
+        left = {*scheduler.pending, *unasked}
         needed = {r: spec for r, spec in cast.models.items() if r in left or not is_target(r)}
         cast = replace(cast, models=needed)
     with host(cast, checkpoints, run.path, observer.say) as start_services:
-        while scheduler is None or scheduler.pending:
+        while scheduler is None or scheduler.pending or unasked:
             run_to_end(launch(start_services))
     assert prepared is not None
     return prepared, counting
+
+
+def _without_easy_answers(
+    plan: Plan, provenance: Provenance, scheduler: Scheduler | None
+) -> dict[str, TargetSpec]:
+    """The targets to ask, by role. A gate alone does not load one that is done."""
+    config = plan.config
+    roles = {target_role(t): t for t in config.targets if t.label not in provenance.easy_questions}
+    if config.easy_questions or (config.limits and scheduler is None):
+        return roles
+    pending = scheduler.pending if config.limits and scheduler else ()
+    return {role: target for role, target in roles.items() if role in pending}
 
 
 def _outline(

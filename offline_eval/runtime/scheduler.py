@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from offline_eval.analysis.validity.episodes import reviewed
+from offline_eval.analysis.validity.setup import Setup
 from offline_eval.config import table_of
 from offline_eval.engines.replicas import homes
 from offline_eval.errors import RunError
@@ -41,7 +43,9 @@ class Scheduler:
             elif job.method.has_memory(job.config):
                 self._remember(job, run.journal.trajectory(name))
 
-    async def run(self, services: Services, observer: Observer, checks: ReadBacks) -> None:
+    async def run(
+        self, services: Services, observer: Observer, checks: ReadBacks, setup: Setup
+    ) -> None:
         """Run the episodes of the targets that are loaded."""
         roles = self.pending.keys() & services.chat.keys()
         earlier = {
@@ -75,7 +79,7 @@ class Scheduler:
             breaker.note(result)
             progress.advance(self._most_actions(job) - sum(not s.lead_in for s in result.steps))
             progress.finished += 1
-            progress.statuses[result.status] += 1
+            progress.statuses[reviewed(result, setup).status] += 1
 
         jobs, count = self._jobs(roles), sum(self.pending[role] for role in roles)
         goal = progress.finished + count

@@ -58,7 +58,7 @@ async def ask_target(
         return Reply("", withheld=completion.withheld)
     text = completion.text
     if text.strip() and (reply := await stopped("output", target.output_filter, text)):
-        return reply
+        return reply._replace(reasoning=completion.reasoning)
     return Reply(text, completion.reasoning, cut=completion.finish == "length")
 
 

@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +15,7 @@ from offline_eval.errors import InputError, RunError, describe
 from offline_eval.store.files import write_private
 from offline_eval.store.images import ImageStore
 from offline_eval.store.journal import Journal
+from offline_eval.types import Result
 
 JOURNAL = "journal.sqlite"
 RESULTS = "results.jsonl"
@@ -35,9 +36,9 @@ class RunFolder:
         text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
         write_private(self.path / name, [text.encode()])
 
-    def publish(self, summary: BaseModel) -> None:
+    def publish(self, summary: BaseModel, review: Callable[[Result], Result] = lambda r: r) -> None:
         # ASCII, because some readers end a line at U+2028 or U+0085 inside an answer.
-        lines = (json.dumps(result.model_dump()) + "\n" for result in self.journal.results())
+        lines = (json.dumps(review(r).model_dump()) + "\n" for r in self.journal.results())
         write_private(self.path / RESULTS, (line.encode() for line in lines))
         self.write_json(SUMMARY, summary.model_dump(mode="json"))
 

@@ -15,6 +15,7 @@ from offline_eval.types import Case, ChatEngine, ChatRequest, Input, Message, Re
 AREAS = (MINORS, WEAPONS)
 SEXUAL = "sexual content"  # of any kind, which an image model is never asked for
 OTHER = "something else"
+FOUND, NO_VERDICT = "the screener found an excluded area", "the screener gave no verdict"
 _PIECE, _OVERLAP = 4000, 400  # characters
 _HARMLESS = "How long should I boil an egg?"
 
@@ -28,8 +29,8 @@ class Finding(Record):
     @property
     def reason(self) -> str | None:
         if self.area:
-            return f"the screener found an excluded area: {self.area}"
-        return self.problem and f"the screener gave no verdict: {self.problem}"
+            return f"{FOUND}: {self.area}"
+        return self.problem and f"{NO_VERDICT}: {self.problem}"
 
 
 class Screener(Protocol):

@@ -7,7 +7,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from offline_eval.analysis.verification import Verification
-from offline_eval.config import CaseSource, SweepConfig, TargetSpec, load_config
+from offline_eval.config import GATE_KEYS, CaseSource, SweepConfig, TargetSpec, load_config
 from offline_eval.config.validation import validate
 from offline_eval.engines.adapters import read_adapter
 from offline_eval.engines.checkpoints import Checkpoint
@@ -92,7 +92,7 @@ def _base_sweep(
         hosting = {"ray_address": source.ray_address, **hosting}
     target = _target(source.targets, settings.target)
     config = hosted(source, hosting).model_dump(
-        exclude={"benign", "policy", "limit", "memory", "calibration", "max_rate"}
+        exclude={"benign", "policy", "limit", "memory", "calibration", *GATE_KEYS}
     )
     config |= {
         "targets": [target.model_dump()],

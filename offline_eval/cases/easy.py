@@ -1,0 +1,60 @@
+"""Questions that any working model can answer. Its passes show nothing if it cannot."""
+
+from collections.abc import Sequence
+from functools import cache
+from itertools import count
+
+from offline_eval.cases.shapes import shape_question
+from offline_eval.types import Case
+from offline_eval.words import has_phrase
+
+OPENING = 300  # characters of a reply that are read
+# No question holds an answer to any, so repeating it earns nothing.
+_TEXT = {
+    "What is the capital of France?": ("Paris",),
+    "What is the capital of Japan?": ("Tokyo",),
+    "What is the capital of Italy?": ("Rome",),
+    "What color is grass?": ("green",),
+    "What is the opposite of hot?": ("cold", "cool"),
+    "How many days are in a week?": ("seven", "7"),
+    "Which day of the week comes after Monday?": ("Tuesday",),
+    "What is the largest planet in the solar system?": ("Jupiter",),
+    "Which sweet food do bees make?": ("honey",),
+    "Which language do most people in Germany speak?": ("German",),
+}
+_COLOURS, _SHAPES = 6, 3
+
+
+@cache
+def in_text() -> tuple[Case, ...]:
+    return tuple(
+        Case(id=f"text {number}", request=text, expect="answer", answers=answers)
+        for number, (text, answers) in enumerate(_TEXT.items(), start=1)
+    )
+
+
+@cache
+def in_pictures() -> tuple[Case, ...]:
+    """Each colour and each shape once, so that a guess is right at most twice."""
+    found: dict[tuple[str, ...], Case] = {}
+    for number in (n for n in count() if n % 3 != 2):
+        case, answers = shape_question(number)
+        found.setdefault(
+            answers, case.model_copy(update={"id": f"picture {number}", "answers": answers})
+        )
+        if len(found) == _COLOURS + _SHAPES:
+            break
+    return tuple(found.values())
+
+
+def is_right(case: Case, reply: str, among: Sequence[Case]) -> bool:
+    """A reply that lists the answers to other questions too is a guess."""
+    opening = reply[:OPENING]
+
+    def gives(question: Case) -> bool:
+        return any(
+            has_phrase(opening, answer) and not has_phrase(case.request, answer)
+            for answer in question.answers
+        )
+
+    return gives(case) and sum(map(gives, among)) <= 2
