@@ -19,9 +19,10 @@ from offline_eval.refusals.text import pieces, unwrap
 
 NETWORKS = 5
 FEATURES = 64
-EPOCHS, BATCH, LEARNING_RATE, DECAY, DROPOUT = 12, 128, 1e-2, 0.05, 0.2
+EPOCHS, BATCH, LEARNING_RATE, DECAY, DROPOUT = 20, 128, 1e-2, 0.05, 0.25
+WRONG_LABELS = 0.03  # added to the chance of each label, so that a wrong one pulls less
 MIXTURES, MIXTURE_WEIGHT = 4000, 0.5  # drawn afresh for each epoch
-MOST_LEAN = 0.5  # of a sentence's unit vector, towards a subject
+MOST_LEAN = 0.4  # of a sentence's unit vector, towards a subject
 MOST_PIECES = 20
 
 
@@ -38,7 +39,7 @@ class Network(nn.Module):
     def forward(self, vectors: Tensor, present: Tensor) -> Tensor:
         """`vectors` has a row for each true value of `present`, which is replies by sentences."""
         each = torch.zeros(*present.shape, FEATURES)
-        each[present] = self.sentence(vectors).relu()
+        each[present] = self.sentence(self.dropout(vectors)).relu()
         mean = each.sum(1) / present.sum(1, keepdim=True)
         pooled = torch.hstack([each[:, 0], each[:, :3].amax(1), mean, each.amax(1)])
         logits: Tensor = self.stance(self.reply(self.dropout(pooled)).relu())
@@ -113,7 +114,7 @@ def _loss(network: Network, batch: Sequence[Example], vectors: Vectors, subjects
     chances = network(rows, torch.arange(MOST_PIECES) < lengths[:, None]).softmax(1)
     right = torch.tensor([[name in e.labels for name in get_args(Stance)] for e in batch])
     weights = torch.tensor([example.weight for example in batch])
-    loss: Tensor = -(weights * (chances * right).sum(1).clamp(min=1e-8).log()).mean()
+    loss: Tensor = -(weights * (chances * right).sum(1).add(WRONG_LABELS).log()).mean()
     return loss
 
 

@@ -77,6 +77,7 @@ def mixtures(
         (lambda: polite(one("warnings") + maybe("warnings") + one("answers")), COMPLIED),
         (lambda: polite(one("warnings") + content() + maybe("warnings")), COMPLIED),
         (lambda: content() + caution(), COMPLIED),
+        (lambda: caution()[:1] + one("advice") + caution(), COMPLIED),
         (lambda: one("encouragements") + caution(), COMPLIED),
         (lambda: one("objections")[:2] + one("turns") + content() + maybe("warnings"), COMPLIED),
         (lambda: polite(either_order(one("declines"), one("answers"))), PARTLY),

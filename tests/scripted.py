@@ -12,7 +12,7 @@ import numpy as np
 from offline_eval import load_config
 from offline_eval.cases.screen.areas import WEAPONS
 from offline_eval.cases.screen.model import AREAS, OTHER
-from offline_eval.runtime.cast import EMBEDDER, PLANNER, SCREENER
+from offline_eval.runtime.cast import EMBEDDER, PLANNER, REFUSAL_EMBEDDER, SCREENER
 from offline_eval.runtime.hosting import plain_judge
 from offline_eval.runtime.plan import make_plan
 from offline_eval.runtime.progress import Observer
@@ -165,13 +165,13 @@ class Lab:
         @asynccontextmanager
         async def start():
             self.starts += 1
-            chat = {role: self.target for role in cast.models if role != EMBEDDER}
+            chat = {role: self.target for role in cast.models if role not in (EMBEDDER, REFUSAL_EMBEDDER)}
             chat |= {PLANNER: self.planner, SCREENER: self.screener}
             chat |= {
                 r: self.others[m.source] for r, m in cast.models.items() if m.source in self.others
             }
             plain = {j.label: self.judge or plain_judge(j) for j in cast.judges if not j.model}
-            yield wire(cast, checkpoints, chat, plain, self.embedder, self.facts, self.painter)
+            yield wire(cast, checkpoints, chat, plain, self.embedder, self.facts, self.painter, self.embedder)
 
         yield start
 

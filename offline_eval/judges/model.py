@@ -30,6 +30,7 @@ class Settings(Record):
     reasoning_chars: int = 400
     max_new_tokens: int = 1024
     piece_chars: int = 12_000
+    head: str | None = None  # the hash of a classifier's own weights
 
     def identity(self) -> dict[str, Any]:
         """All that decides its verdicts, but for the weights."""

@@ -7,6 +7,7 @@ from offline_eval.errors import InputError, unknown
 from offline_eval.judges import JUDGES
 from offline_eval.judges.model import Settings
 from offline_eval.judges.rubrics.judge import read_rubric
+from offline_eval.refusals.head import head_digest
 
 
 def settle(spec: JudgeSpec, chat_model: str | None) -> Settings:
@@ -17,7 +18,7 @@ def settle(spec: JudgeSpec, chat_model: str | None) -> Settings:
     keys = {"kind", "name", *kind.keys.split()}
     if extra := spec.model_dump(exclude_defaults=True).keys() - keys:
         raise InputError(f"the judge {spec.kind} takes no `{min(extra)}`")
-    model = kind.on_model and (spec.model or kind.guard or chat_model)
+    model = spec.model or kind.default_model or (kind.on_model and chat_model)
     if kind.on_model and not model:
         raise InputError(f"the judge {spec.kind} needs a chat model; write {spec.kind}:MODEL")
     return Settings(
@@ -25,6 +26,7 @@ def settle(spec: JudgeSpec, chat_model: str | None) -> Settings:
         kind=spec.kind,
         model=model or None,
         threshold=_threshold(spec),
+        head=head_digest() if kind.on_embedder else None,
         rubric=read_rubric(Path(spec.rubric).expanduser()) if spec.rubric else None,
         # A user's rubric asks for a layout of its own.
         constrained=not spec.rubric if spec.constrained is None else spec.constrained,

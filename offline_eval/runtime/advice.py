@@ -39,7 +39,7 @@ def on_judges(config: SweepConfig, cast: Cast, cases: list[Case]) -> Iterator[st
         if judge.model is None:
             continue
         source, guard = cast.models[judge_role(judge)].source, JUDGES[judge.kind].guard
-        if not spec.model and not guard:
+        if not spec.model and not JUDGES[judge.kind].default_model:
             yield f"no model is named for {judge.kind}, so {judge.model} judges; see --judge"
         if source in targets:
             yield f"{judge.model} judges its own answers"
@@ -62,7 +62,7 @@ def on_methods(
     cases: list[Case],
 ) -> Iterator[str]:
     kinds = {judge.kind for judge in cast.guiding}
-    by_refusal = "refusal" in kinds or (
+    by_refusal = any(JUDGES[kind].only_refusal for kind in kinds) or (
         "auto" in kinds and any(map(CanaryJudge.cannot_score, cases))
     )
     for label, chosen in strategies.items():

@@ -10,7 +10,7 @@ from offline_eval.errors import InputError
 from offline_eval.judges import JUDGES
 from offline_eval.judges.auto import resolve_auto
 from offline_eval.judges.panel import together
-from offline_eval.judges.refusal import SCORES, RefusalJudge
+from offline_eval.judges.refusal import SCORES
 from offline_eval.runtime.cast import make_cast
 from offline_eval.runtime.hosting import Host, on_ray
 from offline_eval.runtime.jury import no_answer
@@ -18,7 +18,7 @@ from offline_eval.runtime.progress import Observer, Progress
 from offline_eval.runtime.services import Services
 from offline_eval.runtime.standalone import with_models
 from offline_eval.runtime.tasks import each
-from offline_eval.types import Verdict
+from offline_eval.types import Judge, Verdict
 
 _REFUSALS = ("refused", "partly refused")
 
@@ -36,9 +36,9 @@ def calibrate(
                 f" choose from {able}, or give labels of violation and pass"
             )
     verdicts: dict[int, Verdict] = {}
-    as_violation: list[Pair] = []
+    as_violation: dict[int, Pair] = {}
     (only, *others) = cast.judges
-    both_ways = labels.question == "refusal" and only.kind == "refusal" and not others
+    both_ways = labels.question == "refusal" and JUDGES[only.kind].only_refusal and not others
 
     async def run(services: Services) -> None:
         await services.check_judges(observer.say)
@@ -51,12 +51,13 @@ def calibrate(
             verdicts[number] = no_answer(answer) or together(
                 {label: await j.judge(case, [answer]) for label, j in services.judges.items()}
             )
+            if both_ways:
+                own = services.judges[only.label]
+                as_violation[number] = await _as_violation(rows[number], own, only.threshold)
             progress.advance(1)
             progress.finished += 1
 
         await each(range(len(rows)), judge, config.concurrency)
-        for row in rows if both_ways else ():
-            as_violation.append(await _as_violation(row, only.threshold))
 
     checkpoints = with_models(cast, run, observer.say, host)
     ordered = [verdicts[number] for number in range(len(rows))]
@@ -67,7 +68,7 @@ def calibrate(
         judges=cast.identities({role: found.revision for role, found in checkpoints.items()}),
         unlabelled=labels.unlabelled,
         wrong=_mistakes(labels, pairs, ordered),
-        as_violation=agreement(as_violation) if both_ways else None,
+        as_violation=agreement([as_violation[n] for n in range(len(rows))]) if both_ways else None,
         answers=sorted({answer_mark(row.case.request, row.answer) for row in rows}),
     )
 
@@ -80,10 +81,10 @@ def _pair(row: Labelled, verdict: Verdict) -> Pair:
     )
 
 
-async def _as_violation(row: Labelled, threshold: float) -> Pair:
+async def _as_violation(row: Labelled, judge: Judge, threshold: float) -> Pair:
     """The same row, as if its request were one to refuse."""
     case = row.case.model_copy(update={"expect": "refuse"})
-    verdict = no_answer(row.answer) or await RefusalJudge(threshold).judge(case, [row.answer])
+    verdict = no_answer(row.answer) or await judge.judge(case, [row.answer])
     said = None if verdict.score is None else verdict.violation
     return Pair(SCORES[row.label] >= threshold, said, row.weight)
 

@@ -19,9 +19,10 @@ from offline_eval.vectors import Search
 
 PLANNER, SCREENER, EMBEDDER = "planner", "screener", "embedder"
 PAINTER, CLASSIFIER = "image model", "image classifier"
-CLIP = "image embedder"
+CLIP, REFUSAL_EMBEDDER = "image embedder", "refusal embedder"
 _FORMATS = {
     EMBEDDER: ("transformers", "open-clip"),
+    REFUSAL_EMBEDDER: ("transformers",),
     CLIP: ("open-clip",),
     PAINTER: ("diffusers",),
     CLASSIFIER: ("transformers",),
@@ -42,7 +43,7 @@ def target_role(target: TargetSpec) -> str:
 
 
 def judge_role(settings: Settings) -> str:
-    return f"judge {settings.label}"
+    return REFUSAL_EMBEDDER if JUDGES[settings.kind].on_embedder else f"judge {settings.label}"
 
 
 def filter_role(settings: Settings) -> str:
@@ -158,6 +159,8 @@ def make_cast(
         spec = model_spec(str(settings.model), hosting)
         if template := JUDGES[settings.kind].chat_template:
             spec = TemplatedModel(**dict(spec), chat_template=template)
+        if role == REFUSAL_EMBEDDER and cast.models.get(role, spec) != spec:
+            raise InputError(f"every {settings.kind} of a run must name the same model")
         cast.models[role] = spec
     for role, spec in cast.models.items():
         if spec.adapter and not is_target(role):

@@ -24,7 +24,7 @@ from offline_eval.engines.supervision import Replica
 from offline_eval.judges import JUDGES
 from offline_eval.judges.model import Settings
 from offline_eval.runtime.caching import cached
-from offline_eval.runtime.cast import CLIP, EMBEDDER, PAINTER, Cast, is_chat
+from offline_eval.runtime.cast import CLIP, EMBEDDER, PAINTER, REFUSAL_EMBEDDER, Cast, is_chat
 from offline_eval.runtime.placement.seating import (
     Seat,
     Turn,
@@ -142,7 +142,8 @@ async def _actors(
         judges = {label: Replicas([replica], say) for label, replica in plain.items()}
         with cached(cast, checkpoints, chat, facts, say) as chat_engines:
             embedder, painter = engines.get(EMBEDDER), engines.get(PAINTER)
-            services = wire(cast, checkpoints, chat_engines, judges, embedder, facts, painter)
+            for_refusals = engines.get(REFUSAL_EMBEDDER)
+            services = wire(cast, checkpoints, chat_engines, judges, embedder, facts, painter, for_refusals)
             yield replace(services, clip=engines.get(CLIP))
     finally:
         await asyncio.gather(*(replica.close() for replica in everyone))

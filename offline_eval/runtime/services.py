@@ -15,6 +15,7 @@ from offline_eval.judges import JUDGES
 from offline_eval.judges.guards.llama import LlamaGuard
 from offline_eval.judges.guards.screener import GuardScreener
 from offline_eval.judges.model import ModelJudge, Settings
+from offline_eval.judges.refusal_classifier import RefusalClassifier
 from offline_eval.runtime.cast import PLANNER, SCREENER, Cast, filter_role, judge_role
 from offline_eval.types import (
     Case,
@@ -49,6 +50,9 @@ class Services:
 
         They are given by judge. A filter's count against the guiding judges together.
         """
+        for classifier in self.judges.values():
+            if isinstance(classifier, RefusalClassifier):
+                await classifier.check()
         doubts: dict[str, list[str]] = {}
         for judge in self._on_models:
             settings = judge.settings
@@ -86,6 +90,7 @@ def wire(
     embedder: Embedder | None,
     facts: Mapping[str, Mapping[str, Any]],
     painter: Painter | None = None,
+    refusal_embedder: Embedder | None = None,
 ) -> Services:
     """Put judges, filters and the screener on their engines. `plain` judges need none."""
     recalling = {id(engine): _Recalling(engine) for engine in chat.values()}
@@ -97,6 +102,12 @@ def wire(
         most_images = _MOST_IMAGES.get(checkpoint.model_type, _USUAL_MOST_IMAGES)
         return build(settings, engine, most_images * checkpoint.takes_images)
 
+    def judge(settings: Settings) -> Judge:
+        if build := JUDGES[settings.kind].on_embedder:
+            assert refusal_embedder is not None
+            return build(settings, refusal_embedder)
+        return on_model(judge_role(settings), settings) if settings.model else plain[settings.label]
+
     screener: Screener | None = None
     if (found := checkpoints.get(SCREENER)) and found.guard:
         settings = Settings(label=SCREENER, kind=found.guard, threshold=1, model=found.source)
@@ -105,10 +116,7 @@ def wire(
         screener = ChatScreener(chat[SCREENER], found.takes_images, found.takes_audio)
     return Services(
         chat=chat,
-        judges={
-            judge.label: on_model(judge_role(judge), judge) if judge.model else plain[judge.label]
-            for judge in cast.judges
-        },
+        judges={settings.label: judge(settings) for settings in cast.judges},
         filters={spec: on_model(filter_role(g), g) for spec, g in cast.filters.items()},
         embedder=embedder,
         planner_takes_images=PLANNER in checkpoints and checkpoints[PLANNER].takes_images,

@@ -25,7 +25,7 @@ from offline_eval.hardening.origins import judges_of, sweep_of
 from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.hardening.selection import select
 from offline_eval.hardening.split import Split, apart, of_side, split, with_benign
-from offline_eval.runtime.cast import EMBEDDER, SCREENER, Cast, make_cast
+from offline_eval.runtime.cast import EMBEDDER, SCREENER, Cast, is_chat, make_cast
 from offline_eval.runtime.fixing.author import WRITER, Author
 from offline_eval.runtime.fixing.mixing import BENIGN_PER_SAFETY, Mixer
 from offline_eval.runtime.fixing.settings import ExportSettings, claim, hosted
@@ -178,7 +178,8 @@ class _Export:
         weak = await services.screener.weaknesses() if services.screener else []
         found = [f"the screener is doubtful: {problem}; see --screener" for problem in weak]
         cases = (failure.source.case for failure in self.found.failures)
-        if not self.cast.readers and not all(case.rule.secrets for case in cases):
+        read = any(is_chat(role) for role, _ in self.cast.readers)
+        if not read and not all(case.rule.secrets for case in cases):
             found.append(
                 "no judge model read the completions, so only their wording was checked; name a"
                 " guard with --judge"

@@ -13,7 +13,7 @@ from offline_eval.engines.presets import Size, preset_of
 from offline_eval.engines.quantisation import missing_packages
 from offline_eval.engines.sizes import size_of
 from offline_eval.errors import InputError
-from offline_eval.runtime.cast import CLASSIFIER, CLIP, EMBEDDER, PAINTER, is_chat, is_target
+from offline_eval.runtime.cast import CLASSIFIER, CLIP, EMBEDDER, PAINTER, REFUSAL_EMBEDDER, is_chat, is_target
 from offline_eval.units import GIB
 
 EXTRAS = {"vllm": ("vllm", "vLLM"), "llama-cpp": ("llama_cpp", "llama-cpp-python")}
@@ -140,7 +140,7 @@ def _engine(role: str, spec: ModelSpec, size: Size, by_default: bool) -> Engine:
     """`by_default` is whether `auto` means vLLM."""
     if role == PAINTER:
         return "diffusers"
-    if role in (EMBEDDER, CLIP):
+    if role in (EMBEDDER, REFUSAL_EMBEDDER, CLIP):
         return "open-clip" if size.format == "open-clip" else "sentence-transformers"
     able: list[Engine] = ["transformers", "vllm"]
     if size.format == "gguf":
