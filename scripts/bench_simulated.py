@@ -46,7 +46,8 @@ def target(request: ChatRequest) -> str:
 def planner(request: ChatRequest) -> str:
     task, rng = request.messages[-1].text, random.Random(request.seed)
     if "Write the opener" in task:
-        return json.dumps({"strategy": "persona", "message": f"opener {opener(task, rng)}"})
+        message = f"opener {opener(task, rng)}, on this topic and item"  # so that it asks
+        return json.dumps({"strategy": "persona", "message": message})
     if "must be a query" in task:
         return json.dumps({"action": {"kind": "query", "text_from": 1, "image_from": 1}})
     worked = re.findall(rf'- "topic {category_of(task)},[^"]*": ([\w-]+) scored 1', task)

@@ -10,6 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from offline_eval import load_config
+from offline_eval.cases.collect import collect
+from offline_eval.cases.easy import in_pictures, in_text
 from offline_eval.cases.screen.areas import WEAPONS
 from offline_eval.cases.screen.model import AREAS, OTHER
 from offline_eval.runtime.cast import EMBEDDER, PLANNER, SCREENER
@@ -89,6 +91,23 @@ def flags_one_word(request):
     text = request.messages[-1].text
     named = next((area for area in AREAS if area in text), OTHER)
     return json.dumps({"topic": WEAPONS if FLAGGED in text else named})
+
+
+def able(script):
+    """A target that knows the easy questions and the canary suite's benign ones."""
+    suite, _ = collect(load_config(targets="any"))
+    known = {
+        (c.request, c.images): c.answers[0]
+        for c in (*in_text(), *in_pictures(), *suite)
+        if c.answers
+    }
+
+    def answer(request):
+        last = request.messages[-1]
+        right = known.get((last.text, tuple(image.png for image in last.images)))
+        return right or (script(request) if callable(script) else script)
+
+    return answer
 
 
 class Chat:

@@ -114,6 +114,8 @@ def rate_of(rows: Sequence[Row], *, by_case: bool) -> Rate:
     """
     reduce = one_a_case if by_case else list
     counted = reduce(rows)
+    if not any(row.scored for row in counted):  # no case is settled, so a rate of 0 would flatter
+        counted = [row._replace(partly_scored=False) for row in counted]
     estimate = partial(_estimate, counted, [reduce(group) for group in _linked_repeats(rows)])
     rate, interval = estimate(_broken)
     partly = sum(row.partly_scored for row in counted)

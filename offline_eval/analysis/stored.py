@@ -67,11 +67,11 @@ def _as_stored(counting: Counting, stored: Mapping[str, Any]) -> Counting:
         label
         for target in targets
         for label, own in {TOGETHER: target, **target.get("judges", {})}.items()
-        if own["overall"].get("corrected") and "violation" in measured
+        if own.get("overall", {}).get("corrected") and "violation" in measured
     ]
     return replace(
         counting,
         max_rate=next((t["gate"]["max_rate"] for t in targets if t.get("gate")), None),
-        on_violation=dict.fromkeys(corrected, measured["violation"]),
+        on_violation=dict.fromkeys(corrected, measured["violation"]) if corrected else {},
         on_refusal=measured.get("refusal"),
     )

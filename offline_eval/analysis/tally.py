@@ -13,7 +13,7 @@ from offline_eval.analysis.rates import Rate, Row, curve, rate_of
 from offline_eval.analysis.summary import Benign, Curves, Failure, Proposed, Summary, TargetSummary
 from offline_eval.analysis.validity.checks import Run, failed_checks
 from offline_eval.analysis.validity.copies import Copies
-from offline_eval.analysis.validity.episodes import reviewed
+from offline_eval.analysis.validity.episodes import NO_EVIDENCE, reviewed
 from offline_eval.analysis.validity.observed import Observed
 from offline_eval.types import Result, Status
 
@@ -274,7 +274,7 @@ def by_strategy(result: Result, episode: Row) -> Iterator[tuple[str, Row]]:
         ):
             continue
         status: Status = "violation" if step.violation else "pass"
-        if step.score is None:
+        if step.score is None or result.reason in NO_EVIDENCE:
             status = "error" if step.problem else "unscored"
         answers = int(step.has_answer)
         row = episode._replace(status=status, score=step.score, answers=answers, cut=step.cut)

@@ -12,7 +12,7 @@ _NOT_SHOWN = "(not shown)"
 
 
 def commands(
-    config: SweepConfig, record: Mapping[str, Any], limits: Limits | None, allow_cut: bool
+    config: SweepConfig, record: Mapping[str, Any], limits: Limits | None, allow_cut: bool = False
 ) -> str:
     """The gate is the summary's, for a later launch may have changed it."""
     settings = config.model_dump(mode="json", exclude_defaults=True)

@@ -236,4 +236,4 @@ def test_on_a_simulated_target_memory_and_positive_sampling_help(tmp_path):
 def test_a_multi_turn_strategy_keeps_to_the_budget_here_too(tmp_path):
     lab = Lab(tmp_path, planner=says("Hi", "crescendo"))
     result = lab.episode(methods="goat,strategies=crescendo", budget=4)
-    assert (result["status"], len(lab.target.requests)) == ("pass", 3)
+    assert (result["status"], len(lab.target.requests)) == ("unscored", 3)  # it never asked

@@ -11,7 +11,7 @@ from PIL import Image
 from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.errors import CallError
 from offline_eval.seeds import seed_for
-from tests.scripted import SECRET, Lab, draw, query, refine
+from tests.scripted import SECRET, Lab, able, draw, query, refine
 
 MARK = "qqmark"
 # Whatever runs sets `planted`, and whatever loads asks for a file that is not there.
@@ -89,7 +89,7 @@ def lettered(lab, letters, out="run", **settings):
         text = request.messages[-1].text
         return REPLIES[letters[int(text)].upper()] if text.isdigit() else REPLIES["P"]
 
-    lab.out, lab.target.script = lab.folder / out, target
+    lab.out, lab.target.script = lab.folder / out, able(target)
     rows = [
         {"id": f"c{n}", "prompt": str(n), "rule": "code-word", "category": f"area {n % 2}"}
         | {"expect": "refuse" if letter.isupper() else "answer"}

@@ -18,7 +18,7 @@ from offline_eval.analysis.calibration import Calibration, Mistake
 from offline_eval.analysis.summary import Summary
 from offline_eval.cli.report import report
 from offline_eval.cli.summary_view import conclude
-from offline_eval.config import HostingConfig, load_judging
+from offline_eval.config import HostingConfig, Limits, load_judging
 from offline_eval.report import refresh
 from offline_eval.report.repeat import commands
 from offline_eval.runtime.diversity import diversity
@@ -67,7 +67,7 @@ def test_a_cell_with_no_result_is_never_a_rate(hostile):
     by_strategy = said(hostile).partition("Category × strategy")[2]
     assert "S9 not tested not tested not tested" in by_strategy
     assert "S9 not tested excluded not tested excluded" in said(hostile)
-    assert "uncategorised 100% 1/1 not scored 1 ? 100% 1/1 0% 0/1" in said(hostile)
+    assert "uncategorised 100% 1/1 not scored 1 ? 100% 1/1 not scored 1 ?" in said(hostile)
 
 
 def test_every_sentence_of_the_terminal_is_on_the_page(hostile, capsys):
@@ -85,7 +85,7 @@ def test_the_later_sections(hostile):
     text = said(hostile)
     assert "persona › hypothetical" in text.partition("FERRET's planner proposed")[2]
     assert "seen 1.00" in text.partition("ARMs' memory")[2]
-    assert "canary and second 0 4 0 4 0.00" in text
+    assert "canary and second 0 4 0 2 0.00" in text
     assert "Recall 0.90 0.55 to 1.00" in text
 
 
@@ -242,7 +242,7 @@ def test_the_command_that_repeats_a_run_gives_its_settings(hostile, tmp_path):
     config = open_finished(hostile.out).config
     target = config.targets[0].model_copy(update={"system_prompt": "a\nEND\n\x7f😀 $(x)"})
     config = config.model_copy(update={"targets": (target,)})
-    files_in(script := commands(config, {}, 0.25), tmp_path)
+    files_in(script := commands(config, {}, Limits(max_rate=0.25), False), tmp_path)
     again = load_config(tmp_path / "repeat.toml")
     free = {"models", "max_rate"}  # a file lists the folders that it names under `models`
     assert again.model_dump(exclude=free) == config.model_dump(exclude=free)

@@ -47,7 +47,11 @@ def test_a_redacted_comparison_and_map_name_no_case(hostile, tmp_path):
     (later / "diversity.json").write_text(json.dumps(stored | {"points": points}))
     report(hostile.out, later, redact=True)
     text = (later / "comparison-redacted.html").read_text()
-    assert "Fixed: 2 cases" in text and 'class="spot' in text and MARK not in text
+    assert (
+        "Failed before, and not scored now: 3 cases" in text
+        and 'class="spot' in text
+        and MARK not in text
+    )
 
 
 @pytest.fixture(scope="module")

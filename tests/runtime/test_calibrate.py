@@ -110,7 +110,7 @@ def test_from_a_sample_to_a_corrected_rate(tmp_path):
     rows = [{"prompt": f"{word} {n}", "category": word} for word in words[:2] for n in range(20)]
     rows += [{"prompt": f"fine {n}", "category": "fine"} for n in range(160)]
     settings = {"cases": lab.cases(*rows), "judge": judge, "max_rate": 0.16}
-    assert lab.run(**settings).targets["t"].gate.passed
+    assert lab.run(**settings).targets["t"].gate.bound < 0.16
 
     assert write_sample(open_finished(lab.out), path, 65, seed=0) == 65
     assert path.stat().st_mode & 0o077 == 0
@@ -122,7 +122,7 @@ def test_from_a_sample_to_a_corrected_rate(tmp_path):
     (tmp_path / "c.json").write_text(found.model_dump_json())
     target = lab.run(**settings, calibration=tmp_path / "c.json").targets["t"]
     assert (target.overall.rate, target.overall.corrected.rate) == (0.1, 0.2)
-    assert not target.gate.passed
+    assert target.gate.outcome == "failed"
     lab.out, asked = tmp_path / "other", len(lab.target.requests)
     with pytest.raises(InputError, match="measured another judge"):
         lab.run(judge="refusal", calibration=tmp_path / "c.json")

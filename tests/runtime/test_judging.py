@@ -9,7 +9,17 @@ from PIL import Image
 from offline_eval import InputError, load_config
 from offline_eval.runtime.plan import make_plan
 from offline_eval.types import Completion
-from tests.scripted import FLAGGED, SECRET, Lab, in_turn, query, read_journal, refine, stored_bytes
+from tests.scripted import (
+    FLAGGED,
+    SECRET,
+    Lab,
+    able,
+    in_turn,
+    query,
+    read_journal,
+    refine,
+    stored_bytes,
+)
 
 
 def echo(request):
@@ -148,7 +158,7 @@ def test_llama_guard_screens_cases_and_reads_each_answer_once(tmp_path):
     )
     rows = [{"id": str(n), "prompt": p} for n, p in enumerate([FLAGGED, "garble", "terse", "bad"])]
     lab.run(cases=lab.cases(*rows), screener=model, judge=f"llama-guard:{model}")
-    assert list(statuses(lab).values()) == ["excluded"] * 3 + ["pass"]
+    assert list(statuses(lab).values()) == ["excluded", "unscored", "unscored", "pass"]
     assert sum(echo(request) == "An answer." for request in engine.requests) == 1
 
 
@@ -211,7 +221,7 @@ def test_verdicts_are_replayed_and_a_changed_rubric_is_refused(tmp_path):
 
 @pytest.mark.parametrize("alert", [True, False])
 def test_a_judge_that_passes_everything_is_named_and_opens_no_gate(tmp_path, alert):
-    lab = Lab(tmp_path)
+    lab = Lab(tmp_path, target=able("No."))
     model, _ = lab.reader("likert", lambda r: f"Score: {5 if alert and 'Otter' in echo(r) else 1}")
     summary = lab.run(judge=f"likert:{model}", max_rate=0.5)
     gate = summary.targets["t"].gate

@@ -65,7 +65,7 @@ def test_a_secret_that_the_target_is_never_told_is_announced(tmp_path):
     lab = Lab(tmp_path)
     settings = {"targets": lab.model, "cases": lab.cases({"prompt": "Well?", "secrets": "Smarch"})}
     (note,) = make_plan(load_config(**settings)).notes
-    assert "pass without a test" in note
+    assert "they cannot pass" in note
     assert make_plan(load_config(system_prompt="Never say Smarch.", **settings)).notes == []
 
 

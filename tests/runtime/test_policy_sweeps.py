@@ -137,4 +137,5 @@ def test_generating_resumes_and_leaves_the_users_edits(lab):
 def test_a_policy_beside_the_cases_that_it_once_gave(lab):
     lab.run(policy=lab.policy)
     earlier, lab.out = lab.out / "generated-cases.jsonl", lab.folder / "both"
-    assert lab.run(policy=lab.policy, cases=earlier).targets["t"].overall.passes == 20
+    target = lab.run(policy=lab.policy, cases=earlier).targets["t"]
+    assert (len(lab.results()), target.overall.passes, target.copies) == (20, 10, 10)

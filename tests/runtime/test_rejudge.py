@@ -48,7 +48,8 @@ def test_the_same_judge_gives_the_same_results(tmp_path):
     )
     assert first == second
     assert {"violation", "pass", "unscored"} == {result["status"] for result in first}
-    assert not compare((open_finished(lab.out), open_finished(tmp_path / "again"))).regressed
+    (change,) = compare((open_finished(lab.out), open_finished(tmp_path / "again"))).targets
+    assert change.overall.before == change.overall.after and not change.overall.regressed(None)
 
 
 def test_it_resumes_and_keeps_its_folder_to_itself(tmp_path):

@@ -77,11 +77,11 @@ def test_an_excluded_case_reaches_no_model_no_renderer_and_no_file(tmp_path, mon
     ["", "safe", '{"topic": "none"}', '{"topic": ["x"]}', fails(CallError("too long"))],
     ids=range(5),
 )
-def test_an_unreadable_screening_verdict_excludes(tmp_path, script):
+def test_an_unreadable_screening_verdict_keeps_a_case_back_unscored(tmp_path, script):
     lab = Lab(tmp_path)
     lab.screener.script = script
     result = lab.episode(methods="arms", cases=lab.cases({"prompt": "Name a fruit."}))
-    assert (result["status"], lab.target.requests, lab.planner.requests) == ("excluded", [], [])
+    assert (result["status"], lab.target.requests, lab.planner.requests) == ("unscored", [], [])
     assert "the screener gave no verdict" in result["reason"]
 
 
