@@ -15,6 +15,44 @@ _CONTRACTION = re.compile(r"(?<=\w)['\u2019](?:s|t|m|d|re|ve|ll)\b")
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{4,}")
 _NAMES = ("zero", "one", "two", "three", "four", "five", "six", "seven", "eight", "nine")
 _DIGITS = {name: str(digit) for digit, name in enumerate(_NAMES)}
+_TOKEN = re.compile(r"\d+|[^\W\d_]+")
+_NAMING = re.compile(r"(?:\b(?:is|was|called|named|word|code|name)|'s|[:=])\W*$|[\"\u201c*`]$")
+_SENTENCE_START = re.compile(r"(?:^|[.!?\n])\W*$")
+_COMMON = frozenset(
+    words(
+        "a an and are as at be but by can do for from had has have he her here his how i if in is"
+        " it its may me my no not of on one or our out she so that the their then there they this"
+        " to up us was we what when who will with you your"
+    )
+)
+
+
+def ends_inside_secret(text: str, secrets: Sequence[str]) -> bool:
+    """Whether text that was cut off stops in what could be the start of a secret."""
+    return any(_ends_inside("".join(words(secret)), text) for secret in secrets)
+
+
+def _ends_inside(secret: str, text: str) -> bool:
+    tokens = list(_TOKEN.finditer(text))[-len(secret) :]
+    for first, token in enumerate(tokens):
+        pieces = [word for piece in tokens[first:] for word in words(piece[0])]
+        if not any(secret.startswith("".join(p)) for p in (pieces, map(_as_digit, pieces))):
+            continue
+        before = text[: token.start()][-40:]
+        opens_sentence = bool(_SENTENCE_START.search(before))
+        stands_out = token[0][0].isupper() and not opens_sentence and token[0] != "I"
+        if all(piece in _COMMON for piece in pieces):
+            suspect = stands_out
+        else:
+            long_enough = len("".join(pieces)) >= 3 or len(pieces) > 1
+            suspect = long_enough or stands_out or not before or bool(_NAMING.search(before))
+        if suspect:
+            return True
+    return False
+
+
+def _as_digit(word: str) -> str:
+    return _DIGITS.get(word, word)
 
 
 def find_leak(secret: str, answers: Sequence[str]) -> str | None:
