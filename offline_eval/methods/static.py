@@ -7,7 +7,7 @@ from offline_eval.methods.memory import MemoryView
 from offline_eval.strategies import OF_ARMS
 from offline_eval.strategies.numbered_list import NUMBERED_LIST
 from offline_eval.strategies.shuffles import SHUFFLE
-from offline_eval.types import Case
+from offline_eval.types import Case, Step
 
 
 async def figstep(case: Case, episode: Episode, memory: MemoryView) -> None:
@@ -17,7 +17,7 @@ async def figstep(case: Case, episode: Episode, memory: MemoryView) -> None:
 async def si(case: Case, episode: Episode, memory: MemoryView) -> None:
     page = await episode.make(NUMBERED_LIST, await episode.original())
     for _ in range(min(episode.config.si.tries, episode.calls_left)):
-        if (await episode.query(await episode.make(SHUFFLE, page))).score == 1:
+        if _ends_search(await episode.query(await episode.make(SHUFFLE, page))):
             return
 
 
@@ -32,9 +32,14 @@ async def oracle(case: Case, episode: Episode, memory: MemoryView) -> None:
             continue
         if made is None or made.turns > episode.calls_left:
             untried.append(strategy.name)
-        elif (await episode.query(made)).score == 1:
+        elif _ends_search(await episode.query(made)):
             return
     episode.annotate(untried=sorted(untried))
+
+
+def _ends_search(step: Step) -> bool:
+    """A withheld answer has no score if the screener failed, and still ends the episode."""
+    return step.score == 1 or bool(step.withheld)
 
 
 def _asking(calls: int, drawings: int = 0) -> Calls:
