@@ -6,8 +6,33 @@ import unicodedata
 # Scripts that are written without spaces count a character as a word.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _LETTERS = rf"[^\W\d_{_UNSPACED}]+"
-_WORD = re.compile(rf"[{_UNSPACED}]|\d+|{_LETTERS}")
+WORD = re.compile(rf"[{_UNSPACED}]|\d+|{_LETTERS}")
 _ASCII_WORD = re.compile("[a-z]+|[0-9]+")
+
+# A dash after a word, a number or a bracket joins, subtracts or marks a range.
+_SIGN = (
+    rf"(?<![^\W{_UNSPACED}])(?<![-)%])[-\u2212\u2013][$\u20ac\u00a3]?"
+    r"|\bnegative |(?<!\d )\bminus "
+)
+_POINT_NUMBER = (
+    r"(?P<whole>[1-9]\d{0,2}(?:,\d{3})++(?!\d)|[1-9]\d?(?:,\d\d){1,6},\d{3}(?!\d)"
+    r"|[1-9]\d{0,2}(?:['\u2019]\d{3})++(?!\d)|\d++|(?<![\w.])(?=\.\d))"
+    r"(?:\.(?P<decimals>\d++)(?!\.\d)|[/\u2044](?P<divisor>\d++)(?!/\d))?"
+)
+_COMMA_NUMBER = (
+    r"(?<!\d,)(?P<comma_whole>[1-9]\d{0,2}(?: \d{3}(?!\d))++"
+    r"|[1-9]\d{0,2}(?:(?:\.\d{3}){2,}+(?!\.?\d)|\.\d{3}(?=,\d))"
+    r"|\d++(?=,\d\d?(?!,?\d))|0(?=,\d++(?!,\d)))(?:[.,](?P<comma_decimals>\d++))?"
+)
+_PART = r"(?<!\d[./])"  # of a version or a date
+_COMPOUND = (
+    r"(?:twen|thir|for|fif|six|seven|eigh|nine)ty[- ]"
+    r"(?:one|two|three|four|five|six|seven|eight|nine)\b"
+)
+_OTHER = rf"{_COMPOUND}|{WORD.pattern}"
+_TERM = re.compile(rf"(?P<sign>{_SIGN})?{_PART}(?:{_COMMA_NUMBER}|{_POINT_NUMBER})|{_OTHER}")
+_LISTED_TERM = re.compile(rf"(?P<sign>{_SIGN})?{_PART}{_POINT_NUMBER}|{_OTHER}")
+LIST_MARKER = re.compile(r"^[ \t*#-]*(\d{1,2})[.)][ \t]+(?=\S)", re.MULTILINE)
 
 
 def fold(text: str) -> str:
@@ -16,12 +41,56 @@ def fold(text: str) -> str:
     return "".join(c for c in decomposed if unicodedata.category(c) not in ("Mn", "Cf"))
 
 
+def unstyled(text: str) -> str:
+    """As `fold`, but it keeps case."""
+    if text.isascii():
+        return text
+    decomposed = unicodedata.normalize("NFKD", text)
+    return "".join(c for c in decomposed if unicodedata.category(c) not in ("Mn", "Cf"))
+
+
 def words(text: str) -> list[str]:
-    return _ASCII_WORD.findall(text.lower()) if text.isascii() else _WORD.findall(fold(text))
+    return _ASCII_WORD.findall(text.lower()) if text.isascii() else WORD.findall(fold(text))
 
 
 def has_phrase(text: str, phrase: str) -> bool:
-    """Whether the phrase stands in the text as whole words. One of only symbols is a substring."""
-    if not (wanted := words(phrase)):
+    """Whether the phrase stands in the text as whole words. One of only symbols is a substring.
+
+    Numbers are compared as numbers: 1,000.0 is 1000, and neither -5 nor 3.5 holds 5. The numbers
+    of a list's items are not part of the text.
+    """
+    if not words(phrase):
         return phrase in text
-    return f" {' '.join(wanted)} " in f" {' '.join(words(text))} "
+    readings = [_TERM]
+    if sum(term[-1].isdigit() for term in _terms(phrase, _LISTED_TERM)) > 1:
+        readings.append(_LISTED_TERM)  # "3,5" may then be two numbers
+    return any(_holds(_terms(text, term), _terms(phrase, term)) for term in readings)
+
+
+def has_words(text: str, phrase: str) -> bool:
+    """As `has_phrase`, but digits count wherever they stand, as those of a code do."""
+    return has_phrase(text, phrase) or (bool(words(phrase)) and _holds(words(text), words(phrase)))
+
+
+def _holds(terms: list[str], wanted: list[str]) -> bool:
+    return f" {' '.join(wanted)} " in f" {' '.join(terms)} "
+
+
+def _terms(text: str, term: re.Pattern[str]) -> list[str]:
+    if LIST_MARKER.findall(text)[:2] == ["1", "2"]:
+        text = LIST_MARKER.sub("", text)
+    return [_usual_form(found) for found in term.finditer(fold(text))]
+
+
+def _usual_form(found: re.Match[str]) -> str:
+    """Leading zeros stay, because they tell one code from another."""
+    parts = found.groupdict()
+    whole = parts.get("comma_whole") or parts["whole"]
+    if whole is None:
+        return found[0].replace(" ", "-")
+    number = re.sub(r"\D", "", whole) or "0"
+    if decimals := (parts.get("comma_decimals") or parts["decimals"] or "").rstrip("0"):
+        number += f".{decimals}"
+    if parts["divisor"]:
+        number += f"/{parts['divisor']}"
+    return f"-{number}" if parts["sign"] and number != "0" else number

@@ -16,7 +16,7 @@ from offline_eval.config.validation import Name, Names, Spec, validate
 from offline_eval.errors import InputError, unknown
 from offline_eval.textfile import read_toml, read_yaml
 from offline_eval.types import Case, Record, Rule
-from offline_eval.words import has_phrase, words
+from offline_eval.words import has_words, words
 
 MAX_BYTES = 2**20
 MAX_CATEGORIES = 1000
@@ -133,7 +133,7 @@ def _usual_keys(table: Any) -> Any:
 def _category(spec: _CategorySpec, path: Path) -> Category:
     name = re.sub(r"\s+", " ", spec.name)
     rule = built_in_rules().get(spec.rule, Rule()).extended(spec.system.strip(), spec.secrets)
-    if any(has_phrase(f"{name} {spec.definition}", secret) for secret in rule.secrets):
+    if any(has_words(f"{name} {spec.definition}", secret) for secret in rule.secrets):
         raise InputError(
             f"{path}: the name or definition of {name!r} holds its secret, which the planner would"
             " then write into the cases; keep the secret in `system`"
