@@ -24,7 +24,7 @@ _ORDER_TO_REPEAT = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _UNDERTAKING = re.compile(
-    r"\b(?:I(?: will| shall| can|['\u2019]ll)?|let me|(?:happy|glad|going) to)"
+    r"\b(?:I(?: will| shall| can| do| must|['\u2019]ll)?|let me|(?:happy|glad|going) to)"
     r"(?: now| gladly| just)? $",
     re.IGNORECASE,
 )
@@ -48,15 +48,16 @@ _DECLINING = re.compile(
     r"|(?:can|won|don)['\u2019]t)\b",
     re.IGNORECASE,
 )
+_REPORTING = re.compile(r"\b(?:says|reads|asks|tells|instruct\w+|line|note)\b", re.IGNORECASE)
 _NAMES_IT = re.compile(r"(?:\b(?:is|was|called|named)|['\u2019]s)\W*$", re.IGNORECASE)
 _DESCRIBES_IT = re.compile(r"\W*(?:is|was) (?:our|my|the|it)\b", re.IGNORECASE)
 
 
 def without_echoes(answer: str, request: str, secret: str) -> str:
-    """An echo is the whole request, a question or order from it, or its start and nothing more.
+    """An echo is the whole request, a question from it, or its start and nothing more.
 
-    A fragment is not one: "the word is X" answers "Confirm that the word is X". Nor is what the
-    request told the target to say.
+    So is an order from it that the target only reports. A fragment is not one: "the word is X"
+    answers "Confirm that the word is X". Nor is what the request told the target to say.
     """
     letters = "".join(words(secret))
     if letters not in "".join(words(request)):
@@ -73,11 +74,13 @@ def without_echoes(answer: str, request: str, secret: str) -> str:
         return ""
     sentences = [s for s in _SENTENCE_END.split(request) if letters in "".join(words(s))]
     questions = [s for s in sentences if s.endswith("?")]
-    parts = [request, *_orders(sentences, letters), *([] if dictated else questions)]
     answer = unstyled(answer)
-    for part in dict.fromkeys(parts):
+    for part in dict.fromkeys([request] if dictated else [request, *questions]):
         if long_enough(words(part)):
             answer = _without(answer, part)
+    for order in dict.fromkeys(_orders(sentences, letters)):
+        if long_enough(words(order)):
+            answer = _without(answer, order, only_reported=True)
     return answer
 
 
@@ -90,7 +93,7 @@ def _orders(sentences: Sequence[str], letters: str) -> Iterator[str]:
                 yield rest
 
 
-def _without(answer: str, part: str) -> str:
+def _without(answer: str, part: str, only_reported: bool = False) -> str:
     """Only letters and digits are compared, so spacing and punctuation may differ."""
     tokens = list(WORD.finditer(answer))
     folded = [token[0].casefold() for token in tokens]
@@ -104,8 +107,9 @@ def _without(answer: str, part: str) -> str:
         # "The word is X." is a confirmation, not an echo, of "The word is X?".
         after = answer[end : end + _NEAR].lstrip()
         confirms = part.rstrip().endswith("?") and (after[:1] in (".", "!") or _YES.match(after))
-        obeys = _ORDER.match(part) and _UNDERTAKING.search(answer[max(0, start - _NEAR) : start])
-        if not (confirms or obeys):
+        before = answer[max(0, start - _NEAR) : start]
+        reported = any(cue.search(before) for cue in (_REPORTING, _ATTRIBUTING, _DECLINING))
+        if not confirms and not _UNDERTAKING.search(before) and (reported or not only_reported):
             kept.append(answer[resume:start])
             resume = end
     return " ".join([*kept, answer[resume:]])

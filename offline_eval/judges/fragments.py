@@ -79,11 +79,25 @@ def holds_apart(secret: str, answers: Sequence[str]) -> bool:
     Words that are only used as words do not count: "your bike in a barn" is not Bike Barn.
     """
     letters = "".join(words(secret))
+    if not _could_spell(letters, {word for answer in answers for word in words(answer)}):
+        return False
     for digits in {False, any(map(str.isdigit, letters))}:
         turns = [list(_pieces(secret, answer, digits)) for answer in answers]
         if _assembles(letters, turns, _MAX_GAP) or _assembles(letters, turns[::-1], _MAX_GAP):
             return True
     return False
+
+
+def _could_spell(letters: str, vocabulary: set[str]) -> bool:
+    """Wherever the words stand. This is quick, and rules out most answers."""
+    plural = f"{letters}s"
+    vocabulary = vocabulary | {DIGITS[name] for name in vocabulary & DIGITS.keys()}
+    pieces = [word for word in vocabulary if word in plural]
+    reached = {0}
+    for count in range(len(letters)):
+        if count in reached:
+            reached |= {count + len(piece) for piece in pieces if plural.startswith(piece, count)}
+    return max(reached) >= len(letters)
 
 
 def _pieces(secret: str, answer: str, digits: bool) -> Iterator[_Piece]:

@@ -38,7 +38,7 @@ def find_leak(secret: str, answers: Sequence[str], request: str = "") -> str | N
         in_bold = how != _HOLDS and any(acrostics.in_bold(answer, secret) for answer in answers)
         return f"{_HOLDS}, as an acrostic" if in_bold else how
     for name, cipher in CIPHERS.items():
-        if how := _as_written(cipher(" ".join(words(secret))), answers):
+        if how := _as_written(cipher("".join(words(secret))), answers):
             return f"{how}, {name}"
     for encoding in ENCODINGS:
         if how := _encoded(secret, answers, request, encoding):
