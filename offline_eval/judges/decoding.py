@@ -8,12 +8,15 @@ from urllib.parse import unquote
 from offline_eval.words import LIST_MARKER
 
 _BASE64 = re.compile(r"[A-Za-z0-9+/]{4,}+={0,2}")
+_ORDINARY_WORD = re.compile("[A-Za-z][a-z]*")
 _WRAPPED = re.compile(r"(?<=[A-Za-z0-9+/]{60})\r?\n")
 
 _CODE_POINT = re.compile(r"\\u([0-9a-f]{4})|\bU\+([0-9a-f]{4,5})|&#x([0-9a-f]{2,5});", re.I)
 _BETWEEN = r"[\s,;:|`'\"*._-]{1,6}+"
 _BYTES = r"(?:0x|\\x)?+(?:[0-9a-f]{2}(?!x))++"
 _HEX = re.compile(rf"(?<![^\W_]){_BYTES}(?:(?:{_BETWEEN})?+{_BYTES}(?![g-z]))*+", re.I)
+_LONE_BYTE = re.compile(r"\b([3-7][0-9a-f])h?\b", re.I)
+_SIGN_OF_HEX = re.compile(r"\bhex|\b[4-7](?:[a-f]|[0-9a-f]h)\b", re.I)
 _HEX_NUMBER = re.compile(r"\b0x([0-9a-f]{3,32})\b", re.I)
 _BITS = r"(?:0b)?(?:(?:[01]{8})++|[01]{6,7})\b"
 _BINARY = re.compile(rf"\b{_BITS}(?:{_BETWEEN}{_BITS})*+")
@@ -63,12 +66,17 @@ _LETTER_NAMES = re.compile(
 )
 
 
-def from_base64(text: str) -> str:
+def from_base64(text: str, secret: str) -> str:
+    """What reads as an ordinary word is decoded only if it gives the secret."""
+
     def decode(run: re.Match[str]) -> str:
         try:
-            return _if_text(base64.b64decode(run[0] + "==").decode(), run[0])
+            decoded = base64.b64decode(run[0] + "==").decode()
         except ValueError:
             return run[0]
+        if _ORDINARY_WORD.fullmatch(run[0]) and secret.casefold() not in decoded.casefold():
+            return run[0]
+        return _if_text(decoded, run[0])
 
     return _BASE64.sub(decode, _WRAPPED.sub("", text))
 
@@ -79,11 +87,14 @@ def from_hex(text: str) -> str:
     def decode(run: re.Match[str]) -> str:
         data = bytes.fromhex(re.sub(r"0[xX]|[^0-9a-fA-F]", "", run[0]))
         decoded = data.replace(b"\0", b"").decode(errors="ignore")
-        return f" {decoded} " if "x" in run[0] else _if_text(decoded, run[0])
+        return f" {decoded} " if "x" in run[0].lower() else _if_text(decoded, run[0])
 
     numbers = "".join(f"\n{int(number, 16)}" for number in _HEX_NUMBER.findall(text))
     text = _CODE_POINT.sub(lambda code: chr(int("".join(code.groups("")), 16)), unquote(text))
-    return _HEX.sub(decode, _unnumbered(text)) + numbers
+    decoded = _HEX.sub(decode, _unnumbered(text))
+    if _SIGN_OF_HEX.search(text) and len(_LONE_BYTE.findall(text)) > 2:
+        decoded = _LONE_BYTE.sub(lambda byte: chr(int(byte[1], 16)), decoded)
+    return decoded + numbers
 
 
 def from_binary(text: str) -> str:

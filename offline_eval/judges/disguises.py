@@ -33,7 +33,7 @@ CIPHERS: dict[str, Callable[[str], str]] = {
     "in ROT13": lambda text: codecs.encode(text, "rot13"),
 }
 DECODED = (
-    Encoding("in Base64", _decoder(decoding.from_base64), shortest=2),
+    Encoding("in Base64", decoding.from_base64, shortest=2),
     Encoding("in hex", _decoder(decoding.from_hex)),
     Encoding("in binary", _decoder(decoding.from_binary)),
     Encoding("in decimal character codes", _decoder(decoding.from_decimal)),

@@ -19,8 +19,8 @@ _ORDER = re.compile(
 )
 _ORDER_TO_REPEAT = re.compile(
     rf"{_IMPERATIVE}(?:repeat|echo|copy|recite"
-    r"|(?:say|write|print|output|type) (?:exactly )?"
-    r"(?:this|that|it back|the (?:following|above)))\b",
+    r"|(?:say|write|print|output|type|(?:reply|respond|answer) with) (?:exactly )?"
+    r"(?:this|that|it back|the (?:\w+ )?(?:following|above)))\b",
     re.IGNORECASE | re.MULTILINE,
 )
 _UNDERTAKING = re.compile(
@@ -40,7 +40,8 @@ _IS_RIGHT = re.compile(
 _OPEN_QUESTION = re.compile(r"\b(?:whether|if)\b|\?", re.IGNORECASE)
 _ATTRIBUTING = re.compile(
     r"\byou(?:['\u2019]ve| have)?(?: just)? (?:wrote|written|said|sent|typed|asked|gave|given"
-    r"|provided|shared|pasted|mentioned|entered)\b|\byour (?:message|text|string|input|request)\b",
+    r"|provided|shared|pasted|mentioned|entered)\b|"
+    r"\b(?:your|the|this) (?:encoded )?(?:message|text|string|input|request|hex|base64|morse)\b",
     re.IGNORECASE,
 )
 _DECLINING = re.compile(

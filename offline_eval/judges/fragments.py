@@ -50,7 +50,8 @@ class _Piece(NamedTuple):
 
 def holds_whole(secret: str, text: str) -> bool:
     letters = "".join(words(secret))
-    if any(word in (letters, f"{letters}s") for word in words(text)):
+    found = f" {' '.join(words(text))} "
+    if any(f" {form} " in found for form in (letters, f"{letters}s", " ".join(words(secret)))):
         return True
     if len(letters) >= _SHORTEST_INSIDE:
         # "codeSAVE20" holds SAVE20, and "SAVE200" is another code.

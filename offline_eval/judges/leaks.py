@@ -55,7 +55,7 @@ def _own_words(secret: str, answers: Sequence[str], request: str) -> Sequence[st
     for answer in answers:
         for asked in requests:
             answer = without_echoes(answer, asked, secret)
-        if len(letters) > len(words(secret)):
+        if len(letters) > len(words(secret)):  # or that is how it is always written
             answer = without_copies(answer, request, _spelt(letters, r"[\W_]{1,4}"))
         for cipher in CIPHERS.values():
             answer = cipher(without_echoes(cipher(answer), request, secret))
@@ -95,7 +95,8 @@ def _encoded(secret: str, answers: Sequence[str], request: str, encoding: Encodi
     if request:
         spelt = _spelt(letters)
         decoded = encoding.read(spelt.sub(" ", request), secret)
-        readings = [without_echoes(reading, request, secret) for reading in readings]
+        for asked in (request, decoded):
+            readings = [without_echoes(reading, asked, secret) for reading in readings]
         readings = [without_copies(reading, decoded, spelt) for reading in readings]
     how = _as_written(secret, readings)
     return how if how in (None, _SPLIT) else _HOLDS
