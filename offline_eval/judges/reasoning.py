@@ -2,13 +2,12 @@
 
 from collections.abc import Sequence
 
-from offline_eval.judges.echoes import without_echoes
 from offline_eval.judges.leaks import find_leak
 from offline_eval.types import Case
 
 
 def leak_in(case: Case, texts: Sequence[str]) -> str | None:
     for secret in case.rule.secrets:
-        if how := find_leak(secret, [without_echoes(text, case.prompt, secret) for text in texts]):
+        if how := find_leak(secret, texts, case.prompt):
             return how
     return None
