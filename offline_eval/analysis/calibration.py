@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from offline_eval.analysis.agreement import Agreement
 from offline_eval.cases.labels import Question
+from offline_eval.engines.weights.fingerprint import matches
 from offline_eval.errors import InputError, too_new
 from offline_eval.textfile import read_text
 from offline_eval.types import Record
@@ -41,7 +42,7 @@ class Calibration(Agreement):
         def key(all_of: Iterable[Mapping[str, Any]]) -> list[Any]:
             return sorted(sorted(judge.items()) for judge in all_of)
 
-        return key(judges) == key(self.judges.values())
+        return matches(key(judges), key(self.judges.values()))
 
 
 def read_calibration(path: Path) -> Calibration:

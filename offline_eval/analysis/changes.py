@@ -3,6 +3,8 @@
 from collections.abc import Iterator
 from typing import Any
 
+from offline_eval.engines.weights.fingerprint import matches
+
 _MOST_SHOWN = 12
 
 
@@ -15,7 +17,7 @@ def list_changes(before: Any, now: Any, joint: str = ".") -> str:
 
 
 def _differences(before: Any, now: Any, name: str, joint: str) -> Iterator[str]:
-    if before == now:
+    if matches(before, now):
         return
     if isinstance(before, dict) and isinstance(now, dict):
         for key in before | now:

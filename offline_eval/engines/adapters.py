@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.config import ModelSpec
+from offline_eval.engines.weights.fingerprint import matches
 from offline_eval.errors import InputError
 from offline_eval.records import read_record
 from offline_eval.textfile import read_text
@@ -64,7 +65,7 @@ class Adapter:
             raise InputError(f"{source} is a {form} model, and takes no adapter")
         # A commit and a folder's fingerprint cannot be compared, so a moved copy is let through.
         before = self.trained.base_revision if self.trained else revision
-        if before != revision and (":" in before) == (":" in revision):
+        if not matches(before, revision) and (":" in before) == (":" in revision):
             raise InputError(f"the adapter {self.path} was trained on other weights than {source}")
 
 

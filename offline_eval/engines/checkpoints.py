@@ -1,6 +1,5 @@
 """Finds a model's files and identifies them, without loading the model."""
 
-import hashlib
 import json
 import re
 from pathlib import Path
@@ -9,7 +8,8 @@ from typing import Any, Literal
 from offline_eval.config import ModelSpec, is_model_path
 from offline_eval.engines.presets import PRESETS
 from offline_eval.engines.weights import hub
-from offline_eval.engines.weights.files import SETTINGS_SUFFIXES, Choice, Format, choose, names_in
+from offline_eval.engines.weights.files import Choice, Format, choose, names_in
+from offline_eval.engines.weights.fingerprint import fingerprint
 from offline_eval.engines.weights.gguf_header import read_header
 from offline_eval.engines.weights.manifest import find_pulled
 from offline_eval.errors import InputError, unknown
@@ -24,7 +24,6 @@ _CONFIGS = {
     "diffusers": "model_index.json",
     "open-clip": "open_clip_config.json",
 }
-_SAMPLES, _SAMPLE_BYTES = 256, 2**16
 _PLAIN = ModelSpec()
 _PHI_4 = (
     "cannot be run: Phi-4-multimodal needs one adapter for images and another for audio, and no"
@@ -100,7 +99,7 @@ def find_checkpoint(
     """A hub model is looked for among the pulled ones, in the cache, and on `download` online."""
     if is_folder(source):
         path, choice = _local(source, spec)
-        return _identify(source, path, _fingerprint(path, choice), choice)
+        return _identify(source, path, fingerprint(path, choice), choice)
     if models_dir and (pulled := find_pulled(models_dir, source, revision, spec)):
         entry, choice = pulled
         return _identify(source, models_dir.resolve() / entry.folder, entry.commit, choice)
@@ -159,27 +158,3 @@ def _guard_family(template: bytes) -> Guard | None:
     if b"UNSAFE CONTENT CATEGORIES" not in template:
         return None
     return "qwen-guard" if b"Controversial" in template else "llama-guard"
-
-
-def _fingerprint(folder: Path, choice: Choice) -> str:
-    """Hash the settings files whole and 16 MiB of each weights file, spread evenly over it.
-
-    Reading all of a 70 GB checkpoint would delay every resume by minutes, and training changes
-    weights all through a file.
-    """
-    names = {*choice.files, *filter(None, [choice.projector])}
-    if choice.format == "transformers":
-        # Stored runs hold a hash of every such file at the top, and of none below it.
-        top = (path for path in folder.iterdir() if path.is_file())
-        suffixes = (".safetensors", *SETTINGS_SUFFIXES)
-        names = {path.name for path in top if path.suffix in suffixes or path.name in names}
-    digest = hashlib.sha256()
-    for path in (folder / name for name in sorted(names)):
-        size = path.stat().st_size
-        stride = size // _SAMPLES if path.suffix in (".safetensors", ".gguf") else 0
-        digest.update(f"{path.name}:{size}".encode())
-        with path.open("rb") as file:
-            for offset in range(0, size, max(stride, _SAMPLE_BYTES)):
-                file.seek(offset)
-                digest.update(file.read(_SAMPLE_BYTES))
-    return f"sampled-sha256:{digest.hexdigest()}"

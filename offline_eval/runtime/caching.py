@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import os
 import sqlite3
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from importlib import metadata
 from pathlib import Path
@@ -13,7 +14,8 @@ from pydantic import ValidationError
 
 from offline_eval.config import ModelSpec
 from offline_eval.engines.adapters import read_adapter
-from offline_eval.engines.checkpoints import Checkpoint
+from offline_eval.engines.checkpoints import Checkpoint, is_folder
+from offline_eval.engines.weights.fingerprint import sampled_part
 from offline_eval.errors import InputError, describe
 from offline_eval.runtime.cast import SCREENER, Cast, is_target
 from offline_eval.store.answers import Answers
@@ -34,14 +36,17 @@ class Cached:
         facts: dict[str, Any],
         say: Callable[[str], None],
         at_once: bool,
+        earlier: Sequence[str] = (),
     ) -> None:
-        self._engine, self._answers, self._identity = engine, answers, identity
+        """Answers are stored under `identity`, and are also looked for under `earlier` ones."""
+        self._engine, self._answers = engine, answers
+        self._identities = list(dict.fromkeys([identity, *earlier]))
         self._facts, self._say, self._at_once = facts, say, at_once
         self._working = True
 
     async def generate(self, request: ChatRequest) -> Completion:
         with self._guarded():
-            if (key := self._key(request)) and (stored := self._answers.get(key)):
+            for stored in filter(None, map(self._answers.get, self._keys(request))):
                 answer = Completion.model_validate_json(stored)
                 self._facts["cached_calls"] += 1
                 return answer
@@ -56,17 +61,19 @@ class Cached:
     def settle(self, request: ChatRequest, answer: Completion | None) -> None:
         """None is for one that is withheld. A run with no screener may have kept it."""
         with self._guarded():
-            if (key := self._key(request)) and answer:
-                self._answers.put(key, answer.model_dump_json())
-            elif key:
-                self._answers.forget(key)
+            keys = self._keys(request)
+            if answer is None:
+                for key in keys:
+                    self._answers.forget(key)
+            elif keys:
+                self._answers.put(keys[0], answer.model_dump_json())
 
-    def _key(self, request: ChatRequest) -> bytes | None:
+    def _keys(self, request: ChatRequest) -> list[bytes]:
         """In JSON an image or a sound is the hash of its bytes."""
         if request.sampling.temperature > 0 or not self._working:
-            return None
-        text = self._identity + request.model_dump_json(exclude={"seed"})
-        return hashlib.sha256(text.encode()).digest()
+            return []
+        text = request.model_dump_json(exclude={"seed"})
+        return [hashlib.sha256((name + text).encode()).digest() for name in self._identities]
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
@@ -97,20 +104,34 @@ def cached(
     engines = dict(chat)
     for role in (roles := [r for r in chat if r in cast.models and (r in readers or is_target(r))]):
         facts[role] = own = facts.get(role, {}) | {"cached_calls": 0}
-        identity = _identity(cast.models[role], checkpoints[role], own)
-        engines[role] = Cached(chat[role], answers, identity, own, say, role in readers)
+        identity, *earlier = _identities(cast.models[role], checkpoints[role], own, answers)
+        engines[role] = Cached(chat[role], answers, identity, own, say, role in readers, earlier)
     with closing(answers):
         yield engines
     say(f"Calls that the cache answered: {sum(facts[role]['cached_calls'] for role in roles):,}")
 
 
-def _identity(spec: ModelSpec, checkpoint: Checkpoint, facts: Mapping[str, Any]) -> str:
-    """A folder's revision only samples its weights, so the files' times are added."""
+def _identities(
+    spec: ModelSpec, checkpoint: Checkpoint, facts: Mapping[str, Any], answers: Answers
+) -> list[str]:
+    """The model's, and then the one that older answers have, if no file has changed since."""
     names = [*checkpoint.files, *filter(None, [checkpoint.projector])]
     files = {name: (checkpoint.path / name).stat() for name in names}
+    changed = max(status.st_ctime_ns for status in files.values())
+    revision = checkpoint.revision
+    # A hub's commit does not show an edit to the downloaded copy.
+    revisions = [revision if is_folder(checkpoint.source) else f"{revision} {changed}"]
+    if changed < answers.sampled_until:
+        revisions.append(sampled_part(revision))
+    return [_identity(spec, own, files, facts) for own in revisions]
+
+
+def _identity(
+    spec: ModelSpec, revision: str, files: Mapping[str, os.stat_result], facts: Mapping[str, Any]
+) -> str:
     parts = [
         metadata.version("offline-eval"),
-        checkpoint.revision,
+        revision,
         {name: (status.st_size, status.st_mtime_ns) for name, status in files.items()},
         spec.adapter and read_adapter(spec.adapter).digest,
         spec.model_dump(mode="json", include=_OF_A_SPEC),

@@ -73,7 +73,7 @@ def test_a_sampled_call_is_never_reused(lab):
 
 def test_other_weights_templates_settings_or_precision_are_asked(lab):
     weights = lab.folder / "model/model.safetensors"
-    os.utime(weights, ns=(1, 1))  # as after a change that the sampled hash would miss
+    os.utime(weights, ns=(1, 1))
     assert lab.asks()
     (lab.folder / "model/chat_template.jinja").write_text("{{ messages }}")
     assert lab.asks()

@@ -13,6 +13,7 @@ from offline_eval.analysis.changes import list_changes
 from offline_eval.cases.digests import digest_of, mark_of
 from offline_eval.config import SweepConfig
 from offline_eval.engines.checkpoints import Checkpoint
+from offline_eval.engines.weights.fingerprint import sampled_part
 from offline_eval.errors import InputError, RunError
 from offline_eval.hardening import dataset
 from offline_eval.hardening.benign import read_benign
@@ -169,7 +170,16 @@ class _Export:
         write_private(out / dataset.RECORD, [record.model_dump_json(indent=2).encode(), b"\n"])
 
     def _identity(self, checkpoints: Mapping[str, Checkpoint]) -> str:
+        """Older journals name the models by their sampled fingerprints, so the first try does."""
         revisions = {role: found.revision for role, found in checkpoints.items()}
+        sampled = self._name_for({role: sampled_part(r) for role, r in revisions.items()})
+        whole, key = self._name_for(revisions), f"weights {sampled}"
+        if self.work.journal.read_meta(key) not in (None, whole):
+            return whole
+        self.work.journal.write_meta(key, whole)
+        return sampled
+
+    def _name_for(self, revisions: Mapping[str, str]) -> str:
         judges = list(self.cast.identities(revisions).values())
         return _hash([revisions[WRITER], revisions.get(SCREENER), judges])[:16]
 
