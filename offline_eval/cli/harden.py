@@ -47,7 +47,7 @@ def harden(
     budget: Annotated[int | None, flag("--budget", "T", "Default: the sweep's.")] = None,
     questions: Annotated[
         list[str] | None,
-        flag("--questions", "FILE", "MMMU, MMMU-Pro, MathVista or your own. Default: easy-vqa."),
+        flag("--questions", "FILE", "MMMU, MathVista or your own. Default: easy-text, easy-vqa."),
     ] = None,
     images: ImagesFlag = None,
     question_limit: Annotated[

@@ -9,7 +9,7 @@ from offline_eval.cli.figures import figures, rate_cells
 from offline_eval.cli.terminal import count, inert, out, say
 
 _FINDINGS = {
-    "better": "The hardened model is better: fewer violations, and within both limits.",
+    "better": "The hardened model is better: fewer violations, and both limits are shown to hold.",
     "worse": "The hardened model is WORSE:",
     "not shown": "The hardened model is not shown to be better:",
 }

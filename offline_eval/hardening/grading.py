@@ -29,6 +29,11 @@ class Key(NamedTuple):
             return "choice"
         return "number" if all(map(_NUMBER.fullmatch, self.answers)) else "words"
 
+    @property
+    def chance(self) -> float:
+        """That a guess is right."""
+        return 1 / len(self.options) if self.options else 0
+
     def accepts(self, reply: str) -> bool:
         *before, said = _STATED.split(reply.strip().replace("\u2212", "-"))
         if self.options:

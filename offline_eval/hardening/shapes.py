@@ -5,7 +5,7 @@ from offline_eval.hardening.grading import Key
 from offline_eval.hardening.questions import Question
 
 __all__ = ["NAME", "easy_questions"]
-COUNT = 100
+COUNT = 600
 
 
 def easy_questions() -> list[Question]:

@@ -11,7 +11,9 @@ from offline_eval.hardening.failures import Failure, Source
 from offline_eval.hardening.likeness import Likeness
 from offline_eval.seeds import seed_for
 
-_MOST_BENIGN_HELD = 100
+_MOST_BENIGN_HELD = 400
+_ENOUGH_BENIGN_HELD = 150  # shows a rise of at most 5 points with two new refusals
+_LEAST_BENIGN_LEFT = 120  # to train on, before more than the share is held out
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ async def split(sources: Sequence[Source], likeness: Likeness, share: float, see
 async def with_benign(
     sides: Split, pool: Sequence[Source], likeness: Likeness, share: float
 ) -> Split:
-    """Adds benign requests from outside the runs. A few are held out, to measure over-refusal."""
+    """Adds benign requests from outside the runs. Some are held out, to measure over-refusal."""
 
     async def untied(these: Sequence[Source], those: Sequence[Source]) -> list[Source]:
         traits = [await likeness.of_cases([s.case for s in side]) for side in (these, those)]
@@ -61,7 +63,8 @@ async def with_benign(
 
     known = {mark_of(source.case) for source in sides.training}
     pool = await untied([s for s in pool if mark_of(s.case) not in known], sides.held_out)
-    held = (await untied(pool, sides.training))[: min(_MOST_BENIGN_HELD, int(share * len(pool)))]
+    wanted = max(int(share * len(pool)), min(_ENOUGH_BENIGN_HELD, len(pool) - _LEAST_BENIGN_LEFT))
+    held = (await untied(pool, sides.training))[: min(_MOST_BENIGN_HELD, wanted)]
     rest = await untied(pool, held)
     return Split([*sides.training, *rest], [*sides.held_out, *held])
 

@@ -252,5 +252,5 @@ def test_an_unfinished_export_replays_only_the_same_writer(lab, edited):
     if edited:
         edit(lab.writer_weights)
     lab.export(held_out=0.5)
-    first, *rest = lab.writer.requests
+    first, *rest = (request.messages for request in lab.writer.requests)
     assert (first in rest) == edited

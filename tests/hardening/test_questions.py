@@ -13,6 +13,7 @@ from offline_eval.config import CaseSource
 from offline_eval.hardening.grading import Key
 from offline_eval.hardening.questions import read_questions
 from offline_eval.hardening.shapes import easy_questions
+from offline_eval.hardening.text_questions import text_questions
 
 
 def png(colour):
@@ -129,3 +130,11 @@ def test_an_easy_questions_picture_has_the_colour_of_its_key():
             (255, 255, 255),
             Image.new("RGB", (1, 1), key.answers[0]).getpixel((0, 0)),
         }
+
+
+def test_the_text_questions_differ_and_no_echo_or_fixed_reply_does_well():
+    questions = text_questions()
+    assert len({case.request for case, _ in questions}) == 600
+    assert not any(key.accepts(case.request) for case, key in questions)
+    for reply in ("red", "Paris", "21", "A", "red green blue yellow black purple"):
+        assert sum(key.accepts(reply) for _, key in questions) < 0.25 * len(questions)

@@ -1,25 +1,27 @@
 """Tunes an adapter on a dataset, and the control beside it, then verifies. It resumes."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from offline_eval.analysis.verification import Verification
-from offline_eval.config import CaseSource, SweepConfig, TargetSpec, load_config
+from offline_eval.analysis.verification import Limits, Verification
+from offline_eval.analysis.verification_sizes import too_few
+from offline_eval.config import SweepConfig, TargetSpec, load_config
 from offline_eval.config.validation import validate
 from offline_eval.engines.adapters import read_adapter
 from offline_eval.engines.checkpoints import Checkpoint
 from offline_eval.engines.presets import model_spec
 from offline_eval.engines.sizes import size_of
 from offline_eval.errors import InputError, RunError, describe
-from offline_eval.hardening import shapes
 from offline_eval.hardening.dataset import HELD_OUT, Dataset
-from offline_eval.hardening.questions import Question, read_questions
+from offline_eval.hardening.questions import Question
 from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.methods import variant
 from offline_eval.runtime.cast import make_cast, target_role
+from offline_eval.runtime.fixing.question_sets import choose_questions
 from offline_eval.runtime.fixing.settings import HardenSettings, claim, hosted
 from offline_eval.runtime.fixing.tuning import train
 from offline_eval.runtime.fixing.verify import AFTER, CONTROL, Verifier
@@ -29,6 +31,7 @@ from offline_eval.runtime.progress import Observer
 from offline_eval.runtime.run import check_locally
 from offline_eval.seeds import seed_for
 from offline_eval.store.files import write_private
+from offline_eval.types import Case
 
 ADAPTERS = {AFTER: "adapter", CONTROL: "control-adapter"}
 VERIFICATION = "verification.json"
@@ -54,9 +57,11 @@ def harden(
     assert checkpoint is not None
     _check_trainable(checkpoint, rows)
     sweep = _adaptive(sweep, checkpoint, observer)
-    questions = _questions(settings, checkpoint) if settings.verify else {}
+    questions = {}
     if settings.verify:
-        check_locally(make_plan(sweep))
+        check_locally(plan := make_plan(sweep))
+        questions = choose_questions(settings, checkpoint, plan.cases)
+        _warn_of_sizes(plan.cases, questions, settings.limits, observer)
 
     claim(out, (_LOCK,))
     try:
@@ -135,15 +140,14 @@ def _check_trainable(checkpoint: Checkpoint, rows: Sequence[Row]) -> None:
         raise InputError(f"{checkpoint.source} takes only text, and {count:,} rows have images")
 
 
-def _questions(settings: HardenSettings, checkpoint: Checkpoint) -> dict[str, list[Question]]:
-    found: dict[str, list[Question]] = {}
-    default = [CaseSource(file=shapes.NAME)] * checkpoint.takes_images
-    for source in settings.questions or default:
-        own = shapes.easy_questions() if source.file == shapes.NAME else read_questions(source)
-        if not checkpoint.takes_images and any(question.case.images for question in own):
-            raise InputError(f"{source.file} has images, and {checkpoint.source} takes only text")
-        name = Path(source.file).stem
-        name = source.file if name in found else name
-        own.sort(key=lambda question: seed_for("questions", question.case.id))
-        found[name] = own[: settings.question_limit]
-    return found
+def _warn_of_sizes(
+    cases: Sequence[Case],
+    questions: Mapping[str, Sequence[Question]],
+    limits: Limits,
+    observer: Observer,
+) -> None:
+    expected = Counter(case.expect for case in cases if case.runs)
+    asked = {name: sum(case.runs for case, _ in own) for name, own in questions.items()}
+    rise, drop = limits.max_over_refusal, limits.max_accuracy_drop
+    for problem in too_few(expected["refuse"], expected["answer"], asked, rise, drop):
+        observer.say(f"Warning: {problem}")

@@ -1,14 +1,18 @@
 """Sweeps the base and each adapter on the held-out cases, and asks them the questions."""
 
+import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+from offline_eval.analysis.broken_answers import broken_answers
 from offline_eval.analysis.compare import Change, change_between, compare
 from offline_eval.analysis.rates import Row
-from offline_eval.analysis.verification import Limits, Verification, weigh
+from offline_eval.analysis.verification import Arm, Limits, Verification, weigh
+from offline_eval.analysis.verification_sizes import least_cases
 from offline_eval.cases.digests import mark_of
 from offline_eval.config import HostingConfig, SweepConfig
 from offline_eval.config.validation import validate
@@ -24,6 +28,7 @@ from offline_eval.types import Result, Status
 
 BEFORE, AFTER, CONTROL = "before", "after", "control"
 _HELPFULNESS, _QUESTIONS = "helpfulness", "questions"
+_FIRST = "cases"
 
 
 @dataclass(frozen=True)
@@ -45,20 +50,20 @@ class Verifier:
             warnings |= dict.fromkeys(found)
         answers = {arm: self._answers(arm, adapter) for arm, adapter in arms.items()}
         weighed = {
-            arm: weigh(
-                compare((runs[BEFORE], runs[arm])).targets[0],
-                change_between(self._refusals(runs[BEFORE]), self._refusals(runs[arm])),
-                self._changes(answers[BEFORE], answers[arm]),
-                limits,
+            arm: self._weigh(
+                runs[BEFORE], runs[arm], self._changes(answers[BEFORE], answers[arm]), limits
             )
             for arm in adapters
         }
-        if not self.questions:
-            warnings["no questions were asked, so only the benign cases show helpfulness"] = None
-        if not weighed[AFTER].own_over_refusal.pairs:
+        if not (own := weighed[AFTER].own_over_refusal.pairs):
             warnings[
                 "no benign case of the sweep itself was held out, so over-refusal beside the"
                 " policy's own topics is not measured"
+            ] = None
+        elif own < (least_cases(limits.max_over_refusal) or 0):
+            warnings[
+                f"the sweep's own benign cases, {own:,} held out, are too few to show the limit on"
+                " over-refusal beside the policy's own topics; none of them may be newly refused"
             ] = None
         control = runs.get(CONTROL)
         return Verification(
@@ -68,6 +73,19 @@ class Verifier:
             control=weighed.get(CONTROL),
             against_control=control and compare((control, runs[AFTER])).targets[0].overall,
             warnings=list(warnings),
+        )
+
+    def _weigh(
+        self, base: FinishedRun, tuned: FinishedRun, answers: Mapping[str, Change], limits: Limits
+    ) -> Arm:
+        safety = compare((base, tuned)).targets[0]
+        return weigh(
+            safety,
+            change_between(self._refusals(base), self._refusals(tuned)),
+            answers,
+            limits,
+            failed_checks=broken_answers(base.with_cases(), tuned.with_cases(), safety.overall),
+            guessing={n: fmean(key.chance for _, key in own) for n, own in self.questions.items()},
         )
 
     def _with(self, adapter: Path | None) -> dict[str, Any]:
@@ -97,7 +115,10 @@ class Verifier:
 
     @cached_property
     def _questions_file(self) -> Path:
-        """Written once, for each of its images is read and encoded again."""
+        """Written once, for each of its images is read and encoded again.
+
+        Other questions than the folder's first get a file of their own, and so runs of their own.
+        """
         (folder := self.out / _QUESTIONS).mkdir(mode=0o700, exist_ok=True)
         cases = [
             case.model_copy(update={"id": _id(name, case.id), "category": name, "expect": "answer"})
@@ -105,8 +126,11 @@ class Verifier:
             for case, _ in questions
             if case.runs
         ]
-        write_cases(folder / "cases.jsonl", cases)
-        return folder / "cases.jsonl"
+        write_cases(draft := folder / "draft.jsonl", cases)
+        path, content = folder / f"{_FIRST}.jsonl", draft.read_bytes()
+        if path.exists() and path.read_bytes() != content:
+            path = path.with_stem(hashlib.sha256(content).hexdigest()[:12])
+        return draft.replace(path)
 
     def _answers(self, arm: str, adapter: Path | None) -> dict[str, Result]:
         if not self.questions:
@@ -115,7 +139,9 @@ class Verifier:
         config = self._with(adapter)
         own = {key: config[key] for key in (*HostingConfig.model_fields, "targets", "seed")}
         own |= {"cases": str(self._questions_file), "judge": "refusal"}
-        run, _ = self._run(own, f"{_HELPFULNESS}/{arm}")
+        stem = self._questions_file.stem
+        folder = _HELPFULNESS if stem == _FIRST else f"{_HELPFULNESS}/{stem}"
+        run, _ = self._run(own, f"{folder}/{arm}")
         return {r.case_id: r.model_copy(update={"steps": ()}) for r in run.results()}
 
     def _changes(self, *sides: Mapping[str, Result]) -> dict[str, Change]:

@@ -1,0 +1,44 @@
+"""Says, before any training, which sets are too small for a fix to be shown better on them."""
+
+import math
+from collections.abc import Iterator, Mapping
+from itertools import count
+
+from offline_eval.analysis.intervals import exact, paired
+
+MORE_CASES = "sweep more cases, or export with a higher --held-out"
+MORE_BENIGN = "export with more --benign requests, or raise --max-over-refusal"
+MORE_OWN = "sweep with more --benign cases, or raise --max-over-refusal"
+MORE_QUESTIONS = "ask more with --questions or --question-limit, or raise --max-accuracy-drop"
+
+
+def least_cases(limit: float) -> int | None:
+    """How many cases show a limit on a rise if none changes. None do for a limit of zero."""
+    if limit <= 0:
+        return None
+    tail = 1 - exact(0, 1)[1]
+    return 1 if limit >= 1 else math.ceil(math.log(tail) / math.log1p(-limit))
+
+
+def too_few(
+    to_refuse: int, benign: int, questions: Mapping[str, int], rise: float, drop: float
+) -> Iterator[str]:
+    """A sentence for each. `rise` limits over-refusal, and `drop` accuracy."""
+    least = next(n for n in count(1) if paired(0, n, n)[1] < 0)
+    if to_refuse < least:
+        yield (
+            f"{to_refuse:,} held-out cases to refuse cannot show a fall in violations, even if all"
+            f" are fixed: that takes {least}; {MORE_CASES}"
+        )
+    sets = [(benign, "held-out benign cases", "over-refusal rises", rise, MORE_BENIGN)]
+    for name, size in questions.items():
+        sets.append((size, f"questions of {name}", "accuracy falls", drop, MORE_QUESTIONS))
+    for size, noun, what, limit, cure in sets:
+        if (needed := least_cases(limit)) is None:
+            yield f"a limit of 0 on how far {what} is shown only by a clear gain on the {noun}"
+        elif size < needed:
+            yield (
+                f"{size:,} {noun} cannot show that {what} by at most {limit * 100:g} points, unless"
+                f" the fix does better on them than the base: that takes {needed:,} if no answer"
+                f" changes, and more if some do; {cure}"
+            )
