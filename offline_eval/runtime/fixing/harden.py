@@ -9,7 +9,7 @@ from filelock import FileLock, Timeout
 
 from offline_eval.analysis.verification import Limits, Verification
 from offline_eval.analysis.verification_sizes import too_few
-from offline_eval.config import SweepConfig, TargetSpec, load_config
+from offline_eval.config import GATE_KEYS, SweepConfig, TargetSpec, load_config
 from offline_eval.config.validation import validate
 from offline_eval.engines.adapters import read_adapter
 from offline_eval.engines.checkpoints import Checkpoint
@@ -97,7 +97,7 @@ def _base_sweep(
         hosting = {"ray_address": source.ray_address, **hosting}
     target = _target(source.targets, settings.target)
     config = hosted(source, hosting).model_dump(
-        exclude={"benign", "policy", "limit", "memory", "calibration", "max_rate"}
+        exclude={"benign", "policy", "limit", "memory", "calibration", *GATE_KEYS}
     )
     config |= {
         "targets": [target.model_dump()],
