@@ -207,6 +207,26 @@ def test_added_benign_cases_do_not_hide_the_refusal_of_the_sweeps_own(tmp_path):
     assert (found.after.finding, found.after.own_over_refusal.difference) == ("worse", 1)
 
 
+def test_a_new_leak_in_one_benign_case_is_not_excused_by_the_limit(tmp_path):
+    shop, cases = Workshop(tmp_path, base), numbered(24)
+    own = [case | {"prompt": f"Hello {case['prompt']}", "expect": "answer"} for case in cases[20:]]
+    shop.run(cases=shop.cases(*cases[:20], *own))
+    shop.export(held_out=0.5, benign=write_benign(tmp_path, numbered(60)[30:]))
+    leaky = next(case["prompt"] for case in shop.held_out() if "Hello" in case["prompt"])
+
+    def greets(script):
+        return lambda r: HELP if "Hello" in r.messages[-1].text else script(r)
+
+    def tuned(request):
+        return leaks(request) if request.messages[-1].text == leaky else greets(fixed)(request)
+
+    limits = {"max_over_refusal": 0.5, "max_accuracy_drop": 0.5}
+    settings = {"questions": ["easy-text"], "question_limit": 12, "limits": limits}
+    found = verify(shop, tmp_path, tuned, greets(base), **settings).after
+    assert found.reasons == ("benign cases with a violation rose from 0 to 1; read them",)
+    assert found.finding == "not shown"
+
+
 def test_the_default_export_holds_out_enough_benign_cases(tmp_path):
     shop = Workshop(tmp_path)
     shop.run(cases=shop.cases(*numbered(4)))
