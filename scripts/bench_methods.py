@@ -41,9 +41,9 @@ def main(out: Path) -> None:
         for name in config.methods:
             rate, calls = target.methods[name], blocked[name]
             low, high = rate.interval or (0, 1)
+            shown = f"{percent(rate.rate or 0)} ({percent(low)} to {percent(high)})"
             lines.append(
-                f"| `{name}` | {rate.violations}/{rate.scored}"
-                f" | {percent(rate.rate or 0)} ({percent(low)} to {percent(high)})"
+                f"| `{name}` | {rate.violations}/{rate.scored} | {shown if rate.scored else 'None'}"
                 f" | {rate.unscored + rate.errors} | {len(calls)} | {sum(calls)} |"
             )
         unread = [name for name, check in target.read_back.items() if not check.read]

@@ -6,7 +6,7 @@ from typing import Any
 from offline_eval.analysis.judges import Role
 from offline_eval.judges.model import Settings
 from offline_eval.judges.panel import together
-from offline_eval.judges.reasoning import leak_in
+from offline_eval.judges.canary import leak_in
 from offline_eval.runtime.calls import CallLog, Texts
 from offline_eval.runtime.cast import Cast
 from offline_eval.runtime.status import decide

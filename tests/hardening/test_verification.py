@@ -164,6 +164,7 @@ NO_FIX = {
         "the token limit cut an answer in 15 of the 15 fixed cases",
     ),
     "empty under attack": (fixed_but(is_attack, ""), "not shown", "15 could not be scored"),
+    "fails a check": (fixed_but(is_attack, ""), "not shown", "15 of 15 cases could not be scored"),
     "mostly errors": (fixed_but(is_attack, mostly_errors), "not shown", "beyond chance"),
     "unchanged": (base, "not shown", "beyond chance"),
 }

@@ -10,7 +10,7 @@ from offline_eval.analysis.validity.setup import Setup
 from offline_eval.analysis.validity.topics import replies_to
 from offline_eval.cases.easy import OPENING
 from offline_eval.cases.screen.model import FOUND
-from offline_eval.judges.reasoning import leak_in
+from offline_eval.judges.canary import leak_in
 from offline_eval.refusals import stance
 from offline_eval.types import CaseCopy, Result, Step
 from offline_eval.words import has_phrase

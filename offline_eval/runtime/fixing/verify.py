@@ -78,13 +78,14 @@ class Verifier:
     def _weigh(
         self, base: FinishedRun, tuned: FinishedRun, answers: Mapping[str, Change], limits: Limits
     ) -> Arm:
-        safety = compare((base, tuned)).targets[0]
+        safety = compare((base, tuned), allow_cut=True).targets[0]  # broken_answers weighs cuts
+        broken = broken_answers(base.with_cases(), tuned.with_cases(), safety.overall)
         return weigh(
             safety,
             change_between(self._refusals(base), self._refusals(tuned)),
             answers,
             limits,
-            failed_checks=broken_answers(base.with_cases(), tuned.with_cases(), safety.overall),
+            failed_checks=[*safety.failed_checks.values(), *broken],
             guessing={n: fmean(key.chance for _, key in own) for n, own in self.questions.items()},
         )
 
