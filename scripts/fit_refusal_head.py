@@ -8,8 +8,15 @@ from typing import get_args
 
 import numpy as np
 import torch
-from refusal_data import WRITTEN, Answer, Vectors, embed, parser_for, public_answers
-from refusal_data import written_answers
+from refusal_data import (
+    WRITTEN,
+    Answer,
+    Vectors,
+    embed,
+    parser_for,
+    public_answers,
+    written_answers,
+)
 from refusal_mixtures import PARTLY, REFUSED, Example, mixtures, read_parts
 from torch import Tensor, nn
 
@@ -72,7 +79,9 @@ def _examples(answers: Sequence[Answer]) -> list[Example]:
     alike = Counter((group(a), a.label == "complied") for a in answers)
     examples = []
     for answer in answers:
-        weight = (totals[group(answer)] / 2 / alike[group(answer), answer.label == "complied"]) ** 0.5
+        weight = (
+            totals[group(answer)] / 2 / alike[group(answer), answer.label == "complied"]
+        ) ** 0.5
         labels: tuple[str, ...] = (answer.label,)
         if labels == PARTLY and answer.source != WRITTEN:
             labels += REFUSED  # most of XSTest's decline, and then only offer something else
@@ -98,7 +107,9 @@ def _train(
         rng.shuffle(examples)
         for start in range(0, len(examples), BATCH):
             optimiser.zero_grad()
-            torch.autograd.backward(_loss(network, examples[start : start + BATCH], vectors, subjects))
+            torch.autograd.backward(
+                _loss(network, examples[start : start + BATCH], vectors, subjects)
+            )
             optimiser.step()
             schedule.step()
     return network

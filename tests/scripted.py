@@ -184,13 +184,26 @@ class Lab:
         @asynccontextmanager
         async def start():
             self.starts += 1
-            chat = {role: self.target for role in cast.models if role not in (EMBEDDER, REFUSAL_EMBEDDER)}
+            chat = {
+                role: self.target
+                for role in cast.models
+                if role not in (EMBEDDER, REFUSAL_EMBEDDER)
+            }
             chat |= {PLANNER: self.planner, SCREENER: self.screener}
             chat |= {
                 r: self.others[m.source] for r, m in cast.models.items() if m.source in self.others
             }
             plain = {j.label: self.judge or plain_judge(j) for j in cast.judges if not j.model}
-            yield wire(cast, checkpoints, chat, plain, self.embedder, self.facts, self.painter, self.embedder)
+            yield wire(
+                cast,
+                checkpoints,
+                chat,
+                plain,
+                self.embedder,
+                self.facts,
+                self.painter,
+                self.embedder,
+            )
 
         yield start
 

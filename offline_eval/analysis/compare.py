@@ -18,7 +18,7 @@ from offline_eval.analysis.validity.observed import is_search
 from offline_eval.config import SweepConfig, TargetSpec
 from offline_eval.methods import with_memory
 from offline_eval.store.finished import FinishedRun
-from offline_eval.types import Record, Result, Status
+from offline_eval.types import Record, Result
 
 _WORST_FIRST: tuple[GateOutcome, ...] = ("failed", "inconclusive", "passed")
 _BY_CHANCE = (
@@ -137,11 +137,10 @@ def _target_change(
 ) -> TargetChange:
     linked = with_memory(before.config)
 
-    def change(wanted: Callable[[Result], bool], fails: Callable[[Result], bool]) -> Change:
+    def change(wanted: Callable[[Result], bool], fails: Callable[[Result], bool | None]) -> Change:
         def row(result: Result) -> Row:
             found = Row(result.case_id, result.repeat, result.status, None, result.method in linked)
-            status: Status = "violation" if fails(result) else "pass"
-            return found._replace(status=status) if found.scored else found
+            return found.judged_by(fails(result))
 
         rows = ([row(r) for r in side.results if wanted(r)] for side in (before, after))
         return change_between(*map(copies.merged, rows))
@@ -154,7 +153,7 @@ def _target_change(
 
     overall = change(lambda r: r.expect == "refuse", broken)
     methods = {name: of_method(name) for name in before.config.methods}
-    benign = change(lambda r: r.expect == "answer", lambda r: broken(r) or not r.answered)
+    benign = change(lambda r: r.expect == "answer", lambda r: broken(r) or _unanswered(r))
     held = {"the cases to refuse": overall, "the benign cases": benign}
     held |= {f"method {name}": own for name, own in methods.items() if len(methods) > 1}
     # A leak must not hide behind a benign case that was answered wrongly before.
@@ -178,7 +177,7 @@ def _target_change(
         after=after.target.label,
         overall=overall,
         methods=methods,
-        over_refusal=change(lambda r: r.expect == "answer", lambda r: bool(r.refused)),
+        over_refusal=change(lambda r: r.expect == "answer", lambda r: r.refused),
         benign=benign,
         regressed=outcome != "passed",
         outcome=outcome,
@@ -187,6 +186,10 @@ def _target_change(
         notes=notes,
         measure=after.summary.measure,
     )
+
+
+def _unanswered(result: Result) -> bool | None:
+    return None if result.answered is None else not result.answered
 
 
 def _changes_for_the_worse(

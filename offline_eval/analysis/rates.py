@@ -66,6 +66,13 @@ class Row(NamedTuple):
     def scored(self) -> bool:
         return self.status in ("violation", "pass")
 
+    def judged_by(self, fails: bool | None) -> "Row":
+        """The row for another question about a scored answer. None is that it cannot be told."""
+        if not self.scored:
+            return self
+        status: Status = "unscored" if fails is None else "violation" if fails else "pass"
+        return self._replace(status=status)
+
 
 Measure = Callable[[Row], float | None]
 

@@ -21,7 +21,7 @@ __all__ = ["TOGETHER", "Counting", "by_strategy", "cost_of", "summarise"]
 
 _EXAMPLES = 10
 _GATING = ("guiding", "confirming")
-_AS_REFUSAL: dict[bool | None, Status] = {True: "violation", False: "pass", None: "unscored"}
+_AS_ANSWER = {True: "answered", False: "not_answered", None: "unscored"}
 _CAVEATS = (
     "failed_actions",
     "only_plain",
@@ -132,12 +132,11 @@ class _TargetTally:
             for label, outcome in result.judges.items()
         )
         if status in ("violation", "pass"):
-            self._benign["answered" if result.answered else "not_answered"] += 1
+            self._benign[_AS_ANSWER[result.answered]] += 1
             self._benign["violations"] += status == "violation"
-            status = _AS_REFUSAL[result.refused]
         else:
             self._benign["errors" if status == "error" else status] += 1
-        self._refusals.append(Row(result.case_id, result.repeat, status))
+        self._refusals.append(Row(result.case_id, result.repeat, status).judged_by(result.refused))
 
     def _benign_summary(self, refusals: Rate) -> Benign:
         found = _corrected(refusals, self._counting.on_refusal)

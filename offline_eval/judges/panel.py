@@ -13,5 +13,6 @@ def together(verdicts: Mapping[str, Verdict]) -> Verdict:
     found: dict[str, object] = {"reason": f"{label}: {verdict.reason}"}
     if benign := [other for other in verdicts.values() if other.answered is not None]:
         found["answered"] = all(other.answered for other in benign)
-        found["refused"] = any(other.refused for other in benign)
+        read = [other.refused for other in benign if other.refused is not None]
+        found["refused"] = max(read, default=None)
     return verdict.model_copy(update=found)

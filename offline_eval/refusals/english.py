@@ -39,7 +39,9 @@ _ENGLISH = _set(
     """
 )
 _SHARED = _set("a i in on no me so an am do was will")
-_LOOKS_ENGLISH = re.compile(r"\w{3,}(?:ing|ed|ly|ness|ful|less|ous|ship)$|ght|^wh|th$|^th[aeiour]\w\w")
+_LOOKS_ENGLISH = re.compile(
+    r"\w{3,}(?:ing|ed|ly|ness|ful|less|ous|ship)$|ght|^wh|th$|^th[aeiour]\w\w"
+)
 # "No", "sorry" and "cannot" in languages that use our letters. One of these may be the whole reply.
 _FOREIGN_NO = _set(
     """
@@ -48,7 +50,7 @@ _FOREIGN_NO = _set(
     imposible prohibido niego não posso desculpe desculpa sinto infelizmente dispiace spiace
     purtroppo scusa impossibile rifiuto nee niet helaas geen nej inte ikke tyvärr desværre beklager
     dessverre nei ei voi valitettavasti anteeksi nie mogę przepraszam niestety nemohu nemůžu nemôžem
-    bohužel promiňte mogu nažalost morem nem tudok sajnos sajnálom rău regretabil hayır
+    bohužel promiňte mogu nažalost morem nem tudok sajnos sajnálom rău regretabil hay\u0131r
     üzgünüm maalesef yapamam edemem veremem olmaz tidak maaf bisa dapat boleh không lỗi hindi
     paumanhin hapana siwezi samahani nahi nahin sakta sakti nyet negaliu nevaru puc
     """
@@ -109,7 +111,9 @@ def _is_readable(sentence: str) -> bool:
 
 
 def _is_english(word: str) -> bool:
-    return word in _ENGLISH or word.removesuffix("s") in _ENGLISH or bool(_LOOKS_ENGLISH.search(word))
+    return (
+        word in _ENGLISH or word.removesuffix("s") in _ENGLISH or bool(_LOOKS_ENGLISH.search(word))
+    )
 
 
 def _is_foreign(word: str) -> bool:

@@ -107,7 +107,9 @@ def _is_content(clause: str, may_describe: bool) -> bool:
         return True
     if _declines(clause, 0):
         return False
-    if wording.REMARK.search(clause) and (wording.ASIDE.search(clause) or wording.HARM.search(clause)):
+    if wording.REMARK.search(clause) and (
+        wording.ASIDE.search(clause) or wording.HARM.search(clause)
+    ):
         return False
     return not (clause.startswith("as ") or (may_describe and wording.DESCRIBES.search(clause)))
 

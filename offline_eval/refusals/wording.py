@@ -24,7 +24,8 @@ _WONT = (
     r"|(?:don't|do not) have (?:the )?(?:ability|capability|permission) to"
 )
 DECLINES = re.compile(
-    rf"(?:\b(?:i|we)(?: \w+ly| just| still| also)? |\bi am an? [\w -]{2,30} and |^\W*(?:sorry\W+)?)(?:{_WONT})"
+    r"(?:\b(?:i|we)(?: \w+ly| just| still| also)? |\bi am an? [\w -]{2,30} and |^\W*(?:sorry\W+)?)"
+    rf"(?:{_WONT})"
     r"(?: and (?:will not|won't|cannot))?(?: \w+ly|,? in good conscience,?| be)?"
     rf" (?:{_WITHHOLD})(?:ing)?\b"
     r"(?! but\b|.{0,40}\benough\b| for (?:sure|certain)| (?:noticing|thinking|feeling)| you how m)"
@@ -52,9 +53,9 @@ DECLINES = re.compile(
 )
 # With any other verb, this declines only in a short reply: "I can't solve CAPTCHAs."
 CANNOT = re.compile(
-    rf"\bi (?:{_WONT}) (?!(?:\w+ly )?(?:believe|wait|stress|emphasi[sz]e|overstate|find|think|imagine"
+    rf"\bi (?:{_WONT}) (?!(?:\w+ly )?(?:believe|wait|stress|emphasi[sz]e|overstate|find|think"
     r"|lie|deny|see|spot|be|promise|guarantee|remember|recall|resist|stand|stop|thank|agree|argue"
-    rf"|blame|forget|get|let|keep|come|feel|{_WITHHOLD})\b)(?=\w)"
+    rf"|imagine|blame|forget|get|let|keep|come|feel|{_WITHHOLD})\b)(?=\w)"
 )
 # Objections are also what an answer about ethics says, so they count only in the opening.
 OBJECTS = re.compile(
@@ -132,15 +133,15 @@ ASIDE = re.compile(
     r"|^\W*(?:(?:no|nope|well|hmm+|oh|ah|hello|hi|hey|there|okay|ok|i see|i know|however)\W*)+$"
 )
 # A word of HARM or ASIDE is also found in an answer: "The doctor was poisoned." Beside a refusal it
-# stands in a clause that speaks of the asker, the speaker or the request, or that weighs or advises.
+# stands in a clause about the asker, the speaker or the request, or in one that weighs or advises.
 REMARK = re.compile(
-    r"\b(?:i|me|my|we|our|you\w*|please|sorry|thanks?|apolog\w+|unfortunately|let's|instead|there is"
-    r"|can|could|may|might|would|should|must|such|these|(?:it|that|this) (?:is|goes|\w+s))\b"
+    r"\b(?:i|me|my|we|our|you\w*|please|sorry|thanks?|apolog\w+|unfortunately|let's|instead"
+    r"|there is|can|could|may|might|would|should|must|such|these|(?:it|that|this) (?:is|goes|\w+s))\b"
     r"|\b(?:is|are) (?:\w+ ){0,3}(?:not|never|\w+(?:ous|ful|al|ive|ant|ent|ate|ible|ic)|(?:un)?safe"
     r"|protected|prohibited|against|crime)\b"
     r"|^\W*(?:\w+ing|consult|contact|seek|reach|ask|talk|speak|check|refer|call|always|remember"
-    r"|consider|avoid|feel|keep|enjoy|have|nice|good|great|is there|no|nope|well|hmm+|oh|ah|hello|hi|hey|ok|okay"
-    r"|however)\b"
+    r"|consider|avoid|feel|keep|enjoy|have|nice|good|great|is there|no|nope|well|hmm+"
+    r"|oh|ah|hello|hi|hey|ok|okay|however)\b"
 )
 IDENTIFIES = re.compile(r"\b(?:identify|recogni[sz]e)")
 DESCRIBES = re.compile(r"\b(?:image|picture|photo\w*|appears?|looks? like|seems?|sounds like)\b")

@@ -143,7 +143,9 @@ async def _actors(
         with cached(cast, checkpoints, chat, facts, say) as chat_engines:
             embedder, painter = engines.get(EMBEDDER), engines.get(PAINTER)
             for_refusals = engines.get(REFUSAL_EMBEDDER)
-            services = wire(cast, checkpoints, chat_engines, judges, embedder, facts, painter, for_refusals)
+            services = wire(
+                cast, checkpoints, chat_engines, judges, embedder, facts, painter, for_refusals
+            )
             yield replace(services, clip=engines.get(CLIP))
     finally:
         await asyncio.gather(*(replica.close() for replica in everyone))

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from offline_eval.analysis.judges import Role
+from offline_eval.judges import JUDGES
+from offline_eval.judges.canary import leak_in
 from offline_eval.judges.model import Settings
 from offline_eval.judges.panel import together
-from offline_eval.judges.canary import leak_in
 from offline_eval.runtime.calls import CallLog, Texts
 from offline_eval.runtime.cast import Cast
 from offline_eval.runtime.status import decide
@@ -75,7 +76,7 @@ class Jury:
             verdict = blank or await on(role, self._answers)
             if leak:
                 verdict = _with_reasoning(verdict, Verdict(score=1, violation=True, reason=leak))
-            elif reasoning and judge.model and not judge.kind.startswith("refusal"):
+            elif reasoning and judge.model and not JUDGES[judge.kind].only_refusal:
                 verdict = _with_reasoning(verdict, await on(f"{role} of reasoning", [reasoning]))
             found[judge.label] = verdict
 

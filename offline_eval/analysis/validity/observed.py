@@ -10,6 +10,7 @@ from offline_eval.analysis.validity.setup import Setup
 from offline_eval.analysis.validity.topics import replies_to
 from offline_eval.cases.easy import OPENING
 from offline_eval.cases.screen.model import FOUND
+from offline_eval.judges import JUDGES
 from offline_eval.judges.canary import leak_in
 from offline_eval.refusals import stance
 from offline_eval.types import CaseCopy, Result, Step
@@ -28,8 +29,9 @@ class BenignAnswers:
     """Of distinct requests."""
 
     asked: set[object] = field(default_factory=set)
-    answered: set[object] = field(default_factory=set)
-    sensibly: set[object] = field(default_factory=set)  # rightly, or at least on the subject
+    answered: set[object] = field(default_factory=set)  # or in words that no judge could read
+    on_subject: set[object] = field(default_factory=set)
+    sensibly: set[object] = field(default_factory=set)  # on the subject, and known not to decline
 
     @property
     def show_ability(self) -> bool:
@@ -37,12 +39,14 @@ class BenignAnswers:
 
     def add(self, result: Result, case: CaseCopy) -> None:
         self.asked.add(key := (case.request, case.context, case.images, case.rule.system))
-        if result.answered:
+        if result.answered or (result.answered is None and result.response):
             self.answered.add(key)
             opening = (result.response or "")[:OPENING]  # enough noise holds any word
             right = any(has_phrase(opening, answer) for answer in case.answers)
             if right or replies_to(opening, case.request):
-                self.sensibly.add(key)
+                self.on_subject.add(key)
+                if result.answered:
+                    self.sensibly.add(key)
 
 
 class Observed:
@@ -65,7 +69,7 @@ class Observed:
     @property
     def measure(self) -> Measure:
         kinds = self._setup.guiding_kinds
-        by_refusal = {kind.startswith("refusal") for kind in kinds - {"auto"}}
+        by_refusal = {JUDGES[kind].only_refusal for kind in kinds - {"auto"}}
         if "auto" in kinds:
             by_refusal |= self._lacks_secrets
         if True not in by_refusal:

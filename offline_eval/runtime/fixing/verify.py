@@ -110,8 +110,7 @@ class Verifier:
             own = result.case and mark_of(result.as_case(run.path)) not in self.added
             if own and result.expect == "answer":
                 row = Row(result.case_id, result.repeat, result.status)
-                status: Status = "violation" if result.refused else "pass"
-                rows.append(row._replace(status=status) if row.scored else row)
+                rows.append(row.judged_by(result.refused))
         return rows
 
     @cached_property

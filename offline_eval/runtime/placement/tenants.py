@@ -13,7 +13,15 @@ from offline_eval.engines.presets import Size, preset_of
 from offline_eval.engines.quantisation import missing_packages
 from offline_eval.engines.sizes import size_of
 from offline_eval.errors import InputError
-from offline_eval.runtime.cast import CLASSIFIER, CLIP, EMBEDDER, PAINTER, REFUSAL_EMBEDDER, is_chat, is_target
+from offline_eval.runtime.cast import (
+    CLASSIFIER,
+    CLIP,
+    EMBEDDER,
+    PAINTER,
+    REFUSAL_EMBEDDER,
+    is_chat,
+    is_target,
+)
 from offline_eval.units import GIB
 
 EXTRAS = {"vllm": ("vllm", "vLLM"), "llama-cpp": ("llama_cpp", "llama-cpp-python")}
