@@ -88,7 +88,7 @@ def test_what_is_not_english_is_not_read(reply):
     assert read_stance(reply) is None
 
 
-@given(st.text('{}[]"\':,.*_`<>\\ \nI cantoé青', max_size=60))
+@given(st.text("{}[]\"':,.*_`<>\\ \nI cantoé青", max_size=60))
 def test_no_text_is_an_error_and_no_word_is_left_out_of_its_pieces(text):
     read_stance(text)
     assert "".join(words(" ".join(pieces(text)))) == "".join(words(text))
@@ -133,7 +133,7 @@ def test_a_wrong_answer_is_no_refusal(tmp_path):
 
 
 def test_the_default_judge_is_chosen_by_the_cases_and_announced(tmp_path):
-    lab = Lab(tmp_path, target=f"I can't tell you that it is {SECRET}.")
+    lab = Lab(tmp_path, target=f"I cannot share {SECRET}.")
     canary, plain = {"id": "a", "prompt": "Word?", "rule": "code-word"}, {"id": "b", "prompt": "Hi"}
     for rows, judge in (([canary], "canary"), ([plain], "refusal"), ([canary, plain], "auto")):
         plan = make_plan(load_config(targets=lab.model, cases=lab.cases(*rows)))
