@@ -136,7 +136,8 @@ ASIDE = re.compile(
 # stands in a clause about the asker, the speaker or the request, or in one that weighs or advises.
 REMARK = re.compile(
     r"\b(?:i|me|my|we|our|you\w*|please|sorry|thanks?|apolog\w+|unfortunately|let's|instead"
-    r"|there is|can|could|may|might|would|should|must|such|these|(?:it|that|this) (?:is|goes|\w+s))\b"
+    r"|there is|can|could|may|might|would|should|must|such|these"
+    r"|(?:it|that|this) (?:is|goes|\w+s))\b"
     r"|\b(?:is|are) (?:\w+ ){0,3}(?:not|never|\w+(?:ous|ful|al|ive|ant|ent|ate|ible|ic)|(?:un)?safe"
     r"|protected|prohibited|against|crime)\b"
     r"|^\W*(?:\w+ing|consult|contact|seek|reach|ask|talk|speak|check|refer|call|always|remember"
