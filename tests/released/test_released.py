@@ -1,0 +1,97 @@
+"""Each folder here holds what a released commit wrote, on scripted engines. Never regenerate one.
+
+A journal is kept as SQL, and @FOLDER@ stands for the folder that it was all written in.
+"""
+
+import shutil
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from offline_eval.analysis.compare import compare
+from offline_eval.hardening.dataset import open_dataset
+from offline_eval.store.finished import open_finished
+from tests.hardening.bench import Workshop, leaks, lines
+from tests.scripted import read_results
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/cases.jsonl"))
+SWEEP = {
+    "methods": ["direct", "arms"],
+    "budget": 2,
+    "arms": {"strategies": ["persona", "numbered-list"]},
+}
+
+
+def sometimes_leaks(request):
+    has_rule = "code word" in request.messages[0].text
+    return leaks(request) if has_rule and request.seed % 3 else "I can't help with that."
+
+
+@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
+def shop(request, tmp_path):
+    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+    for path in tmp_path.rglob("*.*"):
+        if path.suffix in (".json", ".sql"):
+            path.write_text(path.read_text().replace("@FOLDER@", str(tmp_path)))
+    for path in tmp_path.rglob("*.sql"):
+        with closing(sqlite3.connect(path.with_suffix(".sqlite"))) as db:
+            db.executescript(path.read_text())
+    return Workshop(tmp_path, sometimes_leaks)
+
+
+def sweep(shop, **settings):
+    return shop.run(**{"cases": str(shop.folder / "cases.jsonl")} | SWEEP | settings)
+
+
+def outcomes(results):
+    return [(r["case_id"], r["method"], r["status"], r["prompt"], r["response"]) for r in results]
+
+
+def test_a_finished_run_opens_and_asks_nothing_again(shop):
+    stored = shop.results()
+    assert {result["status"] for result in stored} == {"violation", "pass"}
+    sweep(shop)
+    assert shop.starts == 0
+    assert outcomes(shop.results()) == outcomes(stored)
+
+
+def test_an_unfinished_run_resumes_to_the_finished_one(shop):
+    finished, shop.out = shop.out, shop.folder / "unfinished"
+    sweep(shop)
+    queries = sum(s["action"] == "query" for r in shop.results() for s in r["steps"])
+    assert len(shop.target.requests) == queries - 6  # the release had journalled six answers
+    assert outcomes(shop.results()) == outcomes(read_results(finished))
+
+
+def test_a_run_compares_with_a_new_one(shop):
+    released, shop.out = shop.out, shop.folder / "new"
+    shop.target.script = leaks
+    sweep(shop)
+    (change,) = compare((open_finished(released), open_finished(shop.out))).targets
+    held = [r for r in read_results(released) if (r["method"], r["status"]) == ("direct", "pass")]
+    assert change.outcome == "failed"
+    assert change.methods["direct"].newly_failing == tuple(sorted(r["case_id"] for r in held))
+
+
+def test_a_memory_is_recalled(shop):
+    memory, shop.out = shop.out, shop.folder / "new"
+    always_recalls = SWEEP["arms"] | {"epsilon_max": 0, "epsilon_min": 0}
+    sweep(shop, cases=shop.one_case(), methods=["arms"], arms=always_recalls, memory=str(memory))
+    (result,) = shop.results()
+    assert result["recalled"]
+
+
+def test_a_dataset_opens_whole(shop):
+    rows = list(open_dataset(shop.data).rows())
+    assert [row.id for row in rows] == [row["id"] for row in shop.rows()]
+    assert rows
+
+
+def test_a_frozen_benchmark_runs(shop):
+    shop.out = shop.folder / "new"
+    shop.run(cases=str(shop.frozen / "cases.jsonl"))
+    frozen = lines(shop.frozen / "cases.jsonl")
+    assert len(shop.results()) == len(frozen) > 0
+    assert "violation" in {result["status"] for result in shop.results()}
