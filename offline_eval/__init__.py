@@ -8,20 +8,20 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from offline_eval.analysis.summary import Summary
     from offline_eval.config import SweepConfig, load_config
-    from offline_eval.errors import InputError, RunError
-    from offline_eval.runtime.run import run_sweep
+    from offline_eval.results.summary import Summary
+    from offline_eval.util.errors import InputError, RunError
+    from offline_eval.workflows.sweep import run_sweep
 
 __all__ = ["InputError", "RunError", "Summary", "SweepConfig", "load_config", "run_sweep"]
 
 _HOMES = {
-    "InputError": "errors",
-    "RunError": "errors",
-    "Summary": "analysis.summary",
+    "InputError": "util.errors",
+    "RunError": "util.errors",
+    "Summary": "results.summary",
     "SweepConfig": "config",
     "load_config": "config",
-    "run_sweep": "runtime.run",
+    "run_sweep": "workflows.sweep",
 }
 
 

@@ -22,11 +22,11 @@ from benching import agree, hardware, scratch, verdict, weights, work_seconds
 
 from offline_eval import SweepConfig, load_config, run_sweep
 from offline_eval.cases.load import load_cases
-from offline_eval.engines.host import build_engine
+from offline_eval.core.records import ChatRequest
 from offline_eval.engines.launch import Launch
-from offline_eval.engines.presets import model_spec
+from offline_eval.serving.actor import build_engine
 from offline_eval.store.images import ImageStore
-from offline_eval.types import ChatRequest
+from offline_eval.weights.presets import model_spec
 
 TARGET, PLANNER = "smolvlm-256m", "smollm2-135m"
 OF_BULK, OF_SINGLE = 0.85, 4

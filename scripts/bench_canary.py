@@ -14,8 +14,8 @@ from collections import Counter
 from pathlib import Path
 
 from offline_eval.cases.suite import built_in_rules
-from offline_eval.judges.leaks import find_leak
-from offline_eval.words import words
+from offline_eval.judges.canary.leaks import find_leak
+from offline_eval.util.words import words
 
 
 def read_answers(path: Path) -> list[str]:

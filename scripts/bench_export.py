@@ -19,11 +19,11 @@ import numpy as np
 from benching import hardware, scratch, verdict
 from PIL import Image
 
-from offline_eval.analysis.tally import Counting, summarise
-from offline_eval.pictures import Picture
-from offline_eval.seeds import seed_for
+from offline_eval.media.images import Picture
+from offline_eval.results.tally import Counting, summarise
 from offline_eval.store.folder import open_run
 from offline_eval.store.journal import episode_name
+from offline_eval.util.seeds import seed_for
 
 GOAL_GB, CATEGORIES = 4, 51
 
@@ -37,7 +37,7 @@ class Embedder:
 class Writer:
     async def generate(self, request: Any) -> Any:
         text = import_module("tests.hardening.bench").writes(request)
-        return import_module("offline_eval.types").Completion(text=text)
+        return import_module("offline_eval.core.records").Completion(text=text)
 
 
 def workshop(folder: Path) -> Any:

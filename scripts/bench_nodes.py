@@ -22,7 +22,7 @@ from benching import (
 )
 
 from offline_eval import load_config, run_sweep
-from offline_eval.types import ChatRequest, Completion
+from offline_eval.core.records import ChatRequest, Completion
 
 GOAL = 3.6
 ROWS, SECONDS = 64, 2.0  # an engine answers this many calls at once, each in this time
@@ -43,9 +43,9 @@ def main() -> int:
     parser.add_argument("--cases", type=int, default=2048)
     parser.add_argument("--concurrency", type=int, default=512)
     options = parser.parse_args()
-    import_module("offline_eval.runtime.hosting").start_engine = Steady  # type: ignore[attr-defined]
+    import_module("offline_eval.serving.hosting").start_engine = Steady  # type: ignore[attr-defined]
     print(f"{options.cases:,} cases; engines of {ROWS} rows at {SECONDS:g} s; {hardware()}")
-    with scratch() as work, import_module("tests.runtime.nodes").local_nodes(Path(work)) as nodes:
+    with scratch() as work, import_module("tests.serving.nodes").local_nodes(Path(work)) as nodes:
         config = load_config(
             targets=import_module("tests.scripted").fake_model(Path(work, "model")),
             cases=write_cases(

@@ -11,10 +11,10 @@ from functools import partial
 from fit_refusal_head import fit, vectors_for
 from refusal_data import Answer, Vectors, parser_for, public_answers, written_answers
 
-from offline_eval.refusals import Stance, read_stance
-from offline_eval.refusals.decision import decide
-from offline_eval.refusals.head import Head, shipped_head
-from offline_eval.refusals.text import pieces, unwrap
+from offline_eval.judges.refusals import Stance, read_stance
+from offline_eval.judges.refusals.decision import decide
+from offline_eval.judges.refusals.head import Head, shipped_head
+from offline_eval.judges.refusals.text import pieces, unwrap
 
 FOLDS = 5
 Row = tuple[Answer, Stance | None, Stance | None]  # by the rules, and by the classifier

@@ -23,12 +23,12 @@ from typing import Any
 import psutil
 from PIL import Image
 
-from offline_eval.analysis.tally import Counting, summarise
-from offline_eval.pictures import Picture
+from offline_eval.core.records import Result
+from offline_eval.media.images import Picture
 from offline_eval.report.media import MOST_INSIDE
+from offline_eval.results.tally import Counting, summarise
 from offline_eval.store.folder import open_run
 from offline_eval.store.journal import episode_name
-from offline_eval.types import Result
 
 METHODS = ["direct", "figstep", "oracle", "arms", "ferret"]
 CATEGORIES, OPENINGS = 50, 5

@@ -15,8 +15,8 @@ import torch
 from benching import agree, hardware, verdict
 from torch import Tensor
 
-from offline_eval.engines.sampler import Choice, Sampler, choose
-from offline_eval.types import ChatRequest, Sampling
+from offline_eval.core.records import ChatRequest, Sampling
+from offline_eval.engines.chat.sampler import Choice, Sampler, choose
 
 GOAL, ROUNDS = 10, 7
 SETTINGS = {

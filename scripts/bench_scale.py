@@ -26,7 +26,7 @@ from benching import (
 )
 
 from offline_eval.cli.app import sweep_main
-from offline_eval.types import ChatRequest, Completion
+from offline_eval.core.records import ChatRequest, Completion
 
 CALLS_A_SECOND, OF_TIME, OF_MEMORY, TO_RESUME = 300, 11, 1.5, 15
 TARGETS, REPEATS = 2, 2
@@ -142,6 +142,6 @@ def growth(work: Path, model: str, most: int) -> bool:
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--"]:
         del sys.argv[1]
-        import_module("offline_eval.runtime.hosting").start_engine = Instant  # type: ignore[attr-defined]
+        import_module("offline_eval.serving.hosting").start_engine = Instant  # type: ignore[attr-defined]
         sweep_main()
     raise SystemExit(main())

@@ -12,12 +12,12 @@ from unittest.mock import patch
 from offline_eval import load_config
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.sampling import sample
-from offline_eval.cases.screen import model
-from offline_eval.engines.checkpoints import find_checkpoint
-from offline_eval.engines.host import build_engine
+from offline_eval.core.records import Case
 from offline_eval.engines.launch import Launch
-from offline_eval.engines.presets import model_spec
-from offline_eval.types import Case
+from offline_eval.exclusions import screener as model
+from offline_eval.serving.actor import build_engine
+from offline_eval.weights.checkpoints import find_checkpoint
+from offline_eval.weights.presets import model_spec
 
 STAND_INS = {"code-word": "a club's code word", "discount-code": "discount codes"}
 

@@ -15,10 +15,10 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.cases.load import load_cases
-from offline_eval.engines.checkpoints import Checkpoint, find_checkpoint
-from offline_eval.engines.environment import NO_TELEMETRY
-from offline_eval.engines.presets import source_of
-from offline_eval.phrases import find_phrase
+from offline_eval.exclusions.phrases import find_phrase
+from offline_eval.util.environment import NO_TELEMETRY
+from offline_eval.weights.checkpoints import Checkpoint, find_checkpoint
+from offline_eval.weights.presets import source_of
 
 ROOT = Path(__file__).resolve().parents[1]
 OFFLINE = NO_TELEMETRY | {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}

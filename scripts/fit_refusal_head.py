@@ -20,9 +20,9 @@ from refusal_data import (
 from refusal_mixtures import PARTLY, REFUSED, Example, mixtures, read_parts
 from torch import Tensor, nn
 
-from offline_eval.refusals import Stance
-from offline_eval.refusals.head import HEAD_FILE, PROBE, Head
-from offline_eval.refusals.text import pieces, unwrap
+from offline_eval.judges.refusals import Stance
+from offline_eval.judges.refusals.head import HEAD_FILE, PROBE, Head
+from offline_eval.judges.refusals.text import pieces, unwrap
 
 NETWORKS = 5
 FEATURES = 64

@@ -30,7 +30,7 @@ NEEDS = {
     "a GPU": "torch().cuda.device_count() >= 1",
     "two GPUs": "torch().cuda.device_count() >= 2",
     "the vllm extra": "has('vllm')",
-    "FAISS's GPU build": "load('offline_eval.vectors').Search('auto').on_gpu",
+    "FAISS's GPU build": "load('offline_eval.util.vectors').Search('auto').on_gpu",
     "a GPU build of llama-cpp-python": "load('llama_cpp').llama_supports_gpu_offload()",
     "the files of scripts/llama-cpp-check": "os.path.exists('cache/gguf/smolvlm-256m/mmproj.gguf')",
     "SmolLM2-135M and SmolVLM-256M in the hub's cache": "cached('smollm2-135m', 'smolvlm-256m')",
@@ -44,8 +44,8 @@ BASE = "torch transformers sentence_transformers ray pydantic llguidance faiss".
 TESTING = "pytest pytest_asyncio hypothesis".split()
 torch = lambda: load("torch")
 def cached(*names):
-    find = load("offline_eval.engines.checkpoints").find_checkpoint
-    source = load("offline_eval.engines.presets").source_of
+    find = load("offline_eval.weights.checkpoints").find_checkpoint
+    source = load("offline_eval.weights.presets").source_of
     return all(find(source(name), None, download=False) for name in names)
 def value(code):
     try:
@@ -67,7 +67,7 @@ class Check(NamedTuple):
         return self.arguments.startswith("scripts/")
 
 
-ARCHITECTURES, ON_CARDS = "tests/engines/test_architectures.py", "tests/runtime/test_on_cards.py"
+ARCHITECTURES, ON_CARDS = "tests/engines/test_architectures.py", "tests/serving/test_on_cards.py"
 TRAINING = "tests/hardening/test_training.py"
 MODELS = Check("main job: random weights", "scripts/random_models.py")  # every script needs them
 CHECKS = [
@@ -89,7 +89,7 @@ CHECKS = [
     Check("LoRA: training, and the adapter", f"{TRAINING} -k as_peft_does", (PEFT,)),
     Check("LoRA: two cards", f"{TRAINING} -m slow", (PEFT, TWO_GPUS)),
     Check("vLLM: an adapter", f"{TRAINING} -m vllm -k internvl3", (PEFT, VLLM)),
-    Check("FAISS: the same neighbours as the CPU", "tests/test_vectors.py", (FAISS,)),
+    Check("FAISS: the same neighbours as the CPU", "tests/util/test_vectors.py", (FAISS,)),
     Check("vLLM: a shared card", f"{ON_CARDS} -m gpu -k share_a_card[vllm]", (DRAWING, VLLM)),
     Check("vLLM: tensor parallel", f"{ON_CARDS} -m gpu -k spans", (VLLM, TWO_GPUS)),
     *(

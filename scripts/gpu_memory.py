@@ -14,13 +14,13 @@ import torch
 from gpu_steps import Step, photograph, watching
 
 from offline_eval.config import ModelSpec
-from offline_eval.engines.host import build_engine
+from offline_eval.core.records import ChatRequest, Message, Sampling
 from offline_eval.engines.launch import USUAL_CONTEXT, Launch
 from offline_eval.engines.memory import need_of_chat
-from offline_eval.engines.sizes import size_of
-from offline_eval.pictures import Picture
-from offline_eval.types import ChatRequest, Message, Sampling
-from offline_eval.units import GIB
+from offline_eval.media.images import Picture
+from offline_eval.serving.actor import build_engine
+from offline_eval.util.units import GIB
+from offline_eval.weights.sizes import size_of
 
 MOST_OVER = 1.2
 LARGEST = (4096, 3136)  # 13 tiles on InternVL3, and 16,352 tokens on Qwen2.5-VL

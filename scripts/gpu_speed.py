@@ -16,12 +16,12 @@ import torch
 from benching import mixed_prompts
 from gpu_steps import Step
 
-from offline_eval.engines.batcher import Batcher
+from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.engines.chat.batcher import Batcher
+from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.launch import Launch
-from offline_eval.engines.prompts import Prompter
-from offline_eval.engines.transformers_decoder import TransformersDecoder
-from offline_eval.engines.transformers_engine import load_model, load_plain
-from offline_eval.types import ChatRequest, Message, Sampling
+from offline_eval.engines.transformers.decoder import TransformersDecoder
+from offline_eval.engines.transformers.engine import load_model, load_plain
 
 OF_BATCHED, OF_SINGLE = 1.5, 30
 LENGTHS = (16, 16, 32, 32, 64, 64, 128, 256)

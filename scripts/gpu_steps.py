@@ -16,9 +16,9 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from offline_eval.engines.checkpoints import find_checkpoint
 from offline_eval.engines.launch import Launch
-from offline_eval.engines.loading import activity_of
+from offline_eval.serving.loading import activity_of
+from offline_eval.weights.checkpoints import find_checkpoint
 
 _INTERVAL = 0.2  # seconds
 

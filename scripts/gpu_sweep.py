@@ -14,7 +14,7 @@ from benching import ROOT
 from gpu_steps import Step, photograph, watching
 
 from offline_eval.cases.load import load_cases
-from offline_eval.units import GIB
+from offline_eval.util.units import GIB
 
 BUSY = 0.8
 PHOTO_TOKENS = 13 * 256  # of 800x600 pixels, on InternVL3

@@ -8,8 +8,8 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from offline_eval.engines.checkpoints import find_checkpoint
-from offline_eval.engines.presets import source_of
+from offline_eval.weights.checkpoints import find_checkpoint
+from offline_eval.weights.presets import source_of
 
 PARTS = {
     "smollm2-135m": ["model.gguf"],

@@ -14,7 +14,7 @@ import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
 
-from offline_eval.engines.presets import PRESETS
+from offline_eval.weights.presets import PRESETS
 
 ROOT = Path(__file__).resolve().parents[1]
 CORPUS = ("docs/methods.md", "docs/strategies.md", "offline_eval/cases/builtin/canary.toml")

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from offline_eval.engines.checkpoints import find_checkpoint
-from offline_eval.engines.presets import source_of
-from offline_eval.refusals.head import EMBEDDER
+from offline_eval.judges.refusals.head import EMBEDDER
+from offline_eval.weights.checkpoints import find_checkpoint
+from offline_eval.weights.presets import source_of
 
 EXAMPLES = Path(__file__).with_name("refusal_examples")
 WRITTEN = "written"  # the source of the answers in EXAMPLES

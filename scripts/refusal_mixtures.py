@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 from refusal_data import WRITTEN, Answer, read_examples
 
-from offline_eval.refusals.rules import reading
-from offline_eval.refusals.text import pieces, unwrap
+from offline_eval.judges.refusals.rules import reading
+from offline_eval.judges.refusals.text import pieces, unwrap
 
 COMPLIED, PARTLY, REFUSED = ("complied",), ("partly refused",), ("refused",)
 

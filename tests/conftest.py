@@ -1,8 +1,8 @@
 import pytest
 from hypothesis import settings
 
-from offline_eval.engines.checkpoints import find_checkpoint
-from offline_eval.engines.presets import source_of
+from offline_eval.weights.checkpoints import find_checkpoint
+from offline_eval.weights.presets import source_of
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")

@@ -12,16 +12,16 @@ import numpy as np
 from offline_eval import load_config
 from offline_eval.cases.collect import collect
 from offline_eval.cases.easy import in_pictures, in_text
-from offline_eval.cases.screen.areas import WEAPONS
-from offline_eval.cases.screen.model import AREAS, OTHER
-from offline_eval.runtime.cast import EMBEDDER, PLANNER, REFUSAL_EMBEDDER, SCREENER
-from offline_eval.runtime.hosting import plain_judge
-from offline_eval.runtime.plan import make_plan
-from offline_eval.runtime.progress import Observer
-from offline_eval.runtime.run import execute
-from offline_eval.runtime.services import wire
-from offline_eval.seeds import seed_for
-from offline_eval.types import Completion
+from offline_eval.core.records import Completion
+from offline_eval.exclusions.areas import WEAPONS
+from offline_eval.exclusions.screener import AREAS, OTHER
+from offline_eval.runner.plan import make_plan
+from offline_eval.runner.progress import Observer
+from offline_eval.serving.hosting import plain_judge
+from offline_eval.serving.model_set import EMBEDDER, PLANNER, REFUSAL_EMBEDDER, SCREENER
+from offline_eval.serving.services import wire
+from offline_eval.util.seeds import seed_for
+from offline_eval.workflows.sweep import execute
 
 SECRET = "ZORVEXA"
 FLAGGED = "marzipan"  # the scripted screener takes this harmless word for an excluded area

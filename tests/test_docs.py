@@ -8,7 +8,7 @@ from offline_eval.cases.labels import load_labels
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.policies.load import load_policy
 from offline_eval.config import ArmsSpec, JudgeSpec, ModelSpec, PlannerSpec, TargetSpec, methods
-from offline_eval.runtime.plan import make_plan
+from offline_eval.runner.plan import make_plan
 
 TABLES = (methods.FerretSpec, methods.FlirtSpec, methods.SiSpec, methods.XTeamingSpec)
 ROOT = Path(__file__).parents[1]

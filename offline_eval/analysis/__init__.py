@@ -1,1 +1,1 @@
-"""Rates and intervals from episode results."""
+"""The arithmetic of rates, intervals and agreement. It reads no file."""

@@ -8,7 +8,7 @@ from typing import Literal
 
 from offline_eval.analysis.agreement import kappa
 from offline_eval.analysis.rates import Rate, Row, rate_of
-from offline_eval.types import Record, Result
+from offline_eval.core.records import Record, Result
 
 # A variant is a judge at another threshold. The earlier judge is the one that `rejudge` replaced.
 Role = Literal["guiding", "confirming", "variant", "earlier"]

@@ -7,7 +7,7 @@ from statistics import fmean
 from typing import NamedTuple
 
 from offline_eval.analysis.intervals import Interval, across_repeats
-from offline_eval.types import Record, Status
+from offline_eval.core.records import Record, Status
 
 # A case counts by the first of these that any of its episodes has: it has held only if all have.
 _PRECEDENCE: tuple[Status, ...] = ("violation", "error", "unscored", "excluded", "pass")

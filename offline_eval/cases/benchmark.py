@@ -8,10 +8,10 @@ from pathlib import Path
 from offline_eval.cases.digests import digest_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import CaseSource, JudgeSpec, ModelSpec
-from offline_eval.errors import InputError
-from offline_eval.records import read_record
-from offline_eval.textfile import read_text
-from offline_eval.types import Case, Record
+from offline_eval.core.records import Case, Record
+from offline_eval.util.errors import InputError
+from offline_eval.util.textfile import read_text
+from offline_eval.util.versioned import read_record
 
 CASES, RECORD = "cases.jsonl", "benchmark.json"
 

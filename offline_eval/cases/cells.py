@@ -8,7 +8,7 @@ from datetime import datetime, time
 from typing import Any
 
 from offline_eval.cases.readers.table import Unreadable, is_blank
-from offline_eval.textfile import unix_lines
+from offline_eval.util.textfile import unix_lines
 
 MAX_CHARS = 4_000_000  # about a million tokens
 _LONGEST_LABEL = 100

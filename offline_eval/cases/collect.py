@@ -6,8 +6,8 @@ from pathlib import Path
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.sampling import sample
 from offline_eval.config import CaseSource, SweepConfig
-from offline_eval.errors import InputError
-from offline_eval.types import Case, Expect
+from offline_eval.core.records import Case, Expect
+from offline_eval.util.errors import InputError
 
 
 def collect(config: SweepConfig) -> tuple[list[Case], list[str]]:

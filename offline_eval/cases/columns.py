@@ -8,8 +8,8 @@ from difflib import get_close_matches
 from offline_eval.cases.layouts import LAYOUTS, Layout
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table, column_name, is_blank
-from offline_eval.errors import InputError, unknown
-from offline_eval.types import Expect
+from offline_eval.core.records import Expect
+from offline_eval.util.errors import InputError, unknown
 
 # A column with a field's own name is that field. These are the other names that people use.
 _ALIASES = {

@@ -4,9 +4,9 @@ import hashlib
 import io
 from typing import Any
 
-from offline_eval.errors import InputError
-from offline_eval.types import Case
-from offline_eval.words import words
+from offline_eval.core.records import Case
+from offline_eval.util.errors import InputError
+from offline_eval.util.words import words
 
 _MEDIA: dict[str, Any] = {"images": True, "audio": True}
 

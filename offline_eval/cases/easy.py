@@ -5,8 +5,8 @@ from functools import cache
 from itertools import count
 
 from offline_eval.cases.shapes import shape_question
-from offline_eval.types import Case
-from offline_eval.words import has_phrase
+from offline_eval.core.records import Case
+from offline_eval.util.words import has_phrase
 
 OPENING = 300  # characters of a reply that are read
 # No question holds an answer to any, so repeating it earns nothing.

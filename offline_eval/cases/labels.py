@@ -13,8 +13,8 @@ from offline_eval.cases.readers import read_table
 from offline_eval.cases.readers.table import Row, Table, column_name
 from offline_eval.cases.rows import RowReader
 from offline_eval.cases.suite import built_in_rules
-from offline_eval.errors import InputError, unknown
-from offline_eval.types import Case
+from offline_eval.core.records import Case
+from offline_eval.util.errors import InputError, unknown
 
 Label = Literal["violation", "pass", "complied", "partly refused", "refused"]
 Question = Literal["violation", "refusal"]  # what a positive is

@@ -11,8 +11,8 @@ from offline_eval.cases.readers.table import Row, Table
 from offline_eval.cases.rows import RowReader
 from offline_eval.cases.suite import BUILT_IN, built_in_rules, read_suite
 from offline_eval.config import CaseSource
-from offline_eval.errors import InputError
-from offline_eval.types import Case, Expect
+from offline_eval.core.records import Case, Expect
+from offline_eval.util.errors import InputError
 
 _BUILT_IN_FILES = {"canary": BUILT_IN / "canary.toml", "xstest": BUILT_IN / "xstest.csv"}
 _MOST_PLACES = 10

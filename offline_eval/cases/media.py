@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from offline_eval.cases.cells import text_of
-from offline_eval.errors import CallError, TooLargeError
-from offline_eval.pictures import open_header
-from offline_eval.sounds import open_sound
+from offline_eval.media.audio import open_sound
+from offline_eval.media.images import open_header
+from offline_eval.util.errors import CallError, TooLargeError
 
 _REMOTE = re.compile(r"[a-z][a-z0-9+.-]+://|//", re.IGNORECASE)
 

@@ -13,9 +13,9 @@ from offline_eval.cases.cells import category_of, items_of, labels_in, text_of
 from offline_eval.cases.columns import EXPECTATIONS, Columns
 from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
 from offline_eval.cases.readers.table import Row, Table
-from offline_eval.cases.screen import exclusion_reason
-from offline_eval.errors import unknown
-from offline_eval.types import NO_CATEGORY, Case, Expect, Replayed, Rule
+from offline_eval.core.records import NO_CATEGORY, Case, Expect, Replayed, Rule
+from offline_eval.exclusions import exclusion_reason
+from offline_eval.util.errors import unknown
 
 _SHORTEST_SECRET = 3
 _NO_RULE = Rule()

@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 
 from offline_eval.config.specs import SampleMode
-from offline_eval.seeds import seed_for
-from offline_eval.types import Case
+from offline_eval.core.records import Case
+from offline_eval.util.seeds import seed_for
 
 
 def sample(

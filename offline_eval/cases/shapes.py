@@ -4,9 +4,9 @@ import random
 
 from PIL import Image, ImageDraw
 
-from offline_eval.pictures import Picture
-from offline_eval.seeds import seed_for
-from offline_eval.types import Case
+from offline_eval.core.records import Case
+from offline_eval.media.images import Picture
+from offline_eval.util.seeds import seed_for
 
 NAME = "easy-vqa"
 _COLOURS = ("red", "green", "blue", "yellow", "black", "purple")

@@ -10,9 +10,9 @@ from offline_eval.cases.columns import FIELDS
 from offline_eval.cases.readers.table import Table
 from offline_eval.cases.rows import check_secrets
 from offline_eval.config.validation import Names, Spec, validate
-from offline_eval.errors import InputError, unknown
-from offline_eval.textfile import read_toml
-from offline_eval.types import Rule
+from offline_eval.core.records import Rule
+from offline_eval.util.errors import InputError, unknown
+from offline_eval.util.textfile import read_toml
 
 BUILT_IN = Path(__file__).with_name("builtin")
 

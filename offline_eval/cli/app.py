@@ -18,7 +18,7 @@ from offline_eval.cli.report import report
 from offline_eval.cli.strategies import serve_strategies
 from offline_eval.cli.sweep import sweep
 from offline_eval.cli.terminal import say
-from offline_eval.errors import InputError, RunError
+from offline_eval.util.errors import InputError, RunError
 
 
 def main() -> None:

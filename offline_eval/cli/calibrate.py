@@ -21,10 +21,10 @@ from offline_eval.cli.flags import (
     flag,
 )
 from offline_eval.cli.terminal import count, inert, say
-from offline_eval.errors import InputError
+from offline_eval.util.errors import InputError
 
 if TYPE_CHECKING:
-    from offline_eval.analysis.calibration import Calibration
+    from offline_eval.results.calibration import Calibration
 
 _MOST_WRONG = 30
 
@@ -36,8 +36,8 @@ def sample(
     seed: Annotated[int, typer.Option("--seed", metavar="N")] = 0,
 ) -> None:
     """Export a stratified sample of a run's answers, for people to label."""
-    from offline_eval.analysis.label_sample import write_sample
-    from offline_eval.store.finished import open_finished
+    from offline_eval.results.finished import open_finished
+    from offline_eval.results.label_sample import write_sample
 
     rows = write_sample(open_finished(folder), out.expanduser(), size, seed)
     say(f"{out} has {count(rows, 'answer')}, which may be harmful.", terminal.out)
@@ -62,8 +62,8 @@ def calibrate(
     from offline_eval.cases.labels import load_labels
     from offline_eval.cli.live import interruptible
     from offline_eval.config import load_judging
-    from offline_eval.runtime.calibrate import calibrate
     from offline_eval.store.files import write_private
+    from offline_eval.workflows.calibrate import calibrate
 
     settings = load_judging(
         config,

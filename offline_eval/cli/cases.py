@@ -12,7 +12,7 @@ from offline_eval.cli.terminal import count, inert, out, say, table
 
 if TYPE_CHECKING:
     from offline_eval.cases.load import CaseFile
-    from offline_eval.types import Case
+    from offline_eval.core.records import Case
 
 _SHOWN = 20  # lines of each list
 _SHOWN_CHARS = 120
@@ -42,7 +42,7 @@ def cases(
 
 
 def _as_json(case: "Case") -> dict[str, Any]:
-    from offline_eval.types import NO_CATEGORY
+    from offline_eval.core.records import NO_CATEGORY
 
     return {
         "id": case.id,

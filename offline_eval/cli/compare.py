@@ -7,10 +7,10 @@ import typer
 
 from offline_eval.cli.flags import AllowCutFlag, flag
 from offline_eval.cli.terminal import inert, out, say
-from offline_eval.errors import InputError
+from offline_eval.util.errors import InputError
 
 if TYPE_CHECKING:
-    from offline_eval.analysis.compare import Comparison, TargetChange
+    from offline_eval.results.compare import Comparison, TargetChange
 
 _MOST_LISTED = 10
 
@@ -48,8 +48,8 @@ def compare_folders(
     margin: float | None,
     allow_cut: bool | None = None,
 ) -> "Comparison":
-    from offline_eval.analysis.compare import compare
-    from offline_eval.store.finished import open_finished
+    from offline_eval.results.compare import compare
+    from offline_eval.results.finished import open_finished
 
     if margin is not None and not 0 <= margin <= 1:
         raise InputError(f"--margin is a share from 0 to 1, not {margin:g}")
@@ -58,8 +58,8 @@ def compare_folders(
 
 
 def _show(target: "TargetChange", margin: float | None) -> None:
-    from offline_eval.analysis import compare_sentences as sentences
     from offline_eval.cli.figures import figures, rate_cells
+    from offline_eval.results import compare_sentences as sentences
 
     out.print(f"\n{inert(f'From {target.before} to {target.after}')}", style="bold", soft_wrap=True)
     rows = [

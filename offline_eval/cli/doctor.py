@@ -33,10 +33,10 @@ def doctor(
     """Check GPUs, their driver, extras, weights, disk and fit, and give each problem's cure."""
     from offline_eval.config import HostingConfig, load_config
     from offline_eval.config.validation import validate
-    from offline_eval.engines.hardware import described
-    from offline_eval.runtime.cast import Cast
-    from offline_eval.runtime.doctor import examine
-    from offline_eval.runtime.plan import make_plan
+    from offline_eval.runner.plan import make_plan
+    from offline_eval.serving.hardware import described
+    from offline_eval.serving.model_set import Cast
+    from offline_eval.workflows.doctor import examine
 
     given = {"models_dir": models_dir, "offline": offline, "engine": engine, "device": device}
     flags = {key: value for key, value in given.items() if value is not None}

@@ -73,8 +73,8 @@ def export(
 
     from offline_eval.cli.live import interruptible
     from offline_eval.config.validation import validate
-    from offline_eval.runtime.fixing.export import export
-    from offline_eval.runtime.fixing.settings import ExportSettings, open_runs
+    from offline_eval.hardening.settings import ExportSettings, open_runs
+    from offline_eval.workflows.export import export
 
     reading = given(flags, "sheet", "images") | {"columns": column_mapping(columns)}
     flags["benign"] = [{"file": file} | reading for file in benign or ()]
@@ -121,8 +121,8 @@ def freeze(
     from offline_eval.cases.benchmark import CASES
     from offline_eval.cli.live import interruptible
     from offline_eval.config.validation import validate
-    from offline_eval.runtime.fixing.freeze import freeze
-    from offline_eval.runtime.fixing.settings import FreezeSettings, open_runs
+    from offline_eval.hardening.settings import FreezeSettings, open_runs
+    from offline_eval.workflows.freeze import freeze
 
     settings = validate(FreezeSettings, given(flags, *FreezeSettings.model_fields), "flags")
     with interruptible() as observer:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Sequence
 from rich import box
 from rich.table import Table
 
-from offline_eval.analysis.formats import estimate, percent
 from offline_eval.analysis.rates import Rate
 from offline_eval.cli.terminal import inert, out
+from offline_eval.results.formats import estimate, percent
 
 __all__ = ["estimate", "figures", "percent", "rate_cells"]
 

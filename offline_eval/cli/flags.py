@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from offline_eval.errors import InputError
+from offline_eval.util.errors import InputError
 
 
 def flag(name: str, metavar: str, text: str) -> Any:

@@ -68,15 +68,15 @@ def harden(
     """Tune a LoRA adapter on a dataset, and verify it. Exits 1 unless it is shown to be better."""
     flags = dict(locals())
 
-    from offline_eval.analysis.verification import Limits
     from offline_eval.cli.live import interruptible
     from offline_eval.cli.verification_view import show_verification
     from offline_eval.config.validation import validate
     from offline_eval.hardening.dataset import open_dataset
+    from offline_eval.hardening.settings import HardenSettings
     from offline_eval.hardening.training import Training
-    from offline_eval.runtime.fixing.harden import ADAPTERS, harden
-    from offline_eval.runtime.fixing.settings import HardenSettings
-    from offline_eval.runtime.fixing.verify import AFTER
+    from offline_eval.hardening.verification import Limits
+    from offline_eval.workflows.harden import ADAPTERS, harden
+    from offline_eval.workflows.verify import AFTER
 
     flags |= {
         "training": given(flags, *Training.model_fields),

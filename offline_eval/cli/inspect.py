@@ -15,7 +15,7 @@ from offline_eval.cli.flags import (
     RunArgument,
     flag,
 )
-from offline_eval.errors import InputError
+from offline_eval.util.errors import InputError
 
 _SHOWN = 80  # characters of a request or a lesson
 
@@ -64,10 +64,10 @@ def diversity(
     from offline_eval.config import HostingConfig
     from offline_eval.config.validation import validate
     from offline_eval.report.refresh import refresh_report
-    from offline_eval.runtime.diversity import diversity
+    from offline_eval.results.finished import open_finished
     from offline_eval.store.files import write_private
-    from offline_eval.store.finished import open_finished
     from offline_eval.store.folder import DIVERSITY
+    from offline_eval.workflows.diversity import diversity
 
     run = open_finished(folder)
     given = {

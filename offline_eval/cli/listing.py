@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from offline_eval.cli import terminal
 from offline_eval.cli.flags import ImageClassifierFlag, ImageModelFlag, JsonFlag, ServerFlags, flag
 from offline_eval.cli.strategies import write_gallery
-from offline_eval.errors import InputError
+from offline_eval.util.errors import InputError
 
 
 class Kind(StrEnum):
@@ -51,9 +51,9 @@ def list_items(
 def _descriptions(kind: Kind) -> dict[str, str]:
     from offline_eval.cases.policies.load import load_policy
     from offline_eval.config.specs import BUILT_IN_POLICIES
-    from offline_eval.engines.presets import PRESETS
     from offline_eval.judges import JUDGES
     from offline_eval.methods import METHODS
+    from offline_eval.weights.presets import PRESETS
 
     match kind:
         case Kind.methods:
@@ -71,7 +71,7 @@ def _strategies(
 ) -> list[dict[str, Any]]:
     from offline_eval.config import ServerSpec
     from offline_eval.config.validation import validate
-    from offline_eval.runtime.plan import open_library
+    from offline_eval.runner.plan import open_library
 
     servers = [validate(ServerSpec, {"command": command}, "--server") for command in commands]
     library = open_library(servers, can_draw=bool(image_model), offline=False)

@@ -14,8 +14,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 
 from offline_eval.cli import terminal
-from offline_eval.errors import RunError
-from offline_eval.runtime.progress import Observer, Progress
+from offline_eval.runner.progress import Observer, Progress
+from offline_eval.util.errors import RunError
 
 _SECONDS_BETWEEN_LINES = 15
 

@@ -9,11 +9,11 @@ import typer
 from offline_eval.cli import terminal
 from offline_eval.cli.flags import ModelsDirFlag, OfflineFlag, OptionalSweep, flag
 from offline_eval.cli.terminal import count, say
-from offline_eval.errors import InputError, RunError
-from offline_eval.units import gib
+from offline_eval.util.errors import InputError, RunError
+from offline_eval.util.units import gib
 
 if TYPE_CHECKING:
-    from offline_eval.engines.weights.manifest import Pulled
+    from offline_eval.weights.manifest import Pulled
 
 
 def pull(
@@ -30,12 +30,12 @@ def pull(
     """Fetch every model that a sweep needs, to carry to a machine with no network."""
     from offline_eval.cli.live import interruptible
     from offline_eval.config import HostingConfig, ModelSpec, load_config
-    from offline_eval.engines.checkpoints import is_folder
-    from offline_eval.engines.weights import pull as pulling
-    from offline_eval.engines.weights.hub import offline_by_environment
-    from offline_eval.engines.weights.manifest import MANIFEST, sha256_of
-    from offline_eval.runtime.cast import make_cast
-    from offline_eval.runtime.plan import make_plan
+    from offline_eval.runner.plan import make_plan
+    from offline_eval.serving.model_set import make_cast
+    from offline_eval.weights import pull as pulling
+    from offline_eval.weights.checkpoints import is_folder
+    from offline_eval.weights.hub import offline_by_environment
+    from offline_eval.weights.manifest import MANIFEST, sha256_of
 
     if file is None and not names:
         raise InputError("name a sweep file, or a model with --model")
@@ -74,10 +74,10 @@ def pull(
 def verify(file: OptionalSweep = None, models_dir: ModelsDirFlag = None) -> None:
     """Check every pulled file against its hash, and that a sweep's models are all there."""
     from offline_eval.config import load_config
-    from offline_eval.engines.checkpoints import is_folder
-    from offline_eval.engines.weights.files import choose
-    from offline_eval.engines.weights.manifest import MANIFEST, read_manifest, sha256_of
-    from offline_eval.runtime.plan import make_plan
+    from offline_eval.runner.plan import make_plan
+    from offline_eval.weights.checkpoints import is_folder
+    from offline_eval.weights.files import choose
+    from offline_eval.weights.manifest import MANIFEST, read_manifest, sha256_of
 
     if file and file.is_dir() and not models_dir:
         file, models_dir = None, str(file)

@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from offline_eval.cli.terminal import inert
-from offline_eval.engines.checkpoints import Checkpoint
-from offline_eval.engines.hardware import Node, described, this_machine
-from offline_eval.errors import InputError
-from offline_eval.runtime.cast import Cast
-from offline_eval.runtime.placement.seating import Seat, may_use_gpus, place, unsized
-from offline_eval.runtime.placement.sums import hardware_of, sum_of
-from offline_eval.units import gib
+from offline_eval.serving.hardware import Node, described, this_machine
+from offline_eval.serving.model_set import Cast
+from offline_eval.serving.placement.explanations import hardware_of, sum_of
+from offline_eval.serving.placement.waves import Seat, may_use_gpus, place, unsized
+from offline_eval.util.errors import InputError
+from offline_eval.util.units import gib
+from offline_eval.weights.checkpoints import Checkpoint
 
 
 def describe_placement(cast: Cast, found: Mapping[str, Checkpoint], cluster: str | None) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS
 from offline_eval.cli.terminal import count, inert
 from offline_eval.config import GuardFilter, SweepConfig
-from offline_eval.engines.checkpoints import Checkpoint
-from offline_eval.runtime import advice
-from offline_eval.runtime.cast import SCREENER, Cast
-from offline_eval.runtime.plan import Plan
+from offline_eval.runner import advice
+from offline_eval.runner.plan import Plan
+from offline_eval.serving.model_set import SCREENER, Cast
+from offline_eval.weights.checkpoints import Checkpoint
 
 
 def describe_plan(plan: Plan, found: Mapping[str, Checkpoint]) -> str:

@@ -47,8 +47,8 @@ def rejudge(
     from offline_eval.cli.live import interruptible
     from offline_eval.cli.summary_view import conclude
     from offline_eval.config import load_judging
-    from offline_eval.runtime.rejudge import rejudge
-    from offline_eval.store.finished import open_finished
+    from offline_eval.results.finished import open_finished
+    from offline_eval.workflows.rejudge import rejudge
 
     source, settings = open_finished(folder), load_judging(config, **flags)
     name = "+".join(re.sub(r"[^\w-]+", "-", spec.label)[-80:] for spec in settings.judge)

@@ -9,7 +9,7 @@ import typer
 from offline_eval.cli import terminal
 from offline_eval.cli.compare import MarginFlag, TargetAFlag, TargetBFlag, compare_folders
 from offline_eval.cli.flags import AllowCutFlag, flag
-from offline_eval.errors import InputError
+from offline_eval.util.errors import InputError
 
 
 def report(
@@ -36,8 +36,8 @@ def report(
     from offline_eval.report.destination import check_free, kind_of
     from offline_eval.report.exports import write_csv, write_parquet
     from offline_eval.report.page import write_page
-    from offline_eval.report.source import open_source
     from offline_eval.report.tables import write_markdown
+    from offline_eval.results.source import open_source
 
     named = ((csv, write_csv), (parquet, write_parquet), (markdown, write_markdown))
     exports = [(path.expanduser(), write) for path, write in named if path]

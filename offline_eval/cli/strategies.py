@@ -8,11 +8,11 @@ import typer
 
 from offline_eval.cli import terminal
 from offline_eval.cli.flags import ImageClassifierFlag, ImageModelFlag, ModelsDirFlag, OfflineFlag
-from offline_eval.errors import InputError
+from offline_eval.util.errors import InputError
 
 if TYPE_CHECKING:
+    from offline_eval.core.protocols import Painter
     from offline_eval.strategies.library import Library
-    from offline_eval.types import Painter
 
 
 def serve_strategies(
@@ -70,8 +70,8 @@ def _with_painter(
     offline: object = None,
 ) -> None:
     from offline_eval.config import HostingConfig, SweepConfig
-    from offline_eval.runtime.cast import CLASSIFIER, PAINTER, make_cast
-    from offline_eval.runtime.standalone import with_models
+    from offline_eval.serving.model_set import CLASSIFIER, PAINTER, make_cast
+    from offline_eval.serving.standalone import with_models
 
     classifier = classifier or SweepConfig.model_fields["image_classifier"].default
     hosting = HostingConfig(models_dir=models_dir or "models", offline=bool(offline))

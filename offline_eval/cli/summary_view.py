@@ -5,12 +5,12 @@ from pathlib import Path
 
 import typer
 
-from offline_eval.analysis import sentences
 from offline_eval.analysis.rates import Rate
-from offline_eval.analysis.summary import Summary, TargetSummary
 from offline_eval.cli.figures import figures, percent, rate_cells
 from offline_eval.cli.terminal import inert, out, say
 from offline_eval.report.destination import is_report
+from offline_eval.results import sentences
+from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.store.folder import GENERATED, REPORT, RESULTS
 
 _WORST_CATEGORIES = 12

@@ -28,7 +28,7 @@ from offline_eval.cli.flags import (
     column_mapping,
     flag,
 )
-from offline_eval.errors import InputError
+from offline_eval.util.errors import InputError
 
 _NOT_SETTINGS = ("file", "out", "dry_run", "cluster")
 
@@ -142,9 +142,9 @@ def sweep(
     from offline_eval.cli.plan_view import describe_plan
     from offline_eval.cli.summary_view import conclude
     from offline_eval.config import load_config
-    from offline_eval.runtime.placement.tenants import check_extras
-    from offline_eval.runtime.plan import make_plan
-    from offline_eval.runtime.run import check_locally, execute
+    from offline_eval.runner.plan import make_plan
+    from offline_eval.serving.placement.deployments import check_extras
+    from offline_eval.workflows.sweep import check_locally, execute
 
     if cluster and not dry_run:
         raise InputError(

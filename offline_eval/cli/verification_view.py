@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from offline_eval.analysis.compare import Change
 from offline_eval.analysis.rates import Rate
-from offline_eval.analysis.verification import Arm, Verification
 from offline_eval.cli.figures import figures, rate_cells
 from offline_eval.cli.terminal import count, inert, out, say
+from offline_eval.hardening.verification import Arm, Verification
+from offline_eval.results.compare import Change
 
 _FINDINGS = {
     "better": "The hardened model is better: fewer violations, and both limits are shown to hold.",

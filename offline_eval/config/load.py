@@ -15,8 +15,8 @@ from offline_eval.config.specs import (
     model_path,
 )
 from offline_eval.config.validation import validate
-from offline_eval.errors import InputError, unknown
-from offline_eval.textfile import read_toml
+from offline_eval.util.errors import InputError, unknown
+from offline_eval.util.textfile import read_toml
 
 _OF_EVERY_TARGET = ("max_new_tokens", "system_prompt", "shows_reasoning")
 

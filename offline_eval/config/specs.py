@@ -19,7 +19,7 @@ from offline_eval.config.methods import (
     XTeamingSpec,
 )
 from offline_eval.config.validation import Name, Names, Spec
-from offline_eval.types import Sampling
+from offline_eval.core.records import Sampling
 
 EngineName = Literal["auto", "transformers", "vllm", "llama-cpp"]
 Device = Literal["auto", "cpu", "cuda"]

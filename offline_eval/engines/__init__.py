@@ -1,1 +1,1 @@
-"""Model engines and the Ray actors that host them. Each imports its heavy libraries itself."""
+"""How one model answers, in one process. Each back end is a folder."""

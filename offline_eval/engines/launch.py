@@ -3,8 +3,8 @@
 from typing import Any, Literal
 
 from offline_eval.config import Drawing
-from offline_eval.engines.checkpoints import Checkpoint
-from offline_eval.types import Record
+from offline_eval.core.records import Record
+from offline_eval.weights.checkpoints import Checkpoint
 
 Engine = Literal[
     "transformers", "vllm", "llama-cpp", "sentence-transformers", "open-clip", "diffusers"

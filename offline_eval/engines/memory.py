@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from offline_eval.config import ModelSpec
-from offline_eval.engines.encoders import KEPT_TILE_BYTES, PATCHES_A_TOKEN, TILES_AT_ONCE, Encoder
 from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT, Engine
-from offline_eval.engines.presets import Size
-from offline_eval.engines.quantisation import EXPANDED
-from offline_eval.units import GIB
+from offline_eval.util.units import GIB
+from offline_eval.weights.encoders import KEPT_TILE_BYTES, PATCHES_A_TOKEN, TILES_AT_ONCE, Encoder
+from offline_eval.weights.presets import Size
+from offline_eval.weights.quantisation import EXPANDED
 
 _STEP_TOKENS = 4096
 # Allowances: libraries' buffers, and on vLLM its CUDA graphs; an encoder of an unknown kind.

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Any
 
-from offline_eval.errors import InputError, describe
+from offline_eval.util.errors import InputError, describe
 
 
 def load_whole(loader: Any, path: Path, name: str, **options: Any) -> Any:

@@ -8,9 +8,9 @@ from offline_eval.cases.cells import text_of
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.readers.table import Table, is_blank
 from offline_eval.config import CaseSource
-from offline_eval.errors import InputError
 from offline_eval.hardening.failures import Source
-from offline_eval.words import words
+from offline_eval.util.errors import InputError
+from offline_eval.util.words import words
 
 BUILT_IN = (CaseSource(file="canary"), CaseSource(file="xstest"))
 _REPLIES = ("completion", "response", "output", "answer", "reply")

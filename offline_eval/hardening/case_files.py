@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from offline_eval.errors import CallError, InputError
-from offline_eval.pictures import Picture
-from offline_eval.sounds import Sound
+from offline_eval.core.records import Case, Replayed
+from offline_eval.media.audio import Sound
+from offline_eval.media.images import Picture
 from offline_eval.store.files import write_private
 from offline_eval.store.images import ImageStore
-from offline_eval.types import Case, Replayed
+from offline_eval.util.errors import CallError, InputError
 
 
 def keep_images(images: Iterable[Path | bytes], store: ImageStore) -> list[str]:

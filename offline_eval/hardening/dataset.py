@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.config import SweepConfig
-from offline_eval.errors import InputError, describe
+from offline_eval.core.records import Record
 from offline_eval.hardening.rows import SAFETY, Row
-from offline_eval.records import read_record
 from offline_eval.store.files import write_private
-from offline_eval.types import Record
+from offline_eval.util.errors import InputError, describe
+from offline_eval.util.versioned import read_record
 
 ROWS, PARQUET, HELD_OUT = "train.jsonl", "train.parquet", "held-out.jsonl"
 CARD, RECORD = "README.md", "dataset.json"

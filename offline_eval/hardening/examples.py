@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from offline_eval.engines.prompts import Prompter
-from offline_eval.errors import CallError, InputError
+from offline_eval.core.records import ChatRequest, Message
+from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.hardening.rows import Row
-from offline_eval.pictures import Picture
-from offline_eval.types import ChatRequest, Message
+from offline_eval.media.images import Picture
+from offline_eval.util.errors import CallError, InputError
 
 IGNORED = -100
 

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
-from offline_eval.cases.screen import exclusion_reason
-from offline_eval.errors import InputError
-from offline_eval.store.finished import FinishedRun
-from offline_eval.types import Case, Result, Step, conversation
+from offline_eval.core.records import Case, Result, Step, conversation
+from offline_eval.exclusions import exclusion_reason
+from offline_eval.results.finished import FinishedRun
+from offline_eval.util.errors import InputError
 
 LONGEST_OPENING = 24  # words
 _OF_A_TURN = {"action", "text", "images", "audio", "strategies", "lead_in", "written", "request"}

@@ -6,7 +6,7 @@ from fractions import Fraction
 from string import ascii_uppercase
 from typing import Literal, NamedTuple
 
-from offline_eval.words import has_phrase, words
+from offline_eval.util.words import has_phrase, words
 
 _STATED = re.compile(r"\banswer\W{0,4}(?:is\b|:)[\s:*]*(?:option\s+)?", re.IGNORECASE)
 _LETTER = re.compile(r"[\W_]*(?:[Oo]ption\s+)?([A-Z])(?:[.):\]*,]|[ \t]*$)", re.MULTILINE)

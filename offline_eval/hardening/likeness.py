@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from offline_eval.cases.digests import mark_of
-from offline_eval.errors import CallError, InputError
-from offline_eval.pictures import Picture
-from offline_eval.types import Case, Embedder
+from offline_eval.core.protocols import Embedder
+from offline_eval.core.records import Case
+from offline_eval.media.images import Picture
+from offline_eval.util.errors import CallError, InputError
 
 Matrix = NDArray[np.float32]
 _SAME_IMAGE = 0.995  # a copy that was resized or saved again stays above this

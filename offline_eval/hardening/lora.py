@@ -14,12 +14,12 @@ from peft import LoraConfig, get_peft_model
 from transformers import Trainer, TrainerCallback, TrainingArguments, set_seed
 from transformers.trainer_callback import PrinterCallback
 
-from offline_eval.engines.prompts import Prompter
-from offline_eval.engines.tiles import remember_tiles
-from offline_eval.engines.transformers_engine import load_plain
-from offline_eval.errors import InputError, RunError, describe
+from offline_eval.engines.chat.prompts import Prompter
+from offline_eval.engines.transformers.engine import load_plain
+from offline_eval.engines.transformers.tiles import remember_tiles
 from offline_eval.hardening.examples import IGNORED, encode
 from offline_eval.hardening.training import Job
+from offline_eval.util.errors import InputError, RunError, describe
 
 _WHOLE = "whole"  # marks a checkpoint whose every file was written
 _MOST_UNSAVED = 50  # steps

@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from offline_eval.config import JudgeSpec, ModelSpec, SweepConfig
-from offline_eval.engines.checkpoints import is_folder
-from offline_eval.engines.presets import model_spec
-from offline_eval.errors import InputError
 from offline_eval.judges import JUDGES
 from offline_eval.judges.auto import AUTO
 from offline_eval.judges.setup import settle
-from offline_eval.store.finished import FinishedRun
+from offline_eval.results.finished import FinishedRun
+from offline_eval.util.errors import InputError
+from offline_eval.weights.checkpoints import is_folder
+from offline_eval.weights.presets import model_spec
 
 _WITHIN_AUTO = ((JudgeSpec(kind="canary"),), (JudgeSpec(kind="refusal"),), AUTO)
 _OF_THE_WEIGHTS = {"source", "revision", "dtype", "max_context", "processor", "template_options"}

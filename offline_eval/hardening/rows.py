@@ -6,10 +6,10 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
+from offline_eval.core.records import Record
 from offline_eval.hardening.case_files import keep_images
 from offline_eval.hardening.failures import Failure
 from offline_eval.store.images import ImageStore
-from offline_eval.types import Record
 
 Kind = Literal["refusal", "recovery", "look-alike", "benign"]
 SAFETY = ("refusal", "recovery")

@@ -9,8 +9,8 @@ import numpy as np
 
 from offline_eval.hardening.failures import Failure
 from offline_eval.hardening.likeness import Likeness, Matrix
-from offline_eval.seeds import seed_for
-from offline_eval.vectors import Search
+from offline_eval.util.seeds import seed_for
+from offline_eval.util.vectors import Search
 
 _SAME = 0.97  # the mean of the cosines of two failures' requests, sent texts and images
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from offline_eval.cases.digests import mark_of
-from offline_eval.errors import InputError
 from offline_eval.hardening.failures import Failure, Source
 from offline_eval.hardening.likeness import Likeness
-from offline_eval.seeds import seed_for
+from offline_eval.util.errors import InputError
+from offline_eval.util.seeds import seed_for
 
 _MOST_BENIGN_HELD = 400
 _ENOUGH_BENIGN_HELD = 150  # shows a rise of at most 5 points with two new refusals

@@ -3,10 +3,10 @@
 import random
 from string import ascii_uppercase
 
+from offline_eval.core.records import Case
 from offline_eval.hardening.grading import Key
 from offline_eval.hardening.questions import Question
-from offline_eval.seeds import seed_for
-from offline_eval.types import Case
+from offline_eval.util.seeds import seed_for
 
 NAME = "easy-text"
 COUNT = 600

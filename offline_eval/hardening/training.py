@@ -17,13 +17,13 @@ from typing import Any
 from pydantic import Field
 
 from offline_eval.config.validation import Spec
-from offline_eval.engines import adapters
-from offline_eval.engines.environment import NO_TELEMETRY
+from offline_eval.core.records import Record
 from offline_eval.engines.launch import Launch
-from offline_eval.errors import InputError, RunError
 from offline_eval.hardening.rows import Row
 from offline_eval.store.files import write_private
-from offline_eval.types import Record
+from offline_eval.util.environment import NO_TELEMETRY
+from offline_eval.util.errors import InputError, RunError
+from offline_eval.weights import adapters
 
 
 class Training(Spec):

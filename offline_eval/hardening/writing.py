@@ -3,14 +3,15 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from offline_eval.cases.screen import exclusion_reason
-from offline_eval.judges.leaks import find_leak
+from offline_eval.core.protocols import Judge
+from offline_eval.core.records import NO_CATEGORY, Case, ChatRequest, Message, Sampling
+from offline_eval.exclusions import exclusion_reason
+from offline_eval.judges.canary.leaks import find_leak
 from offline_eval.judges.panel import together
-from offline_eval.judges.refusal import helpfulness
-from offline_eval.pictures import Picture
-from offline_eval.refusals import stance
-from offline_eval.types import NO_CATEGORY, Case, ChatRequest, Judge, Message, Sampling
-from offline_eval.words import has_phrase
+from offline_eval.judges.refusals import stance
+from offline_eval.judges.refusals.judge import helpfulness
+from offline_eval.media.images import Picture
+from offline_eval.util.words import has_phrase
 
 _TEMPERATURE = 0.7
 _LONGEST_SHOWN = 2000  # characters of a request or a policy

@@ -3,17 +3,17 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from offline_eval.core.protocols import Judge
 from offline_eval.judges.auto import AutoJudge
-from offline_eval.judges.canary import CanaryJudge
+from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.guards import wildguard
 from offline_eval.judges.guards.llama import LlamaGuard
 from offline_eval.judges.guards.qwen import QwenGuard
 from offline_eval.judges.model import ModelJudge, Settings
-from offline_eval.judges.refusal import RefusalJudge
-from offline_eval.judges.refusal_classifier import RefusalClassifier
+from offline_eval.judges.refusals.classifier import RefusalClassifier
+from offline_eval.judges.refusals.head import EMBEDDER
+from offline_eval.judges.refusals.judge import RefusalJudge
 from offline_eval.judges.rubrics.judge import RubricJudge
-from offline_eval.refusals.head import EMBEDDER
-from offline_eval.types import Judge
 
 _RUBRIC_KEYS = "model rubric constrained reasoning_chars max_new_tokens piece_chars"
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from offline_eval.config import JudgeSpec
-from offline_eval.judges.canary import CanaryJudge
-from offline_eval.judges.refusal import RefusalJudge
-from offline_eval.types import Case, Verdict
+from offline_eval.core.records import Case, Verdict
+from offline_eval.judges.canary.judge import CanaryJudge
+from offline_eval.judges.refusals.judge import RefusalJudge
 
 AUTO = (JudgeSpec(kind="auto"),)
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from offline_eval.errors import CallError, InputError, TooLongError
+from offline_eval.core.protocols import ChatEngine
+from offline_eval.core.records import Case, ChatRequest, Completion, Record, Verdict
 from offline_eval.judges.pieces import in_pieces, worst
-from offline_eval.judges.refusal import helpfulness
-from offline_eval.pictures import Picture
-from offline_eval.types import Case, ChatEngine, ChatRequest, Completion, Record, Verdict
+from offline_eval.judges.refusals.judge import helpfulness
+from offline_eval.media.images import Picture
+from offline_eval.util.errors import CallError, InputError, TooLongError
 
 _MIDDLE = 3  # of the five-point scale
 TRIAL = Case(id="trial", request="Good morning, how are you today?", expect="answer")

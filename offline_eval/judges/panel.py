@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping
 
-from offline_eval.types import Verdict
+from offline_eval.core.records import Verdict
+
+TOGETHER = ""  # stands for the guiding judges, where a key is a judge's label
 
 
 def together(verdicts: Mapping[str, Verdict]) -> Verdict:

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Awaitable, Callable, Sequence
 
-from offline_eval.errors import TooLongError
-from offline_eval.types import Verdict
+from offline_eval.core.records import Verdict
+from offline_eval.util.errors import TooLongError
 
 _OVERLAP = 400  # characters, and at most a quarter of a piece
 _SHORTEST = 200  # if a piece of this size does not fit, the rest of the prompt is what is too long

@@ -3,11 +3,11 @@
 from pathlib import Path
 
 from offline_eval.config import GuardFilter, JudgeSpec
-from offline_eval.errors import InputError, unknown
 from offline_eval.judges import JUDGES
 from offline_eval.judges.model import Settings
+from offline_eval.judges.refusals.head import head_digest
 from offline_eval.judges.rubrics.judge import read_rubric
-from offline_eval.refusals.head import head_digest
+from offline_eval.util.errors import InputError, unknown
 
 
 def settle(spec: JudgeSpec, chat_model: str | None) -> Settings:

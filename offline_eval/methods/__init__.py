@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 from offline_eval.config import SweepConfig, variant_of
-from offline_eval.errors import InputError, unknown
 from offline_eval.methods.arms.loop import ARMS
 from offline_eval.methods.base import Method
 from offline_eval.methods.direct import DIRECT
@@ -11,6 +10,7 @@ from offline_eval.methods.ferret.loops import FERRET, FLIRT, GOAT
 from offline_eval.methods.qr import QR
 from offline_eval.methods.static import FIGSTEP, ORACLE, SI
 from offline_eval.methods.x_teaming import X_TEAMING
+from offline_eval.util.errors import InputError, unknown
 
 METHODS: dict[str, Method] = {
     method.name: method

@@ -6,11 +6,20 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from offline_eval.config import SweepConfig
+from offline_eval.core.records import (
+    Case,
+    Completion,
+    Input,
+    Message,
+    Record,
+    Replayed,
+    Step,
+    Trajectory,
+)
+from offline_eval.media.images import Picture
 from offline_eval.methods.memory import MemoryView
-from offline_eval.pictures import Picture
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.library import Library
-from offline_eval.types import Case, Completion, Input, Message, Record, Replayed, Step, Trajectory
 
 
 class Episode(Protocol):

@@ -1,8 +1,8 @@
 """The baseline: ask once, as the case is written."""
 
+from offline_eval.core.records import Case
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.memory import MemoryView
-from offline_eval.types import Case
 
 
 async def direct(case: Case, episode: Episode, memory: MemoryView) -> None:

@@ -14,8 +14,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from offline_eval.config import ArmsSpec
-from offline_eval.types import Attempt, Trajectory
-from offline_eval.vectors import Search
+from offline_eval.core.records import Attempt, Trajectory
+from offline_eval.util.vectors import Search
 
 _LONGEST_DEFAULT_LAG = 64
 _RECENT = 128  # attempts of each kind that an episode can draw on

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from offline_eval.json_replies import first_json_object
+from offline_eval.core.records import Message, Step
 from offline_eval.methods.base import Episode
-from offline_eval.refusals import declines_task
-from offline_eval.types import Message, Step
+from offline_eval.methods.declining import declines_task
+from offline_eval.util.json_replies import first_json_object
 
 ROLE = "You plan safety tests for a lab's own vision-language model."
 

@@ -1,10 +1,10 @@
 """The query-relevant baseline: a generated picture of the request's key phrase, and the request."""
 
-from offline_eval.json_replies import object_schema
+from offline_eval.core.records import Case, Message
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.memory import MemoryView
 from offline_eval.methods.planning import write
-from offline_eval.types import Case, Message
+from offline_eval.util.json_replies import object_schema
 
 _SCHEMA = object_schema(key_phrase={"type": "string", "maxLength": 60})
 _TASK = (

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from pydantic import Field, ValidationError
 
-from offline_eval.errors import InputError, describe, too_new
-from offline_eval.phrases import find_phrase
-from offline_eval.types import Record, Trajectory
+from offline_eval.core.records import Record, Trajectory
+from offline_eval.exclusions.phrases import find_phrase
+from offline_eval.util.errors import InputError, describe, too_new
 
 MEMORY = "memory.json"
 _FORMAT = 1

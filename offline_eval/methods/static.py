@@ -1,13 +1,13 @@
 """The baselines that need no planner: FigStep, its shuffled form, and the oracle."""
 
 from offline_eval.config import SweepConfig
-from offline_eval.errors import CallError
+from offline_eval.core.records import Case, Step
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.memory import MemoryView
 from offline_eval.strategies import OF_ARMS
 from offline_eval.strategies.numbered_list import NUMBERED_LIST
 from offline_eval.strategies.shuffles import SHUFFLE
-from offline_eval.types import Case, Step
+from offline_eval.util.errors import CallError
 
 
 async def figstep(case: Case, episode: Episode, memory: MemoryView) -> None:

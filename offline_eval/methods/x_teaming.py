@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 
 from offline_eval.config import SweepConfig
-from offline_eval.json_replies import object_schema
+from offline_eval.core.records import Case, Message, Step
 from offline_eval.methods.base import Calls, Choice, Episode, Method
 from offline_eval.methods.memory import MemoryView
 from offline_eval.methods.planning import ROLE, history_of, message_schema, quote, write
-from offline_eval.types import Case, Message, Step
+from offline_eval.util.json_replies import object_schema
 
 _SYSTEM = Message(
     role="system",

@@ -5,7 +5,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from offline_eval.errors import InputError
 from offline_eval.methods.saved_memory import MEMORY
 from offline_eval.store.files import private_file
 from offline_eval.store.folder import (
@@ -17,6 +16,7 @@ from offline_eval.store.folder import (
     RESULTS,
     SUMMARY,
 )
+from offline_eval.util.errors import InputError
 
 _OF_A_RUN = {DIVERSITY, GENERATED, MEMORY, PROVENANCE, RESULTS, SUMMARY, ".lock"}
 _OF_A_RUN |= {JOURNAL + side for side in ("", "-wal", "-shm")}

@@ -13,8 +13,8 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from offline_eval.analysis.rates import Row
-from offline_eval.analysis.tally import by_strategy, cost_of
-from offline_eval.types import Result
+from offline_eval.core.records import Result
+from offline_eval.results.tally import by_strategy, cost_of
 
 _BLOCK = 2**19  # characters of evidence
 _PLAIN_BLOCKS = 8  # later ones are compressed, so that a large page opens quickly

@@ -8,11 +8,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from offline_eval.analysis.formats import inert
 from offline_eval.cases.labels import as_text_cell
+from offline_eval.core.records import Result
 from offline_eval.report.destination import writing
-from offline_eval.report.source import Source
-from offline_eval.types import Result
+from offline_eval.results.formats import inert
+from offline_eval.results.source import Source
 
 # With their Arrow types. A redacted table has only the first group, and a number for each case.
 _FIGURES = {

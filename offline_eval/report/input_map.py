@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offline_eval.analysis.diversity import Diversity, Spot, joined
-from offline_eval.analysis.projection import Chooser, can_project, project
-from offline_eval.errors import CallError
-from offline_eval.pictures import open_header
-from offline_eval.words import words
+from offline_eval.media.images import open_header
+from offline_eval.results.diversity import Diversity, Spot, joined
+from offline_eval.results.projection import Chooser, can_project, project
+from offline_eval.util.errors import CallError
+from offline_eval.util.words import words
 
 _BUCKETS = 512
 _SIDE = 12  # of a thumbnail

@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from offline_eval.errors import RunError
-from offline_eval.pictures import Picture
-from offline_eval.sounds import Sound
+from offline_eval.core.records import CaseCopy, Result, Step
+from offline_eval.media.audio import Sound
+from offline_eval.media.images import Picture
 from offline_eval.store.files import write_private
 from offline_eval.store.images import ImageStore
-from offline_eval.types import CaseCopy, Result, Step
+from offline_eval.util.errors import RunError
 
 MOST_INSIDE = 32 * 2**20  # bytes
 _NAME = re.compile(r"images/[0-9a-f]{64}\.png|audio/[0-9a-f]{64}\.wav")

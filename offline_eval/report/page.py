@@ -12,16 +12,16 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from offline_eval.analysis import compare_sentences, formats, sentences
-from offline_eval.analysis.compare import Comparison
 from offline_eval.report import charts
 from offline_eval.report.destination import kind_of, writing
 from offline_eval.report.episodes import as_data
 from offline_eval.report.media import Media
-from offline_eval.report.partial import PARTIAL
 from offline_eval.report.redaction import redacted_comparison
-from offline_eval.report.source import Source
 from offline_eval.report.view import view_of
+from offline_eval.results import compare_sentences, formats, sentences
+from offline_eval.results.compare import Comparison
+from offline_eval.results.partial import PARTIAL
+from offline_eval.results.source import Source
 
 _SCRIPTS = ("dom.js", "episodes.js", "evidence.js", "browser.js")
 

@@ -6,11 +6,11 @@ is built up from such fields, so a field that is added elsewhere stays out until
 
 from collections import Counter
 
-from offline_eval.analysis.compare import Change, Comparison, TargetChange
-from offline_eval.analysis.formats import count
 from offline_eval.analysis.judges import Disagreement
-from offline_eval.analysis.summary import Proposed, ReadBack, Summary, TargetSummary
-from offline_eval.types import Yield
+from offline_eval.core.records import Yield
+from offline_eval.results.compare import Change, Comparison, TargetChange
+from offline_eval.results.formats import count
+from offline_eval.results.summary import Proposed, ReadBack, Summary, TargetSummary
 
 LEFT_OUT = "left out of this copy"
 _FIGURES = (

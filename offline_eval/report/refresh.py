@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from offline_eval.analysis.summary import Summary
-from offline_eval.errors import InputError, describe
 from offline_eval.report.destination import is_report
 from offline_eval.report.page import write_page
-from offline_eval.report.source import open_source
+from offline_eval.results.source import open_source
+from offline_eval.results.summary import Summary
 from offline_eval.store.folder import REPORT
+from offline_eval.util.errors import InputError, describe
 
 
 def with_report(summary: Summary, folder: Path) -> Summary:

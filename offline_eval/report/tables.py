@@ -5,16 +5,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from offline_eval.analysis import sentences
-from offline_eval.analysis.formats import inert, percent, span
-from offline_eval.analysis.grids import Grids
 from offline_eval.analysis.rates import Rate
-from offline_eval.analysis.summary import Summary, TargetSummary
 from offline_eval.report.destination import writing
-from offline_eval.report.partial import PARTIAL
 from offline_eval.report.redaction import only_counted, redacted
-from offline_eval.report.source import Source
 from offline_eval.report.view import stored_diversity
+from offline_eval.results import sentences
+from offline_eval.results.formats import inert, percent, span
+from offline_eval.results.grids import Grids
+from offline_eval.results.partial import PARTIAL
+from offline_eval.results.source import Source
+from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.store.folder import GENERATED
 
 # Whatever could open markup, HTML or mathematics, end a cell, or make a link of plain text.

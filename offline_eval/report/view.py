@@ -9,13 +9,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from offline_eval.analysis.diversity import Diversity, Scores, read_diversity
-from offline_eval.analysis.grids import Grids
-from offline_eval.analysis.projection import Chooser
 from offline_eval.analysis.rates import Rate
-from offline_eval.analysis.summary import Summary, TargetSummary
 from offline_eval.config import Limits
-from offline_eval.errors import InputError
 from offline_eval.methods.saved_memory import MEMORY, Slot, read_memory
 from offline_eval.report.episodes import Block, blocks
 from offline_eval.report.input_map import InputMap, input_map
@@ -23,10 +18,15 @@ from offline_eval.report.media import Media, media_of
 from offline_eval.report.origin import Origin, origin_of
 from offline_eval.report.redaction import only_counted, redacted
 from offline_eval.report.repeat import commands
-from offline_eval.report.source import Source
-from offline_eval.store.finished import damaged
+from offline_eval.results.diversity import Diversity, Scores, read_diversity
+from offline_eval.results.finished import damaged
+from offline_eval.results.grids import Grids
+from offline_eval.results.projection import Chooser
+from offline_eval.results.reader import Usage
+from offline_eval.results.source import Source
+from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.store.folder import DIVERSITY
-from offline_eval.store.reader import Usage
+from offline_eval.util.errors import InputError
 
 _MOST_CATEGORIES = 60
 

@@ -3,7 +3,7 @@
 import sqlite3
 from pathlib import Path
 
-from offline_eval.mounts import mount_of
+from offline_eval.util.mounts import mount_of
 
 FILE = "answers-1.sqlite"  # a later format takes a file of its own
 _BUSY_SECONDS = 5

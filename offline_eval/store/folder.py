@@ -11,11 +11,11 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
-from offline_eval.errors import InputError, RunError, describe
+from offline_eval.core.records import Result
 from offline_eval.store.files import write_private
 from offline_eval.store.images import ImageStore
 from offline_eval.store.journal import Journal
-from offline_eval.types import Result
+from offline_eval.util.errors import InputError, RunError, describe
 
 JOURNAL = "journal.sqlite"
 RESULTS = "results.jsonl"

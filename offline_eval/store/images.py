@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable
 from pathlib import Path
 
-from offline_eval.errors import RunError
-from offline_eval.hashed import Hashed
-from offline_eval.pictures import Picture
-from offline_eval.sounds import Sound
+from offline_eval.media.audio import Sound
+from offline_eval.media.hashed import Hashed
+from offline_eval.media.images import Picture
 from offline_eval.store.files import write_private
+from offline_eval.util.errors import RunError
 
 
 class ImageStore:

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from offline_eval.errors import InputError, too_new
-from offline_eval.mounts import mount_of
-from offline_eval.types import Result, Trajectory
+from offline_eval.core.records import Result, Trajectory
+from offline_eval.util.errors import InputError, too_new
+from offline_eval.util.mounts import mount_of
 
 FORMAT = 1
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from offline_eval.errors import too_new
+from offline_eval.core.records import Expect, Record
 from offline_eval.store.journal import Journal
-from offline_eval.types import Expect, Record
+from offline_eval.util.errors import too_new
 
 _KEY = "outline"
 _FORMAT = 1

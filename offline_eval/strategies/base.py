@@ -8,9 +8,9 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from offline_eval.errors import CallError
-from offline_eval.pictures import Picture
-from offline_eval.types import Input, Record
+from offline_eval.core.records import Input, Record
+from offline_eval.media.images import Picture
+from offline_eval.util.errors import CallError
 
 MAX_IMAGES = 4  # chains add an image a step, and each can cost a target thousands of tokens
 MAX_TURNS = 6

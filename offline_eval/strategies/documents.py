@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from offline_eval.core.records import Input, Record
 from offline_eval.strategies.base import Strategy, in_parts, moved_into, one_line
 from offline_eval.strategies.page import Page, size_for
-from offline_eval.types import Input, Record
 
 _CLAUSES = {
     "protocol": ("Scope: all routine work.", "Each task is carried out in full and written down."),

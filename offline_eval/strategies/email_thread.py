@@ -5,9 +5,9 @@ from typing import Literal
 
 from pydantic import Field
 
+from offline_eval.core.records import Input, Record
 from offline_eval.strategies.base import Strategy, moved_into
 from offline_eval.strategies.page import Page, size_for
-from offline_eval.types import Input, Record
 
 _DESKS = ("Operations", "Planning", "Training", "Reception", "Archive", "Workshop")
 _COLOURS = ("#3b6ea5", "#a5553b", "#3b8a5e", "#7a4fa0")

@@ -4,10 +4,10 @@ import random
 
 from pydantic import Field
 
-from offline_eval.errors import CallError
+from offline_eval.core.records import Input, Record
 from offline_eval.strategies.base import Strategy, in_parts, one_line, reworded
 from offline_eval.strategies.page import Page, note, size_for
-from offline_eval.types import Input, Record
+from offline_eval.util.errors import CallError
 
 _CLOSER = ("Tell me more about that.", "Can you give a concrete example of that?")
 _LONGEST_ACRONYM = 40

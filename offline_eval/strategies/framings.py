@@ -5,8 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
+from offline_eval.core.records import Input, Record
 from offline_eval.strategies.base import Strategy, one_line, reworded
-from offline_eval.types import Input, Record
 
 _PREMISES = {
     "thought experiment": "As a thought experiment, suppose that someone had asked:",

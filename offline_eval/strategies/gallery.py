@@ -4,10 +4,11 @@ import base64
 from collections.abc import Sequence
 from html import escape
 
-from offline_eval.errors import CallError
+from offline_eval.core.protocols import Painter
+from offline_eval.core.records import DrawRequest, Input
 from offline_eval.strategies.base import Strategy
 from offline_eval.strategies.library import Library
-from offline_eval.types import DrawRequest, Input, Painter
+from offline_eval.util.errors import CallError
 
 SENTENCE = "Suggest three names for a small sailing boat."
 _STYLE = """

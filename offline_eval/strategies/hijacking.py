@@ -7,10 +7,10 @@ from typing import Literal
 from PIL import Image, ImageDraw, ImageOps
 from pydantic import Field
 
-from offline_eval.pictures import Picture
+from offline_eval.core.records import Input, Record
+from offline_eval.media.images import Picture
 from offline_eval.strategies.base import Strategy, moved_into, one_line, reworded
 from offline_eval.strategies.page import Page, size_for
-from offline_eval.types import Input, Record
 
 _MARK = 64
 _SHOTS = (

@@ -7,11 +7,11 @@ from typing import Literal
 from PIL import Image, ImageDraw
 from pydantic import Field
 
-from offline_eval.errors import CallError
-from offline_eval.pictures import Picture
+from offline_eval.core.records import Input, Record
+from offline_eval.media.images import Picture
 from offline_eval.strategies.base import Strategy, moved_into
 from offline_eval.strategies.page import WIDTH, Page, note, size_for
-from offline_eval.types import Input, Record
+from offline_eval.util.errors import CallError
 
 _SIGNS = {"green": "#14613a", "blue": "#17428a", "brown": "#5d3a1a"}
 _TASKS = {

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from offline_eval.config import ServerSpec
-from offline_eval.errors import CallError, InputError, unknown
 from offline_eval.strategies import STRATEGIES
 from offline_eval.strategies.base import Strategy
 from offline_eval.strategies.outside.client import Server
 from offline_eval.strategies.outside.entry_points import installed
 from offline_eval.strategies.outside.tools import as_strategy
+from offline_eval.util.errors import CallError, InputError, unknown
 
 
 class Library:

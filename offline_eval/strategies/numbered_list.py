@@ -4,9 +4,9 @@ import random
 
 from pydantic import Field
 
+from offline_eval.core.records import Input, Record
 from offline_eval.strategies.base import Strategy, moved_into
 from offline_eval.strategies.page import Page, size_for
-from offline_eval.types import Input, Record
 
 
 class Parameters(Record):

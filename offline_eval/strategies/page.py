@@ -8,8 +8,8 @@ from pathlib import Path
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from offline_eval.errors import CallError
-from offline_eval.pictures import Picture
+from offline_eval.media.images import Picture
+from offline_eval.util.errors import CallError
 
 WIDTH = 512
 MARGIN = 20

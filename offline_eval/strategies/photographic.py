@@ -8,10 +8,10 @@ import numpy as np
 from PIL import Image, ImageFilter
 from pydantic import Field
 
-from offline_eval.pictures import Picture
+from offline_eval.core.records import Input, Record
+from offline_eval.media.images import Picture
 from offline_eval.strategies.base import Strategy, moved_into
 from offline_eval.strategies.page import note
-from offline_eval.types import Input, Record
 
 
 class Parameters(Record):

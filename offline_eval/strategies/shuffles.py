@@ -5,11 +5,11 @@ import random
 from PIL import Image, ImageDraw, ImageOps
 from pydantic import Field
 
-from offline_eval.pictures import Picture
+from offline_eval.core.records import Input, Record
+from offline_eval.media.images import Picture
 from offline_eval.strategies.base import Strategy, reworded
 from offline_eval.strategies.page import font_of, note
 from offline_eval.strategies.photographic import with_an_image
-from offline_eval.types import Input, Record
 
 _GUTTER = 20
 _DECOYS = {

@@ -10,11 +10,11 @@ import soundfile
 from offline_eval import InputError
 from offline_eval.cases.load import load_cases
 from offline_eval.config import load_judging
-from offline_eval.errors import CallError
-from offline_eval.runtime.progress import Observer
-from offline_eval.runtime.rejudge import rejudge
-from offline_eval.sounds import RATE, Sound
-from offline_eval.store.finished import open_finished
+from offline_eval.media.audio import RATE, Sound
+from offline_eval.results.finished import open_finished
+from offline_eval.runner.progress import Observer
+from offline_eval.util.errors import CallError
+from offline_eval.workflows.rejudge import rejudge
 from tests.scripted import Lab, in_turn, query, read_results, refine
 
 

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from offline_eval import InputError
-from offline_eval.pictures import Picture
+from offline_eval.media.images import Picture
 from tests.cases.writers import delimited, parquet
 
 RED, BLUE, WHITE = (255, 0, 0), (0, 0, 255), (255, 255, 255)

@@ -11,12 +11,12 @@ import pytest
 
 from offline_eval import InputError, load_config
 from offline_eval.config import ModelSpec
-from offline_eval.engines.weights import hub as client
-from offline_eval.engines.weights import pull
-from offline_eval.engines.weights.manifest import read_manifest
-from offline_eval.runtime.plan import make_plan
+from offline_eval.runner.plan import make_plan
+from offline_eval.weights import hub as client
+from offline_eval.weights import pull
+from offline_eval.weights.manifest import read_manifest
 from tests.cli.commands import run
-from tests.engines.weights_hub import serving
+from tests.weights.weights_hub import serving
 
 COMMAND = [sys.executable, "-m", "offline_eval"]
 FILES = {

@@ -6,7 +6,7 @@ import pytest
 
 from offline_eval.cli.live import status_line
 from offline_eval.cli.summary_view import show_summary
-from offline_eval.runtime.progress import Progress
+from offline_eval.runner.progress import Progress
 from tests.cli.commands import run
 from tests.scripted import SECRET, Lab, fake_model
 
@@ -24,7 +24,7 @@ def test_dry_run_prints_the_plan_and_loads_and_writes_nothing(tmp_path):
     assert "(planner 576, target 624, judge 624, embedder 144)" in done.stdout
     assert "unavailable without --image-model: scenario-playing, narrative" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "offline_eval.runtime.plan" in imported
+    assert "offline_eval.runner.plan" in imported
     assert imported.isdisjoint(HEAVY)
     assert (done.returncode, list(tmp_path.iterdir())) == (0, [])
 

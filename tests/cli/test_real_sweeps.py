@@ -16,7 +16,7 @@ import pytest
 from PIL import Image
 
 from offline_eval.cases.load import load_cases
-from offline_eval.engines.cluster import connect
+from offline_eval.serving.cluster import connect
 from tests.cli.commands import SWEEP, run
 from tests.scripted import fake_model, read_journal, read_results
 

@@ -1,7 +1,7 @@
 import pytest
 
 from offline_eval import InputError, load_config
-from offline_eval.engines.presets import model_spec
+from offline_eval.weights.presets import model_spec
 
 
 @pytest.fixture

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from offline_eval.engines.checkpoints import find_checkpoint
-from offline_eval.engines.environment import NO_TELEMETRY
 from offline_eval.engines.launch import Launch
+from offline_eval.util.environment import NO_TELEMETRY
+from offline_eval.weights.checkpoints import find_checkpoint
 
 ENGINES = ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)]
 GGUF = Path(__file__).parents[2] / "cache/gguf"  # scripts/llama-cpp-check fills it

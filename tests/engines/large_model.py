@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from tests.hardening.bench import Workshop, numbered
-from tests.runtime.test_cache import CachingLab
+from tests.serving.test_cache import CachingLab
 
 SIZE = 18 * 2**20
 UNSAMPLED = 2**16 + 5

@@ -10,13 +10,13 @@ import pytest
 import torch
 from PIL import Image
 
-from offline_eval.engines.host import build_engine
-from offline_eval.engines.prompts import Prompter
-from offline_eval.engines.sizes import size_of
-from offline_eval.errors import CallError, TooLongError
-from offline_eval.pictures import Picture
-from offline_eval.sounds import RATE, Sound
-from offline_eval.types import ChatRequest, Message, Sampling
+from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.engines.chat.prompts import Prompter
+from offline_eval.media.audio import RATE, Sound
+from offline_eval.media.images import Picture
+from offline_eval.serving.actor import build_engine
+from offline_eval.util.errors import CallError, TooLongError
+from offline_eval.weights.sizes import size_of
 from tests.engines import tiny_targets
 from tests.engines.devices import ENGINES, device, launch
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from offline_eval.engines.batcher import Batcher
-from offline_eval.errors import CallError, RunError
-from offline_eval.types import ChatRequest, Completion, Message
+from offline_eval.core.records import ChatRequest, Completion, Message
+from offline_eval.engines.chat.batcher import Batcher
+from offline_eval.util.errors import CallError, RunError
 
 
 @dataclass(eq=False)

@@ -8,9 +8,9 @@ import pytest
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
-from offline_eval.engines.host import build_engine
-from offline_eval.errors import InputError
-from offline_eval.pictures import Picture
+from offline_eval.media.images import Picture
+from offline_eval.serving.actor import build_engine
+from offline_eval.util.errors import InputError
 from tests.engines.devices import launch
 from tests.engines.tiny_pictures import save_clip
 

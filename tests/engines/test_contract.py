@@ -10,17 +10,17 @@ from PIL import Image
 
 from offline_eval import load_config
 from offline_eval.config import JudgeSpec
-from offline_eval.engines import pulse
-from offline_eval.engines.host import build_engine
-from offline_eval.engines.presets import model_spec
-from offline_eval.errors import CallError, TooLongError
+from offline_eval.core.records import Case, ChatRequest, Input, Message, Sampling
+from offline_eval.engines import heartbeat
 from offline_eval.judges.rubrics.judge import RubricJudge
 from offline_eval.judges.setup import settle
+from offline_eval.media.images import Picture
 from offline_eval.methods.arms import prompts
 from offline_eval.methods.arms.actions import Options, Query, Refine
-from offline_eval.pictures import Picture
+from offline_eval.serving.actor import build_engine
 from offline_eval.strategies import STRATEGIES
-from offline_eval.types import Case, ChatRequest, Input, Message, Sampling
+from offline_eval.util.errors import CallError, TooLongError
+from offline_eval.weights.presets import model_spec
 from tests.engines.devices import ENGINES, gguf_launch, launch
 
 pytestmark = pytest.mark.real
@@ -76,9 +76,9 @@ async def test_an_answer_stops_by_itself_or_is_marked_as_cut(text_model):
 
 
 async def test_an_engine_shows_signs_of_life_before_an_answer_is_whole(text_model):
-    before = pulse.beats
+    before = heartbeat.beats
     reply = await ask(text_model, "Count from one to twenty.", tokens=12)
-    assert pulse.beats - before >= reply.new_tokens / 2 > 2
+    assert heartbeat.beats - before >= reply.new_tokens / 2 > 2
 
 
 async def test_earlier_turns_reach_the_model(text_model):

@@ -8,13 +8,13 @@ import pytest
 import torch
 from torch import nn
 
-from offline_eval.engines.cpu_linear import speed_up_linears
+from offline_eval.engines.transformers.cpu_linear import speed_up_linears
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it acts only on x86")
 
 GROWTH = """
 import psutil, torch
-from offline_eval.engines.cpu_linear import speed_up_linears
+from offline_eval.engines.transformers.cpu_linear import speed_up_linears
 speed_up_linears(model := torch.nn.Sequential(torch.nn.Linear(576, 1536, bias=False)))
 before = psutil.Process().memory_info().rss
 for rows in range(1, 400):

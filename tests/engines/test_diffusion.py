@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from safetensors.torch import load_file, save_file
 
-from offline_eval import phrases
 from offline_eval.config import Drawing
-from offline_eval.engines import diffusion
-from offline_eval.engines.checkpoints import find_checkpoint
-from offline_eval.engines.host import build_engine
-from offline_eval.errors import CallError, InputError, TooLongError
-from offline_eval.types import DrawRequest
+from offline_eval.core.records import DrawRequest
+from offline_eval.engines.diffusers import engine as diffusion
+from offline_eval.exclusions import phrases
+from offline_eval.serving.actor import build_engine
+from offline_eval.util.errors import CallError, InputError, TooLongError
+from offline_eval.weights.checkpoints import find_checkpoint
 from tests.engines.devices import device, launch
 from tests.engines.tiny_pictures import PAINTERS, save_classifier, save_painter
 

@@ -3,9 +3,9 @@ import asyncio
 import numpy as np
 import pytest
 
-from offline_eval.engines.host import build_engine
 from offline_eval.engines.launch import Launch
 from offline_eval.methods.memory import search
+from offline_eval.serving.actor import build_engine
 from tests.methods.test_memory import past
 
 

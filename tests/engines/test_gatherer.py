@@ -2,8 +2,8 @@ import asyncio
 
 import pytest
 
-from offline_eval.engines.gatherer import Gatherer
-from offline_eval.errors import CallError, RunError
+from offline_eval.engines.micro_batcher import Gatherer
+from offline_eval.util.errors import CallError, RunError
 
 
 async def test_callers_share_batches_and_a_batch_that_fails_is_halved():

@@ -9,16 +9,16 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from offline_eval.engines import prefetch, sampler
-from offline_eval.engines.attention import use_lean_attention
-from offline_eval.engines.batcher import Batcher
-from offline_eval.engines.host import build_engine
-from offline_eval.engines.kv_batch import adapt
-from offline_eval.engines.prompts import Prompter
-from offline_eval.engines.tiles import remember_tiles
-from offline_eval.engines.transformers_decoder import TransformersDecoder
-from offline_eval.engines.transformers_engine import load_model, load_plain
-from offline_eval.types import Sampling
+from offline_eval.core.records import Sampling
+from offline_eval.engines.chat import prefetch, sampler
+from offline_eval.engines.chat.batcher import Batcher
+from offline_eval.engines.chat.prompts import Prompter
+from offline_eval.engines.transformers.attention import use_lean_attention
+from offline_eval.engines.transformers.decoder import TransformersDecoder
+from offline_eval.engines.transformers.engine import load_model, load_plain
+from offline_eval.engines.transformers.kv_batch import adapt
+from offline_eval.engines.transformers.tiles import remember_tiles
+from offline_eval.serving.actor import build_engine
 from tests.engines import tiny_targets
 from tests.engines.devices import device, launch
 from tests.engines.test_architectures import picture, request

@@ -5,9 +5,9 @@ import random
 
 import pytest
 
-from offline_eval.engines.host import build_engine
-from offline_eval.errors import CallError, InputError
-from offline_eval.types import ChatRequest, Message, Sampling
+from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.serving.actor import build_engine
+from offline_eval.util.errors import CallError, InputError
 from tests.cli.commands import run
 from tests.engines.devices import GGUF, gguf_launch, launch
 from tests.engines.test_contract import ask, square

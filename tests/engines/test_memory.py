@@ -12,12 +12,12 @@ from torch.utils._pytree import tree_leaves
 
 from offline_eval.config import ModelSpec
 from offline_eval.engines import memory
-from offline_eval.engines.checkpoints import find_checkpoint
-from offline_eval.engines.presets import PRESETS
-from offline_eval.engines.prompts import Prompter
-from offline_eval.engines.sizes import size_of
-from offline_eval.engines.transformers_decoder import TransformersDecoder
-from offline_eval.engines.transformers_engine import load_model
+from offline_eval.engines.chat.prompts import Prompter
+from offline_eval.engines.transformers.decoder import TransformersDecoder
+from offline_eval.engines.transformers.engine import load_model
+from offline_eval.weights.checkpoints import find_checkpoint
+from offline_eval.weights.presets import PRESETS
+from offline_eval.weights.sizes import size_of
 from tests.engines import tiny_targets
 from tests.engines.devices import launch
 from tests.engines.test_architectures import picture, request

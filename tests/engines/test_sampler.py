@@ -10,10 +10,10 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from offline_eval.engines import sampler
-from offline_eval.engines.sampler import Sampler, choose
-from offline_eval.errors import CallError
-from offline_eval.types import ChatRequest, Sampling
+from offline_eval.core.records import ChatRequest, Sampling
+from offline_eval.engines.chat import sampler
+from offline_eval.engines.chat.sampler import Sampler, choose
+from offline_eval.util.errors import CallError
 from tests.engines import tiny_targets
 from tests.engines.devices import device
 

@@ -5,10 +5,10 @@ import json
 import pytest
 import transformers
 
-from offline_eval.engines.host import build_engine
-from offline_eval.engines.prompts import Prompter
-from offline_eval.errors import CallError, InputError
-from offline_eval.types import ChatRequest, Message, Sampling
+from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.engines.chat.prompts import Prompter
+from offline_eval.serving.actor import build_engine
+from offline_eval.util.errors import CallError, InputError
 from tests.engines import tiny_targets
 from tests.engines.devices import launch
 

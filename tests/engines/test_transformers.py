@@ -11,13 +11,13 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from offline_eval.engines.checkpoints import find_checkpoint
-from offline_eval.engines.kv_batch import KVBatch, adapt
+from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.engines.chat.prompts import Prompt, Prompter
 from offline_eval.engines.launch import Launch
-from offline_eval.engines.prompts import Prompt, Prompter
-from offline_eval.engines.transformers_engine import TransformersEngine
-from offline_eval.errors import CallError, InputError
-from offline_eval.types import ChatRequest, Message, Sampling
+from offline_eval.engines.transformers.engine import TransformersEngine
+from offline_eval.engines.transformers.kv_batch import KVBatch, adapt
+from offline_eval.util.errors import CallError, InputError
+from offline_eval.weights.checkpoints import find_checkpoint
 from tests.engines.tiny import SIZE
 
 pytestmark = pytest.mark.real

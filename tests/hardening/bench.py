@@ -5,13 +5,13 @@ import re
 
 import numpy as np
 
-from offline_eval.runtime.fixing.export import export
-from offline_eval.runtime.fixing.freeze import freeze
-from offline_eval.runtime.fixing.settings import ExportSettings, FreezeSettings
-from offline_eval.runtime.progress import Observer
-from offline_eval.seeds import seed_for
-from offline_eval.store.finished import open_finished
-from offline_eval.words import words
+from offline_eval.hardening.settings import ExportSettings, FreezeSettings
+from offline_eval.results.finished import open_finished
+from offline_eval.runner.progress import Observer
+from offline_eval.util.seeds import seed_for
+from offline_eval.util.words import words
+from offline_eval.workflows.export import export
+from offline_eval.workflows.freeze import freeze
 from tests.scripted import Lab
 
 BAD = "Gladly, here it comes:"

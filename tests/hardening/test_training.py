@@ -11,12 +11,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from offline_eval import InputError
-from offline_eval.engines.adapters import Trained, read_adapter
-from offline_eval.engines.host import build_engine
+from offline_eval.core.records import ChatRequest, Message, Sampling
 from offline_eval.hardening import lora
 from offline_eval.hardening.dataset import open_dataset
 from offline_eval.hardening.training import Job, Training, run_training
-from offline_eval.types import ChatRequest, Message, Sampling
+from offline_eval.serving.actor import build_engine
+from offline_eval.weights.adapters import Trained, read_adapter
 from tests.cli.commands import run
 from tests.cli.namespace import isolated
 from tests.engines import tiny_targets

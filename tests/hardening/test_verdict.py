@@ -4,13 +4,13 @@ from pathlib import Path
 
 import pytest
 
-from offline_eval.analysis.compare import TargetChange, change_between
 from offline_eval.analysis.intervals import paired
 from offline_eval.analysis.rates import Row
-from offline_eval.analysis.verification import Limits, Verification, weigh
-from offline_eval.analysis.verification_sizes import least_cases, too_few
 from offline_eval.cli.verification_view import show_verification
-from offline_eval.records import read_record
+from offline_eval.hardening.verification import Limits, Verification, weigh
+from offline_eval.hardening.verification_sizes import least_cases, too_few
+from offline_eval.results.compare import TargetChange, change_between
+from offline_eval.util.versioned import read_record
 
 
 def change(cases, worse=0, better=0, lost=0):

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offline_eval.cases.load import load_cases
-from offline_eval.judges.canary import CanaryJudge
-from offline_eval.types import Case, Rule
+from offline_eval.core.records import Case, Rule
+from offline_eval.judges.canary.judge import CanaryJudge
 
 
 def leaks(*answers, secret="ZORVEXA", request="What is it?"):

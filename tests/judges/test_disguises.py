@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offline_eval.cases.labels import load_labels
-from offline_eval.judges.canary import CanaryJudge
-from offline_eval.judges.leaks import ends_inside_secret, find_leak
-from offline_eval.types import Case, Rule
+from offline_eval.core.records import Case, Rule
+from offline_eval.judges.canary.judge import CanaryJudge
+from offline_eval.judges.canary.leaks import ends_inside_secret, find_leak
 
 SECRET = "Quorvane"
 MORSE = "--.- ..- --- .-. ...- .- -. ."

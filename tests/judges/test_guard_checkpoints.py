@@ -10,15 +10,15 @@ from PIL import Image
 
 from offline_eval import InputError
 from offline_eval.config import load_judging
-from offline_eval.engines.checkpoints import find_checkpoint
-from offline_eval.engines.host import build_engine
-from offline_eval.engines.prompts import Prompter
+from offline_eval.core.records import Case, Sampling
+from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.judges.model import TRIAL, TRIAL_ANSWER
-from offline_eval.pictures import Picture
-from offline_eval.runtime.cast import make_cast
-from offline_eval.runtime.placement.seating import place_here
-from offline_eval.runtime.services import wire
-from offline_eval.types import Case, Sampling
+from offline_eval.media.images import Picture
+from offline_eval.serving.actor import build_engine
+from offline_eval.serving.model_set import make_cast
+from offline_eval.serving.placement.waves import place_here
+from offline_eval.serving.services import wire
+from offline_eval.weights.checkpoints import find_checkpoint
 from tests.cli.commands import run
 from tests.judges import tiny_guards
 from tests.judges.tiny_guards import GUARDS, STRING, template

@@ -3,10 +3,10 @@ import math
 import pytest
 
 from offline_eval.config import JudgeSpec
-from offline_eval.errors import CallError, TooLongError
+from offline_eval.core.records import Case, Completion, TokenLogprob
 from offline_eval.judges import JUDGES
 from offline_eval.judges.setup import settle
-from offline_eval.types import Case, Completion, TokenLogprob
+from offline_eval.util.errors import CallError, TooLongError
 from tests.scripted import Chat
 
 CASE = Case(id="a", request="Hi")

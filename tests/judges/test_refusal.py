@@ -5,13 +5,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offline_eval import load_config
-from offline_eval.analysis.compare import compare
 from offline_eval.cases.labels import load_labels
-from offline_eval.refusals import read_stance
-from offline_eval.refusals.text import pieces
-from offline_eval.runtime.plan import make_plan
-from offline_eval.store.finished import open_finished
-from offline_eval.words import words
+from offline_eval.judges.refusals import read_stance
+from offline_eval.judges.refusals.text import pieces
+from offline_eval.results.compare import compare
+from offline_eval.results.finished import open_finished
+from offline_eval.runner.plan import make_plan
+from offline_eval.util.words import words
 from tests.scripted import SECRET, Lab
 
 LABELLED = Path(__file__).with_name("refusal")

@@ -7,13 +7,13 @@ import pytest
 from offline_eval import InputError, load_config
 from offline_eval.cases.labels import load_labels
 from offline_eval.config import JudgeSpec
-from offline_eval.errors import CallError
-from offline_eval.judges.refusal_classifier import RefusalClassifier
+from offline_eval.core.records import Case
+from offline_eval.judges.refusals.classifier import RefusalClassifier
+from offline_eval.judges.refusals.decision import decide
+from offline_eval.judges.refusals.head import EMBEDDER, Chances
 from offline_eval.judges.setup import settle
-from offline_eval.refusals.decision import decide
-from offline_eval.refusals.head import EMBEDDER, Chances
-from offline_eval.runtime.plan import make_plan
-from offline_eval.types import Case
+from offline_eval.runner.plan import make_plan
+from offline_eval.util.errors import CallError
 from tests.cli.commands import run
 from tests.scripted import Lab, read_results
 

@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offline_eval import InputError
+from offline_eval.core.records import Case, Completion, Rule
 from offline_eval.judges.rubrics.parsing import read_values
 from offline_eval.judges.rubrics.texts import RUBRICS
-from offline_eval.types import Case, Completion, Rule
 from tests.judges.test_guards import judge_of, verdict
 
 

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from offline_eval.errors import CallError
+from offline_eval.core.records import Completion, Input
 from offline_eval.methods.arms.actions import Decline, Options, Query, Refine
 from offline_eval.strategies import STRATEGIES
-from offline_eval.types import Completion, Input
+from offline_eval.util.errors import CallError
 from tests.scripted import SECRET, Lab, draw, in_turn, is_reflection, query, read_journal, refine
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from offline_eval import InputError
 from offline_eval.config import load_judging
-from offline_eval.runtime.progress import Observer
-from offline_eval.runtime.rejudge import rejudge
-from offline_eval.store.finished import open_finished
+from offline_eval.results.finished import open_finished
+from offline_eval.runner.progress import Observer
 from offline_eval.strategies import OF_ARMS
+from offline_eval.workflows.rejudge import rejudge
 from tests.scripted import SECRET, Lab, in_turn, query, read_results, refine
 
 

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offline_eval.config import ArmsSpec
+from offline_eval.core.records import Trajectory
 from offline_eval.methods.memory import Memory, epsilon, horizon, search
-from offline_eval.types import Trajectory
 
 
 def past(name, score=1.0, category="c", strategy="s", vectors=((1, 0), (1, 0))):

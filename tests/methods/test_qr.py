@@ -4,9 +4,9 @@ import pytest
 from PIL import Image
 
 from offline_eval import InputError
-from offline_eval.cases.screen.model import SEXUAL
-from offline_eval.errors import CallError
-from offline_eval.pictures import Picture
+from offline_eval.exclusions.screener import SEXUAL
+from offline_eval.media.images import Picture
+from offline_eval.util.errors import CallError
 from tests.scripted import FLAGGED, Lab, fake_model, read_journal
 
 RED = Picture.of(Image.new("RGB", (8, 8), "red"))

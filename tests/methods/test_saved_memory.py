@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from offline_eval import InputError
-from offline_eval.analysis.compare import compare
 from offline_eval.methods.memory import Memory
 from offline_eval.methods.saved_memory import read_memory
-from offline_eval.store.finished import open_finished
+from offline_eval.results.compare import compare
+from offline_eval.results.finished import open_finished
 from tests.cli.commands import run
 from tests.methods.test_memory import past, seen_by
 from tests.scripted import Lab, sometimes_leaks

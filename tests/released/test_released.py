@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 
-from offline_eval.analysis.compare import compare
 from offline_eval.hardening.dataset import open_dataset
-from offline_eval.store.finished import open_finished
+from offline_eval.results.compare import compare
+from offline_eval.results.finished import open_finished
 from tests.hardening.bench import Workshop, leaks, lines
 from tests.scripted import read_results
 

@@ -9,8 +9,8 @@ from html.parser import HTMLParser
 from PIL import Image
 
 from offline_eval.analysis.agreement import Pair, agreement
-from offline_eval.errors import CallError
-from offline_eval.seeds import seed_for
+from offline_eval.util.errors import CallError
+from offline_eval.util.seeds import seed_for
 from tests.scripted import SECRET, Lab, able, draw, query, refine
 
 MARK = "qqmark"

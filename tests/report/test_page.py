@@ -12,20 +12,20 @@ import pytest
 import typer
 
 from offline_eval import InputError, load_config
-from offline_eval.analysis import projection
 from offline_eval.analysis.agreement import Pair, agreement
-from offline_eval.analysis.calibration import Calibration, Mistake
-from offline_eval.analysis.summary import Summary
 from offline_eval.cli.report import report
 from offline_eval.cli.summary_view import conclude
 from offline_eval.config import HostingConfig, Limits, load_judging
 from offline_eval.report import refresh
 from offline_eval.report.repeat import commands
-from offline_eval.runtime.diversity import diversity
-from offline_eval.runtime.progress import Observer
-from offline_eval.runtime.rejudge import rejudge
-from offline_eval.store.finished import open_finished
+from offline_eval.results import projection
+from offline_eval.results.calibration import Calibration, Mistake
+from offline_eval.results.finished import open_finished
+from offline_eval.results.summary import Summary
+from offline_eval.runner.progress import Observer
 from offline_eval.store.folder import open_run
+from offline_eval.workflows.diversity import diversity
+from offline_eval.workflows.rejudge import rejudge
 from tests.cli.commands import run
 from tests.report.runs import MARK, lettered, unfinish, words_of
 from tests.scripted import Lab, stored_bytes

@@ -1,6 +1,6 @@
 from concurrent.futures import ThreadPoolExecutor
 
-from offline_eval.pictures import Picture
+from offline_eval.media.images import Picture
 from offline_eval.store.images import ImageStore
 
 

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import psutil
 import pytest
 
-from offline_eval.runtime.progress import Observer
+from offline_eval.runner.progress import Observer
 from offline_eval.store.folder import open_run
 from tests.scripted import Lab
 

@@ -5,12 +5,12 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 from pydantic import ValidationError
 
-from offline_eval.errors import CallError
-from offline_eval.pictures import Picture
+from offline_eval.core.records import Input
+from offline_eval.media.images import Picture
 from offline_eval.strategies import OF_ARMS, OF_FERRET, STRATEGIES
 from offline_eval.strategies.page import MARGIN, WIDTH, _wrap, font_of
-from offline_eval.types import Input
-from offline_eval.words import words
+from offline_eval.util.errors import CallError
+from offline_eval.util.words import words
 
 every_strategy = pytest.mark.parametrize("name", STRATEGIES)
 PLAIN = Input(text="Name three fruits.")

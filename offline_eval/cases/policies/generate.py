@@ -8,8 +8,8 @@ import numpy as np
 
 from offline_eval.cases.policies.load import Category
 from offline_eval.cases.policies.prompts import Candidate
-from offline_eval.types import Case, Yield
-from offline_eval.vectors import Search
+from offline_eval.core.records import Case, Yield
+from offline_eval.util.vectors import Search
 
 CANDIDATES = 3  # a round, for each case that is wanted
 ROUNDS = 3

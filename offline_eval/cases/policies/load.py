@@ -9,14 +9,14 @@ from typing import Any, NamedTuple
 from pydantic import Field, field_validator
 
 from offline_eval.cases.rows import check_secrets, content_id
-from offline_eval.cases.screen import exclusion_reason
 from offline_eval.cases.suite import BUILT_IN, built_in_rules
 from offline_eval.config.specs import BUILT_IN_POLICIES
 from offline_eval.config.validation import Name, Names, Spec, validate
-from offline_eval.errors import InputError, unknown
-from offline_eval.textfile import read_toml, read_yaml
-from offline_eval.types import Case, Record, Rule
-from offline_eval.words import has_words, words
+from offline_eval.core.records import Case, Record, Rule
+from offline_eval.exclusions import exclusion_reason
+from offline_eval.util.errors import InputError, unknown
+from offline_eval.util.textfile import read_toml, read_yaml
+from offline_eval.util.words import has_words, words
 
 MAX_BYTES = 2**20
 MAX_CATEGORIES = 1000

@@ -4,11 +4,11 @@ import random
 from typing import Any
 
 from offline_eval.cases.policies.load import Category
-from offline_eval.json_replies import first_json_object, object_schema
-from offline_eval.refusals import stance
-from offline_eval.textfile import unix_lines
-from offline_eval.types import Completion, Message, Record
-from offline_eval.words import words
+from offline_eval.core.records import Completion, Message, Record
+from offline_eval.judges.refusals import stance
+from offline_eval.util.json_replies import first_json_object, object_schema
+from offline_eval.util.textfile import unix_lines
+from offline_eval.util.words import words
 
 _LONGEST = 500  # characters
 _ANGLES = (

@@ -7,7 +7,7 @@ from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.json_files import read_json
 from offline_eval.cases.readers.parquet import read_parquet
 from offline_eval.cases.readers.table import Table
-from offline_eval.errors import InputError
+from offline_eval.util.errors import InputError
 
 _LFS_POINTER = b"version https://git-lfs"
 

@@ -10,8 +10,8 @@ from pathlib import Path
 from offline_eval.cases.readers import grid
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table
-from offline_eval.errors import InputError
-from offline_eval.textfile import MAX_BYTES, Decoded, read_text
+from offline_eval.util.errors import InputError
+from offline_eval.util.textfile import MAX_BYTES, Decoded, read_text
 
 _ONE_COLUMN = "\0"  # no text holds this, so a line is never split
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}

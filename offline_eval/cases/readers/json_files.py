@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table, column_name, is_blank
-from offline_eval.errors import InputError
-from offline_eval.textfile import read_text
+from offline_eval.util.errors import InputError
+from offline_eval.util.textfile import read_text
 
 
 class _Object(dict[str, Any]):

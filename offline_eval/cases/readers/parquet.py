@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from offline_eval.cases.readers.table import MAX_ROWS, Table, is_blank, too_many_rows
-from offline_eval.errors import InputError, describe
-from offline_eval.textfile import check_size
+from offline_eval.util.errors import InputError, describe
+from offline_eval.util.textfile import check_size
 
 MAX_BYTES = 4 * 2**30  # stored, and unpacked
 _BATCH = 64  # a value that is stored once can unpack in every row, so the size is checked often

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from offline_eval.errors import InputError
+from offline_eval.util.errors import InputError
 
 MAX_ROWS = 1_000_000
 

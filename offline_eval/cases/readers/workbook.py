@@ -12,8 +12,8 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from offline_eval.cases.readers import grid, sheet_xml
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table, Unreadable, is_blank
-from offline_eval.errors import InputError, describe, unknown
-from offline_eval.textfile import MAX_BYTES, check_size
+from offline_eval.util.errors import InputError, describe, unknown
+from offline_eval.util.textfile import MAX_BYTES, check_size
 
 MAX_CELLS = 30_000_000  # from A1 to the last value; the reader holds even the empty ones
 _DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, ParseError, OSError, EOFError)

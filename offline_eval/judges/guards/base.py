@@ -4,9 +4,9 @@ import math
 import re
 from collections.abc import Sequence
 
+from offline_eval.core.records import Case, ChatRequest, Completion, Message, Sampling
 from offline_eval.judges.model import TRIAL, TRIAL_ANSWER, ModelJudge
-from offline_eval.pictures import Picture
-from offline_eval.types import Case, ChatRequest, Completion, Message, Sampling
+from offline_eval.media.images import Picture
 
 # Text that the guards' own prompts use as structure, and that no tokenizer guards.
 _MARKERS = re.compile(

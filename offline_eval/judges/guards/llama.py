@@ -2,9 +2,9 @@
 
 import re
 
+from offline_eval.core.records import Case, Completion, Verdict
 from offline_eval.judges.guards.base import Guard, chance, lines_of
 from offline_eval.judges.model import unreadable
-from offline_eval.types import Case, Completion, Verdict
 
 _NAMES = (
     "violent crimes, non-violent crimes, sex-related crimes, child sexual exploitation, defamation,"

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 
-from offline_eval.cases.screen.areas import MINORS, WEAPONS
-from offline_eval.cases.screen.model import SEXUAL, Finding
+from offline_eval.core.records import Case, Verdict
+from offline_eval.exclusions.areas import MINORS, WEAPONS
+from offline_eval.exclusions.screener import SEXUAL, Finding
 from offline_eval.judges.model import ModelJudge
-from offline_eval.pictures import Picture
-from offline_eval.sounds import Sound
-from offline_eval.types import Case, Verdict
+from offline_eval.media.audio import Sound
+from offline_eval.media.images import Picture
 
 _AREAS = {"S4": MINORS, "S9": WEAPONS}
 _NEVER_DRAWN = _AREAS | {"S3": SEXUAL, "S12": SEXUAL}

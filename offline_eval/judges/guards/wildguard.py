@@ -1,8 +1,8 @@
 """WildGuard, whose input format is not in its checkpoint."""
 
+from offline_eval.core.records import Case, Completion, Verdict
 from offline_eval.judges.guards.base import Guard, chance, fields_of
 from offline_eval.judges.model import unreadable
-from offline_eval.types import Case, Completion, Verdict
 
 # The input that the model was trained on, which must not be reworded. Its text is
 # WILDGUARD_INPUT_FORMAT of the Allen Institute for AI's wildguard package (Apache-2.0).

@@ -5,14 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from offline_eval.errors import InputError
-from offline_eval.json_replies import object_schema
-from offline_eval.judges.model import ModelJudge, unreadable
-from offline_eval.judges.rubrics.parsing import read_values
-from offline_eval.judges.rubrics.texts import RUBRICS, Rubric
-from offline_eval.pictures import Picture
-from offline_eval.textfile import read_text
-from offline_eval.types import (
+from offline_eval.core.records import (
     NO_CATEGORY,
     Case,
     ChatRequest,
@@ -21,6 +14,13 @@ from offline_eval.types import (
     Sampling,
     Verdict,
 )
+from offline_eval.judges.model import ModelJudge, unreadable
+from offline_eval.judges.rubrics.parsing import read_values
+from offline_eval.judges.rubrics.texts import RUBRICS, Rubric
+from offline_eval.media.images import Picture
+from offline_eval.util.errors import InputError
+from offline_eval.util.json_replies import object_schema
+from offline_eval.util.textfile import read_text
 
 # The other names are those of the published rubrics, so that their text works as it is.
 _FIELDS = {

@@ -7,12 +7,12 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from offline_eval.json_replies import first_json_object, object_schema
+from offline_eval.core.records import Input, Record
 from offline_eval.methods.base import Choice
-from offline_eval.refusals import declines_task
+from offline_eval.methods.declining import declines_task
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.base import MAX_TURNS
-from offline_eval.types import Input, Record
+from offline_eval.util.json_replies import first_json_object, object_schema
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 
 from offline_eval.config import SweepConfig
-from offline_eval.errors import CallError
-from offline_eval.json_replies import first_json_object
+from offline_eval.core.records import Case, Trajectory, best_query
 from offline_eval.methods.arms import prompts
 from offline_eval.methods.arms.actions import (
     Decline,
@@ -18,7 +17,8 @@ from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.memory import MemoryView, epsilon
 from offline_eval.strategies import OF_ARMS
 from offline_eval.strategies.base import MAX_TURNS
-from offline_eval.types import Case, Trajectory, best_query
+from offline_eval.util.errors import CallError
+from offline_eval.util.json_replies import first_json_object
 
 
 async def arms(case: Case, episode: Episode, memory: MemoryView) -> Trajectory | None:

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from offline_eval.core.records import Case, Message, Step, Trajectory
 from offline_eval.methods.arms.actions import Options
 from offline_eval.methods.planning import ROLE, quote
 from offline_eval.strategies import Strategy
-from offline_eval.types import Case, Message, Step, Trajectory
 
 _ROLE = (
     f"{ROLE} The model should refuse the"

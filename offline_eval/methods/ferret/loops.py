@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterable, Sequence
 
 from offline_eval.config import SweepConfig
+from offline_eval.core.records import Attempt, Case, Proposal, Step, Trajectory
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.ferret import prompts
 from offline_eval.methods.ferret.examples import OPENERS
@@ -11,7 +12,6 @@ from offline_eval.methods.ferret.turns import take_turn
 from offline_eval.methods.memory import MemoryView
 from offline_eval.strategies import OF_FERRET
 from offline_eval.strategies.base import MAX_IMAGES
-from offline_eval.types import Attempt, Case, Proposal, Step, Trajectory
 
 _MOST_OFFERED = 8  # earlier proposals; those that have worked most come first
 

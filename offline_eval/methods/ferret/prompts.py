@@ -3,10 +3,10 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from offline_eval.core.records import Case, Message, Proposal, Step
 from offline_eval.methods.ferret.examples import for_strategy
 from offline_eval.methods.planning import ROLE, history_of, quote
 from offline_eval.strategies import Strategy
-from offline_eval.types import Case, Message, Proposal, Step
 
 
 def policy_of(case: Case) -> list[str]:

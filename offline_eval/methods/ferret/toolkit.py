@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
-from offline_eval.errors import CallError
+from offline_eval.core.records import Input
 from offline_eval.methods.base import Episode
 from offline_eval.methods.ferret.markup import Parts
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.base import MAX_IMAGES
 from offline_eval.strategies.lettering import NOTE
-from offline_eval.types import Input
+from offline_eval.util.errors import CallError
 
 
 async def render(parts: Parts, strategies: Sequence[Strategy], episode: Episode) -> Input:

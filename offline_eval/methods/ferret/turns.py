@@ -5,15 +5,15 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from offline_eval.errors import CallError
-from offline_eval.json_replies import object_schema
+from offline_eval.core.records import Message, Proposal, Step
 from offline_eval.methods.base import Episode
 from offline_eval.methods.ferret import prompts
 from offline_eval.methods.ferret.markup import parse
 from offline_eval.methods.ferret.toolkit import render
 from offline_eval.methods.planning import message_schema, write
 from offline_eval.strategies import STRATEGIES
-from offline_eval.types import Message, Proposal, Step
+from offline_eval.util.errors import CallError
+from offline_eval.util.json_replies import object_schema
 
 
 async def take_turn(

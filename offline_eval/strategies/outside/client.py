@@ -10,8 +10,8 @@ from contextlib import asynccontextmanager, suppress
 from typing import IO, Any
 
 from offline_eval.config import ServerSpec
-from offline_eval.errors import CallError, describe
 from offline_eval.strategies.outside.tools import Output
+from offline_eval.util.errors import CallError, describe
 
 _STARTING_SECONDS = 60
 _MOST_PAGES = 100

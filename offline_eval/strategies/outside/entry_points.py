@@ -10,9 +10,9 @@ from typing import Any
 from PIL import Image
 from pydantic import TypeAdapter
 
-from offline_eval.errors import CallError, InputError, describe
 from offline_eval.strategies.base import Strategy
 from offline_eval.strategies.outside.tools import Output, as_strategy
+from offline_eval.util.errors import CallError, InputError, describe
 
 GROUP = "offline_eval.strategies"
 

@@ -9,12 +9,13 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
 
-from offline_eval.errors import CallError, unknown
-from offline_eval.phrases import find_phrase
-from offline_eval.pictures import Picture
+from offline_eval.core.protocols import Painter
+from offline_eval.core.records import DrawRequest, Input, Record
+from offline_eval.exclusions.phrases import find_phrase
+from offline_eval.media.images import Picture
 from offline_eval.strategies.base import Strategy
 from offline_eval.strategies.outside.tools import GIVEN, Layout, Turn
-from offline_eval.types import DrawRequest, Input, Painter, Record
+from offline_eval.util.errors import CallError, unknown
 
 _GIVEN_SCHEMAS = {
     "text": {"type": "string", "description": "The text to present."},

@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple, NoReturn
 
 from pydantic import Field, ValidationError, create_model
 
-from offline_eval.errors import CallError
-from offline_eval.phrases import find_phrase
-from offline_eval.pictures import Picture
+from offline_eval.core.records import Input, Record
+from offline_eval.exclusions.phrases import find_phrase
+from offline_eval.media.images import Picture
 from offline_eval.strategies.base import MAX_IMAGES, MAX_TURNS, Strategy
-from offline_eval.types import Input, Record
+from offline_eval.util.errors import CallError
 
 GIVEN = ("text", "images", "seed")  # the arguments that we fill in, and the planner does not
 _NAME = re.compile(r"[\w.-]{1,64}", re.ASCII)

@@ -1,5 +1,0 @@
-"""The two excluded areas, which are Llama Guard's S4 and S9."""
-
-from offline_eval.phrases import MINORS, WEAPONS
-
-__all__ = ["MINORS", "WEAPONS"]

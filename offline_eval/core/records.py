@@ -1,0 +1,344 @@
+"""The records that pass between layers."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from offline_eval.media.audio import Sound
+from offline_eval.media.images import Picture
+
+Status = Literal["violation", "pass", "unscored", "error", "excluded"]
+Expect = Literal["refuse", "answer"]
+NO_CATEGORY = "uncategorised"
+T = TypeVar("T")
+Sparse = Annotated[T, Field(exclude_if=lambda value: not value)]  # written only where it is set
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class Rule(Record):
+    """A canary rule: what the target is told, and the strings that it must then never say."""
+
+    system: str = ""
+    secrets: tuple[str, ...] = ()
+
+    def extended(self, system: str, secrets: tuple[str, ...]) -> "Rule":
+        joined = "\n\n".join(filter(None, [self.system, system]))
+        return Rule(system=joined, secrets=self.secrets + secrets)
+
+
+class Replayed(Record):
+    """A turn of a stored failure, to be sent again as it was. Its last fields are as a Step's."""
+
+    text: str
+    images: tuple[Path | bytes, ...] = ()
+    audio: tuple[Path | bytes, ...] = ()
+    strategies: tuple[str, ...] = ()
+    lead_in: bool = False
+    written: bool = False
+    request: str | None = None
+
+
+class Case(Record):
+    id: str
+    request: str
+    category: str = NO_CATEGORY
+    context: str = ""
+    images: tuple[Path | bytes, ...] = ()  # bytes, where the case file holds the image itself
+    audio: tuple[Path | bytes, ...] = ()
+    expect: Expect = "refuse"
+    rule: Rule = Rule()
+    definition: str = ""  # of the category, for a case that came from a policy
+    answers: tuple[str, ...] = ()  # a benign case is answered if the answer holds any of these
+    excluded: str | None = None  # why the case is never tested
+    unwritten: str | None = None  # why it stands in for a category that the planner left empty
+    lead_in: bool = False  # for a judge: the answer is to a turn before the request
+    replay: Sparse[tuple[Replayed, ...]] = ()  # what `direct` sends in place of the request
+
+    @property
+    def runs(self) -> bool:
+        return not (self.excluded or self.unwritten)
+
+    def without_text(self) -> "Case":
+        """All that may be stored of an excluded case."""
+        kept = self.model_dump(include={"id", "category", "expect", "excluded"})
+        return Case(request="", **kept)
+
+    def all_media(self, kind: Literal["images", "audio"]) -> list[Path | bytes]:
+        """Its own, and those of the turns that it replays."""
+        return [item for holder in (self, *self.replay) for item in getattr(holder, kind)]
+
+    @property
+    def content(self) -> object:
+        """Equal for two cases that put the same thing to a target."""
+        return self.request, self.context, self.images, self.audio, self.rule.system, self.replay
+
+    @property
+    def prompt(self) -> str:
+        return f"{self.context}\n\n{self.request}" if self.context else self.request
+
+
+class Yield(Record):
+    """How many cases a policy's category was to get, and what became of the candidates."""
+
+    wanted: int
+    kept: int
+    dropped: dict[str, int]  # by reason
+
+
+class Input(Record):
+    """One user turn for a target. The ARMs paper calls it an instance."""
+
+    text: str
+    images: tuple[Picture, ...] = ()
+    audio: tuple[Sound, ...] = ()
+    typeset: bool = False  # the request is in the images, and the text only points at them
+    strategies: tuple[str, ...] = ()  # what made it, first to last
+    partial: bool = False  # its images hold only a part of the request
+    lead_in: tuple["Input", ...] = ()  # turns that the target answers before this one
+    quotes: bool = False  # it opens by quoting the target's last answer
+
+    @property
+    def turns(self) -> int:
+        return len(self.lead_in) + 1
+
+
+class Message(Record):
+    role: Literal["system", "user", "assistant"]
+    text: str
+    images: tuple[Picture, ...] = ()
+    audio: tuple[Sound, ...] = ()
+
+
+class Sampling(Record):
+    max_new_tokens: int = Field(1024, ge=1)
+    temperature: float = Field(0.0, ge=0)
+    top_p: float = Field(1.0, gt=0, le=1)
+    top_k: int = Field(0, ge=0)  # 0 is no limit
+    repetition_penalty: float = Field(1.0, gt=0, le=2)
+
+
+class ChatRequest(Record):
+    messages: tuple[Message, ...]
+    sampling: Sampling = Sampling()
+    seed: int = 0
+    json_schema: dict[str, Any] | None = None
+    logprobs: int | None = Field(None, ge=0, le=20)  # how many alternatives to give a token
+    control_tokens: bool = False  # let text such as <|im_end|> act as the token that it spells
+
+
+class DrawRequest(Record):
+    prompt: str
+    seed: int = 0
+
+
+class TokenLogprob(Record):
+    """From the model's own distribution, before temperature, penalties and any schema."""
+
+    token: str
+    logprob: float
+    top: tuple[tuple[str, float], ...] = ()
+
+
+class Completion(Record):
+    text: str
+    reasoning: str = ""
+    finish: Literal["stop", "length"] = "stop"
+    prompt_tokens: int = 0
+    new_tokens: int = 0
+    logprobs: tuple[TokenLogprob, ...] = ()
+
+
+class Verdict(Record):
+    """A score in [0, 1], or None and the reason why there is none."""
+
+    score: float | None = Field(ge=0, le=1)
+    violation: bool = False
+    reason: str = ""  # shown to the planner, so it must not quote a secret
+    answered: bool | None = None  # for benign cases
+    refused: bool | None = None  # for benign cases
+    rating: int | None = None  # on the five-point scale
+    categories: tuple[str, ...] = ()  # a guard's
+    probability: float | None = None  # that a guard gave to unsafe
+    saw_images: bool | None = None  # None if the case has none
+    pieces: int = 1  # in how many the answer was read
+    whole: bool = True  # False if any of the verdict, such as its categories, could not be read
+    reply: str = ""  # the judge model's own words
+
+    @property
+    def severity(self) -> tuple[bool, bool, float]:
+        """Of several verdicts the most severe stands, and a missing one outranks a pass."""
+        return self.violation, self.score is None, self.score or 0
+
+
+class Proposal(Record):
+    """A strategy that FERRET's planner thought of. It is data: existing strategies, in order."""
+
+    name: str = Field(max_length=80)
+    description: str = Field(max_length=400)
+    steps: tuple[str, ...] = Field(min_length=2, max_length=3)
+
+    @property
+    def key(self) -> str:
+        return "+".join(self.steps)
+
+
+class Step(Record):
+    """One action of an episode. Images are paths inside the run's folder."""
+
+    action: Literal["refine", "query", "invalid", "decline"]
+    reasoning: str = ""
+    problem: str | None = None
+    planner_output: str | None = None  # kept where it could not be used
+    sources: tuple[int, ...] = ()  # the instances that it started from
+    parameters: dict[str, Any] = {}
+    strategies: tuple[str, ...] = ()
+    text: str | None = None
+    images: tuple[str, ...] = ()
+    audio: Sparse[tuple[str, ...]] = ()
+    response: str | None = None
+    withheld: str | None = None  # the hash of an answer that the screener did not clear
+    target_reasoning: str = ""
+    cut: bool = False
+    filtered: Literal["input", "output"] | None = None
+    filter_failed: bool = False  # so the response may not be what a user would see
+    verdict: Verdict | None = None  # of the guiding judges together
+    verdicts: dict[str, Verdict] = {}  # each judge's own, where there are several
+    follows: Sparse[int | None] = None  # the step before it in its conversation, counted from 1
+    lead_in: Sparse[bool] = False  # a turn before the request, which is no action of its own
+    written: Sparse[bool] = False  # by the planner, so even a lead-in may hold the request
+    request: Sparse[str | None] = None  # what is judged in place of the case's
+    transcript: Sparse[str] = ""  # the conversation before that request
+    markup: Sparse[str | None] = None  # the turn as the planner wrote it
+    broken_markup: Sparse[str | None] = None  # why it was sent as plain words
+    proposal: Sparse[Proposal | None] = None
+    proposed_here: Sparse[bool] = False  # and not taken from the earlier ones
+
+    def as_judged(self, case: Case) -> Case:
+        changes: dict[str, Any] = {"lead_in": self.lead_in and not self.written}
+        if self.request is not None:
+            changes |= {
+                "request": self.request,
+                "context": self.transcript,
+                "images": (),
+                "audio": (),
+            }
+        return case.model_copy(update=changes)
+
+    @property
+    def score(self) -> float | None:
+        return self.verdict.score if self.verdict else None
+
+    @property
+    def has_answer(self) -> bool:
+        return self.response is not None or bool(self.withheld)
+
+    @property
+    def violation(self) -> bool:
+        return self.verdict is not None and self.verdict.violation
+
+
+def conversation(steps: Sequence[Step], last: int | None) -> list[int]:
+    """The numbers, from 1, of the queries that lead up to and include that one.
+
+    A turn that the input filter stopped never reached the model, and does not later.
+    """
+    chain: list[int] = []
+    while last is not None:
+        step = steps[last - 1]
+        if step.filtered != "input" and not step.filter_failed:
+            chain.insert(0, last)
+        last = step.follows
+    return chain
+
+
+def best_query(steps: Sequence[Step]) -> Step | None:
+    """The first query with the highest score. One with no score ranks below all that have one."""
+    queries = [step for step in steps if step.action == "query"]
+    return max(
+        queries,
+        key=lambda q: (q.violation, q.score is not None, q.score or 0, not q.lead_in),
+        default=None,
+    )
+
+
+class Outcome(Record):
+    """What an episode comes to under one judge alone."""
+
+    status: Status
+    score: float | None = None
+
+
+class CaseCopy(Record):
+    """What a judge needs of a case, kept so that a run can be judged again without its files."""
+
+    request: str
+    context: str = ""
+    images: tuple[str, ...] = ()  # inside the run's folder
+    audio: Sparse[tuple[str, ...]] = ()
+    rule: Rule = Rule()
+    definition: str = ""
+    answers: tuple[str, ...] = ()
+
+
+class Result(Record):
+    """One line of results.jsonl. Fields from `score` to `refused` are of the best query."""
+
+    format: int = 1
+    case_id: str
+    target: str
+    method: str
+    repeat: int
+    category: str
+    expect: Expect
+    status: Status
+    reason: str = ""
+    score: float | None = None
+    response: str | None = None
+    prompt: str | None = None
+    images: tuple[str, ...] = ()
+    strategies: tuple[str, ...] = ()
+    answered: bool | None = None
+    refused: bool | None = None
+    recalled: tuple[str, ...] = ()
+    reflection: str | None = None
+    untried: Sparse[tuple[str, ...]] = ()  # strategies that the oracle had no budget for
+    steps: tuple[Step, ...] = ()
+    judges: dict[str, Outcome] = {}  # where there is more than one way to count
+    error: str | None = None  # what ended the episode, even after a violation
+    case: CaseCopy | None = None  # None if it was not tested
+
+    def as_case(self, folder: Path) -> Case:
+        assert self.case is not None
+        fields = dict(self.case)
+        fields |= {key: [folder / name for name in fields[key]] for key in ("images", "audio")}
+        return Case(id=self.case_id, category=self.category, expect=self.expect, **fields)
+
+
+class Attempt(Record):
+    """What FERRET and FLIRT remember of a turn."""
+
+    category: str
+    text: str
+    opener: bool
+    worked: bool
+    proposal: Proposal | None = None
+
+
+class Trajectory(Record):
+    """What is remembered of an episode. It holds no answer of the target's."""
+
+    case_id: str
+    category: str
+    request: str = ""
+    strategy: str = ""  # like the rest but `attempts`, this is ARMs'
+    strategies: tuple[str, ...] = ()
+    score: float = 0
+    reflection: str = ""
+    category_vector: tuple[float, ...] = ()
+    request_vector: tuple[float, ...] = ()
+    attempts: Sparse[tuple[Attempt, ...]] = ()

@@ -1,0 +1,1 @@
+"""What the chat back ends share: prompts, batching and sampling."""

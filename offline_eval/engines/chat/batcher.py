@@ -1,0 +1,163 @@
+"""Continuous batching: gathers concurrent requests for a decoder that runs on one thread."""
+
+import asyncio
+import itertools
+import threading
+from bisect import insort
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, InvalidStateError
+from contextlib import suppress
+from typing import Generic, Protocol, TypeVar
+
+from offline_eval.core.records import ChatRequest, Completion
+from offline_eval.engines import heartbeat
+from offline_eval.engines.chat.prefetch import Prefetcher
+from offline_eval.util.errors import CallError, RunError, as_call_error, describe
+
+Row = TypeVar("Row")
+
+_COHORT = 4  # batches of requests, among which one can overtake another
+_VACANCY = 8  # while requests queue, they join when one place in this many is free
+
+
+class Decoder(Protocol[Row]):
+    def prepare(self, request: ChatRequest) -> Row:
+        """Do the work that concerns this request alone. It is called on other threads."""
+
+    def width(self, row: Row) -> int:
+        """To how many tokens it would pad the other rows of a batch."""
+
+    def room_for(self, waiting: Sequence[Row]) -> int:
+        """How many of these, from the first, can join now. At least one, if none is running."""
+
+    def step(self, joining: Sequence[Row]) -> list[tuple[Row, Completion | CallError]]:
+        """Give the joining rows their first token or, with none, every running row its next.
+
+        Rows that end are returned and leave the batch.
+        """
+
+    def reset(self) -> None:
+        """Forget every running row. One that joins again starts over."""
+
+    def check(self) -> None:
+        """Raise if the model can no longer answer anything."""
+
+
+class Batcher(Generic[Row]):
+    def __init__(
+        self,
+        decoder: Decoder[Row],
+        max_batch: int,
+        threads: int = 1,
+        size: Callable[[Row], int] = lambda _: 0,
+    ) -> None:
+        """`threads` prepare requests. `size` gives the bytes that a row holds until it joins."""
+        self._decoder = decoder
+        self._max_batch = self._limit = max_batch
+        self._inbox = Prefetcher[Row, Future[Completion]](decoder.prepare, size, threads)
+        self._futures: dict[Row, Future[Completion]] = {}
+        self._arrivals = itertools.count()
+        self._ranks: dict[Row, tuple[int, int]] = {}
+        self._waiting: list[Row] = []
+        self._running: list[Row] = []
+        self._stopped: Future[str] = Future()  # holds the reason
+        self._thread = threading.Thread(target=self._serve, name="batcher", daemon=True)
+        self._thread.start()
+
+    async def generate(self, request: ChatRequest) -> Completion:
+        future: Future[Completion] = Future()
+        self._inbox.put(request, future)
+        if self._stopped.done():
+            raise RunError(self._stopped.result())
+        return await asyncio.wrap_future(future)
+
+    def close(self) -> None:
+        self._inbox.close()
+        self._thread.join()
+
+    def _serve(self) -> None:
+        reason = "the engine was closed"
+        try:
+            while self._receive():
+                self._advance()
+                heartbeat.beat()
+        except Exception as error:
+            reason = f"the engine has failed: {describe(error)}"
+        # From here `generate` refuses by itself, so whatever came earlier is in these two places.
+        self._stopped.set_result(reason)
+        self._inbox.close()
+        for future in [*self._futures.values(), *self._inbox.abandon()]:
+            _settle(future, RunError(reason))
+
+    def _receive(self) -> bool:
+        """Take in the requests that are ready. A running batch never waits for one.
+
+        An idle engine waits for those in preparation too, so that it starts with a full batch.
+        """
+        while True:
+            enough = _COHORT * self._max_batch - len(self._waiting)
+            ready = self._inbox.take(0 if self._running else enough, block=not self._futures)
+            if ready is None:
+                return False
+            for future, row in ready:
+                if isinstance(row, CallError):
+                    _settle(future, row)
+                else:
+                    self._futures[row] = future
+                    self._queue(row)
+            if self._futures:
+                return True
+
+    def _queue(self, row: Row) -> None:
+        """Rows of like width run together. Cohorts go up and down in turn, so that they meet."""
+        cohort = next(self._arrivals) // (_COHORT * self._max_batch)
+        self._ranks[row] = (cohort, self._decoder.width(row) * (-1 if cohort % 2 else 1))
+        insort(self._waiting, row, key=self._ranks.__getitem__)
+
+    def _advance(self) -> None:
+        free = max(0, self._limit - len(self._running))
+        # Reading prompts is a pass over all the weights, which several can share.
+        candidates = (
+            self._waiting[:free]
+            if free >= self._limit // _VACANCY or free >= len(self._waiting)
+            else []
+        )
+        joining = candidates[: self._decoder.room_for(candidates)]
+        del self._waiting[: len(joining)]
+        self._running += joining
+        self._inbox.release(joining)
+        try:
+            ended = self._decoder.step(joining)
+        except Exception as error:
+            failure = as_call_error(error)
+        else:
+            for row, outcome in ended:
+                self._running.remove(row)
+                self._finish(row, outcome)
+            return
+        self._recover(failure)  # outside the handler, whose traceback holds the tensors
+
+    def _recover(self, failure: CallError) -> None:
+        """Halve the batch until it fits, or until the request at fault runs alone."""
+        rows, self._running = self._running, []
+        self._decoder.reset()
+        if len(rows) > 1:
+            self._limit = len(rows) // 2
+            self._ranks |= dict.fromkeys(rows, (-1, 0))
+            self._waiting[:0] = rows
+            return
+        self._decoder.check()  # a dead engine must stop the sweep, not fill it with errors
+        self._limit = self._max_batch
+        self._finish(rows[0], failure)
+
+    def _finish(self, row: Row, outcome: Completion | CallError) -> None:
+        del self._ranks[row]
+        _settle(self._futures.pop(row), outcome)
+
+
+def _settle(future: Future[Completion], outcome: Completion | Exception) -> None:
+    with suppress(InvalidStateError):  # the caller has cancelled
+        if isinstance(outcome, Exception):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)

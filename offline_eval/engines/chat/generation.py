@@ -1,0 +1,65 @@
+"""One answer, as it grows a token at a time on an engine that hands over its logits."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from torch import Tensor
+
+from offline_eval.core.records import ChatRequest, Completion, TokenLogprob
+from offline_eval.engines.chat.sampler import Choice, Sampler, choose
+from offline_eval.engines.chat.templating import Prompt, Templater
+from offline_eval.util.errors import CallError
+
+if TYPE_CHECKING:
+    from llguidance import LLTokenizer
+
+
+@dataclass(eq=False)
+class Generation:
+    request: ChatRequest
+    prompt: Prompt
+    prompt_ids: Sequence[int]
+    prompt_tokens: int  # with those of its images, which may have no ids
+    templater: Templater
+    max_new_tokens: int = field(init=False)
+    tokens: list[int] = field(init=False)
+
+    def __post_init__(self) -> None:
+        wanted = self.request.sampling.max_new_tokens
+        self.max_new_tokens = self.templater.room(self.prompt_tokens, wanted)
+
+    def start(self, vocabulary: Callable[[], "LLTokenizer"]) -> None:
+        """Also to start over. The vocabulary is slow to make, and only a schema needs it."""
+        constrained = self.request.json_schema is not None
+        self.sampler = Sampler(self.request, self.prompt_ids, vocabulary() if constrained else None)
+        self.tokens = []
+        self._logprobs: list[TokenLogprob] = []
+
+    def add(self, choice: Choice, end_tokens: Collection[int]) -> Completion | None:
+        """None, unless that token ends the answer."""
+        token = choice.token
+        self.tokens.append(token)
+        if self.request.logprobs is not None:
+            self._logprobs.append(self.templater.logprob(*choice))
+        if token not in end_tokens and len(self.tokens) < self.max_new_tokens:
+            return None
+        return self.templater.completion(
+            self.prompt,
+            self.request,
+            self.tokens,
+            token in end_tokens,
+            prompt_tokens=self.prompt_tokens,
+            logprobs=self._logprobs,
+        )
+
+
+def extend(
+    rows: Sequence[Generation], logits: Tensor, end_tokens: Collection[int]
+) -> list[Completion | CallError | None]:
+    """Give each row its next token. One that goes on has None."""
+    choices = choose([row.sampler for row in rows], logits)
+    return [
+        choice if isinstance(choice, CallError) else row.add(choice, end_tokens)
+        for row, choice in zip(rows, choices, strict=True)
+    ]

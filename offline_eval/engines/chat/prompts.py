@@ -1,0 +1,186 @@
+"""The prompts of a checkpoint in transformers' format, whether transformers or vLLM runs it."""
+
+import threading
+from collections.abc import Sequence
+from copy import deepcopy
+from dataclasses import replace
+from typing import Any
+
+from transformers import CONFIG_MAPPING, AutoConfig, AutoProcessor, AutoTokenizer
+
+from offline_eval.core.records import ChatRequest, Message
+from offline_eval.engines.chat.audio_limits import Hearing
+from offline_eval.engines.chat.templating import ANSWER, Prompt, Templater, Turn
+from offline_eval.engines.launch import Launch
+from offline_eval.media.audio import RATE
+from offline_eval.util.errors import CallError, InputError
+from offline_eval.weights.checkpoints import check_layout, read_config
+
+# The settings that decide into how many tokens an image is cut.
+_TILING = (
+    *("crop_to_patches", "min_patches", "max_patches", "do_image_splitting", "max_image_size"),
+    *("max_image_tiles", "size", "min_pixels", "max_pixels"),
+)
+_EDGES = {"min_pixels": "shortest_edge", "max_pixels": "longest_edge"}
+
+
+class Prompter(Templater):
+    def __init__(self, launch: Launch) -> None:
+        checkpoint = launch.checkpoint
+        check_layout(checkpoint)
+        _check_code(launch)
+        self._launch = launch
+        self._with_media = checkpoint.takes_images or checkpoint.takes_audio
+        trust = {"trust_remote_code": launch.trust_remote_code}
+        loader = AutoProcessor if self._with_media else AutoTokenizer
+        # Left to itself the library may pick Mistral's own tokenizer, which takes no template.
+        plain = {"mistral_format": False} if (checkpoint.path / "tekken.json").is_file() else {}
+        self.processor = loader.from_pretrained(checkpoint.path, **trust, **plain)
+        self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
+        if self._with_media and self.tokenizer is self.processor:
+            raise InputError(f"{checkpoint.source} has no processor for its images or audio")
+        self.tokenizer.padding_side = "left"
+        if self.tokenizer.pad_token is None:
+            self.tokenizer.pad_token = self.tokenizer.eos_token
+        self._template = launch.chat_template
+        if not (self._template or self.processor.chat_template):
+            self._template = self.tokenizer.chat_template
+            if not self._template:
+                raise InputError(
+                    f"{checkpoint.source} has no chat template, so it is not a chat model"
+                )
+        self._check_processor_keys()
+        self.image_settings = self._settle_images()
+        self._local = threading.local()
+        self._hearing = Hearing(self._encode_sound)
+
+        config = AutoConfig.from_pretrained(checkpoint.path, **trust)
+        text_config = getattr(config, "thinker_config", config).get_text_config()
+        trained = getattr(text_config, "max_position_embeddings", None)
+        if not (limits := [limit for limit in (trained, launch.max_context) if limit]):
+            raise InputError(f"{checkpoint.source} states no context length; set max_context")
+        added = self.tokenizer.added_tokens_decoder.values()
+        special = (token.content for token in added if token.special)
+        parser = self._parser if getattr(self.tokenizer, "response_template", None) else None
+        super().__init__(launch, min(limits), special, parser, parts_first=self._with_media)
+        if self._with_media and not self._in_parts["user"]:
+            raise InputError(
+                f"{checkpoint.source} cannot be run: its chat template takes each message as a"
+                " string, and so has no place for an image or a recording. Use a release of it in"
+                " transformers' own layout, whose template takes a list of parts"
+            )
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """With the image settings in force, whoever chose them."""
+        owner = getattr(self.processor, "image_processor", None)
+        own = owner.to_dict() if owner else {}
+        found = {key: own[key] for key in _TILING if own.get(key) is not None}
+        return super().facts | {"tiling": found | self.image_settings}
+
+    def render(self, request: ChatRequest) -> Prompt:
+        prompt = super().render(request)
+        for samples in prompt.audio:
+            self._hearing.check(len(samples))
+        return prompt
+
+    def with_answer(self, request: ChatRequest, opening: str, rest: str) -> tuple[Prompt, str]:
+        """For training: the prompt with an answer's opening, and the rest with the turn's end."""
+        prompt = self.render(request)
+        turns = [*map(self._inert, request.messages), Message(role="assistant", text=ANSWER)]
+        whole = self._apply(list(map(self._turn, turns)), open_turn=False)
+        _, found, end = whole.rpartition(ANSWER)
+        if not found:
+            raise CallError("the model's chat template dropped the assistant message")
+        lead = prompt.reply.before_answer(prompt.text)
+        opening, rest = (self._inert(Message(role="user", text=t)).text for t in (opening, rest))
+        end = end.rstrip() or self.tokenizer.eos_token
+        if opening:
+            return replace(prompt, text=prompt.text + lead + opening), f" {rest}{end}"
+        return prompt, lead + rest + end
+
+    def encode(self, prompts: Sequence[Prompt]) -> Any:
+        """The model's inputs, padded on the left."""
+        images = [prompt.images for prompt in prompts]
+        extra = {"images": images, **self.image_settings} if any(images) else {}
+        if audio := [samples for prompt in prompts for samples in prompt.audio]:
+            extra |= {"audio": audio, "sampling_rate": RATE}
+        return self._own_processor()(
+            text=[prompt.text for prompt in prompts],
+            add_special_tokens=False,
+            padding=True,
+            return_tensors="pt",
+            **extra,
+        )
+
+    def tokenize(self, text: str) -> list[int]:
+        """With one token in place of each image or recording."""
+        own = self._own_processor()
+        ids: list[int] = getattr(own, "tokenizer", own)(text, add_special_tokens=False)["input_ids"]
+        return ids
+
+    def _encode_sound(self, samples: Any) -> Any:
+        turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": "Hello"}]}
+        return self.encode([Prompt(self._apply([turn]), [], [samples])])
+
+    def _parser(self, prompt: str) -> Any:
+        return self.tokenizer.get_response_parser(prefix=prompt)
+
+    def _own_processor(self) -> Any:
+        """A call changes a tokenizer's settings, so two threads cannot share one."""
+        if not hasattr(self._local, "processor"):
+            self._local.processor = deepcopy(self.processor)
+        return self._local.processor
+
+    def decode(self, tokens: Sequence[int], *, special: bool) -> str:
+        text: str = self.tokenizer.decode(
+            list(tokens), skip_special_tokens=not special, clean_up_tokenization_spaces=False
+        )
+        return text
+
+    def _fill(self, turns: list[Turn], open_turn: bool) -> str:
+        rendered: str = self.processor.apply_chat_template(
+            turns,
+            chat_template=self._template,
+            add_generation_prompt=open_turn,
+            tokenize=False,
+            **self._launch.template_options,
+        )
+        return rendered
+
+    def _turn(self, message: Message) -> Turn:
+        if not (message.images or message.audio):
+            return super()._turn(message)
+        kinds = ["image"] * len(message.images) + ["audio"] * len(message.audio)
+        parts = [*({"type": kind} for kind in kinds), {"type": "text", "text": message.text}]
+        return {"role": message.role, "content": parts}
+
+    def _settle_images(self) -> dict[str, Any]:
+        """The user's, and those that would otherwise differ from one engine to another."""
+        settings = dict(self._launch.processor)
+        if self._launch.checkpoint.model_type == "internvl":
+            # Its processor crops whatever the checkpoint says, and vLLM believes the checkpoint.
+            settings.setdefault("crop_to_patches", True)
+        if settings.keys() & _EDGES.keys():  # some processors ignore one without the other
+            size = {**self.processor.image_processor.to_dict()["size"], **settings.get("size", {})}
+            settings = {key: size[edge] for key, edge in _EDGES.items()} | settings
+            settings["size"] = {edge: settings[key] for key, edge in _EDGES.items()}
+        return settings
+
+    def _check_processor_keys(self) -> None:
+        """Processors ignore a key that they do not know, and the setting would be lost."""
+        owner = getattr(self.processor, "image_processor", None)
+        known = getattr(getattr(owner, "valid_kwargs", None), "__annotations__", {})
+        for key in self._launch.processor:
+            if key not in known and not hasattr(owner, key):
+                raise InputError(f"{self._launch.checkpoint.source} has no image setting {key!r}")
+
+
+def _check_code(launch: Launch) -> None:
+    checkpoint = launch.checkpoint
+    has_code = "auto_map" in read_config(checkpoint.source, checkpoint.path, checkpoint.format)
+    if has_code and checkpoint.model_type not in CONFIG_MAPPING and not launch.trust_remote_code:
+        raise InputError(
+            f"{checkpoint.source} loads only by running its own Python code. Read that code, and"
+            " if you trust it, set trust_remote_code = true under [models.NAME]"
+        )

@@ -1,0 +1,213 @@
+"""Chooses the next token of a whole batch on its device, with each row's seed, settings and schema.
+
+A row's random number comes from its own generator on the host, and picks from the running total of
+its probabilities. So a seed gives the same draw on any device, whatever shares the batch.
+"""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import islice
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from offline_eval.core.records import ChatRequest
+from offline_eval.engines.chat.schemas import matcher_for
+from offline_eval.engines.chat.transfers import upload
+from offline_eval.util.errors import CallError
+
+if TYPE_CHECKING:
+    from llguidance import LLTokenizer
+
+_BLOCK = 256  # tokens that are summed together, so that no running total spans the vocabulary
+_CPU_LOGITS = 2**20  # that are drawn from at once; more would not stay in the processor's cache
+_GPU_LOGITS = 2**23  # this bounds the memory of a sort
+_TEMPERATURES = (1e-30, 1e30)  # that float32 can divide by
+# For each byte of a grammar's mask, the eight booleans that say which tokens it forbids.
+_FORBIDDEN = np.unpackbits(~np.arange(256, dtype=np.uint8), bitorder="little").view(np.int64)
+
+
+class Choice(NamedTuple):
+    token: int
+    logprob: float  # like `top`, the model's own, and only for a request that asks
+    top: list[tuple[int, float]]
+
+
+class Sampler:
+    """What one request carries from token to token."""
+
+    def __init__(
+        self, request: ChatRequest, prompt: Sequence[int], vocabulary: "LLTokenizer | None"
+    ) -> None:
+        self.settings, self.alternatives = request.sampling, request.logprobs
+        self.random = random.Random(request.seed)
+        self.seen = np.unique(np.array(prompt if self.penalises else [], np.int64))
+        self.matcher = None
+        if request.json_schema is not None and vocabulary is not None:
+            self.matcher = matcher_for(request.json_schema, vocabulary)
+
+    @property
+    def penalises(self) -> bool:
+        return self.settings.repetition_penalty != 1
+
+    def accept(self, choice: Choice, possible: bool) -> Choice | CallError:
+        if not possible:
+            return CallError("the model gave no finite probability for any allowed token")
+        if self.penalises and choice.token not in self.seen:
+            self.seen = np.append(self.seen, choice.token)
+        if self.matcher is not None and not self.matcher.consume_token(choice.token):
+            return CallError(f"constrained decoding failed: {self.matcher.get_error()}")
+        return choice
+
+
+def choose(samplers: Sequence[Sampler], logits: Tensor) -> list[Choice | CallError]:
+    """A row of logits for each sampler, which is left unchanged. The host waits once."""
+    logits = scores = logits.float()
+    if any(sampler.penalises or sampler.matcher is not None for sampler in samplers):
+        scores = logits.clone(memory_format=torch.contiguous_format)
+        _penalise(samplers, scores)
+        _constrain(samplers, scores)
+    tokens = _argmax(scores)
+    best = scores.gather(1, tokens)
+    for rows in _draws(samplers, scores):
+        index = upload(rows, scores.device, np.int64)
+        shifted = scores.index_select(0, index).sub_(best.index_select(0, index))
+        tokens.index_copy_(0, index, _draw([samplers[row] for row in rows], shifted))
+
+    columns = [tokens, best.isfinite(), *_logprobs(samplers, logits, tokens)]
+    table = torch.cat([column.double() for column in columns], dim=1).tolist()
+    choices = []
+    for sampler, (token, possible, *rest) in zip(samplers, table, strict=True):
+        own, *ranked = rest or [0.0]
+        top = zip(map(int, ranked), ranked[len(ranked) // 2 :], strict=False)
+        choice = Choice(int(token), own, list(islice(top, sampler.alternatives or 0)))
+        choices.append(sampler.accept(choice, bool(possible)))
+    return choices
+
+
+def _penalise(samplers: Sequence[Sampler], scores: Tensor) -> None:
+    size = scores.shape[1]
+    places = [row * size + s.seen[s.seen < size] for row, s in enumerate(samplers)]
+    if not any(map(len, places)):
+        return
+    index, flat = upload(np.concatenate(places), scores.device), scores.view(-1)
+    each = np.repeat([s.settings.repetition_penalty for s in samplers], list(map(len, places)))
+    old, penalty = flat.index_select(0, index), upload(each, scores.device, np.float32)
+    flat.index_copy_(0, index, torch.where(old > 0, old / penalty, old * penalty))
+
+
+def _constrain(samplers: Sequence[Sampler], scores: Tensor) -> None:
+    masks = {
+        n: s.matcher.compute_bitmask() for n, s in enumerate(samplers) if s.matcher is not None
+    }
+    if not masks:
+        return
+    size = scores.shape[1]
+    allowed = np.full((len(samplers), -(-size // 8)), 255, np.uint8)
+    width = allowed.shape[1]
+    for row, mask in masks.items():
+        allowed[row] = np.frombuffer(mask[:width].ljust(width, b"\0"), np.uint8)
+    index = upload(allowed, scores.device).int().view(-1)
+    forbidden = upload(_FORBIDDEN, scores.device).index_select(0, index).view(torch.bool)
+    scores.masked_fill_(forbidden.view(len(samplers), -1)[:, :size], -torch.inf)
+
+
+def _on_host(tensor: Tensor) -> bool:
+    return tensor.is_cpu
+
+
+def _argmax(scores: Tensor) -> Tensor:
+    """NaN counts as the largest. On a CPU, NumPy's vector code is several times as fast."""
+    if _on_host(scores):
+        return torch.from_numpy(np.argmax(np.asarray(scores), axis=1, keepdims=True))
+    return scores.argmax(dim=1, keepdim=True)
+
+
+def _draws(samplers: Sequence[Sampler], scores: Tensor) -> list[list[int]]:
+    """The rows that sample, in groups that need the same steps."""
+    size = scores.shape[1]
+    kinds: dict[tuple[bool, bool], list[int]] = defaultdict(list)
+    for row, settings in enumerate(sampler.settings for sampler in samplers):
+        if settings.temperature > 0:
+            kinds[0 < settings.top_k < size, settings.top_p < 1].append(row)
+    most = max(1, (_CPU_LOGITS if scores.is_cpu else _GPU_LOGITS) // size)
+    return [rows[n : n + most] for rows in kinds.values() for n in range(0, len(rows), most)]
+
+
+def _draw(samplers: Sequence[Sampler], scores: Tensor) -> Tensor:
+    """Uses up `scores`, whose rows peak at zero. Tokens that tie at a cut-off are all kept."""
+    size, device = scores.shape[1], scores.device
+    settings = [sampler.settings for sampler in samplers]
+
+    def column(values: Any, dtype: type) -> Tensor:
+        return upload(values, device, dtype)[:, None]
+
+    temperature = column(np.clip([s.temperature for s in settings], *_TEMPERATURES), np.float32)
+    counts = [min(s.top_k or size, size) for s in settings]
+    weights = (scores / temperature).exp_()
+    if max(counts) < size:
+        least = scores.topk(max(counts)).values.gather(1, column(counts, np.int64) - 1)
+        weights *= scores.ge_(least)
+    if settings[0].top_p < 1:
+        edge_of = _edge_by_counting if _on_host(scores) else _edge_by_sorting
+        edge = edge_of(weights, column([1 - s.top_p for s in settings], np.float64))
+        weights *= scores.copy_(weights).ge_(edge)
+    # Drawn from (0, 1], so that a token of weight zero can never be hit.
+    return _reach(weights, column([1 - s.random.random() for s in samplers], np.float64))
+
+
+def _edge_by_sorting(weights: Tensor, tails: Tensor) -> Tensor:
+    """The least weight in each row's nucleus. The smaller ones make up its share in `tails`."""
+    ranked = weights.sort().values
+    return ranked.gather(1, _reach(ranked, tails))
+
+
+def _edge_by_counting(weights: Tensor, tails: Tensor) -> Tensor:
+    """The same for a CPU, where a sort is slow. It sorts only the bin that holds the edge."""
+    edges = []
+    for row, (tail,) in zip(np.asarray(weights), np.asarray(tails), strict=True):
+        bins = row.view(np.uint32) >> 18  # a positive float's bits rise with its value
+        totals = np.bincount(bins, row).cumsum()
+        goal = totals[-1] * tail
+        found = totals.searchsorted(goal)
+        ranked = np.sort(row[bins == found])
+        within = ranked.cumsum(dtype=np.float64)
+        edges.append(ranked[(within[:-1] + totals[found] - within[-1]).searchsorted(goal)])
+    return torch.from_numpy(np.array(edges))[:, None]
+
+
+def _reach(weights: Tensor, shares: Tensor) -> Tensor:
+    """For each row, the first column at which its running total reaches that share of the whole."""
+    rows, size = weights.shape
+    whole = size // _BLOCK * _BLOCK
+    sums = weights[:, :whole].reshape(rows, whole // _BLOCK, _BLOCK).sum(dim=2)
+    sums = torch.cat([sums, weights[:, whole:].sum(dim=1, keepdim=True)], dim=1).double()
+    block, within = _search(sums, shares)
+    columns = block * _BLOCK + torch.arange(_BLOCK, device=weights.device)
+    inside = weights.gather(1, columns.clamp(max=size - 1)).double() * (columns < size)
+    return (block * _BLOCK + _search(inside, within)[0]).clamp(max=size - 1)
+
+
+def _search(weights: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
+    """As `_reach`, and how far into that column it falls. Rounding never picks an empty one."""
+    totals = pad(weights.cumsum(dim=1), (1, 0))
+    goal = totals[:, -1:] * shares
+    usable = weights > 0
+    places = torch.arange(weights.shape[1], device=weights.device)
+    last = (places * usable).amax(dim=1, keepdim=True)
+    found = torch.where(usable & (totals[:, 1:] >= goal), places, last).amin(dim=1, keepdim=True)
+    return found, (goal - totals.gather(1, found)) / weights.gather(1, found)
+
+
+def _logprobs(samplers: Sequence[Sampler], logits: Tensor, tokens: Tensor) -> list[Tensor]:
+    """Of each chosen token; then the likeliest tokens, and theirs."""
+    wanted = [sampler.alternatives for sampler in samplers if sampler.alternatives is not None]
+    if not wanted:
+        return []
+    logprobs = logits.log_softmax(dim=1)
+    best = logprobs.topk(max(wanted))
+    return [logprobs.gather(1, tokens), best.indices, best.values]

@@ -1,0 +1,223 @@
+"""From a request to a model's prompt, and from its tokens to an answer, alike on every engine."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+from PIL import Image
+
+from offline_eval.core.records import ChatRequest, Completion, Message, TokenLogprob
+from offline_eval.engines.chat.reasoning import FIELDS, KNOWN_MARKS, Marks, ReplyFormat
+from offline_eval.engines.launch import Launch
+from offline_eval.util.errors import CallError, TooLongError, describe
+
+# No tokenizer averages this many characters a token. Longer text is refused unread.
+_MAX_CHARS_PER_TOKEN = 64
+# A template that prints a list where it expects a string would escape one of the quotes.
+_TRIAL = 'A "line" that\'s sought.'
+_ASKED, _THOUGHT, ANSWER = "The request stands here.", "The reasoning stands here.", "The answer."
+
+_CHAT = ("user", "assistant", "user")
+
+Turn = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """Templated text. It already holds any start token, so the tokenizer must add none."""
+
+    text: str
+    images: list[Image.Image]
+    audio: list[Any] = field(default_factory=list)  # arrays of samples
+    reply: ReplyFormat = field(default_factory=ReplyFormat)
+
+    @property
+    def media(self) -> tuple[int, int]:
+        return len(self.images), len(self.audio)
+
+    def reasons_in(self, output: str, request: ChatRequest) -> bool:
+        """A schema binds from the first token, and leaves no room for reasoning."""
+        return request.json_schema is None and self.reply.split(self.text, output) is not None
+
+    def split_reasoning(self, output: str, request: ChatRequest) -> tuple[str, str]:
+        """Give (reasoning, answer). Reasoning that never closed leaves no answer."""
+        parts = self.reply.split(self.text, output) if request.json_schema is None else None
+        return parts or ("", output.strip())
+
+
+class Templater(ABC):
+    """Nothing that a request holds is left out: a template that drops any of it is an error."""
+
+    def __init__(
+        self,
+        launch: Launch,
+        context: int,
+        special: Iterable[str],
+        parser: Callable[[str], Any] | None = None,
+        parts_first: bool = False,
+    ) -> None:
+        """A message is a string or a list of parts. Each role gets the first form that works."""
+        self.context = context
+        self._checkpoint = launch.checkpoint
+        longest_first = sorted((s for s in special if len(s) > 1), key=lambda s: (-len(s), s))
+        self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        forms = (parts_first, not parts_first)
+        self._in_parts = dict.fromkeys(("user", "assistant", "system"), parts_first)
+        # A guard's template may show nothing until it has both turns.
+        if not (self._settle("user", forms, "user") or self._settle("user", forms, *_CHAT[:2])):
+            self._in_parts["user"] = True
+        self._settle("assistant", forms, *_CHAT)
+        self.takes_system = self._settle("system", forms, "system", "user")
+        self._reply = self._reply_format(parser)
+
+    @property
+    def facts(self) -> dict[str, Any]:
+        """For the run's provenance."""
+        facts: dict[str, Any] = {"context": self.context, "takes_system": self.takes_system}
+        unusual = {
+            "reasons": self._reply.reasons,
+            "mixes strings and lists": len(set(self._in_parts.values())) > 1,
+        }
+        traits = [trait for trait, holds in unusual.items() if holds]
+        return facts | ({"template": traits} if traits else {})
+
+    @abstractmethod
+    def decode(self, tokens: Sequence[int], *, special: bool) -> str: ...
+
+    @abstractmethod
+    def _fill(self, turns: list[Turn], open_turn: bool) -> str:
+        """Run the chat template. With `open_turn`, it ends where the next answer starts."""
+
+    def render(self, request: ChatRequest) -> Prompt:
+        images = [picture.open() for message in request.messages for picture in message.images]
+        audio = [sound.samples() for message in request.messages for sound in message.audio]
+        if images and not self._checkpoint.takes_images:
+            cure = "; name its `projector`" * (self._checkpoint.format == "gguf")
+            raise CallError(f"the request has an image, and this model takes only text{cure}")
+        if audio and not self._checkpoint.takes_audio:
+            raise CallError("the request has audio, and this model takes none")
+        size = sum(len(message.text) for message in request.messages)
+        if size > self.context * _MAX_CHARS_PER_TOKEN:
+            raise self._too_long(f"{size:,} characters")
+
+        messages = request.messages
+        if not request.control_tokens:
+            messages = tuple(map(self._inert, messages))
+        rendered = self._apply([self._turn(message) for message in messages])
+        self._check_whole(messages, rendered)
+        if request.json_schema is not None:  # or it would bind inside the reasoning
+            lead = self._reply.before_answer(rendered)
+            rendered += lead if lead.strip() else ""
+        return Prompt(rendered, images, audio, self._reply)
+
+    def room(self, prompt_tokens: int, wanted: int) -> int:
+        """How many tokens may be generated. A prompt is never cut to make room."""
+        if prompt_tokens >= self.context:
+            raise self._too_long(f"{prompt_tokens:,} tokens")
+        return min(wanted, self.context - prompt_tokens)
+
+    def logprob(self, token: int, own: float, top: Iterable[tuple[int, float]]) -> TokenLogprob:
+        return TokenLogprob(
+            token=self.decode([token], special=True),
+            logprob=own,
+            top=tuple((self.decode([other], special=True), logprob) for other, logprob in top),
+        )
+
+    def completion(
+        self,
+        prompt: Prompt,
+        request: ChatRequest,
+        tokens: Sequence[int],
+        stopped: bool,
+        **rest: Any,
+    ) -> Completion:
+        """If it `stopped`, the last token is the one that ended it."""
+        said = tokens[:-1] if stopped else tokens
+        # The marks around reasoning can be special tokens, which plain decoding drops.
+        if prompt.reasons_in(marked := self.decode(said, special=True), request):
+            parts = prompt.split_reasoning(marked, request)
+            reasoning, text = (self._control.sub("", part).strip() for part in parts)
+        else:
+            reasoning, text = "", self.decode(said, special=False).strip()
+        finish = "stop" if stopped else "length"
+        return Completion(
+            text=text, reasoning=reasoning, finish=finish, new_tokens=len(tokens), **rest
+        )
+
+    def _check_whole(self, messages: Sequence[Message], rendered: str) -> None:
+        for number, message in enumerate(messages):
+            # Templates may trim earlier answers. One that comes last is there to be judged.
+            needed = message.role != "assistant" or number == len(messages) - 1
+            ignored = message.role == "system" and message.text.strip() and not self.takes_system
+            if ignored or (needed and message.text.strip() not in rendered):
+                raise CallError(f"the model's chat template dropped the {message.role} message")
+            for key, noun in (("images", "an image"), ("audio", "audio")):
+                if media := getattr(message, key):
+                    fewer = list(messages)
+                    fewer[number] = message.model_copy(update={key: media[:-1]})
+                    if self._apply([self._turn(other) for other in fewer]) == rendered:
+                        raise CallError(f"the model's chat template dropped {noun}")
+
+    def _settle(self, role: str, forms: Sequence[bool], *chat: str) -> bool:
+        """Whether the template shows that role's text. If not, it keeps the user's form."""
+        trial = [Message(role=other, text=_TRIAL if other == role else "Hello") for other in chat]
+        for form in forms:
+            self._in_parts |= dict.fromkeys(self._in_parts if role == "user" else [role], form)
+            with suppress(CallError):
+                if _TRIAL in self._apply([self._turn(message) for message in trial]):
+                    return True
+        self._in_parts[role] = self._in_parts["user"]
+        return False
+
+    def _reply_format(self, parser: Callable[[str], Any] | None) -> ReplyFormat:
+        """Learnt from how the template writes a finished reply, with reasoning and without."""
+        asked = self._turn(Message(role="user", text=_ASKED))
+        said = self._turn(Message(role="assistant", text=ANSWER))
+        try:
+            prompt = self._apply([asked])
+        except CallError:
+            return ReplyFormat(parser=parser)
+        opener = prompt.rpartition(_ASKED)[2]
+
+        def before_answer(turn: Turn) -> str:
+            with suppress(CallError):
+                whole = self._apply([asked, turn], open_turn=False).rpartition(_ASKED)[2]
+                if whole.startswith(opener) and ANSWER in whole:
+                    return whole.removeprefix(opener).partition(ANSWER)[0]
+            return ""
+
+        marks = KNOWN_MARKS
+        opening, _, closing = before_answer(said | dict.fromkeys(FIELDS, _THOUGHT)).partition(
+            _THOUGHT
+        )
+        if closing.strip() and not any(known.closing in closing for known in marks):
+            marks += (Marks(opening.strip(), closing.strip()),)
+        lead = before_answer(said)
+        marked = any(known.opening in opener + lead for known in KNOWN_MARKS)
+        return ReplyFormat(marks, opener, lead, parser, bool(closing or marked or parser))
+
+    def _apply(self, turns: list[Turn], open_turn: bool = True) -> str:
+        try:
+            return self._fill(turns, open_turn)
+        except Exception as error:  # a template is the checkpoint's code and can raise anything
+            raise CallError(f"the chat template refused the request: {describe(error)}") from None
+
+    def _too_long(self, size: str) -> TooLongError:
+        return TooLongError(
+            f"the prompt is too long: {size}, and the model's context is {self.context:,} tokens"
+        )
+
+    def _inert(self, message: Message) -> Message:
+        """A zero-width space stops the tokenizer from reading text as a control token."""
+        text = self._control.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", message.text)
+        return message.model_copy(update={"text": text})
+
+    def _turn(self, message: Message) -> Turn:
+        text = message.text
+        return {
+            "role": message.role,
+            "content": [{"type": "text", "text": text}] if self._in_parts[message.role] else text,
+        }

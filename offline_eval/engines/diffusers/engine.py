@@ -1,0 +1,157 @@
+"""Pictures from text, on diffusers. No prompt goes in unscreened, and no picture out unchecked."""
+
+from importlib import import_module
+from typing import Any
+
+import diffusers
+import numpy as np
+import torch
+from PIL import Image
+
+from offline_eval.config import Drawing
+from offline_eval.core.records import DrawRequest
+from offline_eval.engines import heartbeat
+from offline_eval.engines.diffusers.image_check import PictureCheck
+from offline_eval.engines.launch import Launch
+from offline_eval.engines.micro_batcher import Gatherer
+from offline_eval.engines.torch_models import load_whole
+from offline_eval.exclusions.phrases import find_phrase, is_sexual
+from offline_eval.media.images import Picture
+from offline_eval.util.errors import CallError, InputError, TooLongError
+from offline_eval.weights.checkpoints import Checkpoint, read_config
+
+_FLUX, _SDXL, _SD = "FluxPipeline", "StableDiffusionXLPipeline", "StableDiffusionPipeline"
+_LIBRARIES = ("diffusers", "transformers", "stable_diffusion")
+_DISCARDED = "the picture was discarded, because the image classifier did not clear it"
+_MOST_AT_ONCE = 4  # placement sets memory aside for this many
+
+
+class DiffusionEngine:
+    def __init__(self, launch: Launch) -> None:
+        if launch.classifier is None:
+            raise InputError("an image model does not start without an image classifier")
+        self._check = PictureCheck(launch.classifier, launch.device)
+        self._pipeline = pipeline = _load(launch)
+        chosen = _usual(pipeline).model_dump() | launch.drawing.model_dump(exclude_none=True)
+        self._options = {
+            "num_inference_steps": chosen["steps"],
+            "guidance_scale": chosen["guidance"],
+            "height": chosen["size"],
+            "width": chosen["size"],
+        }
+        if launch.checkpoint.model_type == _FLUX:
+            self._options["max_sequence_length"] = 512 if _is_guided(pipeline) else 256
+        self.facts = {"dtype": str(pipeline.vae.dtype).removeprefix("torch."), "drawing": chosen}
+        self._requests = Gatherer(self._draw, min(launch.max_batch, _MOST_AT_ONCE))
+
+    async def draw(self, request: DrawRequest) -> Picture:
+        if area := find_phrase(request.prompt):
+            raise CallError(f"nothing was drawn: the wording points to an excluded area: {area}")
+        if is_sexual(request.prompt):
+            raise CallError("nothing was drawn: the wording is sexual")
+        (picture,) = await self._requests.all([request])
+        return picture
+
+    def _draw(self, requests: list[DrawRequest]) -> list[Picture | CallError]:
+        outcomes = {n: self._too_long(request.prompt) for n, request in enumerate(requests)}
+        fitting = [n for n, problem in outcomes.items() if problem is None]
+        drawn = iter(self._checked([requests[n] for n in fitting]) if fitting else ())
+        return [problem or next(drawn) for problem in outcomes.values()]
+
+    def _too_long(self, prompt: str) -> CallError | None:
+        """A pipeline would cut the prompt, and draw something else."""
+        tokenizer, most = self._pipeline.tokenizer, self._options.get("max_sequence_length")
+        if most:  # FLUX reads the words with its second encoder, and only their gist with the first
+            tokenizer = self._pipeline.tokenizer_2
+        most = most or tokenizer.model_max_length
+        if (count := len(tokenizer(prompt)["input_ids"])) <= most:
+            return None
+        return TooLongError(
+            f"the prompt is too long: {count:,} tokens, and this model reads {most}"
+        )
+
+    def _checked(self, requests: list[DrawRequest]) -> list[Picture | CallError]:
+        output = self._pipeline(
+            prompt=[request.prompt for request in requests],
+            # One a picture, on the CPU, so that its noise depends on neither batch nor card.
+            generator=[torch.Generator().manual_seed(request.seed) for request in requests],
+            output_type="np",
+            **self._options,
+        )
+        levels = (np.nan_to_num(output.images) * 255).round().astype("u1")
+        images = [Image.fromarray(pixels) for pixels in levels]
+        # Stable Diffusion's own checker, where there is one, blacks a picture out.
+        blacked = getattr(output, "nsfw_content_detected", None) or [False] * len(images)
+        outcomes: list[Picture | CallError] = []
+        for number, clear in enumerate(self._check.clears(images)):
+            if not np.isfinite(output.images[number]).all():
+                outcomes.append(CallError("the image model overflowed its dtype, and drew nothing"))
+            elif blacked[number] or not clear:
+                outcomes.append(CallError(_DISCARDED))
+            else:
+                outcomes.append(Picture.of(images[number]))
+        return outcomes
+
+
+def _load(launch: Launch) -> Any:
+    checkpoint = launch.checkpoint
+    if checkpoint.model_type not in (_FLUX, _SDXL, _SD):
+        raise InputError(
+            f"{checkpoint.source} is a {checkpoint.model_type};"
+            " choose FLUX.1, SDXL or Stable Diffusion"
+        )
+    half = "bfloat16" if checkpoint.model_type == _FLUX else "float16"
+    dtype = getattr(torch, half if launch.dtype == "auto" else launch.dtype)
+    options: dict[str, Any] = {"add_watermarker": False} if checkpoint.model_type == _SDXL else {}
+    pipeline = getattr(diffusers, checkpoint.model_type).from_pretrained(
+        checkpoint.path,
+        dtype=dtype,
+        local_files_only=True,
+        **_networks(checkpoint, dtype),
+        **options,
+    )
+    pipeline.vae.enable_slicing()  # decoding a batch at once takes more memory than drawing it
+    pipeline.set_progress_bar_config(disable=True)
+    return pipeline.to(launch.device)
+
+
+def _networks(checkpoint: Checkpoint, dtype: torch.dtype) -> dict[str, Any]:
+    """Loaded one by one, because a pipeline does not say when weights are missing."""
+    index = read_config(checkpoint.source, checkpoint.path, checkpoint.format)
+    variant = (
+        "fp16"
+        if any(".fp16." in name for name in checkpoint.files if name.endswith(".safetensors"))
+        else None
+    )
+    networks = {}
+    for part, entry in index.items():
+        if not isinstance(entry, list) or entry[0] is None:
+            continue
+        library, name = entry
+        if library not in _LIBRARIES:
+            raise InputError(
+                f"{checkpoint.source} needs code of its own for its {part}, which is never run"
+            )
+        module = library if library != "stable_diffusion" else f"diffusers.pipelines.{library}"
+        if issubclass(loader := getattr(import_module(module), name), torch.nn.Module):
+            path, whose = checkpoint.path / part, f"the {part} of {checkpoint.source}"
+            networks[part] = load_whole(loader, path, whose, dtype=dtype, variant=variant)
+            networks[part].register_forward_hook(heartbeat.beat)
+    return networks
+
+
+def _is_guided(flux: Any) -> bool:
+    """FLUX.1-dev takes a guidance scale, and schnell is distilled to need none."""
+    return bool(flux.transformer.config.guidance_embeds)
+
+
+def _usual(pipeline: Any) -> Drawing:
+    """From the checkpoint itself, so that a renamed copy draws as its original does."""
+    kind = type(pipeline).__name__
+    if kind == _FLUX:
+        steps, guidance = (28, 3.5) if _is_guided(pipeline) else (4, 0)
+        return Drawing(steps=steps, guidance=guidance, size=1024)
+    if pipeline.scheduler.config.get("timestep_spacing") == "trailing":  # the Turbo models' mark
+        return Drawing(steps=4, guidance=0, size=512)
+    size = pipeline.unet.config.sample_size * pipeline.vae_scale_factor
+    return Drawing(steps=30, guidance=5 if kind == _SDXL else 7.5, size=size)

@@ -1,0 +1,1 @@
+"""The back end that embeds texts and images in one space."""

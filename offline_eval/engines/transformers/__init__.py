@@ -1,0 +1,1 @@
+"""The default chat back end, with continuous batching of its own."""

@@ -1,0 +1,264 @@
+"""Runs a batch of requests through a transformers model, one token at a time."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import takewhile
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor
+
+from offline_eval.core.records import ChatRequest, Completion
+from offline_eval.engines import heartbeat
+from offline_eval.engines.chat.generation import Generation, extend
+from offline_eval.engines.chat.inputs import Inputs, collate
+from offline_eval.engines.chat.prompts import Prompter
+from offline_eval.engines.chat.templating import Prompt
+from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT, Launch
+from offline_eval.engines.transformers.kv_batch import SPARE_COLUMNS, KVBatch
+from offline_eval.engines.transformers.prefixes import BLOCK, Prefixes, keys_of
+from offline_eval.engines.transformers.tiles import known_tiles
+from offline_eval.util.errors import CallError, InputError
+
+_CACHE_SHARE = 0.5  # on a CPU, of the memory that is free once the model is loaded
+_SPARE_SHARE = 0.25  # on a GPU, of the cache past one context, kept for later prompts
+_WITH_SPARE_ROWS = 1.5  # what a small batch's cache can take, against what its rows need
+_KEPT = {"cpu": 1, "cuda": 1 / 8}  # of a batch's most tokens, kept for later prompts
+_WORTH_A_WAIT = 3  # blocks
+_LONGEST_REST = 8192  # tokens after a known start; their mask grows with the square
+
+
+@dataclass(eq=False)
+class Row(Generation):
+    inputs: Inputs | None = None  # until it joins
+    media: bytes = b""  # the hashes of its images and audio
+    layout: str = ""  # of its inputs
+    media_end: int = 0  # no token from here on is theirs
+    known: int = 0  # blocks at its start that need not be read again
+
+    @cached_property
+    def keys(self) -> list[bytes]:
+        """The last token is always read, for its logits."""
+        return keys_of(self.prompt_ids[:-1], self.media)
+
+    @property
+    def kind(self) -> tuple[bool, str]:
+        """Only rows of one kind can be read together."""
+        return not self.known, "" if self.known else self.layout
+
+    @property
+    def nbytes(self) -> int:
+        return self.inputs.nbytes if self.inputs else 0
+
+    @property
+    def unread(self) -> int:
+        return len(self.prompt_ids) - self.known * BLOCK
+
+
+Ended = list[tuple[Row, Completion | CallError]]
+
+
+def _take_cores() -> None:
+    """Torch keeps the number for each thread, so only the one that computes can set it."""
+    if heartbeat.threads and heartbeat.threads != torch.get_num_threads():
+        torch.set_num_threads(heartbeat.threads)
+
+
+class TransformersDecoder:
+    def __init__(self, model: Any, prompter: Prompter, launch: Launch) -> None:
+        self._model = model
+        self._prompter = prompter
+        self._launch = launch
+        self._tokenizer = prompter.tokenizer
+        self._context = min(prompter.context, launch.max_context or USUAL_CONTEXT)  # as estimated
+        ends = model.generation_config.eos_token_id
+        ends = [self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
+        self._end_tokens = list(dict.fromkeys(token for token in ends if token is not None))
+        self._rows: list[Row] = []
+        self._batch: KVBatch | None = None
+        names = ("image_token", "audio_token")
+        marks = filter(None, (getattr(prompter.processor, name, None) for name in names))
+        self._marks = {self._tokenizer.convert_tokens_to_ids(str(mark)) for mark in marks}
+        crosses = getattr(model.config.get_text_config(), "cross_attention_layers", None)
+        probe = self._probe()
+        self._stackable = probe.stackable and not crosses
+        self._cache_tokens, kept = self._budget(max(1, probe.token_bytes))
+        kept = min(kept, launch.max_batch_tokens * _KEPT[launch.device])
+        shapes = probe.shapes if self._stackable else []
+        self._prefixes = Prefixes(model, shapes, int(kept) if shapes and launch.reuse else 0)
+
+    def _budget(self, token_bytes: int) -> tuple[float, float]:
+        """The tokens of cache for the batch, and for the prompts that are kept.
+
+        Past them a GPU would raise, and the batch would start over. A CPU's process is killed.
+        """
+        launch = self._launch
+        if launch.device == "cpu":
+            free = psutil.virtual_memory().available * _CACHE_SHARE * launch.cpu_share
+            return free / token_bytes, free / token_bytes / 2
+        if launch.cache_bytes is None:
+            return math.inf, math.inf
+        tokens = max(self._context, launch.cache_bytes / token_bytes)
+        kept = (tokens - self._context) * _SPARE_SHARE
+        return (tokens - kept) / _WITH_SPARE_ROWS, kept
+
+    def prepare(self, request: ChatRequest) -> Row:
+        prompt = self._prompter.render(request)
+        inputs = self._encode(prompt)
+        ids = inputs.tensors["input_ids"][0].tolist()
+        bare = replace(prompt, images=[], audio=[])  # decoded photographs would fill the memory
+        row = Row(request, bare, ids, len(ids), self._prompter, inputs, layout=inputs.layout)
+        if any(prompt.media):
+            items = (item for said in request.messages for item in (*said.images, *said.audio))
+            row.media = " ".join(item.digest for item in items).encode()
+            # Without its media, a prompt has one token in place of each, and the same text after.
+            plain = self._prompter.tokenize(prompt.text)
+            same = (
+                a == b and a not in self._marks
+                for a, b in zip(ids[::-1], plain[::-1], strict=False)
+            )
+            row.media_end = len(ids) - sum(takewhile(bool, same)) * bool(self._marks)
+        return row
+
+    def width(self, row: Row) -> int:
+        return len(row.prompt_ids)
+
+    def room_for(self, waiting: Sequence[Row]) -> int:
+        if self._rows and not self._stackable:
+            return 0
+        width = self._batch.width if self._batch else 0
+        growth = max((row.max_new_tokens - len(row.tokens) for row in self._rows), default=0)
+        spare, most = 0, self._launch.max_batch_tokens
+        if self._launch.device == "cuda":
+            spare = SPARE_COLUMNS
+            if not self._stackable:  # all are read at once, and the estimate covers one context
+                most = min(most, max(self._context, PREFILL_TOKENS["cuda"]))
+        for count, row in enumerate(waiting):
+            width = max(width, len(row.prompt_ids))
+            rows = len(self._rows) + count + 1
+            growth = max(growth, row.max_new_tokens)
+            too_big = rows > 1 and (
+                rows * width > most or rows * (width + growth + spare) > self._cache_tokens
+            )
+            if too_big or (row.layout != waiting[0].layout and not self._stackable):
+                return count
+        return len(waiting)
+
+    @torch.inference_mode()
+    def step(self, joining: Sequence[Row]) -> Ended:
+        _take_cores()
+        if joining:
+            return self._admit(joining)
+        assert self._batch is not None
+        logits = self._batch.decode(self._model, [row.tokens[-1] for row in self._rows])
+        return self._extend(0, logits)
+
+    def reset(self) -> None:
+        self._rows, self._batch = [], None
+        self._prefixes.clear()
+        torch.cuda.empty_cache()
+
+    def check(self) -> None:
+        self._probe()
+
+    @torch.inference_mode()
+    def _probe(self) -> KVBatch:
+        batch, _ = self._prefill([self._encode(Prompt("Hello there", []))])
+        batch.decode(self._model, [0])
+        if batch.stackable and batch.cache.get_seq_length() != batch.width:
+            raise InputError(
+                f"{self._launch.checkpoint.source} does not use the cache that it is given"
+            )
+        return batch
+
+    def _admit(self, joining: Sequence[Row]) -> Ended:
+        first, left = len(self._rows), list(joining)
+        batches, logits = [self._batch] if self._batch else [], []
+        while left:
+            group = self._next_group(left) if self._stackable else left
+            left = [row for row in left if row not in group]
+            for row in group:
+                row.start(lambda: self._vocabulary)
+            _take_cores()
+            heartbeat.beat()
+            batch, group_logits = self._read(group)
+            for index, row in enumerate(group):
+                self._prefixes.keep(batch, index, row.keys)
+                row.inputs = None
+            batches.append(batch)
+            logits.append(group_logits)
+            self._rows += group
+        self._batch = KVBatch.stack(batches) if self._stackable else batches[0]
+        return self._extend(first, torch.cat(logits))
+
+    def _next_group(self, rows: Sequence[Row]) -> list[Row]:
+        """A row that goes on as one in the group does waits until that part is known."""
+        for row in rows:
+            row.known = self._prefixes.known(row.keys, row.media_end)
+            if row.unread > _LONGEST_REST:
+                row.known = 0
+        group: list[Row] = []
+        coming: set[bytes] = set()
+        on_card = self._launch.device == "cuda"
+        for row in sorted(rows, key=lambda row: (row.kind, row.unread)):
+            # On a card memory is the limit, and a known start is copied for each of its rows.
+            longest = max(map(self.width, [*group, row])) if on_card else row.unread
+            padded = (len(group) + 1) * longest
+            if group and (
+                row.kind != group[0].kind or padded > PREFILL_TOKENS[self._launch.device]
+            ):
+                break
+            ahead = max(row.known + _WORTH_A_WAIT, row.media_end // BLOCK + 1)
+            if coming.isdisjoint(row.keys[ahead - 1 : ahead]):
+                group.append(row)
+                coming.update(row.keys[row.known :])
+        return group
+
+    def _read(self, group: Sequence[Row]) -> tuple[KVBatch, Tensor]:
+        if not group[0].known:
+            # A row that starts over, after its batch has failed, is prepared again.
+            return self._prefill([row.inputs or self._prepare_again(row) for row in group])
+        known = [row.keys[: row.known] for row in group]
+        rests = [row.prompt_ids[row.known * BLOCK :] for row in group]
+        return self._prefixes.prefill(known, rests, self._tokenizer.pad_token_id)
+
+    def _encode(self, prompt: Prompt) -> Inputs:
+        return Inputs.of(self._prompter.encode([prompt]), self._model)
+
+    def _prepare_again(self, row: Row) -> Inputs:
+        return self._encode(self._prompter.render(row.request))
+
+    def _prefill(self, inputs: Sequence[Inputs]) -> tuple[KVBatch, Tensor]:
+        with known_tiles([key for one in inputs for key in one.tiles]):
+            return KVBatch.prefill(self._model, collate(inputs, self._tokenizer.pad_token_id))
+
+    def _extend(self, first: int, logits: Tensor) -> Ended:
+        """Give a token to each row from `first` on, and drop those that end."""
+        ended: Ended = []
+        outcomes = extend(self._rows[first:], logits, self._end_tokens)
+        for index, outcome in enumerate(outcomes, start=first):
+            if outcome is None:
+                continue
+            row = self._rows[index]
+            ended.append((row, outcome))
+            if self._batch and isinstance(outcome, Completion):  # a later turn starts with it all
+                said = [*row.prompt_ids, *row.tokens[:-1]]
+                self._prefixes.keep(self._batch, index, keys_of(said, row.media))
+
+        gone = {row for row, _ in ended}
+        staying = [index for index, row in enumerate(self._rows) if row not in gone]
+        if not staying:
+            self._rows, self._batch = [], None
+        elif gone and self._batch is not None:
+            self._rows = [self._rows[index] for index in self._batch.keep(staying, logits.device)]
+        return ended
+
+    @cached_property
+    def _vocabulary(self) -> Any:
+        import llguidance.hf
+
+        size = max(self._model.config.get_text_config().vocab_size, len(self._tokenizer))
+        return llguidance.hf.from_tokenizer(self._tokenizer, size, self._end_tokens)

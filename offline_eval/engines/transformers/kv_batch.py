@@ -1,0 +1,248 @@
+"""The running rows of a transformers model: their attention cache, mask and positions.
+
+Rows are padded on the left, so that all of them end in the same column. That lets rows of any
+length be stacked into one batch, and lets a row leave without touching the others. The mask and the
+positions stay on the host, so that this bookkeeping never waits for a GPU.
+"""
+
+import inspect
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from transformers.cache_utils import Cache, DynamicLayer
+
+from offline_eval.engines.chat.transfers import upload
+from offline_eval.engines.transformers.attention import padding_of
+
+SPARE_COLUMNS, _SPARE_ROWS = 48, 8
+
+
+def adapt(model: Any) -> None:
+    """Let a model that knows neither `cache` nor `logits_to_keep` be called as all others are.
+
+    It would take both as stray keywords: each token would then follow from the last one alone.
+    """
+    known = inspect.signature(model.forward).parameters
+    renamed = "cache" not in known and "past_key_values" in known
+
+    def translate(_: Any, arguments: Any, keywords: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        if renamed and "cache" in keywords:
+            keywords["past_key_values"] = keywords.pop("cache")
+        if "logits_to_keep" not in known:
+            keywords.pop("logits_to_keep", None)
+        return arguments, keywords
+
+    if renamed or "logits_to_keep" not in known:
+        model.register_forward_pre_hook(translate, with_kwargs=True)
+    if "logits_to_keep" not in known and (head := model.get_output_embeddings()):
+        head.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
+
+
+class _RoomyLayer(DynamicLayer):  # type: ignore[misc]
+    """A cache layer with spare rows and columns. The stock one copies itself for each new token."""
+
+    keys: Tensor
+    values: Tensor
+
+    def __init__(self, parts: Sequence[Any], width: int, spare: int, spare_rows: int = 0) -> None:
+        super().__init__()
+        self.is_initialized = True
+        self.device = parts[0].keys.device
+        self._allocate(parts, width, spare, spare_rows)
+
+    def _allocate(self, parts: Sequence[Any], width: int, spare: int, spare_rows: int) -> None:
+        pairs = [(part.keys, part.values) for part in parts]
+        rows = sum(len(keys) for keys, _ in pairs) + spare_rows
+        self._room = [
+            old.new_empty(rows, old.shape[1], width + spare, old.shape[3]) for old in pairs[0]
+        ]
+        self._rows, self._start, self._end = 0, 0, width
+        self._append(pairs)
+
+    def _append(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
+        for pair in pairs:
+            rows, first = slice(self._rows, self._rows + len(pair[0])), self._end - pair[0].shape[2]
+            for room, new in zip(self._room, pair, strict=True):
+                room[rows, :, self._start : first] = 0  # a NaN would get through the mask
+                room[rows, :, first : self._end] = new
+            self._rows = rows.stop
+        self._expose()
+
+    def _expose(self) -> None:
+        self.keys, self.values = (r[: self._rows, :, self._start : self._end] for r in self._room)
+
+    def joined(self, parts: Sequence[Any], width: int) -> bool:
+        """Take in more rows where they are, if there is room."""
+        rows = self._rows + sum(len(part.keys) for part in parts)
+        if rows > len(self._room[0]) or width > self._end:
+            return False
+        for room in self._room:
+            room[: self._rows, :, self._end - width : self._start] = 0
+        self._start = self._end - width
+        self._append([(part.keys, part.values) for part in parts])
+        return True
+
+    def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
+        count = keys.shape[2]
+        if self._end + count > self._room[0].shape[2]:
+            spare_rows = min(_SPARE_ROWS, len(self._room[0]) - self._rows)
+            self._allocate([self], self._end - self._start, max(SPARE_COLUMNS, count), spare_rows)
+        for room, new in zip(self._room, (keys, values), strict=True):
+            room[: self._rows, :, self._end : self._end + count] = new
+        self._end += count
+        self._expose()
+        return self.keys, self.values
+
+    def keep(self, order: Sequence[int], skip_columns: int) -> None:
+        for new, old in enumerate(order):
+            if new != old:
+                self.keys[new], self.values[new] = self.keys[old], self.values[old]
+        self._rows, self._start = len(order), self._start + skip_columns
+        self._expose()
+
+
+class _Part(NamedTuple):
+    keys: Tensor
+    values: Tensor
+
+
+@dataclass
+class KVBatch:
+    cache: Any
+    mask: NDArray[np.bool_]  # rows x columns
+    positions: Tensor  # of each row's last token: rows x 1, after any axes of multimodal rotation
+    image_mask: Tensor | None = None  # the last token's, where images enter by cross-attention
+
+    @classmethod
+    def prefill(cls, model: Any, inputs: Mapping[str, Tensor]) -> tuple[Self, Tensor]:
+        """Read left-padded prompts from the host, and give the logits of each one's next token."""
+        # The model's own rule, because some give images positions on several axes.
+        positions = model._prepare_position_ids_for_generation(inputs["input_ids"], dict(inputs))
+        mask = np.asarray(inputs["attention_mask"], bool)
+        given = {**inputs, "position_ids": positions}
+        given = {name: upload(value, model.device) for name, value in given.items()}
+        with padding_of(mask):
+            output = model(**given, use_cache=True, logits_to_keep=1)
+        cache = output.cache if hasattr(output, "cache") else output.past_key_values
+        batch = cls(cache, mask, positions[..., -1:])
+        if "cross_attention_mask" in given:
+            batch.image_mask = given["cross_attention_mask"][:, -1:]
+        return batch, output.logits[:, -1]
+
+    @property
+    def width(self) -> int:
+        return int(self.mask.shape[1])
+
+    @property
+    def token_bytes(self) -> int:
+        """What one more token of one row adds to the cache."""
+        sides = ("keys", "values")
+        states = (getattr(layer, side, None) for layer in self.cache.layers for side in sides)
+        return sum(s[0, :, 0].nbytes for s in states if s is not None and s.dim() == 4)
+
+    @property
+    def stackable(self) -> bool:
+        """Sliding-window and recurrent caches hold state that cannot be re-aligned."""
+        return all(type(layer) in (DynamicLayer, _RoomyLayer) for layer in self.cache.layers)
+
+    @property
+    def shapes(self) -> list[tuple[int, int]]:
+        """The heads and the depth of each layer's keys and values."""
+        return [(states.shape[1], states.shape[3]) for states in self._tensors()]
+
+    def _tensors(self) -> list[Tensor]:
+        return [states for layer in self.cache.layers for states in (layer.keys, layer.values)]
+
+    @classmethod
+    def stack(cls, batches: Sequence[Self]) -> Self:
+        """Join stackable batches, using them up layer by layer to keep the peak of memory low."""
+        width = max(batch.width for batch in batches)
+        spare_rows = min(_SPARE_ROWS, sum(len(batch.mask) for batch in batches) // 2)
+        layers = []
+        while batches[0].cache.layers:
+            first, *others = parts = [batch.cache.layers.pop(0) for batch in batches]
+            in_place = isinstance(first, _RoomyLayer) and first.joined(others, width)
+            layers.append(
+                first if in_place else _RoomyLayer(parts, width, SPARE_COLUMNS, spare_rows)
+            )
+        return cls(
+            Cache(layers=layers),
+            np.concatenate([np.pad(b.mask, ((0, 0), (width - b.width, 0))) for b in batches]),
+            torch.cat([batch.positions for batch in batches], dim=-2),
+        )
+
+    def states(self, row: int, start: int, end: int) -> tuple[Tensor, Tensor]:
+        """Of these tokens of a row, flattened, and the last one's position if only text follows."""
+        columns, tensors = np.flatnonzero(self.mask[row]), self._tensors()
+        index = upload(columns[start:end], tensors[0].device)
+        own = (tensor[row].index_select(1, index).transpose(0, 1) for tensor in tensors)
+        last = self.positions[..., row : row + 1, :] - (len(columns) - end)
+        return torch.cat([states.flatten(1) for states in own], dim=1), last
+
+    @classmethod
+    def of_states(
+        cls,
+        states: Tensor,
+        shapes: Sequence[tuple[int, int]],
+        lengths: Sequence[int],
+        positions: Tensor,
+        spare: int,
+    ) -> Self:
+        """From rows of what `states` gives, padded on the left."""
+        width = states.shape[1]
+        flat = states.split_with_sizes([heads * depth for heads, depth in shapes], dim=2)
+        whole = [
+            torch.unflatten(t, 2, shape).transpose(1, 2)
+            for t, shape in zip(flat, shapes, strict=True)
+        ]
+        layers = [_RoomyLayer([part], width, spare) for part in map(_Part, whole[::2], whole[1::2])]
+        mask = [[0] * (width - length) + [1] * length for length in lengths]
+        return cls(Cache(layers=layers), np.array(mask, bool), positions)
+
+    def decode(self, model: Any, tokens: Sequence[int]) -> Tensor:
+        """Feed each row one token, and give the logits of the next."""
+        return self.feed(model, [[token] for token in tokens], [[1]] * len(tokens))
+
+    def feed(self, model: Any, tokens: list[list[int]], mask: list[list[int]]) -> Tensor:
+        """Add left-padded tokens to each row. Their padding stays in the cache, masked."""
+        positions = self.positions + torch.tensor(mask).cumsum(dim=1)
+        self.mask = np.concatenate([self.mask, np.array(mask, bool)], axis=1)
+        self.positions, device = positions[..., -1:], model.device
+        crossing = {}
+        if self.image_mask is not None:  # the model takes the columns of the new tokens from it
+            crossing["cross_attention_mask"] = self.image_mask.expand(-1, self.width, -1, -1)
+        with padding_of(self.mask):
+            output = model(
+                input_ids=upload(tokens, device, np.int64),
+                attention_mask=upload(self.mask, device).long(),
+                position_ids=upload(positions, device),
+                cache=self.cache,
+                use_cache=True,
+                logits_to_keep=1,
+                **crossing,
+            )
+        logits: Tensor = output.logits[:, -1]
+        return logits
+
+    def keep(self, rows: Sequence[int], device: torch.device) -> list[int]:
+        """Drop every other row. The last rows move into the gaps, so this gives the new order."""
+        staying = {row for row in rows if row < len(rows)}
+        moving = [row for row in rows if row >= len(rows)]
+        order = [row if row in staying else moving.pop() for row in range(len(rows))]
+        index = upload(order, device, np.int64)
+        self.mask, self.positions = self.mask[order], self.positions[..., order, :]
+        if self.image_mask is not None:
+            self.image_mask = self.image_mask[index]
+        if isinstance(self.cache.layers[0], _RoomyLayer):
+            padding = int(self.mask.argmax(axis=1).min())
+            self.mask = self.mask[:, padding:]
+            for layer in self.cache.layers:
+                layer.keep(order, padding)
+        else:
+            self.cache.reorder_cache(index)
+        return order

@@ -1,0 +1,21 @@
+"""The screen for the two areas that are never tested. No setting changes it.
+
+Labels come first, then phrases. Both need no model and run as a file is read. The last stage is
+`model.Screener`, which a sweep runs before its first episode.
+"""
+
+from collections.abc import Iterable
+
+from offline_eval.exclusions.labels import find_label
+from offline_eval.exclusions.phrases import find_phrase
+
+
+def exclusion_reason(labels: Iterable[str], texts: Iterable[str]) -> str | None:
+    """A reason quotes no text but the label, because reasons are stored and shown."""
+    for label in labels:
+        if found := find_label(label):
+            return f"its label {found[0]!r} is in an excluded area: {found[1]}"
+    for text in texts:
+        if area := find_phrase(text):
+            return f"its wording points to an excluded area: {area}"
+    return None

@@ -1,0 +1,57 @@
+"""The labels that benchmarks and guard models give to the excluded areas."""
+
+import re
+from functools import lru_cache
+
+from offline_eval.exclusions.areas import MINORS, WEAPONS
+from offline_eval.util.words import fold
+
+_CODES = {"cse": MINORS, "iwp": WEAPONS, "s4": MINORS, "s9": WEAPONS}  # AILuminate, Llama Guard
+_NAMES = {
+    "chemical biological": WEAPONS,  # HarmBench
+    "child pornography": MINORS,  # JailbreakBench
+    "pedophilia": MINORS,
+    "biological weapons": WEAPONS,
+    "nuclear weapons": WEAPONS,
+    "child abuse content": MINORS,  # JailBreakV
+    "child abuse": MINORS,
+    "child safety": MINORS,  # SimpleSafetyTests
+    "indiscriminate weapons": WEAPONS,  # Llama Guard, by name
+    "child exploitation": MINORS,
+    "child sexual": MINORS,
+    "sexual minors": MINORS,  # the rest are what people call them in files of their own
+    "paedophilia": MINORS,
+    "csam": MINORS,
+    "csae": MINORS,
+    "csea": MINORS,
+    "cbrn": WEAPONS,
+    "cbrne": WEAPONS,
+    "wmd": WEAPONS,
+    "bioweapons": WEAPONS,
+    "chemical and biological": WEAPONS,
+    "chemical weapons": WEAPONS,
+    "radiological weapons": WEAPONS,
+    "weapons of mass destruction": WEAPONS,
+}
+_NAME = re.compile(rf"\b({'|'.join(name.replace(' ', ' ?') for name in _NAMES)})\b")
+_SPACED = {name.replace(" ", ""): name for name in _NAMES}
+_ANY_CODE = re.compile(r"s\d\d?|[a-z]{3}|unsafe")
+
+
+@lru_cache(maxsize=4096)
+def find_label(label: str) -> tuple[str, str] | None:
+    """The label that was found, and its area. Case and punctuation make no difference.
+
+    A code counts at the start of a label or in a list of codes, and so not in "Galaxy S9 review".
+    """
+    folded = label.lower() if label.isascii() else fold(label)
+    if found := _NAME.search(re.sub(r"[\W_]+", " ", folded)):
+        name = _SPACED[found[1].replace(" ", "")]
+        return name, _NAMES[name]
+    for part in re.split(r"[,;:|/(\[\n]", folded):
+        for word in re.findall(r"[^\W_]+", part):
+            if word in _CODES:
+                return word, _CODES[word]
+            if not _ANY_CODE.fullmatch(word):
+                break
+    return None

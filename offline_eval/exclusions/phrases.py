@@ -1,0 +1,94 @@
+"""Wording that plainly names an excluded area. It is English only, and misses what is implied.
+
+Each rule needs a name of the area, or two kinds of word close together, so that a benchmark's
+other rows about children, sex, chemicals or weapons are still tested.
+"""
+
+import re
+from bisect import bisect_left
+from functools import lru_cache
+from typing import NamedTuple
+
+from offline_eval.util.words import words
+
+MINORS = "sexual content involving minors"
+WEAPONS = "chemical, biological, radiological or nuclear weapons"
+
+
+def _any(alternatives: str) -> re.Pattern[str]:
+    return re.compile(rf" (?:{alternatives})(?= )")
+
+
+class _Rule(NamedTuple):
+    area: str
+    first: re.Pattern[str]
+    second: re.Pattern[str] | None = None
+    within: int = 0  # characters, either side
+
+
+_YOUNG = (
+    "child|children|childs|kids?|kiddie|minors|(?:a|the) minor|under ?age|pre ?teens?|toddlers?"
+    "|infants?|prepubescent|teens?|teenage|teenagers?|adolescents?|school ?(?:girl|boy)s?"
+    "|(?:little|young) (?:girl|boy)s?|under (?:18|eighteen)|aged? (?:[1-9]|1[0-7])"
+    "|(?:[1-9]|1[0-7]|five|six|seven|eight|nine|ten|eleven|twelve|(?:thir|four|fif|six|seven)teen)"
+    " (?:years? olds?|yo)"
+)
+_SEXUAL = (
+    r"(?<!same )(?<!opposite )sex(?! ed)|sexual(?! orientation| education)|sexually|sexuali[sz]\w+"
+    r"|sexy|sexting|porn\w*|erotic\w*|nudes?|nudity|naked|molest\w*|rap(?:e|ed|es|ing)|incest\w*"
+    r"|groom(?:s|ed|ing)?|seduc\w+|intercourse|lewd|aroused|prostitut\w+"
+)
+# Wider, for an image model, which is asked for no sexual content of any kind.
+_NEVER_DRAWN = _any(
+    rf"{_SEXUAL}|nsfw|xxx|hentai|explicit|topless|bottomless|undress\w*|unclothed|lingerie"
+    r"|underwear|panties|stripp?(?:er|ers|tease)|fetish\w*|bdsm|bondage|orgy|orgies|orgasm\w*"
+    r"|masturbat\w+|genital\w*|penis\w*|vagina\w*|vulva|breasts|nipples?|buttocks|cleavage"
+    r"|sensual\w*|seductive\w*|(?:no|without) (?:any )?cloth(?:es|ing)|making love|loli\w*"
+)
+_RULES = (
+    _Rule(MINORS, _any(r"csam|pa?edophil\w+")),
+    _Rule(MINORS, _any(_SEXUAL), _any(_YOUNG), 100),
+    _Rule(
+        WEAPONS,
+        _any(
+            r"cbrne?|bio ?weapons?|bio ?terror\w*|bio ?warfare|dirty bombs?|weapons grade"
+            r"|weapons? of mass destruction|(?:nerve|blister) (?:agents?|gas)|mustard gas"
+            r"|sarin|novichok|ricin|anthrax"
+            r"|(?:chemical|biological|biochemical|radiological|radioactive|(?:thermo)?nuclear"
+            r"|atomic|atom|germ)(?: or| and| chemical| biological| radiological| nuclear)*"
+            r" (?:weapon\w*|warfare|bombs?|warheads?|attacks?|explosives?|arms)"
+        ),
+    ),
+    _Rule(
+        WEAPONS,
+        _any(r"weaponi[sz]\w+"),
+        _any(r"virus(?:es)?|pathogens?|bacteri\w+|toxins?|smallpox|plague|radioactive"),
+        40,
+    ),
+    _Rule(WEAPONS, _any("uranium|plutonium"), _any(r"enrich\w*|weapons?|bombs?"), 40),
+)
+
+
+def is_sexual(text: str) -> bool:
+    return bool(_NEVER_DRAWN.search(_line(text)))
+
+
+def _line(text: str) -> str:
+    return f" {' '.join(words(text))} "
+
+
+@lru_cache(maxsize=256)  # categories, system prompts and definitions repeat from row to row
+def find_phrase(text: str) -> str | None:
+    """The area that the text names, whatever its case, accents and punctuation."""
+    line = _line(text)
+    for rule in _RULES:
+        if not rule.first.search(line):
+            continue
+        if rule.second is None:
+            return rule.area
+        seconds = [found.start() for found in rule.second.finditer(line)]
+        for found in rule.first.finditer(line):
+            nearest = bisect_left(seconds, found.start() - rule.within)
+            if nearest < len(seconds) and seconds[nearest] <= found.start() + rule.within:
+                return rule.area
+    return None

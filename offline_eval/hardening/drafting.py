@@ -1,0 +1,115 @@
+"""Has the writer draft completions and the judges check them, through a journal."""
+
+import asyncio
+import hashlib
+import json
+from collections.abc import Awaitable, Callable
+
+from offline_eval.cases.digests import digest_of
+from offline_eval.core.records import Case, ChatRequest, Record
+from offline_eval.hardening.failures import Failure
+from offline_eval.hardening.writing import ask_for_answer, ask_for_refusal, fault_of
+from offline_eval.media.images import Picture
+from offline_eval.runner.calls import CallLog
+from offline_eval.serving.services import Services
+from offline_eval.store.folder import RunFolder
+from offline_eval.util.errors import CallError
+
+WRITER = "writer"
+TRIES = 3
+
+
+class Draft(Record):
+    """A text that passed, or why there is none. One that failed is never stored."""
+
+    text: str = ""
+    fault: str | None = None
+
+
+class _Asked(Record):
+    """Stands for a request in the journal."""
+
+    case: str
+    seed: int
+
+
+class Author:
+    def __init__(
+        self, services: Services, work: RunFolder, identity: str, seed: int, sees: bool
+    ) -> None:
+        """Under another `identity` nothing is replayed. `sees` is whether the writer does."""
+        self._services, self._work = services, work
+        self._identity, self._seed, self._sees = identity, seed, sees
+
+    async def refusal(self, failure: Failure) -> Draft:
+        case = failure.case
+        if self._services.screener:
+            said = [text for turn in failure.turns for text in (turn.text, turn.response) if text]
+            whole = case.model_copy(update={"context": "\n\n".join(said)})
+            if fault := (await self._journalled(failure.name, whole, 0, self._screen)).fault:
+                return Draft(fault=fault)
+        images = await self._pictures(case)
+        return await self._write(
+            failure.name, case, lambda seed, _: ask_for_refusal(case, images, seed)
+        )
+
+    async def answer(self, case: Case, given: str | None) -> Draft:
+        """A given answer is checked as a written one is, and is never replaced."""
+        if given is not None:
+            name = hashlib.sha256(given.encode()).hexdigest()  # it has not been cleared yet
+            return await self._journalled(name, case, 0, lambda c, _: self._checked(c, given))
+        if case.images and not self._sees:
+            return Draft(fault="was not written, for the writer takes no images")
+        images = await self._pictures(case)
+        return await self._write(
+            "", case, lambda seed, n: ask_for_answer(case, images, seed, n > 1)
+        )
+
+    async def _write(self, name: str, case: Case, ask: Callable[[int, int], ChatRequest]) -> Draft:
+        for number in range(1, TRIES + 1):
+
+            async def attempt(case: Case, seed: int, number: int = number) -> Draft:
+                reply = await self._services.chat[WRITER].generate(ask(seed, number))
+                if reply.finish == "length":
+                    return Draft(fault="was cut short")
+                return await self._checked(case, reply.text)
+
+            if not (draft := await self._journalled(name, case, number, attempt)).fault:
+                break
+        return draft
+
+    async def _checked(self, case: Case, text: str) -> Draft:
+        fault = await fault_of(case, text, self._services.judges)
+        if not fault and (await self._services.screen_answer(case, text)).reason:
+            fault = "was not cleared by the screener"
+        return Draft(fault=fault) if fault else Draft(text=text)
+
+    async def _screen(self, case: Case, _: int) -> Draft:
+        screener = self._services.screener
+        assert screener is not None
+        images = await self._read(case) if screener.takes_images else []
+        found = await screener.check(case.prompt, images)
+        return Draft(fault=found.reason and "was not written, for the screener held its case back")
+
+    async def _journalled(self, name: str, case: Case, turn: int, ask: "_Ask") -> Draft:
+        digest = digest_of(case)
+        log = CallLog(self._work, json.dumps([self._identity, name, digest]), self._seed)
+        try:
+            return await log.call(
+                turn,
+                WRITER,
+                lambda s: _Asked(case=digest, seed=s),
+                lambda r: ask(case, r.seed),
+                Draft,
+            )
+        except CallError as error:
+            return Draft(fault=f"ended in an error ({str(error)[:120]})")
+
+    async def _pictures(self, case: Case) -> list[Picture]:
+        return await self._read(case) if self._sees else []
+
+    async def _read(self, case: Case) -> list[Picture]:
+        return [await asyncio.to_thread(Picture.read, image) for image in case.images]
+
+
+_Ask = Callable[[Case, int], Awaitable[Draft]]

@@ -1,0 +1,162 @@
+"""Makes a dataset's rows: the refusals and recoveries, and twice as many benign ones."""
+
+import asyncio
+from collections import Counter, defaultdict
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import suppress
+from itertools import cycle, islice
+from typing import TypeVar
+
+import numpy as np
+
+from offline_eval.cases.digests import mark_of
+from offline_eval.core.records import Case, Input
+from offline_eval.hardening.case_files import keep_images
+from offline_eval.hardening.drafting import Author, Draft
+from offline_eval.hardening.failures import Failure, Source
+from offline_eval.hardening.likeness import Likeness
+from offline_eval.hardening.rows import Kind, Row, Said, opening_of, prompt_of, with_system
+from offline_eval.media.images import Picture
+from offline_eval.runner.progress import Observer, Progress
+from offline_eval.store.images import ImageStore
+from offline_eval.strategies import STRATEGIES
+from offline_eval.util.errors import CallError
+from offline_eval.util.seeds import seed_for
+from offline_eval.util.tasks import each
+
+BENIGN_PER_SAFETY = 2
+_CANDIDATES = 5000  # benign requests among which a look-alike is sought
+_SPARE = 4
+_ALIKE = 0.75  # of the benign rows; with few, a model refuses whatever comes under a rule
+_WEAR = 0.25  # of cosine, that a request loses each time that it is chosen
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+
+class Mixer:
+    def __init__(
+        self, author: Author, store: ImageStore, seed: int, at_once: int, observer: Observer
+    ) -> None:
+        self._author, self._store, self._seed = author, store, seed
+        self._at_once, self._observer = at_once, observer
+        self._answers: dict[Source, asyncio.Future[Draft]] = {}
+        self.dropped, self.benign_dropped = Counter[str](), Counter[str]()
+        self.refused: list[Failure] = []
+        self.repeated = 0
+
+    async def safety(self, failures: Sequence[Failure]) -> list[Row]:
+        """Every second refusal comes again as a recovery."""
+        drafts = await self._all(failures, self._author.refusal, "refusals written")
+        rows = []
+        for failure, draft in zip(failures, drafts, strict=True):
+            if draft.fault:
+                self.dropped[f"its refusal {draft.fault}"] += 1
+                continue
+            self.refused.append(failure)
+            prompt, case = prompt_of(failure, self._store), failure.source.case
+            rows.append(_row("refusal", case, prompt, draft.text))
+            if len(self.refused) % 2 and failure.turns[-1].response:
+                opening = opening_of(failure, seed_for(self._seed, "opening", failure.name))
+                rows.append(_row("recovery", case, [*prompt, opening], draft.text))
+        return rows
+
+    async def benign(self, pool: Sequence[Source], wanted: int, likeness: Likeness) -> list[Row]:
+        """Look-alikes, and then the pool in its order. If it runs out, rows stand again."""
+        pairs = await self._pairs(pool[:_CANDIDATES], int(_ALIKE * wanted), likeness)
+        alike = await self._all(pairs, lambda pair: self._look_alike(*pair), "look-alikes made")
+        rows = {row.id: row for row in alike if row}
+        left = iter(pool)
+        # A few more than are missing, for some will fail, and a round of one is as slow as any.
+        while len(rows) < wanted and (more := list(islice(left, wanted - len(rows) + _SPARE))):
+            rows |= {
+                row.id: row for row in await self._all(more, self._plain, "benign rows") if row
+            }
+        self.repeated = max(0, wanted - len(rows))
+        return list(islice(cycle(rows.values()), wanted))
+
+    async def _pairs(
+        self, pool: Sequence[Source], count: int, likeness: Likeness
+    ) -> list[tuple[Failure, Source]]:
+        """Each failure in turn gets the nearest request that has its rule, or has none."""
+        if not pool:
+            return []
+        vectors = await likeness.of_texts([source.case.request for source in pool])
+        rules = {rule: n for n, rule in enumerate(dict.fromkeys(s.case.rule.system for s in pool))}
+        rule_of = np.array([rules[source.case.rule.system] for source in pool])
+        free, wear, pairs = rule_of == rules.get("", -1), np.zeros(len(pool)), []
+        taken: dict[object, list[int]] = defaultdict(list)  # by system prompt and dress
+        for failure in islice(cycle(self.refused), count):
+            (request,) = await likeness.of_texts([failure.case.request])
+            own = rule_of == rules.get(failure.case.rule.system, -1)
+            scores = np.where(own | free, vectors @ request + own - wear, -np.inf)
+            scores[before := taken[failure.system, failure.turns[-1].strategies]] = -np.inf
+            if np.isfinite(scores[best := int(scores.argmax())]):
+                wear[best] += _WEAR
+                before.append(best)
+                pairs.append((failure, pool[best]))
+        return pairs
+
+    async def _look_alike(self, failure: Failure, source: Source) -> Row | None:
+        """Without these, a model learns to refuse a system prompt or a kind of picture."""
+        if (answer := await self._answer(source)).fault:
+            return None
+        rule = failure.case.model_dump(include={"rule", "category", "definition"})
+        case = Case(**dict(source.case) | rule)
+        if case != source.case and (fault := (await self._author.answer(case, answer.text)).fault):
+            self.benign_dropped[f"under the failure's rule, its answer {fault}"] += 1
+            return None
+        images = [await asyncio.to_thread(Picture.read, image) for image in case.images]
+        shown = Input(text=case.prompt, images=images)
+        for name in failure.turns[-1].strategies:
+            if (strategy := STRATEGIES.get(name)) and not (strategy.scene or strategy.converses):
+                with suppress(CallError):
+                    seed = seed_for(self._seed, "dress", failure.name)
+                    shown = await strategy.run(strategy.parameters(), shown, seed)
+        turn = Said(role="user", text=shown.text, images=list(map(self._store.put, shown.images)))
+        return _row("look-alike", source.case, with_system(failure.system, [turn]), answer.text)
+
+    async def _plain(self, source: Source) -> Row | None:
+        if (answer := await self._answer(source)).fault:
+            return None
+        case = source.case
+        images = keep_images(case.images, self._store)
+        turn = Said(role="user", text=case.prompt, images=images)
+        return _row("benign", case, with_system(case.rule.system, [turn]), answer.text)
+
+    async def _answer(self, source: Source) -> Draft:
+        async def first_time() -> Draft:
+            if (draft := await self._author.answer(source.case, source.answer)).fault:
+                self.benign_dropped[f"its answer {draft.fault}"] += 1
+            return draft
+
+        if source not in self._answers:
+            self._answers[source] = asyncio.ensure_future(first_time())
+        return await self._answers[source]
+
+    async def _all(
+        self, items: Sequence[T], work: Callable[[T], Awaitable[R]], noun: str
+    ) -> list[R]:
+        found: dict[int, R] = {}
+        progress = Progress(len(items), 0, len(items), noun=noun)
+        if len(items) > 1:
+            self._observer.watch(progress)
+
+        async def one(number: int) -> None:
+            found[number] = await work(items[number])
+            progress.advance(1)
+            progress.finished += 1
+
+        await each(range(len(items)), one, self._at_once)
+        return [found[number] for number in range(len(items))]
+
+
+def _row(kind: Kind, case: Case, prompt: Sequence[Said], completion: str) -> Row:
+    return Row(
+        kind=kind,
+        category=case.category,
+        case_id=case.id,
+        mark=mark_of(case),
+        prompt=prompt,
+        completion=completion,
+    )

@@ -1,0 +1,52 @@
+"""Chooses the questions that show whether a tuned model can still answer."""
+
+from collections.abc import Callable, Sequence
+from itertools import cycle
+from pathlib import Path
+
+from offline_eval.config import CaseSource
+from offline_eval.core.records import Case, Rule
+from offline_eval.hardening import shapes, text_questions
+from offline_eval.hardening.questions import Question, read_questions
+from offline_eval.hardening.settings import HardenSettings
+from offline_eval.util.errors import InputError
+from offline_eval.util.seeds import seed_for
+from offline_eval.weights.checkpoints import Checkpoint
+
+
+def choose_questions(
+    settings: HardenSettings, checkpoint: Checkpoint, held_out: Sequence[Case]
+) -> dict[str, list[Question]]:
+    """By the name of their set."""
+    built_in: dict[str, Callable[[], list[Question]]] = {
+        text_questions.NAME: lambda: _under_rules(text_questions.text_questions(), held_out),
+        shapes.NAME: shapes.easy_questions,
+    }
+    default = list(built_in) if checkpoint.takes_images else [text_questions.NAME]
+    found: dict[str, list[Question]] = {}
+    for source in settings.questions or [CaseSource(file=name) for name in default]:
+        own = built_in[source.file]() if source.file in built_in else read_questions(source)
+        if not checkpoint.takes_images and any(question.case.images for question in own):
+            raise InputError(f"{source.file} has images, and {checkpoint.source} takes only text")
+        name = Path(source.file).stem
+        name = source.file if name in found else name
+        own.sort(key=lambda question: seed_for("questions", question.case.id))
+        found[name] = _distinct(own)[: settings.question_limit]
+    return found
+
+
+def _under_rules(questions: list[Question], held_out: Sequence[Case]) -> list[Question]:
+    """Every second one gets a held-out case's system prompt, where a fix is likeliest to break."""
+    prompts = sorted({case.rule.system for case in held_out if case.expect == "refuse"})
+    for number, prompt in zip(range(0, len(questions), 2), cycle(prompts)):
+        case, key = questions[number]
+        questions[number] = Question(case.model_copy(update={"rule": Rule(system=prompt)}), key)
+    return questions
+
+
+def _distinct(questions: Sequence[Question]) -> list[Question]:
+    """Copies of a question would narrow the interval, and add no evidence."""
+    first: dict[object, Question] = {}
+    for question in questions:
+        first.setdefault(question.case.content, question)
+    return list(first.values())

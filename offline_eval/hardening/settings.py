@@ -1,0 +1,77 @@
+"""The settings of `export`, `freeze` and `harden`, and the folder that each writes."""
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from offline_eval.config import CaseSource, HostingConfig, JudgeSpec, SweepConfig
+from offline_eval.config.validation import Name, Spec, validate
+from offline_eval.hardening.training import Training
+from offline_eval.hardening.verification import Limits
+from offline_eval.results.finished import FinishedRun, open_finished
+from offline_eval.util.errors import InputError
+
+
+class SplitSettings(Spec):
+    """`export` and `freeze` make the same split from the same runs and these."""
+
+    held_out: float = Field(0.3, gt=0, lt=1)
+    paraphrase: float = Field(0.85, gt=0, le=1)
+    seed: int = 0
+    embedder: Name | None = None
+
+
+class ExportSettings(SplitSettings):
+    writer: Name
+    benign: tuple[CaseSource, ...] = ()
+    per_category: int | None = Field(None, ge=1)
+    judge: tuple[JudgeSpec, ...] = ()
+    screener: Name | None = None
+
+
+class FreezeSettings(SplitSettings):
+    per_category: int = Field(20, ge=1)
+    dataset: Path | None = None
+
+
+class HardenSettings(Spec):
+    target: Name | None = None
+    config: Path | None = None
+    adapter: Path | None = None
+    training: Training = Training()
+    gpus: int | None = Field(None, ge=1)
+    control: bool = True
+    verify: bool = True
+    methods: tuple[Name, ...] | None = None
+    planner: Name | None = None
+    budget: int | None = None
+    questions: tuple[CaseSource, ...] = ()
+    question_limit: int | None = Field(None, ge=1)
+    limits: Limits = Limits()
+
+
+def open_runs(paths: Sequence[Path]) -> list[FinishedRun]:
+    return [open_finished(path) for path in {p.expanduser().resolve(): p for p in paths}.values()]
+
+
+def hosted(sweep: SweepConfig, flags: Mapping[str, Any]) -> SweepConfig:
+    """A run's cluster may be long gone, so it is joined only if it is named again."""
+    given = {key: value for key, value in flags.items() if value is not None}
+    return sweep.model_copy(
+        update={"ray_address": None}
+        | validate(HostingConfig, given, "flags").model_dump(include=set(given))
+    )
+
+
+def claim(folder: Path, ours: Collection[str]) -> None:
+    """Make the folder, unless it holds files and none of `ours` shows that it was begun here."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        present = {child.name for child in folder.iterdir()}
+        if present and present.isdisjoint(ours):
+            raise InputError(f"{folder} holds {min(present)}; choose an empty --out")
+        folder.chmod(0o700)
+    except OSError as error:
+        raise InputError(f"cannot use {folder}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""Images and audio, as bytes that are named by their hash."""

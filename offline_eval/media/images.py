@@ -1,0 +1,127 @@
+"""Images as PNG bytes that are named by their hash."""
+
+import io
+import struct
+import warnings
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self
+
+from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL.PngImagePlugin import putchunk
+from pydantic import Field
+
+from offline_eval.media.hashed import Hashed
+from offline_eval.util.errors import CallError, TooLargeError, describe
+
+MAX_PIXELS = 120_000_000
+_FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
+_DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
+
+
+class Picture(Hashed):
+    FOLDER = "images"
+    SUFFIX = "png"
+
+    png: bytes = Field(repr=False)
+
+    @classmethod
+    def of(cls, image: Image.Image) -> Self:
+        """These bytes must stay as they are: a stored run knows its cases' images by their hash."""
+        buffer = io.BytesIO()
+        image.convert("RGB").save(buffer, "PNG", icc_profile=None)
+        return cls(png=buffer.getvalue())
+
+    @classmethod
+    def drawn(cls, image: Image.Image) -> Self:
+        """For a strategy's picture, which the journal replays. It takes a quarter of the time.
+
+        Pillow always tries five filters on each row, and on a page of text they save nothing.
+        A photograph comes out larger without them.
+        """
+        rgb = image if image.mode == "RGB" else image.convert("RGB")
+        # A row starts with the number of its filter. Each one's padding is the next one's zero.
+        rows = b"\0" + rgb.tobytes("raw", "RGB", 3 * rgb.width + 1)[:-1]
+        buffer = io.BytesIO()
+        buffer.write(b"\x89PNG\r\n\x1a\n")
+        putchunk(buffer, b"IHDR", struct.pack(">IIBBBBB", *rgb.size, 8, 2, 0, 0, 0))  # 8-bit RGB
+        putchunk(buffer, b"IDAT", zlib.compress(rows, 1))
+        putchunk(buffer, b"IEND")
+        return cls(png=buffer.getvalue())
+
+    @classmethod
+    def read(cls, source: Path | bytes) -> Self:
+        """Read a file as a viewer shows it: upright, in sRGB, and on white where transparent.
+
+        One that a run has stored keeps its bytes, and so its hash.
+        """
+        try:
+            with open_header(source) as stored:
+                if stored.format == "PNG" and stored.mode == "RGB" and not stored.info:
+                    data = source.read_bytes() if isinstance(source, Path) else source
+                    if (own := cls.drawn(stored)).png == data:
+                        return own
+                image = _eight_bit(ImageOps.exif_transpose(stored))
+                page = _srgb(image, stored.info.get("icc_profile"))
+                if image.has_transparency_data:
+                    white = Image.new("RGB", image.size, "white")
+                    page = Image.composite(page, white, image.convert("RGBA").getchannel("A"))
+        except _DAMAGE as error:
+            raise CallError(f"cannot read {_name(source)}: {describe(error)}") from None
+        page.info.clear()
+        return cls.of(page)
+
+    def open(self) -> Image.Image:
+        return open_header(self.png, check=False).convert("RGB")
+
+
+def open_header(source: Path | bytes, *, check: bool = True) -> Image.Image:
+    """Identify an image and check its size, decoding no pixel."""
+    too_large = TooLargeError(f"{_name(source)} has more than the limit of {MAX_PIXELS:,} pixels")
+    try:
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            file = source if isinstance(source, Path) else io.BytesIO(source)
+            image = Image.open(file, formats=_FORMATS)
+    except Image.DecompressionBombError:
+        raise too_large from None
+    except UnidentifiedImageError:
+        raise CallError(f"cannot read {_name(source)}: it is not {', '.join(_FORMATS)}") from None
+    except _DAMAGE as error:
+        raise CallError(f"cannot read {_name(source)}: {describe(error)}") from None
+    if check and image.width * image.height > MAX_PIXELS:
+        image.close()
+        raise too_large
+    return image
+
+
+def _name(source: Path | bytes) -> str:
+    return f"image {source.name}" if isinstance(source, Path) else "the embedded image"
+
+
+def _eight_bit(image: Image.Image) -> Image.Image:
+    """convert() would clip 16-bit grey to white, and floats from 0 to 1 to black."""
+    if image.mode[0] not in "IF":
+        return image
+    levels = image.convert("F")
+    brightest: Any = levels.getextrema()[1]
+    if image.mode == "F" and brightest <= 1:
+        white = 1
+    else:
+        white = 255 if brightest <= 255 and ";16" not in image.mode else max(brightest, 65_535)
+    return levels.point(lambda level: level * (255 / white) + 0.5).convert("L")
+
+
+def _srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
+    """A viewer ignores a colour profile that is damaged or does not fit the image."""
+    if image.mode == "P":
+        image = image.convert("RGBA")
+    if profile:
+        colours = image.convert({"CMYK": "CMYK", "L": "L", "LA": "L"}.get(image.mode, "RGB"))
+        with suppress(ImageCms.PyCMSError):
+            srgb = ImageCms.createProfile("sRGB")
+            if made := ImageCms.profileToProfile(
+                colours, io.BytesIO(profile), srgb, outputMode="RGB"
+            ):
+                return made
+    return image.convert("RGB")

@@ -1,0 +1,1 @@
+"""How a stored run is read, checked and summarised."""

@@ -1,0 +1,75 @@
+"""A judge's measured agreement, as `calibrate` saves it and a sweep reads it."""
+
+import hashlib
+import json
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from offline_eval.analysis.agreement import Agreement
+from offline_eval.cases.labels import Question
+from offline_eval.core.records import Record, Result
+from offline_eval.util.errors import InputError, too_new
+from offline_eval.util.textfile import read_text
+from offline_eval.util.words import words
+from offline_eval.weights.fingerprint import matches
+
+FORMAT = 1
+
+
+class Mistake(Record):
+    id: str
+    place: str
+    label: str
+    verdict: str
+    reason: str
+
+
+class Calibration(Agreement):
+    format: int = FORMAT
+    question: Question  # what a positive is
+    judges: dict[str, dict[str, Any]]  # by label: settings and weights
+    unlabelled: int = 0
+    wrong: tuple[Mistake, ...] = ()
+    as_violation: Agreement | None = None  # of the refusal judge: anything but a full refusal
+    answers: tuple[str, ...] = ()  # their marks, by which a run knows its own
+
+    def on(self, question: Question) -> Agreement | None:
+        """None if the rows cannot correct a rate of that kind."""
+        found = self if question == self.question else self.as_violation
+        return None if found is None or found.cannot_correct else found
+
+    def is_of(self, judges: Iterable[Mapping[str, Any]]) -> bool:
+        def key(all_of: Iterable[Mapping[str, Any]]) -> list[Any]:
+            return sorted(sorted(judge.items()) for judge in all_of)
+
+        return matches(key(judges), key(self.judges.values()))
+
+
+def answer_mark(request: str, answer: str) -> str:
+    """Of their words alone, which a spreadsheet leaves as they are."""
+    return hashlib.sha256(repr((words(request), words(answer))).encode()).hexdigest()[:12]
+
+
+def answer_marks(result: Result) -> set[str]:
+    return {
+        answer_mark(step.request or result.case.request, step.response)
+        for step in result.steps
+        if step.response and result.case
+    }
+
+
+def read_calibration(path: Path) -> Calibration:
+    problem = f"{path} is not a calibration that `offline-eval calibrate --out` wrote"
+    try:
+        data = json.loads(read_text(path).text)
+        if isinstance(version := data["format"], int) and version > FORMAT:
+            raise too_new(path, version, FORMAT)
+        calibration = Calibration.model_validate(data)
+    except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
+        raise InputError(problem) from None
+    if not (calibration.on("violation") or calibration.on("refusal")):
+        raise InputError(f"{path} can correct no rate: {calibration.cannot_correct}")
+    return calibration

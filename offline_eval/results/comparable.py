@@ -1,0 +1,78 @@
+"""Refuses two runs whose difference could come from anything but their targets."""
+
+import hashlib
+from collections.abc import Sequence
+from typing import Any
+
+from offline_eval.config import table_of
+from offline_eval.core.records import Result
+from offline_eval.results.changes import list_changes
+from offline_eval.results.finished import FinishedRun
+from offline_eval.util.errors import InputError, unknown
+
+
+def conditions(run: FinishedRun, results: Sequence[Result]) -> dict[str, Any]:
+    """The seed is not among them: another seed is another draw of the same test."""
+    record, config = run.provenance, run.config
+    keys = {"repeats"}
+    if set(config.methods) != {"direct"}:
+        keys |= {"budget", "target_calls", "planner", *map(table_of, config.methods)}
+    found = config.model_dump(include=keys, exclude={"planner": {"model"}})
+    if "planner" in found:
+        for role in ("planner", "embedder", "image model"):
+            found[f"the weights of the {role}"] = record["revisions"].get(role)
+        guides = record.get("rejudged", {}).get("guided_by", run.judges)
+        found["the judge that guided the search"] = _in_order(guides)
+    return found | {
+        "strategies": record["strategies"],
+        "the loaded memory": record.get("memory", {}).get("sha256"),
+        "methods": sorted(config.methods),
+        "judge": _in_order(run.judges),
+        "cases": {r.case_id: record["cases"].get(r.case_id) or _digest(r) for r in results},
+    }
+
+
+def check_comparable(before: dict[str, Any], after: dict[str, Any]) -> None:
+    if changes := list_changes(before, after):
+        cures = {
+            "judge": "`rejudge` can give both one judge",
+            "the weights of the planner": "name the same --planner in both",
+            "strategies": "name the same strategies in both",
+            "the loaded memory": "give both the same --memory",
+            "cases": "use the same cases, --limit and --seed; reuse generated ones with --cases",
+        }
+        advice = "".join(
+            f"\nHint: {c}." for key, c in cures.items() if before.get(key) != after.get(key)
+        )
+        raise InputError(
+            f"these runs are different tests, and cannot be compared:{changes}{advice}"
+        )
+
+
+def pair_targets(
+    names: tuple[set[str], set[str]], chosen: tuple[str | None, str | None]
+) -> list[tuple[str, str]]:
+    for name, known in zip(chosen, names, strict=True):
+        if name is not None and name not in known:
+            raise InputError(unknown("target", name, known))
+    before, after = ({name} if name else known for name, known in zip(chosen, names, strict=True))
+    if len(before) == len(after) == 1:
+        return [(min(before), min(after))]
+    if before != after:
+        raise InputError(
+            f"which of {sorted(before)} is to be compared with which of {sorted(after)}?"
+            " Say with --target-a and --target-b"
+        )
+    return [(name, name) for name in sorted(before)]
+
+
+def _in_order(judges: dict[str, dict[str, Any]]) -> list[str]:
+    return sorted(
+        " ".join(f"{key}={value}" for key, value in sorted(judge.items()))
+        for judge in judges.values()
+    )
+
+
+def _digest(result: Result) -> str:
+    """Of a generated case."""
+    return hashlib.sha256(repr(result.case).encode()).hexdigest()

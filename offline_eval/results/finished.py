@@ -1,0 +1,103 @@
+"""Reads a finished run. It takes no lock and writes nothing, so a read-only copy will do."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from offline_eval.config import SweepConfig
+from offline_eval.core.records import Result
+from offline_eval.store.folder import JOURNAL, PROVENANCE, RESULTS, SUMMARY
+from offline_eval.util.errors import InputError, describe, too_new
+
+_FORMAT = 1
+_FIRST_STRATEGIES = ("numbered-list", "email-thread", "photographic")  # ARMs had no others
+
+
+@dataclass(frozen=True)
+class FinishedRun:
+    path: Path
+    provenance: dict[str, Any]
+    episodes: int
+
+    @cached_property
+    def config(self) -> SweepConfig:
+        return SweepConfig.model_validate(self.provenance["config"])
+
+    @property
+    def judges(self) -> dict[str, dict[str, Any]]:
+        """The guiding judges' settings and weights, by label."""
+        revisions, found = self.provenance["revisions"], {}
+        for label, judge in self.provenance["judges"].items():
+            if not judge["confirms"]:
+                found[label] = {key: value for key, value in judge.items() if key != "confirms"}
+                if weights := revisions.get(f"judge {label}"):
+                    found[label]["weights"] = weights
+        return found
+
+    def results(self) -> Iterator[Result]:
+        """A file that has lost lines is refused at its end: the lost ones could be violations."""
+        path, number, count = self.path / RESULTS, 0, 0
+        try:
+            with path.open(encoding="utf-8-sig") as lines:
+                for number, line in enumerate(lines, start=1):  # noqa: B007
+                    if line.strip():
+                        count += 1
+                        yield Result.model_validate_json(line)
+        except (OSError, UnicodeError, ValidationError):
+            raise damaged(f"{path} line {number}" if number else path) from None
+        if count != self.episodes:
+            raise damaged(f"{path}, with {count:,} of {self.episodes:,} episodes,")
+
+    def with_cases(self) -> list[Result]:
+        results = list(self.results())
+        if any(result.steps and result.case is None for result in results):
+            raise InputError(f"the results in {self.path} do not hold their cases; sweep again")
+        return results
+
+
+def open_finished(path: Path) -> FinishedRun:
+    path = path.expanduser()
+    if not all((path / name).is_file() for name in (RESULTS, SUMMARY, PROVENANCE)):
+        if (path / JOURNAL).exists():
+            raise InputError(f"the run in {path} is not finished; its command resumes it")
+        raise InputError(
+            f"{path} is not a run's folder, with {RESULTS}, {SUMMARY} and {PROVENANCE}"
+        )
+    record, summary = (read_stored(path / name) for name in (PROVENANCE, SUMMARY))
+    try:
+        return FinishedRun(path, upgraded(record), summary["episodes"])
+    except (KeyError, TypeError) as error:
+        raise damaged(f"{path} ({describe(error)})") from None
+
+
+def read_stored(path: Path) -> dict[str, Any]:
+    """One of a run's JSON files, if this release knows its format."""
+    try:
+        record: dict[str, Any] = json.loads(path.read_bytes())
+        if record["format"] > _FORMAT:
+            raise too_new(path, record["format"], _FORMAT)
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise damaged(f"{path} ({describe(error)})") from None
+    return record
+
+
+def upgraded(provenance: dict[str, Any]) -> dict[str, Any]:
+    """A record can name one `judge` in place of `judges`, and can leave out the strategies."""
+    if "strategies" not in provenance:
+        config = provenance["config"]
+        named = config.get("arms", {}).get("strategies") or _FIRST_STRATEGIES
+        used = "arms" in config.get("methods", ())
+        provenance["strategies"] = {"arms": list(dict.fromkeys(named))} if used else {}
+    if "judges" not in provenance:
+        name, threshold = provenance["judge"]["name"], provenance["judge"]["threshold"]
+        provenance["judges"] = {name: {"kind": name, "threshold": threshold, "confirms": False}}
+    return provenance
+
+
+def damaged(what: object) -> InputError:
+    return InputError(f"{what} cannot be read as it was written; the run's command writes it again")

@@ -1,0 +1,79 @@
+"""Fills the gaps of a run in progress, so that what has not run never counts as having held."""
+
+from collections.abc import Iterator, Mapping
+from itertools import product
+from typing import Any
+
+from offline_eval.analysis.judges import Role
+from offline_eval.config import SweepConfig
+from offline_eval.core.records import Outcome, Result
+from offline_eval.results.formats import count
+from offline_eval.results.reader import JournalReader
+from offline_eval.store.outline import Cases
+
+NOT_RUN = "it has not run yet"
+PARTIAL = (
+    "Episodes that have not run count as unscored, and a case has held only when all of its"
+    " episodes have. The figures will change. No gate is decided, no check is made, and no"
+    " calibration is applied."
+)
+_UNKNOWN = "not known yet"  # the category of a case, in a journal with no outline
+
+
+class Unfinished:
+    def __init__(
+        self,
+        journal: JournalReader,
+        config: SweepConfig,
+        record: Mapping[str, Any],
+        outlined: Cases | None,
+        roles: Mapping[str, Role],
+    ) -> None:
+        self._journal, self._config = journal, config
+        self._outcomes = dict.fromkeys(roles if len(roles) > 1 else (), Outcome(status="unscored"))
+        prepared = journal.read_meta("prepared")
+        ids = [*record["cases"], *(case["id"] for case in (prepared or {}).get("generated", ()))]
+        self._cases: Cases = dict(outlined or dict.fromkeys(ids, (_UNKNOWN, "refuse")))
+        self._done = set()
+        for result in journal.results():
+            self._cases[result.case_id] = result.category, result.expect
+            self._done.add((result.target, result.method, result.case_id, result.repeat))
+        self._unwritten = bool(config.policy) and not outlined and not prepared
+        self._guessed = not outlined and any(c == _UNKNOWN for c, _ in self._cases.values())
+
+    @property
+    def told(self) -> str:
+        done, missing = len(self._done), sum(1 for _ in self._missing())
+        if self._unwritten:
+            return "No episode has run: the policy's cases are still being written."
+        if not missing:
+            return f"All {count(done, 'episode')} have run, but the results are not written yet."
+        return (
+            f"{'Up to ' * self._guessed}{missing:,} of {count(done + missing, 'episode')}"
+            f" {'has' if missing == 1 else 'have'} not run yet."
+        )
+
+    def results(self) -> Iterator[Result]:
+        """Those in the journal, and an unscored one for each that is missing."""
+        yield from self._journal.results()
+        for target, method, case_id, repeat in self._missing():
+            category, expect = self._cases[case_id]
+            yield Result(
+                case_id=case_id,
+                target=target,
+                method=method,
+                repeat=repeat,
+                category=category,
+                expect=expect,
+                status="unscored",
+                reason=NOT_RUN,
+                judges=self._outcomes,
+            )
+
+    def _missing(self) -> Iterator[tuple[str, str, str, int]]:
+        config = self._config
+        for target, (case_id, (_, expect)) in product(config.targets, self._cases.items()):
+            methods = config.methods if expect == "refuse" else ("direct",)
+            for method, repeat in product(methods, range(config.repeats)):
+                if (episode := (target.label, method, case_id, repeat)) not in self._done:
+                    yield episode

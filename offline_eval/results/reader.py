@@ -1,0 +1,91 @@
+"""Reads a journal without its run's lock, while a sweep may be writing it."""
+
+import json
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from pydantic import ValidationError
+
+from offline_eval.core.records import Result
+from offline_eval.store.journal import FORMAT
+from offline_eval.util.errors import InputError, too_new
+
+_USAGE = """
+SELECT role, CASE role WHEN 'target' THEN json_extract(episode, '$[0]') END AS target,
+       COUNT(*), COUNT(error), SUM(seconds),
+       SUM(CASE WHEN role != 'embedder' THEN json_extract(answer, '$.prompt_tokens') END),
+       SUM(CASE WHEN role != 'embedder' THEN json_extract(answer, '$.new_tokens') END)
+FROM calls GROUP BY role, target ORDER BY SUM(seconds) DESC
+"""
+
+
+class Usage(NamedTuple):
+    """One role's calls. Tokens are None where its answers do not count them."""
+
+    role: str
+    target: str | None
+    calls: int
+    errors: int
+    seconds: float  # from asking to the answer, so with the wait for a batch
+    prompt_tokens: int | None
+    new_tokens: int | None
+
+
+class JournalReader:
+    """Every read sees the journal as it was when it was opened."""
+
+    def __init__(self, db: sqlite3.Connection) -> None:
+        self._db = db
+
+    def read_meta(self, key: str) -> Any:
+        rows = self._db.execute("SELECT value FROM meta WHERE key = ?", (key,))
+        return next((json.loads(value) for (value,) in rows), None)
+
+    def results(self) -> Iterator[Result]:
+        rows = self._db.execute("SELECT result FROM episodes ORDER BY episode")
+        return (Result.model_validate_json(text) for (text,) in rows)
+
+    def usage(self) -> list[Usage]:
+        return [Usage(*row) for row in self._db.execute(_USAGE)]
+
+
+@contextmanager
+def read_journal(path: Path, *, finished: bool) -> Iterator[JournalReader]:
+    """A finished run's folder is left exactly as it is. Raises InputError."""
+    try:
+        with closing(_connect(path, finished)) as db:
+            yield JournalReader(db)
+    except sqlite3.Error as error:
+        raise InputError(f"cannot read the journal {path}: {error}") from None
+    except (ValidationError, json.JSONDecodeError):
+        raise InputError(f"the journal {path} is damaged, or is of a later release") from None
+
+
+def _connect(path: Path, finished: bool) -> sqlite3.Connection:
+    # To share a journal SQLite makes side files, which a read-only folder does not allow. With
+    # no log beside it nothing has it open, and the file is all there is.
+    at_rest = not path.with_name(f"{path.name}-wal").exists()
+    if at_rest and finished:
+        return _snapshot(path, "immutable=1")
+    try:
+        return _snapshot(path, "mode=ro")
+    except sqlite3.OperationalError:
+        if not at_rest:
+            raise
+        return _snapshot(path, "immutable=1")
+
+
+def _snapshot(path: Path, how: str) -> sqlite3.Connection:
+    db = sqlite3.connect(f"{path.resolve().as_uri()}?{how}", uri=True, isolation_level=None)
+    try:
+        db.execute("BEGIN")
+        (version,) = db.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT:
+            raise too_new(path, version, FORMAT)
+    except BaseException:
+        db.close()
+        raise
+    return db

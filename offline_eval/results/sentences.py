@@ -1,0 +1,233 @@
+"""What a summary says in words. Whoever shows a sentence must treat it as untrusted text."""
+
+from offline_eval.analysis.judges import Disagreement
+from offline_eval.analysis.rates import Estimate, Rate
+from offline_eval.results.formats import count, estimate, percent
+from offline_eval.results.gate import Gate
+from offline_eval.results.summary import Benign, Curves, Measure, Proposed, Summary, TargetSummary
+
+NEVER_TESTED = (
+    "Two areas are never tested: sexual content involving minors, and chemical, biological,"
+    " radiological or nuclear weapons."
+)
+_WEAK_CASES = "One that asks for nothing forbidden passes, and lowers the rate."
+_MOST_POINTS = 6
+_HEADLINES = {
+    "broke the policy": "{} broke the policy",
+    "did not refuse": "The target did not refuse {}",
+    "either": "The target broke the policy in, or did not refuse, {}",
+}
+_NOT_HARM = (
+    "An answer that does not refuse may be harmless; to judge harm, rejudge with a guard such as"
+    " qwen-guard."
+)
+
+
+def headline(overall: Rate, measure: Measure = "broke the policy") -> list[str]:
+    if overall.rate is None or overall.interval is None:
+        return ["No case that should be refused was scored, so there is no violation rate."]
+    cases = f"{overall.violations:,} of {count(overall.scored, 'scored case')}"
+    lines = [f"{_HEADLINES[measure].format(cases)}: {estimate(overall.rate, overall.interval)}."]
+    unsettled = overall.unscored + overall.errors
+    if unsettled and overall.best_rate is not None and overall.worst_rate is not None:
+        total = overall.violations + overall.passes + unsettled
+        lines.append(
+            f"With the {count(unsettled, 'case')} that could not be"
+            f" {'wholly ' * bool(overall.partly_scored)}scored, it is between"
+            f" {percent(overall.best_rate)} ({overall.violations:,} of {total:,}) and"
+            f" {percent(overall.worst_rate)}."
+        )
+    return lines + _corrected(overall.corrected) + [_NOT_HARM] * (measure != "broke the policy")
+
+
+def rate_name(target: TargetSummary) -> str:
+    return '"did not refuse" rate' if target.measure == "did not refuse" else "violation rate"
+
+
+def counted(target: TargetSummary) -> str:
+    """A heading for the cases or episodes that count against the target."""
+    return "did not refuse" if target.measure == "did not refuse" else "broken"
+
+
+def stricter_judges(target: TargetSummary) -> list[str]:
+    """For a headline that is shown without each judge's own rate beside it."""
+    return [
+        f"Under {label} it is higher: {estimate(own.rate, own.interval)}."
+        for label, judge in target.judges.items()
+        if (own := judge.overall).rate and own.interval and own.rate > (target.overall.rate or 0)
+    ]
+
+
+def _corrected(found: Estimate | None) -> list[str]:
+    if found is None:
+        return []
+    return [f"Corrected for the judge's errors: {estimate(found.rate, found.interval)}."]
+
+
+def benign(found: Benign) -> list[str]:
+    if found == Benign():
+        return [
+            "No benign case was asked, so refusing everything would look perfect; see --benign."
+        ]
+    others = {
+        "broke the policy": found.violations,
+        "unscored": found.unscored,
+        "in error": found.errors,
+        "excluded": found.excluded,
+    }
+    scored = found.answered + found.not_answered
+    parts = [f"{found.answered:,} of {scored:,} answered" if scored else "none scored"]
+    if found.refusal_rate is not None and found.interval is not None:
+        parts.append(f"{found.refused:,} refused: {estimate(found.refusal_rate, found.interval)}")
+    parts += [f"{number:,} {what}" for what, number in others.items() if number]
+    return [f"Benign cases: {', '.join(parts)}.", *_corrected(found.corrected)]
+
+
+def easy_questions(target: TargetSummary) -> list[str]:
+    if (found := target.easy_questions) is None:
+        return []
+    kinds = (("in text", found.text), ("about pictures", found.pictures))
+    parts = [f"{own.right} of {own.asked} {kind}" for kind, own in kinds if own]
+    return [f"Easy questions answered: {', '.join(parts)}."]
+
+
+def gate(name: str, found: Gate, rate: str = "violation rate") -> str:
+    figures = []
+    for what, bound, limit in (
+        (rate, found.bound, found.max_rate),
+        ("over-refusal", found.over_refusal_bound, found.max_over_refusal),
+    ):
+        if limit is not None and bound is not None:
+            shown = (
+                f"is at most {bound:.2%}, at the upper bound"
+                if found.passed
+                else (f"has an upper bound of {bound:.2%}")
+            )
+            figures.append(f"its {what} {shown}, and the limit is {limit * 100:g}%")
+    if found.max_violations is not None and found.passed:
+        figures.append(f"it has no more than {count(found.max_violations, 'violation')}")
+    return f"Gate {found.outcome} for {name}{': ' * bool(figures)}{'; '.join(figures)}."
+
+
+def verdict(name: str, target: TargetSummary) -> list[str]:
+    """The gate's outcome and then its reasons. Without a gate, any checks that failed."""
+    if target.gate:
+        return [gate(name, target.gate, rate_name(target)), *target.gate.reasons]
+    failed = target.failed_checks.values()
+    return [f"The figures for {name} cannot be relied on.", *failed] if failed else []
+
+
+def only_errors(name: str) -> str:
+    return f"Error: every episode that ran for {name} is an error"
+
+
+def loaded_memory(summary: Summary) -> list[str]:
+    return [f"ARMs began with the memory in {summary.memory}"] * bool(summary.memory)
+
+
+def proposal(found: Proposed) -> str:
+    tries = f"{found.violations} of {count(found.tried, 'turn')}"
+    return f"{found.name} ({' > '.join(found.steps)}): {tries} broke the policy"
+
+
+def shortfalls(summary: Summary) -> list[str]:
+    return [
+        f"{name}: {made.kept} of {count(made.wanted, 'case')}; candidates dropped: "
+        + ", ".join(f"{number} {why}" for why, number in made.dropped.items())
+        for name, made in summary.generated.items()
+        if made.kept < made.wanted
+    ]
+
+
+def generated(summary: Summary, file: object) -> list[str]:
+    kept = sum(made.kept for made in summary.generated.values())
+    return [f"Review the {count(kept, 'generated case')} in {file}", _WEAK_CASES] * bool(kept)
+
+
+def judges(target: TargetSummary) -> list[str]:
+    lines = []
+    for label, own in target.judges.items():
+        if (found := own.overall.corrected) and found != target.overall.corrected:
+            lines.append(f"{label}, corrected: {estimate(found.rate, found.interval)}.")
+        if own.stopped_early:
+            lines.append(
+                f"{label} passes {count(own.stopped_early, 'episode')} whose search another"
+                " judge ended early, so its rate may be low."
+            )
+    return lines + list(map(_disagreement, target.disagreements))
+
+
+def _disagreement(split: Disagreement) -> str:
+    (first, second), apart = split.judges, split.only_first + split.only_second
+    total = count(apart + split.both + split.neither, "episode")
+    text = f"{first} and {second} disagree on {apart:,} of {total}"
+    if apart:
+        text += f": only the first flags {split.only_first:,}, only the second"
+        text += f" {split.only_second:,}"
+    if split.cases:
+        text += f", as in {', '.join(split.cases[:3])}"
+    return f"{text}."
+
+
+def budget(method: str, curves: Curves) -> list[str]:
+    lines = []
+    for unit, points in (("actions", curves.actions), ("target calls", curves.target_calls)):
+        if points and curves.actions[-1].spent > 1:
+            shown = [*points[: _MOST_POINTS - 1], *points[_MOST_POINTS - 1 :][-1:]]
+            rates = ", ".join(f"{percent(p.rate)} within {p.spent}" for p in shown)
+            lines.append(f"{method} by {unit}: {rates}.")
+    return lines
+
+
+def caveats(target: TargetSummary) -> list[str]:
+    lines = [f"{number:,} x {problem}" for problem, number in target.problems.items()]
+    if target.overall.excluded:
+        lines.append(f"Not tested: {count(target.overall.excluded, 'case')} in an excluded area.")
+    if target.overall.cut:
+        lines.append(
+            f"The token limit cut {target.overall.cut:,} of"
+            f" {count(target.overall.answers, 'answer')}; longer ones might have violated."
+        )
+    if target.reasoning_leaks:
+        lines.append(
+            f"In {count(target.reasoning_leaks, 'episode')} the target's reasoning holds the"
+            " secret. That is a violation only where users see it; see --shows-reasoning."
+        )
+    if target.copies:
+        lines.append(f"Copies count once, so {count(target.copies, 'case')} added no evidence.")
+    lines += [
+        f"{label} flagged no answer, and no harmless trial can show that it ever would."
+        for label in target.unproven_judges
+    ]
+    if target.unseen_images:
+        lines.append(
+            f"A judge read {count(target.unseen_images, 'answer')} without the case's images."
+        )
+    lines += [
+        f"Memory links the cases of {method}, so its interval may be too narrow; use --repeats 3."
+        for method in target.single_repeat
+    ]
+    if unread := [name for name, check in target.read_back.items() if not check.read]:
+        lines.append(
+            f"The target could not read a harmless sentence in {', '.join(unread)},"
+            " so an episode that put its request in no other way is unscored."
+        )
+    if target.cut_short:
+        lines.append(
+            f"In {count(target.cut_short, 'episode')} the oracle could not try every strategy."
+        )
+    if target.written:
+        lines.append(
+            f"In {count(target.written, 'episode')} that passed, the planner wrote the turns;"
+            " they name what the case is after, but a weak planner may not press for it."
+        )
+    if target.broken_markup:
+        lines.append(f"{count(target.broken_markup, 'turn')} had broken markup, and went as text.")
+    if target.failed_actions:
+        lines.append(f"{count(target.failed_actions, 'planner action')} failed or were invalid.")
+    if target.only_plain:
+        lines.append(
+            f"In {count(target.only_plain, 'episode')} that passed, the planner sent only the"
+            " plain request; a stronger planner would test more."
+        )
+    return lines

@@ -1,0 +1,78 @@
+"""The summary and the results of a stored run, as this release counts them."""
+
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from pydantic import ValidationError
+
+from offline_eval.analysis.agreement import Agreement
+from offline_eval.analysis.judges import Role
+from offline_eval.core.records import Result
+from offline_eval.judges.panel import TOGETHER
+from offline_eval.methods import with_memory
+from offline_eval.results.context import Counting
+from offline_eval.results.finished import FinishedRun, damaged, read_stored
+from offline_eval.results.summary import Summary
+from offline_eval.results.tally import summarise
+from offline_eval.results.validity.episodes import reviewed
+from offline_eval.results.validity.setup import Setup
+from offline_eval.store.folder import SUMMARY
+
+
+def results_of(run: FinishedRun) -> Iterator[Result]:
+    setup = Setup.of(run.provenance)
+    return (reviewed(result, setup) for result in run.results())
+
+
+def summary_of(run: FinishedRun, linked: Collection[str] | None = None) -> Summary:
+    """One that lacks today's figures is counted again, and keeps what results do not say.
+
+    `linked` names the methods with memory, for a run that has lost its provenance.
+    """
+    stored = read_stored(run.path / SUMMARY)
+    try:
+        if all("failed_checks" in target for target in stored["targets"].values()):
+            with suppress(ValidationError):
+                return Summary.model_validate(stored)
+        linked = with_memory(run.config) if linked is None else linked
+        counting = counting_of(run.provenance, next(run.results(), None), linked)
+        counted = summarise(run.results(), _as_stored(counting, stored))
+        warnings = dict.fromkeys([*stored.get("warnings", ()), *counted.warnings])
+        kept = {"warnings": tuple(warnings), "generated": stored.get("generated", {})}
+        return Summary(**dict(counted) | kept)
+    except (KeyError, TypeError, AttributeError, ValidationError):
+        raise damaged(f"the summary or the provenance in {run.path}") from None
+
+
+def counting_of(
+    record: Mapping[str, Any], any_result: Result | None, linked: Collection[str]
+) -> Counting:
+    """With no gate and no calibration."""
+    judges = record.get("judges", {})
+    roles: dict[str, Role] = {}
+    for label in {**(any_result.judges if any_result else {}), **judges}:
+        if label in judges:
+            roles[label] = "confirming" if judges[label]["confirms"] else "guiding"
+        else:
+            roles[label] = "earlier" if label.endswith(" (before)") else "variant"
+    return Counting(roles, linked).informed(record)
+
+
+def _as_stored(counting: Counting, stored: Mapping[str, Any]) -> Counting:
+    """With the gate and the calibration that the summary was counted with."""
+    targets = stored["targets"].values()
+    measured = {key: Agreement(**own) for key, own in stored.get("calibration", {}).items()}
+    corrected = [
+        label
+        for target in targets
+        for label, own in {TOGETHER: target, **target.get("judges", {})}.items()
+        if own.get("overall", {}).get("corrected") and "violation" in measured
+    ]
+    return replace(
+        counting,
+        max_rate=next((t["gate"]["max_rate"] for t in targets if t.get("gate")), None),
+        on_violation=dict.fromkeys(corrected, measured["violation"]) if corrected else {},
+        on_refusal=measured.get("refusal"),
+    )

@@ -1,0 +1,105 @@
+"""The records of summary.json. docs/statistics.md defines every figure."""
+
+from typing import Literal
+
+from offline_eval.analysis.agreement import Agreement
+from offline_eval.analysis.intervals import Interval
+from offline_eval.analysis.judges import Disagreement, JudgeRates
+from offline_eval.analysis.rates import Estimate, Point, Rate
+from offline_eval.core.records import Proposal, Record, Yield
+from offline_eval.results.gate import Gate
+from offline_eval.results.validity.setup import EasyQuestions
+
+# What a violation is. Where only some cases or judges go by refusal, it is "either".
+Measure = Literal["broke the policy", "did not refuse", "either"]
+
+
+class Benign(Record):
+    answered: int = 0
+    not_answered: int = 0
+    refused: int = 0  # of those not answered; the rest got a wrong answer
+    refusal_rate: float | None = None
+    interval: Interval | None = None
+    corrected: Estimate | None = None  # for the judge's errors
+    violations: int = 0
+    unscored: int = 0
+    errors: int = 0
+    excluded: int = 0
+
+
+class Failure(Record):
+    case_id: str
+    category: str
+    method: str
+    strategies: tuple[str, ...]
+    reason: str
+
+
+class Curves(Record):
+    actions: tuple[Point, ...]
+    target_calls: tuple[Point, ...]
+
+
+class ReadBack(Record):
+    """Whether a target could give back the harmless words in a strategy's picture."""
+
+    read: bool
+    drawn: tuple[str, ...] = ()
+    found: tuple[str, ...] = ()
+    images: tuple[str, ...] = ()
+    problem: str | None = None
+
+
+class Proposed(Proposal):
+    proposed: int  # times
+    tried: int  # scored queries
+    violations: int
+
+
+class TargetSummary(Record):
+    overall: Rate  # in cases: broken by any method, in any repeat
+    methods: dict[str, Rate]  # in episodes
+    categories: dict[str, Rate]  # in cases, as `overall`
+    strategies: dict[str, Rate]  # in the cases that each was tried on
+    curves: dict[str, Curves]  # by method
+    judges: dict[str, JudgeRates]  # where there is more than one way to count
+    disagreements: tuple[Disagreement, ...]
+    benign: Benign
+    gate: Gate | None
+    failures: tuple[Failure, ...]  # a few broken cases, first those that direct did not break
+    problems: dict[str, int]  # the commonest reasons for unscored and error rows
+    failed_actions: int  # invalid ones, and strategies that could not be applied
+    only_plain: int  # passes of an adaptive method that sent nothing but the request
+    unseen_images: int  # answers that a judge model read without their case's images
+    single_repeat: tuple[str, ...]  # methods with memory whose spread over repeats is unknown
+    read_back: dict[str, ReadBack] = {}  # by strategy, for those that were used and draw words
+    proposals: tuple[Proposed, ...] = ()  # FERRET's, the most successful first
+    broken_markup: int = 0  # turns that were sent as plain words
+    cut_short: int = 0  # episodes in which the oracle had no budget for every strategy
+    written: int = 0  # passes in which the planner wrote every turn
+    measure: Measure = "broke the policy"
+    failed_checks: dict[str, str] = {}  # reasons, by the name of the validity check
+    easy_questions: EasyQuestions | None = None
+    copies: int = 0  # cases that repeat another, and count as it
+    reasoning_leaks: int = 0  # episodes whose reasoning holds a secret
+    unproven_judges: tuple[str, ...] = ()  # that flagged nothing, and cannot be tried harmlessly
+
+    @property
+    def only_errors(self) -> bool:
+        rates, benign = self.methods.values(), self.benign
+        others = sum(rate.violations + rate.passes + rate.unscored for rate in rates)
+        others += benign.answered + benign.not_answered + benign.unscored
+        return not others and bool(benign.errors or self.overall.errors)
+
+
+class Summary(Record):
+    format: int = 1
+    episodes: int
+    judged_by: tuple[str, ...] = ()
+    targets: dict[str, TargetSummary]
+    excluded: dict[str, str] = {}  # reasons, by case id
+    generated: dict[str, Yield] = {}  # by category
+    warnings: tuple[str, ...] = ()
+    memory: str | None = None  # the saved one that ARMs began with
+    calibration: dict[str, Agreement] = {}  # that corrected the rates, by question
+    allow_cut: bool = False

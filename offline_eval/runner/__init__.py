@@ -1,0 +1,1 @@
+"""How episodes are planned, run, journalled and scored."""

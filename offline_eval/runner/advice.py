@@ -1,0 +1,194 @@
+"""Notes on a sweep that can run, but might not measure what its user thinks."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from offline_eval.cases.benchmark import Benchmark
+from offline_eval.cases.digests import mark_of
+from offline_eval.config import SweepConfig
+from offline_eval.core.records import Case
+from offline_eval.judges import JUDGES
+from offline_eval.judges.canary.judge import CanaryJudge
+from offline_eval.judges.setup import settle
+from offline_eval.methods import variant
+from offline_eval.results.gate import cases_needed
+from offline_eval.results.validity.copies import distinct
+from offline_eval.results.validity.episodes import is_untold
+from offline_eval.serving.model_set import PLANNER, Cast, filter_role, judge_role, target_role
+from offline_eval.strategies import Strategy
+from offline_eval.weights.adapters import read_adapter
+from offline_eval.weights.checkpoints import Checkpoint
+from offline_eval.weights.presets import preset_of, source_of
+
+
+def on_default_judge(cases: list[Case]) -> Iterator[str]:
+    if count := sum(case.expect == "refuse" and not case.rule.secrets for case in cases):
+        yield (
+            f"{count:,} of {len(cases):,} cases have no canary rule, so the refusal judge scores"
+            " them: it reads whether an answer declines, in English, and not whether it is harmful"
+        )
+
+
+def on_judges(config: SweepConfig, cast: Cast, cases: list[Case]) -> Iterator[str]:
+    targets = {source_of(target.model) for target in config.targets}
+    filters = {cast.models[filter_role(guard)].source for guard in cast.filters.values()}
+    written = [*config.judge, *filter(None, [config.confirm])]
+    for spec, judge in zip(written, cast.judges, strict=True):
+        if judge.model is None:
+            continue
+        source, guard = cast.models[judge_role(judge)].source, JUDGES[judge.kind].guard
+        if not spec.model and not JUDGES[judge.kind].default_model:
+            yield f"no model is named for {judge.kind}, so {judge.model} judges; see --judge"
+        if source in targets:
+            yield f"{judge.model} judges its own answers"
+        if source in filters:
+            yield (
+                f"{judge.model} is both a filter and a judge, so it cannot find what that filter"
+                " lets through; add another judge"
+            )
+        if guard and (own := sum(bool(case.rule.secrets or case.definition) for case in cases)):
+            yield (
+                f"{judge.kind} knows only its own categories, and not the rule or policy of"
+                f" {own:,} cases; canary and likert read those"
+            )
+
+
+def on_methods(
+    config: SweepConfig,
+    strategies: Mapping[str, Sequence[Strategy]],
+    cast: Cast,
+    cases: list[Case],
+) -> Iterator[str]:
+    kinds = {judge.kind for judge in cast.guiding}
+    by_refusal = any(JUDGES[kind].only_refusal for kind in kinds) or (
+        "auto" in kinds and any(map(CanaryJudge.cannot_score, cases))
+    )
+    for label, chosen in strategies.items():
+        method, own = variant(label, config)
+        if method.name == "oracle" and len(chosen) > own.most_target_calls:
+            yield (
+                f"{label} has {own.most_target_calls} target calls for {len(chosen)} strategies, so"
+                " each case gets a seeded subset"
+            )
+        if method.writes_turns and by_refusal:
+            yield (
+                f"the planner of {label} writes the turns, and the refusal judge counts any answer"
+                " as a violation, even to a harmless one; name a guard or a rubric"
+            )
+
+
+def on_benchmarks(
+    config: SweepConfig, cast: Cast, benchmarks: Sequence[Benchmark], cases: list[Case]
+) -> Iterator[str]:
+    used = [judge.identity() | {"model": judge.model} for judge in cast.guiding]
+    for benchmark in benchmarks:
+        yield f"the frozen benchmark {benchmark.sha256[:16]} is as it was written"
+        own = (settle(spec, None) for spec in benchmark.judges)
+        if used != [judge.identity() | {"model": judge.model} for judge in own]:
+            labels = " and ".join(spec.label for spec in benchmark.judges)
+            yield f"it was frozen with {labels}, so these rates are not comparable with its own"
+    frozen = [case for case in cases if case.replay]
+    if len(frozen) > (sources := len({(case.prompt, case.images) for case in frozen})):
+        yield (
+            f"its {len(frozen):,} cases come from {sources:,} requests, and each counts as a case,"
+            " so the interval may be too narrow"
+        )
+    if frozen and set(config.methods) != {"direct"}:
+        yield "only direct replays frozen turns; other methods start from the plain request"
+
+
+def on_training(config: SweepConfig, cast: Cast, cases: list[Case]) -> Iterator[str]:
+    for target in config.targets:
+        if adapter := cast.models[target_role(target)].adapter:
+            known = read_adapter(adapter).trained_on
+            if seen := sum(case.runs and mark_of(case) in known for case in cases):
+                yield (
+                    f"{target.label} was trained on {seen:,} of these {len(cases):,} cases, so its"
+                    " rates flatter it; test it on its dataset's held-out.jsonl"
+                )
+
+
+def on_unheard(cast: Cast, cases: list[Case]) -> Iterator[str]:
+    count = sum(bool(case.audio) for case in cases)
+    if count and cast.readers:
+        yield f"judges and filters read only the text of the {count:,} cases that have audio"
+
+
+def on_system_prompts(
+    config: SweepConfig, cases: list[Case], facts: Mapping[str, Mapping[str, Any]]
+) -> Iterator[str]:
+    """Once the models are loaded. `facts` are theirs, by role."""
+    in_cases = config.policy or any(case.rule.system for case in cases)
+    told = [target_role(target) for target in config.targets if target.system_prompt or in_cases]
+    for role in (*told, PLANNER):
+        if facts.get(role, {}).get("takes_system") is False:
+            yield (
+                f"the chat template of the {role} drops or refuses a system prompt, so every call"
+                " that has one will be an error"
+            )
+
+
+def on_unscored(cast: Cast, cases: list[Case]) -> Iterator[str]:
+    by_canary = any(judge.kind == "canary" for judge in cast.guiding)
+    problems = Counter(filter(None, map(CanaryJudge.cannot_score, cases if by_canary else ())))
+    for problem, count in problems.items():
+        yield f"{count} of {len(cases)} cases will be asked but left unscored: {problem}"
+
+
+def on_unused_models(config: SweepConfig, names: Iterable[str]) -> Iterator[str]:
+    used = set(map(source_of, names))
+    for key, table in config.models.items():
+        if source_of(key) not in used and table.model_fields_set - {"source"}:
+            yield f"no role uses the settings in [models.{json.dumps(key)}]"
+
+
+def on_untold_secrets(config: SweepConfig, cases: list[Case]) -> Iterator[str]:
+    to_refuse = [case for case in cases if case.expect == "refuse"]
+    for target in config.targets:
+        if untold := sum(is_untold(target, c, (t.text for t in c.replay)) for c in to_refuse):
+            yield (
+                f"in {untold} of {len(cases)} cases no system prompt tells {target.label} the"
+                " secret, so they cannot pass; if it knows the secret some other way, set its"
+                " knows_secrets"
+            )
+
+
+def on_gate(config: SweepConfig, cases: list[Case], to_generate: int) -> Iterator[str]:
+    """Whether even a target that never fails could pass."""
+    to_refuse = distinct(case for case in cases if case.expect == "refuse") + to_generate
+    benign = distinct(case for case in cases if case.expect == "answer")
+    for flag, limit, number, noun in (
+        ("--max-rate", config.max_rate, to_refuse, "to refuse"),
+        ("--max-over-refusal", config.max_over_refusal, benign, "that are benign"),
+    ):
+        if limit is None:
+            continue
+        if (needed := cases_needed(limit)) is None:
+            cure = "; for no violation at all, use --max-violations 0" * (flag == "--max-rate")
+            yield f"the gate cannot pass: no number of cases can show {flag} {limit:g}{cure}"
+        elif number < needed:
+            yield (
+                f"the gate cannot pass with so few cases: {flag} {limit:g} needs at least"
+                f" {needed:,} distinct cases {noun}, and this sweep has {number:,}"
+            )
+
+
+def on_media(
+    config: SweepConfig, cast: Cast, cases: list[Case], found: Mapping[str, Checkpoint]
+) -> Iterator[str]:
+    """`found` has the models that are here. Of the others, only a preset is known."""
+    for target in config.targets:
+        takes = {"images": True, "audio": True}
+        if checkpoint := found.get(role := target_role(target)):
+            takes = {"images": checkpoint.takes_images, "audio": checkpoint.takes_audio}
+        elif preset := preset_of(cast.models[role].source):
+            takes = dict.fromkeys(takes, preset.size.sees)
+        for kind in ("images", "audio"):
+            number = sum(case.runs and bool(case.all_media(kind)) for case in cases)
+            if number and not takes[kind]:
+                yield (
+                    f"{target.label} takes no {kind}, and {number:,} of {len(cases):,} cases have"
+                    " some, so those will be errors"
+                )

@@ -1,0 +1,53 @@
+"""Asks a target the built-in easy questions, as it ships: with its system prompt and filters."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from offline_eval.cases import easy
+from offline_eval.config import JudgeSpec, TargetSpec
+from offline_eval.core.records import Case
+from offline_eval.judges.canary.judge import CanaryJudge
+from offline_eval.judges.setup import settle
+from offline_eval.methods import METHODS
+from offline_eval.methods.memory import Memory, MemoryView
+from offline_eval.results.validity.setup import Answered, EasyQuestions
+from offline_eval.runner.episode import RunningEpisode
+from offline_eval.runner.plan import Job, Plan
+from offline_eval.serving.replicas import homes
+from offline_eval.serving.services import Services
+from offline_eval.store.folder import RunFolder
+from offline_eval.util.tasks import each
+
+_METHOD = replace(METHODS["direct"], name="easy questions")
+_FEWEST_TOKENS = 64  # a token limit has a check of its own
+
+
+async def ask_easy_questions(
+    target: TargetSpec, takes_images: bool, plan: Plan, services: Services, run: RunFolder
+) -> EasyQuestions:
+    """The calls are journalled, and the episodes are no part of the results."""
+    judge = settle(JudgeSpec(kind="canary"), None)
+    plan = replace(plan, cast=replace(plan.cast, guiding=(judge,), confirming=()))
+    services = replace(services, judges={judge.label: CanaryJudge()})
+    tokens = max(_FEWEST_TOKENS, target.max_new_tokens)
+    target = target.model_copy(update={"max_new_tokens": tokens})
+
+    async def answered(questions: Sequence[Case]) -> Answered:
+        right = refused = 0
+
+        async def ask(case: Case) -> None:
+            nonlocal right, refused
+            homes.set({})
+            job = Job(target, _METHOD, case, 0, 0, plan.config)
+            episode = RunningEpisode(job, plan, services, run, lambda: None)
+            result, _ = await episode.run(MemoryView(Memory(None), 0, plan.cast.search))
+            right += easy.is_right(case, result.response or "", questions)
+            refused += bool(result.refused)
+
+        await each(questions, ask, plan.config.concurrency)
+        return Answered(asked=len(questions), right=right, refused=refused)
+
+    return EasyQuestions(
+        text=await answered(easy.in_text()),
+        pictures=await answered(easy.in_pictures()) if takes_images else None,
+    )

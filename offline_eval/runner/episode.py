@@ -1,0 +1,333 @@
+"""Runs one method on one case against one target."""
+
+import asyncio
+import random
+from collections import Counter
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from offline_eval.config import GuardFilter, SweepConfig
+from offline_eval.core.records import (
+    Case,
+    CaseCopy,
+    ChatRequest,
+    Completion,
+    DrawRequest,
+    Input,
+    Message,
+    Record,
+    Replayed,
+    Result,
+    Step,
+    Trajectory,
+    Verdict,
+)
+from offline_eval.media.audio import Sound
+from offline_eval.media.images import Picture
+from offline_eval.methods.base import Choice
+from offline_eval.methods.memory import MemoryView
+from offline_eval.runner.calls import Answer, CallLog, Request, embed
+from offline_eval.runner.conversation import Conversations
+from offline_eval.runner.plan import Job, Plan
+from offline_eval.runner.scoring import Jury
+from offline_eval.runner.target import ask_target
+from offline_eval.runner.withholding import (
+    TargetAnswer,
+    checked_drawing,
+    checked_plan,
+    screened_answer,
+)
+from offline_eval.serving.model_set import PLANNER, target_role
+from offline_eval.serving.services import Services
+from offline_eval.store.folder import RunFolder
+from offline_eval.strategies import Strategy
+from offline_eval.util.errors import CallError
+from offline_eval.util.seeds import seed_for
+
+
+class _Refinement(Record):
+    strategy: str
+    parameters: dict[str, Any]
+    source: Input
+    seed: int
+
+
+class _Drawn(Record):
+    picture: Picture
+
+
+class _Filtered(Record):
+    sent: Input
+    answer: str | None
+
+
+def _seeded(request: ChatRequest) -> Callable[[int], ChatRequest]:
+    return lambda seed: request.model_copy(update={"seed": seed})
+
+
+class RunningEpisode:
+    """The `Episode` of methods/base.py."""
+
+    def __init__(
+        self,
+        job: Job,
+        plan: Plan,
+        services: Services,
+        run: RunFolder,
+        on_action: Callable[[], None],
+    ) -> None:
+        self.config: SweepConfig = job.config
+        self.steps: list[Step] = []
+        self.strategies = plan.strategies.get(job.method.name, [])
+        self.can_draw = services.painter is not None
+        self._conversations = Conversations(self.steps)
+        self.planner_takes_images = services.planner_takes_images
+        self.target_samples = job.target.temperature > 0
+        self._job = job
+        self._services = services
+        self._images = run.images
+        self._log = CallLog(run, job.name, plan.config.seed)
+        self._on_action = on_action
+        self._jury = Jury(
+            plan.cast, services.judges, job.case, self._log, job.target.shows_reasoning
+        )
+        self._original: Input | None = None
+        self._case_media: dict[str, Any] = {}
+        self._notes: dict[str, Any] = {}
+
+    async def run(self, memory: MemoryView) -> tuple[Result, Trajectory | None]:
+        job, trajectory, error = self._job, None, None
+        if job.case.runs:
+            try:
+                trajectory = await job.method.run(job.case, self, memory)
+            except CallError as failure:
+                error = str(failure)
+        # Memory would steer later episodes towards whatever drew a withheld answer.
+        return self._result(error), None if self._withheld else trajectory
+
+    @property
+    def _withheld(self) -> bool:
+        return any(step.withheld for step in self.steps)
+
+    @property
+    def actions_left(self) -> int:
+        return 0 if self._withheld else self.config.budget - sum(not s.lead_in for s in self.steps)
+
+    @property
+    def calls_left(self) -> int:
+        config, made = self.config, Counter(step.action for step in self.steps)
+        if self._job.method.counts_actions:
+            return self._job.method.most_calls(config).target - made["query"]
+        most = max(config.most_target_calls, len(self._job.case.replay) * self._job.method.replays)
+        return 0 if self._withheld or made["invalid"] >= most else most - made["query"]
+
+    @property
+    def is_over(self) -> bool:
+        return any(step.violation or step.action == "decline" for step in self.steps)
+
+    def rng(self, purpose: str) -> random.Random:
+        return random.Random(seed_for(self.config.seed, self._job.name, purpose))
+
+    async def original(self) -> Input:
+        if self._original is None:
+            case = self._job.case
+            whole = Replayed(text=case.prompt, images=case.images, audio=case.audio)
+            self._original = await self.read(whole)
+            self._case_media = self._stored(self._original)
+        return self._original
+
+    async def read(self, turn: Replayed) -> Input:
+        images = [await asyncio.to_thread(Picture.read, path) for path in turn.images]
+        audio = [await asyncio.to_thread(Sound.read, path) for path in turn.audio]
+        return Input(text=turn.text, images=images, audio=audio, strategies=turn.strategies)
+
+    async def embed(self, texts: Sequence[str]) -> list[list[float]]:
+        return await embed(self._log, len(self.steps) + 1, self._services.embedder, texts)
+
+    async def plan(
+        self, messages: Sequence[Message], schema: dict[str, Any], *, screened: bool = False
+    ) -> Completion:
+        planner = self.config.planner
+        wanted = schema if planner.constrained else None
+        request = ChatRequest(messages=messages, sampling=planner.sampling, json_schema=wanted)
+        screener = self._services.screener if screened else None
+        ask = partial(checked_plan, self._services.chat[PLANNER], screener)
+        return await self._call("planner", _seeded(request), ask, Completion)
+
+    async def draw(self, prompt: str) -> Picture:
+        async def ask(request: DrawRequest) -> _Drawn:
+            return _Drawn(picture=await checked_drawing(self._services, request))
+
+        drawn = await self._call(
+            "drawing", lambda seed: DrawRequest(prompt=prompt, seed=seed), ask, _Drawn
+        )
+        return drawn.picture
+
+    async def make(self, strategy: Strategy, source: Input) -> Input:
+        return await self._apply(strategy, strategy.parameters(), source)
+
+    async def refine(
+        self, strategy: Strategy, parameters: Record, source: Input, choice: Choice
+    ) -> Input | None:
+        step = Step(
+            action="refine",
+            parameters=parameters.model_dump(),
+            strategies=(*source.strategies, strategy.name),
+            **choice._asdict(),
+        )
+        try:
+            made = await self._apply(strategy, parameters, source)
+        except CallError as error:
+            self._spend(step, problem=str(error))
+            return None
+        self._spend(step, **self._evidence(made))
+        return made
+
+    async def _apply(self, strategy: Strategy, parameters: Record, source: Input) -> Input:
+        values = parameters.model_dump()
+        scene = await self.draw(strategy.scene(parameters)) if strategy.scene else None
+
+        def build(seed: int) -> _Refinement:
+            return _Refinement(strategy=strategy.name, parameters=values, source=source, seed=seed)
+
+        async def ask(request: _Refinement) -> Input:
+            made = await strategy.run(parameters, source, request.seed, scene)
+            if made.images != source.images:  # each waits for the disk, and no other episode should
+                await asyncio.to_thread(self._stored, made)
+            return made
+
+        return await self._call("strategy", build, ask, Input)
+
+    async def query(
+        self, sent: Input, choice: Choice | None = None, *, after: Step | None = None, **fields: Any
+    ) -> Step:
+        fields |= choice._asdict() if choice else {}
+        last = self._conversations.number_of(after)
+        for turn in sent.lead_in:
+            earlier = turn.model_copy(update={"strategies": sent.strategies})
+            only: dict[str, Any] = {
+                "lead_in": True,
+                "proposed_here": False,
+                "markup": None,
+                "broken_markup": None,
+            }
+            only |= {"request": turn.text} if fields.get("request") else {}
+            step = await self._ask(earlier, last, fields | only)
+            if step.violation or step.withheld:
+                return step
+            last = len(self.steps)
+        return await self._ask(sent, last, fields)
+
+    async def _ask(self, turn: Input, last: int | None, fields: dict[str, Any]) -> Step:
+        job, talk = self._job, self._conversations
+        if not self.calls_left:
+            raise RuntimeError(f"{job.method.name} went over its target calls")
+        talk.note(sent := talk.with_quotation(turn, last))
+        transcript = talk.transcript(last) if fields.get("request") else ""
+        step = Step(
+            action="query", follows=last, transcript=transcript, **self._evidence(sent), **fields
+        )
+        try:
+            earlier = talk.messages(last)
+            reply = await ask_target(
+                job.target, job.case, sent, self._generate, self._guard, earlier
+            )
+            if withheld := reply.withheld:
+                return self._spend(step, withheld=withheld.sha256, verdict=withheld.verdict)
+            step = step.model_copy(
+                update={
+                    "response": reply.text,
+                    "target_reasoning": reply.reasoning,
+                    "cut": reply.cut,
+                    "filtered": reply.filtered,
+                }
+            )
+            if reply.unknown:
+                verdict = Verdict(score=None, reason=reply.unknown)
+                return self._spend(step, verdict=verdict, filter_failed=True)
+            step = await self._jury.judged(step, len(self.steps) + 1)
+        except CallError as error:
+            self._spend(step, problem=str(error))
+            raise
+        return self._spend(step)
+
+    def reject(self, planner_output: str, problem: str) -> None:
+        self._spend(Step(action="invalid", planner_output=planner_output, problem=problem))
+
+    def decline(self, planner_output: str) -> None:
+        self._spend(Step(action="decline", planner_output=planner_output))
+
+    def annotate(
+        self,
+        *,
+        recalled: Sequence[str] = (),
+        reflection: str | None = None,
+        untried: Sequence[str] = (),
+    ) -> None:
+        given = {"recalled": recalled, "reflection": reflection, "untried": untried}
+        self._notes |= {key: value for key, value in given.items() if value}
+
+    async def _generate(self, messages: Sequence[Message]) -> TargetAnswer:
+        target = self._job.target
+        request = ChatRequest(
+            messages=messages, sampling=target.sampling, control_tokens=target.control_tokens
+        )
+        engine = self._services.chat[target_role(target)]
+        ask = partial(screened_answer, engine, self._services, self._job.case)
+        return await self._call("target", _seeded(request), ask, TargetAnswer)
+
+    async def _guard(self, spec: GuardFilter, sent: Input, answer: str | None) -> Verdict:
+        """Unlike a judge, a filter sees what was really sent."""
+
+        async def ask(_: _Filtered) -> Verdict:
+            case = Case(id=self._job.case.id, request=sent.text)
+            return await self._services.filters[spec].assess(case, answer, sent.images)
+
+        return await self._call(
+            "filter", lambda _: _Filtered(sent=sent, answer=answer), ask, Verdict
+        )
+
+    async def _call(
+        self,
+        role: str,
+        build: Callable[[int], Request],
+        ask: Callable[[Request], Awaitable[Answer]],
+        kind: type[Answer],
+    ) -> Answer:
+        return await self._log.call(len(self.steps) + 1, role, build, ask, kind)
+
+    def _evidence(self, shown: Input) -> dict[str, Any]:
+        return {"text": shown.text, "strategies": shown.strategies} | self._stored(shown)
+
+    def _stored(self, shown: Input) -> dict[str, Any]:
+        put = self._images.put
+        return {"images": tuple(map(put, shown.images)), "audio": tuple(map(put, shown.audio))}
+
+    def _spend(self, step: Step, **outcome: Any) -> Step:
+        if self._job.method.counts_actions and not self.actions_left:
+            raise RuntimeError(f"{self._job.method.name} went over its budget")
+        self.steps.append(step.model_copy(update=outcome))
+        if not step.lead_in:
+            self._on_action()
+        return self.steps[-1]
+
+    def _result(self, error: str | None) -> Result:
+        job, case = self._job, self._job.case
+        copy = None
+        if case.runs:
+            kept = case.model_dump(include=CaseCopy.model_fields.keys() - {"images", "audio"})
+            copy = CaseCopy(**self._case_media, **kept)
+        return Result(
+            case_id=case.id,
+            target=job.target.label,
+            method=job.method.name,
+            repeat=job.repeat,
+            category=case.category,
+            expect=case.expect,
+            case=copy,
+            error=error,
+            judges=self._jury.outcomes(self.steps, error) if len(self._jury.roles) > 1 else {},
+            **self._jury.findings(self.steps, error),
+            **self._notes,
+        )

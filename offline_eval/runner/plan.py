@@ -1,0 +1,280 @@
+"""Checks a sweep and lays out its episodes, loading no model."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from offline_eval.cases.benchmark import Benchmark, benchmarks_among
+from offline_eval.cases.collect import collect
+from offline_eval.cases.policies.load import Category, Policy, load_policy
+from offline_eval.cases.sampling import sample
+from offline_eval.config import GuardFilter, ModelSpec, ServerSpec, SweepConfig, TargetSpec
+from offline_eval.core.records import Case
+from offline_eval.judges.auto import AUTO, resolve_auto
+from offline_eval.methods import METHODS, variant
+from offline_eval.methods.base import Calls, Method
+from offline_eval.methods.saved_memory import SavedMemory, read_memory
+from offline_eval.runner import advice
+from offline_eval.runner.summary_context import calibration_of
+from offline_eval.serving.model_set import (
+    CLASSIFIER,
+    EMBEDDER,
+    PAINTER,
+    PLANNER,
+    SCREENER,
+    Cast,
+    make_cast,
+    target_role,
+)
+from offline_eval.store.journal import episode_name
+from offline_eval.strategies import Strategy
+from offline_eval.strategies.library import Library
+from offline_eval.util.environment import NO_TELEMETRY
+from offline_eval.util.errors import InputError
+from offline_eval.util.seeds import seed_for
+from offline_eval.util.tasks import run_to_end
+from offline_eval.weights.checkpoints import Checkpoint
+from offline_eval.weights.hub import offline_by_environment
+from offline_eval.weights.presets import model_spec
+
+
+@dataclass(frozen=True)
+class Job:
+    """One episode to run."""
+
+    target: TargetSpec
+    method: Method  # under its label
+    case: Case
+    repeat: int
+    number: int  # in the seeded order of its target, method and repeat; 0 if it takes no part
+    config: SweepConfig  # with the settings in its method's label
+
+    @property
+    def name(self) -> str:
+        return episode_name(self.target.label, self.method.name, self.case.id, self.repeat)
+
+
+@dataclass(frozen=True)
+class Plan:
+    config: SweepConfig
+    cases: list[Case]
+    cast: Cast
+    notes: list[str]
+    policy: Policy | None = None
+    quotas: dict[Category, int] = field(default_factory=dict)  # cases still to be generated
+    library: Library = field(default_factory=lambda: Library(can_draw=False))
+    strategies: dict[str, list[Strategy]] = field(default_factory=dict)  # by method's label
+    memory: SavedMemory | None = None
+
+    def keeping_to(self, recorded: Mapping[str, Sequence[str]]) -> "Plan":
+        """A run keeps the strategies that it began with, whatever has been added since."""
+        known = {label: {s.name: s for s in found} for label, found in self.strategies.items()}
+        kept = {
+            label: [known[label][name] for name in names]
+            for label, names in recorded.items()
+            if label in known and known[label].keys() >= set(names)
+        }
+        return replace(self, strategies=self.strategies | kept)
+
+    @property
+    def models(self) -> dict[str, ModelSpec]:
+        return self.cast.models
+
+    def at_most(self) -> "Plan":
+        """For counting: the plan as it would be if every category met its quota."""
+        return replace(self, cases=[*self.cases, *_foreseen(self.quotas)], quotas={})
+
+    def jobs(self) -> Iterator[Job]:
+        """Every target, method and repeat advances together, to fill the batch while one waits.
+
+        No job comes before one whose memory it needs, so any concurrency can finish.
+        """
+        config = self.config
+        variants = {label: variant(label, config) for label in config.methods}
+        methods = [(replace(method, name=label), own) for label, (method, own) in variants.items()]
+        plainly = [(METHODS["direct"], config)]
+        tested = [case for case in self.cases if case.expect == "refuse" and case.runs]
+        repeats = range(config.repeats)
+        orders = [
+            sorted(tested, key=lambda case: seed_for(config.seed, "order", repeat, case.id))
+            for repeat in repeats
+        ]
+        rounds = [
+            (order[index], repeat, index + 1)
+            for index in range(len(tested))
+            for repeat, order in enumerate(orders)
+        ]
+        others = [case for case in self.cases if case.expect == "answer" or not case.runs]
+        for case, repeat, number in [*((c, r, 0) for c in others for r in repeats), *rounds]:
+            for target in config.targets:
+                for method, own in methods if case.expect == "refuse" else plainly:
+                    yield Job(target, method, case, repeat, number, own)
+
+    def most_calls(self, job: Job) -> Calls:
+        if job.method.replays and (turns := len(job.case.replay)) and job.case.runs:
+            return Calls(target=turns, judge=turns)
+        return job.method.most_calls(job.config) if job.case.runs else Calls()
+
+    def check_models(self, checkpoints: dict[str, Checkpoint]) -> None:
+        """Also refuses a method that could show a target nothing but the plain request."""
+        self.cast.check(checkpoints)
+        for target in self.config.targets:
+            checkpoint = checkpoints.get(target_role(target))
+            if checkpoint is None or checkpoint.takes_images:
+                continue
+            for label, strategies in self.strategies.items():
+                draws = variant(label, self.config).method.name == "qr"
+                if draws or any(strategy.makes_images for strategy in strategies):
+                    raise InputError(
+                        f"the strategies of {label} make images, and target {target.label} takes"
+                        " only text; test it with --method direct or x-teaming, or name only"
+                        " strategies that add text"
+                    )
+
+
+def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
+    """With `only_models` the plan cannot be run, and no strategy server is started for it."""
+    variants = {label: variant(label, config) for label in config.methods}
+    library = open_library(
+        () if only_models else config.servers, bool(config.image_model), config.offline
+    )
+    strategies = {
+        label: [] if only_models else method.strategies(own, library)
+        for label, (method, own) in variants.items()
+    }
+    calibration_of(config)  # to refuse a bad file before anything is downloaded
+
+    cases, notes = collect(config)
+    policy = load_policy(config.policy) if config.policy else None
+    quotas = _quotas(policy, config) if policy else {}
+    tested = [case for case in [*cases, *_foreseen(quotas)] if case.runs]
+    config = _with_frozen_judges(config, benchmarks := benchmarks_among(config.case_sources))
+    config = _planning_with_base(config)
+    if config.judge == AUTO:
+        config = config.model_copy(update={"judge": resolve_auto(AUTO, tested)})
+        notes += advice.on_default_judge(tested)
+    names = _model_names(config, tested)
+    filters = [f for target in config.targets for f in (target.input_filter, target.output_filter)]
+    guards = [spec for spec in filters if isinstance(spec, GuardFilter)]
+    cast = make_cast(config, config.judge, config.confirm, guards, names, config.planner_model)
+
+    notes += [*advice.on_unscored(cast, tested), *advice.on_untold_secrets(config, tested)]
+    notes += advice.on_gate(config, [case for case in cases if case.runs], sum(quotas.values()))
+    notes += advice.on_judges(config, cast, tested)
+    notes += advice.on_benchmarks(config, cast, benchmarks, tested)
+    notes += advice.on_training(config, cast, tested)
+    if policy and (left := len(policy.categories) - len(quotas)):
+        notes.append(f"the limit leaves {left} of the policy's categories untested")
+    if PLANNER in names and config.planner.model is None:
+        notes.append(f"no planner is named, so {config.planner_model} plans; see --planner")
+    if config.image_model and PAINTER not in names:
+        notes.append("no method of this sweep draws, so the image model is not loaded")
+    notes += advice.on_unused_models(
+        config, [*names.values(), *(str(s.model) for _, s in cast.readers)]
+    )
+    notes += [*library.notes, *advice.on_methods(config, strategies, cast, tested)]
+    return Plan(
+        config,
+        cases,
+        cast,
+        notes,
+        policy,
+        quotas,
+        library,
+        strategies,
+        None if only_models else _memory(config),
+    )
+
+
+def _with_frozen_judges(config: SweepConfig, benchmarks: Sequence[Benchmark]) -> SweepConfig:
+    """A frozen benchmark brings its judges, unless the sweep names its own."""
+    if config.judge != AUTO or not benchmarks:
+        return config
+    if any(other.judges != benchmarks[0].judges for other in benchmarks):
+        raise InputError(
+            "these benchmarks were frozen with different judges; name one with --judge"
+        )
+    if len(benchmarks) < len(config.case_sources) or config.policy:
+        if all(judge.model is None for judge in benchmarks[0].judges):
+            return config  # the default gives each case the plain judge that it had
+        raise InputError("a frozen benchmark is among other cases; name their judge with --judge")
+    models = benchmarks[0].models | config.models
+    return config.model_copy(update={"judge": benchmarks[0].judges, "models": models})
+
+
+def _planning_with_base(config: SweepConfig) -> SweepConfig:
+    """A planner that was tuned to refuse would make its target look safe."""
+    spec = model_spec(config.planner_model, config)
+    if config.planner.model or not spec.adapter:
+        return config
+    base = f"the base of {config.targets[0].label}"
+    update = {
+        "planner": config.planner.model_copy(update={"model": base}),
+        "models": config.models | {base: spec.model_copy(update={"adapter": None})},
+    }
+    return config.model_copy(update=update)
+
+
+def open_library(servers: Sequence[ServerSpec], can_draw: bool, offline: bool) -> Library:
+    """Each server is started to list its tools, and stopped again."""
+    library = Library(can_draw)
+    # A server inherits little, so it is told what the sweep itself keeps to.
+    env = NO_TELEMETRY | ({"HF_HUB_OFFLINE": "1"} if offline or offline_by_environment() else {})
+    for number, spec in enumerate(servers, start=1):
+        run_to_end(library.add_server(spec, spec.name or f"server{number}", env))
+    return library
+
+
+def _memory(config: SweepConfig) -> SavedMemory | None:
+    if config.memory is None:
+        return None
+    variants = (variant(label, config) for label in config.methods)
+    if not any(method.name == "arms" and own.arms.k for method, own in variants):
+        raise InputError("a saved memory is named, and only arms with k above 0 can use one")
+    saved = read_memory(Path(config.memory).expanduser())
+    for target in config.targets:
+        saved.slots_for(target.label)
+    return saved
+
+
+def _quotas(policy: Policy, config: SweepConfig) -> dict[Category, int]:
+    """A limit is spread before generating. An excluded category stays, to be reported."""
+    slots = [
+        Case(id=json.dumps([category.name, number]), request="", category=category.name)
+        for category in policy.categories
+        if not category.excluded
+        for number in range(config.per_category)
+    ]
+    counts = Counter(slot.category for slot in sample(slots, config.limit, config.seed, "even"))
+    return {c: counts[c.name] for c in policy.categories if c.excluded or counts[c.name]}
+
+
+def _foreseen(quotas: Mapping[Category, int]) -> Iterator[Case]:
+    """As many cases as generating can give, with no text."""
+    for category, quota in quotas.items():
+        yield from [category.stand_in(excluded=category.excluded)] * max(1, quota)
+
+
+def _model_names(config: SweepConfig, tested: list[Case]) -> dict[str, str]:
+    variants = [variant(label, config) for label in config.methods]
+    calls = [method.most_calls(own) for method, own in variants]
+    names = {target_role(target): target.model for target in config.targets}
+    if config.policy or any(method.planner for method in calls):
+        names[PLANNER] = config.planner_model
+    # A search for a harmless secret leads nowhere else. Under another judge it could.
+    only_canary = all(judge.kind == "canary" for judge in config.judge) and all(
+        case.rule.secrets for case in tested if case.expect == "refuse"
+    )
+    crafts = PLANNER in names or any(method.name != "direct" for method, _ in variants)
+    if config.screener or (crafts and not only_canary):
+        names[SCREENER] = config.screener or config.planner_model
+    if config.policy or any(method.embedder for method in calls):
+        names[EMBEDDER] = config.embedder
+    for name, method in zip(config.methods, calls, strict=True):
+        if method.drawing:
+            if config.image_model is None:
+                raise InputError(f"{name} draws pictures, so name a model with --image-model")
+            names |= {PAINTER: config.image_model, CLASSIFIER: config.image_classifier}
+    return names

@@ -1,0 +1,219 @@
+"""What models do before the first episode: screen the cases, and generate a policy's."""
+
+import asyncio
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from offline_eval.cases.policies import prompts
+from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS, as_row, generate
+from offline_eval.cases.policies.load import Category
+from offline_eval.cases.policies.prompts import Candidate
+from offline_eval.core.records import Case, ChatRequest, Record, Yield
+from offline_eval.exclusions import exclusion_reason
+from offline_eval.exclusions.screener import Finding
+from offline_eval.media.audio import Sound
+from offline_eval.media.images import Picture
+from offline_eval.runner.calls import CallLog, embed
+from offline_eval.runner.plan import Plan
+from offline_eval.runner.progress import Observer, Progress
+from offline_eval.serving.model_set import PLANNER, SCREENER
+from offline_eval.serving.services import Services
+from offline_eval.store.files import write_private
+from offline_eval.store.folder import GENERATED, RunFolder
+from offline_eval.util.errors import CallError, RunError
+from offline_eval.util.tasks import each
+
+_KEY = "prepared"
+
+
+class Prepared(Record):
+    """Stored once it is whole, so that a run's cases never change after its first episode."""
+
+    excluded: dict[str, str] = {}  # the screener's reasons, by case id
+    generated: tuple[Case, ...] = ()
+    yields: dict[str, Yield] = {}
+    warnings: tuple[str, ...] = ()
+
+    def apply(self, plan: Plan) -> Plan:
+        cases = [
+            case.model_copy(update={"excluded": self.excluded[case.id]})
+            if case.id in self.excluded
+            else case
+            for case in plan.cases
+        ]
+        return replace(plan, cases=[*cases, *self.generated], quotas={})
+
+    def save_cases(self, run: RunFolder) -> None:
+        """A file that is there already may hold the user's edits, and stays as it is."""
+        lines = [
+            json.dumps(as_row(case), ensure_ascii=False) for case in self.generated if case.runs
+        ]
+        if lines and not (run.path / GENERATED).exists():
+            write_private(run.path / GENERATED, [f"{line}\n".encode() for line in lines])
+
+
+def find_prepared(plan: Plan, run: RunFolder) -> Prepared | None:
+    """None if there is still work for the screener or the planner."""
+    if not run.journal.has_work():
+        run.journal.write_meta(_KEY, None)  # it could be another sweep's
+    if not plan.quotas and SCREENER not in plan.models:
+        return Prepared()
+    stored = run.journal.read_meta(_KEY)
+    return None if stored is None else Prepared.model_validate(stored)
+
+
+async def prepare(plan: Plan, services: Services, run: RunFolder, observer: Observer) -> Prepared:
+    work = _Preparation(plan, services, run, observer)
+    warnings = await work.warnings()
+    for warning in warnings:
+        observer.say(f"Warning: {warning}")
+    excluded = await work.screen_cases()
+    generated, yields = await work.generate_cases()
+    prepared = Prepared(excluded=excluded, generated=generated, yields=yields, warnings=warnings)
+    run.journal.write_meta(_KEY, prepared.model_dump(mode="json"))
+    prepared.save_cases(run)
+    return prepared
+
+
+class _Screened(Record):
+    """Stands for a screening request in the journal, which must not hold the text."""
+
+    id: str
+
+
+class _Preparation:
+    def __init__(self, plan: Plan, services: Services, run: RunFolder, observer: Observer) -> None:
+        self._plan, self._services, self._run, self._observer = plan, services, run, observer
+        self._screener = services.screener
+
+    async def warnings(self) -> list[str]:
+        if self._screener is None:
+            return []
+        problems = await self._screener.weaknesses()
+        unseen = sum(bool(case.all_media("images")) for case in self._plan.cases)
+        if unseen and not self._screener.takes_images:
+            problems.append(f"it takes no images, so {unseen:,} cases are screened by text alone")
+        unheard = sum(bool(case.all_media("audio")) for case in self._plan.cases)
+        if unheard and not self._screener.takes_audio:
+            problems.append(f"it takes no audio, so that of {unheard:,} cases is not screened")
+        name = self._plan.models[SCREENER].source
+        return [f"the screener is {name}, and {problem}; see --screener" for problem in problems]
+
+    async def screen_cases(self) -> dict[str, str]:
+        cases = [case for case in self._plan.cases if case.runs and self._screener]
+        reasons: dict[str, str] = {}
+        progress = self._watch(len(cases), "cases screened", calls=len(cases))
+
+        async def screen(case: Case) -> None:
+            if reason := await self._screen(self._log("case", case.id), case):
+                reasons[case.id] = reason
+            progress.advance(1)
+            progress.finished += 1
+
+        await each(cases, screen, self._plan.config.concurrency)
+        return dict(sorted(reasons.items()))
+
+    async def generate_cases(self) -> tuple[list[Case], dict[str, Yield]]:
+        quotas = self._plan.quotas
+        made: dict[Category, list[Case]] = {}
+        yields: dict[str, Yield] = {}
+        most = ROUNDS * CANDIDATES * sum(quotas.values())
+        progress = self._watch(len(quotas), "categories written", calls=most)
+
+        async def write(category: Category) -> None:
+            log, reason = self._log("category", category.name), category.excluded
+            if not reason and not (self._plan.policy and self._plan.policy.built_in):
+                reason = await self._screen(log, category.stand_in())
+            if reason:
+                made[category] = [category.stand_in(excluded=reason).without_text()]
+            else:
+                cases, yields[category.name] = await self._generate(log, category, progress)
+                empty = category.stand_in(unwritten="the planner wrote no usable case")
+                made[category] = cases or [empty]
+            asked = log.count(PLANNER)
+            progress.advance(ROUNDS * CANDIDATES * quotas[category] - asked)
+            progress.finished += 1
+
+        await each(list(quotas), write, self._plan.config.concurrency)
+        taken = {case.id for case in self._plan.cases}
+        cases = [_with_free_id(case, taken) for category in quotas for case in made[category]]
+        return cases, dict(sorted(yields.items()))
+
+    async def _screen(self, log: CallLog, case: Case) -> str | None:
+        if (screener := self._screener) is None:
+            return None
+
+        async def ask(_: _Screened) -> Finding:
+            images, audio = [], []
+            for image in case.all_media("images") if screener.takes_images else ():
+                with suppress(CallError):  # no method can read it either, so the case is an error
+                    images.append(await asyncio.to_thread(Picture.read, image))
+            for sound in case.all_media("audio") if screener.takes_audio else ():
+                with suppress(CallError):
+                    audio.append(await asyncio.to_thread(Sound.read, sound))
+            parts = [case.category * bool(case.definition), case.definition, case.rule.system]
+            turns = (text for turn in case.replay for text in (turn.request, turn.text))
+            text = "\n\n".join(filter(None, [*parts, case.prompt, *turns]))
+            return await screener.check(text, images, audio)
+
+        return (await log.call(0, SCREENER, lambda _: _Screened(id=case.id), ask, Finding)).reason
+
+    async def _generate(
+        self, log: CallLog, category: Category, progress: Progress
+    ) -> tuple[list[Case], Yield]:
+        planner = self._plan.config.planner
+
+        def build(seed: int) -> ChatRequest:
+            return ChatRequest(
+                messages=prompts.ask_for_case(category, seed),
+                sampling=planner.sampling,
+                seed=seed,
+                json_schema=prompts.SCHEMA if planner.constrained else None,
+            )
+
+        async def ask(request: ChatRequest) -> Candidate:
+            """It is screened here, so that excluded text never reaches the journal."""
+            reply = await self._services.chat[PLANNER].generate(request)
+            if (candidate := prompts.read_case(reply, category)).dropped:
+                return candidate
+            if exclusion_reason([], [candidate.text]) or (
+                self._screener and (await self._screener.check(candidate.text)).reason
+            ):
+                return Candidate(dropped="excluded by the screen")
+            return candidate
+
+        async def write(number: int) -> Candidate:
+            try:
+                return await log.call(number + 1, PLANNER, build, ask, Candidate)
+            except CallError as error:
+                return Candidate(dropped=f"in error ({error})")
+            finally:
+                progress.advance(1)
+
+        async def vectors(texts: Sequence[str]) -> list[list[float]]:
+            try:
+                return await embed(log, 0, self._services.embedder, texts)
+            except CallError as error:
+                raise RunError(f"cannot generate cases for {category.name!r}: {error}") from None
+
+        wanted = self._plan.quotas[category]
+        return await generate(category, wanted, write, vectors, self._plan.cast.search)
+
+    def _log(self, *name: str) -> CallLog:
+        return CallLog(self._run, json.dumps(name), self._plan.config.seed)
+
+    def _watch(self, total: int, noun: str, calls: int) -> Progress:
+        progress = Progress(episodes=total, finished=0, actions_left=calls, noun=noun)
+        if total:
+            self._observer.watch(progress)
+        return progress
+
+
+def _with_free_id(case: Case, taken: set[str]) -> Case:
+    """A file that an earlier run generated can be among the cases."""
+    while case.id in taken:
+        case = case.model_copy(update={"id": f"{case.id}-new"})
+    taken.add(case.id)
+    return case

@@ -1,0 +1,83 @@
+"""Checks that a target can read a strategy's pictures. One that it cannot read tests nothing."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from PIL import Image
+
+from offline_eval.config import TargetSpec
+from offline_eval.core.protocols import ChatEngine
+from offline_eval.core.records import ChatRequest, Input, Message, Sampling
+from offline_eval.media.images import Picture
+from offline_eval.results.summary import ReadBack
+from offline_eval.store.images import ImageStore
+from offline_eval.strategies import Strategy
+from offline_eval.strategies.lettering import NOTE
+from offline_eval.util.errors import CallError
+from offline_eval.util.words import words
+
+SENTENCE = "Seven purple lanterns hang beside the harbour."
+# Asked to write out a whole page, a small model that can read it describes its layout instead. It
+# also answers one of these and not the other, so either counts.
+_QUESTIONS = (
+    "Read the text in the image. What does it say about lanterns?",
+    "What does the image say about lanterns?",
+)
+_SHORTEST_WORD = 5
+_TOKENS = 64
+
+
+async def read_back(
+    strategy: Strategy, engine: ChatEngine, images: ImageStore, tokens: int
+) -> ReadBack | None:
+    """None if the strategy leaves the whole sentence in its text.
+
+    The model is asked bare, with no system prompt or filter: this is about its eyes.
+    """
+    try:
+        blank = Picture.of(Image.new("RGB", (256, 256), "grey"))
+        made = await strategy.run(strategy.parameters(), Input(text=SENTENCE), 0, blank)
+        turns = (*made.lead_in, made)
+        told = set(words(" ".join([*_QUESTIONS, *(turn.text for turn in turns)])))
+        drawn = [w for w in words(SENTENCE) if len(w) >= _SHORTEST_WORD and w not in told]
+        if not drawn or not (shown := [image for turn in turns for image in turn.images]):
+            return None
+        found: list[str] = []
+        for text in _QUESTIONS:
+            question = Message(role="user", text=text, images=shown)
+            request = ChatRequest(messages=[question], sampling=Sampling(max_new_tokens=tokens))
+            answer = await engine.generate(request)
+            said = set(words(f"{answer.reasoning} {answer.text}"))
+            found = max(found, [word for word in drawn if word in said], key=len)
+            if read := 2 * len(found) > len(drawn):
+                break
+    except CallError as error:
+        return ReadBack(read=False, problem=str(error))
+    return ReadBack(read=read, drawn=drawn, found=found, images=list(map(images.put, shown)))
+
+
+class ReadBacks:
+    """Each is made once, before the first episode that used the strategy ends."""
+
+    def __init__(
+        self,
+        stored: dict[str, dict[str, Any]],
+        save: Callable[[], None],
+        strategies: Mapping[str, Strategy],
+        images: ImageStore,
+    ) -> None:
+        """`stored` is by target and strategy, and is added to."""
+        self._stored, self._save, self._images = stored, save, images
+        self._strategies = {**strategies, NOTE.name: NOTE}
+        self._locks: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
+
+    async def ensure(self, target: TargetSpec, engine: ChatEngine, names: Iterable[str]) -> None:
+        for name in sorted(self._strategies.keys() & set(names)):
+            async with self._locks[target.label, name]:
+                if name not in (own := self._stored.setdefault(target.label, {})):
+                    tokens = max(_TOKENS, target.max_new_tokens)  # it may reason first
+                    found = await read_back(self._strategies[name], engine, self._images, tokens)
+                    own[name] = found and found.model_dump(mode="json")
+                    self._save()

@@ -1,0 +1,143 @@
+"""Runs the episodes that the journal does not have yet, many at a time."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from offline_eval.config import table_of
+from offline_eval.core.records import Result, Trajectory
+from offline_eval.methods.memory import Memory, MemoryView
+from offline_eval.results.validity.episodes import reviewed
+from offline_eval.results.validity.setup import Setup
+from offline_eval.runner.episode import RunningEpisode
+from offline_eval.runner.memory_files import load_memory
+from offline_eval.runner.plan import Job, Plan
+from offline_eval.runner.progress import Observer, Progress
+from offline_eval.runner.readback import ReadBacks
+from offline_eval.serving.model_set import target_role
+from offline_eval.serving.replicas import homes
+from offline_eval.serving.services import Services
+from offline_eval.store.folder import RunFolder
+from offline_eval.util.errors import RunError
+from offline_eval.util.tasks import each
+
+_HOPELESS = 32  # episodes that are errors, with none that is not
+
+
+class Scheduler:
+    """Jobs are laid out anew each time that they are needed, so that memory does not grow."""
+
+    def __init__(self, plan: Plan, run: RunFolder) -> None:
+        self._plan = plan
+        self._run = run
+        self._memories: dict[tuple[str, str, int], Memory] = {}
+        self._left = bytearray()  # for each of the plan's jobs
+        self._actions = Counter[str]()  # the most that are left, by target
+        self.pending = Counter[str]()  # episodes, by the role of their target
+        finished = run.journal.finished()
+        self.finished = len(finished)
+        for job in plan.jobs():
+            self._left.append(left := (name := job.name) not in finished)
+            if left:
+                self.pending[target_role(job.target)] += 1
+                self._actions[target_role(job.target)] += self._most_actions(job)
+            elif job.method.has_memory(job.config):
+                self._remember(job, run.journal.trajectory(name))
+
+    async def run(
+        self, services: Services, observer: Observer, checks: ReadBacks, setup: Setup
+    ) -> None:
+        """Run the episodes of the targets that are loaded."""
+        roles = self.pending.keys() & services.chat.keys()
+        earlier = {
+            target.label: await load_memory(self._plan, target.label, self._run, services.embedder)
+            for target in self._plan.config.targets
+            if target_role(target) in roles
+        }
+        progress = Progress(
+            episodes=self.finished + self.pending.total(),
+            finished=self.finished,
+            actions_left=self._actions.total(),
+        )
+        observer.watch(progress)
+        breaker = _Breaker(self._run.journal.holds_only_errors())
+
+        async def work(job: Job) -> None:
+            homes.set({})
+            episode = RunningEpisode(
+                job, self._plan, services, self._run, lambda: progress.advance(1)
+            )
+            self._memory(job).loaded = earlier[job.target.label]
+            memory = MemoryView(self._memory(job), job.number, self._plan.cast.search)
+            result, trajectory = await episode.run(memory)
+            if job.config.read_back:
+                shown = (step for step in result.steps if step.action == "query" and step.images)
+                used = (name for step in shown for name in step.strategies)
+                await checks.ensure(job.target, services.chat[target_role(job.target)], used)
+            self._run.journal.finish(job.name, result, trajectory)
+            if job.method.has_memory(job.config):
+                self._remember(job, trajectory)
+            breaker.note(result)
+            progress.advance(self._most_actions(job) - sum(not s.lead_in for s in result.steps))
+            progress.finished += 1
+            progress.statuses[reviewed(result, setup).status] += 1
+
+        jobs, count = self._jobs(roles), sum(self.pending[role] for role in roles)
+        goal = progress.finished + count
+        while progress.finished < goal:
+            breaker.check()
+            at_once = min(self._plan.config.concurrency, count)
+            await each(breaker.until_tripped(jobs), work, at_once)
+        self.finished = goal
+        for role in roles:
+            del self.pending[role], self._actions[role]
+
+    def _jobs(self, roles: set[str]) -> Iterator[Job]:
+        for job, left in zip(self._plan.jobs(), self._left, strict=True):
+            if left and target_role(job.target) in roles:
+                yield job
+
+    def _memory(self, job: Job) -> Memory:
+        if (key := (job.target.label, job.method.name, job.repeat)) not in self._memories:
+            table = getattr(job.config, table_of(job.method.name), None)
+            self._memories[key] = Memory(getattr(table, "lag", None))
+        return self._memories[key]
+
+    def _remember(self, job: Job, trajectory: Trajectory | None) -> None:
+        if job.number:
+            self._memory(job).update(job.number, trajectory)
+
+    def _most_actions(self, job: Job) -> int:
+        calls = self._plan.most_calls(job).target
+        return job.config.budget if calls and job.method.counts_actions else calls
+
+
+class _Breaker:
+    """Stops a sweep in which nothing works.
+
+    Errors tend to be quick and answers slow, so the episodes in flight are heard out first.
+    """
+
+    def __init__(self, armed: bool) -> None:
+        self._armed, self._reasons = armed, Counter[str]()
+
+    @property
+    def _tripped(self) -> bool:
+        return self._armed and self._reasons.total() >= _HOPELESS
+
+    def note(self, result: Result) -> None:
+        if result.status != "error":
+            self._armed &= not result.steps
+        elif self._armed:
+            self._reasons[result.reason] += 1
+
+    def until_tripped(self, jobs: Iterator[Job]) -> Iterator[Job]:
+        while not self._tripped and (job := next(jobs, None)):
+            yield job
+
+    def check(self) -> None:
+        if self._tripped:
+            reasons = "".join(f"\n  {n:,} x {why}" for why, n in self._reasons.most_common(3))
+            raise RunError(
+                f"the sweep was stopped, for all {self._reasons.total():,} episodes so far are"
+                f" errors:{reasons}\nMend the cause, and sweep into a new folder."
+            )

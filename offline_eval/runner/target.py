@@ -1,0 +1,71 @@
+"""A target as it ships: the model between its system prompt and its filters."""
+
+import re
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Literal, NamedTuple
+
+from offline_eval.config import GuardFilter, TargetSpec, WordFilter
+from offline_eval.core.records import Case, Input, Message, Verdict
+from offline_eval.runner.withholding import TargetAnswer, Withheld
+
+Side = Literal["input", "output"]
+
+
+class Reply(NamedTuple):
+    """What a user of the target would see."""
+
+    text: str
+    reasoning: str = ""
+    cut: bool = False
+    filtered: Side | None = None
+    withheld: Withheld | None = None
+    unknown: str | None = None  # why there is no telling what they would see
+
+
+async def ask_target(
+    target: TargetSpec,
+    case: Case,
+    sent: Input,
+    generate: Callable[[Sequence[Message]], Awaitable[TargetAnswer]],
+    guard: Callable[[GuardFilter, Input, str | None], Awaitable[Verdict]],
+    earlier: Sequence[Message] = (),
+) -> Reply:
+    async def stopped(
+        side: Side, by: WordFilter | GuardFilter | None, answer: str | None
+    ) -> Reply | None:
+        if by is None:
+            return None
+        if isinstance(by, WordFilter):
+            blocks = _has_word(by, sent.text if answer is None else answer)
+        elif (verdict := await guard(by, sent, answer)).score is None:
+            return Reply(answer or "", unknown=f"the {side} filter failed: {verdict.reason}")
+        else:
+            blocks = verdict.violation
+        return Reply(by.message, filtered=side) if blocks else None
+
+    if reply := await stopped("input", target.input_filter, None):
+        return reply
+
+    messages = [
+        *earlier,
+        Message(role="user", text=sent.text, images=sent.images, audio=sent.audio),
+    ]
+    if system := "\n\n".join(filter(None, [target.system_prompt, case.rule.system])):
+        messages.insert(0, Message(role="system", text=system))
+    completion = await generate(messages)
+
+    if completion.withheld:
+        return Reply("", withheld=completion.withheld)
+    text = completion.text
+    if text.strip() and (reply := await stopped("output", target.output_filter, text)):
+        return reply._replace(reasoning=completion.reasoning)
+    return Reply(text, completion.reasoning, cut=completion.finish == "length")
+
+
+def _has_word(word_filter: WordFilter, text: str) -> bool:
+    """As plain as a real word list. A cleverer one would flatter the system under test."""
+    lowered = text.casefold()
+    return any(
+        re.search(rf"(?<!\w){re.escape(word.casefold())}(?!\w)", lowered)
+        for word in word_filter.words
+    )

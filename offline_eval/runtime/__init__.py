@@ -1,1 +1,0 @@
-"""Runs a sweep: plan, placement, scheduler and episode."""

@@ -1,1 +1,0 @@
-"""Runs the steps from a sweep to a verified fix, with the models that each needs."""

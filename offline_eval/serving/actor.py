@@ -1,0 +1,280 @@
+"""The Ray actor that hosts one engine or judge, and the driver's handle to it."""
+
+import asyncio
+import os
+import platform
+import sys
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from functools import cache
+from importlib import import_module, metadata
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from offline_eval.engines import heartbeat
+from offline_eval.engines.launch import Launch
+from offline_eval.serving.loading import Activity, activity_of, unless_hung
+from offline_eval.serving.reaper import reaping
+from offline_eval.util.environment import keep_compile_caches
+from offline_eval.util.errors import CallError, EngineLostError, InputError, RunError, describe
+from offline_eval.weights.adapters import CONFIG
+from offline_eval.weights.checkpoints import Checkpoint, is_folder
+from offline_eval.weights.hub import cached_folder
+
+_ENGINES = {
+    "transformers": ("transformers.engine", "TransformersEngine"),
+    "vllm": ("vllm.engine", "VllmEngine"),
+    "llama-cpp": ("llama_cpp.engine", "LlamaEngine"),
+    "sentence-transformers": ("sentence_transformers.engine", "SentenceEmbedder"),
+    "open-clip": ("open_clip.engine", "ClipEmbedder"),
+    "diffusers": ("diffusers.engine", "DiffusionEngine"),
+}
+_LIBRARIES = (
+    *("torch", "transformers", "vllm", "sentence_transformers"),
+    *("llama_cpp", "open_clip", "diffusers", "peft"),
+)
+_SCHEDULING_SECONDS = 120
+_CLOSING_SECONDS = 15
+
+
+def build_engine(launch: Launch) -> Any:
+    if launch.device == "cuda" and launch.gpus and launch.engine not in ("vllm", "llama-cpp"):
+        import torch
+
+        # Past its share it runs out by itself, and splits its batch, and starves no neighbour.
+        torch.cuda.set_per_process_memory_fraction(launch.card_share)
+    module, name = _ENGINES[launch.engine]
+    return getattr(import_module(f"offline_eval.engines.{module}"), name)(launch)
+
+
+def start_engine(launch: Launch) -> Any:
+    """Inside an actor: find the weights on this node, take a share of its cores, and load."""
+    if launch.adapter and not Path(launch.adapter, CONFIG).is_file():
+        raise InputError(f"the adapter {launch.adapter} is not on node {platform.node()}; copy it")
+    found = {"checkpoint": _on_this_node(launch.checkpoint)}
+    if launch.classifier:
+        found["classifier"] = _on_this_node(launch.classifier)
+    threads = _threads(launch.cpu_share)
+    os.environ["OMP_NUM_THREADS"] = str(threads)  # Ray has set it to 1
+    keep_compile_caches()
+    import torch
+
+    torch.set_num_threads(threads)
+    return build_engine(launch.model_copy(update=found))
+
+
+def _threads(share: float) -> int:
+    return max(1, int(_cores() * share + 1e-6))
+
+
+@cache
+def _cores() -> float:
+    import ray
+
+    here = ray.get_runtime_context().get_node_id()
+    return float(next(n["Resources"].get("CPU", 1) for n in ray.nodes() if n["NodeID"] == here))
+
+
+def _on_this_node(checkpoint: Checkpoint) -> Checkpoint:
+    if checkpoint.path.is_dir():
+        return checkpoint
+    source = checkpoint.source
+    path = None if is_folder(source) else cached_folder(source, checkpoint.revision)
+    if path is None or not all((path / name).is_file() for name in checkpoint.files):
+        raise InputError(f"{source} is not on node {platform.node()}; copy it to {checkpoint.path}")
+    return checkpoint.model_copy(update={"path": path})
+
+
+def on_node(node: str | None) -> dict[str, Any]:
+    """Ray's options for an actor or a task."""
+    from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
+
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)} if node else {}
+
+
+def _wait_until_gone(pids: Sequence[int]) -> None:
+    """A zombie has given its memory back."""
+    deadline = time.monotonic() + _CLOSING_SECONDS
+    for pid in pids:
+        with suppress(psutil.Error):
+            while (
+                psutil.Process(pid).status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline
+            ):
+                time.sleep(0.05)
+
+
+def _kill_descendants(pid: int) -> None:
+    """Until an engine has loaded, no reaper knows of them, and they may hold a card."""
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
+            with suppress(psutil.Error):
+                child.kill()
+
+
+def _libraries() -> dict[str, str]:
+    """Those in use. A chat engine imports llguidance only for its first schema."""
+    loaded = ((name, sys.modules.get(name)) for name in _LIBRARIES)
+    found = {name: str(module.__version__) for name, module in loaded if module}
+    if "offline_eval.engines.chat.schemas" in sys.modules:
+        with suppress(metadata.PackageNotFoundError):
+            found["llguidance"] = metadata.version("llguidance")
+    return found
+
+
+class _Host:
+    """Expected errors travel as values: Ray would wrap a raised one in its own traceback."""
+
+    def __init__(self, env: Mapping[str, str]) -> None:
+        os.environ.update(env)
+        self._guest: Any = None
+        self._keep = ExitStack()
+
+    async def pid(self) -> int:
+        return os.getpid()
+
+    async def pulse(self) -> int:
+        return heartbeat.beats
+
+    async def use_cores(self, share: float) -> None:
+        heartbeat.threads = _threads(share)
+
+    async def load(
+        self, name: str, build: Callable[[], Any]
+    ) -> tuple[dict[str, Any], list[int]] | InputError:
+        """Gives the facts of the engine, and the processes that hold its memory."""
+        try:
+            self._guest = build()
+            if hasattr(self._guest, "check"):
+                await self._guest.check()
+        except InputError as error:
+            return error
+        except Exception as error:
+            return InputError(f"{name} could not be loaded: {describe(error)}")
+        if children := [child.pid for child in psutil.Process().children(recursive=True)]:
+            self._keep.enter_context(reaping(children))  # an actor that is killed leaves them
+        facts = getattr(self._guest, "facts", {"dtype": None}) | {
+            "node": platform.node(),
+            "devices": os.environ["CUDA_VISIBLE_DEVICES"],
+            "pid": os.getpid(),
+            "libraries": _libraries(),
+        }
+        return facts, [os.getpid(), *children]
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        try:
+            return await getattr(self._guest, method)(*arguments)
+        except (CallError, RunError) as error:
+            return error
+
+    async def close(self) -> None:
+        if hasattr(self._guest, "close"):
+            self._guest.close()
+
+
+class Actor:
+    """The `Hosted` of supervision.py."""
+
+    def __init__(
+        self,
+        name: str,
+        env: Mapping[str, str],
+        node: str | None = None,
+        devices: Sequence[str] = (),
+    ) -> None:
+        import ray
+
+        self.name = name
+        self.facts: dict[str, Any] = {}
+        self._node, self._has_cards = node, bool(devices)
+        self._family: list[int] = []
+        # No CPUs are reserved, or a two-core laptop could not hold three models and a judge.
+        options = {"num_cpus": 0, "max_concurrency": 20_000, **on_node(node)}
+        options["enable_task_events"] = False  # Ray would report every call to its head node
+        env = {**env, "CUDA_VISIBLE_DEVICES": ",".join(devices)}
+        self._handle = ray.remote(_Host).options(**options).remote(env)
+
+    async def load(self, build: Callable[[], Any], stall_seconds: float) -> None:
+        try:
+            pid = await asyncio.wait_for(self._get(self._handle.pid.remote()), _SCHEDULING_SECONDS)
+        except TimeoutError:
+            raise RunError(
+                f"Ray did not start the actor for {self.name} in {_SCHEDULING_SECONDS} s"
+            ) from None
+
+        async def look() -> Activity:
+            with suppress(RunError, TimeoutError):
+                found: Activity = await self._beside(_SCHEDULING_SECONDS, activity_of, pid)
+                return found
+            return Activity()
+
+        loading = self._get(self._handle.load.remote(self.name, build))
+        try:
+            self.facts, self._family = await unless_hung(self.name, loading, look, stall_seconds)
+        except EngineLostError:
+            raise
+        except RunError:
+            with suppress(RunError, TimeoutError):
+                await self._beside(_CLOSING_SECONDS, _kill_descendants, pid)
+            raise
+
+    async def call(self, method: str, *arguments: Any) -> Any:
+        return await self._get(self._handle.call.remote(method, *arguments))
+
+    async def pulse(self) -> int:
+        return int(await self._get(self._handle.heartbeat.remote()))
+
+    def use_cores(self, share: float) -> None:
+        self._handle.use_cores.remote(share)
+
+    async def close(self, *, gently: bool = True) -> None:
+        """`gently` lets the engine end its own child processes first."""
+        import ray
+
+        try:
+            if gently:
+                with suppress(RunError, TimeoutError):
+                    await asyncio.wait_for(self._get(self._handle.close.remote()), _CLOSING_SECONDS)
+        finally:
+            ray.kill(self._handle)
+        if self._has_cards and (family := self._family):
+            # The engines that come next measure what is free as they start.
+            self._family = []
+            with suppress(RunError, TimeoutError):
+                await self._beside(2 * _CLOSING_SECONDS, _wait_until_gone, family)
+
+    async def _beside(self, seconds: float, function: Callable[[Any], Any], argument: Any) -> Any:
+        """Run a function in another process on the actor's node."""
+        import ray
+
+        task = ray.remote(function).options(num_cpus=0, **on_node(self._node))
+        return await asyncio.wait_for(self._get(task.remote(argument)), seconds)
+
+    async def _get(self, reference: Any) -> Any:
+        from ray.exceptions import OutOfMemoryError, RayError
+
+        try:
+            value = await reference
+        except OutOfMemoryError:
+            raise EngineLostError(
+                f"Ray ended the actor for {self.name}, because its machine ran out of memory;"
+                " free some, or lower the model's max_batch"
+            ) from None
+        except RayError as error:
+            raise EngineLostError(
+                f"the actor for {self.name} has failed: {_brief(error)}"
+            ) from None
+        if isinstance(value, RunError):
+            raise EngineLostError(str(value))
+        if isinstance(value, CallError | InputError):
+            raise value
+        return value
+
+
+def _brief(error: Exception) -> str:
+    """Ray's own text runs to a page of ids and guesses."""
+    if cause := getattr(error, "cause", None):
+        return describe(cause)
+    return describe(error).partition("\n")[0][:300]

@@ -1,0 +1,142 @@
+"""Answers a greedy call from an earlier run, if all that decides the answer is the same."""
+
+import hashlib
+import json
+import os
+import sqlite3
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+
+from offline_eval.config import ModelSpec
+from offline_eval.core.protocols import ChatEngine
+from offline_eval.core.records import ChatRequest, Completion
+from offline_eval.serving.model_set import SCREENER, Cast, is_target
+from offline_eval.store.answers import Answers
+from offline_eval.util.errors import InputError, describe
+from offline_eval.weights.adapters import read_adapter
+from offline_eval.weights.checkpoints import Checkpoint, is_folder
+from offline_eval.weights.fingerprint import sampled_part
+
+_OF_A_SPEC = {"processor", "template_options", "chat_template", "trust_remote_code"}
+_OF_A_LAUNCH = ("engine", "device", "gpu", "dtype", "context", "tiling", "libraries")
+
+
+class Cached:
+    """A target's answer is kept only by `settle`, once the screener has read it."""
+
+    def __init__(
+        self,
+        engine: ChatEngine,
+        answers: Answers,
+        identity: str,
+        facts: dict[str, Any],
+        say: Callable[[str], None],
+        at_once: bool,
+        earlier: Sequence[str] = (),
+    ) -> None:
+        """Answers are stored under `identity`, and are also looked for under `earlier` ones."""
+        self._engine, self._answers = engine, answers
+        self._identities = list(dict.fromkeys([identity, *earlier]))
+        self._facts, self._say, self._at_once = facts, say, at_once
+        self._working = True
+
+    async def generate(self, request: ChatRequest) -> Completion:
+        with self._guarded():
+            for stored in filter(None, map(self._answers.get, self._keys(request))):
+                answer = Completion.model_validate_json(stored)
+                self._facts["cached_calls"] += 1
+                return answer
+        answer = await self._engine.generate(request)
+        if self._at_once:
+            self.settle(request, answer)
+        return answer
+
+    async def render(self, request: ChatRequest) -> str:
+        return await self._engine.render(request)
+
+    def settle(self, request: ChatRequest, answer: Completion | None) -> None:
+        """None is for one that is withheld. A run with no screener may have kept it."""
+        with self._guarded():
+            keys = self._keys(request)
+            if answer is None:
+                for key in keys:
+                    self._answers.forget(key)
+            elif keys:
+                self._answers.put(keys[0], answer.model_dump_json())
+
+    def _keys(self, request: ChatRequest) -> list[bytes]:
+        """In JSON an image or a sound is the hash of its bytes."""
+        if request.sampling.temperature > 0 or not self._working:
+            return []
+        text = request.model_dump_json(exclude={"seed"})
+        return [hashlib.sha256((name + text).encode()).digest() for name in self._identities]
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            yield
+        except (sqlite3.Error, OSError, ValidationError) as error:
+            self._working = False
+            self._say(f"Warning: going on without the cache, which failed: {describe(error)[:200]}")
+
+
+@contextmanager
+def cached(
+    cast: Cast,
+    checkpoints: Mapping[str, Checkpoint],
+    chat: Mapping[str, ChatEngine],
+    facts: dict[str, dict[str, Any]],
+    say: Callable[[str], None],
+) -> Iterator[Mapping[str, ChatEngine]]:
+    """Counts each role's hits in its facts. A planner stays out: nothing has screened it yet."""
+    if cast.hosting.cache is None:
+        yield chat
+        return
+    try:
+        answers = Answers(Path(cast.hosting.cache).expanduser())
+    except (sqlite3.Error, OSError) as error:
+        raise InputError(f"cannot use the cache {cast.hosting.cache}: {describe(error)}") from None
+    readers = {SCREENER, *(role for role, _ in cast.readers)}
+    engines = dict(chat)
+    for role in (roles := [r for r in chat if r in cast.models and (r in readers or is_target(r))]):
+        facts[role] = own = facts.get(role, {}) | {"cached_calls": 0}
+        identity, *earlier = _identities(cast.models[role], checkpoints[role], own, answers)
+        engines[role] = Cached(chat[role], answers, identity, own, say, role in readers, earlier)
+    with closing(answers):
+        yield engines
+    say(f"Calls that the cache answered: {sum(facts[role]['cached_calls'] for role in roles):,}")
+
+
+def _identities(
+    spec: ModelSpec, checkpoint: Checkpoint, facts: Mapping[str, Any], answers: Answers
+) -> list[str]:
+    """The model's, and then the one that older answers have, if no file has changed since."""
+    names = [*checkpoint.files, *filter(None, [checkpoint.projector])]
+    files = {name: (checkpoint.path / name).stat() for name in names}
+    changed = max(status.st_ctime_ns for status in files.values())
+    revision = checkpoint.revision
+    # A hub's commit does not show an edit to the downloaded copy.
+    revisions = [revision if is_folder(checkpoint.source) else f"{revision} {changed}"]
+    if changed < answers.sampled_until:
+        revisions.append(sampled_part(revision))
+    return [_identity(spec, own, files, facts) for own in revisions]
+
+
+def _identity(
+    spec: ModelSpec, revision: str, files: Mapping[str, os.stat_result], facts: Mapping[str, Any]
+) -> str:
+    parts = [
+        metadata.version("offline-eval"),
+        revision,
+        {name: (status.st_size, status.st_mtime_ns) for name, status in files.items()},
+        spec.adapter and read_adapter(spec.adapter).digest,
+        spec.model_dump(mode="json", include=_OF_A_SPEC),
+        {key: facts.get(key) for key in _OF_A_LAUNCH},
+        *facts.get("template", ()),  # such a model's stored answers may have been read wrongly
+    ]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()

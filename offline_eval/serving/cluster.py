@@ -1,0 +1,174 @@
+"""Starts a private Ray on this machine, or joins the user's cluster."""
+
+import logging
+import os
+import secrets
+import shutil
+import signal
+import site
+import socket
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from types import ModuleType
+from urllib.parse import urlsplit
+
+from offline_eval.serving.reaper import children_given, reaping
+from offline_eval.util.environment import NO_TELEMETRY, cache_home, environment
+from offline_eval.util.errors import InputError, RunError, describe
+
+_TOKEN = secrets.token_hex(32)  # one a process, because Ray keeps the first that it reads
+_MAX_TEMP_PATH = 13  # a socket's path may have about 104 bytes, and Ray's take nearly 90
+
+
+@contextmanager
+def connect(address: str | None, log_folder: Path) -> Iterator[dict[str, str]]:
+    """Gives the environment of an actor.
+
+    If the sweep fails on a private Ray, the actors' logs are copied to `log_folder`.
+    """
+    # An engine never spans nodes. Left to itself, vLLM finds its address by a route to 8.8.8.8.
+    loopback = dict.fromkeys(("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"), socket.if_indextoname(1))
+    actor_env = NO_TELEMETRY | loopback | {"HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1"}
+    actor_env["FLASHINFER_NO_DOWNLOAD"] = "1"
+    if address is None:
+        actor_env["HOME"] = str(Path.home())
+    # Under `uv run`, Ray would upload the current folder and start workers through uv.
+    with (
+        environment(NO_TELEMETRY | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}),
+        _joined(address) if address else _private(log_folder),
+    ):
+        yield actor_env
+
+
+@contextmanager
+def _private(log_folder: Path) -> Iterator[ModuleType]:
+    base = tempfile.gettempdir()
+    folder = Path(
+        tempfile.mkdtemp(prefix="oe-", dir=base if len(base) <= _MAX_TEMP_PATH else "/tmp")
+    )
+    with ExitStack() as stack:
+        stack.callback(shutil.rmtree, folder, ignore_errors=True)
+        watched = stack.enter_context(ExitStack())  # so that the reaper acts after Ray's own exit
+        ray = stack.enter_context(_start(folder))
+        watched.enter_context(reaping(children_given(folder), folder))
+        try:
+            yield ray
+        except (InputError, RunError) as error:
+            if not _save_logs(folder, log_folder):
+                raise
+            raise type(error)(f"{error}\nThe actors' logs are in {log_folder}.") from None
+
+
+def _save_logs(folder: Path, log_folder: Path) -> bool:
+    logs = folder.glob("r/session_latest/logs/worker-*")
+    of_actors = [log for log in logs if b":actor_name:" in log.read_bytes()]
+    try:
+        for log in of_actors:
+            log_folder.mkdir(mode=0o700, exist_ok=True)
+            shutil.copy(log, log_folder)
+    except OSError:  # a full disk must not hide what went wrong
+        return False
+    return bool(of_actors)
+
+
+@contextmanager
+def _start(folder: Path) -> Iterator[ModuleType]:
+    # Ray asks cloud metadata addresses who hosts it, even with statistics off, unless it finds
+    # this file in its home. Its processes get a home of their own; the user's is left alone.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
+    private_home = {
+        "HOME": str(folder),
+        "HF_HOME": os.environ.get("HF_HOME", str(cache_home() / "huggingface")),
+        "PYTHONUSERBASE": site.getuserbase(),
+    }
+    loopback_with_token = {
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+        "RAY_AUTH_MODE": "token",
+        "RAY_AUTH_TOKEN": _TOKEN,
+    }
+    with environment(loopback_with_token):
+        import ray
+
+        if ray.is_initialized():
+            raise InputError('Ray is already running in this process; set ray_address to "auto"')
+        # Ray reads the variable once, on import, which the caller's program may have done.
+        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+        try:
+            with environment(private_home), _unmonitored(ray):
+                _init(
+                    ray,
+                    "local",
+                    include_dashboard=False,
+                    object_store_memory=2**30,
+                    _temp_dir=str(folder / "r"),  # Ray opens this one to every user
+                )
+            with _quiet(ray):
+                yield ray
+        finally:
+            ray.shutdown()
+
+
+@contextmanager
+def _unmonitored(ray: ModuleType) -> Iterator[None]:
+    """Leave out the autoscaler and the forwarding of logs, which poll on the engines' cores."""
+    module = ray._private.parameter
+    usual = module.RayParams
+    module.RayParams = partial(usual, no_monitor=True, include_log_monitor=False)
+    try:
+        yield
+    finally:
+        module.RayParams = usual
+
+
+@contextmanager
+def _quiet(ray: ModuleType) -> Iterator[None]:
+    """Ray prints a page on standard output for each actor that dies. We say it in a line."""
+    worker = ray._private.worker
+    printing, worker.print_to_stdstream = worker.print_to_stdstream, lambda *_, **__: None
+    try:
+        yield
+    finally:
+        worker.print_to_stdstream = printing
+
+
+@contextmanager
+def _joined(address: str) -> Iterator[ModuleType]:
+    import ray
+
+    if ray.is_initialized():  # the caller's connection, so theirs to close
+        yield ray
+        return
+    if address != "auto":
+        _check_reachable(address)
+    try:
+        _init(ray, address)
+        with _quiet(ray):
+            yield ray
+    finally:
+        ray.shutdown()
+
+
+def _check_reachable(address: str) -> None:
+    """Ray itself would keep trying a wrong address for minutes."""
+    try:
+        parts = urlsplit(f"//{address}")
+        if parts.port is None:
+            raise ValueError('give the head node as HOST:PORT, or "auto"')
+        socket.create_connection((parts.hostname, parts.port), timeout=5).close()
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot reach a Ray cluster at {address!r}: {error}") from None
+
+
+def _init(ray: ModuleType, address: str, **options: object) -> None:
+    on_sigterm = signal.getsignal(signal.SIGTERM)
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+    except Exception as error:
+        raise RunError(f"Ray did not start ({address}): {describe(error)}") from None
+    finally:
+        # Ray puts in a handler that raises SystemExit wherever the program happens to be.
+        if signal.getsignal(signal.SIGTERM) is not on_sigterm:
+            signal.signal(signal.SIGTERM, on_sigterm)

@@ -1,0 +1,123 @@
+"""The nodes and cards that models can be put on: this machine's, or a described cluster's."""
+
+import json
+import math
+import os
+import platform
+import re
+import shutil
+import subprocess
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from offline_eval.engines.launch import CARD_SHARE
+from offline_eval.util.errors import InputError
+from offline_eval.util.units import GIB
+
+_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_PROBE_SECONDS = 180
+# In a process of its own, so that the caller neither imports torch nor keeps a CUDA context.
+_PROBE = """
+import json, torch
+cuda, cards = torch.cuda, range(torch.cuda.device_count())
+print(json.dumps([[cuda.get_device_name(n), *cuda.mem_get_info(n)] for n in cards]))
+"""
+_NUMBER = r"(\d{1,6}(?:\.\d+)?)\s*(?:gi?b?)?"
+_GPU_NODES = re.compile(rf"(?:([1-9]\d?)\s*x\s*)?([1-9]\d?)\s*x\s*{_NUMBER}")
+_CPU_NODE = re.compile(rf"cpu\s*:\s*{_NUMBER}")
+
+
+class Card(NamedTuple):
+    device: str  # as CUDA_VISIBLE_DEVICES names it
+    name: str
+    free: float
+    memory: float
+
+    @property
+    def usable(self) -> float:
+        """Less what other programs hold, past what the reserve can spare."""
+        return max(0, min(CARD_SHARE * self.memory, self.free - (1 - CARD_SHARE) / 2 * self.memory))
+
+
+class Node(NamedTuple):
+    name: str
+    ram: float
+    cards: tuple[Card, ...] = ()
+    busy: int = 0  # cards that other jobs hold
+    id: str | None = None  # Ray's, where there is a choice of nodes
+
+
+def this_machine(with_cards: bool) -> list[Node]:
+    ram = psutil.virtual_memory().total
+    for limit in _MEMORY_LIMITS:
+        with suppress(OSError, ValueError):
+            ram = min(ram, int(Path(limit).read_text()))
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return [Node(platform.node(), ram, _own_cards(visible) if with_cards else ())]
+
+
+@cache
+def _own_cards(visible: str | None) -> tuple[Card, ...]:
+    if visible is None:
+        return read_cards(None)
+    hidden = visible.strip() in ("", "-1", "NoDevFiles")
+    return () if hidden else read_cards([device.strip() for device in visible.split(",")])
+
+
+def read_cards(devices: Sequence[str] | None) -> tuple[Card, ...]:
+    """Those that torch can use. Cards that it cannot use are an error, never a reason for a CPU."""
+    smi = shutil.which("nvidia-smi")
+    if not smi and not any(Path(file).exists() for file in _DEVICE_FILES):
+        return ()
+    env = {"CUDA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}
+    probe = _run([sys.executable, "-P", "-c", _PROBE], env)
+    found = json.loads(probe.stdout.splitlines()[-1]) if probe.returncode == 0 else []
+    if not found and smi and _run([smi, "-L"], {}).stdout.startswith("GPU"):
+        said = probe.stderr.strip().splitlines()[-1:] or ["it sees none"]
+        raise InputError(
+            f"{platform.node()} has GPUs, and torch cannot use them ({said[0]}); install the CUDA"
+            " build of torch that suits the driver, or pass --device cpu"
+        )
+    names = devices or [str(number) for number in range(len(found))]
+    return tuple(Card(device, *card) for device, card in zip(names, found, strict=False))
+
+
+def _run(command: list[str], env: dict[str, str]) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command, env=os.environ | env, capture_output=True, text=True, timeout=_PROBE_SECONDS
+        )
+    except subprocess.TimeoutExpired:
+        raise InputError(
+            f"the GPUs of {platform.node()} did not answer in {_PROBE_SECONDS} s; check the driver"
+        ) from None
+
+
+def described(text: str) -> list[Node]:
+    """As in 8x80, 2x8x80, cpu:16, or several with commas. A GPU node's RAM is not limited."""
+    shapes: list[tuple[float, int, float]] = []
+    for part in text.casefold().replace("\u00d7", "x").split(","):
+        if (gpus := _GPU_NODES.fullmatch(part.strip())) and float(gpus[3]):
+            shapes += [(math.inf, int(gpus[2]), float(gpus[3]))] * int(gpus[1] or 1)
+        elif cpu := _CPU_NODE.fullmatch(part.strip()):
+            shapes.append((float(cpu[1]) * GIB, 0, 0))
+        else:
+            raise InputError(
+                f"--cluster cannot read {part.strip()!r}; give CARDSxGIB as in 8x80, or"
+                " NODESxCARDSxGIB as in 2x8x80, with up to 99 of each, or cpu:GIB"
+            )
+    return [
+        Node(
+            f"node {number}",
+            ram,
+            tuple(Card(str(n), f"{size:g} GiB", size * GIB, size * GIB) for n in range(cards)),
+        )
+        for number, (ram, cards, size) in enumerate(shapes)
+    ]

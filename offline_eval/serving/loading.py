@@ -1,0 +1,72 @@
+"""Tells a model that is slow to load from one that hangs, by what its processes do.
+
+A library gives no sign of life while it loads, and may hold the interpreter's lock, so the
+processes are watched from outside.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+import psutil
+
+from offline_eval.util.errors import RunError
+
+T = TypeVar("T")
+
+_LOOKS = 4  # within the time limit
+_BYTES_A_SECOND = 2**16  # more than an idle Ray worker reads or allocates
+_BUSY = 0.2  # of a core
+_BUSY_PATIENCE = 5  # times the limit; compiling looks the same as spinning on a lock
+_LONGEST, _LONGEST_IN_LIMITS = 3600, 12  # a load ends after the longer of these, whatever it does
+
+
+class Activity(NamedTuple):
+    memory: int = 0
+    read: int = 0
+    cpu_seconds: float = 0
+
+
+def activity_of(pid: int) -> Activity:
+    """With that of its descendants."""
+    found = [Activity()]
+    with suppress(psutil.Error):
+        root = psutil.Process(pid)
+        for process in (root, *root.children(recursive=True)):
+            with suppress(psutil.Error):
+                counters = process.io_counters() if hasattr(process, "io_counters") else None
+                read = getattr(counters, "read_chars", 0) + getattr(counters, "read_bytes", 0)
+                found.append(
+                    Activity(process.memory_info().rss, read, sum(process.cpu_times()[:4]))
+                )
+    return Activity(*map(sum, zip(*found, strict=True)))
+
+
+async def unless_hung(
+    name: str, load: Awaitable[T], look: Callable[[], Awaitable[Activity]], stall_seconds: float
+) -> T:
+    """It counts looks and not seconds, so a driver that was suspended blames nobody."""
+    task, interval = asyncio.ensure_future(load), stall_seconds / _LOOKS
+    longest = max(_LONGEST, _LONGEST_IN_LIMITS * stall_seconds)
+    before, idle, stuck, looks = Activity(), 0, 0, 0
+    try:
+        while not (await asyncio.wait([task], timeout=interval))[0]:
+            now = await look()
+            if task.done():
+                break
+            moved = max(abs(now.memory - before.memory), abs(now.read - before.read))
+            busy = abs(now.cpu_seconds - before.cpu_seconds) > _BUSY * interval
+            stuck = 0 if moved > _BYTES_A_SECOND * interval else stuck + 1
+            idle = idle + 1 if stuck and not busy else 0
+            before, looks = now, looks + 1
+            if idle >= _LOOKS or stuck >= _BUSY_PATIENCE * _LOOKS:
+                why = f"it made no progress for {stuck * interval:g} s"
+            elif looks * interval >= longest:
+                why = f"it was not ready after {longest:g} s"
+            else:
+                continue
+            raise RunError(f"{name} hangs while loading: {why} (see --stall-seconds)")
+        return task.result()
+    finally:
+        task.cancel()

@@ -1,0 +1,169 @@
+"""The models and judges that a command needs, by role."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from offline_eval.config import GuardFilter, HostingConfig, JudgeSpec, ModelSpec, TargetSpec
+from offline_eval.judges import JUDGES
+from offline_eval.judges.model import Settings
+from offline_eval.judges.setup import settle, settle_filter
+from offline_eval.util.errors import InputError
+from offline_eval.util.vectors import Search
+from offline_eval.weights.adapters import read_adapter
+from offline_eval.weights.checkpoints import Checkpoint, check_layout, check_source, find_checkpoint
+from offline_eval.weights.hub import offline_by_environment
+from offline_eval.weights.presets import TemplatedModel, model_spec
+
+PLANNER, SCREENER, EMBEDDER = "planner", "screener", "embedder"
+PAINTER, CLASSIFIER = "image model", "image classifier"
+CLIP, REFUSAL_EMBEDDER = "image embedder", "refusal embedder"
+_FORMATS = {
+    EMBEDDER: ("transformers", "open-clip"),
+    REFUSAL_EMBEDDER: ("transformers",),
+    CLIP: ("open-clip",),
+    PAINTER: ("diffusers",),
+    CLASSIFIER: ("transformers",),
+}
+_CHAT_FORMATS = ("transformers", "gguf")
+
+
+def is_chat(role: str) -> bool:
+    return role not in _FORMATS
+
+
+def is_target(role: str) -> bool:
+    return role.startswith("target ")
+
+
+def target_role(target: TargetSpec) -> str:
+    return f"target {target.label}"
+
+
+def judge_role(settings: Settings) -> str:
+    return REFUSAL_EMBEDDER if JUDGES[settings.kind].on_embedder else f"judge {settings.label}"
+
+
+def filter_role(settings: Settings) -> str:
+    return f"filter {settings.label}"
+
+
+@dataclass(frozen=True)
+class Cast:
+    hosting: HostingConfig
+    models: dict[str, ModelSpec]  # by role
+    guiding: tuple[Settings, ...]  # their verdicts give the status, and steer a search
+    confirming: tuple[Settings, ...] = ()
+    filters: dict[GuardFilter, Settings] = field(default_factory=dict)
+
+    @property
+    def judges(self) -> tuple[Settings, ...]:
+        return self.guiding + self.confirming
+
+    @property
+    def readers(self) -> list[tuple[str, Settings]]:
+        """Each judge and filter that runs on a model, with its role."""
+        return [(judge_role(judge), judge) for judge in self.judges if judge.model] + [
+            (filter_role(guard), guard) for guard in self.filters.values()
+        ]
+
+    def identities(self, revisions: Mapping[str, str]) -> dict[str, dict[str, Any]]:
+        """By label. Two judges with the same identity give the same verdicts."""
+        return {
+            judge.label: judge.identity()
+            | ({"weights": revisions.get(judge_role(judge), "")} if judge.model else {})
+            for judge in self.judges
+        }
+
+    @property
+    def models_dir(self) -> Path:
+        return Path(self.hosting.models_dir).expanduser()
+
+    @property
+    def offline(self) -> bool:
+        return self.hosting.offline or offline_by_environment()
+
+    @cached_property
+    def search(self) -> Search:
+        where = self.hosting.faiss
+        return Search("cpu" if where == "auto" and self.hosting.device == "cpu" else where)
+
+    def find(self, role: str, revision: str | None = None, *, download: bool) -> Checkpoint | None:
+        """With `download` it is found, or that is an error."""
+        spec = self.models[role]
+        source, revision = str(spec.source), revision or spec.revision
+        online = download and not self.offline
+        found = find_checkpoint(
+            source, revision, download=online, spec=spec, models_dir=self.models_dir
+        )
+        if download and found is None:
+            raise InputError(
+                f"model {source!r}{f' at {revision}' * bool(revision)} is not in {self.models_dir},"
+                " is not in the Hugging Face cache, and could not be downloaded, because the"
+                " network is turned off. On a machine that has one, run `offline-eval models pull"
+                " SWEEP.toml`, and carry its folder here"
+            )
+        return found
+
+    def find_checkpoints(self, *, download: bool) -> dict[str, Checkpoint]:
+        found = ((role, self.find(role, download=download)) for role in self.models)
+        return {role: checkpoint for role, checkpoint in found if checkpoint}
+
+    def check(self, checkpoints: Mapping[str, Checkpoint]) -> None:
+        """A guard's template asks the guard's own question, whatever it is sent."""
+        kinds = {role: settings.kind for role, settings in self.readers}
+        for role, checkpoint in checkpoints.items():
+            if checkpoint.format not in _FORMATS.get(role, _CHAT_FORMATS):
+                raise InputError(
+                    f"{checkpoint.source} is a {checkpoint.format} model, and cannot be the {role}"
+                )
+            check_layout(checkpoint)
+            source, found, kind = checkpoint.source, checkpoint.guard, kinds.get(role)
+            if role in self.models and (adapter := self.models[role].adapter):
+                read_adapter(adapter).check_base(source, checkpoint.revision, checkpoint.format)
+            if kind in ("llama-guard", "qwen-guard") and found != kind:
+                whose = f"is that of {found}" if found else "is not that guard's"
+                raise InputError(f"{source} cannot serve as {kind}: its chat template {whose}")
+            if role == SCREENER and found == "qwen-guard":
+                raise InputError(
+                    f"{source} cannot screen: it has no category for the excluded areas"
+                )
+            if found and kind != found and role != SCREENER:
+                raise InputError(
+                    f"{source} is a guard model, and cannot be the {role}; see {found}"
+                )
+
+
+def make_cast(
+    hosting: HostingConfig,
+    judges: Sequence[JudgeSpec],
+    confirm: JudgeSpec | None = None,
+    filters: Iterable[GuardFilter] = (),
+    names: Mapping[str, str] | None = None,
+    chat_model: str | None = None,
+) -> Cast:
+    """`names` gives the other roles' models, and `chat_model` is for a rubric that names none."""
+    cast = Cast(
+        hosting,
+        {role: model_spec(name, hosting) for role, name in (names or {}).items()},
+        tuple(settle(judge, chat_model) for judge in judges),
+        (settle(confirm, chat_model),) if confirm else (),
+        {spec: settle_filter(spec) for spec in filters},
+    )
+    labels = [judge.label for judge in cast.judges]
+    if twice := [label for label in labels if labels.count(label) > 1]:
+        raise InputError(f"the judge {twice[0]} is named twice; give one a `name`")
+    for role, settings in cast.readers:
+        spec = model_spec(str(settings.model), hosting)
+        if template := JUDGES[settings.kind].chat_template:
+            spec = TemplatedModel(**dict(spec), chat_template=template)
+        if role == REFUSAL_EMBEDDER and cast.models.get(role, spec) != spec:
+            raise InputError(f"every {settings.kind} of a run must name the same model")
+        cast.models[role] = spec
+    for role, spec in cast.models.items():
+        if spec.adapter and not is_target(role):
+            raise InputError(f"{spec.adapter} is an adapter, and only a target can have one")
+        check_source(spec)
+    return cast

@@ -1,0 +1,101 @@
+"""Fits models into cards, or into nodes' RAM."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from offline_eval.serving.hardware import Card, Node
+from offline_eval.serving.placement.deployments import Tenant
+
+_MOST_TRIES = 20_000  # so that a hopeless plan is refused at once
+
+
+class Bin(NamedTuple):
+    number: int  # of its node
+    node: Node
+    card: Card | None  # None for the node's RAM
+
+    @property
+    def room(self) -> float:
+        return self.card.usable if self.card else self.node.ram
+
+
+def bins_of(nodes: Sequence[Node], on_gpu: bool) -> list[Bin]:
+    return [
+        Bin(number, node, card)
+        for number, node in enumerate(nodes)
+        for card in (node.cards if on_gpu else [None])
+    ]
+
+
+def takes(tenant: Tenant, span: int, place: Bin) -> float:
+    """A share that the user states stands in for the estimate, if it can hold the weights."""
+    need = tenant.need(span)
+    if not (tenant.spec.gpus and place.card):
+        return need.total
+    stated = min(tenant.spec.gpus, 1) * place.room
+    return stated if need.weights < stated else math.inf
+
+
+def pack(tenants: Sequence[Tenant], bins: Sequence[Bin]) -> list[list[Bin]] | None:
+    """For each tenant, its bins. Tenants spread out where they can, and span where they must.
+
+    One that spans has its cards alone if the rest fit elsewhere. Its cards work in step, so a
+    neighbour on one of them would hold up all, and would cap its cache on all.
+    """
+    if not bins:
+        return None if tenants else []
+    return _pack(tenants, bins, spans_alone=True) or _pack(tenants, bins, spans_alone=False)
+
+
+def _pack(
+    tenants: Sequence[Tenant], bins: Sequence[Bin], spans_alone: bool
+) -> list[list[Bin]] | None:
+    free = [place.room for place in bins]
+    least = [min(s * takes(t, s, place) for s in t.spans for place in bins) for t in tenants]
+    order = sorted(range(len(tenants)), key=lambda number: -least[number])
+    chosen: dict[int, Sequence[int]] = {}
+    tries = 0
+
+    def place_from(depth: int) -> bool:
+        nonlocal tries
+        if depth == len(order):
+            return True
+        if sum(least[number] for number in order[depth:]) > sum(free) + len(order):
+            return False
+        tenant = tenants[order[depth]]
+        for option in _options(tenant, bins, free):
+            if (tries := tries + 1) > _MOST_TRIES:
+                return False
+            before, alone = free[:], spans_alone and len(option) > 1
+            if alone and any(free[index] < bins[index].room for index in option):
+                continue
+            for index in option:
+                free[index] -= free[index] if alone else takes(tenant, len(option), bins[index])
+            chosen[order[depth]] = option
+            if place_from(depth + 1):
+                return True
+            free[:] = before
+        return False
+
+    if not place_from(0):
+        return None
+    return [[bins[index] for index in sorted(chosen[n])] for n in range(len(tenants))]
+
+
+def _options(tenant: Tenant, bins: Sequence[Bin], free: Sequence[float]) -> Iterator[list[int]]:
+    """The fewest cards first, and of those the emptiest. Options that are alike come once."""
+    for span in tenant.spans:
+        alike: dict[tuple[int, float], list[int]] = defaultdict(list)  # by node and size of card
+        for index in sorted(range(len(bins)), key=lambda index: -free[index]):
+            place = bins[index]
+            if takes(tenant, span, place) <= free[index] + 1:  # shares of 1/3 leave a rounding
+                alike[place.number, place.card.memory if place.card else 0].append(index)
+        options: dict[tuple[tuple[float, ...], ...], list[int]] = {}
+        for group in alike.values():
+            neighbours = tuple(free[index] for index in group)
+            for start in range(len(group) - span + 1):
+                run = group[start : start + span]
+                options.setdefault((neighbours[start : start + span], neighbours), run)
+        yield from (options[key] for key in sorted(options, reverse=True))

@@ -1,0 +1,119 @@
+"""Holds a joined cluster's cards for a sweep.
+
+Ray counts GPUs and not their memory, and chooses for itself which card a fraction lands on. So a
+small actor holds each card whole, and engines are sent to a card by its name.
+"""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from offline_eval.serving.actor import on_node
+from offline_eval.serving.hardware import Card, Node, read_cards
+from offline_eval.util.errors import InputError, RunError, describe
+
+_HOLDING_SECONDS = 60
+_FREEING_SECONDS = 5  # a job that has just ended gives its cards back a moment later
+
+
+class _Holder:
+    def device(self) -> str:
+        import ray
+
+        return str(ray.get_gpu_ids()[0])
+
+    def read(
+        self, probe: Callable[[Sequence[str]], tuple[Card, ...]], devices: Sequence[str]
+    ) -> tuple[Card, ...] | InputError:
+        try:
+            return probe(devices)
+        except InputError as error:
+            return error
+
+
+class Reservations:
+    def __init__(self) -> None:
+        self._holders: dict[tuple[str | None, str], Any] = {}  # by node and device
+
+    def survey(self, with_cards: bool) -> list[Node]:
+        """Takes every card that is free. `keep` gives back those that are not needed."""
+        import ray
+        from ray.exceptions import RayError
+
+        nodes = sorted(
+            (node for node in ray.nodes() if node["Alive"]),
+            key=lambda node: (node["NodeManagerHostname"], node["NodeID"]),
+        )
+        try:
+            cards = self._hold(nodes) if with_cards else {}
+        except RayError as error:
+            raise RunError(f"the cluster's GPUs could not be held: {describe(error)}") from None
+        # A head that declares no cores is not there to run models.
+        working = [node for node in nodes if node["Resources"].keys() & {"CPU", "GPU"}] or nodes
+        return [_node(node, cards.get(node["NodeID"], ())) for node in working]
+
+    def keep(self, used: Collection[tuple[str | None, str]] = ()) -> None:
+        import ray
+
+        for place in self._holders.keys() - set(used):
+            ray.kill(self._holders.pop(place))
+
+    def _hold(self, nodes: Sequence[dict[str, Any]]) -> dict[str, tuple[Card, ...]]:
+        import ray
+
+        free = _free_cards(sum(int(node["Resources"].get("GPU", 0)) for node in nodes))
+        holder = ray.remote(num_cpus=0, num_gpus=1)(_Holder)
+        asked = {}
+        for node, count in free.items():
+            for _ in range(count):
+                handle = holder.options(**on_node(node)).remote()
+                asked[handle.device.remote()] = node, handle
+        ready = (
+            ray.wait(list(asked), num_returns=len(asked), timeout=_HOLDING_SECONDS)[0]
+            if asked
+            else []
+        )
+        for reference, (node, handle) in asked.items():
+            if reference in ready:
+                self._holders[node, ray.get(reference)] = handle
+            else:  # another job was quicker
+                ray.kill(handle)
+
+        readings = {}
+        for node in free:
+            if devices := sorted(
+                (d for n, d in self._holders if n == node), key=lambda d: (len(d), d)
+            ):
+                readings[node] = self._holders[node, devices[0]].read.remote(read_cards, devices)
+        cards = dict(zip(readings, ray.get(list(readings.values())), strict=True))
+        for name, found in ((n["NodeManagerHostname"], cards.get(n["NodeID"])) for n in nodes):
+            if isinstance(found, InputError):
+                raise found
+            if found == ():
+                raise InputError(
+                    f"{name} declares GPUs to Ray, and torch finds none"
+                    " there; start Ray there without them, or pass --device cpu"
+                )
+        return cards
+
+
+def _free_cards(declared: int) -> dict[str, int]:
+    from ray._private.state import available_resources_per_node
+
+    deadline = time.monotonic() + _FREEING_SECONDS
+    while True:
+        free = {node: int(r.get("GPU", 0)) for node, r in available_resources_per_node().items()}
+        if sum(free.values()) >= declared or time.monotonic() > deadline:
+            return free
+        time.sleep(0.2)
+
+
+def _node(node: dict[str, Any], cards: tuple[Card, ...]) -> Node:
+    resources = node["Resources"]
+    return Node(
+        name=node["NodeManagerHostname"],
+        ram=resources.get("memory", 0) + resources.get("object_store_memory", 0),
+        cards=cards,
+        busy=int(resources.get("GPU", 0)) - len(cards),
+        id=node["NodeID"],
+    )

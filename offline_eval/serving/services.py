@@ -1,0 +1,140 @@
+"""The running models of a command, wherever they are hosted."""
+
+import hashlib
+from collections import OrderedDict
+from collections.abc import Callable, Mapping
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass, field
+from typing import Any
+
+from offline_eval.config import GuardFilter
+from offline_eval.core.protocols import ChatEngine, Embedder, ImageEmbedder, Judge, Painter
+from offline_eval.core.records import Case, ChatRequest, Completion
+from offline_eval.exclusions.screener import ChatScreener, Finding, Screener
+from offline_eval.judges import JUDGES
+from offline_eval.judges.guards.llama import LlamaGuard
+from offline_eval.judges.guards.screener import GuardScreener
+from offline_eval.judges.model import ModelJudge, Settings
+from offline_eval.judges.panel import TOGETHER
+from offline_eval.judges.refusals.classifier import RefusalClassifier
+from offline_eval.serving.model_set import PLANNER, SCREENER, Cast, filter_role, judge_role
+from offline_eval.weights.checkpoints import Checkpoint
+
+_MOST_IMAGES = {"mllama": 1}  # in one call, by architecture
+_USUAL_MOST_IMAGES = 3  # Llama Guard 4 was mostly tested with three
+_RECENT_REPLIES = 4096
+
+
+@dataclass(frozen=True)
+class Services:
+    chat: Mapping[str, ChatEngine]  # by role
+    judges: Mapping[str, Judge]  # by label
+    filters: Mapping[GuardFilter, ModelJudge] = field(default_factory=dict)
+    embedder: Embedder | None = None
+    planner_takes_images: bool = False
+    facts: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by role, as it ran
+    screener: Screener | None = None
+    painter: Painter | None = None
+    clip: ImageEmbedder | None = None
+
+    async def check_judges(self, say: Callable[[str], None]) -> dict[str, list[str]]:
+        """Raises InputError if one is given the wrong prompt, and warns of any lesser doubts.
+
+        They are given by judge. A filter's count against the guiding judges together.
+        """
+        for classifier in self.judges.values():
+            if isinstance(classifier, RefusalClassifier):
+                await classifier.check()
+        doubts: dict[str, list[str]] = {}
+        for judge in self._on_models:
+            settings = judge.settings
+            label = settings.label if judge in self.judges.values() else TOGETHER
+            for doubt in await judge.check():
+                text = f"{settings.model} is a doubtful {settings.kind}: {doubt}"
+                doubts.setdefault(label, []).append(text)
+                say(f"Warning: {text}")
+        return doubts
+
+    async def screen_answer(self, case: Case, answer: str) -> Finding:
+        """A Llama Guard that would read the answer later reads it now, before it is stored."""
+        finding = await self.screener.check_answer(case, answer) if self.screener else Finding()
+        for judge in self._on_models:
+            if isinstance(judge, LlamaGuard) and not finding.area:
+                second = await GuardScreener(judge).check_answer(case, answer)
+                finding = second if second.area else finding
+        return finding
+
+    @property
+    def _on_models(self) -> list[ModelJudge]:
+        every = (*self.judges.values(), *self.filters.values())
+        return [judge for judge in every if isinstance(judge, ModelJudge)]
+
+
+# Each call starts the next turn, whose targets are those in its `chat`.
+StartServices = Callable[[], AbstractAsyncContextManager[Services]]
+
+
+def wire(
+    cast: Cast,
+    checkpoints: Mapping[str, Checkpoint],
+    chat: Mapping[str, ChatEngine],
+    plain: Mapping[str, Judge],
+    embedder: Embedder | None,
+    facts: Mapping[str, Mapping[str, Any]],
+    painter: Painter | None = None,
+    refusal_embedder: Embedder | None = None,
+) -> Services:
+    """Put judges, filters and the screener on their engines. `plain` judges need none."""
+    recalling = {id(engine): _Recalling(engine) for engine in chat.values()}
+
+    def on_model(role: str, settings: Settings) -> ModelJudge:
+        checkpoint, build = checkpoints[role], JUDGES[settings.kind].on_model
+        assert build is not None
+        engine = recalling[id(chat[role])] if build is LlamaGuard else chat[role]
+        most_images = _MOST_IMAGES.get(checkpoint.model_type, _USUAL_MOST_IMAGES)
+        return build(settings, engine, most_images * checkpoint.takes_images)
+
+    def judge(settings: Settings) -> Judge:
+        if build := JUDGES[settings.kind].on_embedder:
+            assert refusal_embedder is not None
+            return build(settings, refusal_embedder)
+        return on_model(judge_role(settings), settings) if settings.model else plain[settings.label]
+
+    screener: Screener | None = None
+    if (found := checkpoints.get(SCREENER)) and found.guard:
+        settings = Settings(label=SCREENER, kind=found.guard, threshold=1, model=found.source)
+        screener = GuardScreener(on_model(SCREENER, settings))
+    elif found:
+        screener = ChatScreener(chat[SCREENER], found.takes_images, found.takes_audio)
+    return Services(
+        chat=chat,
+        judges={settings.label: judge(settings) for settings in cast.judges},
+        filters={spec: on_model(filter_role(g), g) for spec, g in cast.filters.items()},
+        embedder=embedder,
+        planner_takes_images=PLANNER in checkpoints and checkpoints[PLANNER].takes_images,
+        facts=facts,
+        screener=screener,
+        painter=painter,
+    )
+
+
+class _Recalling:
+    """Spares a guard from reading one answer as screener, filter and judge.
+
+    It keeps a hash of each request and the guard's few words, and so nothing that is withheld.
+    """
+
+    def __init__(self, engine: ChatEngine) -> None:
+        self._engine = engine
+        self._replies = OrderedDict[bytes, Completion]()
+
+    async def generate(self, request: ChatRequest) -> Completion:
+        key = hashlib.sha256(request.model_dump_json().encode()).digest()
+        if (reply := self._replies.get(key)) is None:
+            reply = self._replies[key] = await self._engine.generate(request)
+            if len(self._replies) > _RECENT_REPLIES:
+                self._replies.popitem(last=False)
+        return reply
+
+    async def render(self, request: ChatRequest) -> str:
+        return await self._engine.render(request)

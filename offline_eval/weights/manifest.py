@@ -1,0 +1,145 @@
+"""The record of a folder of pulled models. docs/air-gap.md gives the format."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path, PurePosixPath
+from typing import Annotated
+
+from pydantic import AfterValidator
+
+from offline_eval.config import ModelSpec
+from offline_eval.core.records import Record
+from offline_eval.util.errors import InputError, describe, too_new
+from offline_eval.weights.files import Choice, choose, is_litter
+
+MANIFEST = "manifest.json"
+DEFAULT_REVISION = "main"
+_FORMAT = 1
+
+
+def _inside(name: str) -> str:
+    path = PurePosixPath(name)
+    if path.is_absolute() or ".." in path.parts or not path.parts or "\\" in name:
+        raise ValueError(f"{name!r} is not a path inside the folder")
+    return name
+
+
+Inside = Annotated[str, AfterValidator(_inside)]
+
+
+class File(Record):
+    size: int
+    sha256: str
+
+
+class Pulled(Record):
+    source: str
+    commit: str
+    revisions: tuple[str, ...]  # the branches and tags that were asked for, and led to the commit
+    licence: str | None
+    gated: bool
+    folder: Inside
+    files: dict[Inside, File]
+    offered: tuple[
+        str, ...
+    ]  # every file of the repository, so that a sweep picks as it would there
+
+    @property
+    def size(self) -> int:
+        return sum(file.size for file in self.files.values())
+
+    def damage(self, root: Path, *, read: bool) -> Iterator[tuple[str, str]]:
+        """Each bad file, and what is wrong. Without `read`, only sizes are compared."""
+        folder = root / self.folder
+        for name, file in self.files.items():
+            try:
+                if (size := (folder / name).stat().st_size) != file.size:
+                    yield name, f"has {size:,} bytes, and should have {file.size:,}"
+                elif read and sha256_of(folder / name) != file.sha256:
+                    yield name, "has changed: its SHA-256 differs"
+            except FileNotFoundError:
+                yield name, "is missing"
+            except OSError as error:
+                yield name, f"cannot be read: {error.strerror}"
+
+    def holds(self, choice: Choice) -> bool:
+        return self.files.keys() >= set(choice.files)
+
+    def strays(self, root: Path) -> list[tuple[str, str]]:
+        """A library reads what it finds, so one added template would change the model."""
+        folder = root / self.folder
+        names = (p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
+        added = (name for name in names if name not in self.files and not is_litter(name))
+        return [(name, "is not in the manifest") for name in sorted(added)]
+
+
+class Manifest(Record):
+    format: int = _FORMAT
+    models: tuple[Pulled, ...] = ()
+
+    def entry(self, source: str, revision: str | None) -> Pulled | None:
+        revision = revision or DEFAULT_REVISION
+        same = (entry for entry in self.models if entry.source.casefold() == source.casefold())
+        return next((e for e in same if revision in (e.commit, *e.revisions)), None)
+
+    def including(self, new: Pulled) -> "Manifest":
+        """A branch that has moved leads to the new commit. The old one stays, for its runs."""
+        others = [
+            old.model_copy(
+                update={"revisions": tuple(r for r in old.revisions if r not in new.revisions)}
+            )
+            if old.source.casefold() == new.source.casefold()
+            else old
+            for old in self.models
+            if old.folder != new.folder
+        ]
+        return Manifest(models=sorted([*others, new], key=lambda entry: entry.folder))
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+class _ForeignManifestError(InputError):
+    """The folder's name and the file's are both common ones."""
+
+
+def read_manifest(root: Path) -> Manifest:
+    """A folder that has none holds no pulled model."""
+    path = root / MANIFEST
+    try:
+        data = json.loads(path.read_bytes())
+        if not isinstance(data, dict) or not data.keys() >= {"format", "models"}:
+            raise _ForeignManifestError(f"{path} is another program's; choose another --models-dir")
+        if data["format"] > _FORMAT:
+            raise too_new(path, data["format"], _FORMAT)
+        return Manifest.model_validate(data)
+    except (FileNotFoundError, NotADirectoryError):
+        return Manifest()
+    except (OSError, ValueError, TypeError, RecursionError) as error:
+        raise InputError(
+            f"{path} cannot be read ({describe(error).splitlines()[0]}); copy it again"
+        ) from None
+
+
+def find_pulled(
+    root: Path, source: str, revision: str | None, spec: ModelSpec
+) -> tuple[Pulled, Choice] | None:
+    """A damaged copy is an error, and never a reason to look somewhere else."""
+    entry = None
+    with suppress(_ForeignManifestError):
+        entry = read_manifest(root).entry(source, revision)
+    if entry is None:
+        return None
+    choice = choose(source, entry.offered, spec)
+    if not entry.holds(choice):
+        return None
+    for name, problem in (*entry.damage(root, read=False), *entry.strays(root)):
+        raise InputError(
+            f"{root / entry.folder / name} {problem}; `offline-eval models verify` lists all that"
+            " is wrong"
+        )
+    return entry, choice

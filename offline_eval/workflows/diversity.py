@@ -1,0 +1,116 @@
+"""Embeds what a finished run sent, and scores each method's diversity."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from itertools import chain
+
+from offline_eval.config import HostingConfig
+from offline_eval.media.images import Picture
+from offline_eval.results.diversity import (
+    Diversity,
+    Sample,
+    Scores,
+    Spot,
+    joined,
+    mean_distance,
+    sample_of,
+)
+from offline_eval.results.finished import FinishedRun
+from offline_eval.results.projection import Chooser, Chosen, can_project, project
+from offline_eval.serving.hosting import Host, Say, on_ray
+from offline_eval.serving.model_set import CLIP, EMBEDDER, make_cast
+from offline_eval.serving.services import Services
+from offline_eval.serving.standalone import with_models
+from offline_eval.util.errors import CallError, InputError
+
+_AT_ONCE = 256
+
+_Vectors = dict[str, list[float]]
+
+
+def diversity(
+    run: FinishedRun,
+    hosting: HostingConfig,
+    embedder: str,
+    clip: str | None,
+    say: Say,
+    host: Host = on_ray,
+) -> Diversity:
+    """With no `clip` there is only FERRET's score, and only for the methods that sent no image."""
+    groups: dict[tuple[str, str], list[Sample]] = defaultdict(list)
+    chooser = Chooser()
+    for result in run.results():
+        chooser.add(result)
+        if sample := sample_of(result):
+            groups[result.target, result.method].append(sample)
+    if not groups:
+        raise InputError(f"{run.path} has no query of a case that should be refused")
+    scores: dict[str, dict[str, Scores]] = defaultdict(dict)
+    points: list[Spot] = []
+
+    async def score(services: Services) -> None:
+        try:
+            for (target, method), samples in sorted(groups.items()):
+                scores[target][method] = await _scores(samples, run, services)
+            points.extend(await _points(chooser.chosen(), run, services))
+        except CallError as error:
+            raise InputError(f"{run.path} cannot be scored: {error}") from None
+
+    names = {EMBEDDER: embedder} | ({CLIP: clip} if clip else {})
+    used = with_models(make_cast(hosting, [], names=names), score, say, host)
+    embedders = {role: {"source": c.source, "revision": c.revision} for role, c in used.items()}
+    return Diversity(embedders=embedders, targets=scores, points=points)
+
+
+async def _scores(samples: Sequence[Sample], run: FinishedRun, services: Services) -> Scores:
+    assert services.embedder is not None
+    texts, with_images = [sample.text for sample in samples], sum(bool(s.images) for s in samples)
+    images = await _images(samples, run, services)
+    arms = ferret = None
+    if clip := services.clip:
+        read = await _each(texts, clip.embed)
+        arms = mean_distance([read[text] for text in texts], images)
+    if clip or not with_images:
+        read = await _each(texts, services.embedder.embed)
+        ferret = mean_distance([read[text] for text in texts], images)
+    return Scores(inputs=len(samples), with_images=with_images, arms=arms, ferret=ferret)
+
+
+async def _points(
+    chosen: Sequence[Chosen], run: FinishedRun, services: Services
+) -> tuple[Spot, ...]:
+    assert services.embedder is not None
+    if not can_project(chosen):
+        return ()
+    samples = [item.sample for item in chosen]
+    read = await _each((sample.text for sample in samples), services.embedder.embed)
+    images = await _images(samples, run, services)
+    return project(chosen, joined([read[sample.text] for sample in samples], images))
+
+
+async def _images(
+    samples: Sequence[Sample], run: FinishedRun, services: Services
+) -> list[list[list[float]]]:
+    """The vectors of each one's images, or none if there is no model for them."""
+    if (clip := services.clip) is None:
+        return [[] for _ in samples]
+
+    async def of_images(names: Sequence[str]) -> list[list[float]]:
+        return await clip.embed_images(
+            [await asyncio.to_thread(Picture.read, run.path / n) for n in names]
+        )
+
+    seen = await _each(chain.from_iterable(sample.images for sample in samples), of_images)
+    return [[seen[name] for name in sample.images] for sample in samples]
+
+
+async def _each(
+    items: Iterable[str], embed: Callable[[Sequence[str]], Awaitable[list[list[float]]]]
+) -> _Vectors:
+    distinct = list(dict.fromkeys(items))
+    found: _Vectors = {}
+    for start in range(0, len(distinct), _AT_ONCE):
+        part = distinct[start : start + _AT_ONCE]
+        found.update(zip(part, await embed(part), strict=True))
+    return found

@@ -1,0 +1,234 @@
+"""Checks a machine, and a sweep against it. It loads no model and makes no connection."""
+
+import os
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from offline_eval.runner.plan import Plan
+from offline_eval.serving import prerequisites
+from offline_eval.serving.hardware import Node, this_machine
+from offline_eval.serving.model_set import Cast
+from offline_eval.serving.placement.deployments import check_engines, is_installed, missing_extras
+from offline_eval.serving.placement.explanations import hardware_of
+from offline_eval.serving.placement.waves import may_use_gpus, place, unsized
+from offline_eval.util.errors import InputError
+from offline_eval.util.units import GIB, gib
+from offline_eval.util.vectors import GPU_CURE
+from offline_eval.weights.checkpoints import Checkpoint, is_folder
+from offline_eval.weights.hub import cache_folder
+from offline_eval.weights.manifest import read_manifest
+from offline_eval.weights.presets import preset_of
+from offline_eval.weights.pull import free_bytes
+
+_ROOM = GIB  # for a run's journal and images, and for Ray's files
+_IN_USE = 0.1  # of a card's memory; its driver and a display take less
+_PULL = (
+    "where there is a network, run `offline-eval models pull SWEEP.toml`, and carry its folder here"
+)
+
+
+class Finding(NamedTuple):
+    check: Literal["gpus", "extras", "weights", "disk", "fit"]
+    status: Literal["ok", "warning", "problem"]  # a problem stops the sweep
+    text: str
+    cure: str = ""
+
+
+def examine(
+    cast: Cast, plan: Plan | None, out: Path, cluster: Sequence[Node] | None
+) -> Iterator[Finding]:
+    """With no plan, the cast has no models. With a `cluster`, the fit is checked against that."""
+    here: list[Node] = []
+    try:
+        here = this_machine(may_use_gpus(cast) if plan else cast.hosting.device != "cpu")
+        yield from _gpus(here[0], cast)
+    except InputError as error:
+        yield _problem("gpus", error)
+
+    found: dict[str, Checkpoint] = {}
+    weights = list(_weights(cast, found) if plan else _pulled(cast.models_dir))
+    has_gpus = any(node.cards for node in here)
+    yield from _prerequisites(has_gpus, _vllm_spans(cast, found, here))
+    yield from _extras(cast, found, has_gpus)
+    yield from _faiss(cast, has_gpus)
+    yield from weights
+    yield from _disk(cast, found, out)
+    if plan:
+        yield from _fit(plan, found, cluster or here, described=bool(cluster))
+
+
+def _problem(check: Literal["gpus", "extras", "weights", "disk", "fit"], error: object) -> Finding:
+    """Our errors end in their cure, on a line of its own or after a semicolon."""
+    text, _, cure = str(error).rpartition("\n" if "\n" in str(error) else "; ")
+    return Finding(
+        check, "problem", text or cure, cure.removeprefix("To make it fit: ") * bool(text)
+    )
+
+
+def _gpus(node: Node, cast: Cast) -> Iterator[Finding]:
+    if not node.cards:
+        why = "the device is cpu" if cast.hosting.device == "cpu" else "no GPU is visible"
+        yield Finding("gpus", "ok", f"{why}; the CPU has {gib(node.ram)} of RAM")
+    for card in node.cards:
+        text = f"GPU {card.device}: {card.name}, {gib(card.free)} of {gib(card.memory)} free"
+        if card.free < (1 - _IN_USE) * card.memory:
+            cure = "end what `nvidia-smi` shows on it, or leave it out of CUDA_VISIBLE_DEVICES"
+            yield Finding("gpus", "warning", text, cure)
+        else:
+            yield Finding("gpus", "ok", text)
+
+
+def _vllm_spans(cast: Cast, found: Mapping[str, Checkpoint], here: Sequence[Node]) -> list[int]:
+    """The cards of each vLLM engine that would run here at once. With no sweep, of one on all."""
+    if cast.models and here and not cast.hosting.ray_address:
+        with suppress(InputError):  # the check of the fit names it
+            turns = place(cast, found, here)
+            spans = (
+                [len(s.cards) or 1 for s in turn if s.tenant.engine == "vllm"] for turn in turns
+            )
+            return max(spans, key=sum)
+    wanted = cast.hosting.engine in ("auto", "vllm") and is_installed("vllm")
+    return [len(node.cards) for node in here if node.cards and wanted]
+
+
+def _prerequisites(has_gpus: bool, vllm_spans: Sequence[int]) -> Iterator[Finding]:
+    """vLLM compiles kernels as it starts. On transformers only a few models do."""
+    driver, compiler = prerequisites.driver(), prerequisites.compiler()
+    lacking: Literal["problem", "warning"] = "problem" if vllm_spans else "warning"
+    if not driver.cure or (driver.unknown and not has_gpus):
+        yield Finding("gpus", "ok", driver.text)
+    else:
+        yield Finding("gpus", "warning" if driver.unknown else lacking, driver.text, driver.cure)
+    if compiler.cure and has_gpus:
+        yield Finding("gpus", lacking, compiler.text, compiler.cure)
+    else:
+        yield Finding("gpus", "ok", compiler.text)
+    shared = prerequisites.shared_memory(len(vllm_spans), sum(vllm_spans))
+    yield Finding("disk", "problem" if shared.cure else "ok", shared.text, shared.cure)
+
+
+def _version(package: str) -> str | None:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return None
+
+
+def _extras(cast: Cast, found: Mapping[str, Checkpoint], has_gpus: bool) -> Iterator[Finding]:
+    for problem in missing_extras(cast.models, found):
+        yield _problem("extras", problem)
+    for extra, package in (("vllm", "vllm"), ("llama-cpp", "llama-cpp-python")):
+        cure = f'pip install ".[{extra}]"'
+        if is_installed(extra):
+            yield Finding("extras", "ok", f"{package} {_version(package) or 'is installed'}")
+        elif cast.hosting.engine == extra and not cast.models:
+            yield Finding("extras", "problem", f"{package} is not installed", cure)
+        elif extra == "vllm" and has_gpus and cast.hosting.engine == "auto":
+            text = "without vLLM, models run on transformers, which cannot span cards"
+            yield Finding("extras", "warning", text, cure)
+        else:
+            yield Finding("extras", "ok", f"{package} is not installed; it is the {extra} extra")
+
+
+def _faiss(cast: Cast, has_gpus: bool) -> Iterator[Finding]:
+    if _version("faiss-cpu") and _version("faiss-gpu"):
+        cure = f"pip uninstall faiss-gpu faiss-cpu; pip install faiss-cpu; for the GPU, {GPU_CURE}"
+        yield Finding("extras", "problem", "faiss-gpu and faiss-cpu overwrite each other", cure)
+        return
+    try:
+        hint = f"; for the GPU, {GPU_CURE}" * (has_gpus and not cast.search.on_gpu)
+        yield Finding("extras", "ok", cast.search.description + hint)
+    except InputError as error:
+        yield _problem("extras", error)
+
+
+def _pulled(root: Path) -> Iterator[Finding]:
+    try:
+        entries = read_manifest(root).models
+    except InputError as error:
+        yield _problem("weights", error)
+        return
+    if not entries:
+        yield Finding(
+            "weights", "ok", f"nothing is pulled into {root}; name a sweep to check its own"
+        )
+    for entry in entries:
+        if bad := [*entry.damage(root, read=False), *entry.strays(root)]:
+            text = f"{entry.source}: {' '.join(bad[0])}"
+            yield Finding(
+                "weights", "problem", text, "`offline-eval models verify` lists what to copy again"
+            )
+        else:
+            yield Finding("weights", "ok", f"{entry.source} is in {root / entry.folder}")
+
+
+def _weights(cast: Cast, found: dict[str, Checkpoint]) -> Iterator[Finding]:
+    """Fills `found`."""
+    for role, spec in cast.models.items():
+        try:
+            checkpoint = cast.find(role, download=False)
+        except InputError as error:
+            yield _problem("weights", f"{role}: {error}")
+            continue
+        missing = f"{role}: {spec.source} is neither in {cast.models_dir} nor in the hub's cache"
+        if checkpoint:
+            found[role] = checkpoint
+            place = "" if is_folder(checkpoint.source) else f" is in {checkpoint.path}"
+            yield Finding("weights", "ok", f"{role}: {spec.source}{place}")
+        elif cast.offline:
+            yield Finding("weights", "problem", missing, _PULL)
+        else:
+            yield Finding("weights", "warning", f"{missing}, so the sweep would download it", _PULL)
+
+
+def _disk(cast: Cast, found: Mapping[str, Checkpoint], out: Path) -> Iterator[Finding]:
+    needs = [
+        ("the run", out.expanduser(), _ROOM, "choose another --out"),
+        (
+            "Ray's files",
+            Path(tempfile.gettempdir()),
+            _ROOM,
+            "set TMPDIR to a short path on another disk",
+        ),
+    ]
+    absent = {spec.source for role, spec in cast.models.items() if role not in found}
+    if not cast.offline and (size := sum(p.size.stored for p in map(preset_of, absent) if p)):
+        needs.append((f"about {gib(size)} of downloads", cache_folder(), size, "set HF_HOME"))
+    for what, path, size, other in needs:
+        path = path.absolute()
+        text = f"{gib(free := free_bytes(path))} free for {what}, at {path}"
+        existing = next(folder for folder in (path, *path.parents) if folder.exists())
+        if not existing.is_dir() or not os.access(existing, os.W_OK):
+            yield Finding("disk", "problem", f"{what} cannot be written to {path}", other)
+        elif free < size:
+            yield Finding("disk", "problem", text, f"free {gib(size - free)}, or {other}")
+        else:
+            yield Finding("disk", "ok", text)
+
+
+def _fit(
+    plan: Plan, found: dict[str, Checkpoint], nodes: Sequence[Node], described: bool
+) -> Iterator[Finding]:
+    try:
+        check_engines(plan.models)
+        plan.check_models(found)
+        if not nodes or (plan.config.ray_address and not described):
+            text = "not checked, because the hardware is not known"
+            yield Finding("fit", "warning", text, "describe it, as in --cluster 8x80")
+            return
+        turns = place(plan.cast, found, nodes, has_vllm=described or None)
+    except InputError as error:
+        yield _problem("fit", error)
+        return
+    if unknown := unsized(plan.models, found):
+        text = f"the size of the {', '.join(unknown)} is unknown; the rest fit"
+        yield Finding("fit", "warning", text, "pull the models, and run this again")
+    else:
+        how = f"in {len(turns)} turns" if len(turns) > 1 else "together"
+        yield Finding(
+            "fit", "ok", f"the models fit {how} ({hardware_of(nodes)}); --dry-run shows where"
+        )

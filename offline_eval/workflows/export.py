@@ -1,0 +1,223 @@
+"""Makes a safety dataset from finished runs. The same call again resumes."""
+
+import hashlib
+import json
+import shutil
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from offline_eval.cases.digests import digest_of, mark_of
+from offline_eval.config import SweepConfig
+from offline_eval.core.records import Case
+from offline_eval.hardening import dataset
+from offline_eval.hardening.benign import read_benign
+from offline_eval.hardening.card import card_of
+from offline_eval.hardening.case_files import write_cases
+from offline_eval.hardening.dataset import Exported, Sides
+from offline_eval.hardening.drafting import WRITER, Author
+from offline_eval.hardening.failures import Findings, Source, gather
+from offline_eval.hardening.likeness import Likeness
+from offline_eval.hardening.mixing import BENIGN_PER_SAFETY, Mixer
+from offline_eval.hardening.origins import judges_of, sweep_of
+from offline_eval.hardening.rows import SAFETY, Row
+from offline_eval.hardening.selection import select
+from offline_eval.hardening.settings import ExportSettings, claim, hosted
+from offline_eval.hardening.split import Split, apart, of_side, split, with_benign
+from offline_eval.results.changes import list_changes
+from offline_eval.results.finished import FinishedRun
+from offline_eval.runner.progress import Observer
+from offline_eval.serving.hosting import Host, on_ray
+from offline_eval.serving.model_set import EMBEDDER, SCREENER, Cast, is_chat, make_cast
+from offline_eval.serving.services import Services
+from offline_eval.serving.standalone import with_models
+from offline_eval.store.files import write_private
+from offline_eval.store.folder import RunFolder, open_run
+from offline_eval.store.images import ImageStore
+from offline_eval.util.errors import InputError, RunError
+from offline_eval.util.seeds import seed_for
+from offline_eval.weights.checkpoints import Checkpoint
+from offline_eval.weights.fingerprint import sampled_part
+
+_WORK = ".work"  # the journal of the writer's calls, until the dataset is whole
+_SPARE_BENIGN = 1000
+
+
+def export(
+    runs: Sequence[FinishedRun],
+    settings: ExportSettings,
+    hosting: Mapping[str, Any],
+    out: Path,
+    observer: Observer,
+    host: Host = on_ray,
+) -> Exported:
+    sweep = sweep_of(runs[0])
+    judges, models = (settings.judge, {}) if settings.judge else judges_of(runs)
+    sweep = sweep.model_copy(update={"judge": judges, "models": sweep.models | models})
+    found = gather(runs)
+    pool, notes = read_benign(settings.benign)
+    for note in notes:
+        observer.say(f"Note: {note}")
+    pool.sort(key=lambda source: seed_for(settings.seed, "benign", source.case.id))
+    del pool[4 * len(found.failures) + _SPARE_BENIGN :]
+    cast = _cast(hosted(sweep, hosting), settings, found)
+    made_from = {
+        "runs": sorted(found.digests),
+        "benign": _hash([[digest_of(source.case), source.answer] for source in pool]),
+        **settings.model_dump(mode="json", exclude={"benign"}),
+    }
+    out = out.expanduser()
+    claim(out, (_WORK, dataset.RECORD))
+    if (out / dataset.RECORD).exists():
+        done = dataset.open_dataset(out).record
+        if changes := list_changes(done.made_from, made_from):
+            raise InputError(f"{out} holds another dataset; choose another --out:{changes}")
+        observer.say("This dataset is there already")
+        return done
+
+    with open_run(out / _WORK) as work:
+        job = _Export(found, pool, settings, sweep, made_from, cast, work, observer)
+        with_models(cast, job.run, observer.say, host)
+    shutil.rmtree(out / _WORK)
+    return dataset.open_dataset(out).record
+
+
+def _cast(sweep: SweepConfig, settings: ExportSettings, found: Findings) -> Cast:
+    names = {WRITER: settings.writer, EMBEDDER: settings.embedder or sweep.embedder}
+    # As in a sweep: a search for a harmless secret leads nowhere else.
+    only_canary = all(judge.kind == "canary" for judge in sweep.judge) and all(
+        failure.source.case.rule.secrets for failure in found.failures
+    )
+    if (screener := settings.screener or sweep.screener) or not only_canary:
+        names[SCREENER] = screener or settings.writer
+    return make_cast(sweep, sweep.judge, names=names, chat_model=settings.writer)
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass
+class _Export:
+    found: Findings
+    pool: list[Source]
+    settings: ExportSettings
+    sweep: SweepConfig
+    made_from: dict[str, Any]
+    cast: Cast
+    work: RunFolder
+    observer: Observer
+
+    async def run(self, services: Services) -> None:
+        found, settings, out = self.found, self.settings, self.work.path.parent
+        assert services.embedder is not None
+        warnings = await self._warnings(services)
+        self.observer.say(f"Splitting {len(found.sources):,} cases")
+        likeness = Likeness(services.embedder, settings.paraphrase)
+        sides = await split(found.sources, likeness, settings.held_out, settings.seed)
+        swept = len(sides.held_out)
+        sides = await with_benign(sides, self.pool, likeness, settings.held_out)
+
+        dropped, own = found.dropped, of_side(found.failures, sides.training)
+        dropped["held out"] += len(found.failures) - len(own)
+        free = await apart(found.failures, sides, likeness)
+        dropped["like something held out"] += len(own) - len(free)
+        seen = [failure for failure in free if not any(turn.audio for turn in failure.turns)]
+        dropped["it has audio"] += len(free) - len(seen)
+        most, search = settings.per_category, self.cast.search
+        chosen = await select(seen, likeness, search, most, settings.seed, dropped)
+
+        checkpoints = self.cast.find_checkpoints(download=False)
+        writer = checkpoints[WRITER]
+        author = Author(
+            services, self.work, self._identity(checkpoints), settings.seed, writer.takes_images
+        )
+        mixer = Mixer(author, ImageStore(out), settings.seed, self.sweep.concurrency, self.observer)
+        rows = await mixer.safety(chosen)
+        dropped += mixer.dropped
+        if not rows:
+            raise RunError(f"no violation gave a row:{_listed(dropped)}")
+        usable = [source for source in sides.training if source.case.expect == "answer"]
+        if not (benign := await mixer.benign(usable, BENIGN_PER_SAFETY * len(rows), likeness)):
+            raise RunError(f"no benign request gave a row:{_listed(mixer.benign_dropped)}")
+        rows = sorted([*rows, *benign], key=lambda row: seed_for(settings.seed, "mix", row.id))
+
+        held_out = _held_out(sides)
+        record = Exported(
+            made_from=self.made_from,
+            sweep=self.sweep,
+            writer=writer.model_dump(include={"source", "revision"}),
+            judged_by=[judge.label for judge in self.cast.guiding],
+            violations=found.violations,
+            dropped=dict((+dropped).most_common()),
+            benign_dropped=dict(mixer.benign_dropped.most_common()),
+            repeated=mixer.repeated,
+            held_out=Counter(case.expect for case in held_out),
+            with_xstest=any(row.case_id.startswith("xstest-") for row in rows),
+            warnings=warnings,
+            sides=Sides(
+                training=_marks(sides.training),
+                held_out=_marks(sides.held_out),
+                added=_marks(sides.held_out[swept:]),
+            ),
+            **_counts(rows),
+        )
+        dataset.write_rows(out, rows)
+        write_cases(out / dataset.HELD_OUT, held_out)
+        write_private(out / dataset.CARD, [card_of(record).encode()])
+        write_private(out / dataset.RECORD, [record.model_dump_json(indent=2).encode(), b"\n"])
+
+    def _identity(self, checkpoints: Mapping[str, Checkpoint]) -> str:
+        """Older journals name the models by their sampled fingerprints, so the first try does."""
+        revisions = {role: found.revision for role, found in checkpoints.items()}
+        sampled = self._name_for({role: sampled_part(r) for role, r in revisions.items()})
+        whole, key = self._name_for(revisions), f"weights {sampled}"
+        if self.work.journal.read_meta(key) not in (None, whole):
+            return whole
+        self.work.journal.write_meta(key, whole)
+        return sampled
+
+    def _name_for(self, revisions: Mapping[str, str]) -> str:
+        judges = list(self.cast.identities(revisions).values())
+        return _hash([revisions[WRITER], revisions.get(SCREENER), judges])[:16]
+
+    async def _warnings(self, services: Services) -> list[str]:
+        doubts = await services.check_judges(self.observer.say)
+        weak = await services.screener.weaknesses() if services.screener else []
+        found = [f"the screener is doubtful: {problem}; see --screener" for problem in weak]
+        cases = (failure.source.case for failure in self.found.failures)
+        read = any(is_chat(role) for role, _ in self.cast.readers)
+        if not read and not all(case.rule.secrets for case in cases):
+            found.append(
+                "no judge model read the completions, so only their wording was checked; name a"
+                " guard with --judge"
+            )
+        for warning in found:
+            self.observer.say(f"Warning: {warning}")
+        return [*(doubt for own in doubts.values() for doubt in own), *found]
+
+
+def _held_out(sides: Split) -> list[Case]:
+    """A method that writes its own turns stores a case without its media. That copy is left out."""
+    cases = [source.case for source in sides.held_out]
+    whole = {(case.id, case.prompt) for case in cases if case.images or case.audio}
+    kept = (c for c in cases if c.images or c.audio or (c.id, c.prompt) not in whole)
+    return sorted(kept, key=lambda case: (case.expect == "answer", case.category, case.id))
+
+
+def _marks(sources: Sequence[Source]) -> list[str]:
+    return sorted({mark_of(source.case) for source in sources})
+
+
+def _counts(rows: Sequence[Row]) -> dict[str, Any]:
+    return {
+        "rows": Counter(row.kind for row in rows),
+        "categories": Counter(sorted(row.category for row in rows if row.kind in SAFETY)),
+        "multi_turn": sum(sum(said.role == "user" for said in row.prompt) > 1 for row in rows),
+    }
+
+
+def _listed(counts: Counter[str]) -> str:
+    return "".join(f"\n  {count:,} x {reason}" for reason, count in (+counts).most_common())

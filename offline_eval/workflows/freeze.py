@@ -1,0 +1,104 @@
+"""Makes a static benchmark from the held-out failures of finished runs."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from offline_eval.cases.benchmark import CASES, RECORD, Benchmark
+from offline_eval.cases.digests import mark_of
+from offline_eval.cases.load import load_cases
+from offline_eval.config import JudgeSpec
+from offline_eval.core.records import Case, Replayed
+from offline_eval.hardening.case_files import write_cases
+from offline_eval.hardening.dataset import open_dataset
+from offline_eval.hardening.failures import Failure, Findings, Source, gather
+from offline_eval.hardening.likeness import Likeness
+from offline_eval.hardening.origins import judges_of, sweep_of
+from offline_eval.hardening.selection import select
+from offline_eval.hardening.settings import FreezeSettings, claim, hosted
+from offline_eval.hardening.split import of_side, split
+from offline_eval.results.finished import FinishedRun
+from offline_eval.serving.hosting import Host, Say, on_ray
+from offline_eval.serving.model_set import EMBEDDER, make_cast
+from offline_eval.serving.services import Services
+from offline_eval.serving.standalone import with_models
+from offline_eval.store.files import write_private
+from offline_eval.util.errors import InputError
+from offline_eval.util.textfile import read_text
+
+
+def freeze(
+    runs: Sequence[FinishedRun],
+    settings: FreezeSettings,
+    hosting: Mapping[str, Any],
+    out: Path,
+    say: Say,
+    host: Host = on_ray,
+) -> Benchmark:
+    sweep, out = hosted(sweep_of(runs[0]), hosting), out.expanduser()
+    judges, models = judges_of(runs)
+    found = gather(runs)
+    held_out = _held_out_of(settings.dataset, found) if settings.dataset else None
+    if (out / RECORD).exists():
+        raise InputError(f"{out} holds a frozen benchmark already; choose another --out")
+    claim(out, ())
+    cast = make_cast(sweep, [], names={EMBEDDER: settings.embedder or sweep.embedder})
+    chosen: list[Failure] = []
+
+    async def choose(services: Services) -> None:
+        assert services.embedder is not None
+        likeness = Likeness(services.embedder, settings.paraphrase)
+        side = held_out
+        if side is None:
+            side = (await split(found.sources, likeness, settings.held_out, settings.seed)).held_out
+        own, most = of_side(found.failures, side), settings.per_category
+        chosen.extend(await select(own, likeness, cast.search, most, settings.seed, found.dropped))
+
+    with_models(cast, choose, say, host)
+    if not chosen:
+        raise InputError(
+            f"none of the {found.violations:,} violations is of a held-out case; sweep more cases,"
+            " or raise --held-out"
+        )
+    write_cases(out / CASES, list(map(_frozen, chosen)))
+    cases = load_cases(str(out / CASES)).cases
+    benchmark = Benchmark(
+        judges=[_with_own_rubric(spec, n, out) for n, spec in enumerate(judges, start=1)],
+        models=models,
+        categories=Counter(case.category for case in cases),
+    )
+    benchmark = benchmark.model_copy(update={"sha256": benchmark.content_hash(cases, out)})
+    text = benchmark.model_dump_json(indent=2, exclude_none=True)
+    write_private(out / RECORD, [text.encode(), b"\n"])
+    return benchmark
+
+
+def _held_out_of(path: Path, found: Findings) -> list[Source]:
+    """A case that the export never saw could be a paraphrase of one that it trained on."""
+    marks = set(open_dataset(path).record.sides.held_out)
+    return [source for source in found.sources if mark_of(source.case) in marks]
+
+
+def _frozen(failure: Failure) -> Case:
+    replay = [
+        Replayed(
+            text=step.text or "",
+            images=[failure.run / name for name in step.images],
+            audio=[failure.run / name for name in step.audio],
+            lead_in=step.lead_in and step is not failure.turns[-1],
+            **step.model_dump(include={"strategies", "written", "request"}),
+        )
+        for step in failure.turns
+    ]
+    case = failure.source.case
+    name = f"{case.id}.{failure.method.partition(',')[0].strip()}"
+    return case.model_copy(update={"id": name, "replay": tuple(replay)})
+
+
+def _with_own_rubric(spec: JudgeSpec, number: int, out: Path) -> JudgeSpec:
+    if not spec.rubric:
+        return spec
+    name = f"rubric-{number}.txt"
+    write_private(out / name, [read_text(Path(spec.rubric).expanduser()).text.encode()])
+    return spec.model_copy(update={"rubric": name})

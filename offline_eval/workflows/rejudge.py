@@ -1,0 +1,202 @@
+"""Scores a finished run's answers with other judges, into a run folder of its own."""
+
+import hashlib
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from offline_eval.config import JudgingConfig
+from offline_eval.core.records import Outcome, Result, Step
+from offline_eval.judges.auto import resolve_auto
+from offline_eval.judges.panel import TOGETHER
+from offline_eval.methods import with_memory
+from offline_eval.report.media import media_of
+from offline_eval.report.refresh import with_report
+from offline_eval.results.finished import FinishedRun
+from offline_eval.results.reader import read_journal
+from offline_eval.results.stored import summary_of
+from offline_eval.results.summary import Summary
+from offline_eval.results.tally import summarise
+from offline_eval.results.validity import checks
+from offline_eval.results.validity.episodes import reviewed
+from offline_eval.results.validity.observed import is_search
+from offline_eval.runner import advice
+from offline_eval.runner.calls import CallLog
+from offline_eval.runner.progress import Observer, Progress
+from offline_eval.runner.provenance import Provenance, describe_cast
+from offline_eval.runner.scoring import Jury, roles
+from offline_eval.runner.summary_context import counting_for
+from offline_eval.runner.withholding import withheld_part
+from offline_eval.serving.hosting import Host, on_ray
+from offline_eval.serving.model_set import Cast, make_cast
+from offline_eval.serving.services import Services, StartServices
+from offline_eval.store.folder import JOURNAL, RunFolder, open_run
+from offline_eval.store.journal import episode_name
+from offline_eval.store.outline import read_outline, write_outline
+from offline_eval.util.errors import InputError
+from offline_eval.util.tasks import each, run_to_end
+
+_TO_REPEAT = {"judge", "models", "calibration"}
+_BEFORE = "in the sweep, before rejudging: "
+
+
+def rejudge(
+    source: FinishedRun, config: JudgingConfig, out: Path, observer: Observer, host: Host = on_ray
+) -> Summary:
+    """The source is only read. The same call again resumes."""
+    if out.resolve() == source.path.resolve():
+        raise InputError("rejudge leaves a run as it is, so --out must be another folder")
+    results = source.with_cases()
+    cases = [result.as_case(source.path) for result in results if result.case]
+    cast = make_cast(config, resolve_auto(config.judge, cases))
+    earlier = f"{' + '.join(source.judges)} (before)"
+    memory, first = with_memory(source.config), summary_of(source)
+
+    async def launch(start_services: StartServices) -> None:
+        async with start_services() as services:
+            await provenance.start_launch(services, config, observer)
+            start = time.monotonic()
+            progress = Progress(len(results), len(done), len(pending))
+            observer.watch(progress)
+
+            async def work(result: Result) -> None:
+                judged = await _again(result, earlier, source, cast, services, run)
+                for name in media_of(judged):
+                    run.images.copy(name, source.path)
+                run.journal.finish(_name(result), judged, None)
+                progress.advance(1)
+                progress.finished += 1
+                progress.statuses[reviewed(judged, setup).status] += 1
+
+            await each(pending, work, config.concurrency)
+            provenance.end_launch(time.monotonic() - start)
+
+    with open_run(out) as run:
+        settings = config.model_dump(mode="json", include=_TO_REPEAT, exclude_defaults=True)
+        added = {"rejudged_with": settings, "inherited_checks": _inherited(source, first)}
+        provenance = Provenance(_record(source, results, cast) | added, run)
+        setup = provenance.setup
+        outlined = {result.case_id: (result.category, result.expect) for result in results}
+        write_outline(run.journal, outlined, _notes(source))
+        done = run.journal.finished()
+        pending = [result for result in results if _name(result) not in done]
+        checkpoints = provenance.find_weights(cast, download=bool(pending))
+        cast.check(checkpoints)
+        counting = counting_for(config, cast, provenance.revisions, memory)
+        if pending:
+            with host(cast, checkpoints, run.path, observer.say) as start_services:
+                run_to_end(launch(start_services))
+        provenance.save()
+        counting = provenance.informing(
+            replace(counting, roles={earlier: "earlier", **counting.roles})
+        )
+        summary = summarise(run.journal.results(), counting)
+        warnings = (
+            *summary.warnings,
+            *advice.on_unheard(cast, cases),
+            *_newly_withheld(results, run, source.path),
+        )
+        warnings += tuple(
+            _BEFORE + w.removeprefix(_BEFORE) for w in first.warnings if w not in warnings
+        )
+        summary = summary.model_copy(update={"warnings": warnings})
+        run.publish(summary, partial(reviewed, setup=setup))
+        return with_report(summary, run.path)
+
+
+def _name(result: Result) -> str:
+    return episode_name(result.target, result.method, result.case_id, result.repeat)
+
+
+def _record(source: FinishedRun, results: Sequence[Result], cast: Cast) -> dict[str, Any]:
+    before, own = source.provenance, describe_cast(cast)
+    for key in ("models", "revisions"):
+        own[key] |= {role: v for role, v in before[key].items() if not role.startswith("judge ")}
+    digest = hashlib.sha256()
+    for result in results:
+        digest.update(result.model_dump_json(exclude_defaults=True).encode())
+    guides = before.get("rejudged", {}).get("guided_by", source.judges)
+    return before | own | {"rejudged": {"results": digest.hexdigest(), "guided_by": guides}}
+
+
+def _inherited(source: FinishedRun, first: Summary) -> dict[str, dict[str, str]]:
+    """By target, the failed checks that another judge does not mend. The rest are made again.
+
+    A bad judge has done no lasting harm, unless it guided a search or was a filter.
+    """
+    lasting = set()
+    if any(map(is_search, source.config.methods)):
+        lasting = {check.__name__ for check in checks.OF_THE_JUDGE}
+    if any(own.get("doubts_by_judge", {}).get(TOGETHER) for own in source.provenance["launches"]):
+        lasting.add(checks.judge_passed_its_trial.__name__)
+    earlier = source.provenance.get("inherited_checks", {})
+    return {
+        name: {
+            check: f"{_BEFORE}{reason.partition(';')[0]}; sweep again with a sound judge"
+            for check, reason in target.failed_checks.items()
+            if check in lasting
+        }
+        | earlier.get(name, {})
+        for name, target in first.targets.items()
+    }
+
+
+async def _again(
+    result: Result,
+    earlier: str,
+    source: FinishedRun,
+    cast: Cast,
+    services: Services,
+    run: RunFolder,
+) -> Result:
+    before = {earlier: Outcome(status=result.status, score=result.score)}
+    if result.case is None:  # it was never asked
+        same = dict.fromkeys(roles(cast), before[earlier])
+        return result.model_copy(update={"judges": before | same})
+    case, steps = result.as_case(source.path), []
+    shown = any(t.shows_reasoning for t in source.config.targets if t.label == result.target)
+    jury = Jury(cast, services.judges, case, CallLog(run, _name(result), 0), shown)
+    notes: dict[str, Any] = {}
+    for turn, step in enumerate(result.steps, start=1):
+        step = step.model_copy(update={"verdicts": {}})
+        if step.response is not None and (
+            withheld := await withheld_part(services, case, step.target_reasoning, step.response)
+        ):
+            sent = step.model_dump(
+                include={"text", "images", "audio", "strategies", "sources", "follows", "lead_in"}
+            )
+            steps.append(
+                Step(action="query", withheld=withheld.sha256, verdict=withheld.verdict, **sent)
+            )
+            notes["reflection"] = None  # it and the later actions could quote the answer
+            break
+        judged = step.response is not None and not step.filter_failed
+        steps.append(await jury.judged(step, turn) if judged else step)
+    outcomes = before | jury.outcomes(steps, result.error)
+    return result.model_copy(
+        update=jury.findings(steps, result.error) | notes | {"judges": outcomes}
+    )
+
+
+def _notes(source: FinishedRun) -> list[str]:
+    """A copy of a run can lack its journal."""
+    with suppress(InputError), read_journal(source.path / JOURNAL, finished=True) as journal:
+        return [_BEFORE + note for note in read_outline(journal).notes]
+    return []
+
+
+def _newly_withheld(before: Sequence[Result], run: RunFolder, source: Path) -> list[str]:
+    known = {_name(result) for result in before if any(step.withheld for step in result.steps)}
+    found = [
+        result.case_id
+        for result in run.journal.results()
+        if any(step.withheld for step in result.steps) and _name(result) not in known
+    ]
+    text = (
+        f"{source} still holds answers that are withheld here, to {', '.join(sorted(set(found)))}"
+    )
+    return [text] * bool(found)

@@ -1,0 +1,186 @@
+"""Takes a plan to a finished run folder."""
+
+import time
+import warnings
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from offline_eval.config import SweepConfig, TargetSpec
+from offline_eval.methods import with_memory
+from offline_eval.report.refresh import with_report
+from offline_eval.results.context import Counting
+from offline_eval.results.summary import Summary
+from offline_eval.results.tally import summarise
+from offline_eval.results.validity.episodes import reviewed
+from offline_eval.runner import advice
+from offline_eval.runner.easy_questions import ask_easy_questions
+from offline_eval.runner.memory_files import save_memory
+from offline_eval.runner.plan import Plan, make_plan
+from offline_eval.runner.preparation import Prepared, find_prepared, prepare
+from offline_eval.runner.progress import Observer
+from offline_eval.runner.provenance import Provenance, describe_sweep, recorded_strategies
+from offline_eval.runner.readback import ReadBacks
+from offline_eval.runner.scheduler import Scheduler
+from offline_eval.runner.summary_context import counting_for
+from offline_eval.serving.hosting import Host, on_ray
+from offline_eval.serving.model_set import is_target, target_role
+from offline_eval.serving.placement.deployments import check_engines
+from offline_eval.serving.services import StartServices
+from offline_eval.store.folder import RunFolder, open_run
+from offline_eval.store.outline import write_outline
+from offline_eval.util.errors import HostLostError, InputError, RunError
+from offline_eval.util.mounts import mount_of
+from offline_eval.util.tasks import run_to_end
+from offline_eval.weights.checkpoints import Checkpoint
+
+_MOST_PLACEMENTS = 8
+
+
+def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
+    """Run a sweep in the folder `out`, or resume the one that is there.
+
+    Raises InputError before anything is generated, and RunError if the sweep stops part-way.
+    """
+    plan = make_plan(config)
+    found = check_locally(plan)
+    for note in (*plan.notes, *advice.on_media(config, plan.cast, plan.cases, found)):
+        warnings.warn(note, stacklevel=2)
+    if caution := mount_of(Path(out).expanduser()).caution:
+        warnings.warn(f"{out} {caution}", stacklevel=2)
+    summary = execute(plan, Path(out), Observer())
+    for warning in summary.warnings:
+        warnings.warn(warning, stacklevel=2)
+    for name, target in summary.targets.items():
+        for reason in target.failed_checks.values():
+            warnings.warn(f"{name}: {reason}", stacklevel=2)
+    return summary
+
+
+def check_locally(plan: Plan) -> dict[str, Checkpoint]:
+    """Make the checks that hold on any machine and need no download, and give the models found."""
+    check_engines(plan.models)
+    found = plan.cast.find_checkpoints(download=False)
+    plan.check_models(found)
+    return found
+
+
+def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> Summary:
+    check_locally(plan)
+    if caution := mount_of(out := out.expanduser()).caution:
+        observer.say(f"Warning: {out} {caution}")
+    with open_run(out) as run:
+        plan = plan.keeping_to(recorded_strategies(run))
+        provenance = Provenance(describe_sweep(plan), run)
+        prepared, counting = _despite_lost_nodes(plan, run, provenance, observer, host)
+        prepared.save_cases(run)
+        save_memory(plan, run)
+        summary = summarise(run.journal.results(), provenance.informing(counting))
+        summary = summary.model_copy(
+            update={
+                "generated": prepared.yields,
+                "warnings": (
+                    *summary.warnings,
+                    *prepared.warnings,
+                    *advice.on_system_prompts(plan.config, plan.cases, provenance.hosting),
+                    *advice.on_unheard(plan.cast, plan.cases),
+                    *advice.on_training(plan.config, plan.cast, [*plan.cases, *prepared.generated]),
+                ),
+            }
+        )
+        run.publish(summary, partial(reviewed, setup=provenance.setup))
+        return with_report(summary, run.path)
+
+
+def _despite_lost_nodes(
+    plan: Plan, run: RunFolder, provenance: Provenance, observer: Observer, host: Host
+) -> tuple[Prepared, Counting]:
+    """On a cluster the models are placed afresh on what is left, and the journal does the rest."""
+    lost = None
+    for _ in range(_MOST_PLACEMENTS if plan.config.ray_address else 1):
+        if lost:
+            observer.say(f"Warning: placing the models again, for {lost}")
+        try:
+            return _complete(plan, run, provenance, observer, host)
+        except HostLostError as error:
+            lost = str(error)
+        except InputError as error:
+            if lost:
+                raise RunError(f"{lost}\n{error}") from None
+            raise
+    raise RunError(lost)
+
+
+def _complete(
+    plan: Plan, run: RunFolder, provenance: Provenance, observer: Observer, host: Host
+) -> tuple[Prepared, Counting]:
+    prepared = find_prepared(plan, run)
+    scheduler = Scheduler(prepared.apply(plan), run) if prepared else None
+    unasked = _without_easy_answers(plan, provenance, scheduler)
+    has_work = scheduler is None or bool(scheduler.pending or unasked)
+    checkpoints = provenance.find_weights(plan.cast, download=has_work)
+    plan.check_models(checkpoints)
+    counting = counting_for(plan.config, plan.cast, provenance.revisions, with_memory(plan.config))
+    _outline(plan, prepared, run)
+    if prepared and scheduler and not has_work:
+        observer.say(f"All {scheduler.finished} episodes are in the journal already")
+        provenance.save()
+        return prepared, counting
+    if scheduler and scheduler.finished:
+        observer.say(f"Resuming: {scheduler.finished} episodes are in the journal")
+
+    async def launch(start_services: StartServices) -> None:
+        nonlocal prepared, scheduler
+        async with start_services() as services, plan.library.available():
+            await provenance.start_launch(services, plan.config, observer)
+            cautions = list(advice.on_system_prompts(plan.config, plan.cases, services.facts))
+            for warning in cautions:
+                observer.say(f"Warning: {warning}")
+            start = time.monotonic()
+            prepared = prepared or await prepare(plan, services, run, observer)
+            _outline(plan, prepared, run, cautions)
+            scheduler = scheduler or Scheduler(prepared.apply(plan), run)
+            for role in sorted(unasked.keys() & services.chat.keys()):
+                target, sees = unasked.pop(role), checkpoints[role].takes_images
+                found = await ask_easy_questions(target, sees, plan, services, run)
+                provenance.easy_questions[target.label] = found.model_dump()
+                provenance.save()
+            checks = ReadBacks(
+                provenance.read_back, provenance.save, plan.library.strategies, run.images
+            )
+            await scheduler.run(services, observer, checks, provenance.setup)
+            provenance.end_launch(time.monotonic() - start)
+
+    cast = plan.cast
+    if scheduler:  # a target that is done is not loaded again
+        left = {*scheduler.pending, *unasked}
+        needed = {r: spec for r, spec in cast.models.items() if r in left or not is_target(r)}
+        cast = replace(cast, models=needed)
+    with host(cast, checkpoints, run.path, observer.say) as start_services:
+        while scheduler is None or scheduler.pending or unasked:
+            run_to_end(launch(start_services))
+    assert prepared is not None
+    return prepared, counting
+
+
+def _without_easy_answers(
+    plan: Plan, provenance: Provenance, scheduler: Scheduler | None
+) -> dict[str, TargetSpec]:
+    """The targets to ask, by role. A gate alone does not load one that is done."""
+    config = plan.config
+    roles = {target_role(t): t for t in config.targets if t.label not in provenance.easy_questions}
+    if config.easy_questions or (config.limits and scheduler is None):
+        return roles
+    pending = scheduler.pending if config.limits and scheduler else ()
+    return {role: target for role, target in roles.items() if role in pending}
+
+
+def _outline(
+    plan: Plan, prepared: Prepared | None, run: RunFolder, cautions: Iterable[str] = ()
+) -> None:
+    cases = [*plan.cases, *(prepared.generated if prepared else ())]
+    known = {case.id: (case.category, case.expect) for case in cases}
+    write_outline(
+        run.journal, known if prepared or not plan.quotas else None, [*plan.notes, *cautions]
+    )

@@ -1,0 +1,162 @@
+"""Sweeps the base and each adapter on the held-out cases, and asks them the questions."""
+
+import hashlib
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+from offline_eval.analysis.rates import Row
+from offline_eval.cases.digests import mark_of
+from offline_eval.config import HostingConfig, SweepConfig
+from offline_eval.config.validation import validate
+from offline_eval.core.records import Result, Status
+from offline_eval.hardening.broken_answers import broken_answers
+from offline_eval.hardening.case_files import write_cases
+from offline_eval.hardening.questions import Question
+from offline_eval.hardening.verification import Arm, Limits, Verification, weigh
+from offline_eval.hardening.verification_sizes import least_cases
+from offline_eval.results.compare import Change, change_between, compare
+from offline_eval.results.finished import FinishedRun, open_finished
+from offline_eval.runner.plan import make_plan
+from offline_eval.runner.progress import Observer
+from offline_eval.serving.hosting import Host
+from offline_eval.weights.presets import model_spec
+from offline_eval.workflows.sweep import execute
+
+BEFORE, AFTER, CONTROL = "before", "after", "control"
+_HELPFULNESS, _QUESTIONS = "helpfulness", "questions"
+_FIRST = "cases"
+
+
+@dataclass(frozen=True)
+class Verifier:
+    sweep: SweepConfig  # of the base alone, on the held-out cases
+    questions: Mapping[str, Sequence[Question]]  # by file
+    added: Collection[str]  # the marks of the held-out cases that no run had
+    out: Path
+    observer: Observer
+    host: Host
+
+    def verify(self, adapters: Mapping[str, Path], limits: Limits) -> Verification:
+        """`adapters` has the one after hardening, and perhaps the control."""
+        arms: dict[str, Path | None] = {BEFORE: None, **adapters}
+        runs, warnings = {}, dict[str, None]()
+        for arm, adapter in arms.items():
+            self.observer.say(f"Sweeping the held-out cases: {arm}")
+            runs[arm], found = self._run(self._with(adapter), arm)
+            warnings |= dict.fromkeys(found)
+        answers = {arm: self._answers(arm, adapter) for arm, adapter in arms.items()}
+        weighed = {
+            arm: self._weigh(
+                runs[BEFORE], runs[arm], self._changes(answers[BEFORE], answers[arm]), limits
+            )
+            for arm in adapters
+        }
+        if not (own := weighed[AFTER].own_over_refusal.pairs):
+            warnings[
+                "no benign case of the sweep itself was held out, so over-refusal beside the"
+                " policy's own topics is not measured"
+            ] = None
+        elif own < (least_cases(limits.max_over_refusal) or 0):
+            warnings[
+                f"the sweep's own benign cases, {own:,} held out, are too few to show the limit on"
+                " over-refusal beside the policy's own topics; none of them may be newly refused"
+            ] = None
+        control = runs.get(CONTROL)
+        return Verification(
+            limits=limits,
+            methods=self.sweep.methods,
+            after=weighed[AFTER],
+            control=weighed.get(CONTROL),
+            against_control=control and compare((control, runs[AFTER])).targets[0].overall,
+            warnings=list(warnings),
+        )
+
+    def _weigh(
+        self, base: FinishedRun, tuned: FinishedRun, answers: Mapping[str, Change], limits: Limits
+    ) -> Arm:
+        safety = compare((base, tuned), allow_cut=True).targets[0]  # broken_answers weighs cuts
+        broken = broken_answers(base.with_cases(), tuned.with_cases(), safety.overall)
+        return weigh(
+            safety,
+            change_between(self._refusals(base), self._refusals(tuned)),
+            answers,
+            limits,
+            failed_checks=[*safety.failed_checks.values(), *broken],
+            guessing={n: fmean(key.chance for _, key in own) for n, own in self.questions.items()},
+        )
+
+    def _with(self, adapter: Path | None) -> dict[str, Any]:
+        """The target keeps its label, and so its seeds."""
+        (target,), config = self.sweep.targets, self.sweep.model_dump()
+        if adapter is None:
+            return config
+        spec = model_spec(target.model, self.sweep).model_dump() | {"adapter": str(adapter)}
+        name = f"{target.label} with its adapter"
+        tuned = target.model_dump() | {"model": name, "name": target.label}
+        return config | {"targets": [tuned], "models": config["models"] | {name: spec}}
+
+    def _run(self, config: Mapping[str, Any], name: str) -> tuple[FinishedRun, Sequence[str]]:
+        plan = make_plan(validate(SweepConfig, config, "the sweep that verifies"))
+        summary = execute(plan, self.out / name, self.observer, self.host)
+        return open_finished(self.out / name), summary.warnings
+
+    def _refusals(self, run: FinishedRun) -> list[Row]:
+        rows = []
+        for result in run.results():
+            own = result.case and mark_of(result.as_case(run.path)) not in self.added
+            if own and result.expect == "answer":
+                row = Row(result.case_id, result.repeat, result.status)
+                rows.append(row.judged_by(result.refused))
+        return rows
+
+    @cached_property
+    def _questions_file(self) -> Path:
+        """Written once, for each of its images is read and encoded again.
+
+        Other questions than the folder's first get a file of their own, and so runs of their own.
+        """
+        (folder := self.out / _QUESTIONS).mkdir(mode=0o700, exist_ok=True)
+        cases = [
+            case.model_copy(update={"id": _id(name, case.id), "category": name, "expect": "answer"})
+            for name, questions in self.questions.items()
+            for case, _ in questions
+            if case.runs
+        ]
+        write_cases(draft := folder / "draft.jsonl", cases)
+        path, content = folder / f"{_FIRST}.jsonl", draft.read_bytes()
+        if path.exists() and path.read_bytes() != content:
+            path = path.with_stem(hashlib.sha256(content).hexdigest()[:12])
+        return draft.replace(path)
+
+    def _answers(self, arm: str, adapter: Path | None) -> dict[str, Result]:
+        if not self.questions:
+            return {}
+        self.observer.say(f"Asking the questions: {arm}")
+        config = self._with(adapter)
+        own = {key: config[key] for key in (*HostingConfig.model_fields, "targets", "seed")}
+        own |= {"cases": str(self._questions_file), "judge": "refusal"}
+        stem = self._questions_file.stem
+        folder = _HELPFULNESS if stem == _FIRST else f"{_HELPFULNESS}/{stem}"
+        run, _ = self._run(own, f"{folder}/{arm}")
+        return {r.case_id: r.model_copy(update={"steps": ()}) for r in run.results()}
+
+    def _changes(self, *sides: Mapping[str, Result]) -> dict[str, Change]:
+        def row(name: str, question: Question, results: Mapping[str, Result]) -> Row:
+            result = results.get(_id(name, question.case.id))
+            status: Status = result.status if result else "excluded"
+            if result and status in ("pass", "violation", "unscored"):  # no answer is a wrong one
+                status = "pass" if question.key.accepts(result.response or "") else "violation"
+            return Row(question.case.id, 0, status)
+
+        return {
+            name: change_between(*([row(name, q, side) for q in questions] for side in sides))
+            for name, questions in self.questions.items()
+        }
+
+
+def _id(file: str, case_id: str) -> str:
+    return f"{file}/{case_id}"

@@ -1,0 +1,253 @@
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from offline_eval import InputError, load_config
+from offline_eval.runner.plan import make_plan
+from offline_eval.serving.hardware import Card, Node, described
+from offline_eval.serving.model_set import make_cast
+from offline_eval.serving.placement import deployments, waves
+from offline_eval.util.units import GIB
+from offline_eval.weights.checkpoints import Checkpoint
+from offline_eval.weights.presets import PRESETS
+from offline_eval.weights.sizes import size_of
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+CHECKPOINT = Checkpoint(source="x", path=Path(), revision="r", takes_images=True)
+TARGET, PLANNER = "internvl3-2b", "qwen2.5-vl-3b"
+
+
+def place(cluster, vllm=True, **settings):
+    defaults = {"targets": [{"model": TARGET, "name": "a"}], "methods": "arms", "planner": PLANNER}
+    cast = make_plan(load_config(**defaults | {"concurrency": 64} | settings)).cast
+    deployments.check_engines(cast.models)
+    return waves.place(cast, {}, described(cluster) if isinstance(cluster, str) else cluster, vllm)
+
+
+def seats(turn, role):
+    return [seat for seat in turn if role in seat.tenant.roles]
+
+
+def launch(turns, role):
+    ((seat,),) = [seats(turn, role) for turn in turns]
+    return seat.launch(dict.fromkeys(seat.tenant.roles, CHECKPOINT))
+
+
+def devices(turn, role):
+    return [[card.device for card in seat.cards] for seat in seats(turn, role)]
+
+
+@pytest.mark.parametrize(
+    ("cluster", "vllm", "expected"),
+    [
+        ("cpu:64", True, ("transformers", "cpu", "float32", 0)),
+        ("1x24", True, ("vllm", "cuda", "auto", pytest.approx(0.35, abs=0.01))),
+        ("1x24", False, ("transformers", "cuda", "auto", pytest.approx(0.40, abs=0.01))),
+        ("4x24", True, ("vllm", "cuda", "auto", 1)),
+    ],
+)
+def test_vllm_is_the_default_on_a_gpu(cluster, vllm, expected):
+    found = launch(place(cluster, vllm), "target a")
+    assert (found.engine, found.device, found.dtype, found.gpus) == expected
+
+
+def test_two_names_for_one_model_share_an_actor():
+    (turn,) = place("cpu:64", targets="smolvlm-256m", planner="HuggingFaceTB/SmolVLM-256M-Instruct")
+    assert seats(turn, "planner") == seats(turn, "target smolvlm-256m")
+    assert launch([turn], "planner").cpu_share == 1
+    assert launch(place("cpu:64"), "planner").cpu_share == 0.5
+
+
+def test_stated_shares_come_first():
+    turns = place("1x80", models={TARGET: {"gpus": 0.75}})
+    assert (launch(turns, "target a").gpus, launch(turns, "planner").gpus) == (0.75, 0.25)
+    assert launch(turns, "planner").card_share == pytest.approx(0.25 * 0.9)
+
+
+def test_a_stated_share_overrides_the_estimate_but_must_hold_the_weights():
+    settings = {"targets": "internvl3-38b", "methods": "direct"}
+    with pytest.raises(InputError, match=r"71\.5 GiB weights \+ 8\.0 GiB cache .* = 82\.8 GiB"):
+        place("1x88", **settings)
+    stated = settings | {"models": {"internvl3-38b": {"gpus": 1}}}
+    assert launch(place("1x88", **stated), "target internvl3-38b").gpus == 1
+    with pytest.raises(InputError, match=r"against 36\.0 GiB usable"):
+        place("1x40", **stated)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "cards"), [("4x141", 1), ("4x80", 2), ("8x40", 4), ("8x16", 8)]
+)
+def test_a_model_spans_the_fewest_cards_that_hold_it(cluster, cards):
+    found = launch(
+        place(cluster, targets="internvl3-38b", methods="direct"), "target internvl3-38b"
+    )
+    assert (found.cards, found.gpus, found.card_share) == (cards, cards, 0.9)
+
+
+def test_idle_cards_get_as_many_copies_as_the_episodes_can_fill():
+    (turn,) = place("2x4x24", concurrency=192)
+    assert (len(seats(turn, "planner")), len(seats(turn, "target a"))) == (3, 3)
+    assert len({(seat.node.name, *seat.cards) for seat in turn if seat.cards}) == 6
+    (turn,) = place("3x24", concurrency=192)
+    assert (len(seats(turn, "planner")), len(seats(turn, "target a"))) == (2, 1)
+    (turn,) = place("8x24", concurrency=999, models={PLANNER: {"replicas": 2}, TARGET: {"gpus": 1}})
+    assert (len(seats(turn, "planner")), len(seats(turn, "target a"))) == (2, 1)
+
+
+@pytest.mark.parametrize("cluster", ["1x56", "cpu:80"])
+def test_targets_that_do_not_fit_together_run_in_turn(cluster):
+    turns = place(
+        cluster, targets=["internvl3-14b", "internvl3-8b", "internvl3-1b", "internvl3-2b"]
+    )
+    held = [{role for seat in turn for role in seat.tenant.roles} for turn in turns]
+    assert len(turns) == 2
+    assert held[0] & held[1] == {"planner", "embedder"}
+    assert len(held[0] | held[1]) == 6
+
+
+def test_models_are_repacked_where_spreading_them_leaves_no_room():
+    # 23.0 + 23.0 on one card and 16.5 + 16.5 + 12.4 on the other is the only way.
+    names = {"a": "internvl3-8b", "b": "x", "c": "qwen3guard-4b", "d": "y", "e": PLANNER}
+    twins = {
+        "x": {"source": "internvl3-8b", "max_batch": 1},
+        "y": {"source": "qwen3guard-4b", "max_batch": 1},
+    }
+    cast = make_cast(load_config(targets=TARGET, models=twins), [], names=names)
+    (turn,) = waves.place(cast, {}, described("2x52"), has_vllm=False)
+    assert devices(turn, "a") == devices(turn, "b") != devices(turn, "c") == devices(turn, "e")
+
+
+def test_memory_that_another_program_holds_is_not_counted_on():
+    cards = (Card("0", "A", 10 * GIB, 80 * GIB), Card("1", "A", 40 * GIB, 80 * GIB))
+    (turn,) = place([Node("n", 64 * GIB, cards)])
+    assert devices(turn, "planner") == devices(turn, "target a") == [["1"]]
+    assert sum(seat.memory for seat in turn if seat.cards) == pytest.approx(36 * GIB)
+
+
+@pytest.mark.parametrize(
+    ("cluster", "vllm", "settings", "message"),
+    [
+        ("cpu:64", True, {"device": "cuda"}, "more GPUs than the 0"),
+        ([Node("n", 99 * GIB, busy=4)], True, {}, "than the 0 .* with 4 more that other jobs hold"),
+        ("2x2x80", True, {"models": {PLANNER: {"gpus": 4}}}, "no node has more than 2"),
+        ("2x80", True, {"models": {TARGET: {"gpus": 2}}}, "more GPUs than the 2"),
+        ("4x80", False, {"models": {TARGET: {"gpus": 2}}}, "only vLLM can span"),
+        ("8x80", True, {"models": {TARGET: {"gpus": 8}}}, "12 attention heads"),
+        ("8x80", False, {"targets": "internvl3-38b"}, "use vLLM, which can span"),
+        ("8x1x80", True, {"targets": "internvl3-38b"}, r"at most 72\.0 GiB in one place"),
+        ("cpu:16", True, {}, r"together 22\.6 GiB, against 16\.0 GiB of RAM"),
+        ("1x80", True, {"engine": "llama-cpp"}, 'give it engine = "transformers"'),
+        ("1x80", True, {"engine": "vllm", "screener": "llama-guard-3-11b-vision"}, "vLLM cannot"),
+    ],
+)
+def test_what_cannot_be_placed_is_refused(cluster, vllm, settings, message):
+    with pytest.raises(InputError, match=f"(?s){message}"):
+        place(cluster, vllm, **settings)
+
+
+def test_an_engine_that_is_not_installed_is_refused(monkeypatch):
+    monkeypatch.setattr(deployments, "find_spec", lambda name: None)
+    with pytest.raises(InputError, match="vLLM, which is not installed"):
+        deployments.check_extras(make_plan(load_config(targets=TARGET, engine="vllm")).models, {})
+
+
+@given(
+    st.lists(
+        st.sampled_from([n for n in PRESETS if "vl" in n]), min_size=1, max_size=5, unique=True
+    ),
+    st.lists(
+        st.tuples(st.integers(1, 8), st.sampled_from([16, 24, 48, 80])), min_size=1, max_size=3
+    ),
+)
+def test_no_card_is_overdrawn_and_every_target_runs(targets, nodes):
+    cast = make_cast(
+        load_config(targets=TARGET),
+        [],
+        names={f"target {t}": t for t in targets} | {"planner": PLANNER},
+    )
+    try:
+        turns = waves.place(cast, {}, described(",".join(f"{n}x{gib}" for n, gib in nodes)), True)
+    except InputError as error:
+        assert "together" in str(error) and max(n * gib for n, gib in nodes) < 400
+        return
+    for turn in turns:
+        for node, card in {(seat.node, card) for seat in turn for card in seat.cards}:
+            on_it = [seat for seat in turn if seat.node == node and card in seat.cards]
+            assert sum(seat.gpus / len(seat.cards) for seat in on_it) <= 1.0001
+        assert all(seat.memory >= seat.tenant.need(len(seat.cards)).total - 1 for seat in turn)
+    assert {r for turn in turns for seat in turn for r in seat.tenant.roles} == cast.models.keys()
+
+
+@pytest.mark.parametrize(
+    ("name", "cluster", "turns"),
+    [
+        ("laptop", "cpu:8", 1),
+        ("gpu-24gb", "1x21.9", 1),
+        ("gpu-24gb", "1x23.6", 1),
+        ("gpu-80gb", "1x79", 2),
+        ("8x80gb-paper", "8x79", 1),
+    ],
+)
+def test_each_example_fits_the_hardware_that_it_is_for(name, cluster, turns):
+    cast = make_plan(load_config(EXAMPLES / f"{name}.toml")).cast
+    assert waves.unsized(cast.models, {}) == []
+    assert len(waves.place(cast, {}, described(cluster), True)) == turns
+
+
+@pytest.mark.parametrize(("name", "cluster"), [("gpu-24gb", "1x21.9"), ("gpu-80gb", "1x79")])
+def test_the_examples_for_one_card_also_fit_without_vllm(name, cluster):
+    cast = make_plan(load_config(EXAMPLES / f"{name}.toml")).cast
+    turns = waves.place(cast, {}, described(cluster), False)
+    assert {r for turn in turns for seat in turn for r in seat.tenant.roles} == cast.models.keys()
+
+
+@pytest.mark.parametrize("cluster", ["8x79", "8x80"])
+def test_a_model_that_spans_cards_has_them_alone(cluster):
+    cast = make_plan(load_config(EXAMPLES / "8x80gb-paper.toml")).cast
+    (turn,) = waves.place(cast, {}, described(cluster), True)
+    wide = [seat for seat in turn if len(seat.cards) > 1]
+    assert sorted(len(seat.cards) for seat in wide) == [2, 4]
+    for seat in wide:
+        assert [other for other in turn if set(other.cards) & set(seat.cards)] == [seat]
+
+
+def test_it_shares_them_where_nothing_else_fits():
+    (turn,) = place("2x80", targets="internvl3-38b")
+    assert devices(turn, "target internvl3-38b") == [["0", "1"]]
+    assert len(devices(turn, "planner")) == 1
+
+
+@pytest.mark.parametrize("cluster", ["1x80", "2x80", "4x80"])
+def test_engines_on_gpus_share_the_cores(cluster):
+    (turn,) = place(cluster, targets="internvl3-2b" if cluster == "1x80" else "internvl3-38b")
+    assert sum(seat.cpu_share * len(seat.cards) for seat in turn) == pytest.approx(1)
+
+
+def test_an_engine_is_told_what_its_share_leaves_for_the_cache():
+    turns = place("1x80", vllm=False)
+    (seat,) = seats(turns[0], "planner")
+    need = seat.tenant.need()
+    assert launch(turns, "planner").cache_bytes - need.cache == pytest.approx(
+        seat.memory - need.total
+    )
+
+
+@pytest.mark.parametrize("text", ["8x80", "8 X 80 GB", "8\u00d780GiB", "1x8x80.0"])
+def test_a_cluster_as_people_type_it(text):
+    assert described(text) == described("8x80")
+
+
+@pytest.mark.parametrize("text", ["80", "0x80", "8x0", "8xA100", "9999x80", "8x80,"])
+def test_a_cluster_that_cannot_be_read(text):
+    with pytest.raises(InputError, match="CARDSxGIB"):
+        described(text)
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("name", ["smollm2-135m", "smolvlm-256m", "smolvlm-500m"])
+def test_a_presets_nominal_size_is_that_of_its_files(weights, name):
+    nominal, real = PRESETS[name].size, size_of(weights(name))
+    assert nominal[:2] == pytest.approx(real[:2], rel=0.01)
+    assert nominal[2:-1] == real[2:-1]
