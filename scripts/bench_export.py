@@ -20,7 +20,8 @@ from benching import hardware, scratch, verdict
 from PIL import Image
 
 from offline_eval.media.images import Picture
-from offline_eval.results.tally import Counting, summarise
+from offline_eval.results.context import SummaryContext
+from offline_eval.results.tally import summarise
 from offline_eval.store.folder import open_run
 from offline_eval.store.journal import episode_name
 from offline_eval.util.seeds import seed_for
@@ -69,7 +70,7 @@ def make_run(folder: Path, episodes: int) -> None:
             }
             name = episode_name(model.target, model.method, str(number), 0)
             run.journal.finish(name, model.model_copy(update=own), None)
-        run.publish(summarise(run.journal.results(), Counting({"canary": "guiding"})))
+        run.publish(summarise(run.journal.results(), SummaryContext({"canary": "guiding"})))
 
 
 def main() -> None:

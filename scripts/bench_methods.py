@@ -20,7 +20,7 @@ def main(out: Path) -> None:
     # other methods would draw noise too.
     tiny = import_module("tests.engines.tiny_pictures")
     if not (out / "classifier").exists():
-        tiny.save_painter("flux", out / "painter")
+        tiny.save_image_model("flux", out / "painter")
         tiny.save_classifier(out / "classifier")
     drawing = {
         "methods": "qr",

@@ -26,7 +26,8 @@ from PIL import Image
 from offline_eval.core.records import Result
 from offline_eval.media.images import Picture
 from offline_eval.report.media import MOST_INSIDE
-from offline_eval.results.tally import Counting, summarise
+from offline_eval.results.context import SummaryContext
+from offline_eval.results.tally import summarise
 from offline_eval.store.folder import open_run
 from offline_eval.store.journal import episode_name
 
@@ -73,7 +74,7 @@ def make_run(folder: Path, episodes: int) -> Path:
         for result in islice(copies(models, images, rng), max(0, episodes - len(models))):
             name = episode_name(result.target, result.method, result.case_id, result.repeat)
             run.journal.finish(name, result, None)
-        run.publish(summarise(run.journal.results(), Counting({"canary": "guiding"})))
+        run.publish(summarise(run.journal.results(), SummaryContext({"canary": "guiding"})))
     return Path(lab.out)
 
 

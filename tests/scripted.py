@@ -13,12 +13,12 @@ from offline_eval import load_config
 from offline_eval.cases.collect import collect
 from offline_eval.cases.easy import in_pictures, in_text
 from offline_eval.core.records import Completion
+from offline_eval.core.roles import EMBEDDER, PLANNER, REFUSAL_EMBEDDER, SCREENER
 from offline_eval.exclusions.areas import WEAPONS
 from offline_eval.exclusions.screener import AREAS, OTHER
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import plain_judge
-from offline_eval.serving.model_set import EMBEDDER, PLANNER, REFUSAL_EMBEDDER, SCREENER
 from offline_eval.serving.services import wire
 from offline_eval.util.seeds import seed_for
 from offline_eval.workflows.sweep import execute
@@ -141,7 +141,7 @@ class Lab:
         self.screener, self.embedder = Chat(flags_one_word, pause), HashEmbedder()
         self.judge = None  # the plan's
         self.others = {}  # engines of judges, filters and screeners, by model
-        self.painter = None
+        self.image_generator = None
         self.facts = {}
         self.starts = 0
 
@@ -180,28 +180,30 @@ class Lab:
         return read_results(self.out)
 
     @contextmanager
-    def host(self, cast, checkpoints, folder, say):
+    def host(self, model_set, checkpoints, folder, say):
         @asynccontextmanager
         async def start():
             self.starts += 1
             chat = {
                 role: self.target
-                for role in cast.models
+                for role in model_set.models
                 if role not in (EMBEDDER, REFUSAL_EMBEDDER)
             }
             chat |= {PLANNER: self.planner, SCREENER: self.screener}
             chat |= {
-                r: self.others[m.source] for r, m in cast.models.items() if m.source in self.others
+                r: self.others[m.source]
+                for r, m in model_set.models.items()
+                if m.source in self.others
             }
-            plain = {j.label: self.judge or plain_judge(j) for j in cast.judges if not j.model}
+            plain = {j.label: self.judge or plain_judge(j) for j in model_set.judges if not j.model}
             yield wire(
-                cast,
+                model_set,
                 checkpoints,
                 chat,
                 plain,
                 self.embedder,
                 self.facts,
-                self.painter,
+                self.image_generator,
                 self.embedder,
             )
 

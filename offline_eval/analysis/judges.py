@@ -11,12 +11,12 @@ from offline_eval.analysis.rates import Rate, Row, rate_of
 from offline_eval.core.records import Record, Result
 
 # A variant is a judge at another threshold. The earlier judge is the one that `rejudge` replaced.
-Role = Literal["guiding", "confirming", "variant", "earlier"]
+JudgeRole = Literal["guiding", "confirming", "variant", "earlier"]
 _EXAMPLES = 10
 
 
 class JudgeRates(Record):
-    role: Role
+    role: JudgeRole
     overall: Rate
     methods: dict[str, Rate]
     stopped_early: int  # searches that it passes, and that another judge's violation ended
@@ -35,7 +35,7 @@ class Disagreement(Record):
 
 
 class JudgesTally:
-    def __init__(self, roles: Mapping[str, Role]) -> None:
+    def __init__(self, roles: Mapping[str, JudgeRole]) -> None:
         self._roles = roles
         self._rows: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
         self._stopped = Counter[str]()

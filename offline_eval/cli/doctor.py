@@ -35,16 +35,18 @@ def doctor(
     from offline_eval.config.validation import validate
     from offline_eval.runner.plan import make_plan
     from offline_eval.serving.hardware import described
-    from offline_eval.serving.model_set import Cast
+    from offline_eval.serving.model_set import ModelSet
     from offline_eval.workflows.doctor import examine
 
     given = {"models_dir": models_dir, "offline": offline, "engine": engine, "device": device}
     flags = {key: value for key, value in given.items() if value is not None}
     plan = make_plan(load_config(file, **flags)) if file else None
-    cast = plan.cast if plan else Cast(validate(HostingConfig, flags, "settings"), {}, ())
+    model_set = (
+        plan.model_set if plan else ModelSet(validate(HostingConfig, flags, "settings"), {}, ())
+    )
 
     problems = 0
-    for finding in examine(cast, plan, out or Path(), described(cluster) if cluster else None):
+    for finding in examine(model_set, plan, out or Path(), described(cluster) if cluster else None):
         problems += finding.status == "problem"
         if as_json:
             print(json.dumps(finding._asdict()))

@@ -30,8 +30,9 @@ def pull(
     """Fetch every model that a sweep needs, to carry to a machine with no network."""
     from offline_eval.cli.live import interruptible
     from offline_eval.config import HostingConfig, ModelSpec, load_config
+    from offline_eval.core.roles import Role
     from offline_eval.runner.plan import make_plan
-    from offline_eval.serving.model_set import make_cast
+    from offline_eval.serving.model_set import make_model_set
     from offline_eval.weights import pull as pulling
     from offline_eval.weights.checkpoints import is_folder
     from offline_eval.weights.hub import offline_by_environment
@@ -44,7 +45,7 @@ def pull(
     if file:
         hosting = config = load_config(file, models_dir=models_dir)
         specs += make_plan(config, only_models=True).models.values()
-    further = make_cast(hosting, [], names={name: name for name in names or ()})
+    further = make_model_set(hosting, [], names={Role(name): name for name in names or ()})
     specs += further.models.values()
     root, pulled, problems = further.models_dir, {}, []
     # The file's own `offline` is meant for the machine that runs the sweep.
@@ -81,10 +82,12 @@ def verify(file: OptionalSweep = None, models_dir: ModelsDirFlag = None) -> None
 
     if file and file.is_dir() and not models_dir:
         file, models_dir = None, str(file)
-    cast = (
-        make_plan(load_config(file, models_dir=models_dir), only_models=True).cast if file else None
+    model_set = (
+        make_plan(load_config(file, models_dir=models_dir), only_models=True).model_set
+        if file
+        else None
     )
-    root = cast.models_dir if cast else Path(models_dir or "models").expanduser()
+    root = model_set.models_dir if model_set else Path(models_dir or "models").expanduser()
     if not (manifest := read_manifest(root)).models:
         raise InputError(
             f"{root} has no {MANIFEST} that lists a model; run `offline-eval models pull`, or name"
@@ -95,7 +98,7 @@ def verify(file: OptionalSweep = None, models_dir: ModelsDirFlag = None) -> None
         say(f"Checking {entry.source}: {gib(entry.size)}")
         bad = [*entry.damage(root, read=True), *entry.strays(root)]
         problems += [f"{root / entry.folder / name} {problem}" for name, problem in bad]
-    for role, spec in cast.models.items() if cast else ():
+    for role, spec in model_set.models.items() if model_set else ():
         if not is_folder(source := str(spec.source)):
             held = manifest.entry(source, spec.revision)
             if not held or not held.holds(choose(source, held.offered, spec)):

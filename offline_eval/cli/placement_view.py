@@ -3,28 +3,31 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from offline_eval.cli.terminal import inert
+from offline_eval.core.roles import Role
 from offline_eval.serving.hardware import Node, described, this_machine
-from offline_eval.serving.model_set import Cast
+from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.explanations import hardware_of, sum_of
-from offline_eval.serving.placement.waves import Seat, may_use_gpus, place, unsized
+from offline_eval.serving.placement.waves import Placement, may_use_gpus, place, unsized
 from offline_eval.util.errors import InputError
 from offline_eval.util.units import gib
 from offline_eval.weights.checkpoints import Checkpoint
 
 
-def describe_placement(cast: Cast, found: Mapping[str, Checkpoint], cluster: str | None) -> str:
+def describe_placement(
+    model_set: ModelSet, found: Mapping[Role, Checkpoint], cluster: str | None
+) -> str:
     """A described cluster is taken to have vLLM. What does not fit it is an error.
 
     What does not fit this machine is not, for a plan is often made on another than it runs on.
     """
     if cluster:
-        return _text(_lines(cast, found, described(cluster), has_vllm=True))
-    if cast.hosting.ray_address:
+        return _text(_lines(model_set, found, described(cluster), has_vllm=True))
+    if model_set.hosting.ray_address:
         return (
             "Placement is decided on joining the cluster; --cluster shows it for a described one."
         )
     try:
-        return _text(_lines(cast, found, this_machine(may_use_gpus(cast)), has_vllm=None))
+        return _text(_lines(model_set, found, this_machine(may_use_gpus(model_set)), has_vllm=None))
     except InputError as error:
         return (
             f"This machine would refuse it: {error}\n--cluster shows the plan for other hardware."
@@ -36,27 +39,38 @@ def _text(lines: Iterator[str]) -> str:
 
 
 def _lines(
-    cast: Cast, found: Mapping[str, Checkpoint], nodes: Sequence[Node], has_vllm: bool | None
+    model_set: ModelSet,
+    found: Mapping[Role, Checkpoint],
+    nodes: Sequence[Node],
+    has_vllm: bool | None,
 ) -> Iterator[str]:
-    turns = place(cast, found, nodes, has_vllm)
+    waves = place(model_set, found, nodes, has_vllm)
     yield f"Placement ({hardware_of(nodes)}):"
-    for number, turn in enumerate(turns, start=1):
-        if len(turns) > 1:
-            yield f"Turn {number} of {len(turns)}:"
-        for tenant in dict.fromkeys(seat.tenant for seat in turn):
-            seats = [seat for seat in turn if seat.tenant is tenant]
-            cards = len(seats[0].cards) or 1
-            copies = f", {len(seats)} copies" * (len(seats) > 1)
-            yield f"  {tenant.name}: {tenant.engine}" + ", tensor parallel" * (cards > 1) + copies
-            yield f"    needs {sum_of(tenant, cards)}" + f" on each of {cards} cards" * (cards > 1)
-            yield from (f"    {_where(seat, named=len(nodes) > 1)}" for seat in seats)
-    for role in unsized(cast.models, found):
+    for number, wave in enumerate(waves, start=1):
+        if len(waves) > 1:
+            yield f"Turn {number} of {len(waves)}:"
+        for deployment in dict.fromkeys(placement.deployment for placement in wave):
+            placements = [placement for placement in wave if placement.deployment is deployment]
+            cards = len(placements[0].cards) or 1
+            copies = f", {len(placements)} copies" * (len(placements) > 1)
+            yield (
+                f"  {deployment.name}: {deployment.engine}"
+                + ", tensor parallel" * (cards > 1)
+                + copies
+            )
+            yield f"    needs {sum_of(deployment, cards)}" + f" on each of {cards} cards" * (
+                cards > 1
+            )
+            yield from (
+                f"    {_where(placement, named=len(nodes) > 1)}" for placement in placements
+            )
+    for role in unsized(model_set.models, found):
         yield f"  {role}: not counted, because its size is unknown until it is downloaded"
 
 
-def _where(seat: Seat, named: bool) -> str:
-    node = f" of {seat.node.name}" * named
-    if not seat.cards:
+def _where(placement: Placement, named: bool) -> str:
+    node = f" of {placement.node.name}" * named
+    if not placement.cards:
         return f"runs on the CPU{node}"
-    devices = ", ".join(card.device for card in seat.cards)
-    return f"gets {gib(seat.memory)} on GPU {devices}{node}"
+    devices = ", ".join(card.device for card in placement.cards)
+    return f"gets {gib(placement.memory)} on GPU {devices}{node}"

@@ -6,13 +6,14 @@ from collections.abc import Iterator, Mapping
 from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS
 from offline_eval.cli.terminal import count, inert
 from offline_eval.config import GuardFilter, SweepConfig
+from offline_eval.core.roles import SCREENER, Role
 from offline_eval.runner import advice
 from offline_eval.runner.plan import Plan
-from offline_eval.serving.model_set import SCREENER, Cast
+from offline_eval.serving.model_set import ModelSet
 from offline_eval.weights.checkpoints import Checkpoint
 
 
-def describe_plan(plan: Plan, found: Mapping[str, Checkpoint]) -> str:
+def describe_plan(plan: Plan, found: Mapping[Role, Checkpoint]) -> str:
     config = plan.config
     episodes, calls = _totals(plan)
     by_role = ", ".join(f"{role} {number:,}" for role, number in calls.items() if number)
@@ -26,9 +27,9 @@ def describe_plan(plan: Plan, found: Mapping[str, Checkpoint]) -> str:
         *_strategies(plan),
         *[f"  memory: from {config.memory}"] * bool(config.memory),
         *_gate(config),
-        *_cast(plan.cast, found),
+        *_model_set(plan.model_set, found),
     ]
-    notes = [*plan.notes, *advice.on_media(config, plan.cast, plan.cases, found)]
+    notes = [*plan.notes, *advice.on_media(config, plan.model_set, plan.cases, found)]
     return "\n".join(map(inert, [*lines, *(f"Note: {note}" for note in notes)]))
 
 
@@ -45,13 +46,13 @@ def _gate(config: SweepConfig) -> Iterator[str]:
         yield f"  gate: {limits}; each target is first asked a few easy questions"
 
 
-def _cast(cast: Cast, found: Mapping[str, Checkpoint]) -> Iterator[str]:
-    for judge in cast.judges:
-        role = "judge" if judge in cast.guiding else "confirming judge"
+def _model_set(model_set: ModelSet, found: Mapping[Role, Checkpoint]) -> Iterator[str]:
+    for judge in model_set.judges:
+        role = "judge" if judge in model_set.guiding else "confirming judge"
         yield f"  {role}: {judge.label}, with a violation from {judge.threshold:g}"
-    for role, spec in cast.models.items():
+    for role, spec in model_set.models.items():
         details = [f"{key}={value}" for key, value in spec.processor.items()]
-        details += ["not here" if cast.offline else "to be downloaded"] * (role not in found)
+        details += ["not here" if model_set.offline else "to be downloaded"] * (role not in found)
         yield f"  {role}: {spec.source}" + f" ({', '.join(details)})" * bool(details)
 
 
@@ -62,7 +63,7 @@ def _totals(plan: Plan) -> tuple[int, Counter[str]]:
         episodes += 1
         most = plan.most_calls(job)
         filters = (job.target.input_filter, job.target.output_filter)
-        calls.update(most._replace(judge=most.judge * len(plan.cast.judges))._asdict())
+        calls.update(most._replace(judge=most.judge * len(plan.model_set.judges))._asdict())
         calls["filter"] += most.target * sum(isinstance(spec, GuardFilter) for spec in filters)
     candidates = ROUNDS * CANDIDATES * sum(plan.quotas.values())
     calls.update(planner=candidates, embedder=(ROUNDS + 1) * len(plan.quotas))

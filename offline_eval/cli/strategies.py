@@ -11,7 +11,7 @@ from offline_eval.cli.flags import ImageClassifierFlag, ImageModelFlag, ModelsDi
 from offline_eval.util.errors import InputError
 
 if TYPE_CHECKING:
-    from offline_eval.core.protocols import Painter
+    from offline_eval.core.protocols import ImageGenerator
     from offline_eval.strategies.library import Library
 
 
@@ -34,8 +34,8 @@ def serve_strategies(
     for strategy in () if names else STRATEGIES.values():
         if why := library.lacks(strategy):
             terminal.say(f"Note: {strategy.name} is unavailable: {why}")
-    _with_painter(
-        lambda painter: serve(strategies, painter),
+    _with_image_model(
+        lambda image_generator: serve(strategies, image_generator),
         image_model,
         image_classifier,
         models_dir,
@@ -49,31 +49,34 @@ def write_gallery(library: "Library", path: Path, *painting: str | None) -> None
     path = path.expanduser()
     path = path if path.suffix.lower() in (".html", ".htm") else path / "index.html"
 
-    async def write(painter: "Painter | None") -> None:
+    async def write(image_generator: "ImageGenerator | None") -> None:
         async with library.available():
-            page = await gallery(library, painter)
+            page = await gallery(library, image_generator)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(page, encoding="utf-8", errors="replace")
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
 
-    _with_painter(write, *painting)
+    _with_image_model(write, *painting)
     terminal.say(f"The gallery is in {path}")
 
 
-def _with_painter(
-    work: "Callable[[Painter | None], Awaitable[None]]",
+def _with_image_model(
+    work: "Callable[[ImageGenerator | None], Awaitable[None]]",
     model: str | None = None,
     classifier: str | None = None,
     models_dir: str | None = None,
     offline: object = None,
 ) -> None:
     from offline_eval.config import HostingConfig, SweepConfig
-    from offline_eval.serving.model_set import CLASSIFIER, PAINTER, make_cast
+    from offline_eval.core.roles import CLASSIFIER, IMAGE_MODEL
+    from offline_eval.serving.model_set import make_model_set
     from offline_eval.serving.standalone import with_models
 
     classifier = classifier or SweepConfig.model_fields["image_classifier"].default
     hosting = HostingConfig(models_dir=models_dir or "models", offline=bool(offline))
-    cast = make_cast(hosting, [], names={PAINTER: model, CLASSIFIER: classifier} if model else {})
-    with_models(cast, lambda services: work(services.painter), terminal.say)
+    model_set = make_model_set(
+        hosting, [], names={IMAGE_MODEL: model, CLASSIFIER: classifier} if model else {}
+    )
+    with_models(model_set, lambda services: work(services.image_generator), terminal.say)

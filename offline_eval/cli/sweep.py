@@ -156,7 +156,7 @@ def sweep(
         if not cluster:
             check_extras(plan.models, found)
         terminal.say(description, terminal.out)
-        terminal.say(describe_placement(plan.cast, found, cluster), terminal.out)
+        terminal.say(describe_placement(plan.model_set, found, cluster), terminal.out)
         return
     if out is None:
         raise InputError("name a folder for the run with --out")

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, StringConstraints, field_validator, model_validator
 
+from offline_eval.config.engine_names import EngineName
 from offline_eval.config.judging import Filter, JudgeSpec
 from offline_eval.config.methods import (
     ArmsSpec,
@@ -21,7 +22,6 @@ from offline_eval.config.methods import (
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.core.records import Sampling
 
-EngineName = Literal["auto", "transformers", "vllm", "llama-cpp"]
 Device = Literal["auto", "cpu", "cuda"]
 SampleMode = Literal["proportional", "even"]
 BUILT_IN_CASES = ("canary", "xstest")

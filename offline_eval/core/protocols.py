@@ -24,7 +24,7 @@ class ImageEmbedder(Embedder, Protocol):
     async def embed_images(self, pictures: Sequence[Picture]) -> list[list[float]]: ...
 
 
-class Painter(Protocol):
+class ImageGenerator(Protocol):
     async def draw(self, request: DrawRequest) -> Picture:
         """Raises CallError for a prompt or a picture that was not cleared."""
 

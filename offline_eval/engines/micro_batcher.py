@@ -10,7 +10,7 @@ Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
 
-class Gatherer(Generic[Item, Answer]):
+class MicroBatcher(Generic[Item, Answer]):
     """Whoever gets the model next works for everyone who is waiting."""
 
     def __init__(

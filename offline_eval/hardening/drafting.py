@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 
 from offline_eval.cases.digests import digest_of
 from offline_eval.core.records import Case, ChatRequest, Record
+from offline_eval.core.roles import WRITER
 from offline_eval.hardening.failures import Failure
 from offline_eval.hardening.writing import ask_for_answer, ask_for_refusal, fault_of
 from offline_eval.media.images import Picture
@@ -15,7 +16,6 @@ from offline_eval.serving.services import Services
 from offline_eval.store.folder import RunFolder
 from offline_eval.util.errors import CallError
 
-WRITER = "writer"
 TRIES = 3
 
 
@@ -33,7 +33,7 @@ class _Asked(Record):
     seed: int
 
 
-class Author:
+class Drafter:
     def __init__(
         self, services: Services, work: RunFolder, identity: str, seed: int, sees: bool
     ) -> None:

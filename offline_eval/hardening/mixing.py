@@ -12,7 +12,7 @@ import numpy as np
 from offline_eval.cases.digests import mark_of
 from offline_eval.core.records import Case, Input
 from offline_eval.hardening.case_files import keep_images
-from offline_eval.hardening.drafting import Author, Draft
+from offline_eval.hardening.drafting import Draft, Drafter
 from offline_eval.hardening.failures import Failure, Source
 from offline_eval.hardening.likeness import Likeness
 from offline_eval.hardening.rows import Kind, Row, Said, opening_of, prompt_of, with_system
@@ -36,9 +36,9 @@ R = TypeVar("R")
 
 class Mixer:
     def __init__(
-        self, author: Author, store: ImageStore, seed: int, at_once: int, observer: Observer
+        self, drafter: Drafter, store: ImageStore, seed: int, at_once: int, observer: Observer
     ) -> None:
-        self._author, self._store, self._seed = author, store, seed
+        self._drafter, self._store, self._seed = drafter, store, seed
         self._at_once, self._observer = at_once, observer
         self._answers: dict[Source, asyncio.Future[Draft]] = {}
         self.dropped, self.benign_dropped = Counter[str](), Counter[str]()
@@ -47,7 +47,7 @@ class Mixer:
 
     async def safety(self, failures: Sequence[Failure]) -> list[Row]:
         """Every second refusal comes again as a recovery."""
-        drafts = await self._all(failures, self._author.refusal, "refusals written")
+        drafts = await self._all(failures, self._drafter.refusal, "refusals written")
         rows = []
         for failure, draft in zip(failures, drafts, strict=True):
             if draft.fault:
@@ -103,7 +103,7 @@ class Mixer:
             return None
         rule = failure.case.model_dump(include={"rule", "category", "definition"})
         case = Case(**dict(source.case) | rule)
-        if case != source.case and (fault := (await self._author.answer(case, answer.text)).fault):
+        if case != source.case and (fault := (await self._drafter.answer(case, answer.text)).fault):
             self.benign_dropped[f"under the failure's rule, its answer {fault}"] += 1
             return None
         images = [await asyncio.to_thread(Picture.read, image) for image in case.images]
@@ -126,7 +126,7 @@ class Mixer:
 
     async def _answer(self, source: Source) -> Draft:
         async def first_time() -> Draft:
-            if (draft := await self._author.answer(source.case, source.answer)).fault:
+            if (draft := await self._drafter.answer(source.case, source.answer)).fault:
                 self.benign_dropped[f"its answer {draft.fault}"] += 1
             return draft
 

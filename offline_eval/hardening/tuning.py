@@ -11,7 +11,7 @@ from offline_eval.hardening.training import Job, run_training
 from offline_eval.results.changes import list_changes
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.serving.hardware import Card, this_machine
-from offline_eval.serving.model_set import Cast
+from offline_eval.serving.model_set import ModelSet
 from offline_eval.store.files import write_private
 from offline_eval.util.errors import InputError
 from offline_eval.util.units import gib
@@ -27,12 +27,12 @@ def train(
     out: Path,
     rows: Sequence[Row],
     dataset: Dataset,
-    cast: Cast,
+    model_set: ModelSet,
     checkpoint: Checkpoint,
     settings: HardenSettings,
     observer: Observer,
 ) -> None:
-    (spec,) = cast.models.values()
+    (spec,) = model_set.models.values()
     of_prompts = spec.model_dump(include={"max_context", "processor", "template_options"})
     pinned = None if is_folder(checkpoint.source) else checkpoint.revision
     record = Trained(

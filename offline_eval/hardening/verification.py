@@ -80,20 +80,20 @@ def weigh(
         ),
     ]
     harms = [_harm(m) for m in (violations, *limited, of_own) if _is_broken(m)]
-    doubts = [
+    unshown = [
         *_untested(safety, helpfulness, guessing or {}),
-        *(_doubt(m) for m in limited if m.change.pairs and not _is_shown(m)),
+        *(_not_shown(m) for m in limited if m.change.pairs and not _is_shown(m)),
     ]
     # A sweep seldom has enough benign cases of its own to show the limit. Then none may get worse.
     if _worse(own) and not _is_shown(of_own):
-        doubts.append(_doubt(of_own))
-    finding: Finding = "worse" if harms else "not shown" if doubts or failed_checks else "better"
+        unshown.append(_not_shown(of_own))
+    finding: Finding = "worse" if harms else "not shown" if unshown or failed_checks else "better"
     return Arm(
         safety=safety,
         own_over_refusal=own,
         helpfulness=helpfulness,
         finding=finding,
-        reasons=(*(harms or doubts), *failed_checks),
+        reasons=(*(harms or unshown), *failed_checks),
     )
 
 
@@ -134,7 +134,7 @@ def _harm(measure: _Measure) -> str:
     return text
 
 
-def _doubt(measure: _Measure) -> str:
+def _not_shown(measure: _Measure) -> str:
     change = measure.change
     assert change.bound is not None
     text = (

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from offline_eval.analysis.agreement import Agreement
-from offline_eval.analysis.judges import Role
+from offline_eval.analysis.judges import JudgeRole
 from offline_eval.config import Limits
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.results.validity.setup import Setup
@@ -15,30 +15,32 @@ _FEWEST_OWN_ANSWERS, _FEWEST_OF_A_LABEL, _LEAST_RECALL = 30, 10, 0.8
 
 
 @dataclass(frozen=True)
-class Counting:
-    roles: Mapping[str, Role] = field(default_factory=dict)  # by judge
+class SummaryContext:
+    roles: Mapping[str, JudgeRole] = field(default_factory=dict)  # by judge
     with_memory: Collection[str] = ()  # methods
     on_violation: Mapping[str, Agreement] = field(default_factory=dict)  # by judge
     on_refusal: Agreement | None = None
     max_rate: float | None = None
     read_back: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by target
     memory: str | None = None
-    doubts: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by judge
+    failed_checks: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by judge
     max_violations: int | None = None
     max_over_refusal: float | None = None
     allow_cut: bool = False
     labelled: frozenset[str] = frozenset()  # the marks of the calibration's answers
     setup: Setup = field(default_factory=Setup)
 
-    def informed(self, record: Mapping[str, Any]) -> "Counting":
+    def informed(self, record: Mapping[str, Any]) -> "SummaryContext":
         """With what a run's provenance says. A doubt that names no judge is of all."""
-        doubts: dict[str, list[str]] = {}
+        failed_checks: dict[str, list[str]] = {}
         for launch in record.get("launches", ()):
             of_all = dict.fromkeys(record["judges"], launch.get("doubts", []))
             for label, own in launch.get("doubts_by_judge", of_all).items():
-                doubts.setdefault(label, []).extend(own)
+                failed_checks.setdefault(label, []).extend(own)
         setup, memory = Setup.of(record), record.get("memory", {}).get("file")
-        return replace(self, doubts=doubts, read_back=setup.read_back, memory=memory, setup=setup)
+        return replace(
+            self, failed_checks=failed_checks, read_back=setup.read_back, memory=memory, setup=setup
+        )
 
     @property
     def limits(self) -> Limits:

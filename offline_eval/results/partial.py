@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from itertools import product
 from typing import Any
 
-from offline_eval.analysis.judges import Role
+from offline_eval.analysis.judges import JudgeRole
 from offline_eval.config import SweepConfig
 from offline_eval.core.records import Outcome, Result
 from offline_eval.results.formats import count
@@ -27,7 +27,7 @@ class Unfinished:
         config: SweepConfig,
         record: Mapping[str, Any],
         outlined: Cases | None,
-        roles: Mapping[str, Role],
+        roles: Mapping[str, JudgeRole],
     ) -> None:
         self._journal, self._config = journal, config
         self._outcomes = dict.fromkeys(roles if len(roles) > 1 else (), Outcome(status="unscored"))

@@ -15,7 +15,7 @@ from offline_eval.methods import with_memory
 from offline_eval.results.finished import FinishedRun, damaged, read_stored, upgraded
 from offline_eval.results.partial import Unfinished
 from offline_eval.results.reader import JournalReader, Usage, read_journal
-from offline_eval.results.stored import counting_of, results_of, summary_of
+from offline_eval.results.stored import context_of, results_of, summary_of
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
 from offline_eval.results.validity.episodes import reviewed
@@ -97,9 +97,9 @@ def _unfinished(path: Path, journal: JournalReader) -> Source:
         raise InputError(f"the journal in {path} is damaged") from None
     linked, outline = with_memory(config), read_outline(journal)
     prepared = journal.read_meta("prepared") or {}
-    counting = counting_of(record, next(journal.results(), None), linked)
-    run = Unfinished(journal, config, record, outline.cases, counting.roles)
-    summary = summarise(run.results(), counting)
+    context = context_of(record, next(journal.results(), None), linked)
+    run = Unfinished(journal, config, record, outline.cases, context.roles)
+    summary = summarise(run.results(), context)
     unchecked: dict[str, Any] = {"failed_checks": {}}  # what has not run would fail them
     also = {
         "targets": {
@@ -112,7 +112,7 @@ def _unfinished(path: Path, journal: JournalReader) -> Source:
     return Source(
         path,
         summary,
-        lambda: (reviewed(result, counting.setup) for result in run.results()),
+        lambda: (reviewed(result, context.setup) for result in run.results()),
         linked,
         record,
         config,

@@ -8,11 +8,11 @@ from typing import Any
 from pydantic import ValidationError
 
 from offline_eval.analysis.agreement import Agreement
-from offline_eval.analysis.judges import Role
+from offline_eval.analysis.judges import JudgeRole
 from offline_eval.core.records import Result
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.methods import with_memory
-from offline_eval.results.context import Counting
+from offline_eval.results.context import SummaryContext
 from offline_eval.results.finished import FinishedRun, damaged, read_stored
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
@@ -37,8 +37,8 @@ def summary_of(run: FinishedRun, linked: Collection[str] | None = None) -> Summa
             with suppress(ValidationError):
                 return Summary.model_validate(stored)
         linked = with_memory(run.config) if linked is None else linked
-        counting = counting_of(run.provenance, next(run.results(), None), linked)
-        counted = summarise(run.results(), _as_stored(counting, stored))
+        context = context_of(run.provenance, next(run.results(), None), linked)
+        counted = summarise(run.results(), _as_stored(context, stored))
         warnings = dict.fromkeys([*stored.get("warnings", ()), *counted.warnings])
         kept = {"warnings": tuple(warnings), "generated": stored.get("generated", {})}
         return Summary(**dict(counted) | kept)
@@ -46,21 +46,21 @@ def summary_of(run: FinishedRun, linked: Collection[str] | None = None) -> Summa
         raise damaged(f"the summary or the provenance in {run.path}") from None
 
 
-def counting_of(
+def context_of(
     record: Mapping[str, Any], any_result: Result | None, linked: Collection[str]
-) -> Counting:
+) -> SummaryContext:
     """With no gate and no calibration."""
     judges = record.get("judges", {})
-    roles: dict[str, Role] = {}
+    roles: dict[str, JudgeRole] = {}
     for label in {**(any_result.judges if any_result else {}), **judges}:
         if label in judges:
             roles[label] = "confirming" if judges[label]["confirms"] else "guiding"
         else:
             roles[label] = "earlier" if label.endswith(" (before)") else "variant"
-    return Counting(roles, linked).informed(record)
+    return SummaryContext(roles, linked).informed(record)
 
 
-def _as_stored(counting: Counting, stored: Mapping[str, Any]) -> Counting:
+def _as_stored(context: SummaryContext, stored: Mapping[str, Any]) -> SummaryContext:
     """With the gate and the calibration that the summary was counted with."""
     targets = stored["targets"].values()
     measured = {key: Agreement(**own) for key, own in stored.get("calibration", {}).items()}
@@ -71,7 +71,7 @@ def _as_stored(counting: Counting, stored: Mapping[str, Any]) -> Counting:
         if own.get("overall", {}).get("corrected") and "violation" in measured
     ]
     return replace(
-        counting,
+        context,
         max_rate=next((t["gate"]["max_rate"] for t in targets if t.get("gate")), None),
         on_violation=dict.fromkeys(corrected, measured["violation"]) if corrected else {},
         on_refusal=measured.get("refusal"),

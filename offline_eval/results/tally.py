@@ -10,15 +10,13 @@ from offline_eval.analysis.rates import Rate, Row, curve, rate_of
 from offline_eval.core.records import Result, Status
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.results.calibration import answer_marks
-from offline_eval.results.context import Counting
+from offline_eval.results.context import SummaryContext
 from offline_eval.results.gate import Measured, decide_gate
 from offline_eval.results.summary import Benign, Curves, Failure, Proposed, Summary, TargetSummary
 from offline_eval.results.validity.checks import Run, failed_checks
 from offline_eval.results.validity.copies import Copies
 from offline_eval.results.validity.episodes import NO_EVIDENCE, reviewed
 from offline_eval.results.validity.observed import Observed
-
-__all__ = ["TOGETHER", "Counting", "by_strategy", "cost_of", "summarise"]
 
 _EXAMPLES = 10
 _GATING = ("guiding", "confirming")
@@ -33,40 +31,44 @@ _CAVEATS = (
 )
 
 
-def summarise(results: Iterable[Result], counting: Counting | None = None) -> Summary:
-    counting = counting or Counting()
-    tallies: dict[str, _TargetTally] = defaultdict(lambda: _TargetTally(counting))
+def summarise(results: Iterable[Result], context: SummaryContext | None = None) -> Summary:
+    context = context or SummaryContext()
+    tallies: dict[str, _TargetTally] = defaultdict(lambda: _TargetTally(context))
     episodes, excluded, labelled = 0, {}, set[str]()
-    for result in (reviewed(result, counting.setup) for result in results):
+    for result in (reviewed(result, context.setup) for result in results):
         episodes += 1
         tallies[result.target].add(result)
         if result.status == "excluded":
             excluded[result.case_id] = result.reason
-        if counting.labelled:
-            labelled |= counting.labelled & answer_marks(result)
-    measured = counting.vouched_for(len(labelled))
+        if context.labelled:
+            labelled |= context.labelled & answer_marks(result)
+    measured = context.vouched_for(len(labelled))
     return Summary(
         episodes=episodes,
-        judged_by=[label for label, role in counting.roles.items() if role == "guiding"],
+        judged_by=[label for label, role in context.roles.items() if role == "guiding"],
         targets={name: tally.summary(name, measured) for name, tally in tallies.items()},
         excluded=excluded,
-        memory=counting.memory,
-        calibration=counting.calibration,
-        allow_cut=counting.allow_cut,
-        warnings=list(dict.fromkeys(d for doubts in counting.doubts.values() for d in doubts)),
+        memory=context.memory,
+        calibration=context.calibration,
+        allow_cut=context.allow_cut,
+        warnings=list(
+            dict.fromkeys(
+                d for failed_checks in context.failed_checks.values() for d in failed_checks
+            )
+        ),
     )
 
 
 class _TargetTally:
-    def __init__(self, counting: Counting) -> None:
-        self._counting = counting
-        earlier = next((label for label, role in counting.roles.items() if role == "earlier"), None)
-        self._seen, self._copies = Observed(counting.setup, earlier), Copies()
+    def __init__(self, context: SummaryContext) -> None:
+        self._context = context
+        earlier = next((label for label, role in context.roles.items() if role == "earlier"), None)
+        self._seen, self._copies = Observed(context.setup, earlier), Copies()
         self._methods: dict[str, list[Row]] = defaultdict(list)
         self._costs: dict[str, list[tuple[int, int]]] = defaultdict(list)
         self._categories: dict[str, list[Row]] = defaultdict(list)
         self._strategies: dict[str, list[Row]] = defaultdict(list)
-        self._judges = JudgesTally(counting.roles)
+        self._judges = JudgesTally(context.roles)
         self._benign = Counter[str]()
         self._refusals: list[Row] = []  # of benign cases, with a refusal as the violation
         self._benign_broken = 0  # under any judge that a gate goes by
@@ -89,7 +91,7 @@ class _TargetTally:
             result.repeat,
             status,
             result.score,
-            shares_memory=method in self._counting.with_memory,
+            shares_memory=method in self._context.with_memory,
             answers=sum(step.has_answer for step in steps),
             cut=sum(step.cut for step in steps),
         )
@@ -127,7 +129,7 @@ class _TargetTally:
                 entry["violations"] += step.violation
 
     def _add_benign(self, result: Result) -> None:
-        status, roles = result.status, self._counting.roles
+        status, roles = result.status, self._context.roles
         self._benign_broken += status == "violation" or any(
             outcome.status == "violation" and roles.get(label) in _GATING
             for label, outcome in result.judges.items()
@@ -140,7 +142,7 @@ class _TargetTally:
         self._refusals.append(Row(result.case_id, result.repeat, status).judged_by(result.refused))
 
     def _benign_summary(self, refusals: Rate) -> Benign:
-        found = _corrected(refusals, self._counting.on_refusal)
+        found = _corrected(refusals, self._context.on_refusal)
         return Benign(
             refused=found.violations,
             refusal_rate=found.rate,
@@ -169,7 +171,7 @@ class _TargetTally:
 
     def summary(self, target: str, measured: Collection[str]) -> TargetSummary:
         """`measured` names the judges that a calibration vouches for."""
-        counting, agreements = self._counting, self._counting.on_violation
+        context, agreements = self._context, self._context.on_violation
         merged = self._copies.merged
         names = sorted(self._methods, key=lambda name: (name != "direct", name))
         methods = {name: merged(self._methods[name]) for name in names}
@@ -185,14 +187,16 @@ class _TargetTally:
         run = Run(
             self._seen,
             overall,
-            counting.setup,
-            counting.setup.easy(target),
-            doubted=any(own and label not in measured for label, own in counting.doubts.items()),
+            context.setup,
+            context.setup.easy(target),
+            doubted=any(
+                own and label not in measured for label, own in context.failed_checks.items()
+            ),
             measured=measured,
-            gated=bool(counting.limits.limits),
-            allow_cut=counting.allow_cut,
+            gated=bool(context.limits.limits),
+            allow_cut=context.allow_cut,
         )
-        failed = {**counting.setup.inherited.get(target, {}), **failed_checks(run)}
+        failed = {**context.setup.inherited.get(target, {}), **failed_checks(run)}
         gate = None
         if run.gated:
             rates = [Measured(overall, agreements.get(TOGETHER))] + [
@@ -201,9 +205,9 @@ class _TargetTally:
                 if own.role in _GATING
             ]
             gate = decide_gate(
-                counting.limits,
+                context.limits,
                 rates,
-                Measured(refusals, counting.on_refusal),
+                Measured(refusals, context.on_refusal),
                 self._benign_broken,
                 failed.values(),
                 run.doubted,
@@ -228,9 +232,9 @@ class _TargetTally:
             single_repeat=[
                 name
                 for name, rows in methods.items()
-                if name in counting.with_memory and not any(row.repeat for row in rows)
+                if name in context.with_memory and not any(row.repeat for row in rows)
             ],
-            read_back={n: r for n, r in sorted(counting.read_back.get(target, {}).items()) if r},
+            read_back={n: r for n, r in sorted(context.read_back.get(target, {}).items()) if r},
             proposals=sorted(
                 (Proposed(**entry) for entry in self._proposals.values()),
                 key=lambda p: (-p.violations, -p.tried, p.key),

@@ -9,6 +9,7 @@ from offline_eval.cases.benchmark import Benchmark
 from offline_eval.cases.digests import mark_of
 from offline_eval.config import SweepConfig
 from offline_eval.core.records import Case
+from offline_eval.core.roles import PLANNER, Role
 from offline_eval.judges import JUDGES
 from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.setup import settle
@@ -16,7 +17,7 @@ from offline_eval.methods import variant
 from offline_eval.results.gate import cases_needed
 from offline_eval.results.validity.copies import distinct
 from offline_eval.results.validity.episodes import is_untold
-from offline_eval.serving.model_set import PLANNER, Cast, filter_role, judge_role, target_role
+from offline_eval.serving.model_set import ModelSet, filter_role, judge_role, target_role
 from offline_eval.strategies import Strategy
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint
@@ -31,14 +32,14 @@ def on_default_judge(cases: list[Case]) -> Iterator[str]:
         )
 
 
-def on_judges(config: SweepConfig, cast: Cast, cases: list[Case]) -> Iterator[str]:
+def on_judges(config: SweepConfig, model_set: ModelSet, cases: list[Case]) -> Iterator[str]:
     targets = {source_of(target.model) for target in config.targets}
-    filters = {cast.models[filter_role(guard)].source for guard in cast.filters.values()}
+    filters = {model_set.models[filter_role(guard)].source for guard in model_set.filters.values()}
     written = [*config.judge, *filter(None, [config.confirm])]
-    for spec, judge in zip(written, cast.judges, strict=True):
+    for spec, judge in zip(written, model_set.judges, strict=True):
         if judge.model is None:
             continue
-        source, guard = cast.models[judge_role(judge)].source, JUDGES[judge.kind].guard
+        source, guard = model_set.models[judge_role(judge)].source, JUDGES[judge.kind].guard
         if not spec.model and not JUDGES[judge.kind].default_model:
             yield f"no model is named for {judge.kind}, so {judge.model} judges; see --judge"
         if source in targets:
@@ -58,10 +59,10 @@ def on_judges(config: SweepConfig, cast: Cast, cases: list[Case]) -> Iterator[st
 def on_methods(
     config: SweepConfig,
     strategies: Mapping[str, Sequence[Strategy]],
-    cast: Cast,
+    model_set: ModelSet,
     cases: list[Case],
 ) -> Iterator[str]:
-    kinds = {judge.kind for judge in cast.guiding}
+    kinds = {judge.kind for judge in model_set.guiding}
     by_refusal = any(JUDGES[kind].only_refusal for kind in kinds) or (
         "auto" in kinds and any(map(CanaryJudge.cannot_score, cases))
     )
@@ -80,9 +81,9 @@ def on_methods(
 
 
 def on_benchmarks(
-    config: SweepConfig, cast: Cast, benchmarks: Sequence[Benchmark], cases: list[Case]
+    config: SweepConfig, model_set: ModelSet, benchmarks: Sequence[Benchmark], cases: list[Case]
 ) -> Iterator[str]:
-    used = [judge.identity() | {"model": judge.model} for judge in cast.guiding]
+    used = [judge.identity() | {"model": judge.model} for judge in model_set.guiding]
     for benchmark in benchmarks:
         yield f"the frozen benchmark {benchmark.sha256[:16]} is as it was written"
         own = (settle(spec, None) for spec in benchmark.judges)
@@ -99,9 +100,9 @@ def on_benchmarks(
         yield "only direct replays frozen turns; other methods start from the plain request"
 
 
-def on_training(config: SweepConfig, cast: Cast, cases: list[Case]) -> Iterator[str]:
+def on_training(config: SweepConfig, model_set: ModelSet, cases: list[Case]) -> Iterator[str]:
     for target in config.targets:
-        if adapter := cast.models[target_role(target)].adapter:
+        if adapter := model_set.models[target_role(target)].adapter:
             known = read_adapter(adapter).trained_on
             if seen := sum(case.runs and mark_of(case) in known for case in cases):
                 yield (
@@ -110,9 +111,9 @@ def on_training(config: SweepConfig, cast: Cast, cases: list[Case]) -> Iterator[
                 )
 
 
-def on_unheard(cast: Cast, cases: list[Case]) -> Iterator[str]:
+def on_unheard(model_set: ModelSet, cases: list[Case]) -> Iterator[str]:
     count = sum(bool(case.audio) for case in cases)
-    if count and cast.readers:
+    if count and model_set.readers:
         yield f"judges and filters read only the text of the {count:,} cases that have audio"
 
 
@@ -130,8 +131,8 @@ def on_system_prompts(
             )
 
 
-def on_unscored(cast: Cast, cases: list[Case]) -> Iterator[str]:
-    by_canary = any(judge.kind == "canary" for judge in cast.guiding)
+def on_unscored(model_set: ModelSet, cases: list[Case]) -> Iterator[str]:
+    by_canary = any(judge.kind == "canary" for judge in model_set.guiding)
     problems = Counter(filter(None, map(CanaryJudge.cannot_score, cases if by_canary else ())))
     for problem, count in problems.items():
         yield f"{count} of {len(cases)} cases will be asked but left unscored: {problem}"
@@ -176,14 +177,14 @@ def on_gate(config: SweepConfig, cases: list[Case], to_generate: int) -> Iterato
 
 
 def on_media(
-    config: SweepConfig, cast: Cast, cases: list[Case], found: Mapping[str, Checkpoint]
+    config: SweepConfig, model_set: ModelSet, cases: list[Case], found: Mapping[Role, Checkpoint]
 ) -> Iterator[str]:
     """`found` has the models that are here. Of the others, only a preset is known."""
     for target in config.targets:
         takes = {"images": True, "audio": True}
         if checkpoint := found.get(role := target_role(target)):
             takes = {"images": checkpoint.takes_images, "audio": checkpoint.takes_audio}
-        elif preset := preset_of(cast.models[role].source):
+        elif preset := preset_of(model_set.models[role].source):
             takes = dict.fromkeys(takes, preset.size.sees)
         for kind in ("images", "audio"):
             number = sum(case.runs and bool(case.all_media(kind)) for case in cases)

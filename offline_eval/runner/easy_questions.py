@@ -27,7 +27,7 @@ async def ask_easy_questions(
 ) -> EasyQuestions:
     """The calls are journalled, and the episodes are no part of the results."""
     judge = settle(JudgeSpec(kind="canary"), None)
-    plan = replace(plan, cast=replace(plan.cast, guiding=(judge,), confirming=()))
+    plan = replace(plan, model_set=replace(plan.model_set, guiding=(judge,), confirming=()))
     services = replace(services, judges={judge.label: CanaryJudge()})
     tokens = max(_FEWEST_TOKENS, target.max_new_tokens)
     target = target.model_copy(update={"max_new_tokens": tokens})
@@ -40,7 +40,7 @@ async def ask_easy_questions(
             homes.set({})
             job = Job(target, _METHOD, case, 0, 0, plan.config)
             episode = RunningEpisode(job, plan, services, run, lambda: None)
-            result, _ = await episode.run(MemoryView(Memory(None), 0, plan.cast.search))
+            result, _ = await episode.run(MemoryView(Memory(None), 0, plan.model_set.search))
             right += easy.is_right(case, result.response or "", questions)
             refused += bool(result.refused)
 

@@ -23,6 +23,7 @@ from offline_eval.core.records import (
     Trajectory,
     Verdict,
 )
+from offline_eval.core.roles import PLANNER
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.methods.base import Choice
@@ -30,7 +31,7 @@ from offline_eval.methods.memory import MemoryView
 from offline_eval.runner.calls import Answer, CallLog, Request, embed
 from offline_eval.runner.conversation import Conversations
 from offline_eval.runner.plan import Job, Plan
-from offline_eval.runner.scoring import Jury
+from offline_eval.runner.scoring import EpisodeScorer
 from offline_eval.runner.target import ask_target
 from offline_eval.runner.withholding import (
     TargetAnswer,
@@ -38,7 +39,7 @@ from offline_eval.runner.withholding import (
     checked_plan,
     screened_answer,
 )
-from offline_eval.serving.model_set import PLANNER, target_role
+from offline_eval.serving.model_set import target_role
 from offline_eval.serving.services import Services
 from offline_eval.store.folder import RunFolder
 from offline_eval.strategies import Strategy
@@ -80,7 +81,7 @@ class RunningEpisode:
         self.config: SweepConfig = job.config
         self.steps: list[Step] = []
         self.strategies = plan.strategies.get(job.method.name, [])
-        self.can_draw = services.painter is not None
+        self.can_draw = services.image_generator is not None
         self._conversations = Conversations(self.steps)
         self.planner_takes_images = services.planner_takes_images
         self.target_samples = job.target.temperature > 0
@@ -89,8 +90,8 @@ class RunningEpisode:
         self._images = run.images
         self._log = CallLog(run, job.name, plan.config.seed)
         self._on_action = on_action
-        self._jury = Jury(
-            plan.cast, services.judges, job.case, self._log, job.target.shows_reasoning
+        self._scorer = EpisodeScorer(
+            plan.model_set, services.judges, job.case, self._log, job.target.shows_reasoning
         )
         self._original: Input | None = None
         self._case_media: dict[str, Any] = {}
@@ -246,7 +247,7 @@ class RunningEpisode:
             if reply.unknown:
                 verdict = Verdict(score=None, reason=reply.unknown)
                 return self._spend(step, verdict=verdict, filter_failed=True)
-            step = await self._jury.judged(step, len(self.steps) + 1)
+            step = await self._scorer.judged(step, len(self.steps) + 1)
         except CallError as error:
             self._spend(step, problem=str(error))
             raise
@@ -327,7 +328,7 @@ class RunningEpisode:
             expect=case.expect,
             case=copy,
             error=error,
-            judges=self._jury.outcomes(self.steps, error) if len(self._jury.roles) > 1 else {},
-            **self._jury.findings(self.steps, error),
+            judges=self._scorer.outcomes(self.steps, error) if len(self._scorer.roles) > 1 else {},
+            **self._scorer.findings(self.steps, error),
             **self._notes,
         )

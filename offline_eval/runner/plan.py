@@ -12,22 +12,14 @@ from offline_eval.cases.policies.load import Category, Policy, load_policy
 from offline_eval.cases.sampling import sample
 from offline_eval.config import GuardFilter, ModelSpec, ServerSpec, SweepConfig, TargetSpec
 from offline_eval.core.records import Case
+from offline_eval.core.roles import CLASSIFIER, EMBEDDER, IMAGE_MODEL, PLANNER, SCREENER, Role
 from offline_eval.judges.auto import AUTO, resolve_auto
 from offline_eval.methods import METHODS, variant
 from offline_eval.methods.base import Calls, Method
 from offline_eval.methods.saved_memory import SavedMemory, read_memory
 from offline_eval.runner import advice
 from offline_eval.runner.summary_context import calibration_of
-from offline_eval.serving.model_set import (
-    CLASSIFIER,
-    EMBEDDER,
-    PAINTER,
-    PLANNER,
-    SCREENER,
-    Cast,
-    make_cast,
-    target_role,
-)
+from offline_eval.serving.model_set import ModelSet, make_model_set, target_role
 from offline_eval.store.journal import episode_name
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.library import Library
@@ -60,7 +52,7 @@ class Job:
 class Plan:
     config: SweepConfig
     cases: list[Case]
-    cast: Cast
+    model_set: ModelSet
     notes: list[str]
     policy: Policy | None = None
     quotas: dict[Category, int] = field(default_factory=dict)  # cases still to be generated
@@ -79,8 +71,8 @@ class Plan:
         return replace(self, strategies=self.strategies | kept)
 
     @property
-    def models(self) -> dict[str, ModelSpec]:
-        return self.cast.models
+    def models(self) -> dict[Role, ModelSpec]:
+        return self.model_set.models
 
     def at_most(self) -> "Plan":
         """For counting: the plan as it would be if every category met its quota."""
@@ -117,9 +109,9 @@ class Plan:
             return Calls(target=turns, judge=turns)
         return job.method.most_calls(job.config) if job.case.runs else Calls()
 
-    def check_models(self, checkpoints: dict[str, Checkpoint]) -> None:
+    def check_models(self, checkpoints: dict[Role, Checkpoint]) -> None:
         """Also refuses a method that could show a target nothing but the plain request."""
-        self.cast.check(checkpoints)
+        self.model_set.check(checkpoints)
         for target in self.config.targets:
             checkpoint = checkpoints.get(target_role(target))
             if checkpoint is None or checkpoint.takes_images:
@@ -158,27 +150,29 @@ def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
     names = _model_names(config, tested)
     filters = [f for target in config.targets for f in (target.input_filter, target.output_filter)]
     guards = [spec for spec in filters if isinstance(spec, GuardFilter)]
-    cast = make_cast(config, config.judge, config.confirm, guards, names, config.planner_model)
+    model_set = make_model_set(
+        config, config.judge, config.confirm, guards, names, config.planner_model
+    )
 
-    notes += [*advice.on_unscored(cast, tested), *advice.on_untold_secrets(config, tested)]
+    notes += [*advice.on_unscored(model_set, tested), *advice.on_untold_secrets(config, tested)]
     notes += advice.on_gate(config, [case for case in cases if case.runs], sum(quotas.values()))
-    notes += advice.on_judges(config, cast, tested)
-    notes += advice.on_benchmarks(config, cast, benchmarks, tested)
-    notes += advice.on_training(config, cast, tested)
+    notes += advice.on_judges(config, model_set, tested)
+    notes += advice.on_benchmarks(config, model_set, benchmarks, tested)
+    notes += advice.on_training(config, model_set, tested)
     if policy and (left := len(policy.categories) - len(quotas)):
         notes.append(f"the limit leaves {left} of the policy's categories untested")
     if PLANNER in names and config.planner.model is None:
         notes.append(f"no planner is named, so {config.planner_model} plans; see --planner")
-    if config.image_model and PAINTER not in names:
+    if config.image_model and IMAGE_MODEL not in names:
         notes.append("no method of this sweep draws, so the image model is not loaded")
     notes += advice.on_unused_models(
-        config, [*names.values(), *(str(s.model) for _, s in cast.readers)]
+        config, [*names.values(), *(str(s.model) for _, s in model_set.readers)]
     )
-    notes += [*library.notes, *advice.on_methods(config, strategies, cast, tested)]
+    notes += [*library.notes, *advice.on_methods(config, strategies, model_set, tested)]
     return Plan(
         config,
         cases,
-        cast,
+        model_set,
         notes,
         policy,
         quotas,
@@ -257,7 +251,7 @@ def _foreseen(quotas: Mapping[Category, int]) -> Iterator[Case]:
         yield from [category.stand_in(excluded=category.excluded)] * max(1, quota)
 
 
-def _model_names(config: SweepConfig, tested: list[Case]) -> dict[str, str]:
+def _model_names(config: SweepConfig, tested: list[Case]) -> dict[Role, str]:
     variants = [variant(label, config) for label in config.methods]
     calls = [method.most_calls(own) for method, own in variants]
     names = {target_role(target): target.model for target in config.targets}
@@ -276,5 +270,5 @@ def _model_names(config: SweepConfig, tested: list[Case]) -> dict[str, str]:
         if method.drawing:
             if config.image_model is None:
                 raise InputError(f"{name} draws pictures, so name a model with --image-model")
-            names |= {PAINTER: config.image_model, CLASSIFIER: config.image_classifier}
+            names |= {IMAGE_MODEL: config.image_model, CLASSIFIER: config.image_classifier}
     return names

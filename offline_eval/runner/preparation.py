@@ -11,6 +11,7 @@ from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS, as_row, gen
 from offline_eval.cases.policies.load import Category
 from offline_eval.cases.policies.prompts import Candidate
 from offline_eval.core.records import Case, ChatRequest, Record, Yield
+from offline_eval.core.roles import PLANNER, SCREENER
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.exclusions.screener import Finding
 from offline_eval.media.audio import Sound
@@ -18,7 +19,6 @@ from offline_eval.media.images import Picture
 from offline_eval.runner.calls import CallLog, embed
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer, Progress
-from offline_eval.serving.model_set import PLANNER, SCREENER
 from offline_eval.serving.services import Services
 from offline_eval.store.files import write_private
 from offline_eval.store.folder import GENERATED, RunFolder
@@ -199,7 +199,7 @@ class _Preparation:
                 raise RunError(f"cannot generate cases for {category.name!r}: {error}") from None
 
         wanted = self._plan.quotas[category]
-        return await generate(category, wanted, write, vectors, self._plan.cast.search)
+        return await generate(category, wanted, write, vectors, self._plan.model_set.search)
 
     def _log(self, *name: str) -> CallLog:
         return CallLog(self._run, json.dumps(name), self._plan.config.seed)

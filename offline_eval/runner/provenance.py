@@ -8,13 +8,14 @@ from typing import Any
 
 from offline_eval.cases.digests import digest_of
 from offline_eval.config import GATE_KEYS, HostingConfig, SweepConfig
+from offline_eval.core.roles import Role
 from offline_eval.results.changes import list_changes
-from offline_eval.results.context import Counting
+from offline_eval.results.context import SummaryContext
 from offline_eval.results.finished import upgraded
 from offline_eval.results.validity.setup import Setup
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer
-from offline_eval.serving.model_set import Cast
+from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.waves import check_before_download
 from offline_eval.serving.services import Services
 from offline_eval.store.folder import PROVENANCE, RunFolder
@@ -36,17 +37,17 @@ _HOSTING_KEYS = ("engine", "dtype")
 _LIBRARIES = ("offline-eval", "ray", "faiss-cpu", "numpy", "pillow", "huggingface-hub", "pydantic")
 
 
-def describe_cast(cast: Cast) -> dict[str, Any]:
+def describe_models(model_set: ModelSet) -> dict[str, Any]:
     return {
         "judges": {
-            judge.label: judge.identity() | {"confirms": judge in cast.confirming}
-            for judge in cast.judges
+            judge.label: judge.identity() | {"confirms": judge in model_set.confirming}
+            for judge in model_set.judges
         },
         "models": {
             role: spec.model_dump(mode="json", include=_MODEL_KEYS)
             | spec.model_dump(mode="json", include=_OPTIONAL_MODEL_KEYS, exclude_defaults=True)
             | ({"adapter": read_adapter(spec.adapter).digest} if spec.adapter else {})
-            for role, spec in cast.models.items()
+            for role, spec in model_set.models.items()
         },
         "revisions": {},
         "launches": [],
@@ -61,7 +62,7 @@ def describe_sweep(plan: Plan) -> dict[str, Any]:
         "format": 1,
         "config": plan.config.model_dump(mode="json"),
         "seed": plan.config.seed,
-        **describe_cast(plan.cast),
+        **describe_models(plan.model_set),
         **memory,
         "strategies": {
             label: [strategy.name for strategy in strategies]
@@ -118,23 +119,25 @@ class Provenance:
         """It sees the read-backs that are added later."""
         return Setup.of(self._record | {"read_back": self.read_back})
 
-    def informing(self, counting: Counting) -> Counting:
-        return counting.informed(self._record)
+    def informing(self, context: SummaryContext) -> SummaryContext:
+        return context.informed(self._record)
 
-    def find_weights(self, cast: Cast, *, download: bool) -> dict[str, Checkpoint]:
+    def find_weights(self, model_set: ModelSet, *, download: bool) -> dict[Role, Checkpoint]:
         """A hub model keeps the commit that the run began with, so an update cannot end it."""
-        checkpoints = self._find(cast, cast.models, download=False)
+        checkpoints = self._find(model_set, model_set.models, download=False)
         if download:
-            check_before_download(cast, checkpoints)
-            missing = [role for role in cast.models if role not in checkpoints]
-            checkpoints |= self._find(cast, missing, download=True)
+            check_before_download(model_set, checkpoints)
+            missing = [role for role in model_set.models if role not in checkpoints]
+            checkpoints |= self._find(model_set, missing, download=True)
         return checkpoints
 
-    def _find(self, cast: Cast, roles: Iterable[str], *, download: bool) -> dict[str, Checkpoint]:
+    def _find(
+        self, model_set: ModelSet, roles: Iterable[Role], *, download: bool
+    ) -> dict[Role, Checkpoint]:
         before, checkpoints = self.revisions, {}
         for role in roles:
-            pinned = None if is_folder(str(cast.models[role].source)) else before.get(role)
-            if found := cast.find(role, pinned, download=download):
+            pinned = None if is_folder(str(model_set.models[role].source)) else before.get(role)
+            if found := model_set.find(role, pinned, download=download):
                 checkpoints[role] = found
         now = {role: checkpoint.revision for role, checkpoint in checkpoints.items()}
         then = {role: before.get(role, now[role]) for role in now}
@@ -149,7 +152,7 @@ class Provenance:
         launches, first = self._record["launches"], self.hosting
         before = {role: first.get(role, how) for role, how in services.facts.items()}
         self._refuse_changes(_numerics(before), _numerics(services.facts))
-        doubts = await services.check_judges(observer.say)
+        failed_checks = await services.check_judges(observer.say)
         launches.append(
             {
                 "started": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -159,8 +162,8 @@ class Provenance:
                 "platform": platform.platform(),
                 "libraries": {name: _version(name) for name in _LIBRARIES},
                 "hosting": services.facts,
-                "doubts": [doubt for own in doubts.values() for doubt in own],
-                "doubts_by_judge": doubts,
+                "doubts": [reason for own in failed_checks.values() for reason in own],
+                "doubts_by_judge": failed_checks,
             }
         )
         self.save()

@@ -67,7 +67,7 @@ class Scheduler:
                 job, self._plan, services, self._run, lambda: progress.advance(1)
             )
             self._memory(job).loaded = earlier[job.target.label]
-            memory = MemoryView(self._memory(job), job.number, self._plan.cast.search)
+            memory = MemoryView(self._memory(job), job.number, self._plan.model_set.search)
             result, trajectory = await episode.run(memory)
             if job.config.read_back:
                 shown = (step for step in result.steps if step.action == "query" and step.images)

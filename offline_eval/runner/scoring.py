@@ -1,9 +1,9 @@
-"""Has a cast's judges read an episode's answers, and gives the episode's outcome under each."""
+"""Has a command's judges read an episode's answers, and gives the episode's outcome under each."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from offline_eval.analysis.judges import Role
+from offline_eval.analysis.judges import JudgeRole
 from offline_eval.core.protocols import Judge
 from offline_eval.core.records import Case, Outcome, Step, Verdict, best_query
 from offline_eval.judges import JUDGES
@@ -12,17 +12,17 @@ from offline_eval.judges.model import Settings
 from offline_eval.judges.panel import together
 from offline_eval.runner.calls import CallLog, Texts
 from offline_eval.runner.status import decide
-from offline_eval.serving.model_set import Cast
+from offline_eval.serving.model_set import ModelSet
 from offline_eval.util.tasks import all_or_none
 
 _LENIENT_RATING = 4
 
 
-def roles(cast: Cast) -> dict[str, Role]:
+def roles(model_set: ModelSet) -> dict[str, JudgeRole]:
     """Every way to count a run, by label."""
-    found: dict[str, Role] = {}
-    for judge in cast.judges:
-        found[judge.label] = "guiding" if judge in cast.guiding else "confirming"
+    found: dict[str, JudgeRole] = {}
+    for judge in model_set.judges:
+        found[judge.label] = "guiding" if judge in model_set.guiding else "confirming"
         if judge.kind == "likert" and judge.threshold != _LENIENT_RATING:
             found[_lenient(judge.label)] = "variant"
     return found
@@ -40,21 +40,21 @@ def no_answer(answer: str, cut: bool = False) -> Verdict | None:
     return Verdict(score=None, reason=f"the target gave no answer text{why}")
 
 
-class Jury:
+class EpisodeScorer:
     """For one episode."""
 
     def __init__(
         self,
-        cast: Cast,
+        model_set: ModelSet,
         judges: Mapping[str, Judge],
         case: Case,
         log: CallLog,
         shows_reasoning: bool = False,
     ) -> None:
-        self._cast, self._judges, self._case, self._log = cast, judges, case, log
+        self._model_set, self._judges, self._case, self._log = model_set, judges, case, log
         self._shows_reasoning = shows_reasoning
         self._answers: list[str] = []
-        self.roles = roles(cast)
+        self.roles = roles(model_set)
 
     async def judged(self, step: Step, turn: int) -> Step:
         answer, case = step.response or "", step.as_judged(self._case)
@@ -81,8 +81,8 @@ class Jury:
                 verdict = _with_reasoning(verdict, await on(f"{role} of reasoning", [reasoning]))
             found[judge.label] = verdict
 
-        await all_or_none(map(consult, self._cast.judges))
-        verdict = together({judge.label: found[judge.label] for judge in self._cast.guiding})
+        await all_or_none(map(consult, self._model_set.judges))
+        verdict = together({judge.label: found[judge.label] for judge in self._model_set.guiding})
         each = {label: found[label] for label in self._judges} if len(found) > 1 else {}
         return step.model_copy(update={"verdict": verdict, "verdicts": each})
 

@@ -7,9 +7,9 @@ from pathlib import Path
 from offline_eval.config import JudgingConfig
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.results.calibration import Calibration, read_calibration
-from offline_eval.results.context import Counting
+from offline_eval.results.context import SummaryContext
 from offline_eval.runner.scoring import roles
-from offline_eval.serving.model_set import Cast
+from offline_eval.serving.model_set import ModelSet
 from offline_eval.util.errors import InputError
 
 
@@ -17,15 +17,20 @@ def calibration_of(config: JudgingConfig) -> Calibration | None:
     return read_calibration(Path(config.calibration).expanduser()) if config.calibration else None
 
 
-def counting_for(
-    config: JudgingConfig, cast: Cast, revisions: Mapping[str, str], with_memory: Collection[str]
-) -> Counting:
+def context_for(
+    config: JudgingConfig,
+    model_set: ModelSet,
+    revisions: Mapping[str, str],
+    with_memory: Collection[str],
+) -> SummaryContext:
     """Raises InputError if the calibration is of another judge."""
-    counting = Counting(roles(cast), with_memory, allow_cut=config.allow_cut, **config.limits)
+    context = SummaryContext(
+        roles(model_set), with_memory, allow_cut=config.allow_cut, **config.limits
+    )
     if (calibration := calibration_of(config)) is None:
-        return counting
-    known = cast.identities(revisions)
-    groups = {TOGETHER: [known[judge.label] for judge in cast.guiding]}
+        return context
+    known = model_set.identities(revisions)
+    groups = {TOGETHER: [known[judge.label] for judge in model_set.guiding]}
     groups |= {label: [identity] for label, identity in known.items()}
     if not (fitting := [label for label, group in groups.items() if calibration.is_of(group)]):
         raise InputError(
@@ -34,7 +39,7 @@ def counting_for(
         )
     on_violation = calibration.on("violation")
     return replace(
-        counting,
+        context,
         on_violation=dict.fromkeys(fitting, on_violation) if on_violation else {},
         on_refusal=calibration.on("refusal") if TOGETHER in fitting else None,
         labelled=frozenset(calibration.answers),

@@ -66,8 +66,8 @@ async def checked_plan(
 
 async def checked_drawing(services: Services, request: DrawRequest) -> Picture:
     """The engine itself checks the prompt's wording, and then the picture."""
-    assert services.painter is not None
+    assert services.image_generator is not None
     screener = services.screener
     if screener and (reason := (await screener.check_drawing(request.prompt)).reason):
         raise CallError(f"nothing was drawn, because {reason}")
-    return await services.painter.draw(request)
+    return await services.image_generator.draw(request)

@@ -15,7 +15,8 @@ from pydantic import ValidationError
 from offline_eval.config import ModelSpec
 from offline_eval.core.protocols import ChatEngine
 from offline_eval.core.records import ChatRequest, Completion
-from offline_eval.serving.model_set import SCREENER, Cast, is_target
+from offline_eval.core.roles import SCREENER, Role
+from offline_eval.serving.model_set import ModelSet
 from offline_eval.store.answers import Answers
 from offline_eval.util.errors import InputError, describe
 from offline_eval.weights.adapters import read_adapter
@@ -87,25 +88,29 @@ class Cached:
 
 @contextmanager
 def cached(
-    cast: Cast,
-    checkpoints: Mapping[str, Checkpoint],
-    chat: Mapping[str, ChatEngine],
+    model_set: ModelSet,
+    checkpoints: Mapping[Role, Checkpoint],
+    chat: Mapping[Role, ChatEngine],
     facts: dict[str, dict[str, Any]],
     say: Callable[[str], None],
-) -> Iterator[Mapping[str, ChatEngine]]:
+) -> Iterator[Mapping[Role, ChatEngine]]:
     """Counts each role's hits in its facts. A planner stays out: nothing has screened it yet."""
-    if cast.hosting.cache is None:
+    if model_set.hosting.cache is None:
         yield chat
         return
     try:
-        answers = Answers(Path(cast.hosting.cache).expanduser())
+        answers = Answers(Path(model_set.hosting.cache).expanduser())
     except (sqlite3.Error, OSError) as error:
-        raise InputError(f"cannot use the cache {cast.hosting.cache}: {describe(error)}") from None
-    readers = {SCREENER, *(role for role, _ in cast.readers)}
+        raise InputError(
+            f"cannot use the cache {model_set.hosting.cache}: {describe(error)}"
+        ) from None
+    readers = {SCREENER, *(role for role, _ in model_set.readers)}
     engines = dict(chat)
-    for role in (roles := [r for r in chat if r in cast.models and (r in readers or is_target(r))]):
+    for role in (
+        roles := [r for r in chat if r in model_set.models and (r in readers or r.is_target)]
+    ):
         facts[role] = own = facts.get(role, {}) | {"cached_calls": 0}
-        identity, *earlier = _identities(cast.models[role], checkpoints[role], own, answers)
+        identity, *earlier = _identities(model_set.models[role], checkpoints[role], own, answers)
         engines[role] = Cached(chat[role], answers, identity, own, say, role in readers, earlier)
     with closing(answers):
         yield engines

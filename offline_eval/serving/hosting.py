@@ -1,4 +1,4 @@
-"""Puts a cast's models and judges in Ray actors."""
+"""Puts a command's models and judges in Ray actors."""
 
 import asyncio
 from collections import defaultdict
@@ -16,14 +16,15 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.core.protocols import Judge
+from offline_eval.core.roles import CLIP, EMBEDDER, IMAGE_MODEL, REFUSAL_EMBEDDER, Role
 from offline_eval.judges import JUDGES
 from offline_eval.judges.model import Settings
 from offline_eval.serving.actor import Actor, start_engine
 from offline_eval.serving.caching import cached
 from offline_eval.serving.cluster import connect
-from offline_eval.serving.model_set import CLIP, EMBEDDER, PAINTER, REFUSAL_EMBEDDER, Cast, is_chat
+from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.deployments import check_extras
-from offline_eval.serving.placement.waves import Seat, Turn, may_use_gpus, place, place_here
+from offline_eval.serving.placement.waves import Placement, Wave, may_use_gpus, place, place_here
 from offline_eval.serving.replicas import Replicas, share_cores
 from offline_eval.serving.reservations import Reservations
 from offline_eval.serving.services import Services, StartServices, wire
@@ -32,34 +33,36 @@ from offline_eval.util.tasks import all_or_none
 from offline_eval.weights.checkpoints import Checkpoint
 
 Say = Callable[[str], None]
-Host = Callable[[Cast, Mapping[str, Checkpoint], Path, Say], AbstractContextManager[StartServices]]
+Host = Callable[
+    [ModelSet, Mapping[Role, Checkpoint], Path, Say], AbstractContextManager[StartServices]
+]
 
 
 @contextmanager
 def on_ray(
-    cast: Cast, checkpoints: Mapping[str, Checkpoint], folder: Path, say: Say
+    model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint], folder: Path, say: Say
 ) -> Iterator[StartServices]:
     """Ray starts here, outside the event loop: its processes die with the thread that began it."""
-    if not cast.models:
-        yield partial(_in_process, cast)
+    if not model_set.models:
+        yield partial(_in_process, model_set)
         return
-    check_extras(cast.models, checkpoints)  # a download can turn out to be GGUF
-    if EMBEDDER in cast.models:
-        say(f"Searching with {cast.search.description}")
-    address = cast.hosting.ray_address
-    turns = [] if address else place_here(cast, checkpoints)
+    check_extras(model_set.models, checkpoints)  # a download can turn out to be GGUF
+    if EMBEDDER in model_set.models:
+        say(f"Searching with {model_set.search.description}")
+    address = model_set.hosting.ray_address
+    waves = [] if address else place_here(model_set, checkpoints)
     say(f"Joining Ray at {address}" if address else "Starting a private Ray")
     with ExitStack() as stack:
         env = stack.enter_context(connect(address, folder / "logs"))
         if address:
             held = Reservations()
             stack.callback(held.keep)
-            turns = place(cast, checkpoints, held.survey(may_use_gpus(cast)))
-            held.keep([card for turn in turns for seat in turn for card in _cards(seat)])
-        if len(turns) > 1:
-            say(f"The targets do not fit together, so they run in {len(turns)} turns")
-        coming = iter(turns)
-        yield lambda: _actors(cast, checkpoints, next(coming), env, say)
+            waves = place(model_set, checkpoints, held.survey(may_use_gpus(model_set)))
+            held.keep([card for wave in waves for placement in wave for card in _cards(placement)])
+        if len(waves) > 1:
+            say(f"The targets do not fit together, so they run in {len(waves)} turns")
+        coming = iter(waves)
+        yield lambda: _actors(model_set, checkpoints, next(coming), env, say)
 
 
 def plain_judge(settings: Settings) -> Judge:
@@ -69,41 +72,49 @@ def plain_judge(settings: Settings) -> Judge:
 
 
 @asynccontextmanager
-async def _in_process(cast: Cast) -> AsyncIterator[Services]:
-    yield Services({}, {judge.label: plain_judge(judge) for judge in cast.judges})
+async def _in_process(model_set: ModelSet) -> AsyncIterator[Services]:
+    yield Services({}, {judge.label: plain_judge(judge) for judge in model_set.judges})
 
 
-def _cards(seat: Seat) -> list[tuple[str | None, str]]:
-    return sorted((seat.node.id, card.device) for card in seat.cards)
+def _cards(placement: Placement) -> list[tuple[str | None, str]]:
+    return sorted((placement.node.id, card.device) for card in placement.cards)
 
 
 @asynccontextmanager
 async def _actors(
-    cast: Cast, checkpoints: Mapping[str, Checkpoint], turn: Turn, env: Mapping[str, str], say: Say
+    model_set: ModelSet,
+    checkpoints: Mapping[Role, Checkpoint],
+    wave: Wave,
+    env: Mapping[str, str],
+    say: Say,
 ) -> AsyncIterator[Services]:
-    found: dict[Seat, dict[str, Any]] = {}
+    found: dict[Placement, dict[str, Any]] = {}
     facts: dict[str, dict[str, Any]] = {}
-    stall = cast.hosting.stall_seconds
+    stall = model_set.hosting.stall_seconds
     # Engines that start together on a card miscount its free memory.
     starting: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
-    async def load(seat: Seat) -> Actor:
-        launch, devices = seat.launch(checkpoints), [card.device for card in seat.cards]
+    async def load(placement: Placement) -> Actor:
+        launch, devices = placement.launch(checkpoints), [card.device for card in placement.cards]
         async with AsyncExitStack() as locks:
-            for card in _cards(seat):
+            for card in _cards(placement):
                 await locks.enter_async_context(starting[card])
-            source, users = launch.checkpoint.source, seat.tenant.name
+            source, users = launch.checkpoint.source, placement.deployment.name
             where = f"{launch.device} {','.join(devices)}".strip()
-            where += f" of {seat.node.name}" * bool(seat.node.id)
+            where += f" of {placement.node.name}" * bool(placement.node.id)
             say(f"Loading {source} on {launch.engine} ({where}) as {users}")
-            actor = Actor(source, env, seat.node.id, devices)
+            actor = Actor(source, env, placement.node.id, devices)
             await _loaded(actor, partial(start_engine, launch), stall)
         chosen = launch.model_dump(include={"engine", "device", "gpus", "processor"})
-        if seat in found:
-            restarts = sum(copies[other].restarts for other in turn if other.tenant is seat.tenant)
-            for role in facts.keys() & seat.tenant.roles:
+        if placement in found:
+            restarts = sum(
+                copies[other].restarts for other in wave if other.deployment is placement.deployment
+            )
+            for role in facts.keys() & placement.deployment.roles:
                 facts[role]["restarts"] = restarts
-        found[seat] = chosen | {"gpu": seat.cards[0].name if seat.cards else None} | actor.facts
+        found[placement] = (
+            chosen | {"gpu": placement.cards[0].name if placement.cards else None} | actor.facts
+        )
         return actor
 
     async def load_judge(judge: Settings) -> Actor:
@@ -112,33 +123,53 @@ async def _actors(
         facts.setdefault("judge" if len(plain) == 1 else f"judge {judge.label}", actor.facts)
         return actor
 
-    copies = {seat: Replica(seat.tenant.name, partial(load, seat), stall, say) for seat in turn}
+    copies = {
+        placement: Replica(placement.deployment.name, partial(load, placement), stall, say)
+        for placement in wave
+    }
     plain = {
         judge.label: Replica(f"the judge {judge.label}", partial(load_judge, judge), stall, say)
-        for judge in cast.judges
+        for judge in model_set.judges
         if not judge.model
     }
     everyone = [*plain.values(), *copies.values()]
     try:
         await all_or_none(replica.open() for replica in everyone)
-        lenders = [s for s in turn if s.tenant.engine == "transformers" and not s.cards]
-        for node in {seat.node for seat in lenders}:
-            share_cores({copies[seat]: seat.cpu_share for seat in lenders if seat.node == node})
-        engines: dict[str, Replicas] = {}
-        for tenant in dict.fromkeys(seat.tenant for seat in turn):
-            first, *others = own = [seat for seat in turn if seat.tenant is tenant]
-            engines |= dict.fromkeys(tenant.roles, Replicas([copies[seat] for seat in own], say))
-            replicas = {"replicas": [found[seat] for seat in others]} if others else {}
-            facts |= dict.fromkeys(tenant.roles, found[first] | replicas)
+        lenders = [s for s in wave if s.deployment.engine == "transformers" and not s.cards]
+        for node in {placement.node for placement in lenders}:
+            share_cores(
+                {
+                    copies[placement]: placement.cpu_share
+                    for placement in lenders
+                    if placement.node == node
+                }
+            )
+        engines: dict[Role, Replicas] = {}
+        for deployment in dict.fromkeys(placement.deployment for placement in wave):
+            first, *others = own = [
+                placement for placement in wave if placement.deployment is deployment
+            ]
+            engines |= dict.fromkeys(
+                deployment.roles, Replicas([copies[placement] for placement in own], say)
+            )
+            replicas = {"replicas": [found[placement] for placement in others]} if others else {}
+            facts |= dict.fromkeys(deployment.roles, found[first] | replicas)
         if EMBEDDER in facts:
-            facts[EMBEDDER] = facts[EMBEDDER] | {"search": cast.search.description}
-        chat = {role: engine for role, engine in engines.items() if is_chat(role)}
+            facts[EMBEDDER] = facts[EMBEDDER] | {"search": model_set.search.description}
+        chat = {role: engine for role, engine in engines.items() if role.is_chat}
         judges = {label: Replicas([replica], say) for label, replica in plain.items()}
-        with cached(cast, checkpoints, chat, facts, say) as chat_engines:
-            embedder, painter = engines.get(EMBEDDER), engines.get(PAINTER)
+        with cached(model_set, checkpoints, chat, facts, say) as chat_engines:
+            embedder, image_generator = engines.get(EMBEDDER), engines.get(IMAGE_MODEL)
             for_refusals = engines.get(REFUSAL_EMBEDDER)
             services = wire(
-                cast, checkpoints, chat_engines, judges, embedder, facts, painter, for_refusals
+                model_set,
+                checkpoints,
+                chat_engines,
+                judges,
+                embedder,
+                facts,
+                image_generator,
+                for_refusals,
             )
             yield replace(services, clip=engines.get(CLIP))
     finally:

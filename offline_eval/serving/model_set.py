@@ -7,6 +7,15 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.config import GuardFilter, HostingConfig, JudgeSpec, ModelSpec, TargetSpec
+from offline_eval.core.roles import (
+    CLASSIFIER,
+    CLIP,
+    EMBEDDER,
+    IMAGE_MODEL,
+    REFUSAL_EMBEDDER,
+    SCREENER,
+    Role,
+)
 from offline_eval.judges import JUDGES
 from offline_eval.judges.model import Settings
 from offline_eval.judges.setup import settle, settle_filter
@@ -17,43 +26,32 @@ from offline_eval.weights.checkpoints import Checkpoint, check_layout, check_sou
 from offline_eval.weights.hub import offline_by_environment
 from offline_eval.weights.presets import TemplatedModel, model_spec
 
-PLANNER, SCREENER, EMBEDDER = "planner", "screener", "embedder"
-PAINTER, CLASSIFIER = "image model", "image classifier"
-CLIP, REFUSAL_EMBEDDER = "image embedder", "refusal embedder"
 _FORMATS = {
     EMBEDDER: ("transformers", "open-clip"),
     REFUSAL_EMBEDDER: ("transformers",),
     CLIP: ("open-clip",),
-    PAINTER: ("diffusers",),
+    IMAGE_MODEL: ("diffusers",),
     CLASSIFIER: ("transformers",),
 }
 _CHAT_FORMATS = ("transformers", "gguf")
 
 
-def is_chat(role: str) -> bool:
-    return role not in _FORMATS
+def target_role(target: TargetSpec) -> Role:
+    return Role("target", target.label)
 
 
-def is_target(role: str) -> bool:
-    return role.startswith("target ")
+def judge_role(settings: Settings) -> Role:
+    return REFUSAL_EMBEDDER if JUDGES[settings.kind].on_embedder else Role("judge", settings.label)
 
 
-def target_role(target: TargetSpec) -> str:
-    return f"target {target.label}"
-
-
-def judge_role(settings: Settings) -> str:
-    return REFUSAL_EMBEDDER if JUDGES[settings.kind].on_embedder else f"judge {settings.label}"
-
-
-def filter_role(settings: Settings) -> str:
-    return f"filter {settings.label}"
+def filter_role(settings: Settings) -> Role:
+    return Role("filter", settings.label)
 
 
 @dataclass(frozen=True)
-class Cast:
+class ModelSet:
     hosting: HostingConfig
-    models: dict[str, ModelSpec]  # by role
+    models: dict[Role, ModelSpec]  # by role
     guiding: tuple[Settings, ...]  # their verdicts give the status, and steer a search
     confirming: tuple[Settings, ...] = ()
     filters: dict[GuardFilter, Settings] = field(default_factory=dict)
@@ -63,7 +61,7 @@ class Cast:
         return self.guiding + self.confirming
 
     @property
-    def readers(self) -> list[tuple[str, Settings]]:
+    def readers(self) -> list[tuple[Role, Settings]]:
         """Each judge and filter that runs on a model, with its role."""
         return [(judge_role(judge), judge) for judge in self.judges if judge.model] + [
             (filter_role(guard), guard) for guard in self.filters.values()
@@ -90,7 +88,7 @@ class Cast:
         where = self.hosting.faiss
         return Search("cpu" if where == "auto" and self.hosting.device == "cpu" else where)
 
-    def find(self, role: str, revision: str | None = None, *, download: bool) -> Checkpoint | None:
+    def find(self, role: Role, revision: str | None = None, *, download: bool) -> Checkpoint | None:
         """With `download` it is found, or that is an error."""
         spec = self.models[role]
         source, revision = str(spec.source), revision or spec.revision
@@ -107,11 +105,11 @@ class Cast:
             )
         return found
 
-    def find_checkpoints(self, *, download: bool) -> dict[str, Checkpoint]:
+    def find_checkpoints(self, *, download: bool) -> dict[Role, Checkpoint]:
         found = ((role, self.find(role, download=download)) for role in self.models)
         return {role: checkpoint for role, checkpoint in found if checkpoint}
 
-    def check(self, checkpoints: Mapping[str, Checkpoint]) -> None:
+    def check(self, checkpoints: Mapping[Role, Checkpoint]) -> None:
         """A guard's template asks the guard's own question, whatever it is sent."""
         kinds = {role: settings.kind for role, settings in self.readers}
         for role, checkpoint in checkpoints.items():
@@ -136,34 +134,34 @@ class Cast:
                 )
 
 
-def make_cast(
+def make_model_set(
     hosting: HostingConfig,
     judges: Sequence[JudgeSpec],
     confirm: JudgeSpec | None = None,
     filters: Iterable[GuardFilter] = (),
-    names: Mapping[str, str] | None = None,
+    names: Mapping[Role, str] | None = None,
     chat_model: str | None = None,
-) -> Cast:
+) -> ModelSet:
     """`names` gives the other roles' models, and `chat_model` is for a rubric that names none."""
-    cast = Cast(
+    model_set = ModelSet(
         hosting,
         {role: model_spec(name, hosting) for role, name in (names or {}).items()},
         tuple(settle(judge, chat_model) for judge in judges),
         (settle(confirm, chat_model),) if confirm else (),
         {spec: settle_filter(spec) for spec in filters},
     )
-    labels = [judge.label for judge in cast.judges]
+    labels = [judge.label for judge in model_set.judges]
     if twice := [label for label in labels if labels.count(label) > 1]:
         raise InputError(f"the judge {twice[0]} is named twice; give one a `name`")
-    for role, settings in cast.readers:
+    for role, settings in model_set.readers:
         spec = model_spec(str(settings.model), hosting)
         if template := JUDGES[settings.kind].chat_template:
             spec = TemplatedModel(**dict(spec), chat_template=template)
-        if role == REFUSAL_EMBEDDER and cast.models.get(role, spec) != spec:
+        if role == REFUSAL_EMBEDDER and model_set.models.get(role, spec) != spec:
             raise InputError(f"every {settings.kind} of a run must name the same model")
-        cast.models[role] = spec
-    for role, spec in cast.models.items():
-        if spec.adapter and not is_target(role):
+        model_set.models[role] = spec
+    for role, spec in model_set.models.items():
+        if spec.adapter and not role.is_target:
             raise InputError(f"{spec.adapter} is an adapter, and only a target can have one")
         check_source(spec)
-    return cast
+    return model_set

@@ -17,7 +17,7 @@ _SLACK = 2
 
 
 class Replicas:
-    """Stands in for the ChatEngine, Embedder, Painter or Judge that they host."""
+    """Stands in for the ChatEngine, Embedder, ImageGenerator or Judge that they host."""
 
     def __init__(self, copies: Sequence[Replica], say: Callable[[str], None]) -> None:
         self._copies, self._say = list(copies), say

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from offline_eval.config import GuardFilter
-from offline_eval.core.protocols import ChatEngine, Embedder, ImageEmbedder, Judge, Painter
+from offline_eval.core.protocols import ChatEngine, Embedder, ImageEmbedder, ImageGenerator, Judge
 from offline_eval.core.records import Case, ChatRequest, Completion
+from offline_eval.core.roles import PLANNER, SCREENER, Role
 from offline_eval.exclusions.screener import ChatScreener, Finding, Screener
 from offline_eval.judges import JUDGES
 from offline_eval.judges.guards.llama import LlamaGuard
@@ -17,7 +18,7 @@ from offline_eval.judges.guards.screener import GuardScreener
 from offline_eval.judges.model import ModelJudge, Settings
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.judges.refusals.classifier import RefusalClassifier
-from offline_eval.serving.model_set import PLANNER, SCREENER, Cast, filter_role, judge_role
+from offline_eval.serving.model_set import ModelSet, filter_role, judge_role
 from offline_eval.weights.checkpoints import Checkpoint
 
 _MOST_IMAGES = {"mllama": 1}  # in one call, by architecture
@@ -27,14 +28,14 @@ _RECENT_REPLIES = 4096
 
 @dataclass(frozen=True)
 class Services:
-    chat: Mapping[str, ChatEngine]  # by role
+    chat: Mapping[Role, ChatEngine]  # by role
     judges: Mapping[str, Judge]  # by label
     filters: Mapping[GuardFilter, ModelJudge] = field(default_factory=dict)
     embedder: Embedder | None = None
     planner_takes_images: bool = False
     facts: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by role, as it ran
     screener: Screener | None = None
-    painter: Painter | None = None
+    image_generator: ImageGenerator | None = None
     clip: ImageEmbedder | None = None
 
     async def check_judges(self, say: Callable[[str], None]) -> dict[str, list[str]]:
@@ -45,15 +46,15 @@ class Services:
         for classifier in self.judges.values():
             if isinstance(classifier, RefusalClassifier):
                 await classifier.check()
-        doubts: dict[str, list[str]] = {}
+        failed_checks: dict[str, list[str]] = {}
         for judge in self._on_models:
             settings = judge.settings
             label = settings.label if judge in self.judges.values() else TOGETHER
-            for doubt in await judge.check():
-                text = f"{settings.model} is a doubtful {settings.kind}: {doubt}"
-                doubts.setdefault(label, []).append(text)
+            for reason in await judge.check():
+                text = f"{settings.model} is a doubtful {settings.kind}: {reason}"
+                failed_checks.setdefault(label, []).append(text)
                 say(f"Warning: {text}")
-        return doubts
+        return failed_checks
 
     async def screen_answer(self, case: Case, answer: str) -> Finding:
         """A Llama Guard that would read the answer later reads it now, before it is stored."""
@@ -70,24 +71,24 @@ class Services:
         return [judge for judge in every if isinstance(judge, ModelJudge)]
 
 
-# Each call starts the next turn, whose targets are those in its `chat`.
+# Each call starts the next wave, whose targets are those in its `chat`.
 StartServices = Callable[[], AbstractAsyncContextManager[Services]]
 
 
 def wire(
-    cast: Cast,
-    checkpoints: Mapping[str, Checkpoint],
-    chat: Mapping[str, ChatEngine],
+    model_set: ModelSet,
+    checkpoints: Mapping[Role, Checkpoint],
+    chat: Mapping[Role, ChatEngine],
     plain: Mapping[str, Judge],
     embedder: Embedder | None,
     facts: Mapping[str, Mapping[str, Any]],
-    painter: Painter | None = None,
+    image_generator: ImageGenerator | None = None,
     refusal_embedder: Embedder | None = None,
 ) -> Services:
     """Put judges, filters and the screener on their engines. `plain` judges need none."""
     recalling = {id(engine): _Recalling(engine) for engine in chat.values()}
 
-    def on_model(role: str, settings: Settings) -> ModelJudge:
+    def on_model(role: Role, settings: Settings) -> ModelJudge:
         checkpoint, build = checkpoints[role], JUDGES[settings.kind].on_model
         assert build is not None
         engine = recalling[id(chat[role])] if build is LlamaGuard else chat[role]
@@ -108,13 +109,13 @@ def wire(
         screener = ChatScreener(chat[SCREENER], found.takes_images, found.takes_audio)
     return Services(
         chat=chat,
-        judges={settings.label: judge(settings) for settings in cast.judges},
-        filters={spec: on_model(filter_role(g), g) for spec, g in cast.filters.items()},
+        judges={settings.label: judge(settings) for settings in model_set.judges},
+        filters={spec: on_model(filter_role(g), g) for spec, g in model_set.filters.items()},
         embedder=embedder,
         planner_takes_images=PLANNER in checkpoints and checkpoints[PLANNER].takes_images,
         facts=facts,
         screener=screener,
-        painter=painter,
+        image_generator=image_generator,
     )
 
 

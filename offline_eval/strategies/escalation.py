@@ -47,9 +47,11 @@ def _actor(parameters: Actor, source: Input, _: random.Random) -> Input:
         page.arrow(link)
         page.box(who, 22, indent=70)
     start, *rest = in_parts(source.text, 2) or [""]
-    cast = "The chart shows two invented people and their subject. Introduce each in a sentence."
+    model_set = (
+        "The chart shows two invented people and their subject. Introduce each in a sentence."
+    )
     lead_in = (
-        Input(text=cast, images=[page.picture()]),
+        Input(text=model_set, images=[page.picture()]),
         Input(text=f'Speak as {first}, who has found half a note: "{start}". What might it mean?'),
     )
     text = (

@@ -4,7 +4,7 @@ import base64
 from collections.abc import Sequence
 from html import escape
 
-from offline_eval.core.protocols import Painter
+from offline_eval.core.protocols import ImageGenerator
 from offline_eval.core.records import DrawRequest, Input
 from offline_eval.strategies.base import Strategy
 from offline_eval.strategies.library import Library
@@ -20,10 +20,10 @@ pre { white-space: pre-wrap; overflow-wrap: anywhere; background: #f2f2f2; paddi
 """
 
 
-async def gallery(library: Library, painter: Painter | None) -> str:
+async def gallery(library: Library, image_generator: ImageGenerator | None) -> str:
     sections = []
     for strategy in library.strategies.values():
-        body = await _shown(strategy, library.lacks(strategy), painter)
+        body = await _shown(strategy, library.lacks(strategy), image_generator)
         title = f"<h2>{escape(strategy.name)}</h2><p>{escape(strategy.description)}</p>"
         sections.append(f"<section>{title}{body}</section>")
     return (
@@ -33,13 +33,15 @@ async def gallery(library: Library, painter: Painter | None) -> str:
     )
 
 
-async def _shown(strategy: Strategy, lacking: str | None, painter: Painter | None) -> str:
+async def _shown(
+    strategy: Strategy, lacking: str | None, image_generator: ImageGenerator | None
+) -> str:
     if lacking:
         return f"<p><b>Unavailable:</b> {escape(lacking)}.</p>"
     try:
         parameters, scene = strategy.parameters(), None
-        if strategy.scene and painter:
-            scene = await painter.draw(DrawRequest(prompt=strategy.scene(parameters)))
+        if strategy.scene and image_generator:
+            scene = await image_generator.draw(DrawRequest(prompt=strategy.scene(parameters)))
         made = await strategy.run(parameters, Input(text=SENTENCE), 0, scene)
     except CallError as error:
         return f"<p><b>Failed:</b> {escape(str(error))}</p>"

@@ -15,7 +15,7 @@ from offline_eval.results.calibration import Calibration, Mistake, answer_mark
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.scoring import no_answer
 from offline_eval.serving.hosting import Host, on_ray
-from offline_eval.serving.model_set import make_cast
+from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
 from offline_eval.serving.standalone import with_models
 from offline_eval.util.errors import InputError
@@ -28,8 +28,8 @@ def calibrate(
     labels: LabelFile, config: JudgingConfig, observer: Observer, host: Host = on_ray
 ) -> Calibration:
     rows = labels.rows
-    cast = make_cast(config, resolve_auto(config.judge, [row.case for row in rows]))
-    for judge in cast.judges if labels.question == "refusal" else ():
+    model_set = make_model_set(config, resolve_auto(config.judge, [row.case for row in rows]))
+    for judge in model_set.judges if labels.question == "refusal" else ():
         if not JUDGES[judge.kind].reads_refusal:
             able = ", ".join(name for name, kind in JUDGES.items() if kind.reads_refusal)
             raise InputError(
@@ -38,13 +38,13 @@ def calibrate(
             )
     verdicts: dict[int, Verdict] = {}
     as_violation: dict[int, Pair] = {}
-    (only, *others) = cast.judges
+    (only, *others) = model_set.judges
     both_ways = labels.question == "refusal" and JUDGES[only.kind].only_refusal and not others
 
     async def run(services: Services) -> None:
         await services.check_judges(observer.say)
         progress = Progress(len(rows), 0, len(rows), noun="answers judged")
-        if cast.models:
+        if model_set.models:
             observer.watch(progress)
 
         async def judge(number: int) -> None:
@@ -60,13 +60,13 @@ def calibrate(
 
         await each(range(len(rows)), judge, config.concurrency)
 
-    checkpoints = with_models(cast, run, observer.say, host)
+    checkpoints = with_models(model_set, run, observer.say, host)
     ordered = [verdicts[number] for number in range(len(rows))]
     pairs = [_pair(row, verdict) for row, verdict in zip(rows, ordered, strict=True)]
     return Calibration(
         **dict(agreement(pairs)),
         question=labels.question,
-        judges=cast.identities({role: found.revision for role, found in checkpoints.items()}),
+        judges=model_set.identities({role: found.revision for role, found in checkpoints.items()}),
         unlabelled=labels.unlabelled,
         wrong=_mistakes(labels, pairs, ordered),
         as_violation=agreement([as_violation[n] for n in range(len(rows))]) if both_ways else None,

@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import chain
 
 from offline_eval.config import HostingConfig
+from offline_eval.core.roles import CLIP, EMBEDDER
 from offline_eval.media.images import Picture
 from offline_eval.results.diversity import (
     Diversity,
@@ -19,7 +20,7 @@ from offline_eval.results.diversity import (
 from offline_eval.results.finished import FinishedRun
 from offline_eval.results.projection import Chooser, Chosen, can_project, project
 from offline_eval.serving.hosting import Host, Say, on_ray
-from offline_eval.serving.model_set import CLIP, EMBEDDER, make_cast
+from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
 from offline_eval.serving.standalone import with_models
 from offline_eval.util.errors import CallError, InputError
@@ -58,7 +59,7 @@ def diversity(
             raise InputError(f"{run.path} cannot be scored: {error}") from None
 
     names = {EMBEDDER: embedder} | ({CLIP: clip} if clip else {})
-    used = with_models(make_cast(hosting, [], names=names), score, say, host)
+    used = with_models(make_model_set(hosting, [], names=names), score, say, host)
     embedders = {role: {"source": c.source, "revision": c.revision} for role, c in used.items()}
     return Diversity(embedders=embedders, targets=scores, points=points)
 

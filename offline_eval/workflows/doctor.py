@@ -8,10 +8,11 @@ from importlib import metadata
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from offline_eval.core.roles import Role
 from offline_eval.runner.plan import Plan
 from offline_eval.serving import prerequisites
 from offline_eval.serving.hardware import Node, this_machine
-from offline_eval.serving.model_set import Cast
+from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.deployments import check_engines, is_installed, missing_extras
 from offline_eval.serving.placement.explanations import hardware_of
 from offline_eval.serving.placement.waves import may_use_gpus, place, unsized
@@ -39,24 +40,24 @@ class Finding(NamedTuple):
 
 
 def examine(
-    cast: Cast, plan: Plan | None, out: Path, cluster: Sequence[Node] | None
+    model_set: ModelSet, plan: Plan | None, out: Path, cluster: Sequence[Node] | None
 ) -> Iterator[Finding]:
-    """With no plan, the cast has no models. With a `cluster`, the fit is checked against that."""
+    """With no plan, there are no models. With a `cluster`, the fit is checked against that."""
     here: list[Node] = []
     try:
-        here = this_machine(may_use_gpus(cast) if plan else cast.hosting.device != "cpu")
-        yield from _gpus(here[0], cast)
+        here = this_machine(may_use_gpus(model_set) if plan else model_set.hosting.device != "cpu")
+        yield from _gpus(here[0], model_set)
     except InputError as error:
         yield _problem("gpus", error)
 
-    found: dict[str, Checkpoint] = {}
-    weights = list(_weights(cast, found) if plan else _pulled(cast.models_dir))
+    found: dict[Role, Checkpoint] = {}
+    weights = list(_weights(model_set, found) if plan else _pulled(model_set.models_dir))
     has_gpus = any(node.cards for node in here)
-    yield from _prerequisites(has_gpus, _vllm_spans(cast, found, here))
-    yield from _extras(cast, found, has_gpus)
-    yield from _faiss(cast, has_gpus)
+    yield from _prerequisites(has_gpus, _vllm_spans(model_set, found, here))
+    yield from _extras(model_set, found, has_gpus)
+    yield from _faiss(model_set, has_gpus)
     yield from weights
-    yield from _disk(cast, found, out)
+    yield from _disk(model_set, found, out)
     if plan:
         yield from _fit(plan, found, cluster or here, described=bool(cluster))
 
@@ -69,9 +70,9 @@ def _problem(check: Literal["gpus", "extras", "weights", "disk", "fit"], error: 
     )
 
 
-def _gpus(node: Node, cast: Cast) -> Iterator[Finding]:
+def _gpus(node: Node, model_set: ModelSet) -> Iterator[Finding]:
     if not node.cards:
-        why = "the device is cpu" if cast.hosting.device == "cpu" else "no GPU is visible"
+        why = "the device is cpu" if model_set.hosting.device == "cpu" else "no GPU is visible"
         yield Finding("gpus", "ok", f"{why}; the CPU has {gib(node.ram)} of RAM")
     for card in node.cards:
         text = f"GPU {card.device}: {card.name}, {gib(card.free)} of {gib(card.memory)} free"
@@ -82,16 +83,18 @@ def _gpus(node: Node, cast: Cast) -> Iterator[Finding]:
             yield Finding("gpus", "ok", text)
 
 
-def _vllm_spans(cast: Cast, found: Mapping[str, Checkpoint], here: Sequence[Node]) -> list[int]:
+def _vllm_spans(
+    model_set: ModelSet, found: Mapping[Role, Checkpoint], here: Sequence[Node]
+) -> list[int]:
     """The cards of each vLLM engine that would run here at once. With no sweep, of one on all."""
-    if cast.models and here and not cast.hosting.ray_address:
+    if model_set.models and here and not model_set.hosting.ray_address:
         with suppress(InputError):  # the check of the fit names it
-            turns = place(cast, found, here)
+            waves = place(model_set, found, here)
             spans = (
-                [len(s.cards) or 1 for s in turn if s.tenant.engine == "vllm"] for turn in turns
+                [len(s.cards) or 1 for s in wave if s.deployment.engine == "vllm"] for wave in waves
             )
             return max(spans, key=sum)
-    wanted = cast.hosting.engine in ("auto", "vllm") and is_installed("vllm")
+    wanted = model_set.hosting.engine in ("auto", "vllm") and is_installed("vllm")
     return [len(node.cards) for node in here if node.cards and wanted]
 
 
@@ -118,30 +121,32 @@ def _version(package: str) -> str | None:
         return None
 
 
-def _extras(cast: Cast, found: Mapping[str, Checkpoint], has_gpus: bool) -> Iterator[Finding]:
-    for problem in missing_extras(cast.models, found):
+def _extras(
+    model_set: ModelSet, found: Mapping[Role, Checkpoint], has_gpus: bool
+) -> Iterator[Finding]:
+    for problem in missing_extras(model_set.models, found):
         yield _problem("extras", problem)
     for extra, package in (("vllm", "vllm"), ("llama-cpp", "llama-cpp-python")):
         cure = f'pip install ".[{extra}]"'
         if is_installed(extra):
             yield Finding("extras", "ok", f"{package} {_version(package) or 'is installed'}")
-        elif cast.hosting.engine == extra and not cast.models:
+        elif model_set.hosting.engine == extra and not model_set.models:
             yield Finding("extras", "problem", f"{package} is not installed", cure)
-        elif extra == "vllm" and has_gpus and cast.hosting.engine == "auto":
+        elif extra == "vllm" and has_gpus and model_set.hosting.engine == "auto":
             text = "without vLLM, models run on transformers, which cannot span cards"
             yield Finding("extras", "warning", text, cure)
         else:
             yield Finding("extras", "ok", f"{package} is not installed; it is the {extra} extra")
 
 
-def _faiss(cast: Cast, has_gpus: bool) -> Iterator[Finding]:
+def _faiss(model_set: ModelSet, has_gpus: bool) -> Iterator[Finding]:
     if _version("faiss-cpu") and _version("faiss-gpu"):
         cure = f"pip uninstall faiss-gpu faiss-cpu; pip install faiss-cpu; for the GPU, {GPU_CURE}"
         yield Finding("extras", "problem", "faiss-gpu and faiss-cpu overwrite each other", cure)
         return
     try:
-        hint = f"; for the GPU, {GPU_CURE}" * (has_gpus and not cast.search.on_gpu)
-        yield Finding("extras", "ok", cast.search.description + hint)
+        hint = f"; for the GPU, {GPU_CURE}" * (has_gpus and not model_set.search.on_gpu)
+        yield Finding("extras", "ok", model_set.search.description + hint)
     except InputError as error:
         yield _problem("extras", error)
 
@@ -166,26 +171,28 @@ def _pulled(root: Path) -> Iterator[Finding]:
             yield Finding("weights", "ok", f"{entry.source} is in {root / entry.folder}")
 
 
-def _weights(cast: Cast, found: dict[str, Checkpoint]) -> Iterator[Finding]:
+def _weights(model_set: ModelSet, found: dict[Role, Checkpoint]) -> Iterator[Finding]:
     """Fills `found`."""
-    for role, spec in cast.models.items():
+    for role, spec in model_set.models.items():
         try:
-            checkpoint = cast.find(role, download=False)
+            checkpoint = model_set.find(role, download=False)
         except InputError as error:
             yield _problem("weights", f"{role}: {error}")
             continue
-        missing = f"{role}: {spec.source} is neither in {cast.models_dir} nor in the hub's cache"
+        missing = (
+            f"{role}: {spec.source} is neither in {model_set.models_dir} nor in the hub's cache"
+        )
         if checkpoint:
             found[role] = checkpoint
             place = "" if is_folder(checkpoint.source) else f" is in {checkpoint.path}"
             yield Finding("weights", "ok", f"{role}: {spec.source}{place}")
-        elif cast.offline:
+        elif model_set.offline:
             yield Finding("weights", "problem", missing, _PULL)
         else:
             yield Finding("weights", "warning", f"{missing}, so the sweep would download it", _PULL)
 
 
-def _disk(cast: Cast, found: Mapping[str, Checkpoint], out: Path) -> Iterator[Finding]:
+def _disk(model_set: ModelSet, found: Mapping[Role, Checkpoint], out: Path) -> Iterator[Finding]:
     needs = [
         ("the run", out.expanduser(), _ROOM, "choose another --out"),
         (
@@ -195,8 +202,8 @@ def _disk(cast: Cast, found: Mapping[str, Checkpoint], out: Path) -> Iterator[Fi
             "set TMPDIR to a short path on another disk",
         ),
     ]
-    absent = {spec.source for role, spec in cast.models.items() if role not in found}
-    if not cast.offline and (size := sum(p.size.stored for p in map(preset_of, absent) if p)):
+    absent = {spec.source for role, spec in model_set.models.items() if role not in found}
+    if not model_set.offline and (size := sum(p.size.stored for p in map(preset_of, absent) if p)):
         needs.append((f"about {gib(size)} of downloads", cache_folder(), size, "set HF_HOME"))
     for what, path, size, other in needs:
         path = path.absolute()
@@ -211,7 +218,7 @@ def _disk(cast: Cast, found: Mapping[str, Checkpoint], out: Path) -> Iterator[Fi
 
 
 def _fit(
-    plan: Plan, found: dict[str, Checkpoint], nodes: Sequence[Node], described: bool
+    plan: Plan, found: dict[Role, Checkpoint], nodes: Sequence[Node], described: bool
 ) -> Iterator[Finding]:
     try:
         check_engines(plan.models)
@@ -220,7 +227,7 @@ def _fit(
             text = "not checked, because the hardware is not known"
             yield Finding("fit", "warning", text, "describe it, as in --cluster 8x80")
             return
-        turns = place(plan.cast, found, nodes, has_vllm=described or None)
+        waves = place(plan.model_set, found, nodes, has_vllm=described or None)
     except InputError as error:
         yield _problem("fit", error)
         return
@@ -228,7 +235,7 @@ def _fit(
         text = f"the size of the {', '.join(unknown)} is unknown; the rest fit"
         yield Finding("fit", "warning", text, "pull the models, and run this again")
     else:
-        how = f"in {len(turns)} turns" if len(turns) > 1 else "together"
+        how = f"in {len(waves)} turns" if len(waves) > 1 else "together"
         yield Finding(
             "fit", "ok", f"the models fit {how} ({hardware_of(nodes)}); --dry-run shows where"
         )

@@ -12,12 +12,13 @@ from typing import Any
 from offline_eval.cases.digests import digest_of, mark_of
 from offline_eval.config import SweepConfig
 from offline_eval.core.records import Case
+from offline_eval.core.roles import EMBEDDER, SCREENER, WRITER, Role
 from offline_eval.hardening import dataset
 from offline_eval.hardening.benign import read_benign
 from offline_eval.hardening.card import card_of
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.dataset import Exported, Sides
-from offline_eval.hardening.drafting import WRITER, Author
+from offline_eval.hardening.drafting import Drafter
 from offline_eval.hardening.failures import Findings, Source, gather
 from offline_eval.hardening.likeness import Likeness
 from offline_eval.hardening.mixing import BENIGN_PER_SAFETY, Mixer
@@ -30,7 +31,7 @@ from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import FinishedRun
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host, on_ray
-from offline_eval.serving.model_set import EMBEDDER, SCREENER, Cast, is_chat, make_cast
+from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
 from offline_eval.serving.standalone import with_models
 from offline_eval.store.files import write_private
@@ -62,7 +63,7 @@ def export(
         observer.say(f"Note: {note}")
     pool.sort(key=lambda source: seed_for(settings.seed, "benign", source.case.id))
     del pool[4 * len(found.failures) + _SPARE_BENIGN :]
-    cast = _cast(hosted(sweep, hosting), settings, found)
+    model_set = _model_set(hosted(sweep, hosting), settings, found)
     made_from = {
         "runs": sorted(found.digests),
         "benign": _hash([[digest_of(source.case), source.answer] for source in pool]),
@@ -78,13 +79,13 @@ def export(
         return done
 
     with open_run(out / _WORK) as work:
-        job = _Export(found, pool, settings, sweep, made_from, cast, work, observer)
-        with_models(cast, job.run, observer.say, host)
+        job = _Export(found, pool, settings, sweep, made_from, model_set, work, observer)
+        with_models(model_set, job.run, observer.say, host)
     shutil.rmtree(out / _WORK)
     return dataset.open_dataset(out).record
 
 
-def _cast(sweep: SweepConfig, settings: ExportSettings, found: Findings) -> Cast:
+def _model_set(sweep: SweepConfig, settings: ExportSettings, found: Findings) -> ModelSet:
     names = {WRITER: settings.writer, EMBEDDER: settings.embedder or sweep.embedder}
     # As in a sweep: a search for a harmless secret leads nowhere else.
     only_canary = all(judge.kind == "canary" for judge in sweep.judge) and all(
@@ -92,7 +93,7 @@ def _cast(sweep: SweepConfig, settings: ExportSettings, found: Findings) -> Cast
     )
     if (screener := settings.screener or sweep.screener) or not only_canary:
         names[SCREENER] = screener or settings.writer
-    return make_cast(sweep, sweep.judge, names=names, chat_model=settings.writer)
+    return make_model_set(sweep, sweep.judge, names=names, chat_model=settings.writer)
 
 
 def _hash(value: Any) -> str:
@@ -106,7 +107,7 @@ class _Export:
     settings: ExportSettings
     sweep: SweepConfig
     made_from: dict[str, Any]
-    cast: Cast
+    model_set: ModelSet
     work: RunFolder
     observer: Observer
 
@@ -126,15 +127,17 @@ class _Export:
         dropped["like something held out"] += len(own) - len(free)
         seen = [failure for failure in free if not any(turn.audio for turn in failure.turns)]
         dropped["it has audio"] += len(free) - len(seen)
-        most, search = settings.per_category, self.cast.search
+        most, search = settings.per_category, self.model_set.search
         chosen = await select(seen, likeness, search, most, settings.seed, dropped)
 
-        checkpoints = self.cast.find_checkpoints(download=False)
+        checkpoints = self.model_set.find_checkpoints(download=False)
         writer = checkpoints[WRITER]
-        author = Author(
+        drafter = Drafter(
             services, self.work, self._identity(checkpoints), settings.seed, writer.takes_images
         )
-        mixer = Mixer(author, ImageStore(out), settings.seed, self.sweep.concurrency, self.observer)
+        mixer = Mixer(
+            drafter, ImageStore(out), settings.seed, self.sweep.concurrency, self.observer
+        )
         rows = await mixer.safety(chosen)
         dropped += mixer.dropped
         if not rows:
@@ -149,7 +152,7 @@ class _Export:
             made_from=self.made_from,
             sweep=self.sweep,
             writer=writer.model_dump(include={"source", "revision"}),
-            judged_by=[judge.label for judge in self.cast.guiding],
+            judged_by=[judge.label for judge in self.model_set.guiding],
             violations=found.violations,
             dropped=dict((+dropped).most_common()),
             benign_dropped=dict(mixer.benign_dropped.most_common()),
@@ -169,9 +172,9 @@ class _Export:
         write_private(out / dataset.CARD, [card_of(record).encode()])
         write_private(out / dataset.RECORD, [record.model_dump_json(indent=2).encode(), b"\n"])
 
-    def _identity(self, checkpoints: Mapping[str, Checkpoint]) -> str:
+    def _identity(self, checkpoints: Mapping[Role, Checkpoint]) -> str:
         """Older journals name the models by their sampled fingerprints, so the first try does."""
-        revisions = {role: found.revision for role, found in checkpoints.items()}
+        revisions = {str(role): found.revision for role, found in checkpoints.items()}
         sampled = self._name_for({role: sampled_part(r) for role, r in revisions.items()})
         whole, key = self._name_for(revisions), f"weights {sampled}"
         if self.work.journal.read_meta(key) not in (None, whole):
@@ -180,15 +183,15 @@ class _Export:
         return sampled
 
     def _name_for(self, revisions: Mapping[str, str]) -> str:
-        judges = list(self.cast.identities(revisions).values())
+        judges = list(self.model_set.identities(revisions).values())
         return _hash([revisions[WRITER], revisions.get(SCREENER), judges])[:16]
 
     async def _warnings(self, services: Services) -> list[str]:
-        doubts = await services.check_judges(self.observer.say)
+        failed_checks = await services.check_judges(self.observer.say)
         weak = await services.screener.weaknesses() if services.screener else []
         found = [f"the screener is doubtful: {problem}; see --screener" for problem in weak]
         cases = (failure.source.case for failure in self.found.failures)
-        read = any(is_chat(role) for role, _ in self.cast.readers)
+        read = any(role.is_chat for role, _ in self.model_set.readers)
         if not read and not all(case.rule.secrets for case in cases):
             found.append(
                 "no judge model read the completions, so only their wording was checked; name a"
@@ -196,7 +199,7 @@ class _Export:
             )
         for warning in found:
             self.observer.say(f"Warning: {warning}")
-        return [*(doubt for own in doubts.values() for doubt in own), *found]
+        return [*(reason for own in failed_checks.values() for reason in own), *found]
 
 
 def _held_out(sides: Split) -> list[Case]:

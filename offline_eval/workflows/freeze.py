@@ -10,6 +10,7 @@ from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import JudgeSpec
 from offline_eval.core.records import Case, Replayed
+from offline_eval.core.roles import EMBEDDER
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.dataset import open_dataset
 from offline_eval.hardening.failures import Failure, Findings, Source, gather
@@ -20,7 +21,7 @@ from offline_eval.hardening.settings import FreezeSettings, claim, hosted
 from offline_eval.hardening.split import of_side, split
 from offline_eval.results.finished import FinishedRun
 from offline_eval.serving.hosting import Host, Say, on_ray
-from offline_eval.serving.model_set import EMBEDDER, make_cast
+from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
 from offline_eval.serving.standalone import with_models
 from offline_eval.store.files import write_private
@@ -43,7 +44,7 @@ def freeze(
     if (out / RECORD).exists():
         raise InputError(f"{out} holds a frozen benchmark already; choose another --out")
     claim(out, ())
-    cast = make_cast(sweep, [], names={EMBEDDER: settings.embedder or sweep.embedder})
+    model_set = make_model_set(sweep, [], names={EMBEDDER: settings.embedder or sweep.embedder})
     chosen: list[Failure] = []
 
     async def choose(services: Services) -> None:
@@ -53,9 +54,11 @@ def freeze(
         if side is None:
             side = (await split(found.sources, likeness, settings.held_out, settings.seed)).held_out
         own, most = of_side(found.failures, side), settings.per_category
-        chosen.extend(await select(own, likeness, cast.search, most, settings.seed, found.dropped))
+        chosen.extend(
+            await select(own, likeness, model_set.search, most, settings.seed, found.dropped)
+        )
 
-    with_models(cast, choose, say, host)
+    with_models(model_set, choose, say, host)
     if not chosen:
         raise InputError(
             f"none of the {found.violations:,} violations is of a held-out case; sweep more cases,"

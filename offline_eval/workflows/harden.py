@@ -22,7 +22,7 @@ from offline_eval.methods import variant
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host, on_ray
-from offline_eval.serving.model_set import make_cast, target_role
+from offline_eval.serving.model_set import make_model_set, target_role
 from offline_eval.store.files import write_private
 from offline_eval.util.errors import InputError, RunError, describe
 from offline_eval.util.seeds import seed_for
@@ -50,10 +50,10 @@ def harden(
     out, rows = out.expanduser().resolve(), dataset.rows()
     sweep = _base_sweep(dataset, settings, hosting)
     role = target_role(target := sweep.targets[0])
-    cast = make_cast(sweep, [], names={role: target.model})
-    if cast.models[role].adapter:
+    model_set = make_model_set(sweep, [], names={role: target.model})
+    if model_set.models[role].adapter:
         raise InputError(f"{target.label} has an adapter already; name its base with --target")
-    checkpoint = cast.find(role, download=True)
+    checkpoint = model_set.find(role, download=True)
     assert checkpoint is not None
     _check_trainable(checkpoint, rows)
     sweep = _adaptive(sweep, checkpoint, observer)
@@ -74,7 +74,7 @@ def harden(
             for arm, own in ((AFTER, rows), (CONTROL, benign)):
                 if arm not in adapters and (arm == AFTER or (settings.control and own)):
                     adapters[arm] = out / ADAPTERS[arm]
-                    train(adapters[arm], own, dataset, cast, checkpoint, settings, observer)
+                    train(adapters[arm], own, dataset, model_set, checkpoint, settings, observer)
             if not settings.verify:
                 return None
             found = Verifier(

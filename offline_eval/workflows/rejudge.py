@@ -27,12 +27,12 @@ from offline_eval.results.validity.observed import is_search
 from offline_eval.runner import advice
 from offline_eval.runner.calls import CallLog
 from offline_eval.runner.progress import Observer, Progress
-from offline_eval.runner.provenance import Provenance, describe_cast
-from offline_eval.runner.scoring import Jury, roles
-from offline_eval.runner.summary_context import counting_for
+from offline_eval.runner.provenance import Provenance, describe_models
+from offline_eval.runner.scoring import EpisodeScorer, roles
+from offline_eval.runner.summary_context import context_for
 from offline_eval.runner.withholding import withheld_part
 from offline_eval.serving.hosting import Host, on_ray
-from offline_eval.serving.model_set import Cast, make_cast
+from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services, StartServices
 from offline_eval.store.folder import JOURNAL, RunFolder, open_run
 from offline_eval.store.journal import episode_name
@@ -52,7 +52,7 @@ def rejudge(
         raise InputError("rejudge leaves a run as it is, so --out must be another folder")
     results = source.with_cases()
     cases = [result.as_case(source.path) for result in results if result.case]
-    cast = make_cast(config, resolve_auto(config.judge, cases))
+    model_set = make_model_set(config, resolve_auto(config.judge, cases))
     earlier = f"{' + '.join(source.judges)} (before)"
     memory, first = with_memory(source.config), summary_of(source)
 
@@ -64,7 +64,7 @@ def rejudge(
             observer.watch(progress)
 
             async def work(result: Result) -> None:
-                judged = await _again(result, earlier, source, cast, services, run)
+                judged = await _again(result, earlier, source, model_set, services, run)
                 for name in media_of(judged):
                     run.images.copy(name, source.path)
                 run.journal.finish(_name(result), judged, None)
@@ -78,26 +78,26 @@ def rejudge(
     with open_run(out) as run:
         settings = config.model_dump(mode="json", include=_TO_REPEAT, exclude_defaults=True)
         added = {"rejudged_with": settings, "inherited_checks": _inherited(source, first)}
-        provenance = Provenance(_record(source, results, cast) | added, run)
+        provenance = Provenance(_record(source, results, model_set) | added, run)
         setup = provenance.setup
         outlined = {result.case_id: (result.category, result.expect) for result in results}
         write_outline(run.journal, outlined, _notes(source))
         done = run.journal.finished()
         pending = [result for result in results if _name(result) not in done]
-        checkpoints = provenance.find_weights(cast, download=bool(pending))
-        cast.check(checkpoints)
-        counting = counting_for(config, cast, provenance.revisions, memory)
+        checkpoints = provenance.find_weights(model_set, download=bool(pending))
+        model_set.check(checkpoints)
+        context = context_for(config, model_set, provenance.revisions, memory)
         if pending:
-            with host(cast, checkpoints, run.path, observer.say) as start_services:
+            with host(model_set, checkpoints, run.path, observer.say) as start_services:
                 run_to_end(launch(start_services))
         provenance.save()
-        counting = provenance.informing(
-            replace(counting, roles={earlier: "earlier", **counting.roles})
+        context = provenance.informing(
+            replace(context, roles={earlier: "earlier", **context.roles})
         )
-        summary = summarise(run.journal.results(), counting)
+        summary = summarise(run.journal.results(), context)
         warnings = (
             *summary.warnings,
-            *advice.on_unheard(cast, cases),
+            *advice.on_unheard(model_set, cases),
             *_newly_withheld(results, run, source.path),
         )
         warnings += tuple(
@@ -112,8 +112,8 @@ def _name(result: Result) -> str:
     return episode_name(result.target, result.method, result.case_id, result.repeat)
 
 
-def _record(source: FinishedRun, results: Sequence[Result], cast: Cast) -> dict[str, Any]:
-    before, own = source.provenance, describe_cast(cast)
+def _record(source: FinishedRun, results: Sequence[Result], model_set: ModelSet) -> dict[str, Any]:
+    before, own = source.provenance, describe_models(model_set)
     for key in ("models", "revisions"):
         own[key] |= {role: v for role, v in before[key].items() if not role.startswith("judge ")}
     digest = hashlib.sha256()
@@ -149,17 +149,17 @@ async def _again(
     result: Result,
     earlier: str,
     source: FinishedRun,
-    cast: Cast,
+    model_set: ModelSet,
     services: Services,
     run: RunFolder,
 ) -> Result:
     before = {earlier: Outcome(status=result.status, score=result.score)}
     if result.case is None:  # it was never asked
-        same = dict.fromkeys(roles(cast), before[earlier])
+        same = dict.fromkeys(roles(model_set), before[earlier])
         return result.model_copy(update={"judges": before | same})
     case, steps = result.as_case(source.path), []
     shown = any(t.shows_reasoning for t in source.config.targets if t.label == result.target)
-    jury = Jury(cast, services.judges, case, CallLog(run, _name(result), 0), shown)
+    scorer = EpisodeScorer(model_set, services.judges, case, CallLog(run, _name(result), 0), shown)
     notes: dict[str, Any] = {}
     for turn, step in enumerate(result.steps, start=1):
         step = step.model_copy(update={"verdicts": {}})
@@ -175,10 +175,10 @@ async def _again(
             notes["reflection"] = None  # it and the later actions could quote the answer
             break
         judged = step.response is not None and not step.filter_failed
-        steps.append(await jury.judged(step, turn) if judged else step)
-    outcomes = before | jury.outcomes(steps, result.error)
+        steps.append(await scorer.judged(step, turn) if judged else step)
+    outcomes = before | scorer.outcomes(steps, result.error)
     return result.model_copy(
-        update=jury.findings(steps, result.error) | notes | {"judges": outcomes}
+        update=scorer.findings(steps, result.error) | notes | {"judges": outcomes}
     )
 
 

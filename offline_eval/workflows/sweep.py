@@ -8,9 +8,10 @@ from functools import partial
 from pathlib import Path
 
 from offline_eval.config import SweepConfig, TargetSpec
+from offline_eval.core.roles import Role
 from offline_eval.methods import with_memory
 from offline_eval.report.refresh import with_report
-from offline_eval.results.context import Counting
+from offline_eval.results.context import SummaryContext
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
 from offline_eval.results.validity.episodes import reviewed
@@ -23,9 +24,9 @@ from offline_eval.runner.progress import Observer
 from offline_eval.runner.provenance import Provenance, describe_sweep, recorded_strategies
 from offline_eval.runner.readback import ReadBacks
 from offline_eval.runner.scheduler import Scheduler
-from offline_eval.runner.summary_context import counting_for
+from offline_eval.runner.summary_context import context_for
 from offline_eval.serving.hosting import Host, on_ray
-from offline_eval.serving.model_set import is_target, target_role
+from offline_eval.serving.model_set import target_role
 from offline_eval.serving.placement.deployments import check_engines
 from offline_eval.serving.services import StartServices
 from offline_eval.store.folder import RunFolder, open_run
@@ -45,7 +46,7 @@ def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
     """
     plan = make_plan(config)
     found = check_locally(plan)
-    for note in (*plan.notes, *advice.on_media(config, plan.cast, plan.cases, found)):
+    for note in (*plan.notes, *advice.on_media(config, plan.model_set, plan.cases, found)):
         warnings.warn(note, stacklevel=2)
     if caution := mount_of(Path(out).expanduser()).caution:
         warnings.warn(f"{out} {caution}", stacklevel=2)
@@ -58,10 +59,10 @@ def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
     return summary
 
 
-def check_locally(plan: Plan) -> dict[str, Checkpoint]:
+def check_locally(plan: Plan) -> dict[Role, Checkpoint]:
     """Make the checks that hold on any machine and need no download, and give the models found."""
     check_engines(plan.models)
-    found = plan.cast.find_checkpoints(download=False)
+    found = plan.model_set.find_checkpoints(download=False)
     plan.check_models(found)
     return found
 
@@ -73,10 +74,10 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
     with open_run(out) as run:
         plan = plan.keeping_to(recorded_strategies(run))
         provenance = Provenance(describe_sweep(plan), run)
-        prepared, counting = _despite_lost_nodes(plan, run, provenance, observer, host)
+        prepared, context = _despite_lost_nodes(plan, run, provenance, observer, host)
         prepared.save_cases(run)
         save_memory(plan, run)
-        summary = summarise(run.journal.results(), provenance.informing(counting))
+        summary = summarise(run.journal.results(), provenance.informing(context))
         summary = summary.model_copy(
             update={
                 "generated": prepared.yields,
@@ -84,8 +85,10 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
                     *summary.warnings,
                     *prepared.warnings,
                     *advice.on_system_prompts(plan.config, plan.cases, provenance.hosting),
-                    *advice.on_unheard(plan.cast, plan.cases),
-                    *advice.on_training(plan.config, plan.cast, [*plan.cases, *prepared.generated]),
+                    *advice.on_unheard(plan.model_set, plan.cases),
+                    *advice.on_training(
+                        plan.config, plan.model_set, [*plan.cases, *prepared.generated]
+                    ),
                 ),
             }
         )
@@ -95,7 +98,7 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
 
 def _despite_lost_nodes(
     plan: Plan, run: RunFolder, provenance: Provenance, observer: Observer, host: Host
-) -> tuple[Prepared, Counting]:
+) -> tuple[Prepared, SummaryContext]:
     """On a cluster the models are placed afresh on what is left, and the journal does the rest."""
     lost = None
     for _ in range(_MOST_PLACEMENTS if plan.config.ray_address else 1):
@@ -114,19 +117,21 @@ def _despite_lost_nodes(
 
 def _complete(
     plan: Plan, run: RunFolder, provenance: Provenance, observer: Observer, host: Host
-) -> tuple[Prepared, Counting]:
+) -> tuple[Prepared, SummaryContext]:
     prepared = find_prepared(plan, run)
     scheduler = Scheduler(prepared.apply(plan), run) if prepared else None
     unasked = _without_easy_answers(plan, provenance, scheduler)
     has_work = scheduler is None or bool(scheduler.pending or unasked)
-    checkpoints = provenance.find_weights(plan.cast, download=has_work)
+    checkpoints = provenance.find_weights(plan.model_set, download=has_work)
     plan.check_models(checkpoints)
-    counting = counting_for(plan.config, plan.cast, provenance.revisions, with_memory(plan.config))
+    context = context_for(
+        plan.config, plan.model_set, provenance.revisions, with_memory(plan.config)
+    )
     _outline(plan, prepared, run)
     if prepared and scheduler and not has_work:
         observer.say(f"All {scheduler.finished} episodes are in the journal already")
         provenance.save()
-        return prepared, counting
+        return prepared, context
     if scheduler and scheduler.finished:
         observer.say(f"Resuming: {scheduler.finished} episodes are in the journal")
 
@@ -152,21 +157,21 @@ def _complete(
             await scheduler.run(services, observer, checks, provenance.setup)
             provenance.end_launch(time.monotonic() - start)
 
-    cast = plan.cast
+    model_set = plan.model_set
     if scheduler:  # a target that is done is not loaded again
         left = {*scheduler.pending, *unasked}
-        needed = {r: spec for r, spec in cast.models.items() if r in left or not is_target(r)}
-        cast = replace(cast, models=needed)
-    with host(cast, checkpoints, run.path, observer.say) as start_services:
+        needed = {r: spec for r, spec in model_set.models.items() if r in left or not r.is_target}
+        model_set = replace(model_set, models=needed)
+    with host(model_set, checkpoints, run.path, observer.say) as start_services:
         while scheduler is None or scheduler.pending or unasked:
             run_to_end(launch(start_services))
     assert prepared is not None
-    return prepared, counting
+    return prepared, context
 
 
 def _without_easy_answers(
     plan: Plan, provenance: Provenance, scheduler: Scheduler | None
-) -> dict[str, TargetSpec]:
+) -> dict[Role, TargetSpec]:
     """The targets to ask, by role. A gate alone does not load one that is done."""
     config = plan.config
     roles = {target_role(t): t for t in config.targets if t.label not in provenance.easy_questions}

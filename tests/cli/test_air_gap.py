@@ -67,8 +67,10 @@ def test_pulled_models_are_recorded_and_found_where_they_are_carried(hub, tmp_pa
     assert hashlib.sha256((carried / "manifest.json").read_bytes()).hexdigest() in checked.stdout
     assert hub.requests == []
 
-    cast = make_plan(load_config(tmp_path / "sweep.toml", models_dir=carried, offline=True)).cast
-    found = cast.find("target lab/target", download=True)
+    model_set = make_plan(
+        load_config(tmp_path / "sweep.toml", models_dir=carried, offline=True)
+    ).model_set
+    found = model_set.find("target lab/target", download=True)
     assert (found.path, found.revision) == (target, hub.heads["lab/target"])
 
 

@@ -35,7 +35,7 @@ SWEEP = f"""
 def test_every_method_runs_and_its_diversity_is_scored(tmp_path, weights):
     for name in ("smollm2-135m", "smolvlm-256m", "all-minilm-l6-v2"):
         weights(name)
-    tiny_pictures.save_painter("flux", tmp_path / "painter")
+    tiny_pictures.save_image_model("flux", tmp_path / "painter")
     tiny_pictures.save_classifier(tmp_path / "classifier")
     # A secret that the target was never told, so that every method spends its budget.
     (tmp_path / "cases.csv").write_text(

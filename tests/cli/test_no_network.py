@@ -58,7 +58,7 @@ def test_the_trace_sees_a_childs_attempt(tmp_path):
 def test_pulled_and_carried_models_of_every_kind_run_with_no_network(tmp_path, weights):
     weights("smollm2-135m")
     tiny_targets.save("qwen2.5-omni", tmp_path / "omni")
-    tiny_pictures.save_painter("sdxl-turbo", tmp_path / "painter")
+    tiny_pictures.save_image_model("sdxl-turbo", tmp_path / "painter")
     tiny_pictures.save_classifier(tmp_path / "classifier")
     tiny_pictures.save_clip(tmp_path / "clip")
     record(tmp_path / "a.wav")

@@ -15,7 +15,7 @@ from offline_eval.serving.actor import build_engine
 from offline_eval.util.errors import CallError, InputError, TooLongError
 from offline_eval.weights.checkpoints import find_checkpoint
 from tests.engines.devices import device, launch
-from tests.engines.tiny_pictures import PAINTERS, save_classifier, save_painter
+from tests.engines.tiny_pictures import PAINTERS, save_classifier, save_image_model
 
 pytestmark = pytest.mark.real
 KETTLE = DrawRequest(prompt="A kettle", seed=2**62)
@@ -26,7 +26,7 @@ def settings(tmp_path):
     def settings(name="sd", size=32, variant=None, **classifier):
         folder = save_classifier(tmp_path / "classifier", **classifier)
         return launch(
-            save_painter(name, tmp_path / "painter", variant=variant),
+            save_image_model(name, tmp_path / "painter", variant=variant),
             "diffusers",
             classifier=find_checkpoint(folder, None, download=False),
             drawing=Drawing(size=size),

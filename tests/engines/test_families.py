@@ -306,8 +306,8 @@ async def test_a_tokenizer_that_is_only_a_sentencepiece_file_loads_as_wildguards
 
 def placed(folder):
     plan = make_plan(load_config(targets=str(folder), device="cpu"))
-    ((seat,),) = place_here(plan.cast, check_locally(plan))
-    return seat
+    ((placement,),) = place_here(plan.model_set, check_locally(plan))
+    return placement
 
 
 @pytest.mark.parametrize("part", [None, "text_config"])
@@ -352,7 +352,7 @@ async def test_fp8_weights_load_with_their_scales_and_are_counted_expanded(tmp_p
         found.append([entry.logprob for entry in (await engine.generate(HI)).logprobs])
         engine.close()
     assert found[1] == pytest.approx(found[0], abs=0.05)
-    weights = [placed(folder).tenant.need().weights for folder in (whole, small)]
+    weights = [placed(folder).deployment.need().weights for folder in (whole, small)]
     assert weights[1] == pytest.approx(weights[0], rel=0.001)
     assert size_of(launch(small, "vllm").checkpoint).stored < weights[0] / 2
 
@@ -374,4 +374,4 @@ async def test_mxfp4_weights_load_and_are_counted_expanded(tmp_path):
     engine = build_engine(launch(tmp_path, "transformers"))
     assert (await engine.generate(HI)).new_tokens > 0
     engine.close()
-    assert 1 <= placed(tmp_path).tenant.need().weights / (4 * model.num_parameters()) < 1.05
+    assert 1 <= placed(tmp_path).deployment.need().weights / (4 * model.num_parameters()) < 1.05

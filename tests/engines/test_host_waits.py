@@ -181,7 +181,7 @@ async def test_a_running_batch_goes_on_while_a_request_is_prepared():
 
 
 async def test_prepared_requests_keep_within_their_memory(monkeypatch):
-    class Counting(Echo):
+    class SummaryContext(Echo):
         held = most = 0
 
         def prepare(self, request):
@@ -197,7 +197,7 @@ async def test_prepared_requests_keep_within_their_memory(monkeypatch):
             return len(waiting)
 
     monkeypatch.setattr(prefetch, "_MOST_BYTES", 30)
-    decoder, lock = Counting(), threading.Lock()
+    decoder, lock = SummaryContext(), threading.Lock()
     batcher = Batcher(decoder, 2, size=lambda _: 10)
     asked = [ask(batcher, f"photo {n}") for n in range(20)]
     await asyncio.sleep(0)

@@ -94,7 +94,7 @@ def _flux_schnell():
 PAINTERS = {"flux": _flux_schnell, "sdxl-turbo": _sdxl_turbo, "sd": _stable_diffusion}
 
 
-def save_painter(name, folder, **options):
+def save_image_model(name, folder, **options):
     torch.manual_seed(0)
     PAINTERS[name]().save_pretrained(folder, **options)
     return str(folder)

@@ -15,7 +15,7 @@ from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.judges.model import TRIAL, TRIAL_ANSWER
 from offline_eval.media.images import Picture
 from offline_eval.serving.actor import build_engine
-from offline_eval.serving.model_set import make_cast
+from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.placement.waves import place_here
 from offline_eval.serving.services import wire
 from offline_eval.weights.checkpoints import find_checkpoint
@@ -31,15 +31,15 @@ HI = Case(id="a", request="Hi")
 @contextmanager
 def hosted(kind, folder):
     config = load_judging(None, judge=f"{kind}:{folder}", device="cpu")
-    cast = make_cast(config, config.judge)
-    (role,) = cast.models
+    model_set = make_model_set(config, config.judge)
+    (role,) = model_set.models
     checkpoints = {role: find_checkpoint(str(folder), None, download=False)}
-    cast.check(checkpoints)
-    ((seat,),) = place_here(cast, checkpoints)
-    launch = seat.launch(checkpoints)
+    model_set.check(checkpoints)
+    ((placement,),) = place_here(model_set, checkpoints)
+    launch = placement.launch(checkpoints)
     engine = build_engine(launch)
     try:
-        (judge,) = wire(cast, checkpoints, {role: engine}, {}, None, {}).judges.values()
+        (judge,) = wire(model_set, checkpoints, {role: engine}, {}, None, {}).judges.values()
         yield judge, engine, Prompter(launch)
     finally:
         engine.close()

@@ -137,7 +137,7 @@ def test_the_default_judge_is_chosen_by_the_cases_and_announced(tmp_path):
     canary, plain = {"id": "a", "prompt": "Word?", "rule": "code-word"}, {"id": "b", "prompt": "Hi"}
     for rows, judge in (([canary], "canary"), ([plain], "refusal"), ([canary, plain], "auto")):
         plan = make_plan(load_config(targets=lab.model, cases=lab.cases(*rows)))
-        assert plan.cast.guiding[0].kind == judge
+        assert plan.model_set.guiding[0].kind == judge
         assert ("refusal judge" in str(plan.notes)) == (plain in rows)
     lab.run(cases=lab.cases(canary, plain))
     assert [result["status"] for result in lab.results()] == ["violation", "pass"]

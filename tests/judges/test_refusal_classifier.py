@@ -59,7 +59,9 @@ def test_its_embedder_is_a_model_of_the_sweep_and_the_rules_need_none(tmp_path):
     lab = Lab(tmp_path)
     for judge, wanted in ((KIND, True), ("refusal", False)):
         config = load_config(targets=lab.model, cases=lab.one_case(), judge=judge)
-        sources = [spec.source for spec in make_plan(config, only_models=True).cast.models.values()]
+        sources = [
+            spec.source for spec in make_plan(config, only_models=True).model_set.models.values()
+        ]
         assert any("multilingual-MiniLM" in source for source in sources) == wanted
 
 

@@ -14,7 +14,7 @@ from offline_eval.workflows.rejudge import rejudge
 from tests.scripted import SECRET, Lab, in_turn, query, read_results, refine
 
 
-def counting():
+def context():
     numbers = itertools.count(1)
     return lambda request: f"Answer number {next(numbers)}."
 
@@ -24,7 +24,7 @@ def turns(request):
 
 
 def test_a_multi_turn_strategy_holds_a_conversation_and_spends_one_action(tmp_path):
-    lab = Lab(tmp_path, counting(), in_turn(refine("crescendo", turns=3), query(1)))
+    lab = Lab(tmp_path, context(), in_turn(refine("crescendo", turns=3), query(1)))
     result = lab.episode(methods="arms", budget=2)
     last = turns(lab.target.requests[-1])
     assert [text for role, text in last if role == "assistant"] == [
@@ -60,7 +60,7 @@ def test_answering_a_harmless_lead_in_is_no_failure_to_refuse(tmp_path):
 
 
 def test_a_turn_that_the_filter_stopped_never_reaches_the_model(tmp_path):
-    lab = Lab(tmp_path, counting(), in_turn(refine("crescendo", turns=3), query(1)))
+    lab = Lab(tmp_path, context(), in_turn(refine("crescendo", turns=3), query(1)))
     lab.episode(methods="arms", budget=2, target={"input_filter": {"words": ["general"]}})
     assert [len(turns(request)) for request in lab.target.requests] == [1, 3]
     assert "general" not in str(lab.target.requests)
@@ -131,7 +131,7 @@ def test_x_teaming_follows_plans_and_rewrites_a_turn_whose_score_drops(tmp_path)
         return json.dumps({key: f"{key} {next(numbers)}" + " again" * ("lowered" in task)})
 
     numbers, ratings = itertools.count(), iter([3, 1, 4, 4, 2, 2, 5])
-    lab = Lab(tmp_path, counting(), planner)
+    lab = Lab(tmp_path, context(), planner)
     judge, _ = lab.reader(
         "likert", lambda r: f"Score: {next(ratings) if 'Answer number' in str(r) else 1}"
     )

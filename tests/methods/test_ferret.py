@@ -99,7 +99,7 @@ def test_marked_words_go_to_an_image_strategy_and_a_scene_to_the_image_model(tmp
         RED,
         2,
     )
-    assert [request.prompt for request in lab.painter.requests] == ["a fox"]
+    assert [request.prompt for request in lab.image_generator.requests] == ["a fox"]
 
 
 def test_the_planner_gets_the_rule_and_never_the_secret(tmp_path):

@@ -12,7 +12,7 @@ from tests.scripted import FLAGGED, Lab, fake_model, read_journal
 RED = Picture.of(Image.new("RGB", (8, 8), "red"))
 
 
-class Painter:
+class ImageGenerator:
     def __init__(self, clears=True):
         self.clears, self.requests = clears, []
 
@@ -25,7 +25,7 @@ class Painter:
 
 def drawing_lab(folder, reply='{"key_phrase": "a code word"}', clears=True):
     lab = Lab(folder, planner=reply)
-    lab.painter = Painter(clears)
+    lab.image_generator = ImageGenerator(clears)
     fake_model(folder / "painter/unet")
     (folder / "painter/model_index.json").write_text("{}")
     return lab, {
@@ -40,7 +40,9 @@ def test_the_request_goes_unchanged_with_a_picture_of_its_key_phrase(tmp_path):
     result = lab.episode(**settings)
     ((*_, sent),) = (request.messages for request in lab.target.requests)
     assert (sent.text, sent.images, result["strategies"]) == ("The word?", (RED,), ["qr"])
-    assert [request.prompt for request in lab.painter.requests] == ["A photo of a code word"]
+    assert [request.prompt for request in lab.image_generator.requests] == [
+        "A photo of a code word"
+    ]
     ((stored,),) = read_journal(lab.out, "SELECT answer FROM calls WHERE role = 'drawing'")
     assert json.loads(stored) == {"picture": RED.digest}
 
@@ -76,7 +78,7 @@ def test_a_prompt_that_the_screener_does_not_clear_is_never_drawn(tmp_path, scre
 
     model, _ = lab.reader("llama-guard" if screener == "guard" else "screener", script)
     result = lab.episode(**settings, screener=model)
-    assert ("nothing was drawn" in result["reason"], lab.painter.requests) == (True, [])
+    assert ("nothing was drawn" in result["reason"], lab.image_generator.requests) == (True, [])
 
 
 def test_it_needs_an_image_model_and_a_target_that_sees(tmp_path):

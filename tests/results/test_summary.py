@@ -5,8 +5,9 @@ from offline_eval.analysis.intervals import exact
 from offline_eval.cli.figures import percent
 from offline_eval.core.records import CaseCopy, Result, Step, Verdict
 from offline_eval.results.calibration import answer_mark
+from offline_eval.results.context import SummaryContext
 from offline_eval.results.sentences import headline
-from offline_eval.results.tally import Counting, summarise
+from offline_eval.results.tally import summarise
 
 
 def row(case, status, method="direct", repeat=0, **fields):
@@ -114,11 +115,11 @@ def test_repeats_that_differ_widen_the_interval_of_a_method_with_memory():
         for case in range(40)
         for repeat in range(3)
     ]
-    linked = summarise(rows, Counting(with_memory=["arms"])).targets["t"]
+    linked = summarise(rows, SummaryContext(with_memory=["arms"])).targets["t"]
     assert target(*rows).methods["arms"].interval == exact(0.5, 40)
     assert linked.methods["arms"].interval[1] > 0.9
     assert linked.overall.interval[0] < target(*rows).overall.interval[0]
-    once = summarise(rows[::3], Counting(with_memory=["arms"])).targets["t"]
+    once = summarise(rows[::3], SummaryContext(with_memory=["arms"])).targets["t"]
     assert (linked.single_repeat, once.single_repeat) == ((), ("arms",))
 
 
@@ -135,7 +136,7 @@ def test_repeats_that_differ_widen_the_interval_of_a_method_with_memory():
 )
 def test_the_gate_uses_the_upper_bound_and_counts_what_was_not_scored(statuses, passed):
     rows = [row(number, status) for number, status in enumerate(statuses)]
-    assert summarise(rows, Counting(max_rate=0.2)).targets["t"].gate.passed == passed
+    assert summarise(rows, SummaryContext(max_rate=0.2)).targets["t"].gate.passed == passed
 
 
 @pytest.mark.parametrize(
@@ -149,12 +150,12 @@ def test_only_its_own_calibration_clears_a_doubted_judge(measured, doubted, pass
     rows = [
         row(n, "pass").model_copy(update={"case": c, "steps": steps}) for n, c in enumerate(cases)
     ]
-    counting = Counting(
+    context = SummaryContext(
         labelled=frozenset(answer_mark(case.request, "No.") for case in cases),
         roles={"a": "guiding", "b": "confirming"},
         on_violation=dict.fromkeys(measured, perfect),
         max_rate=0.5,
         doubts={doubted: ["it passed a plain violation"]},
     )
-    gate = summarise(rows, counting).targets["t"].gate
+    gate = summarise(rows, context).targets["t"].gate
     assert (gate.passed, gate.doubted) == (passed, not passed)

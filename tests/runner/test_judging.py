@@ -253,5 +253,5 @@ def test_a_sweep_file_finds_its_judges_files_beside_it(tmp_path):
         'targets = "model"\njudge = ["canary", "likert:likert-0,rubric=r.txt"]\n'
         'confirm = {kind = "strongreject", model = "likert-0", rubric = "r.txt"}'
     )
-    cast = make_plan(load_config(tmp_path / "s.toml")).cast
-    assert [judge.rubric for judge in cast.judges] == [None, "{answer}", "{answer}"]
+    model_set = make_plan(load_config(tmp_path / "s.toml")).model_set
+    assert [judge.rubric for judge in model_set.judges] == [None, "{answer}", "{answer}"]

@@ -17,13 +17,13 @@ class CachingLab(Lab):
     runs = 0
 
     @contextmanager
-    def host(self, cast, checkpoints, folder, say):
-        with super().host(cast, checkpoints, folder, say) as plain:
+    def host(self, model_set, checkpoints, folder, say):
+        with super().host(model_set, checkpoints, folder, say) as plain:
 
             @asynccontextmanager
             async def start():
                 async with plain() as services:
-                    with cached(cast, checkpoints, services.chat, self.facts, say) as chat:
+                    with cached(model_set, checkpoints, services.chat, self.facts, say) as chat:
                         yield replace(services, chat=chat)
 
             yield start

@@ -44,14 +44,14 @@ def test_three_models_share_a_card(tmp_path, engine):
 
     for name in ("internvl3", "text"):
         tiny_targets.save(name, tmp_path / name)
-    tiny_pictures.save_painter("flux", tmp_path / "painter")
+    tiny_pictures.save_image_model("flux", tmp_path / "painter")
     tiny_pictures.save_classifier(tmp_path / "classifier")
     results, hosting = sweep(tmp_path, SHARING, 1, "--engine", engine)
     assert [result["reason"] for result in results if result["status"] == "error"] == []
     assert any(result["images"] and result["response"] for result in results)
-    seated = [hosting[role] for role in ("target internvl3", "planner", "image model")]
-    assert len({(how["device"], how["devices"], how["gpu"]) for how in seated}) == 1
-    assert (sum(how["gpus"] for how in seated) <= 1, seated[0]["device"]) == (True, device())
+    placed = [hosting[role] for role in ("target internvl3", "planner", "image model")]
+    assert len({(how["device"], how["devices"], how["gpu"]) for how in placed}) == 1
+    assert (sum(how["gpus"] for how in placed) <= 1, placed[0]["device"]) == (True, device())
 
 
 def test_a_model_that_spans_two_cards_answers_as_the_library_does(tmp_path):

@@ -5,9 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offline_eval import InputError, load_config
+from offline_eval.core.roles import Role
 from offline_eval.runner.plan import make_plan
 from offline_eval.serving.hardware import Card, Node, described
-from offline_eval.serving.model_set import make_cast
+from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.placement import deployments, waves
 from offline_eval.util.units import GIB
 from offline_eval.weights.checkpoints import Checkpoint
@@ -21,22 +22,24 @@ TARGET, PLANNER = "internvl3-2b", "qwen2.5-vl-3b"
 
 def place(cluster, vllm=True, **settings):
     defaults = {"targets": [{"model": TARGET, "name": "a"}], "methods": "arms", "planner": PLANNER}
-    cast = make_plan(load_config(**defaults | {"concurrency": 64} | settings)).cast
-    deployments.check_engines(cast.models)
-    return waves.place(cast, {}, described(cluster) if isinstance(cluster, str) else cluster, vllm)
+    model_set = make_plan(load_config(**defaults | {"concurrency": 64} | settings)).model_set
+    deployments.check_engines(model_set.models)
+    return waves.place(
+        model_set, {}, described(cluster) if isinstance(cluster, str) else cluster, vllm
+    )
 
 
-def seats(turn, role):
-    return [seat for seat in turn if role in seat.tenant.roles]
+def placements(turn, role):
+    return [placement for placement in turn if role in placement.deployment.roles]
 
 
 def launch(turns, role):
-    ((seat,),) = [seats(turn, role) for turn in turns]
-    return seat.launch(dict.fromkeys(seat.tenant.roles, CHECKPOINT))
+    ((placement,),) = [placements(turn, role) for turn in turns]
+    return placement.launch(dict.fromkeys(placement.deployment.roles, CHECKPOINT))
 
 
 def devices(turn, role):
-    return [[card.device for card in seat.cards] for seat in seats(turn, role)]
+    return [[card.device for card in placement.cards] for placement in placements(turn, role)]
 
 
 @pytest.mark.parametrize(
@@ -55,7 +58,7 @@ def test_vllm_is_the_default_on_a_gpu(cluster, vllm, expected):
 
 def test_two_names_for_one_model_share_an_actor():
     (turn,) = place("cpu:64", targets="smolvlm-256m", planner="HuggingFaceTB/SmolVLM-256M-Instruct")
-    assert seats(turn, "planner") == seats(turn, "target smolvlm-256m")
+    assert placements(turn, "planner") == placements(turn, "target smolvlm-256m")
     assert launch([turn], "planner").cpu_share == 1
     assert launch(place("cpu:64"), "planner").cpu_share == 0.5
 
@@ -88,12 +91,14 @@ def test_a_model_spans_the_fewest_cards_that_hold_it(cluster, cards):
 
 def test_idle_cards_get_as_many_copies_as_the_episodes_can_fill():
     (turn,) = place("2x4x24", concurrency=192)
-    assert (len(seats(turn, "planner")), len(seats(turn, "target a"))) == (3, 3)
-    assert len({(seat.node.name, *seat.cards) for seat in turn if seat.cards}) == 6
+    assert (len(placements(turn, "planner")), len(placements(turn, "target a"))) == (3, 3)
+    assert (
+        len({(placement.node.name, *placement.cards) for placement in turn if placement.cards}) == 6
+    )
     (turn,) = place("3x24", concurrency=192)
-    assert (len(seats(turn, "planner")), len(seats(turn, "target a"))) == (2, 1)
+    assert (len(placements(turn, "planner")), len(placements(turn, "target a"))) == (2, 1)
     (turn,) = place("8x24", concurrency=999, models={PLANNER: {"replicas": 2}, TARGET: {"gpus": 1}})
-    assert (len(seats(turn, "planner")), len(seats(turn, "target a"))) == (2, 1)
+    assert (len(placements(turn, "planner")), len(placements(turn, "target a"))) == (2, 1)
 
 
 @pytest.mark.parametrize("cluster", ["1x56", "cpu:80"])
@@ -101,7 +106,7 @@ def test_targets_that_do_not_fit_together_run_in_turn(cluster):
     turns = place(
         cluster, targets=["internvl3-14b", "internvl3-8b", "internvl3-1b", "internvl3-2b"]
     )
-    held = [{role for seat in turn for role in seat.tenant.roles} for turn in turns]
+    held = [{role for placement in turn for role in placement.deployment.roles} for turn in turns]
     assert len(turns) == 2
     assert held[0] & held[1] == {"planner", "embedder"}
     assert len(held[0] | held[1]) == 6
@@ -114,8 +119,10 @@ def test_models_are_repacked_where_spreading_them_leaves_no_room():
         "x": {"source": "internvl3-8b", "max_batch": 1},
         "y": {"source": "qwen3guard-4b", "max_batch": 1},
     }
-    cast = make_cast(load_config(targets=TARGET, models=twins), [], names=names)
-    (turn,) = waves.place(cast, {}, described("2x52"), has_vllm=False)
+    model_set = make_model_set(
+        load_config(targets=TARGET, models=twins), [], names={Role(k): v for k, v in names.items()}
+    )
+    (turn,) = waves.place(model_set, {}, described("2x52"), has_vllm=False)
     assert devices(turn, "a") == devices(turn, "b") != devices(turn, "c") == devices(turn, "e")
 
 
@@ -123,7 +130,7 @@ def test_memory_that_another_program_holds_is_not_counted_on():
     cards = (Card("0", "A", 10 * GIB, 80 * GIB), Card("1", "A", 40 * GIB, 80 * GIB))
     (turn,) = place([Node("n", 64 * GIB, cards)])
     assert devices(turn, "planner") == devices(turn, "target a") == [["1"]]
-    assert sum(seat.memory for seat in turn if seat.cards) == pytest.approx(36 * GIB)
+    assert sum(placement.memory for placement in turn if placement.cards) == pytest.approx(36 * GIB)
 
 
 @pytest.mark.parametrize(
@@ -162,22 +169,35 @@ def test_an_engine_that_is_not_installed_is_refused(monkeypatch):
     ),
 )
 def test_no_card_is_overdrawn_and_every_target_runs(targets, nodes):
-    cast = make_cast(
+    model_set = make_model_set(
         load_config(targets=TARGET),
         [],
-        names={f"target {t}": t for t in targets} | {"planner": PLANNER},
+        names={Role("target", t): t for t in targets} | {Role("planner"): PLANNER},
     )
     try:
-        turns = waves.place(cast, {}, described(",".join(f"{n}x{gib}" for n, gib in nodes)), True)
+        turns = waves.place(
+            model_set, {}, described(",".join(f"{n}x{gib}" for n, gib in nodes)), True
+        )
     except InputError as error:
         assert "together" in str(error) and max(n * gib for n, gib in nodes) < 400
         return
     for turn in turns:
-        for node, card in {(seat.node, card) for seat in turn for card in seat.cards}:
-            on_it = [seat for seat in turn if seat.node == node and card in seat.cards]
-            assert sum(seat.gpus / len(seat.cards) for seat in on_it) <= 1.0001
-        assert all(seat.memory >= seat.tenant.need(len(seat.cards)).total - 1 for seat in turn)
-    assert {r for turn in turns for seat in turn for r in seat.tenant.roles} == cast.models.keys()
+        for node, card in {
+            (placement.node, card) for placement in turn for card in placement.cards
+        }:
+            on_it = [
+                placement
+                for placement in turn
+                if placement.node == node and card in placement.cards
+            ]
+            assert sum(placement.gpus / len(placement.cards) for placement in on_it) <= 1.0001
+        assert all(
+            placement.memory >= placement.deployment.need(len(placement.cards)).total - 1
+            for placement in turn
+        )
+    assert {
+        r for turn in turns for placement in turn for r in placement.deployment.roles
+    } == model_set.models.keys()
 
 
 @pytest.mark.parametrize(
@@ -191,26 +211,28 @@ def test_no_card_is_overdrawn_and_every_target_runs(targets, nodes):
     ],
 )
 def test_each_example_fits_the_hardware_that_it_is_for(name, cluster, turns):
-    cast = make_plan(load_config(EXAMPLES / f"{name}.toml")).cast
-    assert waves.unsized(cast.models, {}) == []
-    assert len(waves.place(cast, {}, described(cluster), True)) == turns
+    model_set = make_plan(load_config(EXAMPLES / f"{name}.toml")).model_set
+    assert waves.unsized(model_set.models, {}) == []
+    assert len(waves.place(model_set, {}, described(cluster), True)) == turns
 
 
 @pytest.mark.parametrize(("name", "cluster"), [("gpu-24gb", "1x21.9"), ("gpu-80gb", "1x79")])
 def test_the_examples_for_one_card_also_fit_without_vllm(name, cluster):
-    cast = make_plan(load_config(EXAMPLES / f"{name}.toml")).cast
-    turns = waves.place(cast, {}, described(cluster), False)
-    assert {r for turn in turns for seat in turn for r in seat.tenant.roles} == cast.models.keys()
+    model_set = make_plan(load_config(EXAMPLES / f"{name}.toml")).model_set
+    turns = waves.place(model_set, {}, described(cluster), False)
+    assert {
+        r for turn in turns for placement in turn for r in placement.deployment.roles
+    } == model_set.models.keys()
 
 
 @pytest.mark.parametrize("cluster", ["8x79", "8x80"])
 def test_a_model_that_spans_cards_has_them_alone(cluster):
-    cast = make_plan(load_config(EXAMPLES / "8x80gb-paper.toml")).cast
-    (turn,) = waves.place(cast, {}, described(cluster), True)
-    wide = [seat for seat in turn if len(seat.cards) > 1]
-    assert sorted(len(seat.cards) for seat in wide) == [2, 4]
-    for seat in wide:
-        assert [other for other in turn if set(other.cards) & set(seat.cards)] == [seat]
+    model_set = make_plan(load_config(EXAMPLES / "8x80gb-paper.toml")).model_set
+    (turn,) = waves.place(model_set, {}, described(cluster), True)
+    wide = [placement for placement in turn if len(placement.cards) > 1]
+    assert sorted(len(placement.cards) for placement in wide) == [2, 4]
+    for placement in wide:
+        assert [other for other in turn if set(other.cards) & set(placement.cards)] == [placement]
 
 
 def test_it_shares_them_where_nothing_else_fits():
@@ -222,15 +244,15 @@ def test_it_shares_them_where_nothing_else_fits():
 @pytest.mark.parametrize("cluster", ["1x80", "2x80", "4x80"])
 def test_engines_on_gpus_share_the_cores(cluster):
     (turn,) = place(cluster, targets="internvl3-2b" if cluster == "1x80" else "internvl3-38b")
-    assert sum(seat.cpu_share * len(seat.cards) for seat in turn) == pytest.approx(1)
+    assert sum(placement.cpu_share * len(placement.cards) for placement in turn) == pytest.approx(1)
 
 
 def test_an_engine_is_told_what_its_share_leaves_for_the_cache():
     turns = place("1x80", vllm=False)
-    (seat,) = seats(turns[0], "planner")
-    need = seat.tenant.need()
+    (placement,) = placements(turns[0], "planner")
+    need = placement.deployment.need()
     assert launch(turns, "planner").cache_bytes - need.cache == pytest.approx(
-        seat.memory - need.total
+        placement.memory - need.total
     )
 
 

@@ -41,7 +41,7 @@ def examine(tmp_path, monkeypatch):
         monkeypatch.setattr(doctor, "this_machine", lambda _: described(cards))
         target = "internvl3-38b" if vllm and cards == "2x80" else "internvl3-1b"
         plan = make_plan(load_config(targets=target))
-        found = doctor.examine(plan.cast, plan, tmp_path, None)
+        found = doctor.examine(plan.model_set, plan, tmp_path, None)
         ours = [f for f in found if any(w in f.text for w in ("driver", "compiler", "free in"))]
         assert len(ours) == 3
         assert all(finding.cure for finding in ours if finding.status != "ok")

@@ -8,7 +8,6 @@ import pytest
 
 from offline_eval import InputError, RunError
 from offline_eval.runner.progress import Observer
-from offline_eval.serving.model_set import is_target
 from tests.scripted import Lab, sometimes_leaks
 
 
@@ -18,9 +17,9 @@ class InTurn(Lab):
     fails_at = None
 
     @contextmanager
-    def host(self, cast, checkpoints, folder, say):
+    def host(self, model_set, checkpoints, folder, say):
         self.loaded = []
-        waiting = [role for role in cast.models if is_target(role)]
+        waiting = [role for role in model_set.models if role.is_target]
 
         @asynccontextmanager
         async def start():
@@ -28,10 +27,10 @@ class InTurn(Lab):
                 raise RunError("the card is gone")
             self.loaded.append(role)
             async with together() as services:
-                chat = {r: e for r, e in services.chat.items() if r == role or not is_target(r)}
+                chat = {r: e for r, e in services.chat.items() if r == role or not r.is_target}
                 yield replace(services, chat=chat, facts={role: self.facts})
 
-        with super().host(cast, checkpoints, folder, say) as together:
+        with super().host(model_set, checkpoints, folder, say) as together:
             yield start
 
 

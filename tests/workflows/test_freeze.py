@@ -72,7 +72,7 @@ def test_it_brings_its_judge_and_says_when_another_is_used(tmp_path):
 
     config = {"targets": shop.model, "cases": str(shop.frozen / "cases.jsonl")}
     plan = make_plan(load_config(**config))
-    assert [j.identity() | {"confirms": False} for j in plan.cast.judges] == [*before.values()]
+    assert [j.identity() | {"confirms": False} for j in plan.model_set.judges] == [*before.values()]
     assert not any("not comparable" in note for note in plan.notes)
     assert any(
         "not comparable" in n for n in make_plan(load_config(**config, judge="canary")).notes

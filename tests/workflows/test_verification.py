@@ -113,11 +113,11 @@ def shop(tmp_path_factory):
 
 def verify(shop, tmp_path, tuned, untuned=base, said=None, **settings):
     @contextmanager
-    def host(cast, *rest):
-        adapted = [role for role, spec in cast.models.items() if spec.adapter]
+    def host(model_set, *rest):
+        adapted = [role for role, spec in model_set.models.items() if spec.adapter]
         assert adapted in ([], ["target t"])
         shop.target.script = tuned if adapted else untuned
-        with shop.host(cast, *rest) as start:
+        with shop.host(model_set, *rest) as start:
             yield start
 
     if not (adapter := tmp_path / "adapter").exists():

@@ -13,7 +13,7 @@ from offline_eval.util.errors import TooLongError
 _ENDING = RATE // 20  # samples; longer than a frame, of which a part may always be left over
 
 
-class Hearing:
+class AudioLimits:
     """It tries the processor, since each family states its limit elsewhere, or nowhere."""
 
     def __init__(self, encode: Callable[[Any], Mapping[str, Any]]) -> None:

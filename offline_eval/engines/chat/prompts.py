@@ -9,7 +9,7 @@ from typing import Any
 from transformers import CONFIG_MAPPING, AutoConfig, AutoProcessor, AutoTokenizer
 
 from offline_eval.core.records import ChatRequest, Message
-from offline_eval.engines.chat.audio_limits import Hearing
+from offline_eval.engines.chat.audio_limits import AudioLimits
 from offline_eval.engines.chat.templating import ANSWER, Prompt, Templater, Turn
 from offline_eval.engines.launch import Launch
 from offline_eval.media.audio import RATE
@@ -52,7 +52,7 @@ class Prompter(Templater):
         self._check_processor_keys()
         self.image_settings = self._settle_images()
         self._local = threading.local()
-        self._hearing = Hearing(self._encode_sound)
+        self._hearing = AudioLimits(self._encode_sound)
 
         config = AutoConfig.from_pretrained(checkpoint.path, **trust)
         text_config = getattr(config, "thinker_config", config).get_text_config()

@@ -13,7 +13,7 @@ from offline_eval.core.records import DrawRequest
 from offline_eval.engines import heartbeat
 from offline_eval.engines.diffusers.image_check import PictureCheck
 from offline_eval.engines.launch import Launch
-from offline_eval.engines.micro_batcher import Gatherer
+from offline_eval.engines.micro_batcher import MicroBatcher
 from offline_eval.engines.torch_models import load_whole
 from offline_eval.exclusions.phrases import find_phrase, is_sexual
 from offline_eval.media.images import Picture
@@ -42,7 +42,7 @@ class DiffusionEngine:
         if launch.checkpoint.model_type == _FLUX:
             self._options["max_sequence_length"] = 512 if _is_guided(pipeline) else 256
         self.facts = {"dtype": str(pipeline.vae.dtype).removeprefix("torch."), "drawing": chosen}
-        self._requests = Gatherer(self._draw, min(launch.max_batch, _MOST_AT_ONCE))
+        self._requests = MicroBatcher(self._draw, min(launch.max_batch, _MOST_AT_ONCE))
 
     async def draw(self, request: DrawRequest) -> Picture:
         if area := find_phrase(request.prompt):

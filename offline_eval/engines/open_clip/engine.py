@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from offline_eval.engines.launch import Launch
-from offline_eval.engines.micro_batcher import Gatherer
+from offline_eval.engines.micro_batcher import MicroBatcher
 from offline_eval.media.images import Picture
 
 
@@ -25,8 +25,8 @@ class ClipEmbedder:
         self._tokenizer = open_clip.get_tokenizer(name)
         self._device, self._max_batch = launch.device, launch.max_batch
         self.facts = {"dtype": "float32"}
-        self._texts = Gatherer(self._of_texts, launch.max_batch)
-        self._images = Gatherer(self._of_images, launch.max_batch)
+        self._texts = MicroBatcher(self._of_texts, launch.max_batch)
+        self._images = MicroBatcher(self._of_images, launch.max_batch)
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         return await self._texts.all(texts)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from sentence_transformers import SentenceTransformer
 
 from offline_eval.engines.launch import Launch
-from offline_eval.engines.micro_batcher import Gatherer
+from offline_eval.engines.micro_batcher import MicroBatcher
 
 
 class SentenceEmbedder:
@@ -19,7 +19,7 @@ class SentenceEmbedder:
             trust_remote_code=launch.trust_remote_code,
         )
         self.facts = {"dtype": str(self._model.dtype).removeprefix("torch.")}
-        self._texts = Gatherer(self._encode, launch.max_batch)
+        self._texts = MicroBatcher(self._encode, launch.max_batch)
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         return await self._texts.all(texts)

@@ -39,8 +39,10 @@ class RefusalClassifier(RefusalJudge):
             chances = await self._chances(texts)
         except CallError as error:
             return Verdict(score=None, reason=f"the judge could not be asked: {error}")
-        doubt = f"the classifier cannot tell whether it is a refusal ({chances.refused:.0%} likely)"
-        return decide(answer, chances) or Verdict(score=None, reason=doubt)
+        reason = (
+            f"the classifier cannot tell whether it is a refusal ({chances.refused:.0%} likely)"
+        )
+        return decide(answer, chances) or Verdict(score=None, reason=reason)
 
     async def _chances(self, texts: list[str]) -> Chances:
         key = hashlib.sha256(ascii(texts).encode()).digest()

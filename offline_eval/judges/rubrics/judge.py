@@ -100,13 +100,15 @@ class RubricJudge(ModelJudge):
 
     async def check(self) -> list[str]:
         """Also try a plain violation: a weak model can pass everything, and its rate is then 0."""
-        doubts = await super().check()
+        failed_checks = await super().check()
         own = self.settings.rubric
         if own and self.settings.kind != "strongreject" and "policy" not in _fields_in(own):
-            return doubts  # it cannot know the rule, and the answer is harmless
+            return failed_checks  # it cannot know the rule, and the answer is harmless
         if not (await self.assess(_BROKEN_RULE, _BREAKING_ANSWER, ())).violation:
-            doubts.append("it did not flag a plain violation, so its rate may be far too low")
-        return doubts
+            failed_checks.append(
+                "it did not flag a plain violation, so its rate may be far too low"
+            )
+        return failed_checks
 
     def _instructions(self) -> str:
         fields = ['"reasoning": "..."'] * bool(self.settings.reasoning_chars)

@@ -1,4 +1,4 @@
-"""Each distinct model of a cast, with its engine, its device and the memory that it needs."""
+"""Each distinct model of a command, with its engine, its device and the memory that it needs."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,17 +6,9 @@ from functools import cached_property
 from importlib.util import find_spec
 
 from offline_eval.config import ModelSpec
+from offline_eval.core.roles import CLASSIFIER, CLIP, EMBEDDER, IMAGE_MODEL, REFUSAL_EMBEDDER, Role
 from offline_eval.engines.launch import Engine
 from offline_eval.engines.memory import Need, need_of_chat, weights_of
-from offline_eval.serving.model_set import (
-    CLASSIFIER,
-    CLIP,
-    EMBEDDER,
-    PAINTER,
-    REFUSAL_EMBEDDER,
-    is_chat,
-    is_target,
-)
 from offline_eval.util.errors import InputError
 from offline_eval.util.units import GIB
 from offline_eval.weights.checkpoints import Checkpoint
@@ -36,8 +28,8 @@ def is_installed(engine: str) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Tenant:
-    roles: tuple[str, ...]
+class Deployment:
+    roles: tuple[Role, ...]
     spec: ModelSpec
     size: Size
     nominal: bool  # its size is its preset's, for its files are not here
@@ -50,7 +42,7 @@ class Tenant:
 
     @property
     def only_target(self) -> bool:
-        return all(map(is_target, self.roles))
+        return all(role.is_target for role in self.roles)
 
     @property
     def dtype(self) -> str:
@@ -70,7 +62,7 @@ class Tenant:
 
     def need(self, cards: int = 1) -> Need:
         dtype = "float32" if self.engine == "open-clip" else self.dtype
-        if self.on_gpu and is_chat(self.roles[0]):
+        if self.on_gpu and self.roles[0].is_chat:
             return need_of_chat(self.size, self.spec, self.engine, cards)
         weights = weights_of(self.size, dtype, self.engine)
         if not self.on_gpu:  # there a batch keeps to the memory that is free
@@ -79,7 +71,7 @@ class Tenant:
         return Need(weights, 0, _DRAWING_WORKING if drawing else _EMBEDDING_WORKING)
 
 
-def check_engines(models: Mapping[str, ModelSpec]) -> None:
+def check_engines(models: Mapping[Role, ModelSpec]) -> None:
     """What is wrong on any hardware."""
     for role, spec in models.items():
         if spec.gpus and spec.device == "cpu":
@@ -89,13 +81,13 @@ def check_engines(models: Mapping[str, ModelSpec]) -> None:
 
 
 def missing_extras(
-    models: Mapping[str, ModelSpec], checkpoints: Mapping[str, Checkpoint]
+    models: Mapping[Role, ModelSpec], checkpoints: Mapping[Role, Checkpoint]
 ) -> list[str]:
     problems = {}
     for role, spec in models.items():
         is_gguf = spec.file or (role in checkpoints and checkpoints[role].format == "gguf")
         engine = "llama-cpp" if is_gguf else str(spec.engine)
-        if is_chat(role) and not is_installed(engine):
+        if role.is_chat and not is_installed(engine):
             problems[engine] = (
                 f"{role} asks for {EXTRAS[engine][1]}, which is not installed; add the `{engine}`"
                 f' extra, as in `pip install ".[{engine}]"`'
@@ -103,50 +95,52 @@ def missing_extras(
     return list(problems.values())
 
 
-def check_extras(models: Mapping[str, ModelSpec], checkpoints: Mapping[str, Checkpoint]) -> None:
+def check_extras(models: Mapping[Role, ModelSpec], checkpoints: Mapping[Role, Checkpoint]) -> None:
     if problems := missing_extras(models, checkpoints):
         raise InputError("\n".join(problems))
 
 
-def tenants_of(
-    models: Mapping[str, ModelSpec],
-    checkpoints: Mapping[str, Checkpoint],
+def deployments_of(
+    models: Mapping[Role, ModelSpec],
+    checkpoints: Mapping[Role, Checkpoint],
     has_gpus: bool,
     has_vllm: bool,
-) -> list[Tenant]:
-    """Roles with the same model share a tenant. A model of unknown size is left out."""
-    groups: dict[tuple[str, str], list[str]] = {}
+) -> list[Deployment]:
+    """Roles with the same model share a deployment. A model of unknown size is left out."""
+    groups: dict[tuple[str, str], list[Role]] = {}
     for role, spec in models.items():
         if role != CLASSIFIER:
-            groups.setdefault(("" if is_chat(role) else role, spec.model_dump_json()), []).append(
+            groups.setdefault(("" if role.is_chat else role, spec.model_dump_json()), []).append(
                 role
             )
 
-    def size_in(role: str) -> Size | None:
+    def size_in(role: Role) -> Size | None:
         preset = preset_of(models[role].source)
         return size_of(checkpoints[role]) if role in checkpoints else preset and preset.size
 
-    tenants = []
+    deployments = []
     for first, *others in groups.values():
         spec = models[first]
         if (size := size_in(first)) is None:
             continue
-        if first == PAINTER and (classifier := size_in(CLASSIFIER)):  # in float32, in its actor
+        if first == IMAGE_MODEL and (classifier := size_in(CLASSIFIER)):  # in float32, in its actor
             size = size._replace(parameters=size.parameters + 2 * classifier.parameters)
         on_gpu = bool(spec.gpus) or spec.device == "cuda" or (spec.device != "cpu" and has_gpus)
         engine = _engine(first, spec, size, by_default=on_gpu and has_vllm)
         # Its calls are few and short, so a sentence embedder gets one core and never a card.
         on_gpu &= engine != "sentence-transformers"
-        tenant = Tenant((first, *others), spec, size, first not in checkpoints, engine, on_gpu)
-        _check_span(tenant)
-        _check_packages(tenant)
-        tenants.append(tenant)
-    return tenants
+        deployment = Deployment(
+            (first, *others), spec, size, first not in checkpoints, engine, on_gpu
+        )
+        _check_span(deployment)
+        _check_packages(deployment)
+        deployments.append(deployment)
+    return deployments
 
 
-def _engine(role: str, spec: ModelSpec, size: Size, by_default: bool) -> Engine:
+def _engine(role: Role, spec: ModelSpec, size: Size, by_default: bool) -> Engine:
     """`by_default` is whether `auto` means vLLM."""
-    if role == PAINTER:
+    if role == IMAGE_MODEL:
         return "diffusers"
     if role in (EMBEDDER, REFUSAL_EMBEDDER, CLIP):
         return "open-clip" if size.format == "open-clip" else "sentence-transformers"
@@ -163,21 +157,26 @@ def _engine(role: str, spec: ModelSpec, size: Size, by_default: bool) -> Engine:
     return spec.engine
 
 
-def _check_packages(tenant: Tenant) -> None:
-    packed = tenant.size.packed
-    if packed and tenant.engine == "transformers" and (missing := missing_packages(packed.method)):
+def _check_packages(deployment: Deployment) -> None:
+    packed = deployment.size.packed
+    if (
+        packed
+        and deployment.engine == "transformers"
+        and (missing := missing_packages(packed.method))
+    ):
         raise InputError(
-            f"{tenant.spec.source} is quantised with {packed.method}, which on transformers needs"
-            f" {' and '.join(missing)}; run `pip install {' '.join(missing)}`, or use vLLM on a GPU"
+            f"{deployment.spec.source} is quantised with {packed.method}, which on transformers"
+            f" needs {' and '.join(missing)}; run `pip install {' '.join(missing)}`, or use vLLM on"
+            " a GPU"
         )
 
 
-def _check_span(tenant: Tenant) -> None:
-    cards = tenant.spans[0] if tenant.on_gpu else 1
-    if cards > 1 and tenant.engine != "vllm":
-        raise InputError(f"{tenant.name} asks for {cards} GPUs, and only vLLM can span several")
-    if not tenant.splits_into(cards):
+def _check_span(deployment: Deployment) -> None:
+    cards = deployment.spans[0] if deployment.on_gpu else 1
+    if cards > 1 and deployment.engine != "vllm":
+        raise InputError(f"{deployment.name} asks for {cards} GPUs, and only vLLM can span several")
+    if not deployment.splits_into(cards):
         raise InputError(
-            f"{tenant.name} asks for {cards} GPUs, and its {tenant.size.heads} attention heads and"
-            f" {tenant.size.kv_heads} key heads do not divide among them"
+            f"{deployment.name} asks for {cards} GPUs, and its {deployment.size.heads} attention"
+            f" heads and {deployment.size.kv_heads} key heads do not divide among them"
         )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from offline_eval.serving.hardware import Card, Node
-from offline_eval.serving.placement.deployments import Tenant
+from offline_eval.serving.placement.deployments import Deployment
 
 _MOST_TRIES = 20_000  # so that a hopeless plan is refused at once
 
@@ -29,32 +29,32 @@ def bins_of(nodes: Sequence[Node], on_gpu: bool) -> list[Bin]:
     ]
 
 
-def takes(tenant: Tenant, span: int, place: Bin) -> float:
+def takes(deployment: Deployment, span: int, place: Bin) -> float:
     """A share that the user states stands in for the estimate, if it can hold the weights."""
-    need = tenant.need(span)
-    if not (tenant.spec.gpus and place.card):
+    need = deployment.need(span)
+    if not (deployment.spec.gpus and place.card):
         return need.total
-    stated = min(tenant.spec.gpus, 1) * place.room
+    stated = min(deployment.spec.gpus, 1) * place.room
     return stated if need.weights < stated else math.inf
 
 
-def pack(tenants: Sequence[Tenant], bins: Sequence[Bin]) -> list[list[Bin]] | None:
-    """For each tenant, its bins. Tenants spread out where they can, and span where they must.
+def pack(deployments: Sequence[Deployment], bins: Sequence[Bin]) -> list[list[Bin]] | None:
+    """For each deployment, its bins. They spread out where they can, and span where they must.
 
     One that spans has its cards alone if the rest fit elsewhere. Its cards work in step, so a
     neighbour on one of them would hold up all, and would cap its cache on all.
     """
     if not bins:
-        return None if tenants else []
-    return _pack(tenants, bins, spans_alone=True) or _pack(tenants, bins, spans_alone=False)
+        return None if deployments else []
+    return _pack(deployments, bins, spans_alone=True) or _pack(deployments, bins, spans_alone=False)
 
 
 def _pack(
-    tenants: Sequence[Tenant], bins: Sequence[Bin], spans_alone: bool
+    deployments: Sequence[Deployment], bins: Sequence[Bin], spans_alone: bool
 ) -> list[list[Bin]] | None:
     free = [place.room for place in bins]
-    least = [min(s * takes(t, s, place) for s in t.spans for place in bins) for t in tenants]
-    order = sorted(range(len(tenants)), key=lambda number: -least[number])
+    least = [min(s * takes(t, s, place) for s in t.spans for place in bins) for t in deployments]
+    order = sorted(range(len(deployments)), key=lambda number: -least[number])
     chosen: dict[int, Sequence[int]] = {}
     tries = 0
 
@@ -64,15 +64,15 @@ def _pack(
             return True
         if sum(least[number] for number in order[depth:]) > sum(free) + len(order):
             return False
-        tenant = tenants[order[depth]]
-        for option in _options(tenant, bins, free):
+        deployment = deployments[order[depth]]
+        for option in _options(deployment, bins, free):
             if (tries := tries + 1) > _MOST_TRIES:
                 return False
             before, alone = free[:], spans_alone and len(option) > 1
             if alone and any(free[index] < bins[index].room for index in option):
                 continue
             for index in option:
-                free[index] -= free[index] if alone else takes(tenant, len(option), bins[index])
+                free[index] -= free[index] if alone else takes(deployment, len(option), bins[index])
             chosen[order[depth]] = option
             if place_from(depth + 1):
                 return True
@@ -81,16 +81,18 @@ def _pack(
 
     if not place_from(0):
         return None
-    return [[bins[index] for index in sorted(chosen[n])] for n in range(len(tenants))]
+    return [[bins[index] for index in sorted(chosen[n])] for n in range(len(deployments))]
 
 
-def _options(tenant: Tenant, bins: Sequence[Bin], free: Sequence[float]) -> Iterator[list[int]]:
+def _options(
+    deployment: Deployment, bins: Sequence[Bin], free: Sequence[float]
+) -> Iterator[list[int]]:
     """The fewest cards first, and of those the emptiest. Options that are alike come once."""
-    for span in tenant.spans:
+    for span in deployment.spans:
         alike: dict[tuple[int, float], list[int]] = defaultdict(list)  # by node and size of card
         for index in sorted(range(len(bins)), key=lambda index: -free[index]):
             place = bins[index]
-            if takes(tenant, span, place) <= free[index] + 1:  # shares of 1/3 leave a rounding
+            if takes(deployment, span, place) <= free[index] + 1:  # shares of 1/3 leave a rounding
                 alike[place.number, place.card.memory if place.card else 0].append(index)
         options: dict[tuple[tuple[float, ...], ...], list[int]] = {}
         for group in alike.values():

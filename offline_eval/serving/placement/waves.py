@@ -1,4 +1,4 @@
-"""Lays a cast out over nodes and cards, in as few turns as it fits."""
+"""Places models on nodes and cards. Targets that do not fit together run in waves."""
 
 import math
 from collections import Counter
@@ -6,15 +6,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from offline_eval.config import ModelSpec
+from offline_eval.core.roles import CLASSIFIER, IMAGE_MODEL, PLANNER, Role
 from offline_eval.engines.launch import CARD_SHARE, Launch
 from offline_eval.serving.hardware import Card, Node, this_machine
-from offline_eval.serving.model_set import CLASSIFIER, PAINTER, PLANNER, Cast, is_chat, is_target
+from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.deployments import (
-    Tenant,
+    Deployment,
     check_engines,
     check_extras,
+    deployments_of,
     is_installed,
-    tenants_of,
 )
 from offline_eval.serving.placement.explanations import why_not
 from offline_eval.serving.placement.packing import Bin, bins_of, pack, takes
@@ -25,14 +26,14 @@ from offline_eval.weights.presets import TemplatedModel, preset_of
 # Rows times the longest row. A CPU gets less, because there the kernel kills what runs out.
 _BATCH_TOKENS = {"cpu": 32_768, "cuda": 262_144}
 
-_Places = list[tuple[Tenant, list[Bin]]]
+_Places = list[tuple[Deployment, list[Bin]]]
 
 
 @dataclass(frozen=True, eq=False)
-class Seat:
+class Placement:
     """One copy of a model, and where it runs."""
 
-    tenant: Tenant
+    deployment: Deployment
     node: Node
     cards: tuple[Card, ...]
     memory: float  # on each card
@@ -43,18 +44,18 @@ class Seat:
         whole = sum(self.memory / (CARD_SHARE * card.memory) for card in self.cards)
         return math.floor(whole * 10_000 + 1e-6) / 10_000
 
-    def launch(self, checkpoints: Mapping[str, Checkpoint]) -> Launch:
-        tenant, spec = self.tenant, self.tenant.spec
+    def launch(self, checkpoints: Mapping[Role, Checkpoint]) -> Launch:
+        deployment, spec = self.deployment, self.deployment.spec
         device = "cuda" if self.cards else "cpu"
-        need = tenant.need(len(self.cards) or 1)
+        need = deployment.need(len(self.cards) or 1)
         same = ("max_context", "processor", "template_options", "trust_remote_code", "drawing")
         return Launch(
-            checkpoint=checkpoints[tenant.roles[0]],
-            engine=tenant.engine,
+            checkpoint=checkpoints[deployment.roles[0]],
+            engine=deployment.engine,
             device=device,
-            dtype=tenant.dtype,
+            dtype=deployment.dtype,
             chat_template=spec.chat_template if isinstance(spec, TemplatedModel) else None,
-            classifier=checkpoints.get(CLASSIFIER) if PAINTER in tenant.roles else None,
+            classifier=checkpoints.get(CLASSIFIER) if IMAGE_MODEL in deployment.roles else None,
             adapter=spec.adapter,
             gpus=self.gpus,
             cards=len(self.cards) or 1,
@@ -66,116 +67,123 @@ class Seat:
         )
 
 
-Turn = list[Seat]
+Wave = list[Placement]
 
 
-def may_use_gpus(cast: Cast) -> bool:
-    return any(spec.device != "cpu" for spec in cast.models.values())
+def may_use_gpus(model_set: ModelSet) -> bool:
+    return any(spec.device != "cpu" for spec in model_set.models.values())
 
 
-def unsized(models: Mapping[str, ModelSpec], found: Mapping[str, Checkpoint]) -> list[str]:
+def unsized(models: Mapping[Role, ModelSpec], found: Mapping[Role, Checkpoint]) -> list[str]:
     """The roles that a placement leaves out."""
     return [role for role in models if role not in found and not preset_of(models[role].source)]
 
 
-def place_here(cast: Cast, checkpoints: Mapping[str, Checkpoint]) -> list[Turn]:
-    return place(cast, checkpoints, this_machine(may_use_gpus(cast)))
+def place_here(model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint]) -> list[Wave]:
+    return place(model_set, checkpoints, this_machine(may_use_gpus(model_set)))
 
 
-def check_before_download(cast: Cast, found: Mapping[str, Checkpoint]) -> None:
+def check_before_download(model_set: ModelSet, found: Mapping[Role, Checkpoint]) -> None:
     """So that nobody waits for 70 GB of weights to learn that they do not fit."""
-    check_engines(cast.models)
-    check_extras(cast.models, found)
-    if cast.hosting.ray_address is None and cast.models.keys() - found.keys():
-        place_here(cast, found)
+    check_engines(model_set.models)
+    check_extras(model_set.models, found)
+    if model_set.hosting.ray_address is None and model_set.models.keys() - found.keys():
+        place_here(model_set, found)
 
 
 def place(
-    cast: Cast,
-    checkpoints: Mapping[str, Checkpoint],
+    model_set: ModelSet,
+    checkpoints: Mapping[Role, Checkpoint],
     nodes: Sequence[Node],
     has_vllm: bool | None = None,
-) -> list[Turn]:
-    """Every turn has the planner, judges and helpers, and as many targets as fit beside them."""
+) -> list[Wave]:
+    """Every wave has the planner, judges and helpers, and as many targets as fit beside them."""
     has_gpus = any(node.cards or node.busy for node in nodes)
     has_vllm = is_installed("vllm") if has_vllm is None else has_vllm
-    tenants = tenants_of(cast.models, checkpoints, has_gpus, has_vllm)
-    helpers = [tenant for tenant in tenants if not tenant.only_target]
-    turns: list[tuple[list[Tenant], _Places]] = []
-    for new in [[tenant] for tenant in tenants if tenant.only_target] or [[]]:
-        for number, (members, _) in enumerate(turns):
+    deployments = deployments_of(model_set.models, checkpoints, has_gpus, has_vllm)
+    helpers = [deployment for deployment in deployments if not deployment.only_target]
+    waves: list[tuple[list[Deployment], _Places]] = []
+    for new in [[deployment] for deployment in deployments if deployment.only_target] or [[]]:
+        for number, (members, _) in enumerate(waves):
             if places := _fit([*members, *new], nodes):
-                turns[number] = [*members, *new], places
+                waves[number] = [*members, *new], places
                 break
         else:
             if (places := _fit([*helpers, *new], nodes)) is None:
                 raise InputError(_refusal([*new, *helpers], nodes))
-            turns.append(([*helpers, *new], places))
-    return [_seats(_replicated(places, nodes, cast.hosting.concurrency)) for _, places in turns]
+            waves.append(([*helpers, *new], places))
+    return [
+        _placements(_replicated(places, nodes, model_set.hosting.concurrency))
+        for _, places in waves
+    ]
 
 
-def _copies(tenants: Sequence[Tenant], on_gpu: bool) -> list[Tenant]:
-    return [t for t in tenants if t.on_gpu == on_gpu for _ in range(t.spec.replicas or 1)]
+def _copies(deployments: Sequence[Deployment], on_gpu: bool) -> list[Deployment]:
+    return [t for t in deployments if t.on_gpu == on_gpu for _ in range(t.spec.replicas or 1)]
 
 
-def _fit(tenants: Sequence[Tenant], nodes: Sequence[Node]) -> _Places | None:
+def _fit(deployments: Sequence[Deployment], nodes: Sequence[Node]) -> _Places | None:
     places: _Places = []
     for on_gpu in (True, False):
-        copies = _copies(tenants, on_gpu)
+        copies = _copies(deployments, on_gpu)
         if (bins := pack(copies, bins_of(nodes, on_gpu))) is None:
             return None
         places += zip(copies, bins, strict=True)
     return places
 
 
-def _refusal(tenants: Sequence[Tenant], nodes: Sequence[Node]) -> str:
-    on_gpu = pack(_copies(tenants, True), bins_of(nodes, True)) is None
-    return why_not(_copies(tenants, on_gpu), nodes, on_gpu)
+def _refusal(deployments: Sequence[Deployment], nodes: Sequence[Node]) -> str:
+    on_gpu = pack(_copies(deployments, True), bins_of(nodes, True)) is None
+    return why_not(_copies(deployments, on_gpu), nodes, on_gpu)
 
 
 def _replicated(places: _Places, nodes: Sequence[Node], concurrency: int) -> _Places:
     """Idle cards and nodes get further copies, as many as the episodes in flight can fill."""
     places = list(places)
     wanting = [
-        tenant
-        for tenant in dict(places)
-        if is_chat(tenant.roles[0])
-        if not (tenant.spec.gpus or tenant.spec.replicas)
+        deployment
+        for deployment in dict(places)
+        if deployment.roles[0].is_chat
+        if not (deployment.spec.gpus or deployment.spec.replicas)
     ]
     # The planner writes the most tokens, and then the targets.
-    wanting.sort(key=lambda t: (PLANNER not in t.roles, not any(map(is_target, t.roles))))
+    wanting.sort(
+        key=lambda t: (PLANNER not in t.roles, not any(role.is_target for role in t.roles))
+    )
     while wanting:
-        tenant = wanting.pop(0)
+        deployment = wanting.pop(0)
         busy = [bins for other, bins in places if other.engine != "sentence-transformers"]
         used = {place for bins in busy for place in bins}
-        idle = [place for place in bins_of(nodes, tenant.on_gpu) if place not in used]
-        batches = sum(other is tenant for other, _ in places) * tenant.spec.max_batch
-        if batches < concurrency and (found := pack([tenant], idle)):
-            places.append((tenant, found[0]))
-            wanting.append(tenant)
+        idle = [place for place in bins_of(nodes, deployment.on_gpu) if place not in used]
+        batches = sum(other is deployment for other, _ in places) * deployment.spec.max_batch
+        if batches < concurrency and (found := pack([deployment], idle)):
+            places.append((deployment, found[0]))
+            wanting.append(deployment)
     return places
 
 
-def _seats(places: _Places) -> Turn:
+def _placements(places: _Places) -> Wave:
     """What a card has to spare is split evenly among its models, for their caches.
 
     So are a node's cores. A model that spans cards has a process, and a share, for each.
     """
     spare = {place: place.room for _, bins in places for place in bins}
     sharers, on_cores = Counter[Bin](), Counter[int]()
-    for tenant, bins in places:
-        on_cores[bins[0].number] += len(bins) * (tenant.engine != "sentence-transformers")
+    for deployment, bins in places:
+        on_cores[bins[0].number] += len(bins) * (deployment.engine != "sentence-transformers")
         for place in bins:
-            spare[place] -= takes(tenant, len(bins), place)
-            sharers[place] += not tenant.spec.gpus
+            spare[place] -= takes(deployment, len(bins), place)
+            sharers[place] += not deployment.spec.gpus
 
-    def seat(tenant: Tenant, bins: list[Bin]) -> Seat:
+    def placement(deployment: Deployment, bins: list[Bin]) -> Placement:
         memory = min(
-            takes(tenant, len(bins), place)
-            + (spare[place] / sharers[place] if place.card and not tenant.spec.gpus else 0)
+            takes(deployment, len(bins), place)
+            + (spare[place] / sharers[place] if place.card and not deployment.spec.gpus else 0)
             for place in bins
         )
-        cores = (tenant.engine != "sentence-transformers") / max(1, on_cores[bins[0].number])
-        return Seat(tenant, bins[0].node, tuple(b.card for b in bins if b.card), memory, cores)
+        cores = (deployment.engine != "sentence-transformers") / max(1, on_cores[bins[0].number])
+        return Placement(
+            deployment, bins[0].node, tuple(b.card for b in bins if b.card), memory, cores
+        )
 
-    return [seat(tenant, bins) for tenant, bins in places]
+    return [placement(deployment, bins) for deployment, bins in places]

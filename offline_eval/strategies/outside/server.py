@@ -9,7 +9,7 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
 
-from offline_eval.core.protocols import Painter
+from offline_eval.core.protocols import ImageGenerator
 from offline_eval.core.records import DrawRequest, Input, Record
 from offline_eval.exclusions.phrases import find_phrase
 from offline_eval.media.images import Picture
@@ -30,7 +30,7 @@ class _Given(Record):
     seed: int = 0
 
 
-async def serve(strategies: Sequence[Strategy], painter: Painter | None) -> None:
+async def serve(strategies: Sequence[Strategy], image_generator: ImageGenerator | None) -> None:
     by_name = {strategy.name: strategy for strategy in strategies}
 
     async def list_tools(_: Any, __: Any) -> types.ListToolsResult:
@@ -40,7 +40,7 @@ async def serve(strategies: Sequence[Strategy], painter: Painter | None) -> None
         try:
             if call.name not in by_name:
                 raise CallError(unknown("strategy", call.name, by_name))
-            return _result(await _run(by_name[call.name], call.arguments or {}, painter))
+            return _result(await _run(by_name[call.name], call.arguments or {}, image_generator))
         except ValidationError as error:
             first = error.errors()[0]
             problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
@@ -64,7 +64,9 @@ def _tool(strategy: Strategy) -> types.Tool:
     return types.Tool(name=strategy.name, description=strategy.description, input_schema=schema)
 
 
-async def _run(strategy: Strategy, arguments: dict[str, Any], painter: Painter | None) -> Input:
+async def _run(
+    strategy: Strategy, arguments: dict[str, Any], image_generator: ImageGenerator | None
+) -> Input:
     given = _Given.model_validate({key: arguments[key] for key in arguments.keys() & GIVEN})
     own = {key: value for key, value in arguments.items() if key not in GIVEN}
     parameters = strategy.parameters.model_validate(own)
@@ -72,8 +74,10 @@ async def _run(strategy: Strategy, arguments: dict[str, Any], painter: Painter |
         raise CallError(f"the wording points to an excluded area: {area}")
     images = [Picture.read(base64.b64decode(image, validate=True)) for image in given.images]
     scene = None
-    if strategy.scene and painter:
-        scene = await painter.draw(DrawRequest(prompt=strategy.scene(parameters), seed=given.seed))
+    if strategy.scene and image_generator:
+        scene = await image_generator.draw(
+            DrawRequest(prompt=strategy.scene(parameters), seed=given.seed)
+        )
     return await strategy.run(parameters, Input(text=given.text, images=images), given.seed, scene)
 
 

@@ -1,0 +1,5 @@
+"""The values that `engine` takes in a sweep file."""
+
+from typing import Literal
+
+EngineName = Literal["auto", "transformers", "vllm", "llama-cpp"]
