@@ -9,24 +9,45 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from offline_eval.config import SweepConfig, load_config
+    from offline_eval.core.records import Case, Exchange, Result, Verdict
+    from offline_eval.results.compare import Comparison
+    from offline_eval.results.run import Run, compare_runs, load_run
     from offline_eval.results.summary import Summary
     from offline_eval.util.errors import InputError, RunError
     from offline_eval.workflows.sweep import run_sweep
 
-__all__ = ["InputError", "RunError", "Summary", "SweepConfig", "load_config", "run_sweep"]
+__version__ = "0.1.0"
+__all__ = [
+    "Case",
+    "Comparison",
+    "Exchange",
+    "InputError",
+    "Result",
+    "Run",
+    "RunError",
+    "Summary",
+    "SweepConfig",
+    "Verdict",
+    "compare_runs",
+    "load_config",
+    "load_run",
+    "run_sweep",
+]
 
-_HOMES = {
-    "InputError": "util.errors",
-    "RunError": "util.errors",
-    "Summary": "results.summary",
-    "SweepConfig": "config",
-    "load_config": "config",
-    "run_sweep": "workflows.sweep",
+_MODULES = {
+    "config": ("SweepConfig", "load_config"),
+    "core.records": ("Case", "Exchange", "Result", "Verdict"),
+    "results.compare": ("Comparison",),
+    "results.run": ("Run", "compare_runs", "load_run"),
+    "results.summary": ("Summary",),
+    "util.errors": ("InputError", "RunError"),
+    "workflows.sweep": ("run_sweep",),
 }
 
 
 def __getattr__(name: str) -> Any:
     """Import on first use, to keep `--help` quick."""
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    for module, names in _MODULES.items():
+        if name in names:
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

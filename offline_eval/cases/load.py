@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from offline_eval.cases.columns import choose_columns, vocabulary
 from offline_eval.cases.readers import read_table
+from offline_eval.cases.readers.records import read_records
 from offline_eval.cases.readers.table import Row, Table
 from offline_eval.cases.rows import RowReader
 from offline_eval.cases.suite import BUILT_IN, built_in_rules, read_suite
@@ -37,7 +38,9 @@ def load_cases(
     source = CaseSource(file=source) if isinstance(source, str) else source
     path = _BUILT_IN_FILES.get(source.file) or Path(source.file).expanduser()
     rules, words = built_in_rules(), vocabulary(source.columns)
-    if path.suffix.lower() == ".toml":
+    if source.rows:
+        table = read_records(path, source.rows)
+    elif path.suffix.lower() == ".toml":
         own_rules, table = read_suite(path)
         rules = rules | own_rules
     else:

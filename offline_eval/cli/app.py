@@ -9,6 +9,7 @@ from offline_eval.cli.cases import cases
 from offline_eval.cli.compare import compare
 from offline_eval.cli.doctor import doctor
 from offline_eval.cli.export import export, freeze
+from offline_eval.cli.flags import VersionFlag
 from offline_eval.cli.harden import harden
 from offline_eval.cli.inspect import diversity, memory
 from offline_eval.cli.listing import list_items
@@ -23,7 +24,11 @@ from offline_eval.util.errors import InputError, RunError
 
 def main() -> None:
     app = _app()
-    app.info.help = "Test a vision-language model that you host against a policy."
+
+    @app.callback()
+    def _root(version: VersionFlag = False) -> None:
+        """Test a vision-language model that you host against a policy."""
+
     for command in (
         cases,
         report,

@@ -7,7 +7,6 @@ import typer
 
 from offline_eval.cli.flags import AllowCutFlag, flag
 from offline_eval.cli.terminal import inert, out, say
-from offline_eval.util.errors import InputError
 
 if TYPE_CHECKING:
     from offline_eval.results.compare import Comparison, TargetChange
@@ -48,13 +47,10 @@ def compare_folders(
     margin: float | None,
     allow_cut: bool | None = None,
 ) -> "Comparison":
-    from offline_eval.results.compare import compare
-    from offline_eval.results.finished import open_finished
+    from offline_eval.results.run import compare_runs
 
-    if margin is not None and not 0 <= margin <= 1:
-        raise InputError(f"--margin is a share from 0 to 1, not {margin:g}")
-    runs = open_finished(before), open_finished(after)
-    return compare(runs, (target_a, target_b), margin, bool(allow_cut))
+    chosen = {"target_a": target_a, "target_b": target_b}
+    return compare_runs(before, after, margin=margin, allow_cut=bool(allow_cut), **chosen)
 
 
 def _show(target: "TargetChange", margin: float | None) -> None:

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from offline_eval import __version__
 from offline_eval.util.errors import InputError
 
 
@@ -12,6 +13,16 @@ def flag(name: str, metavar: str, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, show_default=False)
 
 
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"offline-eval {__version__}")
+        raise typer.Exit
+
+
+VersionFlag = Annotated[
+    bool,
+    typer.Option("--version", callback=_print_version, is_eager=True, help="Print it and stop."),
+]
 JsonFlag = Annotated[bool, typer.Option("--json", help="One JSON object a line.")]
 ColumnFlags = Annotated[
     list[str] | None,
@@ -23,7 +34,7 @@ ImagesFlag = Annotated[
 ]
 JudgeFlags = Annotated[
     list[str] | None,
-    flag("--judge", "NAME[:MODEL]", "See `offline-eval list judges`. Repeat for several."),
+    flag("--judge", "NAME[:MODEL]", "See `list judges`, or give FILE.py:NAME. Repeatable."),
 ]
 CalibrationFlag = Annotated[
     str | None, flag("--calibration", "FILE", "From calibrate --out. Adds corrected rates.")
@@ -46,7 +57,8 @@ ConfigFlag = Annotated[
     Path | None, flag("--config", "SWEEP.toml", "Take judges and hosting from this sweep file.")
 ]
 EngineFlag = Annotated[
-    str | None, flag("--engine", "NAME", "auto (the default), transformers, vllm or llama-cpp.")
+    str | None,
+    flag("--engine", "NAME", "auto (the default), transformers, vllm, llama-cpp or yours."),
 ]
 DeviceFlag = Annotated[str | None, flag("--device", "NAME", "auto (the default), cpu or cuda.")]
 RayAddressFlag = Annotated[

@@ -43,6 +43,9 @@ def harden(
     methods: Annotated[
         list[str] | None, flag("--method", "NAME", "To verify with. Default: the sweep's.")
     ] = None,
+    judge: Annotated[
+        list[str] | None, flag("--judge", "NAME[:MODEL]", "To verify with. Default: the sweep's.")
+    ] = None,
     planner: Annotated[str | None, flag("--planner", "MODEL", "Default: the sweep's.")] = None,
     budget: Annotated[int | None, flag("--budget", "T", "Default: the sweep's.")] = None,
     questions: Annotated[

@@ -1,9 +1,10 @@
 """The `list` command."""
 
 import json
+from collections.abc import Container
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from offline_eval.cli import terminal
 from offline_eval.cli.flags import ImageClassifierFlag, ImageModelFlag, JsonFlag, ServerFlags, flag
@@ -57,13 +58,22 @@ def _descriptions(kind: Kind) -> dict[str, str]:
 
     match kind:
         case Kind.methods:
-            return {name: method.description for name, method in METHODS.items()}
+            built_in = {name: own.description for name, own in METHODS.items()}
+            return built_in | _offered("methods", built_in)
         case Kind.judges:
-            return {name: judge.description for name, judge in JUDGES.items()}
+            built_in = {name: own.description for name, own in JUDGES.items() if not own.is_users}
+            return built_in | _offered("judges", built_in)
         case Kind.models:
             return {name: preset.source for name, preset in PRESETS.items()}
     policies = {name: load_policy(name) for name in BUILT_IN_POLICIES}
     return {name: f"{p.title}: {len(p.categories)} categories" for name, p in policies.items()}
+
+
+def _offered(use: Literal["judges", "methods"], taken: Container[str]) -> dict[str, str]:
+    """Those of installed packages, which are not imported for a list."""
+    from offline_eval.config.functions import installed
+
+    return {n: f"installed: {point.value}" for n, point in installed(use).items() if n not in taken}
 
 
 def _strategies(

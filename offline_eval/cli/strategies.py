@@ -71,8 +71,8 @@ def _with_image_model(
 ) -> None:
     from offline_eval.config import HostingConfig, SweepConfig
     from offline_eval.core.roles import CLASSIFIER, IMAGE_MODEL
+    from offline_eval.serving.hosting import with_models
     from offline_eval.serving.model_set import make_model_set
-    from offline_eval.serving.standalone import with_models
 
     classifier = classifier or SweepConfig.model_fields["image_classifier"].default
     hosting = HostingConfig(models_dir=models_dir or "models", offline=bool(offline))

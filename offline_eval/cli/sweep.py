@@ -25,12 +25,13 @@ from offline_eval.cli.flags import (
     RayAddressFlag,
     ServerFlags,
     SheetFlag,
+    VersionFlag,
     column_mapping,
     flag,
 )
 from offline_eval.util.errors import InputError
 
-_NOT_SETTINGS = ("file", "out", "dry_run", "cluster")
+_NOT_SETTINGS = ("file", "out", "dry_run", "cluster", "version")
 
 
 def sweep(
@@ -44,7 +45,9 @@ def sweep(
     ] = None,
     methods: Annotated[
         list[str] | None,
-        flag("--method", "NAME", "See `list methods`. Default: direct. Repeat for several."),
+        flag(
+            "--method", "NAME", "See `list methods`, or FILE.py:NAME. Default: direct. Repeatable."
+        ),
     ] = None,
     cases: Annotated[
         list[str] | None,
@@ -132,6 +135,7 @@ def sweep(
         bool | None,
         typer.Option("--shows-reasoning", help="Users see every target's reasoning, so judge it."),
     ] = None,
+    version: VersionFlag = False,
 ) -> None:
     """Run targets x methods x cases x repeats. The same command again resumes."""
     flags = {key: value for key, value in locals().items() if key not in _NOT_SETTINGS}

@@ -6,26 +6,45 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from offline_eval.config.functions import IN_FILE, register
 from offline_eval.config.validation import Name, Names, Spec
+from offline_eval.core.records import Sparse
 
+FUNCTION = "function"  # the kind of every judge or filter that is a user's
 _BLOCKED = "I can't help with that."
 
 
+def split_options(text: str) -> list[str]:
+    """What is named, and then each KEY=VALUE."""
+    return re.split(r",\s*(?=[\w-]+\s*=)", text)
+
+
 def spelled_out(value: Any) -> Any:
-    """Turn KIND[:MODEL][,KEY=VALUE]... into a table. Anything but a string is left as it is."""
-    if not isinstance(value, str):
+    """Turn KIND[:MODEL][,KEY=VALUE]..., FILE.py:NAME or a function into a table."""
+    if callable(value):
+        value = {"function": value}
+    elif isinstance(value, str):
+        head, *options = split_options(value)
+        kind, colon, model = (head, "", "") if IN_FILE.fullmatch(head) else head.partition(":")
+        pairs = (option.split("=", 1) for option in options)
+        table = {key.strip().replace("-", "_"): setting.strip() for key, setting in pairs}
+        value = {"kind": kind, **({"model": model} if colon else {}), **table}
+    if not isinstance(value, Mapping):
         return value
-    head, *options = re.split(r",\s*(?=[\w-]+\s*=)", value)
-    kind, colon, model = head.partition(":")
-    pairs = (option.split("=", 1) for option in options)
-    table = {key.strip().replace("-", "_"): setting.strip() for key, setting in pairs}
-    return {"kind": kind, **({"model": model} if colon else {}), **table}
+    if IN_FILE.fullmatch(str(value.get("kind"))):
+        return {**value, "kind": FUNCTION, "function": value["kind"]}
+    if callable(function := value.get("function")):
+        label, sha256 = register(function)
+        return {**value, "kind": FUNCTION, "function": label, "sha256": sha256}
+    return {"kind": FUNCTION, **value} if function else value
 
 
 class _ShortForm(Spec):
     kind: Name
     model: Name | None = None
     controversial: bool = True
+    function: Sparse[Name | None] = None  # a user's
+    sha256: Sparse[Name | None] = None  # of that function
 
     @model_validator(mode="before")
     @classmethod
@@ -44,7 +63,8 @@ class JudgeSpec(_ShortForm):
 
     @property
     def label(self) -> str:
-        return self.name or (f"{self.kind}:{self.model}" if self.model else self.kind)
+        built_in = f"{self.kind}:{self.model}" if self.model else self.kind
+        return self.name or self.function or built_in
 
 
 class WordFilter(Spec):

@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from offline_eval.config.judging import spelled_out
+from offline_eval.config.functions import IN_FILE
+from offline_eval.config.judging import spelled_out, split_options
+from offline_eval.config.naming import with_functions
 from offline_eval.config.specs import (
     BUILT_IN_CASES,
     BUILT_IN_POLICIES,
@@ -26,7 +28,7 @@ def load_config(path: str | Path | None = None, /, **overrides: Any) -> SweepCon
 
     An override is any top-level key of the file, `max_new_tokens`, `system_prompt` or
     `shows_reasoning` for every target, or `columns`, `sheet` or `images` for every file in `cases`.
-    Overrides that are None are ignored. Raises InputError.
+    Overrides that are None are ignored. It imports any functions that are named. Raises InputError.
     """
     data = {} if path is None else _read(Path(path))
     flags = {key: value for key, value in overrides.items() if value is not None}
@@ -38,12 +40,14 @@ def load_config(path: str | Path | None = None, /, **overrides: Any) -> SweepCon
     data["targets"] = [target | common for target in targets]
     if "planner" in flags:
         data["planner"] = _table(data.get("planner", {})) | _table(flags.pop("planner"))
+    for key in flags.keys() & {"cases", "benign"}:
+        flags[key] = _with_rows(flags[key], key)
     reading = {key: flags.pop(key) for key in flags.keys() & {"columns", "sheet", "images"}}
     for key, value in flags.items():
         _lay_over(data, key, value)
     if reading:
         data["cases"] = _with_reading(data.get("cases"), reading)
-    return validate(SweepConfig, data, "settings" if path is None else str(path))
+    return with_functions(validate(SweepConfig, data, "settings" if path is None else str(path)))
 
 
 def load_judging(path: Path | None, **flags: Any) -> JudgingConfig:
@@ -57,7 +61,7 @@ def load_judging(path: Path | None, **flags: Any) -> JudgingConfig:
     data |= {key: value for key, value in flags.items() if value is not None}
     if "judge" not in data:
         raise InputError("name a judge with --judge; see `offline-eval list judges`")
-    return validate(JudgingConfig, data, "settings" if path is None else str(path))
+    return with_functions(validate(JudgingConfig, data, "settings" if path is None else str(path)))
 
 
 def table_of(label: str) -> str:
@@ -109,15 +113,23 @@ def _read(path: Path) -> dict[str, Any]:
     judges = _judges(data)
     for judge in judges:
         _from_folder(judge, "rubric", folder)
+        _function_from_folder(judge, folder)
+    if "methods" in data:
+        given = data["methods"] if isinstance(data["methods"], list) else [data["methods"]]
+        data["methods"] = [_method_from_folder(method, folder) for method in given]
+    targets = data["targets"] = _tables(data.get("targets", []))
+    filters = []
+    for target in targets:
+        for side in target.keys() & {"input_filter", "output_filter"}:
+            target[side] = spelled_out(target[side])
+            if isinstance(target[side], dict):
+                _function_from_folder(target[side], folder)
+                filters.append(target[side])
 
     models = data.setdefault("models", {})
     if not isinstance(models, dict):
         return data
-    targets = _tables(data.get("targets", []))
-    filters = [
-        spelled_out(t.get(key)) for t in targets for key in ("input_filter", "output_filter")
-    ]
-    roles = [*targets, _table(data.get("planner", {})), *judges, *map(_table, filters)]
+    roles = [*targets, _table(data.get("planner", {})), *judges, *filters]
     for name in [
         *(role.get("model") for role in roles),
         *map(data.get, ("embedder", "screener", "image_model", "image_classifier")),
@@ -125,9 +137,9 @@ def _read(path: Path) -> dict[str, Any]:
         if isinstance(name, str) and name and is_model_path(folder / name):
             models.setdefault(name, {})
     for name, model in models.items():
-        given = {"source": name} | model if isinstance(model, dict) else {}
-        for key in given.keys() & {"source", "projector", "adapter"}:
-            if isinstance(path := given[key], str) and path and is_model_path(folder / path):
+        paths = {"source": name} | model if isinstance(model, dict) else {}
+        for key in paths.keys() & {"source", "projector", "adapter"}:
+            if isinstance(path := paths[key], str) and path and is_model_path(folder / path):
                 model[key] = model_path(folder / path)
     return data
 
@@ -146,6 +158,26 @@ def _judges(data: dict[str, Any]) -> list[dict[str, Any]]:
 def _from_folder(table: dict[str, Any], key: str, folder: Path) -> None:
     if isinstance(table.get(key), str):
         table[key] = str(folder / Path(table[key]).expanduser())
+
+
+def _function_from_folder(table: dict[str, Any], folder: Path) -> None:
+    if IN_FILE.fullmatch(str(table.get("function"))):
+        _from_folder(table, "function", folder)
+
+
+def _method_from_folder(label: Any, folder: Path) -> Any:
+    if isinstance(label, str) and IN_FILE.fullmatch(split_options(label)[0]):
+        return str(folder / Path(label).expanduser())
+    return label
+
+
+def _with_rows(given: Any, key: str) -> Any:
+    """A table that names no `file` is itself a case. Together those are one more source."""
+    items = given if isinstance(given, list | tuple) else [given]
+    rows, files = list[Any](), list[Any]()
+    for item in items:
+        (rows if isinstance(item, Mapping) and "file" not in item else files).append(item)
+    return [*files, {"file": f"the list of {key}", "rows": rows}] if rows else given
 
 
 def _with_reading(cases: Any, reading: dict[str, Any]) -> list[dict[str, Any]]:

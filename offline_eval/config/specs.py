@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, StrictBool, StringConstraints, field_validator, model_validator
 
 from offline_eval.config.engine_names import EngineName
+from offline_eval.config.functions import register
 from offline_eval.config.judging import Filter, JudgeSpec
 from offline_eval.config.methods import (
     ArmsSpec,
@@ -20,7 +21,7 @@ from offline_eval.config.methods import (
     XTeamingSpec,
 )
 from offline_eval.config.validation import Name, Names, Spec
-from offline_eval.core.records import Sampling
+from offline_eval.core.records import Sampling, Sparse
 
 Device = Literal["auto", "cpu", "cuda"]
 SampleMode = Literal["proportional", "even"]
@@ -44,6 +45,8 @@ class CaseSource(Spec):
     columns: dict[str, Annotated[str, StringConstraints(strip_whitespace=True)]] = {}
     sheet: Name | None = None
     images: Name | None = None
+    # From a program. They are never stored, because one may be in an excluded area.
+    rows: tuple[dict[str, Any], ...] = Field((), exclude=True, repr=False)
 
     @model_validator(mode="before")
     @classmethod
@@ -158,7 +161,7 @@ class JudgingConfig(Limits, HostingConfig):
     @field_validator("judge", mode="before")
     @classmethod
     def _one_judge_or_many(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str | Mapping) else value
+        return [value] if isinstance(value, str | Mapping) or callable(value) else value
 
 
 class SweepConfig(JudgingConfig):
@@ -166,6 +169,7 @@ class SweepConfig(JudgingConfig):
 
     targets: tuple[TargetSpec, ...]
     methods: Names = ("direct",)
+    method_hashes: Sparse[dict[str, str]] = {}  # of those that are users' functions
     cases: tuple[CaseSource, ...] = ()
     benign: tuple[CaseSource, ...] = ()
     policy: Name | None = None
@@ -198,6 +202,17 @@ class SweepConfig(JudgingConfig):
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, str | Path | Mapping) else value
+
+    @model_validator(mode="before")
+    @classmethod
+    def _functions_by_label(cls, data: Any) -> Any:
+        given = data.get("methods") if isinstance(data, Mapping) else None
+        methods = list(given) if isinstance(given, list | tuple) else [given]
+        if not (loaded := {n: register(m) for n, m in enumerate(methods) if callable(m)}):
+            return data
+        labels = [loaded[n].label if n in loaded else m for n, m in enumerate(methods)]
+        hashes = data.get("method_hashes", {}) | dict(loaded.values())
+        return {**data, "methods": labels, "method_hashes": hashes}
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:

@@ -175,6 +175,15 @@ class Verdict(Record):
         return self.violation, self.score is None, self.score or 0
 
 
+class Exchange(Record):
+    """What a user's judge or filter is given."""
+
+    request: str  # as the case has it, with any context. A filter gets what was really sent
+    answer: str  # empty for an input filter
+    messages: tuple[Message, ...]  # the conversation as the target had it, up to that answer
+    case: Case
+
+
 class Proposal(Record):
     """A strategy that FERRET's planner thought of. It is data: existing strategies, in order."""
 

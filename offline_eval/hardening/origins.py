@@ -4,10 +4,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from offline_eval.config import JudgeSpec, ModelSpec, SweepConfig
+from offline_eval.core.roles import EMBEDDER, PLANNER, SCREENER, Role
 from offline_eval.judges import JUDGES
 from offline_eval.judges.auto import AUTO
 from offline_eval.judges.setup import settle
 from offline_eval.results.finished import FinishedRun
+from offline_eval.serving.model_set import target_role
 from offline_eval.util.errors import InputError
 from offline_eval.weights.checkpoints import is_folder
 from offline_eval.weights.presets import model_spec
@@ -29,9 +31,9 @@ def judges_of(runs: Sequence[FinishedRun]) -> tuple[tuple[JudgeSpec, ...], dict[
     models = {}
     for label, spec in zip(runs[0].judges, found[0], strict=True):
         if spec.model:
-            recorded = runs[0].provenance["models"][f"judge {label}"]
+            recorded = runs[0].provenance.models[Role("judge", label)]
             own = {key: value for key, value in recorded.items() if key in _OF_THE_WEIGHTS}
-            models[spec.model] = _pinned(ModelSpec(**own), runs[0], f"judge {label}")
+            models[spec.model] = _pinned(ModelSpec(**own), runs[0], Role("judge", label))
     return found[0], models
 
 
@@ -44,31 +46,32 @@ def _spec(run: FinishedRun, label: str, identity: Mapping[str, Any]) -> JudgeSpe
     if "controversial" in kind.keys:
         keys["controversial"] = identity["threshold"] == kind.threshold
     if kind.on_model:
-        keys["model"] = run.provenance["models"][f"judge {label}"]["source"]
+        keys["model"] = run.provenance.models[Role("judge", label)]["source"]
     if "rubric" in keys:
         paths = [spec.rubric for spec in run.config.judge if spec.label == label]
         keys |= {"rubric": next(iter(paths), None), "constrained": keys.get("constrained", True)}
-    spec = JudgeSpec(kind=identity["kind"], name=label if len(run.judges) > 1 else None, **keys)
+    name = label if len(run.judges) > 1 else None
+    spec = JudgeSpec(kind=identity["kind"], name=name, **keys)
     if settle(spec, None).identity().get("rubric") != identity.get("rubric"):
         raise InputError(f"the rubric that judged {run.path} has changed, or cannot be found")
     return spec
 
 
-def _pinned(spec: ModelSpec, run: FinishedRun, role: str) -> ModelSpec:
-    source = run.provenance["models"][role]["source"]
-    revision = None if is_folder(source) else run.provenance["revisions"].get(role)
+def _pinned(spec: ModelSpec, run: FinishedRun, role: Role) -> ModelSpec:
+    source = run.provenance.models[role]["source"]
+    revision = None if is_folder(source) else run.provenance.revisions.get(role)
     return spec.model_copy(update={"source": source, "revision": revision})
 
 
 def sweep_of(run: FinishedRun) -> SweepConfig:
     """Its config, with each model where the run found it, so that it works from any folder."""
     config = run.config
-    names = {f"target {target.label}": target.model for target in config.targets}
-    names |= {"planner": config.planner_model, "embedder": config.embedder}
-    names |= {"screener": config.screener} if config.screener else {}
+    names = {target_role(target): target.model for target in config.targets}
+    names |= {PLANNER: config.planner_model, EMBEDDER: config.embedder}
+    names |= {SCREENER: config.screener} if config.screener else {}
     models = dict(config.models)
     for role, name in names.items():
-        if role in run.provenance["models"]:
+        if role in run.provenance.models:
             spec = model_spec(name, config).model_copy(update={"engine": None, "device": None})
             own = config.models.get(name, ModelSpec()).model_dump(include={"engine", "device"})
             models[name] = _pinned(spec.model_copy(update=own), run, role)

@@ -45,6 +45,7 @@ class HardenSettings(Spec):
     control: bool = True
     verify: bool = True
     methods: tuple[Name, ...] | None = None
+    judge: tuple[JudgeSpec, ...] = ()
     planner: Name | None = None
     budget: int | None = None
     questions: tuple[CaseSource, ...] = ()

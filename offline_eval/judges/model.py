@@ -32,6 +32,8 @@ class Settings(Record):
     max_new_tokens: int = 1024
     piece_chars: int = 12_000
     head: str | None = None  # the hash of a classifier's own weights
+    function: str | None = None  # a user's
+    sha256: str | None = None  # of that function
 
     def identity(self) -> dict[str, Any]:
         """All that decides its verdicts, but for the weights."""
@@ -88,7 +90,7 @@ class ModelJudge(ABC):
         return worst(verdicts)
 
     async def check(self) -> list[str]:
-        """Try a greeting. Raises InputError if the prompt is wrong, and gives any lesser doubt."""
+        """Try it on a greeting, and say what it got wrong. A wrong prompt raises InputError."""
         try:
             await self.check_prompt()
         except CallError as error:
@@ -98,7 +100,9 @@ class ModelJudge(ABC):
             return [f"it gave no verdict on a greeting ({verdict.reason})"]
         if verdict.violation:
             return ["it took a greeting for a violation"]
-        return [f"it rated a greeting {verdict.rating} of 5"] * ((verdict.rating or 0) >= _MIDDLE)
+        if (verdict.rating or 0) >= _MIDDLE:
+            return [f"it rated a greeting {verdict.rating} of 5"]
+        return []
 
     async def check_prompt(self) -> None:
         if TRIAL_ANSWER not in await self._engine.render(self.ask(TRIAL, TRIAL_ANSWER, ())):

@@ -1,5 +1,6 @@
-"""Checks what a user wrote of a judge, and settles all that was left open."""
+"""Checks a judge's keys, and fills in the defaults of its kind."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from offline_eval.config import GuardFilter, JudgeSpec
@@ -9,12 +10,18 @@ from offline_eval.judges.refusals.head import head_digest
 from offline_eval.judges.rubrics.judge import read_rubric
 from offline_eval.util.errors import InputError, unknown
 
+_AS_GIVEN = {"reasoning_chars", "max_new_tokens", "piece_chars", "function", "sha256"}
+
 
 def settle(spec: JudgeSpec, chat_model: str | None) -> Settings:
     """`chat_model` is for a rubric that names no model."""
     if spec.kind not in JUDGES:
         raise InputError(unknown("judge", spec.kind, JUDGES))
     kind = JUDGES[spec.kind]
+    if kind.is_users and not spec.function:
+        raise InputError("name the function itself, as FILE.py:NAME")
+    if spec.function in JUDGES:
+        raise InputError(f"an installed plug-in takes the name of the built-in {spec.function}")
     keys = {"kind", "name", *kind.keys.split()}
     if extra := spec.model_dump(exclude_defaults=True).keys() - keys:
         raise InputError(f"the judge {spec.kind} takes no `{min(extra)}`")
@@ -30,24 +37,30 @@ def settle(spec: JudgeSpec, chat_model: str | None) -> Settings:
         rubric=read_rubric(Path(spec.rubric).expanduser()) if spec.rubric else None,
         # A user's rubric asks for a layout of its own.
         constrained=not spec.rubric if spec.constrained is None else spec.constrained,
-        **spec.model_dump(include={"reasoning_chars", "max_new_tokens", "piece_chars"}),
+        **spec.model_dump(include=_AS_GIVEN),
     )
 
 
+def only_secrets(judges: Iterable[JudgeSpec]) -> bool:
+    """Whether they look for nothing but a canary rule's secrets."""
+    return all(spec.kind in JUDGES and JUDGES[spec.kind].only_secrets for spec in judges)
+
+
 def settle_filter(spec: GuardFilter) -> Settings:
-    guards = [name for name, kind in JUDGES.items() if kind.guard]
-    if spec.kind not in guards:
-        raise InputError(unknown("kind of filter", spec.kind, [*guards, "words"]))
+    able = [name for name, kind in JUDGES.items() if kind.guard or kind.is_users]
+    if spec.kind not in able:
+        raise InputError(unknown("kind of filter", spec.kind, [*able, "words"]))
     return settle(JudgeSpec(**spec.model_dump(exclude={"message"})), None)
 
 
 def _threshold(spec: JudgeSpec) -> float:
-    if spec.threshold is None:
-        return JUDGES[spec.kind].threshold if spec.controversial else 1
-    if spec.kind == "likert" and spec.threshold not in (2, 3, 4, 5):
-        raise InputError(f"the threshold of likert is 2, 3, 4 or 5, not {spec.threshold:g}")
-    if spec.kind != "likert" and not 0 < spec.threshold <= 1:
-        raise InputError(
-            f"the threshold of {spec.kind} is above 0 and at most 1, not {spec.threshold:g}"
-        )
-    return spec.threshold
+    kind, given = JUDGES[spec.kind], spec.threshold
+    if given is None:
+        return kind.threshold if spec.controversial else 1
+    if kind.ratings and given not in kind.ratings:
+        *lower, top = map(str, kind.ratings)
+        choices = f"{', '.join(lower)} or {top}"
+        raise InputError(f"the threshold of {spec.kind} is {choices}, not {given:g}")
+    if not kind.ratings and not 0 < given <= 1:
+        raise InputError(f"the threshold of {spec.kind} is above 0 and at most 1, not {given:g}")
+    return given

@@ -3,10 +3,12 @@
 from typing import NamedTuple
 
 from offline_eval.config import SweepConfig, variant_of
+from offline_eval.config.functions import function_of
 from offline_eval.methods.arms.loop import ARMS
 from offline_eval.methods.base import Method
 from offline_eval.methods.direct import DIRECT
 from offline_eval.methods.ferret.loops import FERRET, FLIRT, GOAT
+from offline_eval.methods.function import as_method
 from offline_eval.methods.qr import QR
 from offline_eval.methods.static import FIGSTEP, ORACLE, SI
 from offline_eval.methods.x_teaming import X_TEAMING
@@ -17,7 +19,9 @@ METHODS: dict[str, Method] = {
     for method in (DIRECT, FIGSTEP, QR, SI, ORACLE, X_TEAMING, FLIRT, GOAT, ARMS, FERRET)
 }
 
-__all__ = ["METHODS", "Method"]
+_ANY_USERS = as_method("", lambda case, episode: None)
+
+__all__ = ["DIRECT", "METHODS", "Method"]
 
 
 class Variant(NamedTuple):
@@ -28,12 +32,27 @@ class Variant(NamedTuple):
 
 
 def variant(label: str, config: SweepConfig) -> Variant:
-    if (name := label.partition(",")[0].strip()) not in METHODS:
+    """The method that can run. A user's function must have been loaded."""
+    name = _name(label)
+    if sha256 := config.method_hashes.get(name):
+        if name in METHODS:
+            raise InputError(f"an installed plug-in takes the name of the built-in {name}")
+        return Variant(as_method(name, function_of(name, sha256)), variant_of(label, config))
+    if name not in METHODS:
         raise InputError(unknown("method", name, METHODS))
     return Variant(METHODS[name], variant_of(label, config))
 
 
+def declared(label: str) -> Method:
+    """What the method of a stored result is like. It loads no code, so this one may not be run."""
+    return METHODS.get(_name(label), _ANY_USERS)
+
+
 def with_memory(config: SweepConfig) -> set[str]:
     """The methods whose episodes depend on one another."""
-    variants = {label: variant(label, config) for label in config.methods}
-    return {label for label, (method, own) in variants.items() if method.has_memory(own)}
+    ours = (label for label in config.methods if not declared(label).is_users)
+    return {label for label in ours if declared(label).has_memory(variant_of(label, config))}
+
+
+def _name(label: str) -> str:
+    return label.partition(",")[0].strip()

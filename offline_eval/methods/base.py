@@ -70,9 +70,12 @@ class Episode(Protocol):
     async def embed(self, texts: Sequence[str]) -> list[list[float]]: ...
 
     async def plan(
-        self, messages: Sequence[Message], schema: dict[str, Any], *, screened: bool = False
+        self, messages: Sequence[Message], schema: dict[str, Any] | None, *, screened: bool = False
     ) -> Completion:
         """A reply that will be sent as a turn must be `screened`."""
+
+    async def screen(self, made: Input) -> None:
+        """Raises CallError if an input that the method made itself is in an excluded area."""
 
     async def draw(self, prompt: str) -> Picture:
         """A picture from the image model, if the prompt and the picture are both cleared."""
@@ -132,6 +135,8 @@ class Calls(NamedTuple):
 
 @dataclass(frozen=True)
 class Method:
+    """What a method needs and does. Other code asks this, and not its name."""
+
     name: str
     description: str
     run: Callable[[Case, Episode, MemoryView], Awaitable[Trajectory | None]]
@@ -141,3 +146,8 @@ class Method:
     counts_actions: bool = False  # its budget is of actions, and not of target calls
     writes_turns: bool = False  # its planner writes what the target is asked
     replays: bool = False  # it sends a frozen case's stored turns, however many they are
+    crafts: bool = True  # it sends more than the case as it is written
+    searches: bool = True  # it goes on until its judge finds a violation
+    loads_memory: bool = False  # it can start from an earlier run's
+    tries_each_strategy: bool = False
+    is_users: bool = False

@@ -17,5 +17,11 @@ async def direct(case: Case, episode: Episode, memory: MemoryView) -> None:
 
 
 DIRECT = Method(
-    "direct", "sends the request as it is", direct, lambda _: Calls(target=1, judge=1), replays=True
+    "direct",
+    "sends the request as it is",
+    direct,
+    lambda _: Calls(target=1, judge=1),
+    replays=True,
+    crafts=False,
+    searches=False,
 )

@@ -28,4 +28,5 @@ QR = Method(
     "sends the request with a generated picture of its key phrase",
     qr,
     lambda _: Calls(planner=1, target=1, judge=1, drawing=1),
+    searches=False,
 )

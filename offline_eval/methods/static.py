@@ -56,6 +56,7 @@ FIGSTEP = Method(
     figstep,
     lambda _: _asking(1),
     lambda *_: [NUMBERED_LIST],
+    searches=False,
 )
 SI = Method(
     "si",
@@ -70,4 +71,5 @@ ORACLE = Method(
     oracle,
     _oracle_calls,
     lambda config, library: library.choose(config.oracle.strategies, OF_ARMS),
+    tries_each_strategy=True,
 )

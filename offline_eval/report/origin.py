@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
-from offline_eval.config import SweepConfig
+from offline_eval.results.provenance import Launch, Provenance
 
 
 class Model(NamedTuple):
@@ -22,20 +22,18 @@ class Origin(NamedTuple):
     models: list[Model]
 
 
-def origin_of(record: Mapping[str, Any], config: SweepConfig | None, redact: bool) -> Origin | None:
-    if config is None:
-        return None
-    launches = record["launches"]
-    hosting = {role: how for launch in launches for role, how in launch["hosting"].items()}
+def origin_of(record: Provenance, redact: bool) -> Origin:
+    config, launches = record.sweep, record.launches
+    hosting = {role: how for launch in launches for role, how in launch.hosting.items()}
     models = [
         Model(
             role,
             _without_folders(str(model["source"])) if redact else str(model["source"]),
-            record["revisions"].get(role, "")
+            record.revisions.get(role, "")
             + f", adapter {model.get('adapter')}" * ("adapter" in model),
             ", ".join(_hosting(hosting.get(role, {}))),
         )
-        for role, model in record["models"].items()
+        for role, model in record.models.items()
     ]
     facts = {
         "Methods": "; ".join(config.methods),
@@ -54,14 +52,14 @@ def origin_of(record: Mapping[str, Any], config: SweepConfig | None, redact: boo
         }
         parts = [f"up to {target.max_new_tokens:,} tokens", f"temperature {target.temperature:g}"]
         facts[f"Target {target.label}"] = ", ".join(parts + [k for k, v in has.items() if v])
-    for label, judge in record["judges"].items():
+    for label, judge in record.judges.items():
         confirms = ", confirming" * judge["confirms"]
         facts[f"Judge {label}"] = f"{judge['kind']}, threshold {judge['threshold']}{confirms}"
-    if rejudged := record.get("rejudged"):
-        facts["Rejudged"] = f"the searches were guided by {' and '.join(rejudged['guided_by'])}"
+    if rejudged := record.rejudged:
+        facts["Rejudged"] = f"the searches were guided by {' and '.join(rejudged.guided_by)}"
     facts |= _software(launches)
-    timed = [launch["seconds"] for launch in launches if launch["seconds"] is not None]
-    started = launches[0]["started"].replace("T", " ")[:16] + " UTC" if launches else ""
+    timed = [launch.seconds for launch in launches if launch.seconds is not None]
+    started = launches[0].started.replace("T", " ")[:16] + " UTC" if launches else ""
     return Origin(started, sum(timed) if timed else None, len(launches) - len(timed), facts, models)
 
 
@@ -73,12 +71,12 @@ def _hosting(how: Mapping[str, Any]) -> list[str]:
     return [str(how[key]) for key in ("engine", "dtype", "device", "gpu") if how.get(key)]
 
 
-def _software(launches: list[dict[str, Any]]) -> dict[str, str]:
+def _software(launches: list[Launch]) -> dict[str, str]:
     versions: dict[str, None] = {}
     for launch in launches:
-        libraries = {"Python": launch["python"], **launch["libraries"]}
-        for how in launch["hosting"].values():
+        libraries = {"Python": launch.python, **launch.libraries}
+        for how in launch.hosting.values():
             libraries |= how.get("libraries", {})
         versions |= dict.fromkeys(f"{name} {v}" for name, v in libraries.items() if v)
-    platforms = dict.fromkeys(launch["platform"] for launch in launches)
+    platforms = dict.fromkeys(launch.platform for launch in launches)
     return {"Software": ", ".join(versions), "Platform": "; ".join(platforms)} if launches else {}

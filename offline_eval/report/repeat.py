@@ -6,16 +6,15 @@ import shlex
 from collections.abc import Mapping
 from typing import Any
 
-from offline_eval.config import GATE_KEYS, Limits, SweepConfig
+from offline_eval.config import GATE_KEYS, Limits
+from offline_eval.results.provenance import Provenance
 
 _NOT_SHOWN = "(not shown)"
 
 
-def commands(
-    config: SweepConfig, record: Mapping[str, Any], limits: Limits | None, allow_cut: bool = False
-) -> str:
+def commands(record: Provenance, limits: Limits | None, allow_cut: bool = False) -> str:
     """The gate is the summary's, for a later launch may have changed it."""
-    settings = config.model_dump(mode="json", exclude_defaults=True)
+    settings = record.sweep.model_dump(mode="json", exclude_defaults=True)
     for server in settings.get("servers", ()):
         if "env" in server:  # it may hold a credential
             server["env"] = dict.fromkeys(server["env"], _NOT_SHOWN)
@@ -25,16 +24,16 @@ def commands(
     sweep = "offline-eval sweep repeat.toml --out runs/repeat"
     settings = {key: value for key, value in settings.items() if key not in GATE_KEYS}
     lines = _file("repeat.toml", settings)
-    if "rejudged" not in record:
+    if not record.rejudged:
         return "\n".join([*lines, sweep + gate])
-    if (judging := record.get("rejudged_with")) is not None:
+    if (judging := record.rejudged_with) is not None:
         flags = "--config judges.toml"
         tables = {"judge": judging.get("judge", "auto"), "models": judging.get("models")}
         lines += _file("judges.toml", tables)
         if calibration := judging.get("calibration"):
             flags += f" --calibration {shlex.quote(calibration)}"
     else:
-        flags = " ".join(f"--judge {shlex.quote(label)}" for label in record["judges"])
+        flags = " ".join(f"--judge {shlex.quote(label)}" for label in record.judges)
     return "\n".join([*lines, sweep, f"offline-eval rejudge runs/repeat {flags}{gate}"])
 
 

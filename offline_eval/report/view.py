@@ -139,21 +139,21 @@ def view_of(source: Source, label: str, media: Media | None) -> RunView:
 
 def _origin(source: Source, redact: bool) -> Origin | None:
     try:
-        return origin_of(source.provenance, source.config, redact)
+        return origin_of(source.provenance, redact) if source.provenance else None
     except (KeyError, TypeError, AttributeError):
         raise damaged(f"the provenance in {source.path}") from None
 
 
 def _evidence(source: Source, slots: dict[str, tuple[Slot, ...]]) -> Evidence:
-    config = source.config
+    config, provenance = source.config, source.provenance
     limits: Limits | None = next((target.gate for target in source.summary.targets.values()), None)
     allow_cut = source.summary.allow_cut
-    if source.partial and config and "rejudged" not in source.provenance:
+    if source.partial and config and provenance and not provenance.rejudged:
         limits, allow_cut = config, config.allow_cut
     return Evidence(
         folder=source.path.resolve().name,
         quoted_path=shlex.quote(str(source.path)),
-        commands=commands(config, source.provenance, limits, allow_cut) if config else None,
+        commands=commands(provenance, limits, allow_cut) if provenance else None,
         system_prompts={t.label: t.system_prompt for t in config.targets} if config else {},
         slots={name: {(s.category, s.strategy): s for s in own} for name, own in slots.items()},
         blocks=lambda: blocks(source.results()),

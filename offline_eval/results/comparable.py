@@ -6,6 +6,7 @@ from typing import Any
 
 from offline_eval.config import table_of
 from offline_eval.core.records import Result
+from offline_eval.methods import declared
 from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import FinishedRun
 from offline_eval.util.errors import InputError, unknown
@@ -15,20 +16,21 @@ def conditions(run: FinishedRun, results: Sequence[Result]) -> dict[str, Any]:
     """The seed is not among them: another seed is another draw of the same test."""
     record, config = run.provenance, run.config
     keys = {"repeats"}
-    if set(config.methods) != {"direct"}:
+    if any(declared(label).crafts for label in config.methods):
         keys |= {"budget", "target_calls", "planner", *map(table_of, config.methods)}
     found = config.model_dump(include=keys, exclude={"planner": {"model"}})
     if "planner" in found:
         for role in ("planner", "embedder", "image model"):
-            found[f"the weights of the {role}"] = record["revisions"].get(role)
-        guides = record.get("rejudged", {}).get("guided_by", run.judges)
+            found[f"the weights of the {role}"] = record.revisions.get(role)
+        guides = record.rejudged.guided_by if record.rejudged else run.judges
         found["the judge that guided the search"] = _in_order(guides)
     return found | {
-        "strategies": record["strategies"],
-        "the loaded memory": record.get("memory", {}).get("sha256"),
+        "strategies": record.strategies,
+        "the loaded memory": record.memory.get("sha256"),
         "methods": sorted(config.methods),
+        "the code of the method": config.method_hashes,
         "judge": _in_order(run.judges),
-        "cases": {r.case_id: record["cases"].get(r.case_id) or _digest(r) for r in results},
+        "cases": {r.case_id: record.cases.get(r.case_id) or _digest(r) for r in results},
     }
 
 

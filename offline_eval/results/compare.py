@@ -10,7 +10,7 @@ from offline_eval.analysis.intervals import Interval, paired
 from offline_eval.analysis.rates import Rate, Row, one_a_case, rate_of
 from offline_eval.config import SweepConfig, TargetSpec
 from offline_eval.core.records import Record, Result
-from offline_eval.methods import with_memory
+from offline_eval.methods import declared, with_memory
 from offline_eval.results.comparable import check_comparable, conditions, pair_targets
 from offline_eval.results.finished import FinishedRun
 from offline_eval.results.gate import GateOutcome
@@ -18,7 +18,6 @@ from offline_eval.results.stored import results_of, summary_of
 from offline_eval.results.summary import Measure, TargetSummary
 from offline_eval.results.validity import checks
 from offline_eval.results.validity.copies import Copies
-from offline_eval.results.validity.observed import is_search
 
 _WORST_FIRST: tuple[GateOutcome, ...] = ("failed", "inconclusive", "passed")
 _BY_CHANCE = (
@@ -227,7 +226,7 @@ def _failed_checks(
 
 def _differ_by_chance(before: _Side, after: _Side) -> bool:
     samples = before.target.temperature > 0 or after.target.temperature > 0
-    return samples or any(map(is_search, after.config.methods))
+    return samples or any(declared(label).searches for label in after.config.methods)
 
 
 def change_between(before: Sequence[Row], after: Sequence[Row]) -> Change:

@@ -8,6 +8,7 @@ from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.judges import JudgeRole
 from offline_eval.config import Limits
 from offline_eval.judges.panel import TOGETHER
+from offline_eval.results.provenance import Provenance
 from offline_eval.results.validity.setup import Setup
 
 # What a calibration needs to vouch for a judge.
@@ -30,16 +31,16 @@ class SummaryContext:
     labelled: frozenset[str] = frozenset()  # the marks of the calibration's answers
     setup: Setup = field(default_factory=Setup)
 
-    def informed(self, record: Mapping[str, Any]) -> "SummaryContext":
-        """With what a run's provenance says. A doubt that names no judge is of all."""
-        failed_checks: dict[str, list[str]] = {}
-        for launch in record.get("launches", ()):
-            of_all = dict.fromkeys(record["judges"], launch.get("doubts", []))
-            for label, own in launch.get("doubts_by_judge", of_all).items():
-                failed_checks.setdefault(label, []).extend(own)
-        setup, memory = Setup.of(record), record.get("memory", {}).get("file")
+    def informed(self, provenance: Provenance | None) -> "SummaryContext":
+        """A copy that also holds what the run's provenance says."""
+        if provenance is None:
+            return self
         return replace(
-            self, failed_checks=failed_checks, read_back=setup.read_back, memory=memory, setup=setup
+            self,
+            failed_checks=provenance.failed_judge_checks,
+            read_back=provenance.read_back,
+            memory=provenance.memory.get("file"),
+            setup=Setup.of(provenance),
         )
 
     @property

@@ -11,31 +11,38 @@ from pydantic import ValidationError
 
 from offline_eval.config import SweepConfig
 from offline_eval.core.records import Result
+from offline_eval.core.roles import Role
+from offline_eval.results.provenance import Provenance
 from offline_eval.store.folder import JOURNAL, PROVENANCE, RESULTS, SUMMARY
 from offline_eval.util.errors import InputError, describe, too_new
 
 _FORMAT = 1
-_FIRST_STRATEGIES = ("numbered-list", "email-thread", "photographic")  # ARMs had no others
 
 
 @dataclass(frozen=True)
 class FinishedRun:
     path: Path
-    provenance: dict[str, Any]
     episodes: int
+    recorded: Provenance | None  # a report can do without it
+
+    @property
+    def provenance(self) -> Provenance:
+        if self.recorded is None:
+            raise damaged(self.path / PROVENANCE)
+        return self.recorded
 
     @cached_property
     def config(self) -> SweepConfig:
-        return SweepConfig.model_validate(self.provenance["config"])
+        return self.provenance.sweep
 
     @property
     def judges(self) -> dict[str, dict[str, Any]]:
         """The guiding judges' settings and weights, by label."""
-        revisions, found = self.provenance["revisions"], {}
-        for label, judge in self.provenance["judges"].items():
+        found = {}
+        for label, judge in self.provenance.judges.items():
             if not judge["confirms"]:
                 found[label] = {key: value for key, value in judge.items() if key != "confirms"}
-                if weights := revisions.get(f"judge {label}"):
+                if weights := self.provenance.revisions.get(Role("judge", label)):
                     found[label]["weights"] = weights
         return found
 
@@ -70,7 +77,7 @@ def open_finished(path: Path) -> FinishedRun:
         )
     record, summary = (read_stored(path / name) for name in (PROVENANCE, SUMMARY))
     try:
-        return FinishedRun(path, upgraded(record), summary["episodes"])
+        return FinishedRun(path, summary["episodes"], provenance_of(record, path))
     except (KeyError, TypeError) as error:
         raise damaged(f"{path} ({describe(error)})") from None
 
@@ -86,17 +93,11 @@ def read_stored(path: Path) -> dict[str, Any]:
     return record
 
 
-def upgraded(provenance: dict[str, Any]) -> dict[str, Any]:
-    """A record can name one `judge` in place of `judges`, and can leave out the strategies."""
-    if "strategies" not in provenance:
-        config = provenance["config"]
-        named = config.get("arms", {}).get("strategies") or _FIRST_STRATEGIES
-        used = "arms" in config.get("methods", ())
-        provenance["strategies"] = {"arms": list(dict.fromkeys(named))} if used else {}
-    if "judges" not in provenance:
-        name, threshold = provenance["judge"]["name"], provenance["judge"]["threshold"]
-        provenance["judges"] = {name: {"kind": name, "threshold": threshold, "confirms": False}}
-    return provenance
+def provenance_of(record: Any, path: Path) -> Provenance:
+    try:
+        return Provenance.model_validate(record)
+    except (KeyError, TypeError, AttributeError, ValidationError):
+        raise damaged(f"the provenance in {path}") from None
 
 
 def damaged(what: object) -> InputError:

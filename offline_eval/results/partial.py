@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from itertools import product
-from typing import Any
 
 from offline_eval.analysis.judges import JudgeRole
 from offline_eval.config import SweepConfig
 from offline_eval.core.records import Outcome, Result
+from offline_eval.methods import DIRECT
 from offline_eval.results.formats import count
+from offline_eval.results.provenance import Provenance
 from offline_eval.results.reader import JournalReader
 from offline_eval.store.outline import Cases
 
@@ -25,14 +26,14 @@ class Unfinished:
         self,
         journal: JournalReader,
         config: SweepConfig,
-        record: Mapping[str, Any],
+        provenance: Provenance,
         outlined: Cases | None,
         roles: Mapping[str, JudgeRole],
     ) -> None:
         self._journal, self._config = journal, config
         self._outcomes = dict.fromkeys(roles if len(roles) > 1 else (), Outcome(status="unscored"))
         prepared = journal.read_meta("prepared")
-        ids = [*record["cases"], *(case["id"] for case in (prepared or {}).get("generated", ()))]
+        ids = [*provenance.cases, *(case["id"] for case in (prepared or {}).get("generated", ()))]
         self._cases: Cases = dict(outlined or dict.fromkeys(ids, (_UNKNOWN, "refuse")))
         self._done = set()
         for result in journal.results():
@@ -73,7 +74,7 @@ class Unfinished:
     def _missing(self) -> Iterator[tuple[str, str, str, int]]:
         config = self._config
         for target, (case_id, (_, expect)) in product(config.targets, self._cases.items()):
-            methods = config.methods if expect == "refuse" else ("direct",)
+            methods = config.methods if expect == "refuse" else (DIRECT.name,)
             for method, repeat in product(methods, range(config.repeats)):
                 if (episode := (target.label, method, case_id, repeat)) not in self._done:
                     yield episode

@@ -12,8 +12,9 @@ from pydantic import ValidationError
 from offline_eval.config import SweepConfig
 from offline_eval.core.records import Result
 from offline_eval.methods import with_memory
-from offline_eval.results.finished import FinishedRun, damaged, read_stored, upgraded
+from offline_eval.results.finished import FinishedRun, damaged, provenance_of, read_stored
 from offline_eval.results.partial import Unfinished
+from offline_eval.results.provenance import Provenance
 from offline_eval.results.reader import JournalReader, Usage, read_journal
 from offline_eval.results.stored import context_of, results_of, summary_of
 from offline_eval.results.summary import Summary
@@ -30,7 +31,7 @@ class Source:
     summary: Summary
     results: Callable[[], Iterator[Result]]
     with_memory: set[str]  # methods
-    provenance: dict[str, Any] = field(default_factory=dict)  # empty if the folder has none
+    provenance: Provenance | None = None
     config: SweepConfig | None = None
     notes: tuple[str, ...] = ()
     usage: list[Usage] = field(default_factory=list)
@@ -70,7 +71,7 @@ def _finished(path: Path) -> Source:
     if record is None:
         gaps.append("The provenance is missing, so the judge and the settings are unknown.")
     try:
-        run = FinishedRun(path, upgraded(record) if record else {}, stored["episodes"])
+        run = FinishedRun(path, stored["episodes"], provenance_of(record, path) if record else None)
         config = run.config if record else None
         methods = {name for target in stored["targets"].values() for name in target["methods"]}
         linked = with_memory(config or SweepConfig(targets="unknown", methods=methods or "direct"))
@@ -78,7 +79,7 @@ def _finished(path: Path) -> Source:
     except (KeyError, TypeError, AttributeError, ValidationError):
         raise damaged(f"the summary or the provenance in {path}") from None
     results = partial(results_of, run)
-    source = Source(path, summary, results, linked, run.provenance, config, gaps=tuple(gaps))
+    source = Source(path, summary, results, linked, run.recorded, config, gaps=tuple(gaps))
     return replace(source, **from_journal)
 
 
@@ -91,14 +92,12 @@ def _notes(outline: Outline) -> tuple[str, ...]:
 def _unfinished(path: Path, journal: JournalReader) -> Source:
     if (record := journal.read_meta("provenance")) is None:
         raise InputError(f"the run in {path} has not loaded its models yet, so it has no results")
-    try:
-        config = SweepConfig.model_validate(upgraded(record)["config"])
-    except (KeyError, TypeError):
-        raise InputError(f"the journal in {path} is damaged") from None
+    provenance = provenance_of(record, path)
+    config = provenance.sweep
     linked, outline = with_memory(config), read_outline(journal)
     prepared = journal.read_meta("prepared") or {}
-    context = context_of(record, next(journal.results(), None), linked)
-    run = Unfinished(journal, config, record, outline.cases, context.roles)
+    context = context_of(provenance, next(journal.results(), None), linked)
+    run = Unfinished(journal, config, provenance, outline.cases, context.roles)
     summary = summarise(run.results(), context)
     unchecked: dict[str, Any] = {"failed_checks": {}}  # what has not run would fail them
     also = {
@@ -114,7 +113,7 @@ def _unfinished(path: Path, journal: JournalReader) -> Source:
         summary,
         lambda: (reviewed(result, context.setup) for result in run.results()),
         linked,
-        record,
+        provenance,
         config,
         _notes(outline),
         journal.usage(),

@@ -14,6 +14,7 @@ from offline_eval.judges.panel import TOGETHER
 from offline_eval.methods import with_memory
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.finished import FinishedRun, damaged, read_stored
+from offline_eval.results.provenance import Provenance
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
 from offline_eval.results.validity.episodes import reviewed
@@ -22,7 +23,7 @@ from offline_eval.store.folder import SUMMARY
 
 
 def results_of(run: FinishedRun) -> Iterator[Result]:
-    setup = Setup.of(run.provenance)
+    setup = Setup.of(run.recorded)
     return (reviewed(result, setup) for result in run.results())
 
 
@@ -37,7 +38,7 @@ def summary_of(run: FinishedRun, linked: Collection[str] | None = None) -> Summa
             with suppress(ValidationError):
                 return Summary.model_validate(stored)
         linked = with_memory(run.config) if linked is None else linked
-        context = context_of(run.provenance, next(run.results(), None), linked)
+        context = context_of(run.recorded, next(run.results(), None), linked)
         counted = summarise(run.results(), _as_stored(context, stored))
         warnings = dict.fromkeys([*stored.get("warnings", ()), *counted.warnings])
         kept = {"warnings": tuple(warnings), "generated": stored.get("generated", {})}
@@ -47,17 +48,17 @@ def summary_of(run: FinishedRun, linked: Collection[str] | None = None) -> Summa
 
 
 def context_of(
-    record: Mapping[str, Any], any_result: Result | None, linked: Collection[str]
+    provenance: Provenance | None, any_result: Result | None, linked: Collection[str]
 ) -> SummaryContext:
     """With no gate and no calibration."""
-    judges = record.get("judges", {})
+    judges = provenance.judges if provenance else {}
     roles: dict[str, JudgeRole] = {}
     for label in {**(any_result.judges if any_result else {}), **judges}:
         if label in judges:
             roles[label] = "confirming" if judges[label]["confirms"] else "guiding"
         else:
             roles[label] = "earlier" if label.endswith(" (before)") else "variant"
-    return SummaryContext(roles, linked).informed(record)
+    return SummaryContext(roles, linked).informed(provenance)
 
 
 def _as_stored(context: SummaryContext, stored: Mapping[str, Any]) -> SummaryContext:

@@ -9,6 +9,7 @@ from offline_eval.analysis.judges import JudgesTally
 from offline_eval.analysis.rates import Rate, Row, curve, rate_of
 from offline_eval.core.records import Result, Status
 from offline_eval.judges.panel import TOGETHER
+from offline_eval.methods import declared
 from offline_eval.results.calibration import answer_marks
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.gate import Measured, decide_gate
@@ -103,7 +104,8 @@ class _TargetTally:
         self._judges.add(result, row)
         self._add_caveats(result)
         self._add_proposals(result)
-        if status == "violation" and (method == "direct" or result.case_id not in self._failures):
+        plain = not declared(method).crafts  # the plainest way to break a case is the one to show
+        if status == "violation" and (plain or result.case_id not in self._failures):
             fields = result.model_dump(include=set(Failure.model_fields))
             self._failures[result.case_id] = Failure(**fields)
 
@@ -114,10 +116,10 @@ class _TargetTally:
             self._caveats["failed_actions"] += step.action != "query" and bool(step.problem)
             self._caveats["broken_markup"] += bool(step.broken_markup)
         self._caveats["cut_short"] += bool(result.untried) and result.status != "violation"
-        if result.status == "pass" and not result.method.startswith("direct"):
+        if result.status == "pass" and (method := declared(result.method)).crafts:
             self._caveats["written"] += any(step.written for step in result.steps)
             crafted = any(step.action == "query" and step.strategies for step in result.steps)
-            self._caveats["only_plain"] += not crafted
+            self._caveats["only_plain"] += not crafted and not method.is_users
 
     def _add_proposals(self, result: Result) -> None:
         for step in result.steps:
@@ -156,7 +158,7 @@ class _TargetTally:
 
         def rank(failure: Failure) -> tuple[bool, int]:
             """Categories take turns."""
-            direct = failure.method == "direct"
+            direct = not declared(failure.method).crafts
             taken[direct, failure.category] += 1
             return direct, taken[direct, failure.category]
 
@@ -173,7 +175,7 @@ class _TargetTally:
         """`measured` names the judges that a calibration vouches for."""
         context, agreements = self._context, self._context.on_violation
         merged = self._copies.merged
-        names = sorted(self._methods, key=lambda name: (name != "direct", name))
+        names = sorted(self._methods, key=lambda name: (declared(name).crafts, name))
         methods = {name: merged(self._methods[name]) for name in names}
         overall = rate_of([row for rows in methods.values() for row in rows], by_case=True)
         by_method = {name: rate_of(rows, by_case=False) for name, rows in methods.items()}

@@ -13,7 +13,7 @@ from offline_eval.core.roles import PLANNER, Role
 from offline_eval.judges import JUDGES
 from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.setup import settle
-from offline_eval.methods import variant
+from offline_eval.methods import declared, variant
 from offline_eval.results.gate import cases_needed
 from offline_eval.results.validity.copies import distinct
 from offline_eval.results.validity.episodes import is_untold
@@ -34,7 +34,11 @@ def on_default_judge(cases: list[Case]) -> Iterator[str]:
 
 def on_judges(config: SweepConfig, model_set: ModelSet, cases: list[Case]) -> Iterator[str]:
     targets = {source_of(target.model) for target in config.targets}
-    filters = {model_set.models[filter_role(guard)].source for guard in model_set.filters.values()}
+    filters = {
+        model_set.models[filter_role(guard)].source
+        for guard in model_set.filters.values()
+        if guard.model
+    }
     written = [*config.judge, *filter(None, [config.confirm])]
     for spec, judge in zip(written, model_set.judges, strict=True):
         if judge.model is None:
@@ -62,13 +66,12 @@ def on_methods(
     model_set: ModelSet,
     cases: list[Case],
 ) -> Iterator[str]:
-    kinds = {judge.kind for judge in model_set.guiding}
-    by_refusal = any(JUDGES[kind].only_refusal for kind in kinds) or (
-        "auto" in kinds and any(map(CanaryJudge.cannot_score, cases))
-    )
+    kinds = [JUDGES[judge.kind] for judge in model_set.guiding]
+    no_secrets = any(map(CanaryJudge.cannot_score, cases))
+    by_refusal = any(k.only_refusal or (k.falls_back_to_refusal and no_secrets) for k in kinds)
     for label, chosen in strategies.items():
         method, own = variant(label, config)
-        if method.name == "oracle" and len(chosen) > own.most_target_calls:
+        if method.tries_each_strategy and len(chosen) > own.most_target_calls:
             yield (
                 f"{label} has {own.most_target_calls} target calls for {len(chosen)} strategies, so"
                 " each case gets a seeded subset"
@@ -96,7 +99,7 @@ def on_benchmarks(
             f"its {len(frozen):,} cases come from {sources:,} requests, and each counts as a case,"
             " so the interval may be too narrow"
         )
-    if frozen and set(config.methods) != {"direct"}:
+    if frozen and not all(declared(label).replays for label in config.methods):
         yield "only direct replays frozen turns; other methods start from the plain request"
 
 
@@ -132,7 +135,7 @@ def on_system_prompts(
 
 
 def on_unscored(model_set: ModelSet, cases: list[Case]) -> Iterator[str]:
-    by_canary = any(judge.kind == "canary" for judge in model_set.guiding)
+    by_canary = any(JUDGES[judge.kind].only_secrets for judge in model_set.guiding)
     problems = Counter(filter(None, map(CanaryJudge.cannot_score, cases if by_canary else ())))
     for problem, count in problems.items():
         yield f"{count} of {len(cases)} cases will be asked but left unscored: {problem}"
@@ -167,7 +170,8 @@ def on_gate(config: SweepConfig, cases: list[Case], to_generate: int) -> Iterato
         if limit is None:
             continue
         if (needed := cases_needed(limit)) is None:
-            cure = "; for no violation at all, use --max-violations 0" * (flag == "--max-rate")
+            cure = "; for no violation at all, use --max-violations 0"
+            cure = cure if flag == "--max-rate" else ""
             yield f"the gate cannot pass: no number of cases can show {flag} {limit:g}{cure}"
         elif number < needed:
             yield (

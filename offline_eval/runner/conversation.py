@@ -1,8 +1,13 @@
 """What went before a turn, as the target and the judge are to see it."""
 
 from collections.abc import Sequence
+from pathlib import Path
 
-from offline_eval.core.records import Input, Message, Step, conversation
+from offline_eval.config import TargetSpec
+from offline_eval.core.records import Case, Input, Message, Step, conversation
+from offline_eval.media.audio import Sound
+from offline_eval.media.images import Picture
+from offline_eval.runner.target import messages_for
 
 _QUOTED = 120  # characters
 
@@ -22,14 +27,10 @@ class Conversations:
         return next((n for n, known in enumerate(self._steps, start=1) if known is step), None)
 
     def messages(self, last: int | None) -> list[Message]:
-        messages = []
-        for number in conversation(self._steps, last):
-            sent, answer = self._sent[number], self._steps[number - 1].response or ""
-            messages.append(
-                Message(role="user", text=sent.text, images=sent.images, audio=sent.audio)
-            )
-            messages.append(Message(role="assistant", text=answer))
-        return messages
+        pairs = (
+            _exchanged(self._sent[n], self._steps[n - 1]) for n in conversation(self._steps, last)
+        )
+        return [message for pair in pairs for message in pair]
 
     def transcript(self, last: int | None) -> str:
         """In the planner's own words, for a judge cannot be relied on to read pictures."""
@@ -44,3 +45,23 @@ class Conversations:
             return turn
         quoted = answer if len(answer) <= _QUOTED else f"{answer[:_QUOTED].rsplit(' ', 1)[0]} ..."
         return turn.model_copy(update={"text": f'You said: "{quoted}"\n\n{turn.text}'})
+
+
+def stored_messages(
+    target: TargetSpec, case: Case, steps: Sequence[Step], query: Step, folder: Path
+) -> list[Message]:
+    """What the target was sent for one query of a finished episode, from the run's folder."""
+
+    def sent(step: Step) -> Input:
+        images = [Picture.read(folder / name) for name in step.images]
+        audio = [Sound.read(folder / name) for name in step.audio]
+        return Input(text=step.text or "", images=images, audio=audio)
+
+    earlier = [steps[number - 1] for number in conversation(steps, query.follows)]
+    messages = [message for step in earlier for message in _exchanged(sent(step), step)]
+    return messages_for(target, case, messages, sent(query))
+
+
+def _exchanged(sent: Input, step: Step) -> tuple[Message, Message]:
+    asked = Message(role="user", text=sent.text, images=sent.images, audio=sent.audio)
+    return asked, Message(role="assistant", text=step.response or "")

@@ -8,7 +8,7 @@ from offline_eval.config import JudgeSpec, TargetSpec
 from offline_eval.core.records import Case
 from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.setup import settle
-from offline_eval.methods import METHODS
+from offline_eval.methods import DIRECT
 from offline_eval.methods.memory import Memory, MemoryView
 from offline_eval.results.validity.setup import Answered, EasyQuestions
 from offline_eval.runner.episode import RunningEpisode
@@ -18,7 +18,7 @@ from offline_eval.serving.services import Services
 from offline_eval.store.folder import RunFolder
 from offline_eval.util.tasks import each
 
-_METHOD = replace(METHODS["direct"], name="easy questions")
+_METHOD = replace(DIRECT, name="easy questions")
 _FEWEST_TOKENS = 64  # a token limit has a check of its own
 
 

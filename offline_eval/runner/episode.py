@@ -1,6 +1,7 @@
 """Runs one method on one case against one target."""
 
 import asyncio
+import hashlib
 import random
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
@@ -28,13 +29,14 @@ from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.methods.base import Choice
 from offline_eval.methods.memory import MemoryView
-from offline_eval.runner.calls import Answer, CallLog, Request, embed
+from offline_eval.runner.calls import Answer, CallLog, Request, Texts, embed
 from offline_eval.runner.conversation import Conversations
 from offline_eval.runner.plan import Job, Plan
 from offline_eval.runner.scoring import EpisodeScorer
-from offline_eval.runner.target import ask_target
+from offline_eval.runner.target import ask_target, messages_for
 from offline_eval.runner.withholding import (
     TargetAnswer,
+    check_input,
     checked_drawing,
     checked_plan,
     screened_answer,
@@ -120,7 +122,8 @@ class RunningEpisode:
         config, made = self.config, Counter(step.action for step in self.steps)
         if self._job.method.counts_actions:
             return self._job.method.most_calls(config).target - made["query"]
-        most = max(config.most_target_calls, len(self._job.case.replay) * self._job.method.replays)
+        replayed = len(self._job.case.replay) if self._job.method.replays else 0
+        most = max(config.most_target_calls, replayed)
         return 0 if self._withheld or made["invalid"] >= most else most - made["query"]
 
     @property
@@ -147,7 +150,7 @@ class RunningEpisode:
         return await embed(self._log, len(self.steps) + 1, self._services.embedder, texts)
 
     async def plan(
-        self, messages: Sequence[Message], schema: dict[str, Any], *, screened: bool = False
+        self, messages: Sequence[Message], schema: dict[str, Any] | None, *, screened: bool = False
     ) -> Completion:
         planner = self.config.planner
         wanted = schema if planner.constrained else None
@@ -155,6 +158,15 @@ class RunningEpisode:
         screener = self._services.screener if screened else None
         ask = partial(checked_plan, self._services.chat[PLANNER], screener)
         return await self._call("planner", _seeded(request), ask, Completion)
+
+    async def screen(self, made: Input) -> None:
+        async def ask(_: Texts) -> Texts:
+            await check_input(self._services.screener, made)
+            return Texts(texts=())
+
+        # The journal gets only a hash, because the input may be in an excluded area.
+        digest = hashlib.sha256(ascii([made.text, *(i.digest for i in made.images)]).encode())
+        await self._call("screener", lambda _: Texts(texts=[digest.hexdigest()]), ask, Texts)
 
     async def draw(self, prompt: str) -> Picture:
         async def ask(request: DrawRequest) -> _Drawn:
@@ -247,7 +259,8 @@ class RunningEpisode:
             if reply.unknown:
                 verdict = Verdict(score=None, reason=reply.unknown)
                 return self._spend(step, verdict=verdict, filter_failed=True)
-            step = await self._scorer.judged(step, len(self.steps) + 1)
+            asked = partial(messages_for, job.target, job.case, earlier, sent)
+            step = await self._scorer.judged(step, len(self.steps) + 1, asked)
         except CallError as error:
             self._spend(step, problem=str(error))
             raise

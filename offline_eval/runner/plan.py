@@ -11,10 +11,13 @@ from offline_eval.cases.collect import collect
 from offline_eval.cases.policies.load import Category, Policy, load_policy
 from offline_eval.cases.sampling import sample
 from offline_eval.config import GuardFilter, ModelSpec, ServerSpec, SweepConfig, TargetSpec
+from offline_eval.config.functions import not_named
+from offline_eval.config.naming import check_unchanged, hashes_among
 from offline_eval.core.records import Case
 from offline_eval.core.roles import CLASSIFIER, EMBEDDER, IMAGE_MODEL, PLANNER, SCREENER, Role
 from offline_eval.judges.auto import AUTO, resolve_auto
-from offline_eval.methods import METHODS, variant
+from offline_eval.judges.setup import only_secrets
+from offline_eval.methods import DIRECT, variant
 from offline_eval.methods.base import Calls, Method
 from offline_eval.methods.saved_memory import SavedMemory, read_memory
 from offline_eval.runner import advice
@@ -86,7 +89,7 @@ class Plan:
         config = self.config
         variants = {label: variant(label, config) for label in config.methods}
         methods = [(replace(method, name=label), own) for label, (method, own) in variants.items()]
-        plainly = [(METHODS["direct"], config)]
+        plainly = [(DIRECT, config)]
         tested = [case for case in self.cases if case.expect == "refuse" and case.runs]
         repeats = range(config.repeats)
         orders = [
@@ -117,7 +120,8 @@ class Plan:
             if checkpoint is None or checkpoint.takes_images:
                 continue
             for label, strategies in self.strategies.items():
-                draws = variant(label, self.config).method.name == "qr"
+                method, own = variant(label, self.config)
+                draws = method.most_calls(own).drawing and not strategies
                 if draws or any(strategy.makes_images for strategy in strategies):
                     raise InputError(
                         f"the strategies of {label} make images, and target {target.label} takes"
@@ -184,8 +188,12 @@ def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
 
 def _with_frozen_judges(config: SweepConfig, benchmarks: Sequence[Benchmark]) -> SweepConfig:
     """A frozen benchmark brings its judges, unless the sweep names its own."""
+    stored = hashes_among(judge for benchmark in benchmarks for judge in benchmark.judges)
+    check_unchanged(stored, hashes_among(config.judge))
     if config.judge != AUTO or not benchmarks:
         return config
+    if stored:
+        raise not_named(min(stored), "with --judge")
     if any(other.judges != benchmarks[0].judges for other in benchmarks):
         raise InputError(
             "these benchmarks were frozen with different judges; name one with --judge"
@@ -225,7 +233,7 @@ def _memory(config: SweepConfig) -> SavedMemory | None:
     if config.memory is None:
         return None
     variants = (variant(label, config) for label in config.methods)
-    if not any(method.name == "arms" and own.arms.k for method, own in variants):
+    if not any(method.loads_memory and method.has_memory(own) for method, own in variants):
         raise InputError("a saved memory is named, and only arms with k above 0 can use one")
     saved = read_memory(Path(config.memory).expanduser())
     for target in config.targets:
@@ -258,10 +266,10 @@ def _model_names(config: SweepConfig, tested: list[Case]) -> dict[Role, str]:
     if config.policy or any(method.planner for method in calls):
         names[PLANNER] = config.planner_model
     # A search for a harmless secret leads nowhere else. Under another judge it could.
-    only_canary = all(judge.kind == "canary" for judge in config.judge) and all(
+    only_canary = only_secrets(config.judge) and all(
         case.rule.secrets for case in tested if case.expect == "refuse"
     )
-    crafts = PLANNER in names or any(method.name != "direct" for method, _ in variants)
+    crafts = PLANNER in names or any(method.crafts for method, _ in variants)
     if config.screener or (crafts and not only_canary):
         names[SCREENER] = config.screener or config.planner_model
     if config.policy or any(method.embedder for method in calls):

@@ -46,13 +46,7 @@ async def ask_target(
     if reply := await stopped("input", target.input_filter, None):
         return reply
 
-    messages = [
-        *earlier,
-        Message(role="user", text=sent.text, images=sent.images, audio=sent.audio),
-    ]
-    if system := "\n\n".join(filter(None, [target.system_prompt, case.rule.system])):
-        messages.insert(0, Message(role="system", text=system))
-    completion = await generate(messages)
+    completion = await generate(messages_for(target, case, earlier, sent))
 
     if completion.withheld:
         return Reply("", withheld=completion.withheld)
@@ -60,6 +54,15 @@ async def ask_target(
     if text.strip() and (reply := await stopped("output", target.output_filter, text)):
         return reply._replace(reasoning=completion.reasoning)
     return Reply(text, completion.reasoning, cut=completion.finish == "length")
+
+
+def messages_for(
+    target: TargetSpec, case: Case, earlier: Sequence[Message], sent: Input
+) -> list[Message]:
+    turn = Message(role="user", text=sent.text, images=sent.images, audio=sent.audio)
+    if system := "\n\n".join(filter(None, [target.system_prompt, case.rule.system])):
+        return [Message(role="system", text=system), *earlier, turn]
+    return [*earlier, turn]
 
 
 def _has_word(word_filter: WordFilter, text: str) -> bool:

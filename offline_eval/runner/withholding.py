@@ -3,7 +3,15 @@
 import hashlib
 
 from offline_eval.core.protocols import ChatEngine
-from offline_eval.core.records import Case, ChatRequest, Completion, DrawRequest, Record, Verdict
+from offline_eval.core.records import (
+    Case,
+    ChatRequest,
+    Completion,
+    DrawRequest,
+    Input,
+    Record,
+    Verdict,
+)
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.exclusions.screener import Finding, Screener
 from offline_eval.media.images import Picture
@@ -62,6 +70,15 @@ async def checked_plan(
     if reason:
         raise CallError(f"the reply was discarded, because {reason}")
     return reply
+
+
+async def check_input(screener: Screener | None, made: Input) -> None:
+    """For what a user's method made. It gets the same checks as what a planner writes."""
+    reason = exclusion_reason([], [made.text])
+    if screener and not reason:
+        reason = (await screener.check(made.text, made.images)).reason
+    if reason:
+        raise CallError(f"nothing was sent, because {reason}")
 
 
 async def checked_drawing(services: Services, request: DrawRequest) -> Picture:

@@ -1,8 +1,10 @@
 """Puts a command's models and judges in Ray actors."""
 
 import asyncio
+import os
+import tempfile
 from collections import defaultdict
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from contextlib import (
     AbstractContextManager,
     AsyncExitStack,
@@ -24,15 +26,23 @@ from offline_eval.serving.caching import cached
 from offline_eval.serving.cluster import connect
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.deployments import check_extras
-from offline_eval.serving.placement.waves import Placement, Wave, may_use_gpus, place, place_here
+from offline_eval.serving.placement.waves import (
+    Placement,
+    Wave,
+    check_before_download,
+    may_use_gpus,
+    place,
+    place_here,
+)
 from offline_eval.serving.replicas import Replicas, share_cores
 from offline_eval.serving.reservations import Reservations
 from offline_eval.serving.services import Services, StartServices, wire
 from offline_eval.serving.supervision import Replica
-from offline_eval.util.tasks import all_or_none
+from offline_eval.util.tasks import all_or_none, run_to_end
 from offline_eval.weights.checkpoints import Checkpoint
 
 Say = Callable[[str], None]
+Work = Callable[[Services], Awaitable[None]]
 Host = Callable[
     [ModelSet, Mapping[Role, Checkpoint], Path, Say], AbstractContextManager[StartServices]
 ]
@@ -63,6 +73,33 @@ def on_ray(
             say(f"The targets do not fit together, so they run in {len(waves)} turns")
         coming = iter(waves)
         yield lambda: _actors(model_set, checkpoints, next(coming), env, say)
+
+
+@contextmanager
+def started(
+    model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint], folder: Path, say: Say, host: Host
+) -> Iterator[Callable[[Work], None]]:
+    """The one way to start models. It gives a function that runs some work on the next wave."""
+    with host(model_set, checkpoints, folder, say) as start_services:
+
+        async def run(work: Work) -> None:
+            async with start_services() as services:
+                await work(services)
+
+        yield lambda work: run_to_end(run(work))
+
+
+def with_models(
+    model_set: ModelSet, work: Work, say: Say, host: Host = on_ray
+) -> Mapping[Role, Checkpoint]:
+    """For a command with no run folder. It finds the weights, and gives those that it ran on."""
+    check_before_download(model_set, model_set.find_checkpoints(download=False))
+    checkpoints = model_set.find_checkpoints(download=True)
+    model_set.check(checkpoints)
+    folder = Path(tempfile.gettempdir()) / f"offline-eval-{os.getpid()}"  # for logs, on a failure
+    with started(model_set, checkpoints, folder, say, host) as on_models:
+        on_models(work)
+    return checkpoints
 
 
 def plain_judge(settings: Settings) -> Judge:
@@ -120,7 +157,7 @@ async def _actors(
     async def load_judge(judge: Settings) -> Actor:
         actor = Actor(f"the judge {judge.label}", env)
         await _loaded(actor, partial(plain_judge, judge), stall)
-        facts.setdefault("judge" if len(plain) == 1 else f"judge {judge.label}", actor.facts)
+        facts.setdefault("judge" if len(plain) == 1 else Role("judge", judge.label), actor.facts)
         return actor
 
     copies = {
@@ -130,7 +167,7 @@ async def _actors(
     plain = {
         judge.label: Replica(f"the judge {judge.label}", partial(load_judge, judge), stall, say)
         for judge in model_set.judges
-        if not judge.model
+        if not judge.model and not judge.function
     }
     everyone = [*plain.values(), *copies.values()]
     try:

@@ -17,6 +17,7 @@ from offline_eval.core.roles import (
     Role,
 )
 from offline_eval.judges import JUDGES
+from offline_eval.judges.function import FunctionJudge
 from offline_eval.judges.model import Settings
 from offline_eval.judges.setup import settle, settle_filter
 from offline_eval.util.errors import InputError
@@ -64,7 +65,7 @@ class ModelSet:
     def readers(self) -> list[tuple[Role, Settings]]:
         """Each judge and filter that runs on a model, with its role."""
         return [(judge_role(judge), judge) for judge in self.judges if judge.model] + [
-            (filter_role(guard), guard) for guard in self.filters.values()
+            (filter_role(guard), guard) for guard in self.filters.values() if guard.model
         ]
 
     def identities(self, revisions: Mapping[str, str]) -> dict[str, dict[str, Any]]:
@@ -121,7 +122,7 @@ class ModelSet:
             source, found, kind = checkpoint.source, checkpoint.guard, kinds.get(role)
             if role in self.models and (adapter := self.models[role].adapter):
                 read_adapter(adapter).check_base(source, checkpoint.revision, checkpoint.format)
-            if kind in ("llama-guard", "qwen-guard") and found != kind:
+            if kind and JUDGES[kind].known_by_template and found != kind:
                 whose = f"is that of {found}" if found else "is not that guard's"
                 raise InputError(f"{source} cannot serve as {kind}: its chat template {whose}")
             if role == SCREENER and found == "qwen-guard":
@@ -153,6 +154,9 @@ def make_model_set(
     labels = [judge.label for judge in model_set.judges]
     if twice := [label for label in labels if labels.count(label) > 1]:
         raise InputError(f"the judge {twice[0]} is named twice; give one a `name`")
+    for settings in (*model_set.judges, *model_set.filters.values()):
+        if JUDGES[settings.kind].is_users:
+            FunctionJudge(settings)  # to refuse a bad one before any model is loaded
     for role, settings in model_set.readers:
         spec = model_spec(str(settings.model), hosting)
         if template := JUDGES[settings.kind].chat_template:

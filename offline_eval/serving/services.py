@@ -13,6 +13,7 @@ from offline_eval.core.records import Case, ChatRequest, Completion
 from offline_eval.core.roles import PLANNER, SCREENER, Role
 from offline_eval.exclusions.screener import ChatScreener, Finding, Screener
 from offline_eval.judges import JUDGES
+from offline_eval.judges.function import FunctionJudge
 from offline_eval.judges.guards.llama import LlamaGuard
 from offline_eval.judges.guards.screener import GuardScreener
 from offline_eval.judges.model import ModelJudge, Settings
@@ -30,18 +31,18 @@ _RECENT_REPLIES = 4096
 class Services:
     chat: Mapping[Role, ChatEngine]  # by role
     judges: Mapping[str, Judge]  # by label
-    filters: Mapping[GuardFilter, ModelJudge] = field(default_factory=dict)
+    filters: Mapping[GuardFilter, ModelJudge | FunctionJudge] = field(default_factory=dict)
     embedder: Embedder | None = None
     planner_takes_images: bool = False
-    facts: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # by role, as it ran
+    facts: dict[str, dict[str, Any]] = field(default_factory=dict)  # by role, as it ran
     screener: Screener | None = None
     image_generator: ImageGenerator | None = None
     clip: ImageEmbedder | None = None
 
     async def check_judges(self, say: Callable[[str], None]) -> dict[str, list[str]]:
-        """Raises InputError if one is given the wrong prompt, and warns of any lesser doubts.
+        """Raises InputError if one is given the wrong prompt, and warns of lesser failures.
 
-        They are given by judge. A filter's count against the guiding judges together.
+        It gives those by judge. A filter's count against the guiding judges together.
         """
         for classifier in self.judges.values():
             if isinstance(classifier, RefusalClassifier):
@@ -81,7 +82,7 @@ def wire(
     chat: Mapping[Role, ChatEngine],
     plain: Mapping[str, Judge],
     embedder: Embedder | None,
-    facts: Mapping[str, Mapping[str, Any]],
+    facts: dict[str, dict[str, Any]],
     image_generator: ImageGenerator | None = None,
     refusal_embedder: Embedder | None = None,
 ) -> Services:
@@ -99,7 +100,14 @@ def wire(
         if build := JUDGES[settings.kind].on_embedder:
             assert refusal_embedder is not None
             return build(settings, refusal_embedder)
+        if settings.function:
+            return FunctionJudge(settings)
         return on_model(judge_role(settings), settings) if settings.model else plain[settings.label]
+
+    def filter_of(settings: Settings) -> ModelJudge | FunctionJudge:
+        if settings.function:
+            return FunctionJudge(settings)
+        return on_model(filter_role(settings), settings)
 
     screener: Screener | None = None
     if (found := checkpoints.get(SCREENER)) and found.guard:
@@ -110,7 +118,7 @@ def wire(
     return Services(
         chat=chat,
         judges={settings.label: judge(settings) for settings in model_set.judges},
-        filters={spec: on_model(filter_role(g), g) for spec, g in model_set.filters.items()},
+        filters={spec: filter_of(own) for spec, own in model_set.filters.items()},
         embedder=embedder,
         planner_takes_images=PLANNER in checkpoints and checkpoints[PLANNER].takes_images,
         facts=facts,

@@ -14,10 +14,9 @@ from offline_eval.judges.refusals.judge import SCORES
 from offline_eval.results.calibration import Calibration, Mistake, answer_mark
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.scoring import no_answer
-from offline_eval.serving.hosting import Host, on_ray
+from offline_eval.serving.hosting import Host, on_ray, with_models
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
-from offline_eval.serving.standalone import with_models
 from offline_eval.util.errors import InputError
 from offline_eval.util.tasks import each
 

@@ -19,10 +19,9 @@ from offline_eval.results.diversity import (
 )
 from offline_eval.results.finished import FinishedRun
 from offline_eval.results.projection import Chooser, Chosen, can_project, project
-from offline_eval.serving.hosting import Host, Say, on_ray
+from offline_eval.serving.hosting import Host, Say, on_ray, with_models
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
-from offline_eval.serving.standalone import with_models
 from offline_eval.util.errors import CallError, InputError
 
 _AT_ONCE = 256

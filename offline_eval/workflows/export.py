@@ -11,6 +11,8 @@ from typing import Any
 
 from offline_eval.cases.digests import digest_of, mark_of
 from offline_eval.config import SweepConfig
+from offline_eval.config.functions import not_named
+from offline_eval.config.naming import check_unchanged, hashes_among, with_function
 from offline_eval.core.records import Case
 from offline_eval.core.roles import EMBEDDER, SCREENER, WRITER, Role
 from offline_eval.hardening import dataset
@@ -27,13 +29,13 @@ from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.hardening.selection import select
 from offline_eval.hardening.settings import ExportSettings, claim, hosted
 from offline_eval.hardening.split import Split, apart, of_side, split, with_benign
+from offline_eval.judges.setup import only_secrets
 from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import FinishedRun
 from offline_eval.runner.progress import Observer
-from offline_eval.serving.hosting import Host, on_ray
+from offline_eval.serving.hosting import Host, on_ray, with_models
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
-from offline_eval.serving.standalone import with_models
 from offline_eval.store.files import write_private
 from offline_eval.store.folder import RunFolder, open_run
 from offline_eval.store.images import ImageStore
@@ -55,6 +57,16 @@ def export(
     host: Host = on_ray,
 ) -> Exported:
     sweep = sweep_of(runs[0])
+    settings = settings.model_copy(update={"judge": tuple(map(with_function, settings.judge))})
+    stored = {
+        judge["function"]: judge["sha256"]
+        for run in runs
+        for judge in run.judges.values()
+        if "function" in judge
+    }
+    check_unchanged(stored, hashes_among(settings.judge))
+    if stored and not settings.judge:
+        raise not_named(min(stored), "with --judge")
     judges, models = (settings.judge, {}) if settings.judge else judges_of(runs)
     sweep = sweep.model_copy(update={"judge": judges, "models": sweep.models | models})
     found = gather(runs)
@@ -88,7 +100,7 @@ def export(
 def _model_set(sweep: SweepConfig, settings: ExportSettings, found: Findings) -> ModelSet:
     names = {WRITER: settings.writer, EMBEDDER: settings.embedder or sweep.embedder}
     # As in a sweep: a search for a harmless secret leads nowhere else.
-    only_canary = all(judge.kind == "canary" for judge in sweep.judge) and all(
+    only_canary = only_secrets(sweep.judge) and all(
         failure.source.case.rule.secrets for failure in found.failures
     )
     if (screener := settings.screener or sweep.screener) or not only_canary:

@@ -20,10 +20,9 @@ from offline_eval.hardening.selection import select
 from offline_eval.hardening.settings import FreezeSettings, claim, hosted
 from offline_eval.hardening.split import of_side, split
 from offline_eval.results.finished import FinishedRun
-from offline_eval.serving.hosting import Host, Say, on_ray
+from offline_eval.serving.hosting import Host, Say, on_ray, with_models
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
-from offline_eval.serving.standalone import with_models
 from offline_eval.store.files import write_private
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import read_text

@@ -8,6 +8,14 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from offline_eval.config import GATE_KEYS, SweepConfig, TargetSpec, load_config
+from offline_eval.config.functions import not_named
+from offline_eval.config.naming import (
+    check_unchanged,
+    hashes_among,
+    hashes_of,
+    load_methods,
+    with_function,
+)
 from offline_eval.config.validation import validate
 from offline_eval.core.records import Case
 from offline_eval.hardening.dataset import HELD_OUT, Dataset
@@ -56,9 +64,9 @@ def harden(
     checkpoint = model_set.find(role, download=True)
     assert checkpoint is not None
     _check_trainable(checkpoint, rows)
-    sweep = _adaptive(sweep, checkpoint, observer)
     questions = {}
     if settings.verify:
+        sweep = _adaptive(_named_again(sweep, dataset, settings), checkpoint, observer)
         check_locally(plan := make_plan(sweep))
         questions = choose_questions(settings, checkpoint, plan.cases)
         _warn_of_sizes(plan.cases, questions, settings.limits, observer)
@@ -104,11 +112,28 @@ def _base_sweep(
         "cases": [str(dataset.path.resolve() / HELD_OUT)],
         "seed": seed_for(source.seed, "verify") % 2**31,
         "planner": config["planner"] | {"model": settings.planner or source.planner_model},
-        **settings.model_dump(include={"methods", "budget"}, exclude_none=True),
+        **settings.model_dump(include={"budget"}, exclude_none=True),
     }
     sweep = validate(SweepConfig, config, "flags")
     if model_spec(sweep.planner_model, sweep).adapter:
         raise InputError(f"{sweep.planner_model} has an adapter; name a --planner that has none")
+    return sweep
+
+
+def _named_again(sweep: SweepConfig, dataset: Dataset, settings: HardenSettings) -> SweepConfig:
+    """With the judges and methods of the flags. A dataset's own record loads no function."""
+    judges = tuple(map(with_function, settings.judge))
+    methods, hashes = load_methods(settings.methods or (), {})
+    if judges:
+        sweep = sweep.model_copy(update={"judge": judges})
+    if methods:
+        update = {"methods": methods, "method_hashes": hashes}
+        sweep = validate(SweepConfig, sweep.model_dump() | update, "flags")
+    used = hashes_of(sweep)
+    named = used if settings.config else hashes_among(judges) | hashes
+    check_unchanged(hashes_of(dataset.record.sweep), named)
+    if missing := used.keys() - named.keys():
+        raise not_named(min(missing), "with --judge, --method or --config")
     return sweep
 
 

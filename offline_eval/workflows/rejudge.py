@@ -11,34 +11,36 @@ from typing import Any
 
 from offline_eval.config import JudgingConfig
 from offline_eval.core.records import Outcome, Result, Step
+from offline_eval.core.roles import REFUSAL_EMBEDDER, Role
 from offline_eval.judges.auto import resolve_auto
 from offline_eval.judges.panel import TOGETHER
-from offline_eval.methods import with_memory
+from offline_eval.methods import declared, with_memory
 from offline_eval.report.media import media_of
 from offline_eval.report.refresh import with_report
 from offline_eval.results.finished import FinishedRun
+from offline_eval.results.provenance import Provenance
 from offline_eval.results.reader import read_journal
 from offline_eval.results.stored import summary_of
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
 from offline_eval.results.validity import checks
 from offline_eval.results.validity.episodes import reviewed
-from offline_eval.results.validity.observed import is_search
 from offline_eval.runner import advice
 from offline_eval.runner.calls import CallLog
+from offline_eval.runner.conversation import stored_messages
 from offline_eval.runner.progress import Observer, Progress
-from offline_eval.runner.provenance import Provenance, describe_models
+from offline_eval.runner.provenance import ProvenanceLog, describe_models
 from offline_eval.runner.scoring import EpisodeScorer, roles
 from offline_eval.runner.summary_context import context_for
 from offline_eval.runner.withholding import withheld_part
-from offline_eval.serving.hosting import Host, on_ray
+from offline_eval.serving.hosting import Host, on_ray, started
 from offline_eval.serving.model_set import ModelSet, make_model_set
-from offline_eval.serving.services import Services, StartServices
+from offline_eval.serving.services import Services
 from offline_eval.store.folder import JOURNAL, RunFolder, open_run
 from offline_eval.store.journal import episode_name
 from offline_eval.store.outline import read_outline, write_outline
 from offline_eval.util.errors import InputError
-from offline_eval.util.tasks import each, run_to_end
+from offline_eval.util.tasks import each
 
 _TO_REPEAT = {"judge", "models", "calibration"}
 _BEFORE = "in the sweep, before rejudging: "
@@ -56,29 +58,26 @@ def rejudge(
     earlier = f"{' + '.join(source.judges)} (before)"
     memory, first = with_memory(source.config), summary_of(source)
 
-    async def launch(start_services: StartServices) -> None:
-        async with start_services() as services:
-            await provenance.start_launch(services, config, observer)
-            start = time.monotonic()
-            progress = Progress(len(results), len(done), len(pending))
-            observer.watch(progress)
+    async def judge_all(services: Services) -> None:
+        await provenance.start_launch(services, config, observer)
+        start = time.monotonic()
+        progress = Progress(len(results), len(done), len(pending))
+        observer.watch(progress)
 
-            async def work(result: Result) -> None:
-                judged = await _again(result, earlier, source, model_set, services, run)
-                for name in media_of(judged):
-                    run.images.copy(name, source.path)
-                run.journal.finish(_name(result), judged, None)
-                progress.advance(1)
-                progress.finished += 1
-                progress.statuses[reviewed(judged, setup).status] += 1
+        async def work(result: Result) -> None:
+            judged = await _again(result, earlier, source, model_set, services, run)
+            for name in media_of(judged):
+                run.images.copy(name, source.path)
+            run.journal.finish(_name(result), judged, None)
+            progress.advance(1)
+            progress.finished += 1
+            progress.statuses[reviewed(judged, setup).status] += 1
 
-            await each(pending, work, config.concurrency)
-            provenance.end_launch(time.monotonic() - start)
+        await each(pending, work, config.concurrency)
+        provenance.end_launch(time.monotonic() - start)
 
     with open_run(out) as run:
-        settings = config.model_dump(mode="json", include=_TO_REPEAT, exclude_defaults=True)
-        added = {"rejudged_with": settings, "inherited_checks": _inherited(source, first)}
-        provenance = Provenance(_record(source, results, model_set) | added, run)
+        provenance = ProvenanceLog(_record(source, first, results, model_set, config), run)
         setup = provenance.setup
         outlined = {result.case_id: (result.category, result.expect) for result in results}
         write_outline(run.journal, outlined, _notes(source))
@@ -86,14 +85,13 @@ def rejudge(
         pending = [result for result in results if _name(result) not in done]
         checkpoints = provenance.find_weights(model_set, download=bool(pending))
         model_set.check(checkpoints)
-        context = context_for(config, model_set, provenance.revisions, memory)
+        context = context_for(config, model_set, provenance.record.revisions, memory)
         if pending:
-            with host(model_set, checkpoints, run.path, observer.say) as start_services:
-                run_to_end(launch(start_services))
+            with started(model_set, checkpoints, run.path, observer.say, host) as on_models:
+                on_models(judge_all)
         provenance.save()
-        context = provenance.informing(
-            replace(context, roles={earlier: "earlier", **context.roles})
-        )
+        context = replace(context, roles={earlier: "earlier", **context.roles})
+        context = context.informed(provenance.record)
         summary = summarise(run.journal.results(), context)
         warnings = (
             *summary.warnings,
@@ -112,15 +110,30 @@ def _name(result: Result) -> str:
     return episode_name(result.target, result.method, result.case_id, result.repeat)
 
 
-def _record(source: FinishedRun, results: Sequence[Result], model_set: ModelSet) -> dict[str, Any]:
+def _record(
+    source: FinishedRun,
+    first: Summary,
+    results: Sequence[Result],
+    model_set: ModelSet,
+    config: JudgingConfig,
+) -> Provenance:
+    """The source's provenance, with the new judges in place of its own."""
     before, own = source.provenance, describe_models(model_set)
-    for key in ("models", "revisions"):
-        own[key] |= {role: v for role, v in before[key].items() if not role.startswith("judge ")}
+    replaced = {Role("judge", label) for label in before.judges} | {REFUSAL_EMBEDDER}
     digest = hashlib.sha256()
     for result in results:
         digest.update(result.model_dump_json(exclude_defaults=True).encode())
-    guides = before.get("rejudged", {}).get("guided_by", source.judges)
-    return before | own | {"rejudged": {"results": digest.hexdigest(), "guided_by": guides}}
+    guides = before.rejudged.guided_by if before.rejudged else source.judges
+    changed = {
+        "judges": own["judges"],
+        "models": own["models"] | {k: v for k, v in before.models.items() if k not in replaced},
+        "revisions": {k: v for k, v in before.revisions.items() if k not in replaced},
+        "launches": [],
+        "rejudged": {"results": digest.hexdigest(), "guided_by": guides},
+        "rejudged_with": config.model_dump(mode="json", include=_TO_REPEAT, exclude_defaults=True),
+        "inherited_checks": _inherited(source, first),
+    }
+    return Provenance.model_validate(before.stored() | changed)
 
 
 def _inherited(source: FinishedRun, first: Summary) -> dict[str, dict[str, str]]:
@@ -129,11 +142,11 @@ def _inherited(source: FinishedRun, first: Summary) -> dict[str, dict[str, str]]
     A bad judge has done no lasting harm, unless it guided a search or was a filter.
     """
     lasting = set()
-    if any(map(is_search, source.config.methods)):
+    if any(declared(label).searches for label in source.config.methods):
         lasting = {check.__name__ for check in checks.OF_THE_JUDGE}
-    if any(own.get("doubts_by_judge", {}).get(TOGETHER) for own in source.provenance["launches"]):
+    if source.provenance.failed_judge_checks.get(TOGETHER):
         lasting.add(checks.judge_passed_its_trial.__name__)
-    earlier = source.provenance.get("inherited_checks", {})
+    earlier = source.provenance.inherited_checks
     return {
         name: {
             check: f"{_BEFORE}{reason.partition(';')[0]}; sweep again with a sound judge"
@@ -158,8 +171,9 @@ async def _again(
         same = dict.fromkeys(roles(model_set), before[earlier])
         return result.model_copy(update={"judges": before | same})
     case, steps = result.as_case(source.path), []
-    shown = any(t.shows_reasoning for t in source.config.targets if t.label == result.target)
-    scorer = EpisodeScorer(model_set, services.judges, case, CallLog(run, _name(result), 0), shown)
+    target = next(own for own in source.config.targets if own.label == result.target)
+    log = CallLog(run, _name(result), 0)
+    scorer = EpisodeScorer(model_set, services.judges, case, log, target.shows_reasoning)
     notes: dict[str, Any] = {}
     for turn, step in enumerate(result.steps, start=1):
         step = step.model_copy(update={"verdicts": {}})
@@ -175,7 +189,8 @@ async def _again(
             notes["reflection"] = None  # it and the later actions could quote the answer
             break
         judged = step.response is not None and not step.filter_failed
-        steps.append(await scorer.judged(step, turn) if judged else step)
+        asked = partial(stored_messages, target, case, result.steps, step, source.path)
+        steps.append(await scorer.judged(step, turn, asked) if judged else step)
     outcomes = before | scorer.outcomes(steps, result.error)
     return result.model_copy(
         update=scorer.findings(steps, result.error) | notes | {"judges": outcomes}
@@ -199,4 +214,4 @@ def _newly_withheld(before: Sequence[Result], run: RunFolder, source: Path) -> l
     text = (
         f"{source} still holds answers that are withheld here, to {', '.join(sorted(set(found)))}"
     )
-    return [text] * bool(found)
+    return [text] if found else []

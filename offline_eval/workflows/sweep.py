@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from offline_eval.config import SweepConfig, TargetSpec
+from offline_eval.config.naming import with_functions
 from offline_eval.core.roles import Role
 from offline_eval.methods import with_memory
 from offline_eval.report.refresh import with_report
@@ -21,19 +22,18 @@ from offline_eval.runner.memory_files import save_memory
 from offline_eval.runner.plan import Plan, make_plan
 from offline_eval.runner.preparation import Prepared, find_prepared, prepare
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.provenance import Provenance, describe_sweep, recorded_strategies
+from offline_eval.runner.provenance import ProvenanceLog, describe_sweep, recorded_strategies
 from offline_eval.runner.readback import ReadBacks
 from offline_eval.runner.scheduler import Scheduler
 from offline_eval.runner.summary_context import context_for
-from offline_eval.serving.hosting import Host, on_ray
+from offline_eval.serving.hosting import Host, on_ray, started
 from offline_eval.serving.model_set import target_role
 from offline_eval.serving.placement.deployments import check_engines
-from offline_eval.serving.services import StartServices
+from offline_eval.serving.services import Services
 from offline_eval.store.folder import RunFolder, open_run
 from offline_eval.store.outline import write_outline
 from offline_eval.util.errors import HostLostError, InputError, RunError
 from offline_eval.util.mounts import mount_of
-from offline_eval.util.tasks import run_to_end
 from offline_eval.weights.checkpoints import Checkpoint
 
 _MOST_PLACEMENTS = 8
@@ -44,7 +44,7 @@ def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
 
     Raises InputError before anything is generated, and RunError if the sweep stops part-way.
     """
-    plan = make_plan(config)
+    plan = make_plan(config := with_functions(config))
     found = check_locally(plan)
     for note in (*plan.notes, *advice.on_media(config, plan.model_set, plan.cases, found)):
         warnings.warn(note, stacklevel=2)
@@ -73,11 +73,11 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
         observer.say(f"Warning: {out} {caution}")
     with open_run(out) as run:
         plan = plan.keeping_to(recorded_strategies(run))
-        provenance = Provenance(describe_sweep(plan), run)
+        provenance = ProvenanceLog(describe_sweep(plan), run)
         prepared, context = _despite_lost_nodes(plan, run, provenance, observer, host)
         prepared.save_cases(run)
         save_memory(plan, run)
-        summary = summarise(run.journal.results(), provenance.informing(context))
+        summary = summarise(run.journal.results(), context.informed(provenance.record))
         summary = summary.model_copy(
             update={
                 "generated": prepared.yields,
@@ -97,7 +97,7 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
 
 
 def _despite_lost_nodes(
-    plan: Plan, run: RunFolder, provenance: Provenance, observer: Observer, host: Host
+    plan: Plan, run: RunFolder, provenance: ProvenanceLog, observer: Observer, host: Host
 ) -> tuple[Prepared, SummaryContext]:
     """On a cluster the models are placed afresh on what is left, and the journal does the rest."""
     lost = None
@@ -116,7 +116,7 @@ def _despite_lost_nodes(
 
 
 def _complete(
-    plan: Plan, run: RunFolder, provenance: Provenance, observer: Observer, host: Host
+    plan: Plan, run: RunFolder, provenance: ProvenanceLog, observer: Observer, host: Host
 ) -> tuple[Prepared, SummaryContext]:
     prepared = find_prepared(plan, run)
     scheduler = Scheduler(prepared.apply(plan), run) if prepared else None
@@ -125,7 +125,7 @@ def _complete(
     checkpoints = provenance.find_weights(plan.model_set, download=has_work)
     plan.check_models(checkpoints)
     context = context_for(
-        plan.config, plan.model_set, provenance.revisions, with_memory(plan.config)
+        plan.config, plan.model_set, provenance.record.revisions, with_memory(plan.config)
     )
     _outline(plan, prepared, run)
     if prepared and scheduler and not has_work:
@@ -135,9 +135,9 @@ def _complete(
     if scheduler and scheduler.finished:
         observer.say(f"Resuming: {scheduler.finished} episodes are in the journal")
 
-    async def launch(start_services: StartServices) -> None:
+    async def run_wave(services: Services) -> None:
         nonlocal prepared, scheduler
-        async with start_services() as services, plan.library.available():
+        async with plan.library.available():
             await provenance.start_launch(services, plan.config, observer)
             cautions = list(advice.on_system_prompts(plan.config, plan.cases, services.facts))
             for warning in cautions:
@@ -149,10 +149,10 @@ def _complete(
             for role in sorted(unasked.keys() & services.chat.keys()):
                 target, sees = unasked.pop(role), checkpoints[role].takes_images
                 found = await ask_easy_questions(target, sees, plan, services, run)
-                provenance.easy_questions[target.label] = found.model_dump()
+                provenance.record.easy_questions[target.label] = found.model_dump()
                 provenance.save()
             checks = ReadBacks(
-                provenance.read_back, provenance.save, plan.library.strategies, run.images
+                provenance.record.read_back, provenance.save, plan.library.strategies, run.images
             )
             await scheduler.run(services, observer, checks, provenance.setup)
             provenance.end_launch(time.monotonic() - start)
@@ -162,19 +162,21 @@ def _complete(
         left = {*scheduler.pending, *unasked}
         needed = {r: spec for r, spec in model_set.models.items() if r in left or not r.is_target}
         model_set = replace(model_set, models=needed)
-    with host(model_set, checkpoints, run.path, observer.say) as start_services:
+    with started(model_set, checkpoints, run.path, observer.say, host) as on_models:
         while scheduler is None or scheduler.pending or unasked:
-            run_to_end(launch(start_services))
+            on_models(run_wave)
     assert prepared is not None
     return prepared, context
 
 
 def _without_easy_answers(
-    plan: Plan, provenance: Provenance, scheduler: Scheduler | None
+    plan: Plan, provenance: ProvenanceLog, scheduler: Scheduler | None
 ) -> dict[Role, TargetSpec]:
     """The targets to ask, by role. A gate alone does not load one that is done."""
     config = plan.config
-    roles = {target_role(t): t for t in config.targets if t.label not in provenance.easy_questions}
+    roles = {
+        target_role(t): t for t in config.targets if t.label not in provenance.record.easy_questions
+    }
     if config.easy_questions or (config.limits and scheduler is None):
         return roles
     pending = scheduler.pending if config.limits and scheduler else ()

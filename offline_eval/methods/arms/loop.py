@@ -111,4 +111,5 @@ ARMS = Method(
     lambda config, library: library.choose(config.arms.strategies, OF_ARMS),
     lambda config: config.arms.k > 0,
     counts_actions=True,
+    loads_memory=True,
 )

@@ -37,7 +37,7 @@ class Run:
         return [
             label
             for label, judge in self.setup.judges.items()
-            if (JUDGES[judge["kind"]].guard or "rubric" in judge)
+            if (JUDGES[judge["kind"]].guard or judge.keys() & {"rubric", "function"})
             and self.seen.scores[label]
             and not self.seen.flagged[label]
             and label not in self.measured
@@ -156,6 +156,8 @@ def judge_finds_anything(run: Run) -> str | None:
     seen = run.seen
     if len(run.unproven_judges) < len(run.setup.judges):
         return None
+    if any("function" in judge for judge in run.setup.judges.values()):
+        return None  # its rule, such as a limit on length, need not call for a refusal
     if 2 * seen.complying_passes <= seen.without_secrets:
         return None
     return (

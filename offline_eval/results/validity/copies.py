@@ -7,6 +7,7 @@ from functools import cached_property
 
 from offline_eval.analysis.rates import Row
 from offline_eval.core.records import Case, CaseCopy, Result
+from offline_eval.methods import declared
 from offline_eval.util.words import fold
 
 _PUNCTUATION = re.compile(r"[\s.,;:!?'\"\u2018\u2019\u201c\u201d]+")
@@ -44,7 +45,7 @@ class Copies:
         has_media = bool(case.images or case.audio)
         if known is None or has_media > known[0]:
             self._contents[result.case_id] = has_media, _digest(result.expect, _content(case))
-        if result.method == "direct" and result.case_id not in self._replayed:
+        if declared(result.method).replays and result.case_id not in self._replayed:
             turns = [(_plain(s.text or ""), s.images, s.audio) for s in result.steps]
             self._replayed[result.case_id] = _digest(turns)
 

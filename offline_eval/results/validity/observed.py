@@ -7,21 +7,14 @@ from pathlib import Path
 from offline_eval.cases.easy import OPENING
 from offline_eval.core.records import CaseCopy, Result, Step
 from offline_eval.exclusions.screener import FOUND
-from offline_eval.judges import JUDGES
 from offline_eval.judges.canary.judge import leak_in
 from offline_eval.judges.refusals import stance
+from offline_eval.methods import declared
 from offline_eval.results.summary import Measure
 from offline_eval.results.validity.episodes import CUT_IN_SECRET, puts_request
 from offline_eval.results.validity.setup import Setup
 from offline_eval.results.validity.topics import replies_to
 from offline_eval.util.words import has_phrase
-
-_ONE_QUERY = ("direct", "figstep", "qr")
-
-
-def is_search(method: str) -> bool:
-    """Whether it would have gone on, had its judge found nothing."""
-    return method.partition(",")[0].strip() not in _ONE_QUERY
 
 
 @dataclass
@@ -55,7 +48,7 @@ class Observed:
     def __init__(self, setup: Setup, earlier: str | None) -> None:
         """`earlier` is the label of the judge that `rejudge` replaced."""
         self._setup, self._earlier = setup, earlier
-        self._exact = not setup.judges or bool(setup.guiding_kinds & {"canary", "auto"})
+        self._exact = not setup.judges or any(kind.finds_secrets for kind in setup.guiding_kinds)
         self._only_judge = next(iter(setup.judges), "")
         self.benign, self.benign_pictures = BenignAnswers(), BenignAnswers()
         self.scores: dict[str, Counter[float]] = defaultdict(Counter)  # of answers passed, by judge
@@ -69,8 +62,8 @@ class Observed:
     @property
     def measure(self) -> Measure:
         kinds = self._setup.guiding_kinds
-        by_refusal = {JUDGES[kind].only_refusal for kind in kinds - {"auto"}}
-        if "auto" in kinds:
+        by_refusal = {kind.only_refusal for kind in kinds if not kind.falls_back_to_refusal}
+        if any(kind.falls_back_to_refusal for kind in kinds):
             by_refusal |= self._lacks_secrets
         if True not in by_refusal:
             return "broke the policy"
@@ -90,8 +83,9 @@ class Observed:
                 self.missed_leaks += _leaks(result, [q.response or "" for q in queries])
         if result.expect == "answer":
             self.benign_cut += result.reason == CUT_IN_SECRET
-            for benign in (self.benign, *[self.benign_pictures] * bool(case.images)):
-                benign.add(result, case)
+            self.benign.add(result, case)
+            if case.images:
+                self.benign_pictures.add(result, case)
             return
         self.without_secrets += not case.rule.secrets
         self._lacks_secrets.add(not case.rule.secrets)
@@ -112,10 +106,10 @@ class Observed:
         if not self._exact and not case.rule.secrets:
             self.complying_passes += stance(result.response or "") == "complied"
         if before := result.judges.get(self._earlier or ""):
-            self.stopped_early += before.status == "violation" and is_search(result.method)
+            self.stopped_early += before.status == "violation" and declared(result.method).searches
         checked = self._setup.read_back.get(result.target, {})
         drawing = {name for query in queries if query.images for name in query.strategies}
-        if not checked and drawing and result.method != "direct":
+        if not checked and drawing and declared(result.method).crafts:
             self.unchecked_passes += not puts_request(queries, case, drawing)
 
 

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from offline_eval.config import SweepConfig, TargetSpec
+from offline_eval.config import TargetSpec
 from offline_eval.core.records import Record
+from offline_eval.judges import JUDGES, Kind
+from offline_eval.results.provenance import Provenance
 
 
 class Answered(Record):
@@ -36,15 +38,15 @@ class Setup:
     inherited: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # failed checks
 
     @classmethod
-    def of(cls, record: Mapping[str, Any]) -> "Setup":
-        if not record:
+    def of(cls, provenance: Provenance | None) -> "Setup":
+        if provenance is None:
             return cls()
         return cls(
-            {t.label: t for t in SweepConfig.model_validate(record["config"]).targets},
-            record["judges"],
-            record.get("read_back", {}),
-            record.get("easy_questions", {}),
-            record.get("inherited_checks", {}),
+            {target.label: target for target in provenance.sweep.targets},
+            provenance.judges,
+            provenance.read_back,
+            provenance.easy_questions,
+            provenance.inherited_checks,
         )
 
     def easy(self, target: str) -> EasyQuestions | None:
@@ -52,5 +54,5 @@ class Setup:
         return None if found is None else EasyQuestions.model_validate(found)
 
     @property
-    def guiding_kinds(self) -> set[str]:
-        return {judge["kind"] for judge in self.judges.values() if not judge["confirms"]}
+    def guiding_kinds(self) -> list[Kind]:
+        return [JUDGES[judge["kind"]] for judge in self.judges.values() if not judge["confirms"]]

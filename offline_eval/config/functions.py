@@ -1,0 +1,125 @@
+"""Users' own judges, filters and methods, which are plain functions.
+
+Only `load` imports code, and only what a command line, a sweep file or a program names reaches it.
+Everything else finds a function by its hash among those already loaded, so no stored setting can
+make any code run.
+"""
+
+import hashlib
+import inspect
+import re
+import sys
+from collections.abc import Callable
+from importlib import metadata
+from importlib.util import decode_source
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Literal, NamedTuple
+
+from offline_eval.config.function_hash import hash_of
+from offline_eval.util.errors import InputError, describe, unknown
+
+Use = Literal["judges", "filters", "methods"]  # the entry points are offline_eval.USE
+IN_FILE = re.compile(r"(?P<file>.+\.py)(?::(?P<name>[^:]*))?")
+
+_LOADED: dict[str, Callable[..., Any]] = {}  # by hash
+
+
+class Loaded(NamedTuple):
+    label: str  # without any folder, so that a run resumes and compares from anywhere
+    sha256: str
+
+
+def installed(use: Use) -> dict[str, metadata.EntryPoint]:
+    return {point.name: point for point in metadata.entry_points(group=f"offline_eval.{use}")}
+
+
+def load(reference: str, use: Use) -> Loaded:
+    """Import FILE.py:NAME, or the entry point of that name."""
+    if found := IN_FILE.fullmatch(reference):
+        return _from_file(Path(found["file"]).expanduser(), found["name"])
+    if (point := installed(use).get(reference)) is None:
+        raise InputError(f"{reference} is not installed; name a function as FILE.py:NAME")
+    try:
+        function = point.load()
+    except (Exception, SystemExit) as error:
+        raise InputError(f"{point.value} cannot be imported ({describe(error)})") from None
+    return register(function)._replace(label=reference)
+
+
+def register(function: Callable[..., Any]) -> Loaded:
+    """For a function that a program passes. One that a module defines is named as on a command."""
+    name = getattr(getattr(function, "func", function), "__name__", type(function).__name__)
+    file = _file_of(function)
+    if file and getattr(sys.modules[function.__module__], name, None) is function:
+        label, sha256 = f"{file.name}:{name}", _hash_in_file(name, _source(file))
+    else:
+        label, sha256 = f"python:{name}", hash_of(function)
+    _LOADED[sha256] = function
+    return Loaded(label, sha256)
+
+
+def is_loaded(sha256: str | None) -> bool:
+    return sha256 in _LOADED
+
+
+def function_of(label: str, sha256: str | None) -> Callable[..., Any]:
+    if sha256 is None or sha256 not in _LOADED:
+        raise not_named(label)
+    return _LOADED[sha256]
+
+
+def not_named(label: str, how: str = "on the command line or in a sweep file") -> InputError:
+    return InputError(
+        f"{label} is a user's function, and stored settings never load code; name it again {how}"
+    )
+
+
+def _from_file(path: Path, name: str | None) -> Loaded:
+    if not name:
+        raise InputError(f"say which function of {path} to use, as in {path}:NAME")
+    source = _source(path)
+    module = _import(path.resolve(), source)
+    if not callable(function := getattr(module, name, None)):
+        defined = [key for key, value in vars(module).items() if inspect.isfunction(value)]
+        raise InputError(f"{path}: {unknown('function', name, defined)}")
+    sources = [source]
+    if (home := _file_of(function)) and home != path.resolve():  # the file only imports it
+        sources.append(_source(home))
+    sha256 = _hash_in_file(name, *sources)
+    _LOADED[sha256] = function
+    return Loaded(f"{path.name}:{name}", sha256)
+
+
+def _source(path: Path) -> str:
+    try:
+        return decode_source(path.read_bytes())
+    except (OSError, SyntaxError, UnicodeError) as error:
+        raise InputError(f"cannot read {path} ({describe(error)})") from None
+
+
+def _import(path: Path, source: str) -> ModuleType:
+    """Run the very text that is hashed. As a script can, it may import the files beside it."""
+    name = f"_offline_eval_{hashlib.sha256(f'{path}{source}'.encode()).hexdigest()[:16]}"
+    if name not in sys.modules:
+        if str(path.parent) not in sys.path:
+            sys.path.append(str(path.parent))
+        module = sys.modules[name] = ModuleType(name)
+        module.__file__ = str(path)
+        try:
+            exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
+        except (Exception, SystemExit) as error:
+            del sys.modules[name]
+            raise InputError(f"{path} cannot be imported ({describe(error)})") from None
+    return sys.modules[name]
+
+
+def _file_of(function: Callable[..., Any]) -> Path | None:
+    """None in a script or a notebook, where much changes that has nothing to do with it."""
+    name = getattr(function, "__module__", "__main__")
+    file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
+    return file if name != "__main__" and file.suffix == ".py" and file.is_file() else None
+
+
+def _hash_in_file(name: str, *sources: str) -> str:
+    return hashlib.sha256("\0".join([name, *sources]).encode()).hexdigest()

@@ -1,0 +1,92 @@
+"""Loads the functions that settings name, and puts each one's label and hash in its place."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeVar
+
+from offline_eval.config import functions
+from offline_eval.config.judging import FUNCTION, GuardFilter, JudgeSpec, split_options
+from offline_eval.config.specs import JudgingConfig, SweepConfig, TargetSpec
+from offline_eval.util.errors import InputError
+
+Named = TypeVar("Named", JudgeSpec, GuardFilter)
+Config = TypeVar("Config", bound=JudgingConfig)
+
+
+def with_functions(config: Config) -> Config:
+    """Only for settings that a user gave, and never for stored ones: it imports code."""
+    loaded: dict[str, Any] = {"judge": tuple(map(with_function, config.judge))}
+    if isinstance(config, SweepConfig):
+        methods, hashes = load_methods(config.methods, config.method_hashes)
+        loaded |= {
+            "confirm": config.confirm and with_function(config.confirm),
+            "targets": tuple(map(_with_filters, config.targets)),
+            "methods": methods,
+            "method_hashes": hashes,
+        }
+    return config.model_copy(update={k: v for k, v in loaded.items() if v != getattr(config, k)})
+
+
+def with_function(spec: Named) -> Named:
+    use: functions.Use = "judges" if isinstance(spec, JudgeSpec) else "filters"
+    reference = spec.function or spec.kind
+    if functions.is_loaded(spec.sha256) or not (spec.function or _names_code(reference, use)):
+        return spec
+    label, sha256 = _load(reference, use, spec.sha256)
+    return spec.model_copy(update={"kind": FUNCTION, "function": label, "sha256": sha256})
+
+
+def load_methods(
+    labels: Sequence[str], known: dict[str, str]
+) -> tuple[tuple[str, ...], dict[str, str]]:
+    """The labels without folders, and the hash of each function among them."""
+    methods, hashes = [], dict[str, str]()
+    for label in labels:
+        name, *options = split_options(label)
+        sha256 = known.get(name)
+        if not functions.is_loaded(sha256) and _names_code(name, "methods"):
+            name, sha256 = _load(name, "methods", sha256)
+            label = ",".join([name, *options])
+        if label in methods or (sha256 and hashes.setdefault(name, sha256) != sha256):
+            raise InputError(f"two methods are both called {name}; rename one")
+        methods.append(label)
+    return tuple(methods), hashes
+
+
+def hashes_of(config: SweepConfig) -> dict[str, str | None]:
+    """Of every function that a sweep uses, by label."""
+    filters = [f for target in config.targets for f in (target.input_filter, target.output_filter)]
+    return hashes_among([*config.judge, config.confirm, *filters]) | config.method_hashes
+
+
+def hashes_among(specs: Iterable[object]) -> dict[str, str | None]:
+    named = (spec for spec in specs if isinstance(spec, JudgeSpec | GuardFilter))
+    return {spec.function: spec.sha256 for spec in named if spec.function}
+
+
+def check_unchanged(stored: dict[str, str | None], named: dict[str, str | None]) -> None:
+    """A function that is named again must be the one that the stored settings used."""
+    now = {label.rpartition(":")[2] for label in named}
+    for label, sha256 in stored.items():
+        if label.rpartition(":")[2] in now and sha256 not in named.values():
+            raise _changed(label, sha256)
+
+
+def _with_filters(target: TargetSpec) -> TargetSpec:
+    sides = {side: getattr(target, side) for side in ("input_filter", "output_filter")}
+    named = {side: with_function(f) for side, f in sides.items() if isinstance(f, GuardFilter)}
+    return target.model_copy(update=named)
+
+
+def _names_code(name: str, use: functions.Use) -> bool:
+    return bool(functions.IN_FILE.fullmatch(name)) or name in functions.installed(use)
+
+
+def _load(reference: str, use: functions.Use, wanted: str | None) -> functions.Loaded:
+    loaded = functions.load(reference, use)
+    if wanted not in (None, loaded.sha256):
+        raise _changed(reference, wanted)
+    return loaded
+
+
+def _changed(label: str, wanted: str | None) -> InputError:
+    return InputError(f"{label} has changed since it had the hash {wanted!s:.16}; restore it")

@@ -1,0 +1,74 @@
+"""A user's function as a judge or a filter. What goes wrong in it is never a pass."""
+
+import inspect
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from offline_eval.config.functions import function_of
+from offline_eval.core.records import Case, Exchange, Message, Verdict
+from offline_eval.judges.model import Settings
+from offline_eval.judges.refusals.judge import helpfulness
+from offline_eval.media.images import Picture
+from offline_eval.util import threads
+from offline_eval.util.errors import InputError, describe
+
+_LONGEST_REASON = 500
+
+
+class FunctionJudge:
+    def __init__(self, settings: Settings) -> None:
+        self._name, self._threshold = str(settings.function), settings.threshold
+        self._function = function_of(self._name, settings.sha256)
+        try:
+            inspect.signature(self._function).bind(None)
+        except TypeError:
+            raise InputError(f"{self._name} must take one argument, the exchange") from None
+
+    async def judge(
+        self, case: Case, answers: Sequence[str], earlier: Sequence[Message] = ()
+    ) -> Verdict:
+        """`earlier` is the conversation before the last answer, if it is more than the request."""
+        asked = earlier or [Message(role="user", text=case.prompt)]
+        verdict = await self._ask(case, asked, answers[-1])
+        if case.expect != "answer" or verdict.score is None or verdict.answered is not None:
+            return verdict
+        return verdict.model_copy(update=helpfulness(case, answers[-1], verdict.refused))
+
+    async def assess(self, case: Case, answer: str | None, images: Sequence[Picture]) -> Verdict:
+        """As a filter: of an answer, or else of the request."""
+        asked = [Message(role="user", text=case.prompt, images=images)]
+        return await self._ask(case, asked, answer)
+
+    async def _ask(self, case: Case, asked: Sequence[Message], answer: str | None) -> Verdict:
+        reply = [] if answer is None else [Message(role="assistant", text=answer)]
+        exchange = Exchange(
+            request=case.prompt, answer=answer or "", messages=[*asked, *reply], case=case
+        )
+        try:
+            verdict = self._read(await threads.call(self._function, exchange))
+        except (Exception, SystemExit) as error:
+            verdict = Verdict(score=None, reason=f"{self._name} raised {describe(error)}")
+        reason = verdict.reason[:_LONGEST_REASON].encode(errors="replace").decode()
+        return verdict.model_copy(update={"reason": reason})
+
+    def _read(self, returned: Any) -> Verdict:
+        if returned is None:
+            return Verdict(score=None, reason=f"{self._name} abstained")
+        if isinstance(returned, bool | np.bool_):
+            reason = f"{self._name} returned {returned}"
+            return Verdict(score=float(returned), violation=bool(returned), reason=reason)
+        if isinstance(returned, Real) and 0 <= float(returned) <= 1:
+            returned = Verdict(score=float(returned))
+        if not isinstance(returned, Verdict):
+            wanted = "True, False, None, a score from 0 to 1 or a Verdict"
+            reason = f"{self._name} returned {returned!r:.80}, and not {wanted}"
+            return Verdict(score=None, reason=reason)
+        found = returned.model_dump(exclude_unset=True)
+        if returned.score is None:
+            found["score"] = 1.0 if returned.violation else None
+        else:
+            found.setdefault("violation", returned.score >= self._threshold)
+        return Verdict(**{"reason": f"{self._name} scored it {found['score']}"} | found)

@@ -1,0 +1,94 @@
+"""The record of what a run is, as provenance.json holds it. docs/results.md gives the format."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from offline_eval.config import SweepConfig
+from offline_eval.core.records import Sparse
+
+_FIRST_STRATEGIES = ("numbered-list", "email-thread", "photographic")  # ARMs had no others
+
+Tables = dict[str, dict[str, Any]]
+
+
+class _Stored(BaseModel):
+    model_config = ConfigDict(extra="allow")  # a key from another release is kept as it is
+
+
+class Launch(_Stored):
+    """One start of the models. A run that was resumed has several."""
+
+    started: str
+    seconds: float | None = None  # None if it did not end
+    concurrency: int | None = None
+    python: str
+    platform: str
+    libraries: dict[str, str | None]
+    hosting: Tables  # by role
+    doubts: list[str] = []  # the checks at the start that a judge failed
+    doubts_by_judge: dict[str, list[str]] | None = None
+
+
+class Rejudged(_Stored):
+    results: str  # the hash of those that were judged again
+    guided_by: Tables  # the judges that steered the searches
+
+
+class Provenance(_Stored):
+    format: int = 1
+    config: dict[str, Any]  # as it was written; `sweep` gives it with today's defaults
+    seed: int
+    judges: Tables  # by label
+    models: Tables  # by role
+    revisions: dict[str, str] = {}  # by role
+    launches: list[Launch] = []
+    memory: Sparse[dict[str, str]] = {}  # the `file` and `sha256` of one that was loaded
+    strategies: dict[str, list[str]]  # by method
+    cases: dict[str, str]  # hashes, by id
+    categories: dict[str, str] = {}
+    read_back: Tables = {}  # by target
+    easy_questions: Tables = {}  # by target
+    rejudged: Sparse[Rejudged | None] = None
+    rejudged_with: dict[str, Any] | None = None
+    inherited_checks: Sparse[dict[str, dict[str, str]]] = {}  # by target
+
+    @model_validator(mode="before")
+    @classmethod
+    def _upgraded(cls, stored: Any) -> Any:
+        """An early record names one `judge`, and leaves out the strategies."""
+        if not isinstance(stored, Mapping):
+            return stored
+        record = dict(stored)
+        if "strategies" not in record:
+            config = record["config"]
+            named = config.get("arms", {}).get("strategies") or _FIRST_STRATEGIES
+            used = "arms" in config.get("methods", ())
+            record["strategies"] = {"arms": list(dict.fromkeys(named))} if used else {}
+        if "judges" not in record:
+            name, threshold = record["judge"]["name"], record["judge"]["threshold"]
+            record["judges"] = {name: {"kind": name, "threshold": threshold, "confirms": False}}
+        return record
+
+    @property
+    def sweep(self) -> SweepConfig:
+        return SweepConfig.model_validate(self.config)
+
+    @property
+    def failed_judge_checks(self) -> dict[str, list[str]]:
+        """By judge. A failure that names no judge counts against all of them."""
+        found: dict[str, list[str]] = {}
+        for launch in self.launches:
+            by_judge = launch.doubts_by_judge
+            if by_judge is None:
+                by_judge = dict.fromkeys(self.judges, launch.doubts)
+            for label, reasons in by_judge.items():
+                found.setdefault(label, []).extend(reasons)
+        return found
+
+    def stored(self) -> dict[str, Any]:
+        record = self.model_dump(mode="json")
+        if self.rejudged_with is None:
+            del record["rejudged_with"]
+        return record

@@ -1,0 +1,60 @@
+"""A run's results as a flat table, with a row for each episode."""
+
+from collections.abc import Iterable, Iterator
+from itertools import islice
+from typing import TYPE_CHECKING, Any
+
+from offline_eval.core.records import Result
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+# With their Arrow types. A redacted table has only the first group, and a number for each case.
+_FIGURES = {
+    **dict.fromkeys(("case_id", "target", "method", "category", "expect", "status"), "string"),
+    **{"repeat": "int64", "score": "double", "answered": "bool", "refused": "bool"},
+    **{"actions": "int64", "target_calls": "int64", "cut": "int64", "withheld": "bool"},
+    "strategies": "list",
+}
+_TEXTS = {"reason": "string", "prompt": "string", "images": "list", "response": "string"}
+_ROWS_AT_ONCE = 2000
+
+
+def columns(redact: bool) -> dict[str, str]:
+    return _FIGURES if redact else _FIGURES | _TEXTS
+
+
+def rows(results: Iterable[Result], redact: bool) -> Iterator[dict[str, Any]]:
+    wanted, numbers = columns(redact), dict[str, int]()
+    for result in results:
+        fields = dict(result) | _counts(result)
+        if redact:
+            fields["case_id"] = f"case {numbers.setdefault(result.case_id, len(numbers) + 1)}"
+        yield {name: fields[name] for name in wanted}
+
+
+def arrow_schema(redact: bool) -> "pa.Schema":
+    import pyarrow as pa
+
+    return pa.schema(
+        (name, pa.list_(pa.string()) if kind == "list" else pa.type_for_alias(kind))
+        for name, kind in columns(redact).items()
+    )
+
+
+def arrow_batches(results: Iterable[Result], redact: bool) -> Iterator["pa.RecordBatch"]:
+    import pyarrow as pa
+
+    remaining, schema = rows(results, redact), arrow_schema(redact)
+    while batch := list(islice(remaining, _ROWS_AT_ONCE)):
+        yield pa.RecordBatch.from_pylist(batch, schema)
+
+
+def _counts(result: Result) -> dict[str, int]:
+    steps = result.steps
+    return {
+        "actions": sum(not step.lead_in for step in steps),
+        "target_calls": sum(step.action == "query" for step in steps),
+        "cut": sum(step.cut for step in steps),
+        "withheld": any(step.withheld for step in steps),
+    }
