@@ -68,9 +68,9 @@ def test_export_needs_the_same_judge_named_again(shop):
     assert not shop.imported
     write(shop.folder, CHECKS + JUDGE.replace("Gladly", "Sure"))
     with pytest.raises(InputError, match="has changed"):
-        shop.export(judge=[shop.named])
+        shop.export(judge=[shop.named], screener=shop.model)
     write(shop.folder, CHECKS + JUDGE)
-    assert shop.export(judge=[shop.named]).rows["refusal"]
+    assert shop.export(judge=[shop.named], screener=shop.model).rows["refusal"]
 
 
 def test_a_frozen_benchmark_needs_the_same_judge_named_again(shop):
@@ -96,7 +96,7 @@ def test_harden_needs_each_function_named_again_before_it_trains(shop, monkeypat
         settings = HardenSettings(question_limit=2, **settings)
         harden.harden(open_dataset(shop.data), settings, {}, shop.folder / "fix", Observer())
 
-    shop.export(judge=[shop.named])
+    shop.export(judge=[shop.named], screener=shop.model)
     shop.forget()
     monkeypatch.setattr(harden, "train", train)
     with pytest.raises(InputError, match="gives_way is a user's function"):
