@@ -224,7 +224,7 @@ class Actor:
         return await self._get(self._handle.call.remote(method, *arguments))
 
     async def pulse(self) -> int:
-        return int(await self._get(self._handle.heartbeat.remote()))
+        return int(await self._get(self._handle.pulse.remote()))
 
     def use_cores(self, share: float) -> None:
         self._handle.use_cores.remote(share)
