@@ -6,9 +6,6 @@ from offline_eval.config import Drawing
 from offline_eval.core.records import Record
 from offline_eval.weights.checkpoints import Checkpoint
 
-Engine = Literal[
-    "transformers", "vllm", "llama-cpp", "sentence-transformers", "open-clip", "diffusers"
-]
 USUAL_CONTEXT = 32_768  # memory is set aside for this much of a longer one, unless told otherwise
 # transformers reads prompts in groups of similar length, with about this many tokens in each.
 PREFILL_TOKENS = {"cpu": 384, "cuda": 8192}
@@ -17,7 +14,7 @@ CARD_SHARE = 0.9  # the rest of a card is for the CUDA contexts, which no engine
 
 class Launch(Record):
     checkpoint: Checkpoint
-    engine: Engine
+    engine: str
     device: Literal["cpu", "cuda"] = "cpu"
     dtype: str = "float32"  # "auto" is the checkpoint's own
     max_context: int | None = None

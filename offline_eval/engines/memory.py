@@ -8,16 +8,15 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from offline_eval.config import ModelSpec
-from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT, Engine
+from offline_eval.engines import Backend, backend_named
+from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT
 from offline_eval.util.units import GIB
 from offline_eval.weights.encoders import KEPT_TILE_BYTES, PATCHES_A_TOKEN, TILES_AT_ONCE, Encoder
 from offline_eval.weights.presets import Size
 from offline_eval.weights.quantisation import EXPANDED
 
 _STEP_TOKENS = 4096
-# Allowances: libraries' buffers, and on vLLM its CUDA graphs; an encoder of an unknown kind.
-_BUFFERS = {"transformers": GIB / 4, "vllm": 1.5 * GIB, "llama-cpp": 1.5 * GIB}
-_OTHER_ENCODER = GIB
+_OTHER_ENCODER = GIB  # an allowance for an encoder of an unknown kind
 _FRAGMENTATION = 1.15
 _CACHE_IF_UNKNOWN = 0.2  # of the weights
 _MASK_BYTES = 4  # for each pair of tokens, where a layer looks back through a window
@@ -40,34 +39,35 @@ def step_tokens(size: Size, processor: Mapping[str, Any]) -> int:
     return max(_STEP_TOKENS, size.encoder.picture_tokens(processor) if size.encoder else 0)
 
 
-def weights_of(size: Size, dtype: str, engine: Engine) -> float:
+def weights_of(size: Size, dtype: str, backend: Backend) -> float:
     if size.format == "gguf":
         return size.stored
-    value = _value_bytes(size, dtype, engine)
+    value = _value_bytes(size, dtype, backend)
     if not (packed := size.packed):
         return size.parameters * value
-    expands = engine == "transformers" and packed.method in EXPANDED
+    expands = backend.on_transformers and packed.method in EXPANDED
     return size.parameters * value + (packed.parameters * value if expands else packed.stored)
 
 
-def need_of_chat(size: Size, spec: ModelSpec, engine: Engine, cards: int = 1) -> Need:
-    weights, value = weights_of(size, spec.dtype, engine), _value_bytes(size, spec.dtype, engine)
+def need_of_chat(size: Size, spec: ModelSpec, engine: str, cards: int = 1) -> Need:
+    backend = backend_named(engine)
+    weights, value = weights_of(size, spec.dtype, backend), _value_bytes(size, spec.dtype, backend)
     wanted = spec.max_context or USUAL_CONTEXT
     context = min(wanted, size.context or wanted)
-    on_vllm = engine == "vllm"
-    at_once = step_tokens(size, spec.processor) if on_vllm else max(context, PREFILL_TOKENS["cuda"])
+    chunked = backend.chunks_prefill
+    at_once = step_tokens(size, spec.processor) if chunked else max(context, PREFILL_TOKENS["cuda"])
 
     cache = 0.0
     for heads, width, window in size.cache_layers:
         # On transformers a sliding layer lets go of a prompt only once all of it is read.
-        tokens = min(context, window + at_once) if window and on_vllm else context
+        tokens = min(context, window + at_once) if window and chunked else context
         cache += max(1, heads // cards) * width * value * tokens
-    working = _BUFFERS[engine] + _activations(size, spec, at_once) * value * _FRAGMENTATION
+    working = backend.buffer_bytes + _activations(size, spec, at_once) * value * _FRAGMENTATION
     if size.sees and not size.encoder:
         working += _OTHER_ENCODER
-    if engine == "transformers" and size.encoder and size.encoder.tile_tokens:
+    if backend.on_transformers and size.encoder and size.encoder.tile_tokens:
         working += KEPT_TILE_BYTES["cuda"]
-    if engine == "transformers" and any(layer.window for layer in size.cache_layers):
+    if backend.on_transformers and any(layer.window for layer in size.cache_layers):
         working += _MASK_BYTES * context**2
     return Need(weights / cards, cache or _CACHE_IF_UNKNOWN * weights / cards, working)
 
@@ -103,11 +103,11 @@ def _hidden(size: Size) -> int:
     return size.hidden or size.heads * size.head_size
 
 
-def _value_bytes(size: Size, dtype: str, engine: Engine) -> float:
+def _value_bytes(size: Size, dtype: str, backend: Backend) -> float:
     """Left to itself, vLLM halves a float32 checkpoint, as our image engine does."""
     if size.format == "gguf":
         return 2
-    if dtype == "auto" and engine == "transformers":
+    if dtype == "auto" and backend.on_transformers:
         packed = size.packed.stored if size.packed else 0
         return (size.stored - packed) / max(1, size.parameters)
     return 4 if dtype == "float32" else 2

@@ -8,13 +8,13 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cache
-from importlib import import_module, metadata
+from importlib import metadata
 from pathlib import Path
 from typing import Any
 
 import psutil
 
-from offline_eval.engines import heartbeat
+from offline_eval.engines import BACKENDS, GROUP, backend_named, heartbeat
 from offline_eval.engines.launch import Launch
 from offline_eval.serving.loading import Activity, activity_of, unless_hung
 from offline_eval.serving.reaper import reaping
@@ -24,30 +24,19 @@ from offline_eval.weights.adapters import CONFIG
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
 from offline_eval.weights.hub import cached_folder
 
-_ENGINES = {
-    "transformers": ("transformers.engine", "TransformersEngine"),
-    "vllm": ("vllm.engine", "VllmEngine"),
-    "llama-cpp": ("llama_cpp.engine", "LlamaEngine"),
-    "sentence-transformers": ("sentence_transformers.engine", "SentenceEmbedder"),
-    "open-clip": ("open_clip.engine", "ClipEmbedder"),
-    "diffusers": ("diffusers.engine", "DiffusionEngine"),
-}
-_LIBRARIES = (
-    *("torch", "transformers", "vllm", "sentence_transformers"),
-    *("llama_cpp", "open_clip", "diffusers", "peft"),
-)
+_LIBRARIES = ("torch", *(backend.library for backend in BACKENDS), "peft")
 _SCHEDULING_SECONDS = 120
 _CLOSING_SECONDS = 15
 
 
 def build_engine(launch: Launch) -> Any:
-    if launch.device == "cuda" and launch.gpus and launch.engine not in ("vllm", "llama-cpp"):
+    backend = backend_named(launch.engine)
+    if launch.device == "cuda" and launch.gpus and not backend.manages_memory:
         import torch
 
         # Past its share it runs out by itself, and splits its batch, and starves no neighbour.
         torch.cuda.set_per_process_memory_fraction(launch.card_share)
-    module, name = _ENGINES[launch.engine]
-    return getattr(import_module(f"offline_eval.engines.{module}"), name)(launch)
+    return backend.load()(launch)
 
 
 def start_engine(launch: Launch) -> Any:
@@ -121,6 +110,9 @@ def _libraries() -> dict[str, str]:
     if "offline_eval.engines.chat.schemas" in sys.modules:
         with suppress(metadata.PackageNotFoundError):
             found["llguidance"] = metadata.version("llguidance")
+    for point in metadata.entry_points(group=GROUP):
+        if point.dist and point.module in sys.modules:
+            found[point.dist.name] = point.dist.version
     return found
 
 
@@ -164,6 +156,8 @@ class _Host:
         return facts, [os.getpid(), *children]
 
     async def call(self, method: str, *arguments: Any) -> Any:
+        if not hasattr(self._guest, method):
+            return CallError(f"its engine has no `{method}` method")
         try:
             return await getattr(self._guest, method)(*arguments)
         except (CallError, RunError) as error:

@@ -7,7 +7,7 @@ from typing import Any
 from offline_eval.core.records import Case, ChatRequest, Completion, DrawRequest, Verdict
 from offline_eval.media.images import Picture
 from offline_eval.serving.supervision import Replica
-from offline_eval.util.errors import HostLostError
+from offline_eval.util.errors import HostLostError, RunError
 
 # An episode sets this to a dictionary of its own. Its calls then stay with the copy that has
 # their start in its cache.
@@ -23,7 +23,8 @@ class Replicas:
         self._copies, self._say = list(copies), say
 
     async def generate(self, request: ChatRequest) -> Completion:
-        completion: Completion = await self._call("generate", request)
+        if not isinstance(completion := await self._call("generate", request), Completion):
+            raise RunError(f"an engine gave {type(completion).__name__}, and not a Completion")
         return completion
 
     async def render(self, request: ChatRequest) -> str:

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from offline_eval.core.roles import Role
+from offline_eval.engines import BACKENDS, GPU_DEFAULT, backend_named, chosen_backend
 from offline_eval.runner.plan import Plan
 from offline_eval.serving import prerequisites
 from offline_eval.serving.hardware import Node, this_machine
 from offline_eval.serving.model_set import ModelSet
-from offline_eval.serving.placement.deployments import check_engines, is_installed, missing_extras
+from offline_eval.serving.placement.deployments import check_engines, missing_extras
 from offline_eval.serving.placement.explanations import hardware_of
 from offline_eval.serving.placement.waves import may_use_gpus, place, unsized
 from offline_eval.util.errors import InputError
@@ -43,6 +44,8 @@ def examine(
     model_set: ModelSet, plan: Plan | None, out: Path, cluster: Sequence[Node] | None
 ) -> Iterator[Finding]:
     """With no plan, there are no models. With a `cluster`, the fit is checked against that."""
+    for name in (model_set.hosting.engine, *(spec.engine for spec in model_set.models.values())):
+        chosen_backend(name)  # an unknown name is bad input, and not a finding
     here: list[Node] = []
     try:
         here = this_machine(may_use_gpus(model_set) if plan else model_set.hosting.device != "cpu")
@@ -90,12 +93,12 @@ def _vllm_spans(
     if model_set.models and here and not model_set.hosting.ray_address:
         with suppress(InputError):  # the check of the fit names it
             waves = place(model_set, found, here)
-            spans = (
-                [len(s.cards) or 1 for s in wave if s.deployment.engine == "vllm"] for wave in waves
-            )
-            return max(spans, key=sum)
-    wanted = model_set.hosting.engine in ("auto", "vllm") and is_installed("vllm")
-    return [len(node.cards) for node in here if node.cards and wanted]
+            compiling = ([p for p in wave if p.deployment.backend.compiles] for wave in waves)
+            return max(([len(p.cards) or 1 for p in wave] for wave in compiling), key=sum)
+    backend = chosen_backend(model_set.hosting.engine) or backend_named(GPU_DEFAULT)
+    return [
+        len(node.cards) for node in here if node.cards and backend.compiles and backend.installed
+    ]
 
 
 def _prerequisites(has_gpus: bool, vllm_spans: Sequence[int]) -> Iterator[Finding]:
@@ -126,13 +129,14 @@ def _extras(
 ) -> Iterator[Finding]:
     for problem in missing_extras(model_set.models, found):
         yield _problem("extras", problem)
-    for extra, package in (("vllm", "vllm"), ("llama-cpp", "llama-cpp-python")):
+    for backend in (backend for backend in BACKENDS if backend.package):
+        extra, package = backend.name, backend.package
         cure = f'pip install ".[{extra}]"'
-        if is_installed(extra):
+        if backend.installed:
             yield Finding("extras", "ok", f"{package} {_version(package) or 'is installed'}")
         elif model_set.hosting.engine == extra and not model_set.models:
             yield Finding("extras", "problem", f"{package} is not installed", cure)
-        elif extra == "vllm" and has_gpus and model_set.hosting.engine == "auto":
+        elif extra == GPU_DEFAULT and has_gpus and model_set.hosting.engine == "auto":
             text = "without vLLM, models run on transformers, which cannot span cards"
             yield Finding("extras", "warning", text, cure)
         else:

@@ -12,11 +12,11 @@ import time
 from functools import partial
 from pathlib import Path
 
-from offline_eval import InputError, load_config, run_sweep
+from offline_eval import InputError, engines, load_config, run_sweep
 from offline_eval.core.records import Completion
 from offline_eval.serving import hosting, reservations
 from offline_eval.serving.hardware import Card
-from offline_eval.serving.placement import deployments, waves
+from offline_eval.serving.placement import deployments
 from offline_eval.util.units import GIB
 from offline_eval.weights.presets import PRESETS
 from tests.scripted import fake_model, read_results
@@ -75,7 +75,7 @@ def main(folder):
         Card(d, "test", 48 * GIB, 48 * GIB) for d in devices
     )
     deployments.size_of = lambda checkpoint: PRESETS[checkpoint.path.name].size
-    waves.is_installed = lambda engine: True
+    engines.find_spec = lambda library: True
     with local_nodes(folder, {"num_cpus": 1, "num_gpus": 1}) as nodes:
         import ray
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from offline_eval import InputError, load_config
+from offline_eval import InputError, engines, load_config
 from offline_eval.core.roles import Role
 from offline_eval.runner.plan import make_plan
 from offline_eval.serving.hardware import Card, Node, described
@@ -155,7 +155,7 @@ def test_what_cannot_be_placed_is_refused(cluster, vllm, settings, message):
 
 
 def test_an_engine_that_is_not_installed_is_refused(monkeypatch):
-    monkeypatch.setattr(deployments, "find_spec", lambda name: None)
+    monkeypatch.setattr(engines, "find_spec", lambda name: None)
     with pytest.raises(InputError, match="vLLM, which is not installed"):
         deployments.check_extras(make_plan(load_config(targets=TARGET, engine="vllm")).models, {})
 

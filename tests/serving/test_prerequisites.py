@@ -9,11 +9,10 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from offline_eval import load_config
+from offline_eval import engines, load_config
 from offline_eval.runner.plan import make_plan
 from offline_eval.serving import prerequisites
 from offline_eval.serving.hardware import described
-from offline_eval.serving.placement import deployments
 from offline_eval.util.environment import _COMPILE_CACHES, keep_compile_caches
 from offline_eval.workflows import doctor
 
@@ -37,7 +36,7 @@ def examine(tmp_path, monkeypatch):
             disk_usage=lambda _: SimpleNamespace(free=shared), which=shutil.which
         )
         monkeypatch.setattr(prerequisites, "shutil", usage)
-        monkeypatch.setattr(deployments, "find_spec", lambda _: vllm or None)
+        monkeypatch.setattr(engines, "find_spec", lambda _: vllm or None)
         monkeypatch.setattr(doctor, "this_machine", lambda _: described(cards))
         target = "internvl3-38b" if vllm and cards == "2x80" else "internvl3-1b"
         plan = make_plan(load_config(targets=target))

@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.util import find_spec
 
 from offline_eval.config import ModelSpec
-from offline_eval.core.roles import CLASSIFIER, CLIP, EMBEDDER, IMAGE_MODEL, REFUSAL_EMBEDDER, Role
-from offline_eval.engines.launch import Engine
+from offline_eval.core.roles import CLASSIFIER, IMAGE_MODEL, Role
+from offline_eval.engines import BACKENDS, GPU_DEFAULT, Backend, chosen_backend
 from offline_eval.engines.memory import Need, need_of_chat, weights_of
 from offline_eval.util.errors import InputError
 from offline_eval.util.units import GIB
@@ -16,15 +15,8 @@ from offline_eval.weights.presets import Size, preset_of
 from offline_eval.weights.quantisation import missing_packages
 from offline_eval.weights.sizes import size_of
 
-EXTRAS = {"vllm": ("vllm", "vLLM"), "llama-cpp": ("llama_cpp", "llama-cpp-python")}
-_NOT_IN_VLLM = ("mllama",)  # Llama Guard 3 Vision's architecture, dropped after vLLM 0.10.2
 _SPANS = (1, 2, 4, 8, 16)
-# Allowances, not measurements.
-_EMBEDDING_WORKING, _DRAWING_WORKING, _CPU_WORKING = 1.5 * GIB, 4 * GIB, GIB / 4
-
-
-def is_installed(engine: str) -> bool:
-    return engine not in EXTRAS or find_spec(EXTRAS[engine][0]) is not None
+_CPU_WORKING = GIB / 4  # an allowance, not a measurement
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +25,12 @@ class Deployment:
     spec: ModelSpec
     size: Size
     nominal: bool  # its size is its preset's, for its files are not here
-    engine: Engine
+    backend: Backend
     on_gpu: bool
+
+    @property
+    def engine(self) -> str:
+        return self.backend.name
 
     @property
     def name(self) -> str:
@@ -53,7 +49,7 @@ class Deployment:
         """The numbers of cards that it can run on. vLLM gives each card whole attention heads."""
         if self.spec.gpus:
             return [max(1, int(self.spec.gpus))]
-        can_span = self.engine == "vllm" and self.on_gpu
+        can_span = self.backend.spans_gpus and self.on_gpu
         return [span for span in _SPANS if span == 1 or (can_span and self.splits_into(span))]
 
     def splits_into(self, cards: int) -> bool:
@@ -61,19 +57,17 @@ class Deployment:
         return self.size.heads % cards == 0 and (keys % cards == 0 or cards % keys == 0)
 
     def need(self, cards: int = 1) -> Need:
-        dtype = "float32" if self.engine == "open-clip" else self.dtype
         if self.on_gpu and self.roles[0].is_chat:
             return need_of_chat(self.size, self.spec, self.engine, cards)
-        weights = weights_of(self.size, dtype, self.engine)
-        if not self.on_gpu:  # there a batch keeps to the memory that is free
-            return Need(weights, 0, _CPU_WORKING)
-        drawing = self.engine == "diffusers"
-        return Need(weights, 0, _DRAWING_WORKING if drawing else _EMBEDDING_WORKING)
+        weights = weights_of(self.size, self.backend.dtype or self.dtype, self.backend)
+        # No cache is set aside on a CPU, where a batch keeps to the memory that is free.
+        return Need(weights, 0, self.backend.buffer_bytes if self.on_gpu else _CPU_WORKING)
 
 
 def check_engines(models: Mapping[Role, ModelSpec]) -> None:
-    """What is wrong on any hardware."""
+    """Refuse settings that are wrong on any hardware, such as an unknown engine."""
     for role, spec in models.items():
+        chosen_backend(spec.engine)
         if spec.gpus and spec.device == "cpu":
             raise InputError(f"{role} has both `gpus` and device cpu; remove one")
         if spec.gpus and spec.gpus > 1 and not spec.gpus.is_integer():
@@ -86,11 +80,13 @@ def missing_extras(
     problems = {}
     for role, spec in models.items():
         is_gguf = spec.file or (role in checkpoints and checkpoints[role].format == "gguf")
-        engine = "llama-cpp" if is_gguf else str(spec.engine)
-        if role.is_chat and not is_installed(engine):
-            problems[engine] = (
-                f"{role} asks for {EXTRAS[engine][1]}, which is not installed; add the `{engine}`"
-                f' extra, as in `pip install ".[{engine}]"`'
+        backend = chosen_backend(spec.engine)
+        if is_gguf and not (backend and backend.runs("gguf")):
+            backend = next(other for other in BACKENDS if other.runs("gguf"))
+        if role.is_chat and backend and not backend.installed:
+            problems[backend.name] = (
+                f"{role} asks for {backend.title or backend.package}, which is not installed; add"
+                f' the `{backend.name}` extra, as in `pip install ".[{backend.name}]"`'
             )
     return list(problems.values())
 
@@ -110,9 +106,8 @@ def deployments_of(
     groups: dict[tuple[str, str], list[Role]] = {}
     for role, spec in models.items():
         if role != CLASSIFIER:
-            groups.setdefault(("" if role.is_chat else role, spec.model_dump_json()), []).append(
-                role
-            )
+            key = "" if role.is_chat else role, spec.model_dump_json()
+            groups.setdefault(key, []).append(role)
 
     def size_in(role: Role) -> Size | None:
         preset = preset_of(models[role].source)
@@ -126,42 +121,35 @@ def deployments_of(
         if first == IMAGE_MODEL and (classifier := size_in(CLASSIFIER)):  # in float32, in its actor
             size = size._replace(parameters=size.parameters + 2 * classifier.parameters)
         on_gpu = bool(spec.gpus) or spec.device == "cuda" or (spec.device != "cpu" and has_gpus)
-        engine = _engine(first, spec, size, by_default=on_gpu and has_vllm)
-        # Its calls are few and short, so a sentence embedder gets one core and never a card.
-        on_gpu &= engine != "sentence-transformers"
-        deployment = Deployment(
-            (first, *others), spec, size, first not in checkpoints, engine, on_gpu
-        )
+        backend = _backend_for(first, spec, size, use_gpu_default=on_gpu and has_vllm)
+        on_gpu &= not backend.lightweight
+        nominal = first not in checkpoints
+        deployment = Deployment((first, *others), spec, size, nominal, backend, on_gpu)
         _check_span(deployment)
         _check_packages(deployment)
         deployments.append(deployment)
     return deployments
 
 
-def _engine(role: Role, spec: ModelSpec, size: Size, by_default: bool) -> Engine:
-    """`by_default` is whether `auto` means vLLM."""
-    if role == IMAGE_MODEL:
-        return "diffusers"
-    if role in (EMBEDDER, REFUSAL_EMBEDDER, CLIP):
-        return "open-clip" if size.format == "open-clip" else "sentence-transformers"
-    able: list[Engine] = ["transformers", "vllm"]
-    if size.format == "gguf":
-        able = ["llama-cpp"]
-    elif size.model_type in _NOT_IN_VLLM:
-        able = ["transformers"]
-    if spec.engine in ("auto", None):
-        return able[-1] if by_default else able[0]
-    if spec.engine not in able:
-        name = "vLLM" if spec.engine == "vllm" else spec.engine
-        raise InputError(f'{name} cannot run {spec.source}; give it engine = "{able[0]}"')
-    return spec.engine
+def _backend_for(role: Role, spec: ModelSpec, size: Size, use_gpu_default: bool) -> Backend:
+    task = "chat" if role.is_chat else "draw" if role == IMAGE_MODEL else "embed"
+    able = {b.name: b for b in BACKENDS if b.task == task and b.runs(size.format, size.model_type)}
+    if not able:
+        raise InputError(f"{spec.source} is a {size.format} model, and cannot be the {role}")
+    default = next(iter(able.values()))
+    if not role.is_chat or not (chosen := chosen_backend(spec.engine)):
+        return able.get(GPU_DEFAULT, default) if use_gpu_default else default
+    if not chosen.runs(size.format, size.model_type):
+        name = chosen.title or chosen.name
+        raise InputError(f'{name} cannot run {spec.source}; give it engine = "{default.name}"')
+    return chosen
 
 
 def _check_packages(deployment: Deployment) -> None:
     packed = deployment.size.packed
     if (
         packed
-        and deployment.engine == "transformers"
+        and deployment.backend.on_transformers
         and (missing := missing_packages(packed.method))
     ):
         raise InputError(
@@ -173,7 +161,7 @@ def _check_packages(deployment: Deployment) -> None:
 
 def _check_span(deployment: Deployment) -> None:
     cards = deployment.spans[0] if deployment.on_gpu else 1
-    if cards > 1 and deployment.engine != "vllm":
+    if cards > 1 and not deployment.backend.spans_gpus:
         raise InputError(f"{deployment.name} asks for {cards} GPUs, and only vLLM can span several")
     if not deployment.splits_into(cards):
         raise InputError(

@@ -66,6 +66,6 @@ def _cures(copies: Sequence[Deployment], rooms: Sequence[float], on_gpu: bool) -
     cures += ["lower a model's max_context", 'give a small one device = "cpu"']
     if any(deployment.spec.gpus or deployment.spec.replicas for deployment in copies):
         cures.insert(0, "change `gpus` or `replicas`")
-    if len(rooms) > 1 and any(deployment.engine == "transformers" for deployment in copies):
+    if len(rooms) > 1 and any(deployment.backend.on_transformers for deployment in copies):
         cures.insert(0, "use vLLM, which can span cards")
     return [*cures, "or state a model's `gpus`, which overrides its estimate"]

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from offline_eval.config import ModelSpec
 from offline_eval.core.roles import CLASSIFIER, IMAGE_MODEL, PLANNER, Role
+from offline_eval.engines import GPU_DEFAULT, backend_named
 from offline_eval.engines.launch import CARD_SHARE, Launch
 from offline_eval.serving.hardware import Card, Node, this_machine
 from offline_eval.serving.model_set import ModelSet
@@ -15,7 +16,6 @@ from offline_eval.serving.placement.deployments import (
     check_engines,
     check_extras,
     deployments_of,
-    is_installed,
 )
 from offline_eval.serving.placement.explanations import why_not
 from offline_eval.serving.placement.packing import Bin, bins_of, pack, takes
@@ -99,7 +99,7 @@ def place(
 ) -> list[Wave]:
     """Every wave has the planner, judges and helpers, and as many targets as fit beside them."""
     has_gpus = any(node.cards or node.busy for node in nodes)
-    has_vllm = is_installed("vllm") if has_vllm is None else has_vllm
+    has_vllm = backend_named(GPU_DEFAULT).installed if has_vllm is None else has_vllm
     deployments = deployments_of(model_set.models, checkpoints, has_gpus, has_vllm)
     helpers = [deployment for deployment in deployments if not deployment.only_target]
     waves: list[tuple[list[Deployment], _Places]] = []
@@ -152,7 +152,7 @@ def _replicated(places: _Places, nodes: Sequence[Node], concurrency: int) -> _Pl
     )
     while wanting:
         deployment = wanting.pop(0)
-        busy = [bins for other, bins in places if other.engine != "sentence-transformers"]
+        busy = [bins for other, bins in places if not other.backend.lightweight]
         used = {place for bins in busy for place in bins}
         idle = [place for place in bins_of(nodes, deployment.on_gpu) if place not in used]
         batches = sum(other is deployment for other, _ in places) * deployment.spec.max_batch
@@ -170,7 +170,8 @@ def _placements(places: _Places) -> Wave:
     spare = {place: place.room for _, bins in places for place in bins}
     sharers, on_cores = Counter[Bin](), Counter[int]()
     for deployment, bins in places:
-        on_cores[bins[0].number] += len(bins) * (deployment.engine != "sentence-transformers")
+        if not deployment.backend.lightweight:
+            on_cores[bins[0].number] += len(bins)
         for place in bins:
             spare[place] -= takes(deployment, len(bins), place)
             sharers[place] += not deployment.spec.gpus
@@ -181,9 +182,8 @@ def _placements(places: _Places) -> Wave:
             + (spare[place] / sharers[place] if place.card and not deployment.spec.gpus else 0)
             for place in bins
         )
-        cores = (deployment.engine != "sentence-transformers") / max(1, on_cores[bins[0].number])
-        return Placement(
-            deployment, bins[0].node, tuple(b.card for b in bins if b.card), memory, cores
-        )
+        cores = 0.0 if deployment.backend.lightweight else 1 / on_cores[bins[0].number]
+        cards = tuple(place.card for place in bins if place.card)
+        return Placement(deployment, bins[0].node, cards, memory, cores)
 
     return [placement(deployment, bins) for deployment, bins in places]
