@@ -10,11 +10,10 @@ import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
-from types import ModuleType
 from urllib.parse import urlsplit
 
+from offline_eval.serving import ray_internals
 from offline_eval.serving.reaper import children_given, reaping
 from offline_eval.util.environment import NO_TELEMETRY, cache_home, environment
 from offline_eval.util.errors import InputError, RunError, describe
@@ -25,7 +24,7 @@ _MAX_TEMP_PATH = 13  # a socket's path may have about 104 bytes, and Ray's take 
 
 @contextmanager
 def connect(address: str | None, log_folder: Path) -> Iterator[dict[str, str]]:
-    """Gives the environment of an actor.
+    """Connect to Ray, and give the environment variables for its actors.
 
     If the sweep fails on a private Ray, the actors' logs are copied to `log_folder`.
     """
@@ -44,18 +43,16 @@ def connect(address: str | None, log_folder: Path) -> Iterator[dict[str, str]]:
 
 
 @contextmanager
-def _private(log_folder: Path) -> Iterator[ModuleType]:
-    base = tempfile.gettempdir()
-    folder = Path(
-        tempfile.mkdtemp(prefix="oe-", dir=base if len(base) <= _MAX_TEMP_PATH else "/tmp")
-    )
+def _private(log_folder: Path) -> Iterator[None]:
+    base = None if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH else "/tmp"
+    folder = Path(tempfile.mkdtemp(prefix="oe-", dir=base))
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
         watched = stack.enter_context(ExitStack())  # so that the reaper acts after Ray's own exit
-        ray = stack.enter_context(_start(folder))
+        stack.enter_context(_start(folder))
         watched.enter_context(reaping(children_given(folder), folder))
         try:
-            yield ray
+            yield
         except (InputError, RunError) as error:
             if not _save_logs(folder, log_folder):
                 raise
@@ -75,7 +72,7 @@ def _save_logs(folder: Path, log_folder: Path) -> bool:
 
 
 @contextmanager
-def _start(folder: Path) -> Iterator[ModuleType]:
+def _start(folder: Path) -> Iterator[None]:
     # Ray asks cloud metadata addresses who hosts it, even with statistics off, unless it finds
     # this file in its home. Its processes get a home of their own; the user's is left alone.
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
@@ -94,59 +91,30 @@ def _start(folder: Path) -> Iterator[ModuleType]:
 
         if ray.is_initialized():
             raise InputError('Ray is already running in this process; set ray_address to "auto"')
-        # Ray reads the variable once, on import, which the caller's program may have done.
-        ray._private.ray_constants.ENABLE_RAY_CLUSTER = False
+        ray_internals.listen_on_loopback()
+        files = str(folder / "r")  # a folder down, because Ray opens it to every user
         try:
-            with environment(private_home), _unmonitored(ray):
-                _init(
-                    ray,
-                    "local",
-                    include_dashboard=False,
-                    object_store_memory=2**30,
-                    _temp_dir=str(folder / "r"),  # Ray opens this one to every user
-                )
-            with _quiet(ray):
-                yield ray
+            with environment(private_home), ray_internals.without_monitors():
+                _init("local", include_dashboard=False, object_store_memory=2**30, _temp_dir=files)
+            with ray_internals.without_crash_reports():
+                yield
         finally:
             ray.shutdown()
 
 
 @contextmanager
-def _unmonitored(ray: ModuleType) -> Iterator[None]:
-    """Leave out the autoscaler and the forwarding of logs, which poll on the engines' cores."""
-    module = ray._private.parameter
-    usual = module.RayParams
-    module.RayParams = partial(usual, no_monitor=True, include_log_monitor=False)
-    try:
-        yield
-    finally:
-        module.RayParams = usual
-
-
-@contextmanager
-def _quiet(ray: ModuleType) -> Iterator[None]:
-    """Ray prints a page on standard output for each actor that dies. We say it in a line."""
-    worker = ray._private.worker
-    printing, worker.print_to_stdstream = worker.print_to_stdstream, lambda *_, **__: None
-    try:
-        yield
-    finally:
-        worker.print_to_stdstream = printing
-
-
-@contextmanager
-def _joined(address: str) -> Iterator[ModuleType]:
+def _joined(address: str) -> Iterator[None]:
     import ray
 
     if ray.is_initialized():  # the caller's connection, so theirs to close
-        yield ray
+        yield
         return
     if address != "auto":
         _check_reachable(address)
     try:
-        _init(ray, address)
-        with _quiet(ray):
-            yield ray
+        _init(address)
+        with ray_internals.without_crash_reports():
+            yield
     finally:
         ray.shutdown()
 
@@ -162,7 +130,9 @@ def _check_reachable(address: str) -> None:
         raise InputError(f"cannot reach a Ray cluster at {address!r}: {error}") from None
 
 
-def _init(ray: ModuleType, address: str, **options: object) -> None:
+def _init(address: str, **options: object) -> None:
+    import ray
+
     on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
         ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)

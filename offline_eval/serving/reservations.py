@@ -10,6 +10,7 @@ from typing import Any
 
 from offline_eval.serving.actor import on_node
 from offline_eval.serving.hardware import Card, Node, read_cards
+from offline_eval.serving.ray_internals import free_gpus_by_node
 from offline_eval.util.errors import InputError, RunError, describe
 
 _HOLDING_SECONDS = 60
@@ -98,11 +99,9 @@ class Reservations:
 
 
 def _free_cards(declared: int) -> dict[str, int]:
-    from ray._private.state import available_resources_per_node
-
     deadline = time.monotonic() + _FREEING_SECONDS
     while True:
-        free = {node: int(r.get("GPU", 0)) for node, r in available_resources_per_node().items()}
+        free = free_gpus_by_node()
         if sum(free.values()) >= declared or time.monotonic() > deadline:
             return free
         time.sleep(0.2)
