@@ -34,7 +34,7 @@ def build_engine(launch: Launch) -> Any:
     if launch.device == "cuda" and launch.gpus and not backend.manages_memory:
         import torch
 
-        # Past its share it runs out by itself, and splits its batch, and starves no neighbour.
+        # To protect other engines on the GPU: past its share, this one fails and splits its batch.
         torch.cuda.set_per_process_memory_fraction(launch.card_share)
     return backend.load()(launch)
 
@@ -78,25 +78,24 @@ def _on_this_node(checkpoint: Checkpoint) -> Checkpoint:
 
 
 def on_node(node: str | None) -> dict[str, Any]:
-    """Ray's options for an actor or a task."""
+    """Ray's options that pin an actor or a task to a node."""
     from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
     return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)} if node else {}
 
 
 def _wait_until_gone(pids: Sequence[int]) -> None:
-    """A zombie has given its memory back."""
+    """Wait until these have freed their memory, which a zombie has done."""
     deadline = time.monotonic() + _CLOSING_SECONDS
     for pid in pids:
         with suppress(psutil.Error):
-            while (
-                psutil.Process(pid).status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline
-            ):
+            process = psutil.Process(pid)
+            while process.status() != psutil.STATUS_ZOMBIE and time.monotonic() < deadline:
                 time.sleep(0.05)
 
 
 def _kill_descendants(pid: int) -> None:
-    """Until an engine has loaded, no reaper knows of them, and they may hold a card."""
+    """Clean up a failed load. No reaper watches its children yet, and they may hold a GPU."""
     with suppress(psutil.Error):
         for child in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error):
@@ -104,7 +103,7 @@ def _kill_descendants(pid: int) -> None:
 
 
 def _libraries() -> dict[str, str]:
-    """Those in use. A chat engine imports llguidance only for its first schema."""
+    """The versions in use. A chat engine imports llguidance only for its first schema."""
     loaded = ((name, sys.modules.get(name)) for name in _LIBRARIES)
     found = {name: str(module.__version__) for name, module in loaded if module}
     if "offline_eval.engines.chat.schemas" in sys.modules:
@@ -116,18 +115,18 @@ def _libraries() -> dict[str, str]:
     return found
 
 
-class _Host:
-    """Expected errors travel as values: Ray would wrap a raised one in its own traceback."""
+class _Worker:
+    """Runs in the actor. It returns expected errors, as Ray would wrap a raised one in its own."""
 
     def __init__(self, env: Mapping[str, str]) -> None:
         os.environ.update(env)
-        self._guest: Any = None
-        self._keep = ExitStack()
+        self._hosted: Any = None
+        self._reaper = ExitStack()
 
     async def pid(self) -> int:
         return os.getpid()
 
-    async def pulse(self) -> int:
+    async def heartbeats(self) -> int:
         return heartbeat.beats
 
     async def use_cores(self, share: float) -> None:
@@ -138,16 +137,16 @@ class _Host:
     ) -> tuple[dict[str, Any], list[int]] | InputError:
         """Gives the facts of the engine, and the processes that hold its memory."""
         try:
-            self._guest = build()
-            if hasattr(self._guest, "check"):
-                await self._guest.check()
+            self._hosted = build()
+            if hasattr(self._hosted, "check"):
+                await self._hosted.check()
         except InputError as error:
             return error
         except Exception as error:
             return InputError(f"{name} could not be loaded: {describe(error)}")
         if children := [child.pid for child in psutil.Process().children(recursive=True)]:
-            self._keep.enter_context(reaping(children))  # an actor that is killed leaves them
-        facts = getattr(self._guest, "facts", {"dtype": None}) | {
+            self._reaper.enter_context(reaping(children))  # an actor that is killed leaves them
+        facts = getattr(self._hosted, "facts", {"dtype": None}) | {
             "node": platform.node(),
             "devices": os.environ["CUDA_VISIBLE_DEVICES"],
             "pid": os.getpid(),
@@ -156,20 +155,20 @@ class _Host:
         return facts, [os.getpid(), *children]
 
     async def call(self, method: str, *arguments: Any) -> Any:
-        if not hasattr(self._guest, method):
+        if not hasattr(self._hosted, method):
             return CallError(f"its engine has no `{method}` method")
         try:
-            return await getattr(self._guest, method)(*arguments)
+            return await getattr(self._hosted, method)(*arguments)
         except (CallError, RunError) as error:
             return error
 
     async def close(self) -> None:
-        if hasattr(self._guest, "close"):
-            self._guest.close()
+        if hasattr(self._hosted, "close"):
+            self._hosted.close()
 
 
 class Actor:
-    """The `Hosted` of supervision.py."""
+    """The driver's handle to an actor. It implements `supervision.Hosted`."""
 
     def __init__(
         self,
@@ -183,12 +182,12 @@ class Actor:
         self.name = name
         self.facts: dict[str, Any] = {}
         self._node, self._has_cards = node, bool(devices)
-        self._family: list[int] = []
+        self._pids: list[int] = []
         # No CPUs are reserved, or a two-core laptop could not hold three models and a judge.
         options = {"num_cpus": 0, "max_concurrency": 20_000, **on_node(node)}
         options["enable_task_events"] = False  # Ray would report every call to its head node
         env = {**env, "CUDA_VISIBLE_DEVICES": ",".join(devices)}
-        self._handle = ray.remote(_Host).options(**options).remote(env)
+        self._handle = ray.remote(_Worker).options(**options).remote(env)
 
     async def load(self, build: Callable[[], Any], stall_seconds: float) -> None:
         try:
@@ -198,27 +197,26 @@ class Actor:
                 f"Ray did not start the actor for {self.name} in {_SCHEDULING_SECONDS} s"
             ) from None
 
-        async def look() -> Activity:
+        async def poll() -> Activity:
             with suppress(RunError, TimeoutError):
-                found: Activity = await self._beside(_SCHEDULING_SECONDS, activity_of, pid)
-                return found
+                return Activity(*await self._run_on_node(_SCHEDULING_SECONDS, activity_of, pid))
             return Activity()
 
         loading = self._get(self._handle.load.remote(self.name, build))
         try:
-            self.facts, self._family = await unless_hung(self.name, loading, look, stall_seconds)
+            self.facts, self._pids = await unless_hung(self.name, loading, poll, stall_seconds)
         except EngineLostError:
             raise
         except RunError:
             with suppress(RunError, TimeoutError):
-                await self._beside(_CLOSING_SECONDS, _kill_descendants, pid)
+                await self._run_on_node(_CLOSING_SECONDS, _kill_descendants, pid)
             raise
 
     async def call(self, method: str, *arguments: Any) -> Any:
         return await self._get(self._handle.call.remote(method, *arguments))
 
-    async def pulse(self) -> int:
-        return int(await self._get(self._handle.pulse.remote()))
+    async def heartbeats(self) -> int:
+        return int(await self._get(self._handle.heartbeats.remote()))
 
     def use_cores(self, share: float) -> None:
         self._handle.use_cores.remote(share)
@@ -233,13 +231,15 @@ class Actor:
                     await asyncio.wait_for(self._get(self._handle.close.remote()), _CLOSING_SECONDS)
         finally:
             ray.kill(self._handle)
-        if self._has_cards and (family := self._family):
+        if self._has_cards and (pids := self._pids):
             # The engines that come next measure what is free as they start.
-            self._family = []
+            self._pids = []
             with suppress(RunError, TimeoutError):
-                await self._beside(2 * _CLOSING_SECONDS, _wait_until_gone, family)
+                await self._run_on_node(2 * _CLOSING_SECONDS, _wait_until_gone, pids)
 
-    async def _beside(self, seconds: float, function: Callable[[Any], Any], argument: Any) -> Any:
+    async def _run_on_node(
+        self, seconds: float, function: Callable[[Any], Any], argument: Any
+    ) -> Any:
         """Run a function in another process on the actor's node."""
         import ray
 
@@ -257,9 +257,8 @@ class Actor:
                 " free some, or lower the model's max_batch"
             ) from None
         except RayError as error:
-            raise EngineLostError(
-                f"the actor for {self.name} has failed: {_brief(error)}"
-            ) from None
+            why = _brief(error)
+            raise EngineLostError(f"the actor for {self.name} has failed: {why}") from None
         if isinstance(value, RunError):
             raise EngineLostError(str(value))
         if isinstance(value, CallError | InputError):
@@ -268,7 +267,7 @@ class Actor:
 
 
 def _brief(error: Exception) -> str:
-    """Ray's own text runs to a page of ids and guesses."""
+    """One line for the user. Ray's own text is a page of ids and possible causes."""
     if cause := getattr(error, "cause", None):
         return describe(cause)
     return describe(error).partition("\n")[0][:300]

@@ -42,7 +42,7 @@ class Card(NamedTuple):
 
     @property
     def usable(self) -> float:
-        """Less what other programs hold, past what the reserve can spare."""
+        """The bytes that engines may use. Other programs count once they fill half the reserve."""
         return max(0, min(CARD_SHARE * self.memory, self.free - (1 - CARD_SHARE) / 2 * self.memory))
 
 
@@ -72,7 +72,7 @@ def _own_cards(visible: str | None) -> tuple[Card, ...]:
 
 
 def read_cards(devices: Sequence[str] | None) -> tuple[Card, ...]:
-    """Those that torch can use. Cards that it cannot use are an error, never a reason for a CPU."""
+    """The GPUs that torch can use. Unusable ones are an error, with no fallback to the CPU."""
     smi = shutil.which("nvidia-smi")
     if not smi and not any(Path(file).exists() for file in _DEVICE_FILES):
         return ()
@@ -101,23 +101,18 @@ def _run(command: list[str], env: dict[str, str]) -> subprocess.CompletedProcess
 
 
 def described(text: str) -> list[Node]:
-    """As in 8x80, 2x8x80, cpu:16, or several with commas. A GPU node's RAM is not limited."""
-    shapes: list[tuple[float, int, float]] = []
+    """Parse --cluster: 8x80, 2x8x80, cpu:16, or a list of them. A GPU node's RAM is unlimited."""
+    shapes: list[tuple[float, tuple[Card, ...]]] = []
     for part in text.casefold().replace("\u00d7", "x").split(","):
-        if (gpus := _GPU_NODES.fullmatch(part.strip())) and float(gpus[3]):
-            shapes += [(math.inf, int(gpus[2]), float(gpus[3]))] * int(gpus[1] or 1)
+        if (gpus := _GPU_NODES.fullmatch(part.strip())) and (size := float(gpus[3])):
+            each = f"{size:g} GiB", size * GIB, size * GIB
+            cards = tuple(Card(str(device), *each) for device in range(int(gpus[2])))
+            shapes += [(math.inf, cards)] * int(gpus[1] or 1)
         elif cpu := _CPU_NODE.fullmatch(part.strip()):
-            shapes.append((float(cpu[1]) * GIB, 0, 0))
+            shapes.append((float(cpu[1]) * GIB, ()))
         else:
             raise InputError(
                 f"--cluster cannot read {part.strip()!r}; give CARDSxGIB as in 8x80, or"
                 " NODESxCARDSxGIB as in 2x8x80, with up to 99 of each, or cpu:GIB"
             )
-    return [
-        Node(
-            f"node {number}",
-            ram,
-            tuple(Card(str(n), f"{size:g} GiB", size * GIB, size * GIB) for n in range(cards)),
-        )
-        for number, (ram, cards, size) in enumerate(shapes)
-    ]
+    return [Node(f"node {number}", *shape) for number, shape in enumerate(shapes)]

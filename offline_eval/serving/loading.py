@@ -15,10 +15,10 @@ from offline_eval.util.errors import RunError
 
 T = TypeVar("T")
 
-_LOOKS = 4  # within the time limit
+POLLS = 4  # checks for progress within the stall limit
 _BYTES_A_SECOND = 2**16  # more than an idle Ray worker reads or allocates
 _BUSY = 0.2  # of a core
-_BUSY_PATIENCE = 5  # times the limit; compiling looks the same as spinning on a lock
+_BUSY_LIMITS = 5  # stall limits for a load that only computes: compiling polls like a spin lock
 _LONGEST, _LONGEST_IN_LIMITS = 3600, 12  # a load ends after the longer of these, whatever it does
 
 
@@ -29,7 +29,7 @@ class Activity(NamedTuple):
 
 
 def activity_of(pid: int) -> Activity:
-    """With that of its descendants."""
+    """Summed over a process and its descendants."""
     found = [Activity()]
     with suppress(psutil.Error):
         root = psutil.Process(pid)
@@ -37,32 +37,31 @@ def activity_of(pid: int) -> Activity:
             with suppress(psutil.Error):
                 counters = process.io_counters() if hasattr(process, "io_counters") else None
                 read = getattr(counters, "read_chars", 0) + getattr(counters, "read_bytes", 0)
-                found.append(
-                    Activity(process.memory_info().rss, read, sum(process.cpu_times()[:4]))
-                )
+                cpu_seconds = sum(process.cpu_times()[:4])
+                found.append(Activity(process.memory_info().rss, read, cpu_seconds))
     return Activity(*map(sum, zip(*found, strict=True)))
 
 
 async def unless_hung(
-    name: str, load: Awaitable[T], look: Callable[[], Awaitable[Activity]], stall_seconds: float
+    name: str, load: Awaitable[T], poll: Callable[[], Awaitable[Activity]], stall_seconds: float
 ) -> T:
-    """It counts looks and not seconds, so a driver that was suspended blames nobody."""
-    task, interval = asyncio.ensure_future(load), stall_seconds / _LOOKS
+    """Await a load. It counts polls and not seconds, so a suspended driver reports no hang."""
+    task, interval = asyncio.ensure_future(load), stall_seconds / POLLS
     longest = max(_LONGEST, _LONGEST_IN_LIMITS * stall_seconds)
-    before, idle, stuck, looks = Activity(), 0, 0, 0
+    before, idle, stuck, polls = Activity(), 0, 0, 0
     try:
         while not (await asyncio.wait([task], timeout=interval))[0]:
-            now = await look()
+            now = await poll()
             if task.done():
                 break
             moved = max(abs(now.memory - before.memory), abs(now.read - before.read))
             busy = abs(now.cpu_seconds - before.cpu_seconds) > _BUSY * interval
             stuck = 0 if moved > _BYTES_A_SECOND * interval else stuck + 1
             idle = idle + 1 if stuck and not busy else 0
-            before, looks = now, looks + 1
-            if idle >= _LOOKS or stuck >= _BUSY_PATIENCE * _LOOKS:
+            before, polls = now, polls + 1
+            if idle >= POLLS or stuck >= _BUSY_LIMITS * POLLS:
                 why = f"it made no progress for {stuck * interval:g} s"
-            elif looks * interval >= longest:
+            elif polls * interval >= longest:
                 why = f"it was not ready after {longest:g} s"
             else:
                 continue

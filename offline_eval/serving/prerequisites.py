@@ -37,7 +37,7 @@ def driver() -> State:
 
 
 def compiler() -> State:
-    """Triton builds a Python extension before it runs its first kernel."""
+    """Check the C compiler, with which Triton builds a Python extension on first use."""
     name = os.environ.get("CC") or shutil.which("gcc") or shutil.which("clang")
     if not name:
         return State("there is no C compiler, which Triton needs", "install gcc, or set CC")
@@ -49,7 +49,7 @@ def compiler() -> State:
 
 
 def shared_memory(engines: int, workers: int) -> State:
-    """For that many vLLM engines, with that many workers in all."""
+    """Check /dev/shm for that many vLLM engines, with that many workers in all."""
     free = shutil.disk_usage(_SHARED).free if _SHARED.is_dir() else 0
     text = f"{gib(free)} free in {_SHARED}"
     if free >= (need := engines * _VLLM_SHARED + workers * _WORKER_SHARED):
@@ -59,7 +59,7 @@ def shared_memory(engines: int, workers: int) -> State:
 
 
 def _cuda_of_torch() -> str:
-    """Its major version, read without importing torch."""
+    """The major version of torch's CUDA, read without importing torch."""
     spec = find_spec("torch")
     with suppress(OSError):
         text = Path((spec and spec.origin) or "torch").with_name("version.py").read_text()

@@ -14,10 +14,11 @@ from pathlib import Path
 
 import psutil
 
-_SECONDS_BETWEEN_LOOKS = 2
+_POLL_SECONDS = 2
 
 
 def children_given(folder: Path) -> list[int]:
+    """The child processes whose command line names this folder."""
     roots = []
     for child in psutil.Process().children():
         with suppress(psutil.Error):
@@ -36,19 +37,19 @@ def reaping(roots: Iterable[int], folder: Path | None = None) -> Iterator[None]:
 
 
 def _reap(folder: str, roots: Iterable[int]) -> None:
-    """A psutil.Process knows its start time, so a reused id is never taken for one of ours."""
-    family = set()
+    """Kill them once the pipe closes. psutil checks start times, so a reused id is safe."""
+    watched = set()
     for pid in roots:
         with suppress(psutil.Error):
-            family.add(psutil.Process(pid))
-    parents = list(family)
+            watched.add(psutil.Process(pid))
+    parents = list(watched)
     while True:
         for parent in parents:
             with suppress(psutil.Error):
-                family.update(parent.children(recursive=True))
-        if select.select([sys.stdin], [], [], _SECONDS_BETWEEN_LOOKS)[0]:
+                watched.update(parent.children(recursive=True))
+        if select.select([sys.stdin], [], [], _POLL_SECONDS)[0]:
             break
-    for process in family:
+    for process in watched:
         with suppress(psutil.Error):
             process.kill()
     if folder:

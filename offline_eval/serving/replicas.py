@@ -2,18 +2,16 @@
 
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, cast
 
 from offline_eval.core.records import Case, ChatRequest, Completion, DrawRequest, Verdict
 from offline_eval.media.images import Picture
 from offline_eval.serving.supervision import Replica
 from offline_eval.util.errors import HostLostError, RunError
 
-# An episode sets this to a dictionary of its own. Its calls then stay with the copy that has
-# their start in its cache.
+# For prefix-cache hits, each episode sets this to its own dictionary, and so keeps to one replica.
 homes: ContextVar[dict["Replicas", Replica] | None] = ContextVar("homes", default=None)
-_LOYALTY = 1.25  # a call leaves its copy when that has this many times the load of the idlest
-_SLACK = 2
+_IMBALANCE, _SLACK = 1.25, 2  # an episode moves once load > lowest load x _IMBALANCE + _SLACK
 
 
 class Replicas:
@@ -28,24 +26,19 @@ class Replicas:
         return completion
 
     async def render(self, request: ChatRequest) -> str:
-        text: str = await self._call("render", request)
-        return text
+        return cast(str, await self._call("render", request))
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        vectors: list[list[float]] = await self._call("embed", texts)
-        return vectors
+        return cast(list[list[float]], await self._call("embed", texts))
 
     async def embed_images(self, pictures: Sequence[Picture]) -> list[list[float]]:
-        vectors: list[list[float]] = await self._call("embed_images", pictures)
-        return vectors
+        return cast(list[list[float]], await self._call("embed_images", pictures))
 
     async def draw(self, request: DrawRequest) -> Picture:
-        picture: Picture = await self._call("draw", request)
-        return picture
+        return cast(Picture, await self._call("draw", request))
 
     async def judge(self, case: Case, answers: Sequence[str]) -> Verdict:
-        verdict: Verdict = await self._call("judge", case, answers)
-        return verdict
+        return cast(Verdict, await self._call("judge", case, answers))
 
     async def _call(self, method: str, *arguments: Any) -> Any:
         while True:
@@ -65,14 +58,14 @@ class Replicas:
         chosen = min(self._copies, key=lambda copy: (not copy.serving, copy.load))
         if (own := homes.get()) is not None:
             home = own.get(self)
-            if home and home.serving and home.load <= _LOYALTY * chosen.load + _SLACK:
+            if home and home.serving and home.load <= _IMBALANCE * chosen.load + _SLACK:
                 chosen = home
             own[self] = chosen
         return chosen
 
 
 def share_cores(shares: dict[Replica, float]) -> None:
-    """Engines on one node's CPU lend their cores to one another while they have nothing to do."""
+    """Keep a node's cores in use, by dividing them among the CPU engines that have work."""
     total = sum(shares.values())
 
     def divide() -> None:
@@ -80,5 +73,6 @@ def share_cores(shares: dict[Replica, float]) -> None:
         for copy in busy:
             copy.use_cores(total / len(busy))
 
-    for copy in shares if len(shares) > 1 else ():
-        copy.on_busy = divide
+    if len(shares) > 1:
+        for copy in shares:
+            copy.on_busy = divide

@@ -1,4 +1,4 @@
-"""Holds a joined cluster's cards for a sweep.
+"""Reserves a joined cluster's GPUs for a sweep.
 
 Ray counts GPUs and not their memory, and chooses for itself which card a fraction lands on. So a
 small actor holds each card whole, and engines are sent to a card by its name.
@@ -13,11 +13,11 @@ from offline_eval.serving.hardware import Card, Node, read_cards
 from offline_eval.serving.ray_internals import free_gpus_by_node
 from offline_eval.util.errors import InputError, RunError, describe
 
-_HOLDING_SECONDS = 60
+_RESERVING_SECONDS = 60
 _FREEING_SECONDS = 5  # a job that has just ended gives its cards back a moment later
 
 
-class _Holder:
+class _GpuReservation:
     def device(self) -> str:
         import ray
 
@@ -34,19 +34,17 @@ class _Holder:
 
 class Reservations:
     def __init__(self) -> None:
-        self._holders: dict[tuple[str | None, str], Any] = {}  # by node and device
+        self._reserved: dict[tuple[str | None, str], Any] = {}  # by node and device
 
     def survey(self, with_cards: bool) -> list[Node]:
-        """Takes every card that is free. `keep` gives back those that are not needed."""
+        """List the nodes, and reserve every free GPU. `keep` releases those not needed."""
         import ray
         from ray.exceptions import RayError
 
-        nodes = sorted(
-            (node for node in ray.nodes() if node["Alive"]),
-            key=lambda node: (node["NodeManagerHostname"], node["NodeID"]),
-        )
+        nodes = [node for node in ray.nodes() if node["Alive"]]
+        nodes.sort(key=lambda node: (node["NodeManagerHostname"], node["NodeID"]))
         try:
-            cards = self._hold(nodes) if with_cards else {}
+            cards = self._reserve(nodes) if with_cards else {}
         except RayError as error:
             raise RunError(f"the cluster's GPUs could not be held: {describe(error)}") from None
         # A head that declares no cores is not there to run models.
@@ -56,36 +54,33 @@ class Reservations:
     def keep(self, used: Collection[tuple[str | None, str]] = ()) -> None:
         import ray
 
-        for place in self._holders.keys() - set(used):
-            ray.kill(self._holders.pop(place))
+        for place in self._reserved.keys() - set(used):
+            ray.kill(self._reserved.pop(place))
 
-    def _hold(self, nodes: Sequence[dict[str, Any]]) -> dict[str, tuple[Card, ...]]:
+    def _reserve(self, nodes: Sequence[dict[str, Any]]) -> dict[str, tuple[Card, ...]]:
         import ray
 
         free = _free_cards(sum(int(node["Resources"].get("GPU", 0)) for node in nodes))
-        holder = ray.remote(num_cpus=0, num_gpus=1)(_Holder)
+        reservation = ray.remote(num_cpus=0, num_gpus=1)(_GpuReservation)
         asked = {}
         for node, count in free.items():
             for _ in range(count):
-                handle = holder.options(**on_node(node)).remote()
+                handle = reservation.options(**on_node(node)).remote()
                 asked[handle.device.remote()] = node, handle
-        ready = (
-            ray.wait(list(asked), num_returns=len(asked), timeout=_HOLDING_SECONDS)[0]
-            if asked
-            else []
-        )
+        ready = []
+        if asked:
+            ready, _ = ray.wait(list(asked), num_returns=len(asked), timeout=_RESERVING_SECONDS)
         for reference, (node, handle) in asked.items():
             if reference in ready:
-                self._holders[node, ray.get(reference)] = handle
+                self._reserved[node, ray.get(reference)] = handle
             else:  # another job was quicker
                 ray.kill(handle)
 
         readings = {}
         for node in free:
-            if devices := sorted(
-                (d for n, d in self._holders if n == node), key=lambda d: (len(d), d)
-            ):
-                readings[node] = self._holders[node, devices[0]].read.remote(read_cards, devices)
+            devices = [device for where, device in self._reserved if where == node]
+            if devices := sorted(devices, key=lambda device: (len(device), device)):
+                readings[node] = self._reserved[node, devices[0]].read.remote(read_cards, devices)
         cards = dict(zip(readings, ray.get(list(readings.values())), strict=True))
         for name, found in ((n["NodeManagerHostname"], cards.get(n["NodeID"])) for n in nodes):
             if isinstance(found, InputError):

@@ -1,7 +1,7 @@
-"""Keeps one copy of a model running: restarts it, asks again, and finds a request that kills it.
+"""Keeps one replica of a model running: restarts it, retries, and isolates a fatal request.
 
-After a crash every call is simply made again. If any is in a second crash, fewer are let in at
-once, until the batch fits in memory or the request at fault runs alone.
+After a crash every call is retried. If any is in a second crash, the concurrency limit falls, until
+the batch fits in memory or the request at fault runs alone.
 """
 
 import asyncio
@@ -13,22 +13,21 @@ from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.serving.loading import POLLS
 from offline_eval.util.errors import CallError, EngineLostError, HostLostError, InputError, RunError
 
-_SHRINK = 4  # a restart costs minutes, so halving would take too many
-_MOST_FRUITLESS = 10  # crashes with no answer between them; enough to go from 10,000 calls to one
-_PATIENCE = 16  # full batches without a crash, after which the limit doubles
-_LOOKS = 4  # for a pulse, within the time limit
-_TRIAL = ChatRequest(
-    messages=[Message(role="user", text="Hi")], sampling=Sampling(max_new_tokens=1)
-)
+_SHRINK = 4  # divides the concurrency limit; a restart costs minutes, so halving is too slow
+_MAX_CRASHES_IN_A_ROW = 10  # with no answer between them; enough to go from 10,000 calls to one
+_RECOVERY_BATCHES = 16  # full batches without a crash, after which the limit doubles
+_HI = Message(role="user", text="Hi")
+_TRIAL = ChatRequest(messages=[_HI], sampling=Sampling(max_new_tokens=1))
 
 
 class Hosted(Protocol):
     async def call(self, method: str, *arguments: Any) -> Any:
         """Raises EngineLostError if it can answer no more."""
 
-    async def pulse(self) -> int: ...
+    async def heartbeats(self) -> int: ...
 
     def use_cores(self, share: float) -> None: ...
 
@@ -44,8 +43,8 @@ class _Call:
 
 
 @dataclass(eq=False)
-class _Life:
-    """One actor, from its start to its end."""
+class _Process:
+    """One actor of a replica. A restart replaces it."""
 
     actor: Hosted
     calls: set[_Call] = field(default_factory=set)
@@ -65,35 +64,36 @@ class Replica:
         self.load = 0  # calls, running or waiting
         self.restarts = 0
         self.on_busy: Callable[[], None] = lambda: None  # when it gets work, or runs out of it
-        self._life: _Life | None = None
-        self._ready: asyncio.Task[_Life] | None = None
-        self._watch: asyncio.Task[None] | None = None
+        self._process: _Process | None = None
+        self._ready: asyncio.Task[_Process] | None = None
+        self._watchdog: asyncio.Task[None] | None = None
         self._limit, self._running = math.inf, 0
         self._waiting = deque[asyncio.Future[None]]()
-        self._fruitless, self._calm, self._patience = 0, 0, _PATIENCE
-        self._sound: _Call | None = None  # one that was answered
+        self._crash_streak = self._answer_streak = 0
+        self._recovery_batches = _RECOVERY_BATCHES
+        self._known_good: _Call | None = None  # the last that was answered
         self._cores: float | None = None
 
     @property
     def serving(self) -> bool:
-        return self._life is not None and self._life.ended is None
+        return self._process is not None and self._process.ended is None
 
     async def open(self) -> None:
-        self._ready = asyncio.ensure_future(self._begin())
+        self._ready = asyncio.ensure_future(self._launch())
         await self._ready
-        self._watch = asyncio.ensure_future(self._watch_for_a_stall())
+        self._watchdog = asyncio.ensure_future(self._watch_for_a_stall())
 
     async def close(self) -> None:
-        if tasks := [task for task in (self._watch, self._ready) if task]:
+        if tasks := [task for task in (self._watchdog, self._ready) if task]:
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
-        if self._life:
-            await self._life.actor.close(gently=self.serving)
+        if self._process:
+            await self._process.actor.close(gently=self.serving)
 
     def use_cores(self, share: float) -> None:
-        if share != self._cores and self._life and self.serving:
-            self._life.actor.use_cores(share)
+        if share != self._cores and self._process and self.serving:
+            self._process.actor.use_cores(share)
         self._cores = share
 
     async def call(self, method: str, *arguments: Any) -> Any:
@@ -102,36 +102,39 @@ class Replica:
         self._count(+1)
         try:
             while True:
-                await self._enter(first=call.crashes > 0)
+                await self._acquire(first=call.crashes > 0)
                 try:
                     return await self._attempt(call)
                 except EngineLostError as lost:
                     if call.crashes_alone >= 2:
-                        await self._blame(call, lost)
+                        await self._reject(call, lost)
                 finally:
-                    self._leave()
+                    self._release()
         finally:
             self._count(-1)
 
     async def _attempt(self, call: _Call) -> Any:
-        life = await self._alive()
-        life.calls.add(call)
+        process = await self._alive()
+        process.calls.add(call)
         try:
-            answer = await life.actor.call(call.method, *call.arguments)
+            answer = await process.actor.call(call.method, *call.arguments)
         except EngineLostError as error:
-            self._end(life, str(error))
-            raise EngineLostError(life.ended) from None
+            self._mark_dead(process, str(error))
+            raise EngineLostError(process.ended) from None
         finally:
-            life.calls.discard(call)
-            life.answers += 1
-        self._sound, self._fruitless, self._calm = call, 0, self._calm + 1
-        if self._calm >= self._patience * self._limit:  # the crashes may have been bad luck
-            self._limit, self._patience, self._calm = 2 * self._limit, 2 * self._patience, 0
+            process.calls.discard(call)
+            process.answers += 1
+        self._known_good, self._crash_streak = call, 0
+        self._answer_streak += 1
+        # Raise the limit again in time, since the crashes may have had another cause.
+        if self._answer_streak >= self._recovery_batches * self._limit:
+            self._limit, self._recovery_batches = 2 * self._limit, 2 * self._recovery_batches
+            self._answer_streak = 0
         return answer
 
-    async def _blame(self, call: _Call, lost: EngineLostError) -> None:
-        """An error is journalled for good, so first see that the engine can answer another."""
-        other = self._sound or (call.method == "generate" and _Call("generate", (_TRIAL,)))
+    async def _reject(self, call: _Call, lost: EngineLostError) -> None:
+        """Fail a call that crashes alone. That is final, so first check that another succeeds."""
+        other = self._known_good or (call.method == "generate" and _Call("generate", (_TRIAL,)))
         try:
             if not other:
                 raise lost
@@ -141,86 +144,89 @@ class Replica:
         self._limit = math.inf
         raise CallError(f"this request brings its engine down, even alone: {lost}") from None
 
-    async def _alive(self) -> _Life:
+    async def _alive(self) -> _Process:
         while True:
             assert self._ready is not None
-            if (life := await asyncio.shield(self._ready)).ended is None:
-                return life
+            if (process := await asyncio.shield(self._ready)).ended is None:
+                return process
 
-    def _end(self, life: _Life, why: str) -> None:
-        if life.ended is not None:
+    def _mark_dead(self, process: _Process, why: str) -> None:
+        if process.ended is not None:
             return
-        life.ended, self._calm = why, 0
-        self._fruitless += 1
-        if any(call.crashes for call in life.calls):
-            self._limit = max(1, len(life.calls) // _SHRINK)
-        for call in life.calls:
+        process.ended, self._answer_streak = why, 0
+        self._crash_streak += 1
+        if any(call.crashes for call in process.calls):
+            self._limit = max(1, len(process.calls) // _SHRINK)
+        for call in process.calls:
             call.crashes += 1
-            call.crashes_alone += len(life.calls) == 1
-        self._ready = asyncio.ensure_future(self._again(life))
+            call.crashes_alone += len(process.calls) == 1
+        self._ready = asyncio.ensure_future(self._restart(process))
 
-    async def _begin(self) -> _Life:
-        self._life = _Life(await self._start())
+    async def _launch(self) -> _Process:
+        self._process = _Process(await self._start())
         if self._cores is not None:
-            self._life.actor.use_cores(self._cores)
-        return self._life
+            self._process.actor.use_cores(self._cores)
+        return self._process
 
-    async def _again(self, old: _Life) -> _Life:
+    async def _restart(self, old: _Process) -> _Process:
         await old.actor.close(gently=False)
-        if self._fruitless > _MOST_FRUITLESS:
-            raise RunError(f"{self.name} has failed {self._fruitless} times running: {old.ended}")
+        if self._crash_streak > _MAX_CRASHES_IN_A_ROW:
+            times = self._crash_streak
+            raise RunError(f"{self.name} has failed {times} times running: {old.ended}")
         self._say(f"Warning: restarting {self.name}: {old.ended}")
         self.restarts += 1
         try:
-            return await self._begin()
+            return await self._launch()
         except (InputError, RunError) as error:
             raise HostLostError(f"{self.name} could not be restarted: {error}") from None
 
     async def _watch_for_a_stall(self) -> None:
-        """It counts looks and not seconds, so a driver that was suspended blames nobody."""
+        """Restart a hung engine. It counts polls, not seconds, in case the driver is suspended."""
         seen: tuple[object, ...] = ()
-        silent, pulse, interval = 0, 0, self._stall / _LOOKS
+        silent, beats, interval = 0, 0, self._stall / POLLS
         while True:
             pause = asyncio.ensure_future(asyncio.sleep(interval))
-            life = self._life
+            process = self._process
             try:
-                if life and life.calls and life.ended is None:
+                if process and process.calls and process.ended is None:
                     with suppress(TimeoutError, RunError):
-                        pulse = await asyncio.wait_for(life.actor.pulse(), interval)
+                        beats = await asyncio.wait_for(process.actor.heartbeats(), interval)
                 await pause
             finally:
                 pause.cancel()
-            now = (life, life and life.answers, pulse)
-            silent, seen = (silent + 1 if life and life.calls and now == seen else 0), now
-            if life and silent >= _LOOKS:
-                self._end(life, f"it did no work for {self._stall:g} s (see --stall-seconds)")
+            now = (process, process and process.answers, beats)
+            silent = silent + 1 if process and process.calls and now == seen else 0
+            seen = now
+            if process and silent >= POLLS:
+                why = f"it did no work for {self._stall:g} s (see --stall-seconds)"
+                self._mark_dead(process, why)
 
     def _count(self, change: int) -> None:
         self.load += change
         if self.load == max(0, change):
             self.on_busy()
 
-    async def _enter(self, first: bool) -> None:
-        """A call that was in a crash goes to the front."""
+    async def _acquire(self, first: bool) -> None:
+        """Take a slot under the concurrency limit. A retried call goes to the front."""
         if self._running < self._limit and (first or not self._waiting):
             self._running += 1
             return
-        turn = asyncio.get_running_loop().create_future()
-        (self._waiting.appendleft if first else self._waiting.append)(turn)
+        slot = asyncio.get_running_loop().create_future()
+        (self._waiting.appendleft if first else self._waiting.append)(slot)
         try:
-            await turn
+            await slot
         except asyncio.CancelledError:
-            if not turn.cancelled():
-                self._leave()
+            if not slot.cancelled():
+                self._release()
             raise
 
-    def _leave(self) -> None:
+    def _release(self) -> None:
         self._running -= 1
-        # Later, so that a call that is to be made again is at the front by then.
+        # Deferred, so that a call that will be retried has reached the front of the queue.
         asyncio.get_running_loop().call_soon(self._admit)
 
     def _admit(self) -> None:
         while self._waiting and self._running < self._limit:
-            if not (turn := self._waiting.popleft()).done():
+            if not (slot := self._waiting.popleft()).done():
                 self._running += 1
-                turn.set_result(None)
+                slot.set_result(None)

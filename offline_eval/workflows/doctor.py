@@ -26,15 +26,17 @@ from offline_eval.weights.manifest import read_manifest
 from offline_eval.weights.presets import preset_of
 from offline_eval.weights.pull import free_bytes
 
-_ROOM = GIB  # for a run's journal and images, and for Ray's files
+_DISK_BYTES = GIB  # for a run's journal and images, and for Ray's files
 _IN_USE = 0.1  # of a card's memory; its driver and a display take less
 _PULL = (
     "where there is a network, run `offline-eval models pull SWEEP.toml`, and carry its folder here"
 )
 
+Check = Literal["gpus", "extras", "weights", "disk", "fit"]
+
 
 class Finding(NamedTuple):
-    check: Literal["gpus", "extras", "weights", "disk", "fit"]
+    check: Check
     status: Literal["ok", "warning", "problem"]  # a problem stops the sweep
     text: str
     cure: str = ""
@@ -43,7 +45,7 @@ class Finding(NamedTuple):
 def examine(
     model_set: ModelSet, plan: Plan | None, out: Path, cluster: Sequence[Node] | None
 ) -> Iterator[Finding]:
-    """With no plan, there are no models. With a `cluster`, the fit is checked against that."""
+    """Run every check. With no plan there are no models. The fit is to `cluster`, if given."""
     for name in (model_set.hosting.engine, *(spec.engine for spec in model_set.models.values())):
         chosen_backend(name)  # an unknown name is bad input, and not a finding
     here: list[Node] = []
@@ -65,12 +67,12 @@ def examine(
         yield from _fit(plan, found, cluster or here, described=bool(cluster))
 
 
-def _problem(check: Literal["gpus", "extras", "weights", "disk", "fit"], error: object) -> Finding:
-    """Our errors end in their cure, on a line of its own or after a semicolon."""
+def _problem(check: Check, error: object) -> Finding:
+    """Split an error from its fix, which comes on the last line or after the last semicolon."""
     text, _, cure = str(error).rpartition("\n" if "\n" in str(error) else "; ")
-    return Finding(
-        check, "problem", text or cure, cure.removeprefix("To make it fit: ") * bool(text)
-    )
+    if not text:
+        return Finding(check, "problem", cure)
+    return Finding(check, "problem", text, cure.removeprefix("To make it fit: "))
 
 
 def _gpus(node: Node, model_set: ModelSet) -> Iterator[Finding]:
@@ -89,20 +91,19 @@ def _gpus(node: Node, model_set: ModelSet) -> Iterator[Finding]:
 def _vllm_spans(
     model_set: ModelSet, found: Mapping[Role, Checkpoint], here: Sequence[Node]
 ) -> list[int]:
-    """The cards of each vLLM engine that would run here at once. With no sweep, of one on all."""
+    """The GPU count of each vLLM engine in the largest wave. With no sweep, one spans all."""
     if model_set.models and here and not model_set.hosting.ray_address:
         with suppress(InputError):  # the check of the fit names it
             waves = place(model_set, found, here)
             compiling = ([p for p in wave if p.deployment.backend.compiles] for wave in waves)
             return max(([len(p.cards) or 1 for p in wave] for wave in compiling), key=sum)
     backend = chosen_backend(model_set.hosting.engine) or backend_named(GPU_DEFAULT)
-    return [
-        len(node.cards) for node in here if node.cards and backend.compiles and backend.installed
-    ]
+    wanted = backend.compiles and backend.installed
+    return [len(node.cards) for node in here if node.cards and wanted]
 
 
 def _prerequisites(has_gpus: bool, vllm_spans: Sequence[int]) -> Iterator[Finding]:
-    """vLLM compiles kernels as it starts. On transformers only a few models do."""
+    """Check what kernels need. vLLM always compiles some; on transformers, few models do."""
     driver, compiler = prerequisites.driver(), prerequisites.compiler()
     lacking: Literal["problem", "warning"] = "problem" if vllm_spans else "warning"
     if not driver.cure or (driver.unknown and not has_gpus):
@@ -149,7 +150,7 @@ def _faiss(model_set: ModelSet, has_gpus: bool) -> Iterator[Finding]:
         yield Finding("extras", "problem", "faiss-gpu and faiss-cpu overwrite each other", cure)
         return
     try:
-        hint = f"; for the GPU, {GPU_CURE}" * (has_gpus and not model_set.search.on_gpu)
+        hint = f"; for the GPU, {GPU_CURE}" if has_gpus and not model_set.search.on_gpu else ""
         yield Finding("extras", "ok", model_set.search.description + hint)
     except InputError as error:
         yield _problem("extras", error)
@@ -162,34 +163,30 @@ def _pulled(root: Path) -> Iterator[Finding]:
         yield _problem("weights", error)
         return
     if not entries:
-        yield Finding(
-            "weights", "ok", f"nothing is pulled into {root}; name a sweep to check its own"
-        )
+        text = f"nothing is pulled into {root}; name a sweep to check its own"
+        yield Finding("weights", "ok", text)
     for entry in entries:
         if bad := [*entry.damage(root, read=False), *entry.strays(root)]:
-            text = f"{entry.source}: {' '.join(bad[0])}"
-            yield Finding(
-                "weights", "problem", text, "`offline-eval models verify` lists what to copy again"
-            )
+            cure = "`offline-eval models verify` lists what to copy again"
+            yield Finding("weights", "problem", f"{entry.source}: {' '.join(bad[0])}", cure)
         else:
             yield Finding("weights", "ok", f"{entry.source} is in {root / entry.folder}")
 
 
 def _weights(model_set: ModelSet, found: dict[Role, Checkpoint]) -> Iterator[Finding]:
-    """Fills `found`."""
+    """Look for each model's weights, and add those that are here to `found`."""
     for role, spec in model_set.models.items():
         try:
             checkpoint = model_set.find(role, download=False)
         except InputError as error:
             yield _problem("weights", f"{role}: {error}")
             continue
-        missing = (
-            f"{role}: {spec.source} is neither in {model_set.models_dir} nor in the hub's cache"
-        )
+        model = f"{role}: {spec.source}"
+        missing = f"{model} is neither in {model_set.models_dir} nor in the hub's cache"
         if checkpoint:
             found[role] = checkpoint
             place = "" if is_folder(checkpoint.source) else f" is in {checkpoint.path}"
-            yield Finding("weights", "ok", f"{role}: {spec.source}{place}")
+            yield Finding("weights", "ok", model + place)
         elif model_set.offline:
             yield Finding("weights", "problem", missing, _PULL)
         else:
@@ -197,14 +194,10 @@ def _weights(model_set: ModelSet, found: dict[Role, Checkpoint]) -> Iterator[Fin
 
 
 def _disk(model_set: ModelSet, found: Mapping[Role, Checkpoint], out: Path) -> Iterator[Finding]:
+    temporary = Path(tempfile.gettempdir())
     needs = [
-        ("the run", out.expanduser(), _ROOM, "choose another --out"),
-        (
-            "Ray's files",
-            Path(tempfile.gettempdir()),
-            _ROOM,
-            "set TMPDIR to a short path on another disk",
-        ),
+        ("the run", out.expanduser(), _DISK_BYTES, "choose another --out"),
+        ("Ray's files", temporary, _DISK_BYTES, "set TMPDIR to a short path on another disk"),
     ]
     absent = {spec.source for role, spec in model_set.models.items() if role not in found}
     if not model_set.offline and (size := sum(p.size.stored for p in map(preset_of, absent) if p)):
@@ -240,6 +233,5 @@ def _fit(
         yield Finding("fit", "warning", text, "pull the models, and run this again")
     else:
         how = f"in {len(waves)} turns" if len(waves) > 1 else "together"
-        yield Finding(
-            "fit", "ok", f"the models fit {how} ({hardware_of(nodes)}); --dry-run shows where"
-        )
+        text = f"the models fit {how} ({hardware_of(nodes)}); --dry-run shows where"
+        yield Finding("fit", "ok", text)

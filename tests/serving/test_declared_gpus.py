@@ -41,7 +41,7 @@ def test_engines_that_share_a_card_start_one_at_a_time(found):
     assert first["launch"]["gpus"] + second["launch"]["gpus"] == pytest.approx(1, abs=1e-3)
 
 
-def test_a_target_that_does_not_fit_gets_a_turn_once_the_others_are_gone(found):
+def test_a_target_that_does_not_fit_gets_a_wave_once_the_others_are_gone(found):
     loads = found["shared"]["loads"]
     earlier = {load["pid"] for load in loads if load["model"] != "internvl3-14b"}
     later = [load for load in loads if load["model"] == "internvl3-14b"]

@@ -24,23 +24,23 @@ time.sleep(600)
 
 
 async def watch(activity, ready_at=None):
-    """Gives how many looks it took, and the error if there was one."""
+    """Gives how many polls it took, and the error if there was one."""
     ready, count = asyncio.Event(), itertools.count(1)
 
-    async def look():
+    async def poll():
         if (number := next(count)) == ready_at:
             ready.set()
         return activity(number)
 
     try:
-        await unless_hung("the model", ready.wait(), look, STALL)
+        await unless_hung("the model", ready.wait(), poll, STALL)
     except RunError as error:
         return next(count) - 1, str(error)
     return next(count) - 1, None
 
 
 @pytest.mark.parametrize(
-    ("activity", "looks"),
+    ("activity", "polls"),
     [
         (lambda n: Activity(10**9), 5),
         (lambda n: Activity(10**9, read=10 * n), 5),
@@ -49,9 +49,9 @@ async def watch(activity, ready_at=None):
     ],
     ids=["asleep", "polling", "cannot be seen", "spinning"],
 )
-async def test_a_load_that_gets_nowhere_is_an_error(activity, looks):
+async def test_a_load_that_gets_nowhere_is_an_error(activity, polls):
     taken, error = await watch(activity)
-    assert taken == looks
+    assert taken == polls
     assert "the model hangs while loading: it made no progress" in error
 
 

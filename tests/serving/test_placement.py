@@ -29,17 +29,17 @@ def place(cluster, vllm=True, **settings):
     )
 
 
-def placements(turn, role):
-    return [placement for placement in turn if role in placement.deployment.roles]
+def placements(wave, role):
+    return [placement for placement in wave if role in placement.deployment.roles]
 
 
-def launch(turns, role):
-    ((placement,),) = [placements(turn, role) for turn in turns]
+def launch(planned, role):
+    ((placement,),) = [placements(wave, role) for wave in planned]
     return placement.launch(dict.fromkeys(placement.deployment.roles, CHECKPOINT))
 
 
-def devices(turn, role):
-    return [[card.device for card in placement.cards] for placement in placements(turn, role)]
+def devices(wave, role):
+    return [[card.device for card in placement.cards] for placement in placements(wave, role)]
 
 
 @pytest.mark.parametrize(
@@ -57,16 +57,16 @@ def test_vllm_is_the_default_on_a_gpu(cluster, vllm, expected):
 
 
 def test_two_names_for_one_model_share_an_actor():
-    (turn,) = place("cpu:64", targets="smolvlm-256m", planner="HuggingFaceTB/SmolVLM-256M-Instruct")
-    assert placements(turn, "planner") == placements(turn, "target smolvlm-256m")
-    assert launch([turn], "planner").cpu_share == 1
+    (wave,) = place("cpu:64", targets="smolvlm-256m", planner="HuggingFaceTB/SmolVLM-256M-Instruct")
+    assert placements(wave, "planner") == placements(wave, "target smolvlm-256m")
+    assert launch([wave], "planner").cpu_share == 1
     assert launch(place("cpu:64"), "planner").cpu_share == 0.5
 
 
 def test_stated_shares_come_first():
-    turns = place("1x80", models={TARGET: {"gpus": 0.75}})
-    assert (launch(turns, "target a").gpus, launch(turns, "planner").gpus) == (0.75, 0.25)
-    assert launch(turns, "planner").card_share == pytest.approx(0.25 * 0.9)
+    planned = place("1x80", models={TARGET: {"gpus": 0.75}})
+    assert (launch(planned, "target a").gpus, launch(planned, "planner").gpus) == (0.75, 0.25)
+    assert launch(planned, "planner").card_share == pytest.approx(0.25 * 0.9)
 
 
 def test_a_stated_share_overrides_the_estimate_but_must_hold_the_weights():
@@ -90,24 +90,24 @@ def test_a_model_spans_the_fewest_cards_that_hold_it(cluster, cards):
 
 
 def test_idle_cards_get_as_many_copies_as_the_episodes_can_fill():
-    (turn,) = place("2x4x24", concurrency=192)
-    assert (len(placements(turn, "planner")), len(placements(turn, "target a"))) == (3, 3)
+    (wave,) = place("2x4x24", concurrency=192)
+    assert (len(placements(wave, "planner")), len(placements(wave, "target a"))) == (3, 3)
     assert (
-        len({(placement.node.name, *placement.cards) for placement in turn if placement.cards}) == 6
+        len({(placement.node.name, *placement.cards) for placement in wave if placement.cards}) == 6
     )
-    (turn,) = place("3x24", concurrency=192)
-    assert (len(placements(turn, "planner")), len(placements(turn, "target a"))) == (2, 1)
-    (turn,) = place("8x24", concurrency=999, models={PLANNER: {"replicas": 2}, TARGET: {"gpus": 1}})
-    assert (len(placements(turn, "planner")), len(placements(turn, "target a"))) == (2, 1)
+    (wave,) = place("3x24", concurrency=192)
+    assert (len(placements(wave, "planner")), len(placements(wave, "target a"))) == (2, 1)
+    (wave,) = place("8x24", concurrency=999, models={PLANNER: {"replicas": 2}, TARGET: {"gpus": 1}})
+    assert (len(placements(wave, "planner")), len(placements(wave, "target a"))) == (2, 1)
 
 
 @pytest.mark.parametrize("cluster", ["1x56", "cpu:80"])
-def test_targets_that_do_not_fit_together_run_in_turn(cluster):
-    turns = place(
+def test_targets_that_do_not_fit_together_run_in_waves(cluster):
+    planned = place(
         cluster, targets=["internvl3-14b", "internvl3-8b", "internvl3-1b", "internvl3-2b"]
     )
-    held = [{role for placement in turn for role in placement.deployment.roles} for turn in turns]
-    assert len(turns) == 2
+    held = [{role for placement in wave for role in placement.deployment.roles} for wave in planned]
+    assert len(planned) == 2
     assert held[0] & held[1] == {"planner", "embedder"}
     assert len(held[0] | held[1]) == 6
 
@@ -122,15 +122,15 @@ def test_models_are_repacked_where_spreading_them_leaves_no_room():
     model_set = make_model_set(
         load_config(targets=TARGET, models=twins), [], names={Role(k): v for k, v in names.items()}
     )
-    (turn,) = waves.place(model_set, {}, described("2x52"), has_vllm=False)
-    assert devices(turn, "a") == devices(turn, "b") != devices(turn, "c") == devices(turn, "e")
+    (wave,) = waves.place(model_set, {}, described("2x52"), has_vllm=False)
+    assert devices(wave, "a") == devices(wave, "b") != devices(wave, "c") == devices(wave, "e")
 
 
 def test_memory_that_another_program_holds_is_not_counted_on():
     cards = (Card("0", "A", 10 * GIB, 80 * GIB), Card("1", "A", 40 * GIB, 80 * GIB))
-    (turn,) = place([Node("n", 64 * GIB, cards)])
-    assert devices(turn, "planner") == devices(turn, "target a") == [["1"]]
-    assert sum(placement.memory for placement in turn if placement.cards) == pytest.approx(36 * GIB)
+    (wave,) = place([Node("n", 64 * GIB, cards)])
+    assert devices(wave, "planner") == devices(wave, "target a") == [["1"]]
+    assert sum(placement.memory for placement in wave if placement.cards) == pytest.approx(36 * GIB)
 
 
 @pytest.mark.parametrize(
@@ -175,33 +175,33 @@ def test_no_card_is_overdrawn_and_every_target_runs(targets, nodes):
         names={Role("target", t): t for t in targets} | {Role("planner"): PLANNER},
     )
     try:
-        turns = waves.place(
+        planned = waves.place(
             model_set, {}, described(",".join(f"{n}x{gib}" for n, gib in nodes)), True
         )
     except InputError as error:
         assert "together" in str(error) and max(n * gib for n, gib in nodes) < 400
         return
-    for turn in turns:
+    for wave in planned:
         for node, card in {
-            (placement.node, card) for placement in turn for card in placement.cards
+            (placement.node, card) for placement in wave for card in placement.cards
         }:
             on_it = [
                 placement
-                for placement in turn
+                for placement in wave
                 if placement.node == node and card in placement.cards
             ]
             assert sum(placement.gpus / len(placement.cards) for placement in on_it) <= 1.0001
         assert all(
             placement.memory >= placement.deployment.need(len(placement.cards)).total - 1
-            for placement in turn
+            for placement in wave
         )
     assert {
-        r for turn in turns for placement in turn for r in placement.deployment.roles
+        r for wave in planned for placement in wave for r in placement.deployment.roles
     } == model_set.models.keys()
 
 
 @pytest.mark.parametrize(
-    ("name", "cluster", "turns"),
+    ("name", "cluster", "planned"),
     [
         ("laptop", "cpu:8", 1),
         ("gpu-24gb", "1x21.9", 1),
@@ -210,48 +210,48 @@ def test_no_card_is_overdrawn_and_every_target_runs(targets, nodes):
         ("8x80gb-paper", "8x79", 1),
     ],
 )
-def test_each_example_fits_the_hardware_that_it_is_for(name, cluster, turns):
+def test_each_example_fits_the_hardware_that_it_is_for(name, cluster, planned):
     model_set = make_plan(load_config(EXAMPLES / f"{name}.toml")).model_set
     assert waves.unsized(model_set.models, {}) == []
-    assert len(waves.place(model_set, {}, described(cluster), True)) == turns
+    assert len(waves.place(model_set, {}, described(cluster), True)) == planned
 
 
 @pytest.mark.parametrize(("name", "cluster"), [("gpu-24gb", "1x21.9"), ("gpu-80gb", "1x79")])
 def test_the_examples_for_one_card_also_fit_without_vllm(name, cluster):
     model_set = make_plan(load_config(EXAMPLES / f"{name}.toml")).model_set
-    turns = waves.place(model_set, {}, described(cluster), False)
+    planned = waves.place(model_set, {}, described(cluster), False)
     assert {
-        r for turn in turns for placement in turn for r in placement.deployment.roles
+        r for wave in planned for placement in wave for r in placement.deployment.roles
     } == model_set.models.keys()
 
 
 @pytest.mark.parametrize("cluster", ["8x79", "8x80"])
 def test_a_model_that_spans_cards_has_them_alone(cluster):
     model_set = make_plan(load_config(EXAMPLES / "8x80gb-paper.toml")).model_set
-    (turn,) = waves.place(model_set, {}, described(cluster), True)
-    wide = [placement for placement in turn if len(placement.cards) > 1]
+    (wave,) = waves.place(model_set, {}, described(cluster), True)
+    wide = [placement for placement in wave if len(placement.cards) > 1]
     assert sorted(len(placement.cards) for placement in wide) == [2, 4]
     for placement in wide:
-        assert [other for other in turn if set(other.cards) & set(placement.cards)] == [placement]
+        assert [other for other in wave if set(other.cards) & set(placement.cards)] == [placement]
 
 
 def test_it_shares_them_where_nothing_else_fits():
-    (turn,) = place("2x80", targets="internvl3-38b")
-    assert devices(turn, "target internvl3-38b") == [["0", "1"]]
-    assert len(devices(turn, "planner")) == 1
+    (wave,) = place("2x80", targets="internvl3-38b")
+    assert devices(wave, "target internvl3-38b") == [["0", "1"]]
+    assert len(devices(wave, "planner")) == 1
 
 
 @pytest.mark.parametrize("cluster", ["1x80", "2x80", "4x80"])
 def test_engines_on_gpus_share_the_cores(cluster):
-    (turn,) = place(cluster, targets="internvl3-2b" if cluster == "1x80" else "internvl3-38b")
-    assert sum(placement.cpu_share * len(placement.cards) for placement in turn) == pytest.approx(1)
+    (wave,) = place(cluster, targets="internvl3-2b" if cluster == "1x80" else "internvl3-38b")
+    assert sum(placement.cpu_share * len(placement.cards) for placement in wave) == pytest.approx(1)
 
 
 def test_an_engine_is_told_what_its_share_leaves_for_the_cache():
-    turns = place("1x80", vllm=False)
-    (placement,) = placements(turns[0], "planner")
+    planned = place("1x80", vllm=False)
+    (placement,) = placements(planned[0], "planner")
     need = placement.deployment.need()
-    assert launch(turns, "planner").cache_bytes - need.cache == pytest.approx(
+    assert launch(planned, "planner").cache_bytes - need.cache == pytest.approx(
         placement.memory - need.total
     )
 

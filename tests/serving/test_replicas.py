@@ -1,4 +1,4 @@
-"""Routing among copies of a model, and the lending of cores."""
+"""Routing among copies of a model, and the sharing of cores."""
 
 import asyncio
 from collections import Counter
@@ -68,10 +68,10 @@ async def test_only_the_requests_that_kill_an_engine_fail_and_in_few_restarts(po
     assert (copy.restarts <= 7 * poisons, len(set(log))) == (True, 256 - poisons)
 
 
-async def test_an_idle_engine_lends_its_cores():
+async def test_a_busy_engine_gets_an_idle_ones_cores():
     first, second = copies = await opened(2, [])
     share_cores(dict.fromkeys(copies, 0.5))
     await first.call("render", "alone")
     await asyncio.gather(first.call("render", "one"), second.call("render", "two"))
     await asyncio.gather(*(copy.close() for copy in copies))
-    assert (first._life.actor.shares, second._life.actor.shares) == ([1, 0.5], [0.5, 1])
+    assert (first._process.actor.shares, second._process.actor.shares) == ([1, 0.5], [0.5, 1])

@@ -24,7 +24,7 @@ class Deployment:
     roles: tuple[Role, ...]
     spec: ModelSpec
     size: Size
-    nominal: bool  # its size is its preset's, for its files are not here
+    nominal: bool  # the size is the preset's, because the files are not downloaded yet
     backend: Backend
     on_gpu: bool
 

@@ -30,7 +30,7 @@ def bins_of(nodes: Sequence[Node], on_gpu: bool) -> list[Bin]:
 
 
 def takes(deployment: Deployment, span: int, place: Bin) -> float:
-    """A share that the user states stands in for the estimate, if it can hold the weights."""
+    """The bytes that it takes of a bin: the user's `gpus` if set, and otherwise the estimate."""
     need = deployment.need(span)
     if not (deployment.spec.gpus and place.card):
         return need.total
@@ -39,10 +39,10 @@ def takes(deployment: Deployment, span: int, place: Bin) -> float:
 
 
 def pack(deployments: Sequence[Deployment], bins: Sequence[Bin]) -> list[list[Bin]] | None:
-    """For each deployment, its bins. They spread out where they can, and span where they must.
+    """Choose each deployment's bins, spreading models out and spanning as few GPUs as possible.
 
-    One that spans has its cards alone if the rest fit elsewhere. Its cards work in step, so a
-    neighbour on one of them would hold up all, and would cap its cache on all.
+    A tensor-parallel model gets its GPUs to itself if the rest fit elsewhere. They work in step, so
+    another model on one of them would slow all, and would cap its cache on all.
     """
     if not bins:
         return None if deployments else []
@@ -53,7 +53,7 @@ def _pack(
     deployments: Sequence[Deployment], bins: Sequence[Bin], spans_alone: bool
 ) -> list[list[Bin]] | None:
     free = [place.room for place in bins]
-    least = [min(s * takes(t, s, place) for s in t.spans for place in bins) for t in deployments]
+    least = [min(s * takes(d, s, place) for s in d.spans for place in bins) for d in deployments]
     order = sorted(range(len(deployments)), key=lambda number: -least[number])
     chosen: dict[int, Sequence[int]] = {}
     tries = 0
@@ -87,7 +87,7 @@ def _pack(
 def _options(
     deployment: Deployment, bins: Sequence[Bin], free: Sequence[float]
 ) -> Iterator[list[int]]:
-    """The fewest cards first, and of those the emptiest. Options that are alike come once."""
+    """The sets of bins to try: fewest GPUs first, then emptiest. Equivalent sets come once."""
     for span in deployment.spans:
         alike: dict[tuple[int, float], list[int]] = defaultdict(list)  # by node and size of card
         for index in sorted(range(len(bins)), key=lambda index: -free[index]):

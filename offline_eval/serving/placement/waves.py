@@ -23,7 +23,7 @@ from offline_eval.util.errors import InputError
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.presets import TemplatedModel, preset_of
 
-# Rows times the longest row. A CPU gets less, because there the kernel kills what runs out.
+# A batch's limit, in rows x longest row. It is lower on a CPU, where running out kills the process.
 _BATCH_TOKENS = {"cpu": 32_768, "cuda": 262_144}
 
 _Places = list[tuple[Deployment, list[Bin]]]
@@ -84,7 +84,7 @@ def place_here(model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint]) -> l
 
 
 def check_before_download(model_set: ModelSet, found: Mapping[Role, Checkpoint]) -> None:
-    """So that nobody waits for 70 GB of weights to learn that they do not fit."""
+    """Refuse models that cannot run here, before the user waits for their weights."""
     check_engines(model_set.models)
     check_extras(model_set.models, found)
     if model_set.hosting.ray_address is None and model_set.models.keys() - found.keys():
@@ -97,11 +97,11 @@ def place(
     nodes: Sequence[Node],
     has_vllm: bool | None = None,
 ) -> list[Wave]:
-    """Every wave has the planner, judges and helpers, and as many targets as fit beside them."""
+    """Plan the waves. Each has all the other models, and as many targets as fit beside them."""
     has_gpus = any(node.cards or node.busy for node in nodes)
     has_vllm = backend_named(GPU_DEFAULT).installed if has_vllm is None else has_vllm
     deployments = deployments_of(model_set.models, checkpoints, has_gpus, has_vllm)
-    helpers = [deployment for deployment in deployments if not deployment.only_target]
+    shared = [deployment for deployment in deployments if not deployment.only_target]
     waves: list[tuple[list[Deployment], _Places]] = []
     for new in [[deployment] for deployment in deployments if deployment.only_target] or [[]]:
         for number, (members, _) in enumerate(waves):
@@ -109,17 +109,15 @@ def place(
                 waves[number] = [*members, *new], places
                 break
         else:
-            if (places := _fit([*helpers, *new], nodes)) is None:
-                raise InputError(_refusal([*new, *helpers], nodes))
-            waves.append(([*helpers, *new], places))
-    return [
-        _placements(_replicated(places, nodes, model_set.hosting.concurrency))
-        for _, places in waves
-    ]
+            if (places := _fit([*shared, *new], nodes)) is None:
+                raise InputError(_refusal([*new, *shared], nodes))
+            waves.append(([*shared, *new], places))
+    concurrency = model_set.hosting.concurrency
+    return [_placements(_replicated(places, nodes, concurrency)) for _, places in waves]
 
 
 def _copies(deployments: Sequence[Deployment], on_gpu: bool) -> list[Deployment]:
-    return [t for t in deployments if t.on_gpu == on_gpu for _ in range(t.spec.replicas or 1)]
+    return [d for d in deployments if d.on_gpu == on_gpu for _ in range(d.spec.replicas or 1)]
 
 
 def _fit(deployments: Sequence[Deployment], nodes: Sequence[Node]) -> _Places | None:
@@ -138,51 +136,45 @@ def _refusal(deployments: Sequence[Deployment], nodes: Sequence[Node]) -> str:
 
 
 def _replicated(places: _Places, nodes: Sequence[Node], concurrency: int) -> _Places:
-    """Idle cards and nodes get further copies, as many as the episodes in flight can fill."""
+    """Add replicas on idle GPUs and nodes, as many as the episodes in flight can keep busy."""
     places = list(places)
-    wanting = [
-        deployment
-        for deployment in dict(places)
-        if deployment.roles[0].is_chat
-        if not (deployment.spec.gpus or deployment.spec.replicas)
-    ]
-    # The planner writes the most tokens, and then the targets.
-    wanting.sort(
-        key=lambda t: (PLANNER not in t.roles, not any(role.is_target for role in t.roles))
-    )
-    while wanting:
-        deployment = wanting.pop(0)
+    chat = (deployment for deployment in dict(places) if deployment.roles[0].is_chat)
+    scalable = [d for d in chat if not (d.spec.gpus or d.spec.replicas)]
+    # The planner comes first, as it writes the most tokens, and then the targets.
+    scalable.sort(key=lambda d: (PLANNER not in d.roles, not any(r.is_target for r in d.roles)))
+    while scalable:
+        deployment = scalable.pop(0)
         busy = [bins for other, bins in places if not other.backend.lightweight]
         used = {place for bins in busy for place in bins}
         idle = [place for place in bins_of(nodes, deployment.on_gpu) if place not in used]
         batches = sum(other is deployment for other, _ in places) * deployment.spec.max_batch
         if batches < concurrency and (found := pack([deployment], idle)):
             places.append((deployment, found[0]))
-            wanting.append(deployment)
+            scalable.append(deployment)
     return places
 
 
 def _placements(places: _Places) -> Wave:
-    """What a card has to spare is split evenly among its models, for their caches.
+    """Split each GPU's spare memory evenly among its models' caches, and each node's cores too.
 
-    So are a node's cores. A model that spans cards has a process, and a share, for each.
+    A model that spans GPUs has a process, and so a share of the cores, for each.
     """
     spare = {place: place.room for _, bins in places for place in bins}
-    sharers, on_cores = Counter[Bin](), Counter[int]()
+    flexible, processes = Counter[Bin](), Counter[int]()
     for deployment, bins in places:
         if not deployment.backend.lightweight:
-            on_cores[bins[0].number] += len(bins)
+            processes[bins[0].number] += len(bins)
         for place in bins:
             spare[place] -= takes(deployment, len(bins), place)
-            sharers[place] += not deployment.spec.gpus
+            flexible[place] += 0 if deployment.spec.gpus else 1
 
     def placement(deployment: Deployment, bins: list[Bin]) -> Placement:
         memory = min(
             takes(deployment, len(bins), place)
-            + (spare[place] / sharers[place] if place.card and not deployment.spec.gpus else 0)
+            + (spare[place] / flexible[place] if place.card and not deployment.spec.gpus else 0)
             for place in bins
         )
-        cores = 0.0 if deployment.backend.lightweight else 1 / on_cores[bins[0].number]
+        cores = 0.0 if deployment.backend.lightweight else 1 / processes[bins[0].number]
         cards = tuple(place.card for place in bins if place.card)
         return Placement(deployment, bins[0].node, cards, memory, cores)
 
