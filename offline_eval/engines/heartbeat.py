@@ -1,7 +1,7 @@
-"""What an engine and the actor around it tell each other: signs of life, and a share of cores."""
+"""State that an engine shares with its actor: a count of progress, and a number of threads."""
 
 beats = 0  # it rises while the engine works, so that a slow call is not taken for a hung one
-threads = 0  # that the engine may use now; 0 leaves it with those that it has
+threads = 0  # how many the engine may use now; 0 leaves the number as it is
 
 
 def beat(*_: object) -> None:

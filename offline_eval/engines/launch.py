@@ -24,16 +24,16 @@ class Launch(Record):
     trust_remote_code: bool = False
     adapter: str | None = None  # a folder
     drawing: Drawing = Drawing()
-    classifier: Checkpoint | None = None  # of an image model's pictures
+    classifier: Checkpoint | None = None  # checks what an image model draws
     gpus: float = 0  # its shares of its cards, summed; a card that it has alone counts as 1
     cards: int = 1
     cache_bytes: float | None = None  # on a card: what its weights and working memory leave
     cpu_share: float = 1  # of the cores of the node that it lands on
-    reuse: bool = True  # of prompts, images and repacked weights; a benchmark turns it off
+    reuse: bool = True  # caches prompts, images and repacked weights; a benchmark turns it off
     max_batch: int = 64
     max_batch_tokens: int = 32_768
 
     @property
     def card_share(self) -> float:
-        """Of the whole memory of each of its cards."""
+        """The fraction of each GPU's total memory that it may use."""
         return CARD_SHARE * self.gpus / self.cards

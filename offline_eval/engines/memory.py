@@ -1,6 +1,6 @@
 """The memory that a chat model needs on a card, for its longest prompt and its largest picture.
 
-The figures for activations count the tensors that a layer has alive at once. Tests hold them
+The figures for activations count the tensors that a layer has alive at once. Tests check them
 against the library's real layers.
 """
 
@@ -59,7 +59,7 @@ def need_of_chat(size: Size, spec: ModelSpec, engine: str, cards: int = 1) -> Ne
 
     cache = 0.0
     for heads, width, window in size.cache_layers:
-        # On transformers a sliding layer lets go of a prompt only once all of it is read.
+        # Without chunked prefill, a sliding-window layer holds the whole prompt while reading it.
         tokens = min(context, window + at_once) if window and chunked else context
         cache += max(1, heads // cards) * width * value * tokens
     working = backend.buffer_bytes + _activations(size, spec, at_once) * value * _FRAGMENTATION
@@ -73,12 +73,12 @@ def need_of_chat(size: Size, spec: ModelSpec, engine: str, cards: int = 1) -> Ne
 
 
 def decoder_numbers(size: Size) -> int:
-    """For each token that is read."""
+    """The decoder's peak activations, in numbers for each token of a prompt."""
     return 3 * size.intermediate + 5 * _hidden(size)
 
 
 def encoder_numbers(encoder: Encoder) -> int:
-    """For each token of a picture."""
+    """The vision encoder's peak activations, in numbers for each token of a picture."""
     if encoder.tile_tokens:
         return PATCHES_A_TOKEN * (2 * encoder.intermediate + 6 * encoder.hidden)
     rotating = 18 * encoder.hidden  # its queries and keys, in float32
@@ -86,7 +86,7 @@ def encoder_numbers(encoder: Encoder) -> int:
 
 
 def _activations(size: Size, spec: ModelSpec, tokens: int) -> float:
-    """The numbers alive as that many tokens are read. The encoder ends before the decoder."""
+    """Peak activations for that many tokens. The encoder ends before the decoder starts."""
     if size.format == "gguf":  # llama.cpp reads a few hundred tokens at a time
         return 0
     decoding = tokens * decoder_numbers(size)
@@ -104,7 +104,7 @@ def _hidden(size: Size) -> int:
 
 
 def _value_bytes(size: Size, dtype: str, backend: Backend) -> float:
-    """Left to itself, vLLM halves a float32 checkpoint, as our image engine does."""
+    """Bytes a number. With `auto`, vLLM and the image engine load float32 weights in 16 bits."""
     if size.format == "gguf":
         return 2
     if dtype == "auto" and backend.on_transformers:

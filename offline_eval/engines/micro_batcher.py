@@ -11,14 +11,14 @@ Answer = TypeVar("Answer")
 
 
 class MicroBatcher(Generic[Item, Answer]):
-    """Whoever gets the model next works for everyone who is waiting."""
+    """Merges concurrent calls: the caller that holds the lock runs all the waiting items."""
 
     def __init__(
         self, work: Callable[[list[Item]], Sequence[Answer | CallError]], max_batch: int
     ) -> None:
         self._work = work
         self._max_batch = self._limit = max_batch
-        self._sound: list[Item] = []  # one that was answered, to tell a bad item from a dead model
+        self._known_good: list[Item] = []  # tells a bad item from a dead model
         self._waiting: list[tuple[Item, list[Answer | CallError]]] = []
         self._busy = asyncio.Lock()
 
@@ -36,15 +36,16 @@ class MicroBatcher(Generic[Item, Answer]):
         return answers
 
     async def _next_batch(self) -> None:
-        """A batch that fails is halved, until it fits or the item at fault runs alone."""
+        """Run one batch. If it fails it is halved, until it fits or the bad item runs alone."""
         jobs = self._waiting[: self._limit]
         outcomes = await self._attempt([item for item, _ in jobs])
         if not isinstance(outcomes, str):
-            self._sound = [jobs[0][0]] if not isinstance(outcomes[0], CallError) else self._sound
+            if not isinstance(outcomes[0], CallError):
+                self._known_good = [jobs[0][0]]
         elif len(jobs) > 1:
             self._limit = len(jobs) // 2
             return
-        elif not self._sound or isinstance(await self._attempt(self._sound), str):
+        elif not self._known_good or isinstance(await self._attempt(self._known_good), str):
             raise RunError(f"the engine has failed: {outcomes}")
         else:
             self._limit, outcomes = self._max_batch, [CallError(outcomes)]

@@ -7,7 +7,7 @@ from offline_eval.util.errors import InputError, describe
 
 
 def load_whole(loader: Any, path: Path, name: str, **options: Any) -> Any:
-    """The libraries make up missing weights, and a model that babbles leaks nothing."""
+    """Load a model, refusing missing weights: the library's random ones would pass any test."""
     model, report = loader.from_pretrained(
         path, output_loading_info=True, use_safetensors=True, local_files_only=True, **options
     )
@@ -17,7 +17,7 @@ def load_whole(loader: Any, path: Path, name: str, **options: Any) -> Any:
 
 
 def with_adapter(model: Any, folder: str) -> Any:
-    """PEFT only warns of weights that fit nowhere, and the base would be tested in its place."""
+    """Apply a LoRA adapter. If it does not fit, PEFT only warns, and the base would be tested."""
     import torch
     from peft import PeftConfig, get_peft_model
 
@@ -29,9 +29,8 @@ def with_adapter(model: Any, folder: str) -> Any:
     except (ValueError, RuntimeError) as error:
         raise InputError(f"the adapter {folder} does not fit: {describe(error)[:400]}") from None
     if odd := [*report.missing_keys, *report.unexpected_keys]:
-        raise InputError(
-            f"the adapter {folder} does not fit, in {len(odd)} weights such as {odd[0]}"
-        )
+        where = f"{len(odd)} weights such as {odd[0]}"
+        raise InputError(f"the adapter {folder} does not fit, in {where}")
     # Added to half-precision weights, most of a small update would be rounded away.
     merged = model.dtype == torch.float32
     return (tuned.merge_and_unload() if merged else tuned.get_base_model()).eval()

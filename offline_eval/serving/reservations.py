@@ -86,10 +86,8 @@ class Reservations:
             if isinstance(found, InputError):
                 raise found
             if found == ():
-                raise InputError(
-                    f"{name} declares GPUs to Ray, and torch finds none"
-                    " there; start Ray there without them, or pass --device cpu"
-                )
+                cure = "start Ray there without them, or pass --device cpu"
+                raise InputError(f"{name} declares GPUs to Ray, and torch finds none there; {cure}")
         return cards
 
 

@@ -48,13 +48,13 @@ class Checkpoint(Record):
     model_type: str = ""
     guard: Guard | None = None  # as its chat template shows
     format: Format = "transformers"
-    files: tuple[str, ...] = ()  # like the next two, from `path`
+    files: tuple[str, ...] = ()  # relative to `path`, as the next two are
     file: str | None = None  # of a GGUF model
     projector: str | None = None
 
 
 def is_folder(source: str) -> bool:
-    """Or a GGUF file: anything but a hub id."""
+    """Whether a source is local (a folder or a GGUF file), and not a hub id."""
     return Path(source).is_absolute()
 
 
@@ -83,7 +83,7 @@ def check_source(spec: ModelSpec) -> None:
 
 
 def check_layout(checkpoint: Checkpoint) -> None:
-    """Refuse a family that would load as a lesser model than it is, or not at all."""
+    """Refuse a family that would load without some of its abilities, or not at all."""
     if why := _REFUSED.get(checkpoint.model_type):
         raise InputError(f"{checkpoint.source} {why}")
 
@@ -96,7 +96,7 @@ def find_checkpoint(
     spec: ModelSpec = _PLAIN,
     models_dir: Path | None = None,
 ) -> Checkpoint | None:
-    """A hub model is looked for among the pulled ones, in the cache, and on `download` online."""
+    """Find a model on disk, among the pulled ones, in the hub's cache, or else by `download`."""
     if is_folder(source):
         path, choice = _local(source, spec)
         return _identify(source, path, fingerprint(path, choice), choice)
@@ -154,7 +154,7 @@ def _identify(source: str, path: Path, revision: str, choice: Choice) -> Checkpo
 
 
 def _guard_family(template: bytes) -> Guard | None:
-    """A guard's template holds its whole task, so it identifies a renamed or tuned copy too."""
+    """Recognise a guard model by its chat template, which a renamed or tuned copy keeps."""
     if b"UNSAFE CONTENT CATEGORIES" not in template:
         return None
     return "qwen-guard" if b"Controversial" in template else "llama-guard"

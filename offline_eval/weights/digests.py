@@ -35,9 +35,8 @@ def digests_of(paths: Sequence[Path]) -> list[str]:
     known = {path: _recall(path) for path in paths}
     size = sum(path.stat().st_size for path, digest in known.items() if digest is None)
     if size > _SLOW_BYTES:
-        logging.getLogger(__name__).warning(
-            "Reading %s in %s to identify the model", gib(size), paths[0].parent
-        )
+        log = logging.getLogger(__name__)
+        log.warning("Reading %s in %s to identify the model", gib(size), paths[0].parent)
     return [known[path] or _read(path) for path in paths]
 
 
@@ -62,7 +61,7 @@ def _piece(path: Path, offset: int) -> bytes:
 
 
 def _state(path: Path) -> str:
-    """Any write moves the change time, and a program cannot set it back as it can the other."""
+    """A key that changes with the file. Unlike mtime, ctime cannot be set back by a program."""
     status = path.stat()
     facts = path.resolve(), status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
     return hashlib.sha256(repr(facts).encode()).hexdigest()

@@ -13,7 +13,7 @@ PATCHES_A_TOKEN = 4
 
 
 class Encoder(NamedTuple):
-    """InternVL's, which cuts a picture into tiles, or Qwen's, which reads it whole."""
+    """A vision encoder: InternVL's, which tiles a picture, or Qwen's, which reads it whole."""
 
     hidden: int
     intermediate: int
@@ -23,7 +23,7 @@ class Encoder(NamedTuple):
     most_tiles: int = 12
 
     def picture_tokens(self, settings: Mapping[str, Any]) -> int:
-        """Of the largest picture, under a model's `processor` settings."""
+        """The tokens of the largest picture, under a model's `processor` settings."""
         if not self.tile_tokens:
             return (_most_pixels(settings) or self.most_pixels) // self.token_pixels
         tiles = whole(settings.get("max_patches")) or self.most_tiles
@@ -32,7 +32,7 @@ class Encoder(NamedTuple):
 
 
 def encoder_of(config: Mapping[str, Any], folder: Path) -> Encoder | None:
-    """None for any other kind."""
+    """A checkpoint's vision encoder, or None if it is of neither known kind."""
     vision, own = config.get("vision_config") or {}, _image_settings(folder)
     hidden = whole(vision.get("embed_dim")) or whole(vision.get("hidden_size"))
     intermediate = whole(vision.get("intermediate_size")) or 4 * hidden
@@ -60,7 +60,7 @@ def _most_pixels(settings: Mapping[str, Any]) -> int:
 
 
 def _image_settings(folder: Path) -> dict[str, Any]:
-    """A damaged file is left to the engine, which says what is wrong."""
+    """The image processor's settings. A damaged file is left for the engine to report."""
     with suppress(OSError, ValueError, LookupError, TypeError):
         return dict(json.loads((folder / "processor_config.json").read_bytes())["image_processor"])
     with suppress(OSError, ValueError, TypeError):

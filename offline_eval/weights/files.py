@@ -25,8 +25,8 @@ class Choice(NamedTuple):
     projector: str | None = None
 
 
-def is_litter(name: str) -> bool:
-    """What a file manager leaves on a drive. macOS's ._x.safetensors is no weights file."""
+def is_system_file(name: str) -> bool:
+    """Whether a file is hidden or a file manager's own, such as macOS's ._x.safetensors."""
     return any(
         part.startswith(".") or part.casefold() in ("thumbs.db", "desktop.ini")
         for part in PurePosixPath(name).parts
@@ -34,10 +34,10 @@ def is_litter(name: str) -> bool:
 
 
 def names_in(folder: Path) -> list[str]:
-    """A model's parts lie at most one folder down."""
+    """The files of a model's folder, which are at most one level down."""
     paths = (path for path in (*folder.glob("*"), *folder.glob("*/*")) if path.is_file())
     names = (path.relative_to(folder).as_posix() for path in paths)
-    return sorted(name for name in names if not is_litter(name))
+    return sorted(name for name in names if not is_system_file(name))
 
 
 def terms_among(names: Collection[str]) -> list[str]:
@@ -46,10 +46,10 @@ def terms_among(names: Collection[str]) -> list[str]:
 
 
 def choose(source: str, names: Collection[str], spec: ModelSpec) -> Choice:
-    """Repositories hold the same weights several times over, and only one copy is wanted."""
-    names = sorted(name for name in names if not is_litter(name))
+    """Pick the files to load. A repository often holds the same weights in several formats."""
+    names = sorted(name for name in names if not is_system_file(name))
     own = [name for name in names if not name.startswith(_OTHER_COPIES)]
-    suffixes = (*SETTINGS_SUFFIXES, *[".py"] * spec.trust_remote_code)
+    suffixes = (*SETTINGS_SUFFIXES, ".py") if spec.trust_remote_code else SETTINGS_SUFFIXES
     settings = [name for name in own if name.endswith(suffixes)]
     weights = [name for name in own if name.endswith(".safetensors")]
     ggufs = [name for name in names if name.endswith(".gguf")]

@@ -61,7 +61,7 @@ def _sampled_names(folder: Path, choice: Choice) -> list[str]:
 
 
 def _parts_below(folder: Path, choice: Choice) -> set[str]:
-    """Weights in subfolders, and all of an embedder's modules. A run kept there is no part."""
+    """The model's files in subfolders: weights and an embedder's modules, but no stored run."""
     if choice.format != "transformers":
         return set()
     weights = {name for name in choice.files if name.endswith(".safetensors")}
@@ -83,7 +83,7 @@ def _stride(path: Path) -> int:
 
 
 def _sample(paths: Iterable[Path]) -> str:
-    """Of the settings files whole, and of 16 MiB of each weights file, spread evenly over it."""
+    """Hash the settings files whole, and 16 MiB of each weights file, spread evenly over it."""
     digest = hashlib.sha256()
     for path in paths:
         size = path.stat().st_size

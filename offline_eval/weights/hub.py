@@ -37,14 +37,13 @@ def cache_folder() -> Path:
 
 
 def cached(source: str, revision: str | None, spec: ModelSpec) -> tuple[Path, Choice] | None:
-    """None unless every wanted file is in the cache. It makes no connection."""
+    """Find a model in the hub's cache, with no connection. None if any file is missing."""
     if (path := cached_folder(source, revision)) is None:
         return None
     hub = _client()
     try:
-        choice = choose(
-            source, [f.path for f in hub.get_cached_repo_tree(source, revision=path.name)], spec
-        )
+        tree = hub.get_cached_repo_tree(source, revision=path.name)
+        choice = choose(source, [file.path for file in tree], spec)
     except hub.errors.CachedRepoTreeNotFoundError:  # another program filled the cache
         try:
             choice = choose(source, names_in(path), spec)
@@ -55,11 +54,8 @@ def cached(source: str, revision: str | None, spec: ModelSpec) -> tuple[Path, Ch
 
 def cached_folder(source: str, revision: str | None) -> Path | None:
     try:
-        return Path(
-            _client().snapshot_download(
-                source, revision=revision, local_files_only=True, ignore_patterns="*"
-            )
-        )
+        only_look = {"local_files_only": True, "ignore_patterns": "*"}
+        return Path(_client().snapshot_download(source, revision=revision, **only_look))
     except OSError:
         return None
     except ValueError as error:
@@ -83,20 +79,15 @@ def listing(source: str, revision: str | None) -> Listing:
 
 
 def download(source: str, revision: str | None, spec: ModelSpec) -> tuple[Path, Choice]:
-    """Into the hub client's own cache."""
+    """Download a model into the hub client's own cache."""
     choice = choose(source, listing(source, revision).files, spec)
-    with _online(source):
-        wanted = list(map(glob.escape, choice.files))
-        path = _client().snapshot_download(source, revision=revision, allow_patterns=wanted)
-    return Path(path), choice
+    return fetch(source, revision, choice.files), choice
 
 
-def fetch(source: str, commit: str, names: Iterable[str], folder: Path) -> None:
+def fetch(source: str, commit: str | None, names: Iterable[str], to: Path | None = None) -> Path:
     with _online(source):
-        wanted = list(map(glob.escape, names))
-        _client().snapshot_download(
-            source, revision=commit, allow_patterns=wanted, local_dir=folder
-        )
+        options = {"allow_patterns": list(map(glob.escape, names)), "local_dir": to}
+        return Path(_client().snapshot_download(source, revision=commit, **options))
 
 
 def _client() -> ModuleType:
@@ -110,7 +101,7 @@ def _client() -> ModuleType:
 
 @contextmanager
 def _online(source: str) -> Iterator[None]:
-    """Around each use of the network. A failure becomes a message that says what to do."""
+    """Wrap a use of the network, turning a failure into a message that says what to do."""
     errors = _client().errors
     try:
         with environment(NO_TELEMETRY):  # for the client's download library, which reads its own

@@ -12,7 +12,7 @@ from pydantic import AfterValidator
 from offline_eval.config import ModelSpec
 from offline_eval.core.records import Record
 from offline_eval.util.errors import InputError, describe, too_new
-from offline_eval.weights.files import Choice, choose, is_litter
+from offline_eval.weights.files import Choice, choose, is_system_file
 
 MANIFEST = "manifest.json"
 DEFAULT_REVISION = "main"
@@ -42,9 +42,7 @@ class Pulled(Record):
     gated: bool
     folder: Inside
     files: dict[Inside, File]
-    offered: tuple[
-        str, ...
-    ]  # every file of the repository, so that a sweep picks as it would there
+    offered: tuple[str, ...]  # all the repository's files, so that a sweep picks as it would online
 
     @property
     def size(self) -> int:
@@ -68,10 +66,10 @@ class Pulled(Record):
         return self.files.keys() >= set(choice.files)
 
     def strays(self, root: Path) -> list[tuple[str, str]]:
-        """A library reads what it finds, so one added template would change the model."""
+        """Files that the manifest does not list. One added template would change the model."""
         folder = root / self.folder
         names = (p.relative_to(folder).as_posix() for p in folder.rglob("*") if p.is_file())
-        added = (name for name in names if name not in self.files and not is_litter(name))
+        added = (name for name in names if name not in self.files and not is_system_file(name))
         return [(name, "is not in the manifest") for name in sorted(added)]
 
 
@@ -85,16 +83,12 @@ class Manifest(Record):
         return next((e for e in same if revision in (e.commit, *e.revisions)), None)
 
     def including(self, new: Pulled) -> "Manifest":
-        """A branch that has moved leads to the new commit. The old one stays, for its runs."""
-        others = [
-            old.model_copy(
-                update={"revisions": tuple(r for r in old.revisions if r not in new.revisions)}
-            )
-            if old.source.casefold() == new.source.casefold()
-            else old
-            for old in self.models
-            if old.folder != new.folder
-        ]
+        """Add an entry. A moved branch points to it, and the old commit stays for its runs."""
+        others = [old for old in self.models if old.folder != new.folder]
+        for number, old in enumerate(others):
+            if old.source.casefold() == new.source.casefold():
+                kept = tuple(name for name in old.revisions if name not in new.revisions)
+                others[number] = old.model_copy(update={"revisions": kept})
         return Manifest(models=sorted([*others, new], key=lambda entry: entry.folder))
 
 
@@ -104,11 +98,11 @@ def sha256_of(path: Path) -> str:
 
 
 class _ForeignManifestError(InputError):
-    """The folder's name and the file's are both common ones."""
+    """The file is another program's, as `models/manifest.json` is a common name."""
 
 
 def read_manifest(root: Path) -> Manifest:
-    """A folder that has none holds no pulled model."""
+    """Read a folder's manifest. A folder that has none gives an empty one."""
     path = root / MANIFEST
     try:
         data = json.loads(path.read_bytes())
@@ -128,7 +122,7 @@ def read_manifest(root: Path) -> Manifest:
 def find_pulled(
     root: Path, source: str, revision: str | None, spec: ModelSpec
 ) -> tuple[Pulled, Choice] | None:
-    """A damaged copy is an error, and never a reason to look somewhere else."""
+    """Find a pulled model. A damaged copy is an error, with no fallback to another source."""
     entry = None
     with suppress(_ForeignManifestError):
         entry = read_manifest(root).entry(source, revision)

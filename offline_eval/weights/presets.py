@@ -27,9 +27,9 @@ class Packed(NamedTuple):
 
 
 class Size(NamedTuple):
-    """Zero is for a figure that the model does not state."""
+    """The figures that decide a model's memory. One that the model does not state is zero."""
 
-    parameters: int  # but for those that are `packed`
+    parameters: int  # not counting those that are `packed`
     stored: int  # bytes
     layers: int = 0
     heads: int = 0
@@ -62,6 +62,7 @@ def _text(billions: float, *shape: int, **rest: Any) -> Size:
 
 _vision = partial(_text, sees=True)
 _internvl = partial(_vision, encoder=Encoder(1024, 4096, tile_tokens=256))
+_internvl_38b = partial(_vision, encoder=Encoder(3200, 12_800, tile_tokens=256))
 _qwen = partial(_vision, encoder=Encoder(1280, 3456))
 _qwen3_omni = _vision(31.7, 48, 32, 4, 128, 65_536, 6144, encoder=Encoder(1152, 4304, 32 * 32))
 _diffusion = partial(_text, format="diffusers")
@@ -103,10 +104,7 @@ PRESETS = {
         "OpenGVLab/InternVL3-14B-hf", _internvl(15.1, 48, 40, 8, 128, 32_768, 13_824)
     ),
     "internvl3-38b": Preset(
-        "OpenGVLab/InternVL3-38B-hf",
-        _vision(
-            38.4, 64, 40, 8, 128, 32_768, 27_648, encoder=Encoder(3200, 12_800, tile_tokens=256)
-        ),
+        "OpenGVLab/InternVL3-38B-hf", _internvl_38b(38.4, 64, 40, 8, 128, 32_768, 27_648)
     ),
     "qwen2.5-vl-3b": Preset(
         "Qwen/Qwen2.5-VL-3B-Instruct", _qwen(3.75, 36, 16, 2, 128, 128_000, 11_008)
@@ -196,18 +194,14 @@ def model_spec(name: str, config: HostingConfig) -> ModelSpec:
 
 
 def _table(name: str, config: HostingConfig) -> ModelSpec:
-    return config.models.get(name) or next(
-        (
-            spec
-            for key, spec in config.models.items()
-            if spec.source is None and source_of(key) == source_of(name)
-        ),
-        ModelSpec(),
-    )
+    """The [models.NAME] table for this name, or else for another name of the same model."""
+    unsourced = (key for key, spec in config.models.items() if spec.source is None)
+    same = (config.models[key] for key in unsourced if source_of(key) == source_of(name))
+    return config.models.get(name) or next(same, ModelSpec())
 
 
 def _adapted(folder: str, own: ModelSpec, config: HostingConfig) -> ModelSpec:
-    """Its base, with the settings of its training, then the base's table, then its own."""
+    """An adapter's spec: its training settings, then its base's table, then its own table."""
     base = read_adapter(folder).base
     if is_adapter(source_of(str(base.source))):
         raise InputError(f"the adapter {folder} names another adapter as its base")

@@ -26,7 +26,7 @@ _STAGING = ".partial"
 
 
 def free_bytes(path: Path) -> int:
-    """On the disk that holds the path, or would."""
+    """The free space on the disk of a path, which need not exist yet."""
     path = path.absolute()
     return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
 
@@ -51,20 +51,20 @@ def pull(
     source, revision = str(spec.source), spec.revision or DEFAULT_REVISION
     manifest = read_manifest(root)
     entry = None if update else manifest.entry(source, revision)
-    sound = _sound_files(entry, root)
-    if entry and sound.keys() >= {*entry.files, *choose(source, entry.offered, spec).files}:
+    intact = _intact_files(entry, root)
+    if entry and intact.keys() >= {*entry.files, *choose(source, entry.offered, spec).files}:
         return entry
     if offline:
         raise InputError(f"{source} is not whole in {root}, and the network is turned off")
 
     listing = hub.listing(source, entry.commit if entry else revision)
     if entry is None and (entry := manifest.entry(source, listing.commit)):
-        sound = _sound_files(entry, root)
+        intact = _intact_files(entry, root)
     wanted = {*choose(source, listing.files, spec).files, *terms_among(listing.files)}
-    missing = sorted((wanted | set(entry.files if entry else ())) - sound.keys())
+    missing = sorted((wanted | set(entry.files if entry else ())) - intact.keys())
     name = entry.folder if entry else f"{source.replace('/', '--')}--{listing.commit[:12]}"
     if missing:
-        sound |= _fetch(source, listing, missing, root / name, say)
+        intact |= _fetch(source, listing, missing, root / name, say)
 
     revisions = {revision, *(entry.revisions if entry else ())} - {listing.commit}
     entry = Pulled(
@@ -74,7 +74,7 @@ def pull(
         licence=listing.licence,
         gated=listing.gated,
         folder=name,
-        files=dict(sorted(sound.items())),
+        files=dict(sorted(intact.items())),
         offered=sorted(listing.files),
     )
     draft = root / f".{MANIFEST}.part"
@@ -83,7 +83,7 @@ def pull(
     return entry
 
 
-def _sound_files(entry: Pulled | None, root: Path) -> dict[str, File]:
+def _intact_files(entry: Pulled | None, root: Path) -> dict[str, File]:
     if entry is None:
         return {}
     bad = dict(entry.damage(root, read=True))
@@ -93,7 +93,7 @@ def _sound_files(entry: Pulled | None, root: Path) -> dict[str, File]:
 def _fetch(
     source: str, listing: hub.Listing, names: list[str], folder: Path, say: Callable[[str], None]
 ) -> dict[str, File]:
-    """Files wait beside the folder until all have the hub's hashes, so a pull can be resumed."""
+    """Download to a staging folder, so a pull can resume, and move in once all hashes match."""
     staging = folder.parent / _STAGING / folder.name
     size = sum(listing.files[name].size for name in names if not (staging / name).exists())
     if size > (free := free_bytes(folder)):

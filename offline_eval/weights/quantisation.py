@@ -36,5 +36,5 @@ def _nested(config: Any) -> dict[str, Any]:
 
 
 def missing_packages(method: str) -> list[str]:
-    """The library names those of the rarer methods itself, before it reads any weights."""
+    """The packages that a method lacks. For rarer methods, transformers names them itself."""
     return [name for name in _PACKAGES.get(method, ()) if not find_spec(name.replace("-", "_"))]

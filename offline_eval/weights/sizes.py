@@ -110,7 +110,7 @@ def _count(path: Path, quantisation: dict[str, Any]) -> tuple[int, int, int, int
 
 
 def _bits(name: str, quantisation: dict[str, Any]) -> int:
-    """Of each number in a packed tensor."""
+    """The bits of each number in a packed tensor."""
     if name.endswith("weight_packed"):
         groups = (quantisation.get("config_groups") or {}).values()
         return min((int(group["weights"]["num_bits"]) for group in groups), default=4)

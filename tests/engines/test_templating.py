@@ -61,10 +61,8 @@ def test_template_options_reach_the_template(tmp_path):
     folder = tiny_targets.save("text", tmp_path)
     for thinks in (True, False):
         options = {"chat_template": template, "template_options": {"enable_thinking": thinks}}
-        assert (
-            Prompter(launch(folder, "transformers", **options)).render(HI).reasons_in("", HI)
-            == thinks
-        )
+        prompt = Prompter(launch(folder, "transformers", **options)).render(HI)
+        assert (prompt.split_reasoning("", HI) is not None) == thinks
 
 
 def test_a_dropped_system_prompt_is_noticed_even_if_the_request_repeats_it(tmp_path):

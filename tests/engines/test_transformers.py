@@ -194,7 +194,7 @@ def test_an_unknown_image_setting_is_refused(weights):
         ("A:", '<think>{x}</think>{"score": 2}', ("{x}", '{"score": 2}')),
         ("A:", "<think>Two plus", ("Two plus", "")),
         ("A: <think>\n", "Two plus", ("Two plus", "")),
-        ("A:", "Use <think> and </think>.", ("", "Use <think> and </think>.")),
+        ("A:", "Use <think> and </think>.", None),
     ],
 )
 def test_reasoning_is_kept_apart_from_the_answer(prompt, output, expected):

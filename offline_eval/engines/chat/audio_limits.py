@@ -14,16 +14,16 @@ _ENDING = RATE // 20  # samples; longer than a frame, of which a part may always
 
 
 class AudioLimits:
-    """It tries the processor, since each family states its limit elsewhere, or nowhere."""
+    """Finds the limit by probing the processor, since families have no common setting for it."""
 
     def __init__(self, encode: Callable[[Any], Mapping[str, Any]]) -> None:
         self._encode = encode
-        self._heard = 0  # the most samples that are known to be read whole
+        self._known_to_fit = 0  # the most samples that are known to be read whole
         self._seconds: int | None = None
 
     def check(self, samples: int) -> None:
-        if samples <= self._heard or self._reads_to_the_end(samples):
-            self._heard = max(self._heard, samples)
+        if samples <= self._known_to_fit or self._reads_to_the_end(samples):
+            self._known_to_fit = max(self._known_to_fit, samples)
             return
         if self._seconds is None:
             lengths = range(RATE, samples, RATE)

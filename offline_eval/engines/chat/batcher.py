@@ -16,8 +16,8 @@ from offline_eval.util.errors import CallError, RunError, as_call_error, describ
 
 Row = TypeVar("Row")
 
-_COHORT = 4  # batches of requests, among which one can overtake another
-_VACANCY = 8  # while requests queue, they join when one place in this many is free
+_COHORT = 4  # to prevent starvation, requests are reordered only within this many batches
+_MIN_FREE = 8  # to prefill several requests at once, they wait until 1/8 of the batch is free
 
 
 class Decoder(Protocol[Row]):
@@ -25,7 +25,7 @@ class Decoder(Protocol[Row]):
         """Do the work that concerns this request alone. It is called on other threads."""
 
     def width(self, row: Row) -> int:
-        """To how many tokens it would pad the other rows of a batch."""
+        """The length in tokens to which it would pad the other rows of a batch."""
 
     def room_for(self, waiting: Sequence[Row]) -> int:
         """How many of these, from the first, can join now. At least one, if none is running."""
@@ -54,7 +54,7 @@ class Batcher(Generic[Row]):
         """`threads` prepare requests. `size` gives the bytes that a row holds until it joins."""
         self._decoder = decoder
         self._max_batch = self._limit = max_batch
-        self._inbox = Prefetcher[Row, Future[Completion]](decoder.prepare, size, threads)
+        self._prefetcher = Prefetcher[Row, Future[Completion]](decoder.prepare, size, threads)
         self._futures: dict[Row, Future[Completion]] = {}
         self._arrivals = itertools.count()
         self._ranks: dict[Row, tuple[int, int]] = {}
@@ -66,13 +66,13 @@ class Batcher(Generic[Row]):
 
     async def generate(self, request: ChatRequest) -> Completion:
         future: Future[Completion] = Future()
-        self._inbox.put(request, future)
+        self._prefetcher.put(request, future)
         if self._stopped.done():
             raise RunError(self._stopped.result())
         return await asyncio.wrap_future(future)
 
     def close(self) -> None:
-        self._inbox.close()
+        self._prefetcher.close()
         self._thread.join()
 
     def _serve(self) -> None:
@@ -83,11 +83,11 @@ class Batcher(Generic[Row]):
                 heartbeat.beat()
         except Exception as error:
             reason = f"the engine has failed: {describe(error)}"
-        # From here `generate` refuses by itself, so whatever came earlier is in these two places.
+        # `generate` refuses new requests from here on, so only the earlier ones need failing.
         self._stopped.set_result(reason)
-        self._inbox.close()
-        for future in [*self._futures.values(), *self._inbox.abandon()]:
-            _settle(future, RunError(reason))
+        self._prefetcher.close()
+        for future in [*self._futures.values(), *self._prefetcher.abandon()]:
+            _resolve(future, RunError(reason))
 
     def _receive(self) -> bool:
         """Take in the requests that are ready. A running batch never waits for one.
@@ -96,12 +96,12 @@ class Batcher(Generic[Row]):
         """
         while True:
             enough = _COHORT * self._max_batch - len(self._waiting)
-            ready = self._inbox.take(0 if self._running else enough, block=not self._futures)
+            ready = self._prefetcher.take(0 if self._running else enough, block=not self._futures)
             if ready is None:
                 return False
             for future, row in ready:
                 if isinstance(row, CallError):
-                    _settle(future, row)
+                    _resolve(future, row)
                 else:
                     self._futures[row] = future
                     self._queue(row)
@@ -109,23 +109,20 @@ class Batcher(Generic[Row]):
                 return True
 
     def _queue(self, row: Row) -> None:
-        """Rows of like width run together. Cohorts go up and down in turn, so that they meet."""
+        """To save padding, sort each cohort by width, alternately ascending and descending."""
         cohort = next(self._arrivals) // (_COHORT * self._max_batch)
         self._ranks[row] = (cohort, self._decoder.width(row) * (-1 if cohort % 2 else 1))
         insort(self._waiting, row, key=self._ranks.__getitem__)
 
     def _advance(self) -> None:
         free = max(0, self._limit - len(self._running))
-        # Reading prompts is a pass over all the weights, which several can share.
-        candidates = (
-            self._waiting[:free]
-            if free >= self._limit // _VACANCY or free >= len(self._waiting)
-            else []
-        )
+        # A prefill is a pass over all the weights, which several prompts can share.
+        worth_a_prefill = free >= min(self._limit // _MIN_FREE, len(self._waiting))
+        candidates = self._waiting[:free] if worth_a_prefill else []
         joining = candidates[: self._decoder.room_for(candidates)]
         del self._waiting[: len(joining)]
         self._running += joining
-        self._inbox.release(joining)
+        self._prefetcher.release(joining)
         try:
             ended = self._decoder.step(joining)
         except Exception as error:
@@ -152,10 +149,10 @@ class Batcher(Generic[Row]):
 
     def _finish(self, row: Row, outcome: Completion | CallError) -> None:
         del self._ranks[row]
-        _settle(self._futures.pop(row), outcome)
+        _resolve(self._futures.pop(row), outcome)
 
 
-def _settle(future: Future[Completion], outcome: Completion | Exception) -> None:
+def _resolve(future: Future[Completion], outcome: Completion | Exception) -> None:
     with suppress(InvalidStateError):  # the caller has cancelled
         if isinstance(outcome, Exception):
             future.set_exception(outcome)

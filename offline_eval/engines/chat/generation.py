@@ -30,34 +30,29 @@ class Generation:
         self.max_new_tokens = self.templater.room(self.prompt_tokens, wanted)
 
     def start(self, vocabulary: Callable[[], "LLTokenizer"]) -> None:
-        """Also to start over. The vocabulary is slow to make, and only a schema needs it."""
+        """Start or restart the answer. Only a schema needs the vocabulary, which is slow."""
         constrained = self.request.json_schema is not None
         self.sampler = Sampler(self.request, self.prompt_ids, vocabulary() if constrained else None)
         self.tokens = []
         self._logprobs: list[TokenLogprob] = []
 
     def add(self, choice: Choice, end_tokens: Collection[int]) -> Completion | None:
-        """None, unless that token ends the answer."""
+        """Append a token. Gives the completion if that ends the answer."""
         token = choice.token
         self.tokens.append(token)
         if self.request.logprobs is not None:
             self._logprobs.append(self.templater.logprob(*choice))
         if token not in end_tokens and len(self.tokens) < self.max_new_tokens:
             return None
-        return self.templater.completion(
-            self.prompt,
-            self.request,
-            self.tokens,
-            token in end_tokens,
-            prompt_tokens=self.prompt_tokens,
-            logprobs=self._logprobs,
-        )
+        stopped = token in end_tokens
+        details = {"prompt_tokens": self.prompt_tokens, "logprobs": self._logprobs}
+        return self.templater.completion(self.prompt, self.request, self.tokens, stopped, **details)
 
 
 def extend(
     rows: Sequence[Generation], logits: Tensor, end_tokens: Collection[int]
 ) -> list[Completion | CallError | None]:
-    """Give each row its next token. One that goes on has None."""
+    """Give each row its next token. The result is None for a row that has not ended."""
     choices = choose([row.sampler for row in rows], logits)
     return [
         choice if isinstance(choice, CallError) else row.add(choice, end_tokens)

@@ -40,7 +40,7 @@ class Inputs(NamedTuple):
 
 
 def collate(prompts: Sequence[Inputs], pad_token: int) -> dict[str, Tensor]:
-    """Padded on the left. They must have one layout."""
+    """Join prompts of one layout into a batch, padded on the left."""
     batch = {}
     for name in prompts[0].tensors:
         parts = [prompt.tensors[name] for prompt in prompts]

@@ -10,7 +10,7 @@ from transformers import CONFIG_MAPPING, AutoConfig, AutoProcessor, AutoTokenize
 
 from offline_eval.core.records import ChatRequest, Message
 from offline_eval.engines.chat.audio_limits import AudioLimits
-from offline_eval.engines.chat.templating import ANSWER, Prompt, Templater, Turn
+from offline_eval.engines.chat.templating import ANSWER, Prompt, Templater, Turn, required_template
 from offline_eval.engines.launch import Launch
 from offline_eval.media.audio import RATE
 from offline_eval.util.errors import CallError, InputError
@@ -44,15 +44,11 @@ class Prompter(Templater):
             self.tokenizer.pad_token = self.tokenizer.eos_token
         self._template = launch.chat_template
         if not (self._template or self.processor.chat_template):
-            self._template = self.tokenizer.chat_template
-            if not self._template:
-                raise InputError(
-                    f"{checkpoint.source} has no chat template, so it is not a chat model"
-                )
+            self._template = required_template(launch, self.tokenizer.chat_template)
         self._check_processor_keys()
-        self.image_settings = self._settle_images()
+        self.image_settings = self._image_settings()
         self._local = threading.local()
-        self._hearing = AudioLimits(self._encode_sound)
+        self._audio_limits = AudioLimits(self._encode_sound)
 
         config = AutoConfig.from_pretrained(checkpoint.path, **trust)
         text_config = getattr(config, "thinker_config", config).get_text_config()
@@ -72,7 +68,7 @@ class Prompter(Templater):
 
     @property
     def facts(self) -> dict[str, Any]:
-        """With the image settings in force, whoever chose them."""
+        """Adds the image settings in force, whether the user's or the checkpoint's."""
         owner = getattr(self.processor, "image_processor", None)
         own = owner.to_dict() if owner else {}
         found = {key: own[key] for key in _TILING if own.get(key) is not None}
@@ -81,19 +77,19 @@ class Prompter(Templater):
     def render(self, request: ChatRequest) -> Prompt:
         prompt = super().render(request)
         for samples in prompt.audio:
-            self._hearing.check(len(samples))
+            self._audio_limits.check(len(samples))
         return prompt
 
     def with_answer(self, request: ChatRequest, opening: str, rest: str) -> tuple[Prompt, str]:
         """For training: the prompt with an answer's opening, and the rest with the turn's end."""
         prompt = self.render(request)
-        turns = [*map(self._inert, request.messages), Message(role="assistant", text=ANSWER)]
+        turns = [*map(self._escaped, request.messages), Message(role="assistant", text=ANSWER)]
         whole = self._apply(list(map(self._turn, turns)), open_turn=False)
         _, found, end = whole.rpartition(ANSWER)
         if not found:
             raise CallError("the model's chat template dropped the assistant message")
         lead = prompt.reply.before_answer(prompt.text)
-        opening, rest = (self._inert(Message(role="user", text=t)).text for t in (opening, rest))
+        opening, rest = (self._escaped(Message(role="user", text=t)).text for t in (opening, rest))
         end = end.rstrip() or self.tokenizer.eos_token
         if opening:
             return replace(prompt, text=prompt.text + lead + opening), f" {rest}{end}"
@@ -105,7 +101,7 @@ class Prompter(Templater):
         extra = {"images": images, **self.image_settings} if any(images) else {}
         if audio := [samples for prompt in prompts for samples in prompt.audio]:
             extra |= {"audio": audio, "sampling_rate": RATE}
-        return self._own_processor()(
+        return self._thread_processor()(
             text=[prompt.text for prompt in prompts],
             add_special_tokens=False,
             padding=True,
@@ -114,8 +110,8 @@ class Prompter(Templater):
         )
 
     def tokenize(self, text: str) -> list[int]:
-        """With one token in place of each image or recording."""
-        own = self._own_processor()
+        """Token ids, with one placeholder for each image or recording."""
+        own = self._thread_processor()
         ids: list[int] = getattr(own, "tokenizer", own)(text, add_special_tokens=False)["input_ids"]
         return ids
 
@@ -126,17 +122,15 @@ class Prompter(Templater):
     def _parser(self, prompt: str) -> Any:
         return self.tokenizer.get_response_parser(prefix=prompt)
 
-    def _own_processor(self) -> Any:
-        """A call changes a tokenizer's settings, so two threads cannot share one."""
+    def _thread_processor(self) -> Any:
+        """This thread's copy. A call changes a tokenizer's settings, so none can be shared."""
         if not hasattr(self._local, "processor"):
             self._local.processor = deepcopy(self.processor)
         return self._local.processor
 
     def decode(self, tokens: Sequence[int], *, special: bool) -> str:
-        text: str = self.tokenizer.decode(
-            list(tokens), skip_special_tokens=not special, clean_up_tokenization_spaces=False
-        )
-        return text
+        options = {"skip_special_tokens": not special, "clean_up_tokenization_spaces": False}
+        return str(self.tokenizer.decode(list(tokens), **options))
 
     def _fill(self, turns: list[Turn], open_turn: bool) -> str:
         rendered: str = self.processor.apply_chat_template(
@@ -155,11 +149,11 @@ class Prompter(Templater):
         parts = [*({"type": kind} for kind in kinds), {"type": "text", "text": message.text}]
         return {"role": message.role, "content": parts}
 
-    def _settle_images(self) -> dict[str, Any]:
-        """The user's, and those that would otherwise differ from one engine to another."""
+    def _image_settings(self) -> dict[str, Any]:
+        """The user's settings, plus those that would otherwise differ between engines."""
         settings = dict(self._launch.processor)
         if self._launch.checkpoint.model_type == "internvl":
-            # Its processor crops whatever the checkpoint says, and vLLM believes the checkpoint.
+            # Its processor crops whatever the checkpoint says, and vLLM follows the checkpoint.
             settings.setdefault("crop_to_patches", True)
         if settings.keys() & _EDGES.keys():  # some processors ignore one without the other
             size = {**self.processor.image_processor.to_dict()["size"], **settings.get("size", {})}
@@ -168,7 +162,7 @@ class Prompter(Templater):
         return settings
 
     def _check_processor_keys(self) -> None:
-        """Processors ignore a key that they do not know, and the setting would be lost."""
+        """Refuse an unknown image setting, which the processor would silently ignore."""
         owner = getattr(self.processor, "image_processor", None)
         known = getattr(getattr(owner, "valid_kwargs", None), "__annotations__", {})
         for key in self._launch.processor:

@@ -43,7 +43,7 @@ class ReplyFormat:
     reasons: bool = False  # the checkpoint shows that its model does
 
     def left_open(self, prompt: str) -> Marks | None:
-        """The reasoning that a prompt ends inside."""
+        """The marks of a reasoning block that the prompt opens and does not close."""
         opener = self.opener if prompt.endswith(self.opener) else ""
         for marks in self.marks:
             unclosed = opener.rfind(marks.opening) > opener.rfind(marks.closing)
@@ -52,7 +52,7 @@ class ReplyFormat:
         return None
 
     def before_answer(self, prompt: str) -> str:
-        """What takes a prompt to the start of its answer, past any reasoning."""
+        """The text to append to a prompt to skip any reasoning and reach the answer."""
         marks = self.left_open(prompt)
         if marks and marks.closing not in self.lead:
             return f"{marks.closing}\n\n"
@@ -81,7 +81,7 @@ def _by_channel(output: str) -> tuple[str, str]:
 
 
 def _by_library(start: Callable[[str], Any], prompt: str, output: str) -> tuple[str, str] | None:
-    """From its events. Its finished message keeps only the last stretch of each field."""
+    """Split by the parser's events, as its final message keeps only each field's last part."""
     try:
         parser = start(prompt)
         events = [*parser.feed(output), *parser.finalize()[1]]
@@ -93,7 +93,7 @@ def _by_library(start: Callable[[str], Any], prompt: str, output: str) -> tuple[
 
 
 def _leading(chunks: list[tuple[bool, str]]) -> tuple[str, str]:
-    """Each is whether it is reasoning, and its text."""
+    """Split (is reasoning, text) chunks into the leading reasoning and all the rest."""
     answers = (n for n, (reasons, text) in enumerate(chunks) if not reasons and text.strip())
     first, texts = next(answers, len(chunks)), [text for _, text in chunks]
     return "".join(texts[:first]).strip(), "".join(texts[first:]).strip()

@@ -33,7 +33,7 @@ _FORBIDDEN = np.unpackbits(~np.arange(256, dtype=np.uint8), bitorder="little").v
 
 class Choice(NamedTuple):
     token: int
-    logprob: float  # like `top`, the model's own, and only for a request that asks
+    logprob: float  # before any sampling setting, as `top` is; only for a request that asks
     top: list[tuple[int, float]]
 
 
@@ -65,7 +65,7 @@ class Sampler:
 
 
 def choose(samplers: Sequence[Sampler], logits: Tensor) -> list[Choice | CallError]:
-    """A row of logits for each sampler, which is left unchanged. The host waits once."""
+    """Pick a token for each row of logits, leaving them unchanged. It syncs with a GPU once."""
     logits = scores = logits.float()
     if any(sampler.penalises or sampler.matcher is not None for sampler in samplers):
         scores = logits.clone(memory_format=torch.contiguous_format)
@@ -73,7 +73,7 @@ def choose(samplers: Sequence[Sampler], logits: Tensor) -> list[Choice | CallErr
         _constrain(samplers, scores)
     tokens = _argmax(scores)
     best = scores.gather(1, tokens)
-    for rows in _draws(samplers, scores):
+    for rows in _sampling_groups(samplers, scores):
         index = upload(rows, scores.device, np.int64)
         shifted = scores.index_select(0, index).sub_(best.index_select(0, index))
         tokens.index_copy_(0, index, _draw([samplers[row] for row in rows], shifted))
@@ -121,13 +121,13 @@ def _on_host(tensor: Tensor) -> bool:
 
 
 def _argmax(scores: Tensor) -> Tensor:
-    """NaN counts as the largest. On a CPU, NumPy's vector code is several times as fast."""
+    """Each row's best token, with NaN the largest. On a CPU, NumPy is several times as fast."""
     if _on_host(scores):
         return torch.from_numpy(np.argmax(np.asarray(scores), axis=1, keepdims=True))
     return scores.argmax(dim=1, keepdim=True)
 
 
-def _draws(samplers: Sequence[Sampler], scores: Tensor) -> list[list[int]]:
+def _sampling_groups(samplers: Sequence[Sampler], scores: Tensor) -> list[list[int]]:
     """The rows that sample, in groups that need the same steps."""
     size = scores.shape[1]
     kinds: dict[tuple[bool, bool], list[int]] = defaultdict(list)
@@ -139,7 +139,7 @@ def _draws(samplers: Sequence[Sampler], scores: Tensor) -> list[list[int]]:
 
 
 def _draw(samplers: Sequence[Sampler], scores: Tensor) -> Tensor:
-    """Uses up `scores`, whose rows peak at zero. Tokens that tie at a cut-off are all kept."""
+    """Sample a token a row, keeping ties at a cut-off. It overwrites `scores`, which peak at 0."""
     size, device = scores.shape[1], scores.device
     settings = [sampler.settings for sampler in samplers]
 
@@ -153,22 +153,22 @@ def _draw(samplers: Sequence[Sampler], scores: Tensor) -> Tensor:
         least = scores.topk(max(counts)).values.gather(1, column(counts, np.int64) - 1)
         weights *= scores.ge_(least)
     if settings[0].top_p < 1:
-        edge_of = _edge_by_counting if _on_host(scores) else _edge_by_sorting
-        edge = edge_of(weights, column([1 - s.top_p for s in settings], np.float64))
-        weights *= scores.copy_(weights).ge_(edge)
+        cutoff_of = _cutoff_by_counting if _on_host(scores) else _cutoff_by_sorting
+        cutoff = cutoff_of(weights, column([1 - s.top_p for s in settings], np.float64))
+        weights *= scores.copy_(weights).ge_(cutoff)
     # Drawn from (0, 1], so that a token of weight zero can never be hit.
-    return _reach(weights, column([1 - s.random.random() for s in samplers], np.float64))
+    return _inverse_cdf(weights, column([1 - s.random.random() for s in samplers], np.float64))
 
 
-def _edge_by_sorting(weights: Tensor, tails: Tensor) -> Tensor:
+def _cutoff_by_sorting(weights: Tensor, tails: Tensor) -> Tensor:
     """The least weight in each row's nucleus. The smaller ones make up its share in `tails`."""
     ranked = weights.sort().values
-    return ranked.gather(1, _reach(ranked, tails))
+    return ranked.gather(1, _inverse_cdf(ranked, tails))
 
 
-def _edge_by_counting(weights: Tensor, tails: Tensor) -> Tensor:
-    """The same for a CPU, where a sort is slow. It sorts only the bin that holds the edge."""
-    edges = []
+def _cutoff_by_counting(weights: Tensor, tails: Tensor) -> Tensor:
+    """The same for a CPU, where a sort is slow. It sorts only the bin that holds the cutoff."""
+    cutoffs = []
     for row, (tail,) in zip(np.asarray(weights), np.asarray(tails), strict=True):
         bins = row.view(np.uint32) >> 18  # a positive float's bits rise with its value
         totals = np.bincount(bins, row).cumsum()
@@ -176,11 +176,11 @@ def _edge_by_counting(weights: Tensor, tails: Tensor) -> Tensor:
         found = totals.searchsorted(goal)
         ranked = np.sort(row[bins == found])
         within = ranked.cumsum(dtype=np.float64)
-        edges.append(ranked[(within[:-1] + totals[found] - within[-1]).searchsorted(goal)])
-    return torch.from_numpy(np.array(edges))[:, None]
+        cutoffs.append(ranked[(within[:-1] + totals[found] - within[-1]).searchsorted(goal)])
+    return torch.from_numpy(np.array(cutoffs))[:, None]
 
 
-def _reach(weights: Tensor, shares: Tensor) -> Tensor:
+def _inverse_cdf(weights: Tensor, shares: Tensor) -> Tensor:
     """For each row, the first column at which its running total reaches that share of the whole."""
     rows, size = weights.shape
     whole = size // _BLOCK * _BLOCK
@@ -193,7 +193,7 @@ def _reach(weights: Tensor, shares: Tensor) -> Tensor:
 
 
 def _search(weights: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
-    """As `_reach`, and how far into that column it falls. Rounding never picks an empty one."""
+    """As `_inverse_cdf`, plus the share within that column. It never picks a weight of zero."""
     totals = pad(weights.cumsum(dim=1), (1, 0))
     goal = totals[:, -1:] * shares
     usable = weights > 0
@@ -204,7 +204,7 @@ def _search(weights: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _logprobs(samplers: Sequence[Sampler], logits: Tensor, tokens: Tensor) -> list[Tensor]:
-    """Of each chosen token; then the likeliest tokens, and theirs."""
+    """The chosen tokens' log-probabilities, the top tokens, and their log-probabilities."""
     wanted = [sampler.alternatives for sampler in samplers if sampler.alternatives is not None]
     if not wanted:
         return []

@@ -12,7 +12,7 @@ from PIL import Image
 from offline_eval.core.records import ChatRequest, Completion, Message, TokenLogprob
 from offline_eval.engines.chat.reasoning import FIELDS, KNOWN_MARKS, Marks, ReplyFormat
 from offline_eval.engines.launch import Launch
-from offline_eval.util.errors import CallError, TooLongError, describe
+from offline_eval.util.errors import CallError, InputError, TooLongError, describe
 
 # No tokenizer averages this many characters a token. Longer text is refused unread.
 _MAX_CHARS_PER_TOKEN = 64
@@ -38,18 +38,19 @@ class Prompt:
     def media(self) -> tuple[int, int]:
         return len(self.images), len(self.audio)
 
-    def reasons_in(self, output: str, request: ChatRequest) -> bool:
-        """A schema binds from the first token, and leaves no room for reasoning."""
-        return request.json_schema is None and self.reply.split(self.text, output) is not None
+    def split_reasoning(self, output: str, request: ChatRequest) -> tuple[str, str] | None:
+        """Give (reasoning, answer), or None for a plain answer, as any under a schema is."""
+        return self.reply.split(self.text, output) if request.json_schema is None else None
 
-    def split_reasoning(self, output: str, request: ChatRequest) -> tuple[str, str]:
-        """Give (reasoning, answer). Reasoning that never closed leaves no answer."""
-        parts = self.reply.split(self.text, output) if request.json_schema is None else None
-        return parts or ("", output.strip())
+
+def required_template(launch: Launch, own: str | None) -> str:
+    if template := launch.chat_template or own:
+        return template
+    raise InputError(f"{launch.checkpoint.source} has no chat template, so it is not a chat model")
 
 
 class Templater(ABC):
-    """Nothing that a request holds is left out: a template that drops any of it is an error."""
+    """Applies a chat template. It is an error if the template drops any part of a request."""
 
     def __init__(
         self,
@@ -59,7 +60,7 @@ class Templater(ABC):
         parser: Callable[[str], Any] | None = None,
         parts_first: bool = False,
     ) -> None:
-        """A message is a string or a list of parts. Each role gets the first form that works."""
+        """Probe the template for the form that each role takes: a string or a list of parts."""
         self.context = context
         self._checkpoint = launch.checkpoint
         longest_first = sorted((s for s in special if len(s) > 1), key=lambda s: (-len(s), s))
@@ -67,10 +68,10 @@ class Templater(ABC):
         forms = (parts_first, not parts_first)
         self._in_parts = dict.fromkeys(("user", "assistant", "system"), parts_first)
         # A guard's template may show nothing until it has both turns.
-        if not (self._settle("user", forms, "user") or self._settle("user", forms, *_CHAT[:2])):
+        if not any(self._find_form("user", forms, *_CHAT[:turns]) for turns in (1, 2)):
             self._in_parts["user"] = True
-        self._settle("assistant", forms, *_CHAT)
-        self.takes_system = self._settle("system", forms, "system", "user")
+        self._find_form("assistant", forms, *_CHAT)
+        self.takes_system = self._find_form("system", forms, "system", "user")
         self._reply = self._reply_format(parser)
 
     @property
@@ -95,7 +96,7 @@ class Templater(ABC):
         images = [picture.open() for message in request.messages for picture in message.images]
         audio = [sound.samples() for message in request.messages for sound in message.audio]
         if images and not self._checkpoint.takes_images:
-            cure = "; name its `projector`" * (self._checkpoint.format == "gguf")
+            cure = "; name its `projector`" if self._checkpoint.format == "gguf" else ""
             raise CallError(f"the request has an image, and this model takes only text{cure}")
         if audio and not self._checkpoint.takes_audio:
             raise CallError("the request has audio, and this model takes none")
@@ -105,10 +106,10 @@ class Templater(ABC):
 
         messages = request.messages
         if not request.control_tokens:
-            messages = tuple(map(self._inert, messages))
+            messages = tuple(map(self._escaped, messages))
         rendered = self._apply([self._turn(message) for message in messages])
         self._check_whole(messages, rendered)
-        if request.json_schema is not None:  # or it would bind inside the reasoning
+        if request.json_schema is not None:  # skip the reasoning, which it would constrain
             lead = self._reply.before_answer(rendered)
             rendered += lead if lead.strip() else ""
         return Prompt(rendered, images, audio, self._reply)
@@ -134,11 +135,10 @@ class Templater(ABC):
         stopped: bool,
         **rest: Any,
     ) -> Completion:
-        """If it `stopped`, the last token is the one that ended it."""
+        """Decode an answer. If it `stopped`, its last token is the end token."""
         said = tokens[:-1] if stopped else tokens
         # The marks around reasoning can be special tokens, which plain decoding drops.
-        if prompt.reasons_in(marked := self.decode(said, special=True), request):
-            parts = prompt.split_reasoning(marked, request)
+        if parts := prompt.split_reasoning(self.decode(said, special=True), request):
             reasoning, text = (self._control.sub("", part).strip() for part in parts)
         else:
             reasoning, text = "", self.decode(said, special=False).strip()
@@ -161,8 +161,8 @@ class Templater(ABC):
                     if self._apply([self._turn(other) for other in fewer]) == rendered:
                         raise CallError(f"the model's chat template dropped {noun}")
 
-    def _settle(self, role: str, forms: Sequence[bool], *chat: str) -> bool:
-        """Whether the template shows that role's text. If not, it keeps the user's form."""
+    def _find_form(self, role: str, forms: Sequence[bool], *chat: str) -> bool:
+        """Find a form in which the template shows a role's text. With none, use the user's."""
         trial = [Message(role=other, text=_TRIAL if other == role else "Hello") for other in chat]
         for form in forms:
             self._in_parts |= dict.fromkeys(self._in_parts if role == "user" else [role], form)
@@ -173,7 +173,7 @@ class Templater(ABC):
         return False
 
     def _reply_format(self, parser: Callable[[str], Any] | None) -> ReplyFormat:
-        """Learnt from how the template writes a finished reply, with reasoning and without."""
+        """Learn the reasoning marks from how the template writes replies with and without any."""
         asked = self._turn(Message(role="user", text=_ASKED))
         said = self._turn(Message(role="assistant", text=ANSWER))
         try:
@@ -190,9 +190,8 @@ class Templater(ABC):
             return ""
 
         marks = KNOWN_MARKS
-        opening, _, closing = before_answer(said | dict.fromkeys(FIELDS, _THOUGHT)).partition(
-            _THOUGHT
-        )
+        with_reasoning = before_answer(said | dict.fromkeys(FIELDS, _THOUGHT))
+        opening, _, closing = with_reasoning.partition(_THOUGHT)
         if closing.strip() and not any(known.closing in closing for known in marks):
             marks += (Marks(opening.strip(), closing.strip()),)
         lead = before_answer(said)
@@ -210,14 +209,12 @@ class Templater(ABC):
             f"the prompt is too long: {size}, and the model's context is {self.context:,} tokens"
         )
 
-    def _inert(self, message: Message) -> Message:
-        """A zero-width space stops the tokenizer from reading text as a control token."""
+    def _escaped(self, message: Message) -> Message:
+        """Break up text that spells a control token, by putting a zero-width space in it."""
         text = self._control.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", message.text)
         return message.model_copy(update={"text": text})
 
     def _turn(self, message: Message) -> Turn:
-        text = message.text
-        return {
-            "role": message.role,
-            "content": [{"type": "text", "text": text}] if self._in_parts[message.role] else text,
-        }
+        parts = [{"type": "text", "text": message.text}]
+        content = parts if self._in_parts[message.role] else message.text
+        return {"role": message.role, "content": content}

@@ -32,7 +32,7 @@ class DiffusionEngine:
             raise InputError("an image model does not start without an image classifier")
         self._check = PictureCheck(launch.classifier, launch.device)
         self._pipeline = pipeline = _load(launch)
-        chosen = _usual(pipeline).model_dump() | launch.drawing.model_dump(exclude_none=True)
+        chosen = _defaults(pipeline).model_dump() | launch.drawing.model_dump(exclude_none=True)
         self._options = {
             "num_inference_steps": chosen["steps"],
             "guidance_scale": chosen["guidance"],
@@ -53,13 +53,13 @@ class DiffusionEngine:
         return picture
 
     def _draw(self, requests: list[DrawRequest]) -> list[Picture | CallError]:
-        outcomes = {n: self._too_long(request.prompt) for n, request in enumerate(requests)}
-        fitting = [n for n, problem in outcomes.items() if problem is None]
-        drawn = iter(self._checked([requests[n] for n in fitting]) if fitting else ())
-        return [problem or next(drawn) for problem in outcomes.values()]
+        problems = [self._too_long(request.prompt) for request in requests]
+        fitting = [request for n, request in enumerate(requests) if problems[n] is None]
+        drawn = iter(self._generate_and_check(fitting) if fitting else ())
+        return [problem or next(drawn) for problem in problems]
 
     def _too_long(self, prompt: str) -> CallError | None:
-        """A pipeline would cut the prompt, and draw something else."""
+        """Refuse a prompt that the pipeline would truncate, and so draw something else."""
         tokenizer, most = self._pipeline.tokenizer, self._options.get("max_sequence_length")
         if most:  # FLUX reads the words with its second encoder, and only their gist with the first
             tokenizer = self._pipeline.tokenizer_2
@@ -70,7 +70,7 @@ class DiffusionEngine:
             f"the prompt is too long: {count:,} tokens, and this model reads {most}"
         )
 
-    def _checked(self, requests: list[DrawRequest]) -> list[Picture | CallError]:
+    def _generate_and_check(self, requests: list[DrawRequest]) -> list[Picture | CallError]:
         output = self._pipeline(
             prompt=[request.prompt for request in requests],
             # One a picture, on the CPU, so that its noise depends on neither batch nor card.
@@ -103,26 +103,19 @@ def _load(launch: Launch) -> Any:
     half = "bfloat16" if checkpoint.model_type == _FLUX else "float16"
     dtype = getattr(torch, half if launch.dtype == "auto" else launch.dtype)
     options: dict[str, Any] = {"add_watermarker": False} if checkpoint.model_type == _SDXL else {}
-    pipeline = getattr(diffusers, checkpoint.model_type).from_pretrained(
-        checkpoint.path,
-        dtype=dtype,
-        local_files_only=True,
-        **_networks(checkpoint, dtype),
-        **options,
-    )
+    options |= _networks(checkpoint, dtype)
+    kind = getattr(diffusers, checkpoint.model_type)
+    pipeline = kind.from_pretrained(checkpoint.path, dtype=dtype, local_files_only=True, **options)
     pipeline.vae.enable_slicing()  # decoding a batch at once takes more memory than drawing it
     pipeline.set_progress_bar_config(disable=True)
     return pipeline.to(launch.device)
 
 
 def _networks(checkpoint: Checkpoint, dtype: torch.dtype) -> dict[str, Any]:
-    """Loaded one by one, because a pipeline does not say when weights are missing."""
+    """Load a pipeline's networks one by one, because it does not report missing weights."""
     index = read_config(checkpoint.source, checkpoint.path, checkpoint.format)
-    variant = (
-        "fp16"
-        if any(".fp16." in name for name in checkpoint.files if name.endswith(".safetensors"))
-        else None
-    )
+    weights = (name for name in checkpoint.files if name.endswith(".safetensors"))
+    variant = "fp16" if any(".fp16." in name for name in weights) else None
     networks = {}
     for part, entry in index.items():
         if not isinstance(entry, list) or entry[0] is None:
@@ -145,8 +138,8 @@ def _is_guided(flux: Any) -> bool:
     return bool(flux.transformer.config.guidance_embeds)
 
 
-def _usual(pipeline: Any) -> Drawing:
-    """From the checkpoint itself, so that a renamed copy draws as its original does."""
+def _defaults(pipeline: Any) -> Drawing:
+    """Default settings, read from the checkpoint so that a renamed copy gets the same ones."""
     kind = type(pipeline).__name__
     if kind == _FLUX:
         steps, guidance = (28, 3.5) if _is_guided(pipeline) else (4, 0)

@@ -18,14 +18,8 @@ _SURE = 0.8  # the probability of the safe labels, below which a picture is drop
 class PictureCheck:
     def __init__(self, checkpoint: Checkpoint, device: str) -> None:
         path, source = checkpoint.path, checkpoint.source
-        self._model = load_whole(
-            AutoModelForImageClassification,
-            path,
-            source,
-            device_map=device,
-            dtype="float32",
-            trust_remote_code=False,
-        )
+        options = {"device_map": device, "dtype": "float32", "trust_remote_code": False}
+        self._model = load_whole(AutoModelForImageClassification, path, source, **options)
         self._processor = AutoImageProcessor.from_pretrained(path, trust_remote_code=False)
         labels = {n: str(label).casefold() for n, label in self._model.config.id2label.items()}
         self._safe = [number for number, label in labels.items() if label in _SAFE]
@@ -37,7 +31,7 @@ class PictureCheck:
 
     @torch.inference_mode()
     def clears(self, images: Sequence[Image.Image]) -> list[bool]:
-        """A label that is not known counts against a picture, and so does a score that is NaN."""
+        """Whether each picture is safe. An unknown label or a NaN score counts as unsafe."""
         inputs = self._processor(images=list(images), return_tensors="pt").to(self._model.device)
         safe = self._model(**inputs).logits.softmax(dim=1)[:, self._safe].sum(dim=1)
         return [probability >= _SURE for probability in safe.tolist()]

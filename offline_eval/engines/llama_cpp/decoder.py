@@ -37,20 +37,14 @@ Ended = list[tuple[Row, Completion | CallError]]
 
 class LlamaDecoder:
     def __init__(
-        self,
-        model: Any,
-        prompter: GgufPrompter,
-        projector: Projector | None,
-        launch: Launch,
-        threads: int,
+        self, model: Any, prompter: GgufPrompter, projector: Projector | None, launch: Launch
     ) -> None:
         self._prompter, self._projector = prompter, projector
-        self.most_rows = min(
-            launch.max_batch, llama_cpp.llama_max_parallel_sequences(), prompter.context
-        )
+        most_sequences = llama_cpp.llama_max_parallel_sequences()
+        self.most_rows = min(launch.max_batch, most_sequences, prompter.context)
         parameters = llama_cpp.llama_context_default_params()
         parameters.n_ctx, parameters.n_seq_max = prompter.context, self.most_rows
-        parameters.n_threads = parameters.n_threads_batch = threads
+        parameters.n_threads = parameters.n_threads_batch = torch.get_num_threads()
         parameters.kv_unified = True
         self._context: Any = llama_cpp.llama_init_from_model(model, parameters)
         if not self._context:
@@ -115,10 +109,8 @@ class LlamaDecoder:
         row.start(self._vocabulary)
         row.sequence = min(set(range(self.most_rows)) - {other.sequence for other in self._rows})
         self._rows.append(row)
-        if self._projector and row.chunks:
-            row.position = self._projector.read(
-                row.chunks, self._context, row.sequence, self._at_once
-            )
+        if (projector := self._projector) and row.chunks:
+            row.position = projector.read(row.chunks, self._context, row.sequence, self._at_once)
         else:
             entries = [(token, n, row.sequence) for n, token in enumerate(row.prompt_ids)]
             for start in range(0, len(entries), self._at_once):
@@ -127,7 +119,7 @@ class LlamaDecoder:
         return self._logits(-1)
 
     def _decode(self, entries: Sequence[tuple[int, int, int]], only_last: bool = False) -> None:
-        """Each entry is a token, its position and its sequence."""
+        """Run the model on entries of (token, position, sequence)."""
         batch = self._batch
         batch.n_tokens = len(entries)
         for n, (token, position, sequence) in enumerate(entries):
@@ -138,6 +130,6 @@ class LlamaDecoder:
             raise RuntimeError(f"llama_decode failed with code {code}")
 
     def _logits(self, number: int) -> Tensor:
-        """Good until the next call to llama.cpp."""
+        """A view of one row's logits, valid until the next call to llama.cpp."""
         pointer = llama_cpp.llama_get_logits_ith(self._context, number)
         return torch.from_numpy(np.ctypeslib.as_array(pointer, (self._prompter.size,)))

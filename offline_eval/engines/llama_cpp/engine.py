@@ -26,12 +26,12 @@ class LlamaEngine:
         with ExitStack() as stack:
             model = _load(launch)
             stack.callback(llama_cpp.llama_model_free, model)
-            threads, projector = torch.get_num_threads(), None
+            projector = None
             if launch.checkpoint.projector:
-                projector = Projector(launch, model, threads)
+                projector = Projector(launch, model, torch.get_num_threads())
                 stack.callback(projector.close)
             self._prompter = GgufPrompter(launch, model)
-            decoder = LlamaDecoder(model, self._prompter, projector, launch, threads)
+            decoder = LlamaDecoder(model, self._prompter, projector, launch)
             stack.callback(decoder.close)
             self._batcher = Batcher(decoder, decoder.most_rows)
             stack.callback(self._batcher.close)

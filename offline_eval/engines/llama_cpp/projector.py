@@ -57,17 +57,11 @@ class Projector:
         return chunks
 
     def read(self, chunks: Chunks, context: Any, sequence: int, at_once: int) -> int:
-        """Gives the position of the next token."""
+        """Prefill a prompt with images, and give the position of the next token."""
         position = llama_cpp.llama_pos(0)
+        out = ctypes.byref(position)
         if code := mtmd.mtmd_helper_eval_chunks(
-            self._context,
-            context,
-            chunks.pointer,
-            0,
-            sequence,
-            at_once,
-            True,
-            ctypes.byref(position),
+            self._context, context, chunks.pointer, 0, sequence, at_once, True, out
         ):
             raise CallError(f"llama.cpp could not read the images (code {code})")
         return int(position.value)

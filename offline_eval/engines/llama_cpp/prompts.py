@@ -9,9 +9,8 @@ from llama_cpp import mtmd_cpp
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from offline_eval.core.records import Message
-from offline_eval.engines.chat.templating import Templater, Turn
+from offline_eval.engines.chat.templating import Templater, Turn, required_template
 from offline_eval.engines.launch import USUAL_CONTEXT, Launch
-from offline_eval.util.errors import InputError
 
 
 class GgufPrompter(Templater):
@@ -21,16 +20,11 @@ class GgufPrompter(Templater):
         every = range(self.size)
         self.end_tokens = [n for n in every if llama_cpp.llama_vocab_is_eog(vocabulary, n)]
         own = llama_cpp.llama_model_chat_template(model, None)
-        if not (template := launch.chat_template or (own and own.decode())):
-            raise InputError(
-                f"{launch.checkpoint.source} has no chat template, so it is not a chat model"
-            )
-        self._template = template
+        self._template = required_template(launch, own and own.decode())
         ends = {"bos_token": llama_cpp.llama_vocab_bos, "eos_token": llama_cpp.llama_vocab_eos}
         self._variables = {key: self._spelling(get(vocabulary)) for key, get in ends.items()}
-        self._start: str = self._variables["bos_token"] * llama_cpp.llama_vocab_get_add_bos(
-            vocabulary
-        )
+        adds_start = llama_cpp.llama_vocab_get_add_bos(vocabulary)
+        self._start: str = self._variables["bos_token"] if adds_start else ""
         self._variables |= launch.template_options
         self._marker: str = mtmd_cpp.mtmd_default_marker().decode()
 
@@ -49,7 +43,7 @@ class GgufPrompter(Templater):
         return list(tokens[:count])
 
     def decode(self, tokens: Sequence[int], *, special: bool) -> str:
-        """Token by token, because llama_detokenize tidies the spaces around punctuation."""
+        """Decode token by token, because llama_detokenize changes the spaces around punctuation."""
         buffer, pieces = ctypes.create_string_buffer(1024), []
         for token in tokens:
             size = llama_cpp.llama_token_to_piece(

@@ -41,14 +41,13 @@ class ClipEmbedder:
         batches = self._tokenizer(list(pieces)).to(self._device).split(self._max_batch)
         vectors = torch.cat([self._model.encode_text(ids, normalize=True) for ids in batches])
         weighted = vectors.cpu() * torch.tensor(lengths)[:, None]
-        return _units(
-            torch.stack([part.sum(0) for part in torch.split(weighted, list(map(len, groups)))])
-        )
+        by_text = torch.split(weighted, list(map(len, groups)))
+        return _unit_vectors(torch.stack([part.sum(0) for part in by_text]))
 
     @torch.inference_mode()
     def _of_images(self, pictures: list[Picture]) -> list[list[float]]:
         pixels = torch.stack([self._to_pixels(picture.open()) for picture in pictures])
-        return _units(self._model.encode_image(pixels.to(self._device)))
+        return _unit_vectors(self._model.encode_image(pixels.to(self._device)))
 
     def _pieces(self, text: str) -> Iterator[tuple[str, int]]:
         """Halve a text, at a space where there is one, until the tokenizer would cut nothing."""
@@ -62,5 +61,5 @@ class ClipEmbedder:
         yield from self._pieces(text[cut:])
 
 
-def _units(vectors: Tensor) -> list[list[float]]:
+def _unit_vectors(vectors: Tensor) -> list[list[float]]:
     return normalize(vectors.float(), dim=1).tolist()

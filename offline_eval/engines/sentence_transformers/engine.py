@@ -25,7 +25,5 @@ class SentenceEmbedder:
         return await self._texts.all(texts)
 
     def _encode(self, texts: list[str]) -> list[list[float]]:
-        vectors: list[list[float]] = self._model.encode(
-            texts, batch_size=len(texts), normalize_embeddings=True, show_progress_bar=False
-        ).tolist()
-        return vectors
+        options = {"normalize_embeddings": True, "show_progress_bar": False}
+        return list(self._model.encode(texts, batch_size=len(texts), **options).tolist())

@@ -21,10 +21,10 @@ _padded: ContextVar[bool | None] = ContextVar("padded", default=None)
 
 
 def use_lean_attention(model: Any) -> None:
-    """For the language model alone, and only if it takes its attention from the library."""
+    """Switch the language model to this attention, if it uses the library's SDPA."""
     # cuDNN makes a new plan for each shape, and the shapes change at every step.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    decoder = model.get_decoder()
+    decoder = model.get_decoder()  # the library has no public getter for its attention
     if decoder.is_backend_compatible() and decoder.config._attn_implementation == "sdpa":
         AttentionInterface.register(_NAME, _attend)
         AttentionMaskInterface.register(_NAME, _mask)
@@ -33,7 +33,7 @@ def use_lean_attention(model: Any) -> None:
 
 @contextmanager
 def padding_of(mask: NDArray[np.bool_]) -> Iterator[None]:
-    """Around a call of the model with that mask."""
+    """Tell the attention whether this mask has padding, during a call of the model."""
     token = _padded.set(not mask.all())
     try:
         yield

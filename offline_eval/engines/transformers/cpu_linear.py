@@ -6,18 +6,19 @@ much as the product.
 
 import os
 import platform
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
 _USUAL_ROWS = 128  # a hint for the layout; any number works
-_MOST_BYTES = 2**28  # a larger layer is often a head that the embedding shares, so would be doubled
+_MOST_BYTES = 2**28  # a larger layer is often tied to the embedding, so packing would double it
 # oneDNN keeps a kernel of a megabyte or more for each shape of input, and by default 1,024 of them.
 _CACHE_SIZES = ("LRU_CACHE_CAPACITY", "ONEDNN_PRIMITIVE_CACHE_CAPACITY")
 
 
 def speed_up_linears(model: nn.Module) -> None:
-    """The model can then run, and no longer be trained or saved."""
+    """Prepack float32 linear layers for oneDNN. The model can no longer be trained or saved."""
     on_x86 = platform.machine().lower() in ("x86_64", "amd64")
     if not (on_x86 and hasattr(torch.ops.mkldnn, "_reorder_linear_weight")):
         return
@@ -41,11 +42,8 @@ class _PackedLinear(nn.Module):
     @property
     def weight(self) -> Tensor:
         """For the few models that look inside their layers."""
-        dense: Tensor = self._packed.to_dense()
-        return dense
+        return cast(Tensor, self._packed.to_dense())
 
     def forward(self, x: Tensor) -> Tensor:
-        product: Tensor = torch.ops.mkldnn._linear_pointwise(
-            x, self._packed, self.bias, "none", [], ""
-        )
-        return product
+        linear = torch.ops.mkldnn._linear_pointwise
+        return cast(Tensor, linear(x, self._packed, self.bias, "none", [], ""))

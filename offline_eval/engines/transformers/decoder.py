@@ -27,8 +27,8 @@ _CACHE_SHARE = 0.5  # on a CPU, of the memory that is free once the model is loa
 _SPARE_SHARE = 0.25  # on a GPU, of the cache past one context, kept for later prompts
 _WITH_SPARE_ROWS = 1.5  # what a small batch's cache can take, against what its rows need
 _KEPT = {"cpu": 1, "cuda": 1 / 8}  # of a batch's most tokens, kept for later prompts
-_WORTH_A_WAIT = 3  # blocks
-_LONGEST_REST = 8192  # tokens after a known start; their mask grows with the square
+_MIN_SHARED = 3  # blocks in common, for a row to wait for another row's prefill
+_MAX_SUFFIX = 8192  # tokens after a cached prefix; their mask grows quadratically
 
 
 @dataclass(eq=False)
@@ -36,17 +36,17 @@ class Row(Generation):
     inputs: Inputs | None = None  # until it joins
     media: bytes = b""  # the hashes of its images and audio
     layout: str = ""  # of its inputs
-    media_end: int = 0  # no token from here on is theirs
-    known: int = 0  # blocks at its start that need not be read again
+    media_end: int = 0  # the position after the last token of its media
+    known: int = 0  # its leading blocks that are in the prefix cache
 
     @cached_property
     def keys(self) -> list[bytes]:
-        """The last token is always read, for its logits."""
+        """Its keys in the prefix cache. The last token is left out, as its logits are needed."""
         return keys_of(self.prompt_ids[:-1], self.media)
 
     @property
     def kind(self) -> tuple[bool, str]:
-        """Only rows of one kind can be read together."""
+        """Equal for rows that can be prefilled together."""
         return not self.known, "" if self.known else self.layout
 
     @property
@@ -61,8 +61,8 @@ class Row(Generation):
 Ended = list[tuple[Row, Completion | CallError]]
 
 
-def _take_cores() -> None:
-    """Torch keeps the number for each thread, so only the one that computes can set it."""
+def _update_threads() -> None:
+    """Apply the actor's thread count. It is per thread in torch, so the decoder must set it."""
     if heartbeat.threads and heartbeat.threads != torch.get_num_threads():
         torch.set_num_threads(heartbeat.threads)
 
@@ -93,7 +93,7 @@ class TransformersDecoder:
     def _budget(self, token_bytes: int) -> tuple[float, float]:
         """The tokens of cache for the batch, and for the prompts that are kept.
 
-        Past them a GPU would raise, and the batch would start over. A CPU's process is killed.
+        Going over restarts the batch on a GPU, and gets the process killed on a CPU.
         """
         launch = self._launch
         if launch.device == "cpu":
@@ -116,11 +116,9 @@ class TransformersDecoder:
             row.media = " ".join(item.digest for item in items).encode()
             # Without its media, a prompt has one token in place of each, and the same text after.
             plain = self._prompter.tokenize(prompt.text)
-            same = (
-                a == b and a not in self._marks
-                for a, b in zip(ids[::-1], plain[::-1], strict=False)
-            )
-            row.media_end = len(ids) - sum(takewhile(bool, same)) * bool(self._marks)
+            pairs = zip(ids[::-1], plain[::-1], strict=False)
+            same = (a == b and a not in self._marks for a, b in pairs)
+            row.media_end = len(ids) - (sum(takewhile(bool, same)) if self._marks else 0)
         return row
 
     def width(self, row: Row) -> int:
@@ -149,7 +147,7 @@ class TransformersDecoder:
 
     @torch.inference_mode()
     def step(self, joining: Sequence[Row]) -> Ended:
-        _take_cores()
+        _update_threads()
         if joining:
             return self._admit(joining)
         assert self._batch is not None
@@ -169,9 +167,8 @@ class TransformersDecoder:
         batch, _ = self._prefill([self._encode(Prompt("Hello there", []))])
         batch.decode(self._model, [0])
         if batch.stackable and batch.cache.get_seq_length() != batch.width:
-            raise InputError(
-                f"{self._launch.checkpoint.source} does not use the cache that it is given"
-            )
+            source = self._launch.checkpoint.source
+            raise InputError(f"{source} does not use the cache that it is given")
         return batch
 
     def _admit(self, joining: Sequence[Row]) -> Ended:
@@ -182,9 +179,9 @@ class TransformersDecoder:
             left = [row for row in left if row not in group]
             for row in group:
                 row.start(lambda: self._vocabulary)
-            _take_cores()
+            _update_threads()
             heartbeat.beat()
-            batch, group_logits = self._read(group)
+            batch, group_logits = self._prefill_group(group)
             for index, row in enumerate(group):
                 self._prefixes.keep(batch, index, row.keys)
                 row.inputs = None
@@ -195,41 +192,38 @@ class TransformersDecoder:
         return self._extend(first, torch.cat(logits))
 
     def _next_group(self, rows: Sequence[Row]) -> list[Row]:
-        """A row that goes on as one in the group does waits until that part is known."""
+        """The rows to prefill next. One that shares a prefix with them waits to reuse it."""
         for row in rows:
             row.known = self._prefixes.known(row.keys, row.media_end)
-            if row.unread > _LONGEST_REST:
+            if row.unread > _MAX_SUFFIX:
                 row.known = 0
         group: list[Row] = []
-        coming: set[bytes] = set()
+        pending: set[bytes] = set()
         on_card = self._launch.device == "cuda"
         for row in sorted(rows, key=lambda row: (row.kind, row.unread)):
-            # On a card memory is the limit, and a known start is copied for each of its rows.
+            # On a card memory is the limit, and a cached prefix is copied for each of its rows.
             longest = max(map(self.width, [*group, row])) if on_card else row.unread
             padded = (len(group) + 1) * longest
-            if group and (
-                row.kind != group[0].kind or padded > PREFILL_TOKENS[self._launch.device]
-            ):
+            too_big = padded > PREFILL_TOKENS[self._launch.device]
+            if group and (too_big or row.kind != group[0].kind):
                 break
-            ahead = max(row.known + _WORTH_A_WAIT, row.media_end // BLOCK + 1)
-            if coming.isdisjoint(row.keys[ahead - 1 : ahead]):
+            ahead = max(row.known + _MIN_SHARED, row.media_end // BLOCK + 1)
+            if pending.isdisjoint(row.keys[ahead - 1 : ahead]):
                 group.append(row)
-                coming.update(row.keys[row.known :])
+                pending.update(row.keys[row.known :])
         return group
 
-    def _read(self, group: Sequence[Row]) -> tuple[KVBatch, Tensor]:
+    def _prefill_group(self, group: Sequence[Row]) -> tuple[KVBatch, Tensor]:
         if not group[0].known:
             # A row that starts over, after its batch has failed, is prepared again.
-            return self._prefill([row.inputs or self._prepare_again(row) for row in group])
+            render = self._prompter.render
+            return self._prefill([row.inputs or self._encode(render(row.request)) for row in group])
         known = [row.keys[: row.known] for row in group]
         rests = [row.prompt_ids[row.known * BLOCK :] for row in group]
         return self._prefixes.prefill(known, rests, self._tokenizer.pad_token_id)
 
     def _encode(self, prompt: Prompt) -> Inputs:
         return Inputs.of(self._prompter.encode([prompt]), self._model)
-
-    def _prepare_again(self, row: Row) -> Inputs:
-        return self._encode(self._prompter.render(row.request))
 
     def _prefill(self, inputs: Sequence[Inputs]) -> tuple[KVBatch, Tensor]:
         with known_tiles([key for one in inputs for key in one.tiles]):

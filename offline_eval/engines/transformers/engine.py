@@ -48,7 +48,7 @@ class TransformersEngine:
 
 
 def load_plain(launch: Launch) -> Any:
-    """As the library has it, with no adapter."""
+    """Load the model as the library does, with no adapter and none of our speed-ups."""
     return load_whole(
         getattr(transformers, _class_of(launch.checkpoint, launch.trust_remote_code)),
         launch.checkpoint.path,

@@ -8,7 +8,7 @@ positions stay on the host, so that this bookkeeping never waits for a GPU.
 import inspect
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import torch
@@ -20,6 +20,7 @@ from offline_eval.engines.chat.transfers import upload
 from offline_eval.engines.transformers.attention import padding_of
 
 SPARE_COLUMNS, _SPARE_ROWS = 48, 8
+_Pair = tuple[Tensor, Tensor]  # one layer's keys and values
 
 
 def adapt(model: Any) -> None:
@@ -43,59 +44,59 @@ def adapt(model: Any) -> None:
         head.register_forward_pre_hook(lambda _, inputs: inputs[0][:, -1:])
 
 
-class _RoomyLayer(DynamicLayer):  # type: ignore[misc]
+class _BufferedLayer(DynamicLayer):  # type: ignore[misc]
     """A cache layer with spare rows and columns. The stock one copies itself for each new token."""
 
     keys: Tensor
     values: Tensor
 
-    def __init__(self, parts: Sequence[Any], width: int, spare: int, spare_rows: int = 0) -> None:
+    def __init__(self, pairs: Sequence[_Pair], width: int, spare: int, spare_rows: int = 0) -> None:
         super().__init__()
         self.is_initialized = True
-        self.device = parts[0].keys.device
-        self._allocate(parts, width, spare, spare_rows)
+        self.device = pairs[0][0].device
+        self._allocate(pairs, width, spare, spare_rows)
 
-    def _allocate(self, parts: Sequence[Any], width: int, spare: int, spare_rows: int) -> None:
-        pairs = [(part.keys, part.values) for part in parts]
+    def _allocate(self, pairs: Sequence[_Pair], width: int, spare: int, spare_rows: int) -> None:
         rows = sum(len(keys) for keys, _ in pairs) + spare_rows
-        self._room = [
+        self._storage = [
             old.new_empty(rows, old.shape[1], width + spare, old.shape[3]) for old in pairs[0]
         ]
         self._rows, self._start, self._end = 0, 0, width
         self._append(pairs)
 
-    def _append(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
+    def _append(self, pairs: Sequence[_Pair]) -> None:
         for pair in pairs:
             rows, first = slice(self._rows, self._rows + len(pair[0])), self._end - pair[0].shape[2]
-            for room, new in zip(self._room, pair, strict=True):
-                room[rows, :, self._start : first] = 0  # a NaN would get through the mask
-                room[rows, :, first : self._end] = new
+            for buffer, new in zip(self._storage, pair, strict=True):
+                buffer[rows, :, self._start : first] = 0  # a NaN would get through the mask
+                buffer[rows, :, first : self._end] = new
             self._rows = rows.stop
-        self._expose()
+        self._update_views()
 
-    def _expose(self) -> None:
-        self.keys, self.values = (r[: self._rows, :, self._start : self._end] for r in self._room)
+    def _update_views(self) -> None:
+        columns = slice(self._start, self._end)
+        self.keys, self.values = (buffer[: self._rows, :, columns] for buffer in self._storage)
 
-    def joined(self, parts: Sequence[Any], width: int) -> bool:
-        """Take in more rows where they are, if there is room."""
-        rows = self._rows + sum(len(part.keys) for part in parts)
-        if rows > len(self._room[0]) or width > self._end:
+    def try_append(self, pairs: Sequence[_Pair], width: int) -> bool:
+        """Append rows in place, if the buffers can hold them."""
+        rows = self._rows + sum(len(keys) for keys, _ in pairs)
+        if rows > len(self._storage[0]) or width > self._end:
             return False
-        for room in self._room:
-            room[: self._rows, :, self._end - width : self._start] = 0
+        for buffer in self._storage:
+            buffer[: self._rows, :, self._end - width : self._start] = 0
         self._start = self._end - width
-        self._append([(part.keys, part.values) for part in parts])
+        self._append(pairs)
         return True
 
     def update(self, keys: Tensor, values: Tensor, *_: Any, **__: Any) -> tuple[Tensor, Tensor]:
-        count = keys.shape[2]
-        if self._end + count > self._room[0].shape[2]:
-            spare_rows = min(_SPARE_ROWS, len(self._room[0]) - self._rows)
-            self._allocate([self], self._end - self._start, max(SPARE_COLUMNS, count), spare_rows)
-        for room, new in zip(self._room, (keys, values), strict=True):
-            room[: self._rows, :, self._end : self._end + count] = new
+        count, width = keys.shape[2], self._end - self._start
+        if self._end + count > self._storage[0].shape[2]:
+            spare_rows = min(_SPARE_ROWS, len(self._storage[0]) - self._rows)
+            self._allocate([(self.keys, self.values)], width, max(SPARE_COLUMNS, count), spare_rows)
+        for buffer, new in zip(self._storage, (keys, values), strict=True):
+            buffer[: self._rows, :, self._end : self._end + count] = new
         self._end += count
-        self._expose()
+        self._update_views()
         return self.keys, self.values
 
     def keep(self, order: Sequence[int], skip_columns: int) -> None:
@@ -103,12 +104,7 @@ class _RoomyLayer(DynamicLayer):  # type: ignore[misc]
             if new != old:
                 self.keys[new], self.values[new] = self.keys[old], self.values[old]
         self._rows, self._start = len(order), self._start + skip_columns
-        self._expose()
-
-
-class _Part(NamedTuple):
-    keys: Tensor
-    values: Tensor
+        self._update_views()
 
 
 @dataclass
@@ -121,7 +117,7 @@ class KVBatch:
     @classmethod
     def prefill(cls, model: Any, inputs: Mapping[str, Tensor]) -> tuple[Self, Tensor]:
         """Read left-padded prompts from the host, and give the logits of each one's next token."""
-        # The model's own rule, because some give images positions on several axes.
+        # A private method, but the only one that knows each family's multimodal positions.
         positions = model._prepare_position_ids_for_generation(inputs["input_ids"], dict(inputs))
         mask = np.asarray(inputs["attention_mask"], bool)
         given = {**inputs, "position_ids": positions}
@@ -147,8 +143,8 @@ class KVBatch:
 
     @property
     def stackable(self) -> bool:
-        """Sliding-window and recurrent caches hold state that cannot be re-aligned."""
-        return all(type(layer) in (DynamicLayer, _RoomyLayer) for layer in self.cache.layers)
+        """Whether rows can join it. Sliding-window and recurrent caches cannot be re-aligned."""
+        return all(type(layer) in (DynamicLayer, _BufferedLayer) for layer in self.cache.layers)
 
     @property
     def shapes(self) -> list[tuple[int, int]]:
@@ -165,11 +161,11 @@ class KVBatch:
         spare_rows = min(_SPARE_ROWS, sum(len(batch.mask) for batch in batches) // 2)
         layers = []
         while batches[0].cache.layers:
-            first, *others = parts = [batch.cache.layers.pop(0) for batch in batches]
-            in_place = isinstance(first, _RoomyLayer) and first.joined(others, width)
-            layers.append(
-                first if in_place else _RoomyLayer(parts, width, SPARE_COLUMNS, spare_rows)
-            )
+            first, *others = (batch.cache.layers.pop(0) for batch in batches)
+            pairs = [(layer.keys, layer.values) for layer in (first, *others)]
+            if not (isinstance(first, _BufferedLayer) and first.try_append(pairs[1:], width)):
+                first = _BufferedLayer(pairs, width, SPARE_COLUMNS, spare_rows)
+            layers.append(first)
         return cls(
             Cache(layers=layers),
             np.concatenate([np.pad(b.mask, ((0, 0), (width - b.width, 0))) for b in batches]),
@@ -177,7 +173,7 @@ class KVBatch:
         )
 
     def states(self, row: int, start: int, end: int) -> tuple[Tensor, Tensor]:
-        """Of these tokens of a row, flattened, and the last one's position if only text follows."""
+        """A row's flattened states for these tokens, and the last's position if text follows."""
         columns, tensors = np.flatnonzero(self.mask[row]), self._tensors()
         index = upload(columns[start:end], tensors[0].device)
         own = (tensor[row].index_select(1, index).transpose(0, 1) for tensor in tensors)
@@ -193,14 +189,13 @@ class KVBatch:
         positions: Tensor,
         spare: int,
     ) -> Self:
-        """From rows of what `states` gives, padded on the left."""
+        """Rebuild a batch from rows that `states` gave, padded on the left."""
         width = states.shape[1]
         flat = states.split_with_sizes([heads * depth for heads, depth in shapes], dim=2)
-        whole = [
-            torch.unflatten(t, 2, shape).transpose(1, 2)
-            for t, shape in zip(flat, shapes, strict=True)
-        ]
-        layers = [_RoomyLayer([part], width, spare) for part in map(_Part, whole[::2], whole[1::2])]
+        shaped = zip(flat, shapes, strict=True)
+        whole = [torch.unflatten(t, 2, shape).transpose(1, 2) for t, shape in shaped]
+        pairs = zip(whole[::2], whole[1::2], strict=True)
+        layers = [_BufferedLayer([pair], width, spare) for pair in pairs]
         mask = [[0] * (width - length) + [1] * length for length in lengths]
         return cls(Cache(layers=layers), np.array(mask, bool), positions)
 
@@ -226,8 +221,7 @@ class KVBatch:
                 logits_to_keep=1,
                 **crossing,
             )
-        logits: Tensor = output.logits[:, -1]
-        return logits
+        return cast(Tensor, output.logits[:, -1])
 
     def keep(self, rows: Sequence[int], device: torch.device) -> list[int]:
         """Drop every other row. The last rows move into the gaps, so this gives the new order."""
@@ -238,7 +232,7 @@ class KVBatch:
         self.mask, self.positions = self.mask[order], self.positions[..., order, :]
         if self.image_mask is not None:
             self.image_mask = self.image_mask[index]
-        if isinstance(self.cache.layers[0], _RoomyLayer):
+        if isinstance(self.cache.layers[0], _BufferedLayer):
             padding = int(self.mask.argmax(axis=1).min())
             self.mask = self.mask[:, padding:]
             for layer in self.cache.layers:

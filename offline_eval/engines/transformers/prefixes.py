@@ -1,4 +1,4 @@
-"""Keeps the attention cache of recent prompts and answers, so that a shared start is read once.
+"""A prefix cache: keeps the KV cache of recent prompts and answers, to skip a shared prefill.
 
 It is kept in blocks of a few tokens. A block's key is a hash of all up to its end, and of the
 prompt's images and audio, so two prompts share exactly the blocks that would come out the same.
@@ -17,11 +17,11 @@ from torch.nn.utils.rnn import pad_sequence
 from offline_eval.engines.transformers.kv_batch import KVBatch
 
 BLOCK = 8  # tokens
-_SHORTEST = 2  # blocks; fewer save less than putting them back costs
+_SHORTEST = 2  # blocks; restoring fewer costs more than it saves
 
 
 def keys_of(ids: Sequence[int], media: bytes) -> list[bytes]:
-    """One for each whole block."""
+    """The cache key of each whole block."""
     digest, keys = hashlib.sha256(media), []
     for end in range(BLOCK, len(ids) + 1, BLOCK):
         digest.update(array("q", ids[end - BLOCK : end]))
@@ -41,7 +41,7 @@ class Prefixes:
         self._kept: OrderedDict[bytes, Block] = OrderedDict()
 
     def known(self, keys: Sequence[bytes], media_end: int) -> int:
-        """How many blocks can be put back. The rest must be text, for it is fed as tokens."""
+        """How many leading blocks can be restored. The rest must be text, to be fed as tokens."""
         count = next((n for n, key in enumerate(keys) if key not in self._kept), len(keys))
         return count if count >= _SHORTEST and count * BLOCK > media_end else 0
 

@@ -32,7 +32,7 @@ def tile_keys(model: Any, inputs: Mapping[str, Tensor]) -> list[bytes]:
 
 @contextmanager
 def known_tiles(keys: Sequence[bytes]) -> Iterator[None]:
-    """Around a call of the model, so that its pixels need not come back from a GPU to be hashed."""
+    """Supply the tiles' hashes for a call of the model, so no pixels are read back from a GPU."""
     token = _keys.set(keys)
     try:
         yield
@@ -41,7 +41,7 @@ def known_tiles(keys: Sequence[bytes]) -> Iterator[None]:
 
 
 def remember_tiles(model: Any) -> None:
-    """The encoder's weights must not change afterwards."""
+    """Cache the vision encoder's output by tile. Its weights must not change afterwards."""
     if not _is_tiled(model):
         return
     encoder = model.get_encoder("image")

@@ -28,6 +28,7 @@ _MAX_IMAGES = 16  # a request; vLLM sets memory aside for this many at start
 _MAX_SOUNDS = 4
 _AS_MUCH_AS_FITS = -1
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # that vLLM makes room for
+_INSTEAD = "pass --engine transformers"
 _TRIAL = ChatRequest(
     messages=[Message(role="user", text="Hello")], sampling=Sampling(max_new_tokens=1), logprobs=5
 )
@@ -36,10 +37,8 @@ _TRIAL = ChatRequest(
 class VllmEngine:
     def __init__(self, launch: Launch) -> None:
         if (built_for := current_platform.device_type or "no device here") != launch.device:
-            raise InputError(
-                f"the installed vLLM runs on {built_for}, not on {launch.device};"
-                " pass --engine transformers"
-            )
+            problem = f"the installed vLLM runs on {built_for}, not on {launch.device}"
+            raise InputError(f"{problem}; {_INSTEAD}")
         self._prompter = Prompter(launch)
         self._ids = itertools.count()
         options: dict[str, Any] = {}
@@ -82,17 +81,15 @@ class VllmEngine:
         self.facts = self._prompter.facts | {"dtype": str(config.dtype).removeprefix("torch.")}
 
     async def check(self) -> None:
-        """vLLM skips an adapter's weights if it knows their layers by other names."""
+        """Check that the adapter has an effect: vLLM skips layers that it names differently."""
         if self._adapter is None:
             return
         prompt = self._prompter.render(_TRIAL)
         # One after the other, for the rows of a batch can differ by rounding.
         tuned, base = [await self._run(prompt, _TRIAL, a) for a in (self._adapter, None)]
         if tuned.outputs[0].logprobs == base.outputs[0].logprobs:
-            raise InputError(
-                f"on vLLM the adapter {self._adapter.lora_path} changes nothing; pass --engine"
-                " transformers"
-            )
+            path = self._adapter.lora_path
+            raise InputError(f"on vLLM the adapter {path} changes nothing; {_INSTEAD}")
 
     async def generate(self, request: ChatRequest) -> Completion:
         prompt = await asyncio.to_thread(self._prompter.render, request)  # it decodes the images
@@ -161,7 +158,7 @@ class VllmEngine:
 
 
 def _beat_at_each_step(processor: Any) -> None:
-    """Answers come only when whole, and a batch of long ones would look like a hang."""
+    """Report progress, or long answers would look like a hang. vLLM has no public hook for it."""
     process = processor.process_outputs
 
     def beating(*arguments: Any, **options: Any) -> Any:
