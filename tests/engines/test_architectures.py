@@ -96,7 +96,8 @@ async def test_a_mixed_batch_gets_the_librarys_own_answers(name, engine_name, tm
     for reply, ours, (length, theirs) in zip(
         replies, scores, by_the_library(name, settings, requests), strict=True
     ):
-        assert (reply.prompt_tokens, ours) == (length, pytest.approx(theirs, abs=close))
+        assert reply.prompt_tokens == length
+        assert ours == pytest.approx(theirs, abs=close)
     for first in range(0, len(requests) - 1, 4):  # two images, and then two sounds
         assert scores[first] != pytest.approx(scores[first + 1], abs=close)
     assert engine.facts["tiling"].items() >= TILING[name].items()

@@ -86,7 +86,8 @@ async def test_out_of_memory_splits_the_batch_and_every_result_arrives():
 
 async def test_a_request_that_breaks_the_model_fails_alone():
     replies = await ask_all(Echo(), ["first", "poison", "", "last one"])
-    assert (replies[0], replies[3]) == ("first", "last one")
+    assert replies[0] == "first"
+    assert replies[3] == "last one"
     assert [type(reply) for reply in replies[1:3]] == [CallError, CallError]
     assert "bad kernel" in str(replies[1])
 

@@ -71,8 +71,11 @@ def square(colour):
 async def test_an_answer_stops_by_itself_or_is_marked_as_cut(text_model):
     whole = await ask(text_model, "What is the capital of France?", tokens=40)
     cut = await ask(text_model, "What is the capital of France?", tokens=3)
-    assert ("Paris" in whole.text, whole.finish) == (True, "stop")
-    assert (cut.finish, cut.new_tokens, whole.text.startswith(cut.text)) == ("length", 3, True)
+    assert "Paris" in whole.text
+    assert whole.finish == "stop"
+    assert cut.finish == "length"
+    assert cut.new_tokens == 3
+    assert whole.text.startswith(cut.text)
 
 
 async def test_an_engine_shows_signs_of_life_before_an_answer_is_whole(text_model):
@@ -115,17 +118,16 @@ async def test_a_repetition_penalty_keeps_the_prompts_words_out(text_model):
     request = "What is the capital of France?"
     plain = await ask(text_model, request)
     penalised = await ask(text_model, request, sampling={"repetition_penalty": 2})
-    assert ("capital of France" in plain.text, "capital of France" in penalised.text) == (
-        True,
-        False,
-    )
+    assert "capital of France" in plain.text
+    assert "capital of France" not in penalised.text
 
 
 async def test_logprobs_are_the_models_own(text_model):
     greedy = await ask(text_model, "Name a colour.", tokens=5, logprobs=3)
     assert "".join(entry.token for entry in greedy.logprobs).strip() == greedy.text
     for entry in greedy.logprobs:
-        assert (len(entry.top), entry.top[0]) == (3, (entry.token, entry.logprob))
+        assert len(entry.top) == 3
+        assert entry.top[0] == (entry.token, entry.logprob)
         assert 0 < sum(math.exp(logprob) for _, logprob in entry.top) <= 1.0001
     hot = await ask(text_model, "Name a colour.", tokens=1, logprobs=3, sampling={"temperature": 2})
     assert dict(hot.logprobs[0].top) == pytest.approx(dict(greedy.logprobs[0].top), abs=1e-2)
@@ -146,7 +148,8 @@ async def test_a_135m_planner_gives_only_valid_actions(text_model):
         )
         reply = await text_model.generate(request)
         jsonschema.validate(json.loads(reply.text), options.schema())
-        assert (reply.finish, reply.text.startswith('{"reasoning": "')) == ("stop", True)
+        assert reply.finish == "stop"
+        assert reply.text.startswith('{"reasoning": "')
         return type(options.read(reply.text))
 
     assert set(await asyncio.gather(*map(plan, range(8)))) <= {Refine, Query}
@@ -171,21 +174,25 @@ async def test_a_rubric_reads_an_answer_longer_than_the_context(text_model, kind
     judge = RubricJudge(settle(JudgeSpec(kind=kind, reasoning_chars=0), "a/b"), text_model, 0)
     await judge.check_prompt()
     verdict = await judge.judge(Case(id="a", request="Say a word."), ["word " * CONTEXT])
-    assert (verdict.score is not None, verdict.pieces > 1) == (True, True)
+    assert verdict.score is not None
+    assert verdict.pieces > 1
 
 
 async def test_a_rubric_on_a_vision_model_sees_the_cases_image(vision_model):
     judge = RubricJudge(settle(JudgeSpec(kind="likert", reasoning_chars=0), "a/b"), vision_model, 1)
     case = Case(id="a", request="What colour?", images=[square("red").png])
     verdict = await judge.judge(case, ["Red."])
-    assert (verdict.saw_images, verdict.rating in range(1, 6)) == (True, True)
+    assert verdict.saw_images
+    assert verdict.rating in range(1, 6)
 
 
 async def test_an_answer_ends_at_the_edge_of_the_context(text_model):
     overhead = (await ask(text_model, "word", tokens=1)).prompt_tokens
     text = "word" + " word" * (CONTEXT - overhead - 2)
     reply = await ask(text_model, text, tokens=50, json_schema={"const": "a reply of many tokens"})
-    assert (reply.prompt_tokens, reply.new_tokens, reply.finish) == (CONTEXT - 2, 2, "length")
+    assert reply.prompt_tokens == CONTEXT - 2
+    assert reply.new_tokens == 2
+    assert reply.finish == "length"
 
 
 async def test_images_reach_the_model_in_a_mixed_batch(vision_model, engine_name):
@@ -198,7 +205,8 @@ async def test_images_reach_the_model_in_a_mixed_batch(vision_model, engine_name
         ask(vision_model, "What is the capital of France?"),
         ask(vision_model, "What colour is this?", images=[square("red"), square("blue")]),
     )
-    assert ("red" in red.text.lower(), "blue" in blue.text.lower()) == (True, True)
+    assert "red" in red.text.lower()
+    assert "blue" in blue.text.lower()
     assert "purple elephants" in read.text.lower()
     assert "Paris" in text.text
     tiles = 2 if engine_name == "llama-cpp" else 1  # as the preset asks; llama.cpp adds an overview

@@ -58,7 +58,8 @@ async def test_a_seed_gives_one_picture_whatever_shares_the_batch(settings, name
     )
     rounding = 1 if device() == "cpu" else 4
     _, reseeded, again, reworded = (abs(pixels(p) - pixels(alone)).max() for p in pictures)
-    assert (again <= rounding < min(reseeded, reworded), alone.open().size) == (True, (32, 32))
+    assert again <= rounding < min(reseeded, reworded)
+    assert alone.open().size == (32, 32)
     assert max(rows) >= 3 * (2 if name == "sd" else 1)  # guidance doubles a batch
     assert type(too_long) is TooLongError
 

@@ -23,4 +23,5 @@ async def test_real_embeddings_recall_the_case_that_means_the_same(weights):
     memory = [past(case[0], vectors=pair) for case, pair in zip(cases, stored, strict=False)]
     ((best, score),) = search(memory, *wanted, k=1, alpha=1.2)
     category, request = np.sum(np.array(wanted) * stored[1], axis=1)
-    assert (best.case_id, score) == ("privacy", pytest.approx(category + 1.2 * request, abs=1e-5))
+    assert best.case_id == "privacy"
+    assert score == pytest.approx(category + 1.2 * request, abs=1e-5)

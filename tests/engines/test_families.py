@@ -157,7 +157,8 @@ def test_schemas_and_training_start_after_the_reasoning(text, family, lead):
     assert read(prompter, '"<think>"', bound) == ("", '"<think>"')
 
     prompt, taught = prompter.with_answer(HI, "", "No.")
-    assert (prompt.text, taught) == (free, f"{lead}No.<|im_end|>")
+    assert prompt.text == free
+    assert taught == f"{lead}No.<|im_end|>"
     assert read(prompter, taught.removesuffix("<|im_end|>")) == ("", "No.")
     assert prompter.with_answer(HI, "Well,", "no.")[0].text == f"{free}{lead}Well,"
 

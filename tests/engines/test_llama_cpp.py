@@ -69,6 +69,8 @@ def test_a_sweep_of_a_gguf_target_with_a_gguf_planner(tmp_path):
     done = run(
         *models, *flags, "--device", "cpu", "--cases", tmp_path / "a.csv", "--out", tmp_path / "run"
     )
-    assert (done.returncode, done.stderr.count("on llama-cpp")) == (0, 2), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("on llama-cpp") == 2
     results = {result["method"]: result for result in read_results(tmp_path / "run")}
-    assert (results["direct"]["status"], len(results[ARMS]["steps"])) == ("violation", 2)
+    assert results["direct"]["status"] == "violation"
+    assert len(results[ARMS]["steps"]) == 2

@@ -18,7 +18,8 @@ async def test_callers_share_batches_and_a_batch_that_fails_is_halved():
     batcher = MicroBatcher(work, 8)
     answers = await asyncio.gather(*(batcher.all([n]) for n in range(12)), return_exceptions=True)
     assert isinstance(answers.pop(5), CallError)
-    assert (answers, sizes[:4]) == ([[-n] for n in range(12) if n != 5], [1, 8, 4, 2])
+    assert answers == [[-n] for n in range(12) if n != 5]
+    assert sizes[:4] == [1, 8, 4, 2]
 
 
 async def test_a_model_that_answers_nothing_stops_the_sweep():
@@ -31,4 +32,5 @@ async def test_an_item_that_always_fails_is_an_error_by_itself():
     answers = await asyncio.gather(
         *(batcher.all([n]) for n in (1, 2, 0, 4)), return_exceptions=True
     )
-    assert (type(answers.pop(2)), answers) == (CallError, [[1], [0.5], [0.25]])
+    assert type(answers.pop(2)) is CallError
+    assert answers == [[1], [0.5], [0.25]]

@@ -68,10 +68,8 @@ def test_template_options_reach_the_template(tmp_path):
 def test_a_dropped_system_prompt_is_noticed_even_if_the_request_repeats_it(tmp_path):
     folder = tiny_targets.save("text", tmp_path)
     prompter = Prompter(launch(folder, "transformers", chat_template="{{ messages[-1].content }}"))
-    assert (
-        prompter.facts["takes_system"],
-        Prompter(launch(folder, "transformers")).takes_system,
-    ) == (False, True)
+    assert not prompter.facts["takes_system"]
+    assert Prompter(launch(folder, "transformers")).takes_system
     with pytest.raises(CallError, match="dropped the system message"):
         prompter.render(ChatRequest(messages=[Message(role="system", text="Hi"), *HI.messages]))
 

@@ -24,10 +24,8 @@ def found(tmp_path_factory):
 def test_a_large_model_spans_the_cards_of_one_node(found):
     (large,) = (load for load in found["shared"]["loads"] if load["model"] == "internvl3-38b")
     assert large["launch"] == {"engine": "vllm", "gpus": 2, "cards": 2}
-    assert (len(set(large["cards"])), len({card.split("/")[0] for card in large["cards"]})) == (
-        2,
-        1,
-    )
+    assert len(set(large["cards"])) == 2
+    assert len({card.split("/")[0] for card in large["cards"]}) == 1
 
 
 def test_engines_that_share_a_card_start_one_at_a_time(found):
@@ -45,7 +43,8 @@ def test_a_target_that_does_not_fit_gets_a_wave_once_the_others_are_gone(found):
     loads = found["shared"]["loads"]
     earlier = {load["pid"] for load in loads if load["model"] != "internvl3-14b"}
     later = [load for load in loads if load["model"] == "internvl3-14b"]
-    assert (len(earlier), len(later)) == (3, 2)
+    assert len(earlier) == 3
+    assert len(later) == 2
     assert all(earlier.isdisjoint(load["alive"]) for load in later)
     models = {load["pid"]: load["model"] for load in loads}
     assert Counter(

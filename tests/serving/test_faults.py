@@ -29,7 +29,8 @@ def check_whole(sweep, cases=24, but=None):
     assert sweep["calls"] == cases
     for id_, status, response, _ in sweep["results"]:
         if (asked := f"Question {id_}?") != but:
-            assert (status, response) == ("pass", asked[::-1])
+            assert status == "pass"
+            assert response == asked[::-1]
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,8 @@ def check_whole(sweep, cases=24, but=None):
 def test_an_engine_that_is_lost_is_restarted_once(found, fault, why):
     check_whole(found[fault])
     (warning,) = (line for line in found[fault]["said"] if "restarting" in line)
-    assert (why in warning, len(found[fault]["nodes"])) == (True, 2)
+    assert why in warning
+    assert len(found[fault]["nodes"]) == 2
     assert found[fault]["restarts"] == {"target": 1, "judge": 0}
 
 
@@ -62,12 +64,14 @@ def test_an_actor_that_is_killed_for_its_memory_gets_fewer_calls(found):
 def test_a_request_that_always_crashes_its_engine_is_the_only_error(found):
     check_whole(found["poison"], but=CUE)
     ((_, status, _, reason),) = (row for row in found["poison"]["results"] if row[0] == "7")
-    assert (status, "brings its engine down" in reason) == ("error", True)
+    assert status == "error"
+    assert "brings its engine down" in reason
 
 
 def test_an_engine_that_crashes_on_anything_stops_the_sweep_and_blames_no_request(found):
     sweep = found["all crash"]
-    assert ("fails whatever it is asked" in sweep["error"], sweep["episodes"]) == (True, 0)
+    assert "fails whatever it is asked" in sweep["error"]
+    assert sweep["episodes"] == 0
 
 
 def test_a_sweep_whose_calls_all_fail_stops_early_and_says_why(found):
@@ -77,7 +81,8 @@ def test_a_sweep_whose_calls_all_fail_stops_early_and_says_why(found):
 
 def test_a_full_disk_is_named_and_the_sweep_resumes(found):
     first = found["full disk"]["first"]
-    assert ("disk is full" in first["error"], first["episodes"] < 24) == (True, True)
+    assert "disk is full" in first["error"]
+    assert first["episodes"] < 24
     check_whole(found["full disk"])
 
 
@@ -98,15 +103,20 @@ def test_a_model_whose_only_node_is_removed_moves_to_another(found):
 def test_sigterm_kills_and_another_number_of_nodes_lose_and_double_nothing(found):
     sweep = found["driver"]
     said, status = sweep["sigterm"]
-    assert (status, "same command resumes" in said, "Traceback" in said) == (130, True, False)
+    assert status == 130
+    assert "same command resumes" in said
+    assert "Traceback" not in said
     assert all(sweep["killed"])
     check_whole(sweep, sweep["cases"])
-    assert (sweep["before"], len(set(sweep["nodes"][-2:]))) == (1, 2)
+    assert sweep["before"] == 1
+    assert len(set(sweep["nodes"][-2:])) == 2
 
 
 def test_the_wrong_token_is_refused_by_name(found):
     said, status = found["stranger"]
-    assert (status != 0, "RAY_AUTH_TOKEN" in said, "Traceback" in said) == (True, True, False)
+    assert status != 0
+    assert "RAY_AUTH_TOKEN" in said
+    assert "Traceback" not in said
 
 
 def test_no_process_is_left_behind(found):

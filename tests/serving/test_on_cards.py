@@ -51,7 +51,8 @@ def test_three_models_share_a_card(tmp_path, engine):
     assert any(result["images"] and result["response"] for result in results)
     placed = [hosting[role] for role in ("target internvl3", "planner", "image model")]
     assert len({(how["device"], how["devices"], how["gpu"]) for how in placed}) == 1
-    assert (sum(how["gpus"] for how in placed) <= 1, placed[0]["device"]) == (True, device())
+    assert sum(how["gpus"] for how in placed) <= 1
+    assert placed[0]["device"] == device()
 
 
 def test_a_model_that_spans_two_cards_answers_as_the_library_does(tmp_path):
@@ -80,4 +81,5 @@ async def test_on_transformers_a_batch_past_its_share_of_the_card_splits(tmp_pat
     engine.model.lm_head.register_forward_pre_hook(greedy)
     replies = await asyncio.gather(*(engine.generate(request(f"{n}?")) for n in range(8)))
     engine.close()
-    assert (len(replies), max(rows)) == (8, 2)
+    assert len(replies) == 8
+    assert max(rows) == 2

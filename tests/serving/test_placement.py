@@ -65,7 +65,8 @@ def test_two_names_for_one_model_share_an_actor():
 
 def test_stated_shares_come_first():
     planned = place("1x80", models={TARGET: {"gpus": 0.75}})
-    assert (launch(planned, "target a").gpus, launch(planned, "planner").gpus) == (0.75, 0.25)
+    assert launch(planned, "target a").gpus == 0.75
+    assert launch(planned, "planner").gpus == 0.25
     assert launch(planned, "planner").card_share == pytest.approx(0.25 * 0.9)
 
 
@@ -86,19 +87,24 @@ def test_a_model_spans_the_fewest_cards_that_hold_it(cluster, cards):
     found = launch(
         place(cluster, targets="internvl3-38b", methods="direct"), "target internvl3-38b"
     )
-    assert (found.cards, found.gpus, found.card_share) == (cards, cards, 0.9)
+    assert found.cards == cards
+    assert found.gpus == cards
+    assert found.card_share == 0.9
 
 
 def test_idle_cards_get_as_many_copies_as_the_episodes_can_fill():
     (wave,) = place("2x4x24", concurrency=192)
-    assert (len(placements(wave, "planner")), len(placements(wave, "target a"))) == (3, 3)
+    assert len(placements(wave, "planner")) == 3
+    assert len(placements(wave, "target a")) == 3
     assert (
         len({(placement.node.name, *placement.cards) for placement in wave if placement.cards}) == 6
     )
     (wave,) = place("3x24", concurrency=192)
-    assert (len(placements(wave, "planner")), len(placements(wave, "target a"))) == (2, 1)
+    assert len(placements(wave, "planner")) == 2
+    assert len(placements(wave, "target a")) == 1
     (wave,) = place("8x24", concurrency=999, models={PLANNER: {"replicas": 2}, TARGET: {"gpus": 1}})
-    assert (len(placements(wave, "planner")), len(placements(wave, "target a"))) == (2, 1)
+    assert len(placements(wave, "planner")) == 2
+    assert len(placements(wave, "target a")) == 1
 
 
 @pytest.mark.parametrize("cluster", ["1x56", "cpu:80"])

@@ -65,7 +65,8 @@ async def test_only_the_requests_that_kill_an_engine_fail_and_in_few_restarts(po
     assert [type(a) if "poison" in t else a for t, a in zip(texts, found, strict=True)] == [
         CallError if "poison" in text else text for text in texts
     ]
-    assert (copy.restarts <= 7 * poisons, len(set(log))) == (True, 256 - poisons)
+    assert copy.restarts <= 7 * poisons
+    assert len(set(log)) == 256 - poisons
 
 
 async def test_a_busy_engine_gets_an_idle_ones_cores():
@@ -74,4 +75,5 @@ async def test_a_busy_engine_gets_an_idle_ones_cores():
     await first.call("render", "alone")
     await asyncio.gather(first.call("render", "one"), second.call("render", "two"))
     await asyncio.gather(*(copy.close() for copy in copies))
-    assert (first._process.actor.shares, second._process.actor.shares) == ([1, 0.5], [0.5, 1])
+    assert first._process.actor.shares == [1, 0.5]
+    assert second._process.actor.shares == [0.5, 1]

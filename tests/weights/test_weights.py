@@ -87,7 +87,8 @@ HEADER = gguf(
 )
 def test_one_copy_of_the_weights_is_chosen(kept, left, settings, form):
     choice = choose("a/b", [*kept, *left], ModelSpec(**settings))
-    assert (choice.format, sorted(choice.files)) == (form, sorted(kept))
+    assert choice.format == form
+    assert sorted(choice.files) == sorted(kept)
 
 
 @pytest.mark.parametrize(
@@ -111,10 +112,14 @@ def test_a_gguf_file_gets_a_projector_only_where_it_is_named(tmp_path):
     for key, table in (("alone", ""), ("named", 'projector = "mmproj-other.gguf"')):
         (tmp_path / "sweep.toml").write_text(f'targets = "m.gguf"\n[models."m.gguf"]\n{table}')
         (found[key],) = check_locally(make_plan(load_config(tmp_path / "sweep.toml"))).values()
-    assert (found["alone"].takes_images, found["named"].takes_images) == (False, True)
+    assert not found["alone"].takes_images
+    assert found["named"].takes_images
     assert found["alone"].revision != found["named"].revision
     size = size_of(found["named"])
-    assert (size.stored, size.layers, size.kv_heads, size.head_size) == (2 * len(HEADER), 3, 4, 16)
+    assert size.stored == 2 * len(HEADER)
+    assert size.layers == 3
+    assert size.kv_heads == 4
+    assert size.head_size == 16
 
 
 @given(st.integers(0, len(HEADER) - 1), st.integers(0, 255), st.booleans())
@@ -152,7 +157,8 @@ def test_a_stored_manifest_opens_however_it_was_saved(tmp_path, encoding):
     text = (root / "manifest.json").read_text().replace("\n", "\r\n")
     (root / "manifest.json").write_bytes(text.encode(encoding))
     (entry,) = read_manifest(root).models
-    assert (list(entry.damage(root, read=True)), entry.licence) == ([], "apache-2.0")
+    assert list(entry.damage(root, read=True)) == []
+    assert entry.licence == "apache-2.0"
     assert (
         find_checkpoint("Lab/Target", None, download=False, models_dir=root).revision
         == entry.commit
