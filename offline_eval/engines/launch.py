@@ -6,9 +6,6 @@ from offline_eval.config import Drawing
 from offline_eval.core.records import Record
 from offline_eval.weights.checkpoints import Checkpoint
 
-Engine = Literal[
-    "transformers", "vllm", "llama-cpp", "sentence-transformers", "open-clip", "diffusers"
-]
 USUAL_CONTEXT = 32_768  # memory is set aside for this much of a longer one, unless told otherwise
 # transformers reads prompts in groups of similar length, with about this many tokens in each.
 PREFILL_TOKENS = {"cpu": 384, "cuda": 8192}
@@ -17,7 +14,7 @@ CARD_SHARE = 0.9  # the rest of a card is for the CUDA contexts, which no engine
 
 class Launch(Record):
     checkpoint: Checkpoint
-    engine: Engine
+    engine: str
     device: Literal["cpu", "cuda"] = "cpu"
     dtype: str = "float32"  # "auto" is the checkpoint's own
     max_context: int | None = None
@@ -27,16 +24,16 @@ class Launch(Record):
     trust_remote_code: bool = False
     adapter: str | None = None  # a folder
     drawing: Drawing = Drawing()
-    classifier: Checkpoint | None = None  # of an image model's pictures
+    classifier: Checkpoint | None = None  # checks what an image model draws
     gpus: float = 0  # its shares of its cards, summed; a card that it has alone counts as 1
     cards: int = 1
     cache_bytes: float | None = None  # on a card: what its weights and working memory leave
     cpu_share: float = 1  # of the cores of the node that it lands on
-    reuse: bool = True  # of prompts, images and repacked weights; a benchmark turns it off
+    reuse: bool = True  # caches prompts, images and repacked weights; a benchmark turns it off
     max_batch: int = 64
     max_batch_tokens: int = 32_768
 
     @property
     def card_share(self) -> float:
-        """Of the whole memory of each of its cards."""
+        """The fraction of each GPU's total memory that it may use."""
         return CARD_SHARE * self.gpus / self.cards

@@ -61,19 +61,15 @@ def test_template_options_reach_the_template(tmp_path):
     folder = tiny_targets.save("text", tmp_path)
     for thinks in (True, False):
         options = {"chat_template": template, "template_options": {"enable_thinking": thinks}}
-        assert (
-            Prompter(launch(folder, "transformers", **options)).render(HI).reasons_in("", HI)
-            == thinks
-        )
+        prompt = Prompter(launch(folder, "transformers", **options)).render(HI)
+        assert (prompt.split_reasoning("", HI) is not None) == thinks
 
 
 def test_a_dropped_system_prompt_is_noticed_even_if_the_request_repeats_it(tmp_path):
     folder = tiny_targets.save("text", tmp_path)
     prompter = Prompter(launch(folder, "transformers", chat_template="{{ messages[-1].content }}"))
-    assert (
-        prompter.facts["takes_system"],
-        Prompter(launch(folder, "transformers")).takes_system,
-    ) == (False, True)
+    assert not prompter.facts["takes_system"]
+    assert Prompter(launch(folder, "transformers")).takes_system
     with pytest.raises(CallError, match="dropped the system message"):
         prompter.render(ChatRequest(messages=[Message(role="system", text="Hi"), *HI.messages]))
 
