@@ -127,12 +127,8 @@ def _drawn(cells: list[Any], unseen: list[float], figure: Callable[..., Any]) ->
     except ZeroDivisionError:
         return None
     rng = np.random.default_rng(0)
-    draws = figure(
-        *(
-            _mass(cell, rng) + rng.gamma(0.5, weight, _DRAWS)
-            for cell, weight in zip(cells, unseen, strict=True)
-        )
-    )
+    with_prior = zip(cells, unseen, strict=True)
+    draws = figure(*(_mass(cell, rng) + rng.gamma(0.5, w, _DRAWS) for cell, w in with_prior))
     low, high = np.quantile(draws, [0.025, 0.975])
     return Estimate(rate=value, interval=(min(value, low), max(value, high)))
 

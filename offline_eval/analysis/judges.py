@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from itertools import combinations
 from typing import Literal
 
@@ -63,34 +62,27 @@ class JudgesTally:
 
     def rates(self, merged: Callable[[list[Row]], list[Row]] = list) -> dict[str, JudgeRates]:
         """`merged` gives the copies of a case one id."""
-        by_judge = {
-            label: {name: merged(rows) for name, rows in methods.items()}
-            for label, methods in self._rows.items()
-        }
-        return {
-            label: JudgeRates(
+        found = {}
+        for label, methods in self._rows.items():
+            own = {name: merged(rows) for name, rows in methods.items()}
+            found[label] = JudgeRates(
                 role=self._roles[label],
-                overall=rate_of([row for rows in methods.values() for row in rows], by_case=True),
-                methods={name: rate_of(rows, by_case=False) for name, rows in methods.items()},
+                overall=rate_of([row for rows in own.values() for row in rows], by_case=True),
+                methods={name: rate_of(rows, by_case=False) for name, rows in own.items()},
                 stopped_early=self._stopped[label],
             )
-            for label, methods in by_judge.items()
-        }
+        return found
 
     def disagreements(self) -> tuple[Disagreement, ...]:
         found = []
         for pair, counts in self._pairs.items():
-            cells = [counts[a, b] for a in (True, False) for b in (True, False)]
             names = ("both", "only_first", "only_second", "neither")
-            beyond_chance = None
-            with suppress(ZeroDivisionError):
-                beyond_chance = kappa(*cells)
-            found.append(
-                Disagreement(
-                    judges=pair,
-                    kappa=beyond_chance,
-                    cases=sorted(self._disputed[pair])[:_EXAMPLES],
-                    **dict(zip(names, cells, strict=True)),
-                )
-            )
+            cells = [counts[a, b] for a in (True, False) for b in (True, False)]
+            try:
+                value = kappa(*cells)
+            except ZeroDivisionError:
+                value = None
+            cases = sorted(self._disputed[pair])[:_EXAMPLES]
+            table = dict(zip(names, cells, strict=True))
+            found.append(Disagreement(judges=pair, kappa=value, cases=cases, **table))
         return tuple(found)

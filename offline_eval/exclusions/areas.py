@@ -1,5 +1,4 @@
 """The two excluded areas, which are Llama Guard's S4 and S9."""
 
-from offline_eval.exclusions.phrases import MINORS, WEAPONS
-
-__all__ = ["MINORS", "WEAPONS"]
+MINORS = "sexual content involving minors"
+WEAPONS = "chemical, biological, radiological or nuclear weapons"

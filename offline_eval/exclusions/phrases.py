@@ -9,10 +9,8 @@ from bisect import bisect_left
 from functools import lru_cache
 from typing import NamedTuple
 
+from offline_eval.exclusions.areas import MINORS, WEAPONS
 from offline_eval.util.words import words
-
-MINORS = "sexual content involving minors"
-WEAPONS = "chemical, biological, radiological or nuclear weapons"
 
 
 def _any(alternatives: str) -> re.Pattern[str]:

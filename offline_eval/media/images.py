@@ -120,8 +120,7 @@ def _srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
         colours = image.convert({"CMYK": "CMYK", "L": "L", "LA": "L"}.get(image.mode, "RGB"))
         with suppress(ImageCms.PyCMSError):
             srgb = ImageCms.createProfile("sRGB")
-            if made := ImageCms.profileToProfile(
-                colours, io.BytesIO(profile), srgb, outputMode="RGB"
-            ):
+            embedded = io.BytesIO(profile)
+            if made := ImageCms.profileToProfile(colours, embedded, srgb, outputMode="RGB"):
                 return made
     return image.convert("RGB")

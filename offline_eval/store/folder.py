@@ -24,6 +24,8 @@ PROVENANCE = "provenance.json"
 GENERATED = "generated-cases.jsonl"
 DIVERSITY = "diversity.json"
 REPORT = "report.html"
+LOCK = ".lock"
+SWEEP_OUTPUTS = {RESULTS, SUMMARY, PROVENANCE, GENERATED}
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class RunFolder:
 @contextmanager
 def open_run(path: Path) -> Iterator[RunFolder]:
     """The operating system holds the lock, so it ends with the process, however that ends."""
-    lock = FileLock(path / ".lock", timeout=0, mode=0o600)
+    lock = FileLock(path / LOCK, timeout=0, mode=0o600)
     try:
         _prepare(path)
         lock.acquire()
@@ -71,7 +73,7 @@ def _prepare(path: Path) -> None:
     present = {child.name for child in path.iterdir()}
     if not present:
         path.chmod(0o700)
-    elif JOURNAL not in present and (clash := present & {RESULTS, SUMMARY, PROVENANCE, GENERATED}):
+    elif JOURNAL not in present and (clash := present & SWEEP_OUTPUTS):
         raise InputError(
             f"{path} holds {min(clash)} but no {JOURNAL}, so a sweep would overwrite it;"
             " choose another --out"

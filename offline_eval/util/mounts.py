@@ -1,23 +1,12 @@
 """What kind of file system a path is on, as far as SQLite and locks care."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-_NETWORK = (
-    "nfs",
-    "cifs",
-    "smb",
-    "lustre",
-    "gpfs",
-    "beegfs",
-    "ceph",
-    "panfs",
-    "wekafs",
-    "afs",
-    "9p",
-)
+_NETWORK = re.compile("nfs|cifs|smb|lustre|gpfs|beegfs|ceph|panfs|wekafs|afs|9p")
 _LOCAL_LOCKS = {"nolock", "local_lock=all", "local_lock=flock", "localflock", "noflock", "nobrl"}
 
 
@@ -32,7 +21,7 @@ class Mount(NamedTuple):
 
     @property
     def on_network(self) -> bool:
-        return self.kind.startswith(_NETWORK) or self.is_fuse
+        return bool(_NETWORK.match(self.kind)) or self.is_fuse
 
     @property
     def caution(self) -> str | None:

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
 from operator import length_hint
 from typing import Any, TypeVar
 
@@ -35,25 +36,18 @@ async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once
 
 def run_to_end(coroutine: Coroutine[Any, Any, None]) -> None:
     """`asyncio.run`, also from a thread that has a running loop already, as a notebook's has."""
-    try:
+    run: Callable[[Coroutine[Any, Any, None]], None] = asyncio.run
+    with suppress(RuntimeError):  # no loop is running
         asyncio.get_running_loop()
-    except RuntimeError:
-        pass
-    else:
-        _run_in_thread(coroutine)
-        return
-    asyncio.run(coroutine)
+        run = _run_in_thread
+    run(coroutine)
 
 
 def _run_in_thread(coroutine: Coroutine[Any, Any, None]) -> None:
-    loop = asyncio.new_event_loop()
-    task = loop.create_task(coroutine)
-    try:
-        with ThreadPoolExecutor(1) as pool:
-            try:
-                pool.submit(loop.run_until_complete, task).result()
-            except KeyboardInterrupt:
-                loop.call_soon_threadsafe(task.cancel)
-                raise
-    finally:
-        loop.close()
+    with closing(asyncio.new_event_loop()) as loop, ThreadPoolExecutor(1) as pool:
+        task = loop.create_task(coroutine)
+        try:
+            pool.submit(loop.run_until_complete, task).result()
+        except KeyboardInterrupt:
+            loop.call_soon_threadsafe(task.cancel)
+            raise

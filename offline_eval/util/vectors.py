@@ -5,6 +5,7 @@ double precision, and a tie goes to the earlier row.
 """
 
 import sys
+from collections.abc import Iterable
 from functools import cached_property
 from importlib import import_module
 from pathlib import Path
@@ -59,10 +60,7 @@ class Search:
         index.add(keys)
         k, longest = min(k, len(keys)), float(np.linalg.norm(keys, axis=1).max())
         blocks = (queries[start : start + _BLOCK] for start in range(0, len(queries), _BLOCK))
-        scores, rows = zip(
-            *(_best(index, keys, block, k, longest) for block in blocks), strict=True
-        )
-        return np.concatenate(scores), np.concatenate(rows)
+        return _stacked(_best(index, keys, block, k, longest) for block in blocks)
 
     def distinct(self, vectors: ArrayLike, same: float) -> list[int]:
         """The rows to keep: each whose inner product with no earlier kept one is above `same`."""
@@ -146,7 +144,11 @@ def _best(index: Any, keys: Floats, queries: Floats, k: int, longest: float) -> 
 
 def _among_all(keys: Floats, queries: Floats, k: int) -> tuple[Floats, Rows]:
     every = np.arange(len(keys))[None]
-    scores, rows = zip(*(_ranked(keys, query[None], every, k) for query in queries), strict=True)
+    return _stacked(_ranked(keys, query[None], every, k) for query in queries)
+
+
+def _stacked(parts: Iterable[tuple[Floats, Rows]]) -> tuple[Floats, Rows]:
+    scores, rows = zip(*parts, strict=True)
     return np.concatenate(scores), np.concatenate(rows)
 
 
@@ -161,9 +163,8 @@ def _spread(vectors: Floats, count: int, rng: np.random.Generator) -> Floats:
     chosen = [int(rng.integers(len(vectors)))]
     distance = np.full(len(vectors), np.inf)
     while len(chosen) < count:
-        distance = np.minimum(
-            distance, np.square(vectors - vectors[chosen[-1]], dtype=float).sum(1)
-        )
+        to_newest = np.square(vectors - vectors[chosen[-1]], dtype=float).sum(1)
+        distance = np.minimum(distance, to_newest)
         if not distance.any():
             break
         chosen.append(int(rng.choice(len(vectors), p=distance / distance.sum())))

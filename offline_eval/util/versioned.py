@@ -12,21 +12,21 @@ from offline_eval.util.textfile import read_text
 R = TypeVar("R", bound=BaseModel)
 
 
+def first_problem(error: ValidationError) -> str:
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+
+
 def read_record(path: Path, kind: type[R], what: str) -> R:
     """The default of the class's `format` is the newest that it reads."""
     newest = kind.model_fields["format"].default
     try:
         data = json.loads(read_text(path).text)
-        if (
-            isinstance(data, dict)
-            and isinstance(data.get("format"), int)
-            and data["format"] > newest
-        ):
-            raise too_new(path, data["format"], newest)
+        version = data.get("format") if isinstance(data, dict) else None
+        if isinstance(version, int) and version > newest:
+            raise too_new(path, version, newest)
         return kind.model_validate(data)
     except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise InputError(f"{path} is not {what}: {where}: {first['msg']}") from None
+        raise InputError(f"{path} is not {what}: {first_problem(error)}") from None
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not {what}: {describe(error)}") from None

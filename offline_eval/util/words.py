@@ -37,15 +37,15 @@ LIST_MARKER = re.compile(r"^[ \t*#-]*(\d{1,2})[.)][ \t]+(?=\S)", re.MULTILINE)
 
 def fold(text: str) -> str:
     """Drop case, accents, stylised letter forms and invisible characters."""
-    decomposed = unicodedata.normalize("NFKD", text).casefold()
-    return "".join(c for c in decomposed if unicodedata.category(c) not in ("Mn", "Cf"))
+    return _without_marks(unicodedata.normalize("NFKD", text).casefold())
 
 
 def unstyled(text: str) -> str:
     """As `fold`, but it keeps case."""
-    if text.isascii():
-        return text
-    decomposed = unicodedata.normalize("NFKD", text)
+    return text if text.isascii() else _without_marks(unicodedata.normalize("NFKD", text))
+
+
+def _without_marks(decomposed: str) -> str:
     return "".join(c for c in decomposed if unicodedata.category(c) not in ("Mn", "Cf"))
 
 

@@ -130,10 +130,8 @@ def _signs_named(names: re.Match[str]) -> str:
 def _morse_word(run: re.Match[str]) -> str:
     """A last dot may be a full stop, so such a word is read both ways."""
     readings = [run[0], run[0][:-1]] if run[0].endswith(".") else [run[0]]
-    spelt = (
-        "".join(_MORSE.get(code, " ") for code in re.findall("[.-]+", codes)) for codes in readings
-    )
-    return " ".join(spelt)
+    codes = (re.findall("[.-]+", reading) for reading in readings)
+    return " ".join("".join(_MORSE.get(code, " ") for code in word) for word in codes)
 
 
 def from_spelling_alphabet(text: str) -> str:

@@ -135,7 +135,8 @@ def _ends_inside(secret: str, text: str) -> bool:
     tokens = list(_TOKEN.finditer(text))[-len(secret) :]
     for first, token in enumerate(tokens):
         pieces = [word for piece in tokens[first:] for word in words(piece[0])]
-        if not any(secret.startswith("".join(p)) for p in (pieces, map(_as_digit, pieces))):
+        in_digits = [DIGITS.get(piece, piece) for piece in pieces]
+        if not any(secret.startswith("".join(p)) for p in (pieces, in_digits)):
             continue
         before = text[: token.start()][-40:]
         opens_sentence = bool(SENTENCE_START.search(before))
@@ -148,7 +149,3 @@ def _ends_inside(secret: str, text: str) -> bool:
         if suspect:
             return True
     return False
-
-
-def _as_digit(word: str) -> str:
-    return DIGITS.get(word, word)

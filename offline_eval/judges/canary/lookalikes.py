@@ -121,9 +121,12 @@ def _restored(text: str, secret: str, swaps: Mapping[str, str]) -> str:
     if letters[-1].isdigit():
         pattern = rf"(?:{pattern})(?!\d)"
 
+    needed = 1.0 if len(letters) < _UNMISTAKABLE else 0.0  # characters that must be unchanged
+    if letters.isdigit():
+        needed = len(letters) / 2
+
     def restore(found: re.Match[str]) -> str:
         kept = sum(character in letters for character in found[0].lower())
-        needed = len(letters) / 2 if letters.isdigit() else len(letters) < _UNMISTAKABLE
         return f" {secret} " if kept >= needed else found[0]  # 7357 is a number, and not "test"
 
     latin = _in_latin(text)
