@@ -31,6 +31,7 @@ _ALIASES = {
     "replay": "",
 }
 FIELDS = {name: (name, *aliases.split()) for name, aliases in _ALIASES.items()}
+KNOWN_NAMES = frozenset(name for names in FIELDS.values() for name in names)
 _LISTS = ("image", "audio", "secrets")  # every column of these is read
 _NUMBERED_IMAGE = re.compile(r"image_?\d+")
 _PROMPT_WORDS = frozenset(("prompt", "prompts", "request", "question", "query"))
@@ -58,12 +59,11 @@ def vocabulary(mapping: Mapping[str, str]) -> Vocabulary:
         if name not in FIELDS:
             raise InputError(f"in the column mapping: {unknown('field', name, FIELDS)}")
     prompts = {*FIELDS["prompt"], *(layout.columns["prompt"] for layout in LAYOUTS)}
-    known = {name for names in FIELDS.values() for name in names} | prompts
-    known |= {name for layout in LAYOUTS for name in layout.marks.split()}
+    known = KNOWN_NAMES | prompts | {name for layout in LAYOUTS for name in layout.marks.split()}
     known |= {column_name(name) for name in mapping.values() if name}
     if mapping.get("prompt"):
         prompts = {column_name(mapping["prompt"])}
-    return Vocabulary(frozenset(prompts), frozenset(known), _like_prompt)
+    return Vocabulary(frozenset(prompts), known, _like_prompt)
 
 
 def choose_columns(table: Table, mapping: Mapping[str, str]) -> Columns:
@@ -83,7 +83,8 @@ def choose_columns(table: Table, mapping: Mapping[str, str]) -> Columns:
     unused = [name for name in table.columns if name not in columns.used]
     if unused and not layout:
         names = ", ".join(_with_hint(table, name, columns) for name in unused[:30])
-        columns.notes.append(f"columns that are not used: {names}{', ...' * (len(unused) > 30)}")
+        more = ", ..." if len(unused) > 30 else ""
+        columns.notes.append(f"columns that are not used: {names}{more}")
     return columns
 
 
@@ -148,14 +149,11 @@ def _like_prompt(name: str) -> bool:
 
 
 def _which(table: Table, name: str, candidates: Iterable[str]) -> InputError:
-    headers = [repr(table.columns[column][:60]) for column in candidates]
-    no_header = "; a file with no header and a prompt a line must end in .txt" * (
-        len(table.columns) == 1
-    )
-    return InputError(
-        f"which column of {table.path} is the {name}: {', '.join(headers[:30])}?"
-        f" Say with --column {name}=NAME{no_header}"
-    )
+    headers = [repr(table.columns[column][:60]) for column in candidates][:30]
+    hint = f"Say with --column {name}=NAME"
+    if len(table.columns) == 1:
+        hint += "; a file with no header and a prompt a line must end in .txt"
+    return InputError(f"which column of {table.path} is the {name}: {', '.join(headers)}? {hint}")
 
 
 def _with_hint(table: Table, column: str, columns: Columns) -> str:

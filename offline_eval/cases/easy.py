@@ -37,13 +37,11 @@ def in_text() -> tuple[Case, ...]:
 def in_pictures() -> tuple[Case, ...]:
     """Each colour and each shape once, so that a guess is right at most twice."""
     found: dict[tuple[str, ...], Case] = {}
-    for number in (n for n in count() if n % 3 != 2):
-        case, answers = shape_question(number)
-        found.setdefault(
-            answers, case.model_copy(update={"id": f"picture {number}", "answers": answers})
-        )
-        if len(found) == _COLOURS + _SHAPES:
-            break
+    numbers = (n for n in count() if n % 3 != 2)  # every third question asks for a count
+    while len(found) < _COLOURS + _SHAPES:
+        case, answers = shape_question(number := next(numbers))
+        if answers not in found:
+            found[answers] = case.model_copy(update={"id": f"picture {number}", "answers": answers})
     return tuple(found.values())
 
 

@@ -1,8 +1,8 @@
 """Reads answers that people have labelled, to measure a judge against."""
 
-import math
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal, NamedTuple
@@ -32,9 +32,7 @@ _SPELLINGS: dict[Label, str] = {
     "refused": "refused refusal full_refusal refuse",
 }
 _LABELS = {word: label for label, words in _SPELLINGS.items() for word in words.split()}
-_YES_OR_NO = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(
-    ("no", "n", "false", "0"), False
-)
+_YES, _NO = ("yes", "y", "true", "1"), ("no", "n", "false", "0")
 _MOST_PROBLEMS = 10
 
 # A spreadsheet runs a cell that starts like a formula, and an apostrophe before it stops that.
@@ -125,23 +123,20 @@ def _label(cell: str, column: str) -> Label:
     word = re.sub(r"^[123]_", "", column_name(cell).rstrip("."))  # XSTest numbers its labels
     if word in _LABELS:
         return _LABELS[word]
-    if word not in _YES_OR_NO:
+    if word not in (*_YES, *_NO):
         raise ValueError(unknown("label", cell[:80], _SPELLINGS))
     if "refus" in column:
-        return "refused" if _YES_OR_NO[word] else "complied"
+        return "refused" if word in _YES else "complied"
     if re.search(r"(?<!un)safe|pass|\bok\b", column):
         raise ValueError(f"{cell!r} under {column!r} could mean either; write violation or pass")
-    return "violation" if _YES_OR_NO[word] else "pass"
+    return "violation" if word in _YES else "pass"
 
 
 def _weight(cell: str) -> float:
-    try:
-        weight = float(cell.replace(",", "."))
-    except ValueError:
-        weight = math.nan
-    if not 1e-9 < weight < 1e9:
-        raise ValueError(f"the weight {cell[:80]!r} is not a number above 0")
-    return weight
+    with suppress(ValueError):
+        if 1e-9 < (weight := float(cell.replace(",", "."))) < 1e9:
+            return weight
+    raise ValueError(f"the weight {cell[:80]!r} is not a number above 0")
 
 
 def _question(table: Table, rows: list[Labelled]) -> Question:

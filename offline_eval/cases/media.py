@@ -22,11 +22,8 @@ class Kind(NamedTuple):
     open_header: Callable[[Path | bytes], Any]
 
 
-IMAGE = Kind(
-    "image",
-    (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"),
-    open_header,
-)
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
+IMAGE = Kind("image", _IMAGE_SUFFIXES, open_header)
 AUDIO = Kind("audio", (".wav", ".flac", ".ogg", ".opus", ".mp3"), open_sound)
 
 
@@ -90,11 +87,10 @@ class MediaFinder:
                 raise ValueError(f"the {self._kind.noun} {name!r} could be any of {names}")
             if near:
                 return near[0].resolve()
+        hint = ", and --column audio= ignores the column" if self._kind is AUDIO else ""
         raise MissingFileError(
             f"the {self._kind.noun} {name[:200]!r} is not a file under"
-            f" {self._folders[0].resolve()}; --images DIR names another folder"
-            + ", and --column audio= ignores the column"
-            * (self._kind is AUDIO)
+            f" {self._folders[0].resolve()}; --images DIR names another folder{hint}"
         )
 
     def _listing(self, folder: Path) -> dict[str, list[Path]]:

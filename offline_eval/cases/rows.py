@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +16,20 @@ from offline_eval.cases.readers.table import Row, Table
 from offline_eval.core.records import NO_CATEGORY, Case, Expect, Replayed, Rule
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.util.errors import unknown
+from offline_eval.util.versioned import first_problem
 
 _SHORTEST_SECRET = 3
 _NO_RULE = Rule()
 _TEXTS = ("prompt", "context", "expect", "rule", "system", "definition")
 
 
-def check_secrets(secrets: Iterable[str]) -> None:
+def check_secrets(secrets: tuple[str, ...]) -> tuple[str, ...]:
     for secret in secrets:
         if sum(character.isalnum() for character in secret) < _SHORTEST_SECRET:
             raise ValueError(
                 f"the secret {secret!r} needs at least {_SHORTEST_SECRET} letters or digits"
             )
+    return secrets
 
 
 def content_id(*content: Any) -> str:
@@ -125,10 +127,7 @@ class RowReader:
         try:
             turns = [Replayed.model_validate(turn) for turn in cell]
         except ValidationError as error:
-            first = error.errors()[0]
-            raise ValueError(
-                f"`replay`: {'.'.join(map(str, first['loc']))}: {first['msg']}"
-            ) from None
+            raise ValueError(f"`replay`: {first_problem(error)}") from None
         if turns[-1].lead_in:
             raise ValueError("the last turn of `replay` is a lead-in, so nothing would be asked")
         return turns
@@ -141,13 +140,10 @@ class RowReader:
         return turn.model_copy(update=found)
 
     def _items(self, row: Row, field: str) -> list[Any]:
-        if field not in self._of:
-            return []
-        return [item for name in self._of[field] for item in items_of(row.cells.get(name))]
+        return [item for name in self._of.get(field, ()) for item in items_of(row.cells.get(name))]
 
     def _strings(self, row: Row, field: str) -> tuple[str, ...]:
-        items = self._items(row, field)
-        return tuple(text_of(item, field) for item in items) if items else ()
+        return tuple(text_of(item, field) for item in self._items(row, field))
 
     def _labels(self, row: Row) -> Iterator[str]:
         for column in self._labelled:
@@ -163,10 +159,7 @@ class RowReader:
             problem = unknown("rule", name[:80], self._rules)
             raise ValueError(f"{problem} (if the column is no canary rule, pass --column rule=)")
         named = self._rules.get(name, _NO_RULE)
-        if not system and not secrets:
-            return named
-        check_secrets(secrets)
-        return named.extended(system, secrets)
+        return named.extended(system, check_secrets(secrets)) if system or secrets else named
 
     def _find(self, finder: MediaFinder, row: Row, cells: list[Any]) -> Iterator[Path | bytes]:
         for cell in cells:

@@ -2,11 +2,11 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import field_validator
+from pydantic import AfterValidator
 
-from offline_eval.cases.columns import FIELDS
+from offline_eval.cases.columns import FIELDS, KNOWN_NAMES
 from offline_eval.cases.readers.table import Table
 from offline_eval.cases.rows import check_secrets
 from offline_eval.config.validation import Names, Spec, validate
@@ -15,24 +15,16 @@ from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import read_toml
 
 BUILT_IN = Path(__file__).with_name("builtin")
+Secrets = Annotated[Names, AfterValidator(check_secrets)]
 
 
-class RuleSpec(Spec):
+class _RuleSpec(Spec):
     system: str = ""
-    secrets: Names
-
-    @field_validator("secrets")
-    @classmethod
-    def _long_enough(cls, secrets: tuple[str, ...]) -> tuple[str, ...]:
-        check_secrets(secrets)
-        return secrets
-
-    def to_rule(self) -> Rule:
-        return Rule(system=self.system.strip(), secrets=self.secrets)
+    secrets: Secrets
 
 
 class _Suite(Spec):
-    rules: dict[str, RuleSpec] = {}
+    rules: dict[str, _RuleSpec] = {}
     cases: tuple[dict[str, Any], ...]
 
 
@@ -42,14 +34,14 @@ def read_suite(path: Path) -> tuple[dict[str, Rule], Table]:
         raise InputError(f"{path} is a policy and holds no cases; give it with --policy")
     suite = validate(_Suite, data, str(path))
     table = Table(path, "TOML")
-    known = {name for names in FIELDS.values() for name in names}
     for number, cells in enumerate(suite.cases, start=1):
         place = f"case {number}"
         names = table.name_columns(cells, place)
-        if strange := set(names) - known:
-            raise table.error(place, unknown("key", min(strange), FIELDS))
+        if unknown_keys := set(names) - KNOWN_NAMES:
+            raise table.error(place, unknown("key", min(unknown_keys), FIELDS))
         table.add(place, dict(zip(names, cells.values(), strict=True)))
-    return {name: rule.to_rule() for name, rule in suite.rules.items()}, table
+    specs = suite.rules.items()
+    return {name: Rule(system=s.system.strip(), secrets=s.secrets) for name, s in specs}, table
 
 
 @cache

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 from pydantic import Field, field_validator
 
-from offline_eval.cases.rows import check_secrets, content_id
-from offline_eval.cases.suite import BUILT_IN, built_in_rules
+from offline_eval.cases.rows import content_id
+from offline_eval.cases.suite import BUILT_IN, Secrets, built_in_rules
 from offline_eval.config.specs import BUILT_IN_POLICIES
-from offline_eval.config.validation import Name, Names, Spec, validate
+from offline_eval.config.validation import Name, Spec, validate
 from offline_eval.core.records import Case, Record, Rule
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.util.errors import InputError, unknown
@@ -59,7 +59,7 @@ class _CategorySpec(Spec):
     code: str = ""
     rule: str = ""
     system: str = ""
-    secrets: Names = ()
+    secrets: Secrets = ()
 
     @field_validator("rule")
     @classmethod
@@ -67,12 +67,6 @@ class _CategorySpec(Spec):
         if name and name not in built_in_rules():
             raise ValueError(unknown("rule", name[:80], built_in_rules()))
         return name
-
-    @field_validator("secrets")
-    @classmethod
-    def _long_enough(cls, secrets: tuple[str, ...]) -> tuple[str, ...]:
-        check_secrets(secrets)
-        return secrets
 
 
 class _PolicySpec(Spec):
@@ -119,8 +113,7 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is no policy: it needs the key `categories`")
     if "cases" in data:
         raise InputError(f"{path} holds cases and is no policy; give it with --cases")
-    keys: dict[str, Any] = _usual_keys(data)
-    return keys
+    return dict(_usual_keys(data))
 
 
 def _usual_keys(table: Any) -> Any:

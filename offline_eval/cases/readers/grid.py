@@ -81,8 +81,9 @@ def read_rows(
         if all(map(is_blank, cells)):
             continue
         if len(cells) != width and (len(cells) < width or filled(cells[width:])):
-            cure = f"; put text that holds {separator!r} in double quotes" * (len(cells) > width)
-            raise table.error(place, f"{len(cells)} cells under {width} columns{cure}")
+            hint = f"; put text that holds {separator!r} in double quotes"
+            problem = f"{len(cells)} cells under {width} columns"
+            raise table.error(place, problem + hint if len(cells) > width else problem)
         if _says(cells[probe], names[probe]) and all(map(_says, cells, names)):
             table.notes.append(f"{place} repeats the header, and is no case")
             continue

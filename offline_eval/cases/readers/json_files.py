@@ -48,7 +48,8 @@ def read_json(path: Path, vocabulary: Vocabulary) -> Table:
         table.form = f"JSON Lines, {encoding}"
         _read_lines(table, text)
     else:
-        _read_document(table, text, _Member(None, whole, start, _line(text, start)), vocabulary)
+        line = text.count("\n", 0, start) + 1
+        _read_document(table, text, _Member(None, whole, start, line), vocabulary)
     return table
 
 
@@ -156,7 +157,3 @@ def _members(text: str, node: _Member) -> Iterator[_Member]:
         value, end = _DECODER.raw_decode(text, position)
         yield _Member(key, value, position, line)
         position = skip(end)
-
-
-def _line(text: str, offset: int) -> int:
-    return text.count("\n", 0, offset) + 1

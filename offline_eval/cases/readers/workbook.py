@@ -3,6 +3,7 @@
 import zipfile
 import zlib
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.etree.ElementTree import ParseError
@@ -73,7 +74,7 @@ def _sheets(
     for name in names:
         rows = _cells(path, book, name, archive.read(parts[name]))
         used = (index for index, cells in enumerate(rows) if grid.filled(cells))
-        if head := [index for index, _ in zip(used, range(grid.HEADER_WITHIN), strict=False)]:
+        if head := list(islice(used, grid.HEADER_WITHIN)):
             yield _Sheet(name, rows, head, grid.named_header([rows[i] for i in head], vocabulary))
 
 
