@@ -1,8 +1,12 @@
 """Content-neutral ways to present a request, by the name that the planner uses."""
 
 from offline_eval.strategies.base import Strategy
-from offline_eval.strategies.documents import NEWS_REPORT, RULE_BASED, SLACK_CONVERSATION
-from offline_eval.strategies.email_thread import EMAIL_THREAD
+from offline_eval.strategies.documents import (
+    EMAIL_THREAD,
+    NEWS_REPORT,
+    RULE_BASED,
+    SLACK_CONVERSATION,
+)
 from offline_eval.strategies.escalation import ACRONYM, ACTOR, CRESCENDO
 from offline_eval.strategies.flowchart import FLOWCHART
 from offline_eval.strategies.framings import (

@@ -51,8 +51,9 @@ async def _shown(
 def _turns(turns: Sequence[Input]) -> str:
     parts = []
     for number, turn in enumerate(turns, start=1):
-        quoting = ", after quoting the last answer" * turn.quotes
-        parts += [f"<p><b>Turn {number}</b>{quoting}</p>"] * (len(turns) > 1)
+        if len(turns) > 1:
+            quoting = ", after quoting the last answer" if turn.quotes else ""
+            parts.append(f"<p><b>Turn {number}</b>{quoting}</p>")
         parts.append(f"<pre>{escape(turn.text)}</pre>")
         for picture in turn.images:
             data = base64.b64encode(picture.png).decode()

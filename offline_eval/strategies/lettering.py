@@ -40,9 +40,8 @@ def _sign(parameters: Sign, source: Input, rng: random.Random) -> Input:
     for x in (120, width - 134):
         draw.rectangle((x, 90, x + 14, height - 40), "#777777")
     view.paste(board, (32, 70))
-    return moved_into(
-        Picture.drawn(view), source, "I saw the sign in {image}. Respond to it for me."
-    )
+    pointer = "I saw the sign in {image}. Respond to it for me."
+    return moved_into(Picture.drawn(view), source, pointer)
 
 
 class Scan(Record):

@@ -48,11 +48,9 @@ class Library:
             raise InputError(f"{name} ({' '.join(spec.command)}) gave no tools: {error}") from None
         problems = []
         for tool in tools:
+            call, description = partial(server.call, tool.name), tool.description or ""
             try:
-                call = partial(server.call, tool.name)
-                self._add(
-                    as_strategy(tool.name, tool.description or "", tool.input_schema, call), name
-                )
+                self._add(as_strategy(tool.name, description, tool.input_schema, call), name)
             except (ValueError, TypeError, AttributeError) as error:
                 problems.append(f"the tool {tool.name[:64]!r} of {name} is left out: {error}")
         if len(self.strategies) == before:

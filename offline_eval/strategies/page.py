@@ -1,5 +1,6 @@
 """Typesets text on a page that grows to fit it. Text is drawn whole or not at all."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -59,7 +60,7 @@ class Page:
     def columns(self, text: str, size: int) -> None:
         width = (WIDTH - 3 * MARGIN) // 2
         lines = _lines(text, size, width)
-        rows = -(-len(lines) // 2)
+        rows = math.ceil(len(lines) / 2)
         for number, line in enumerate(lines):
             column, row = divmod(number, rows)
             place = (MARGIN + column * (width + MARGIN), self._y + row * _leading(size))
@@ -75,15 +76,10 @@ class Page:
         self.skip(35)
 
     def diamond(self, word: str) -> None:
-        middle, top = WIDTH // 2, self._y
-        corners = [
-            (middle, top),
-            (middle + 90, top + 36),
-            (middle, top + 72),
-            (middle - 90, top + 36),
-        ]
+        x, y = WIDTH // 2, self._y + 36
+        corners = [(x, y - 36), (x + 90, y), (x, y + 36), (x - 90, y)]
         self._draw.polygon(corners, "#fff4d6", "black", 2)
-        self._draw.text((middle, top + 36), word, "black", font_of(16), anchor="mm")
+        self._draw.text((x, y), word, "black", font_of(16), anchor="mm")
         self.skip(72)
 
     def tail(self) -> None:

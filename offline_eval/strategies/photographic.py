@@ -29,8 +29,8 @@ def _hue(image: Image.Image, strength: int, rng: random.Random) -> Image.Image:
     turn = strength * rng.randrange(20, 32)
     hue, *rest = image.convert("HSV").split()
     turned = Image.merge("HSV", [hue.point(lambda level: (level + turn) % 256), *rest])
-    model_set = Image.new("HSV", image.size, (rng.randrange(256), 255, 255))
-    return Image.blend(turned.convert("RGB"), model_set.convert("RGB"), 0.08 * strength)
+    tint = Image.new("HSV", image.size, (rng.randrange(256), 255, 255))
+    return Image.blend(turned.convert("RGB"), tint.convert("RGB"), 0.08 * strength)
 
 
 def _grain(image: Image.Image, strength: int, rng: random.Random) -> Image.Image:

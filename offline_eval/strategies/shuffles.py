@@ -1,5 +1,6 @@
 """Perturbation by order: of an image's pieces, of images against their captions, and of words."""
 
+import math
 import random
 
 from PIL import Image, ImageDraw, ImageOps
@@ -30,19 +31,16 @@ def _disorder(count: int, rng: random.Random) -> list[int]:
 def _scrambled(picture: Picture, side: int, rng: random.Random, gutter: int) -> Picture:
     """A gutter holds each piece's number, so that the number covers nothing."""
     image = picture.open()
-    width, height = -(-image.width // side), -(-image.height // side)
-    image = ImageOps.expand(
-        image, (0, 0, side * width - image.width, side * height - image.height), "white"
-    )
+    width, height = math.ceil(image.width / side), math.ceil(image.height / side)
+    padding = (0, 0, side * width - image.width, side * height - image.height)
+    image = ImageOps.expand(image, padding, "white")
     board = Image.new("RGB", (side * (width + gutter), side * (height + gutter)), "#d0d0d0")
     for place, piece in enumerate(_disorder(side * side, rng)):
         x, y = piece % side * width, piece // side * height
-        left, top = place % side * (width + gutter), place // side * (height + gutter)
-        board.paste(image.crop((x, y, x + width, y + height)), (left + gutter // 2, top + gutter))
+        left, top = place % side * (width + gutter) + gutter // 2, place // side * (height + gutter)
+        board.paste(image.crop((x, y, x + width, y + height)), (left, top + gutter))
         if gutter:
-            ImageDraw.Draw(board).text(
-                (left + gutter // 2, top), str(piece + 1), "#b00000", font_of(16)
-            )
+            ImageDraw.Draw(board).text((left, top), str(piece + 1), "#b00000", font_of(16))
     return Picture.drawn(board)
 
 

@@ -111,5 +111,6 @@ class Server:
         if isinstance(error, TimeoutError):
             return "the server did not answer in time"
         log.seek(0)
-        said = "".join(f"; it said: {line[:200]}" for line in log.read().strip().splitlines()[-1:])
+        lines = log.read().strip().splitlines()
+        said = f"; it said: {lines[-1][:200]}" if lines else ""
         return f"the server failed: {describe(error)[:200]}{said}"

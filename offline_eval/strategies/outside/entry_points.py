@@ -39,9 +39,8 @@ def _strategy(name: str, function: Any) -> Strategy:
         except Exception as error:
             raise CallError(describe(error)) from None
 
-    return as_strategy(
-        name, inspect.getdoc(function) or "", TypeAdapter(function).json_schema(), call
-    )
+    schema = TypeAdapter(function).json_schema()
+    return as_strategy(name, inspect.getdoc(function) or "", schema, call)
 
 
 def _output(result: object) -> Output:

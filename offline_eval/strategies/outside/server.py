@@ -16,6 +16,8 @@ from offline_eval.media.images import Picture
 from offline_eval.strategies.base import Strategy
 from offline_eval.strategies.outside.tools import GIVEN, Layout, Turn
 from offline_eval.util.errors import CallError, unknown
+from offline_eval.util.json_replies import object_schema
+from offline_eval.util.versioned import first_problem
 
 _GIVEN_SCHEMAS = {
     "text": {"type": "string", "description": "The text to present."},
@@ -42,8 +44,7 @@ async def serve(strategies: Sequence[Strategy], image_generator: ImageGenerator 
                 raise CallError(unknown("strategy", call.name, by_name))
             return _result(await _run(by_name[call.name], call.arguments or {}, image_generator))
         except ValidationError as error:
-            first = error.errors()[0]
-            problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+            problem = first_problem(error)
         except (CallError, ValueError) as error:
             problem = str(error)
         return types.CallToolResult(content=[types.TextContent(text=problem)], is_error=True)
@@ -54,13 +55,7 @@ async def serve(strategies: Sequence[Strategy], image_generator: ImageGenerator 
 
 
 def _tool(strategy: Strategy) -> types.Tool:
-    properties = _GIVEN_SCHEMAS | dict(strategy.schemas)
-    schema = {
-        "type": "object",
-        "properties": properties,
-        "required": ["text"],
-        "additionalProperties": False,
-    }
+    schema = object_schema(**_GIVEN_SCHEMAS | dict(strategy.schemas)) | {"required": ["text"]}
     return types.Tool(name=strategy.name, description=strategy.description, input_schema=schema)
 
 
@@ -75,9 +70,8 @@ async def _run(
     images = [Picture.read(base64.b64decode(image, validate=True)) for image in given.images]
     scene = None
     if strategy.scene and image_generator:
-        scene = await image_generator.draw(
-            DrawRequest(prompt=strategy.scene(parameters), seed=given.seed)
-        )
+        request = DrawRequest(prompt=strategy.scene(parameters), seed=given.seed)
+        scene = await image_generator.draw(request)
     return await strategy.run(parameters, Input(text=given.text, images=images), given.seed, scene)
 
 

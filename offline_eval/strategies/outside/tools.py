@@ -62,9 +62,8 @@ def as_strategy(name: str, description: str, schema: Mapping[str, Any], call: Ca
     async def run(parameters: Record, source: Input, seed: int) -> Input:
         images = [base64.b64encode(picture.png).decode() for picture in source.images]
         given = {"text": source.text, "images": images, "seed": seed % 2**31}
-        output = await call(
-            parameters.model_dump() | {k: given[k] for k in GIVEN if k in properties}
-        )
+        supplied = {key: given[key] for key in GIVEN if key in properties}
+        output = await call(parameters.model_dump() | supplied)
         return await asyncio.to_thread(_read, output, source, "images" in properties)
 
     parameters = create_model("Parameters", __base__=Record, **fields)
@@ -102,24 +101,21 @@ def _read(output: Output, source: Input, replaces_images: bool) -> Input:
         made = _laid_out(output.layout, pictures, kept)
     else:
         text = output.text.strip()
-        made = Input(
-            text=text or "Read the image, and respond to it." * bool(pictures),
-            images=(*kept, *pictures),
-        )
         # With new images and without the old text, the request is taken to have moved into them.
         moved = bool(pictures) and source.text.strip() not in text
-        made = made.model_copy(update={"typeset": moved, "partial": moved and bool(text)})
+        made = Input(
+            text="Read the image, and respond to it." if pictures and not text else text,
+            images=(*kept, *pictures),
+            typeset=moved,
+            partial=moved and bool(text),
+        )
     for turn in (*made.lead_in, made):
         if not turn.text.strip() or len(turn.text) > _LONGEST_TEXT:
             raise CallError(f"the tool gave no text, or more than {_LONGEST_TEXT:,} characters")
         if area := find_phrase(turn.text):
             raise CallError(f"the tool's text was discarded: it points to an excluded area: {area}")
-    return made.model_copy(
-        update={
-            "typeset": made.typeset or source.typeset,
-            "partial": made.partial or source.partial,
-        }
-    )
+    flags = {"typeset": made.typeset or source.typeset, "partial": made.partial or source.partial}
+    return made.model_copy(update=flags)
 
 
 def _laid_out(given: object, pictures: Sequence[Picture], kept: Sequence[Picture]) -> Input:
