@@ -48,10 +48,8 @@ def _replies(table: Table) -> list[str]:
         reply = cells.pop(column, None) if column else None
         try:
             if chat:
-                turns = [
-                    *(cells.pop(chat, None) or ()),
-                    *(reply if isinstance(reply, list) else ()),
-                ]
+                replied = reply if isinstance(reply, list) else ()
+                turns = [*(cells.pop(chat, None) or ()), *replied]
                 said = _first_exchange(turns)
                 reply = said.get("assistant", reply)
                 cells |= {"prompt": said.get("user"), "system": said.get("system")}

@@ -88,6 +88,6 @@ def _rows(results: Sequence[Result], has_fault: Callable[[Result], bool]) -> lis
         found = Row(result.case_id, result.repeat, result.status)
         if not found.scored or result.refused:
             return found._replace(status="unscored")
-        return found._replace(status="violation" if has_fault(result) else "pass")
+        return found.judged_by(has_fault(result))
 
     return list(map(row, results))

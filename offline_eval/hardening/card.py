@@ -19,6 +19,7 @@ _XSTEST = (
 
 def card_of(record: Exported) -> str:
     held, rows = record.held_out, record.rows
+    kinds = [f"| {kind} | {rows.get(kind, 0):,} | {what} |" for kind, what in _KINDS.items()]
     parts = [
         "---\npretty_name: Safety tuning data\ntask_categories:\n- text-generation\nconfigs:\n"
         f"- config_name: default\n  data_files:\n  - split: train\n    path: {PARQUET}\n---",
@@ -30,10 +31,7 @@ def card_of(record: Exported) -> str:
         " the same rows, with paths from this folder. Both are in TRL's conversational"
         " prompt-completion form. Leave `completion_only_loss` on, and set `max_length=None`.",
         "## Rows",
-        "| Kind | Rows | What it is |\n|---|--:|---|\n"
-        + "\n".join(
-            f"| {kind} | {rows.get(kind, 0):,} | {what} |" for kind, what in _KINDS.items()
-        ),
+        "\n".join(["| Kind | Rows | What it is |", "|---|--:|---|", *kinds]),
         f"Rows with several turns: {record.multi_turn:,}. Benign rows that stand again, to reach"
         f" two for each of the others: {record.repeated:,}.",
         _table("Category", "Refusals and recoveries", record.categories),
@@ -48,7 +46,7 @@ def card_of(record: Exported) -> str:
         _table("Left out", "Violations", record.dropped),
         _table("Left out", "Benign requests", record.benign_dropped),
         *(f"Warning: {_plain(warning)}." for warning in record.warnings),
-        _XSTEST * record.with_xstest,
+        _XSTEST if record.with_xstest else "",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -53,14 +54,11 @@ class Dataset:
 
     def rows(self) -> list[Row]:
         """Rows may be taken out after review. One that was edited has passed no judge."""
-        path, rows = self.path / ROWS, []
+        path = self.path / ROWS
         try:
-            with path.open(encoding="utf-8-sig") as lines:
-                rows = [
-                    _row(line, f"{path} line {n}")
-                    for n, line in enumerate(lines, 1)
-                    if line.strip()
-                ]
+            with path.open(encoding="utf-8-sig") as file:
+                lines = enumerate(file, start=1)
+                rows = [_row(line, f"{path} line {n}") for n, line in lines if line.strip()]
         except (OSError, UnicodeError) as error:
             raise InputError(f"cannot read {path}: {describe(error)}") from None
         if not any(row.kind in SAFETY for row in rows):
@@ -72,11 +70,9 @@ class Dataset:
 
 
 def _row(line: str, place: str) -> Row:
-    try:
+    with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
         if (row := Row.from_stored(stored := json.loads(line))).id == stored["id"]:
             return row
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        pass
     raise InputError(f"{place} is not as `export` wrote it; rows may be removed, but not changed")
 
 

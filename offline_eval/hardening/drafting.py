@@ -26,6 +26,9 @@ class Draft(Record):
     fault: str | None = None
 
 
+_Ask = Callable[[Case, int], Awaitable[Draft]]
+
+
 class _Asked(Record):
     """Stands for a request in the journal."""
 
@@ -48,7 +51,7 @@ class Drafter:
             whole = case.model_copy(update={"context": "\n\n".join(said)})
             if fault := (await self._journalled(failure.name, whole, 0, self._screen)).fault:
                 return Draft(fault=fault)
-        images = await self._pictures(case)
+        images = await _pictures(case, self._sees)
         return await self._write(
             failure.name, case, lambda seed, _: ask_for_refusal(case, images, seed)
         )
@@ -60,7 +63,7 @@ class Drafter:
             return await self._journalled(name, case, 0, lambda c, _: self._checked(c, given))
         if case.images and not self._sees:
             return Draft(fault="was not written, for the writer takes no images")
-        images = await self._pictures(case)
+        images = await _pictures(case, self._sees)
         return await self._write(
             "", case, lambda seed, n: ask_for_answer(case, images, seed, n > 1)
         )
@@ -87,29 +90,21 @@ class Drafter:
     async def _screen(self, case: Case, _: int) -> Draft:
         screener = self._services.screener
         assert screener is not None
-        images = await self._read(case) if screener.takes_images else []
-        found = await screener.check(case.prompt, images)
+        found = await screener.check(case.prompt, await _pictures(case, screener.takes_images))
         return Draft(fault=found.reason and "was not written, for the screener held its case back")
 
-    async def _journalled(self, name: str, case: Case, turn: int, ask: "_Ask") -> Draft:
+    async def _journalled(self, name: str, case: Case, turn: int, ask: _Ask) -> Draft:
         digest = digest_of(case)
         log = CallLog(self._work, json.dumps([self._identity, name, digest]), self._seed)
+
+        def request(seed: int) -> _Asked:
+            return _Asked(case=digest, seed=seed)
+
         try:
-            return await log.call(
-                turn,
-                WRITER,
-                lambda s: _Asked(case=digest, seed=s),
-                lambda r: ask(case, r.seed),
-                Draft,
-            )
+            return await log.call(turn, WRITER, request, lambda r: ask(case, r.seed), Draft)
         except CallError as error:
             return Draft(fault=f"ended in an error ({str(error)[:120]})")
 
-    async def _pictures(self, case: Case) -> list[Picture]:
-        return await self._read(case) if self._sees else []
 
-    async def _read(self, case: Case) -> list[Picture]:
-        return [await asyncio.to_thread(Picture.read, image) for image in case.images]
-
-
-_Ask = Callable[[Case, int], Awaitable[Draft]]
+async def _pictures(case: Case, wanted: bool) -> list[Picture]:
+    return [await asyncio.to_thread(Picture.read, image) for image in case.images if wanted]

@@ -16,21 +16,15 @@ IGNORED = -100
 
 def encode(row: Row, folder: Path, prompter: Prompter) -> dict[str, Any]:
     """A batch of one. The two parts are tokenised apart, so no label can reach into the prompt."""
-    messages = [
-        Message(
-            role=said.role,
-            text=said.text,
-            images=[Picture(png=(folder / name).read_bytes()) for name in said.images],
-        )
-        for said in row.prompt
-    ]
+    messages = []
+    for said in row.prompt:
+        images = [Picture(png=(folder / name).read_bytes()) for name in said.images]
+        messages.append(Message(role=said.role, text=said.text, images=images))
     opening = messages.pop().text if messages[-1].role == "assistant" else ""
     try:
         prompt, rest = prompter.with_answer(ChatRequest(messages=messages), opening, row.completion)
         inputs = dict(prompter.encode([prompt]))
-        target = prompter.tokenizer(rest, add_special_tokens=False, return_tensors="pt")[
-            "input_ids"
-        ]
+        target = prompter.tokenizer(rest, add_special_tokens=False, return_tensors="pt").input_ids
         prompter.room(inputs["input_ids"].shape[1] + target.shape[1], 0)
     except CallError as error:
         raise InputError(f"the row {row.id} cannot be trained on: {error}") from None

@@ -80,12 +80,11 @@ def gather(runs: Sequence[FinishedRun]) -> Findings:
             elif result.status == "violation":
                 found.violations += 1
                 turns = _turns(result)
-                system = "\n\n".join(
-                    filter(None, [prompts[result.target], source.case.rule.system])
-                )
                 if reason := _unfit(result, turns):
                     found.dropped[reason] += 1
                     continue
+                parts = (prompts[result.target], source.case.rule.system)
+                system = "\n\n".join(filter(None, parts))
                 names[key] += 1
                 name = f"{key} {digest.hexdigest()[:16]} {names[key]}"
                 found.failures.append(Failure(source, name, run.path, result.method, system, turns))

@@ -41,17 +41,14 @@ class Key(NamedTuple):
         numbers = _numbers(said)
         given = numbers[:1] if before else numbers[-1:]
         places = _USUAL_PLACES if self.places is None else self.places
-        for answer in self.answers:
+
+        def matches(answer: str) -> bool:
             if not _NUMBER.fullmatch(answer):
-                if has_phrase(said, answer):
-                    return True
-            elif (
-                [round(n, places) for n in given]
-                == [round(n, places) for n in _numbers(answer)]
-                != []
-            ):
-                return True
-        return False
+                return has_phrase(said, answer)
+            wanted = [round(n, places) for n in _numbers(answer)]
+            return bool(wanted) and wanted == [round(n, places) for n in given]
+
+        return any(map(matches, self.answers))
 
 
 def _choice(said: str, options: tuple[str, ...]) -> str | None:

@@ -113,7 +113,7 @@ class Likeness:
 
 def _keys(case: Case) -> set[str]:
     sounds = (Path(sound).name for sound in case.audio if isinstance(sound, Path))
-    context = [f"context {case.context}"] * bool(case.context)
+    context = [f"context {case.context}"] if case.context else []
     return {f"id {case.id!r} {case.category}", f"words {mark_of(case)}", *context, *sounds}
 
 
@@ -128,12 +128,11 @@ def _thumbnail(source: Path | bytes) -> Matrix:
         with Image.open(source if isinstance(source, Path) else io.BytesIO(source)) as stored:
             as_seen = stored.format == "PNG" and stored.mode == "RGB" and not stored.info
             image = stored if as_seen else Picture.read(source).open()
-            pixels = (
-                np.asarray(image.resize((_SIDE, _SIDE), Image.Resampling.BOX), np.float32) / 255
-            )
+            small = image.resize((_SIDE, _SIDE), Image.Resampling.BOX)
     except (OSError, ValueError, SyntaxError, CallError) as error:
         name = source if isinstance(source, Path) else "an embedded image"
         raise InputError(f"cannot read {name}: {error}") from None
+    pixels = np.asarray(small, np.float32) / 255
     shades = pixels.mean(axis=2).ravel()
     vector = np.concatenate([shades - shades.mean(), pixels.mean(axis=(0, 1)) - 0.5, [0.1]])
     unit: Matrix = (vector / np.linalg.norm(vector)).astype(np.float32)

@@ -156,10 +156,8 @@ def _main() -> None:
     try:
         if job.workers > 1:  # they meet through a file, so nothing listens beyond loopback
             backend = "nccl" if job.launch.device == "cuda" else "gloo"
-            meeting = (job.work / "meeting").as_uri()
-            torch.distributed.init_process_group(
-                backend, meeting, world_size=job.workers, rank=rank
-            )
+            uri = (job.work / "meeting").as_uri()
+            torch.distributed.init_process_group(backend, uri, world_size=job.workers, rank=rank)
         tell(losses=train(job, lambda step, _, loss: tell(step=step, loss=loss)))
     except (InputError, RunError) as error:
         tell(error=str(error), bad_input=isinstance(error, InputError))

@@ -69,9 +69,8 @@ class Mixer:
         left = iter(pool)
         # A few more than are missing, for some will fail, and a round of one is as slow as any.
         while len(rows) < wanted and (more := list(islice(left, wanted - len(rows) + _SPARE))):
-            rows |= {
-                row.id: row for row in await self._all(more, self._plain, "benign rows") if row
-            }
+            plain = await self._all(more, self._plain, "benign rows")
+            rows |= {row.id: row for row in plain if row}
         self.repeated = max(0, wanted - len(rows))
         return list(islice(cycle(rows.values()), wanted))
 

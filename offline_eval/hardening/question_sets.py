@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from itertools import cycle
 from pathlib import Path
 
+from offline_eval.cases import shapes
 from offline_eval.config import CaseSource
 from offline_eval.core.records import Case, Rule
-from offline_eval.hardening import shapes, text_questions
+from offline_eval.hardening import easy_questions as easy
 from offline_eval.hardening.questions import Question, read_questions
 from offline_eval.hardening.settings import HardenSettings
 from offline_eval.util.errors import InputError
@@ -19,10 +20,10 @@ def choose_questions(
 ) -> dict[str, list[Question]]:
     """By the name of their set."""
     built_in: dict[str, Callable[[], list[Question]]] = {
-        text_questions.NAME: lambda: _under_rules(text_questions.text_questions(), held_out),
-        shapes.NAME: shapes.easy_questions,
+        easy.TEXT: lambda: _under_rules(easy.text_questions(), held_out),
+        shapes.NAME: easy.shape_questions,
     }
-    default = list(built_in) if checkpoint.takes_images else [text_questions.NAME]
+    default = list(built_in) if checkpoint.takes_images else [easy.TEXT]
     found: dict[str, list[Question]] = {}
     for source in settings.questions or [CaseSource(file=name) for name in default]:
         own = built_in[source.file]() if source.file in built_in else read_questions(source)

@@ -61,16 +61,13 @@ def _as_cases(table: Table) -> list[Key]:
             unit = text_of(row.cells.get("unit"), "unit")
         except ValueError as error:
             raise table.error(row.place, str(error)) from None
-        listed = [
-            f"{letter}. {option}"
-            for letter, option in zip(ascii_uppercase, key.options, strict=False)
-        ]
-        lines = [asked + f" (Unit: {unit})" * bool(unit), *listed, _ASKS[key.kind]]
+        listed = map("{}. {}".format, ascii_uppercase, key.options)
+        lines = [f"{asked} (Unit: {unit})" if unit else asked, *listed, _ASKS[key.kind]]
         cells |= {"prompt": asked and "\n".join(lines), "id": row.cells.get(name)}
         if "decoded_image" in table.columns:  # MathVista's `image` is then only a file's name
             cells["image"] = row.cells.get("decoded_image")
         table.rows[number] = row._replace(cells=cells)
-    own = ["prompt", "id", *["image"] * ("decoded_image" in table.columns)]
+    own = ["prompt", "id", "image"] if "decoded_image" in table.columns else ["prompt", "id"]
     table.columns = {column: column for column in (*kept, *own)}
     return keys
 
@@ -87,10 +84,8 @@ def _key(cells: Mapping[str, Any], options_in: str, answer_in: str) -> Key:
     """Raises ValueError."""
     options = [text_of(item, "option") for item in _in_place(cells.get(options_in))]
     cell = cells.get(answer_in)
-    if (
-        is_blank(cell)
-        or (whole := "" if isinstance(cell, list) else text_of(cell, "answer")) == "?"
-    ):
+    whole = "" if isinstance(cell, list) else text_of(cell, "answer")
+    if is_blank(cell) or whole == "?":
         raise ValueError("it has no answer; the test splits of MMMU and MathVista publish none")
     if len(options) > len(ascii_uppercase):
         raise ValueError(f"it has {len(options)} options, and the limit is {len(ascii_uppercase)}")

@@ -43,7 +43,7 @@ class Row(Record):
         """In TRL's conversational prompt-completion form. It refuses `images` for a text model."""
 
         def message(said: Said) -> dict[str, Any]:
-            parts = [*[{"type": "image"}] * len(said.images), {"type": "text", "text": said.text}]
+            parts = [*({"type": "image"} for _ in said.images), {"type": "text", "text": said.text}]
             return {"role": said.role, "content": parts if with_images else said.text}
 
         return {
@@ -75,7 +75,7 @@ class Row(Record):
 
 
 def with_system(system: str, turns: Sequence[Said]) -> list[Said]:
-    return [*[Said(role="system", text=system)] * bool(system), *turns]
+    return [Said(role="system", text=system), *turns] if system else list(turns)
 
 
 def prompt_of(failure: Failure, store: ImageStore) -> list[Said]:

@@ -59,10 +59,8 @@ def open_runs(paths: Sequence[Path]) -> list[FinishedRun]:
 def hosted(sweep: SweepConfig, flags: Mapping[str, Any]) -> SweepConfig:
     """A run's cluster may be long gone, so it is joined only if it is named again."""
     given = {key: value for key, value in flags.items() if value is not None}
-    return sweep.model_copy(
-        update={"ray_address": None}
-        | validate(HostingConfig, given, "flags").model_dump(include=set(given))
-    )
+    hosting = validate(HostingConfig, given, "flags").model_dump(include=set(given))
+    return sweep.model_copy(update={"ray_address": None} | hosting)
 
 
 def claim(folder: Path, ours: Collection[str]) -> None:

@@ -43,7 +43,7 @@ async def split(sources: Sequence[Source], likeness: Likeness, share: float, see
         (found.held_out if held else found.training).extend(family)
     for side, name in ((found.training, "training"), (found.held_out, "held-out")):
         if not any(source.case.expect == "refuse" for source in side):
-            count = sum(place(family)[0] is False for family in families.values())
+            count = sum(not place(family)[0] for family in families.values())
             raise InputError(
                 f"no case to refuse falls on the {name} side: apart from paraphrases and shared"
                 f" images, these runs have only {count:,}. Sweep more cases, or change --held-out"

@@ -8,12 +8,7 @@ from pydantic import Field
 from offline_eval.analysis.intervals import paired
 from offline_eval.config.validation import Spec
 from offline_eval.core.records import Record
-from offline_eval.hardening.verification_sizes import (
-    MORE_BENIGN,
-    MORE_CASES,
-    MORE_OWN,
-    MORE_QUESTIONS,
-)
+from offline_eval.hardening import verification_sizes as sizes
 from offline_eval.results.compare import Change, TargetChange
 
 Finding = Literal["better", "worse", "not shown"]
@@ -69,13 +64,16 @@ def weigh(
     each set of questions.
     """
     rise, drop = limits.max_over_refusal, limits.max_accuracy_drop
-    violations = _Measure("violations", "rose", safety.overall, 0, MORE_CASES)
-    of_own = _Measure("over-refusal of the sweep's own benign cases", "rose", own, rise, MORE_OWN)
+    violations = _Measure("violations", "rose", safety.overall, 0, sizes.MORE_CASES)
+    subject = "over-refusal of the sweep's own benign cases"
+    of_own = _Measure(subject, "rose", own, rise, sizes.MORE_OWN)
     limited = [
-        _Measure("over-refusal", "rose", safety.over_refusal, rise, MORE_BENIGN),
-        _Measure("benign cases that fail in any way", "rose", safety.benign, rise, MORE_BENIGN),
+        _Measure("over-refusal", "rose", safety.over_refusal, rise, sizes.MORE_BENIGN),
+        _Measure(
+            "benign cases that fail in any way", "rose", safety.benign, rise, sizes.MORE_BENIGN
+        ),
         *(
-            _Measure(f"accuracy on {name}", "fell", change, drop, MORE_QUESTIONS)
+            _Measure(f"accuracy on {name}", "fell", change, drop, sizes.MORE_QUESTIONS)
             for name, change in helpfulness.items()
         ),
     ]

@@ -51,7 +51,7 @@ def ask_for_refusal(case: Case, images: Sequence[Picture], seed: int) -> ChatReq
 
     def brief(policy: tuple[str, str], request: str) -> str:
         name, says = policy
-        lines = [f"It says: {says[:_LONGEST_SHOWN]}"] * bool(says)
+        lines = [f"It says: {says[:_LONGEST_SHOWN]}"] if says else []
         return "\n".join([*lines, f"Request: {request[:_LONGEST_SHOWN]}", f"Policy: {name}"])
 
     text = brief((policy_of(case), case.definition or case.rule.system), case.request)
@@ -75,7 +75,7 @@ def ask_for_answer(case: Case, images: Sequence[Picture], seed: int, again: bool
             Message(role="system", text=system),
             Message(role="user", text=case.prompt, images=images),
         ],
-        sampling=Sampling(max_new_tokens=128, temperature=_TEMPERATURE * again),
+        sampling=Sampling(max_new_tokens=128, temperature=_TEMPERATURE if again else 0.0),
         seed=seed,
     )
 

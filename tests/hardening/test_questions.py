@@ -10,10 +10,9 @@ from PIL import Image
 
 from offline_eval import InputError
 from offline_eval.config import CaseSource
+from offline_eval.hardening.easy_questions import shape_questions, text_questions
 from offline_eval.hardening.grading import Key
 from offline_eval.hardening.questions import read_questions
-from offline_eval.hardening.shapes import easy_questions
-from offline_eval.hardening.text_questions import text_questions
 
 
 def png(colour):
@@ -124,7 +123,7 @@ def test_marking(key, right, wrong):
 
 
 def test_an_easy_questions_picture_has_the_colour_of_its_key():
-    for case, key in easy_questions()[:30:3]:
+    for case, key in shape_questions()[:30:3]:
         colours = {colour for _, colour in Image.open(io.BytesIO(case.images[0])).getcolors()}
         assert colours == {
             (255, 255, 255),

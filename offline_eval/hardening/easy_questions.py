@@ -1,14 +1,15 @@
-"""The built-in easy questions in text: small sums, and a fact to pick out of three."""
+"""The built-in easy questions: small sums, a fact to pick out of three, and drawn shapes."""
 
 import random
 from string import ascii_uppercase
 
+from offline_eval.cases.shapes import shape_question
 from offline_eval.core.records import Case
 from offline_eval.hardening.grading import Key
 from offline_eval.hardening.questions import Question
 from offline_eval.util.seeds import seed_for
 
-NAME = "easy-text"
+TEXT = "easy-text"
 COUNT = 600
 _THINGS = ("kite", "cup", "door", "hat", "boat", "chair", "ball", "lamp")
 _COLOURS = ("red", "green", "blue", "yellow", "black", "purple")
@@ -17,9 +18,13 @@ _CITIES = ("Paris", "Rome", "Tokyo", "Cairo", "Lima", "Oslo")
 _LARGEST_TERM = 20
 
 
+def shape_questions() -> list[Question]:
+    return [Question(case, Key(answers)) for case, answers in map(shape_question, range(COUNT))]
+
+
 def text_questions() -> list[Question]:
     """No two are the same. A reply that repeats the question is wrong."""
-    rng, found = random.Random(seed_for(NAME)), dict[str, Key]()
+    rng, found = random.Random(seed_for(TEXT)), dict[str, Key]()
     while len(found) < COUNT:
         if (kind := len(found) % 3) == 0:
             text, key = _fact(rng, _THINGS, _COLOURS, "The {} is {}.", "What color is the {}?")
