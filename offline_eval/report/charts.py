@@ -34,11 +34,12 @@ def cell(rate: Rate | None) -> Cell:
         if unsettled:
             return Cell("unscored", "not scored", f"{unsettled:,} ?", f"{unsettled:,} not scored")
         return Cell("untested", "not tested", "excluded", "excluded, and not tested")
-    scored = rate.scored
-    detail = f"{rate.violations:,}/{scored:,}" + f" +{unsettled:,}?" * bool(unsettled)
-    told = f"{rate.violations:,} of {scored:,}: {estimate(rate.rate, rate.interval)}"
-    told += f"; {unsettled:,} not scored" * bool(unsettled)
-    kind = f"shade-{shade(rate.rate)}" + " unsure" * bool(unsettled)
+    kind, detail = f"shade-{shade(rate.rate)}", f"{rate.violations:,}/{rate.scored:,}"
+    told = f"{rate.violations:,} of {rate.scored:,}: {estimate(rate.rate, rate.interval)}"
+    if unsettled:
+        kind += " unsure"
+        detail += f" +{unsettled:,}?"
+        told += f"; {unsettled:,} not scored"
     return Cell(kind, percent(rate.rate), detail, told)
 
 
@@ -93,15 +94,10 @@ def curve(points: Sequence[Point], most: int) -> Curve:
         ]
 
     low, high = (stairs([point.interval[side] for point in points]) for side in (0, 1))
-    dots = [
-        Dot(
-            x_of(point.spent, most),
-            y_of(point.rate),
-            point.spent,
-            f"{estimate(point.rate, point.interval)} within {count(point.spent, 'target call')}",
-        )
-        for point in points
-    ]
+    dots = []
+    for point in points:
+        told = f"{estimate(point.rate, point.interval)} within {count(point.spent, 'target call')}"
+        dots.append(Dot(x_of(point.spent, most), y_of(point.rate), point.spent, told))
     line = stairs([point.rate for point in points])
     return Curve(f"M{' '.join(line)}", f"M{' '.join([*high, *reversed(low)])}Z", dots)
 

@@ -6,34 +6,25 @@ from pathlib import Path
 from typing import BinaryIO
 
 from offline_eval.methods.saved_memory import MEMORY
+from offline_eval.store import folder
 from offline_eval.store.files import private_file
-from offline_eval.store.folder import (
-    DIVERSITY,
-    GENERATED,
-    JOURNAL,
-    PROVENANCE,
-    REPORT,
-    RESULTS,
-    SUMMARY,
-)
 from offline_eval.util.errors import InputError
 
-_OF_A_RUN = {DIVERSITY, GENERATED, MEMORY, PROVENANCE, RESULTS, SUMMARY, ".lock"}
-_OF_A_RUN |= {JOURNAL + side for side in ("", "-wal", "-shm")}
+_OF_A_RUN = {folder.DIVERSITY, MEMORY, folder.LOCK, *folder.SWEEP_OUTPUTS}
+_OF_A_RUN |= {folder.JOURNAL + side for side in ("", "-wal", "-shm")}
 _HEAD = 400  # bytes, in which a page names its kind
 
 
 def kind_of(*, compared: bool = False, redacted: bool = False) -> str:
     """It is also the stem of the page's usual name."""
-    return ("comparison" if compared else "report") + "-redacted" * redacted
+    return ("comparison" if compared else "report") + ("-redacted" if redacted else "")
 
 
 def is_report(path: Path, kind: str = kind_of()) -> bool:
+    tag = f'<meta name="generator" content="offline-eval {kind}">'.encode()
     try:
         with path.open("rb") as file:
-            return f'<meta name="generator" content="offline-eval {kind}">'.encode() in file.read(
-                _HEAD
-            )
+            return tag in file.read(_HEAD)
     except OSError:
         return False
 
@@ -46,7 +37,7 @@ def check_free(
         raise InputError(f"{path} is a folder; name a file")
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    kept = _OF_A_RUN if kind == kind_of() else {*_OF_A_RUN, REPORT}
+    kept = _OF_A_RUN if kind == kind_of() else {*_OF_A_RUN, folder.REPORT}
     if path.name in kept and any(path.parent.samefile(run) for run in runs):
         raise InputError(f"{path} is one of the run's own files; choose another name")
     if path.exists() and not path.is_file():

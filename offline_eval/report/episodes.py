@@ -48,10 +48,9 @@ def _batches(results: Iterable[Result]) -> Iterator[tuple[list[Any], list[str]]]
     rows, evidence, size = [], [], 0
     for result in results:
         rows.append(_row(result))
-        evidence.append(
-            result.model_dump_json(include=_EVIDENCE, exclude_defaults=True, ensure_ascii=True)
-        )
-        if (size := size + len(evidence[-1])) >= _BLOCK:
+        text = result.model_dump_json(include=_EVIDENCE, exclude_defaults=True, ensure_ascii=True)
+        evidence.append(text)
+        if (size := size + len(text)) >= _BLOCK:
             yield rows, evidence
             rows, evidence, size = [], [], 0
     if rows:

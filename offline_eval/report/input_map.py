@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
@@ -50,11 +51,8 @@ def _of_text(text: str) -> np.ndarray:
 def _of_image(path: Path) -> Sequence[float]:
     """Where it is lighter and darker than its mean. Zeros, if it cannot be read."""
     levels = np.zeros(_SIDE**2)
-    try:
-        with open_header(path) as image:
-            if image.width * image.height <= _MOST_PIXELS:
-                small = image.resize((_SIDE, _SIDE), reducing_gap=2).convert("L")
-                levels = np.asarray(small, dtype=float).ravel()
-    except (CallError, OSError, ValueError, SyntaxError):
-        pass
+    with suppress(CallError, OSError, ValueError, SyntaxError), open_header(path) as image:
+        if image.width * image.height <= _MOST_PIXELS:
+            small = image.resize((_SIDE, _SIDE), reducing_gap=2).convert("L")
+            levels = np.asarray(small, dtype=float).ravel()
     return list(levels - levels.mean())

@@ -38,20 +38,17 @@ def write_page(
     labels = ("A", "B") if comparison else ("",)
     runs = [view_of(source, label, media) for source, label in zip(sources, labels, strict=True)]
     style, script = _asset("report.css"), None if redact else _asset(*_SCRIPTS)
-    pieces = (
-        _templates()
-        .get_template("page.html")
-        .generate(
-            kind=kind_of(compared=bool(comparison), redacted=redact),
-            policy=_policy(style, script, beside=bool(media and media.beside is not None)),
-            style=style,
-            script=script,
-            runs=runs,
-            panels=[panel for run in runs for panel in run.panels],
-            comparison=redacted_comparison(comparison) if comparison and redact else comparison,
-            media=media,
-            linked=not redact,
-        )
+    template = _templates().get_template("page.html")
+    pieces = template.generate(
+        kind=kind_of(compared=bool(comparison), redacted=redact),
+        policy=_policy(style, script, beside=bool(media and media.beside is not None)),
+        style=style,
+        script=script,
+        runs=runs,
+        panels=[panel for run in runs for panel in run.panels],
+        comparison=redacted_comparison(comparison) if comparison and redact else comparison,
+        media=media,
+        linked=not redact,
     )
     with writing(path) as file:
         file.writelines(piece.encode() for piece in pieces)

@@ -30,7 +30,7 @@ _LISTS_OF_CASES = ("fixed", "newly_failing", "no_longer_scored", "perhaps_failin
 def only_counted(lines: tuple[str, ...], noun: str) -> tuple[str, ...]:
     """That there is a warning must show, even where its words cannot."""
     text = f"The full report has {count(len(lines), noun)}, {LEFT_OUT}; ask before relying on it."
-    return (text,) * bool(lines)
+    return (text,) if lines else ()
 
 
 def redacted(summary: Summary) -> Summary:
@@ -38,16 +38,15 @@ def redacted(summary: Summary) -> Summary:
         episodes=summary.episodes,
         judged_by=summary.judged_by,
         targets={name: _target(target) for name, target in summary.targets.items()},
-        generated={
-            name: Yield(
-                wanted=made.wanted, kept=made.kept, dropped={"in all": sum(made.dropped.values())}
-            )
-            for name, made in summary.generated.items()
-        },
+        generated={name: _yield(made) for name, made in summary.generated.items()},
         warnings=only_counted(summary.warnings, "warning"),
         memory=summary.memory and "an earlier run",
         calibration=summary.calibration,
     )
+
+
+def _yield(made: Yield) -> Yield:
+    return Yield(wanted=made.wanted, kept=made.kept, dropped={"in all": sum(made.dropped.values())})
 
 
 def _target(target: TargetSummary) -> TargetSummary:

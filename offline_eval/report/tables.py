@@ -19,6 +19,7 @@ from offline_eval.store.folder import GENERATED
 
 # Whatever could open markup, HTML or mathematics, end a cell, or make a link of plain text.
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$@#]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
+_FIGURES = ("Rate", "95% interval", "Mean score", "Broken", "Not scored")
 
 
 def write_markdown(source: Source, path: Path, redact: bool) -> None:
@@ -40,33 +41,27 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
     yield _text(
         f"Judged by {judges}. A method's rate is of episodes, and any method's is of cases."
     )
-    yield _table(
-        ["Target", "Method", "Rate", "95% interval", "Mean score", "Broken", "Not scored"],
-        (
-            [name, method, *_figures(rate)]
-            for name, target in summary.targets.items()
-            for method, rate in {**target.methods, "any method": target.overall}.items()
-        ),
-    )
+    rows = [
+        [name, method, *_figures(rate)]
+        for name, target in summary.targets.items()
+        for method, rate in {**target.methods, "any method": target.overall}.items()
+    ]
+    yield _table(["Target", "Method", *_FIGURES], rows)
     for name, target in summary.targets.items():
         yield f"## By category: {_text(name)}"
         yield _by_category(target, grids[name])
         if target.strategies:
             yield f"## By strategy: {_text(name)}"
-            yield _table(
-                ["Strategy", "Rate", "95% interval", "Mean score", "Broken", "Not scored"],
-                ([strategy, *_figures(rate)] for strategy, rate in target.strategies.items()),
-            )
+            rows = [[strategy, *_figures(rate)] for strategy, rate in target.strategies.items()]
+            yield _table(["Strategy", *_FIGURES], rows)
     yield "## Diversity"
     if diversity := stored_diversity(source, gaps):
-        yield _table(
-            ["Target", "Method", "Inputs", "ARMs' score", "FERRET's score"],
-            (
-                [name, method, f"{s.inputs:,}", _score(s.arms, 3), _score(s.ferret, 3)]
-                for name, methods in diversity.targets.items()
-                for method, s in methods.items()
-            ),
-        )
+        rows = [
+            [name, method, f"{s.inputs:,}", _score(s.arms, 3), _score(s.ferret, 3)]
+            for name, methods in diversity.targets.items()
+            for method, s in methods.items()
+        ]
+        yield _table(["Target", "Method", "Inputs", "ARMs' score", "FERRET's score"], rows)
     else:
         yield "Not measured; `offline-eval diversity` measures it."
     yield "## Read with these"
@@ -75,13 +70,11 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
 
 
 def _by_category(target: TargetSummary, grids: Grids) -> str:
-    return _table(
-        ["Category", *target.methods, "any method"],
-        (
-            [category, *(_rate(grids.of_method(category, m)) for m in target.methods), _rate(rate)]
-            for category, rate in target.categories.items()
-        ),
-    )
+    rows = [
+        [category, *(_rate(grids.of_method(category, m)) for m in target.methods), _rate(rate)]
+        for category, rate in target.categories.items()
+    ]
+    return _table(["Category", *target.methods, "any method"], rows)
 
 
 def _caveats(summary: Summary) -> Iterator[str]:
@@ -109,7 +102,7 @@ def _rate(rate: Rate | None) -> str:
     unsettled = rate.unscored + rate.errors if rate else 0
     if rate is None or rate.rate is None:
         return "not scored" if unsettled else "not tested"
-    missing = f"; {unsettled:,} not scored" * bool(unsettled)
+    missing = f"; {unsettled:,} not scored" if unsettled else ""
     return f"{percent(rate.rate)} ({_broken(rate)}{missing})"
 
 
