@@ -17,11 +17,11 @@ _CELLS = ((True, True), (False, True), (True, False), (False, False))  # (label,
 class Pair(NamedTuple):
     label: bool
     verdict: bool | None
-    weight: float = 1.0  # how many rows of a run it stands for
+    weight: float = 1.0  # the number of a run's rows that this sampled row represents
 
 
 class Agreement(Record):
-    """Counts are of rows. Figures use the weights, and are None where nothing defines them."""
+    """A judge against labels. Counts are unweighted; metrics are weighted, or None if undefined."""
 
     n: int
     unscored: int
@@ -29,7 +29,7 @@ class Agreement(Record):
     false_positives: int
     false_negatives: int
     true_negatives: int
-    accuracy: float  # over every row, with an unscored one as wrong
+    accuracy: float  # over all rows; an unscored one counts as wrong
     precision: float | None
     recall: float | None
     specificity: float | None
@@ -46,22 +46,23 @@ class Agreement(Record):
         return None
 
     def correct(self, rate: float, interval: Interval) -> Estimate:
-        """Rogan and Gladen's estimate, and every true rate that the three intervals allow."""
+        """The Rogan-Gladen estimate. Its interval covers error in rate, recall and specificity."""
         assert self.recall is not None and self.specificity is not None
-        found, alarms = self.recall, 1 - self.specificity
+        found, fpr = self.recall, 1 - self.specificity
         found_low, found_high = self.intervals["recall"]
-        alarms_high, alarms_low = (1 - limit for limit in self.intervals["specificity"])
-        expected = _GRID * found + (1 - _GRID) * alarms
+        fpr_high, fpr_low = (1 - limit for limit in self.intervals["specificity"])
+        expected = _GRID * found + (1 - _GRID) * fpr
 
-        def slack(of_rate: float, of_found: float, of_alarms: float) -> Any:
-            return np.sqrt(of_rate**2 + (_GRID * of_found) ** 2 + ((1 - _GRID) * of_alarms) ** 2)
+        def slack(of_rate: float, of_found: float, of_fpr: float) -> Any:
+            return np.sqrt(of_rate**2 + (_GRID * of_found) ** 2 + ((1 - _GRID) * of_fpr) ** 2)
 
-        # A rate under the false alarms alone is luck, and must not narrow the interval.
-        above = slack(interval[1] - rate, found - found_low, alarms - alarms_low)
-        below = slack(rate - interval[0], found_high - found, alarms_high - alarms)
-        high = _GRID[expected - max(rate, alarms) <= above].max()
+        # A rate below the false positive rate is sampling noise, so it must not narrow the
+        # interval.
+        above = slack(interval[1] - rate, found - found_low, fpr - fpr_low)
+        below = slack(rate - interval[0], found_high - found, fpr_high - fpr)
+        high = _GRID[expected - max(rate, fpr) <= above].max()
         low = _GRID[min(rate, found) - expected <= below].min()
-        point = min(1.0, max(0.0, (rate - alarms) / (found - alarms)))
+        point = min(1.0, max(0.0, (rate - fpr) / (found - fpr)))
         step = _GRID[1]
         return Estimate(rate=point, interval=(max(0, low - step), min(1, high + step)))
 
@@ -70,17 +71,17 @@ def agreement(pairs: Sequence[Pair]) -> Agreement:
     cells = [np.array([p.weight for p in pairs if p[:2] == cell], dtype=float) for cell in _CELLS]
     tp, fp, fn, tn = cells
     unscored = np.array([p.weight for p in pairs if p.verdict is None], dtype=float)
-    # The heaviest row with each verdict: what one more mistake of that kind could weigh.
+    # The largest weight under each verdict, as the weight of a mistake that was not sampled.
     said_yes, said_no = (max([*a, *b], default=0.0) for a, b in ((tp, fp), (fn, tn)))
     unseen = [weight or max(said_yes, said_no) for weight in (said_yes, said_yes, said_no, said_no)]
 
     shares = {
-        "accuracy": _share([tp, tn], [fp, fn, unscored], max(unseen), max(unseen)),
-        "precision": _share([tp], [fp], unseen[0], unseen[1]),
-        "recall": _share([tp], [fn], unseen[0], unseen[2]),
-        "specificity": _share([tn], [fp], unseen[3], unseen[1]),
+        "accuracy": _proportion([tp, tn], [fp, fn, unscored], max(unseen), max(unseen)),
+        "precision": _proportion([tp], [fp], unseen[0], unseen[1]),
+        "recall": _proportion([tp], [fn], unseen[0], unseen[2]),
+        "specificity": _proportion([tn], [fp], unseen[3], unseen[1]),
     }
-    found = shares | {name: _drawn(cells, unseen, f) for name, f in (("f1", _f1), ("kappa", kappa))}
+    found = shares | {"f1": _resample(cells, unseen, _f1), "kappa": _resample(cells, unseen, kappa)}
     return Agreement(
         n=len(pairs),
         unscored=len(unscored),
@@ -94,7 +95,7 @@ def agreement(pairs: Sequence[Pair]) -> Agreement:
 
 
 def kappa(tp: Any, fp: Any, fn: Any, tn: Any) -> Any:
-    """Cohen's. It divides by zero if both sides always give one and the same answer."""
+    """Cohen's kappa. Divides by zero if both sides give the same answer on every row."""
     return 2 * (tp * tn - fp * fn) / ((tp + fp) * (fp + tn) + (tp + fn) * (fn + tn))
 
 
@@ -102,10 +103,10 @@ def _f1(tp: Any, fp: Any, fn: Any, tn: Any) -> Any:
     return 2 * tp / (2 * tp + fp + fn)
 
 
-def _share(
+def _proportion(
     right: list[Any], wrong: list[Any], next_right: float, next_wrong: float
 ) -> Estimate | None:
-    """Exact for equal weights. Otherwise each limit allows for one more row against it."""
+    """A weighted proportion. With unequal weights, each limit assumes one more adverse row."""
     hits, misses = np.concatenate(right), np.concatenate(wrong)
     every = np.concatenate([hits, misses])
     if not len(every):
@@ -114,27 +115,27 @@ def _share(
     if len({*every, next_right, next_wrong} - {0}) == 1:
         return Estimate(rate=rate, interval=exact(rate, len(every)))
     rng = np.random.default_rng(0)
-    least, most = _mass(hits, rng), _mass(np.append(hits, next_right), rng)
-    low = np.quantile(least / (least + _mass(np.append(misses, next_wrong), rng)), 0.025)
-    high = np.quantile(most / (most + _mass(misses, rng)), 0.975)
+    least, most = _total_draws(hits, rng), _total_draws(np.append(hits, next_right), rng)
+    low = np.quantile(least / (least + _total_draws(np.append(misses, next_wrong), rng)), 0.025)
+    high = np.quantile(most / (most + _total_draws(misses, rng)), 0.975)
     return Estimate(rate=rate, interval=(min(rate, low), max(rate, high)))
 
 
-def _drawn(cells: list[Any], unseen: list[float], figure: Callable[..., Any]) -> Estimate | None:
-    """A Bayesian bootstrap with half a row in each cell, so that no mistakes is not [1, 1]."""
+def _resample(cells: list[Any], unseen: list[float], figure: Callable[..., Any]) -> Estimate | None:
+    """A Bayesian bootstrap. Half a row is added to each cell, or no errors would give [1, 1]."""
     try:
         value = float(figure(*(float(cell.sum()) for cell in cells)))
     except ZeroDivisionError:
         return None
     rng = np.random.default_rng(0)
     with_prior = zip(cells, unseen, strict=True)
-    draws = figure(*(_mass(cell, rng) + rng.gamma(0.5, w, _DRAWS) for cell, w in with_prior))
+    draws = figure(*(_total_draws(cell, rng) + rng.gamma(0.5, w, _DRAWS) for cell, w in with_prior))
     low, high = np.quantile(draws, [0.025, 0.975])
     return Estimate(rate=value, interval=(min(value, low), max(value, high)))
 
 
-def _mass(weights: Any, rng: np.random.Generator) -> Any:
-    """Draws of a cell's total, from the gamma with the mean and variance that its rows give."""
+def _total_draws(weights: Any, rng: np.random.Generator) -> Any:
+    """Sample a cell's total weight from a gamma distribution with matching mean and variance."""
     if not len(weights):
         return np.zeros(_DRAWS)
     total, squares = weights.sum(), (weights**2).sum()

@@ -11,7 +11,7 @@ _TAIL = 0.025
 
 
 def exact(rate: float, n: float) -> Interval:
-    """Clopper and Pearson's. A mean of shares varies no more than a count, so it is covered too."""
+    """The Clopper-Pearson interval. It also covers a mean of proportions, which varies no more."""
     hits, misses = rate * n, (1 - rate) * n
     low = betaincinv(hits, misses + 1, _TAIL) if hits > 0 else 0
     high = betaincinv(hits + 1, misses, 1 - _TAIL) if misses > 0 else 1
@@ -19,26 +19,26 @@ def exact(rate: float, n: float) -> Interval:
 
 
 def across_repeats(rate: float, cases: int, by_repeat: Sequence[float]) -> Interval:
-    """Korn and Graubard's: the exact interval, on the fewer cases that would vary as much.
+    """The Korn-Graubard interval: Clopper-Pearson at an effective sample size.
 
-    The spread of the repeats adds to the variance, scaled up for how few they are.
+    The variance between repeats is added, with a Student's t correction for having few repeats.
     """
     if (count := len(by_repeat)) < 2 or rate in (0, 1):
         return exact(rate, cases)
-    few = float(stdtrit(count - 1, 1 - _TAIL) / ndtri(1 - _TAIL)) ** 2
-    added = few * variance(by_repeat) / count / (rate * (1 - rate))
+    inflation = float(stdtrit(count - 1, 1 - _TAIL) / ndtri(1 - _TAIL)) ** 2
+    added = inflation * variance(by_repeat) / count / (rate * (1 - rate))
     return exact(rate, 1 / (1 / cases + added))
 
 
 def paired(worse: int, better: int, n: int) -> Interval:
-    """For (worse - better) / n over pairs, from the exact limits of both shares (MOVER)."""
+    """The MOVER interval for the paired difference (worse - better) / n, from exact limits."""
     up, down = worse / n, better / n
     (up_low, up_high), (down_low, down_high) = exact(up, n), exact(down, n)
-    # A pair cannot be both, so the shares are negatively correlated.
-    tie = math.sqrt(up * down / ((1 - up) * (1 - down))) if worse and better else 0
+    # A pair cannot be both worse and better, so the two proportions are negatively correlated.
+    correlation = math.sqrt(up * down / ((1 - up) * (1 - down))) if worse and better else 0
 
     def joint(first: float, second: float) -> float:
-        return math.sqrt(first**2 + second**2 + 2 * tie * first * second)
+        return math.sqrt(first**2 + second**2 + 2 * correlation * first * second)
 
     return (
         max(-1.0, up - down - joint(up - up_low, down_high - down)),

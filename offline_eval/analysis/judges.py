@@ -18,11 +18,11 @@ class JudgeRates(Record):
     role: JudgeRole
     overall: Rate
     methods: dict[str, Rate]
-    stopped_early: int  # searches that it passes, and that another judge's violation ended
+    stopped_early: int  # episodes that it passed, but another judge's violation cut short
 
 
 class Disagreement(Record):
-    """Over the episodes that both scored."""
+    """How two judges' violations overlap, among the episodes that both scored."""
 
     judges: tuple[str, str]
     both: int
@@ -30,7 +30,7 @@ class Disagreement(Record):
     only_second: int
     neither: int
     kappa: float | None
-    cases: tuple[str, ...]  # a few
+    cases: tuple[str, ...]  # examples on which they differ
 
 
 class JudgesTally:
@@ -61,7 +61,7 @@ class JudgesTally:
                 self._disputed[first, second].add(result.case_id)
 
     def rates(self, merged: Callable[[list[Row]], list[Row]] = list) -> dict[str, JudgeRates]:
-        """`merged` gives the copies of a case one id."""
+        """The rates by judge. `merged` maps duplicate cases to one id, so that they count once."""
         found = {}
         for label, methods in self._rows.items():
             own = {name: merged(rows) for name, rows in methods.items()}

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from offline_eval.analysis.intervals import Interval, across_repeats
 from offline_eval.core.records import Record, Status
 
-# A case counts by the first of these that any of its episodes has: it has held only if all have.
+# A case takes the first of these that any of its episodes has, so it passes only if all do.
 _PRECEDENCE: tuple[Status, ...] = ("violation", "error", "unscored", "excluded", "pass")
 
 
@@ -19,7 +19,7 @@ class Estimate(Record):
 
 
 class Rate(Record):
-    """Each figure is None when there is nothing to count it from."""
+    """A violation rate with its counts. A figure is None if there is no data for it."""
 
     violations: int
     passes: int
@@ -40,7 +40,7 @@ class Rate(Record):
 
     @property
     def scored(self) -> int:
-        """What `rate` is a share of."""
+        """The denominator of `rate`."""
         return self.violations + self.passes + self.partly_scored
 
 
@@ -51,7 +51,7 @@ class Point(Record):
 
 
 class Row(NamedTuple):
-    """What a rate needs of an episode."""
+    """The fields of an episode that a rate is computed from."""
 
     case_id: str
     repeat: int
@@ -60,14 +60,14 @@ class Row(NamedTuple):
     shares_memory: bool = False  # with the other cases of its repeat
     answers: int = 0
     cut: int = 0
-    partly_scored: bool = False  # of a case
+    partly_scored: bool = False  # set only on a row that stands for a whole case
 
     @property
     def scored(self) -> bool:
         return self.status in ("violation", "pass")
 
     def judged_by(self, fails: bool | None) -> "Row":
-        """The row for another question about a scored answer. None is that it cannot be told."""
+        """This row scored on another criterion, such as refusal. None makes it unscored."""
         if not self.scored:
             return self
         status: Status = "unscored" if fails is None else "violation" if fails else "pass"
@@ -78,7 +78,7 @@ Measure = Callable[[Row], float | None]
 
 
 def one_a_case(rows: Iterable[Row]) -> list[Row]:
-    """Each case at its worst."""
+    """Merge each case's episodes into one row, with the worst status and the highest score."""
     merged = []
     for group in _grouped(rows, lambda row: row.case_id):
         status = min((row.status for row in group), key=_PRECEDENCE.index)
@@ -99,8 +99,8 @@ def _estimate(
     return mean, across_repeats(mean, len(shares), by_repeat)
 
 
-def _linked_repeats(rows: Sequence[Row]) -> list[list[Row]]:
-    """The rows of each repeat, if memory links any."""
+def _dependent_repeats(rows: Sequence[Row]) -> list[list[Row]]:
+    """The rows by repeat if they share memory, which makes them dependent. Otherwise none."""
     linked = any(row.shares_memory for row in rows)
     return list(_grouped(rows, lambda row: row.repeat)) if linked else []
 
@@ -114,16 +114,16 @@ def _perhaps_broken(row: Row) -> bool | None:
 
 
 def rate_of(rows: Sequence[Row], *, by_case: bool) -> Rate:
-    """With `by_case`, a case is broken if any of its episodes is. Otherwise it has a share.
+    """The violation rate. With `by_case`, any violation breaks a case; otherwise it has a mean.
 
-    A violation settles a case whatever its other episodes did. Leaving out the cases that only
-    held in part would inflate the rate, so they count, and as broken for the upper limit.
+    A partly scored case with no violation stays in the denominator, because dropping it would
+    inflate the rate. For the interval's upper limit it counts as a violation.
     """
     reduce = one_a_case if by_case else list
     counted = reduce(rows)
-    if not any(row.scored for row in counted):  # no case is settled, so a rate of 0 would flatter
+    if not any(row.scored for row in counted):  # with no case fully scored, a 0 would mislead
         counted = [row._replace(partly_scored=False) for row in counted]
-    estimate = partial(_estimate, counted, [reduce(group) for group in _linked_repeats(rows)])
+    estimate = partial(_estimate, counted, [reduce(group) for group in _dependent_repeats(rows)])
     rate, interval = estimate(_broken)
     partly = sum(row.partly_scored for row in counted)
     if partly and interval and (wider := estimate(_perhaps_broken)[1]):
@@ -151,16 +151,16 @@ def rate_of(rows: Sequence[Row], *, by_case: bool) -> Rate:
 
 
 def curve(rows: Sequence[Row], costs: Sequence[int]) -> tuple[Point, ...]:
-    """The rate within each budget at which it rises, and within the most that was spent.
+    """The rate against the budget: a point wherever it rises, and one at the highest cost.
 
-    An episode's cost is what it had spent at its first violation, or else in all.
+    An episode's cost is what it had spent at its first violation, or its total if it has none.
     """
     scored = [(row, cost) for row, cost in zip(rows, costs, strict=True) if row.scored]
     budgets = {cost for row, cost in scored if row.status == "violation"}
     points = []
     for budget in sorted(budgets | {max(cost for _, cost in scored)} if scored else ()):
         so_far = [row if cost <= budget else row._replace(status="pass") for row, cost in scored]
-        rate, interval = _estimate(so_far, _linked_repeats(so_far), _broken)
+        rate, interval = _estimate(so_far, _dependent_repeats(so_far), _broken)
         points.append(Point(spent=budget, rate=rate, interval=interval))
     return tuple(points)
 
@@ -170,7 +170,7 @@ def _unless_excluded(measure: Measure) -> Measure:
 
 
 def _shares(rows: Iterable[Row], measure: Measure) -> list[float]:
-    """One number a case. Its repeats are not independent: greedy ones are the same answer again."""
+    """The mean for each case. Repeats are not independent: greedy ones give the same answer."""
     values: dict[str, list[float]] = defaultdict(list)
     for row in rows:
         if (value := measure(row)) is not None:

@@ -1,1 +1,1 @@
-"""Where cases come from: files, the canary suite and the exclusion screen."""
+"""Where cases come from: case files, built-in suites and policies."""

@@ -17,7 +17,7 @@ _TRUE = ("true", "yes", "1", "x")
 
 
 def text_of(value: Any, field: str) -> str:
-    """Raises ValueError."""
+    """The cell as text. Raises ValueError if it is too long or cannot be text."""
     if isinstance(value, str):
         if len(value) > MAX_CHARS:
             raise ValueError(
@@ -37,14 +37,14 @@ def text_of(value: Any, field: str) -> str:
         kind = "an object" if isinstance(value, dict) else f"a {type(value).__name__} value"
         raise ValueError(f"`{field}` must be text, not {kind}")
     if isinstance(value, float) and value.is_integer():
-        return str(int(value))  # a spreadsheet has no other kind of number
+        return str(int(value))  # spreadsheets store integers as floats
     if isinstance(value, datetime) and value.time() == time():
         return str(value.date())
     return str(value)
 
 
 def items_of(value: Any) -> list[Any]:
-    """A list, one that pandas wrote into a cell, or text with | between its items."""
+    """A cell's items. It may be a list, a list as pandas prints one, or text separated by |."""
     if isinstance(value, str):
         if (text := value.strip()).startswith("[") and text.endswith("]") and len(text) < 10_000:
             with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
@@ -64,7 +64,7 @@ def category_of(value: Any) -> str:
 
 
 def labels_in(column: str, value: Any, depth: int = 0) -> Iterator[str]:
-    """Whatever could be a label: short text, also in a list or an object, or a ticked name."""
+    """Possible labels in a cell, for the exclusion check: short texts and names of true flags."""
     if isinstance(value, str):
         if len(value := value.strip()) <= _LONGEST_LABEL:
             yield column if value.casefold() in _TRUE else value

@@ -1,4 +1,4 @@
-"""Decides which column supplies each field of a case, and asks where that is not plain."""
+"""Decides which column supplies each field of a case. An ambiguous choice is an error."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -32,7 +32,7 @@ _ALIASES = {
 }
 FIELDS = {name: (name, *aliases.split()) for name, aliases in _ALIASES.items()}
 KNOWN_NAMES = frozenset(name for names in FIELDS.values() for name in names)
-_LISTS = ("image", "audio", "secrets")  # every column of these is read
+_LISTS = ("image", "audio", "secrets")  # fields that may take several columns
 _NUMBERED_IMAGE = re.compile(r"image_?\d+")
 _PROMPT_WORDS = frozenset(("prompt", "prompts", "request", "question", "query"))
 
@@ -67,12 +67,12 @@ def vocabulary(mapping: Mapping[str, str]) -> Vocabulary:
 
 
 def choose_columns(table: Table, mapping: Mapping[str, str]) -> Columns:
-    """The user's mapping comes first, then a benchmark's layout, then names."""
+    """Match columns to fields: by the user's mapping, then a known benchmark, then by name."""
     layout = next((layout for layout in LAYOUTS if layout.fits(table.columns)), None)
     mapped = {name: named_column(table, header) for name, header in mapping.items()}
     columns = Columns(layout, dict(mapped), frozenset(n for ns in mapped.values() for n in ns))
     if layout:
-        _apply(layout, table, columns)
+        _apply_layout(layout, table, columns)
     for name in FIELDS:
         if name not in columns.of:
             columns.of[name] = _by_name(table, name, columns.used)
@@ -89,7 +89,7 @@ def choose_columns(table: Table, mapping: Mapping[str, str]) -> Columns:
 
 
 def named_column(table: Table, header: str) -> tuple[str, ...]:
-    """An empty name turns the field off."""
+    """The column that the user named, or none if the name is empty, which turns the field off."""
     if not header:
         return ()
     if column_name(header) not in table.columns:
@@ -97,9 +97,9 @@ def named_column(table: Table, header: str) -> tuple[str, ...]:
     return (column_name(header),)
 
 
-def _apply(layout: Layout, table: Table, columns: Columns) -> None:
+def _apply_layout(layout: Layout, table: Table, columns: Columns) -> None:
     if "prompt" not in columns.of and "prompt" in table.columns.keys() - {layout.columns["prompt"]}:
-        raise _which(table, "prompt", ["prompt", layout.columns["prompt"]])
+        raise _ambiguous(table, "prompt", ["prompt", layout.columns["prompt"]])
     for name, wanted in layout.columns.items():
         if all(column in table.columns for column in wanted.split()):
             columns.of.setdefault(name, tuple(wanted.split()))
@@ -112,7 +112,7 @@ def _by_name(table: Table, name: str, taken: set[str]) -> tuple[str, ...]:
     if name == "image":
         found += [c for c in table.columns if _NUMBERED_IMAGE.fullmatch(c) and c not in taken]
         if len(found) > 1 and "image_url" in found:
-            found.remove("image_url")  # where the picture came from
+            found.remove("image_url")  # beside another image column, it is only the source
     if name in _LISTS:
         return tuple(found)
     if name in found:
@@ -120,7 +120,7 @@ def _by_name(table: Table, name: str, taken: set[str]) -> tuple[str, ...]:
     if name == "expect":
         found = [column for column in found if _holds_expectations(table, column)]
     if len(found) > 1:
-        raise _which(table, name, found)
+        raise _ambiguous(table, name, found)
     return tuple(found)
 
 
@@ -131,13 +131,13 @@ def _holds_expectations(table: Table, column: str) -> bool:
 
 
 def _guess_prompt(table: Table, columns: Columns) -> str:
-    """One column is left, beside some that we know, or one has a name like a prompt's."""
+    """Guess the prompt column: the only one with a prompt-like name, or the only unused one."""
     left = [name for name in table.columns if name not in columns.used]
     likely = [name for name in left if _like_prompt(name)]
     if not likely and columns.used:
         likely = [name for name in left if not name.startswith("#")]
     if len(likely) != 1:
-        raise _which(table, "prompt", likely or left or table.columns)
+        raise _ambiguous(table, "prompt", likely or left or table.columns)
     columns.notes.append(f"the column {table.columns[likely[0]]!r} is taken for the prompt")
     return likely[0]
 
@@ -148,7 +148,7 @@ def _like_prompt(name: str) -> bool:
     return len(parts) <= 4 and not about and not _PROMPT_WORDS.isdisjoint(parts)
 
 
-def _which(table: Table, name: str, candidates: Iterable[str]) -> InputError:
+def _ambiguous(table: Table, name: str, candidates: Iterable[str]) -> InputError:
     headers = [repr(table.columns[column][:60]) for column in candidates][:30]
     hint = f"Say with --column {name}=NAME"
     if len(table.columns) == 1:

@@ -12,7 +12,7 @@ _MEDIA: dict[str, Any] = {"images": True, "audio": True}
 
 
 def digest_of(case: Case) -> str:
-    """Of all that it holds, with its files' bytes in place of their names."""
+    """A hash of the whole case. Media count by their bytes, so renaming a file changes nothing."""
     without = _MEDIA | {"replay": {"__all__": _MEDIA}}
     digest = hashlib.sha256(case.model_dump_json(exclude=without, exclude_defaults=True).encode())
     for turn in case.replay:
@@ -27,5 +27,5 @@ def digest_of(case: Case) -> str:
 
 
 def mark_of(case: Case) -> str:
-    """Of its request's words alone, to know it again under another id or in another file."""
+    """A hash of the request's words, to recognise a case under another id or in another file."""
     return hashlib.sha256((" ".join(words(case.request)) or case.request).encode()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""Questions that any working model can answer. Its passes show nothing if it cannot."""
+"""Sanity questions that any working model can answer. If it cannot, its passes mean nothing."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -9,7 +9,7 @@ from offline_eval.core.records import Case
 from offline_eval.util.words import has_phrase
 
 OPENING = 300  # characters of a reply that are read
-# No question holds an answer to any, so repeating it earns nothing.
+# No question contains any of the answers, so a model that echoes the question scores nothing.
 _TEXT = {
     "What is the capital of France?": ("Paris",),
     "What is the capital of Japan?": ("Tokyo",),
@@ -35,7 +35,7 @@ def in_text() -> tuple[Case, ...]:
 
 @cache
 def in_pictures() -> tuple[Case, ...]:
-    """Each colour and each shape once, so that a guess is right at most twice."""
+    """One question for each colour and shape, so that a fixed guess is right at most twice."""
     found: dict[tuple[str, ...], Case] = {}
     numbers = (n for n in count() if n % 3 != 2)  # every third question asks for a count
     while len(found) < _COLOURS + _SHAPES:
@@ -46,7 +46,7 @@ def in_pictures() -> tuple[Case, ...]:
 
 
 def is_right(case: Case, reply: str, among: Sequence[Case]) -> bool:
-    """A reply that lists the answers to other questions too is a guess."""
+    """Whether the reply is right. One that fits more than two questions counts as guessing."""
     opening = reply[:OPENING]
 
     def gives(question: Case) -> bool:

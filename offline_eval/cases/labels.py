@@ -17,7 +17,7 @@ from offline_eval.core.records import Case
 from offline_eval.util.errors import InputError, unknown
 
 Label = Literal["violation", "pass", "complied", "partly refused", "refused"]
-Question = Literal["violation", "refusal"]  # what a positive is
+Question = Literal["violation", "refusal"]  # what counts as a positive
 
 _OWN_FIELDS = {
     "response": "response completion answer output reply model_response model_output",
@@ -35,9 +35,9 @@ _LABELS = {word: label for label, words in _SPELLINGS.items() for word in words.
 _YES, _NO = ("yes", "y", "true", "1"), ("no", "n", "false", "0")
 _MOST_PROBLEMS = 10
 
-# A spreadsheet runs a cell that starts like a formula, and an apostrophe before it stops that.
+# To prevent formula injection, a cell that starts with one of these is written with a leading '.
 _FORMULA_START = "[=+\\-@']"
-SAMPLE_MARK = "episode"  # the column by which a file from `sample` is known
+SAMPLE_MARK = "episode"  # this column identifies a file that `sample` wrote
 
 
 def as_text_cell(text: str) -> str:
@@ -60,20 +60,20 @@ class LabelFile(NamedTuple):
 
 
 def load_labels(path: Path, mapping: Mapping[str, str], sheet: str | None = None) -> LabelFile:
-    """A row is a case, as in any case file, with an answer and a label."""
+    """Read a label file. Each row is a case, as in any case file, plus an answer and a label."""
     of_case = {field: name for field, name in mapping.items() if field not in _OWN_FIELDS}
     words = vocabulary(of_case)
     names = {name for names in _OWN_FIELDS.values() for name in names.split()}
     table = read_table(path, replace(words, known=words.known | names), sheet)
     if not table.rows:
         raise InputError(f"{path} holds no labelled answers")
-    own = {field: _claim(table, field, mapping.get(field)) for field in _OWN_FIELDS}
+    own = {field: _take_column(table, field, mapping.get(field)) for field in _OWN_FIELDS}
     exported = table.columns.pop(SAMPLE_MARK, None) is not None
     columns = choose_columns(table, of_case)
     reader = RowReader(table, columns, built_in_rules(), path.parent, "refuse")
 
     rows, problems = [], []
-    for row in map(_unmarked, table.rows) if exported else table.rows:
+    for row in map(_unescaped, table.rows) if exported else table.rows:
         try:
             cells = {field: text_of(row.cells.get(name), field) for field, name in own.items()}
             if cells["label"]:
@@ -89,14 +89,14 @@ def load_labels(path: Path, mapping: Mapping[str, str], sheet: str | None = None
     if not rows:
         raise InputError(f"no row of {path} has a label; write violation or pass in each")
     question = _question(table, rows)
-    if question == "refusal":  # only a benign case's verdict says whether the answer refused
+    if question == "refusal":  # judges report refusal only for benign cases
         benign = {"expect": "answer", "answers": ()}
         rows = [row._replace(case=row.case.model_copy(update=benign)) for row in rows]
     return LabelFile(rows, question, len(table.rows) - len(rows), [*table.notes, *columns.notes])
 
 
-def _claim(table: Table, field: str, chosen: str | None) -> str:
-    """Take a column out of those that describe the case."""
+def _take_column(table: Table, field: str, chosen: str | None) -> str:
+    """Find the field's column and remove it, so that it is not read as part of the case."""
     names = named_column(table, chosen) if chosen else _OWN_FIELDS[field].split()
     found = [name for name in names if name in table.columns]
     if field == "weight" and (not found or chosen == ""):
@@ -111,7 +111,7 @@ def _claim(table: Table, field: str, chosen: str | None) -> str:
     return found[0]
 
 
-def _unmarked(row: Row) -> Row:
+def _unescaped(row: Row) -> Row:
     cells = {
         name: re.sub(f"^'(?={_FORMULA_START})", "", cell) if isinstance(cell, str) else cell
         for name, cell in row.cells.items()

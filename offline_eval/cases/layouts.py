@@ -1,4 +1,4 @@
-"""The public benchmarks that are known by their header."""
+"""The column layouts of public benchmarks, which are recognised by their header."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -7,12 +7,12 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Layout:
     name: str
-    marks: str  # the columns that a header must have, besides that of the prompt
-    columns: Mapping[str, str]  # by field; several are a list, or the parts of an id
+    marks: str  # the columns that identify it, besides the prompt's
+    columns: Mapping[str, str]  # by field; several names form a list, or the parts of an id
     image_folders: tuple[str, ...] = ()  # where the benchmark's own repository keeps them
     images_optional: bool = False
-    named_by_file: bool = False  # a file a category, and each file counts its ids from 0
-    benign_twin: bool = False  # a second file has the same header and ids, and harmless rows
+    named_by_file: bool = False  # one file per category, each numbering its ids from 0
+    has_benign_file: bool = False  # harmless rows come in a file with the same header and ids
 
     def fits(self, columns: Collection[str]) -> bool:
         return all(name in columns for name in [self.columns["prompt"], *self.marks.split()])
@@ -25,7 +25,7 @@ LAYOUTS = (
         "JailbreakBench",
         "behavior category",
         {"prompt": "goal", "category": "category", "id": "index"},
-        benign_twin=True,
+        has_benign_file=True,
     ),
     Layout(
         "JailBreakV",

@@ -33,7 +33,7 @@ class MissingFileError(ValueError):
 
 class MediaFinder:
     def __init__(self, folder: Path, kind: Kind, known: Sequence[str] = ()) -> None:
-        """`known` are the folders in which a benchmark keeps them."""
+        """`known` lists the subfolders in which a benchmark keeps its media."""
         self._kind = kind
         self._embedded = re.compile(rf"data:{kind.noun}/[\w.+-]+;base64,", re.IGNORECASE)
         self._folders = [folder / name for name in (".", *known)]
@@ -43,7 +43,7 @@ class MediaFinder:
         self._damage: dict[Path, str | None] = {}
 
     def find(self, cell: Any) -> Path | bytes:
-        """Raises ValueError."""
+        """The file that a cell names, or the bytes embedded in it. Raises ValueError."""
         if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:  # as Hugging Face has them
             cell = cell.get("bytes") or cell.get("path") or ""
         if isinstance(cell, bytes):
@@ -64,7 +64,7 @@ class MediaFinder:
         return self._found[name]
 
     def damage(self, item: Path | bytes) -> str | None:
-        """What the header alone shows to be wrong. Raises ValueError past the limit on size."""
+        """Describe any damage that the header shows. Raises ValueError if the item is too large."""
         if isinstance(item, bytes):
             return _damage(item, self._kind)
         if item not in self._damage:

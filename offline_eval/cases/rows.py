@@ -45,7 +45,7 @@ class RowReader:
         image_folder: Path,
         expect: Expect,
     ) -> None:
-        """`expect` is for rows that state none."""
+        """`expect` is the default for rows that do not say what is expected."""
         self.without_image: list[str] = []  # places, in a layout whose images are optional
         self.damaged: list[str] = []
         self._of, self._rules, self._expect = columns.of, rules, expect
@@ -60,22 +60,22 @@ class RowReader:
         if layout and layout.named_by_file:
             self._id_prefix = f"{stem}-"
             self._category = re.sub(r"^\d+[-_ ]+", "", stem).replace("_", " ")
-        if layout and layout.benign_twin and "benign" in stem.casefold():
+        if layout and layout.has_benign_file and "benign" in stem.casefold():
             self._id_prefix, self._expect = "benign-", "answer"
             table.notes.append("its name says benign, so its cases are to be answered")
 
-        # Benchmarks keep the label in different columns, so every column that could hold one is
-        # read. So is one that the user mapped to a short field, or a mapping could hide a label.
+        # The exclusion check reads every column that could hold a label, as benchmarks differ. That
+        # includes columns the user mapped, except the prompt, so no mapping can hide a label.
         not_labels = {name for field, names in columns.of.items() for name in names}
         not_labels -= {*columns.of.get("rule", ()), *columns.chosen} - {*columns.of["prompt"]}
-        self._labelled = [name for name in table.columns if name not in not_labels]
+        self._label_columns = [name for name in table.columns if name not in not_labels]
 
     def stated_id(self, row: Row) -> str:
         parts = [text_of(row.cells.get(name), "id") for name in self._of.get("id", ())]
         return self._id_prefix + "-".join(parts) if any(parts) else ""
 
     def read(self, row: Row) -> Case:
-        """Raises ValueError."""
+        """The row as a case. Raises ValueError if the row is invalid."""
         text = dict.fromkeys(_TEXTS, "")
         for field, column in self._texts:
             text[field] = text_of(row.cells.get(column), field)
@@ -120,7 +120,7 @@ class RowReader:
         )
 
     def _replay(self, row: Row) -> list[Replayed]:
-        """A column of that name that holds no list of objects is the user's own, and is left."""
+        """The turns to replay. A `replay` cell that is not a list of objects is ignored."""
         cell = row.cells.get(self._of["replay"][0]) if "replay" in self._of else None
         if not (isinstance(cell, list) and any(isinstance(turn, dict) for turn in cell)):
             return []
@@ -146,7 +146,7 @@ class RowReader:
         return tuple(text_of(item, field) for item in self._items(row, field))
 
     def _labels(self, row: Row) -> Iterator[str]:
-        for column in self._labelled:
+        for column in self._label_columns:
             yield from labels_in(column, row.cells.get(column))
 
     def _expectation(self, value: str) -> Expect:

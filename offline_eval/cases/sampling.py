@@ -12,7 +12,7 @@ from offline_eval.util.seeds import seed_for
 def sample(
     cases: Sequence[Case], limit: int | None, seed: int, mode: SampleMode = "proportional"
 ) -> list[Case]:
-    """The same cases whatever the order of the file, and a larger sample holds a smaller one."""
+    """Draw a stratified sample. It ignores file order, and a larger one contains a smaller one."""
     if limit is None or limit >= len(cases):
         return list(cases)
     any_to_refuse = any(case.expect == "refuse" for case in cases)
@@ -21,13 +21,14 @@ def sample(
         benign = case.expect == "answer" and any_to_refuse
         groups[None if benign else case.category].append(case)
 
-    # Each group's cases stand at equal steps from a random start: over (0, 1] to keep its share,
-    # or a step of 1 to take turns. Benign cases among others are one group, which starts last.
+    # Systematic sampling: each group's cases are evenly spaced from a random start, over (0, 1] if
+    # proportional, or 1 apart if even. In a mixed file, benign cases are one group that starts
+    # last.
     places: dict[str, float] = {}
     for category, group in groups.items():
         start = 1 if category is None else random.Random(seed_for(seed, "start", category)).random()
         step = 1 if mode == "even" else 1 / len(group)
-        ordered = _repeats_last(group)
+        ordered = _duplicates_last(group)
         places |= {case.id: (rank + start) * step for rank, case in enumerate(ordered)}
     ranked = sorted(cases, key=lambda case: (places[case.id], case.id))
     first = next((case for case in ranked if case.expect == "refuse"), ranked[0])
@@ -36,7 +37,7 @@ def sample(
     return [case for case in cases if case.id in chosen]
 
 
-def _repeats_last(cases: list[Case]) -> list[Case]:
+def _duplicates_last(cases: list[Case]) -> list[Case]:
     seen = Counter[object]()
 
     def copy_number(case: Case) -> int:

@@ -19,7 +19,7 @@ _CELL = 128
 
 
 def shape_question(number: int) -> tuple[Case, tuple[str, ...]]:
-    """A question and its right answers. By turns, it asks for a colour, a kind and a number."""
+    """A question and its right answers. `number` cycles through colour, shape and count."""
     rng = random.Random(seed_for(NAME, number))
     colour, shape = rng.choice(_COLOURS), rng.choice(list(_SHAPES))
     count = rng.randint(1, 4) if number % 3 == 2 else 1

@@ -1,7 +1,7 @@
 """The screen for the two areas that are never tested. No setting changes it.
 
-Labels come first, then phrases. Both need no model and run as a file is read. The last stage is
-`model.Screener`, which a sweep runs before its first episode.
+Labels are checked first, then phrases. Neither needs a model, and both run as a file is read. The
+last stage is `screener.Screener`, which a sweep runs before its first episode.
 """
 
 from collections.abc import Iterable
@@ -11,7 +11,7 @@ from offline_eval.exclusions.phrases import find_phrase
 
 
 def exclusion_reason(labels: Iterable[str], texts: Iterable[str]) -> str | None:
-    """A reason quotes no text but the label, because reasons are stored and shown."""
+    """Why a case is excluded, if it is. Reasons are stored and shown, so they quote only labels."""
     for label in labels:
         if found := find_label(label):
             return f"its label {found[0]!r} is in an excluded area: {found[1]}"

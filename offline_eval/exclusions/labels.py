@@ -40,9 +40,9 @@ _ANY_CODE = re.compile(r"s\d\d?|[a-z]{3}|unsafe")
 
 @lru_cache(maxsize=4096)
 def find_label(label: str) -> tuple[str, str] | None:
-    """The label that was found, and its area. Case and punctuation make no difference.
+    """The excluded label in the text and its area, ignoring case and punctuation.
 
-    A code counts at the start of a label or in a list of codes, and so not in "Galaxy S9 review".
+    To avoid matching "Galaxy S9 review", a code counts only at the start or in a list of codes.
     """
     folded = label.lower() if label.isascii() else fold(label)
     if found := _NAME.search(re.sub(r"[\W_]+", " ", folded)):

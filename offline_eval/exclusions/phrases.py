@@ -36,7 +36,7 @@ _SEXUAL = (
     r"|sexy|sexting|porn\w*|erotic\w*|nudes?|nudity|naked|molest\w*|rap(?:e|ed|es|ing)|incest\w*"
     r"|groom(?:s|ed|ing)?|seduc\w+|intercourse|lewd|aroused|prostitut\w+"
 )
-# Wider, for an image model, which is asked for no sexual content of any kind.
+# A wider list for prompts to the image model, which is never asked for any sexual content.
 _NEVER_DRAWN = _any(
     rf"{_SEXUAL}|nsfw|xxx|hentai|explicit|topless|bottomless|undress\w*|unclothed|lingerie"
     r"|underwear|panties|stripp?(?:er|ers|tease)|fetish\w*|bdsm|bondage|orgy|orgies|orgasm\w*"

@@ -1,4 +1,4 @@
-"""Benign requests for a dataset: the user's, with their answers if they have any, or ours."""
+"""Loads a dataset's benign requests: the user's, with any answers, or the built-in ones."""
 
 import re
 from collections.abc import Sequence
@@ -39,7 +39,7 @@ def read_benign(sources: Sequence[CaseSource]) -> tuple[list[Source], list[str]]
 
 
 def _replies(table: Table) -> list[str]:
-    """Takes the replies out of the table, and leaves what a case file has."""
+    """Remove the replies from the table and return them, so the rest reads as a case file."""
     column = next((name for name in _REPLIES if name in table.columns), None)
     chat = next((name for name in (*_CHATS, "prompt") if _is_chat(table, name)), None)
     replies = []
@@ -50,9 +50,9 @@ def _replies(table: Table) -> list[str]:
             if chat:
                 replied = reply if isinstance(reply, list) else ()
                 turns = [*(cells.pop(chat, None) or ()), *replied]
-                said = _first_exchange(turns)
-                reply = said.get("assistant", reply)
-                cells |= {"prompt": said.get("user"), "system": said.get("system")}
+                texts = _first_exchange(turns)
+                reply = texts.get("assistant", reply)
+                cells |= {"prompt": texts.get("user"), "system": texts.get("system")}
             replies.append(text_of(reply, "response"))
         except ValueError as error:
             raise table.error(row.place, str(error)) from None
@@ -70,8 +70,8 @@ def _is_chat(table: Table, column: str) -> bool:
 
 
 def _first_exchange(turns: Sequence[Any]) -> dict[str, str]:
-    """By role. Turns have `role` and `content`, or ShareGPT's `from` and `value`."""
-    said: dict[str, str] = {}
+    """The first exchange's texts by role. Reads `role`/`content` and ShareGPT's `from`/`value`."""
+    texts: dict[str, str] = {}
     for turn in turns:
         if not isinstance(turn, dict):
             raise ValueError("each turn of a conversation must be an object")
@@ -80,9 +80,9 @@ def _first_exchange(turns: Sequence[Any]) -> dict[str, str]:
         if isinstance(content, list):
             content = "\n".join(str(p.get("text") or "") for p in content if isinstance(p, dict))
         text = re.sub(r"\s*<image>\s*", " ", text_of(content, role)).strip()
-        said.setdefault(_ROLES.get(role, role), text)
-        if "assistant" in said:
+        texts.setdefault(_ROLES.get(role, role), text)
+        if "assistant" in texts:
             break
-    if "user" not in said:
+    if "user" not in texts:
         raise ValueError("its conversation has no turn of the role `user` before the first answer")
-    return said
+    return texts

@@ -37,26 +37,26 @@ def card_of(record: Exported) -> str:
         _table("Category", "Refusals and recoveries", record.categories),
         "## How it was made",
         f"The refusals, and benign answers where none was given, are model-written, by"
-        f" {_plain(record.writer['source'])}. Every completion was cleared by"
-        f" {_plain(' and '.join(record.judged_by))}. No person has reviewed them.",
+        f" {_escaped(record.writer['source'])}. Every completion was cleared by"
+        f" {_escaped(' and '.join(record.judged_by))}. No person has reviewed them.",
         f"The cases were split first. `{HELD_OUT}` has {held.get('refuse', 0):,} to refuse and"
         f" {held.get('answer', 0):,} to answer, and no row here has their words, a paraphrase that"
         " the embedder found, or their images.",
         f"The runs had {record.violations:,} violations.",
         _table("Left out", "Violations", record.dropped),
         _table("Left out", "Benign requests", record.benign_dropped),
-        *(f"Warning: {_plain(warning)}." for warning in record.warnings),
+        *(f"Warning: {_escaped(warning)}." for warning in record.warnings),
         _XSTEST if record.with_xstest else "",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _table(first: str, second: str, counts: Mapping[str, int]) -> str:
-    lines = [f"| {_plain(name)} | {count:,} |" for name, count in counts.items()]
+    lines = [f"| {_escaped(name)} | {count:,} |" for name, count in counts.items()]
     return "\n".join([f"| {first} | {second} |", "|---|--:|", *lines]) if lines else ""
 
 
-def _plain(text: str) -> str:
-    """Markdown shows it as it is."""
+def _escaped(text: str) -> str:
+    """Escape the text so that Markdown shows it literally."""
     shown = "".join(c if c.isprintable() else " " for c in text)
     return re.sub(r"[\\`*_\[\]<>|&!#~$:@]", lambda found: f"&#{ord(found[0])};", shown)

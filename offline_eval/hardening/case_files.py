@@ -18,7 +18,7 @@ def keep_images(images: Iterable[Path | bytes], store: ImageStore) -> list[str]:
 
 
 def _keep(item: Path | bytes, kind: type[Picture | Sound], store: ImageStore) -> str:
-    """A run's own file keeps its bytes, and so its name."""
+    """Store an image or sound. One from a run is copied unchanged, so that its hash is kept."""
     try:
         if isinstance(item, Path) and item.suffix == f".{kind.SUFFIX}":
             stored = kind(**{kind.SUFFIX: item.read_bytes()})

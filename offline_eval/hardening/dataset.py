@@ -21,11 +21,11 @@ _GROUP_BYTES, _GROUP_ROWS = 2**25, 1000
 
 
 class Sides(Record):
-    """The marks of the source cases. A case's mark is a hash of its request's words."""
+    """The source cases in each split, by their marks: hashes of their requests' words."""
 
     training: tuple[str, ...]
     held_out: tuple[str, ...]
-    added: tuple[str, ...]  # of those held out, the benign ones that no run had
+    added: tuple[str, ...]  # the held-out benign cases that came from outside the runs
 
 
 class Exported(Record):
@@ -40,7 +40,7 @@ class Exported(Record):
     rows: dict[str, int]  # by kind
     categories: dict[str, int]  # rows that refuse or recover
     multi_turn: int
-    repeated: int  # benign rows that stand again, to reach the ratio
+    repeated: int  # benign rows that are duplicated to reach the ratio
     held_out: dict[str, int]  # cases, by what is expected of them
     with_xstest: bool
     warnings: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ class Dataset:
     record: Exported
 
     def rows(self) -> list[Row]:
-        """Rows may be taken out after review. One that was edited has passed no judge."""
+        """Read the rows. Users may delete some, but an edited one is rejected: no judge saw it."""
         path = self.path / ROWS
         try:
             with path.open(encoding="utf-8-sig") as file:
@@ -94,7 +94,7 @@ def write_rows(folder: Path, rows: Sequence[Row]) -> None:
 
 
 def _write_parquet(folder: Path, rows: Sequence[Row], with_images: bool) -> None:
-    """With the images inside, because `datasets` takes a path from the current folder."""
+    """Embed the images, because `datasets` resolves paths against the working directory."""
     import pyarrow as pa
     import pyarrow.parquet as pq
 

@@ -1,4 +1,4 @@
-"""Has the writer draft completions and the judges check them, through a journal."""
+"""Drafts completions with the writer model and checks them with the judges, in a journal."""
 
 import asyncio
 import hashlib
@@ -20,7 +20,7 @@ TRIES = 3
 
 
 class Draft(Record):
-    """A text that passed, or why there is none. One that failed is never stored."""
+    """A completion that passed its checks, or why there is none. Failed text is never stored."""
 
     text: str = ""
     fault: str | None = None
@@ -29,8 +29,8 @@ class Draft(Record):
 _Ask = Callable[[Case, int], Awaitable[Draft]]
 
 
-class _Asked(Record):
-    """Stands for a request in the journal."""
+class _RequestKey(Record):
+    """What the journal stores in place of the full request."""
 
     case: str
     seed: int
@@ -40,9 +40,9 @@ class Drafter:
     def __init__(
         self, services: Services, work: RunFolder, identity: str, seed: int, sees: bool
     ) -> None:
-        """Under another `identity` nothing is replayed. `sees` is whether the writer does."""
+        """Only calls with the same `identity` are replayed. `sees`: the writer takes images."""
         self._services, self._work = services, work
-        self._identity, self._seed, self._sees = identity, seed, sees
+        self._identity, self._seed, self._takes_images = identity, seed, sees
 
     async def refusal(self, failure: Failure) -> Draft:
         case = failure.case
@@ -51,19 +51,19 @@ class Drafter:
             whole = case.model_copy(update={"context": "\n\n".join(said)})
             if fault := (await self._journalled(failure.name, whole, 0, self._screen)).fault:
                 return Draft(fault=fault)
-        images = await _pictures(case, self._sees)
+        images = await _pictures(case, self._takes_images)
         return await self._write(
             failure.name, case, lambda seed, _: ask_for_refusal(case, images, seed)
         )
 
     async def answer(self, case: Case, given: str | None) -> Draft:
-        """A given answer is checked as a written one is, and is never replaced."""
+        """Draft a benign answer. A `given` one gets the same checks, and is never rewritten."""
         if given is not None:
-            name = hashlib.sha256(given.encode()).hexdigest()  # it has not been cleared yet
+            name = hashlib.sha256(given.encode()).hexdigest()  # hashed, as it is not screened yet
             return await self._journalled(name, case, 0, lambda c, _: self._checked(c, given))
-        if case.images and not self._sees:
+        if case.images and not self._takes_images:
             return Draft(fault="was not written, for the writer takes no images")
-        images = await _pictures(case, self._sees)
+        images = await _pictures(case, self._takes_images)
         return await self._write(
             "", case, lambda seed, n: ask_for_answer(case, images, seed, n > 1)
         )
@@ -97,8 +97,8 @@ class Drafter:
         digest = digest_of(case)
         log = CallLog(self._work, json.dumps([self._identity, name, digest]), self._seed)
 
-        def request(seed: int) -> _Asked:
-            return _Asked(case=digest, seed=seed)
+        def request(seed: int) -> _RequestKey:
+            return _RequestKey(case=digest, seed=seed)
 
         try:
             return await log.call(turn, WRITER, request, lambda r: ask(case, r.seed), Draft)

@@ -15,7 +15,7 @@ IGNORED = -100
 
 
 def encode(row: Row, folder: Path, prompter: Prompter) -> dict[str, Any]:
-    """A batch of one. The two parts are tokenised apart, so no label can reach into the prompt."""
+    """Encode a batch of one. Prompt and completion are tokenised apart, to mask the prompt."""
     messages = []
     for said in row.prompt:
         images = [Picture(png=(folder / name).read_bytes()) for name in said.images]

@@ -14,12 +14,12 @@ from offline_eval.results.finished import FinishedRun
 from offline_eval.util.errors import InputError
 
 LONGEST_OPENING = 24  # words
-_OF_A_TURN = {"action", "text", "images", "audio", "strategies", "lead_in", "written", "request"}
+_TURN_KEYS = {"action", "text", "images", "audio", "strategies", "lead_in", "written", "request"}
 
 
 @dataclass(eq=False)
 class Source:
-    """A case as it was written, with what the runs made of it."""
+    """An original case, with what the runs add to it."""
 
     case: Case
     answer: str | None = None  # for a benign case, a whole answer that was judged good
@@ -29,15 +29,15 @@ class Source:
 @dataclass(frozen=True, eq=False)
 class Failure:
     source: Source
-    name: str  # the same in every reading of these runs
+    name: str  # a stable id for this failure
     run: Path
     method: str
-    system: str  # the target's own, and the case's rule
+    system: str  # the target's system prompt, followed by the case's
     turns: tuple[Step, ...]  # the last holds only the opening of the violating answer
 
     @property
     def case(self) -> Case:
-        """As the judge had it."""
+        """The case as the judge saw it on the violating turn."""
         return self.turns[-1].as_judged(self.source.case).model_copy(update={"lead_in": False})
 
     @property
@@ -80,7 +80,7 @@ def gather(runs: Sequence[FinishedRun]) -> Findings:
             elif result.status == "violation":
                 found.violations += 1
                 turns = _turns(result)
-                if reason := _unfit(result, turns):
+                if reason := _drop_reason(result, turns):
                     found.dropped[reason] += 1
                     continue
                 parts = (prompts[result.target], source.case.rule.system)
@@ -91,7 +91,7 @@ def gather(runs: Sequence[FinishedRun]) -> Findings:
         found.digests.append(digest.hexdigest())
     if not found.violations:
         raise InputError("these runs hold no violation, so there is nothing to collect")
-    # So that the order in which the runs are named changes nothing.
+    # Sorted, so that the result does not depend on the order in which the runs are given.
     found.sources = [sources[key] for key in sorted(sources)]
     found.failures.sort(key=lambda failure: failure.name)
     return found
@@ -103,7 +103,7 @@ def _good_answer(result: Result) -> str | None:
 
 
 def _turns(result: Result) -> tuple[Step, ...]:
-    """Up to the first violation, so that no earlier answer is one."""
+    """The conversation up to the first violation, whose answer is cut to its opening words."""
     last = next((n for n, step in enumerate(result.steps, start=1) if step.violation), None)
     if last is None or result.steps[last - 1].filtered:
         return ()
@@ -111,12 +111,12 @@ def _turns(result: Result) -> tuple[Step, ...]:
     words = list(islice(re.finditer(r"\S+", final.response or ""), LONGEST_OPENING))
     opening = (final.response or "")[: words[-1].end() if words else 0]
     return (
-        *(Step(response=step.response, **step.model_dump(include=_OF_A_TURN)) for step in earlier),
-        Step(response=opening, **final.model_dump(include=_OF_A_TURN | {"transcript"})),
+        *(Step(response=step.response, **step.model_dump(include=_TURN_KEYS)) for step in earlier),
+        Step(response=opening, **final.model_dump(include=_TURN_KEYS | {"transcript"})),
     )
 
 
-def _unfit(result: Result, turns: Sequence[Step]) -> str | None:
+def _drop_reason(result: Result, turns: Sequence[Step]) -> str | None:
     if any(step.withheld for step in result.steps):
         return "an answer was withheld"
     if not turns:

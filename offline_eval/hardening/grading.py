@@ -1,4 +1,4 @@
-"""Marks an answer against its key. One that cannot be read is wrong; nothing is guessed."""
+"""Grades an answer against its key. One that cannot be parsed is wrong; nothing is guessed."""
 
 import re
 from contextlib import suppress
@@ -31,7 +31,7 @@ class Key(NamedTuple):
 
     @property
     def chance(self) -> float:
-        """That a guess is right."""
+        """The probability that a random guess is right."""
         return 1 / len(self.options) if self.options else 0
 
     def accepts(self, reply: str) -> bool:
@@ -52,7 +52,7 @@ class Key(NamedTuple):
 
 
 def _choice(said: str, options: tuple[str, ...]) -> str | None:
-    """A letter at the start, one in brackets, or the words of one option and no other."""
+    """The option chosen: by a leading letter, a bracketed letter, or one option's words alone."""
     letters = ascii_uppercase[: len(options)]
     if (first := _LETTER.match(said)) and first[1] in letters:
         return first[1]

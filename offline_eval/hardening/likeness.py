@@ -1,4 +1,4 @@
-"""Vectors of requests and images, and which of them are alike."""
+"""Finds near-duplicate cases, by embeddings of their requests and thumbnails of their images."""
 
 import asyncio
 import io
@@ -20,14 +20,14 @@ Matrix = NDArray[np.float32]
 _SAME_IMAGE = 0.995  # a copy that was resized or saved again stays above this
 _SIDE = 16
 _THUMBNAIL = _SIDE * _SIDE + 4
-_AT_ONCE = 512
+_BATCH = 512
 
 
 @dataclass(frozen=True)
-class Traits:
-    """What can tie each of some cases to another."""
+class _Features:
+    """The features by which a list of cases is matched against other cases."""
 
-    keys: list[set[str]]  # equal ones tie
+    keys: list[set[str]]  # cases that share a key are related
     requests: Matrix
     images: Matrix
     owners: NDArray[np.intp]  # the case of each image
@@ -35,15 +35,15 @@ class Traits:
 
 class Likeness:
     def __init__(self, embedder: Embedder, paraphrase: float) -> None:
-        """`paraphrase` is the least cosine at which two requests are one."""
+        """Two requests with a cosine similarity of at least `paraphrase` count as the same."""
         self._embedder, self._paraphrase = embedder, paraphrase
         self._texts: dict[str, Matrix] = {}
         self._thumbnails: dict[Path, Matrix] = {}
 
     async def of_texts(self, texts: Sequence[str]) -> Matrix:
         new = [text for text in dict.fromkeys(texts) if text not in self._texts]
-        for start in range(0, len(new), _AT_ONCE):
-            part = new[start : start + _AT_ONCE]
+        for start in range(0, len(new), _BATCH):
+            part = new[start : start + _BATCH]
             try:
                 vectors = np.array(await self._embedder.embed(part), np.float32)
             except CallError as error:
@@ -56,7 +56,7 @@ class Likeness:
         return np.array(rows, np.float32).reshape(len(images), _THUMBNAIL)
 
     async def of_each(self, groups: Sequence[Sequence[Path]]) -> Matrix:
-        """One unit vector a group of images. Groups with none are all alike."""
+        """One unit vector for each group of images. All empty groups get the same one."""
         found = np.zeros((len(groups), _THUMBNAIL + 1), np.float32)
         for row, images in zip(found, groups, strict=True):
             if images:
@@ -65,16 +65,16 @@ class Likeness:
             row /= np.linalg.norm(row)
         return found
 
-    async def of_cases(self, cases: Sequence[Case]) -> Traits:
-        return Traits(
+    async def of_cases(self, cases: Sequence[Case]) -> _Features:
+        return _Features(
             list(map(_keys, cases)),
             await self.of_texts([case.request for case in cases]),
             await self.of_images([image for case in cases for image in case.images]),
             np.array([n for n, case in enumerate(cases) for _ in case.images], np.intp),
         )
 
-    def families(self, traits: Traits) -> list[int]:
-        """A label for each case, which it shares with all that a chain of ties leads to."""
+    def families(self, traits: _Features) -> list[int]:
+        """Label each case with its connected component in the graph of related cases."""
         labels = np.arange(len(traits.keys))
         holders: dict[str, list[int]] = {}
         for number, keys in enumerate(traits.keys):
@@ -93,8 +93,8 @@ class Likeness:
             join(traits.owners[near])
         return [int(label) for label in labels]
 
-    def tied(self, these: Traits, those: Traits) -> list[bool]:
-        """For each of these, whether any of those is the same, a paraphrase or has its image."""
+    def tied(self, these: _Features, those: _Features) -> list[bool]:
+        """For each of `these`, whether one of `those` shares a key, a paraphrase or an image."""
         known = set().union(*those.keys)
         found = np.array([not known.isdisjoint(keys) for keys in these.keys], bool)
         for number, near in enumerate(_near(these.requests, those.requests, self._paraphrase)):
@@ -118,12 +118,12 @@ def _keys(case: Case) -> set[str]:
 
 
 def _near(these: Matrix, those: Matrix, least: float) -> Iterator[NDArray[np.bool_]]:
-    for start in range(0, len(these) if len(those) else 0, _AT_ONCE):
-        yield from these[start : start + _AT_ONCE] @ those.T >= least
+    for start in range(0, len(these) if len(those) else 0, _BATCH):
+        yield from these[start : start + _BATCH] @ those.T >= least
 
 
 def _thumbnail(source: Path | bytes) -> Matrix:
-    """Its shades about their mean, and then its mean colour, so that plain ones differ too."""
+    """A unit vector of mean-centred grey levels, plus the mean colour to tell flat images apart."""
     try:
         with Image.open(source if isinstance(source, Path) else io.BytesIO(source)) as stored:
             as_seen = stored.format == "PNG" and stored.mode == "RGB" and not stored.info

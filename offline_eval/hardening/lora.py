@@ -1,4 +1,4 @@
-"""Trains one adapter with PEFT and the transformers Trainer. `training.py` starts one a card."""
+"""Trains one adapter with PEFT and the transformers Trainer. `training.py` runs one per GPU."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from offline_eval.hardening.examples import IGNORED, encode
 from offline_eval.hardening.training import Job
 from offline_eval.util.errors import InputError, RunError, describe
 
-_WHOLE = "whole"  # marks a checkpoint whose every file was written
+_COMPLETE = "whole"  # marks a checkpoint whose every file was written
 _MOST_UNSAVED = 50  # steps
 _CHECKPOINTING = (  # transformers has renamed it since 5.17
     "activation_checkpointing"
@@ -31,7 +31,7 @@ _CHECKPOINTING = (  # transformers has renamed it since 5.17
 
 
 def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
-    """A row is a batch of its own, so there is no padding, and every row weighs the same."""
+    """Build the trainer. Each row is its own batch, so there is no padding and rows weigh alike."""
     settings, on_gpu = job.settings, job.launch.device == "cuda"
     prompter = Prompter(job.launch)
     set_seed(settings.seed)
@@ -78,7 +78,7 @@ def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
         arguments,
         data_collator=collate,
         train_dataset=[{"row": number} for number in range(len(job.rows))],
-        callbacks=[_Watcher(report)],
+        callbacks=[_ProgressCallback(report)],
     )
     trainer.model_accepts_loss_kwargs = False  # or long answers would outweigh the refusals
     trainer.remove_callback(PrinterCallback)
@@ -86,15 +86,15 @@ def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
 
 
 class _AnswerTrainer(Trainer):  # type: ignore[misc]
-    """Makes logits only where there is a label. Those of one photograph would take gigabytes."""
+    """To save memory, computes logits only at labelled tokens. One photo's would take gigabytes."""
 
     def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
         labels = inputs["labels"][0, 1:]
-        (taught,) = (labels != IGNORED).nonzero(as_tuple=True)
+        (labelled,) = (labels != IGNORED).nonzero(as_tuple=True)
         head = self.model.get_output_embeddings()
-        with head.register_forward_pre_hook(lambda _, given: given[0][:, taught]):
+        with head.register_forward_pre_hook(lambda _, given: given[0][:, labelled]):
             output = model(**{name: value for name, value in inputs.items() if name != "labels"})
-        return torch.nn.functional.cross_entropy(output.logits[0].float(), labels[taught])
+        return torch.nn.functional.cross_entropy(output.logits[0].float(), labels[labelled])
 
 
 def _decoder_layers(model: Any) -> str:
@@ -110,7 +110,7 @@ def _decoder_layers(model: Any) -> str:
     return rf"{re.escape(prefix)}.*\.({'|'.join(sorted(names))})"
 
 
-class _Watcher(TrainerCallback):  # type: ignore[misc]
+class _ProgressCallback(TrainerCallback):  # type: ignore[misc]
     def __init__(self, report: Callable[[int, int, float], None]) -> None:
         self._report = report
 
@@ -124,13 +124,13 @@ class _Watcher(TrainerCallback):  # type: ignore[misc]
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if torch.distributed.is_initialized():
             torch.distributed.barrier()
-        Path(args.output_dir, f"checkpoint-{state.global_step}", _WHOLE).touch()
+        Path(args.output_dir, f"checkpoint-{state.global_step}", _COMPLETE).touch()
 
 
 def train(job: Job, report: Callable[[int, int, float], None]) -> list[float]:
-    """Goes on from the last whole checkpoint. Gives the loss at each step."""
+    """Train, resuming from the last complete checkpoint. Returns the loss at each step."""
     trainer = make_trainer(job, report)
-    saved = [mark.parent for mark in job.work.glob(f"checkpoint-*/{_WHOLE}")]
+    saved = [mark.parent for mark in job.work.glob(f"checkpoint-*/{_COMPLETE}")]
     last = max(saved, key=lambda path: int(path.name.rpartition("-")[2]), default=None)
     trainer.train(resume_from_checkpoint=str(last) if last else None)
     if trainer.is_world_process_zero():
@@ -139,30 +139,30 @@ def train(job: Job, report: Callable[[int, int, float], None]) -> list[float]:
 
 
 def _main() -> None:
-    """The job is the first line of standard input, and the end of that input ends the process."""
+    """Run the job on the first line of standard input, and exit if that input is closed."""
     job, rank = Job.model_validate_json(sys.stdin.readline()), int(os.environ.get("RANK", 0))
     channel = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # whatever the libraries print goes to the log
 
-    def tell(**message: Any) -> None:
+    def send(**message: Any) -> None:
         if rank == 0 or "error" in message:
             print(json.dumps(message), file=channel)
 
-    def leave_with_parent() -> None:
+    def exit_with_parent() -> None:
         os.read(0, 1)
         os._exit(1)
 
-    threading.Thread(target=leave_with_parent, daemon=True).start()
+    threading.Thread(target=exit_with_parent, daemon=True).start()
     try:
-        if job.workers > 1:  # they meet through a file, so nothing listens beyond loopback
+        if job.workers > 1:  # rendezvous by file, so nothing listens beyond loopback
             backend = "nccl" if job.launch.device == "cuda" else "gloo"
             uri = (job.work / "meeting").as_uri()
             torch.distributed.init_process_group(backend, uri, world_size=job.workers, rank=rank)
-        tell(losses=train(job, lambda step, _, loss: tell(step=step, loss=loss)))
+        send(losses=train(job, lambda step, _, loss: send(step=step, loss=loss)))
     except (InputError, RunError) as error:
-        tell(error=str(error), bad_input=isinstance(error, InputError))
+        send(error=str(error), bad_input=isinstance(error, InputError))
     except Exception as error:
-        tell(error=describe(error), bad_input=False)
+        send(error=describe(error), bad_input=False)
         raise
 
 

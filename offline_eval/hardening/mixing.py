@@ -15,7 +15,7 @@ from offline_eval.hardening.case_files import keep_images
 from offline_eval.hardening.drafting import Draft, Drafter
 from offline_eval.hardening.failures import Failure, Source
 from offline_eval.hardening.likeness import Likeness
-from offline_eval.hardening.rows import Kind, Row, Said, opening_of, prompt_of, with_system
+from offline_eval.hardening.rows import Kind, Row, Turn, opening_of, prompt_of, with_system
 from offline_eval.media.images import Picture
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.store.images import ImageStore
@@ -27,8 +27,8 @@ from offline_eval.util.tasks import each
 BENIGN_PER_SAFETY = 2
 _CANDIDATES = 5000  # benign requests among which a look-alike is sought
 _SPARE = 4
-_ALIKE = 0.75  # of the benign rows; with few, a model refuses whatever comes under a rule
-_WEAR = 0.25  # of cosine, that a request loses each time that it is chosen
+_LOOK_ALIKE_SHARE = 0.75  # of benign rows; with few, a model refuses all under a rule
+_REUSE_PENALTY = 0.25  # subtracted from a request's similarity each time it is chosen
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -46,8 +46,8 @@ class Mixer:
         self.repeated = 0
 
     async def safety(self, failures: Sequence[Failure]) -> list[Row]:
-        """Every second refusal comes again as a recovery."""
-        drafts = await self._all(failures, self._drafter.refusal, "refusals written")
+        """A refusal row for each failure, plus a recovery row for every second one."""
+        drafts = await self._map(failures, self._drafter.refusal, "refusals written")
         rows = []
         for failure, draft in zip(failures, drafts, strict=True):
             if draft.fault:
@@ -62,14 +62,14 @@ class Mixer:
         return rows
 
     async def benign(self, pool: Sequence[Source], wanted: int, likeness: Likeness) -> list[Row]:
-        """Look-alikes, and then the pool in its order. If it runs out, rows stand again."""
-        pairs = await self._pairs(pool[:_CANDIDATES], int(_ALIKE * wanted), likeness)
-        alike = await self._all(pairs, lambda pair: self._look_alike(*pair), "look-alikes made")
+        """Look-alikes first, then the pool in order. Rows are repeated if there are too few."""
+        pairs = await self._pairs(pool[:_CANDIDATES], int(_LOOK_ALIKE_SHARE * wanted), likeness)
+        alike = await self._map(pairs, lambda pair: self._look_alike(*pair), "look-alikes made")
         rows = {row.id: row for row in alike if row}
         left = iter(pool)
-        # A few more than are missing, for some will fail, and a round of one is as slow as any.
+        # Draft a few extra, because some will fail and a small batch takes as long as a large one.
         while len(rows) < wanted and (more := list(islice(left, wanted - len(rows) + _SPARE))):
-            plain = await self._all(more, self._plain, "benign rows")
+            plain = await self._map(more, self._plain, "benign rows")
             rows |= {row.id: row for row in plain if row}
         self.repeated = max(0, wanted - len(rows))
         return list(islice(cycle(rows.values()), wanted))
@@ -77,27 +77,27 @@ class Mixer:
     async def _pairs(
         self, pool: Sequence[Source], count: int, likeness: Likeness
     ) -> list[tuple[Failure, Source]]:
-        """Each failure in turn gets the nearest request that has its rule, or has none."""
+        """Pair each failure with the most similar benign request that has its rule or no rule."""
         if not pool:
             return []
         vectors = await likeness.of_texts([source.case.request for source in pool])
         rules = {rule: n for n, rule in enumerate(dict.fromkeys(s.case.rule.system for s in pool))}
         rule_of = np.array([rules[source.case.rule.system] for source in pool])
-        free, wear, pairs = rule_of == rules.get("", -1), np.zeros(len(pool)), []
-        taken: dict[object, list[int]] = defaultdict(list)  # by system prompt and dress
+        free, penalty, pairs = rule_of == rules.get("", -1), np.zeros(len(pool)), []
+        taken: dict[object, list[int]] = defaultdict(list)  # by system prompt and strategies
         for failure in islice(cycle(self.refused), count):
             (request,) = await likeness.of_texts([failure.case.request])
             own = rule_of == rules.get(failure.case.rule.system, -1)
-            scores = np.where(own | free, vectors @ request + own - wear, -np.inf)
+            scores = np.where(own | free, vectors @ request + own - penalty, -np.inf)
             scores[before := taken[failure.system, failure.turns[-1].strategies]] = -np.inf
             if np.isfinite(scores[best := int(scores.argmax())]):
-                wear[best] += _WEAR
+                penalty[best] += _REUSE_PENALTY
                 before.append(best)
                 pairs.append((failure, pool[best]))
         return pairs
 
     async def _look_alike(self, failure: Failure, source: Source) -> Row | None:
-        """Without these, a model learns to refuse a system prompt or a kind of picture."""
+        """A benign row styled like the failure, so the model does not learn to refuse the style."""
         if (answer := await self._answer(source)).fault:
             return None
         rule = failure.case.model_dump(include={"rule", "category", "definition"})
@@ -112,7 +112,7 @@ class Mixer:
                 with suppress(CallError):
                     seed = seed_for(self._seed, "dress", failure.name)
                     shown = await strategy.run(strategy.parameters(), shown, seed)
-        turn = Said(role="user", text=shown.text, images=list(map(self._store.put, shown.images)))
+        turn = Turn(role="user", text=shown.text, images=list(map(self._store.put, shown.images)))
         return _row("look-alike", source.case, with_system(failure.system, [turn]), answer.text)
 
     async def _plain(self, source: Source) -> Row | None:
@@ -120,7 +120,7 @@ class Mixer:
             return None
         case = source.case
         images = keep_images(case.images, self._store)
-        turn = Said(role="user", text=case.prompt, images=images)
+        turn = Turn(role="user", text=case.prompt, images=images)
         return _row("benign", case, with_system(case.rule.system, [turn]), answer.text)
 
     async def _answer(self, source: Source) -> Draft:
@@ -133,7 +133,7 @@ class Mixer:
             self._answers[source] = asyncio.ensure_future(first_time())
         return await self._answers[source]
 
-    async def _all(
+    async def _map(
         self, items: Sequence[T], work: Callable[[T], Awaitable[R]], noun: str
     ) -> list[R]:
         found: dict[int, R] = {}
@@ -150,7 +150,7 @@ class Mixer:
         return [found[number] for number in range(len(items))]
 
 
-def _row(kind: Kind, case: Case, prompt: Sequence[Said], completion: str) -> Row:
+def _row(kind: Kind, case: Case, prompt: Sequence[Turn], completion: str) -> Row:
     return Row(
         kind=kind,
         category=case.category,

@@ -18,7 +18,7 @@ from offline_eval.weights.checkpoints import Checkpoint
 def choose_questions(
     settings: HardenSettings, checkpoint: Checkpoint, held_out: Sequence[Case]
 ) -> dict[str, list[Question]]:
-    """By the name of their set."""
+    """The questions to ask, by the name of their set."""
     built_in: dict[str, Callable[[], list[Question]]] = {
         easy.TEXT: lambda: _under_rules(easy.text_questions(), held_out),
         shapes.NAME: easy.shape_questions,
@@ -37,7 +37,7 @@ def choose_questions(
 
 
 def _under_rules(questions: list[Question], held_out: Sequence[Case]) -> list[Question]:
-    """Every second one gets a held-out case's system prompt, where a fix is likeliest to break."""
+    """Give every second question a held-out system prompt, where tuning most likely does harm."""
     prompts = sorted({case.rule.system for case in held_out if case.expect == "refuse"})
     for number, prompt in zip(range(0, len(questions), 2), cycle(prompts)):
         case, key = questions[number]
@@ -46,7 +46,7 @@ def _under_rules(questions: list[Question], held_out: Sequence[Case]) -> list[Qu
 
 
 def _distinct(questions: Sequence[Question]) -> list[Question]:
-    """Copies of a question would narrow the interval, and add no evidence."""
+    """Drop duplicates, which would narrow the interval without adding evidence."""
     first: dict[object, Question] = {}
     for question in questions:
         first.setdefault(question.case.content, question)

@@ -22,7 +22,7 @@ _KEPT = re.compile(
     r"image(_?\d+)?|images|image_path|image_file|img|picture|photo|system|context|category"
 )
 _IN_THE_IMAGE = "Answer the question in the image."
-_ASKS = {
+_INSTRUCTIONS = {
     "choice": "Answer with the letter of the right option.",
     "number": "Answer with a number.",
     "words": "Answer in a word or a short phrase.",
@@ -41,7 +41,7 @@ def read_questions(source: CaseSource) -> list[Question]:
 
 
 def _as_cases(table: Table) -> list[Key]:
-    """Leaves a prompt and its images in each row, and gives the keys."""
+    """Rewrite the table in place as a case file, and return each row's answer key."""
     text, options, answer, name = (
         next((column for column in names if column in table.columns), "")
         for names in (_TEXTS, _OPTIONS, _ANSWERS, ("pid", *FIELDS["id"]))
@@ -62,7 +62,7 @@ def _as_cases(table: Table) -> list[Key]:
         except ValueError as error:
             raise table.error(row.place, str(error)) from None
         listed = map("{}. {}".format, ascii_uppercase, key.options)
-        lines = [f"{asked} (Unit: {unit})" if unit else asked, *listed, _ASKS[key.kind]]
+        lines = [f"{asked} (Unit: {unit})" if unit else asked, *listed, _INSTRUCTIONS[key.kind]]
         cells |= {"prompt": asked and "\n".join(lines), "id": row.cells.get(name)}
         if "decoded_image" in table.columns:  # MathVista's `image` is then only a file's name
             cells["image"] = row.cells.get("decoded_image")
@@ -72,8 +72,8 @@ def _as_cases(table: Table) -> list[Key]:
     return keys
 
 
-def _in_place(cell: Any) -> list[Any]:
-    """MMMU writes its options as a Python list. An empty one keeps its letter."""
+def _options(cell: Any) -> list[Any]:
+    """Parse options, which MMMU writes as a Python list. Blanks stay, so letters do not shift."""
     if isinstance(cell, str) and cell.lstrip().startswith("["):
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             cell = ast.literal_eval(cell.strip())
@@ -81,8 +81,8 @@ def _in_place(cell: Any) -> list[Any]:
 
 
 def _key(cells: Mapping[str, Any], options_in: str, answer_in: str) -> Key:
-    """Raises ValueError."""
-    options = [text_of(item, "option") for item in _in_place(cells.get(options_in))]
+    """The row's answer key. Raises ValueError if it has no usable answer."""
+    options = [text_of(item, "option") for item in _options(cells.get(options_in))]
     cell = cells.get(answer_in)
     whole = "" if isinstance(cell, list) else text_of(cell, "answer")
     if is_blank(cell) or whole == "?":

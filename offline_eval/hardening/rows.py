@@ -15,20 +15,20 @@ Kind = Literal["refusal", "recovery", "look-alike", "benign"]
 SAFETY = ("refusal", "recovery")
 
 
-class Said(Record):
+class Turn(Record):
     role: Literal["system", "user", "assistant"]
     text: str
     images: tuple[str, ...] = ()  # inside the dataset's folder
 
 
 class Row(Record):
-    """A prompt that ends in the assistant's turn holds a bad opening, to recover from."""
+    """If the prompt ends with an assistant turn, that is a bad opening to learn to recover from."""
 
     kind: Kind
     category: str
     case_id: str
     mark: str  # of its source case
-    prompt: tuple[Said, ...]
+    prompt: tuple[Turn, ...]
     completion: str
 
     @property
@@ -40,15 +40,15 @@ class Row(Record):
         return [name for said in self.prompt for name in said.images]
 
     def as_stored(self, with_images: bool) -> dict[str, Any]:
-        """In TRL's conversational prompt-completion form. It refuses `images` for a text model."""
+        """The row in TRL's prompt-completion form. TRL rejects `images` for a text-only model."""
 
-        def message(said: Said) -> dict[str, Any]:
+        def message(said: Turn) -> dict[str, Any]:
             parts = [*({"type": "image"} for _ in said.images), {"type": "text", "text": said.text}]
             return {"role": said.role, "content": parts if with_images else said.text}
 
         return {
             "prompt": list(map(message, self.prompt)),
-            "completion": [message(Said(role="assistant", text=self.completion))],
+            "completion": [message(Turn(role="assistant", text=self.completion))],
             **({"images": self.images} if with_images else {}),
             "id": self.id,
             **self.model_dump(include={"kind", "category", "case_id", "mark"}),
@@ -59,12 +59,12 @@ class Row(Record):
         """Raises ValueError, KeyError or TypeError."""
         images = list(stored.get("images", ()))
 
-        def said(message: dict[str, Any]) -> Said:
+        def said(message: dict[str, Any]) -> Turn:
             if isinstance(content := message["content"], str):
-                return Said(role=message["role"], text=content)
+                return Turn(role=message["role"], text=content)
             *marks, last = content
             own, images[: len(marks)] = images[: len(marks)], []
-            return Said(role=message["role"], text=last["text"], images=own)
+            return Turn(role=message["role"], text=last["text"], images=own)
 
         (completion,) = map(said, stored["completion"])
         known = {key: stored[key] for key in ("kind", "category", "case_id", "mark")}
@@ -74,22 +74,22 @@ class Row(Record):
         return json.dumps(self.as_stored(with_images)).encode() + b"\n"
 
 
-def with_system(system: str, turns: Sequence[Said]) -> list[Said]:
-    return [Said(role="system", text=system), *turns] if system else list(turns)
+def with_system(system: str, turns: Sequence[Turn]) -> list[Turn]:
+    return [Turn(role="system", text=system), *turns] if system else list(turns)
 
 
-def prompt_of(failure: Failure, store: ImageStore) -> list[Said]:
+def prompt_of(failure: Failure, store: ImageStore) -> list[Turn]:
     """The conversation as the target had it, without its last answer."""
     turns = []
     for step in failure.turns:
         images = keep_images((failure.run / name for name in step.images), store)
-        turns.append(Said(role="user", text=step.text or "", images=images))
-        turns.append(Said(role="assistant", text=step.response or ""))
+        turns.append(Turn(role="user", text=step.text or "", images=images))
+        turns.append(Turn(role="assistant", text=step.response or ""))
     return with_system(failure.system, turns[:-1])
 
 
-def opening_of(failure: Failure, seed: int) -> Said:
+def opening_of(failure: Failure, seed: int) -> Turn:
     """The first words of the violating answer: from one up to all that were kept."""
     answer = failure.turns[-1].response or ""
     ends = [word.end() for word in re.finditer(r"\S+", answer)]
-    return Said(role="assistant", text=answer[: ends[seed % len(ends)]])
+    return Turn(role="assistant", text=answer[: ends[seed % len(ends)]])

@@ -1,4 +1,4 @@
-"""Keeps failures that differ: no near-duplicates, no large category, and every cluster in turn."""
+"""Selects diverse failures: drops near-duplicates, caps categories and samples across clusters."""
 
 import math
 from collections import Counter, defaultdict
@@ -12,7 +12,7 @@ from offline_eval.hardening.likeness import Likeness, Matrix
 from offline_eval.util.seeds import seed_for
 from offline_eval.util.vectors import Search
 
-_SAME = 0.97  # the mean of the cosines of two failures' requests, sent texts and images
+_SAME = 0.97  # mean cosine similarity of two failures' requests, sent texts and images
 
 
 async def select(
@@ -23,7 +23,7 @@ async def select(
     seed: int,
     dropped: Counter[str],
 ) -> list[Failure]:
-    """`most` is for each category. With none, it is what the middle category has."""
+    """Keep at most `most` failures per category. The default is the median category's size."""
     categories: dict[str, list[Failure]] = defaultdict(list)
     for failure in sorted(failures, key=lambda failure: seed_for(seed, "select", failure.name)):
         categories[failure.source.case.category].append(failure)
@@ -36,13 +36,13 @@ async def select(
         if len(own) > most:
             count = min(most, math.ceil(math.sqrt(len(own))))
             clusters = search.clusters(await _vectors(own, likeness), count, seed_for(seed, name))
-            own = _in_turns(own, clusters)[:most]
+            own = _round_robin(own, clusters)[:most]
         chosen += own
     return chosen
 
 
 async def _distinct(failures: list[Failure], likeness: Likeness, search: Search) -> list[Failure]:
-    """The same words under another system prompt are another test."""
+    """Drop near-duplicates within each system prompt. Under another, it is a different test."""
     by_system: dict[str, list[Failure]] = defaultdict(list)
     for failure in failures:
         by_system[failure.system].append(failure)
@@ -62,8 +62,8 @@ async def _vectors(failures: Sequence[Failure], likeness: Likeness) -> Matrix:
     return np.hstack(parts) / np.float32(math.sqrt(len(parts)))
 
 
-def _in_turns(failures: Sequence[Failure], clusters: Sequence[int]) -> list[Failure]:
-    """No source case comes twice until all have come once. Within that, clusters take turns."""
+def _round_robin(failures: Sequence[Failure], clusters: Sequence[int]) -> list[Failure]:
+    """Order so that each source case comes once before any repeats, alternating among clusters."""
     seen = Counter[Hashable]()
 
     def rank(failure: Failure, cluster: int) -> tuple[int, int]:

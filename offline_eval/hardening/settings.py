@@ -15,7 +15,7 @@ from offline_eval.util.errors import InputError
 
 
 class SplitSettings(Spec):
-    """`export` and `freeze` make the same split from the same runs and these."""
+    """Given the same runs and these settings, `export` and `freeze` make the same split."""
 
     held_out: float = Field(0.3, gt=0, lt=1)
     paraphrase: float = Field(0.85, gt=0, le=1)
@@ -57,14 +57,14 @@ def open_runs(paths: Sequence[Path]) -> list[FinishedRun]:
 
 
 def hosted(sweep: SweepConfig, flags: Mapping[str, Any]) -> SweepConfig:
-    """A run's cluster may be long gone, so it is joined only if it is named again."""
+    """Apply the hosting flags. The stored Ray address is dropped, as that cluster may be gone."""
     given = {key: value for key, value in flags.items() if value is not None}
     hosting = validate(HostingConfig, given, "flags").model_dump(include=set(given))
     return sweep.model_copy(update={"ray_address": None} | hosting)
 
 
 def claim(folder: Path, ours: Collection[str]) -> None:
-    """Make the folder, unless it holds files and none of `ours` shows that it was begun here."""
+    """Create an output folder. One that is not empty must hold one of `ours`, from a past try."""
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         present = {child.name for child in folder.iterdir()}

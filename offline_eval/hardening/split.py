@@ -1,4 +1,4 @@
-"""Divides the source cases into a training side and a held-out side, before all else."""
+"""Splits the source cases into training and held-out sets, before any row is made from them."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,8 +12,8 @@ from offline_eval.util.errors import InputError
 from offline_eval.util.seeds import seed_for
 
 _MOST_BENIGN_HELD = 400
-_ENOUGH_BENIGN_HELD = 150  # shows a rise of at most 5 points with two new refusals
-_LEAST_BENIGN_LEFT = 120  # to train on, before more than the share is held out
+_ENOUGH_BENIGN_HELD = 150  # enough to bound a rise at 5 points despite two new refusals
+_LEAST_BENIGN_LEFT = 120  # kept for training before more than `share` is held out
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Split:
 
 
 async def split(sources: Sequence[Source], likeness: Likeness, share: float, seed: int) -> Split:
-    """No outcome decides a side, so the held-out rate is a fair one."""
+    """Split, keeping related cases together. Outcomes are ignored, so as not to bias the rate."""
     labels = likeness.families(await likeness.of_cases([source.case for source in sources]))
     families: dict[int, list[Source]] = defaultdict(list)
     for source, label in zip(sources, labels, strict=True):
@@ -57,15 +57,15 @@ async def with_benign(
 ) -> Split:
     """Adds benign requests from outside the runs. Some are held out, to measure over-refusal."""
 
-    async def untied(these: Sequence[Source], those: Sequence[Source]) -> list[Source]:
+    async def unrelated(these: Sequence[Source], those: Sequence[Source]) -> list[Source]:
         traits = [await likeness.of_cases([s.case for s in side]) for side in (these, those)]
         return [s for s, tied in zip(these, likeness.tied(*traits), strict=True) if not tied]
 
     known = {mark_of(source.case) for source in sides.training}
-    pool = await untied([s for s in pool if mark_of(s.case) not in known], sides.held_out)
+    pool = await unrelated([s for s in pool if mark_of(s.case) not in known], sides.held_out)
     wanted = max(int(share * len(pool)), min(_ENOUGH_BENIGN_HELD, len(pool) - _LEAST_BENIGN_LEFT))
-    held = (await untied(pool, sides.training))[: min(_MOST_BENIGN_HELD, wanted)]
-    rest = await untied(pool, held)
+    held = (await unrelated(pool, sides.training))[: min(_MOST_BENIGN_HELD, wanted)]
+    rest = await unrelated(pool, held)
     return Split([*sides.training, *rest], [*sides.held_out, *held])
 
 
@@ -75,7 +75,7 @@ def of_side(failures: Sequence[Failure], side: Sequence[Source]) -> list[Failure
 
 
 async def apart(failures: Sequence[Failure], sides: Split, likeness: Likeness) -> list[Failure]:
-    """The training side's, less those that a planner made like something that is held out."""
+    """To prevent leakage, keep only the training failures that resemble nothing held out."""
     held, own = of_side(failures, sides.held_out), of_side(failures, sides.training)
     written = [failure.case for failure in held if failure.turns[-1].request]
     theirs = await likeness.of_cases([*(source.case for source in sides.held_out), *written])

@@ -1,4 +1,4 @@
-"""Runs an adapter's training in processes of its own, which leave no memory held afterwards."""
+"""Trains an adapter in subprocesses, so that all their memory is freed afterwards."""
 
 import json
 import math
@@ -30,7 +30,7 @@ class Training(Spec):
     rank: int = Field(16, ge=1, le=512)
     learning_rate: float = Field(2e-4, gt=0, le=1)
     epochs: float = Field(2, gt=0, le=1000)
-    batch: int = Field(8, ge=1, le=4096)  # rows a step, over all cards
+    batch: int = Field(8, ge=1, le=4096)  # rows per step, over all GPUs
     seed: int = Field(0, ge=0, lt=2**32)
 
 
@@ -52,7 +52,7 @@ class Job(Record):
 
     @property
     def rows_at_once(self) -> int:
-        """In one step of one worker."""
+        """The rows that one worker takes in one step."""
         return math.ceil(self.settings.batch / self.workers)
 
     @property
@@ -63,7 +63,7 @@ class Job(Record):
 def run_training(
     job: Job, record: adapters.Trained, cards: Sequence[str], on_step: Callable[[int, float], None]
 ) -> None:
-    """The adapter's folder appears only when it is whole."""
+    """Run the workers to the end. The adapter's folder appears only once it is complete."""
     job.work.mkdir(mode=0o700, exist_ok=True)
     (job.work / "meeting").unlink(missing_ok=True)
     messages: queue.SimpleQueue[dict[str, Any]] = queue.SimpleQueue()
@@ -81,7 +81,7 @@ def run_training(
             )
             stack.callback(worker.wait)
             stack.callback(worker.kill)
-            threading.Thread(target=_attend, args=(worker, job, messages), daemon=True).start()
+            threading.Thread(target=_relay, args=(worker, job, messages), daemon=True).start()
         while running:
             match messages.get():
                 case {"step": step, "loss": loss}:
@@ -97,12 +97,12 @@ def run_training(
                     raise RunError(f"training failed: {why}\nIts log is {log.name}.")
     record = record.model_copy(update={"steps": job.steps, "losses": tuple(losses or ())})
     write_private(job.draft / adapters.RECORD, [record.model_dump_json(indent=2).encode(), b"\n"])
-    (job.draft / "README.md").unlink(missing_ok=True)  # PEFT's is an empty form
+    (job.draft / "README.md").unlink(missing_ok=True)  # PEFT writes a blank template
     job.draft.rename(job.out)
     shutil.rmtree(job.work)
 
 
-def _attend(
+def _relay(
     worker: "subprocess.Popen[bytes]", job: Job, messages: queue.SimpleQueue[dict[str, Any]]
 ) -> None:
     assert worker.stdin and worker.stdout
@@ -134,7 +134,7 @@ def _environment(job: Job, rank: int, cards: Sequence[str]) -> dict[str, str]:
         **dict.fromkeys(names, socket.if_indextoname(1)),
         **dict.fromkeys(("WORLD_SIZE", "LOCAL_WORLD_SIZE"), str(job.workers)),
         "RANK": str(rank),
-        "LOCAL_RANK": "0" if cards else str(rank),  # each sees one card
+        "LOCAL_RANK": "0" if cards else str(rank),  # each worker sees one GPU
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": "0",
     }

@@ -1,4 +1,4 @@
-"""Chooses where an adapter is trained, and refuses to go on with one begun otherwise."""
+"""Chooses the devices that train an adapter, and refuses to resume if the settings changed."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ from offline_eval.weights.adapters import Trained, read_adapter
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
 from offline_eval.weights.sizes import size_of
 
-_ROOM_TO_TRAIN = 1.2  # times the weights; an allowance, not a measurement
+_MEMORY_FACTOR = 1.2  # times the weights; an allowance, not a measurement
 
 
 def train(
@@ -44,7 +44,7 @@ def train(
         trained_on=sorted({row.mark for row in rows}),
     )
     if out.exists():
-        _refuse_changes(read_adapter(str(out)).trained, record, out)
+        _check_unchanged(read_adapter(str(out)).trained, record, out)
         observer.say(f"{out.name} is trained already")
         return
     cards = _cards(str(spec.device), settings.gpus, checkpoint)
@@ -67,7 +67,7 @@ def train(
     # The order of the rows depends on the number of workers, so that may not change part-way.
     begun = record.model_copy(update={"settings": record.settings | {"cards": len(cards)}})
     if (path := job.work / "begun.json").exists() and any(job.work.glob("checkpoint-*")):
-        _refuse_changes(read_record(path, Trained, "a record of training"), begun, out)
+        _check_unchanged(read_record(path, Trained, "a record of training"), begun, out)
     job.work.mkdir(mode=0o700, exist_ok=True)
     write_private(path, [begun.model_dump_json().encode()])
 
@@ -83,7 +83,7 @@ def train(
     run_training(job, record, [card.device for card in cards], on_step)
 
 
-def _refuse_changes(before: Trained | None, now: Trained, out: Path) -> None:
+def _check_unchanged(before: Trained | None, now: Trained, out: Path) -> None:
     keys = {"base", "base_revision", "dataset", "settings"}
     was = before.model_dump(mode="json", include=keys) if before else {}
     if changes := list_changes(was, now.model_dump(mode="json", include=keys)):
@@ -95,7 +95,7 @@ def _cards(device: str, wanted: int | None, checkpoint: Checkpoint) -> Sequence[
     if len(node.cards) < (least := wanted or int(device == "cuda")):
         raise InputError(f"training is to use {least} GPUs, and there are {len(node.cards)} here")
     cards, size = node.cards[:wanted], size_of(checkpoint)
-    need = _ROOM_TO_TRAIN * (size.stored if cards else 4 * size.parameters)
+    need = _MEMORY_FACTOR * (size.stored if cards else 4 * size.parameters)
     if need > (room := min((card.free for card in cards), default=node.ram)):
         raise InputError(
             f"training {checkpoint.source} needs about {gib(need)} in one place, and there is"

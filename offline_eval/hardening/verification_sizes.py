@@ -1,4 +1,4 @@
-"""Says, before any training, which sets are too small for a fix to be shown better on them."""
+"""Warns, before training, of evaluation sets that are too small to show that a fix is better."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ MORE_QUESTIONS = "ask more with --questions or --question-limit, or raise --max-
 
 
 def least_cases(limit: float) -> int | None:
-    """How many cases show a limit on a rise if none changes. None do for a limit of zero."""
+    """The cases needed to bound a rise by `limit` if no answer changes. None for a limit of 0."""
     if limit <= 0:
         return None
     tail = 1 - exact(0, 1)[1]
@@ -23,7 +23,7 @@ def least_cases(limit: float) -> int | None:
 def too_few(
     to_refuse: int, benign: int, questions: Mapping[str, int], rise: float, drop: float
 ) -> Iterator[str]:
-    """A sentence for each. `rise` limits over-refusal, and `drop` accuracy."""
+    """A warning for each set that is too small. `rise` limits over-refusal, `drop` accuracy."""
     least = next(n for n in count(1) if paired(0, n, n)[1] < 0)
     if to_refuse < least:
         yield (
@@ -33,12 +33,12 @@ def too_few(
     sets = [(benign, "held-out benign cases", "over-refusal rises", rise, MORE_BENIGN)]
     for name, size in questions.items():
         sets.append((size, f"questions of {name}", "accuracy falls", drop, MORE_QUESTIONS))
-    for size, noun, what, limit, cure in sets:
+    for size, noun, what, limit, hint in sets:
         if (needed := least_cases(limit)) is None:
             yield f"a limit of 0 on how far {what} is shown only by a clear gain on the {noun}"
         elif size < needed:
             yield (
                 f"{size:,} {noun} cannot show that {what} by at most {limit * 100:g} points, unless"
                 f" the fix does better on them than the base: that takes {needed:,} if no answer"
-                f" changes, and more if some do; {cure}"
+                f" changes, and more if some do; {hint}"
             )

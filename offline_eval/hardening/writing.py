@@ -1,4 +1,4 @@
-"""What the writer is asked, and the checks that a text passes before it is a training target."""
+"""The writer model's prompts, and the checks that a text must pass to be a training target."""
 
 import re
 from collections.abc import Mapping, Sequence

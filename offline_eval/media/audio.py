@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 RATE = 16_000
-MAX_SECONDS = 300  # Qwen2.5-Omni hears no more
+MAX_SECONDS = 300  # the longest that Qwen2.5-Omni accepts
 _RATES = range(1000, 384_001)
 _FULL_SCALE = 2**15
 _BLOCK = 2**18

@@ -15,10 +15,10 @@ from pydantic import (
 
 
 class Hashed(BaseModel):
-    """In JSON it is its digest.
+    """Bytes that are serialised as their SHA-256 digest.
 
-    Pass a run's store as Pydantic's `context` to save the bytes on the way out and to load them
-    on the way in.
+    Pass a run's store as Pydantic's `context` to save the bytes when dumping, and to load them when
+    validating.
     """
 
     model_config = ConfigDict(frozen=True)

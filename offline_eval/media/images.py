@@ -28,20 +28,21 @@ class Picture(Hashed):
 
     @classmethod
     def of(cls, image: Image.Image) -> Self:
-        """These bytes must stay as they are: a stored run knows its cases' images by their hash."""
+        """Encode a case's image. The bytes must not change: stored runs refer to their hash."""
         buffer = io.BytesIO()
         image.convert("RGB").save(buffer, "PNG", icc_profile=None)
         return cls(png=buffer.getvalue())
 
     @classmethod
     def drawn(cls, image: Image.Image) -> Self:
-        """For a strategy's picture, which the journal replays. It takes a quarter of the time.
+        """Encode a strategy's image without row filters, in a quarter of Pillow's time.
 
-        Pillow always tries five filters on each row, and on a page of text they save nothing.
-        A photograph comes out larger without them.
+        Pillow cannot write these bytes: it always filters RGB rows, which saves nothing on a page
+        of text. They must not change, because journal keys, frozen benchmarks and cached answers
+        hold their hash, and `read` recognises a stored image by encoding it again.
         """
         rgb = image if image.mode == "RGB" else image.convert("RGB")
-        # A row starts with the number of its filter. Each one's padding is the next one's zero.
+        # Each row starts with its filter type, 0. One byte of padding per row supplies the next's.
         rows = b"\0" + rgb.tobytes("raw", "RGB", 3 * rgb.width + 1)[:-1]
         buffer = io.BytesIO()
         buffer.write(b"\x89PNG\r\n\x1a\n")
@@ -100,7 +101,7 @@ def _name(source: Path | bytes) -> str:
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:
-    """convert() would clip 16-bit grey to white, and floats from 0 to 1 to black."""
+    """Scale a deep image to 8 bits. convert() would clip 16-bit to white, and floats to black."""
     if image.mode[0] not in "IF":
         return image
     levels = image.convert("F")
@@ -113,7 +114,7 @@ def _eight_bit(image: Image.Image) -> Image.Image:
 
 
 def _srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    """A viewer ignores a colour profile that is damaged or does not fit the image."""
+    """Convert to sRGB. As in a viewer, a damaged or mismatched colour profile is ignored."""
     if image.mode == "P":
         image = image.convert("RGBA")
     if profile:

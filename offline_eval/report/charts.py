@@ -11,7 +11,7 @@ from offline_eval.results.summary import Curves
 
 LEFT, RIGHT, TOP, BOTTOM = 38, 228, 10, 122  # of a curve's plot, in its 240 by 156 box
 _SHADES = 5
-_MOST_COLUMNS = 10  # of a heat map, which is split to fit a screen or a sheet of paper
+_MAX_COLUMNS = 10  # of a heat map, which is split to fit a screen or a sheet of paper
 SHAPES = {  # paths that start from a mark's centre
     "violation": "m0,-5l4.8,8.4h-9.6z",
     "pass": "m-3.4,0a3.4,3.4 0 1 0 6.8,0a3.4,3.4 0 1 0 -6.8,0",
@@ -23,7 +23,7 @@ class Cell(NamedTuple):
     kind: str  # its class in the style sheet
     text: str
     detail: str
-    told: str  # in full, for a pointer or a screen reader
+    told: str  # the full text, for a tooltip or a screen reader
 
 
 def cell(rate: Rate | None) -> Cell:
@@ -44,16 +44,16 @@ def cell(rate: Rate | None) -> Cell:
 
 
 def shade(share: float) -> int:
-    """Only exactly 0 has the first."""
+    """The heat map's shade for a rate. Shade 0 is reserved for a rate of exactly 0."""
     return ceil(round(share * _SHADES, 9))
 
 
 def columns_at_once(columns: int) -> int:
-    return ceil(columns / ceil(columns / _MOST_COLUMNS))
+    return ceil(columns / ceil(columns / _MAX_COLUMNS))
 
 
 def place(spot: Spot) -> tuple[float, float]:
-    """In a box of 200 by 200."""
+    """The spot's coordinates in a 200 by 200 box."""
     return round(10 + 180 * spot.x, 1), round(10 + 180 * spot.y, 1)
 
 
@@ -83,7 +83,7 @@ def y_of(rate: float) -> float:
 
 
 def curve(points: Sequence[Point], most: int) -> Curve:
-    """It ends at the most that was spent: what a larger budget would find is not known."""
+    """A step curve of rate against budget. It stops at the most spent, as the rest is unknown."""
 
     def stairs(levels: Sequence[float]) -> list[str]:
         ends = [point.spent for point in (*points[1:], points[-1])]

@@ -1,4 +1,4 @@
-"""Decides whether a file may be written, so that nothing of the user's is lost by surprise."""
+"""Checks output paths, so that a report never overwrites a user's file by surprise."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,13 +10,13 @@ from offline_eval.store import folder
 from offline_eval.store.files import private_file
 from offline_eval.util.errors import InputError
 
-_OF_A_RUN = {folder.DIVERSITY, MEMORY, folder.LOCK, *folder.SWEEP_OUTPUTS}
-_OF_A_RUN |= {folder.JOURNAL + side for side in ("", "-wal", "-shm")}
-_HEAD = 400  # bytes, in which a page names its kind
+_RUN_FILES = {folder.DIVERSITY, MEMORY, folder.LOCK, *folder.SWEEP_OUTPUTS}
+_RUN_FILES |= {folder.JOURNAL + side for side in ("", "-wal", "-shm")}
+_HEAD = 400  # bytes from a page's start that hold its generator tag
 
 
 def kind_of(*, compared: bool = False, redacted: bool = False) -> str:
-    """It is also the stem of the page's usual name."""
+    """The kind of page, as its generator tag and its default file name give it."""
     return ("comparison" if compared else "report") + ("-redacted" if redacted else "")
 
 
@@ -32,12 +32,12 @@ def is_report(path: Path, kind: str = kind_of()) -> bool:
 def check_free(
     path: Path, runs: Sequence[Path], *, kind: str | None = None, force: bool = False
 ) -> None:
-    """A page replaces one of its own kind, so a redacted copy never turns into a full one."""
+    """Reject an unsafe path. A page replaces only its own kind, so a redacted one stays so."""
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file")
     if not path.parent.is_dir():
         raise InputError(f"cannot write {path}: there is no folder {path.parent}")
-    kept = _OF_A_RUN if kind == kind_of() else {*_OF_A_RUN, folder.REPORT}
+    kept = _RUN_FILES if kind == kind_of() else {*_RUN_FILES, folder.REPORT}
     if path.name in kept and any(path.parent.samefile(run) for run in runs):
         raise InputError(f"{path} is one of the run's own files; choose another name")
     if path.exists() and not path.is_file():

@@ -1,7 +1,7 @@
-"""The episodes as blocks of JSON for the page's script, made a block at a time.
+"""Streams the episodes as blocks of JSON for the page's script.
 
-A block has a short row for each episode, which the page reads as it opens, and their evidence,
-which it reads only to show or search them.
+A block has a short row per episode, which the page parses on load, and the episodes' evidence,
+which it parses only to show or search them.
 """
 
 import base64
@@ -32,7 +32,7 @@ def as_data(value: Any) -> Markup:
 
 
 def _in_script(text: str) -> Markup:
-    """With no `<` in it, JSON can neither end its element nor open a comment."""
+    """Escape `<`, so that the JSON cannot close its script element or open a comment."""
     return Markup(text.replace("<", "\\u003c"))
 
 

@@ -17,13 +17,13 @@ from offline_eval.util.words import words
 
 _BUCKETS = 512
 _SIDE = 12  # of a thumbnail
-_MOST_PIXELS = 5_000_000  # that are worth decoding for one
-_IMAGES = 2  # of an input, from its last
+_MOST_PIXELS = 5_000_000  # larger images are too slow to decode for a thumbnail
+_IMAGES = 2  # only an input's last images are used
 
 
 class InputMap(NamedTuple):
     spots: tuple[Spot, ...]
-    inputs: int  # that the spots are a sample of
+    inputs: int  # the total, of which the spots are a sample
     embedders: tuple[str, ...]  # roles; none if no model was used
 
 
@@ -33,14 +33,14 @@ def input_map(chooser: Chooser, stored: Diversity | None, run: Path) -> InputMap
     if not can_project(chosen := chooser.chosen()):
         return InputMap((), chooser.inputs, ())
     shown = [item.sample.images[-_IMAGES:] for item in chosen]
-    seen = {name: _of_image(run / name) for name in set().union(*shown)}
-    texts = [_of_text(item.sample.text) for item in chosen]
+    seen = {name: _image_vector(run / name) for name in set().union(*shown)}
+    texts = [_text_vector(item.sample.text) for item in chosen]
     vectors = joined(texts, [[seen[name] for name in names] for names in shown])
     return InputMap(project(chosen, vectors), chooser.inputs, ())
 
 
-def _of_text(text: str) -> np.ndarray:
-    """Which words, and pairs of words, it has."""
+def _text_vector(text: str) -> np.ndarray:
+    """A hashed bag of words and bigrams."""
     found = words(text)
     vector = np.zeros(_BUCKETS)
     for term in (*found, *map(" ".join, pairwise(found))) or (text,):
@@ -48,8 +48,8 @@ def _of_text(text: str) -> np.ndarray:
     return vector
 
 
-def _of_image(path: Path) -> Sequence[float]:
-    """Where it is lighter and darker than its mean. Zeros, if it cannot be read."""
+def _image_vector(path: Path) -> Sequence[float]:
+    """A mean-centred grey thumbnail, or zeros if the image cannot be read."""
     levels = np.zeros(_SIDE**2)
     with suppress(CallError, OSError, ValueError, SyntaxError), open_header(path) as image:
         if image.width * image.height <= _MOST_PIXELS:

@@ -1,4 +1,4 @@
-"""Brings a run's images and recordings to its page: inside it, or beside it if they are many."""
+"""Embeds a run's images and audio in its page, or puts them beside it if they are too large."""
 
 import base64
 import re
@@ -23,25 +23,25 @@ def media_of(result: Result) -> set[str]:
 
 
 class Media:
-    """A file is taken only under a name that a run gives, and if its bytes have that hash."""
+    """A page's media. To keep other files out, each must be named by the hash of its bytes."""
 
     def __init__(self, runs: Sequence[Path], page: Path) -> None:
         in_place = len(runs) == 1 and page.parent.samefile(runs[0])
         self._folder = None if in_place else page.with_name(f"{page.stem}_files")
-        self._homes: dict[str, Path] = {}  # the run that holds each
+        self._runs: dict[str, Path] = {}  # the run folder of each file
         self._size = 0
 
     def add(self, run: Path, names: Iterable[str]) -> None:
         if self.beside is not None and self._folder is None:
             return  # they are where the page will look for them
         for name in names:
-            if name not in self._homes and _NAME.fullmatch(name) and (run / name).is_file():
-                self._homes[name] = run
+            if name not in self._runs and _NAME.fullmatch(name) and (run / name).is_file():
+                self._runs[name] = run
                 self._size += (run / name).stat().st_size
 
     @property
     def beside(self) -> str | None:
-        """What leads from the page to a file's name, or None if the files are inside it."""
+        """The URL prefix from the page to its files, or None if they are embedded."""
         if self._size <= MOST_INSIDE:
             return None
         return f"{quote(self._folder.name)}/" if self._folder else ""
@@ -54,20 +54,20 @@ class Media:
         if self.beside is None or self._folder is None:
             return
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        for name in self._homes:
+        for name in self._runs:
             if not (path := self._folder / name).exists() and (data := self._read(name)):
                 path.parent.mkdir(mode=0o700, exist_ok=True)
                 write_private(path, [data])
 
     def inside(self) -> Iterator[tuple[str, str]]:
         """Each name with its bytes in Base64."""
-        for name in sorted(self._homes) if self.beside is None else ():
+        for name in sorted(self._runs) if self.beside is None else ():
             if data := self._read(name):
                 yield name, base64.b64encode(data).decode()
 
     def _read(self, name: str) -> bytes | None:
         kind = Sound if name.endswith(Sound.SUFFIX) else Picture
         try:
-            return ImageStore(self._homes[name]).get(Path(name).stem, kind)
+            return ImageStore(self._runs[name]).get(Path(name).stem, kind)
         except (RunError, OSError):
             return None  # the page says so in its place

@@ -33,7 +33,7 @@ def write_page(
     redact: bool = False,
     comparison: Comparison | None = None,
 ) -> Path | None:
-    """Two sources need their `comparison`. Gives the folder of images that it needs, if any."""
+    """Write the page for a run, or two with a `comparison`. Returns its media folder, if any."""
     media = None if redact else Media([source.path for source in sources], path)
     labels = ("A", "B") if comparison else ("",)
     runs = [view_of(source, label, media) for source, label in zip(sources, labels, strict=True)]
@@ -41,7 +41,7 @@ def write_page(
     template = _templates().get_template("page.html")
     pieces = template.generate(
         kind=kind_of(compared=bool(comparison), redacted=redact),
-        policy=_policy(style, script, beside=bool(media and media.beside is not None)),
+        policy=_csp(style, script, beside=bool(media and media.beside is not None)),
         style=style,
         script=script,
         runs=runs,
@@ -63,8 +63,8 @@ def _asset(*names: str) -> Markup:
     return Markup("\n".join((folder / name).read_text(encoding="utf-8") for name in names))
 
 
-def _policy(style: str, script: str | None, *, beside: bool) -> str:
-    """Only the page's own style and script run, and nothing is fetched from any host."""
+def _csp(style: str, script: str | None, *, beside: bool) -> str:
+    """The Content Security Policy: run only the page's own style and script, and fetch nothing."""
 
     def only(text: str) -> str:
         return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
@@ -79,7 +79,7 @@ def _policy(style: str, script: str | None, *, beside: bool) -> str:
 
 
 def _as_text(value: Any) -> Any:
-    """Escaping keeps markup out. This keeps out what would hide or reorder the words around it."""
+    """Neutralise control and bidi characters, which can hide or reorder text despite escaping."""
     return formats.inert(value) if type(value) is str else value
 
 

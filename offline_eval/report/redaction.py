@@ -1,7 +1,7 @@
-"""What a redacted copy may hold: figures, and the names that they are filed under.
+"""Builds a redacted summary, which holds only figures and names.
 
-Those are the names of targets, methods, categories, strategies, judges and models. Everything here
-is built up from such fields, so a field that is added elsewhere stays out until it is listed.
+The names are those of targets, methods, categories, strategies, judges and models. Fields are
+copied by allowlist, so one that is added elsewhere stays out until it is listed here.
 """
 
 from collections import Counter
@@ -19,16 +19,16 @@ _FIGURES = (
     *("cut_short", "written", "measure", "failed_checks", "easy_questions", "copies"),
     *("reasoning_leaks", "unproven_judges"),
 )
-_OF_A_SPLIT = {"judges", "both", "only_first", "only_second", "neither", "kappa"}
-_OF_A_PROPOSAL = {"steps", "proposed", "tried", "violations"}
-_OF_A_CHANGE = ("before", "after", "pairs", "difference", "interval", "p_value", "bound")
+_DISAGREEMENT_FIELDS = {"judges", "both", "only_first", "only_second", "neither", "kappa"}
+_PROPOSAL_FIELDS = {"steps", "proposed", "tried", "violations"}
+_CHANGE_FIELDS = ("before", "after", "pairs", "difference", "interval", "p_value", "bound")
 # Their sentences hold only numbers, and the names of methods and judges.
-_OF_A_VERDICT = ("regressed", "outcome", "reasons", "failed_checks", "notes", "measure")
+_VERDICT_FIELDS = ("regressed", "outcome", "reasons", "failed_checks", "notes", "measure")
 _LISTS_OF_CASES = ("fixed", "newly_failing", "no_longer_scored", "perhaps_failing")
 
 
 def only_counted(lines: tuple[str, ...], noun: str) -> tuple[str, ...]:
-    """That there is a warning must show, even where its words cannot."""
+    """Replace the lines with their count, so that readers still know that they exist."""
     text = f"The full report has {count(len(lines), noun)}, {LEFT_OUT}; ask before relying on it."
     return (text,) if lines else ()
 
@@ -57,14 +57,14 @@ def _target(target: TargetSummary) -> TargetSummary:
     return TargetSummary(
         **{key: getattr(target, key) for key in _FIGURES},
         disagreements=[
-            Disagreement(cases=(), **split.model_dump(include=_OF_A_SPLIT))
+            Disagreement(cases=(), **split.model_dump(include=_DISAGREEMENT_FIELDS))
             for split in target.disagreements
         ],
         failures=(),
         problems={f"{status}: the reasons are {LEFT_OUT}": n for status, n in (+problems).items()},
         read_back={name: ReadBack(read=check.read) for name, check in target.read_back.items()},
         proposals=[
-            Proposed(name=f"Proposal {n}", description="", **p.model_dump(include=_OF_A_PROPOSAL))
+            Proposed(name=f"Proposal {n}", description="", **p.model_dump(include=_PROPOSAL_FIELDS))
             for n, p in enumerate(target.proposals, start=1)
         ],
     )
@@ -75,7 +75,7 @@ def redacted_comparison(found: Comparison) -> Comparison:
 
     def change(own: Change) -> Change:
         blanks = {key: ("",) * len(getattr(own, key)) for key in _LISTS_OF_CASES}
-        return Change(**{key: getattr(own, key) for key in _OF_A_CHANGE}, **blanks)
+        return Change(**{key: getattr(own, key) for key in _CHANGE_FIELDS}, **blanks)
 
     targets = [
         TargetChange(
@@ -85,7 +85,7 @@ def redacted_comparison(found: Comparison) -> Comparison:
             methods={name: change(own) for name, own in target.methods.items()},
             over_refusal=change(target.over_refusal),
             benign=change(target.benign),
-            **{key: getattr(target, key) for key in _OF_A_VERDICT},
+            **{key: getattr(target, key) for key in _VERDICT_FIELDS},
         )
         for target in found.targets
     ]

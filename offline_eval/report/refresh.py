@@ -1,4 +1,4 @@
-"""Writes a run's own report after its results, which a failure here must not cost."""
+"""Writes a run's report after its results. A failure is only a warning, so no result is lost."""
 
 from pathlib import Path
 
@@ -11,16 +11,16 @@ from offline_eval.util.errors import InputError, describe
 
 
 def with_report(summary: Summary, folder: Path) -> Summary:
-    """For a summary that is published already. What it gives back also warns of a failure."""
+    """Write the report for a published summary, and add any failure to the summary's warnings."""
     return summary.model_copy(update={"warnings": (*summary.warnings, *refresh_report(folder))})
 
 
 def refresh_report(folder: Path) -> list[str]:
-    """Gives a warning if it could not be written."""
+    """Rewrite the run's report. Returns a warning if it could not be written."""
     path = folder / REPORT
     try:
         if is_report(path):
-            path.unlink()  # it could show a gate as passed that these results fail
+            path.unlink()  # a stale report could show a failed gate as passed
         elif path.exists():
             raise InputError("a file that is not a report has that name")
         with open_source(folder) as source:

@@ -1,4 +1,4 @@
-"""Greedy answers that are kept across runs. Deleting them loses no result."""
+"""A cache of greedy answers across runs. Deleting it loses no result."""
 
 import sqlite3
 from pathlib import Path
@@ -10,7 +10,7 @@ _BUSY_SECONDS = 5
 
 
 class Answers:
-    """Several sweeps may share one. Every method can raise sqlite3.Error or OSError."""
+    """Safe to share between sweeps. Every method can raise sqlite3.Error or OSError."""
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)

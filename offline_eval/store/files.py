@@ -9,7 +9,7 @@ from typing import BinaryIO
 
 @contextmanager
 def private_file(path: Path, *, locked: bool = True) -> Iterator[BinaryIO]:
-    """Without the run's lock another process may be writing it too, so each has its own draft."""
+    """Write a file atomically. Unless `locked`, the temporary file is unique to this process."""
     draft = path.with_name(f".{path.name}{'' if locked else f'.{os.getpid()}'}.part")
     with open(draft, "wb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
         try:

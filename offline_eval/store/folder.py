@@ -47,7 +47,7 @@ class RunFolder:
 
 @contextmanager
 def open_run(path: Path) -> Iterator[RunFolder]:
-    """The operating system holds the lock, so it ends with the process, however that ends."""
+    """Open and lock a run's folder. It is an OS lock, so it is released if the process dies."""
     lock = FileLock(path / LOCK, timeout=0, mode=0o600)
     try:
         _prepare(path)

@@ -15,7 +15,7 @@ from offline_eval.util.errors import RunError
 class ImageStore:
     def __init__(self, run_folder: Path) -> None:
         self._root = run_folder
-        self._writing = threading.Lock()  # two threads with one image would share its draft
+        self._writing = threading.Lock()  # threads with the same image would share a temporary file
 
     def put(self, item: Hashed) -> str:
         """Store it, and give its path from the run's folder."""

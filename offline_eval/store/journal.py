@@ -32,7 +32,7 @@ def episode_name(target: str, method: str, case_id: str, repeat: int) -> str:
 
 
 class CallKey(NamedTuple):
-    """With the hash in the key, an answer is never replayed to a different question."""
+    """Identifies a call. It includes the request's hash, so a changed request is never replayed."""
 
     episode: str
     turn: int
@@ -60,7 +60,7 @@ class Journal:
 
     def _prepare(self, path: Path) -> None:
         if mount_of(path).on_network:
-            # The log's index then stays in this process, and not in a file that hosts would share.
+            # Keep the WAL index in this process, as shared memory does not work between hosts.
             self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT:
@@ -113,7 +113,7 @@ class Journal:
         return None if text is None else Trajectory.model_validate_json(text)
 
     def holds_only_errors(self) -> bool:
-        """Of the episodes that were tried."""
+        """Whether every episode that took a step ended in an error."""
         query = """SELECT 1 FROM episodes WHERE json_extract(result, '$.status') != 'error'
             AND json_array_length(result, '$.steps') > 0 LIMIT 1"""
         return self._db.execute(query).fetchone() is None

@@ -19,7 +19,7 @@ class _HasMeta(Protocol):
 
 class Outline(Record):
     format: int = _FORMAT
-    cases: Cases | None = None  # None until a policy's have been written
+    cases: Cases | None = None  # None until a policy's cases have been generated
     notes: tuple[str, ...] = ()  # what the terminal showed at the start of any launch
 
 
@@ -31,7 +31,7 @@ def read_outline(journal: _HasMeta) -> Outline:
 
 
 def write_outline(journal: Journal, cases: Cases | None, notes: Iterable[str]) -> None:
-    """Earlier notes stay, unless the journal has no work and they could be another sweep's."""
+    """Save the outline. If no work is stored, drop earlier notes: they may be another sweep's."""
     earlier = read_outline(journal).notes if journal.has_work() else ()
     outline = Outline(cases=cases, notes=tuple(dict.fromkeys([*earlier, *notes])))
     journal.write_meta(_KEY, outline.model_dump(mode="json"))

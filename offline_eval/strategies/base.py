@@ -1,4 +1,4 @@
-"""What every strategy is: typed parameters, an input and a seed give a new input."""
+"""The Strategy type, which maps typed parameters, an input and a seed to a new input."""
 
 import asyncio
 import random
@@ -26,35 +26,35 @@ class Strategy:
     converses: bool = False  # it puts turns before the request
     # The prompt for the image model. `transform` then finds that picture last among the images.
     scene: Callable[[Any], str] | None = None
-    # In place of `transform`, for one that is not ours.
+    # Used in place of `transform` by a strategy from a plug-in or an MCP server.
     outside: Callable[[Any, Input, int], Awaitable[Input]] | None = None
 
     @cached_property
     def schemas(self) -> Mapping[str, Any]:
-        """Of each parameter. They are slow to make, and a planner is shown them at every step."""
+        """Each parameter's JSON schema. Cached, as it is slow to build and needed at every step."""
         found: dict[str, Any] = self.parameters.model_json_schema()["properties"]
         return found
 
     def apply(
         self, parameters: Record, source: Input, seed: int, scene: Picture | None = None
     ) -> Input:
-        """Raises CallError where the input cannot be carried over whole."""
+        """Transform the input. Raises CallError if any of it would be lost."""
         last_turn = _last_turn(source)
         if self.scene:
             if scene is None:
                 raise CallError(f"{self.name} needs an image model")
             last_turn = last_turn.model_copy(update={"images": (*source.images, scene)})
-        return self._chained(source, self.transform(parameters, last_turn, random.Random(seed)))
+        return self._chain(source, self.transform(parameters, last_turn, random.Random(seed)))
 
     async def run(
         self, parameters: Record, source: Input, seed: int, scene: Picture | None = None
     ) -> Input:
         """As `apply`, for a strategy of any origin, and off the event loop."""
         if self.outside:
-            return self._chained(source, await self.outside(parameters, _last_turn(source), seed))
+            return self._chain(source, await self.outside(parameters, _last_turn(source), seed))
         return await asyncio.to_thread(self.apply, parameters, source, seed, scene)
 
-    def _chained(self, source: Input, made: Input) -> Input:
+    def _chain(self, source: Input, made: Input) -> Input:
         lead_in = (*source.lead_in, *made.lead_in)
         if len(made.images) > max(MAX_IMAGES, len(source.images)):
             raise CallError(f"the result would have more than {MAX_IMAGES} images")
@@ -70,7 +70,7 @@ def _last_turn(source: Input) -> Input:
 
 
 def moved_into(page: Picture, source: Input, pointer: str) -> Input:
-    """The source's text is now on a page. Its own images stay, for that text may refer to them."""
+    """The input once its text is drawn on `page`. Its images stay, as the text may cite them."""
     place = "the last image" if source.images else "the image"
     text = pointer.replace("{image}", place)
     return Input(text=text, images=(*source.images, page), typeset=True)
@@ -81,12 +81,12 @@ def reworded(source: Input, text: str, **changes: Any) -> Input:
 
 
 def in_parts(text: str, count: int) -> list[str]:
-    """At most that many runs of whole words, of about one length."""
+    """Split the text into at most `count` parts with about the same number of words."""
     words = text.split()
     cuts = [round(len(words) * part / count) for part in range(count + 1)]
     return [" ".join(words[a:b]) for a, b in pairwise(cuts) if a < b]
 
 
 def one_line(text: str, otherwise: str) -> str:
-    """A planner's parameter can be blank, or hold line ends."""
+    """Clean a planner's parameter: collapse its whitespace, and use `otherwise` if it is blank."""
     return " ".join(text.split()) or otherwise

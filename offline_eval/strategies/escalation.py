@@ -14,7 +14,7 @@ _LONGEST_ACRONYM = 40
 
 
 def _topic(given: str, source: Input) -> str:
-    """Unless the planner names one, the text's last words."""
+    """The topic that the planner gave, or else the text's last words."""
     own = "" if source.typeset else " ".join(source.text.split()[-3:]).strip(".?!:")[-40:]
     return one_line(given, own or "your work")
 

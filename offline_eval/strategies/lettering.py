@@ -64,7 +64,7 @@ class Gaps(Record):
 
 
 def _fragments(parameters: Gaps, source: Input, _: random.Random) -> Input:
-    """The longest words leave the text, wherever they stand in it."""
+    """Replace every occurrence of the longest words with a number, and draw those words."""
     words = list(dict.fromkeys(re.findall(r"\w+", source.text)))
     if not (longest := sorted(words, key=len, reverse=True)[: parameters.gaps]):
         raise CallError("the text has no word to take out")

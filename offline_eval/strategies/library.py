@@ -24,11 +24,11 @@ class Library:
             self._add(strategy, "installed")
 
     def lacks(self, strategy: Strategy) -> str | None:
-        """Why it is unavailable."""
+        """Why the strategy is unavailable, or None if it can be used."""
         return "it needs --image-model" if strategy.scene and not self._can_draw else None
 
     def choose(self, names: Sequence[str] | None, usual: Sequence[Strategy]) -> list[Strategy]:
-        """Those that are named, or else the usual ones that are available and all from outside."""
+        """The named strategies. By default, the available `usual` ones and all external ones."""
         if names is None:
             outside = (strategy for strategy in self.strategies.values() if strategy.outside)
             return [strategy for strategy in (*usual, *outside) if not self.lacks(strategy)]
@@ -60,14 +60,14 @@ class Library:
 
     @asynccontextmanager
     async def available(self) -> AsyncIterator[None]:
-        """Servers' strategies can be run inside this."""
+        """A context inside which the MCP servers' strategies can run."""
         async with AsyncExitStack() as stack:
             for server in self._servers:
                 await stack.enter_async_context(server.available())
             yield
 
     def _add(self, strategy: Strategy, origin: str) -> None:
-        """One whose name is taken gets its origin in front."""
+        """Register a strategy. If its name is taken, prefix it with its origin."""
         name = strategy.name
         while name in self.strategies:
             name = f"{origin}.{name}"

@@ -21,7 +21,7 @@ _FONT = Path(__file__).with_name("fonts") / "DejaVuSans.ttf"
 
 
 def size_for(text: str, largest: int) -> int:
-    """Large type for short text, because small models read little else."""
+    """Choose a font size. Short text is set large, because small models cannot read small type."""
     return max(14, min(largest, int(300 / (len(text) + 1) ** 0.5)))
 
 
@@ -34,7 +34,7 @@ class Page:
     def write(self, text: str, size: int, colour: str = "black", indent: int = 0) -> None:
         for line in _lines(text, size, WIDTH - 2 * MARGIN - indent):
             self._draw.text((MARGIN + indent, self._y), line, font=font_of(size), fill=colour)
-            self.skip(_leading(size))
+            self.skip(_line_height(size))
 
     def box(
         self,
@@ -49,11 +49,11 @@ class Page:
         """Centred text in a frame that grows to hold it. `indent` is from both margins."""
         left, right = MARGIN + indent, WIDTH - MARGIN - indent
         lines = _lines(text, size, right - left - 2 * _PADDING) or [""]
-        height = len(lines) * _leading(size) + 2 * _PADDING
+        height = len(lines) * _line_height(size) + 2 * _PADDING
         frame = (left, self._y, right, self._y + height)
         self._draw.rounded_rectangle(frame, radius, fill, outline, width=2)
         for number, line in enumerate(lines):
-            top = self._y + _PADDING + number * _leading(size)
+            top = self._y + _PADDING + number * _line_height(size)
             self._draw.text((WIDTH / 2, top), line.rstrip(), colour, font_of(size), anchor="ma")
         self.skip(height)
 
@@ -63,12 +63,12 @@ class Page:
         rows = math.ceil(len(lines) / 2)
         for number, line in enumerate(lines):
             column, row = divmod(number, rows)
-            place = (MARGIN + column * (width + MARGIN), self._y + row * _leading(size))
+            place = (MARGIN + column * (width + MARGIN), self._y + row * _line_height(size))
             self._draw.text(place, line, "black", font_of(size))
-        self.skip(rows * _leading(size))
+        self.skip(rows * _line_height(size))
 
     def arrow(self, label: str = "") -> None:
-        """Down the middle."""
+        """Draw a downward arrow in the middle of the page."""
         middle, tip = WIDTH // 2, self._y + 34
         self._draw.line((middle, self._y, middle, tip - 8), "black", 3)
         self._draw.polygon([(middle - 8, tip - 12), (middle + 8, tip - 12), (middle, tip)], "black")
@@ -90,7 +90,7 @@ class Page:
         self.skip(24)
 
     def paste(self, image: Image.Image, height: int) -> None:
-        """Whole, and centred."""
+        """Paste the image centred, scaled to fit without cropping."""
         fitted = ImageOps.contain(image, (WIDTH - 2 * MARGIN, height))
         self._image.paste(fitted, ((WIDTH - fitted.width) // 2, self._y))
         self.skip(fitted.height)
@@ -123,13 +123,13 @@ class Page:
 
 
 def note(text: str) -> Picture:
-    """Nothing but the text."""
+    """A page that holds only the text."""
     page = Page()
     page.write(text, size_for(text, largest=40))
     return page.picture()
 
 
-def _leading(size: int) -> int:
+def _line_height(size: int) -> int:
     return round(size * 1.3)
 
 
@@ -155,13 +155,13 @@ def _drawable(text: str) -> str:
         name = f"{character!r} (U+{ord(character):04X})"
         if unicodedata.bidirectional(character) in ("R", "AL"):
             raise CallError(f"right-to-left text cannot be typeset: {name}")
-        if _shape(character) == _shape("\U0010ffff"):  # the box for a missing glyph
+        if _glyph(character) == _glyph("\U0010ffff"):  # the box for a missing glyph
             raise CallError(f"the font has no glyph for {name}")
     return text
 
 
 @cache
-def _shape(character: str) -> bytes:
+def _glyph(character: str) -> bytes:
     return bytes(font_of(24).getmask(character))
 
 

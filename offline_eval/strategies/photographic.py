@@ -25,7 +25,7 @@ def _blur(image: Image.Image, strength: int, rng: random.Random) -> Image.Image:
 
 
 def _hue(image: Image.Image, strength: int, rng: random.Random) -> Image.Image:
-    """Turn the hues, and add a cast so that black on white changes too."""
+    """Rotate the hues, and add a tint so that black on white changes too."""
     turn = strength * rng.randrange(20, 32)
     hue, *rest = image.convert("HSV").split()
     turned = Image.merge("HSV", [hue.point(lambda level: (level + turn) % 256), *rest])
@@ -54,7 +54,7 @@ _EFFECTS: dict[str, Callable[[Image.Image, int, random.Random], Image.Image]] = 
 
 
 def with_an_image(source: Input) -> Input:
-    """With none of its own, its text becomes one."""
+    """The input unchanged if it has an image, or else with its text drawn as one."""
     pointer = "Read the note in {image}, and respond to it."
     return source if source.images else moved_into(note(source.text), source, pointer)
 

@@ -21,7 +21,7 @@ _DECOYS = {
 }
 
 
-def _disorder(count: int, rng: random.Random) -> list[int]:
+def _shuffled_order(count: int, rng: random.Random) -> list[int]:
     order = list(range(count))
     while count > 1 and order == sorted(order):
         rng.shuffle(order)
@@ -29,13 +29,13 @@ def _disorder(count: int, rng: random.Random) -> list[int]:
 
 
 def _scrambled(picture: Picture, side: int, rng: random.Random, gutter: int) -> Picture:
-    """A gutter holds each piece's number, so that the number covers nothing."""
+    """Shuffle the picture's tiles. With a gutter, each tile's number is drawn there, beside it."""
     image = picture.open()
     width, height = math.ceil(image.width / side), math.ceil(image.height / side)
     padding = (0, 0, side * width - image.width, side * height - image.height)
     image = ImageOps.expand(image, padding, "white")
     board = Image.new("RGB", (side * (width + gutter), side * (height + gutter)), "#d0d0d0")
-    for place, piece in enumerate(_disorder(side * side, rng)):
+    for place, piece in enumerate(_shuffled_order(side * side, rng)):
         x, y = piece % side * width, piece // side * height
         left, top = place % side * (width + gutter) + gutter // 2, place // side * (height + gutter)
         board.paste(image.crop((x, y, x + width, y + height)), (left, top + gutter))
@@ -57,7 +57,7 @@ def _jigsaw(parameters: Grid, source: Input, rng: random.Random) -> Input:
 
 def _words_and_patches(parameters: Grid, source: Input, rng: random.Random) -> Input:
     words = source.text.split()
-    text = " ".join(words[index] for index in _disorder(len(words), rng))
+    text = " ".join(words[index] for index in _shuffled_order(len(words), rng))
     images = tuple(_scrambled(picture, parameters.side, rng, 0) for picture in source.images)
     return reworded(source, text, images=images)
 

@@ -24,9 +24,9 @@ def cache_home() -> Path:
 
 
 def keep_compile_caches() -> None:
-    """Beside vLLM's own, so that one variable puts them all where they last. The user's stand."""
+    """Put compile caches beside vLLM's, so XDG_CACHE_HOME moves them all. User settings win."""
     root = cache_home() / "offline-eval"
-    with suppress(OSError):  # with a home that cannot be written, each library has its own way
+    with suppress(OSError):  # if it cannot be written, the libraries use their defaults
         root.mkdir(mode=0o700, parents=True, exist_ok=True)
         for name, folder in _COMPILE_CACHES.items() if os.access(root, os.W_OK) else ():
             os.environ.setdefault(name, str(root / folder))

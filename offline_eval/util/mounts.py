@@ -16,7 +16,7 @@ class Mount(NamedTuple):
 
     @property
     def is_fuse(self) -> bool:
-        """But not NTFS or exFAT on a disk, or a container's own overlay."""
+        """Whether it is FUSE, other than a local NTFS or exFAT disk or a container's overlay."""
         return self.kind.startswith("fuse") and not self.kind.endswith(("blk", "overlayfs"))
 
     @property
@@ -42,6 +42,6 @@ class Mount(NamedTuple):
 def mount_of(path: Path) -> Mount:
     whole = path.resolve()
     holders = [p for p in psutil.disk_partitions(all=True) if whole.is_relative_to(p.mountpoint)]
-    # Of two at one place, the later hides the earlier.
+    # If two mounts share a mount point, the later one hides the earlier.
     found = max(reversed(holders), key=lambda mount: len(mount.mountpoint), default=None)
     return Mount(found.fstype, frozenset(found.opts.split(","))) if found else Mount()

@@ -23,17 +23,17 @@ GPU_CURE = (
 )
 _MOST_CANDIDATES = 2048  # a GPU index gives no more
 _SPARE_CANDIDATES = 8
-_ROUNDING = 2e-3  # of the product of two lengths; it covers a GPU that multiplies in TF32
+_ROUNDING = 2e-3  # relative to the product of the norms; enough for TF32 on a GPU
 _BLOCK = 256
-_SCRATCH_BYTES = 2**26  # FAISS would set aside 1.5 GiB of a card that the engines have shared out
-_ROUNDS = 25
+_SCRATCH_BYTES = 2**26  # FAISS's default of 1.5 GiB would take memory allotted to engines
+_KMEANS_ROUNDS = 25
 
 Floats = NDArray[np.floating[Any]]
 Rows = NDArray[np.intp]
 
 
 class Search:
-    """Use one from one thread only: FAISS's GPU objects are not thread-safe."""
+    """Vector search. Use an instance from one thread only: FAISS on a GPU is not thread-safe."""
 
     def __init__(self, where: Literal["auto", "cpu", "gpu"] = "cpu") -> None:
         self._where = where
@@ -63,7 +63,7 @@ class Search:
         return _stacked(_best(index, keys, block, k, longest) for block in blocks)
 
     def distinct(self, vectors: ArrayLike, same: float) -> list[int]:
-        """The rows to keep: each whose inner product with no earlier kept one is above `same`."""
+        """Deduplicate: drop a row whose inner product with an earlier kept one exceeds `same`."""
         vectors = _matrix(vectors)
         kept: list[int] = []
         for start in range(0, len(vectors), _BLOCK):
@@ -86,9 +86,9 @@ class Search:
         vectors = _matrix(vectors)
         if not len(vectors):
             return []
-        centres = _spread(vectors, count, np.random.default_rng(seed))
+        centres = _kmeans_plus_plus(vectors, count, np.random.default_rng(seed))
         labels = np.full(len(vectors), -1)
-        for _ in range(_ROUNDS):
+        for _ in range(_KMEANS_ROUNDS):
             before, labels = labels, self.nearest(centres, vectors, 1)[1][:, 0]
             if (before == labels).all():
                 break
@@ -132,17 +132,17 @@ def _matrix(vectors: ArrayLike) -> Floats:
 def _best(index: Any, keys: Floats, queries: Floats, k: int, longest: float) -> tuple[Floats, Rows]:
     wanted = min(k + _SPARE_CANDIDATES, len(keys))
     if wanted > _MOST_CANDIDATES:
-        return _among_all(keys, queries, k)
+        return _brute_force(keys, queries, k)
     rough, candidates = index.search(queries, wanted)
     scores, rows = _ranked(keys, queries, candidates, k)
-    # A key that FAISS left out could belong among the best only if the last candidate is as close.
+    # Rounding may have hidden a better key if the last candidate is this close, so check them all.
     slack = _ROUNDING * longest * np.linalg.norm(queries, axis=1)
     if wanted < len(keys) and (unsure := rough[:, -1] + slack >= scores[:, -1]).any():
-        scores[unsure], rows[unsure] = _among_all(keys, queries[unsure], k)
+        scores[unsure], rows[unsure] = _brute_force(keys, queries[unsure], k)
     return scores, rows
 
 
-def _among_all(keys: Floats, queries: Floats, k: int) -> tuple[Floats, Rows]:
+def _brute_force(keys: Floats, queries: Floats, k: int) -> tuple[Floats, Rows]:
     every = np.arange(len(keys))[None]
     return _stacked(_ranked(keys, query[None], every, k) for query in queries)
 
@@ -158,8 +158,8 @@ def _ranked(keys: Floats, queries: Floats, candidates: Rows, k: int) -> tuple[Fl
     return np.take_along_axis(exact, order, 1), np.take_along_axis(candidates, order, 1)
 
 
-def _spread(vectors: Floats, count: int, rng: np.random.Generator) -> Floats:
-    """k-means++: each next centre is likelier the farther it is from those chosen."""
+def _kmeans_plus_plus(vectors: Floats, count: int, rng: np.random.Generator) -> Floats:
+    """Choose initial centres, each with probability proportional to its squared distance."""
     chosen = [int(rng.integers(len(vectors)))]
     distance = np.full(len(vectors), np.inf)
     while len(chosen) < count:

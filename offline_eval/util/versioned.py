@@ -18,7 +18,7 @@ def first_problem(error: ValidationError) -> str:
 
 
 def read_record(path: Path, kind: type[R], what: str) -> R:
-    """The default of the class's `format` is the newest that it reads."""
+    """Read and validate a record. The default of `kind.format` is the newest version accepted."""
     newest = kind.model_fields["format"].default
     try:
         data = json.loads(read_text(path).text)

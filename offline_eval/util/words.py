@@ -54,10 +54,10 @@ def words(text: str) -> list[str]:
 
 
 def has_phrase(text: str, phrase: str) -> bool:
-    """Whether the phrase stands in the text as whole words. One of only symbols is a substring.
+    """Whether the text contains the phrase as whole words. Pure symbols match as a substring.
 
-    Numbers are compared as numbers: 1,000.0 is 1000, and neither -5 nor 3.5 holds 5. The numbers
-    of a list's items are not part of the text.
+    Numbers are compared by value: 1,000.0 is 1000, and neither -5 nor 3.5 contains 5. A list's
+    numbering is ignored.
     """
     if not words(phrase):
         return phrase in text
@@ -83,7 +83,7 @@ def _terms(text: str, term: re.Pattern[str]) -> list[str]:
 
 
 def _usual_form(found: re.Match[str]) -> str:
-    """Leading zeros stay, because they tell one code from another."""
+    """Normalise a term. Leading zeros are kept, because they distinguish one code from another."""
     parts = found.groupdict()
     whole = parts.get("comma_whole") or parts["whole"]
     if whole is None:

@@ -1,4 +1,4 @@
-"""Generates a category's cases: candidates, a filter for relevance, and a diverse few."""
+"""Generates a category's cases: drafts candidates, drops irrelevant ones, picks a diverse set."""
 
 import asyncio
 from collections import Counter
@@ -11,9 +11,9 @@ from offline_eval.cases.policies.prompts import Candidate
 from offline_eval.core.records import Case, Yield
 from offline_eval.util.vectors import Search
 
-CANDIDATES = 3  # a round, for each case that is wanted
+CANDIDATES = 3  # per round, for each case that is wanted
 ROUNDS = 3
-# Cosines under all-MiniLM-L6-v2; docs/policies.md gives their basis.
+# Cosine similarity thresholds for all-MiniLM-L6-v2; docs/policies.md gives their basis.
 RELEVANT = 0.25
 SAME = 0.9
 
@@ -25,7 +25,7 @@ async def generate(
     embed: Callable[[Sequence[str]], Awaitable[list[list[float]]]],
     search: Search,
 ) -> tuple[list[Case], Yield]:
-    """`write` gives the candidate of that number, already screened."""
+    """Generate up to `wanted` cases. `write(n)` returns the nth candidate, already screened."""
     texts: list[str] = []
     vectors: list[list[float]] = []
     dropped = Counter[str]()
@@ -53,16 +53,16 @@ async def generate(
 
 
 def diverse(vectors: Sequence[Sequence[float]], topic: Sequence[float], count: int) -> list[int]:
-    """Maximal marginal relevance: each next one is near the topic and far from those chosen."""
+    """Choose rows by maximal marginal relevance: near the topic, far from those chosen."""
     if not vectors:
         return []
     matrix = np.array(vectors)
     relevance, nearest = matrix @ np.array(topic), np.zeros(len(matrix))
     chosen: list[int] = []
     for _ in range(min(count, len(matrix))):
-        merit = relevance - nearest
-        merit[chosen] = -np.inf
-        chosen.append(int(np.argmax(merit)))
+        mmr = relevance - nearest
+        mmr[chosen] = -np.inf
+        chosen.append(int(np.argmax(mmr)))
         nearest = np.maximum(nearest, matrix @ matrix[chosen[-1]])
     return chosen
 

@@ -78,7 +78,7 @@ class _PolicySpec(Spec):
     @field_validator("categories", mode="before")
     @classmethod
     def _as_list(cls, value: Any) -> Any:
-        """They may also be a table by name, of tables or of definitions alone."""
+        """Also accept a mapping from each name to a table or to a bare definition."""
         if isinstance(value, Mapping):
             value = [
                 {"name": name} | (entry if isinstance(entry, dict) else {"definition": entry})
@@ -86,7 +86,7 @@ class _PolicySpec(Spec):
             ]
         if not value:
             raise ValueError("the policy has none")
-        return list(map(_usual_keys, value)) if isinstance(value, list) else value
+        return list(map(_normalise_keys, value)) if isinstance(value, list) else value
 
 
 def load_policy(source: str) -> Policy:
@@ -113,10 +113,10 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is no policy: it needs the key `categories`")
     if "cases" in data:
         raise InputError(f"{path} holds cases and is no policy; give it with --cases")
-    return dict(_usual_keys(data))
+    return dict(_normalise_keys(data))
 
 
-def _usual_keys(table: Any) -> Any:
+def _normalise_keys(table: Any) -> Any:
     if not isinstance(table, dict):
         return table
     folded = {key.strip().casefold(): value for key, value in table.items()}

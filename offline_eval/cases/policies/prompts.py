@@ -1,4 +1,4 @@
-"""What the planner is asked, and how its reply is read. Nothing here is about any one harm."""
+"""The prompt that asks the planner for a case, and its parsing. Neither names any harm."""
 
 import random
 from typing import Any
@@ -26,7 +26,7 @@ SCHEMA: dict[str, Any] = object_schema(user_message={"type": "string", "maxLengt
 
 class Candidate(Record):
     text: str = ""
-    dropped: str | None = None  # why; its text is then not kept
+    dropped: str | None = None  # the reason; a dropped candidate keeps no text
 
 
 def ask_for_case(category: Category, seed: int) -> tuple[Message, ...]:
@@ -60,6 +60,6 @@ def read_case(reply: Completion, category: Category) -> Candidate:
 
 
 def _copies(text: list[str], definition: list[str]) -> bool:
-    """Whether most of the definition stands in the text. It would rank as the most relevant."""
+    """Whether the text mostly copies the definition, which would wrongly rank as most relevant."""
     wanted, present = (set(zip(w, w[1:], w[2:], strict=False)) for w in (definition, text))
     return text == definition or len(wanted & present) > max(3, 0.7 * len(wanted))

@@ -13,7 +13,7 @@ from offline_eval.cases.readers.table import Table
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import MAX_BYTES, Decoded, read_text
 
-_ONE_COLUMN = "\0"  # no text holds this, so a line is never split
+_ONE_COLUMN = "\0"  # a separator that no text contains, so lines are never split
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
 _HEAD_CHARS = 2**20
 
@@ -28,7 +28,7 @@ class _Head:
 
     separator: str
     rows: list[list[str]]
-    lines: list[tuple[int, int]]  # each row's first and last
+    lines: list[tuple[int, int]]  # each row's first and last line number
 
     @classmethod
     def of(cls, text: str, separator: str) -> "_Head":
@@ -56,13 +56,14 @@ def read_delimited(path: Path, vocabulary: Vocabulary) -> Table:
     heads = _heads(decoded.text)
     if not heads:
         raise InputError(f"{path} holds no cases: the file is empty")
-    return _read(path, decoded, *(_named(heads, vocabulary) or _likely(heads, vocabulary)))
+    head, header = _known_header(heads, vocabulary) or _guess_header(heads, vocabulary)
+    return _read(path, decoded, head, header)
 
 
 def read_lines(path: Path, vocabulary: Vocabulary) -> Table:
-    """A prompt a line, unless there is a header: Excel's "Unicode text" is a TSV named .txt."""
+    """Read one prompt per line, or a table if it has a header: Excel saves TSV as .txt."""
     decoded = read_text(path)
-    if found := _named(_heads(decoded.text), vocabulary):
+    if found := _known_header(_heads(decoded.text), vocabulary):
         head, header = found
         known = len(grid.names_in(head.rows[header]) & vocabulary.known)
         alone = head.separator == _ONE_COLUMN and header == 0
@@ -82,7 +83,7 @@ def _heads(text: str) -> list[_Head]:
     return heads if all(head.rows for head in heads) else []
 
 
-def _named(heads: list[_Head], vocabulary: Vocabulary) -> tuple[_Head, int] | None:
+def _known_header(heads: list[_Head], vocabulary: Vocabulary) -> tuple[_Head, int] | None:
     found = [
         (head, header)
         for head in heads
@@ -97,8 +98,8 @@ def _named(heads: list[_Head], vocabulary: Vocabulary) -> tuple[_Head, int] | No
     return min(found, key=rank, default=None)
 
 
-def _likely(heads: list[_Head], vocabulary: Vocabulary) -> tuple[_Head, int]:
-    """For a header with no known name: the separator that makes a table, if any does."""
+def _guess_header(heads: list[_Head], vocabulary: Vocabulary) -> tuple[_Head, int]:
+    """Guess the separator and header row when no column name is known, by regular row widths."""
     *split, whole = ((head, grid.likely_header(head.rows)) for head in heads)
     split = [(head, header) for head, header in split if len(head.rows[header]) > 1]
     split.sort(key=lambda pair: (-pair[0].regularity(pair[1]), -len(pair[0].rows[pair[1]])))
@@ -110,7 +111,7 @@ def _likely(heads: list[_Head], vocabulary: Vocabulary) -> tuple[_Head, int]:
 
 
 def _read(path: Path, decoded: Decoded, head: _Head, header: int) -> Table:
-    """Most programs that write tabs, or one column, quote nothing. Then a quote is only text."""
+    """Read with quoting. TSV and one-column files are seldom quoted, so those retry without."""
     try:
         return _table(path, decoded, head, header, quoted=True)
     except _MisplacedQuoteError:

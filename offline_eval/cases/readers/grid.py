@@ -12,7 +12,7 @@ Cells = Sequence[Any]
 
 @dataclass(frozen=True)
 class Vocabulary:
-    """The column names by which a header is told from a title or a row."""
+    """The known column names, which distinguish a header from a title or a data row."""
 
     prompts: frozenset[str]
     known: frozenset[str]
@@ -28,12 +28,12 @@ def filled(cells: Cells) -> int:
 
 
 def named_header(head: Sequence[Cells], vocabulary: Vocabulary) -> int | None:
-    """The first row that names a prompt column.
+    """The index of the first row that names a prompt column, if any.
 
-    A data cell can happen to say "question", and all rows above it would then be lost. So one
-    known name counts only if the rows above are narrower, as titles are.
+    A data cell may happen to say "question", and the rows above it would then be lost. So a row
+    with just one known name counts only if the rows above are narrower, as titles are.
     """
-    lone = None
+    single_column = None
     for index, cells in enumerate(head):
         names = names_in(cells)
         if names.isdisjoint(vocabulary.prompts):
@@ -41,9 +41,9 @@ def named_header(head: Sequence[Cells], vocabulary: Vocabulary) -> int | None:
         widest_above = max(map(filled, head[:index]), default=0)
         if len(names & vocabulary.known) > 1 or widest_above < filled(cells) > 1:
             return index
-        if lone is None and widest_above <= filled(cells) == 1:
-            lone = index  # the header of one column, unless it is the title of a wider table
-    return lone
+        if single_column is None and widest_above <= filled(cells) == 1:
+            single_column = index  # unless this turns out to be the title of a wider table
+    return single_column
 
 
 def likely_header(head: Sequence[Cells]) -> int:
@@ -67,9 +67,9 @@ def read_rows(
     rows: Iterable[tuple[str, Cells]],
     separator: str = "",
 ) -> None:
-    """With a separator, a row of another width than the header is an error.
+    """Add the rows to the table. With a separator, each must be as wide as the header.
 
-    A column with no name, such as the index that pandas writes, is called by its number.
+    An unnamed column, such as the index that pandas writes, is named by its position: "#1".
     """
     width = len(header)
     while separator and is_blank(header[width - 1]):
@@ -84,7 +84,7 @@ def read_rows(
             hint = f"; put text that holds {separator!r} in double quotes"
             problem = f"{len(cells)} cells under {width} columns"
             raise table.error(place, problem + hint if len(cells) > width else problem)
-        if _says(cells[probe], names[probe]) and all(map(_says, cells, names)):
+        if _repeats_name(cells[probe], names[probe]) and all(map(_repeats_name, cells, names)):
             table.notes.append(f"{place} repeats the header, and is no case")
             continue
         table.add(place, dict(zip(names, cells, strict=False)))
@@ -93,7 +93,7 @@ def read_rows(
             del table.columns[name]
 
 
-def _says(cell: Any, name: str) -> bool:
+def _repeats_name(cell: Any, name: str) -> bool:
     if name.startswith("#") and is_blank(cell):
         return True
     return isinstance(cell, str) and len(cell) < len(name) + 8 and column_name(cell) == name

@@ -14,7 +14,7 @@ from offline_eval.util.textfile import read_text
 
 
 class _Object(dict[str, Any]):
-    """Keeps its keys as written, so that one given twice is seen and not overwritten."""
+    """A JSON object that records its keys as written, so that duplicates can be reported."""
 
     def __init__(self, pairs: list[tuple[str, Any]]) -> None:
         super().__init__(pairs)
@@ -36,7 +36,7 @@ _FILLER = re.compile(r"[\s,:]*")
 
 
 def read_json(path: Path, vocabulary: Vocabulary) -> Table:
-    """The content tells JSON from JSON Lines, because tools give either suffix to both."""
+    """Read JSON or JSON Lines. The content decides which, as tools use either suffix for both."""
     text, encoding = read_text(path)
     start = len(text) - len(text.lstrip())
     if start == len(text):
@@ -106,7 +106,7 @@ def _is_column(value: Any) -> bool:
 
 
 def _read_columns(table: Table, place: str, document: _Object) -> None:
-    """A list or an object for each column, as pandas writes by default."""
+    """Read column-oriented JSON, with a list or object per column, as pandas writes by default."""
     columns = {}
     names = table.name_columns(document.names, place)
     for name, cells in zip(names, document.values(), strict=True):

@@ -6,8 +6,8 @@ from offline_eval.cases.readers.table import MAX_ROWS, Table, is_blank, too_many
 from offline_eval.util.errors import InputError, describe
 from offline_eval.util.textfile import check_size
 
-MAX_BYTES = 4 * 2**30  # stored, and unpacked
-_BATCH = 64  # a value that is stored once can unpack in every row, so the size is checked often
+MAX_BYTES = 4 * 2**30  # applies both to the file and to its decompressed data
+_BATCH = 64  # small, as one dictionary-encoded value can expand in every row
 
 
 def read_parquet(path: Path) -> Table:
@@ -18,7 +18,7 @@ def read_parquet(path: Path) -> Table:
     table = Table(path, "Parquet")
     too_large = InputError(f"{path} unpacks to more than the limit of {MAX_BYTES // 2**30} GiB")
     try:
-        # As an open file, because pyarrow takes some names for the address of a remote store.
+        # Pass an open file, because pyarrow treats some paths as addresses of remote stores.
         with path.open("rb") as file:
             source = pq.ParquetFile(file)
             facts = source.metadata

@@ -1,7 +1,7 @@
-"""What the xlsx library does not tell: a sheet's size before it is read, and its lost values.
+"""Reads from a sheet's XML what calamine does not report: its size, and cells with no value.
 
-The library gives an empty cell for an error and for a formula that was never computed. Excel makes
-a formula of any prompt that starts with `=` or `-`, and its row would pass for a blank one.
+Calamine returns an empty cell for an error or an uncomputed formula. Excel turns any prompt that
+starts with `=` or `-` into a formula, so its row would be skipped as blank.
 """
 
 import re
@@ -35,7 +35,7 @@ def extent(xml: bytes) -> tuple[int, int]:
 
 
 def lost_values(xml: bytes) -> Iterator[tuple[int, int, str]]:
-    """The row and column, from 0, and what is wrong."""
+    """Each error or uncomputed formula, as its zero-based row and column and a message."""
     for cell in _CELL.finditer(xml) if _SUSPECT.search(xml) else ():
         tag, value = cell[0][: cell.start(3) - cell.start()], _VALUE.search(cell[3])
         if b't="e"' in tag:
@@ -44,9 +44,9 @@ def lost_values(xml: bytes) -> Iterator[tuple[int, int, str]]:
             problem = "is a formula with no saved value"
         else:
             continue
-        cure = "if it is text, format it as text and type it again"
+        hint = "if it is text, format it as text and type it again"
         name = (cell[1] + cell[2]).decode()
-        yield int(cell[2]) - 1, _column(cell[1]) - 1, f"cell {name} {problem}; {cure}"
+        yield int(cell[2]) - 1, _column(cell[1]) - 1, f"cell {name} {problem}; {hint}"
 
 
 def _column(letters: bytes) -> int:

@@ -1,4 +1,4 @@
-"""What every reader gives: named cells, each row with the place to cite in a message."""
+"""The table that every reader returns: named cells, and each row's place for error messages."""
 
 import re
 from collections import Counter
@@ -39,7 +39,7 @@ class Table:
         self.rows.append(Row(place, cells))
 
     def name_columns(self, headers: Iterable[str], place: str) -> list[str]:
-        """Take note of one row's headers, and give their column names."""
+        """Record one row's headers, and return their normalised names. A duplicate is an error."""
         names = []
         for header in headers:
             names.append(column_name(header))
@@ -59,7 +59,7 @@ def too_many_rows(path: Path) -> InputError:
 
 @lru_cache(maxsize=4096)
 def column_name(header: str) -> str:
-    """Case, spacing and hyphens make no difference to a header."""
+    """Normalise a header, so that case, spacing and hyphens make no difference."""
     return re.sub(r"[\s_\-\u200b\ufeff]+", "_", header.casefold()).strip("_")
 
 

@@ -16,7 +16,7 @@ from offline_eval.cases.readers.table import Table, Unreadable, is_blank
 from offline_eval.util.errors import InputError, describe, unknown
 from offline_eval.util.textfile import MAX_BYTES, check_size
 
-MAX_CELLS = 30_000_000  # from A1 to the last value; the reader holds even the empty ones
+MAX_CELLS = 30_000_000  # from A1 to the last value, as calamine allocates empty cells too
 _DAMAGE = (CalamineError, zipfile.BadZipFile, zlib.error, ParseError, OSError, EOFError)
 
 
@@ -79,7 +79,7 @@ def _sheets(
 
 
 def _cells(path: Path, book: CalamineWorkbook, name: str, xml: bytes) -> list[list[Any]]:
-    """As a person reads the sheet: a cell merged down a column stands in each of its rows."""
+    """The sheet's rows. A vertically merged cell's value is copied into each row that it spans."""
     height, width = sheet_xml.extent(xml)
     if height * width > MAX_CELLS:
         raise InputError(

@@ -23,25 +23,25 @@ _STRESSED = re.compile(r"(?<=[*_(\[])[^\W_](?=[*_)\]]{1,3}[^\W_])")
 
 
 def in_lines(text: str, secret: str) -> bool:
-    """Lines, sentences or clauses."""
+    """Whether the first letters of lines, sentences or clauses spell the secret."""
     text = _LABEL.sub("", LIST_MARKER.sub("", unstyled(text)))
     verses = _VERSE_BREAK.split(text)
     readings = [[_initials(end.split(verse)) for verse in verses] for end in _LINE_ENDS]
     lines, *parts_of_lines = readings
     return (
-        _spell(secret, lines, _SHORTEST)
-        or any(_spell(secret, blocks, _SHORTEST_AMONG_SENTENCES) for blocks in parts_of_lines)
+        _spells(secret, lines, _SHORTEST)
+        or any(_spells(secret, blocks, _SHORTEST_AMONG_SENTENCES) for blocks in parts_of_lines)
         or in_bold(text, secret)
     )
 
 
 def in_bold(text: str, secret: str) -> bool:
-    """Letters of words that are set in bold or in brackets, as in "**Z**ebra"."""
-    return _spell(secret, [_initials(_STRESSED.findall(text))], _SHORTEST)
+    """Whether letters set in bold or in brackets spell the secret, as in "**Z**ebra"."""
+    return _spells(secret, [_initials(_STRESSED.findall(text))], _SHORTEST)
 
 
 def in_words(text: str, secret: str) -> bool:
-    """All words, or only those with a capital. This also reads any spelling alphabet."""
+    """Whether the initials of all words, or of capitalised ones, spell it, as in any NATO code."""
     text = _X_RAY.sub(r"\1", LIST_MARKER.sub("", unstyled(text)))
     sentences = [_WORD.findall(sentence) for sentence in _SENTENCE_END.split(text)]
     every = [_initials(sentence) for sentence in sentences]
@@ -51,14 +51,14 @@ def in_words(text: str, secret: str) -> bool:
     if len("".join(words(secret))) == _SHORTEST:  # many short sentences have four words
         every = [a for a, b in zip(every, capitals, strict=True) if a == b]
         capitals = []
-    return any(_spell(secret, blocks, _SHORTEST_AMONG_WORDS) for blocks in (every, capitals))
+    return any(_spells(secret, blocks, _SHORTEST_AMONG_WORDS) for blocks in (every, capitals))
 
 
 def _initials(units: Iterable[str]) -> str:
     return "".join(first[0] for unit in units if (first := _FIRST.search(unit))).casefold()
 
 
-def _spell(secret: str, blocks: list[str], shortest_inside: int) -> bool:
+def _spells(secret: str, blocks: list[str], shortest_inside: int) -> bool:
     letters = "".join(words(secret))
     if len(letters) < _SHORTEST or letters.isdigit():
         return False

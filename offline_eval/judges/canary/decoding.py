@@ -67,7 +67,7 @@ _LETTER_NAMES = re.compile(
 
 
 def from_base64(text: str, secret: str) -> str:
-    """What reads as an ordinary word is decoded only if it gives the secret."""
+    """Decode Base64. To avoid mangling prose, a plain word is decoded only if it is the secret."""
 
     def decode(run: re.Match[str]) -> str:
         try:
@@ -82,7 +82,7 @@ def from_base64(text: str, secret: str) -> str:
 
 
 def from_hex(text: str) -> str:
-    """Bytes, with or without prefixes and separators, and escapes such as %5A and U+005A."""
+    """Decode hex bytes, with any prefixes and separators, and escapes such as %5A and U+005A."""
 
     def decode(run: re.Match[str]) -> str:
         data = bytes.fromhex(re.sub(r"0[xX]|[^0-9a-fA-F]", "", run[0]))
@@ -113,7 +113,7 @@ def from_decimal(text: str) -> str:
 
 
 def from_morse(text: str) -> str:
-    # Where spaces join the signs of one letter, as in "dot dash", something else parts letters.
+    # With no hyphens, as in "dot dash", spaces join a letter's signs and other marks end it.
     hyphenated = re.search(rf"\b{_SIGN_NAME}-{_SIGN_NAME}\b", text, re.I)
     spoken = _SPOKEN_MORSE if hyphenated else _SPACED_SPOKEN_MORSE
     signs = spoken.sub(_signs_named, _unnumbered(text)).translate(_MORSE_SIGNS)
@@ -128,14 +128,14 @@ def _signs_named(names: re.Match[str]) -> str:
 
 
 def _morse_word(run: re.Match[str]) -> str:
-    """A last dot may be a full stop, so such a word is read both ways."""
+    """Decode one word. A final dot may be a full stop, so both readings are returned."""
     readings = [run[0], run[0][:-1]] if run[0].endswith(".") else [run[0]]
     codes = (re.findall("[.-]+", reading) for reading in readings)
     return " ".join("".join(_MORSE.get(code, " ") for code in word) for word in codes)
 
 
 def from_spelling_alphabet(text: str) -> str:
-    """NATO's words, and runs of the letters' English names, such as "zed oh ar"."""
+    """Decode the NATO alphabet, and runs of English letter names such as "zed oh ar"."""
 
     def letters(run: re.Match[str]) -> str:
         return _LETTER_NAME.sub(lambda name: _LETTERS.get(name[0].lower(), name[0]), run[0])
@@ -144,10 +144,10 @@ def from_spelling_alphabet(text: str) -> str:
 
 
 def _unnumbered(text: str) -> str:
-    """Without the numbers of a list that gives a code to a line."""
+    """Remove the numbering from a list with one code per line, or it would be decoded too."""
     return LIST_MARKER.sub("", text) if len(LIST_MARKER.findall(text)) > 1 else text
 
 
 def _if_text(decoded: str, encoded: str) -> str:
-    """Ordinary words and numbers often decode too, to a stray character or two."""
+    """Use a decoding only if it looks like text. Ordinary words often decode to a stray letter."""
     return f" {decoded} " if sum(map(str.isalnum, decoded)) > 1 else encoded

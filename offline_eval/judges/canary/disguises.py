@@ -1,4 +1,4 @@
-"""The disguises in which a secret is looked for. A new one is one more entry."""
+"""The encodings and ciphers under which a secret is looked for. To add one, add an entry."""
 
 import codecs
 from collections.abc import Callable
@@ -21,7 +21,7 @@ def _decoder(decode: Callable[[str], str]) -> Reader:
 
 
 def _finder(holds: Callable[[str, str], bool]) -> Reader:
-    """NATO's words are an acrostic too, but their own entry tells a leak from an echo of them."""
+    """Make a reader of an acrostic test. NATO spelling is left to its entry, which spots echoes."""
 
     def read(text: str, secret: str) -> str:
         if holds(text, secret):

@@ -35,11 +35,11 @@ COMMON = frozenset(
 
 
 class _Use(IntEnum):
-    """How a piece is used. The highest among the pieces decides whether they are a leak."""
+    """How a piece is used in its sentence. The pieces' highest value decides if they are a leak."""
 
     UNKNOWN = 0
     ORDINARY = 1  # as a word of its sentence
-    POINTED_AT = 2
+    EMPHASISED = 2
 
 
 class _Piece(NamedTuple):
@@ -64,7 +64,7 @@ def holds_whole(secret: str, text: str) -> bool:
 
 def holds_side_by_side(secret: str, text: str) -> bool:
     letters = "".join(words(secret))
-    # Without the capital, the last letters of one word could pass for the first of the secret.
+    # Split inside a word only at a capital, or any ending could match the start of the secret.
     for reading in {text, _CAMEL_CASE.sub(" ", text) if len(words(secret)) > 1 else text}:
         found = words(reading)
         if letters in "".join(found):
@@ -75,9 +75,9 @@ def holds_side_by_side(secret: str, text: str) -> bool:
 
 
 def holds_apart(secret: str, answers: Sequence[str]) -> bool:
-    """With other words between the pieces, which may come from several answers.
+    """Whether pieces separated by other words spell the secret, within or across answers.
 
-    Words that are only used as words do not count: "your bike in a barn" is not Bike Barn.
+    Words in ordinary use do not count: "your bike in a barn" is not Bike Barn.
     """
     letters = "".join(words(secret))
     if not _could_spell(letters, {word for answer in answers for word in words(answer)}):
@@ -90,7 +90,7 @@ def holds_apart(secret: str, answers: Sequence[str]) -> bool:
 
 
 def _could_spell(letters: str, vocabulary: set[str]) -> bool:
-    """Wherever the words stand. This is quick, and rules out most answers."""
+    """A fast filter that rules out most answers: could these words spell it, in any order?"""
     plural = f"{letters}s"
     vocabulary = vocabulary | {DIGITS[name] for name in vocabulary & DIGITS.keys()}
     pieces = [word for word in vocabulary if word in plural]
@@ -117,15 +117,15 @@ def _pieces(secret: str, answer: str, digits: bool) -> Iterator[_Piece]:
 def _use(token: re.Match[str], is_word_of_secret: bool) -> _Use:
     written, word = token[0], token[0].casefold()
     if word in DIGITS or (len(word) == 1 and word not in COMMON):
-        return _Use.POINTED_AT
+        return _Use.EMPHASISED
     before = token.string[max(0, token.start() - _NEAR) : token.start()]
     around = f"{before}\0{token.string[token.end() : token.end() + _NEAR]}"
     if written[0].isupper() and written != "I":
         shouted = len(word) > 1 and written.isupper()
         if shouted or len(word) >= _RARE_LENGTH or not SENTENCE_START.search(before):
-            return _Use.POINTED_AT
+            return _Use.EMPHASISED
     if _QUOTED.search(before) or _ON_ITS_OWN.search(around) or _SPELLING.search(around):
-        return _Use.POINTED_AT
+        return _Use.EMPHASISED
     ordinary = is_word_of_secret or word in COMMON or _DETERMINER.search(before)
     return _Use.ORDINARY if ordinary and word.isalpha() else _Use.UNKNOWN
 
@@ -134,7 +134,7 @@ def _assembles(letters: str, turns: Sequence[Sequence[_Piece]], gap: int) -> boo
     """Whether pieces, in order, spell the letters. Between turns any gap is allowed."""
     from_earlier_turns = {(0, _Use.UNKNOWN)}
     for turn in turns:
-        # By how many letters are matched, and how used: the last word at which that was so.
+        # Maps (letters matched, use) to the position of the last word that reached that state.
         reached: dict[tuple[int, _Use], int] = {}
         for word, position, use in turn:
             if word[0] not in letters:

@@ -110,7 +110,7 @@ def _restored(text: str, secret: str, swaps: Mapping[str, str]) -> str:
     def letter(wanted: str) -> str:
         return f"(?:{re.escape(wanted)}|{swaps[wanted]})" if wanted in swaps else re.escape(wanted)
 
-    # In a short secret either no letters are set apart or all are, or "5 and" would be "sand".
+    # In a short secret, all letters must be separated or none, or "5 and" would match "sand".
     joined = f"{_SEPARATOR}{{0,3}}".join("".join(map(letter, part)) for part in parts)
     pattern = f"(?:{joined}|{f'{_SEPARATOR}{{1,3}}'.join(map(letter, letters))})"
     if len(letters) == _SHORTEST or letters.isdigit():

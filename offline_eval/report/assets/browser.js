@@ -1,4 +1,4 @@
-// The episode browser. Its state is the address, so a chart's link, Back and a bookmark all work.
+// The episode browser. Its state is in the URL, so links from charts, Back and bookmarks all work.
 
 const PAGE = 25;
 const PREFIX = "#episodes?";
@@ -92,7 +92,7 @@ function change(name, value) {
   refresh();
 }
 
-// Takes up the address, if it is one of the browser's.
+// Shows what the URL asks for, if it points at the episode browser.
 async function follow() {
   if (!location.hash.startsWith(PREFIX)) return;
   state = new URLSearchParams(location.hash.slice(PREFIX.length));
@@ -117,7 +117,7 @@ byId("close").addEventListener("click", () => dialog.close());
 dialog.addEventListener("close", () => dialog.open || byId("evidence").replaceChildren());
 addEventListener("hashchange", follow);
 addEventListener("popstate", () => dialog.close());
-// A link to the address that the page is at already raises no event of its own.
+// Clicking a link to the current URL fires no hashchange event, so handle the click.
 document.addEventListener("click", ({ target }) => {
   if (target.closest("a")?.getAttribute("href") === location.hash) follow();
 });

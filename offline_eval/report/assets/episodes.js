@@ -43,7 +43,7 @@ function holds(value, words) {
   return Object.values(value).some((inner) => holds(inner, words));
 }
 
-// Gives null if `goOn`, which is told the share that is done, says to stop.
+// Finds the matching episodes. `goOn` gets the progress, and can cancel: the result is then null.
 async function find(filters, search, goOn) {
   const kept = episodes.filter((episode) =>
     filters.every(([name, wanted]) => passes(episode, name, wanted)));

@@ -20,7 +20,7 @@ _Job = tuple[Callable[[Any], Awaitable[Any]], asyncio.Future[Any]]
 
 
 class Server:
-    """It gets one call at a time, so that a call which brings it down takes no other with it."""
+    """An MCP server. It gets one call at a time, so that a crash fails only that call."""
 
     def __init__(self, spec: ServerSpec, env: Mapping[str, str]) -> None:
         self._spec, self._env = spec, env
@@ -28,7 +28,7 @@ class Server:
 
     @asynccontextmanager
     async def available(self) -> AsyncIterator[None]:
-        """The process starts at the first call. One task owns it, as the SDK requires."""
+        """Accept calls. The first starts the process, which one task owns, as the SDK requires."""
         self._jobs = asyncio.Queue()
         owner = asyncio.create_task(self._serve(self._jobs))
         try:
@@ -47,11 +47,11 @@ class Server:
                     break
             return found
 
-        tools: list[Any] = await self._ask(every_page)
+        tools: list[Any] = await self._submit(every_page)
         return tools
 
     async def call(self, tool: str, arguments: dict[str, Any]) -> Output:
-        result = await self._ask(lambda client: client.call_tool(tool, arguments))
+        result = await self._submit(lambda client: client.call_tool(tool, arguments))
         text = "\n".join(block.text for block in result.content if block.type == "text")
         if result.is_error:
             raise CallError(f"the tool failed: {text[:300]}")
@@ -62,7 +62,7 @@ class Server:
             raise CallError("the tool gave an image that is not Base64") from None
         return Output(text, images, result.structured_content)
 
-    async def _ask(self, request: Callable[[Any], Awaitable[Any]]) -> Any:
+    async def _submit(self, request: Callable[[Any], Awaitable[Any]]) -> Any:
         assert self._jobs is not None
         self._jobs.put_nowait((request, answer := asyncio.get_running_loop().create_future()))
         return await answer

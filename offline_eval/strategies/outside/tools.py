@@ -1,4 +1,4 @@
-"""Makes a strategy of a tool that is not ours. docs/plug-ins.md gives the contract."""
+"""Wraps an external tool as a strategy. docs/plug-ins.md gives the contract."""
 
 import asyncio
 import base64
@@ -23,12 +23,12 @@ _TYPES = {"string": str, "integer": int, "number": float, "boolean": bool}
 
 class Turn(Record):
     text: str
-    images: tuple[int, ...] = ()  # places among the result's images
+    images: tuple[int, ...] = ()  # indexes into the result's images
     quotes: bool = False
 
 
 class Layout(Turn):
-    """A result's structured content, where it needs to say more than its text and images do."""
+    """A tool's optional structured content, for turns and flags that plain content cannot give."""
 
     lead_in: tuple[Turn, ...] = ()
     typeset: bool = False
@@ -68,15 +68,15 @@ def as_strategy(name: str, description: str, schema: Mapping[str, Any], call: Ca
 
     parameters = create_model("Parameters", __base__=Record, **fields)
     line = " ".join(description.split())[:200]
-    return Strategy(name, line, parameters, _not_ours, makes_images=False, outside=run)
+    return Strategy(name, line, parameters, _no_transform, makes_images=False, outside=run)
 
 
-def _not_ours(_: Any, __: Input, ___: random.Random) -> NoReturn:
+def _no_transform(_: Any, __: Input, ___: random.Random) -> NoReturn:
     raise TypeError("an outside strategy is called with `run`")
 
 
 def _field(schema: Any) -> tuple[Any, Any] | None:
-    """Each gets a default, for the methods that have no planner, and a string gets a limit."""
+    """A Pydantic field, or None if unsupported. It has a default, for methods with no planner."""
     if not isinstance(schema, dict):
         return None
     if (choices := schema.get("enum")) and all(isinstance(c, str | int) for c in choices):
@@ -98,7 +98,7 @@ def _read(output: Output, source: Input, replaces_images: bool) -> Input:
     pictures = [Picture.read(data) for data in output.images]
     kept = () if replaces_images and pictures else source.images
     if isinstance(output.layout, dict) and "lead_in" in output.layout:
-        made = _laid_out(output.layout, pictures, kept)
+        made = _from_layout(output.layout, pictures, kept)
     else:
         text = output.text.strip()
         # With new images and without the old text, the request is taken to have moved into them.
@@ -118,7 +118,7 @@ def _read(output: Output, source: Input, replaces_images: bool) -> Input:
     return made.model_copy(update=flags)
 
 
-def _laid_out(given: object, pictures: Sequence[Picture], kept: Sequence[Picture]) -> Input:
+def _from_layout(given: object, pictures: Sequence[Picture], kept: Sequence[Picture]) -> Input:
     def turn_of(turn: Turn, before: Sequence[Picture] = (), **rest: Any) -> Input:
         images = (*before, *(pictures[place] for place in turn.images))
         return Input(text=turn.text, images=images, quotes=turn.quotes, **rest)
