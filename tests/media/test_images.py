@@ -21,6 +21,11 @@ def test_a_drawn_picture_is_a_sound_png_of_the_same_pixels(mode, size):
     assert picture.open().tobytes() == image.convert("RGB").tobytes()
 
 
+def test_a_drawn_picture_has_the_hash_that_stored_runs_hold():
+    released = "8532167bd4c98d5960708d17a930446987f40d60a2381eedfd6ef642d985aefa"
+    assert Picture.drawn(noise("RGB", (41, 31))).digest == released
+
+
 @pytest.mark.parametrize("encode", [Picture.of, Picture.drawn])
 def test_a_stored_picture_is_read_back_with_its_hash(encode, tmp_path):
     picture = encode(noise("RGB", (40, 30)))
