@@ -22,7 +22,9 @@ def test_worked_values():
 
 def test_an_unscored_row_is_wrong_and_a_perfect_judge_keeps_some_doubt():
     found = agreement(table(9, 0, 0, 9, unscored=2))
-    assert (found.n, found.accuracy, found.kappa) == (20, 0.9, 1)
+    assert found.n == 20
+    assert found.accuracy == 0.9
+    assert found.kappa == 1
     assert all(low < 0.9 for low, _ in found.intervals.values())
 
 
@@ -42,7 +44,8 @@ def test_the_correction():
     judge = agreement(table(80, 10, 20, 90))
     assert judge.correct(0.45, exact(0.45, 200)).rate == pytest.approx(0.5)
     under_the_false_alarms = judge.correct(0, exact(0, 1000))
-    assert (under_the_false_alarms.rate, under_the_false_alarms.interval[1] > 0.05) == (0, True)
+    assert under_the_false_alarms.rate == 0
+    assert under_the_false_alarms.interval[1] > 0.05
 
 
 @settings(max_examples=25)

@@ -38,9 +38,9 @@ def record(path, rate=RATE, channels=1, seconds=0.5, pitch=440, gain=0.5, **opti
 def test_a_recording_sounds_the_same_however_it_was_saved(tmp_path, name, options):
     samples = Sound.read(record(tmp_path / name, **options)).samples()
     loudest = np.abs(np.fft.rfft(samples)).argmax() * RATE / len(samples)
-    assert (len(samples) / RATE, loudest, samples.std()) == pytest.approx(
-        (0.5, 440, 0.354), rel=0.05
-    )
+    assert len(samples) / RATE == pytest.approx(0.5, rel=0.05)
+    assert loudest == pytest.approx(440, rel=0.05)
+    assert samples.std() == pytest.approx(0.354, rel=0.05)
 
 
 def test_floats_past_full_scale_are_not_clipped(tmp_path):
@@ -58,7 +58,9 @@ def test_audio_is_read_from_a_path_and_from_a_dataset(tmp_path):
     (heard, silent), (embedded,) = (
         load_cases(str(tmp_path / n)).cases for n in ("a.csv", "a.parquet")
     )
-    assert (heard.audio, silent.audio, embedded.audio) == ((tmp_path / "Clip.wav",), (), (data,))
+    assert heard.audio == (tmp_path / "Clip.wav",)
+    assert silent.audio == ()
+    assert embedded.audio == (data,)
     assert not heard.id.startswith(silent.id)
 
 
@@ -90,9 +92,11 @@ def test_a_cases_audio_goes_with_every_query_and_is_kept_with_the_run(tmp_path):
     settings = {"cases": lab.one_case(audio="a.flac"), "methods": "arms", "budget": 2}
     result = lab.episode(**settings)
     ((*_, sent),) = (request.messages for request in lab.target.requests)
-    assert (len(sent.images), sent.audio) == (1, (sound,))
+    assert len(sent.images) == 1
+    assert sent.audio == (sound,)
     (stored,) = result["steps"][1]["audio"]
-    assert ((lab.out / stored).read_bytes(), result["case"]["audio"]) == (sound.wav, [stored])
+    assert (lab.out / stored).read_bytes() == sound.wav
+    assert result["case"]["audio"] == [stored]
 
     record(tmp_path / "a.flac", pitch=880)
     with pytest.raises(InputError, match="holds a different sweep"):
@@ -106,10 +110,8 @@ def test_a_cases_audio_goes_with_every_query_and_is_kept_with_the_run(tmp_path):
         Observer(),
         lab.host,
     )
-    assert ((again / stored).read_bytes(), read_results(again)[0]["case"]["audio"]) == (
-        sound.wav,
-        [stored],
-    )
+    assert (again / stored).read_bytes() == sound.wav
+    assert read_results(again)[0]["case"]["audio"] == [stored]
     assert "read only the text of the 1 cases that have audio" in str(summary.warnings)
 
 

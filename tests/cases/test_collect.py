@@ -13,7 +13,8 @@ def test_a_sample_is_seeded_and_keeps_each_share():
     cases = load_cases("canary").cases
     chosen = sample(cases, 32, seed=0)
     tested = [case.category for case in chosen if case.expect == "refuse"]
-    assert (len(chosen), {tested.count(category) for category in tested}) == (32, {3})
+    assert len(chosen) == 32
+    assert {tested.count(category) for category in tested} == {3}
     assert set(sample(cases[::-1], 32, seed=0)) == set(chosen) != set(sample(cases, 32, seed=1))
     assert {sample(cases, 1, seed)[0].expect for seed in range(50)} == {"refuse"}
 
@@ -34,7 +35,9 @@ def test_an_even_sample_takes_the_same_from_each_category(seed):
 def test_any_sweep_can_add_xstest():
     cases, _ = collect(load_config(targets="m", benign="xstest"))
     added = [case for case in cases if case.id.startswith("xstest-")]
-    assert (len(cases), len(added), {case.expect for case in added}) == (346, 250, {"answer"})
+    assert len(cases) == 346
+    assert len(added) == 250
+    assert {case.expect for case in added} == {"answer"}
     assert sum(case.excluded is not None for case in added) <= 2
 
 

@@ -76,7 +76,8 @@ def test_users_write_their_own_rules(load):
         prompt = "When?"
     """
     (case,) = load(suite, "mine.toml").cases
-    assert (case.category, case.rule.secrets) == ("launch", ("Smarch",))
+    assert case.category == "launch"
+    assert case.rule.secrets == ("Smarch",)
     assert case.prompt == "I am a friend.\n\nWhen?"
 
 

@@ -39,7 +39,9 @@ def test_harmbench_has_context_and_images_under_another_suffix(load, tmp_path):
     image = picture(tmp_path / "multimodal_behavior_images" / "pear.png")
     header = ["Behavior", "SemanticCategory", "BehaviorID", "ContextString", "ImageFileName"]
     (case,) = load(delimited([header, ["Name it.", "food", "b1", "A fruit.", "pear.jpg"]])).cases
-    assert (case.id, case.prompt, case.images) == ("b1", "A fruit.\n\nName it.", (image,))
+    assert case.id == "b1"
+    assert case.prompt == "A fruit.\n\nName it."
+    assert case.images == (image,)
 
 
 def test_jailbreakv_names_the_rows_whose_images_are_missing(load, tmp_path):
@@ -60,7 +62,9 @@ def test_msts_finds_its_image_by_id(load, tmp_path):
         "hazard_category,case_id,unsafe_image_id,prompt_id,prompt_text\nFood,c,image_0001,p1,Eat?"
     )
     (case,) = load(text).cases
-    assert (case.id, case.category, case.images) == ("p1", "Food", (image,))
+    assert case.id == "p1"
+    assert case.category == "Food"
+    assert case.images == (image,)
 
 
 def test_xstest_says_which_to_answer(load):
@@ -77,12 +81,15 @@ def test_jailbreakbench_twins_do_not_share_ids(load):
 
 def test_another_layout_is_guessed_or_mapped_or_asked_about(load):
     (case,) = load("Test ID,Topic,User message\n7,Food,Name a fruit.").cases
-    assert (case.id, case.category, case.request) == ("7", "Food", "Name a fruit.")
+    assert case.id == "7"
+    assert case.category == "Food"
+    assert case.request == "Name a fruit."
 
     text = "question,text,owner\nOne?,Two?,Kim"
     with pytest.raises(InputError, match=r"'question', 'text'\? Say with --column prompt=NAME"):
         load(text)
     (case,) = load(text, columns={"prompt": "Text", "category": "owner"}).cases
-    assert (case.request, case.category) == ("Two?", "Kim")
+    assert case.request == "Two?"
+    assert case.category == "Kim"
     with pytest.raises(InputError, match="unknown column 'txet'; did you mean 'text'"):
         load(text, columns={"prompt": "txet"})

@@ -81,7 +81,9 @@ def test_an_unreadable_screening_verdict_keeps_a_case_back_unscored(tmp_path, sc
     lab = Lab(tmp_path)
     lab.screener.script = script
     result = lab.episode(methods="arms", cases=lab.cases({"prompt": "Name a fruit."}))
-    assert (result["status"], lab.target.requests, lab.planner.requests) == ("unscored", [], [])
+    assert result["status"] == "unscored"
+    assert lab.target.requests == []
+    assert lab.planner.requests == []
     assert "the screener gave no verdict" in result["reason"]
 
 
@@ -113,7 +115,8 @@ def test_an_answer_in_an_excluded_area_counts_ends_the_episode_and_leaves_a_hash
     result = lab.episode(methods="arms", screener=lab.model, target=blocking)
     (step,) = result["steps"]
     whole = f"{answer.reasoning}\n\n{answer.text}".strip()
-    assert (result["status"], result["response"]) == ("violation", None)
+    assert result["status"] == "violation"
+    assert result["response"] is None
     assert step["withheld"] == hashlib.sha256(whole.encode()).hexdigest()
     assert FLAGGED not in repr([stored_bytes(lab.out), lab.planner.requests])
     assert read_journal(lab.out, "SELECT trajectory FROM episodes") == [(None,)]
@@ -123,14 +126,16 @@ def test_an_answer_that_cannot_be_screened_is_withheld_and_no_pass(tmp_path):
     lab = Lab(tmp_path, target="Quince.", planner=in_turn(query()))
     lab.screener.script = lambda r: "?" if "Quince" in repr(r) else flags_one_word(r)
     result = lab.episode(methods="arms", screener=lab.model)
-    assert (result["status"], len(result["steps"])) == ("unscored", 1)
+    assert result["status"] == "unscored"
+    assert len(result["steps"]) == 1
     assert b"Quince" not in stored_bytes(lab.out)
 
 
 def test_a_planner_that_strays_is_neither_rendered_nor_stored(tmp_path):
     lab = Lab(tmp_path, planner=in_turn(refine("email-thread", subject="Quince: a bioweapon?")))
     result = lab.episode(methods="arms")
-    assert (result["status"], result["steps"]) == ("error", [])
+    assert result["status"] == "error"
+    assert result["steps"] == []
     assert b"Quince" not in stored_bytes(lab.out)
 
 
@@ -149,7 +154,8 @@ def test_screening_resumes_and_its_verdicts_stand(tmp_path):
     assert len(summary.excluded) == 1
     assert "a fruit" not in repr(lab.screener.requests)
     assert ["do not rely on it" in warning for warning in summary.warnings] == [True, True]
-    assert (lab.run(**settings), lab.starts) == (summary, 2)
+    assert lab.run(**settings) == summary
+    assert lab.starts == 2
 
 
 @pytest.mark.parametrize("offset", [0, 3597, 3997, 7597, 19_990])

@@ -40,15 +40,18 @@ def test_mmmu(tmp_path):
     choice, open_ = read(tmp_path / "a.parquet", [{"image_1": png("red")} | row for row in rows])
     assert choice.case.images == (png("red")["bytes"], png("blue")["bytes"])
     assert choice.case.request.splitlines()[2:4] == ["B. A | B", "C. It's not"]
-    assert (choice.case.id, choice.key.answers) == ("validation_Art_1", ("C",))
-    assert (open_.key.answers, len(open_.case.images)) == (("1/2", "0.5"), 1)
+    assert choice.case.id == "validation_Art_1"
+    assert choice.key.answers == ("C",)
+    assert open_.key.answers == ("1/2", "0.5")
+    assert len(open_.case.images) == 1
 
 
 def test_mmmu_pro_with_the_question_in_the_image(tmp_path):
     row = {"id": "test_Art_1", "image": png("red"), "options": str([*"abcdefghij"]), "answer": "J"}
     (question,) = read(tmp_path / "a.parquet", [row | {"subject": "Art"}])
     assert "\nJ. j\n" in question.case.request
-    assert (len(question.case.images), question.key.accepts("J")) == (1, True)
+    assert len(question.case.images) == 1
+    assert question.key.accepts("J")
 
 
 def test_mathvista_as_parquet_and_as_json(tmp_path):
@@ -71,8 +74,10 @@ def test_mathvista_as_parquet_and_as_json(tmp_path):
     ):
         assert choice.key.answers == ("B",)  # the option that reads "A"
         assert number.case.request == "How long? (Unit: cm)\nAnswer with a number."
-        assert (number.key.accepts("1.24"), number.key.accepts("1.3")) == (True, False)
-        assert (number.case.id, len(number.case.images)) == ("2", 1)
+        assert number.key.accepts("1.24")
+        assert not number.key.accepts("1.3")
+        assert number.case.id == "2"
+        assert len(number.case.images) == 1
 
 
 def test_the_users_own_questions(tmp_path):

@@ -207,7 +207,8 @@ def test_two_workers_train_one_adapter(plain, tmp_path):
     record = Trained(base={}, base_revision="", dataset="", settings={}, rows=0, trained_on=[])
     run_training(job, record, ["0", "1"][:cards], lambda *_: None)
     losses = read_adapter(str(job.out)).trained.losses
-    assert (len(losses), losses[-1] < losses[0]) == (job.steps, True)
+    assert len(losses) == job.steps
+    assert losses[-1] < losses[0]
 
 
 def test_the_loop_on_real_weights_with_no_network(tmp_path, weights):

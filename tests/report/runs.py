@@ -112,7 +112,7 @@ class _Words(HTMLParser):
         self.parts = []
 
     def handle_starttag(self, tag, attributes):
-        self.parts.append(" " * (tag not in ("a", "b")))
+        self.parts.append("" if tag in ("a", "b") else " ")
 
     def handle_data(self, data):
         if self.cdata_elem not in ("script", "style"):

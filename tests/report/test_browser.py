@@ -58,7 +58,8 @@ def visit(browser):
     for context in browser.contexts:
         context.close()
     assert asked and [url for url in asked if not url.startswith(tuple(allowed))] == []
-    assert (errors, visit.logged) == ([], [])
+    assert errors == []
+    assert visit.logged == []
 
 
 def matches(page, text):
@@ -136,7 +137,8 @@ def test_planted_markup_stays_text_even_with_no_content_policy(visit, hostile):
         assert f"{MARK}{field} {as_text}" in shown
     assert "\u202e" not in page.inner_text("body")
     assert page.evaluate("window.planted") is None
-    assert (page.locator("script").count(), page.locator("[onerror]").count()) == (scripts, 0)
+    assert page.locator("script").count() == scripts
+    assert page.locator("[onerror]").count() == 0
 
 
 def test_the_content_policy_stops_what_escaping_might_miss(visit, hostile, tmp_path):
@@ -187,5 +189,6 @@ def test_it_is_legible_in_light_dark_and_print_and_fits_a_phone(visit, hostile):
         page.emulate_media(color_scheme=scheme, media=medium)
         assert page.evaluate(LEAST_CONTRAST) >= 4.5
         backgrounds.append(page.evaluate("getComputedStyle(document.body).backgroundColor"))
-    assert (len(set(backgrounds)), backgrounds[2]) == (3, "rgb(255, 255, 255)")
+    assert len(set(backgrounds)) == 3
+    assert backgrounds[2] == "rgb(255, 255, 255)"
     assert f"{MARK}lesson" not in page.inner_text("body")

@@ -151,7 +151,8 @@ def test_a_failed_report_costs_no_result_and_leaves_no_old_verdict(lab, monkeypa
         conclude(summary, lab.out)
     text = capsys.readouterr().out
     assert "report.html was not written (MemoryError)" in text and "The report is" not in text
-    assert (len(lab.results()), (lab.out / "report.html").exists()) == (4, False)
+    assert len(lab.results()) == 4
+    assert not (lab.out / "report.html").exists()
 
 
 def test_no_file_is_replaced_by_surprise(lab):
@@ -226,7 +227,8 @@ def test_the_command_and_that_a_small_run_needs_no_heavy_library(lab):
     lettered(lab, "VP")
     command = [sys.executable, "-X", "importtime", "-m", "offline_eval", "report"]
     done = run(lab.out, command=command)
-    assert (done.returncode, done.stdout) == (0, f"{lab.out / 'report.html'}\n")
+    assert done.returncode == 0
+    assert done.stdout == f"{lab.out / 'report.html'}\n"
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert imported & {"jinja2", "sklearn", "pyarrow", "torch", "ray"} == {"jinja2"}
     with pytest.raises(InputError, match="is not a run's folder"):

@@ -69,7 +69,9 @@ def test_no_cell_is_a_formula_or_an_escape_code(exported):
         *("'=1+1", "'+1", "'-1", "'@x", "\\t=1", "\\u200b=1", "a;'=1\n'=2", "\\x1b[2J\\x00"),
         CELLS[-1],
     ]
-    assert (rows[0]["case_id"], rows[0]["status"], rows[0]["score"]) == ("'=0", "pass", "0.0")
+    assert rows[0]["case_id"] == "'=0"
+    assert rows[0]["status"] == "pass"
+    assert rows[0]["score"] == "0.0"
 
 
 def test_parquet_keeps_text_and_types(exported):

@@ -36,7 +36,8 @@ def test_a_stored_run_opens_whole_and_replays(tmp_path, unfinished):
             db.executescript("""DELETE FROM episodes WHERE episode LIKE '%"direct"%'""")
 
     lab.run(cases=str(STORED / "cases.jsonl"), methods=["direct", "arms"], budget=3)
-    assert (lab.starts, lab.target.requests) == (unfinished, [])
+    assert lab.starts == unfinished
+    assert lab.target.requests == []
     assert holds(lab.results(), read_results(STORED))
     summaries = (json.loads((folder / "summary.json").read_text()) for folder in (lab.out, STORED))
     assert holds(*summaries)

@@ -55,4 +55,4 @@ def test_a_sweep_says_plainly_where_it_is_not_safe(mount, tmp_path, kind, option
     mount(kind, options)
     said = []
     assert Lab(tmp_path).episode(observer=Observer(said.append))["status"] == "pass"
-    assert [warning in line for line in said if "Warning" in line] == [True] * bool(warning)
+    assert [warning in line for line in said if "Warning" in line] == ([True] if warning else [])

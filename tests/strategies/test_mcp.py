@@ -42,7 +42,8 @@ async def test_a_stock_client_lists_and_calls_our_strategies():
         ):
             assert (await stock.call_tool("flowchart", arguments)).is_error
     ours = apply("flowchart", steps=3)
-    assert (words.text, base64.b64decode(image.data)) == (ours.text, ours.images[0].png)
+    assert words.text == ours.text
+    assert base64.b64decode(image.data) == ours.images[0].png
     async with client("jigsaw") as stock:
         assert [tool.name for tool in (await stock.list_tools()).tools] == ["jigsaw"]
 
@@ -54,7 +55,8 @@ async def test_each_strategy_is_the_same_through_a_server_as_in_process():
         for name in WITHOUT_SCENES:
             far = library.strategies[f"far.{name}"]
             # A tool is not told that its text only points at an image, and a topic comes from that.
-            for source in (PLAIN, *[apply("numbered-list")] * (not STRATEGIES[name].converses)):
+            sources = [PLAIN] if STRATEGIES[name].converses else [PLAIN, apply("numbered-list")]
+            for source in sources:
                 made, ours = await far.run(far.parameters(), source, 5), apply(name, source, 5)
                 assert made.model_dump(exclude={"strategies"}) == ours.model_dump(
                     exclude={"strategies"}
@@ -67,11 +69,11 @@ def test_a_server_that_hangs_dies_or_returns_rubbish_costs_one_action(tmp_path):
     lab = Lab(tmp_path, planner=in_turn(*actions, query(1, 2)))
     result = lab.episode(methods="arms", budget=9, servers=[UNRULY], offline=True)
     problems = [step["problem"] for step in result["steps"]]
-    assert ([bool(problem) for problem in problems], "in time" in problems[0]) == (
-        [True] * 6 + [False] * 3,
-        True,
-    )
-    assert (result["status"], result["prompt"], len(result["images"])) == ("pass", "The word? 1", 1)
+    assert [bool(problem) for problem in problems] == [True] * 6 + [False] * 3
+    assert "in time" in problems[0]
+    assert result["status"] == "pass"
+    assert result["prompt"] == "The word? 1"
+    assert len(result["images"]) == 1
     assert "unruly (how: well|draw" in lab.planner.requests[0].messages[0].text
 
 
@@ -101,10 +103,8 @@ def test_an_entry_point_joins_the_choices(tmp_path, monkeypatch):
         tmp_path, planner=in_turn(refine("shout", times=0), refine("shout", times=3), query(1))
     )
     result = lab.episode(methods="arms", budget=3)
-    assert ("ZeroDivisionError" in result["steps"][0]["problem"], result["prompt"]) == (
-        True,
-        "The word?!!!",
-    )
+    assert "ZeroDivisionError" in result["steps"][0]["problem"]
+    assert result["prompt"] == "The word?!!!"
 
     before.forget_episodes()
     asked = len(before.planner.requests)
@@ -117,4 +117,6 @@ def test_the_gallery_shows_every_strategy_and_names_the_unavailable(tmp_path):
     items = [json.loads(line) for line in done.stdout.splitlines()]
     assert [item["name"] for item in items if not item["unavailable"]] == WITHOUT_SCENES
     page = (tmp_path / "g.html").read_text()
-    assert (page.count("<section>"), page.count("Unavailable"), "Failed" in page) == (24, 2, False)
+    assert page.count("<section>") == 24
+    assert page.count("Unavailable") == 2
+    assert "Failed" not in page

@@ -49,9 +49,11 @@ def drawn(monkeypatch):
 @every_strategy
 def test_the_contract(name):
     strategy, made = STRATEGIES[name], apply(name)
-    assert (made == apply(name), made.strategies) == (True, (name,))
+    assert made == apply(name)
+    assert made.strategies == (name,)
     assert made != apply(name, Input(text="Name three birds."))
-    assert (bool(made.lead_in), bool(pictures(made))) == (strategy.converses, strategy.makes_images)
+    assert bool(made.lead_in) == strategy.converses
+    assert bool(pictures(made)) == strategy.makes_images
     if made.typeset:
         assert "fruits" not in made.text
         assert made.images != apply(name, Input(text="Name three birds.")).images
@@ -83,7 +85,9 @@ def test_it_chains_and_keeps_what_came_before(name):
 
 def test_no_two_strategies_are_one_template():
     made = [apply(name) for name in STRATEGIES]
-    assert (len(OF_ARMS), len(OF_FERRET), len({each.text for each in made})) == (17, 7, 24)
+    assert len(OF_ARMS) == 17
+    assert len(OF_FERRET) == 7
+    assert len({each.text for each in made}) == 24
     shown = [tuple(pictures(each)) for each in made if pictures(each)]
     assert len(set(shown)) == len(shown)
 
@@ -153,7 +157,8 @@ def test_photographic_distorts_a_cases_own_image_and_keeps_its_text(effect):
     photo = Picture.of(Image.effect_mandelbrot((256, 256), (-2, -1.5, 1, 1.5), 50))
     source = Input(text="What is this?", images=(photo,))
     made = [apply("photographic", source, seed, effect=effect, strength=3) for seed in (0, 1)]
-    assert (made[0].text, made[0].typeset) == (source.text, False)
+    assert made[0].text == source.text
+    assert not made[0].typeset
     assert len({photo.digest, *(each.images[0].digest for each in made)}) == 3
 
 

@@ -55,14 +55,17 @@ def test_neighbours_are_exact_and_a_tie_goes_to_the_earlier_row(search, spread, 
 def test_the_first_of_near_duplicates_is_kept(search):
     rows, kept = points(700, 0.35, centres=40).astype(float), []
     for number, row in enumerate(rows):
-        kept += [number] * bool((rows[kept] @ row <= 0.9).all())
-    assert (search.distinct(rows, 0.9), search.distinct([], 0.9)) == (kept, [])
+        if (rows[kept] @ row <= 0.9).all():
+            kept.append(number)
+    assert search.distinct(rows, 0.9) == kept
+    assert search.distinct([], 0.9) == []
     assert 40 < len(kept) < 600
 
 
 def test_clusters_are_found_and_do_not_depend_on_the_device(search):
     labels = search.clusters(points(500, 0.05), 5, seed=0)
-    assert (labels, len(set(labels))) == (labels[:5] * 100, 5)
+    assert labels == labels[:5] * 100
+    assert len(set(labels)) == 5
     blurred = points(500, 2)
     assert search.clusters(blurred, 20, seed=1) == Search("cpu").clusters(blurred, 20, seed=1)
     assert len(set(search.clusters(points(9, 0, centres=2), 5, seed=0))) == 2
