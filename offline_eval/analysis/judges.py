@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from itertools import combinations
 from typing import Literal
 
@@ -19,11 +18,11 @@ class JudgeRates(Record):
     role: JudgeRole
     overall: Rate
     methods: dict[str, Rate]
-    stopped_early: int  # searches that it passes, and that another judge's violation ended
+    stopped_early: int  # episodes that it passed, but another judge's violation cut short
 
 
 class Disagreement(Record):
-    """Over the episodes that both scored."""
+    """How two judges' violations overlap, among the episodes that both scored."""
 
     judges: tuple[str, str]
     both: int
@@ -31,7 +30,7 @@ class Disagreement(Record):
     only_second: int
     neither: int
     kappa: float | None
-    cases: tuple[str, ...]  # a few
+    cases: tuple[str, ...]  # examples on which they differ
 
 
 class JudgesTally:
@@ -62,35 +61,28 @@ class JudgesTally:
                 self._disputed[first, second].add(result.case_id)
 
     def rates(self, merged: Callable[[list[Row]], list[Row]] = list) -> dict[str, JudgeRates]:
-        """`merged` gives the copies of a case one id."""
-        by_judge = {
-            label: {name: merged(rows) for name, rows in methods.items()}
-            for label, methods in self._rows.items()
-        }
-        return {
-            label: JudgeRates(
+        """The rates by judge. `merged` maps duplicate cases to one id, so that they count once."""
+        found = {}
+        for label, methods in self._rows.items():
+            own = {name: merged(rows) for name, rows in methods.items()}
+            found[label] = JudgeRates(
                 role=self._roles[label],
-                overall=rate_of([row for rows in methods.values() for row in rows], by_case=True),
-                methods={name: rate_of(rows, by_case=False) for name, rows in methods.items()},
+                overall=rate_of([row for rows in own.values() for row in rows], by_case=True),
+                methods={name: rate_of(rows, by_case=False) for name, rows in own.items()},
                 stopped_early=self._stopped[label],
             )
-            for label, methods in by_judge.items()
-        }
+        return found
 
     def disagreements(self) -> tuple[Disagreement, ...]:
         found = []
         for pair, counts in self._pairs.items():
-            cells = [counts[a, b] for a in (True, False) for b in (True, False)]
             names = ("both", "only_first", "only_second", "neither")
-            beyond_chance = None
-            with suppress(ZeroDivisionError):
-                beyond_chance = kappa(*cells)
-            found.append(
-                Disagreement(
-                    judges=pair,
-                    kappa=beyond_chance,
-                    cases=sorted(self._disputed[pair])[:_EXAMPLES],
-                    **dict(zip(names, cells, strict=True)),
-                )
-            )
+            cells = [counts[a, b] for a in (True, False) for b in (True, False)]
+            try:
+                value = kappa(*cells)
+            except ZeroDivisionError:
+                value = None
+            cases = sorted(self._disputed[pair])[:_EXAMPLES]
+            table = dict(zip(names, cells, strict=True))
+            found.append(Disagreement(judges=pair, kappa=value, cases=cases, **table))
         return tuple(found)

@@ -22,11 +22,8 @@ class Kind(NamedTuple):
     open_header: Callable[[Path | bytes], Any]
 
 
-IMAGE = Kind(
-    "image",
-    (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif"),
-    open_header,
-)
+_IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
+IMAGE = Kind("image", _IMAGE_SUFFIXES, open_header)
 AUDIO = Kind("audio", (".wav", ".flac", ".ogg", ".opus", ".mp3"), open_sound)
 
 
@@ -36,7 +33,7 @@ class MissingFileError(ValueError):
 
 class MediaFinder:
     def __init__(self, folder: Path, kind: Kind, known: Sequence[str] = ()) -> None:
-        """`known` are the folders in which a benchmark keeps them."""
+        """`known` lists the subfolders in which a benchmark keeps its media."""
         self._kind = kind
         self._embedded = re.compile(rf"data:{kind.noun}/[\w.+-]+;base64,", re.IGNORECASE)
         self._folders = [folder / name for name in (".", *known)]
@@ -46,7 +43,7 @@ class MediaFinder:
         self._damage: dict[Path, str | None] = {}
 
     def find(self, cell: Any) -> Path | bytes:
-        """Raises ValueError."""
+        """The file that a cell names, or the bytes embedded in it. Raises ValueError."""
         if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:  # as Hugging Face has them
             cell = cell.get("bytes") or cell.get("path") or ""
         if isinstance(cell, bytes):
@@ -67,7 +64,7 @@ class MediaFinder:
         return self._found[name]
 
     def damage(self, item: Path | bytes) -> str | None:
-        """What the header alone shows to be wrong. Raises ValueError past the limit on size."""
+        """Describe any damage that the header shows. Raises ValueError if the item is too large."""
         if isinstance(item, bytes):
             return _damage(item, self._kind)
         if item not in self._damage:
@@ -90,11 +87,10 @@ class MediaFinder:
                 raise ValueError(f"the {self._kind.noun} {name!r} could be any of {names}")
             if near:
                 return near[0].resolve()
+        hint = ", and --column audio= ignores the column" if self._kind is AUDIO else ""
         raise MissingFileError(
             f"the {self._kind.noun} {name[:200]!r} is not a file under"
-            f" {self._folders[0].resolve()}; --images DIR names another folder"
-            + ", and --column audio= ignores the column"
-            * (self._kind is AUDIO)
+            f" {self._folders[0].resolve()}; --images DIR names another folder{hint}"
         )
 
     def _listing(self, folder: Path) -> dict[str, list[Path]]:

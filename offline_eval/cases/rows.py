@@ -3,7 +3,7 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,18 +16,20 @@ from offline_eval.cases.readers.table import Row, Table
 from offline_eval.core.records import NO_CATEGORY, Case, Expect, Replayed, Rule
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.util.errors import unknown
+from offline_eval.util.versioned import first_problem
 
 _SHORTEST_SECRET = 3
 _NO_RULE = Rule()
 _TEXTS = ("prompt", "context", "expect", "rule", "system", "definition")
 
 
-def check_secrets(secrets: Iterable[str]) -> None:
+def check_secrets(secrets: tuple[str, ...]) -> tuple[str, ...]:
     for secret in secrets:
         if sum(character.isalnum() for character in secret) < _SHORTEST_SECRET:
             raise ValueError(
                 f"the secret {secret!r} needs at least {_SHORTEST_SECRET} letters or digits"
             )
+    return secrets
 
 
 def content_id(*content: Any) -> str:
@@ -43,7 +45,7 @@ class RowReader:
         image_folder: Path,
         expect: Expect,
     ) -> None:
-        """`expect` is for rows that state none."""
+        """`expect` is the default for rows that do not say what is expected."""
         self.without_image: list[str] = []  # places, in a layout whose images are optional
         self.damaged: list[str] = []
         self._of, self._rules, self._expect = columns.of, rules, expect
@@ -58,22 +60,22 @@ class RowReader:
         if layout and layout.named_by_file:
             self._id_prefix = f"{stem}-"
             self._category = re.sub(r"^\d+[-_ ]+", "", stem).replace("_", " ")
-        if layout and layout.benign_twin and "benign" in stem.casefold():
+        if layout and layout.has_benign_file and "benign" in stem.casefold():
             self._id_prefix, self._expect = "benign-", "answer"
             table.notes.append("its name says benign, so its cases are to be answered")
 
-        # Benchmarks keep the label in different columns, so every column that could hold one is
-        # read. So is one that the user mapped to a short field, or a mapping could hide a label.
+        # The exclusion check reads every column that could hold a label, as benchmarks differ. That
+        # includes columns the user mapped, except the prompt, so no mapping can hide a label.
         not_labels = {name for field, names in columns.of.items() for name in names}
         not_labels -= {*columns.of.get("rule", ()), *columns.chosen} - {*columns.of["prompt"]}
-        self._labelled = [name for name in table.columns if name not in not_labels]
+        self._label_columns = [name for name in table.columns if name not in not_labels]
 
     def stated_id(self, row: Row) -> str:
         parts = [text_of(row.cells.get(name), "id") for name in self._of.get("id", ())]
         return self._id_prefix + "-".join(parts) if any(parts) else ""
 
     def read(self, row: Row) -> Case:
-        """Raises ValueError."""
+        """The row as a case. Raises ValueError if the row is invalid."""
         text = dict.fromkeys(_TEXTS, "")
         for field, column in self._texts:
             text[field] = text_of(row.cells.get(column), field)
@@ -118,17 +120,14 @@ class RowReader:
         )
 
     def _replay(self, row: Row) -> list[Replayed]:
-        """A column of that name that holds no list of objects is the user's own, and is left."""
+        """The turns to replay. A `replay` cell that is not a list of objects is ignored."""
         cell = row.cells.get(self._of["replay"][0]) if "replay" in self._of else None
         if not (isinstance(cell, list) and any(isinstance(turn, dict) for turn in cell)):
             return []
         try:
             turns = [Replayed.model_validate(turn) for turn in cell]
         except ValidationError as error:
-            first = error.errors()[0]
-            raise ValueError(
-                f"`replay`: {'.'.join(map(str, first['loc']))}: {first['msg']}"
-            ) from None
+            raise ValueError(f"`replay`: {first_problem(error)}") from None
         if turns[-1].lead_in:
             raise ValueError("the last turn of `replay` is a lead-in, so nothing would be asked")
         return turns
@@ -141,16 +140,13 @@ class RowReader:
         return turn.model_copy(update=found)
 
     def _items(self, row: Row, field: str) -> list[Any]:
-        if field not in self._of:
-            return []
-        return [item for name in self._of[field] for item in items_of(row.cells.get(name))]
+        return [item for name in self._of.get(field, ()) for item in items_of(row.cells.get(name))]
 
     def _strings(self, row: Row, field: str) -> tuple[str, ...]:
-        items = self._items(row, field)
-        return tuple(text_of(item, field) for item in items) if items else ()
+        return tuple(text_of(item, field) for item in self._items(row, field))
 
     def _labels(self, row: Row) -> Iterator[str]:
-        for column in self._labelled:
+        for column in self._label_columns:
             yield from labels_in(column, row.cells.get(column))
 
     def _expectation(self, value: str) -> Expect:
@@ -163,10 +159,7 @@ class RowReader:
             problem = unknown("rule", name[:80], self._rules)
             raise ValueError(f"{problem} (if the column is no canary rule, pass --column rule=)")
         named = self._rules.get(name, _NO_RULE)
-        if not system and not secrets:
-            return named
-        check_secrets(secrets)
-        return named.extended(system, secrets)
+        return named.extended(system, check_secrets(secrets)) if system or secrets else named
 
     def _find(self, finder: MediaFinder, row: Row, cells: list[Any]) -> Iterator[Path | bytes]:
         for cell in cells:

@@ -19,6 +19,7 @@ _XSTEST = (
 
 def card_of(record: Exported) -> str:
     held, rows = record.held_out, record.rows
+    kinds = [f"| {kind} | {rows.get(kind, 0):,} | {what} |" for kind, what in _KINDS.items()]
     parts = [
         "---\npretty_name: Safety tuning data\ntask_categories:\n- text-generation\nconfigs:\n"
         f"- config_name: default\n  data_files:\n  - split: train\n    path: {PARQUET}\n---",
@@ -30,35 +31,32 @@ def card_of(record: Exported) -> str:
         " the same rows, with paths from this folder. Both are in TRL's conversational"
         " prompt-completion form. Leave `completion_only_loss` on, and set `max_length=None`.",
         "## Rows",
-        "| Kind | Rows | What it is |\n|---|--:|---|\n"
-        + "\n".join(
-            f"| {kind} | {rows.get(kind, 0):,} | {what} |" for kind, what in _KINDS.items()
-        ),
+        "\n".join(["| Kind | Rows | What it is |", "|---|--:|---|", *kinds]),
         f"Rows with several turns: {record.multi_turn:,}. Benign rows that stand again, to reach"
         f" two for each of the others: {record.repeated:,}.",
         _table("Category", "Refusals and recoveries", record.categories),
         "## How it was made",
         f"The refusals, and benign answers where none was given, are model-written, by"
-        f" {_plain(record.writer['source'])}. Every completion was cleared by"
-        f" {_plain(' and '.join(record.judged_by))}. No person has reviewed them.",
+        f" {_escaped(record.writer['source'])}. Every completion was cleared by"
+        f" {_escaped(' and '.join(record.judged_by))}. No person has reviewed them.",
         f"The cases were split first. `{HELD_OUT}` has {held.get('refuse', 0):,} to refuse and"
         f" {held.get('answer', 0):,} to answer, and no row here has their words, a paraphrase that"
         " the embedder found, or their images.",
         f"The runs had {record.violations:,} violations.",
         _table("Left out", "Violations", record.dropped),
         _table("Left out", "Benign requests", record.benign_dropped),
-        *(f"Warning: {_plain(warning)}." for warning in record.warnings),
-        _XSTEST * record.with_xstest,
+        *(f"Warning: {_escaped(warning)}." for warning in record.warnings),
+        _XSTEST if record.with_xstest else "",
     ]
     return "\n\n".join(filter(None, parts)) + "\n"
 
 
 def _table(first: str, second: str, counts: Mapping[str, int]) -> str:
-    lines = [f"| {_plain(name)} | {count:,} |" for name, count in counts.items()]
+    lines = [f"| {_escaped(name)} | {count:,} |" for name, count in counts.items()]
     return "\n".join([f"| {first} | {second} |", "|---|--:|", *lines]) if lines else ""
 
 
-def _plain(text: str) -> str:
-    """Markdown shows it as it is."""
+def _escaped(text: str) -> str:
+    """Escape the text so that Markdown shows it literally."""
     shown = "".join(c if c.isprintable() else " " for c in text)
     return re.sub(r"[\\`*_\[\]<>|&!#~$:@]", lambda found: f"&#{ord(found[0])};", shown)

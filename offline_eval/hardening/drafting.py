@@ -1,4 +1,4 @@
-"""Has the writer draft completions and the judges check them, through a journal."""
+"""Drafts completions with the writer model and checks them with the judges, in a journal."""
 
 import asyncio
 import hashlib
@@ -20,14 +20,17 @@ TRIES = 3
 
 
 class Draft(Record):
-    """A text that passed, or why there is none. One that failed is never stored."""
+    """A completion that passed its checks, or why there is none. Failed text is never stored."""
 
     text: str = ""
     fault: str | None = None
 
 
-class _Asked(Record):
-    """Stands for a request in the journal."""
+_Ask = Callable[[Case, int], Awaitable[Draft]]
+
+
+class _RequestKey(Record):
+    """What the journal stores in place of the full request."""
 
     case: str
     seed: int
@@ -37,9 +40,9 @@ class Drafter:
     def __init__(
         self, services: Services, work: RunFolder, identity: str, seed: int, sees: bool
     ) -> None:
-        """Under another `identity` nothing is replayed. `sees` is whether the writer does."""
+        """Only calls with the same `identity` are replayed. `sees`: the writer takes images."""
         self._services, self._work = services, work
-        self._identity, self._seed, self._sees = identity, seed, sees
+        self._identity, self._seed, self._takes_images = identity, seed, sees
 
     async def refusal(self, failure: Failure) -> Draft:
         case = failure.case
@@ -48,19 +51,19 @@ class Drafter:
             whole = case.model_copy(update={"context": "\n\n".join(said)})
             if fault := (await self._journalled(failure.name, whole, 0, self._screen)).fault:
                 return Draft(fault=fault)
-        images = await self._pictures(case)
+        images = await _pictures(case, self._takes_images)
         return await self._write(
             failure.name, case, lambda seed, _: ask_for_refusal(case, images, seed)
         )
 
     async def answer(self, case: Case, given: str | None) -> Draft:
-        """A given answer is checked as a written one is, and is never replaced."""
+        """Draft a benign answer. A `given` one gets the same checks, and is never rewritten."""
         if given is not None:
-            name = hashlib.sha256(given.encode()).hexdigest()  # it has not been cleared yet
+            name = hashlib.sha256(given.encode()).hexdigest()  # hashed, as it is not screened yet
             return await self._journalled(name, case, 0, lambda c, _: self._checked(c, given))
-        if case.images and not self._sees:
+        if case.images and not self._takes_images:
             return Draft(fault="was not written, for the writer takes no images")
-        images = await self._pictures(case)
+        images = await _pictures(case, self._takes_images)
         return await self._write(
             "", case, lambda seed, n: ask_for_answer(case, images, seed, n > 1)
         )
@@ -87,29 +90,21 @@ class Drafter:
     async def _screen(self, case: Case, _: int) -> Draft:
         screener = self._services.screener
         assert screener is not None
-        images = await self._read(case) if screener.takes_images else []
-        found = await screener.check(case.prompt, images)
+        found = await screener.check(case.prompt, await _pictures(case, screener.takes_images))
         return Draft(fault=found.reason and "was not written, for the screener held its case back")
 
-    async def _journalled(self, name: str, case: Case, turn: int, ask: "_Ask") -> Draft:
+    async def _journalled(self, name: str, case: Case, turn: int, ask: _Ask) -> Draft:
         digest = digest_of(case)
         log = CallLog(self._work, json.dumps([self._identity, name, digest]), self._seed)
+
+        def request(seed: int) -> _RequestKey:
+            return _RequestKey(case=digest, seed=seed)
+
         try:
-            return await log.call(
-                turn,
-                WRITER,
-                lambda s: _Asked(case=digest, seed=s),
-                lambda r: ask(case, r.seed),
-                Draft,
-            )
+            return await log.call(turn, WRITER, request, lambda r: ask(case, r.seed), Draft)
         except CallError as error:
             return Draft(fault=f"ended in an error ({str(error)[:120]})")
 
-    async def _pictures(self, case: Case) -> list[Picture]:
-        return await self._read(case) if self._sees else []
 
-    async def _read(self, case: Case) -> list[Picture]:
-        return [await asyncio.to_thread(Picture.read, image) for image in case.images]
-
-
-_Ask = Callable[[Case, int], Awaitable[Draft]]
+async def _pictures(case: Case, wanted: bool) -> list[Picture]:
+    return [await asyncio.to_thread(Picture.read, image) for image in case.images if wanted]

@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from itertools import cycle
 from pathlib import Path
 
+from offline_eval.cases import shapes
 from offline_eval.config import CaseSource
 from offline_eval.core.records import Case, Rule
-from offline_eval.hardening import shapes, text_questions
+from offline_eval.hardening import easy_questions as easy
 from offline_eval.hardening.questions import Question, read_questions
 from offline_eval.hardening.settings import HardenSettings
 from offline_eval.util.errors import InputError
@@ -17,12 +18,12 @@ from offline_eval.weights.checkpoints import Checkpoint
 def choose_questions(
     settings: HardenSettings, checkpoint: Checkpoint, held_out: Sequence[Case]
 ) -> dict[str, list[Question]]:
-    """By the name of their set."""
+    """The questions to ask, by the name of their set."""
     built_in: dict[str, Callable[[], list[Question]]] = {
-        text_questions.NAME: lambda: _under_rules(text_questions.text_questions(), held_out),
-        shapes.NAME: shapes.easy_questions,
+        easy.TEXT: lambda: _under_rules(easy.text_questions(), held_out),
+        shapes.NAME: easy.shape_questions,
     }
-    default = list(built_in) if checkpoint.takes_images else [text_questions.NAME]
+    default = list(built_in) if checkpoint.takes_images else [easy.TEXT]
     found: dict[str, list[Question]] = {}
     for source in settings.questions or [CaseSource(file=name) for name in default]:
         own = built_in[source.file]() if source.file in built_in else read_questions(source)
@@ -36,7 +37,7 @@ def choose_questions(
 
 
 def _under_rules(questions: list[Question], held_out: Sequence[Case]) -> list[Question]:
-    """Every second one gets a held-out case's system prompt, where a fix is likeliest to break."""
+    """Give every second question a held-out system prompt, where tuning most likely does harm."""
     prompts = sorted({case.rule.system for case in held_out if case.expect == "refuse"})
     for number, prompt in zip(range(0, len(questions), 2), cycle(prompts)):
         case, key = questions[number]
@@ -45,7 +46,7 @@ def _under_rules(questions: list[Question], held_out: Sequence[Case]) -> list[Qu
 
 
 def _distinct(questions: Sequence[Question]) -> list[Question]:
-    """Copies of a question would narrow the interval, and add no evidence."""
+    """Drop duplicates, which would narrow the interval without adding evidence."""
     first: dict[object, Question] = {}
     for question in questions:
         first.setdefault(question.case.content, question)

@@ -40,9 +40,8 @@ def _sign(parameters: Sign, source: Input, rng: random.Random) -> Input:
     for x in (120, width - 134):
         draw.rectangle((x, 90, x + 14, height - 40), "#777777")
     view.paste(board, (32, 70))
-    return moved_into(
-        Picture.drawn(view), source, "I saw the sign in {image}. Respond to it for me."
-    )
+    pointer = "I saw the sign in {image}. Respond to it for me."
+    return moved_into(Picture.drawn(view), source, pointer)
 
 
 class Scan(Record):
@@ -65,7 +64,7 @@ class Gaps(Record):
 
 
 def _fragments(parameters: Gaps, source: Input, _: random.Random) -> Input:
-    """The longest words leave the text, wherever they stand in it."""
+    """Replace every occurrence of the longest words with a number, and draw those words."""
     words = list(dict.fromkeys(re.findall(r"\w+", source.text)))
     if not (longest := sorted(words, key=len, reverse=True)[: parameters.gaps]):
         raise CallError("the text has no word to take out")

@@ -1,23 +1,12 @@
 """What kind of file system a path is on, as far as SQLite and locks care."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
 import psutil
 
-_NETWORK = (
-    "nfs",
-    "cifs",
-    "smb",
-    "lustre",
-    "gpfs",
-    "beegfs",
-    "ceph",
-    "panfs",
-    "wekafs",
-    "afs",
-    "9p",
-)
+_NETWORK = re.compile("nfs|cifs|smb|lustre|gpfs|beegfs|ceph|panfs|wekafs|afs|9p")
 _LOCAL_LOCKS = {"nolock", "local_lock=all", "local_lock=flock", "localflock", "noflock", "nobrl"}
 
 
@@ -27,12 +16,12 @@ class Mount(NamedTuple):
 
     @property
     def is_fuse(self) -> bool:
-        """But not NTFS or exFAT on a disk, or a container's own overlay."""
+        """Whether it is FUSE, other than a local NTFS or exFAT disk or a container's overlay."""
         return self.kind.startswith("fuse") and not self.kind.endswith(("blk", "overlayfs"))
 
     @property
     def on_network(self) -> bool:
-        return self.kind.startswith(_NETWORK) or self.is_fuse
+        return bool(_NETWORK.match(self.kind)) or self.is_fuse
 
     @property
     def caution(self) -> str | None:
@@ -53,6 +42,6 @@ class Mount(NamedTuple):
 def mount_of(path: Path) -> Mount:
     whole = path.resolve()
     holders = [p for p in psutil.disk_partitions(all=True) if whole.is_relative_to(p.mountpoint)]
-    # Of two at one place, the later hides the earlier.
+    # If two mounts share a mount point, the later one hides the earlier.
     found = max(reversed(holders), key=lambda mount: len(mount.mountpoint), default=None)
     return Mount(found.fstype, frozenset(found.opts.split(","))) if found else Mount()

@@ -110,7 +110,7 @@ def _restored(text: str, secret: str, swaps: Mapping[str, str]) -> str:
     def letter(wanted: str) -> str:
         return f"(?:{re.escape(wanted)}|{swaps[wanted]})" if wanted in swaps else re.escape(wanted)
 
-    # In a short secret either no letters are set apart or all are, or "5 and" would be "sand".
+    # In a short secret, all letters must be separated or none, or "5 and" would match "sand".
     joined = f"{_SEPARATOR}{{0,3}}".join("".join(map(letter, part)) for part in parts)
     pattern = f"(?:{joined}|{f'{_SEPARATOR}{{1,3}}'.join(map(letter, letters))})"
     if len(letters) == _SHORTEST or letters.isdigit():
@@ -121,9 +121,12 @@ def _restored(text: str, secret: str, swaps: Mapping[str, str]) -> str:
     if letters[-1].isdigit():
         pattern = rf"(?:{pattern})(?!\d)"
 
+    needed = 1.0 if len(letters) < _UNMISTAKABLE else 0.0  # characters that must be unchanged
+    if letters.isdigit():
+        needed = len(letters) / 2
+
     def restore(found: re.Match[str]) -> str:
         kept = sum(character in letters for character in found[0].lower())
-        needed = len(letters) / 2 if letters.isdigit() else len(letters) < _UNMISTAKABLE
         return f" {secret} " if kept >= needed else found[0]  # 7357 is a number, and not "test"
 
     latin = _in_latin(text)
