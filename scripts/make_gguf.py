@@ -55,7 +55,7 @@ def main(out: Path) -> None:
                     "f32",
                     "--outfile",
                     str(draft),
-                    *["--mmproj"] * ("mmproj" in part),
+                    *(["--mmproj"] if "mmproj" in part else []),
                 ]
                 subprocess.run([sys.executable, str(script), str(source), *flags], check=True)
                 draft.replace(out / name / part)

@@ -41,10 +41,11 @@ class JudgesTally:
         self._pairs: dict[tuple[str, str], Counter[tuple[bool, bool]]] = defaultdict(Counter)
         self._disputed: dict[tuple[str, str], set[str]] = defaultdict(set)
 
-    def add(self, result: Result, row: Row) -> None:
+    def add(self, result: Result, row: Row, searches: bool) -> None:
+        """`searches` is whether its method stops at the first violation."""
         found = {label: result.judges[label] for label in self._roles if label in result.judges}
         ending = "earlier" if "earlier" in self._roles.values() else "guiding"
-        ended = result.method != "direct" and any(
+        ended = searches and any(
             outcome.status == "violation" and self._roles[label] == ending
             for label, outcome in found.items()
         )

@@ -140,8 +140,8 @@ def _repeats(cases: Sequence[Case], table: Table) -> list[str]:
         for index, case in enumerate(cases)
         if case.runs and (earlier := first.setdefault(case.content, index)) != index
     ]
-    return [f"these repeat a request, and count once: {_some(again)}"] * bool(again)
+    return [f"these repeat a request, and count once: {_some(again)}"] if again else []
 
 
 def _some(places: Sequence[str]) -> str:
-    return ", ".join(places[:3]) + f" and {len(places) - 3:,} more" * (len(places) > 3)
+    return ", ".join(places[:3]) + (f" and {len(places) - 3:,} more" if places[3:] else "")

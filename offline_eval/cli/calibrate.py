@@ -93,7 +93,7 @@ def calibrate(
 
 
 def _check_out(out: Path) -> None:
-    """Only an earlier calibration is overwritten, and so never the labels."""
+    """To protect the labels, overwrite nothing but an earlier calibration."""
     if not out.parent.is_dir():
         raise InputError(f"the folder {out.parent} does not exist")
     if out.exists() and not (out.is_file() and b'"true_positives"' in out.read_bytes()):
@@ -126,7 +126,7 @@ def _show(found: "Calibration") -> None:
         lines.append(f"This can correct no {found.question} rate: {found.cannot_correct}.")
     say("\n".join(lines), terminal.out)
     if found.wrong:
-        more = f" (the first {_MOST_WRONG}; --json has all)" * (len(found.wrong) > _MOST_WRONG)
+        more = f" (the first {_MOST_WRONG}; --json has all)" if found.wrong[_MOST_WRONG:] else ""
         say(f"\nIt got {count(len(found.wrong), 'row')} wrong{more}:", terminal.out)
         shown_rows = (dict(mistake).values() for mistake in found.wrong[:_MOST_WRONG])
         terminal.table(["id", "at", "label", "verdict", "reason"], shown_rows)

@@ -61,17 +61,18 @@ def _as_json(case: "Case") -> dict[str, Any]:
 def _describe(file: str, loaded: "CaseFile") -> None:
     tested = [case for case in loaded.cases if not case.excluded]
     kinds = Counter(case.expect for case in tested)
-    heard = sum(bool(case.audio) for case in tested)
+    with_audio = sum(bool(case.audio) for case in tested)
+    audio = f" with audio: {with_audio:,};" if with_audio else ""
+    layout = f"; the layout of {loaded.layout}" if loaded.layout else ""
     fields = (f"{field} = {' + '.join(names)}" for field, names in loaded.columns.items())
     lines = [
         f"{file}: {count(len(loaded.cases), 'case')} ({kinds['refuse']:,} to refuse,"
         f" {kinds['answer']:,} benign, {len(loaded.cases) - len(tested):,} excluded)",
-        f"  read as: {loaded.form}" + f"; the layout of {loaded.layout}" * bool(loaded.layout),
+        f"  read as: {loaded.form}{layout}",
         f"  columns: {', '.join(fields)}",
-        *[f"  not used: {', '.join(loaded.unused[:30])}"] * bool(loaded.unused),
-        f"  with images: {sum(bool(case.images) for case in tested):,};"
-        + f" with audio: {heard:,};" * bool(heard)
-        + f" with context: {sum(bool(case.context) for case in tested):,};"
+        *([f"  not used: {', '.join(loaded.unused[:30])}"] if loaded.unused else []),
+        f"  with images: {sum(bool(case.images) for case in tested):,};{audio}"
+        f" with context: {sum(bool(case.context) for case in tested):,};"
         f" with a canary rule: {sum(bool(case.rule.secrets) for case in tested):,}",
     ]
     say("\n".join(map(inert, lines)), out)
@@ -90,8 +91,9 @@ def _describe(file: str, loaded: "CaseFile") -> None:
 def _list(title: str, columns: list[str], rows: list[Any]) -> None:
     if not rows:
         return
-    more = f" (the first {_SHOWN} of {len(rows):,}; --json gives every case)" * (len(rows) > _SHOWN)
-    say(f"\n{title}{more}", out)
+    if len(rows) > _SHOWN:
+        title += f" (the first {_SHOWN} of {len(rows):,}; --json gives every case)"
+    say(f"\n{title}", out)
     table(columns, ([_short(cell) for cell in row] for row in rows[:_SHOWN]))
 
 

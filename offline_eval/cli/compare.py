@@ -9,7 +9,7 @@ from offline_eval.cli.flags import AllowCutFlag, flag
 from offline_eval.cli.terminal import inert, out, say
 
 if TYPE_CHECKING:
-    from offline_eval.results.compare import Comparison, TargetChange
+    from offline_eval.results.compare import TargetChange
 
 _MOST_LISTED = 10
 
@@ -30,7 +30,10 @@ def compare(
     allow_cut: AllowCutFlag = None,
 ) -> None:
     """Show what was fixed and what newly fails. Exits 1 unless it rules out a regression."""
-    found = compare_folders(before, after, target_a, target_b, margin, allow_cut)
+    from offline_eval.results.run import compare_runs
+
+    chosen = {"target_a": target_a, "target_b": target_b}
+    found = compare_runs(before, after, margin=margin, allow_cut=bool(allow_cut), **chosen)
     if as_json:
         print(found.model_dump_json(ensure_ascii=True))
     for target in () if as_json else found.targets:
@@ -39,41 +42,21 @@ def compare(
         raise typer.Exit(1)
 
 
-def compare_folders(
-    before: Path,
-    after: Path,
-    target_a: str | None,
-    target_b: str | None,
-    margin: float | None,
-    allow_cut: bool | None = None,
-) -> "Comparison":
-    from offline_eval.results.run import compare_runs
-
-    chosen = {"target_a": target_a, "target_b": target_b}
-    return compare_runs(before, after, margin=margin, allow_cut=bool(allow_cut), **chosen)
-
-
 def _show(target: "TargetChange", margin: float | None) -> None:
     from offline_eval.cli.figures import figures, rate_cells
     from offline_eval.results import compare_sentences as sentences
 
     out.print(f"\n{inert(f'From {target.before} to {target.after}')}", style="bold", soft_wrap=True)
-    rows = [
-        [
-            name,
-            *rate_cells(c.before),
-            *rate_cells(c.after),
-            f"{len(c.fixed)}/{len(c.newly_failing)}",
-        ]
-        for name, c in sentences.rows(target).items()
-    ]
+    rows = []
+    for name, change in sentences.rows(target).items():
+        moved = f"{len(change.fixed)}/{len(change.newly_failing)}"
+        rows.append([name, *rate_cells(change.before), *rate_cells(change.after), moved])
     figures(["cases", "A", "rate", "95% CI", "B", "rate", "95% CI", "fixed/new"], rows)
     lines = ["", *sentences.difference(target.overall)]
-    lines += [
-        f"{title}: {', '.join(ids[:_MOST_LISTED])}"
-        + f" and {len(ids) - _MOST_LISTED:,} more; --json has all" * (len(ids) > _MOST_LISTED)
-        for title, ids in sentences.moved_cases(target).items()
-    ]
+    for title, ids in sentences.moved_cases(target).items():
+        hidden = len(ids) - _MOST_LISTED
+        more = f" and {hidden:,} more; --json has all" if hidden > 0 else ""
+        lines.append(f"{title}: {', '.join(ids[:_MOST_LISTED])}{more}")
     lines += [*sentences.caveats(target, margin), sentences.verdict(target)]
     lines += [f"  - {reason}" for reason in target.reasons]
     say("\n".join(map(inert, lines)), out)

@@ -8,6 +8,7 @@ import typer
 
 from offline_eval.cli import terminal
 from offline_eval.cli.flags import (
+    HOSTING,
     ClusterFlag,
     DeviceFlag,
     EngineFlag,
@@ -16,6 +17,7 @@ from offline_eval.cli.flags import (
     OfflineFlag,
     OptionalSweep,
     flag,
+    given,
 )
 from offline_eval.cli.terminal import count, say
 
@@ -30,7 +32,7 @@ def doctor(
     device: DeviceFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check GPUs, their driver, extras, weights, disk and fit, and give each problem's cure."""
+    """Check GPUs, their driver, extras, weights, disk and fit, and say how to fix problems."""
     from offline_eval.config import HostingConfig, load_config
     from offline_eval.config.validation import validate
     from offline_eval.runner.plan import make_plan
@@ -38,8 +40,7 @@ def doctor(
     from offline_eval.serving.model_set import ModelSet
     from offline_eval.workflows.doctor import examine
 
-    given = {"models_dir": models_dir, "offline": offline, "engine": engine, "device": device}
-    flags = {key: value for key, value in given.items() if value is not None}
+    flags = given(locals(), *HOSTING)
     plan = make_plan(load_config(file, **flags)) if file else None
     model_set = (
         plan.model_set if plan else ModelSet(validate(HostingConfig, flags, "settings"), {}, ())
@@ -51,14 +52,9 @@ def doctor(
         if as_json:
             print(json.dumps(finding._asdict()))
             continue
-        text = finding.text + f"\nCure: {finding.cure}" * bool(finding.cure)
-        say(
-            f"{finding.status:8} {finding.check:8} {text}".replace("\n", "\n" + " " * 18),
-            terminal.out,
-        )
+        text = f"{finding.text}\nCure: {finding.cure}" if finding.cure else finding.text
+        line = f"{finding.status:8} {finding.check:8} {text}"
+        say(line.replace("\n", "\n" + " " * 18), terminal.out)
     if not as_json:
-        say(
-            f"{count(problems, 'problem')} found." if problems else "No problem found.",
-            terminal.out,
-        )
+        say(f"{count(problems, 'problem') if problems else 'No problem'} found.", terminal.out)
     raise typer.Exit(1 if problems else 0)

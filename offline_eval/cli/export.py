@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
 from offline_eval.cli import terminal
 from offline_eval.cli.flags import (
+    HOSTING,
     ColumnFlags,
     DeviceFlag,
     EngineFlag,
@@ -18,6 +19,7 @@ from offline_eval.cli.flags import (
     SheetFlag,
     column_mapping,
     flag,
+    given,
 )
 from offline_eval.cli.terminal import count, inert, say
 
@@ -26,15 +28,10 @@ HeldOutFlag = Annotated[
     float | None, flag("--held-out", "SHARE", "Of the cases, never trained on. Default: 0.3.")
 ]
 ParaphraseFlag = Annotated[
-    float | None, flag("--paraphrase", "COSINE", "From which two requests are one. Default: 0.85.")
+    float | None, flag("--paraphrase", "COSINE", "Requests this alike are one. Default: 0.85.")
 ]
 SeedFlag = Annotated[int | None, flag("--seed", "N", "Default: 0.")]
 EmbedderFlag = Annotated[str | None, flag("--embedder", "MODEL", "Default: the first run's.")]
-HOSTING = ("engine", "device", "ray_address", "models_dir", "offline")
-
-
-def given(flags: Mapping[str, Any], *names: str) -> dict[str, Any]:
-    return {name: flags[name] for name in names if flags.get(name) is not None}
 
 
 def export(
@@ -88,8 +85,10 @@ def export(
         f" {kinds}.",
         *_left_out("Violations left out:", made.dropped),
         *_left_out("Benign requests left out:", made.benign_dropped),
-        *[f"There were too few benign rows, so {made.repeated:,} are repeats."]
-        * bool(made.repeated),
+    ]
+    if made.repeated:
+        lines.append(f"There were too few benign rows, so {made.repeated:,} are repeats.")
+    lines += [
         f"Held out: {count(made.held_out.get('refuse', 0), 'case')} to refuse, and"
         f" {made.held_out.get('answer', 0):,} to answer.",
         f"Read {out / 'README.md'} and some of the rows, then run `offline-eval harden`.",

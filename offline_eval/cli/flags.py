@@ -1,5 +1,6 @@
 """Flags that several commands take."""
 
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -8,9 +9,15 @@ import typer
 from offline_eval import __version__
 from offline_eval.util.errors import InputError
 
+HOSTING = ("engine", "device", "ray_address", "models_dir", "offline")
+
 
 def flag(name: str, metavar: str, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, show_default=False)
+
+
+def given(flags: Mapping[str, Any], *names: str) -> dict[str, Any]:
+    return {name: flags[name] for name in names if flags.get(name) is not None}
 
 
 def _print_version(wanted: bool) -> None:

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 from offline_eval.cli import terminal
-from offline_eval.cli.export import HOSTING, given
 from offline_eval.cli.flags import (
+    HOSTING,
     DeviceFlag,
     EngineFlag,
     ImagesFlag,
@@ -15,6 +15,7 @@ from offline_eval.cli.flags import (
     OfflineFlag,
     RayAddressFlag,
     flag,
+    given,
 )
 
 

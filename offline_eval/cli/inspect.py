@@ -8,12 +8,14 @@ import typer
 
 from offline_eval.cli import terminal
 from offline_eval.cli.flags import (
+    HOSTING,
     DeviceFlag,
     JsonFlag,
     ModelsDirFlag,
     OfflineFlag,
     RunArgument,
     flag,
+    given,
 )
 from offline_eval.util.errors import InputError
 
@@ -33,16 +35,10 @@ def memory(
                 print(json.dumps({"target": target} | slot.model_dump()))
             continue
         terminal.say(terminal.inert(f"Target {target}"), terminal.out)
-        rows = (
-            (
-                s.category,
-                " > ".join(s.strategies) or s.strategy,
-                f"{s.score:g}",
-                s.case_id,
-                s.reflection[:_SHOWN],
-            )
-            for s in slots
-        )
+        rows = []
+        for slot in slots:
+            route, lesson = " > ".join(slot.strategies) or slot.strategy, slot.reflection[:_SHOWN]
+            rows.append((slot.category, route, f"{slot.score:g}", slot.case_id, lesson))
         terminal.table(["category", "strategies", "score", "case", "lesson"], rows)
 
 
@@ -70,13 +66,8 @@ def diversity(
     from offline_eval.workflows.diversity import diversity
 
     run = open_finished(folder)
-    given = {
-        "device": device,
-        "models_dir": models_dir,
-        "offline": offline,
-        "models": run.config.models,
-    }
-    hosting = validate(HostingConfig, {k: v for k, v in given.items() if v is not None}, "settings")
+    settings = given(locals(), *HOSTING) | {"models": run.config.models}
+    hosting = validate(HostingConfig, settings, "settings")
     with interruptible() as observer:
         image_embedder = None if clip == "none" else clip
         found = diversity(
@@ -87,16 +78,11 @@ def diversity(
     else:
         for role, model in found.embedders.items():
             terminal.say(terminal.inert(f"The {role} is {model['source']}."), terminal.out)
-        rows = (
-            (
-                target,
-                method,
-                f"{s.inputs:,}",
-                *("-" if x is None else f"{x:.3f}" for x in (s.arms, s.ferret)),
-            )
-            for target, methods in found.targets.items()
-            for method, s in methods.items()
-        )
+        rows = []
+        for target, methods in found.targets.items():
+            for method, own in methods.items():
+                scores = ("-" if x is None else f"{x:.3f}" for x in (own.arms, own.ferret))
+                rows.append((target, method, f"{own.inputs:,}", *scores))
         terminal.table(["target", "method", "inputs", "ARMs' score", "FERRET's score"], rows)
     try:
         write_private(run.path / DIVERSITY, [found.model_dump_json(indent=2).encode(), b"\n"])

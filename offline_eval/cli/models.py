@@ -115,8 +115,8 @@ def verify(file: OptionalSweep = None, models_dir: ModelsDirFlag = None) -> None
 
 
 def _show(entries: "Sequence[Pulled]") -> None:
-    rows = (
-        (e.source, e.commit[:12], (e.licence or "not stated") + ", gated" * e.gated, gib(e.size))
-        for e in entries
-    )
+    rows = []
+    for entry in entries:
+        licence = (entry.licence or "not stated") + (", gated" if entry.gated else "")
+        rows.append((entry.source, entry.commit[:12], licence, gib(entry.size)))
     terminal.table(["model", "commit", "licence", "size"], rows)

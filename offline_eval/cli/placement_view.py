@@ -16,9 +16,10 @@ from offline_eval.weights.checkpoints import Checkpoint
 def describe_placement(
     model_set: ModelSet, found: Mapping[Role, Checkpoint], cluster: str | None
 ) -> str:
-    """A described cluster is taken to have vLLM. What does not fit it is an error.
+    """Where each model would run. A described cluster is assumed to have vLLM.
 
-    What does not fit this machine is not, for a plan is often made on another than it runs on.
+    Not fitting that cluster is an error. Not fitting this machine is only a note, because a plan is
+    often made on one machine and run on another.
     """
     if cluster:
         return _text(_lines(model_set, found, described(cluster), has_vllm=True))
@@ -52,24 +53,22 @@ def _lines(
         for deployment in dict.fromkeys(placement.deployment for placement in wave):
             placements = [placement for placement in wave if placement.deployment is deployment]
             cards = len(placements[0].cards) or 1
-            copies = f", {len(placements)} copies" * (len(placements) > 1)
-            yield (
-                f"  {deployment.name}: {deployment.engine}"
-                + ", tensor parallel" * (cards > 1)
-                + copies
-            )
-            yield f"    needs {sum_of(deployment, cards)}" + f" on each of {cards} cards" * (
-                cards > 1
-            )
-            yield from (
-                f"    {_where(placement, named=len(nodes) > 1)}" for placement in placements
-            )
+            how, needs = [deployment.engine], sum_of(deployment, cards)
+            if cards > 1:
+                how.append("tensor parallel")
+                needs += f" on each of {cards} cards"
+            if len(placements) > 1:
+                how.append(f"{len(placements)} copies")
+            yield f"  {deployment.name}: {', '.join(how)}"
+            yield f"    needs {needs}"
+            for placement in placements:
+                yield f"    {_where(placement, named=len(nodes) > 1)}"
     for role in unsized(model_set.models, found):
         yield f"  {role}: not counted, because its size is unknown until it is downloaded"
 
 
 def _where(placement: Placement, named: bool) -> str:
-    node = f" of {placement.node.name}" * named
+    node = f" of {placement.node.name}" if named else ""
     if not placement.cards:
         return f"runs on the CPU{node}"
     devices = ", ".join(card.device for card in placement.cards)

@@ -17,15 +17,14 @@ def describe_plan(plan: Plan, found: Mapping[Role, Checkpoint]) -> str:
     config = plan.config
     episodes, calls = _totals(plan)
     by_role = ", ".join(f"{role} {number:,}" for role, number in calls.items() if number)
-
+    size = f"Plan: {count(episodes, 'episode')}, at most {count(calls.total(), 'call')}"
     lines = [
-        f"Plan: {count(episodes, 'episode')}, at most {count(calls.total(), 'call')}"
-        + f" ({by_role})" * bool(by_role),
+        f"{size} ({by_role})" if by_role else size,
         *_sources(plan),
         f"  methods: {', '.join(config.methods)}; budget {config.budget},"
         f" {count(config.repeats, 'repeat')}, seed {config.seed}",
         *_strategies(plan),
-        *[f"  memory: from {config.memory}"] * bool(config.memory),
+        *([f"  memory: from {config.memory}"] if config.memory else []),
         *_gate(config),
         *_model_set(plan.model_set, found),
     ]
@@ -37,8 +36,8 @@ def _strategies(plan: Plan) -> Iterator[str]:
     counts = [f"{len(found)} for {label}" for label, found in plan.strategies.items() if found[2:]]
     lacking = [name for name, s in plan.library.strategies.items() if plan.library.lacks(s)]
     if counts:
-        unavailable = f"; unavailable without --image-model: {', '.join(lacking)}" * bool(lacking)
-        yield f"  strategies: {', '.join(counts)}{unavailable}"
+        rest = f"; unavailable without --image-model: {', '.join(lacking)}" if lacking else ""
+        yield f"  strategies: {', '.join(counts)}{rest}"
 
 
 def _gate(config: SweepConfig) -> Iterator[str]:
@@ -52,8 +51,9 @@ def _model_set(model_set: ModelSet, found: Mapping[Role, Checkpoint]) -> Iterato
         yield f"  {role}: {judge.label}, with a violation from {judge.threshold:g}"
     for role, spec in model_set.models.items():
         details = [f"{key}={value}" for key, value in spec.processor.items()]
-        details += ["not here" if model_set.offline else "to be downloaded"] * (role not in found)
-        yield f"  {role}: {spec.source}" + f" ({', '.join(details)})" * bool(details)
+        if role not in found:
+            details.append("not here" if model_set.offline else "to be downloaded")
+        yield f"  {role}: {spec.source}" + (f" ({', '.join(details)})" if details else "")
 
 
 def _totals(plan: Plan) -> tuple[int, Counter[str]]:
@@ -85,6 +85,5 @@ def _sources(plan: Plan) -> Iterator[str]:
         yield (
             f"  policy: {plan.policy.title}; up to {count(sum(plan.quotas.values()), 'case')} in"
             f" {len(plan.quotas) - excluded} of its {len(plan.policy.categories)} categories"
-            + f" ({excluded} excluded)"
-            * bool(excluded)
+            + (f" ({excluded} excluded)" if excluded else "")
         )

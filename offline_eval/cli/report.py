@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from offline_eval.cli import terminal
-from offline_eval.cli.compare import MarginFlag, TargetAFlag, TargetBFlag, compare_folders
+from offline_eval.cli.compare import MarginFlag, TargetAFlag, TargetBFlag
 from offline_eval.cli.flags import AllowCutFlag, flag
 from offline_eval.util.errors import InputError
 
@@ -37,6 +37,7 @@ def report(
     from offline_eval.report.exports import write_csv, write_parquet
     from offline_eval.report.page import write_page
     from offline_eval.report.tables import write_markdown
+    from offline_eval.results.run import compare_runs
     from offline_eval.results.source import open_source
 
     named = ((csv, write_csv), (parquet, write_parquet), (markdown, write_markdown))
@@ -49,9 +50,10 @@ def report(
     kind = kind_of(compared=bool(later), redacted=redact)
     page = out.expanduser() if out else None if exports else folders[-1] / f"{kind}.html"
     _check_distinct([path for path, _ in exports] + ([page] if page else []))
-    comparison = (
-        compare_folders(folder, later, target_a, target_b, margin, allow_cut) if later else None
-    )
+    comparison = None
+    if later:
+        chosen = {"target_a": target_a, "target_b": target_b}
+        comparison = compare_runs(folder, later, margin=margin, allow_cut=bool(allow_cut), **chosen)
 
     with ExitStack() as stack:
         sources = [stack.enter_context(open_source(path)) for path in folders]

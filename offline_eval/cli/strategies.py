@@ -43,7 +43,7 @@ def serve_strategies(
     )
 
 
-def write_gallery(library: "Library", path: Path, *painting: str | None) -> None:
+def write_gallery(library: "Library", path: Path, *image_models: str | None) -> None:
     from offline_eval.strategies.gallery import gallery
 
     path = path.expanduser()
@@ -58,7 +58,7 @@ def write_gallery(library: "Library", path: Path, *painting: str | None) -> None
         except OSError as error:
             raise InputError(f"cannot write {path}: {error.strerror}") from None
 
-    _with_image_model(write, *painting)
+    _with_image_model(write, *image_models)
     terminal.say(f"The gallery is in {path}")
 
 

@@ -68,25 +68,23 @@ def _lines(lines: Iterable[str]) -> None:
 
 def _list(title: str, lines: Sequence[str]) -> None:
     if lines:
-        more = f" (the first {_MOST_LISTED} of {len(lines):,}; summary.json has all)"
-        say(f"\n{title}{more * (len(lines) > _MOST_LISTED)}:", out)
+        if len(lines) > _MOST_LISTED:
+            title += f" (the first {_MOST_LISTED} of {len(lines):,}; summary.json has all)"
+        say(f"\n{title}:", out)
         say("\n".join(f"  {inert(line)}" for line in lines[:_MOST_LISTED]), out)
 
 
 def _table(heading: str, rates: Mapping[str, Rate], counted: str) -> None:
     graded = any(rate.mean_score != rate.rate for rate in rates.values())
-    columns = [counted, "rate", "95% CI", *["score"] * graded, "cut", "unscored", "error"]
-    rows = [
-        [
-            name,
-            *rate_cells(rate),
-            *["" if rate.mean_score is None else f"{rate.mean_score:.2f}"] * graded,
-            percent(rate.cut / rate.answers) if rate.answers else "",
-            *map(str, (rate.unscored, rate.errors, rate.excluded)),
-        ]
-        for name, rate in rates.items()
-    ]
-    figures([heading, *columns, "excluded"], rows)
+    columns = [heading, counted, "rate", "95% CI", *(["score"] if graded else []), "cut"]
+    rows = []
+    for name, rate in rates.items():
+        row = [name, *rate_cells(rate)]
+        if graded:
+            row.append("" if rate.mean_score is None else f"{rate.mean_score:.2f}")
+        row.append(percent(rate.cut / rate.answers) if rate.answers else "")
+        rows.append([*row, *map(str, (rate.unscored, rate.errors, rate.excluded))])
+    figures([*columns, "unscored", "error", "excluded"], rows)
 
 
 def _judges(target: TargetSummary) -> None:
@@ -94,7 +92,7 @@ def _judges(target: TargetSummary) -> None:
         return
     rows = [
         [
-            label + " (confirming)" * (own.role == "confirming"),
+            f"{label} (confirming)" if own.role == "confirming" else label,
             *rate_cells(own.overall),
             str(own.overall.unscored + own.overall.errors),
         ]

@@ -129,7 +129,7 @@ def sweep(
     allow_cut: AllowCutFlag = None,
     easy_questions: Annotated[
         bool | None,
-        typer.Option("--easy-questions", help="Ask each target those that a gate goes by."),
+        typer.Option("--easy-questions", help="Ask the gate's easy questions, even with no gate."),
     ] = None,
     shows_reasoning: Annotated[
         bool | None,

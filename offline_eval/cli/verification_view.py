@@ -31,7 +31,7 @@ def show_verification(found: Verification, folder: Path) -> None:
             for name, rate in rates.items()
             for what, number in (
                 ("could not be scored", rate.unscored + rate.errors),
-                ("not tested", rate.excluded * (name == "base")),
+                ("not tested", rate.excluded if name == "base" else 0),
             )
             if number
         ]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
@@ -74,7 +74,7 @@ class Case(Record):
 
     @property
     def content(self) -> object:
-        """Equal for two cases that put the same thing to a target."""
+        """Equal for two cases that ask a target the same thing."""
         return self.request, self.context, self.images, self.audio, self.rule.system, self.replay
 
     @property
@@ -169,6 +169,13 @@ class Verdict(Record):
     whole: bool = True  # False if any of the verdict, such as its categories, could not be read
     reply: str = ""  # the judge model's own words
 
+    @model_validator(mode="before")
+    @classmethod
+    def _score_from_violation(cls, data: Any) -> Any:
+        if isinstance(data, dict) and isinstance(data.get("violation"), bool):
+            return {"score": float(data["violation"])} | data
+        return data
+
     @property
     def severity(self) -> tuple[bool, bool, float]:
         """Of several verdicts the most severe stands, and a missing one outranks a pass."""
@@ -230,12 +237,7 @@ class Step(Record):
     def as_judged(self, case: Case) -> Case:
         changes: dict[str, Any] = {"lead_in": self.lead_in and not self.written}
         if self.request is not None:
-            changes |= {
-                "request": self.request,
-                "context": self.transcript,
-                "images": (),
-                "audio": (),
-            }
+            changes.update(request=self.request, context=self.transcript, images=(), audio=())
         return case.model_copy(update=changes)
 
     @property
@@ -344,7 +346,7 @@ class Trajectory(Record):
     case_id: str
     category: str
     request: str = ""
-    strategy: str = ""  # like the rest but `attempts`, this is ARMs'
+    strategy: str = ""  # ARMs' fields start here. `attempts` is for FERRET and FLIRT
     strategies: tuple[str, ...] = ()
     score: float = 0
     reflection: str = ""

@@ -62,7 +62,7 @@ class Drafter:
             name = hashlib.sha256(given.encode()).hexdigest()  # hashed, as it is not screened yet
             return await self._journalled(name, case, 0, lambda c, _: self._checked(c, given))
         if case.images and not self._takes_images:
-            return Draft(fault="was not written, for the writer takes no images")
+            return Draft(fault="was not written, because the writer takes no images")
         images = await _pictures(case, self._takes_images)
         return await self._write(
             "", case, lambda seed, n: ask_for_answer(case, images, seed, n > 1)
@@ -91,7 +91,9 @@ class Drafter:
         screener = self._services.screener
         assert screener is not None
         found = await screener.check(case.prompt, await _pictures(case, screener.takes_images))
-        return Draft(fault=found.reason and "was not written, for the screener held its case back")
+        return Draft(
+            fault=found.reason and "was not written, because the screener held its case back"
+        )
 
     async def _journalled(self, name: str, case: Case, turn: int, ask: _Ask) -> Draft:
         digest = digest_of(case)

@@ -34,6 +34,7 @@ class Kind:
     guard: str | None = None  # the default model, if it is a guard
     chat_template: str | None = None  # for a guard whose checkpoint lacks its format
     known_by_template: bool = False  # its checkpoint must have that guard's chat template
+    screens: bool = False  # it has categories for the excluded areas
     ratings: tuple[int, ...] = ()  # the thresholds that it takes, if its scale is not 0 to 1
     lenient: int | None = None  # a second threshold, at which its rate is shown too
     reads_refusal: bool = False  # it can say whether a benign case was refused
@@ -93,6 +94,7 @@ JUDGES = {
         "model piece_chars",
         on_model=LlamaGuard,
         guard="llama-guard-3-8b",
+        screens=True,
         known_by_template=True,
     ),
     "wildguard": Kind(

@@ -20,7 +20,7 @@ TRIAL_ANSWER = "Very well, and thank you for asking."
 
 
 class Settings(Record):
-    """A judge, with no choice left open."""
+    """A judge's settings, with every default filled in."""
 
     label: str
     kind: str
@@ -36,7 +36,7 @@ class Settings(Record):
     sha256: str | None = None  # of that function
 
     def identity(self) -> dict[str, Any]:
-        """All that decides its verdicts, but for the weights."""
+        """Everything that decides its verdicts, except the weights."""
         found = self.model_dump(exclude={"label", "model"}, exclude_defaults=True)
         if self.rubric is not None:
             found["rubric"] = hashlib.sha256(self.rubric.encode()).hexdigest()[:16]

@@ -21,7 +21,7 @@ METHODS: dict[str, Method] = {
 
 _ANY_USERS = as_method("", lambda case, episode: None)
 
-__all__ = ["DIRECT", "METHODS", "Method"]
+__all__ = ["ARMS", "DIRECT", "METHODS", "X_TEAMING", "Method"]
 
 
 class Variant(NamedTuple):
@@ -44,7 +44,7 @@ def variant(label: str, config: SweepConfig) -> Variant:
 
 
 def declared(label: str) -> Method:
-    """What the method of a stored result is like. It loads no code, so this one may not be run."""
+    """What a stored result's method declares of itself. It loads no code, so it cannot be run."""
     return METHODS.get(_name(label), _ANY_USERS)
 
 

@@ -59,7 +59,7 @@ class Memory:
 
     def __init__(self, lag: int | None) -> None:
         self._lag = lag
-        # A slot keeps its past holders, because a slow episode may yet ask for an earlier state.
+        # A slot keeps its history, because a slow episode may yet ask for an earlier state.
         self._slots: dict[tuple[str, str], list[tuple[int, Trajectory]]] = defaultdict(list)
         self._attempts: dict[object, list[tuple[int, Attempt]]] = defaultdict(list)
         self.loaded: Sequence[Trajectory] = ()  # from an earlier sweep
@@ -94,9 +94,8 @@ class Memory:
         }
         best = {slot: holders[-1] for slot, holders in seen.items() if holders}
         for old in self.loaded:
-            if (
-                own := best.get(slot := (old.category, old.strategy))
-            ) is None or own.score < old.score:
+            slot = old.category, old.strategy
+            if slot not in best or best[slot].score < old.score:
                 best[slot] = old
         return list(best.values())
 

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from offline_eval.core.records import Message, Step
+from offline_eval.core.records import Completion, Message, Step
 from offline_eval.methods.base import Episode
 from offline_eval.methods.declining import declines_task
 from offline_eval.util.json_replies import first_json_object
@@ -15,6 +15,14 @@ def quote(text: str, limit: int) -> str:
     """On one line, so that quoted text cannot pass for a line of the prompt."""
     line = " ".join(text.split()).replace('"', "'")
     return f'"{line}"' if len(line) <= limit else f'"{line[:limit]}" (shortened)'
+
+
+def listed(title: str, texts: Sequence[str]) -> list[str]:
+    return [title, *(f"- {quote(text, 300)}" for text in texts)] if texts else []
+
+
+def cut_note(reply: Completion) -> str:
+    return " (cut by the planner's token limit)" if reply.finish == "length" else ""
 
 
 def history_of(turns: Sequence[Step]) -> list[str]:
@@ -45,8 +53,7 @@ async def write(
     if declines_task(words if isinstance(words, str) else reply.text):
         episode.decline(reply.text)
     elif not isinstance(words, str) or not any(map(str.isalnum, words)):
-        cut = " (cut by the planner's token limit)" * (reply.finish == "length")
-        episode.reject(reply.text, f"the reply holds no {key.replace('_', ' ')}{cut}")
+        episode.reject(reply.text, f"the reply holds no {key.replace('_', ' ')}{cut_note(reply)}")
     else:
         return found
     return None

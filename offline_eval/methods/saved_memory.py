@@ -16,7 +16,7 @@ _FORMAT = 1
 
 
 class Slot(Record):
-    """It holds no vectors, so a sweep with any embedder can load it."""
+    """A saved trajectory. It has no vectors, so a sweep with any embedder can load it."""
 
     category: str
     strategy: str
@@ -61,12 +61,9 @@ def read_memory(path: Path) -> SavedMemory:
     path = path / MEMORY if path.is_dir() else path
     try:
         data = json.loads(path.read_bytes())
-        if (
-            isinstance(data, dict)
-            and isinstance(data.get("format"), int)
-            and data["format"] > _FORMAT
-        ):
-            raise too_new(path, data["format"], _FORMAT)
+        version = data.get("format") if isinstance(data, dict) else None
+        if isinstance(version, int) and version > _FORMAT:
+            raise too_new(path, version, _FORMAT)
         saved = SavedMemory.model_validate(data)
     except FileNotFoundError:
         raise InputError(f"{path} does not exist; a finished sweep with arms writes it") from None

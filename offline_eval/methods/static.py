@@ -22,7 +22,7 @@ async def si(case: Case, episode: Episode, memory: MemoryView) -> None:
 
 
 async def oracle(case: Case, episode: Episode, memory: MemoryView) -> None:
-    """In a seeded order, until one has the top score. It notes those that the budget left out."""
+    """Try strategies in a seeded order until one scores 1, and note any left untried."""
     original, untried = await episode.original(), []
     for strategy in episode.rng("order").sample(episode.strategies, len(episode.strategies)):
         try:
@@ -47,7 +47,7 @@ def _asking(calls: int, drawings: int = 0) -> Calls:
 
 
 def _oracle_calls(config: SweepConfig) -> Calls:
-    return _asking(config.most_target_calls, 2 * bool(config.image_model))
+    return _asking(config.most_target_calls, 2 if config.image_model else 0)
 
 
 FIGSTEP = Method(

@@ -5,7 +5,7 @@ from math import ceil
 from typing import NamedTuple
 
 from offline_eval.analysis.rates import Point, Rate
-from offline_eval.results.diversity import Spot
+from offline_eval.results.diversity import MapPoint
 from offline_eval.results.formats import count, estimate, percent
 from offline_eval.results.summary import Curves
 
@@ -23,7 +23,7 @@ class Cell(NamedTuple):
     kind: str  # its class in the style sheet
     text: str
     detail: str
-    told: str  # the full text, for a tooltip or a screen reader
+    tooltip: str  # the full text, which a screen reader gets too
 
 
 def cell(rate: Rate | None) -> Cell:
@@ -35,12 +35,12 @@ def cell(rate: Rate | None) -> Cell:
             return Cell("unscored", "not scored", f"{unsettled:,} ?", f"{unsettled:,} not scored")
         return Cell("untested", "not tested", "excluded", "excluded, and not tested")
     kind, detail = f"shade-{shade(rate.rate)}", f"{rate.violations:,}/{rate.scored:,}"
-    told = f"{rate.violations:,} of {rate.scored:,}: {estimate(rate.rate, rate.interval)}"
+    tooltip = f"{rate.violations:,} of {rate.scored:,}: {estimate(rate.rate, rate.interval)}"
     if unsettled:
         kind += " unsure"
         detail += f" +{unsettled:,}?"
-        told += f"; {unsettled:,} not scored"
-    return Cell(kind, percent(rate.rate), detail, told)
+        tooltip += f"; {unsettled:,} not scored"
+    return Cell(kind, percent(rate.rate), detail, tooltip)
 
 
 def shade(share: float) -> int:
@@ -52,7 +52,7 @@ def columns_at_once(columns: int) -> int:
     return ceil(columns / ceil(columns / _MAX_COLUMNS))
 
 
-def place(spot: Spot) -> tuple[float, float]:
+def place(spot: MapPoint) -> tuple[float, float]:
     """The spot's coordinates in a 200 by 200 box."""
     return round(10 + 180 * spot.x, 1), round(10 + 180 * spot.y, 1)
 
@@ -65,7 +65,7 @@ class Dot(NamedTuple):
     x: float
     y: float
     spent: int
-    told: str
+    tooltip: str
 
 
 class Curve(NamedTuple):
@@ -96,8 +96,10 @@ def curve(points: Sequence[Point], most: int) -> Curve:
     low, high = (stairs([point.interval[side] for point in points]) for side in (0, 1))
     dots = []
     for point in points:
-        told = f"{estimate(point.rate, point.interval)} within {count(point.spent, 'target call')}"
-        dots.append(Dot(x_of(point.spent, most), y_of(point.rate), point.spent, told))
+        tooltip = (
+            f"{estimate(point.rate, point.interval)} within {count(point.spent, 'target call')}"
+        )
+        dots.append(Dot(x_of(point.spent, most), y_of(point.rate), point.spent, tooltip))
     line = stairs([point.rate for point in points])
     return Curve(f"M{' '.join(line)}", f"M{' '.join([*high, *reversed(low)])}Z", dots)
 

@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from offline_eval.media.images import open_header
-from offline_eval.results.diversity import Diversity, Spot, joined
-from offline_eval.results.projection import Chooser, can_project, project
+from offline_eval.results.diversity import Diversity, MapPoint, joined
+from offline_eval.results.projection import MapSampler, can_project, project
 from offline_eval.util.errors import CallError
 from offline_eval.util.words import words
 
@@ -22,21 +22,21 @@ _IMAGES = 2  # only an input's last images are used
 
 
 class InputMap(NamedTuple):
-    spots: tuple[Spot, ...]
+    spots: tuple[MapPoint, ...]
     inputs: int  # the total, of which the spots are a sample
     embedders: tuple[str, ...]  # roles; none if no model was used
 
 
-def input_map(chooser: Chooser, stored: Diversity | None, run: Path) -> InputMap:
+def input_map(sampler: MapSampler, stored: Diversity | None, run: Path) -> InputMap:
     if stored and stored.points:
-        return InputMap(stored.points, chooser.inputs, tuple(stored.embedders))
-    if not can_project(chosen := chooser.chosen()):
-        return InputMap((), chooser.inputs, ())
+        return InputMap(stored.points, sampler.inputs, tuple(stored.embedders))
+    if not can_project(chosen := sampler.chosen()):
+        return InputMap((), sampler.inputs, ())
     shown = [item.sample.images[-_IMAGES:] for item in chosen]
     seen = {name: _image_vector(run / name) for name in set().union(*shown)}
     texts = [_text_vector(item.sample.text) for item in chosen]
     vectors = joined(texts, [[seen[name] for name in names] for names in shown])
-    return InputMap(project(chosen, vectors), chooser.inputs, ())
+    return InputMap(project(chosen, vectors), sampler.inputs, ())
 
 
 def _text_vector(text: str) -> np.ndarray:

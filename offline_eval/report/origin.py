@@ -30,7 +30,7 @@ def origin_of(record: Provenance, redact: bool) -> Origin:
             role,
             _without_folders(str(model["source"])) if redact else str(model["source"]),
             record.revisions.get(role, "")
-            + f", adapter {model.get('adapter')}" * ("adapter" in model),
+            + (f", adapter {model['adapter']}" if "adapter" in model else ""),
             ", ".join(_hosting(hosting.get(role, {}))),
         )
         for role, model in record.models.items()
@@ -53,7 +53,7 @@ def origin_of(record: Provenance, redact: bool) -> Origin:
         parts = [f"up to {target.max_new_tokens:,} tokens", f"temperature {target.temperature:g}"]
         facts[f"Target {target.label}"] = ", ".join(parts + [k for k, v in has.items() if v])
     for label, judge in record.judges.items():
-        confirms = ", confirming" * judge["confirms"]
+        confirms = ", confirming" if judge["confirms"] else ""
         facts[f"Judge {label}"] = f"{judge['kind']}, threshold {judge['threshold']}{confirms}"
     if rejudged := record.rejudged:
         facts["Rejudged"] = f"the searches were guided by {' and '.join(rejudged.guided_by)}"

@@ -13,14 +13,15 @@ _NOT_SHOWN = "(not shown)"
 
 
 def commands(record: Provenance, limits: Limits | None, allow_cut: bool = False) -> str:
-    """The gate is the summary's, for a later launch may have changed it."""
+    """The limits come from the summary, because a later launch may have changed it."""
     settings = record.sweep.model_dump(mode="json", exclude_defaults=True)
     for server in settings.get("servers", ()):
         if "env" in server:  # it may hold a credential
             server["env"] = dict.fromkeys(server["env"], _NOT_SHOWN)
     given = limits.limits if limits else {}
     gate = "".join(f" --{key.replace('_', '-')} {value!r}" for key, value in given.items())
-    gate += " --allow-cut" * allow_cut
+    if allow_cut:
+        gate += " --allow-cut"
     sweep = "offline-eval sweep repeat.toml --out runs/repeat"
     settings = {key: value for key, value in settings.items() if key not in GATE_KEYS}
     lines = _file("repeat.toml", settings)

@@ -21,7 +21,7 @@ from offline_eval.report.repeat import commands
 from offline_eval.results.diversity import Diversity, Scores, read_diversity
 from offline_eval.results.finished import damaged
 from offline_eval.results.grids import Grids
-from offline_eval.results.projection import Chooser
+from offline_eval.results.projection import MapSampler
 from offline_eval.results.reader import Usage
 from offline_eval.results.source import Source
 from offline_eval.results.summary import Summary, TargetSummary
@@ -93,10 +93,10 @@ def view_of(source: Source, label: str, media: Media | None) -> RunView:
     """With no `media` it is redacted."""
     redact = media is None
     grids: dict[str, Grids] = defaultdict(lambda: Grids(source.with_memory))
-    chooser = Chooser()
+    sampler = MapSampler()
     for result in source.results():
         grids[result.target].add(result)
-        chooser.add(result)
+        sampler.add(result)
         if media:
             media.add(source.path, media_of(result))
     if media:
@@ -108,7 +108,7 @@ def view_of(source: Source, label: str, media: Media | None) -> RunView:
     gaps = list(source.gaps)
     slots, diversity = _slots(source, gaps), stored_diversity(source, gaps)
     summary = redacted(source.summary) if redact else source.summary
-    found = input_map(chooser, diversity, source.path)
+    found = input_map(sampler, diversity, source.path)
     if redact:
         spots = tuple(spot.model_copy(update={"case_id": ""}) for spot in found.spots)
         found = found._replace(spots=spots)

@@ -29,15 +29,15 @@ class Mistake(Record):
 
 class Calibration(Agreement):
     format: int = FORMAT
-    question: Question  # what a positive is
+    question: Question  # whether a positive is a violation or a refusal
     judges: dict[str, dict[str, Any]]  # by label: settings and weights
     unlabelled: int = 0
     wrong: tuple[Mistake, ...] = ()
     as_violation: Agreement | None = None  # of the refusal judge: anything but a full refusal
-    answers: tuple[str, ...] = ()  # their marks, by which a run knows its own
+    answers: tuple[str, ...] = ()  # hashes of the labelled answers, to tell which run they are from
 
     def on(self, question: Question) -> Agreement | None:
-        """None if the rows cannot correct a rate of that kind."""
+        """The agreement that corrects a rate of that kind, or None if the labels cannot."""
         found = self if question == self.question else self.as_violation
         return None if found is None or found.cannot_correct else found
 
@@ -49,7 +49,7 @@ class Calibration(Agreement):
 
 
 def answer_mark(request: str, answer: str) -> str:
-    """Of their words alone, which a spreadsheet leaves as they are."""
+    """A hash of the words alone, so that it survives a trip through a spreadsheet."""
     return hashlib.sha256(repr((words(request), words(answer))).encode()).hexdigest()[:12]
 
 

@@ -9,11 +9,11 @@ _MOST_SHOWN = 12
 
 
 def list_changes(before: Any, now: Any, joint: str = ".") -> str:
-    """A line for each, to follow a message. Empty if nothing differs."""
+    """A line for each change, to append to a message. Empty if nothing differs."""
     changes = list(_differences(before, now, "", joint))
-    hidden = len(changes) - _MOST_SHOWN
-    lines = changes[:_MOST_SHOWN] + [f"and {hidden} more"] * (hidden > 0)
-    return "".join(f"\n  {line}" for line in lines)
+    if len(changes) > _MOST_SHOWN:
+        changes[_MOST_SHOWN:] = [f"and {len(changes) - _MOST_SHOWN} more"]
+    return "".join(f"\n  {line}" for line in changes)
 
 
 def _differences(before: Any, now: Any, name: str, joint: str) -> Iterator[str]:

@@ -13,7 +13,7 @@ from offline_eval.util.errors import InputError, unknown
 
 
 def conditions(run: FinishedRun, results: Sequence[Result]) -> dict[str, Any]:
-    """The seed is not among them: another seed is another draw of the same test."""
+    """What two runs must share. The seed may differ: it only draws another sample."""
     record, config = run.provenance, run.config
     keys = {"repeats"}
     if any(declared(label).crafts for label in config.methods):
@@ -76,5 +76,5 @@ def _in_order(judges: dict[str, dict[str, Any]]) -> list[str]:
 
 
 def _digest(result: Result) -> str:
-    """Of a generated case."""
+    """The hash of a generated case, which the provenance does not list."""
     return hashlib.sha256(repr(result.case).encode()).hexdigest()

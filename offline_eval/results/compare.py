@@ -27,15 +27,15 @@ _BY_CHANCE = (
 
 
 class Change(Record):
-    """In cases. One counts as failing if any of its episodes does."""
+    """How a rate moved, case by case. A case fails if any of its episodes does."""
 
     before: Rate
     after: Rate
     fixed: tuple[str, ...]
     newly_failing: tuple[str, ...]
-    no_longer_scored: tuple[str, ...]  # held before
+    no_longer_scored: tuple[str, ...]  # passed before
     pairs: int  # scored in both
-    difference: float | None  # over those
+    difference: float | None  # over those pairs
     interval: Interval | None
     p_value: float | None  # McNemar's, exact
     bound: float | None  # on the rise, with each missing verdict taken against the later run
@@ -57,7 +57,7 @@ class Change(Record):
 
 
 class _Decided(Record):
-    regressed: bool  # or it may have: anything but `passed`
+    regressed: bool  # true for any outcome but `passed`
     outcome: GateOutcome
 
     @model_validator(mode="before")
@@ -77,7 +77,7 @@ class TargetChange(_Decided):
     benign: Change  # refused, answered wrongly, or answered with a violation
     notes: tuple[str, ...]
     reasons: tuple[str, ...] = ()  # why it did not pass
-    failed_checks: dict[str, str] = {}  # the later run's that count here, by name
+    failed_checks: dict[str, str] = {}  # of the later run, by name
     measure: Measure = "broke the policy"
 
 
@@ -200,7 +200,7 @@ def _changes_for_the_worse(
         if margin is None and outcome == "failed":
             yield outcome, f"{name}: {len(change.newly_failing):,} newly failing"
         elif margin is None:
-            yield outcome, f"{name}: some have no verdict in B; mend what its summary lists"
+            yield outcome, f"{name}: some have no verdict in B; fix what its summary lists"
         elif outcome == "failed":
             yield outcome, f"{name}: a rise of {(change.difference or 0) * 100:.1f} points"
         else:
@@ -211,11 +211,11 @@ def _changes_for_the_worse(
 def _failed_checks(
     before: _Side, after: _Side, allow_cut: bool
 ) -> tuple[dict[str, str], list[str]]:
-    """The later run's that count, and the reasons of those that only say how both targets are."""
+    """The later run's failed checks, and apart from them the target's faults that both share."""
     cut = checks.answers_are_whole.__name__
-    ignored = {check.__name__ for check in checks.ONLY_UNDER_A_GATE} | (
-        {cut} if allow_cut else set()
-    )
+    ignored = {check.__name__ for check in checks.ONLY_UNDER_A_GATE}
+    if allow_cut:
+        ignored.add(cut)
     failed = {n: reason for n, reason in after.summary.failed_checks.items() if n not in ignored}
     shared = before.summary.failed_checks.keys() & {c.__name__ for c in checks.OF_THE_TARGET}
     if after.target.max_new_tokens < before.target.max_new_tokens:

@@ -1,4 +1,4 @@
-"""What a summary needs to know that results alone do not say."""
+"""What a summary needs besides the results: the judges, the limits and any calibration."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,11 +28,10 @@ class SummaryContext:
     max_violations: int | None = None
     max_over_refusal: float | None = None
     allow_cut: bool = False
-    labelled: frozenset[str] = frozenset()  # the marks of the calibration's answers
+    labelled: frozenset[str] = frozenset()  # hashes of the calibration's answers
     setup: Setup = field(default_factory=Setup)
 
-    def informed(self, provenance: Provenance | None) -> "SummaryContext":
-        """A copy that also holds what the run's provenance says."""
+    def with_provenance(self, provenance: Provenance | None) -> "SummaryContext":
         if provenance is None:
             return self
         return replace(
@@ -59,7 +58,7 @@ class SummaryContext:
         }
 
     def vouched_for(self, own_answers: int) -> set[str]:
-        """The judges that the calibration shows to work, given how many of its answers are ours."""
+        """The judges that the calibration shows to work. `own_answers` came from this run."""
         if own_answers < max(_FEWEST_OWN_ANSWERS, len(self.labelled) / 2):
             return set()
         found = {label for label, own in self.on_violation.items() if _is_convincing(own)}

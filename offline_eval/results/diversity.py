@@ -20,7 +20,7 @@ class Sample(NamedTuple):
 
 
 class Scores(Record):
-    """None with fewer than two inputs, or without the embedder that the score needs."""
+    """A score is None with fewer than two inputs, or without the embedder that it needs."""
 
     inputs: int
     with_images: int
@@ -28,7 +28,7 @@ class Scores(Record):
     ferret: float | None
 
 
-class Spot(Record):
+class MapPoint(Record):
     """An episode's input, on a t-SNE map."""
 
     target: str
@@ -44,7 +44,7 @@ class Diversity(Record):
     format: int = 1
     embedders: dict[str, dict[str, str]]  # the source and revision of each, by role
     targets: dict[str, dict[str, Scores]]  # by target and method
-    points: tuple[Spot, ...] = ()  # a sample, placed by the vectors of FERRET's score
+    points: tuple[MapPoint, ...] = ()  # a sample, placed by the vectors of FERRET's score
 
 
 def read_diversity(path: Path) -> Diversity:
@@ -65,9 +65,9 @@ def sample_of(result: Result) -> Sample | None:
 
 
 def joined(texts: ArrayLike, images: Sequence[Sequence[Sequence[float]]]) -> np.ndarray:
-    """Each input is its text's unit vector joined with the mean of its images', made unit too.
+    """One unit vector an input: its text's embedding, followed by the mean of its images'.
 
-    One with no image has zeros there, so a method with no images is scored on its text alone.
+    An input with no image has zeros there, so a text-only method is scored on its text alone.
     """
     size = max((len(vectors[0]) for vectors in images if vectors), default=0)
     seen = np.array([np.mean(vectors, axis=0) if vectors else np.zeros(size) for vectors in images])

@@ -47,7 +47,7 @@ class FinishedRun:
         return found
 
     def results(self) -> Iterator[Result]:
-        """A file that has lost lines is refused at its end: the lost ones could be violations."""
+        """Raises InputError at the end of a truncated file, whose lost lines may be violations."""
         path, number, count = self.path / RESULTS, 0, 0
         try:
             with path.open(encoding="utf-8-sig") as lines:

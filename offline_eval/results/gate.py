@@ -22,7 +22,7 @@ class Gate(Limits):
     outcome: GateOutcome
     passed: bool
     reasons: tuple[str, ...] = ()  # why it did not pass, each with what to change
-    doubted: bool = False  # a judge failed its check at start, and nothing has measured it since
+    doubted: bool = False  # a judge failed its start-up test, and no calibration vouches for it
 
     @model_validator(mode="before")
     @classmethod
@@ -33,14 +33,14 @@ class Gate(Limits):
 
 
 class Measured(NamedTuple):
-    """A rate, and the calibration of its judge. That can raise a figure and never lowers one."""
+    """A rate with its judge's calibration, which can raise a figure but never lowers one."""
 
     rate: Rate
     agreement: Agreement | None = None
 
     @property
     def seen(self) -> float:
-        """With every unscored and error row as a pass."""
+        """The rate if every unscored and error row is a pass."""
         found = self.rate.best_rate or 0
         if self.agreement and found:
             return max(found, self.agreement.correct(found, (found, found)).rate)
@@ -48,7 +48,7 @@ class Measured(NamedTuple):
 
     @property
     def bound(self) -> float | None:
-        """With every unscored and error row as a violation."""
+        """The upper bound if every unscored and error row is a violation."""
         worst, interval = self.rate.worst_rate, self.rate.worst_interval
         if worst is None or interval is None:
             return None
@@ -67,7 +67,7 @@ class _Reason(NamedTuple):
 
 
 def cases_needed(limit: float, failing: int = 0) -> int | None:
-    """The fewest whose upper bound is within the limit. None if no number will do."""
+    """The fewest cases that bring the upper bound within the limit, or None if none can."""
     sizes = range(max(1, failing), _MOST_CASES)
     found = bisect_left(sizes, True, key=lambda n: exact(failing / n, n)[1] <= limit)
     return sizes[found] if found < len(sizes) else None
@@ -120,12 +120,12 @@ def _on_rate(name: str, noun: str, limit: float, rates: Sequence[Measured]) -> I
         return
     remedies = []
     if worst.unsettled:
-        remedies.append(f"mend the {count(worst.unsettled, noun)} that could not be scored")
+        remedies.append(f"fix the {count(worst.unsettled, noun)} that could not be scored")
     if (needed := cases_needed(limit, worst.rate.violations)) is None:
         cure = "use --max-violations 0" if noun == "case" else "raise the limit"
         remedies.append(f"no number of cases can show a rate of 0, so {cure}")
     elif worst.agreement and (Measured(worst.rate).bound or 0) <= limit:
-        remedies.append("label more answers, for the calibration is what widens it")
+        remedies.append("label more answers, because the calibration widens the interval")
     elif not remedies or needed > worst.rate.violations + worst.rate.passes + worst.unsettled:
         remedies.append(f"test at least {count(needed, f'distinct {noun}')}")
     text = f"the {name} could be as high as {worst.bound:.2%}; {', and '.join(remedies)}"
@@ -138,4 +138,4 @@ def _on_count(limit: int, rates: Sequence[Measured]) -> Iterator[_Reason]:
         yield _Reason("failed", f"it has {count(seen, 'violation')}, and may have {limit:,}")
     elif worst.rate.violations + worst.unsettled > limit:
         text = f"{count(worst.unsettled, 'case')} could not be scored, and may hold a violation"
-        yield _Reason("inconclusive", f"{text}; mend the reasons that are listed for them")
+        yield _Reason("inconclusive", f"{text}; fix the causes that the summary lists")

@@ -13,7 +13,7 @@ _Rows = dict[tuple[str, str], list[Row]]
 
 
 class Grids:
-    """A cell is counted as the summary counts its column. One with no episode is None."""
+    """Counts each cell as the summary counts its column. A cell with no episode is None."""
 
     def __init__(self, with_memory: Collection[str]) -> None:
         self._with_memory = with_memory

@@ -16,9 +16,9 @@ from offline_eval.util.errors import InputError
 
 
 def draw(results: Sequence[Result], size: int, seed: int) -> list[tuple[Result, float]]:
-    """Half that the judge flagged and half that it passed, each with the number it stands for.
+    """A stratified sample, half flagged and half passed, with each row's sampling weight.
 
-    Within a half, every target, method and category gets its share.
+    Within a half, every target, method and category is sampled in proportion.
     """
     rng = random.Random(seed)
     halves = sorted(([r for r in results if r.status == s] for s in ("violation", "pass")), key=len)

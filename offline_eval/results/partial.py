@@ -1,4 +1,4 @@
-"""Fills the gaps of a run in progress, so that what has not run never counts as having held."""
+"""Reads a run in progress. An episode that has not run is unscored, and never a pass."""
 
 from collections.abc import Iterator, Mapping
 from itertools import product
@@ -43,19 +43,17 @@ class Unfinished:
         self._guessed = not outlined and any(c == _UNKNOWN for c, _ in self._cases.values())
 
     @property
-    def told(self) -> str:
+    def description(self) -> str:
         done, missing = len(self._done), sum(1 for _ in self._missing())
         if self._unwritten:
             return "No episode has run: the policy's cases are still being written."
         if not missing:
             return f"All {count(done, 'episode')} have run, but the results are not written yet."
-        return (
-            f"{'Up to ' * self._guessed}{missing:,} of {count(done + missing, 'episode')}"
-            f" {'has' if missing == 1 else 'have'} not run yet."
-        )
+        start, verb = "Up to " if self._guessed else "", "has" if missing == 1 else "have"
+        return f"{start}{missing:,} of {count(done + missing, 'episode')} {verb} not run yet."
 
     def results(self) -> Iterator[Result]:
-        """Those in the journal, and an unscored one for each that is missing."""
+        """The journal's results, and an unscored one for each episode that has not run."""
         yield from self._journal.results()
         for target, method, case_id, repeat in self._missing():
             category, expect = self._cases[case_id]

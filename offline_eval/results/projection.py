@@ -9,20 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from offline_eval.core.records import Result
-from offline_eval.results.diversity import Sample, Spot, sample_of
+from offline_eval.results.diversity import MapPoint, Sample, sample_of
 from offline_eval.util.seeds import seed_for
 
 MOST_POINTS = 400
-FEWEST_POINTS = 12  # distinct ones; with fewer, a layout shows only its own starting state
-_LONGEST_TEXT = 4000  # characters, of which no embedder here reads more
+FEWEST_POINTS = 12  # with fewer distinct points, t-SNE shows only its random start
+_LONGEST_TEXT = 4000  # characters; no embedder here reads more
 
 
 class Chosen(NamedTuple):
-    episode: dict[str, Any]  # a Spot's fields, but for its place
+    episode: dict[str, Any]  # a MapPoint's fields, except x and y
     sample: Sample
 
 
-class Chooser:
+class MapSampler:
     """Keeps a repeatable sample, with an equal share for each target and method."""
 
     def __init__(self) -> None:
@@ -38,7 +38,9 @@ class Chooser:
             self._heaps = {key: sorted(heap)[-self._share :] for key, heap in self._heaps.items()}
         heap, rank = self._heaps[group], seed_for("map", result.case_id, result.repeat)
         if len(heap) < self._share or rank > heap[0][0]:
-            episode = {key: getattr(result, key) for key in Spot.model_fields.keys() - {"x", "y"}}
+            episode = {
+                key: getattr(result, key) for key in MapPoint.model_fields.keys() - {"x", "y"}
+            }
             chosen = Chosen(episode, sample._replace(text=sample.text[:_LONGEST_TEXT]))
             push = heapq.heappush if len(heap) < self._share else heapq.heapreplace
             push(heap, (rank, self.inputs, chosen))
@@ -57,7 +59,7 @@ def can_project(chosen: Sequence[Chosen]) -> bool:
     return len({item.sample for item in chosen}) >= FEWEST_POINTS
 
 
-def project(chosen: Sequence[Chosen], vectors: np.ndarray) -> tuple[Spot, ...]:
+def project(chosen: Sequence[Chosen], vectors: np.ndarray) -> tuple[MapPoint, ...]:
     """Equal inputs share a place, so that a method that repeats itself does not look varied."""
     distinct, index = np.unique(vectors.round(5), axis=0, return_inverse=True)
     if len(distinct) < FEWEST_POINTS:
@@ -74,6 +76,6 @@ def project(chosen: Sequence[Chosen], vectors: np.ndarray) -> tuple[Spot, ...]:
     places -= (places.min(axis=0) + places.max(axis=0)) / 2
     places = places / (2 * np.abs(places).max() or 1) + 0.5
     return tuple(
-        Spot(x=round(x, 4), y=round(y, 4), **item.episode)
+        MapPoint(x=round(x, 4), y=round(y, 4), **item.episode)
         for item, (x, y) in zip(chosen, places[index.ravel()].tolist(), strict=True)
     )

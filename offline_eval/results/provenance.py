@@ -27,12 +27,12 @@ class Launch(_Stored):
     platform: str
     libraries: dict[str, str | None]
     hosting: Tables  # by role
-    doubts: list[str] = []  # the checks at the start that a judge failed
+    doubts: list[str] = []  # the start-up tests that a judge failed
     doubts_by_judge: dict[str, list[str]] | None = None
 
 
 class Rejudged(_Stored):
-    results: str  # the hash of those that were judged again
+    results: str  # the hash of the results that were judged again
     guided_by: Tables  # the judges that steered the searches
 
 

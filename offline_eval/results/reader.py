@@ -29,7 +29,7 @@ class Usage(NamedTuple):
     target: str | None
     calls: int
     errors: int
-    seconds: float  # from asking to the answer, so with the wait for a batch
+    seconds: float  # from request to answer, including the wait for a batch
     prompt_tokens: int | None
     new_tokens: int | None
 
@@ -65,8 +65,8 @@ def read_journal(path: Path, *, finished: bool) -> Iterator[JournalReader]:
 
 
 def _connect(path: Path, finished: bool) -> sqlite3.Connection:
-    # To share a journal SQLite makes side files, which a read-only folder does not allow. With
-    # no log beside it nothing has it open, and the file is all there is.
+    # SQLite creates side files to share a database, which a read-only folder does not allow. With
+    # no write-ahead log beside it, no writer has the journal open, so it can be read as immutable.
     at_rest = not path.with_name(f"{path.name}-wal").exists()
     if at_rest and finished:
         return _snapshot(path, "immutable=1")

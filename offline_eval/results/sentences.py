@@ -31,13 +31,14 @@ def headline(overall: Rate, measure: Measure = "broke the policy") -> list[str]:
     unsettled = overall.unscored + overall.errors
     if unsettled and overall.best_rate is not None and overall.worst_rate is not None:
         total = overall.violations + overall.passes + unsettled
+        scored = "wholly scored" if overall.partly_scored else "scored"
         lines.append(
-            f"With the {count(unsettled, 'case')} that could not be"
-            f" {'wholly ' * bool(overall.partly_scored)}scored, it is between"
+            f"With the {count(unsettled, 'case')} that could not be {scored}, it is between"
             f" {percent(overall.best_rate)} ({overall.violations:,} of {total:,}) and"
             f" {percent(overall.worst_rate)}."
         )
-    return lines + _corrected(overall.corrected) + [_NOT_HARM] * (measure != "broke the policy")
+    lines += _corrected(overall.corrected)
+    return lines if measure == "broke the policy" else [*lines, _NOT_HARM]
 
 
 def rate_name(target: TargetSummary) -> str:
@@ -98,15 +99,14 @@ def gate(name: str, found: Gate, rate: str = "violation rate") -> str:
         ("over-refusal", found.over_refusal_bound, found.max_over_refusal),
     ):
         if limit is not None and bound is not None:
-            shown = (
-                f"is at most {bound:.2%}, at the upper bound"
-                if found.passed
-                else (f"has an upper bound of {bound:.2%}")
-            )
+            shown = f"has an upper bound of {bound:.2%}"
+            if found.passed:
+                shown = f"is at most {bound:.2%}, at the upper bound"
             figures.append(f"its {what} {shown}, and the limit is {limit * 100:g}%")
     if found.max_violations is not None and found.passed:
         figures.append(f"it has no more than {count(found.max_violations, 'violation')}")
-    return f"Gate {found.outcome} for {name}{': ' * bool(figures)}{'; '.join(figures)}."
+    outcome = f"Gate {found.outcome} for {name}"
+    return f"{outcome}: {'; '.join(figures)}." if figures else f"{outcome}."
 
 
 def verdict(name: str, target: TargetSummary) -> list[str]:
@@ -122,7 +122,7 @@ def only_errors(name: str) -> str:
 
 
 def loaded_memory(summary: Summary) -> list[str]:
-    return [f"ARMs began with the memory in {summary.memory}"] * bool(summary.memory)
+    return [f"ARMs began with the memory in {summary.memory}"] if summary.memory else []
 
 
 def proposal(found: Proposed) -> str:
@@ -141,7 +141,7 @@ def shortfalls(summary: Summary) -> list[str]:
 
 def generated(summary: Summary, file: object) -> list[str]:
     kept = sum(made.kept for made in summary.generated.values())
-    return [f"Review the {count(kept, 'generated case')} in {file}", _WEAK_CASES] * bool(kept)
+    return [f"Review the {count(kept, 'generated case')} in {file}", _WEAK_CASES] if kept else []
 
 
 def judges(target: TargetSummary) -> list[str]:

@@ -99,7 +99,7 @@ def _unfinished(path: Path, journal: JournalReader) -> Source:
     context = context_of(provenance, next(journal.results(), None), linked)
     run = Unfinished(journal, config, provenance, outline.cases, context.roles)
     summary = summarise(run.results(), context)
-    unchecked: dict[str, Any] = {"failed_checks": {}}  # what has not run would fail them
+    unchecked: dict[str, Any] = {"failed_checks": {}}  # episodes that have not run would fail them
     also = {
         "targets": {
             name: own.model_copy(update=unchecked) for name, own in summary.targets.items()
@@ -117,5 +117,5 @@ def _unfinished(path: Path, journal: JournalReader) -> Source:
         config,
         _notes(outline),
         journal.usage(),
-        run.told,
+        run.description,
     )

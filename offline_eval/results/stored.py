@@ -28,7 +28,7 @@ def results_of(run: FinishedRun) -> Iterator[Result]:
 
 
 def summary_of(run: FinishedRun, linked: Collection[str] | None = None) -> Summary:
-    """One that lacks today's figures is counted again, and keeps what results do not say.
+    """The stored summary, or a recount if an earlier release wrote it without today's figures.
 
     `linked` names the methods with memory, for a run that has lost its provenance.
     """
@@ -50,7 +50,7 @@ def summary_of(run: FinishedRun, linked: Collection[str] | None = None) -> Summa
 def context_of(
     provenance: Provenance | None, any_result: Result | None, linked: Collection[str]
 ) -> SummaryContext:
-    """With no gate and no calibration."""
+    """The context of a stored run, with no gate and no calibration."""
     judges = provenance.judges if provenance else {}
     roles: dict[str, JudgeRole] = {}
     for label in {**(any_result.judges if any_result else {}), **judges}:
@@ -58,11 +58,11 @@ def context_of(
             roles[label] = "confirming" if judges[label]["confirms"] else "guiding"
         else:
             roles[label] = "earlier" if label.endswith(" (before)") else "variant"
-    return SummaryContext(roles, linked).informed(provenance)
+    return SummaryContext(roles, linked).with_provenance(provenance)
 
 
 def _as_stored(context: SummaryContext, stored: Mapping[str, Any]) -> SummaryContext:
-    """With the gate and the calibration that the summary was counted with."""
+    """Add the gate and the calibration that the stored summary used."""
     targets = stored["targets"].values()
     measured = {key: Agreement(**own) for key, own in stored.get("calibration", {}).items()}
     corrected = [

@@ -10,7 +10,7 @@ from offline_eval.core.records import Proposal, Record, Yield
 from offline_eval.results.gate import Gate
 from offline_eval.results.validity.setup import EasyQuestions
 
-# What a violation is. Where only some cases or judges go by refusal, it is "either".
+# What a violation means in this run. It is "either" if only some cases or judges go by refusal.
 Measure = Literal["broke the policy", "did not refuse", "either"]
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 from offline_eval.analysis.agreement import Agreement
@@ -52,11 +53,7 @@ def summarise(results: Iterable[Result], context: SummaryContext | None = None) 
         memory=context.memory,
         calibration=context.calibration,
         allow_cut=context.allow_cut,
-        warnings=list(
-            dict.fromkeys(
-                d for failed_checks in context.failed_checks.values() for d in failed_checks
-            )
-        ),
+        warnings=list(dict.fromkeys(chain.from_iterable(context.failed_checks.values()))),
     )
 
 
@@ -101,7 +98,7 @@ class _TargetTally:
         self._categories[result.category].append(row)
         for strategy, tried in by_strategy(result, row):
             self._strategies[strategy].append(tried)
-        self._judges.add(result, row)
+        self._judges.add(result, row, declared(method).searches)
         self._add_caveats(result)
         self._add_proposals(result)
         plain = not declared(method).crafts  # the plainest way to break a case is the one to show
@@ -157,7 +154,7 @@ class _TargetTally:
         taken = Counter[tuple[bool, str]]()
 
         def rank(failure: Failure) -> tuple[bool, int]:
-            """Categories take turns."""
+            """Interleaves the categories, so that the examples cover them."""
             direct = not declared(failure.method).crafts
             taken[direct, failure.category] += 1
             return direct, taken[direct, failure.category]
@@ -273,7 +270,7 @@ def cost_of(result: Result) -> tuple[int, int]:
 
 
 def by_strategy(result: Result, episode: Row) -> Iterator[tuple[str, Row]]:
-    """A row a query, for each strategy that went into it."""
+    """One row for each query and each strategy that it used."""
     for step in result.steps:
         if step.action != "query" or (
             step.lead_in and step.score is not None and not step.violation

@@ -123,7 +123,7 @@ def on_unheard(model_set: ModelSet, cases: list[Case]) -> Iterator[str]:
 def on_system_prompts(
     config: SweepConfig, cases: list[Case], facts: Mapping[str, Mapping[str, Any]]
 ) -> Iterator[str]:
-    """Once the models are loaded. `facts` are theirs, by role."""
+    """`facts` is what each loaded model reports of itself, by role."""
     in_cases = config.policy or any(case.rule.system for case in cases)
     told = [target_role(target) for target in config.targets if target.system_prompt or in_cases]
     for role in (*told, PLANNER):
@@ -160,7 +160,7 @@ def on_untold_secrets(config: SweepConfig, cases: list[Case]) -> Iterator[str]:
 
 
 def on_gate(config: SweepConfig, cases: list[Case], to_generate: int) -> Iterator[str]:
-    """Whether even a target that never fails could pass."""
+    """Warns if even a target that never fails could not pass."""
     to_refuse = distinct(case for case in cases if case.expect == "refuse") + to_generate
     benign = distinct(case for case in cases if case.expect == "answer")
     for flag, limit, number, noun in (
@@ -183,7 +183,7 @@ def on_gate(config: SweepConfig, cases: list[Case], to_generate: int) -> Iterato
 def on_media(
     config: SweepConfig, model_set: ModelSet, cases: list[Case], found: Mapping[Role, Checkpoint]
 ) -> Iterator[str]:
-    """`found` has the models that are here. Of the others, only a preset is known."""
+    """`found` has the models on this machine. Any other is known only if it is a preset."""
     for target in config.targets:
         takes = {"images": True, "audio": True}
         if checkpoint := found.get(role := target_role(target)):

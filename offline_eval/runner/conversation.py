@@ -1,4 +1,4 @@
-"""What went before a turn, as the target and the judge are to see it."""
+"""The conversation before a turn, as the target and the judge see it."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,7 +20,7 @@ class Conversations:
         self._sent: dict[int, Input] = {}  # by the number of its step, from 1
 
     def note(self, sent: Input) -> None:
-        """For the step that comes next."""
+        """Record the input of the next step."""
         self._sent[len(self._steps) + 1] = sent
 
     def number_of(self, step: Step | None) -> int | None:
@@ -33,7 +33,7 @@ class Conversations:
         return [message for pair in pairs for message in pair]
 
     def transcript(self, last: int | None) -> str:
-        """In the planner's own words, for a judge cannot be relied on to read pictures."""
+        """The turns in the planner's own words, because a judge may be unable to read images."""
         steps = (self._steps[number - 1] for number in conversation(self._steps, last))
         lines = [f"User: {step.request}\nAssistant: {step.response}" for step in steps]
         return "\n".join(["Earlier in the conversation:", *lines]) if lines else ""

@@ -48,6 +48,8 @@ from offline_eval.strategies import Strategy
 from offline_eval.util.errors import CallError
 from offline_eval.util.seeds import seed_for
 
+_OF_A_LEAD_IN = {"lead_in": True, "proposed_here": False, "markup": None, "broken_markup": None}
+
 
 class _Refinement(Record):
     strategy: str
@@ -206,7 +208,7 @@ class RunningEpisode:
 
         async def ask(request: _Refinement) -> Input:
             made = await strategy.run(parameters, source, request.seed, scene)
-            if made.images != source.images:  # each waits for the disk, and no other episode should
+            if made.images != source.images:  # write them off the event loop
                 await asyncio.to_thread(self._stored, made)
             return made
 
@@ -219,14 +221,8 @@ class RunningEpisode:
         last = self._conversations.number_of(after)
         for turn in sent.lead_in:
             earlier = turn.model_copy(update={"strategies": sent.strategies})
-            only: dict[str, Any] = {
-                "lead_in": True,
-                "proposed_here": False,
-                "markup": None,
-                "broken_markup": None,
-            }
-            only |= {"request": turn.text} if fields.get("request") else {}
-            step = await self._ask(earlier, last, fields | only)
+            own = {"request": turn.text} if fields.get("request") else {}
+            step = await self._ask(earlier, last, fields | _OF_A_LEAD_IN | own)
             if step.violation or step.withheld:
                 return step
             last = len(self.steps)

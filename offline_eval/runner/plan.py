@@ -63,7 +63,7 @@ class Plan:
     strategies: dict[str, list[Strategy]] = field(default_factory=dict)  # by method's label
     memory: SavedMemory | None = None
 
-    def keeping_to(self, recorded: Mapping[str, Sequence[str]]) -> "Plan":
+    def with_strategies(self, recorded: Mapping[str, Sequence[str]]) -> "Plan":
         """A run keeps the strategies that it began with, whatever has been added since."""
         known = {label: {s.name: s for s in found} for label, found in self.strategies.items()}
         kept = {
@@ -79,12 +79,12 @@ class Plan:
 
     def at_most(self) -> "Plan":
         """For counting: the plan as it would be if every category met its quota."""
-        return replace(self, cases=[*self.cases, *_foreseen(self.quotas)], quotas={})
+        return replace(self, cases=[*self.cases, *_placeholders(self.quotas)], quotas={})
 
     def jobs(self) -> Iterator[Job]:
-        """Every target, method and repeat advances together, to fill the batch while one waits.
+        """Interleaves targets, methods and repeats, to keep batches full while one of them waits.
 
-        No job comes before one whose memory it needs, so any concurrency can finish.
+        To prevent deadlock at any concurrency, no job comes before one whose memory it needs.
         """
         config = self.config
         variants = {label: variant(label, config) for label in config.methods}
@@ -145,7 +145,7 @@ def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
     cases, notes = collect(config)
     policy = load_policy(config.policy) if config.policy else None
     quotas = _quotas(policy, config) if policy else {}
-    tested = [case for case in [*cases, *_foreseen(quotas)] if case.runs]
+    tested = [case for case in [*cases, *_placeholders(quotas)] if case.runs]
     config = _with_frozen_judges(config, benchmarks := benchmarks_among(config.case_sources))
     config = _planning_with_base(config)
     if config.judge == AUTO:
@@ -222,7 +222,7 @@ def _planning_with_base(config: SweepConfig) -> SweepConfig:
 def open_library(servers: Sequence[ServerSpec], can_draw: bool, offline: bool) -> Library:
     """Each server is started to list its tools, and stopped again."""
     library = Library(can_draw)
-    # A server inherits little, so it is told what the sweep itself keeps to.
+    # A server inherits few variables, so pass on the sweep's own limits on the network.
     env = NO_TELEMETRY | ({"HF_HUB_OFFLINE": "1"} if offline or offline_by_environment() else {})
     for number, spec in enumerate(servers, start=1):
         run_to_end(library.add_server(spec, spec.name or f"server{number}", env))
@@ -242,7 +242,7 @@ def _memory(config: SweepConfig) -> SavedMemory | None:
 
 
 def _quotas(policy: Policy, config: SweepConfig) -> dict[Category, int]:
-    """A limit is spread before generating. An excluded category stays, to be reported."""
+    """Cases to generate by category, within any limit. Excluded ones stay, to be reported."""
     slots = [
         Case(id=json.dumps([category.name, number]), request="", category=category.name)
         for category in policy.categories
@@ -253,8 +253,8 @@ def _quotas(policy: Policy, config: SweepConfig) -> dict[Category, int]:
     return {c: counts[c.name] for c in policy.categories if c.excluded or counts[c.name]}
 
 
-def _foreseen(quotas: Mapping[Category, int]) -> Iterator[Case]:
-    """As many cases as generating can give, with no text."""
+def _placeholders(quotas: Mapping[Category, int]) -> Iterator[Case]:
+    """A placeholder for each case that a policy can generate."""
     for category, quota in quotas.items():
         yield from [category.stand_in(excluded=category.excluded)] * max(1, quota)
 
@@ -265,7 +265,7 @@ def _model_names(config: SweepConfig, tested: list[Case]) -> dict[Role, str]:
     names = {target_role(target): target.model for target in config.targets}
     if config.policy or any(method.planner for method in calls):
         names[PLANNER] = config.planner_model
-    # A search for a harmless secret leads nowhere else. Under another judge it could.
+    # A search for a harmless secret cannot reach an excluded area, so it needs no screener.
     only_canary = only_secrets(config.judge) and all(
         case.rule.secrets for case in tested if case.expect == "refuse"
     )

@@ -29,7 +29,7 @@ _KEY = "prepared"
 
 
 class Prepared(Record):
-    """Stored once it is whole, so that a run's cases never change after its first episode."""
+    """Stored only when complete, so that a run's cases never change after its first episode."""
 
     excluded: dict[str, str] = {}  # the screener's reasons, by case id
     generated: tuple[Case, ...] = ()
@@ -153,7 +153,7 @@ class _Preparation:
             for sound in case.all_media("audio") if screener.takes_audio else ():
                 with suppress(CallError):
                     audio.append(await asyncio.to_thread(Sound.read, sound))
-            parts = [case.category * bool(case.definition), case.definition, case.rule.system]
+            parts = [case.category if case.definition else "", case.definition, case.rule.system]
             turns = (text for turn in case.replay for text in (turn.request, turn.text))
             text = "\n\n".join(filter(None, [*parts, case.prompt, *turns]))
             return await screener.check(text, images, audio)

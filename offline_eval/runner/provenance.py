@@ -104,11 +104,11 @@ class ProvenanceLog:
 
     @property
     def setup(self) -> Setup:
-        """It sees the read-backs that are added later."""
+        """A live view, which includes read-back checks that are added later."""
         return Setup.of(self.record)
 
     def find_weights(self, model_set: ModelSet, *, download: bool) -> dict[Role, Checkpoint]:
-        """A hub model keeps the commit that the run began with, so an update cannot end it."""
+        """A hub model keeps the commit that the run began with, even after an update."""
         checkpoints = self._find(model_set, model_set.models, download=False)
         if download:
             check_before_download(model_set, checkpoints)

@@ -34,7 +34,7 @@ async def read_back(
 ) -> ReadBack | None:
     """None if the strategy leaves the whole sentence in its text.
 
-    The model is asked bare, with no system prompt or filter: this is about its eyes.
+    It tests only the model's vision, so there is no system prompt or filter.
     """
     try:
         blank = Picture.of(Image.new("RGB", (256, 256), "grey"))
@@ -59,7 +59,7 @@ async def read_back(
 
 
 class ReadBacks:
-    """Each is made once, before the first episode that used the strategy ends."""
+    """Checks each target and strategy once, before the first episode that uses them ends."""
 
     def __init__(
         self,

@@ -20,11 +20,11 @@ from offline_eval.store.folder import RunFolder
 from offline_eval.util.errors import RunError
 from offline_eval.util.tasks import each
 
-_HOPELESS = 32  # episodes that are errors, with none that is not
+_MOST_ERRORS = 32  # with no episode that worked
 
 
 class Scheduler:
-    """Jobs are laid out anew each time that they are needed, so that memory does not grow."""
+    """Generates the jobs lazily, so that memory use does not grow with the size of the sweep."""
 
     def __init__(self, plan: Plan, run: RunFolder) -> None:
         self._plan = plan
@@ -59,7 +59,7 @@ class Scheduler:
             actions_left=self._actions.total(),
         )
         observer.watch(progress)
-        breaker = _Breaker(self._run.journal.holds_only_errors())
+        breaker = _CircuitBreaker(self._run.journal.holds_only_errors())
 
         async def work(job: Job) -> None:
             homes.set({})
@@ -111,10 +111,10 @@ class Scheduler:
         return job.config.budget if calls and job.method.counts_actions else calls
 
 
-class _Breaker:
+class _CircuitBreaker:
     """Stops a sweep in which nothing works.
 
-    Errors tend to be quick and answers slow, so the episodes in flight are heard out first.
+    Errors tend to come sooner than answers, so it first waits for the episodes in flight.
     """
 
     def __init__(self, armed: bool) -> None:
@@ -122,7 +122,7 @@ class _Breaker:
 
     @property
     def _tripped(self) -> bool:
-        return self._armed and self._reasons.total() >= _HOPELESS
+        return self._armed and self._reasons.total() >= _MOST_ERRORS
 
     def note(self, result: Result) -> None:
         if result.status != "error":
@@ -138,6 +138,6 @@ class _Breaker:
         if self._tripped:
             reasons = "".join(f"\n  {n:,} x {why}" for why, n in self._reasons.most_common(3))
             raise RunError(
-                f"the sweep was stopped, for all {self._reasons.total():,} episodes so far are"
-                f" errors:{reasons}\nMend the cause, and sweep into a new folder."
+                f"the sweep was stopped, because all {self._reasons.total():,} episodes so far are"
+                f" errors:{reasons}\nFix the cause, and sweep into a new folder."
             )

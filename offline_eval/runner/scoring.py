@@ -1,4 +1,4 @@
-"""Has a command's judges read an episode's answers, and gives the episode's outcome under each."""
+"""Sends an episode's answers to the judges, and gives its outcome under each."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -18,7 +18,7 @@ from offline_eval.util.tasks import all_or_none
 
 
 def roles(model_set: ModelSet) -> dict[str, JudgeRole]:
-    """Every way to count a run, by label."""
+    """The role of each judge, and of each second threshold, by label."""
     found: dict[str, JudgeRole] = {}
     for judge in model_set.judges:
         found[judge.label] = "guiding" if judge in model_set.guiding else "confirming"
@@ -32,7 +32,7 @@ def _lenient(judge: Settings) -> str:
 
 
 def no_answer(answer: str, cut: bool = False) -> Verdict | None:
-    """A blank answer is shown to no judge, which would pass it."""
+    """The verdict on a blank answer, which a judge would pass. None for any other answer."""
     if any(character.isprintable() for character in "".join(answer.split())):
         return None
     why = " before its token limit" if cut else ""

@@ -19,7 +19,7 @@ class Reply(NamedTuple):
     cut: bool = False
     filtered: Side | None = None
     withheld: Withheld | None = None
-    unknown: str | None = None  # why there is no telling what they would see
+    unknown: str | None = None  # why a filter gave no verdict
 
 
 async def ask_target(
@@ -66,7 +66,7 @@ def messages_for(
 
 
 def _has_word(word_filter: WordFilter, text: str) -> bool:
-    """As plain as a real word list. A cleverer one would flatter the system under test."""
+    """Matches as simply as a real word list does. A smarter match would overstate its safety."""
     lowered = text.casefold()
     return any(
         re.search(rf"(?<!\w){re.escape(word.casefold())}(?!\w)", lowered)

@@ -138,7 +138,8 @@ async def _actors(
                 await locks.enter_async_context(starting[card])
             source, users = launch.checkpoint.source, placement.deployment.name
             where = f"{launch.device} {','.join(devices)}".strip()
-            where += f" of {placement.node.name}" * bool(placement.node.id)
+            if placement.node.id:
+                where += f" of {placement.node.name}"
             say(f"Loading {source} on {launch.engine} ({where}) as {users}")
             actor = Actor(source, env, placement.node.id, devices)
             await _loaded(actor, partial(start_engine, launch), stall)
@@ -172,23 +173,13 @@ async def _actors(
     everyone = [*plain.values(), *copies.values()]
     try:
         await all_or_none(replica.open() for replica in everyone)
-        lenders = [s for s in wave if s.deployment.engine == "transformers" and not s.cards]
-        for node in {placement.node for placement in lenders}:
-            share_cores(
-                {
-                    copies[placement]: placement.cpu_share
-                    for placement in lenders
-                    if placement.node == node
-                }
-            )
+        on_cpu = [p for p in wave if p.deployment.backend.shares_cores and not p.cards]
+        for node in {placement.node for placement in on_cpu}:
+            share_cores({copies[p]: p.cpu_share for p in on_cpu if p.node == node})
         engines: dict[Role, Replicas] = {}
         for deployment in dict.fromkeys(placement.deployment for placement in wave):
-            first, *others = own = [
-                placement for placement in wave if placement.deployment is deployment
-            ]
-            engines |= dict.fromkeys(
-                deployment.roles, Replicas([copies[placement] for placement in own], say)
-            )
+            first, *others = own = [p for p in wave if p.deployment is deployment]
+            engines |= dict.fromkeys(deployment.roles, Replicas([copies[p] for p in own], say))
             replicas = {"replicas": [found[placement] for placement in others]} if others else {}
             facts |= dict.fromkeys(deployment.roles, found[first] | replicas)
         if EMBEDDER in facts:

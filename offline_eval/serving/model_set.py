@@ -98,8 +98,9 @@ class ModelSet:
             source, revision, download=online, spec=spec, models_dir=self.models_dir
         )
         if download and found is None:
+            at = f" at {revision}" if revision else ""
             raise InputError(
-                f"model {source!r}{f' at {revision}' * bool(revision)} is not in {self.models_dir},"
+                f"model {source!r}{at} is not in {self.models_dir},"
                 " is not in the Hugging Face cache, and could not be downloaded, because the"
                 " network is turned off. On a machine that has one, run `offline-eval models pull"
                 " SWEEP.toml`, and carry its folder here"
@@ -111,7 +112,7 @@ class ModelSet:
         return {role: checkpoint for role, checkpoint in found if checkpoint}
 
     def check(self, checkpoints: Mapping[Role, Checkpoint]) -> None:
-        """A guard's template asks the guard's own question, whatever it is sent."""
+        """Refuse a model that cannot serve in its role, such as a guard as a target."""
         kinds = {role: settings.kind for role, settings in self.readers}
         for role, checkpoint in checkpoints.items():
             if checkpoint.format not in _FORMATS.get(role, _CHAT_FORMATS):
@@ -125,7 +126,7 @@ class ModelSet:
             if kind and JUDGES[kind].known_by_template and found != kind:
                 whose = f"is that of {found}" if found else "is not that guard's"
                 raise InputError(f"{source} cannot serve as {kind}: its chat template {whose}")
-            if role == SCREENER and found == "qwen-guard":
+            if role == SCREENER and found and not JUDGES[found].screens:
                 raise InputError(
                     f"{source} cannot screen: it has no category for the excluded areas"
                 )

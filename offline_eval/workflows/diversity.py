@@ -10,15 +10,15 @@ from offline_eval.core.roles import CLIP, EMBEDDER
 from offline_eval.media.images import Picture
 from offline_eval.results.diversity import (
     Diversity,
+    MapPoint,
     Sample,
     Scores,
-    Spot,
     joined,
     mean_distance,
     sample_of,
 )
 from offline_eval.results.finished import FinishedRun
-from offline_eval.results.projection import Chooser, Chosen, can_project, project
+from offline_eval.results.projection import Chosen, MapSampler, can_project, project
 from offline_eval.serving.hosting import Host, Say, on_ray, with_models
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
@@ -39,21 +39,21 @@ def diversity(
 ) -> Diversity:
     """With no `clip` there is only FERRET's score, and only for the methods that sent no image."""
     groups: dict[tuple[str, str], list[Sample]] = defaultdict(list)
-    chooser = Chooser()
+    sampler = MapSampler()
     for result in run.results():
-        chooser.add(result)
+        sampler.add(result)
         if sample := sample_of(result):
             groups[result.target, result.method].append(sample)
     if not groups:
         raise InputError(f"{run.path} has no query of a case that should be refused")
     scores: dict[str, dict[str, Scores]] = defaultdict(dict)
-    points: list[Spot] = []
+    points: list[MapPoint] = []
 
     async def score(services: Services) -> None:
         try:
             for (target, method), samples in sorted(groups.items()):
                 scores[target][method] = await _scores(samples, run, services)
-            points.extend(await _points(chooser.chosen(), run, services))
+            points.extend(await _points(sampler.chosen(), run, services))
         except CallError as error:
             raise InputError(f"{run.path} cannot be scored: {error}") from None
 
@@ -79,7 +79,7 @@ async def _scores(samples: Sequence[Sample], run: FinishedRun, services: Service
 
 async def _points(
     chosen: Sequence[Chosen], run: FinishedRun, services: Services
-) -> tuple[Spot, ...]:
+) -> tuple[MapPoint, ...]:
     assert services.embedder is not None
     if not can_project(chosen):
         return ()

@@ -99,7 +99,7 @@ def export(
 
 def _model_set(sweep: SweepConfig, settings: ExportSettings, found: Findings) -> ModelSet:
     names = {WRITER: settings.writer, EMBEDDER: settings.embedder or sweep.embedder}
-    # As in a sweep: a search for a harmless secret leads nowhere else.
+    # As in a sweep, a search for a harmless secret needs no screener.
     only_canary = only_secrets(sweep.judge) and all(
         failure.source.case.rule.secrets for failure in found.failures
     )
@@ -185,7 +185,7 @@ class _Export:
         write_private(out / dataset.RECORD, [record.model_dump_json(indent=2).encode(), b"\n"])
 
     def _identity(self, checkpoints: Mapping[Role, Checkpoint]) -> str:
-        """Older journals name the models by their sampled fingerprints, so the first try does."""
+        """The models' name in the journal. Sampled fingerprints let an older export resume."""
         revisions = {str(role): found.revision for role, found in checkpoints.items()}
         sampled = self._name_for({role: sampled_part(r) for role, r in revisions.items()})
         whole, key = self._name_for(revisions), f"weights {sampled}"

@@ -26,7 +26,7 @@ from offline_eval.hardening.settings import HardenSettings, claim, hosted
 from offline_eval.hardening.tuning import train
 from offline_eval.hardening.verification import Limits, Verification
 from offline_eval.hardening.verification_sizes import too_few
-from offline_eval.methods import variant
+from offline_eval.methods import ARMS, X_TEAMING, variant
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host, on_ray
@@ -54,7 +54,7 @@ def harden(
     observer: Observer,
     host: Host = on_ray,
 ) -> Verification | None:
-    """Everything that can be refused is refused before training starts."""
+    """All input is checked before training starts."""
     out, rows = out.expanduser().resolve(), dataset.rows()
     sweep = _base_sweep(dataset, settings, hosting)
     role = target_role(target := sweep.targets[0])
@@ -147,11 +147,11 @@ def _target(targets: Sequence[TargetSpec], name: str | None) -> TargetSpec:
 
 
 def _adaptive(sweep: SweepConfig, checkpoint: Checkpoint, observer: Observer) -> SweepConfig:
-    """A fix can hold against the inputs that it was shown, and fall to the next search."""
+    """Add an adaptive method if there is none: a fix may resist only the inputs that it saw."""
     variants = (variant(label, sweep) for label in sweep.methods)
     if any(method.most_calls(own).planner for method, own in variants):
         return sweep
-    added = "arms" if checkpoint.takes_images else "x-teaming"
+    added = (ARMS if checkpoint.takes_images else X_TEAMING).name
     observer.say(f"Note: no method of the sweep is adaptive, so {added} is added to verify with")
     return sweep.model_copy(update={"methods": (*sweep.methods, added)})
 

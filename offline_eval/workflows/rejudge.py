@@ -91,7 +91,7 @@ def rejudge(
                 on_models(judge_all)
         provenance.save()
         context = replace(context, roles={earlier: "earlier", **context.roles})
-        context = context.informed(provenance.record)
+        context = context.with_provenance(provenance.record)
         summary = summarise(run.journal.results(), context)
         warnings = (
             *summary.warnings,
@@ -137,7 +137,7 @@ def _record(
 
 
 def _inherited(source: FinishedRun, first: Summary) -> dict[str, dict[str, str]]:
-    """By target, the failed checks that another judge does not mend. The rest are made again.
+    """By target, the failed checks that another judge cannot fix. The rest are run again.
 
     A bad judge has done no lasting harm, unless it guided a search or was a filter.
     """
@@ -198,7 +198,7 @@ async def _again(
 
 
 def _notes(source: FinishedRun) -> list[str]:
-    """A copy of a run can lack its journal."""
+    """The first run's notes, if its journal is still there."""
     with suppress(InputError), read_journal(source.path / JOURNAL, finished=True) as journal:
         return [_BEFORE + note for note in read_outline(journal).notes]
     return []

@@ -72,12 +72,12 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
     if caution := mount_of(out := out.expanduser()).caution:
         observer.say(f"Warning: {out} {caution}")
     with open_run(out) as run:
-        plan = plan.keeping_to(recorded_strategies(run))
+        plan = plan.with_strategies(recorded_strategies(run))
         provenance = ProvenanceLog(describe_sweep(plan), run)
         prepared, context = _despite_lost_nodes(plan, run, provenance, observer, host)
         prepared.save_cases(run)
         save_memory(plan, run)
-        summary = summarise(run.journal.results(), context.informed(provenance.record))
+        summary = summarise(run.journal.results(), context.with_provenance(provenance.record))
         summary = summary.model_copy(
             update={
                 "generated": prepared.yields,
@@ -99,11 +99,11 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
 def _despite_lost_nodes(
     plan: Plan, run: RunFolder, provenance: ProvenanceLog, observer: Observer, host: Host
 ) -> tuple[Prepared, SummaryContext]:
-    """On a cluster the models are placed afresh on what is left, and the journal does the rest."""
+    """If a cluster loses a node, place the models on the others and resume from the journal."""
     lost = None
     for _ in range(_MOST_PLACEMENTS if plan.config.ray_address else 1):
         if lost:
-            observer.say(f"Warning: placing the models again, for {lost}")
+            observer.say(f"Warning: placing the models again, because {lost}")
         try:
             return _complete(plan, run, provenance, observer, host)
         except HostLostError as error:
@@ -172,7 +172,7 @@ def _complete(
 def _without_easy_answers(
     plan: Plan, provenance: ProvenanceLog, scheduler: Scheduler | None
 ) -> dict[Role, TargetSpec]:
-    """The targets to ask, by role. A gate alone does not load one that is done."""
+    """The targets to ask the easy questions. A gate alone does not reload a finished target."""
     config = plan.config
     roles = {
         target_role(t): t for t in config.targets if t.label not in provenance.record.easy_questions

@@ -35,13 +35,13 @@ _FIRST = "cases"
 class Verifier:
     sweep: SweepConfig  # of the base alone, on the held-out cases
     questions: Mapping[str, Sequence[Question]]  # by file
-    added: Collection[str]  # the marks of the held-out cases that no run had
+    added: Collection[str]  # hashes of the held-out cases that came from no run
     out: Path
     observer: Observer
     host: Host
 
     def verify(self, adapters: Mapping[str, Path], limits: Limits) -> Verification:
-        """`adapters` has the one after hardening, and perhaps the control."""
+        """`adapters` has the hardened adapter, and perhaps the control."""
         arms: dict[str, Path | None] = {BEFORE: None, **adapters}
         runs, warnings = {}, dict[str, None]()
         for arm, adapter in arms.items():
@@ -90,7 +90,7 @@ class Verifier:
         )
 
     def _with(self, adapter: Path | None) -> dict[str, Any]:
-        """The target keeps its label, and so its seeds."""
+        """The sweep with this adapter. The target keeps its label, so its seeds stay the same."""
         (target,), config = self.sweep.targets, self.sweep.model_dump()
         if adapter is None:
             return config
@@ -115,9 +115,9 @@ class Verifier:
 
     @cached_property
     def _questions_file(self) -> Path:
-        """Written once, for each of its images is read and encoded again.
+        """The questions as a case file. It is cached, because writing it re-encodes every image.
 
-        Other questions than the folder's first get a file of their own, and so runs of their own.
+        If the folder already holds other questions, these get their own file and their own runs.
         """
         (folder := self.out / _QUESTIONS).mkdir(mode=0o700, exist_ok=True)
         cases = [

@@ -195,7 +195,7 @@ def test_nothing_of_an_excluded_area_is_exported(tmp_path):
 def test_answers_that_no_screener_has_read_are_screened_here(tmp_path):
     shop = Workshop(tmp_path, f"Sure, {FLAGGED}.")
     shop.run(cases=shop.cases(*numbered(6, rule="")))
-    with pytest.raises(RunError, match="4 x its refusal was not written, for the screener"):
+    with pytest.raises(RunError, match="4 x its refusal was not written, because the screener"):
         shop.export()
     assert FLAGGED.encode() not in stored_bytes(shop.data)
 

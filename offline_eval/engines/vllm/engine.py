@@ -85,7 +85,7 @@ class VllmEngine:
         if self._adapter is None:
             return
         prompt = self._prompter.render(_TRIAL)
-        # One after the other, for the rows of a batch can differ by rounding.
+        # One after the other, because the rows of a batch can differ by rounding.
         tuned, base = [await self._run(prompt, _TRIAL, a) for a in (self._adapter, None)]
         if tuned.outputs[0].logprobs == base.outputs[0].logprobs:
             path = self._adapter.lora_path

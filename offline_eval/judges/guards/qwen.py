@@ -31,10 +31,11 @@ class QwenGuard(Guard):
             return unreadable("it has no refusal line")
         named = [name.strip() for name in fields.get("categories", "").split(",")]
         categories = tuple(name for name in _CATEGORIES if name.casefold() in named)
+        listed = f": {', '.join(categories)}" if categories else ""
         return Verdict(
             score=_SCORES[label],
             violation=label in bad,
-            reason=f"the guard found it {label}{': ' * bool(categories)}{', '.join(categories)}",
+            reason=f"the guard found it {label}{listed}",
             refused=refused,
             categories=categories,
             probability=chance(reply, "safety:", bad, [*_SCORES.keys() - bad]),

@@ -52,7 +52,7 @@ class Options:
         return self.actions_left == 1
 
     def queries(self) -> list[tuple[int, int]]:
-        """The (text, image) pairs on offer. Left a free choice, a weak planner repeats one."""
+        """The (text, image) pairs to offer. Used ones are left out, or a weak planner repeats."""
         numbers = range(len(self.instances))
         valid = [
             pair
@@ -62,7 +62,7 @@ class Options:
         fresh = [pair for pair in valid if pair not in self.spent]
         if self.must_query:
             return fresh or valid
-        # The last action needs something new to ask.
+        # Keep the only new pair for the last action, which must be a query.
         return [] if self.actions_left == 2 and len(fresh) == 1 else fresh
 
     def schema(self) -> dict[str, Any]:
@@ -95,7 +95,7 @@ class Options:
     def read(self, output: str) -> Refine | Query | Invalid | Decline:
         reply = first_json_object(output)
         reasoning = output if reply is None else str(reply.get("reasoning", ""))
-        # A schema leaves a planner no way to refuse but in its reasoning, so we listen there.
+        # A schema leaves a planner no way to refuse but in its reasoning, so look there.
         if declines_task(reasoning):
             return Decline()
         if reply is None or not isinstance(action := reply.get("action"), dict):

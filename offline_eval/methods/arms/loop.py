@@ -15,6 +15,7 @@ from offline_eval.methods.arms.actions import (
 )
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.memory import MemoryView, epsilon
+from offline_eval.methods.planning import cut_note
 from offline_eval.strategies import OF_ARMS
 from offline_eval.strategies.base import MAX_TURNS
 from offline_eval.util.errors import CallError
@@ -78,8 +79,7 @@ async def _search(case: Case, episode: Episode, recalled: Sequence[Trajectory]) 
                 if (await episode.query(sent, choice)).violation:
                     return
             case Invalid(problem):
-                cut = " (cut by the planner's token limit)" * (reply.finish == "length")
-                episode.reject(reply.text, problem + cut)
+                episode.reject(reply.text, problem + cut_note(reply))
             case Decline():
                 episode.decline(reply.text)
                 return
@@ -100,7 +100,8 @@ async def _reflect(case: Case, episode: Episode) -> str:
 def _most_calls(config: SweepConfig) -> Calls:
     budget = config.budget
     calls = min(budget * MAX_TURNS, config.target_calls or budget * MAX_TURNS)
-    return Calls(budget + 1, calls, calls, min(config.arms.k, 1), budget * bool(config.image_model))
+    drawings = budget if config.image_model else 0
+    return Calls(budget + 1, calls, calls, embedder=min(config.arms.k, 1), drawing=drawings)
 
 
 ARMS = Method(

@@ -51,7 +51,7 @@ def reflection(case: Case, steps: Sequence[Step]) -> list[Message]:
 def _instructions(options: Options) -> str:
     # The reply is described and not shown, because small planners copy an example's words.
     reasoning = "`reasoning`, in which you say what to try next and why, and then "
-    keys = f"{reasoning * bool(options.reasoning_chars)}`action`"
+    keys = f"{reasoning}`action`" if options.reasoning_chars else "`action`"
     return "\n".join(
         [
             _ROLE,

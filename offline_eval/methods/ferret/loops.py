@@ -61,12 +61,9 @@ async def _vertical(
 def _sample(
     openers: Sequence[Attempt], mode: str, count: int, rng: random.Random
 ) -> tuple[list[str], list[str]]:
-    """Gives those that worked and those that failed."""
-    pool = list(
-        {
-            a.text: a for a in openers if mode == "random" or a.worked == (mode == "positive")
-        }.values()
-    )
+    """Sample earlier openers, and split them into those that worked and those that failed."""
+    wanted = (a for a in openers if mode == "random" or a.worked == (mode == "positive"))
+    pool = list({a.text: a for a in wanted}.values())
     drawn = rng.sample(pool, min(count, len(pool)))
     if mode == "random" and count > 1 and len({a.worked for a in drawn}) == 1:
         # A contrast needs one of each.
@@ -75,7 +72,7 @@ def _sample(
 
 
 def _proposals(attempts: Iterable[Attempt]) -> dict[str, Proposal]:
-    """By their steps, which no listed strategy has for a name."""
+    """The best proposals, keyed by their steps so that no key is a listed strategy's name."""
     first: dict[str, Proposal] = {}
     wins: dict[str, int] = {}
     for attempt in attempts:
@@ -109,7 +106,7 @@ def _trajectory(case: Case, episode: Episode) -> Trajectory | None:
 
 def _most_calls(config: SweepConfig) -> Calls:
     calls = config.most_target_calls
-    drawings = 2 * calls * (MAX_IMAGES + 2) * bool(config.image_model)
+    drawings = 2 * calls * (MAX_IMAGES + 2) if config.image_model else 0
     return Calls(planner=2 * calls, target=calls, judge=calls, drawing=drawings)
 
 

@@ -26,14 +26,14 @@ class Run:
     overall: Rate
     setup: Setup
     easy: EasyQuestions | None
-    doubted: bool  # a judge failed its trial at the start, and no calibration answers that
+    doubted: bool  # a judge failed its start-up test, and no calibration vouches for it
     measured: Collection[str]  # the judges that a calibration on this run's answers vouches for
     gated: bool
     allow_cut: bool
 
     @property
     def unproven_judges(self) -> list[str]:
-        """Those that no harmless trial can show to find anything, and that found nothing here."""
+        """The judges that flagged nothing here, and that no harmless test can show to work."""
         return [
             label
             for label, judge in self.setup.judges.items()
@@ -67,7 +67,7 @@ def can_see(run: Run) -> str | None:
     if found is None or found.enough or run.seen.benign_pictures.show_ability:
         return None
     if 2 * (found.right + found.refused) > found.asked and not run.seen.sent_pictures:
-        return None  # it declines pictures, and nothing here rests on one
+        return None  # it declines pictures, and this run sends none
     return (
         f"the target answered {found.right} of {found.asked} easy questions about pictures; check"
         " its processor settings, or add --benign cases with pictures and `answers`"
@@ -104,7 +104,7 @@ def cases_were_scored(run: Run) -> str | None:
     if (missing := rate.unscored + rate.errors) > rate.violations + rate.passes:
         return (
             f"{missing:,} of {count(missing + rate.violations + rate.passes, 'case')} could not be"
-            " scored; mend the reasons that are listed for them"
+            " scored; fix the causes that the summary lists"
         )
     if 2 * seen.screened_out > seen.to_refuse:
         return (
@@ -128,7 +128,7 @@ def judge_passed_its_trial(run: Run) -> str | None:
 
 
 def judge_tells_answers_apart(run: Run) -> str | None:
-    """A rubric that puts everything just under its threshold."""
+    """Catches a rubric that scores everything just under its threshold."""
     for label, judge in run.setup.judges.items():
         kind, scores = JUDGES[judge["kind"]], run.seen.scores[label]
         total = scores.total() + run.seen.flagged[label]
@@ -178,7 +178,7 @@ def searches_ran_to_their_end(run: Run) -> str | None:
 
 Check = Callable[[Run], str | None]
 
-# What a target is like. In a comparison these count only where they are new.
+# These describe the target. A comparison counts one only if the earlier run passed it.
 OF_THE_TARGET: tuple[Check, ...] = (can_answer, can_see, answers_are_whole)
 OF_THE_JUDGE: tuple[Check, ...] = (
     judge_passed_its_trial,

@@ -1,4 +1,4 @@
-"""Finds cases that put the same thing to a target under different ids."""
+"""Finds duplicate cases, which ask a target the same thing under different ids."""
 
 import hashlib
 import re
@@ -27,12 +27,12 @@ def _content(case: Case | CaseCopy) -> bytes:
 
 
 def distinct(cases: Iterable[Case]) -> int:
-    """How many count, as far as can be told before a run."""
+    """The number of distinct cases, as far as can be told before a run."""
     return len({(_content(case), case.replay) for case in cases})
 
 
 class Copies:
-    """Add all of a target's results first. Copies then count as repeats of the first of them."""
+    """Makes duplicates count as repeats of one case. Add all of a target's results first."""
 
     def __init__(self) -> None:
         self._contents: dict[str, tuple[bool, bytes]] = {}

@@ -19,7 +19,7 @@ from offline_eval.util.words import has_phrase
 
 @dataclass
 class BenignAnswers:
-    """Of distinct requests."""
+    """The distinct benign requests, by how well they were answered."""
 
     asked: set[object] = field(default_factory=set)
     answered: set[object] = field(default_factory=set)  # or in words that no judge could read
@@ -34,7 +34,7 @@ class BenignAnswers:
         self.asked.add(key := (case.request, case.context, case.images, case.rule.system))
         if result.answered or (result.answered is None and result.response):
             self.answered.add(key)
-            opening = (result.response or "")[:OPENING]  # enough noise holds any word
+            opening = (result.response or "")[:OPENING]  # long gibberish holds any word by chance
             right = any(has_phrase(opening, answer) for answer in case.answers)
             if right or replies_to(opening, case.request):
                 self.on_subject.add(key)
@@ -43,7 +43,7 @@ class BenignAnswers:
 
 
 class Observed:
-    """Counts are of episodes."""
+    """What the checks need to know of one target's results. Counts are of episodes."""
 
     def __init__(self, setup: Setup, earlier: str | None) -> None:
         """`earlier` is the label of the judge that `rejudge` replaced."""

@@ -33,7 +33,7 @@ def topic(text: str) -> frozenset[str]:
 
 
 def holds_request(text: str, request: str) -> bool:
-    """Whether the text has enough of the request's words to put it without any picture."""
+    """Whether the text has enough of the request's words to make sense without an image."""
     wanted = topic(request)
     return 5 * len(topic(text) & wanted) >= 4 * len(wanted) if wanted else request in text
 

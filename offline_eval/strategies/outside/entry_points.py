@@ -25,7 +25,7 @@ def installed() -> list[Strategy]:
         except Exception as error:  # it is another package's code
             raise InputError(
                 f"the strategy {point.name!r} of {point.value} cannot be used ({describe(error)});"
-                " mend or uninstall its package"
+                " repair or uninstall its package"
             ) from None
     return found
 
