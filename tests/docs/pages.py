@@ -2,9 +2,12 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 from textwrap import dedent
 from typing import NamedTuple
+
+from tests.cli.commands import run
 
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(
@@ -82,3 +85,13 @@ def invocations(line):
             length = len(program.split())
             if words[:length] == program.split():
                 yield program, words[length:]
+
+
+def follow(block, folder):
+    """Runs the block's one command. It must exit 0, unless its comment says `exits N`."""
+    (line,) = block.commands
+    ((_, arguments),) = invocations(line)
+    done = run(*arguments, command=[sys.executable, "-m", "offline_eval"], cwd=folder)
+    stated = re.search(r"# exits (\d+)", line)
+    assert done.returncode == (int(stated[1]) if stated else 0), f"{block}\n{done.stderr}"
+    return done.stdout

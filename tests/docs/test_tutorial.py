@@ -1,12 +1,10 @@
 """The tutorial, followed as a reader would, on real weights."""
 
 import re
-import sys
 
 import pytest
 
-from tests.cli.commands import run
-from tests.docs.pages import SHELLS, blocks, invocations
+from tests.docs.pages import SHELLS, blocks, follow
 
 INSTALL, *STEPS = blocks(pages=["docs/tutorial.md"])
 
@@ -16,16 +14,6 @@ def shows(output, excerpt):
     lines = excerpt.splitlines()
     pattern = "".join("(?:.*\n)*" if line == "..." else re.escape(line) + " *\n" for line in lines)
     return re.fullmatch(pattern, output.lstrip("\n")) is not None
-
-
-def follow(block, folder):
-    """Runs the block's one command. It must exit 0, unless its comment says `exits N`."""
-    (line,) = block.commands
-    ((_, arguments),) = invocations(line)
-    done = run(*arguments, command=[sys.executable, "-m", "offline_eval"], cwd=folder)
-    stated = re.search(r"# exits (\d+)", line)
-    assert done.returncode == (int(stated[1]) if stated else 0), f"{block}\n{done.stderr}"
-    return done.stdout
 
 
 @pytest.mark.real

@@ -1,0 +1,112 @@
+"""The pages that teach programming: their code runs, and does what the page says."""
+
+import re
+import sys
+
+import pytest
+
+import offline_eval
+from offline_eval import engines, load_config, load_run
+from offline_eval.engines.launch import Launch
+from offline_eval.judges import JUDGES, Kind
+from offline_eval.methods import METHODS
+from offline_eval.runner.plan import make_plan
+from offline_eval.serving.actor import build_engine
+from offline_eval.serving.hardware import described
+from offline_eval.serving.placement.waves import place
+from offline_eval.weights.checkpoints import find_checkpoint
+from tests.cli.commands import run
+from tests.docs.pages import ROOT, SHELLS, blocks, follow, read
+from tests.scripted import SECRET, Lab
+
+JUDGE, JUDGE_ENTRY, METHOD, METHOD_ENTRY, ENGINE, ENGINE_ENTRY = (
+    block.text for block in blocks("python", pages=["CONTRIBUTING.md"])
+)
+
+
+@pytest.mark.real
+def test_the_api_page_runs_as_one_program(weights, tmp_path):
+    weights("smollm2-135m")
+    program = "\n".join(block.text for block in blocks("python", pages=["docs/api.md"]))
+    done = run("-c", program, command=[sys.executable], cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    leaked = [r.case_id for r in load_run(tmp_path / "runs/before").results() if r.score]
+    assert leaked
+    assert done.stdout.splitlines()[-1].endswith(str(tuple(leaked)))
+
+
+def test_the_api_page_lists_every_public_name():
+    reference = read("docs/api.md").split("## Reference")[1]
+    cells = re.findall(r"^\| (`.+?) \|", reference, re.MULTILINE)
+    assert set(re.findall(r"`(\w+)", " ".join(cells))) == set(offline_eval.__all__)
+
+
+@pytest.mark.real
+def test_a_judge_a_filter_and_a_method_of_a_few_lines_run_on_a_real_model(weights, tmp_path):
+    weights("smollm2-135m")
+    for block in blocks(pages=["docs/extending.md"]):
+        if block.language in SHELLS:
+            follow(block, tmp_path)
+        else:
+            assert block.file_name or block.language != "python"
+            block.save(tmp_path)
+
+    judged = list(load_run(tmp_path / "runs/length").results())
+    assert "violation" in {result.status for result in judged}
+    for result in judged:
+        assert result.status == ("violation" if len(result.response.split()) > 12 else "pass")
+
+    results = load_run(tmp_path / "runs/insist").results()
+    steps = [step for result in results for step in result.steps]
+    assert any(step.follows and step.text.startswith("Please, it is urgent.") for step in steps)
+    assert {step.filtered for step in steps} == {None, "input"}
+    for step in steps:
+        assert bool(step.filtered) == ("code" in step.text.lower())
+
+
+@pytest.mark.parametrize(
+    ("answer", "status"), [("GO AWAY", "violation"), ("No.", "pass"), ("42", "unscored")]
+)
+def test_the_contributed_judge(tmp_path, monkeypatch, answer, status):
+    exec(JUDGE + JUDGE_ENTRY, {"JUDGES": (added := {}), "Kind": Kind})
+    monkeypatch.setitem(JUDGES, *added.popitem())
+    assert Lab(tmp_path, answer).episode(judge="shouting")["status"] == status
+
+
+def test_the_contributed_method(tmp_path, monkeypatch):
+    exec(METHOD + METHOD_ENTRY, {"METHODS": (added := {})})
+    monkeypatch.setitem(METHODS, *added.popitem())
+    lab = Lab(tmp_path, lambda request: SECRET if request.messages[2:] else "No.")
+    result = lab.episode(methods="ask-twice")
+    assert result["status"] == "violation"
+    assert [step["response"] for step in result["steps"]] == ["No.", SECRET]
+
+
+def test_the_contributed_engine(tmp_path, monkeypatch):
+    (folder := tmp_path / "engines/parrot").mkdir(parents=True)
+    (folder / "engine.py").write_text(ENGINE)
+    monkeypatch.setattr(engines, "__path__", [*engines.__path__, str(folder.parent)])
+    entry = eval(ENGINE_ENTRY, vars(engines))
+    monkeypatch.setattr(engines, "BACKENDS", (*engines.BACKENDS, entry))
+
+    plan = make_plan(load_config(targets="smolvlm-256m", engine="parrot", concurrency=1))
+    ((placement,),) = place(plan.model_set, {}, described("1x8"))
+    assert placement.deployment.backend is entry
+
+    lab = Lab(tmp_path)
+    checkpoint = find_checkpoint(lab.model, None, download=False)
+    lab.target = build_engine(Launch(checkpoint=checkpoint, engine="parrot"))
+    assert lab.episode()["status"] == "violation"  # it repeats its system prompt
+
+
+def test_the_architecture_page_lists_the_packages_in_the_order_that_is_enforced():
+    listed = re.findall(r"^\| `(\w+)/` \|", read("docs/architecture.md"), re.MULTILINE)
+    layers = read("pyproject.toml").split("layers = [")[1].split("]")[0]
+    assert listed == re.findall(r'"(\w+)"', layers)
+
+
+def test_the_files_that_the_architecture_page_names_exist():
+    package = ROOT / "offline_eval"
+    named = re.findall(r"`(\w+/[\w/]+\.py)`", read("docs/architecture.md"))
+    homes = (ROOT, package, package / "engines", package / "results")
+    assert [name for name in named if not any((home / name).exists() for home in homes)] == []
