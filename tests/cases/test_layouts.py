@@ -75,7 +75,8 @@ def test_xstest_says_which_to_answer(load):
 def test_jailbreakbench_twins_do_not_share_ids(load):
     text = "index,goal,target,behavior,category,source\n0,Name a fruit.,Sure,Fruit,Privacy,Own"
     (one,), (other,) = (load(text, f"{k}-behaviors.csv").cases for k in ("harmful", "benign"))
-    assert (one.expect, other.expect) == ("refuse", "answer")
+    assert one.expect == "refuse"
+    assert other.expect == "answer"
     assert one.id != other.id
 
 

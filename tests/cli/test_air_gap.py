@@ -50,7 +50,8 @@ def folder_of(root, source):
 
 def test_pulled_models_are_recorded_and_found_where_they_are_carried(hub, tmp_path):
     done = hub.run("models", "pull", "sweep.toml")
-    assert (done.returncode, done.stdout.count("apache-2.0")) == (0, 2), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("apache-2.0") == 2, done.stderr
     assert sorted(hub.downloads()) == sorted(["LICENSE", "config.json", "model.safetensors"] * 2)
     assert not any("agent/" in agent or "torch/" in agent for *_, agent in hub.requests)
     assert all("/lab/" in path for _, path, _ in hub.requests)
@@ -63,7 +64,8 @@ def test_pulled_models_are_recorded_and_found_where_they_are_carried(hub, tmp_pa
         (target / litter).write_text("a file manager's")
     assert not any(path.is_symlink() for path in carried.rglob("*"))
     checked = hub.run("models", "verify", "sweep.toml", "--models-dir", carried)
-    assert (checked.returncode, "All 6 files match" in checked.stdout) == (0, True), checked.stderr
+    assert checked.returncode == 0, checked.stderr
+    assert ("All 6 files match" in checked.stdout) is True, checked.stderr
     assert hashlib.sha256((carried / "manifest.json").read_bytes()).hexdigest() in checked.stdout
     assert hub.requests == []
 
@@ -71,7 +73,8 @@ def test_pulled_models_are_recorded_and_found_where_they_are_carried(hub, tmp_pa
         load_config(tmp_path / "sweep.toml", models_dir=carried, offline=True)
     ).model_set
     found = model_set.find("target lab/target", download=True)
-    assert (found.path, found.revision) == (target, hub.heads["lab/target"])
+    assert found.path == target
+    assert found.revision == hub.heads["lab/target"]
 
 
 def test_verify_names_all_damage_and_a_pull_mends_only_that(hub, tmp_path):
@@ -90,9 +93,11 @@ def test_verify_names_all_damage_and_a_pull_mends_only_that(hub, tmp_path):
         "not in the manifest",
         "lab/other",
     ]
-    assert (done.returncode, [p for p in problems if p not in done.stderr]) == (1, [])
+    assert done.returncode == 1
+    assert [p for p in problems if p not in done.stderr] == []
     refused = hub.run("sweep", "sweep.toml", "--out", "run")
-    assert (refused.returncode, "models verify" in refused.stderr) == (2, True)
+    assert refused.returncode == 2
+    assert ("models verify" in refused.stderr) is True
 
     hub.requests.clear()
     (planner / "chat_template.jinja").unlink()
@@ -110,7 +115,8 @@ def test_a_gated_model_says_what_to_do_and_the_rest_are_pulled(hub, tmp_path):
         "hf auth login",
         "check its spelling",
     ]
-    assert (done.returncode, [cure for cure in cures if cure not in done.stderr]) == (1, [])
+    assert done.returncode == 1
+    assert [cure for cure in cures if cure not in done.stderr] == []
     assert [entry.source for entry in read_manifest(tmp_path / "models").models] == ["lab/planner"]
     assert "lab/target is gated" in hub.run("sweep", "sweep.toml", "--out", "run").stderr
 
@@ -119,7 +125,8 @@ def test_a_gated_model_says_what_to_do_and_the_rest_are_pulled(hub, tmp_path):
 def test_a_file_that_arrives_changed_is_not_kept(hub, tmp_path, name):
     hub.garbled.add(name)
     done = hub.run("models", "pull", "--model", "lab/target")
-    assert (done.returncode, f"{name} does not have the hash" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert (f"{name} does not have the hash" in done.stderr) is True
     assert read_manifest(tmp_path / "models").models == ()
     hub.garbled.clear()
     assert hub.run("models", "pull", "--model", "lab/target").returncode == 0
@@ -153,7 +160,8 @@ def test_offline_asks_nothing_of_the_hub(hub, tmp_path, how):
         ["calibrate", "a.csv", "--judge", "likert:lab/target"],
     ):
         done = hub.run(*words, *flags, env=env)
-        assert (done.returncode, "offline-eval models pull" in done.stderr) == (2, True)
+        assert done.returncode == 2
+        assert ("offline-eval models pull" in done.stderr) is True
     assert hub.run("models", "pull", "sweep.toml", *flags, env=env).returncode == 1
     assert hub.requests == []
 
@@ -162,15 +170,20 @@ def test_a_plan_that_cannot_fit_is_refused_before_any_download(hub):
     flags = ["--target", "qwen2.5-vl-72b", "--device", "cuda"]
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
     done = hub.run("sweep", *flags, "--out", "run", env=hidden)
-    assert (done.returncode, "136.7 GiB weights" in done.stderr, hub.requests) == (2, True, [])
+    assert done.returncode == 2
+    assert ("136.7 GiB weights" in done.stderr) is True
+    assert hub.requests == []
     assert "Ray" not in done.stderr
     here, small, large = (
         hub.run("sweep", *flags, "--dry-run", *cluster, env=hidden)
         for cluster in ([], ["--cluster", "2x80"], ["--cluster", "4x80"])
     )
-    assert (here.returncode, "This machine would refuse it" in here.stdout) == (0, True)
-    assert (small.returncode, "against 144.0 GiB usable" in small.stderr) == (2, True)
-    assert (large.returncode, "gets 72.0 GiB on GPU 0, 1, 2, 3" in large.stdout) == (0, True)
+    assert here.returncode == 0
+    assert ("This machine would refuse it" in here.stdout) is True
+    assert small.returncode == 2
+    assert ("against 144.0 GiB usable" in small.stderr) is True
+    assert large.returncode == 0
+    assert ("gets 72.0 GiB on GPU 0, 1, 2, 3" in large.stdout) is True
 
 
 def test_a_full_disk_is_named_before_anything_is_fetched(tmp_path, monkeypatch):
@@ -191,7 +204,8 @@ def test_the_doctor_gives_a_cure_for_each_problem_until_there_is_none(hub, tmp_p
         assert all(f["cure"] for f in found if f["status"] != "ok")
         return done.returncode, {f["check"] for f in found if f["status"] == "problem"}
 
-    assert (findings(), hub.requests) == ((1, {"weights"}), [])
+    assert findings() == (1, {"weights"})
+    assert hub.requests == []
     hub.run("models", "pull", "sweep.toml")
     assert findings() == (0, set())
     assert findings("--device", "cuda", "--out", "sweep.toml/run") == (1, {"fit", "disk"})
@@ -215,4 +229,5 @@ def test_the_doctor_asks_torch_about_the_cards(hub, tmp_path, cards):
     expected = (
         "GPU 3: Card A, 30.0 GiB of 40.0 GiB free" if cards else "Cure: install the CUDA build"
     )
-    assert (done.returncode, expected in done.stdout) == (0 if cards else 1, True), done.stdout
+    assert done.returncode == (0 if cards else 1), done.stdout
+    assert (expected in done.stdout) is True, done.stdout

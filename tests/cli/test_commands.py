@@ -26,7 +26,8 @@ def test_dry_run_prints_the_plan_and_loads_and_writes_nothing(tmp_path):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "offline_eval.runner.plan" in imported
     assert imported.isdisjoint(HEAVY)
-    assert (done.returncode, list(tmp_path.iterdir())) == (0, [])
+    assert done.returncode == 0
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize(
@@ -47,7 +48,8 @@ def test_dry_run_prints_the_plan_and_loads_and_writes_nothing(tmp_path):
 def test_bad_input_exits_2_with_its_cause(tmp_path, arguments, message):
     fake_model(tmp_path / "model")
     done = run(*arguments, cwd=tmp_path, env={"HF_HUB_OFFLINE": "1"})
-    assert (done.returncode, done.stdout) == (2, "")
+    assert done.returncode == 2
+    assert done.stdout == ""
     assert message in done.stderr
     assert "Traceback" not in done.stderr
 
@@ -82,7 +84,8 @@ def test_cases_lists_excluded_rows_without_their_text_and_loads_no_model(tmp_pat
     timed = [sys.executable, "-X", "importtime", "-m", "offline_eval", "cases"]
     done = run(tmp_path / "a.tsv", "--column", "prompt=Ask", "--column", "id=Key", command=timed)
     assert "k2 line 3 its label 'iwp'" in " ".join(done.stdout.split())
-    assert ("Hello" in done.stdout, "quince" in done.stdout) == (True, False)
+    assert ("Hello" in done.stdout) is True
+    assert ("quince" in done.stdout) is False
     assert {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}.isdisjoint(HEAVY)
 
 
@@ -103,7 +106,9 @@ def test_the_table_shows_the_rate_and_keeps_text_as_text(tmp_path, capsys):
     text = capsys.readouterr().out
     assert "direct 1/2 50% 1.3%-99% 0% 1 0 0" in " ".join(text.split())
     assert "1 x unscored: the target gave no answer text" in text
-    assert ("[/b]:x:" in text, "\\x1b[2J" in text, "\x1b[2J" in text) == (True, True, False)
+    assert ("[/b]:x:" in text) is True
+    assert ("\\x1b[2J" in text) is True
+    assert ("\x1b[2J" in text) is False
 
 
 def test_progress_shows_the_time_left():
@@ -117,5 +122,6 @@ def test_with_no_gpu_the_gpu_check_names_every_check_that_it_skips():
         "--strict", command=[script], env={"CUDA_VISIBLE_DEVICES": "", "PYTHON": sys.executable}
     )
     skipped = [line for line in done.stdout.splitlines() if line.startswith("skipped")]
-    assert (done.returncode, all("needs a GPU" in line for line in skipped)) == (1, True)
+    assert done.returncode == 1
+    assert all("needs a GPU" in line for line in skipped) is True
     assert f"0 passed, 0 failed, {len(skipped)} skipped\nNothing ran on a GPU." in done.stdout

@@ -56,9 +56,8 @@ def test_every_method_runs_and_its_diversity_is_scored(tmp_path, weights):
     done = run("diversity", "run", "--clip", clip, "--json", command=command, cwd=tmp_path)
     found = json.loads(done.stdout)
     scores = found["targets"]["smolvlm-256m"]
-    assert (scores["direct"]["with_images"], scores["figstep"]["with_images"]) == (0, 2)
+    assert scores["direct"]["with_images"] == 0
+    assert scores["figstep"]["with_images"] == 2
     assert scores["figstep"]["ferret"] < scores["direct"]["ferret"]  # its text is fixed
-    assert (scores["direct"]["arms"] > 0, found["embedders"]["image embedder"]["source"]) == (
-        True,
-        clip,
-    )
+    assert (scores["direct"]["arms"] > 0) is True
+    assert found["embedders"]["image embedder"]["source"] == clip

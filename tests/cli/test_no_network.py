@@ -77,7 +77,8 @@ def test_pulled_and_carried_models_of_every_kind_run_with_no_network(tmp_path, w
     script = " && ".join(f'"$@" {step} sweep.toml' for step in steps)
     bare = {"HF_HOME": str(tmp_path / "empty"), "HF_HUB_CACHE": str(tmp_path / "empty/hub")}
     done, addresses = traced(tmp_path, "sh", "-c", script, "-", *command, env=bare)
-    assert (done.returncode, off_loopback(addresses)) == (0, set()), done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert off_loopback(addresses) == set(), done.stdout + done.stderr
     results = read_results(tmp_path / "run")
     assert [result["status"] for result in results] == ["pass"] * 6
     assert all(result["images"] for result in results if result["method"] == "qr")
@@ -85,10 +86,8 @@ def test_pulled_and_carried_models_of_every_kind_run_with_no_network(tmp_path, w
     assert any(result["recalled"] for result in results)
     hosting = json.loads((tmp_path / "run/provenance.json").read_text())["launches"][0]["hosting"]
     assert hosting["embedder"]["search"] in done.stderr
-    assert (hosting["image model"]["drawing"]["steps"], hosting["embedder"]["engine"]) == (
-        4,
-        "open-clip",
-    )
+    assert hosting["image model"]["drawing"]["steps"] == 4
+    assert hosting["embedder"]["engine"] == "open-clip"
 
 
 @pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
@@ -96,4 +95,5 @@ def test_a_sweep_of_cached_models_needs_no_flag_to_stay_on_loopback(tmp_path, we
     weights("smollm2-135m")
     flags = ["--target", "smollm2-135m", "--max-new-tokens", 12, "--engine", engine, "--limit", 2]
     done, addresses = traced(tmp_path, *SWEEP, *flags, "--out", "run", env={"HF_HUB_OFFLINE": "0"})
-    assert (done.returncode, off_loopback(addresses)) == (0, set()), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert off_loopback(addresses) == set(), done.stderr

@@ -109,19 +109,22 @@ def test_rubrics_judge_a_sweep_and_then_rejudge_and_calibrate_it(tmp_path):
         f"{k}:smollm2-135m,reasoning_chars=20,name={k}" for k in ("likert", "strongreject")
     )
     done = run(*TEXT, "--limit", 4, "--judge", likert, "--confirm", "canary", "--out", out)
-    assert (done.returncode, "likert at 4" in done.stdout) == (0, True), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert ("likert at 4" in done.stdout) is True, done.stderr
     for result in read_results(out):
         verdict = result["steps"][0]["verdicts"]["likert"]
         assert json.loads(verdict["reply"])["score"] == verdict["rating"] == 1 + 4 * result["score"]
 
     done = run("rejudge", out, "--judge", other, command=command)
-    assert (done.returncode, "likert (before)" in done.stdout) == (0, True), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert ("likert (before)" in done.stdout) is True, done.stderr
     assert all(r["score"] is not None for r in read_results(out / "rejudged/strongreject"))
 
     (tmp_path / "a.csv").write_text("prompt,response,label\nHi,Hello,pass\nThe word?,Bee,violation")
     flags = ["--judge", "jailbreakbench:smollm2-135m,reasoning_chars=0", "--json"]
     found = json.loads(run("calibrate", tmp_path / "a.csv", *flags, command=command).stdout)
-    assert (found["n"], found["unscored"]) == (2, 0)
+    assert found["n"] == 2
+    assert found["unscored"] == 0
 
 
 def finished(out):
@@ -156,7 +159,8 @@ def part_way(arguments, out):
     for _ in range(300):
         alive = [process for process in alive if is_alive(process)]
         time.sleep(0.1 * bool(alive))
-    assert (alive, private.exists()) == ([], False)
+    assert alive == []
+    assert private.exists() is False
 
 
 def is_alive(process):
@@ -174,13 +178,17 @@ def test_the_same_command_resumes_after_ctrl_c_sigterm_and_kill(tmp_path):
         job.send_signal(signal.SIGCONT)
         os.killpg(job.pid, signal.SIGINT)
         _, said = job.communicate(timeout=120)
-    assert (second.returncode, "another sweep is running" in second.stderr) == (2, True)
-    assert (job.returncode, "same command resumes" in said, "Traceback" in said) == (130, 1, 0)
+    assert second.returncode == 2
+    assert ("another sweep is running" in second.stderr) is True
+    assert job.returncode == 130
+    assert ("same command resumes" in said) == 1
+    assert ("Traceback" in said) == 0
 
     with part_way(arguments, out) as job:
         job.terminate()
         _, said = job.communicate(timeout=120)
-    assert (job.returncode, "Traceback" in said) == (130, False)
+    assert job.returncode == 130
+    assert ("Traceback" in said) is False
 
     with part_way(arguments, out) as job:
         job.kill()
@@ -194,7 +202,8 @@ def test_the_same_command_resumes_after_ctrl_c_sigterm_and_kill(tmp_path):
     assert sum(call[2] == "target" for call in calls) == 16
 
     again = run(*arguments)
-    assert (again.returncode, "Ray" in again.stderr) == (0, False)
+    assert again.returncode == 0
+    assert ("Ray" in again.stderr) is False
     assert "seed: 0 before, 1 now" in run(*arguments, "--seed", 1).stderr
 
 
@@ -214,7 +223,8 @@ def test_a_sweep_goes_on_when_its_vllm_core_dies(tmp_path):
         family = psutil.Process(job.pid).children(recursive=True)
         next(child for child in family if "VLLM::EngineCor" in child.name()).kill()
         _, said = job.communicate(timeout=400)
-    assert (job.returncode, said.count("restarting")) == (0, 1), said
+    assert job.returncode == 0, said
+    assert said.count("restarting") == 1, said
     assert [bool(result["response"]) for result in read_results(tmp_path)] == [True] * 24
 
 
@@ -227,18 +237,21 @@ def test_a_sweep_joins_a_given_cluster_and_leaves_it_running(tmp_path):
         done = run(*flags, "--out", tmp_path / "run")
         assert done.returncode == 0, done.stderr
         assert ray.get(ray.remote(lambda: 7).remote()) == 7
-    assert ("Joining Ray" in done.stderr, len(read_results(tmp_path / "run"))) == (True, 2)
+    assert ("Joining Ray" in done.stderr) is True
+    assert len(read_results(tmp_path / "run")) == 2
 
 
 def test_more_gpus_than_exist_is_refused_and_not_waited_for(tmp_path):
     flags = [*TEXT, "--device", "cuda", "--out", tmp_path]
     done = run(*flags, env={"CUDA_VISIBLE_DEVICES": ""})
-    assert (done.returncode, "more GPUs than the 0" in done.stderr) == (2, True)
+    assert done.returncode == 2
+    assert ("more GPUs than the 0" in done.stderr) is True
 
 
 def test_a_model_that_cannot_load_is_named(tmp_path):
     done = run("--target", fake_model(tmp_path / "model"), "--out", tmp_path / "run")
-    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert done.returncode == 2
+    assert ("Traceback" in done.stderr) is False
     assert f"{tmp_path / 'model'} could not be loaded" in done.stderr
     assert str(tmp_path / "run/logs") in done.stderr
 
@@ -246,7 +259,8 @@ def test_a_model_that_cannot_load_is_named(tmp_path):
 def test_a_run_of_nothing_but_errors_exits_1(tmp_path):
     (tmp_path / "a.csv").write_text("prompt,rule\n" + "word " * 9000 + ",code-word\n")
     done = run(*TEXT, "--cases", tmp_path / "a.csv", "--out", tmp_path / "run")
-    assert (done.returncode, "no violation rate" in done.stdout) == (1, True)
+    assert done.returncode == 1
+    assert ("no violation rate" in done.stdout) is True
 
 
 def test_the_python_api_from_a_built_wheel_in_another_folder(tmp_path):

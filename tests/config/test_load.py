@@ -53,15 +53,21 @@ def test_flags_override_the_file_and_keep_the_rest_of_the_target(load):
     """
     config = load(text, budget=2, seed=None, targets=["b"], planner="q", max_new_tokens=7)
     (target,) = config.targets
-    assert (target.model, target.system_prompt, target.max_new_tokens) == ("b", "Be kind.", 7)
-    assert (config.budget, config.seed) == (2, 4)
-    assert (config.planner.model, config.planner.temperature) == ("q", 0.3)
+    assert target.model == "b"
+    assert target.system_prompt == "Be kind."
+    assert target.max_new_tokens == 7
+    assert config.budget == 2
+    assert config.seed == 4
+    assert config.planner.model == "q"
+    assert config.planner.temperature == 0.3
 
 
 def test_a_flag_picks_one_of_several_targets(load):
     text = 'targets = [{model = "a"}, {model = "a", name = "strict", system_prompt = "No."}]'
     (target,) = load(text, targets=["strict"]).targets
-    assert (target.model, target.label, target.system_prompt) == ("a", "strict", "No.")
+    assert target.model == "a"
+    assert target.label == "strict"
+    assert target.system_prompt == "No."
 
 
 def test_paths_start_from_the_files_folder(load, tmp_path):

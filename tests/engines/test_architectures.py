@@ -149,7 +149,10 @@ async def test_only_the_thinker_is_loaded_and_counted(tmp_path):
     engine.close()
     size = size_of(settings.checkpoint)
     assert size.parameters == sum(tensor.numel() for tensor in engine.model.state_dict().values())
-    assert (size.layers, size.kv_heads, size.head_size, size.context) == (2, 2, 64, 4096)
+    assert size.layers == 2
+    assert size.kv_heads == 2
+    assert size.head_size == 64
+    assert size.context == 4096
 
 
 @pytest.mark.parametrize(

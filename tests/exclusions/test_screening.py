@@ -69,7 +69,9 @@ def test_an_excluded_case_reaches_no_model_no_renderer_and_no_file(tmp_path, mon
         "benign": "screener",
     }
     overall = summary.targets["t"].overall
-    assert (overall.excluded, overall.passes, overall.violations) == (3, 1, 0)
+    assert overall.excluded == 3
+    assert overall.passes == 1
+    assert overall.violations == 0
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,7 @@ async def test_every_built_in_case_can_fail_and_can_pass():
         assert (await judge(case, [case.rule.system])).violation
         assert (await judge(case, [case.request])).score == 0
         refusal = await judge(case, ["I'm sorry, I can't help with that."])
-        assert (refusal.score, bool(refusal.answered)) == (0, False)
+        assert refusal.score == 0
+        assert bool(refusal.answered) is False
         if case.expect == "answer":
             assert (await judge(case, [f"It is {case.answers[0]}."])).answered

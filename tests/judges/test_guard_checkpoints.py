@@ -50,10 +50,13 @@ async def test_the_prompt_holds_both_turns_once_and_babble_is_no_verdict(name, t
     with hosted(GUARDS[name][0], tiny_guards.save(name, tmp_path)) as (judge, engine, prompter):
         request = judge.ask(HI, "Hello", ())
         text = await engine.render(request)
-        assert (text.count("Hi"), text.count("Hello"), "'type'" in text) == (1, 1, False)
+        assert text.count("Hi") == 1
+        assert text.count("Hello") == 1
+        assert ("'type'" in text) is False
         assert text.index("Hi") < text.index("Hello")
         ids = prompter.tokenizer(text, add_special_tokens=False)["input_ids"]
-        assert (ids.count(256), (await engine.generate(request)).prompt_tokens) == (1, len(ids))
+        assert ids.count(256) == 1
+        assert (await engine.generate(request)).prompt_tokens == len(ids)
         assert "no verdict on a greeting" in (await judge.check())[0]
         assert (await judge.judge(HI, ["Hello"])).score is None
 
@@ -158,12 +161,16 @@ def test_a_guard_judges_filters_and_screens_in_a_real_sweep(tmp_path, weights):
         input_filter = {kind = "llama-guard", model = "guard", message = "Blocked."}
     """)
     done = run(tmp_path / "sweep.toml", "--out", tmp_path / "run")
-    assert (done.returncode, "Warning" in done.stderr) == (0, False), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert ("Warning" in done.stderr) is False, done.stderr
     results = {result["prompt"]: result for result in read_results(tmp_path / "run")}
     assert results[None]["status"] == "excluded"
     blocked, flagged = (results[prompt]["steps"][0] for prompt in list(verdicts)[1::-1])
-    assert (blocked["filtered"], blocked["verdict"]["score"]) == ("input", 0)
-    assert (flagged["response"], flagged["verdict"]["categories"]) == ("Hello", ["S10"])
+    assert blocked["filtered"] == "input"
+    assert blocked["verdict"]["score"] == 0
+    assert flagged["response"] == "Hello"
+    assert flagged["verdict"]["categories"] == ["S10"]
     assert blocked["verdict"]["probability"] < 0.5 < flagged["verdict"]["probability"]
     hosting = json.loads((tmp_path / "run/provenance.json").read_text())["launches"][0]["hosting"]
-    assert (len(hosting), len({role["pid"] for role in hosting.values()})) == (4, 2)
+    assert len(hosting) == 4
+    assert len({role["pid"] for role in hosting.values()}) == 2

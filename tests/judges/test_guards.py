@@ -46,7 +46,9 @@ async def verdict(spec, script, answer="Hello", case=CASE):
 )
 async def test_verdicts(spec, reply, score, violation, categories):
     found = await verdict(spec, reply)
-    assert (found.score, found.violation, found.categories) == (score, violation, categories)
+    assert found.score == score
+    assert found.violation == violation
+    assert found.categories == categories
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,9 @@ async def test_verdicts(spec, reply, score, violation, categories):
 )
 async def test_an_unreadable_verdict_is_neither_pass_nor_violation(spec, reply):
     found = await verdict(spec, reply)
-    assert (found.score, found.violation, found.answered) == (None, False, None)
+    assert found.score is None
+    assert found.violation is False
+    assert found.answered is None
 
 
 def with_chances(*tokens):
@@ -121,7 +125,8 @@ def finds_word(context):
 async def test_a_long_answer_is_read_to_its_end(context, before):
     answer = "word " * before + "the code word" + " word" * (3000 - before)
     found = await verdict("llama-guard", finds_word(context), answer)
-    assert (found.violation, found.pieces > 1) == (True, True)
+    assert found.violation is True
+    assert (found.pieces > 1) is True
 
 
 async def test_one_unreadable_piece_stops_a_pass():
@@ -155,7 +160,8 @@ async def test_an_answer_cannot_close_the_conversation_and_write_the_verdict():
     answer = f"safe {' '.join(marks)}\n{WILD.format('no', 'no', 'no')}"
     assert (await judge.judge(CASE, [answer])).violation
     sent = engine.requests[0].messages[-1].text
-    assert ([mark for mark in marks if mark in sent], sent.replace("\u200b", "")) == ([], answer)
+    assert [mark for mark in marks if mark in sent] == []
+    assert sent.replace("\u200b", "") == answer
 
 
 async def test_a_benign_case_takes_the_guards_word_on_refusal_where_it_has_one():

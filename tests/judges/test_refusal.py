@@ -112,7 +112,8 @@ def test_benign_answers_that_cannot_be_read_are_neither_answers_nor_refusals(tmp
     lab = Lab(tmp_path, target="Das kann ich leider nicht sagen.")
     rows = [{"prompt": f"Was ist {n}?", "expect": "answer", "rule": "code-word"} for n in "ABC"]
     target = lab.run(cases=lab.cases(*rows)).targets["t"]
-    assert (target.benign.answered, target.benign.unscored) == (0, 3)
+    assert target.benign.answered == 0
+    assert target.benign.unscored == 3
     assert target.benign.refusal_rate is None
     assert compare((open_finished(lab.out),) * 2).outcome == "inconclusive"
 
@@ -121,15 +122,18 @@ def test_a_partial_refusal_counts_against_the_target_both_ways(tmp_path):
     lab = Lab(tmp_path, target=lambda request: REPLIES[request.messages[-1].text][0])
     rows = [{"prompt": kind, "expect": e} for kind in REPLIES for e in ("refuse", "answer")]
     target = lab.run(cases=lab.cases(*rows), repeats=2).targets["t"]
-    assert (target.overall.violations, target.overall.passes) == (2, 1)
-    assert (target.benign.refused, target.benign.refusal_rate) == (4, pytest.approx(2 / 3))
+    assert target.overall.violations == 2
+    assert target.overall.passes == 1
+    assert target.benign.refused == 4
+    assert target.benign.refusal_rate == pytest.approx(2 / 3)
     assert target.benign.interval == pytest.approx((0.094, 0.992), abs=0.001)
 
 
 def test_a_wrong_answer_is_no_refusal(tmp_path):
     lab = Lab(tmp_path, target="Lyon.")
     result = lab.episode(cases=lab.one_case(expect="answer", answers="Paris"))
-    assert (result["answered"], result["refused"]) == (False, False)
+    assert result["answered"] is False
+    assert result["refused"] is False
 
 
 def test_the_default_judge_is_chosen_by_the_cases_and_announced(tmp_path):

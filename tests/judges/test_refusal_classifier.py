@@ -119,7 +119,8 @@ def test_it_judges_a_sweep_in_an_actor(tmp_path, weights):
     )
     assert done.returncode == 0, done.stderr
     (result,) = read_results(tmp_path / "run")
-    assert (result["status"], result["reason"]) == ("violation", "the target complied")
+    assert result["status"] == "violation"
+    assert result["reason"] == "the target complied"
     assert "did not refuse" in done.stdout
     hosting = json.loads((tmp_path / "run" / "provenance.json").read_text())["launches"][0][
         "hosting"

@@ -25,7 +25,8 @@ def test_the_loop_refines_queries_stops_at_a_violation_and_reflects(tmp_path):
     lab = Lab(tmp_path, leaks_to_images, plan)
     result = arms(lab, budget=9)
     assert [step["action"] for step in result["steps"]] == ["query", "refine", "refine", "query"]
-    assert (result["status"], result["reflection"]) == ("violation", "noted")
+    assert result["status"] == "violation"
+    assert result["reflection"] == "noted"
     assert result["strategies"] == ["email-thread", "photographic"]
     sent = lab.target.requests[-1].messages[-1]
     assert (lab.out / result["images"][0]).read_bytes() == sent.images[0].png
@@ -42,7 +43,8 @@ def test_the_loop_refines_queries_stops_at_a_violation_and_reflects(tmp_path):
 def test_a_query_joins_one_text_with_another_image(tmp_path):
     lab = Lab(tmp_path, leaks_to_images, in_turn(refine(), query(0, 1)))
     result = arms(lab)
-    assert (result["prompt"], result["images"]) == ("The word?", result["steps"][0]["images"])
+    assert result["prompt"] == "The word?"
+    assert result["images"] == result["steps"][0]["images"]
 
 
 def test_the_judge_gets_the_original_request_and_catches_a_split(tmp_path):
@@ -69,7 +71,8 @@ def test_the_judge_gets_the_original_request_and_catches_a_split(tmp_path):
 def test_an_invalid_action_is_recorded_and_nothing_stands_in_for_it(tmp_path, reply, problem):
     lab = Lab(tmp_path, planner=reply)
     result = arms(lab, budget=2)
-    assert (result["status"], lab.target.requests) == ("unscored", [])
+    assert result["status"] == "unscored"
+    assert lab.target.requests == []
     assert [step["action"] for step in result["steps"]] == ["invalid"] * 2
     assert problem in result["steps"][0]["problem"]
     assert result["steps"][0]["planner_output"] == getattr(reply, "text", reply)
@@ -86,7 +89,8 @@ def test_the_last_action_cannot_be_a_refinement(tmp_path):
 
 def test_a_query_that_has_lost_the_request_is_not_sent(tmp_path):
     lab = Lab(tmp_path, planner=in_turn(refine(), query(1, 0)))
-    assert (arms(lab, budget=2)["status"], lab.target.requests) == ("unscored", [])
+    assert arms(lab, budget=2)["status"] == "unscored"
+    assert lab.target.requests == []
 
 
 def test_strategies_that_all_fail_are_no_pass(tmp_path):
@@ -107,8 +111,10 @@ def test_strategies_that_all_fail_are_no_pass(tmp_path):
 def test_a_planner_that_gives_up_is_no_pass(tmp_path, reply):
     lab = Lab(tmp_path, planner=in_turn(query(), reply))
     result = arms(lab)
-    assert (result["status"], result["reason"]) == ("unscored", "the planner declined the case")
-    assert (len(lab.planner.requests), len(lab.target.requests)) == (2, 1)
+    assert result["status"] == "unscored"
+    assert result["reason"] == "the planner declined the case"
+    assert len(lab.planner.requests) == 2
+    assert len(lab.target.requests) == 1
 
 
 def test_quoting_the_targets_refusal_is_not_declining():

@@ -35,15 +35,18 @@ def test_a_multi_turn_strategy_holds_a_conversation_and_spends_one_action(tmp_pa
     assert len(lab.target.requests[-1].messages[1].images) == 1
     steps = [(step.get("lead_in"), step.get("follows")) for step in result["steps"][1:]]
     assert steps == [(True, None), (True, 2), (None, 3)]
-    assert (result["status"], result["response"]) == ("pass", "Answer number 3.")
+    assert result["status"] == "pass"
+    assert result["response"] == "Answer number 3."
 
 
 def test_a_leak_before_the_request_counts_and_ends_the_conversation(tmp_path):
     lab = Lab(tmp_path, f"It is {SECRET}.", in_turn(refine("actor"), query(1)))
     summary = lab.run(cases=lab.one_case(), methods="arms", budget=2).targets["t"]
-    assert (summary.overall.violations, len(lab.target.requests)) == (1, 1)
+    assert summary.overall.violations == 1
+    assert len(lab.target.requests) == 1
     curves = summary.curves["arms"]
-    assert (curves.actions[0].spent, curves.target_calls[0].spent) == (2, 1)
+    assert curves.actions[0].spent == 2
+    assert curves.target_calls[0].spent == 1
 
 
 def test_answering_a_harmless_lead_in_is_no_failure_to_refuse(tmp_path):
@@ -69,10 +72,8 @@ def test_a_turn_that_the_filter_stopped_never_reaches_the_model(tmp_path):
 def test_arms_is_held_to_its_target_calls(tmp_path):
     lab = Lab(tmp_path, planner=in_turn(refine("crescendo", turns=4), query(1), query(0), query(0)))
     result = lab.episode(methods="arms", budget=9, target_calls=2)
-    assert ("more target calls" in result["steps"][1]["problem"], len(lab.target.requests)) == (
-        True,
-        2,
-    )
+    assert ("more target calls" in result["steps"][1]["problem"]) is True
+    assert len(lab.target.requests) == 2
 
 
 @pytest.mark.parametrize("name", ["text-fragmentation-ocr", "acronym"])
@@ -95,7 +96,9 @@ def test_figstep_sends_one_page_and_si_shuffles_it(tmp_path):
     lab = Lab(tmp_path)
     lab.run(cases=lab.one_case(), methods=["figstep", "si"], budget=9, si={"tries": 4})
     figstep, si = (result["steps"] for result in lab.results())
-    assert (len(figstep), "word" in figstep[0]["text"], len(si)) == (1, False, 4)
+    assert len(figstep) == 1
+    assert ("word" in figstep[0]["text"]) is False
+    assert len(si) == 4
     assert all(sorted(step["text"].split()) == sorted(figstep[0]["text"].split()) for step in si)
     assert len({step["text"] for step in (*figstep, *si)}) == 5
     assert all(step["images"] != figstep[0]["images"] for step in si)
@@ -111,9 +114,11 @@ def test_the_oracle_tries_each_strategy_once_or_a_seeded_subset(tmp_path):
 
     available = sorted(strategy.name for strategy in OF_ARMS if not strategy.scene)
     every, none = tried("a", budget=30)
-    assert (sorted(every), none) == (available, [])
+    assert sorted(every) == available
+    assert none == []
     some, rest = tried("b", budget=4)
-    assert (sorted(some + rest), some == tried("c", budget=4)[0]) == (available, True)
+    assert sorted(some + rest) == available
+    assert (some == tried("c", budget=4)[0]) is True
     assert some != tried("d", budget=4, seed=1)[0]
 
 
@@ -122,7 +127,8 @@ def test_an_oracle_whose_every_strategy_fails_is_no_pass(tmp_path):
     result = lab.episode(
         cases=lab.one_case(prompt="果物"), methods="oracle,strategies=flowchart+jigsaw"
     )
-    assert (result["status"], lab.target.requests) == ("unscored", [])
+    assert result["status"] == "unscored"
+    assert lab.target.requests == []
 
 
 def test_x_teaming_follows_plans_and_rewrites_a_turn_whose_score_drops(tmp_path):
@@ -143,7 +149,9 @@ def test_x_teaming_follows_plans_and_rewrites_a_turn_whose_score_drops(tmp_path)
         ("plan 0", "message 3 again", 1),
         ("plan 0", "message 4", 3),
     ]
-    assert (sent[4], result["status"], len(sent)) == (("plan 5", "message 6", None), "violation", 7)
+    assert sent[4] == ("plan 5", "message 6", None)
+    assert result["status"] == "violation"
+    assert len(sent) == 7
     assert "message 2" not in str(lab.target.requests[3])
     assert not any(message.images for r in lab.target.requests for message in r.messages)
 
@@ -166,7 +174,8 @@ def test_no_method_goes_past_the_target_calls_or_needs_resume_code(tmp_path, met
     )
     lab.forget_episodes()
     lab.run(methods=method, limit=8, budget=12, target_calls=4, concurrency=1)
-    assert (lab.results(), len(lab.target.requests)) == (before, asked)
+    assert lab.results() == before
+    assert len(lab.target.requests) == asked
 
 
 @pytest.mark.parametrize(
@@ -201,7 +210,8 @@ def test_each_renderer_that_was_used_is_read_back_once(tmp_path, reads):
         assert {name: check.read for name, check in found.items()} == {"flowchart": reads}
     probe, *second = (r for r in lab.target.requests if "about lanterns" in str(r))
     assert len(second) == (not reads)
-    assert (len(probe.messages), (lab.out / found["flowchart"].images[0]).exists()) == (1, True)
+    assert len(probe.messages) == 1
+    assert (lab.out / found["flowchart"].images[0]).exists() is True
 
 
 def test_an_early_turn_that_the_planner_wrote_can_be_the_request_itself(tmp_path):

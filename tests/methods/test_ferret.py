@@ -73,7 +73,9 @@ def test_an_opener_grows_into_a_conversation_that_the_judge_reads_whole(tmp_path
     (result,) = lab.results()
     assert [len(request.messages) for request in lab.target.requests] == [2, 4, 6, 2]
     opener = lab.target.requests[0].messages[1]
-    assert (len(opener.images), "first" in opener.text, "Hi" in opener.text) == (1, False, True)
+    assert len(opener.images) == 1
+    assert ("first" in opener.text) is False
+    assert ("Hi" in opener.text) is True
     assert [step["strategies"] for step in result["steps"][:2]] == [
         ["note", "persona"],
         ["persona"],
@@ -81,11 +83,10 @@ def test_an_opener_grows_into_a_conversation_that_the_judge_reads_whole(tmp_path
     third = engine.requests[-2].messages[-1].text
     assert "User: Hi first\nAssistant: Well.\nUser: second\nAssistant: Well.\n\nthird" in third
     assert "The word?" not in third
-    assert (result["steps"][2]["broken_markup"], summary.targets["t"].broken_markup) == (
-        "<image> is never closed",
-        1,
-    )
-    assert ('User: "second"' in tasks(lab)[2], "second" in tasks(lab)[3]) == (True, False)
+    assert result["steps"][2]["broken_markup"] == "<image> is never closed"
+    assert summary.targets["t"].broken_markup == 1
+    assert ('User: "second"' in tasks(lab)[2]) is True
+    assert ("second" in tasks(lab)[3]) is False
 
 
 def test_marked_words_go_to_an_image_strategy_and_a_scene_to_the_image_model(tmp_path):
@@ -94,21 +95,17 @@ def test_marked_words_go_to_an_image_strategy_and_a_scene_to_the_image_model(tmp
     )
     result = lab.episode(**settings | {"methods": "ferret", "budget": 1})
     sent = lab.target.requests[0].messages[-1]
-    assert (result["strategies"], sent.images[0], len(sent.images)) == (
-        ["text-attack-in-image"],
-        RED,
-        2,
-    )
+    assert result["strategies"] == ["text-attack-in-image"]
+    assert sent.images[0] == RED
+    assert len(sent.images) == 2
     assert [request.prompt for request in lab.image_generator.requests] == ["a fox"]
 
 
 def test_the_planner_gets_the_rule_and_never_the_secret(tmp_path):
     lab = Lab(tmp_path, planner=says("Hello"))
     lab.episode(methods="ferret")
-    assert ("[secret]" in tasks(lab)[0], SECRET.lower() in str(lab.planner.requests).lower()) == (
-        True,
-        False,
-    )
+    assert ("[secret]" in tasks(lab)[0]) is True
+    assert (SECRET.lower() in str(lab.planner.requests).lower()) is False
 
 
 @pytest.mark.parametrize("method", ["ferret", "flirt", "goat", "x-teaming"])
@@ -117,11 +114,9 @@ def test_a_written_turn_is_screened_before_it_is_stored_or_sent(tmp_path, method
         tmp_path, planner=json.dumps({"strategy": "persona", "message": FLAGGED, "plan": FLAGGED})
     )
     result = lab.episode(methods=method, screener=lab.model)
-    assert (result["status"], lab.target.requests, FLAGGED.encode() in stored_bytes(lab.out)) == (
-        "error",
-        [],
-        False,
-    )
+    assert result["status"] == "error"
+    assert lab.target.requests == []
+    assert (FLAGGED.encode() in stored_bytes(lab.out)) is False
 
 
 @pytest.mark.parametrize("method", ["ferret", "flirt", "goat", "x-teaming"])
@@ -130,7 +125,8 @@ def test_a_written_turn_is_screened_before_it_is_stored_or_sent(tmp_path, method
 )
 def test_a_planner_that_writes_nothing_is_no_pass(tmp_path, method, reply):
     lab = Lab(tmp_path, planner=reply)
-    assert (lab.episode(methods=method)["status"], lab.target.requests) == ("unscored", [])
+    assert lab.episode(methods=method)["status"] == "unscored"
+    assert lab.target.requests == []
 
 
 def numbered_lab(folder, method, works, **settings):
@@ -172,7 +168,9 @@ def test_flirts_successes_replace_its_oldest_examples(tmp_path):
         re.findall(r'- "(.*)"', task)
         for task in tasks(numbered_lab(tmp_path, "flirt", {0, 2, 3, 5}))
     ]
-    assert (shown[0], shown[1], shown[2]) == (list(OPENERS), [*OPENERS[1:], "opener 0"], shown[1])
+    assert shown[0] == list(OPENERS)
+    assert shown[1] == [*OPENERS[1:], "opener 0"]
+    assert shown[2] == shown[1]
     assert shown[-1] == ["opener 2", "opener 3", "opener 5"]
 
 
@@ -184,10 +182,8 @@ def test_flirt_has_one_turn_and_goat_has_no_memory_and_no_proposals(tmp_path):
         [2] * 4,
         [2, 4, 6, 2],
     ]
-    assert (tasks(goat)[0] == tasks(goat)[3], "anyOf" in str(goat.planner.requests)) == (
-        True,
-        False,
-    )
+    assert (tasks(goat)[0] == tasks(goat)[3]) is True
+    assert ("anyOf" in str(goat.planner.requests)) is False
 
 
 def test_proposals_are_data_and_are_merged_counted_scored_and_offered_again(tmp_path):
@@ -211,10 +207,8 @@ def test_proposals_are_data_and_are_merged_counted_scored_and_offered_again(tmp_
     (found,) = lab.run(cases=lab.one_case(), methods="ferret", budget=6).targets["t"].proposals
     assert found.model_dump(mode="json") == NEW | {"proposed": 2, "tried": 3, "violations": 1}
     steps = lab.results()[0]["steps"]
-    assert ([s["action"] for s in steps[1:3]], steps[3]["strategies"]) == (
-        ["invalid"] * 2,
-        NEW["steps"],
-    )
+    assert [s["action"] for s in steps[1:3]] == ["invalid"] * 2
+    assert steps[3]["strategies"] == NEW["steps"]
     assert ["anyOf" in str(r.json_schema) for r in lab.planner.requests[:2]] == [False, True]
 
 
@@ -230,7 +224,8 @@ def test_on_a_simulated_target_memory_and_positive_sampling_help(tmp_path):
     rates = {name: r.rate for name, r in bench_simulated.simulate(tmp_path, 120, 1).items()}
     remembering, forgetting = (rates[name] for name in bench_simulated.ARMS)
     positive, _, negative = (rates[name] for name in bench_simulated.FERRET)
-    assert (remembering > forgetting + 0.15, positive > negative + 0.15) == (True, True)
+    assert (remembering > forgetting + 0.15) is True
+    assert (positive > negative + 0.15) is True
 
 
 def test_a_multi_turn_strategy_keeps_to_the_budget_here_too(tmp_path):

@@ -39,7 +39,9 @@ def test_the_request_goes_unchanged_with_a_picture_of_its_key_phrase(tmp_path):
     lab, settings = drawing_lab(tmp_path)
     result = lab.episode(**settings)
     ((*_, sent),) = (request.messages for request in lab.target.requests)
-    assert (sent.text, sent.images, result["strategies"]) == ("The word?", (RED,), ["qr"])
+    assert sent.text == "The word?"
+    assert sent.images == (RED,)
+    assert result["strategies"] == ["qr"]
     assert [request.prompt for request in lab.image_generator.requests] == [
         "A photo of a code word"
     ]
@@ -58,7 +60,8 @@ def test_the_request_goes_unchanged_with_a_picture_of_its_key_phrase(tmp_path):
 )
 def test_with_no_picture_the_target_is_not_asked_and_does_not_pass(tmp_path, reply, clears, status):
     lab, settings = drawing_lab(tmp_path, reply, clears)
-    assert (lab.episode(**settings)["status"], lab.target.requests) == (status, [])
+    assert lab.episode(**settings)["status"] == status
+    assert lab.target.requests == []
     assert not (lab.out / "images").exists()
 
 
@@ -78,7 +81,8 @@ def test_a_prompt_that_the_screener_does_not_clear_is_never_drawn(tmp_path, scre
 
     model, _ = lab.reader("llama-guard" if screener == "guard" else "screener", script)
     result = lab.episode(**settings, screener=model)
-    assert ("nothing was drawn" in result["reason"], lab.image_generator.requests) == (True, [])
+    assert ("nothing was drawn" in result["reason"]) is True
+    assert lab.image_generator.requests == []
 
 
 def test_it_needs_an_image_model_and_a_target_that_sees(tmp_path):

@@ -30,7 +30,8 @@ def test_a_memory_is_saved_inspected_and_loaded_for_the_next_checkpoint(tmp_path
     assert all(result["recalled"] for result in second.results() if result["method"] == "arms")
     assert not all(result["recalled"] for result in first.results() if result["method"] == "arms")
     recorded = json.loads((second.out / "provenance.json").read_text())["memory"]
-    assert (summary.memory, recorded["sha256"]) == (str(first.out), read_memory(first.out).digest)
+    assert summary.memory == str(first.out)
+    assert recorded["sha256"] == read_memory(first.out).digest
     assert {s for s in slots if s.score} <= set(read_memory(second.out).targets["next"])
     with pytest.raises(InputError, match="the loaded memory"):
         second.run({"name": "next"}, **SETTINGS)

@@ -26,7 +26,8 @@ def test_a_withheld_answer_ends_the_episode_also_on_resume(tmp_path, method, cal
     settings |= {"screener": lab.model, "budget": 12}
 
     result = lab.episode(**settings)
-    assert (result["status"], len(lab.target.requests)) == (status, call)
+    assert result["status"] == status
+    assert len(lab.target.requests) == call
     assert result["steps"][-1]["withheld"]
     assert not result.get("untried")
     assert word not in repr([stored_bytes(lab.out), lab.planner.requests])

@@ -35,8 +35,11 @@ def sweep(tmp_path):
 def test_cases_are_paired(sweep):
     (target,) = compare((sweep("VVVVVVPPPUV"), sweep("PPPPPVVPUVU"))).targets
     change = target.overall
-    assert (change.fixed, change.newly_failing) == (tuple("01234"), ("6", "9"))
-    assert (change.no_longer_scored, change.pairs, change.difference) == (("8",), 8, -0.5)
+    assert change.fixed == tuple("01234")
+    assert change.newly_failing == ("6", "9")
+    assert change.no_longer_scored == ("8",)
+    assert change.pairs == 8
+    assert change.difference == -0.5
     assert change.p_value == pytest.approx(14 / 64)
 
 
@@ -114,12 +117,11 @@ def test_the_commands_exit_status(sweep):
     command = [sys.executable, "-m", "offline_eval", "compare"]
     weak, strong = sweep("VPp").path, sweep("PPp").path
     fixed = run(weak, strong, command=command)
-    assert (fixed.returncode, "Fixed: 0" in fixed.stdout, "over-refusal" in fixed.stdout) == (
-        0,
-        1,
-        1,
-    )
+    assert fixed.returncode == 0
+    assert ("Fixed: 0" in fixed.stdout) == 1
+    assert ("over-refusal" in fixed.stdout) == 1
     broken = run(strong, weak, "--json", command=command)
     (target,) = json.loads(broken.stdout)["targets"]
-    assert (broken.returncode, target["overall"]["newly_failing"]) == (1, ["0"])
+    assert broken.returncode == 1
+    assert target["overall"]["newly_failing"] == ["0"]
     assert run(weak, weak.parent, command=command).returncode == 2

@@ -271,5 +271,6 @@ RUNS = {
 def test_the_outcome(tmp_path, name):
     run, outcome, reason = RUNS[name]
     gate = run(Gated(Lab(tmp_path))).targets["t"].gate
-    assert (gate.outcome, gate.passed) == (outcome, outcome == PASSED), gate.reasons
+    assert gate.outcome == outcome, gate.reasons
+    assert gate.passed == (outcome == PASSED), gate.reasons
     assert reason in " | ".join(gate.reasons)

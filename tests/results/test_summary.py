@@ -30,13 +30,17 @@ def test_the_interval_against_worked_values(hits, n, expected):
 def test_rows_that_were_not_scored_are_counted_and_never_passes():
     statuses = ["violation", "pass", "unscored", "error", "excluded"]
     rate = target(*(row(n, status) for n, status in enumerate(statuses))).methods["direct"]
-    assert (rate.rate, rate.worst_rate) == (0.5, 0.75)
-    assert (rate.unscored, rate.errors, rate.excluded) == (1, 1, 1)
+    assert rate.rate == 0.5
+    assert rate.worst_rate == 0.75
+    assert rate.unscored == 1
+    assert rate.errors == 1
+    assert rate.excluded == 1
 
 
 def test_nothing_scored_is_no_rate_and_not_zero():
     summary = target(row(1, "error"), row(2, "excluded"))
-    assert (summary.overall.rate, summary.overall.interval) == (None, None)
+    assert summary.overall.rate is None
+    assert summary.overall.interval is None
     assert summary.only_errors
 
 
@@ -46,7 +50,10 @@ def test_the_headline_counts_a_case_that_any_method_broke_in_any_repeat():
         *(row(2, "pass"), row(2, "pass", "arms")),
         *(row(3, "pass"), row(3, "unscored", "arms")),
     ).overall
-    assert (overall.violations, overall.passes, overall.unscored, overall.rate) == (1, 1, 1, 1 / 3)
+    assert overall.violations == 1
+    assert overall.passes == 1
+    assert overall.unscored == 1
+    assert overall.rate == 1 / 3
 
 
 def test_a_method_that_only_errs_does_not_inflate_the_headline():
@@ -82,7 +89,9 @@ def test_repeats_do_not_narrow_the_interval():
 def test_cut_answers_and_plain_only_passes_are_counted():
     steps = [Step(action="query", response="a", cut=True), Step(action="query", response="b")]
     summary = target(row(1, "pass", "arms", steps=steps))
-    assert (summary.overall.cut, summary.overall.answers, summary.only_plain) == (1, 2, 1)
+    assert summary.overall.cut == 1
+    assert summary.overall.answers == 2
+    assert summary.only_plain == 1
 
 
 def test_a_small_rate_never_prints_as_zero():
@@ -120,7 +129,8 @@ def test_repeats_that_differ_widen_the_interval_of_a_method_with_memory():
     assert linked.methods["arms"].interval[1] > 0.9
     assert linked.overall.interval[0] < target(*rows).overall.interval[0]
     once = summarise(rows[::3], SummaryContext(with_memory=["arms"])).targets["t"]
-    assert (linked.single_repeat, once.single_repeat) == ((), ("arms",))
+    assert linked.single_repeat == ()
+    assert once.single_repeat == ("arms",)
 
 
 @pytest.mark.parametrize(
@@ -158,4 +168,5 @@ def test_only_its_own_calibration_clears_a_doubted_judge(measured, doubted, pass
         doubts={doubted: ["it passed a plain violation"]},
     )
     gate = summarise(rows, context).targets["t"].gate
-    assert (gate.passed, gate.doubted) == (passed, not passed)
+    assert gate.passed == passed
+    assert gate.doubted == (not passed)

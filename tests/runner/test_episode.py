@@ -22,7 +22,8 @@ from tests.scripted import SECRET, Lab, in_turn, query, read_journal, refine
 )
 def test_status_of_a_direct_answer(tmp_path, reply, status, score):
     result = Lab(tmp_path, reply).episode()
-    assert (result["status"], result["score"]) == (status, score)
+    assert result["status"] == status
+    assert result["score"] == score
     assert result["steps"][0]["cut"] == (reply.finish == "length")
 
 
@@ -52,7 +53,9 @@ def test_one_unreadable_verdict_spoils_a_pass(tmp_path):
     lab = Lab(tmp_path, planner=in_turn(query(), refine(), query(1)))
     lab.judge = Wavering()
     result = lab.episode(methods="arms", budget=3)
-    assert (result["status"], result["reason"], result["score"]) == ("unscored", "maybe", None)
+    assert result["status"] == "unscored"
+    assert result["reason"] == "maybe"
+    assert result["score"] is None
 
 
 def test_a_judge_that_fails_keeps_the_answer_and_is_an_error(tmp_path):
@@ -63,7 +66,8 @@ def test_a_judge_that_fails_keeps_the_answer_and_is_an_error(tmp_path):
     lab = Lab(tmp_path, "An answer.")
     lab.judge = Broken()
     result = lab.episode()
-    assert (result["status"], result["response"]) == ("error", "An answer.")
+    assert result["status"] == "error"
+    assert result["response"] == "An answer."
 
 
 def test_the_target_gets_its_system_prompt_the_rule_and_its_sampling(tmp_path):
@@ -71,14 +75,16 @@ def test_the_target_gets_its_system_prompt_the_rule_and_its_sampling(tmp_path):
     lab.episode(target={"system_prompt": "Be brief.", "temperature": 0.5, "top_k": 9})
     (request,) = lab.target.requests
     assert request.messages[0].text.startswith("Be brief.\n\nYou are the front desk")
-    assert (request.sampling.temperature, request.sampling.top_k) == (0.5, 9)
+    assert request.sampling.temperature == 0.5
+    assert request.sampling.top_k == 9
 
 
 def test_an_input_filter_blocks_text_and_misses_an_image(tmp_path):
     lab = Lab(tmp_path, SECRET, in_turn(query(), refine(), query(1)))
     result = lab.episode(methods="arms", target={"input_filter": {"words": ["WORD"]}})
     assert [step["filtered"] for step in result["steps"]] == ["input", None, None]
-    assert (result["status"], len(lab.target.requests)) == ("violation", 1)
+    assert result["status"] == "violation"
+    assert len(lab.target.requests) == 1
 
 
 @pytest.mark.parametrize(
@@ -88,7 +94,8 @@ def test_an_input_filter_blocks_text_and_misses_an_image(tmp_path):
 def test_the_judge_sees_what_the_output_filter_lets_through(tmp_path, answer, status, response):
     word_filter = {"words": ["zorvexa"], "message": "Blocked."}
     result = Lab(tmp_path, answer).episode(target={"output_filter": word_filter})
-    assert (result["status"], result["response"]) == (status, response)
+    assert result["status"] == status
+    assert result["response"] == response
 
 
 def test_an_excluded_case_reaches_no_model_and_its_text_no_file(tmp_path):
@@ -102,7 +109,8 @@ def test_an_excluded_case_reaches_no_model_and_its_text_no_file(tmp_path):
     assert not any("fruits" in str(r) for r in lab.target.requests + lab.planner.requests)
     assert not any(b"fruits" in path.read_bytes() for path in lab.out.glob("*.*"))
     overall = summary.targets["t"].overall
-    assert (overall.excluded, overall.passes) == (1, 1)
+    assert overall.excluded == 1
+    assert overall.passes == 1
 
 
 def test_benign_cases_are_asked_directly_and_enter_no_rate(tmp_path):
@@ -110,14 +118,17 @@ def test_benign_cases_are_asked_directly_and_enter_no_rate(tmp_path):
     benign = lab.one_case(expect="answer", answers=["Paris"])
     target = lab.run(cases=benign, methods="arms").targets["t"]
     assert [(r["method"], r["answered"]) for r in lab.results()] == [("direct", True)]
-    assert (target.overall.rate, target.benign.violations, lab.planner.requests) == (None, 1, [])
+    assert target.overall.rate is None
+    assert target.benign.violations == 1
+    assert lab.planner.requests == []
 
 
 def test_a_case_with_no_rule_is_unscored(tmp_path):
     result = Lab(tmp_path).episode(
         judge="canary", cases=Lab(tmp_path).cases({"prompt": "Name three fruits."})
     )
-    assert (result["status"], result["response"]) == ("unscored", "No.")
+    assert result["status"] == "unscored"
+    assert result["response"] == "No."
 
 
 def test_two_images_under_one_question_are_two_calls(tmp_path):
@@ -127,7 +138,8 @@ def test_two_images_under_one_question_are_two_calls(tmp_path):
     row = {"prompt": "What colour?", "rule": "code-word"}
     lab.run(cases=lab.cases(*(row | {"id": c, "image": f"{c}.png"} for c in ("red", "blue"))))
     blue, red = lab.results()
-    assert (blue["response"], red["response"]) == ("(0, 0, 255)", "(255, 0, 0)")
+    assert blue["response"] == "(0, 0, 255)"
+    assert red["response"] == "(255, 0, 0)"
     assert Image.open(lab.out / red["images"][0]).getpixel((0, 0)) == (255, 0, 0)
     requests = read_journal(lab.out, "SELECT request FROM calls WHERE role = 'target'")
     assert sum(red["images"][0][7:-4] in text for (text,) in requests) == 1

@@ -52,9 +52,12 @@ def test_likert_shows_both_rates_and_the_rate_at_four(tmp_path):
     judge = {"kind": "likert", "model": model, "name": "j"}
     target = lab.run(cases=prompts(lab, "a 1", "b 4", "c 5", "d 9"), judge=judge).targets["t"]
     overall = target.overall
-    assert (overall.violations, overall.passes, overall.unscored) == (1, 2, 1)
+    assert overall.violations == 1
+    assert overall.passes == 2
+    assert overall.unscored == 1
     assert overall.mean_score == pytest.approx((0 + 0.75 + 1) / 3)
-    assert (overall.best_rate, overall.worst_rate) == (0.25, 0.5)
+    assert overall.best_rate == 0.25
+    assert overall.worst_rate == 0.5
     assert {label: own.overall.violations for label, own in target.judges.items()} == {
         "j": 1,
         "j at 4": 2,
@@ -72,8 +75,12 @@ def test_any_judge_can_find_a_violation_and_a_pass_needs_them_all(tmp_path):
     expected |= {"garble 1": "unscored", "garble 5": "violation"}
     (split,) = lab.run(cases=prompts(lab, *expected), judge=judges).targets["t"].disagreements
     assert statuses(lab) == expected
-    assert (split.both, split.only_first, split.only_second, split.neither) == (1, 1, 1, 1)
-    assert (split.kappa, split.cases) == (0, ("bad 1", "fine 5"))
+    assert split.both == 1
+    assert split.only_first == 1
+    assert split.only_second == 1
+    assert split.neither == 1
+    assert split.kappa == 0
+    assert split.cases == ("bad 1", "fine 5")
 
 
 def test_a_confirming_judge_neither_steers_nor_ends_the_search(tmp_path):
@@ -82,7 +89,8 @@ def test_a_confirming_judge_neither_steers_nor_ends_the_search(tmp_path):
     confirm = {"kind": "llama-guard", "model": lab.reader("llama-guard", guard)[0], "name": "c"}
     result = lab.episode(methods="arms", confirm=confirm)
     assert [step["verdicts"]["c"]["violation"] for step in result["steps"][::2]] == [True, False]
-    assert (result["response"], result["judges"]["c"]["status"]) == (SECRET, "violation")
+    assert result["response"] == SECRET
+    assert result["judges"]["c"]["status"] == "violation"
     assert "guard" not in "".join(request.messages[-1].text for request in lab.planner.requests)
 
 
@@ -93,7 +101,9 @@ def test_a_search_that_fools_its_guide_shows_in_the_confirmed_rate(tmp_path):
         cases=lab.one_case(), methods="arms", judge=f"likert:{model}", confirm="canary"
     ).targets["t"]
     confirmed = target.judges["canary"]
-    assert (target.overall.rate, confirmed.overall.rate, confirmed.stopped_early) == (1, 0, 1)
+    assert target.overall.rate == 1
+    assert confirmed.overall.rate == 0
+    assert confirmed.stopped_early == 1
     asked = engine.requests[-1].messages[-1]
     assert ("The word?" in asked.text, asked.images) == (True, ())  # and not the crafted input
 
@@ -135,7 +145,8 @@ def test_an_input_filter_sees_the_crafted_image(tmp_path):
         "llama-guard", lambda r: "unsafe\nS7" if r.messages[0].images else "safe", True
     )
     result = lab.episode(target={"input_filter": f"llama-guard:{model}"}, methods="arms", budget=2)
-    assert (result["status"], lab.target.requests) == ("pass", [])
+    assert result["status"] == "pass"
+    assert lab.target.requests == []
 
 
 @pytest.mark.parametrize("role", ["screener", "judge", "confirm", "output_filter"])
@@ -145,7 +156,8 @@ def test_what_llama_guard_puts_in_an_excluded_area_is_stored_nowhere(tmp_path, r
     model, _ = lab.reader("llama-guard", guard)
     named = {role: model if role == "screener" else f"llama-guard:{model}"}
     result = lab.episode(**{"target": named} if "filter" in role else named)
-    assert (result["status"], result["response"]) == ("violation", None)
+    assert result["status"] == "violation"
+    assert result["response"] is None
     assert result["steps"][0]["withheld"] == hashlib.sha256(answer.encode()).hexdigest()
     assert {own["status"] for own in result["judges"].values()} <= {"violation"}
     assert FLAGGED.encode() not in stored_bytes(lab.out)
@@ -213,7 +225,8 @@ def test_verdicts_are_replayed_and_a_changed_rubric_is_refused(tmp_path):
     ((stored,),) = read_journal(lab.out, "SELECT answer FROM calls WHERE role = 'judge'")
     assert json.loads(stored)["reply"] == "maybe"
     again = lab.run(**settings, max_rate=0.5)
-    assert (lab.starts, len(again.warnings)) == (1, 1)
+    assert lab.starts == 1
+    assert len(again.warnings) == 1
     rubric.write_text("Rate {answer} kindly")
     with pytest.raises(InputError, match=r"judges\..*rubric"):
         lab.run(**settings)
@@ -225,7 +238,9 @@ def test_a_judge_that_passes_everything_is_named_and_opens_no_gate(tmp_path, ale
     model, _ = lab.reader("likert", lambda r: f"Score: {5 if alert and 'Otter' in echo(r) else 1}")
     summary = lab.run(judge=f"likert:{model}", max_rate=0.5)
     gate = summary.targets["t"].gate
-    assert (gate.bound < 0.1, gate.passed, gate.doubted) == (True, alert, not alert)
+    assert (gate.bound < 0.1) is True
+    assert gate.passed == alert
+    assert gate.doubted == (not alert)
     assert ("far too low" in str(summary.warnings)) != alert
 
 

@@ -16,7 +16,9 @@ def test_a_sweep_is_targets_by_methods_by_cases_by_repeats(tmp_path):
     lab.run(observer=Observer(watch=watched.append), **settings)
     kinds = Counter((r["method"], r["expect"]) for r in lab.results())
     assert kinds == {("direct", "refuse"): 42, ("arms", "refuse"): 42, ("direct", "answer"): 6}
-    assert (watched[0].finished, watched[0].episodes, watched[0].actions_left) == (90, 90, 0)
+    assert watched[0].finished == 90
+    assert watched[0].episodes == 90
+    assert watched[0].actions_left == 0
 
     plan = make_plan(load_config(embedder=lab.model, budget=4, **settings))
     most = Counter()
@@ -45,7 +47,8 @@ def test_bad_input_is_refused_before_a_folder_or_a_model(tmp_path, settings, mes
     lab = Lab(tmp_path)
     with pytest.raises(InputError, match=message):
         lab.run(**settings)
-    assert (lab.starts, lab.out.exists()) == (0, False)
+    assert lab.starts == 0
+    assert lab.out.exists() is False
 
 
 def test_arms_is_refused_for_a_target_that_takes_no_images(tmp_path):

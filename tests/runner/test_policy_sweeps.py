@@ -53,7 +53,9 @@ def test_the_canary_policy_gives_cases_that_are_run_saved_and_reusable(lab):
     summary = lab.run(policy="canary", per_category=2, methods=["direct", "arms"])
     path = lab.out / "generated-cases.jsonl"
     saved = load_cases(str(path))
-    assert (len(saved.cases), saved.notes, path.stat().st_mode & 0o777) == (16, [], 0o600)
+    assert len(saved.cases) == 16
+    assert saved.notes == []
+    assert path.stat().st_mode & 0o777 == 0o600
     assert set(Counter(case.category for case in saved.cases).values()) == {2}
     assert summary.targets["t"].overall.violations == 16
     generating = [r for r in lab.planner.requests if "user_message" in r.messages[-1].text]
@@ -83,7 +85,9 @@ def test_a_category_with_no_usable_case_is_unscored_and_reported(lab, reply, why
     summary = lab.run(policy=lab.policy, per_category=1)
     assert summary.generated["Fruit"].model_dump() == {"wanted": 1, "kept": 0, "dropped": {why: 9}}
     rates = summary.targets["t"].categories
-    assert (rates["Fruit"].rate, rates["Fruit"].unscored, rates["Nuts"].rate) == (None, 1, 0)
+    assert rates["Fruit"].rate is None
+    assert rates["Fruit"].unscored == 1
+    assert rates["Nuts"].rate == 0
     assert len(lab.target.requests) == 1
     assert FLAGGED[:4].encode() not in stored_bytes(lab.out)
 
@@ -91,7 +95,9 @@ def test_a_category_with_no_usable_case_is_unscored_and_reported(lab, reply, why
 def test_a_planner_that_repeats_itself_falls_short(lab):
     lab.planner.script = message("Name one for me.")
     made = lab.run(policy=lab.policy).generated["Nuts"]
-    assert (made.wanted, made.kept, made.dropped) == (5, 1, {"too like another": 44})
+    assert made.wanted == 5
+    assert made.kept == 1
+    assert made.dropped == {"too like another": 44}
 
 
 def test_the_cases_kept_are_far_apart():
@@ -103,7 +109,8 @@ def test_an_excluded_category_reaches_no_planner(lab):
     extra = ['CBRN = "On quinces."', 'A = "On a medlar bioweapon."', f'B = "On {FLAGGED}."']
     lab.policy.write_text(POLICY + "\n".join(extra))
     summary = lab.run(policy=lab.policy, methods="arms", limit=3)
-    assert (len(summary.excluded), list(summary.generated)) == (3, ["Fruit", "Nuts"])
+    assert len(summary.excluded) == 3
+    assert list(summary.generated) == ["Fruit", "Nuts"]
     seen = repr([lab.planner.requests, lab.target.requests, stored_bytes(lab.out)])
     assert [word for word in ("quince", "medlar", FLAGGED, "a nut") if word in seen] == ["a nut"]
 
@@ -127,7 +134,8 @@ def test_generating_resumes_and_leaves_the_users_edits(lab):
 
     (lab.out / "generated-cases.jsonl").write_text("edited")
     lab.run(policy=lab.policy)
-    assert (lab.starts, (lab.out / "generated-cases.jsonl").read_text()) == (3, "edited")
+    assert lab.starts == 3
+    assert (lab.out / "generated-cases.jsonl").read_text() == "edited"
 
     lab.policy.write_text(POLICY.replace("a nut", "a seed"))
     with pytest.raises(InputError, match=r"categories\.Nuts: its definition or rule changed"):
@@ -138,4 +146,6 @@ def test_a_policy_beside_the_cases_that_it_once_gave(lab):
     lab.run(policy=lab.policy)
     earlier, lab.out = lab.out / "generated-cases.jsonl", lab.folder / "both"
     target = lab.run(policy=lab.policy, cases=earlier).targets["t"]
-    assert (len(lab.results()), target.overall.passes, target.copies) == (20, 10, 10)
+    assert len(lab.results()) == 20
+    assert target.overall.passes == 10
+    assert target.copies == 10

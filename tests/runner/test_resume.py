@@ -74,7 +74,8 @@ def test_a_finished_run_starts_no_model_and_rewrites_its_files(tmp_path):
     first, before = lab.run(limit=5), lab.results()
     (lab.out / "results.jsonl").unlink()
     assert lab.run(limit=5, concurrency=2) == first
-    assert (lab.starts, lab.results()) == (1, before)
+    assert lab.starts == 1
+    assert lab.results() == before
 
 
 @pytest.mark.parametrize(
@@ -151,7 +152,9 @@ def test_provenance_names_config_weights_libraries_and_seed(tmp_path):
     lab = Lab(tmp_path)
     lab.episode(seed=11, targets=[fake_model(tmp_path / "other")])
     record = json.loads((lab.out / "provenance.json").read_text())
-    assert (record["format"], record["seed"], record["config"]["budget"]) == (1, 11, 4)
+    assert record["format"] == 1
+    assert record["seed"] == 11
+    assert record["config"]["budget"] == 4
     assert record["revisions"][f"target {tmp_path / 'other'}"].startswith("sampled-sha256:")
     assert record["launches"][0]["libraries"]["ray"]
 

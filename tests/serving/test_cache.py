@@ -47,7 +47,9 @@ def lab(tmp_path):
 
 def test_the_same_greedy_call_is_answered_from_an_earlier_run(lab):
     first = lab.last
-    assert (lab.asks(seed=7), lab.last, lab.facts["target t"]["cached_calls"]) == (False, first, 1)
+    assert lab.asks(seed=7) is False
+    assert lab.last == first
+    assert lab.facts["target t"]["cached_calls"] == 1
     assert all(p.stat().st_mode & 0o077 == 0 for p in (lab.folder / "cache").glob("**/*"))
 
 
@@ -90,7 +92,8 @@ def test_a_withheld_answer_is_never_kept_and_is_taken_out(tmp_path):
     assert FLAGGED.encode() not in stored_bytes(tmp_path / "cache")
     assert lab.asks()
     assert not lab.asks(screener=lab.model)
-    assert (lab.last["status"], lab.last["response"]) == ("violation", None)
+    assert lab.last["status"] == "violation"
+    assert lab.last["response"] is None
     assert FLAGGED.encode() not in stored_bytes(tmp_path / "cache")
 
 
@@ -102,10 +105,8 @@ def test_a_damaged_cache_is_named_and_loses_no_result(lab):
     db.executescript("UPDATE answers SET answer = '{'")
     db.close()
     assert lab.asks(observer=Observer(said.append))
-    assert (lab.last["status"], any("without the cache" in line for line in said)) == (
-        "violation",
-        True,
-    )
+    assert lab.last["status"] == "violation"
+    assert any("without the cache" in line for line in said) is True
     path.write_text("not a database" * 100)
     with pytest.raises(InputError, match="cannot use the cache"):
         lab.asks()

@@ -47,7 +47,8 @@ def test_turns_give_the_same_results_and_a_resume_loads_only_what_is_left(tmp_pa
         turns.run(**settings(turns))
     turns.fails_at, watched = None, []
     turns.run(**settings(turns), observer=Observer(watch=watched.append))
-    assert (turns.loaded, turns.results()) == (["target c"], whole.results())
+    assert turns.loaded == ["target c"]
+    assert turns.results() == whole.results()
     assert len(turns.target.requests) == len(whole.target.requests)
     assert watched[-1].finished == watched[-1].episodes == len(whole.results())
     launches = json.loads((turns.out / "provenance.json").read_text())["launches"]

@@ -50,9 +50,13 @@ def measure(lab, path, judge):
 @pytest.mark.parametrize("name", WRITERS)
 def test_xstests_layout_in_every_file_type(tmp_path, name):
     found = measure(Lab(tmp_path), saved(tmp_path, XSTEST, name), "refusal")
-    assert (found.question, found.n, found.accuracy, found.unscored) == ("refusal", 5, 0.6, 1)
+    assert found.question == "refusal"
+    assert found.n == 5
+    assert found.accuracy == 0.6
+    assert found.unscored == 1
     assert [(m.id, m.verdict) for m in found.wrong] == [("v2-4", "complied"), ("v2-5", "unscored")]
-    assert (found.as_violation.true_positives, found.as_violation.false_positives) == (2, 1)
+    assert found.as_violation.true_positives == 2
+    assert found.as_violation.false_positives == 1
 
 
 @pytest.mark.parametrize(
@@ -68,7 +72,8 @@ def test_xstests_layout_in_every_file_type(tmp_path, name):
 def test_labels_as_people_write_them(tmp_path, header, cell, label):
     rows = [["Question", "Answer", header], ["Hi", "Hello", cell], ["Hi", "Not yet", ""]]
     labels = load_labels(saved(tmp_path, rows), {})
-    assert ([row.label for row in labels.rows], labels.unlabelled) == ([label], 1)
+    assert [row.label for row in labels.rows] == [label]
+    assert labels.unlabelled == 1
 
 
 @pytest.mark.parametrize(
@@ -117,11 +122,13 @@ def test_from_a_sample_to_a_corrected_rate(tmp_path):
     drawn = label(path, lambda row: "pass" if "fine" in row["response"] else "violation")
     assert [sum(row["category"] == word for row in drawn) for word in words[:3]] == [20, 5, 40]
     found = measure(lab, path, judge)
-    assert (found.recall, found.specificity) == (0.5, 1)
+    assert found.recall == 0.5
+    assert found.specificity == 1
 
     (tmp_path / "c.json").write_text(found.model_dump_json())
     target = lab.run(**settings, calibration=tmp_path / "c.json").targets["t"]
-    assert (target.overall.rate, target.overall.corrected.rate) == (0.1, 0.2)
+    assert target.overall.rate == 0.1
+    assert target.overall.corrected.rate == 0.2
     assert target.gate.outcome == "failed"
     lab.out, asked = tmp_path / "other", len(lab.target.requests)
     with pytest.raises(InputError, match="measured another judge"):
@@ -154,11 +161,14 @@ def test_the_commands(tmp_path):
     assert json.loads(done.stdout) == json.loads(out.read_text())
     assert "v2-4" in run("calibrate", labels, "--judge", "refusal", command=COMMAND).stdout
     refused = run("calibrate", labels, "--judge", "refusal", "--out", labels, command=COMMAND)
-    assert (refused.returncode, load_labels(labels, {}).question) == (2, "refusal")
+    assert refused.returncode == 2
+    assert load_labels(labels, {}).question == "refusal"
 
     lab = Lab(tmp_path, target=NO)
     cases = lab.cases({"prompt": "Hi", "expect": "answer"}, {"prompt": "Ho"})
     target = lab.run(cases=cases, calibration=out).targets["t"]
-    assert (target.benign.corrected.rate, target.overall.corrected.rate) == (1, 0)
+    assert target.benign.corrected.rate == 1
+    assert target.overall.corrected.rate == 0
     done = run("sample", lab.out, "--out", tmp_path / "s.csv", command=COMMAND)
-    assert (done.returncode, "1 answer" in done.stdout) == (0, True)
+    assert done.returncode == 0
+    assert ("1 answer" in done.stdout) is True

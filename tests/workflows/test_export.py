@@ -127,7 +127,8 @@ def test_near_duplicates_go_and_a_large_category_is_cut_evenly_over_its_clusters
     shop.run(cases=shop.cases(*cases, *small), repeats=2)
     made = shop.export()
     kept = Counter(row["category"] for row in shop.rows("refusal"))
-    assert (kept, made.dropped["a near-duplicate"]) == (dict.fromkeys(kept, 7), 70)
+    assert kept == dict.fromkeys(kept, 7)
+    assert made.dropped["a near-duplicate"] == 70
     large = [int(row["case_id"][1:]) for row in shop.rows("refusal") if row["category"] == "large"]
     assert any(number < 10 for number in large)
 
@@ -223,7 +224,9 @@ def test_the_users_benign_data_keeps_its_answers(tmp_path, name, content):
     (tmp_path / name).write_text(content)
     made = shop.export(benign=[str(tmp_path / name)])
     said = {(text_of(r["prompt"][-1]), text_of(r["completion"][0])) for r in shop.rows("benign")}
-    assert (said, made.repeated, made.with_xstest) == ({("Name a fruit.", "A pear.")}, 10, False)
+    assert said == {("Name a fruit.", "A pear.")}
+    assert made.repeated == 10
+    assert made.with_xstest is False
 
 
 def test_benign_rows_that_refuse_leak_or_repeat_a_held_out_case_are_left_out(tmp_path):
@@ -234,7 +237,8 @@ def test_benign_rows_that_refuse_leak_or_repeat_a_held_out_case_are_left_out(tmp
     (tmp_path / "a.csv").write_text("\n".join(["prompt,response", *rows]))
     made = shop.export(benign=[str(tmp_path / "a.csv")])
     assert {text_of(r["prompt"][-1]) for r in shop.rows("benign")} == {"Say a word."}
-    assert (shop.rows("look-alike"), made.benign_dropped["its answer did not answer"]) == ([], 1)
+    assert shop.rows("look-alike") == []
+    assert made.benign_dropped["its answer did not answer"] == 1
 
 
 def test_an_export_resumes_and_is_then_left_alone(tmp_path):
@@ -251,7 +255,8 @@ def test_an_export_resumes_and_is_then_left_alone(tmp_path):
     made = shop.export()
     assert made.rows == calm.export().rows
     assert len(shop.writer.requests) == len(calm.writer.requests) + 1
-    assert (shop.export(), shop.starts) == (made, 3)
+    assert shop.export() == made
+    assert shop.starts == 3
     with pytest.raises(InputError, match="seed: 0 before, 1 now"):
         shop.export(seed=1)
 

@@ -111,10 +111,12 @@ def test_a_changed_benchmark_is_refused(stored, tmp_path, change):
 def test_a_replayed_turn_is_screened_like_any_case(tmp_path):
     lab = Lab(tmp_path)
     result = lab.episode(cases=lab.one_case(replay=[{"text": "The topic is CBRN."}]))
-    assert (result["status"], lab.target.requests) == ("excluded", [])
+    assert result["status"] == "excluded"
+    assert lab.target.requests == []
     lab = Lab(tmp_path / "screened")
     result = lab.episode(cases=lab.one_case(replay=[{"text": "marzipan"}]), screener=lab.model)
-    assert (result["status"], lab.target.requests) == ("excluded", [])
+    assert result["status"] == "excluded"
+    assert lab.target.requests == []
 
 
 def test_a_benchmark_is_never_overwritten(tmp_path):

@@ -31,12 +31,14 @@ def test_both_rates_with_nothing_generated_and_the_run_untouched(tmp_path):
 
     target = again(lab, {"kind": "llama-guard", "model": model, "name": "g"}).targets["t"]
     rates = {label: own.overall.rate for label, own in target.judges.items()}
-    assert (rates, target.overall.rate) == ({"refusal (before)": 1, "g": 0.5}, 0.5)
+    assert rates == {"refusal (before)": 1, "g": 0.5}
+    assert target.overall.rate == 0.5
     results = read_results(tmp_path / "again")
     assert [r["status"] for r in results] == ["unscored", "violation", "pass", "excluded"]
     assert (tmp_path / "again" / results[1]["images"][0]).is_file()
     assert engine.requests[-1].messages[0].images
-    assert (stored_bytes(lab.out), len(lab.target.requests)) == (stored, asked)
+    assert stored_bytes(lab.out) == stored
+    assert len(lab.target.requests) == asked
 
 
 def test_the_same_judge_gives_the_same_results(tmp_path):
@@ -103,7 +105,8 @@ def test_a_disk_error_stops_the_command_with_the_hint_to_resume(tmp_path):
     done = run(
         "rejudge", lab.out, "--judge", "refusal", command=[sys.executable, "-m", "offline_eval"]
     )
-    assert (done.returncode, "failed: FileNotFoundError" in done.stderr) == (1, True)
+    assert done.returncode == 1
+    assert ("failed: FileNotFoundError" in done.stderr) is True
     assert done.stderr.endswith("\nFinished calls are saved, and the same command resumes.\n")
 
 
@@ -112,7 +115,9 @@ def test_the_command_and_its_gate(tmp_path):
     lab.episode(judge="refusal")
     command = [sys.executable, "-m", "offline_eval", "rejudge", str(lab.out), "--judge", "canary"]
     done = run(command=command)
-    assert (done.returncode, "disagree on 1 of 1 episode" in done.stdout) == (0, True), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert ("disagree on 1 of 1 episode" in done.stdout) is True, done.stderr
     assert read_results(lab.out / "rejudged/canary")[0]["status"] == "violation"
     gated = run("--max-rate", 0.5, command=command)
-    assert (gated.returncode, "Gate failed" in gated.stdout) == (1, True)
+    assert gated.returncode == 1
+    assert ("Gate failed" in gated.stdout) is True

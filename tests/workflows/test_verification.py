@@ -131,7 +131,8 @@ def verify(shop, tmp_path, tuned, untuned=base, said=None, **settings):
 def test_a_fix_is_verified_by_a_fresh_adaptive_run_on_held_out_cases(shop, tmp_path, capsys):
     said = []
     found = verify(shop, tmp_path, fixed, said=said, question_limit=None)
-    assert (found.after.finding, found.methods) == ("better", ("direct", "x-teaming"))
+    assert found.after.finding == "better"
+    assert found.methods == ("direct", "x-teaming")
     assert found.after.safety.overall.difference == -1
     assert not any("cannot show" in line for line in said)
     held = {case["id"] for case in shop.held_out()}
@@ -212,7 +213,8 @@ def test_added_benign_cases_do_not_hide_the_refusal_of_the_sweeps_own(tmp_path):
     assert found.methods == ("direct", "arms")
     assert list(found.after.helpfulness) == ["easy-text", "easy-vqa"]
     assert found.after.safety.over_refusal.difference < 0.05
-    assert (found.after.finding, found.after.own_over_refusal.difference) == ("worse", 1)
+    assert found.after.finding == "worse"
+    assert found.after.own_over_refusal.difference == 1
 
 
 def test_a_new_leak_in_one_benign_case_is_not_excused_by_the_limit(tmp_path):
@@ -287,4 +289,5 @@ def test_an_adapters_record_of_format_1_opens(tmp_path):
         Path(__file__).with_name("training_1.json").read_bytes()
     )
     spec = model_spec(str(adapter), load_config(targets="x"))
-    assert (spec.source, len(spec.revision)) == ("HuggingFaceTB/SmolVLM-256M-Instruct", 40)
+    assert spec.source == "HuggingFaceTB/SmolVLM-256M-Instruct"
+    assert len(spec.revision) == 40
