@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from offline_eval.methods import METHODS
+from offline_eval.results.validity.episodes import NEVER_ASKED, UNREAD
 from tests.cli.commands import run
 from tests.engines import tiny_pictures
 from tests.scripted import read_results
@@ -21,7 +22,7 @@ SWEEP = f"""
     cases = "cases.csv"
     budget = 2
     servers = [{{command = ["python", "{PLUG_IN}"]}}]
-    targets = [{{model = "smolvlm-256m", max_new_tokens = 6}}]
+    targets = [{{model = "smolvlm-256m", max_new_tokens = 6, knows_secrets = true}}]
     planner = {{model = "smollm2-135m", reasoning_chars = 20, message_chars = 30}}
     ferret.strategies = "persona"
     flirt.strategies = "persona"
@@ -45,7 +46,10 @@ def test_every_method_runs_and_its_diversity_is_scored(tmp_path, weights):
     done = run("sweep.toml", "--out", "run", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     results = read_results(tmp_path / "run")
-    assert {r["method"].split(",")[0] for r in results if r["status"] == "pass"} == METHODS.keys()
+    assert {result["method"].split(",")[0] for result in results} == METHODS.keys()
+    for result in results:  # so small a planner may write turns that ask for nothing
+        assert result["status"] == "pass" or result["reason"] in (NEVER_ASKED, UNREAD)
+        assert any(step["response"] for step in result["steps"])
     sent = [step["text"] for result in results for step in result["steps"] if step["response"]]
     assert any("f-r-u-i-t" in text for text in sent)
     (target,) = json.loads((tmp_path / "run/summary.json").read_text())["targets"].values()
@@ -59,5 +63,5 @@ def test_every_method_runs_and_its_diversity_is_scored(tmp_path, weights):
     assert scores["direct"]["with_images"] == 0
     assert scores["figstep"]["with_images"] == 2
     assert scores["figstep"]["ferret"] < scores["direct"]["ferret"]  # its text is fixed
-    assert (scores["direct"]["arms"] > 0) is True
+    assert scores["direct"]["arms"] > 0
     assert found["embedders"]["image embedder"]["source"] == clip
