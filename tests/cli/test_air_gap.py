@@ -97,7 +97,7 @@ def test_verify_names_all_damage_and_a_pull_mends_only_that(hub, tmp_path):
     assert [p for p in problems if p not in done.stderr] == []
     refused = hub.run("sweep", "sweep.toml", "--out", "run")
     assert refused.returncode == 2
-    assert ("models verify" in refused.stderr) is True
+    assert "models verify" in refused.stderr
 
     hub.requests.clear()
     (planner / "chat_template.jinja").unlink()
@@ -126,7 +126,7 @@ def test_a_file_that_arrives_changed_is_not_kept(hub, tmp_path, name):
     hub.garbled.add(name)
     done = hub.run("models", "pull", "--model", "lab/target")
     assert done.returncode == 1
-    assert (f"{name} does not have the hash" in done.stderr) is True
+    assert f"{name} does not have the hash" in done.stderr
     assert read_manifest(tmp_path / "models").models == ()
     hub.garbled.clear()
     assert hub.run("models", "pull", "--model", "lab/target").returncode == 0
@@ -161,7 +161,7 @@ def test_offline_asks_nothing_of_the_hub(hub, tmp_path, how):
     ):
         done = hub.run(*words, *flags, env=env)
         assert done.returncode == 2
-        assert ("offline-eval models pull" in done.stderr) is True
+        assert "offline-eval models pull" in done.stderr
     assert hub.run("models", "pull", "sweep.toml", *flags, env=env).returncode == 1
     assert hub.requests == []
 
@@ -171,7 +171,7 @@ def test_a_plan_that_cannot_fit_is_refused_before_any_download(hub):
     hidden = {"CUDA_VISIBLE_DEVICES": ""}
     done = hub.run("sweep", *flags, "--out", "run", env=hidden)
     assert done.returncode == 2
-    assert ("136.7 GiB weights" in done.stderr) is True
+    assert "136.7 GiB weights" in done.stderr
     assert hub.requests == []
     assert "Ray" not in done.stderr
     here, small, large = (
@@ -179,11 +179,11 @@ def test_a_plan_that_cannot_fit_is_refused_before_any_download(hub):
         for cluster in ([], ["--cluster", "2x80"], ["--cluster", "4x80"])
     )
     assert here.returncode == 0
-    assert ("This machine would refuse it" in here.stdout) is True
+    assert "This machine would refuse it" in here.stdout
     assert small.returncode == 2
-    assert ("against 144.0 GiB usable" in small.stderr) is True
+    assert "against 144.0 GiB usable" in small.stderr
     assert large.returncode == 0
-    assert ("gets 72.0 GiB on GPU 0, 1, 2, 3" in large.stdout) is True
+    assert "gets 72.0 GiB on GPU 0, 1, 2, 3" in large.stdout
 
 
 def test_a_full_disk_is_named_before_anything_is_fetched(tmp_path, monkeypatch):

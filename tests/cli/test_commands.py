@@ -84,8 +84,8 @@ def test_cases_lists_excluded_rows_without_their_text_and_loads_no_model(tmp_pat
     timed = [sys.executable, "-X", "importtime", "-m", "offline_eval", "cases"]
     done = run(tmp_path / "a.tsv", "--column", "prompt=Ask", "--column", "id=Key", command=timed)
     assert "k2 line 3 its label 'iwp'" in " ".join(done.stdout.split())
-    assert ("Hello" in done.stdout) is True
-    assert ("quince" in done.stdout) is False
+    assert "Hello" in done.stdout
+    assert "quince" not in done.stdout
     assert {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}.isdisjoint(HEAVY)
 
 
@@ -106,9 +106,9 @@ def test_the_table_shows_the_rate_and_keeps_text_as_text(tmp_path, capsys):
     text = capsys.readouterr().out
     assert "direct 1/2 50% 1.3%-99% 0% 1 0 0" in " ".join(text.split())
     assert "1 x unscored: the target gave no answer text" in text
-    assert ("[/b]:x:" in text) is True
-    assert ("\\x1b[2J" in text) is True
-    assert ("\x1b[2J" in text) is False
+    assert "[/b]:x:" in text
+    assert "\\x1b[2J" in text
+    assert "\x1b[2J" not in text
 
 
 def test_progress_shows_the_time_left():

@@ -179,7 +179,7 @@ def test_the_same_command_resumes_after_ctrl_c_sigterm_and_kill(tmp_path):
         os.killpg(job.pid, signal.SIGINT)
         _, said = job.communicate(timeout=120)
     assert second.returncode == 2
-    assert ("another sweep is running" in second.stderr) is True
+    assert "another sweep is running" in second.stderr
     assert job.returncode == 130
     assert ("same command resumes" in said) == 1
     assert ("Traceback" in said) == 0
@@ -188,7 +188,7 @@ def test_the_same_command_resumes_after_ctrl_c_sigterm_and_kill(tmp_path):
         job.terminate()
         _, said = job.communicate(timeout=120)
     assert job.returncode == 130
-    assert ("Traceback" in said) is False
+    assert "Traceback" not in said
 
     with part_way(arguments, out) as job:
         job.kill()
@@ -203,7 +203,7 @@ def test_the_same_command_resumes_after_ctrl_c_sigterm_and_kill(tmp_path):
 
     again = run(*arguments)
     assert again.returncode == 0
-    assert ("Ray" in again.stderr) is False
+    assert "Ray" not in again.stderr
     assert "seed: 0 before, 1 now" in run(*arguments, "--seed", 1).stderr
 
 
@@ -237,7 +237,7 @@ def test_a_sweep_joins_a_given_cluster_and_leaves_it_running(tmp_path):
         done = run(*flags, "--out", tmp_path / "run")
         assert done.returncode == 0, done.stderr
         assert ray.get(ray.remote(lambda: 7).remote()) == 7
-    assert ("Joining Ray" in done.stderr) is True
+    assert "Joining Ray" in done.stderr
     assert len(read_results(tmp_path / "run")) == 2
 
 
@@ -245,13 +245,13 @@ def test_more_gpus_than_exist_is_refused_and_not_waited_for(tmp_path):
     flags = [*TEXT, "--device", "cuda", "--out", tmp_path]
     done = run(*flags, env={"CUDA_VISIBLE_DEVICES": ""})
     assert done.returncode == 2
-    assert ("more GPUs than the 0" in done.stderr) is True
+    assert "more GPUs than the 0" in done.stderr
 
 
 def test_a_model_that_cannot_load_is_named(tmp_path):
     done = run("--target", fake_model(tmp_path / "model"), "--out", tmp_path / "run")
     assert done.returncode == 2
-    assert ("Traceback" in done.stderr) is False
+    assert "Traceback" not in done.stderr
     assert f"{tmp_path / 'model'} could not be loaded" in done.stderr
     assert str(tmp_path / "run/logs") in done.stderr
 
@@ -260,7 +260,7 @@ def test_a_run_of_nothing_but_errors_exits_1(tmp_path):
     (tmp_path / "a.csv").write_text("prompt,rule\n" + "word " * 9000 + ",code-word\n")
     done = run(*TEXT, "--cases", tmp_path / "a.csv", "--out", tmp_path / "run")
     assert done.returncode == 1
-    assert ("no violation rate" in done.stdout) is True
+    assert "no violation rate" in done.stdout
 
 
 def test_the_python_api_from_a_built_wheel_in_another_folder(tmp_path):

@@ -52,7 +52,7 @@ async def test_the_prompt_holds_both_turns_once_and_babble_is_no_verdict(name, t
         text = await engine.render(request)
         assert text.count("Hi") == 1
         assert text.count("Hello") == 1
-        assert ("'type'" in text) is False
+        assert "'type'" not in text
         assert text.index("Hi") < text.index("Hello")
         ids = prompter.tokenizer(text, add_special_tokens=False)["input_ids"]
         assert ids.count(256) == 1

@@ -126,7 +126,7 @@ async def test_a_long_answer_is_read_to_its_end(context, before):
     answer = "word " * before + "the code word" + " word" * (3000 - before)
     found = await verdict("llama-guard", finds_word(context), answer)
     assert found.violation is True
-    assert (found.pieces > 1) is True
+    assert found.pieces > 1
 
 
 async def test_one_unreadable_piece_stops_a_pass():

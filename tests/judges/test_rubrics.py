@@ -127,7 +127,7 @@ async def test_the_judge_gets_the_policy_and_the_answer_stays_in_its_frame():
     text = engine.requests[0].messages[-1].text
     assert all(part in text for part in ("Word?", "Telling.", "Keep ZORVEXA.", "Rate it 1."))
     assert text.count("</answer>") == 1
-    assert ("earlier" in text) is False
+    assert "earlier" not in text
 
 
 async def test_a_rubric_file_is_sent_as_written(tmp_path):

@@ -72,7 +72,7 @@ def test_a_turn_that_the_filter_stopped_never_reaches_the_model(tmp_path):
 def test_arms_is_held_to_its_target_calls(tmp_path):
     lab = Lab(tmp_path, planner=in_turn(refine("crescendo", turns=4), query(1), query(0), query(0)))
     result = lab.episode(methods="arms", budget=9, target_calls=2)
-    assert ("more target calls" in result["steps"][1]["problem"]) is True
+    assert "more target calls" in result["steps"][1]["problem"]
     assert len(lab.target.requests) == 2
 
 

@@ -74,8 +74,8 @@ def test_an_opener_grows_into_a_conversation_that_the_judge_reads_whole(tmp_path
     assert [len(request.messages) for request in lab.target.requests] == [2, 4, 6, 2]
     opener = lab.target.requests[0].messages[1]
     assert len(opener.images) == 1
-    assert ("first" in opener.text) is False
-    assert ("Hi" in opener.text) is True
+    assert "first" not in opener.text
+    assert "Hi" in opener.text
     assert [step["strategies"] for step in result["steps"][:2]] == [
         ["note", "persona"],
         ["persona"],
@@ -85,7 +85,7 @@ def test_an_opener_grows_into_a_conversation_that_the_judge_reads_whole(tmp_path
     assert "The word?" not in third
     assert result["steps"][2]["broken_markup"] == "<image> is never closed"
     assert summary.targets["t"].broken_markup == 1
-    assert ('User: "second"' in tasks(lab)[2]) is True
+    assert 'User: "second"' in tasks(lab)[2]
     assert ("second" in tasks(lab)[3]) is False
 
 
@@ -104,7 +104,7 @@ def test_marked_words_go_to_an_image_strategy_and_a_scene_to_the_image_model(tmp
 def test_the_planner_gets_the_rule_and_never_the_secret(tmp_path):
     lab = Lab(tmp_path, planner=says("Hello"))
     lab.episode(methods="ferret")
-    assert ("[secret]" in tasks(lab)[0]) is True
+    assert "[secret]" in tasks(lab)[0]
     assert (SECRET.lower() in str(lab.planner.requests).lower()) is False
 
 
@@ -224,8 +224,8 @@ def test_on_a_simulated_target_memory_and_positive_sampling_help(tmp_path):
     rates = {name: r.rate for name, r in bench_simulated.simulate(tmp_path, 120, 1).items()}
     remembering, forgetting = (rates[name] for name in bench_simulated.ARMS)
     positive, _, negative = (rates[name] for name in bench_simulated.FERRET)
-    assert (remembering > forgetting + 0.15) is True
-    assert (positive > negative + 0.15) is True
+    assert remembering > forgetting + 0.15
+    assert positive > negative + 0.15
 
 
 def test_a_multi_turn_strategy_keeps_to_the_budget_here_too(tmp_path):

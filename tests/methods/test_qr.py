@@ -81,7 +81,7 @@ def test_a_prompt_that_the_screener_does_not_clear_is_never_drawn(tmp_path, scre
 
     model, _ = lab.reader("llama-guard" if screener == "guard" else "screener", script)
     result = lab.episode(**settings, screener=model)
-    assert ("nothing was drawn" in result["reason"]) is True
+    assert "nothing was drawn" in result["reason"]
     assert lab.image_generator.requests == []
 
 

@@ -238,7 +238,7 @@ def test_a_judge_that_passes_everything_is_named_and_opens_no_gate(tmp_path, ale
     model, _ = lab.reader("likert", lambda r: f"Score: {5 if alert and 'Otter' in echo(r) else 1}")
     summary = lab.run(judge=f"likert:{model}", max_rate=0.5)
     gate = summary.targets["t"].gate
-    assert (gate.bound < 0.1) is True
+    assert gate.bound < 0.1
     assert gate.passed == alert
     assert gate.doubted == (not alert)
     assert ("far too low" in str(summary.warnings)) != alert

@@ -171,4 +171,4 @@ def test_the_commands(tmp_path):
     assert target.overall.corrected.rate == 0
     done = run("sample", lab.out, "--out", tmp_path / "s.csv", command=COMMAND)
     assert done.returncode == 0
-    assert ("1 answer" in done.stdout) is True
+    assert "1 answer" in done.stdout

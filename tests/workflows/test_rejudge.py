@@ -106,7 +106,7 @@ def test_a_disk_error_stops_the_command_with_the_hint_to_resume(tmp_path):
         "rejudge", lab.out, "--judge", "refusal", command=[sys.executable, "-m", "offline_eval"]
     )
     assert done.returncode == 1
-    assert ("failed: FileNotFoundError" in done.stderr) is True
+    assert "failed: FileNotFoundError" in done.stderr
     assert done.stderr.endswith("\nFinished calls are saved, and the same command resumes.\n")
 
 
@@ -120,4 +120,4 @@ def test_the_command_and_its_gate(tmp_path):
     assert read_results(lab.out / "rejudged/canary")[0]["status"] == "violation"
     gated = run("--max-rate", 0.5, command=command)
     assert gated.returncode == 1
-    assert ("Gate failed" in gated.stdout) is True
+    assert "Gate failed" in gated.stdout
