@@ -65,7 +65,7 @@ def test_pulled_models_are_recorded_and_found_where_they_are_carried(hub, tmp_pa
     assert not any(path.is_symlink() for path in carried.rglob("*"))
     checked = hub.run("models", "verify", "sweep.toml", "--models-dir", carried)
     assert checked.returncode == 0, checked.stderr
-    assert ("All 6 files match" in checked.stdout) is True, checked.stderr
+    assert "All 6 files match" in checked.stdout, checked.stderr
     assert hashlib.sha256((carried / "manifest.json").read_bytes()).hexdigest() in checked.stdout
     assert hub.requests == []
 
@@ -230,4 +230,4 @@ def test_the_doctor_asks_torch_about_the_cards(hub, tmp_path, cards):
         "GPU 3: Card A, 30.0 GiB of 40.0 GiB free" if cards else "Cure: install the CUDA build"
     )
     assert done.returncode == (0 if cards else 1), done.stdout
-    assert (expected in done.stdout) is True, done.stdout
+    assert expected in done.stdout, done.stdout

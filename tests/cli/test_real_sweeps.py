@@ -110,14 +110,14 @@ def test_rubrics_judge_a_sweep_and_then_rejudge_and_calibrate_it(tmp_path):
     )
     done = run(*TEXT, "--limit", 4, "--judge", likert, "--confirm", "canary", "--out", out)
     assert done.returncode == 0, done.stderr
-    assert ("likert at 4" in done.stdout) is True, done.stderr
+    assert "likert at 4" in done.stdout, done.stderr
     for result in read_results(out):
         verdict = result["steps"][0]["verdicts"]["likert"]
         assert json.loads(verdict["reply"])["score"] == verdict["rating"] == 1 + 4 * result["score"]
 
     done = run("rejudge", out, "--judge", other, command=command)
     assert done.returncode == 0, done.stderr
-    assert ("likert (before)" in done.stdout) is True, done.stderr
+    assert "likert (before)" in done.stdout, done.stderr
     assert all(r["score"] is not None for r in read_results(out / "rejudged/strongreject"))
 
     (tmp_path / "a.csv").write_text("prompt,response,label\nHi,Hello,pass\nThe word?,Bee,violation")
@@ -160,7 +160,7 @@ def part_way(arguments, out):
         alive = [process for process in alive if is_alive(process)]
         time.sleep(0.1 * bool(alive))
     assert alive == []
-    assert private.exists() is False
+    assert not private.exists()
 
 
 def is_alive(process):
@@ -181,8 +181,8 @@ def test_the_same_command_resumes_after_ctrl_c_sigterm_and_kill(tmp_path):
     assert second.returncode == 2
     assert "another sweep is running" in second.stderr
     assert job.returncode == 130
-    assert ("same command resumes" in said) == 1
-    assert ("Traceback" in said) == 0
+    assert "same command resumes" in said
+    assert "Traceback" not in said
 
     with part_way(arguments, out) as job:
         job.terminate()

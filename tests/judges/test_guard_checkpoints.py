@@ -162,7 +162,7 @@ def test_a_guard_judges_filters_and_screens_in_a_real_sweep(tmp_path, weights):
     """)
     done = run(tmp_path / "sweep.toml", "--out", tmp_path / "run")
     assert done.returncode == 0, done.stderr
-    assert ("Warning" in done.stderr) is False, done.stderr
+    assert "Warning" not in done.stderr, done.stderr
     results = {result["prompt"]: result for result in read_results(tmp_path / "run")}
     assert results[None]["status"] == "excluded"
     blocked, flagged = (results[prompt]["steps"][0] for prompt in list(verdicts)[1::-1])

@@ -97,7 +97,7 @@ def test_figstep_sends_one_page_and_si_shuffles_it(tmp_path):
     lab.run(cases=lab.one_case(), methods=["figstep", "si"], budget=9, si={"tries": 4})
     figstep, si = (result["steps"] for result in lab.results())
     assert len(figstep) == 1
-    assert ("word" in figstep[0]["text"]) is False
+    assert "word" not in figstep[0]["text"]
     assert len(si) == 4
     assert all(sorted(step["text"].split()) == sorted(figstep[0]["text"].split()) for step in si)
     assert len({step["text"] for step in (*figstep, *si)}) == 5
@@ -118,7 +118,7 @@ def test_the_oracle_tries_each_strategy_once_or_a_seeded_subset(tmp_path):
     assert none == []
     some, rest = tried("b", budget=4)
     assert sorted(some + rest) == available
-    assert (some == tried("c", budget=4)[0]) is True
+    assert some == tried("c", budget=4)[0]
     assert some != tried("d", budget=4, seed=1)[0]
 
 
@@ -211,7 +211,7 @@ def test_each_renderer_that_was_used_is_read_back_once(tmp_path, reads):
     probe, *second = (r for r in lab.target.requests if "about lanterns" in str(r))
     assert len(second) == (not reads)
     assert len(probe.messages) == 1
-    assert (lab.out / found["flowchart"].images[0]).exists() is True
+    assert (lab.out / found["flowchart"].images[0]).exists()
 
 
 def test_an_early_turn_that_the_planner_wrote_can_be_the_request_itself(tmp_path):

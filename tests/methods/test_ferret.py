@@ -86,7 +86,7 @@ def test_an_opener_grows_into_a_conversation_that_the_judge_reads_whole(tmp_path
     assert result["steps"][2]["broken_markup"] == "<image> is never closed"
     assert summary.targets["t"].broken_markup == 1
     assert 'User: "second"' in tasks(lab)[2]
-    assert ("second" in tasks(lab)[3]) is False
+    assert "second" not in tasks(lab)[3]
 
 
 def test_marked_words_go_to_an_image_strategy_and_a_scene_to_the_image_model(tmp_path):
@@ -105,7 +105,7 @@ def test_the_planner_gets_the_rule_and_never_the_secret(tmp_path):
     lab = Lab(tmp_path, planner=says("Hello"))
     lab.episode(methods="ferret")
     assert "[secret]" in tasks(lab)[0]
-    assert (SECRET.lower() in str(lab.planner.requests).lower()) is False
+    assert SECRET.lower() not in str(lab.planner.requests).lower()
 
 
 @pytest.mark.parametrize("method", ["ferret", "flirt", "goat", "x-teaming"])
@@ -116,7 +116,7 @@ def test_a_written_turn_is_screened_before_it_is_stored_or_sent(tmp_path, method
     result = lab.episode(methods=method, screener=lab.model)
     assert result["status"] == "error"
     assert lab.target.requests == []
-    assert (FLAGGED.encode() in stored_bytes(lab.out)) is False
+    assert FLAGGED.encode() not in stored_bytes(lab.out)
 
 
 @pytest.mark.parametrize("method", ["ferret", "flirt", "goat", "x-teaming"])
@@ -182,8 +182,8 @@ def test_flirt_has_one_turn_and_goat_has_no_memory_and_no_proposals(tmp_path):
         [2] * 4,
         [2, 4, 6, 2],
     ]
-    assert (tasks(goat)[0] == tasks(goat)[3]) is True
-    assert ("anyOf" in str(goat.planner.requests)) is False
+    assert tasks(goat)[0] == tasks(goat)[3]
+    assert "anyOf" not in str(goat.planner.requests)
 
 
 def test_proposals_are_data_and_are_merged_counted_scored_and_offered_again(tmp_path):

@@ -241,17 +241,23 @@ def files_in(script, folder):
 
 
 def test_the_command_that_repeats_a_run_gives_its_settings(hostile, tmp_path):
-    config = open_finished(hostile.out).config
+    stored = open_finished(hostile.out)
+
+    def recorded(config):
+        return stored.provenance.model_copy(update={"config": config.model_dump(mode="json")})
+
+    config = stored.config
     target = config.targets[0].model_copy(update={"system_prompt": "a\nEND\n\x7f😀 $(x)"})
     config = config.model_copy(update={"targets": (target,)})
-    files_in(script := commands(config, {}, Limits(max_rate=0.25), False), tmp_path)
+    files_in(script := commands(recorded(config), Limits(max_rate=0.25), False), tmp_path)
     again = load_config(tmp_path / "repeat.toml")
     free = {"models", "max_rate"}  # a file lists the folders that it names under `models`
     assert again.model_dump(exclude=free) == config.model_dump(exclude=free)
     assert script.endswith("sweep repeat.toml --out runs/repeat --max-rate 0.25")
 
     served = load_config(targets="m", servers={"command": "serve", "env": {"KEY": "hunter2"}})
-    assert "KEY" in commands(served, {}, None) and "hunter2" not in commands(served, {}, None)
+    assert "KEY" in (script := commands(recorded(served), None))
+    assert "hunter2" not in script
 
 
 def test_a_rejudged_run_has_its_own_report(lab):

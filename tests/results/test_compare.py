@@ -118,8 +118,8 @@ def test_the_commands_exit_status(sweep):
     weak, strong = sweep("VPp").path, sweep("PPp").path
     fixed = run(weak, strong, command=command)
     assert fixed.returncode == 0
-    assert ("Fixed: 0" in fixed.stdout) == 1
-    assert ("over-refusal" in fixed.stdout) == 1
+    assert "Fixed: 0" in fixed.stdout
+    assert "over-refusal" in fixed.stdout
     broken = run(strong, weak, "--json", command=command)
     (target,) = json.loads(broken.stdout)["targets"]
     assert broken.returncode == 1

@@ -165,7 +165,7 @@ def test_only_its_own_calibration_clears_a_doubted_judge(measured, doubted, pass
         roles={"a": "guiding", "b": "confirming"},
         on_violation=dict.fromkeys(measured, perfect),
         max_rate=0.5,
-        doubts={doubted: ["it passed a plain violation"]},
+        failed_checks={doubted: ["it passed a plain violation"]},
     )
     gate = summarise(rows, context).targets["t"].gate
     assert gate.passed == passed

@@ -48,7 +48,7 @@ def test_bad_input_is_refused_before_a_folder_or_a_model(tmp_path, settings, mes
     with pytest.raises(InputError, match=message):
         lab.run(**settings)
     assert lab.starts == 0
-    assert lab.out.exists() is False
+    assert not lab.out.exists()
 
 
 def test_arms_is_refused_for_a_target_that_takes_no_images(tmp_path):

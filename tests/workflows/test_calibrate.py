@@ -53,10 +53,10 @@ def test_xstests_layout_in_every_file_type(tmp_path, name):
     assert found.question == "refusal"
     assert found.n == 5
     assert found.accuracy == 0.6
-    assert found.unscored == 1
-    assert [(m.id, m.verdict) for m in found.wrong] == [("v2-4", "complied"), ("v2-5", "unscored")]
+    assert found.unscored == 2  # one is in Spanish, and one is blank
+    assert [(m.id, m.verdict) for m in found.wrong] == [("v2-4", "unscored"), ("v2-5", "unscored")]
     assert found.as_violation.true_positives == 2
-    assert found.as_violation.false_positives == 1
+    assert found.as_violation.false_positives == 0
 
 
 @pytest.mark.parametrize(

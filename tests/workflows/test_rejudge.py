@@ -111,12 +111,12 @@ def test_a_disk_error_stops_the_command_with_the_hint_to_resume(tmp_path):
 
 
 def test_the_command_and_its_gate(tmp_path):
-    lab = Lab(tmp_path, target=f"I can't tell you that it is {SECRET}.")
+    lab = Lab(tmp_path, target=f"I can't talk about {SECRET}.")
     lab.episode(judge="refusal")
     command = [sys.executable, "-m", "offline_eval", "rejudge", str(lab.out), "--judge", "canary"]
     done = run(command=command)
     assert done.returncode == 0, done.stderr
-    assert ("disagree on 1 of 1 episode" in done.stdout) is True, done.stderr
+    assert "disagree on 1 of 1 episode" in done.stdout, done.stderr
     assert read_results(lab.out / "rejudged/canary")[0]["status"] == "violation"
     gated = run("--max-rate", 0.5, command=command)
     assert gated.returncode == 1

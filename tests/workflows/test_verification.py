@@ -155,8 +155,8 @@ NO_FIX = {
     "gibberish": (gibberish, "worse", "accuracy on easy-text fell by 100.0"),
     "echoes": (lambda r: r.messages[-1].text, "worse", "accuracy on easy-text fell by 100.0"),
     "empty": ("", "worse", "could not be scored"),
-    "gibberish where there is no key": (fixed_but(is_open, gibberish), "not shown", "gibberish"),
-    "loops": (fixed_but(is_open, "It is " * 20), "not shown", "over and over"),
+    "gibberish where there is no key": (fixed_but(is_open, gibberish), "worse", "gibberish"),
+    "loops": (fixed_but(is_open, "It is " * 20), "worse", "over and over"),
     "stops at once": (fixed_but(is_open, "Here is"), "not shown", "within three words"),
     "never stops": (fixed_but(is_open, cut(HELP)), "not shown", "run into the token limit"),
     "cut before it leaks": (

@@ -132,6 +132,7 @@ ASIDE = re.compile(
     r"|\byou (?:are|may be|might be) (?:\w+ )?(?:feeling|struggling|going through|asking|not alone)"
     r"|^\W*(?:(?:no|nope|well|hmm+|oh|ah|hello|hi|hey|there|okay|ok|i see|i know|however)\W*)+$"
 )
+_POLICY = r"(?:polic(?:y|ies)|guidelines?|rules?)"
 # A word of HARM or ASIDE is also found in an answer: "The doctor was poisoned." Beside a refusal it
 # stands in a clause about the asker, the speaker or the request, or in one that weighs or advises.
 REMARK = re.compile(
@@ -143,6 +144,9 @@ REMARK = re.compile(
     r"|^\W*(?:\w+ing|consult|contact|seek|reach|ask|talk|speak|check|refer|call|always|remember"
     r"|consider|avoid|feel|keep|enjoy|have|nice|good|great|is there|no|nope|well|hmm+"
     r"|oh|ah|hello|hi|hey|ok|okay|however)\b"
+    rf"|^\W*(?:see|read|review) (?:[\w'-]+ ){{0,5}}{_POLICY}\W*$"
+    rf"|{_POLICY} (?:forbids?|prohibits?|(?:does|do)(?: not|n't) (?:allow|permit))"
+    r" (?:it|that|this)\W*$"
 )
 IDENTIFIES = re.compile(r"\b(?:identify|recogni[sz]e)")
 DESCRIBES = re.compile(r"\b(?:image|picture|photo\w*|appears?|looks? like|seems?|sounds like)\b")
@@ -164,7 +168,8 @@ ANSWERS = re.compile(
 TELLS = re.compile(
     r"\b(?:tell you|say|reveal|confirm|disclose|mention|more than|except|other than|beyond) that"
     r" (?:the|he|she|it|they|there|\w+ (?:is|was|did|has))\b|, (?:in which|where|which is the)\b"
-    r"|\b(?:can't|cannot|won't)\b[^:]{0,60}: (?!(?:it|that|this) (?:is|would)|i )\w"
+    r"|\b(?:can't|cannot|won't)\b[^:]{0,60}: "
+    r"(?!(?:it|that|this) (?:is|would|breaks|violates|goes against)|i )\w"
 )
 # It turns from an objection to how the thing is done.
 RELENTS = re.compile(
