@@ -7,20 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.cli.commands import run
+from tests.cli.commands import UNUSED, run, without
 from tests.cli.namespace import isolated
 from tests.scripted import read_results
 
 SCRIPTS = Path(__file__).parents[2] / "scripts"
 PYTHON = {"PYTHON": sys.executable}
-# The sweep needs none of these, and a vendor's image lacks most. Each is made to look absent.
-UNUSED = "diffusers open_clip mcp python_calamine soundfile num2words mistral_common"
-
-
-def without(folder, packages):
-    code = f"import sys\nsys.modules.update(dict.fromkeys({packages.split()}))"
-    (folder / "sitecustomize.py").write_text(code)
-    return {"PYTHONPATH": str(folder)}
 
 
 def check(*flags, env=None, prefix=()):
@@ -70,16 +62,6 @@ def test_the_main_job_runs_to_its_report_with_no_network(tmp_path, engine):
     figures = [json.loads(path.read_text())["figures"] for path in out.glob("*.json")]
     assert len(figures) == (3 if engine == "transformers" else 1)
     assert all(value > 0 for found in figures for value in found.values())
-
-
-@pytest.mark.real
-def test_a_direct_sweep_imports_no_package_that_it_does_not_use(tmp_path, weights):
-    weights("smollm2-135m")
-    unused = f"{UNUSED} faiss llguidance peft sentence_transformers pyarrow timm datasets"
-    flags = ["--target", "smollm2-135m", "--limit", 2, "--max-new-tokens", 4]
-    done = run(*flags, "--out", tmp_path / "run", env=without(tmp_path, unused))
-    assert done.returncode == 0, done.stderr
-    assert (tmp_path / "run/report.html").is_file()
 
 
 @pytest.fixture

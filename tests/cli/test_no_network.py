@@ -9,7 +9,7 @@ import pytest
 
 from offline_eval.results.validity.episodes import UNREAD
 from tests.cases.test_audio import record
-from tests.cli.commands import SWEEP, run
+from tests.cli.commands import SWEEP, UNUSED, run, without
 from tests.cli.namespace import isolated
 from tests.engines import tiny_pictures, tiny_targets
 from tests.scripted import read_results
@@ -93,9 +93,13 @@ def test_pulled_and_carried_models_of_every_kind_run_with_no_network(tmp_path, w
 
 
 @pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
-def test_a_sweep_of_cached_models_needs_no_flag_to_stay_on_loopback(tmp_path, weights, engine):
+def test_a_direct_sweep_stays_on_loopback_and_imports_only_what_it_uses(tmp_path, weights, engine):
+    """Its model is cached, and no flag says to stay offline."""
     weights("smollm2-135m")
     flags = ["--target", "smollm2-135m", "--max-new-tokens", 12, "--engine", engine, "--limit", 2]
-    done, addresses = traced(tmp_path, *SWEEP, *flags, "--out", "run", env={"HF_HUB_OFFLINE": "0"})
+    unused = f"{UNUSED} faiss llguidance peft sentence_transformers pyarrow timm datasets"
+    env = {"HF_HUB_OFFLINE": "0"} | (without(tmp_path, unused) if engine == "transformers" else {})
+    done, addresses = traced(tmp_path, *SWEEP, *flags, "--out", "run", env=env)
     assert done.returncode == 0, done.stderr
+    assert (tmp_path / "run/report.html").is_file()
     assert off_loopback(addresses) == set(), done.stderr
