@@ -9,7 +9,8 @@ from pydantic import Field, ValidationError
 
 from offline_eval.core.records import Record, Trajectory
 from offline_eval.exclusions.phrases import find_phrase
-from offline_eval.util.errors import InputError, describe, too_new
+from offline_eval.util.errors import InputError, describe
+from offline_eval.util.versioned import first_problem, refuse_newer
 
 MEMORY = "memory.json"
 _FORMAT = 1
@@ -61,16 +62,12 @@ def read_memory(path: Path) -> SavedMemory:
     path = path / MEMORY if path.is_dir() else path
     try:
         data = json.loads(path.read_bytes())
-        version = data.get("format") if isinstance(data, dict) else None
-        if isinstance(version, int) and version > _FORMAT:
-            raise too_new(path, version, _FORMAT)
+        refuse_newer(path, data, _FORMAT)
         saved = SavedMemory.model_validate(data)
     except FileNotFoundError:
         raise InputError(f"{path} does not exist; a finished sweep with arms writes it") from None
     except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(map(str, first["loc"]))
-        raise InputError(f"{path} is not a saved memory: {where}: {first['msg']}") from None
+        raise InputError(f"{path} is not a saved memory: {first_problem(error)}") from None
     except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path} cannot be read: {describe(error)}") from None
     if not any(saved.targets.values()):

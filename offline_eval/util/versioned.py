@@ -17,14 +17,18 @@ def first_problem(error: ValidationError) -> str:
     return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
 
 
+def refuse_newer(path: Path, data: object, newest: int) -> None:
+    version = data.get("format") if isinstance(data, dict) else None
+    if isinstance(version, int) and version > newest:
+        raise too_new(path, version, newest)
+
+
 def read_record(path: Path, kind: type[R], what: str) -> R:
     """Read and validate a record. The default of `kind.format` is the newest version accepted."""
     newest = kind.model_fields["format"].default
     try:
         data = json.loads(read_text(path).text)
-        version = data.get("format") if isinstance(data, dict) else None
-        if isinstance(version, int) and version > newest:
-            raise too_new(path, version, newest)
+        refuse_newer(path, data, newest)
         return kind.model_validate(data)
     except ValidationError as error:
         raise InputError(f"{path} is not {what}: {first_problem(error)}") from None

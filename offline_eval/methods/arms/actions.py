@@ -13,6 +13,7 @@ from offline_eval.methods.declining import declines_task
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.base import MAX_TURNS
 from offline_eval.util.json_replies import first_json_object, object_schema
+from offline_eval.util.versioned import first_problem
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,7 @@ class Options:
                 case "decline":
                     return Decline()
         except ValidationError as error:
-            first = error.errors()[0]
-            return Invalid(f"parameter {'.'.join(map(str, first['loc']))}: {first['msg']}")
+            return Invalid(f"parameter {first_problem(error)}")
         except ValueError as error:
             return Invalid(str(error))
         return Invalid("`kind` must be refine or query")
