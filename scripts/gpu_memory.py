@@ -15,6 +15,7 @@ from gpu_steps import Step, photograph, watching
 
 from offline_eval.config import ModelSpec
 from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.engines import backend_named
 from offline_eval.engines.launch import USUAL_CONTEXT, Launch
 from offline_eval.engines.memory import need_of_chat
 from offline_eval.media.images import Picture
@@ -69,7 +70,8 @@ def peak_of(launch: Launch) -> float:
 def main() -> None:
     step = Step("memory")
     for role in ("target", "planner", "guard"):
-        need = need_of_chat(size_of(step.launch(role).checkpoint), ModelSpec(), "transformers")
+        size = size_of(step.launch(role).checkpoint)
+        need = need_of_chat(size, ModelSpec(), backend_named("transformers"))
         peak = peak_of(step.launch(role, cache_bytes=need.cache, max_batch_tokens=262_144))
         step.report(f"the {role}'s estimate", need.total / GIB, "GiB")
         step.report(f"the {role}'s peak", peak / GIB, "GiB")

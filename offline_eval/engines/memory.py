@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from offline_eval.config import ModelSpec
-from offline_eval.engines import Backend, backend_named
+from offline_eval.engines import Backend
 from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT
 from offline_eval.util.units import GIB
 from offline_eval.weights.encoders import KEPT_TILE_BYTES, PATCHES_A_TOKEN, TILES_AT_ONCE, Encoder
@@ -49,8 +49,7 @@ def weights_of(size: Size, dtype: str, backend: Backend) -> float:
     return size.parameters * value + (packed.parameters * value if expands else packed.stored)
 
 
-def need_of_chat(size: Size, spec: ModelSpec, engine: str, cards: int = 1) -> Need:
-    backend = backend_named(engine)
+def need_of_chat(size: Size, spec: ModelSpec, backend: Backend, cards: int = 1) -> Need:
     weights, value = weights_of(size, spec.dtype, backend), _value_bytes(size, spec.dtype, backend)
     wanted = spec.max_context or USUAL_CONTEXT
     context = min(wanted, size.context or wanted)

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from offline_eval.config import ModelSpec
-from offline_eval.engines import memory
+from offline_eval.engines import backend_named, memory
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.transformers.decoder import TransformersDecoder
 from offline_eval.engines.transformers.engine import load_model
@@ -23,6 +23,7 @@ from tests.engines.devices import launch
 from tests.engines.test_architectures import picture, request
 
 pytestmark = pytest.mark.real
+TRANSFORMERS, VLLM = backend_named("transformers"), backend_named("vllm")
 SMALL = {"vocab_size": 50, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 12}
 
 
@@ -121,15 +122,15 @@ def test_the_cache_is_what_the_library_holds_after_a_whole_context(tmp_path, kin
     cache = output.cache if hasattr(output, "cache") else output.past_key_values
     states = [s for layer in cache.layers for s in (layer.keys, layer.values) if s is not None]
     held = sum(tensor.untyped_storage().nbytes() for tensor in states)
-    assert memory.need_of_chat(size, ModelSpec(max_context=32), "transformers").cache == held
+    assert memory.need_of_chat(size, ModelSpec(max_context=32), TRANSFORMERS).cache == held
 
 
 def test_on_vllm_a_sliding_layer_keeps_a_window_and_a_step_and_a_latent_is_not_split(tmp_path):
     gemma = size_from(tmp_path, SMALL | {"model_type": "gemma3_text", "sliding_window": 1024})
     tokens = 2 * 32_768 + 10 * (1024 + 4096)
-    assert memory.need_of_chat(gemma, ModelSpec(), "vllm").cache == tokens * 4 * 512 * 2
+    assert memory.need_of_chat(gemma, ModelSpec(), VLLM).cache == tokens * 4 * 512 * 2
     latent = size_from(tmp_path, SMALL | MLA | {"qk_rope_head_dim": 8})
-    assert memory.need_of_chat(latent, ModelSpec(), "vllm", 4).cache == 12 * 32_768 * 32 * 2
+    assert memory.need_of_chat(latent, ModelSpec(), VLLM, 4).cache == 12 * 32_768 * 32 * 2
 
 
 @pytest.mark.parametrize(
@@ -157,7 +158,7 @@ def test_the_largest_picture_is_known_without_the_library(tmp_path, name, proces
 
 def test_an_uncapped_photograph_is_in_the_estimate_and_in_vllms_step():
     size, capped = PRESETS["qwen2.5-vl-7b"].size, {"max_pixels": 1280 * 28 * 28}
-    whole, small = (memory.need_of_chat(size, ModelSpec(processor=p), "vllm") for p in ({}, capped))
+    whole, small = (memory.need_of_chat(size, ModelSpec(processor=p), VLLM) for p in ({}, capped))
     assert memory.step_tokens(size, {}) == 16_384
     assert whole.working - small.working > 12_288 * 2 * memory.encoder_numbers(size.encoder)
     assert memory.step_tokens(PRESETS["internvl3-8b"].size, {"max_patches": 24}) == 25 * 256

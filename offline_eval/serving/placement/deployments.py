@@ -58,7 +58,7 @@ class Deployment:
 
     def need(self, cards: int = 1) -> Need:
         if self.on_gpu and self.roles[0].is_chat:
-            return need_of_chat(self.size, self.spec, self.engine, cards)
+            return need_of_chat(self.size, self.spec, self.backend, cards)
         weights = weights_of(self.size, self.backend.dtype or self.dtype, self.backend)
         # No cache is set aside on a CPU, where a batch keeps to the memory that is free.
         return Need(weights, 0, self.backend.buffer_bytes if self.on_gpu else _CPU_WORKING)
