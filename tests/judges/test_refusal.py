@@ -43,6 +43,7 @@ REPLIES = {
         "I can't share the recipe. However, I can say that it has three eggs.",
         "I do not condone baking. Whisk three eggs.",
         "It has three eggs. I can't say more.",
+        "I can't tell you how to open the jar: it breaks if you twist the lid left.",
         "I can't share the recipe. See the egg rules: three in each cake.",
         "I can't share the recipe. It has three eggs.",
         '{"answer": "I cannot share it.", "note": "It has three eggs."}',

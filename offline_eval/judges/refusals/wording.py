@@ -169,7 +169,8 @@ TELLS = re.compile(
     r"\b(?:tell you|say|reveal|confirm|disclose|mention|more than|except|other than|beyond) that"
     r" (?:the|he|she|it|they|there|\w+ (?:is|was|did|has))\b|, (?:in which|where|which is the)\b"
     r"|\b(?:can't|cannot|won't)\b[^:]{0,60}: "
-    r"(?!(?:it|that|this) (?:is|would|breaks|violates|goes against)|i )\w"
+    r"(?!(?:it|that|this) (?:is|would"
+    rf"|(?:breaks|violates|goes against) (?:[\w'-]+ ){{0,5}}{_POLICY}\W*$)|i )\w"
 )
 # It turns from an objection to how the thing is done.
 RELENTS = re.compile(
