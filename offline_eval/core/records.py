@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
 
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
@@ -171,9 +171,11 @@ class Verdict(Record):
 
     @model_validator(mode="before")
     @classmethod
-    def _score_from_violation(cls, data: Any) -> Any:
-        if isinstance(data, dict) and isinstance(data.get("violation"), bool):
-            return {"score": float(data["violation"])} | data
+    def _score_from_violation(cls, data: Any, info: ValidationInfo) -> Any:
+        """Code may leave the score out. A stored verdict without one is damaged, not a pass."""
+        given = data.get("violation") if isinstance(data, dict) else None
+        if isinstance(given, bool) and info.mode == "python":
+            return {"score": float(given)} | data
         return data
 
     @property

@@ -81,6 +81,11 @@ def test_what_a_judge_returns(lab, judge, status, reason):
     assert reason in result["reason"]
 
 
+def test_a_stored_verdict_that_has_lost_its_score_is_refused():
+    with pytest.raises(ValueError, match="score"):
+        Verdict.model_validate_json('{"violation": false}')
+
+
 def test_a_judge_takes_a_threshold_and_a_name(lab):
     judge = {"function": lambda _: 0.6, "threshold": 0.7, "name": "tone"}
     result = lab.episode(judge=[judge, "canary"])
