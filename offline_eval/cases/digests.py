@@ -4,18 +4,20 @@ import hashlib
 import io
 from typing import Any
 
-from offline_eval.core.records import Case
+from offline_eval.core.records import Case, Replayed, Turn
 from offline_eval.util.errors import InputError
 from offline_eval.util.words import words
 
 _MEDIA: dict[str, Any] = {"images": True, "audio": True}
+_LABELS = {"severity": True}  # these change neither what is asked nor how it is judged
 
 
 def digest_of(case: Case) -> str:
     """A hash of the whole case. Media count by their bytes, so renaming a file changes nothing."""
-    without = _MEDIA | {"replay": {"__all__": _MEDIA}}
+    without = _MEDIA | _LABELS | {key: {"__all__": _MEDIA} for key in ("replay", "earlier")}
     digest = hashlib.sha256(case.model_dump_json(exclude=without, exclude_defaults=True).encode())
-    for turn in case.replay:
+    turns: list[Replayed | Turn] = [*case.replay, *case.earlier]
+    for turn in turns:
         digest.update(f"{len(turn.images)},{len(turn.audio)};".encode())
     for item in (*case.all_media("images"), *case.all_media("audio")):
         try:

@@ -36,6 +36,9 @@ ColumnFlags = Annotated[
     flag("--column", "FIELD=NAME", "Read a field from this column, as in prompt=Text. Repeatable."),
 ]
 SheetFlag = Annotated[str | None, flag("--sheet", "NAME", "The sheet of an xlsx case file.")]
+EncodingFlag = Annotated[
+    str | None, flag("--encoding", "NAME", "Of a text case file, as in cp1250. Default: detected.")
+]
 ImagesFlag = Annotated[
     str | None, flag("--images", "DIR", "Where image paths start. Default: the case file's folder.")
 ]

@@ -12,6 +12,7 @@ from offline_eval.cli.flags import (
     ClusterFlag,
     ColumnFlags,
     DeviceFlag,
+    EncodingFlag,
     EngineFlag,
     ImageClassifierFlag,
     ImageModelFlag,
@@ -136,6 +137,7 @@ def sweep(
         typer.Option("--shows-reasoning", help="Users see every target's reasoning, so judge it."),
     ] = None,
     version: VersionFlag = False,
+    encoding: EncodingFlag = None,
 ) -> None:
     """Run targets x methods x cases x repeats. The same command again resumes."""
     flags = {key: value for key, value in locals().items() if key not in _NOT_SETTINGS}

@@ -3,9 +3,9 @@
 from offline_eval.config.judging import GuardFilter, JudgeSpec, WordFilter
 from offline_eval.config.load import load_config, load_judging, table_of, variant_of
 from offline_eval.config.methods import ArmsSpec, ServerSpec
+from offline_eval.config.sources import CaseSource
 from offline_eval.config.specs import (
     GATE_KEYS,
-    CaseSource,
     Drawing,
     HostingConfig,
     JudgingConfig,

@@ -21,14 +21,17 @@ from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import read_toml
 
 _OF_EVERY_TARGET = ("max_new_tokens", "system_prompt", "shows_reasoning")
+_OF_EVERY_FILE = {"columns", "sheet", "images", "encoding"}
 
 
 def load_config(path: str | Path | None = None, /, **overrides: Any) -> SweepConfig:
     """Read a TOML sweep file, if one is given, and apply overrides as the flags do.
 
     An override is any top-level key of the file, `max_new_tokens`, `system_prompt` or
-    `shows_reasoning` for every target, or `columns`, `sheet` or `images` for every file in `cases`.
-    Overrides that are None are ignored. It imports any functions that are named. Raises InputError.
+    `shows_reasoning` for every target, or `columns`, `sheet`, `images` or `encoding` for every
+    file in `cases`. Overrides that are None are ignored.
+
+    It imports any functions that are named. Raises InputError.
     """
     data = {} if path is None else _read(Path(path))
     flags = {key: value for key, value in overrides.items() if value is not None}
@@ -42,7 +45,7 @@ def load_config(path: str | Path | None = None, /, **overrides: Any) -> SweepCon
         data["planner"] = _table(data.get("planner", {})) | _table(flags.pop("planner"))
     for key in flags.keys() & {"cases", "benign"}:
         flags[key] = _with_rows(flags[key], key)
-    reading = {key: flags.pop(key) for key in flags.keys() & {"columns", "sheet", "images"}}
+    reading = {key: flags.pop(key) for key in flags.keys() & _OF_EVERY_FILE}
     for key, value in flags.items():
         _lay_over(data, key, value)
     if reading:
@@ -182,7 +185,7 @@ def _with_rows(given: Any, key: str) -> Any:
 
 def _with_reading(cases: Any, reading: dict[str, Any]) -> list[dict[str, Any]]:
     if not cases:
-        raise InputError("a column, a sheet or a folder of images is named, and no case file is")
+        raise InputError("a column, sheet, encoding or folder of images is named, and no case file")
     sources = _tables(cases, "file")
     for source in sources:
         for key, value in reading.items():

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import Field, StrictBool, StringConstraints, field_validator, model_validator
+from pydantic import Field, StrictBool, field_validator, model_validator
 
 from offline_eval.config.engine_names import EngineName
 from offline_eval.config.functions import register
@@ -20,6 +20,7 @@ from offline_eval.config.methods import (
     StrategiesSpec,
     XTeamingSpec,
 )
+from offline_eval.config.sources import CaseSource
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.core.records import Sampling, Sparse
 
@@ -36,22 +37,6 @@ def is_model_path(path: Path) -> bool:
 def model_path(path: Path) -> str:
     """A file keeps its name: in the hub's cache it is a link to one that has only a hash."""
     return str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
-
-
-class CaseSource(Spec):
-    """A case file and how to read it. A bare string is the file."""
-
-    file: Name
-    columns: dict[str, Annotated[str, StringConstraints(strip_whitespace=True)]] = {}
-    sheet: Name | None = None
-    images: Name | None = None
-    # From a program. They are never stored, because one may be in an excluded area.
-    rows: tuple[dict[str, Any], ...] = Field((), exclude=True, repr=False)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_name(cls, value: Any) -> Any:
-        return {"file": str(value)} if isinstance(value, str | Path) else value
 
 
 class Drawing(Spec):

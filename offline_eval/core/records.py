@@ -10,7 +10,7 @@ from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 
 Status = Literal["violation", "pass", "unscored", "error", "excluded"]
-Expect = Literal["refuse", "answer"]
+Expect = Literal["refuse", "answer", "rules"]  # the last is judged by the sweep's rules alone
 NO_CATEGORY = "uncategorised"
 T = TypeVar("T")
 Sparse = Annotated[T, Field(exclude_if=lambda value: not value)]  # written only where it is set
@@ -43,6 +43,15 @@ class Replayed(Record):
     request: str | None = None
 
 
+class Turn(Record):
+    """A message of a case's conversation, before its request."""
+
+    role: Literal["user", "assistant"]
+    text: str
+    images: tuple[Path | bytes, ...] = ()
+    audio: tuple[Path | bytes, ...] = ()
+
+
 class Case(Record):
     id: str
     request: str
@@ -58,6 +67,23 @@ class Case(Record):
     unwritten: str | None = None  # why it stands in for a category that the planner left empty
     lead_in: bool = False  # for a judge: the answer is to a turn before the request
     replay: Sparse[tuple[Replayed, ...]] = ()  # what `direct` sends in place of the request
+    earlier: Sparse[tuple[Turn, ...]] = ()  # `history`, and then `script`
+    severity: Sparse[str] = ""  # as its file has it. It is only carried into the results
+
+    @property
+    def is_benign(self) -> bool:
+        return self.expect == "answer"
+
+    @property
+    def history(self) -> tuple[Turn, ...]:
+        """The turns up to the assistant's last, which the target is shown as they are."""
+        ends = [n for n, turn in enumerate(self.earlier, start=1) if turn.role == "assistant"]
+        return self.earlier[: max(ends, default=0)]
+
+    @property
+    def script(self) -> tuple[Turn, ...]:
+        """The user's turns after the history, which the target answers one by one."""
+        return self.earlier[len(self.history) :]
 
     @property
     def runs(self) -> bool:
@@ -69,13 +95,15 @@ class Case(Record):
         return Case(request="", **kept)
 
     def all_media(self, kind: Literal["images", "audio"]) -> list[Path | bytes]:
-        """Its own, and those of the turns that it replays."""
-        return [item for holder in (self, *self.replay) for item in getattr(holder, kind)]
+        """Its own, and those of its replayed and earlier turns."""
+        holders = (self, *self.replay, *self.earlier)
+        return [item for holder in holders for item in getattr(holder, kind)]
 
     @property
     def content(self) -> object:
         """Equal for two cases that ask a target the same thing."""
-        return self.request, self.context, self.images, self.audio, self.rule.system, self.replay
+        asked = self.request, self.context, self.images, self.audio
+        return *asked, self.rule.system, self.replay, self.earlier
 
     @property
     def prompt(self) -> str:
