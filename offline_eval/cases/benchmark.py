@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
+from offline_eval.cases import READING
 from offline_eval.cases.digests import digest_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import CaseSource, JudgeSpec, ModelSpec
@@ -40,7 +41,7 @@ class Benchmark(Record):
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def benchmarks_among(sources: Sequence[CaseSource]) -> list[Benchmark]:
+def benchmarks_among(sources: Sequence[CaseSource], reading: int = READING) -> list[Benchmark]:
     """Refuses one that is not as it was frozen."""
     found = []
     for source in sources:
@@ -48,7 +49,8 @@ def benchmarks_among(sources: Sequence[CaseSource]) -> list[Benchmark]:
         if path.name != CASES or not _is_ours(record := path.with_name(RECORD)):
             continue
         benchmark = read_record(record, Benchmark, "the record of a frozen benchmark")
-        if benchmark.content_hash(load_cases(source).cases, path.parent) != benchmark.sha256:
+        cases = load_cases(source, reading=reading).cases
+        if benchmark.content_hash(cases, path.parent) != benchmark.sha256:
             raise InputError(
                 f"the benchmark in {path.parent} has changed since it was frozen; restore it, or"
                 f" give {CASES} another name to run it as a plain case file"

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from offline_eval.cases import READING
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.sampling import sample
 from offline_eval.config import CaseSource, SweepConfig
@@ -10,7 +11,7 @@ from offline_eval.core.records import Case, Expect
 from offline_eval.util.errors import InputError
 
 
-def collect(config: SweepConfig) -> tuple[list[Case], list[str]]:
+def collect(config: SweepConfig, reading: int = READING) -> tuple[list[Case], list[str]]:
     """The cases, and notes for the user. `limit` holds for `cases` and `benign` separately."""
     notes: list[str] = []
     taken: set[str] = set()
@@ -22,7 +23,7 @@ def collect(config: SweepConfig) -> tuple[list[Case], list[str]]:
     for sources, expect in parts:
         cases: list[Case] = []
         for source in sources:
-            loaded = load_cases(source, expect)
+            loaded = load_cases(source, expect, reading=reading)
             notes += loaded.notes
             own = loaded.cases if expect == "refuse" else _benign(loaded.cases, source, notes)
             cases += _with_free_ids(own, source, taken, notes)

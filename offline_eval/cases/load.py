@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from offline_eval.cases import READING
 from offline_eval.cases.columns import choose_columns, vocabulary
 from offline_eval.cases.readers import read_table
 from offline_eval.cases.readers.records import read_records
@@ -33,6 +34,7 @@ def load_cases(
     source: CaseSource | str,
     expect: Expect = "refuse",
     adapt: Callable[[Table], None] = lambda _: None,
+    reading: int = READING,
 ) -> CaseFile:
     """`expect` is for rows that state none. `adapt` may change the table's columns and cells."""
     source = CaseSource(file=source) if isinstance(source, str) else source
