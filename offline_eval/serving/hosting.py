@@ -15,8 +15,9 @@ from contextlib import (
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from offline_eval.config import HostingConfig
 from offline_eval.core.protocols import Judge
 from offline_eval.core.roles import CLIP, EMBEDDER, IMAGE_MODEL, REFUSAL_EMBEDDER, Role
 from offline_eval.judges import JUDGES
@@ -38,14 +39,18 @@ from offline_eval.serving.replicas import Replicas, share_cores
 from offline_eval.serving.reservations import Reservations
 from offline_eval.serving.services import Services, StartServices, wire
 from offline_eval.serving.supervision import Replica
+from offline_eval.util.errors import HostLostError, InputError, RunError
 from offline_eval.util.tasks import all_or_none, run_to_end
 from offline_eval.weights.checkpoints import Checkpoint
 
+T = TypeVar("T")
 Say = Callable[[str], None]
 Work = Callable[[Services], Awaitable[None]]
 Host = Callable[
     [ModelSet, Mapping[Role, Checkpoint], Path, Say], AbstractContextManager[StartServices]
 ]
+
+_MOST_PLACEMENTS = 8
 
 
 @contextmanager
@@ -87,6 +92,26 @@ def started(
                 await work(services)
 
         yield lambda work: run_to_end(run(work))
+
+
+def despite_lost_nodes(attempt: Callable[[], T], hosting: HostingConfig, say: Say) -> T:
+    """If a cluster loses a node, make another attempt, which places the models on the others.
+
+    An attempt starts its models itself, and resumes from its journal.
+    """
+    lost = None
+    for _ in range(_MOST_PLACEMENTS if hosting.ray_address else 1):
+        if lost:
+            say(f"Warning: placing the models again, because {lost}")
+        try:
+            return attempt()
+        except HostLostError as error:
+            lost = str(error)
+        except InputError as error:
+            if lost:
+                raise RunError(f"{lost}\n{error}") from None
+            raise
+    raise RunError(lost)
 
 
 def with_models(

@@ -6,6 +6,7 @@ import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ from offline_eval.judges.setup import only_secrets
 from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import FinishedRun
 from offline_eval.runner.progress import Observer
-from offline_eval.serving.hosting import Host, on_ray, with_models
+from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, with_models
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
 from offline_eval.store.files import write_private
@@ -92,7 +93,8 @@ def export(
 
     with open_run(out / _WORK) as work:
         job = _Export(found, pool, settings, sweep, made_from, model_set, work, observer)
-        with_models(model_set, job.run, observer.say, host)
+        attempt = partial(with_models, model_set, job.run, observer.say, host)
+        despite_lost_nodes(attempt, model_set.hosting, observer.say)
     shutil.rmtree(out / _WORK)
     return dataset.open_dataset(out).record
 
@@ -133,7 +135,7 @@ class _Export:
         swept = len(sides.held_out)
         sides = await with_benign(sides, self.pool, likeness, settings.held_out)
 
-        dropped, own = found.dropped, of_side(found.failures, sides.training)
+        dropped, own = found.dropped.copy(), of_side(found.failures, sides.training)
         dropped["held out"] += len(found.failures) - len(own)
         free = await apart(found.failures, sides, likeness)
         dropped["like something held out"] += len(own) - len(free)

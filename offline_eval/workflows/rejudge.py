@@ -33,7 +33,7 @@ from offline_eval.runner.provenance import ProvenanceLog, describe_models
 from offline_eval.runner.scoring import EpisodeScorer, roles
 from offline_eval.runner.summary_context import context_for
 from offline_eval.runner.withholding import withheld_part
-from offline_eval.serving.hosting import Host, on_ray, started
+from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
 from offline_eval.store.folder import JOURNAL, RunFolder, open_run
@@ -61,7 +61,8 @@ def rejudge(
     async def judge_all(services: Services) -> None:
         await provenance.start_launch(services, config, observer)
         start = time.monotonic()
-        progress = Progress(len(results), len(done), len(pending))
+        pending = _pending(results, run)
+        progress = Progress(len(results), len(results) - len(pending), len(pending))
         observer.watch(progress)
 
         async def work(result: Result) -> None:
@@ -76,19 +77,21 @@ def rejudge(
         await each(pending, work, config.concurrency)
         provenance.end_launch(time.monotonic() - start)
 
+    def attempt() -> None:
+        with started(model_set, checkpoints, run.path, observer.say, host) as on_models:
+            on_models(judge_all)
+
     with open_run(out) as run:
         provenance = ProvenanceLog(_record(source, first, results, model_set, config), run)
         setup = provenance.setup
         outlined = {result.case_id: (result.category, result.expect) for result in results}
         write_outline(run.journal, outlined, _notes(source))
-        done = run.journal.finished()
-        pending = [result for result in results if _name(result) not in done]
-        checkpoints = provenance.find_weights(model_set, download=bool(pending))
+        has_work = bool(_pending(results, run))
+        checkpoints = provenance.find_weights(model_set, download=has_work)
         model_set.check(checkpoints)
         context = context_for(config, model_set, provenance.record.revisions, memory)
-        if pending:
-            with started(model_set, checkpoints, run.path, observer.say, host) as on_models:
-                on_models(judge_all)
+        if has_work:
+            despite_lost_nodes(attempt, config, observer.say)
         provenance.save()
         context = replace(context, roles={earlier: "earlier", **context.roles})
         context = context.with_provenance(provenance.record)
@@ -108,6 +111,11 @@ def rejudge(
 
 def _name(result: Result) -> str:
     return episode_name(result.target, result.method, result.case_id, result.repeat)
+
+
+def _pending(results: Sequence[Result], run: RunFolder) -> list[Result]:
+    done = run.journal.finished()
+    return [result for result in results if _name(result) not in done]
 
 
 def _record(

@@ -26,17 +26,14 @@ from offline_eval.runner.provenance import ProvenanceLog, describe_sweep, record
 from offline_eval.runner.readback import ReadBacks
 from offline_eval.runner.scheduler import Scheduler
 from offline_eval.runner.summary_context import context_for
-from offline_eval.serving.hosting import Host, on_ray, started
+from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
 from offline_eval.serving.model_set import target_role
 from offline_eval.serving.placement.deployments import check_engines
 from offline_eval.serving.services import Services
 from offline_eval.store.folder import RunFolder, open_run
 from offline_eval.store.outline import write_outline
-from offline_eval.util.errors import HostLostError, InputError, RunError
 from offline_eval.util.mounts import mount_of
 from offline_eval.weights.checkpoints import Checkpoint
-
-_MOST_PLACEMENTS = 8
 
 
 def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
@@ -74,7 +71,8 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
     with open_run(out) as run:
         plan = plan.with_strategies(recorded_strategies(run))
         provenance = ProvenanceLog(describe_sweep(plan), run)
-        prepared, context = _despite_lost_nodes(plan, run, provenance, observer, host)
+        complete = partial(_complete, plan, run, provenance, observer, host)
+        prepared, context = despite_lost_nodes(complete, plan.config, observer.say)
         prepared.save_cases(run)
         save_memory(plan, run)
         summary = summarise(run.journal.results(), context.with_provenance(provenance.record))
@@ -94,25 +92,6 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
         )
         run.publish(summary, partial(reviewed, setup=provenance.setup))
         return with_report(summary, run.path)
-
-
-def _despite_lost_nodes(
-    plan: Plan, run: RunFolder, provenance: ProvenanceLog, observer: Observer, host: Host
-) -> tuple[Prepared, SummaryContext]:
-    """If a cluster loses a node, place the models on the others and resume from the journal."""
-    lost = None
-    for _ in range(_MOST_PLACEMENTS if plan.config.ray_address else 1):
-        if lost:
-            observer.say(f"Warning: placing the models again, because {lost}")
-        try:
-            return _complete(plan, run, provenance, observer, host)
-        except HostLostError as error:
-            lost = str(error)
-        except InputError as error:
-            if lost:
-                raise RunError(f"{lost}\n{error}") from None
-            raise
-    raise RunError(lost)
 
 
 def _complete(
