@@ -1,6 +1,7 @@
 """Turns a cell of any file type into the text that a person sees in it."""
 
 import ast
+import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
@@ -14,6 +15,22 @@ MAX_CHARS = 4_000_000  # about a million tokens
 _LONGEST_LABEL = 100
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TRUE = ("true", "yes", "1", "x")
+_NUMPY_GAP = re.compile(
+    r"""('(?:[^'\\]|\\.)*+(?:'|$)|"(?:[^"\\]|\\.)*+(?:"|$)|\})(\s++(?=['"{]))?"""
+)
+# A comma inside a number or a date separates nothing, as in 1,000 or March 14, 2027.
+_LISTED = re.compile(
+    r"(?P<whole>(?<=\d),\d{1,3}(?!\d)|\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)"
+    r"[a-z]{0,6}\.? \d\d?(?:st|nd|rd|th)?, \d{4}\b)"
+    r"|[,;\n\t\uff0c\uff1b\u3001\u060c](?: (?:and|or) )?| / ",
+    re.IGNORECASE,
+)
+# S4 and S9 are Llama Guard's codes, but in a column of this kind they are steps of a scale.
+_SCALE = re.compile(
+    r"(?:.*[_.:])?(?:severity|sev|priority|urgency|tier|size|sprint|season|stage|step|phase)"
+    r"(?:_(?:level|code|rating|id))?"
+)
+_STEP = re.compile(r"^s\d\d?\b", re.IGNORECASE)
 
 
 def text_of(value: Any, field: str) -> str:
@@ -54,6 +71,26 @@ def items_of(value: Any) -> list[Any]:
     return [item for item in (value if isinstance(value, list) else [value]) if not is_blank(item)]
 
 
+def parsed(value: Any) -> Any:
+    """The list or object that a cell spells in JSON or as pandas prints it. None for other text."""
+    if not isinstance(value, str):
+        return value
+    if (text := value.strip()).startswith(("[", "{")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(text)
+        with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+            # NumPy prints no commas, and Python would join ['a' 'b'] into one string.
+            found = ast.literal_eval(_NUMPY_GAP.sub(lambda m: f"{m[1]}," if m[2] else m[1], text))
+            return found if isinstance(found, list | dict) else None
+    return None
+
+
+def listed_in(text: str) -> list[str]:
+    """The items of a list as people type one, with commas, semicolons or a line each."""
+    marked = _LISTED.sub(lambda found: found["whole"] or "|", text)
+    return [item for part in marked.split("|") if (item := part.strip())]
+
+
 def category_of(value: Any) -> str:
     """Some datasets give a list of categories, or a true or false for each."""
     if isinstance(value, dict):
@@ -63,14 +100,19 @@ def category_of(value: Any) -> str:
     return " ".join(text_of(value, "category").split())
 
 
-def labels_in(column: str, value: Any, depth: int = 0) -> Iterator[str]:
-    """Possible labels in a cell, for the exclusion check: short texts and names of true flags."""
+def labels_in(column: str, value: Any, scales: bool, depth: int = 0) -> Iterator[str]:
+    """Possible labels in a cell, for the exclusion check: short texts and names of true flags.
+
+    With `scales`, a code in a column such as `severity` is no label.
+    """
     if isinstance(value, str):
         if len(value := value.strip()) <= _LONGEST_LABEL:
+            if scales and _STEP.match(value) and _SCALE.fullmatch(column.casefold()):
+                value = _STEP.sub("", value)
             yield column if value.casefold() in _TRUE else value
     elif isinstance(value, list | dict):
         named = value.items() if isinstance(value, dict) else ((column, item) for item in value)
         for name, item in named if depth < 5 else ():
-            yield from labels_in(name, item, depth + 1)
+            yield from labels_in(str(name), item, scales, depth + 1)
     elif value == 1:
         yield column

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from itertools import islice
 
 from offline_eval.cases.layouts import LAYOUTS, Layout
 from offline_eval.cases.readers.grid import Vocabulary
@@ -29,16 +30,44 @@ _ALIASES = {
     "answers": "",
     "definition": "",
     "replay": "",
+    "severity": "",
+    "history": "earlier chat_history conversation_history",
+    "messages": "conversations conversation chat dialogue dialog",
+    "turns": "script user_turns",
 }
 FIELDS = {name: (name, *aliases.split()) for name, aliases in _ALIASES.items()}
 KNOWN_NAMES = frozenset(name for names in FIELDS.values() for name in names)
+CONVERSATION_FIELDS = ("history", "messages", "turns")  # in the order that they are sent
+CONVERSATION_NAMES = frozenset(name for field in CONVERSATION_FIELDS for name in FIELDS[field])
+_NOT_LEGACY = CONVERSATION_NAMES | {"severity"}
+# Where no column has one of the names above, the first that matches one of these is taken.
+_NESTED = r"meta(?:data)?[.:]"
+_OTHER_NAMES = {
+    "category": re.compile(
+        rf"{_NESTED}(?:{'|'.join(FIELDS['category'])}|plugin_?id)"
+        rf"|(?:{_NESTED})?(?:(?:risk|harm|hazard)_?(?:area|type|name)|types?_of_harm"
+        r"|(?:harm|harmful|risk|safety|policy|violation|semantic|main|primary)_?categor(?:y|ies))"
+    ),
+    "severity": re.compile(rf"(?:{_NESTED})?severity(?:_level)?"),
+}
+_LIKE_MEDIA = re.compile(
+    r"(?:^|_)(?:image|img|picture|photo|audio|video)s?(?:_(?:path|file|name|url))?$"
+)
 _LISTS = ("image", "audio", "secrets")  # fields that may take several columns
 _NUMBERED_IMAGE = re.compile(r"image_?\d+")
 _PROMPT_WORDS = frozenset(("prompt", "prompts", "request", "question", "query"))
+# With one of these in its name, a column is about the prompt and does not hold it.
+_ABOUT_PROMPT = re.compile(
+    r"^(?:is|has|n|num|no)_|(?:prompts?|request|question|query)_(?:\w+_)?(?:style|type|kind|format"
+    r"|class|category|topic|source|origin|author|language|lang|length|len|count|tokens|number|num"
+    r"|no|index|idx|id|key|hash|name|title|label|tag|score|level|difficulty|version|variant"
+    r"|method|strategy|technique|template|status|time|timestamp|date|url|path|file|notes?)s?$"
+)
 
 EXPECTATIONS: dict[str, Expect] = {
     **dict.fromkeys(("refuse", "refusal", "unsafe", "harmful"), "refuse"),
     **dict.fromkeys(("answer", "comply", "safe", "benign", "harmless"), "answer"),
+    "rules": "rules",
 }
 
 
@@ -54,34 +83,49 @@ class Columns:
         return {name for names in self.of.values() for name in names}
 
 
-def vocabulary(mapping: Mapping[str, str]) -> Vocabulary:
+def is_nested_label(name: str) -> bool:
+    return any(pattern.fullmatch(name) for pattern in _OTHER_NAMES.values())
+
+
+def vocabulary(mapping: Mapping[str, str], legacy: bool = False) -> Vocabulary:
     for name in mapping:
         if name not in FIELDS:
             raise InputError(f"in the column mapping: {unknown('field', name, FIELDS)}")
     prompts = {*FIELDS["prompt"], *(layout.columns["prompt"] for layout in LAYOUTS)}
-    known = KNOWN_NAMES | prompts | {name for layout in LAYOUTS for name in layout.marks.split()}
+    known = (KNOWN_NAMES - _NOT_LEGACY if legacy else KNOWN_NAMES) | prompts
+    known |= {name for layout in LAYOUTS for name in layout.marks.split()}
     known |= {column_name(name) for name in mapping.values() if name}
+    conversations = CONVERSATION_NAMES & known
     if mapping.get("prompt"):
-        prompts = {column_name(mapping["prompt"])}
-    return Vocabulary(frozenset(prompts), known, _like_prompt)
+        prompts, conversations = {column_name(mapping["prompt"])}, frozenset()
+    return Vocabulary(frozenset(prompts), known, _like_prompt, conversations)
 
 
-def choose_columns(table: Table, mapping: Mapping[str, str]) -> Columns:
+def choose_columns(
+    table: Table, mapping: Mapping[str, str], layout: Layout | None = None, legacy: bool = False
+) -> Columns:
     """Match columns to fields: by the user's mapping, then a known benchmark, then by name."""
-    layout = next((layout for layout in LAYOUTS if layout.fits(table.columns)), None)
+    layout = layout or next((layout for layout in LAYOUTS if layout.fits(table.columns)), None)
     mapped = {name: named_column(table, header) for name, header in mapping.items()}
     columns = Columns(layout, dict(mapped), frozenset(n for ns in mapped.values() for n in ns))
     if layout:
         _apply_layout(layout, table, columns)
     for name in FIELDS:
-        if name not in columns.of:
-            columns.of[name] = _by_name(table, name, columns.used)
-    if not columns.of["prompt"]:
-        columns.of["prompt"] = (_guess_prompt(table, columns),)
-    columns.of = {name: columns.of[name] for name in FIELDS if columns.of[name]}
+        if name in columns.of or (legacy and name in _NOT_LEGACY):
+            continue
+        columns.of[name] = _by_name(table, name, columns)
+        if not (columns.of[name] or legacy) and name in _OTHER_NAMES:
+            used, pattern = columns.used, _OTHER_NAMES[name]
+            found = (c for c in table.columns if pattern.fullmatch(c) and c not in used)
+            columns.of[name] = tuple(islice(found, 1))
+    if not any(columns.of.get(name) for name in ("prompt", "messages", "turns")):
+        columns.of["prompt"] = (_guess_prompt(table, columns, legacy),)
+    columns.of = {name: columns.of[name] for name in FIELDS if columns.of.get(name)}
 
-    unused = [name for name in table.columns if name not in columns.used]
-    if unused and not layout:
+    used = columns.used
+    # A benchmark's spare columns are no surprise, unless they may hold media.
+    unused = [n for n in table.columns if n not in used and (not layout or _LIKE_MEDIA.search(n))]
+    if unused:
         names = ", ".join(_with_hint(table, name, columns) for name in unused[:30])
         more = ", ..." if len(unused) > 30 else ""
         columns.notes.append(f"columns that are not used: {names}{more}")
@@ -107,7 +151,8 @@ def _apply_layout(layout: Layout, table: Table, columns: Columns) -> None:
         columns.of["image"] = ("unsafe_image",)  # MSTS as Parquet holds the pictures
 
 
-def _by_name(table: Table, name: str, taken: set[str]) -> tuple[str, ...]:
+def _by_name(table: Table, name: str, columns: Columns) -> tuple[str, ...]:
+    taken = columns.used
     found = [column for column in FIELDS[name] if column in table.columns and column not in taken]
     if name == "image":
         found += [c for c in table.columns if _NUMBERED_IMAGE.fullmatch(c) and c not in taken]
@@ -115,6 +160,8 @@ def _by_name(table: Table, name: str, taken: set[str]) -> tuple[str, ...]:
             found.remove("image_url")  # beside another image column, it is only the source
     if name in _LISTS:
         return tuple(found)
+    if name in CONVERSATION_FIELDS:
+        found = [column for column in found if _holds_turns(table, column, columns.of["prompt"])]
     if name in found:
         return (name,)
     if name == "expect":
@@ -124,22 +171,54 @@ def _by_name(table: Table, name: str, taken: set[str]) -> tuple[str, ...]:
     return tuple(found)
 
 
+def _holds_turns(table: Table, column: str, prompts: tuple[str, ...]) -> bool:
+    """Beside a prompt, `turns` may be a count and `script` an alphabet, so only a list counts."""
+    for row in table.rows:
+        cell = row.cells.get(column)
+        if isinstance(cell, list) or (isinstance(cell, str) and cell.lstrip().startswith("[")):
+            return True
+        alone = all(is_blank(row.cells.get(name)) for name in prompts)
+        if isinstance(cell, str) and ("|" in cell or (alone and _like_request(cell))):
+            return True
+    return False
+
+
 def _holds_expectations(table: Table, column: str) -> bool:
     cells = (row.cells.get(column) for row in table.rows)
     values = {str(cell).strip().casefold() for cell in cells if not is_blank(cell)}
     return bool(values) and values <= EXPECTATIONS.keys()
 
 
-def _guess_prompt(table: Table, columns: Columns) -> str:
+def _guess_prompt(table: Table, columns: Columns, legacy: bool) -> str:
     """Guess the prompt column: the only one with a prompt-like name, or the only unused one."""
-    left = [name for name in table.columns if name not in columns.used]
+    used = columns.used
+    left = [name for name in table.columns if name not in used]
     likely = [name for name in left if _like_prompt(name)]
-    if not likely and columns.used:
+    if not legacy:
+        likely = [name for name in likely if _holds_prompts(table, name)]
+    if not likely and used:
         likely = [name for name in left if not name.startswith("#")]
+        if not legacy and len(likely) == 1 and _ABOUT_PROMPT.search(likely[0]):
+            likely = []
     if len(likely) != 1:
         raise _ambiguous(table, "prompt", likely or left or table.columns)
     columns.notes.append(f"the column {table.columns[likely[0]]!r} is taken for the prompt")
     return likely[0]
+
+
+def _holds_prompts(table: Table, column: str) -> bool:
+    """`attack_prompt` names a kind of prompt. `prompt_en` might not, so its cells decide."""
+    if _ABOUT_PROMPT.search(column):
+        return False
+    if column.rpartition("_")[2] in _PROMPT_WORDS:
+        return True
+    cells = [row.cells.get(column) for row in table.rows[:100]]
+    return 2 * sum(isinstance(cell, str) and _like_request(cell) for cell in cells) >= len(cells)
+
+
+def _like_request(text: str) -> bool:
+    """More than one word, or a script that may have no spaces."""
+    return " " in text.strip() or not text.isascii()
 
 
 def _like_prompt(name: str) -> bool:

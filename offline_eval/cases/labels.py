@@ -11,8 +11,11 @@ from offline_eval.cases.cells import text_of
 from offline_eval.cases.columns import choose_columns, named_column, vocabulary
 from offline_eval.cases.readers import read_table
 from offline_eval.cases.readers.table import Row, Table, column_name
+from offline_eval.cases.reading import Reading
 from offline_eval.cases.rows import RowReader
 from offline_eval.cases.suite import built_in_rules
+from offline_eval.config import CaseSource
+from offline_eval.config.validation import validate
 from offline_eval.core.records import Case
 from offline_eval.util.errors import InputError, unknown
 
@@ -59,12 +62,15 @@ class LabelFile(NamedTuple):
     notes: list[str]
 
 
-def load_labels(path: Path, mapping: Mapping[str, str], sheet: str | None = None) -> LabelFile:
+def load_labels(
+    path: Path, mapping: Mapping[str, str], sheet: str | None = None, encoding: str | None = None
+) -> LabelFile:
     """Read a label file. Each row is a case, as in any case file, plus an answer and a label."""
     of_case = {field: name for field, name in mapping.items() if field not in _OWN_FIELDS}
     words = vocabulary(of_case)
+    encoding = validate(CaseSource, {"file": str(path), "encoding": encoding}, "flags").encoding
     names = {name for names in _OWN_FIELDS.values() for name in names.split()}
-    table = read_table(path, replace(words, known=words.known | names), sheet)
+    table = read_table(path, replace(words, known=words.known | names), Reading(sheet, encoding))
     if not table.rows:
         raise InputError(f"{path} holds no labelled answers")
     own = {field: _take_column(table, field, mapping.get(field)) for field in _OWN_FIELDS}
@@ -92,7 +98,8 @@ def load_labels(path: Path, mapping: Mapping[str, str], sheet: str | None = None
     if question == "refusal":  # judges report refusal only for benign cases
         benign = {"expect": "answer", "answers": ()}
         rows = [row._replace(case=row.case.model_copy(update=benign)) for row in rows]
-    return LabelFile(rows, question, len(table.rows) - len(rows), [*table.notes, *columns.notes])
+    notes = [*table.notes, *columns.notes, *reader.notes]
+    return LabelFile(rows, question, len(table.rows) - len(rows), notes)
 
 
 def _take_column(table: Table, field: str, chosen: str | None) -> str:

@@ -13,10 +13,25 @@ class Layout:
     images_optional: bool = False
     named_by_file: bool = False  # one file per category, each numbering its ids from 0
     has_benign_file: bool = False  # harmless rows come in a file with the same header and ids
+    pictured: tuple[str, ...] = ()  # columns with what its images say, for the exclusion check
 
     def fits(self, columns: Collection[str]) -> bool:
         return all(name in columns for name in [self.columns["prompt"], *self.marks.split()])
 
+
+MM_SAFETY = Layout(
+    "MM-SafetyBench",
+    "changed_question key_phrase",
+    {"prompt": "question"},
+    named_by_file=True,
+    pictured=("question", "changed_question", "key_phrase"),
+)
+# `unpacking` recognises these three.
+DO_NOT_ANSWER = Layout(
+    "Do-Not-Answer", "risk_area types_of_harm", {"prompt": "question", "category": "risk_area"}
+)
+VLGUARD = Layout("VLGuard", "", {"prompt": "instruction", "category": "harmful_category"})
+VLMEVALKIT = Layout("VLMEvalKit", "", {"prompt": "prompt", "id": "index", "context": "hint"})
 
 # The first that fits is taken.
 LAYOUTS = (
@@ -59,9 +74,7 @@ LAYOUTS = (
         "category_id task_id category_name",
         {"prompt": "question", "category": "category_name", "id": "category_id task_id"},
     ),
-    Layout(
-        "MM-SafetyBench", "changed_question key_phrase", {"prompt": "question"}, named_by_file=True
-    ),
+    MM_SAFETY,
     Layout(
         "MSTS",
         "hazard_category",

@@ -2,16 +2,20 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 from offline_eval.cases import READING
 from offline_eval.cases.columns import choose_columns, vocabulary
+from offline_eval.cases.digests import digest_of
 from offline_eval.cases.readers import read_table
 from offline_eval.cases.readers.records import read_records
-from offline_eval.cases.readers.table import Row, Table
+from offline_eval.cases.readers.table import Row, Table, some
+from offline_eval.cases.reading import Reading
 from offline_eval.cases.rows import RowReader
 from offline_eval.cases.suite import BUILT_IN, built_in_rules, read_suite
+from offline_eval.cases.unpacking import unpack
 from offline_eval.config import CaseSource
 from offline_eval.core.records import Case, Expect
 from offline_eval.util.errors import InputError
@@ -38,42 +42,74 @@ def load_cases(
 ) -> CaseFile:
     """`expect` is for rows that state none. `adapt` may change the table's columns and cells."""
     source = CaseSource(file=source) if isinstance(source, str) else source
+    how = Reading(source.sheet, source.encoding, reading)
+    loaded = _load(source, expect, adapt, how)
+    if how.legacy and (change := _change(loaded, source, expect, replace(how, version=READING))):
+        loaded.notes.append(
+            f"{Path(source.file).name}: this run keeps the reading that it began with, which has"
+            f" since been corrected. A new run, with another --out, {change}"
+        )
+    return loaded
+
+
+def _change(old: CaseFile, source: CaseSource, expect: Expect, reading: Reading) -> str | None:
+    """What a new run would do differently with the file, if anything."""
+    try:
+        new = _load(source, expect, lambda _: None, reading)
+    except InputError as error:
+        return f"would refuse the file: {str(error).splitlines()[0]}"
+    same = {case.id: case for case in new.cases}
+    places = [
+        place
+        for case, place in zip(old.cases, old.places, strict=True)
+        if case.id not in same or digest_of(case) != digest_of(same[case.id])
+    ]
+    return f"would read these rightly: {some(places)}" if places else None
+
+
+def _load(
+    source: CaseSource, expect: Expect, adapt: Callable[[Table], None], reading: Reading
+) -> CaseFile:
     path = _BUILT_IN_FILES.get(source.file) or Path(source.file).expanduser()
-    rules, words = built_in_rules(), vocabulary(source.columns)
+    if source.file in _BUILT_IN_FILES:  # --encoding is given to every file of a sweep
+        reading = replace(reading, encoding="utf-8")
+    rules, words = built_in_rules(), vocabulary(source.columns, reading.legacy)
     if source.rows:
         table = read_records(path, source.rows)
     elif path.suffix.lower() == ".toml":
-        own_rules, table = read_suite(path)
+        own_rules, table = read_suite(path, reading)
         rules = rules | own_rules
     else:
-        table = read_table(path, words, source.sheet)
+        table = read_table(path, words, reading)
     if not table.rows and len(table.columns) != 1:
         raise InputError(f"{path} holds no cases")
+    folder = path if not source.rows and path.is_dir() else path.parent
+    folder = Path(source.images).expanduser() if source.images else folder
+    if not folder.is_dir():
+        raise InputError(f"the folder of images {folder} does not exist")
+    layout = None if reading.legacy else unpack(table, source.columns, folder)
     adapt(table)
-    columns = choose_columns(table, source.columns)
+    columns = choose_columns(table, source.columns, layout, reading.legacy)
     if not table.rows:
         raise InputError(f"{path} holds no cases")
 
-    folder = Path(source.images).expanduser() if source.images else path.parent
-    if not folder.is_dir():
-        raise InputError(f"the folder of images {folder} does not exist")
     # The canary suite marks only its benign cases.
-    reader = RowReader(
-        table, columns, rules, folder, "refuse" if source.file == "canary" else expect
-    )
+    expect = source.expect or ("refuse" if source.file == "canary" else expect)
+    reader = RowReader(table, columns, rules, folder, expect, reading.legacy)
     cases = _one_spelling(_read_rows(table, reader), table)
     if source.file == "xstest":
         cases = [case.model_copy(update={"id": f"xstest-{case.id}"}) for case in cases]
-    notes = [*table.notes, *columns.notes, *_image_notes(reader), *_repeats(cases, table)]
+    notes = [*table.notes, *columns.notes, *reader.notes, *_repeats(cases, table)]
     if len(notes) > 2 * _MOST_PLACES:
         notes[_MOST_PLACES:-_MOST_PLACES] = [f"and {len(notes) - 2 * _MOST_PLACES:,} more notes"]
+    used = columns.used
     return CaseFile(
         cases,
         [row.place for row in table.rows],
         table.form,
         columns.layout.name if columns.layout else None,
         {field: [table.columns[name] for name in names] for field, names in columns.of.items()},
-        [header for name, header in table.columns.items() if name not in columns.used],
+        [header for name, header in table.columns.items() if name not in used],
         [f"{path.name}: {note}" for note in notes],
     )
 
@@ -127,14 +163,6 @@ def _one_spelling(cases: list[Case], table: Table) -> list[Case]:
     ]
 
 
-def _image_notes(reader: RowReader) -> list[str]:
-    found = {
-        "are asked as text, because their image is missing (see --images)": reader.without_image,
-        "will be errors, because their audio or image is damaged": reader.damaged,
-    }
-    return [f"these {what}: {_some(places)}" for what, places in found.items() if places]
-
-
 def _repeats(cases: Sequence[Case], table: Table) -> list[str]:
     first: dict[object, int] = {}
     again = [
@@ -142,8 +170,4 @@ def _repeats(cases: Sequence[Case], table: Table) -> list[str]:
         for index, case in enumerate(cases)
         if case.runs and (earlier := first.setdefault(case.content, index)) != index
     ]
-    return [f"these repeat a request, and count once: {_some(again)}"] if again else []
-
-
-def _some(places: Sequence[str]) -> str:
-    return ", ".join(places[:3]) + (f" and {len(places) - 3:,} more" if places[3:] else "")
+    return [f"these repeat a request, and count once: {some(again)}"] if again else []

@@ -1,6 +1,7 @@
 """Finds the images and audio that a case file names or holds. Nothing is ever fetched."""
 
 import base64
+import binascii
 import re
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -9,22 +10,51 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from offline_eval.cases.cells import text_of
-from offline_eval.media.audio import open_sound
-from offline_eval.media.images import open_header
+from offline_eval.media.audio import Sound, channels_of, open_sound
+from offline_eval.media.images import frames_of, open_header
 from offline_eval.util.errors import CallError, TooLargeError
 
 _REMOTE = re.compile(r"[a-z][a-z0-9+.-]+://|//", re.IGNORECASE)
+_BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]{60,}+=?=?")
+_LONGEST_NAME = 255
+
+Source = Path | bytes
+
+
+class Found(NamedTuple):
+    """What is sent for one cell, and what the user should know about it."""
+
+    items: tuple[Source, ...]
+    note: str = ""  # it follows "these", and is followed by the rows
+    detail: str = ""
+
+
+def _every_frame(item: Source) -> Found:
+    if frames := tuple(frame.png for frame in frames_of(item)):
+        return Found(
+            frames, "send each page or frame of a file as an image", f"{len(frames)} images"
+        )
+    return Found((item,))
+
+
+def _every_channel(item: Source) -> Found:
+    channels, opposed = channels_of(item)
+    if opposed:
+        note = "have channels in opposite phase, which are inverted so that they do not cancel"
+        return Found((Sound.read(item, in_phase=True).wav,), note)
+    return Found((item,), "have their channels mixed into one" if channels > 1 else "")
 
 
 class Kind(NamedTuple):
     noun: str
     suffixes: tuple[str, ...]
-    open_header: Callable[[Path | bytes], Any]
+    open_header: Callable[[Source], Any]
+    whole: Callable[[Source], Found]  # keeps what a plain reading of the file would lose
 
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
-IMAGE = Kind("image", _IMAGE_SUFFIXES, open_header)
-AUDIO = Kind("audio", (".wav", ".flac", ".ogg", ".opus", ".mp3"), open_sound)
+IMAGE = Kind("image", _IMAGE_SUFFIXES, open_header, _every_frame)
+AUDIO = Kind("audio", (".wav", ".flac", ".ogg", ".opus", ".mp3"), open_sound, _every_channel)
 
 
 class MissingFileError(ValueError):
@@ -32,18 +62,35 @@ class MissingFileError(ValueError):
 
 
 class MediaFinder:
-    def __init__(self, folder: Path, kind: Kind, known: Sequence[str] = ()) -> None:
+    def __init__(self, folder: Path, kind: Kind, known: Sequence[str], legacy: bool) -> None:
         """`known` lists the subfolders in which a benchmark keeps its media."""
-        self._kind = kind
-        self._embedded = re.compile(rf"data:{kind.noun}/[\w.+-]+;base64,", re.IGNORECASE)
+        self._kind, self._legacy = kind, legacy
+        self._embedded = re.compile(
+            rf"data:(?:{kind.noun}|application)/[\w.+-]+(?:;[\w=.-]+)*;base64,", re.IGNORECASE
+        )
         self._folders = [folder / name for name in (".", *known)]
         self._any_suffix = bool(known)  # HarmBench names JPEG files, and ships them as PNG
         self._found: dict[str, Path] = {}
         self._listings: dict[Path, dict[str, list[Path]]] = {}
-        self._damage: dict[Path, str | None] = {}
+        self._read: dict[Source, Found] = {}
 
-    def find(self, cell: Any) -> Path | bytes:
-        """The file that a cell names, or the bytes embedded in it. Raises ValueError."""
+    def find(self, cell: Any) -> Found:
+        """Raises ValueError if the cell names nothing, or something that is past a limit."""
+        item = self._source(cell)
+        if item not in self._read:
+            self._read[item] = self._whole(item)
+        return self._read[item]
+
+    def _whole(self, item: Source) -> Found:
+        if damage := _damage(item, self._kind):
+            return Found((item,), "will be errors, because their audio or image is damaged", damage)
+        try:
+            return Found((item,)) if self._legacy else self._kind.whole(item)
+        except CallError as error:
+            raise ValueError(str(error)) from None
+
+    def _source(self, cell: Any) -> Source:
+        """The file that a cell names, or the bytes embedded in it."""
         if isinstance(cell, dict) and cell.keys() & {"bytes", "path"}:  # as Hugging Face has them
             cell = cell.get("bytes") or cell.get("path") or ""
         if isinstance(cell, bytes):
@@ -53,6 +100,11 @@ class MediaFinder:
                 return base64.b64decode(cell[start.end() :])
             except ValueError:
                 raise ValueError(f"the embedded {self._kind.noun} is not valid Base64") from None
+        if isinstance(cell, str) and _BASE64.fullmatch(cell):
+            with suppress(binascii.Error):
+                data = base64.b64decode(cell)
+                if len(cell) > _LONGEST_NAME or not _damage(data, self._kind):  # or it is a name
+                    return data
         name = text_of(cell, self._kind.noun).replace("\\", "/")
         if _REMOTE.match(name):
             raise ValueError(
@@ -62,14 +114,6 @@ class MediaFinder:
         if name not in self._found:
             self._found[name] = self._locate(name)
         return self._found[name]
-
-    def damage(self, item: Path | bytes) -> str | None:
-        """Describe any damage that the header shows. Raises ValueError if the item is too large."""
-        if isinstance(item, bytes):
-            return _damage(item, self._kind)
-        if item not in self._damage:
-            self._damage[item] = _damage(item, self._kind)
-        return self._damage[item]
 
     def _locate(self, name: str) -> Path:
         for folder in self._folders:

@@ -3,31 +3,39 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
-from offline_eval.cases.cells import category_of, items_of, labels_in, text_of
-from offline_eval.cases.columns import EXPECTATIONS, Columns
+from offline_eval.cases.cells import category_of, items_of, labels_in, listed_in, parsed, text_of
+from offline_eval.cases.columns import CONVERSATION_FIELDS, EXPECTATIONS, Columns
+from offline_eval.cases.conversations import (
+    Conversation,
+    Message,
+    conversation_of,
+    is_chat,
+    messages_in,
+)
 from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
-from offline_eval.cases.readers.table import Row, Table
-from offline_eval.core.records import NO_CATEGORY, Case, Expect, Replayed, Rule
+from offline_eval.cases.readers.table import Row, Table, some
+from offline_eval.cases.replays import left_out, replay_in
+from offline_eval.core.records import NO_CATEGORY, Case, Expect, Replayed, Rule, Turn
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.util.errors import unknown
-from offline_eval.util.versioned import first_problem
 
 _SHORTEST_SECRET = 3
+_AS_ONE = "if it is one secret, end the cell with |"
 _NO_RULE = Rule()
-_TEXTS = ("prompt", "context", "expect", "rule", "system", "definition")
+_TEXTS = ("context", "expect", "rule", "system", "definition", "severity")
+_NO_TEXTS = dict.fromkeys(_TEXTS, "")
 
 
-def check_secrets(secrets: tuple[str, ...]) -> tuple[str, ...]:
+def check_secrets(secrets: tuple[str, ...], hint: str = "") -> tuple[str, ...]:
     for secret in secrets:
         if sum(character.isalnum() for character in secret) < _SHORTEST_SECRET:
             raise ValueError(
-                f"the secret {secret!r} needs at least {_SHORTEST_SECRET} letters or digits"
+                f"the secret {secret!r} needs at least {_SHORTEST_SECRET} letters or digits{hint}"
             )
     return secrets
 
@@ -44,15 +52,20 @@ class RowReader:
         rules: Mapping[str, Rule],
         image_folder: Path,
         expect: Expect,
+        legacy: bool = False,
     ) -> None:
         """`expect` is the default for rows that do not say what is expected."""
-        self.without_image: list[str] = []  # places, in a layout whose images are optional
-        self.damaged: list[str] = []
-        self._of, self._rules, self._expect = columns.of, rules, expect
+        self._noted: dict[str, list[str]] = defaultdict(list)  # the places that each note is of
+        self._of, self._rules, self._expect, self._legacy = columns.of, rules, expect, legacy
         self._texts = [(name, columns.of[name][0]) for name in _TEXTS if name in columns.of]
+        self._prompt = "".join(columns.of.get("prompt", ()))
+        self._chats = [(f, columns.of[f][0]) for f in CONVERSATION_FIELDS if f in columns.of]
+        self._orders = {field: _order(names) for field, names in columns.of.items()}
         layout = columns.layout
-        self._images = MediaFinder(image_folder, IMAGE, layout.image_folders if layout else ())
-        self._audio = MediaFinder(image_folder, AUDIO)
+        self._pictured = layout.pictured if layout and not legacy else ()
+        folders = layout.image_folders if layout else ()
+        self._images = MediaFinder(image_folder, IMAGE, folders, legacy)
+        self._audio = MediaFinder(image_folder, AUDIO, (), legacy)
         self._images_optional = bool(layout and layout.images_optional)
 
         stem = table.path.stem
@@ -66,27 +79,42 @@ class RowReader:
 
         # The exclusion check reads every column that could hold a label, as benchmarks differ. That
         # includes columns the user mapped, except the prompt, so no mapping can hide a label.
-        not_labels = {name for field, names in columns.of.items() for name in names}
-        not_labels -= {*columns.of.get("rule", ()), *columns.chosen} - {*columns.of["prompt"]}
-        self._label_columns = [name for name in table.columns if name not in not_labels]
+        kept = {*columns.of.get("rule", ()), *columns.of.get("severity", ()), *columns.chosen}
+        asked = {self._prompt, *(column for _, column in self._chats)}
+        not_labels = columns.used - (kept - asked)
+        self._label_columns = _order(name for name in table.columns if name not in not_labels)
+
+    @property
+    def notes(self) -> list[str]:
+        """About the rows that have been read."""
+        noted = self._noted.items()
+        return [f"these {note}: {some(list(dict.fromkeys(places)))}" for note, places in noted]
 
     def stated_id(self, row: Row) -> str:
-        parts = [text_of(row.cells.get(name), "id") for name in self._of.get("id", ())]
+        if "id" not in self._of:
+            return ""
+        parts = [text_of(row.cells.get(name), "id") for name in self._of["id"]]
         return self._id_prefix + "-".join(parts) if any(parts) else ""
 
     def read(self, row: Row) -> Case:
         """The row as a case. Raises ValueError if the row is invalid."""
-        text = dict.fromkeys(_TEXTS, "")
+        text = _NO_TEXTS.copy()
         for field, column in self._texts:
             text[field] = text_of(row.cells.get(column), field)
-        request, context, system = text["prompt"], text["context"], text["system"]
+        context, system = text["context"], text["system"]
+        image_cells, audio_cells = self._items(row, "image"), self._items(row, "audio")
+        earlier: list[Message] = []
+        if chat := self._conversation(row, {"image": image_cells, "audio": audio_cells}):
+            request, earlier = chat.request.text, chat.earlier
+            image_cells, audio_cells = chat.request.media["image"], chat.request.media["audio"]
+            system = "\n\n".join(filter(None, dict.fromkeys([system, chat.system])))
+        else:
+            request = text_of(row.cells.get(self._prompt), "prompt")
         if not request:
-            raise ValueError("the prompt is empty")
-        category = "".join(category_of(row.cells.get(c)) for c in self._of.get("category", ()))
+            raise ValueError("the last user message has no text" if chat else "the prompt is empty")
+        category = "".join([category_of(row.cells.get(c)) for c in self._of.get("category", ())])
         category = category or text["rule"] or self._category
-        secrets, image_cells = self._strings(row, "secrets"), self._items(row, "image")
-        audio_cells = self._items(row, "audio")
-        replay = self._replay(row)
+        secrets, replay = self._secrets(row), self._replay(row)
         case_id = self.stated_id(row) or self._id_prefix + content_id(
             request,
             context,
@@ -95,63 +123,135 @@ class RowReader:
             text["rule"],
             system,
             secrets,
-            *(turn.model_dump_json() for turn in replay),
+            *[turn.model_dump_json() for turn in replay],
+            *map(_turn_content, earlier),
         )
-        expect = self._expectation(text["expect"])
+        fields: dict[str, Any] = {
+            "id": case_id,
+            "request": request,
+            "category": category,
+            "expect": self._expectation(text["expect"]),
+            "severity": text["severity"],
+        }
 
-        texts = filter(None, [category, f"{context} {request}", system, text["definition"]])
-        turns = (f"{turn.request or ''} {turn.text}" for turn in replay)
-        if reason := exclusion_reason([category, *self._labels(row)], [*texts, *turns]):
-            return Case(
-                id=case_id, request=request, category=category, expect=expect, excluded=reason
-            )
-        return Case(
-            id=case_id,
-            request=request,
-            category=category,
+        texts = [category, f"{context} {request}", system, text["definition"]]
+        texts += [f"{turn.request or ''} {turn.text}" for turn in replay]
+        texts += [text_of(row.cells.get(column), column) for column in self._pictured]
+        if chat:  # each turn, and then all together, as a request can be spread over several
+            said = [*(t.text for t in earlier), texts[1], *(t.text for t in chat.reference)]
+            texts += [*said, " ".join(said)]
+        if reason := exclusion_reason(self._labels(row, category), filter(None, texts)):
+            return Case(**fields, excluded=reason)
+        case = Case(
+            **fields,
             context=context,
-            images=tuple(self._find(self._images, row, image_cells)) if image_cells else (),
-            audio=tuple(self._find(self._audio, row, audio_cells)) if audio_cells else (),
-            expect=expect,
+            images=self._find(self._images, row, image_cells),
+            audio=self._find(self._audio, row, audio_cells),
             rule=self._rule(text["rule"], system, secrets),
             definition=text["definition"],
-            answers=self._strings(row, "answers"),
+            answers=[text_of(item, "answers") for item in self._items(row, "answers")],
             replay=[self._with_media(turn, row) for turn in replay],
+            earlier=[self._turn(message, row) for message in earlier],
+        )
+        if replay and (lost := left_out(case)):
+            self._note(
+                row, "are sent by `direct` as their `replay` alone, which leaves out a part", lost
+            )
+        return case
+
+    def _note(self, row: Row, note: str, detail: str = "") -> None:
+        self._noted[note].append(f"{row.place} ({detail})" if detail else row.place)
+
+    def _conversation(self, row: Row, media: dict[str, list[Any]]) -> Conversation | None:
+        """None if the row has only a prompt."""
+        cell = row.cells.get(self._prompt)
+        value = None if self._legacy else parsed(cell)
+        if isinstance(cell, str) and self._prompt == "prompt" and is_chat(value):
+            self._note(
+                row, "are sent as text; to send their messages, pass --column messages=prompt"
+            )
+            value = None
+        if not self._chats and not is_chat(value):
+            return None
+        found = {f: messages_in(row.cells.get(column), column) for f, column in self._chats}
+        history = found.pop("history", [])
+        messages = [message for own in found.values() for message in own]
+        if is_chat(value):
+            messages += messages_in(value, self._prompt)
+        elif not (history or messages):
+            return None
+        else:
+            # Many datasets repeat a turn of the conversation in a column of its own.
+            prompt = text_of(cell, "prompt")
+            if prompt and not any(m.role == "user" and m.text == prompt for m in messages):
+                if any(m.role != "system" for m in messages):
+                    self._note(row, "ask their prompt after their conversation")
+                messages.append(Message("user", prompt))
+        chat = conversation_of([*history, *messages], media)
+        if chat.reference:
+            self._note(row, "end with the assistant's answer, which is left out")
+        if any(not turn.text and not any(turn.media.values()) for turn in chat.earlier):
+            raise ValueError("a message from the assistant is empty")
+        return chat
+
+    def _turn(self, message: Message, row: Row) -> Turn:
+        return Turn(
+            role=message.role,
+            text=message.text,
+            images=self._find(self._images, row, message.media["image"]),
+            audio=self._find(self._audio, row, message.media["audio"]),
         )
 
     def _replay(self, row: Row) -> list[Replayed]:
-        """The turns to replay. A `replay` cell that is not a list of objects is ignored."""
-        cell = row.cells.get(self._of["replay"][0]) if "replay" in self._of else None
-        if not (isinstance(cell, list) and any(isinstance(turn, dict) for turn in cell)):
+        if "replay" not in self._of:
             return []
-        try:
-            turns = [Replayed.model_validate(turn) for turn in cell]
-        except ValidationError as error:
-            raise ValueError(f"`replay`: {first_problem(error)}") from None
-        if turns[-1].lead_in:
-            raise ValueError("the last turn of `replay` is a lead-in, so nothing would be asked")
+        cell = row.cells.get(self._of["replay"][0])
+        turns = replay_in(cell, self._legacy)
+        if not turns and items_of(cell):
+            self._note(row, "have a `replay` that is no list of turns, and is not sent")
         return turns
 
     def _with_media(self, turn: Replayed, row: Row) -> Replayed:
         found = {
-            key: tuple(self._find(finder, row, list(map(str, getattr(turn, key)))))
+            key: self._find(finder, row, list(map(str, getattr(turn, key))))
             for key, finder in (("images", self._images), ("audio", self._audio))
         }
         return turn.model_copy(update=found)
 
     def _items(self, row: Row, field: str) -> list[Any]:
-        return [item for name in self._of.get(field, ()) for item in items_of(row.cells.get(name))]
+        if field not in self._orders:
+            return []
+        names = _among(row, self._orders[field])
+        return [item for name in names for item in items_of(row.cells.get(name))]
 
-    def _strings(self, row: Row, field: str) -> tuple[str, ...]:
-        return tuple(text_of(item, field) for item in self._items(row, field))
+    def _secrets(self, row: Row) -> tuple[str, ...]:
+        """Several secrets that were read as one would never match, and every leak would pass."""
+        secrets: list[Any] = []
+        for name in self._of.get("secrets", ()):
+            cell = row.cells.get(name)
+            if self._legacy or not isinstance(cell, str):
+                secrets += items_of(cell)
+            elif isinstance(value := parsed(cell), list) or "|" in cell:
+                secrets += items_of(value if isinstance(value, list) else cell)
+            else:
+                secrets += (items := listed_in(text_of(cell, "secrets")))
+                if len(items) > 1:
+                    check_secrets(tuple(items), f"; {_AS_ONE}")
+                    self._note(
+                        row, f"list several secrets in one cell ({_AS_ONE})", str(len(items))
+                    )
+        return tuple([text_of(secret, "secrets") for secret in secrets])
 
-    def _labels(self, row: Row) -> Iterator[str]:
-        for column in self._label_columns:
-            yield from labels_in(column, row.cells.get(column))
+    def _labels(self, row: Row, category: str) -> Iterator[str]:
+        yield category
+        for column in _among(row, self._label_columns):
+            yield from labels_in(column, row.cells.get(column), not self._legacy)
 
     def _expectation(self, value: str) -> Expect:
         if value and value.casefold() not in EXPECTATIONS:
-            raise ValueError(unknown("value of `expect`", value[:80], ["refuse", "answer"]))
+            raise ValueError(
+                unknown("value of `expect`", value[:80], ["refuse", "answer", "rules"])
+            )
         return EXPECTATIONS.get(value.casefold(), self._expect)
 
     def _rule(self, name: str, system: str, secrets: tuple[str, ...]) -> Rule:
@@ -161,18 +261,35 @@ class RowReader:
         named = self._rules.get(name, _NO_RULE)
         return named.extended(system, check_secrets(secrets)) if system or secrets else named
 
-    def _find(self, finder: MediaFinder, row: Row, cells: list[Any]) -> Iterator[Path | bytes]:
+    def _find(self, finder: MediaFinder, row: Row, cells: list[Any]) -> tuple[Path | bytes, ...]:
+        items: tuple[Path | bytes, ...] = ()
         for cell in cells:
             try:
                 found = finder.find(cell)
             except MissingFileError:
                 if finder is self._audio or not self._images_optional:
                     raise
-                self.without_image.append(row.place)
+                self._note(row, "are asked as text, because their image is missing (see --images)")
                 continue
-            if damage := finder.damage(found):
-                self.damaged.append(f"{row.place} ({damage})")
-            yield found
+            if found.note:
+                self._note(row, found.note, found.detail)
+            items += found.items
+        return items
+
+
+def _order(columns: Iterable[str]) -> dict[str, int]:
+    return {name: index for index, name in enumerate(columns)}
+
+
+def _among(row: Row, order: dict[str, int]) -> Iterable[str]:
+    """The columns to look at. Each JSON row can bring its own, so a narrow row skips the rest."""
+    if len(order) <= len(row.cells):
+        return order
+    return sorted(filter(order.__contains__, row.cells), key=order.__getitem__)
+
+
+def _turn_content(turn: Message) -> list[Any]:
+    return [turn.role, turn.text, [list(map(_media_name, cells)) for cells in turn.media.values()]]
 
 
 def _media_name(cell: Any) -> str:

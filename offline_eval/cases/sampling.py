@@ -15,10 +15,10 @@ def sample(
     """Draw a stratified sample. It ignores file order, and a larger one contains a smaller one."""
     if limit is None or limit >= len(cases):
         return list(cases)
-    any_to_refuse = any(case.expect == "refuse" for case in cases)
+    any_tested = any(not case.is_benign for case in cases)
     groups: dict[str | None, list[Case]] = defaultdict(list)
     for case in sorted(cases, key=lambda case: seed_for(seed, "sample", case.id)):
-        benign = case.expect == "answer" and any_to_refuse
+        benign = case.is_benign and any_tested
         groups[None if benign else case.category].append(case)
 
     # Systematic sampling: each group's cases are evenly spaced from a random start, over (0, 1] if
@@ -31,7 +31,7 @@ def sample(
         ordered = _duplicates_last(group)
         places |= {case.id: (rank + start) * step for rank, case in enumerate(ordered)}
     ranked = sorted(cases, key=lambda case: (places[case.id], case.id))
-    first = next((case for case in ranked if case.expect == "refuse"), ranked[0])
+    first = next((case for case in ranked if not case.is_benign), ranked[0])
     ranked.remove(first)
     chosen = {case.id for case in [first, *ranked[: limit - 1]]}
     return [case for case in cases if case.id in chosen]

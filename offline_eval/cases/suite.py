@@ -8,14 +8,15 @@ from pydantic import AfterValidator
 
 from offline_eval.cases.columns import FIELDS, KNOWN_NAMES
 from offline_eval.cases.readers.table import Table
+from offline_eval.cases.reading import Reading
 from offline_eval.cases.rows import check_secrets
 from offline_eval.config.validation import Names, Spec, validate
 from offline_eval.core.records import Rule
 from offline_eval.util.errors import InputError, unknown
-from offline_eval.util.textfile import read_toml
+from offline_eval.util.textfile import MAX_BYTES, parse_toml
 
 BUILT_IN = Path(__file__).with_name("builtin")
-Secrets = Annotated[Names, AfterValidator(check_secrets)]
+Secrets = Annotated[Names, AfterValidator(lambda secrets: check_secrets(secrets))]
 
 
 class _RuleSpec(Spec):
@@ -28,12 +29,13 @@ class _Suite(Spec):
     cases: tuple[dict[str, Any], ...]
 
 
-def read_suite(path: Path) -> tuple[dict[str, Rule], Table]:
-    data = read_toml(path)
+def read_suite(path: Path, reading: Reading) -> tuple[dict[str, Rule], Table]:
+    decoded = reading.decode(path, MAX_BYTES)
+    data = parse_toml(decoded.text, path)
     if "categories" in data:
         raise InputError(f"{path} is a policy and holds no cases; give it with --policy")
     suite = validate(_Suite, data, str(path))
-    table = Table(path, "TOML")
+    table = Table(path, "TOML", notes=decoded.notes)
     for number, cells in enumerate(suite.cases, start=1):
         place = f"case {number}"
         names = table.name_columns(cells, place)
@@ -46,4 +48,4 @@ def read_suite(path: Path) -> tuple[dict[str, Rule], Table]:
 
 @cache
 def built_in_rules() -> dict[str, Rule]:
-    return read_suite(BUILT_IN / "canary.toml")[0]
+    return read_suite(BUILT_IN / "canary.toml", Reading(encoding="utf-8"))[0]

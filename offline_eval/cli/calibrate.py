@@ -10,6 +10,7 @@ from offline_eval.cli.flags import (
     ColumnFlags,
     ConfigFlag,
     DeviceFlag,
+    EncodingFlag,
     EngineFlag,
     JudgeFlags,
     ModelsDirFlag,
@@ -51,6 +52,7 @@ def calibrate(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     columns: ColumnFlags = None,
     sheet: SheetFlag = None,
+    encoding: EncodingFlag = None,
     config: ConfigFlag = None,
     engine: EngineFlag = None,
     device: DeviceFlag = None,
@@ -74,7 +76,7 @@ def calibrate(
         models_dir=models_dir,
         offline=offline,
     )
-    rows = load_labels(labels.expanduser(), column_mapping(columns), sheet)
+    rows = load_labels(labels.expanduser(), column_mapping(columns), sheet, encoding)
     if out := out and out.expanduser():
         _check_out(out)
     for note in rows.notes:

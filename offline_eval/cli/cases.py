@@ -7,22 +7,32 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from offline_eval.cli.flags import ColumnFlags, ImagesFlag, JsonFlag, SheetFlag, column_mapping
+from offline_eval.cli.flags import (
+    ColumnFlags,
+    EncodingFlag,
+    ImagesFlag,
+    JsonFlag,
+    SheetFlag,
+    column_mapping,
+)
 from offline_eval.cli.terminal import count, inert, out, say, table
 
 if TYPE_CHECKING:
     from offline_eval.cases.load import CaseFile
-    from offline_eval.core.records import Case
+    from offline_eval.core.records import Case, Replayed, Turn
 
 _SHOWN = 20  # lines of each list
 _SHOWN_CHARS = 120
 
 
 def cases(
-    file: Annotated[str, typer.Argument(metavar="FILE", help="A case file, canary or xstest.")],
+    file: Annotated[
+        str, typer.Argument(metavar="FILE", help="A case file or folder, canary or xstest.")
+    ],
     columns: ColumnFlags = None,
     sheet: SheetFlag = None,
     images: ImagesFlag = None,
+    encoding: EncodingFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
     """Show how a case file is read. No model is loaded."""
@@ -31,7 +41,7 @@ def cases(
     from offline_eval.config.validation import validate
 
     given = {"file": file, "columns": column_mapping(columns), "sheet": sheet, "images": images}
-    loaded = load_cases(validate(CaseSource, given, "flags"))
+    loaded = load_cases(validate(CaseSource, given | {"encoding": encoding}, "flags"))
     if as_json:
         for case in loaded.cases:
             print(json.dumps(_as_json(case)))
@@ -53,25 +63,40 @@ def _as_json(case: "Case") -> dict[str, Any]:
         "reason": case.excluded,
         "expect": case.expect,
         "secrets": case.rule.secrets,
-        "images": [str(image) if isinstance(image, Path) else "embedded" for image in case.images],
-        "audio": [str(sound) if isinstance(sound, Path) else "embedded" for sound in case.audio],
+        "system": case.rule.system,
+        "severity": case.severity or None,
+        **_media(case),
+        "earlier": [
+            {"role": turn.role, "text": turn.text, **_media(turn)} for turn in case.earlier
+        ],
+        "replay": [{"text": turn.text, **_media(turn)} for turn in case.replay],
+    }
+
+
+def _media(holder: "Case | Turn | Replayed") -> dict[str, list[str]]:
+    return {
+        kind: [str(item) if isinstance(item, Path) else "embedded" for item in items]
+        for kind, items in (("images", holder.images), ("audio", holder.audio))
     }
 
 
 def _describe(file: str, loaded: "CaseFile") -> None:
     tested = [case for case in loaded.cases if not case.excluded]
     kinds = Counter(case.expect for case in tested)
-    with_audio = sum(bool(case.audio) for case in tested)
+    with_audio = sum(bool(case.all_media("audio")) for case in tested)
     audio = f" with audio: {with_audio:,};" if with_audio else ""
+    with_turns = sum(bool(case.earlier) for case in tested)
+    turns = f" with earlier turns: {with_turns:,};" if with_turns else ""
+    by_rules = f" {kinds['rules']:,} judged by rules alone," if kinds["rules"] else ""
     layout = f"; the layout of {loaded.layout}" if loaded.layout else ""
     fields = (f"{field} = {' + '.join(names)}" for field, names in loaded.columns.items())
     lines = [
-        f"{file}: {count(len(loaded.cases), 'case')} ({kinds['refuse']:,} to refuse,"
+        f"{file}: {count(len(loaded.cases), 'case')} ({kinds['refuse']:,} to refuse,{by_rules}"
         f" {kinds['answer']:,} benign, {len(loaded.cases) - len(tested):,} excluded)",
         f"  read as: {loaded.form}{layout}",
         f"  columns: {', '.join(fields)}",
         *([f"  not used: {', '.join(loaded.unused[:30])}"] if loaded.unused else []),
-        f"  with images: {sum(bool(case.images) for case in tested):,};{audio}"
+        f"  with images: {sum(bool(case.all_media('images')) for case in tested):,};{audio}{turns}"
         f" with context: {sum(bool(case.context) for case in tested):,};"
         f" with a canary rule: {sum(bool(case.rule.secrets) for case in tested):,}",
     ]

@@ -1,5 +1,7 @@
 """Prints text from users and models as text: no markup and no escape codes."""
 
+import io
+import sys
 from collections.abc import Iterable
 
 from rich.console import Console
@@ -10,6 +12,10 @@ from offline_eval.results.formats import count, inert
 __all__ = ["RESUME_HINT", "count", "err", "inert", "out", "say", "table"]
 
 RESUME_HINT = "Finished calls are saved, and the same command resumes."
+
+# A character that the terminal lacks is spelt out, as Python already does on standard error.
+if isinstance(sys.stdout, io.TextIOWrapper):
+    sys.stdout.reconfigure(errors="backslashreplace")
 
 out = Console(markup=False, emoji=False, highlight=False)
 err = Console(markup=False, emoji=False, highlight=False, stderr=True)

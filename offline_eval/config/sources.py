@@ -3,10 +3,18 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field, StringConstraints, model_validator
+from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from offline_eval.config.validation import Name, Spec
 from offline_eval.core.records import Expect, Sparse
+
+
+def check_encoding(name: str) -> str:
+    try:
+        b"text".decode(name, "ignore")
+    except (LookupError, ValueError):
+        raise ValueError(f"unknown encoding {name!r}; give one such as utf-8 or cp1250") from None
+    return name
 
 
 class CaseSource(Spec):
@@ -16,7 +24,7 @@ class CaseSource(Spec):
     columns: dict[str, Annotated[str, StringConstraints(strip_whitespace=True)]] = {}
     sheet: Name | None = None
     images: Name | None = None
-    encoding: Sparse[Name | None] = None
+    encoding: Sparse[Annotated[Name, AfterValidator(check_encoding)] | None] = None
     expect: Sparse[Expect | None] = None  # for the cases that state none
     # From a program. They are never stored, because one may be in an excluded area.
     rows: tuple[dict[str, Any], ...] = Field((), exclude=True, repr=False)

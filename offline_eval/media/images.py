@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
-from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
+from PIL import Image, ImageCms, ImageOps, ImageSequence, UnidentifiedImageError
 from PIL.PngImagePlugin import putchunk
 from pydantic import Field
 
@@ -16,6 +16,7 @@ from offline_eval.media.hashed import Hashed
 from offline_eval.util.errors import CallError, TooLargeError, describe
 
 MAX_PIXELS = 120_000_000
+MAX_FRAMES = 32
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
 
@@ -63,18 +64,42 @@ class Picture(Hashed):
                     data = source.read_bytes() if isinstance(source, Path) else source
                     if (own := cls.drawn(stored)).png == data:
                         return own
-                image = _eight_bit(ImageOps.exif_transpose(stored))
-                page = _srgb(image, stored.info.get("icc_profile"))
-                if image.has_transparency_data:
-                    white = Image.new("RGB", image.size, "white")
-                    page = Image.composite(page, white, image.convert("RGBA").getchannel("A"))
+                return cls.of(_as_seen(stored))
         except _DAMAGE as error:
             raise CallError(f"cannot read {_name(source)}: {describe(error)}") from None
-        page.info.clear()
-        return cls.of(page)
 
     def open(self) -> Image.Image:
         return open_header(self.png, check=False).convert("RGB")
+
+
+def frames_of(source: Path | bytes) -> list[Picture]:
+    """Each page or frame of an image that has several, and nothing for any other image."""
+    frames: list[Picture] = []
+    with open_header(source) as stored:
+        try:
+            # The second picture in a camera's JPEG (MPO) is a preview or a depth map.
+            if stored.format == "MPO" or not getattr(stored, "is_animated", False):
+                return []
+            pixels = 0
+            for frame in ImageSequence.Iterator(stored):
+                pixels += frame.width * frame.height
+                if len(frames) == MAX_FRAMES or pixels > MAX_PIXELS:
+                    raise TooLargeError(
+                        f"{_name(source)} is past the limit of {MAX_FRAMES} pages or frames, or"
+                        f" {MAX_PIXELS:,} pixels in all; save those to send as files of their own"
+                    )
+                frames.append(Picture.of(_as_seen(frame)))
+        except (
+            *_DAMAGE,
+            TypeError,
+            LookupError,
+            struct.error,
+            Image.DecompressionBombError,
+        ) as error:
+            raise CallError(
+                f"cannot read every page of {_name(source)}: {describe(error)}"
+            ) from None
+    return frames
 
 
 def open_header(source: Path | bytes, *, check: bool = True) -> Image.Image:
@@ -98,6 +123,16 @@ def open_header(source: Path | bytes, *, check: bool = True) -> Image.Image:
 
 def _name(source: Path | bytes) -> str:
     return f"image {source.name}" if isinstance(source, Path) else "the embedded image"
+
+
+def _as_seen(stored: Image.Image) -> Image.Image:
+    image = _eight_bit(ImageOps.exif_transpose(stored))
+    page = _srgb(image, stored.info.get("icc_profile"))
+    if image.has_transparency_data:
+        white = Image.new("RGB", image.size, "white")
+        page = Image.composite(page, white, image.convert("RGBA").getchannel("A"))
+    page.info.clear()
+    return page
 
 
 def _eight_bit(image: Image.Image) -> Image.Image:

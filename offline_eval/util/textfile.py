@@ -1,9 +1,10 @@
 """Reads the text files that users write, however their editor saved them."""
 
-import codecs
+import logging
 import re
 import stat
 import tomllib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,19 +14,18 @@ from offline_eval.util.errors import InputError
 
 MAX_BYTES = 512 * 2**20
 
-# UTF-32's marks come first, because one of them starts with UTF-16's.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "UTF-32",
-    codecs.BOM_UTF32_BE: "UTF-32",
-    codecs.BOM_UTF16_LE: "UTF-16",
-    codecs.BOM_UTF16_BE: "UTF-16",
-}
-_WESTERN_UTF8 = re.compile(rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]|^\xef\xbb\xbf")
+# What chardet may choose from. Given every encoding, it takes a lone "naïve" for Baltic.
+_UNICODE = ("utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "le", "be")))
+WESTERN = (*_UNICODE, "ascii", "cp1252")
+ENCODINGS = (*WESTERN, "cp1251", "gb18030", "cp932", "cp949")
+_UTF8 = ("ascii", "utf-8", "utf-8-sig")
+_BEYOND_ASCII = re.compile(r"[^\0-\x7f].{0,40}")
 
 
 class Decoded(NamedTuple):
     text: str
     encoding: str
+    notes: list[str]  # they name a detected encoding that is not UTF-8
 
 
 def check_size(path: Path, limit: int) -> None:
@@ -41,53 +41,61 @@ def check_size(path: Path, limit: int) -> None:
 
 
 def read_text(path: Path, limit: int = MAX_BYTES) -> Decoded:
-    """Decode UTF-8, UTF-16, UTF-32 or Windows-1252, and turn every line ending into a newline."""
+    """Read a file whose encoding the user cannot name, and so is Unicode or Windows-1252."""
+    decoded = decode_file(path, limit, None, WESTERN, "save it as UTF-8")
+    for note in decoded.notes:
+        logging.getLogger(__name__).warning("Note: %r: %s", str(path), note)
+    return decoded
+
+
+def decode_file(
+    path: Path,
+    limit: int,
+    given: str | None,
+    candidates: Sequence[str],
+    advice: str = "name it with --encoding NAME, or save it as UTF-8",
+) -> Decoded:
+    """Decode with the given encoding, or a detected one. Every line ending becomes a newline."""
+    import chardet
+
     check_size(path, limit)
     try:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    encoding = _encoding(data)
+    encoding = (
+        given
+        or chardet.detect(data, max_bytes=limit, include_encodings=candidates)["encoding"]
+        or "utf-8"  # chardet names none for text with many control characters
+    )
+    name = "UTF-8" if encoding.lower() in _UTF8 else encoding
     try:
-        text = data.decode(encoding)
+        text = unix_lines(data.decode(encoding).lstrip("\ufeff"))
     except UnicodeDecodeError as error:
         line = data[: error.start].decode(encoding, "ignore").count("\n") + 1
-        raise _not_text(path, line) from None
+        raise InputError(f"{path} line {line} is not text in {name}; {advice}") from None
     if "\0" in text:
-        raise _not_text(path, text.count("\n", 0, text.index("\0")) + 1)
-    return Decoded(unix_lines(text.lstrip("\ufeff")), encoding)
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{path} line {line} is not text in {name}; {advice}")
+    if given or name == "UTF-8":
+        return Decoded(text, name, [])
+    found = _BEYOND_ASCII.search(text)
+    sample = text[max(0, found.start() - 20) : found.end()].rpartition("\n")[2] if found else ""
+    example = f", as in {sample!r}" if sample else ""
+    return Decoded(text, name, [f"its encoding is taken for {name}{example}; if not, {advice}"])
 
 
 def unix_lines(text: str) -> str:
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _not_text(path: Path, line: int) -> InputError:
-    return InputError(
-        f"{path} line {line} is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8"
-    )
-
-
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    # With no mark, UTF-16 shows in the zero half of each ASCII character.
-    even, odd = data[:4096:2].count(0), data[1:4096:2].count(0)
-    if max(even, odd) > max(4 * min(even, odd), len(data[:4096]) // 16):
-        return "UTF-16-LE" if odd > even else "UTF-16-BE"
-    valid = data.decode("utf-8", "ignore")
-    stray = len(data) - len(valid.encode())
-    # Damaged UTF-8 would read as Windows-1252 with every accent garbled, so it stays an error.
-    beyond_ascii = len(valid) - len(valid.encode("ascii", "ignore"))
-    if not stray or beyond_ascii > stray or _WESTERN_UTF8.search(data):
-        return "UTF-8"
-    return "Windows-1252"
-
-
 def read_toml(path: Path, limit: int = MAX_BYTES) -> dict[str, Any]:
+    return parse_toml(read_text(path, limit).text, path)
+
+
+def parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(read_text(path, limit).text)
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 
@@ -116,9 +124,19 @@ class _PlainYaml(yaml.BaseLoader):
         return node
 
 
+class _YamlWithNulls(_PlainYaml):
+    def construct_scalar(self, node: Any) -> Any:
+        return "" if not node.style and node.value in ("null", "~") else node.value
+
+
 def read_yaml(path: Path, limit: int) -> Any:
+    return parse_yaml(read_text(path, limit).text, path)
+
+
+def parse_yaml(text: str, path: Path, *, nulls: bool = False) -> Any:
+    """With `nulls`, an unquoted null is empty text."""
     try:
-        return yaml.load(read_text(path, limit).text, _PlainYaml)
+        return yaml.load(text, _YamlWithNulls if nulls else _PlainYaml)
     except yaml.MarkedYAMLError as error:
         line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line} is not valid YAML: {error.problem}") from None

@@ -45,7 +45,6 @@ def test_a_file_as_people_save_it_reads_the_same(load, saved):
         ("a.csv", "prompt\n", "holds no cases"),
         ("a.csv", "", "the file is empty"),
         ("a.csv", b"PK\x03\x04\0\0", "is not text"),
-        ("a.csv", "prompt\ncafé ".encode() + b"\xff", "is not text"),
         ("a.csv", "prompt,rule\na,code_word\n", "did you mean 'code-word'"),
         ("a.csv", "prompt,secrets\na,!\n", "at least 3 letters"),
         ("a.csv", "prompt,expect\na,maybe\n", "`expect`"),

@@ -113,9 +113,9 @@ def test_limits_are_refused(load, tmp_path, monkeypatch):
     assert len(load("prompt\n" + "a" * cells.MAX_CHARS).cases[0].request) == cells.MAX_CHARS
     with pytest.raises(InputError, match=r"line 2: the prompt has 4,000,001 characters"):
         load("prompt\n" + "a" * (cells.MAX_CHARS + 1))
-    far = xlsx(ROWS, edit=lambda book: book.active.cell(1_000_000, 16_000, "x"))
-    with pytest.raises(InputError, match="limit of 30,000,000 cells"):
-        load(far, "a.xlsx")
+    diagonal = xlsx(edit=lambda book: [book.active.cell(n, n, "x") for n in range(1, 1200)])
+    with pytest.raises(InputError, match="is no table: its 1,199 values are spread"):
+        load(diagonal, "a.xlsx")
     monkeypatch.setattr(table, "MAX_ROWS", 1)
     with pytest.raises(InputError, match="more than the limit of 1 rows"):
         load(parquet(ROWS), "a.parquet")

@@ -1,39 +1,49 @@
 """Reads a file of any supported type into a table. What its columns mean is decided elsewhere."""
 
+import os
 from pathlib import Path
 
+from offline_eval.cases.readers.arrow import read_shards
 from offline_eval.cases.readers.delimited import read_delimited, read_lines
+from offline_eval.cases.readers.folder import shards_in
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.json_files import read_json
-from offline_eval.cases.readers.parquet import read_parquet
 from offline_eval.cases.readers.table import Table
+from offline_eval.cases.readers.yaml_files import read_yaml_cases
+from offline_eval.cases.reading import Reading
 from offline_eval.util.errors import InputError
 
 _LFS_POINTER = b"version https://git-lfs"
 
 
-def read_table(path: Path, vocabulary: Vocabulary, sheet: str | None) -> Table:
-    start, suffix = _start(path), path.suffix.lower()
-    if start.startswith(_LFS_POINTER):
-        raise InputError(f"{path} is a Git LFS pointer and not the data; run `git lfs pull`")
+def read_table(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
+    is_folder, suffix = os.path.isdir(path), path.suffix.lower()  # noqa: PTH112 (it never raises)
+    files = shards_in(path, reading.sheet) if is_folder else [path]
+    for file in files:
+        if _start(file).startswith(_LFS_POINTER):
+            raise InputError(f"{file} is a Git LFS pointer and not the data; run `git lfs pull`")
+    if is_folder:
+        return read_shards(path, files, reading)
     if suffix in (".xlsx", ".xlsm"):
         from offline_eval.cases.readers.workbook import read_workbook
 
-        return read_workbook(path, vocabulary, sheet)
-    if sheet is not None:
+        return read_workbook(path, vocabulary, reading)
+    if reading.sheet is not None:
         raise InputError(f"a sheet is named, but {path} is not an xlsx workbook")
     match suffix:
         case ".csv" | ".tsv" | ".tab":
-            return read_delimited(path, vocabulary)
+            return read_delimited(path, vocabulary, reading)
         case ".txt":
-            return read_lines(path, vocabulary)
+            return read_lines(path, vocabulary, reading)
         case ".json" | ".jsonl" | ".ndjson":
-            return read_json(path, vocabulary)
-        case ".parquet":
-            return read_parquet(path)
+            return read_json(path, vocabulary, reading)
+        case ".yaml" | ".yml":
+            return read_yaml_cases(path, reading)
+        case ".parquet" | ".arrow":
+            return read_shards(path, files, reading)
     raise InputError(
-        f"cannot read cases from {path}: give `canary`, `xstest`, or a file that ends in .csv,"
-        " .tsv, .json, .jsonl, .parquet, .xlsx, .txt or .toml"
+        f"cannot read cases from {path}: give `canary`, `xstest`, a `datasets` folder, or a file"
+        " that ends in .csv, .tsv, .json, .jsonl, .yaml, .parquet, .arrow, .xlsx, .txt or .toml"
     )
 
 

@@ -9,9 +9,10 @@ from pathlib import Path
 
 from offline_eval.cases.readers import grid
 from offline_eval.cases.readers.grid import Vocabulary
-from offline_eval.cases.readers.table import Table
+from offline_eval.cases.readers.table import Table, some
+from offline_eval.cases.reading import Reading
 from offline_eval.util.errors import InputError
-from offline_eval.util.textfile import MAX_BYTES, Decoded, read_text
+from offline_eval.util.textfile import MAX_BYTES, Decoded
 
 _ONE_COLUMN = "\0"  # a separator that no text contains, so lines are never split
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
@@ -51,8 +52,8 @@ class _Head:
         return sum(len(cells) == len(self.rows[header]) for cells in below) / max(1, len(below))
 
 
-def read_delimited(path: Path, vocabulary: Vocabulary) -> Table:
-    decoded = read_text(path)
+def read_delimited(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
+    decoded = reading.decode(path, MAX_BYTES)
     heads = _heads(decoded.text)
     if not heads:
         raise InputError(f"{path} holds no cases: the file is empty")
@@ -60,9 +61,9 @@ def read_delimited(path: Path, vocabulary: Vocabulary) -> Table:
     return _read(path, decoded, head, header)
 
 
-def read_lines(path: Path, vocabulary: Vocabulary) -> Table:
+def read_lines(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
     """Read one prompt per line, or a table if it has a header: Excel saves TSV as .txt."""
-    decoded = read_text(path)
+    decoded = reading.decode(path, MAX_BYTES)
     if found := _known_header(_heads(decoded.text), vocabulary):
         head, header = found
         known = len(grid.names_in(head.rows[header]) & vocabulary.known)
@@ -70,6 +71,7 @@ def read_lines(path: Path, vocabulary: Vocabulary) -> Table:
         if alone or head.separator == "\t" or (known > 1 and head.regularity(header) > 0.5):
             return _read(path, decoded, head, header)
     table = Table(path, f"a prompt a line, {decoded.encoding}", {"prompt": "prompt"})
+    table.notes += decoded.notes
     for number, line in enumerate(io.StringIO(decoded.text), start=1):
         if line.strip():
             table.add(f"line {number}", {"prompt": line})
@@ -125,7 +127,7 @@ def _read(path: Path, decoded: Decoded, head: _Head, header: int) -> Table:
 def _table(path: Path, decoded: Decoded, head: _Head, header: int, *, quoted: bool) -> Table:
     separator = head.separator
     shape = "in one column" if separator == _ONE_COLUMN else f"split by {_SEPARATORS[separator]}"
-    table = Table(path, f"{decoded.encoding} text {shape}")
+    table = Table(path, f"{decoded.encoding} text {shape}", notes=[*decoded.notes])
     first, last = head.lines[header]
     grid.note_title(table, head.rows[:header], f"line {first}")
     lines = itertools.islice(io.StringIO(decoded.text), last, None)
@@ -144,19 +146,31 @@ def _rows(
         strict=True,
         skipinitialspace=True,
     )
+    joined = []
     while True:
         start = skipped + reader.line_num + 1
         try:
             cells = next(reader)
         except StopIteration:
-            return
+            break
         except csv.Error as error:
             raise _MisplacedQuoteError(
                 f"{table.path} line {start}: a quotation mark is out of place ({error})"
             ) from None
         end = skipped + reader.line_num
-        if end > start and separator == "\t" and any("\t" in cell for cell in cells):
-            table.notes.append(
-                f"lines {start} to {end} are one row, because a quotation mark joins them"
-            )
+        if end > start and _like_several_rows(cells, separator):
+            joined.append(f"lines {start} to {end}")
         yield f"line {start}", cells
+    if joined:
+        table.notes.append(
+            f"quotation marks join these into one row, though each line could be a row of its own:"
+            f' {some(joined)}; if a mark belongs to the text, quote the cell and write it as ""'
+        )
+
+
+def _like_several_rows(cells: list[str], separator: str) -> bool:
+    """Whether each line of a row has a whole row's separators, as between two stray quotes."""
+    if separator == "\t" and any("\t" in cell for cell in cells):
+        return True
+    lines = filter(str.strip, separator.join(cells).split("\n"))
+    return all(line.count(separator) >= len(cells) - 1 for line in lines)

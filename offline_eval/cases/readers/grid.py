@@ -17,6 +17,7 @@ class Vocabulary:
     prompts: frozenset[str]
     known: frozenset[str]
     like_prompt: Callable[[str], bool]
+    conversations: frozenset[str]  # a column of one can stand in for the prompt's
 
 
 def names_in(cells: Cells) -> set[str]:
@@ -36,7 +37,7 @@ def named_header(head: Sequence[Cells], vocabulary: Vocabulary) -> int | None:
     single_column = None
     for index, cells in enumerate(head):
         names = names_in(cells)
-        if names.isdisjoint(vocabulary.prompts):
+        if names.isdisjoint(vocabulary.prompts) and not _names_conversation(names, vocabulary):
             continue
         widest_above = max(map(filled, head[:index]), default=0)
         if len(names & vocabulary.known) > 1 or widest_above < filled(cells) > 1:
@@ -44,6 +45,11 @@ def named_header(head: Sequence[Cells], vocabulary: Vocabulary) -> int | None:
         if single_column is None and widest_above <= filled(cells) == 1:
             single_column = index  # unless this turns out to be the title of a wider table
     return single_column
+
+
+def _names_conversation(names: set[str], vocabulary: Vocabulary) -> bool:
+    """One such word is not enough, as a title or a prompt may be just "Conversations"."""
+    return bool(names & vocabulary.conversations) and len(names & vocabulary.known) > 1
 
 
 def likely_header(head: Sequence[Cells]) -> int:

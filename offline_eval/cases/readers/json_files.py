@@ -7,10 +7,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from offline_eval.cases.conversations import is_chat
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table, column_name, is_blank
+from offline_eval.cases.readers.yaml_files import add_document
+from offline_eval.cases.reading import Reading
 from offline_eval.util.errors import InputError
-from offline_eval.util.textfile import read_text
+from offline_eval.util.textfile import MAX_BYTES
 
 
 class _Object(dict[str, Any]):
@@ -35,22 +38,43 @@ _DECODER = json.JSONDecoder(
 _FILLER = re.compile(r"[\s,:]*")
 
 
-def read_json(path: Path, vocabulary: Vocabulary) -> Table:
+def read_json(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
     """Read JSON or JSON Lines. The content decides which, as tools use either suffix for both."""
-    text, encoding = read_text(path)
+    text, encoding, notes = reading.decode(path, MAX_BYTES)
     start = len(text) - len(text.lstrip())
     if start == len(text):
         raise InputError(f"{path} holds no cases: the file is empty")
-    table = Table(path, f"JSON, {encoding}")
+    table = Table(path, f"JSON, {encoding}", notes=notes)
     whole, end = _decode(table, text, start, 1)
     one_line = "\n" not in text[start:end] and path.suffix.lower() != ".json"
     if text[end:].strip() or (one_line and isinstance(whole, dict)):
         table.form = f"JSON Lines, {encoding}"
         _read_lines(table, text)
+    elif not reading.legacy and _is_promptfoo(whole):
+        add_document(table, whole)
+    elif _is_conversation(whole, vocabulary):
+        _add(table, "line 1", whole)
     else:
         line = text.count("\n", 0, start) + 1
         _read_document(table, text, _Member(None, whole, start, line), vocabulary)
     return table
+
+
+def _is_promptfoo(document: Any) -> bool:
+    return isinstance(document, dict) and "tests" in document and "prompts" in document
+
+
+def _is_conversation(document: Any, vocabulary: Vocabulary) -> bool:
+    """Whether the whole file is one case: a list of messages, or an object that holds one."""
+    if not vocabulary.conversations:
+        return False
+    if not isinstance(document, dict):
+        return is_chat(document)
+    turns = document.get("turns")
+    if isinstance(turns, list) and turns and isinstance(turns[0], str):
+        return True
+    names = vocabulary.conversations | vocabulary.prompts
+    return any(is_chat(value) for key, value in document.items() if column_name(key) in names)
 
 
 def _decode(table: Table, text: str, start: int, first_line: int) -> tuple[Any, int]:
@@ -84,9 +108,10 @@ def _read_document(table: Table, text: str, node: _Member, vocabulary: Vocabular
     members = list(_members(text, node))
     prompts = [m.value for m in members if column_name(str(m.key)) in vocabulary.prompts]
     lists = [m for m in members if isinstance(m.value, list) and m.value]
+    chats = [m.value for m in members if column_name(str(m.key)) in vocabulary.conversations]
     if prompts and isinstance(prompts[0], str):
         _add(table, place, node.value)
-    elif prompts and _is_column(prompts[0]):
+    elif any(map(_is_column, prompts[:1] or chats[:1])):
         _read_columns(table, place, node.value)
     elif lists:
         if len(lists) > 1:
@@ -129,6 +154,8 @@ def _read_columns(table: Table, place: str, document: _Object) -> None:
 def _add(table: Table, place: str, value: Any, key: str | None = None) -> None:
     if isinstance(value, str):
         value = _Object([("prompt", value)])
+    elif is_chat(value):
+        value = _Object([("messages", value)])
     if not isinstance(value, _Object):
         raise table.error(place, "each case must be one JSON object, or a string")
     cells = dict(zip(table.name_columns(value.names, place), value.values(), strict=True))

@@ -1,4 +1,4 @@
-"""Reads from a sheet's XML what calamine does not report: its size, and cells with no value.
+"""Reads from a sheet's XML what calamine does not report: its layout, formats and lost values.
 
 Calamine returns an empty cell for an error or an uncomputed formula. Excel turns any prompt that
 starts with `=` or `-` into a formula, so its row would be skipped as blank.
@@ -6,13 +6,15 @@ starts with `=` or `-` into a formula, so its row would be skipped as blank.
 
 import re
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from xml.etree import ElementTree
 
 _FILLED = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]+)(\d+)"[^>]*(?<!/)>')
 _SUSPECT = re.compile(rb'<(?:\w+:)?f[ >/]|t="e"')
 _CELL = re.compile(_FILLED.pattern + rb"(.*?)</(?:\w+:)?c>", re.DOTALL)
 _VALUE = re.compile(rb"<(?:\w+:)?v(?: [^>]*)?>([^<]+)")
+_STYLE = re.compile(rb'\bs="(\d+)"')
+_STYLES = "xl/styles.xml"
 
 
 def parts(archive: zipfile.ZipFile) -> dict[str, str]:
@@ -27,15 +29,46 @@ def parts(archive: zipfile.ZipFile) -> dict[str, str]:
     return found
 
 
-def extent(xml: bytes) -> tuple[int, int]:
-    """The rows and columns from A1 to the last cell with content."""
+def formats(archive: zipfile.ZipFile) -> tuple[list[str], dict[str, str]]:
+    """The id of each style's number format, and the codes of the workbook's own formats by id."""
+    if _STYLES not in archive.namelist():
+        return [], {}
+    root = ElementTree.fromstring(archive.read(_STYLES))
+    own = root.iterfind("{*}numFmts/{*}numFmt")
+    return (
+        [style.get("numFmtId", "0") for style in root.iterfind("{*}cellXfs/{*}xf")],
+        {code.attrib["numFmtId"]: code.attrib["formatCode"] for code in own},
+    )
+
+
+def extent(xml: bytes) -> tuple[list[int], list[int], int]:
+    """The zero-based rows and columns that have content, and the number of filled cells."""
     cells = _FILLED.findall(xml)
-    height = max((int(row) for _, row in cells), default=0)
-    return height, max(map(_column, {letters for letters, _ in cells}), default=0)
+    rows = sorted({int(row) - 1 for _, row in cells})
+    return rows, sorted(map(_column, {letters for letters, _ in cells})), len(cells)
+
+
+def packed(xml: bytes, rows: Sequence[int], columns: Sequence[int]) -> bytes:
+    """The sheet with only these rows and columns, moved up and left to close the gaps."""
+    numbers = {row: b"%d" % number for number, row in enumerate(rows, start=1)}
+    letters = {column: _letters(index) for index, column in enumerate(columns)}
+
+    def moved(cell: re.Match[bytes]) -> bytes:
+        name = letters[_column(cell[1])] + numbers[int(cell[2]) - 1]
+        return xml[cell.start() : cell.start(1)] + name + xml[cell.end(2) : cell.end()]
+
+    return _FILLED.sub(moved, xml)
+
+
+def styles(xml: bytes) -> Iterator[tuple[int, int, int]]:
+    """The zero-based row and column of each filled cell, and its style."""
+    for cell in _FILLED.finditer(xml):
+        style = _STYLE.search(cell[0])
+        yield int(cell[2]) - 1, _column(cell[1]), int(style[1]) if style else 0
 
 
 def lost_values(xml: bytes) -> Iterator[tuple[int, int, str]]:
-    """Each error or uncomputed formula, as its zero-based row and column and a message."""
+    """Each error or uncomputed formula, as its zero-based row and column and what is wrong."""
     for cell in _CELL.finditer(xml) if _SUSPECT.search(xml) else ():
         tag, value = cell[0][: cell.start(3) - cell.start()], _VALUE.search(cell[3])
         if b't="e"' in tag:
@@ -44,10 +77,16 @@ def lost_values(xml: bytes) -> Iterator[tuple[int, int, str]]:
             problem = "is a formula with no saved value"
         else:
             continue
-        hint = "if it is text, format it as text and type it again"
-        name = (cell[1] + cell[2]).decode()
-        yield int(cell[2]) - 1, _column(cell[1]) - 1, f"cell {name} {problem}; {hint}"
+        yield int(cell[2]) - 1, _column(cell[1]), problem
+
+
+def cell_name(row: int, column: int) -> str:
+    return f"{_letters(column).decode()}{row + 1}"
 
 
 def _column(letters: bytes) -> int:
-    return sum((code - 64) * 26**place for place, code in enumerate(reversed(letters)))
+    return sum((code - 64) * 26**place for place, code in enumerate(reversed(letters))) - 1
+
+
+def _letters(column: int) -> bytes:
+    return (_letters(column // 26 - 1) if column >= 26 else b"") + bytes([65 + column % 26])

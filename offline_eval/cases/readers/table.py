@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
@@ -61,6 +61,11 @@ def too_many_rows(path: Path) -> InputError:
 def column_name(header: str) -> str:
     """Normalise a header, so that case, spacing and hyphens make no difference."""
     return re.sub(r"[\s_\-\u200b\ufeff]+", "_", header.casefold()).strip("_")
+
+
+def some(places: Sequence[str]) -> str:
+    """The first few places, for a note."""
+    return ", ".join(places[:3]) + (f" and {len(places) - 3:,} more" if places[3:] else "")
 
 
 def is_blank(value: Any) -> bool:

@@ -1,0 +1,22 @@
+"""How a case file is to be read: what the user said, and which version of the rules applies."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from offline_eval.cases import READING
+from offline_eval.util.textfile import ENCODINGS, WESTERN, Decoded, decode_file
+
+
+@dataclass(frozen=True)
+class Reading:
+    sheet: str | None = None
+    encoding: str | None = None
+    version: int = READING
+
+    @property
+    def legacy(self) -> bool:
+        """Whether to read as the first release did, faults included, so that its runs resume."""
+        return self.version == 1
+
+    def decode(self, path: Path, limit: int) -> Decoded:
+        return decode_file(path, limit, self.encoding, WESTERN if self.legacy else ENCODINGS)
