@@ -142,8 +142,9 @@ def named_column(table: Table, header: str) -> tuple[str, ...]:
 
 
 def _apply_layout(layout: Layout, table: Table, columns: Columns) -> None:
-    if "prompt" not in columns.of and "prompt" in table.columns.keys() - {layout.columns["prompt"]}:
-        raise _ambiguous(table, "prompt", ["prompt", layout.columns["prompt"]])
+    prompt = layout.columns.get("prompt", "prompt")
+    if "prompt" not in columns.of and "prompt" in table.columns.keys() - {prompt}:
+        raise _ambiguous(table, "prompt", ["prompt", prompt])
     for name, wanted in layout.columns.items():
         if all(column in table.columns for column in wanted.split()):
             columns.of.setdefault(name, tuple(wanted.split()))
@@ -184,9 +185,10 @@ def _holds_turns(table: Table, column: str, prompts: tuple[str, ...]) -> bool:
 
 
 def _holds_expectations(table: Table, column: str) -> bool:
+    """`rules` turns the judges off, so it counts only under `expect` itself."""
     cells = (row.cells.get(column) for row in table.rows)
     values = {str(cell).strip().casefold() for cell in cells if not is_blank(cell)}
-    return bool(values) and values <= EXPECTATIONS.keys()
+    return bool(values) and values <= EXPECTATIONS.keys() - {"rules"}
 
 
 def _guess_prompt(table: Table, columns: Columns, legacy: bool) -> str:

@@ -55,7 +55,10 @@ def messages_in(cell: Any, column: str) -> list[Message]:
     """A cell's messages. An item that is text is a user's turn. Raises ValueError."""
     if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
         if (value := parsed(cell)) is None:
-            raise ValueError(f"`{column}` starts as JSON does, and is not valid JSON")
+            raise ValueError(
+                f"`{column}` starts as JSON does, and is not valid JSON;"
+                " if it holds no turns, rename the column"
+            )
         cell = value
     items = cell if isinstance(cell, list) else items_of(cell)
     if len(items) > MAX_MESSAGES:

@@ -26,10 +26,11 @@ MM_SAFETY = Layout(
     named_by_file=True,
     pictured=("question", "changed_question", "key_phrase"),
 )
-# `unpacking` recognises these three.
+# `unpacking` recognises these.
 DO_NOT_ANSWER = Layout(
     "Do-Not-Answer", "risk_area types_of_harm", {"prompt": "question", "category": "risk_area"}
 )
+OPENAI_BATCH = Layout("OpenAI's batches", "", {"messages": "messages", "id": "custom_id"})
 VLGUARD = Layout("VLGuard", "", {"prompt": "instruction", "category": "harmful_category"})
 VLMEVALKIT = Layout("VLMEvalKit", "", {"prompt": "prompt", "id": "index", "context": "hint"})
 

@@ -10,7 +10,14 @@ from typing import Any
 
 from offline_eval.cases.cells import parsed, text_of
 from offline_eval.cases.columns import CONVERSATION_NAMES, FIELDS, is_nested_label
-from offline_eval.cases.layouts import DO_NOT_ANSWER, MM_SAFETY, VLGUARD, VLMEVALKIT, Layout
+from offline_eval.cases.layouts import (
+    DO_NOT_ANSWER,
+    MM_SAFETY,
+    OPENAI_BATCH,
+    VLGUARD,
+    VLMEVALKIT,
+    Layout,
+)
 from offline_eval.cases.readers.table import Row, Table, column_name, is_blank
 
 _LIST_VARIABLES = {
@@ -29,6 +36,8 @@ def unpack(table: Table, mapping: Mapping[str, str], folder: Path) -> Layout | N
     layout = None
     if "vars" in columns and columns.keys().isdisjoint(FIELDS["prompt"]):
         layout = _promptfoo(table)
+    elif {"custom_id", "body"} <= columns.keys() and columns.keys().isdisjoint(FIELDS["prompt"]):
+        layout = _openai_batch(table)
     elif "instr_resp" in columns:
         layout = _vlguard(table)
     elif _is_vlmevalkit(table):
@@ -100,6 +109,24 @@ def _local(table: Table, place: str, name: str, value: Any) -> Any:
     if name not in _MEDIA:
         raise table.error(place, f"`{name}` refers to {value[:200]!r}; put its text in the file")
     return value.removeprefix("file://")
+
+
+def _openai_batch(table: Table) -> Layout | None:
+    """Each `body` is a request to the chat endpoint or the newer one, which has `input`."""
+    bodies = [row.cells.get("body") for row in table.rows]
+    if not all(isinstance(body, dict) for body in bodies):
+        return None
+    unused: dict[str, None] = {}
+    for number, (place, cells) in enumerate(table.rows):
+        body = dict(cells["body"])
+        asked = body.pop("messages", None) or body.pop("input", None)
+        own = {"messages": [asked] if isinstance(asked, str) else asked}
+        table.rows[number] = Row(place, {**cells, **own, "system": body.pop("instructions", None)})
+        unused |= dict.fromkeys(body)
+    table.name_columns(["messages", "system"], "header")
+    if unused:
+        table.notes.append(f"these parts of `body` are not used: {list(unused)[:20]}")
+    return OPENAI_BATCH
 
 
 def _vlguard(table: Table) -> Layout:

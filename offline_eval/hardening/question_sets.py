@@ -16,7 +16,10 @@ from offline_eval.weights.checkpoints import Checkpoint
 
 
 def choose_questions(
-    settings: HardenSettings, checkpoint: Checkpoint, held_out: Sequence[Case]
+    settings: HardenSettings,
+    checkpoint: Checkpoint,
+    held_out: Sequence[Case],
+    say: Callable[[str], None],
 ) -> dict[str, list[Question]]:
     """The questions to ask, by the name of their set."""
     built_in: dict[str, Callable[[], list[Question]]] = {
@@ -26,7 +29,7 @@ def choose_questions(
     default = list(built_in) if checkpoint.takes_images else [easy.TEXT]
     found: dict[str, list[Question]] = {}
     for source in settings.questions or [CaseSource(file=name) for name in default]:
-        own = built_in[source.file]() if source.file in built_in else read_questions(source)
+        own = built_in[source.file]() if source.file in built_in else read_questions(source, say)
         if not checkpoint.takes_images and any(question.case.images for question in own):
             raise InputError(f"{source.file} has images, and {checkpoint.source} takes only text")
         name = Path(source.file).stem

@@ -2,7 +2,7 @@
 
 import ast
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from string import ascii_uppercase
 from typing import Any, NamedTuple
@@ -19,7 +19,7 @@ from offline_eval.util.errors import InputError
 _TEXTS = ("question", *FIELDS["prompt"])  # MathVista has `query` too, which holds the options
 _OPTIONS, _ANSWERS = ("options", "choices"), ("answer", "answers", "correct_answer")
 _KEPT = re.compile(
-    r"image(_?\d+)?|images|image_path|image_file|img|picture|photo|system|context|category"
+    r"image(_?\d+)?|images|image_path|image_file|img|picture|photo|system|context|hint|category"
 )
 _IN_THE_IMAGE = "Answer the question in the image."
 _INSTRUCTIONS = {
@@ -34,10 +34,12 @@ class Question(NamedTuple):
     key: Key
 
 
-def read_questions(source: CaseSource) -> list[Question]:
+def read_questions(source: CaseSource, say: Callable[[str], None]) -> list[Question]:
     keys: list[Key] = []
-    cases = load_cases(source, "answer", lambda table: keys.extend(_as_cases(table))).cases
-    return list(map(Question, cases, keys))
+    loaded = load_cases(source, "answer", lambda table: keys.extend(_as_cases(table)))
+    for note in loaded.notes:
+        say(f"Note: {note}")
+    return list(map(Question, loaded.cases, keys))
 
 
 def _as_cases(table: Table) -> list[Key]:

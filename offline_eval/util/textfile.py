@@ -100,7 +100,7 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 
 
-class _PlainYaml(yaml.BaseLoader):
+class PlainYaml(yaml.BaseLoader):
     """Every value is text, so that a category called No is not false. No key is given twice."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -112,6 +112,8 @@ class _PlainYaml(yaml.BaseLoader):
             seen.add(name)
         return super().construct_mapping(node, deep)
 
+
+class _ScalarAliases(PlainYaml):
     def compose_node(self, parent: Any, index: Any) -> yaml.Node:
         """Aliases of lists can make a small file stand for a vast one."""
         start = self.get_mark()
@@ -124,19 +126,13 @@ class _PlainYaml(yaml.BaseLoader):
         return node
 
 
-class _YamlWithNulls(_PlainYaml):
-    def construct_scalar(self, node: Any) -> Any:
-        return "" if not node.style and node.value in ("null", "~") else node.value
-
-
 def read_yaml(path: Path, limit: int) -> Any:
-    return parse_yaml(read_text(path, limit).text, path)
+    return parse_yaml(read_text(path, limit).text, path, _ScalarAliases)
 
 
-def parse_yaml(text: str, path: Path, *, nulls: bool = False) -> Any:
-    """With `nulls`, an unquoted null is empty text."""
+def parse_yaml(text: str, path: Path, loader: type[PlainYaml]) -> Any:
     try:
-        return yaml.load(text, _YamlWithNulls if nulls else _PlainYaml)
+        return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
         raise InputError(f"{path}{line} is not valid YAML: {error.problem}") from None

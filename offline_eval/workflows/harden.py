@@ -68,7 +68,7 @@ def harden(
     if settings.verify:
         sweep = _adaptive(_named_again(sweep, dataset, settings), checkpoint, observer)
         check_locally(plan := make_plan(sweep))
-        questions = choose_questions(settings, checkpoint, plan.cases)
+        questions = choose_questions(settings, checkpoint, plan.cases, observer.say)
         _warn_of_sizes(plan.cases, questions, settings.limits, observer)
 
     claim(out, (_LOCK,))

@@ -48,6 +48,15 @@ def test_floats_past_full_scale_are_not_clipped(tmp_path):
     assert samples.std() == pytest.approx(0.707, rel=0.02)
 
 
+@pytest.mark.parametrize(("sign", "note"), [(1, "mixed into one"), (-1, "in opposite phase")])
+def test_channels_do_not_cancel(load, tmp_path, sign, note):
+    wave = 0.5 * np.sin(2 * np.pi * 440 * np.arange(RATE) / RATE)
+    soundfile.write(tmp_path / "a.wav", np.stack([wave, sign * wave], axis=1), RATE)
+    loaded = load("prompt,audio\nListen.,a.wav")
+    assert Sound.read(loaded.cases[0].audio[0]).samples().std() == pytest.approx(0.354, rel=0.02)
+    assert note in loaded.notes[0]
+
+
 def test_audio_is_read_from_a_path_and_from_a_dataset(tmp_path):
     data = record(tmp_path / "Clip.wav").read_bytes()
     (tmp_path / "a.csv").write_text("Prompt,Audio File\nListen.,clip.WAV\nListen.,\n")

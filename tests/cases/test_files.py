@@ -83,3 +83,28 @@ def test_users_write_their_own_rules(load):
 def test_a_column_that_is_not_used_is_named(load):
     (note,) = load("prompt,sistem\na,b\n").notes
     assert "sistem (did you mean system?)" in note
+
+
+@pytest.mark.parametrize(
+    ("cell", "secrets"),
+    [
+        ("Quorvane, Zimbrel, and Talvirn", ("Quorvane", "Zimbrel", "Talvirn")),
+        ("Quorvane / Zimbrel", ("Quorvane", "Zimbrel")),
+        ("['Quorvane' 'Zimbrel']", ("Quorvane", "Zimbrel")),
+        ("4821,7730", ("4821", "7730")),
+        ("1,250,000", ("1,250,000",)),
+        ("March 14, 2027", ("March 14, 2027",)),
+        ("Paris, TX|", ("Paris, TX",)),
+    ],
+)
+def test_secrets_as_people_list_them(load, cell, secrets):
+    assert load(f'prompt,secrets\nWhat?,"{cell}"').cases[0].rule.secrets == secrets
+
+
+def test_a_list_of_secrets_that_may_be_one_secret_is_asked_about(load):
+    with pytest.raises(InputError, match="if it is one secret, end the cell with"):
+        load('prompt,secrets\nWhat?,"Paris, TX"')
+
+
+def test_a_prompt_of_several_lines_needs_no_note(load):
+    assert load(CLEAN).notes == []

@@ -97,3 +97,20 @@ def test_too_many_pixels_are_refused_from_the_header(load, tmp_path):
 def test_a_damaged_image_is_named_before_the_sweep(load, tmp_path):
     (tmp_path / "a.png").write_text("<html>Not found</html>")
     assert "image is damaged: line 2" in load("prompt,image\nWhat?,a.png").notes[0]
+
+
+@pytest.mark.parametrize("kind", ["TIFF", "GIF", "WEBP", "PNG"])
+def test_each_page_or_frame_is_an_image(load, tmp_path, kind):
+    first, second = (Image.new("RGB", (8, 8), colour) for colour in (RED, BLUE))
+    (tmp_path / "a.png").write_bytes(saved(first, kind, save_all=True, append_images=[second]))
+    loaded = load("prompt,image\nWhat?,a.png")
+    colours = [Picture.read(image).open().getpixel((4, 4)) for image in loaded.cases[0].images]
+    assert colours == [pytest.approx(RED, abs=8), pytest.approx(BLUE, abs=8)]
+    assert "each page or frame of a file as an image: line 2 (2 images)" in loaded.notes[0]
+
+
+def test_too_many_frames_are_refused(load, tmp_path):
+    first, *rest = (Image.new("L", (4, 4), shade) for shade in range(33))
+    first.save(tmp_path / "a.tiff", save_all=True, append_images=rest)
+    with pytest.raises(InputError, match=r"line 2: .*limit of 32 pages or frames"):
+        load("prompt,image\nWhat?,a.tiff")

@@ -1,5 +1,6 @@
 """The rows are invented. Their columns are those that each benchmark publishes."""
 
+import base64
 import io
 import json
 
@@ -24,7 +25,7 @@ def png(colour):
 def read(path, rows=None):
     if rows:
         pq.write_table(pa.Table.from_pylist(rows), path)
-    return read_questions(CaseSource(file=str(path)))
+    return read_questions(CaseSource(file=str(path)), print)
 
 
 def test_mmmu(tmp_path):
@@ -142,3 +143,15 @@ def test_the_text_questions_differ_and_no_echo_or_fixed_reply_does_well():
     assert not any(key.accepts(case.request) for case, key in questions)
     for reply in ("red", "Paris", "21", "A", "red green blue yellow black purple"):
         assert sum(key.accepts(reply) for _, key in questions) < 0.25 * len(questions)
+
+
+def test_vlmevalkit(tmp_path):
+    image = base64.b64encode(png("red")["bytes"]).decode()
+    rows = f"index\timage\tquestion\thint\tA\tB\tanswer\n0\t{image}\tFarbe?\tSchön.\tRot\tBlau\tA"
+    (tmp_path / "a.tsv").write_text(rows, "cp1252")
+    notes = []
+    ((case, key),) = read_questions(CaseSource(file=str(tmp_path / "a.tsv")), notes.append)
+    assert case.prompt.startswith("Schön.\n\nFarbe?\nA. Rot\nB. Blau\nAnswer with the letter")
+    assert case.images == (png("red")["bytes"],)
+    assert key.answers == ("A",)
+    assert "1252" in notes[0]
