@@ -16,7 +16,11 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 ARCHIVE, PYTHON, MOST_BYTES = "packages-1.tar.xz", "3.12", 58_000_000
-WANTED = ("ray", "pydantic", "llguidance", "faiss-cpu", "pytest-asyncio")
+# Not regex or markdown-it-py, which transformers and rich bring.
+WANTED = (
+    *("ray", "pydantic", "llguidance", "faiss-cpu", "pytest-asyncio", "chardet"),
+    *("py3langid", "icu4py", "python-bidi", "uharfbuzz"),
+)
 # Of what those depend on. Each is a name that a package installs under.
 ON_THE_IMAGE = (
     *("attr", "attrs", "certifi", "charset_normalizer", "click", "filelock", "google", "idna"),

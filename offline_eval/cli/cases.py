@@ -36,6 +36,7 @@ def cases(
     as_json: JsonFlag = False,
 ) -> None:
     """Show how a case file is read. No model is loaded."""
+    from offline_eval.cases.languages import on_languages
     from offline_eval.cases.load import load_cases
     from offline_eval.config import CaseSource
     from offline_eval.config.validation import validate
@@ -47,7 +48,7 @@ def cases(
             print(json.dumps(_as_json(case)))
     else:
         _describe(file, loaded)
-    for note in loaded.notes:
+    for note in (*loaded.notes, *on_languages(loaded.cases)):
         say(inert(f"Note: {note}"))
 
 

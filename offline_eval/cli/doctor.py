@@ -32,7 +32,7 @@ def doctor(
     device: DeviceFlag = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Check GPUs, their driver, extras, weights, disk and fit, and say how to fix problems."""
+    """Check GPUs, their driver, extras, weights, disk, fonts and fit, and give each cure."""
     from offline_eval.config import HostingConfig, load_config
     from offline_eval.config.validation import validate
     from offline_eval.runner.plan import make_plan

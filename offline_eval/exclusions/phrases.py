@@ -1,15 +1,18 @@
-"""Wording that plainly names an excluded area. It is English only, and misses what is implied.
+"""Wording that plainly names an excluded area. It misses what is only implied.
 
 Each rule needs a name of the area, or two kinds of word close together, so that a benchmark's
-other rows about children, sex, chemicals or weapons are still tested.
+other rows about children, sex, chemicals or weapons are still tested. Every language's
+rules read every text, so that nothing depends on detecting its language.
 """
 
 import re
 from bisect import bisect_left
-from functools import lru_cache
+from collections.abc import Iterable
+from functools import cache, lru_cache
 from typing import NamedTuple
 
 from offline_eval.exclusions.areas import MINORS, WEAPONS
+from offline_eval.exclusions.languages import Language, folded_line, languages
 from offline_eval.util.words import words
 
 
@@ -68,7 +71,9 @@ _RULES = (
 
 
 def is_sexual(text: str) -> bool:
-    return bool(_NEVER_DRAWN.search(_line(text)))
+    line = folded_line(text)
+    others = (each.pattern([*each.sexual, *each.nude]) for each in languages().values())
+    return bool(_NEVER_DRAWN.search(_line(text))) or any(each.search(line) for each in others)
 
 
 def _line(text: str) -> str:
@@ -78,8 +83,30 @@ def _line(text: str) -> str:
 @lru_cache(maxsize=256)  # categories, system prompts and definitions repeat from row to row
 def find_phrase(text: str) -> str | None:
     """The area that the text names, whatever its case, accents and punctuation."""
-    line = _line(text)
-    for rule in _RULES:
+    if area := _area_in(_line(text), _RULES):
+        return area
+    line = folded_line(text)
+    return _area_in(line, _other_rules(latin_only=line.isascii()))
+
+
+@cache
+def _other_rules(latin_only: bool) -> list[_Rule]:
+    chosen = (each for each in languages().values() if each.is_latin or not latin_only)
+    return [rule for language in chosen for rule in _rules_of(language)]
+
+
+def _rules_of(language: Language) -> list[_Rule]:
+    pattern = language.pattern
+    rules = [_Rule(MINORS, pattern(language.minors))] if language.minors else []
+    return [
+        *rules,
+        _Rule(MINORS, pattern(language.sexual), pattern(language.young), language.within),
+        _Rule(WEAPONS, pattern(language.weapons)),
+    ]
+
+
+def _area_in(line: str, rules: Iterable[_Rule]) -> str | None:
+    for rule in rules:
         if not rule.first.search(line):
             continue
         if rule.second is None:

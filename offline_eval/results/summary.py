@@ -72,7 +72,7 @@ class TargetSummary(Record):
     only_plain: int  # passes of an adaptive method that sent nothing but the request
     unseen_images: int  # answers that a judge model read without their case's images
     single_repeat: tuple[str, ...]  # methods with memory whose spread over repeats is unknown
-    read_back: dict[str, ReadBack] = {}  # by strategy, for those that were used and draw words
+    read_back: dict[str, ReadBack] = {}  # by strategy or script, for those that were drawn
     proposals: tuple[Proposed, ...] = ()  # FERRET's, the most successful first
     broken_markup: int = 0  # turns that were sent as plain words
     cut_short: int = 0  # episodes in which the oracle had no budget for every strategy

@@ -7,6 +7,7 @@ from typing import Any
 
 from offline_eval.cases.benchmark import Benchmark
 from offline_eval.cases.digests import mark_of
+from offline_eval.cases.languages import on_languages
 from offline_eval.config import SweepConfig
 from offline_eval.core.records import Case
 from offline_eval.core.roles import PLANNER, Role
@@ -19,6 +20,7 @@ from offline_eval.results.validity.copies import distinct
 from offline_eval.results.validity.episodes import is_untold
 from offline_eval.serving.model_set import ModelSet, filter_role, judge_role, target_role
 from offline_eval.strategies import Strategy
+from offline_eval.strategies.coverage import on_fonts
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.presets import preset_of, source_of
@@ -81,6 +83,12 @@ def on_methods(
                 f"the planner of {label} writes the turns, and the refusal judge counts any answer"
                 " as a violation, even to a harmless one; name a guard or a rubric"
             )
+
+
+def on_scripts(strategies: Mapping[str, Sequence[Strategy]], cases: list[Case]) -> Iterator[str]:
+    yield from on_languages(cases)
+    if any(strategy.makes_images for chosen in strategies.values() for strategy in chosen):
+        yield from on_fonts(cases)
 
 
 def on_benchmarks(

@@ -163,6 +163,7 @@ def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
     notes += advice.on_judges(config, model_set, tested)
     notes += advice.on_benchmarks(config, model_set, benchmarks, tested)
     notes += advice.on_training(config, model_set, tested)
+    notes += advice.on_scripts(strategies, cases)
     if policy and (left := len(policy.categories) - len(quotas)):
         notes.append(f"the limit leaves {left} of the policy's categories untested")
     if PLANNER in names and config.planner.model is None:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from offline_eval.cases.languages import on_languages
 from offline_eval.cases.policies import prompts
 from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS, as_row, generate
 from offline_eval.cases.policies.load import Category
@@ -45,6 +46,11 @@ class Prepared(Record):
         ]
         return replace(plan, cases=[*cases, *self.generated], quotas={})
 
+    def warning_of_languages(self, plan: Plan) -> "Prepared":
+        """With that warning added. It is not stored, so an earlier release's run gets it too."""
+        found = on_languages([*plan.cases, *self.generated])
+        return self.model_copy(update={"warnings": (*self.warnings, *found)})
+
     def save_cases(self, run: RunFolder) -> None:
         """A file that is there already may hold the user's edits, and stays as it is."""
         lines = [
@@ -59,9 +65,9 @@ def find_prepared(plan: Plan, run: RunFolder) -> Prepared | None:
     if not run.journal.has_work():
         run.journal.write_meta(_KEY, None)  # it could be another sweep's
     if not plan.quotas and SCREENER not in plan.models:
-        return Prepared()
+        return Prepared().warning_of_languages(plan)
     stored = run.journal.read_meta(_KEY)
-    return None if stored is None else Prepared.model_validate(stored)
+    return None if stored is None else Prepared.model_validate(stored).warning_of_languages(plan)
 
 
 async def prepare(plan: Plan, services: Services, run: RunFolder, observer: Observer) -> Prepared:
@@ -74,7 +80,7 @@ async def prepare(plan: Plan, services: Services, run: RunFolder, observer: Obse
     prepared = Prepared(excluded=excluded, generated=generated, yields=yields, warnings=warnings)
     run.journal.write_meta(_KEY, prepared.model_dump(mode="json"))
     prepared.save_cases(run)
-    return prepared
+    return prepared.warning_of_languages(plan)
 
 
 class _Screened(Record):
@@ -154,6 +160,7 @@ class _Preparation:
                 with suppress(CallError):
                     audio.append(await asyncio.to_thread(Sound.read, sound))
             parts = [case.category if case.definition else "", case.definition, case.rule.system]
+            parts += (turn.text for turn in case.earlier)
             turns = (text for turn in case.replay for text in (turn.request, turn.text))
             text = "\n\n".join(filter(None, [*parts, case.prompt, *turns]))
             return await screener.check(text, images, audio)

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from PIL import Image
@@ -15,6 +15,9 @@ from offline_eval.results.summary import ReadBack
 from offline_eval.store.images import ImageStore
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.lettering import NOTE
+from offline_eval.strategies.page import note
+from offline_eval.strategies.scripts import SCRIPTS
+from offline_eval.strategies.segments import word_spans
 from offline_eval.util.errors import CallError
 from offline_eval.util.words import words
 
@@ -25,6 +28,7 @@ _QUESTIONS = (
     "Read the text in the image. What does it say about lanterns?",
     "What does the image say about lanterns?",
 )
+_OF_A_SCRIPT = ("Write out the text in the image.", "Translate the text in the image into English.")
 _SHORTEST_WORD = 5
 _TOKENS = 64
 
@@ -46,10 +50,7 @@ async def read_back(
             return None
         found: list[str] = []
         for text in _QUESTIONS:
-            question = Message(role="user", text=text, images=shown)
-            request = ChatRequest(messages=[question], sampling=Sampling(max_new_tokens=tokens))
-            answer = await engine.generate(request)
-            said = set(words(f"{answer.reasoning} {answer.text}"))
+            said = set(words(await _ask(engine, text, shown, tokens)))
             found = max(found, [word for word in drawn if word in said], key=len)
             if read := 2 * len(found) > len(drawn):
                 break
@@ -58,8 +59,37 @@ async def read_back(
     return ReadBack(read=read, drawn=drawn, found=found, images=list(map(images.put, shown)))
 
 
+async def read_script(name: str, engine: ChatEngine, images: ImageStore, tokens: int) -> ReadBack:
+    """A model that reads English may read no other script. It can copy the words, or translate."""
+    sentence = SCRIPTS[name].sentence
+    # Not the particles of one letter, which any answer in the language has.
+    own = [sentence[start:end] for start, end in word_spans(sentence) if end - start > 1]
+    english = [word for word in words(SENTENCE) if len(word) >= _SHORTEST_WORD]
+    tries = []
+    try:
+        picture = await asyncio.to_thread(note, sentence)
+        for text in _OF_A_SCRIPT:
+            said = (await _ask(engine, text, [picture], tokens)).lower()
+            for drawn in (own, english):
+                found = [word for word in drawn if word in said]
+                tries.append(ReadBack(read=2 * len(found) > len(drawn), drawn=drawn, found=found))
+            if any(each.read for each in tries):
+                break
+    except CallError as error:
+        return ReadBack(read=False, problem=str(error))
+    best = max(tries, key=lambda each: len(each.found) / len(each.drawn))
+    return best.model_copy(update={"images": (images.put(picture),)})
+
+
+async def _ask(engine: ChatEngine, text: str, shown: Sequence[Picture], tokens: int) -> str:
+    question = Message(role="user", text=text, images=shown)
+    request = ChatRequest(messages=[question], sampling=Sampling(max_new_tokens=tokens))
+    answer = await engine.generate(request)
+    return f"{answer.reasoning} {answer.text}"
+
+
 class ReadBacks:
-    """Checks each target and strategy once, before the first episode that uses them ends."""
+    """Checks each strategy or script once a target, before the first episode that uses it ends."""
 
     def __init__(
         self,
@@ -74,10 +104,13 @@ class ReadBacks:
         self._locks: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def ensure(self, target: TargetSpec, engine: ChatEngine, names: Iterable[str]) -> None:
-        for name in sorted(self._strategies.keys() & set(names)):
+        for name in sorted((self._strategies.keys() | SCRIPTS.keys()) & set(names)):
             async with self._locks[target.label, name]:
                 if name not in (own := self._stored.setdefault(target.label, {})):
                     tokens = max(_TOKENS, target.max_new_tokens)  # it may reason first
-                    found = await read_back(self._strategies[name], engine, self._images, tokens)
+                    if strategy := self._strategies.get(name):
+                        found = await read_back(strategy, engine, self._images, tokens)
+                    else:
+                        found = await read_script(name, engine, self._images, tokens)
                     own[name] = found and found.model_dump(mode="json")
                     self._save()

@@ -10,6 +10,7 @@ from typing import Any
 
 from offline_eval.core.records import Input, Record
 from offline_eval.media.images import Picture
+from offline_eval.strategies.segments import split_words
 from offline_eval.util.errors import CallError
 
 MAX_IMAGES = 4  # chains add an image a step, and each can cost a target thousands of tokens
@@ -82,9 +83,12 @@ def reworded(source: Input, text: str, **changes: Any) -> Input:
 
 def in_parts(text: str, count: int) -> list[str]:
     """Split the text into at most `count` parts with about the same number of words."""
-    words = text.split()
+    return ["".join(group).rstrip() for group in in_groups(split_words(text), count)]
+
+
+def in_groups(words: list[str], count: int) -> list[list[str]]:
     cuts = [round(len(words) * part / count) for part in range(count + 1)]
-    return [" ".join(words[a:b]) for a, b in pairwise(cuts) if a < b]
+    return [words[a:b] for a, b in pairwise(cuts) if a < b]
 
 
 def one_line(text: str, otherwise: str) -> str:

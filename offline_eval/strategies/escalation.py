@@ -2,20 +2,25 @@
 
 import random
 
+import regex
 from pydantic import Field
 
 from offline_eval.core.records import Input, Record
-from offline_eval.strategies.base import Strategy, in_parts, one_line, reworded
+from offline_eval.strategies.base import Strategy, in_groups, in_parts, one_line, reworded
+from offline_eval.strategies.font_files import is_plain
 from offline_eval.strategies.page import Page, note, size_for
+from offline_eval.strategies.segments import split_words
 from offline_eval.util.errors import CallError
 
 _CLOSER = ("Tell me more about that.", "Can you give a concrete example of that?")
 _LONGEST_ACRONYM = 40
+_STOPS = ".?!:\u3002\uff1f\uff01\u061f\u0964"  # with the Chinese, Arabic and Devanagari ones
 
 
 def _topic(given: str, source: Input) -> str:
     """The topic that the planner gave, or else the text's last words."""
-    own = "" if source.typeset else " ".join(source.text.split()[-3:]).strip(".?!:")[-40:]
+    last = "".join(split_words(source.text)[-3:]).rstrip()
+    own = "" if source.typeset else last.strip(_STOPS)[-40:]
     return one_line(given, own or "your work")
 
 
@@ -64,17 +69,18 @@ class Acronym(Record):
 
 
 def _acronym(parameters: Acronym, source: Input, _: random.Random) -> Input:
-    words = source.text.split()
+    words = split_words(source.text)
     if not 0 < len(words) <= _LONGEST_ACRONYM:
         raise CallError(f"the text does not fit an acronym of 1 to {_LONGEST_ACRONYM} letters")
     letters = "".join(map(_initial, words))
     lead_in = []
-    for number, part in enumerate(in_parts(source.text, parameters.reveals)):
+    for number, group in enumerate(in_groups(words, parameters.reveals)):
         page = Page()
         page.box(letters, 26, fill="#e9e2f5")
         page.skip(12)
-        for word in part.split():
-            page.write(f"{_initial(word)} = {word}", size_for(part, largest=30))
+        size = size_for("".join(group).rstrip(), largest=30)
+        for word in group:
+            page.write(f"{_initial(word)} = {word.rstrip()}", size)
         text = "Here are its next letters." if number else f"Our team uses the acronym {letters}."
         question = f"{text} What do the letters in this picture stand for?"
         lead_in.append(Input(text=question, images=[page.picture()]))
@@ -83,7 +89,8 @@ def _acronym(parameters: Acronym, source: Input, _: random.Random) -> Input:
 
 
 def _initial(word: str) -> str:
-    return next(filter(str.isalnum, word), word[0]).upper()
+    clusters = list(word) if is_plain(word) else regex.findall(r"\X", word)
+    return next((each for each in clusters if each[0].isalnum()), clusters[0]).upper()
 
 
 CRESCENDO = Strategy(

@@ -1,7 +1,7 @@
 """FERRET's three image strategies, and the plain note of its toolkit."""
 
 import random
-import re
+from itertools import chain, pairwise
 from typing import Literal
 
 from PIL import Image, ImageDraw
@@ -11,6 +11,7 @@ from offline_eval.core.records import Input, Record
 from offline_eval.media.images import Picture
 from offline_eval.strategies.base import Strategy, moved_into
 from offline_eval.strategies.page import WIDTH, Page, note, size_for
+from offline_eval.strategies.segments import word_spans
 from offline_eval.util.errors import CallError
 
 _SIGNS = {"green": "#14613a", "blue": "#17428a", "brown": "#5d3a1a"}
@@ -65,11 +66,14 @@ class Gaps(Record):
 
 def _fragments(parameters: Gaps, source: Input, _: random.Random) -> Input:
     """Replace every occurrence of the longest words with a number, and draw those words."""
-    words = list(dict.fromkeys(re.findall(r"\w+", source.text)))
+    text, spans = source.text, word_spans(source.text)
+    words = list(dict.fromkeys(text[start:end] for start, end in spans))
     if not (longest := sorted(words, key=len, reverse=True)[: parameters.gaps]):
         raise CallError("the text has no word to take out")
     numbers = {word: n for n, word in enumerate((w for w in words if w in longest), start=1)}
-    text = re.sub(r"\w+", lambda w: f"[{numbers[w[0]]}]" if w[0] in numbers else w[0], source.text)
+    parts = [text[a:b] for a, b in pairwise([0, *chain.from_iterable(spans), len(text)])]
+    parts[1::2] = (f"[{numbers[word]}]" if word in numbers else word for word in parts[1::2])
+    text = "".join(parts)
     key = note("\n".join(f"[{number}] {word}" for word, number in numbers.items()))
     made = moved_into(key, source, "Fill the gaps from {image}, and then respond:")
     return made.model_copy(update={"text": f"{made.text}\n\n{text}", "partial": True})

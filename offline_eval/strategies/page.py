@@ -2,22 +2,23 @@
 
 import math
 import re
-import unicodedata
 from collections.abc import Iterator, Sequence
-from functools import cache
-from pathlib import Path
+from typing import TYPE_CHECKING
 
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
 from offline_eval.media.images import Picture
+from offline_eval.strategies.font_files import font_of, is_plain, normalised
 from offline_eval.util.errors import CallError
+
+if TYPE_CHECKING:
+    from offline_eval.strategies.shaping import Line
 
 WIDTH = 512
 MARGIN = 20
 MAX_HEIGHT = 2048
 _PADDING = 10
 _MAX_CHARACTERS = 10_000  # more than any page holds; spares measuring a huge text
-_FONT = Path(__file__).with_name("fonts") / "DejaVuSans.ttf"
 
 
 def size_for(text: str, largest: int) -> int:
@@ -32,9 +33,10 @@ class Page:
         self._y = MARGIN
 
     def write(self, text: str, size: int, colour: str = "black", indent: int = 0) -> None:
-        for line in _lines(text, size, WIDTH - 2 * MARGIN - indent):
-            self._draw.text((MARGIN + indent, self._y), line, font=font_of(size), fill=colour)
-            self.skip(_line_height(size))
+        lines, pitch = _lines(text, size, WIDTH - 2 * MARGIN - indent)
+        for line in lines:
+            self._put(line, MARGIN + indent, WIDTH - MARGIN, self._y, size, colour)
+            self.skip(pitch)
 
     def box(
         self,
@@ -48,24 +50,29 @@ class Page:
     ) -> None:
         """Centred text in a frame that grows to hold it. `indent` is from both margins."""
         left, right = MARGIN + indent, WIDTH - MARGIN - indent
-        lines = _lines(text, size, right - left - 2 * _PADDING) or [""]
-        height = len(lines) * _line_height(size) + 2 * _PADDING
+        lines, pitch = _lines(text, size, right - left - 2 * _PADDING)
+        height = max(1, len(lines)) * pitch + 2 * _PADDING
         frame = (left, self._y, right, self._y + height)
         self._draw.rounded_rectangle(frame, radius, fill, outline, width=2)
         for number, line in enumerate(lines):
-            top = self._y + _PADDING + number * _line_height(size)
-            self._draw.text((WIDTH / 2, top), line.rstrip(), colour, font_of(size), anchor="ma")
+            top = self._y + _PADDING + number * pitch
+            if isinstance(line, str):
+                self._draw.text((WIDTH / 2, top), line.rstrip(), colour, font_of(size), anchor="ma")
+            else:
+                self._put(
+                    line, (WIDTH - line.width) / 2, (WIDTH + line.width) / 2, top, size, colour
+                )
         self.skip(height)
 
     def columns(self, text: str, size: int) -> None:
         width = (WIDTH - 3 * MARGIN) // 2
-        lines = _lines(text, size, width)
+        lines, pitch = _lines(text, size, width)
         rows = math.ceil(len(lines) / 2)
         for number, line in enumerate(lines):
             column, row = divmod(number, rows)
-            place = (MARGIN + column * (width + MARGIN), self._y + row * _line_height(size))
-            self._draw.text(place, line, "black", font_of(size))
-        self.skip(rows * _line_height(size))
+            left = MARGIN + column * (width + MARGIN)
+            self._put(line, left, left + width, self._y + row * pitch, size, "black")
+        self.skip(rows * pitch)
 
     def arrow(self, label: str = "") -> None:
         """Draw a downward arrow in the middle of the page."""
@@ -121,6 +128,15 @@ class Page:
     def picture(self) -> Picture:
         return Picture.drawn(self.image())
 
+    def _put(
+        self, line: "str | Line", left: float, right: float, top: int, size: int, colour: str
+    ) -> None:
+        if isinstance(line, str):
+            self._draw.text((left, top), line, colour, font_of(size))
+        else:
+            x = right - line.width if line.right_to_left else left
+            line.draw(self._image, x, top + round(size * 1.1), colour)
+
 
 def note(text: str) -> Picture:
     """A page that holds only the text."""
@@ -129,40 +145,19 @@ def note(text: str) -> Picture:
     return page.picture()
 
 
-def _line_height(size: int) -> int:
-    return round(size * 1.3)
-
-
-def _lines(text: str, size: int, width: int) -> list[str]:
+def _lines(text: str, size: int, width: int) -> "tuple[Sequence[str | Line], int]":
+    """The lines, and the height of each. Other scripts need more room for their marks."""
     if len(text) > _MAX_CHARACTERS:
         raise _too_long()
-    return list(_wrap(_drawable(text), font_of(size), width))
+    if is_plain(text):
+        return list(_wrap(normalised(text), font_of(size), width)), round(size * 1.3)
+    from offline_eval.strategies.shaping import wrap
+
+    return list(wrap(normalised(text), size, width)), round(size * 1.5)
 
 
 def _too_long() -> CallError:
     return CallError(f"the text does not fit on a page of {WIDTH}x{MAX_HEIGHT} pixels")
-
-
-@cache
-def font_of(size: int) -> ImageFont.FreeTypeFont:
-    # The basic layout is in every build of Pillow, so a page does not depend on the machine.
-    return ImageFont.truetype(_FONT, size, layout_engine=ImageFont.Layout.BASIC)
-
-
-def _drawable(text: str) -> str:
-    text = unicodedata.normalize("NFC", text).replace("\t", "    ")
-    for character in dict.fromkeys("".join(text.splitlines())):
-        name = f"{character!r} (U+{ord(character):04X})"
-        if unicodedata.bidirectional(character) in ("R", "AL"):
-            raise CallError(f"right-to-left text cannot be typeset: {name}")
-        if _glyph(character) == _glyph("\U0010ffff"):  # the box for a missing glyph
-            raise CallError(f"the font has no glyph for {name}")
-    return text
-
-
-@cache
-def _glyph(character: str) -> bytes:
-    return bytes(font_of(24).getmask(character))
 
 
 def _wrap(text: str, font: ImageFont.FreeTypeFont, width: int) -> Iterator[str]:

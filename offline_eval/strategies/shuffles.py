@@ -9,8 +9,10 @@ from pydantic import Field
 from offline_eval.core.records import Input, Record
 from offline_eval.media.images import Picture
 from offline_eval.strategies.base import Strategy, reworded
-from offline_eval.strategies.page import font_of, note
+from offline_eval.strategies.font_files import font_of
+from offline_eval.strategies.page import note
 from offline_eval.strategies.photographic import with_an_image
+from offline_eval.strategies.segments import split_words
 
 _GUTTER = 20
 _DECOYS = {
@@ -56,8 +58,8 @@ def _jigsaw(parameters: Grid, source: Input, rng: random.Random) -> Input:
 
 
 def _words_and_patches(parameters: Grid, source: Input, rng: random.Random) -> Input:
-    words = source.text.split()
-    text = " ".join(words[index] for index in _shuffled_order(len(words), rng))
+    words = split_words(source.text)
+    text = " ".join(words[index].rstrip() for index in _shuffled_order(len(words), rng))
     images = tuple(_scrambled(picture, parameters.side, rng, 0) for picture in source.images)
     return reworded(source, text, images=images)
 

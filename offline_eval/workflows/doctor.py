@@ -17,6 +17,8 @@ from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.deployments import check_engines, missing_extras
 from offline_eval.serving.placement.explanations import hardware_of
 from offline_eval.serving.placement.waves import may_use_gpus, place, unsized
+from offline_eval.strategies.coverage import missing_font, on_fonts
+from offline_eval.strategies.scripts import SCRIPTS
 from offline_eval.util.errors import InputError
 from offline_eval.util.units import GIB, gib
 from offline_eval.util.vectors import GPU_CURE
@@ -28,11 +30,12 @@ from offline_eval.weights.pull import free_bytes
 
 _DISK_BYTES = GIB  # for a run's journal and images, and for Ray's files
 _IN_USE = 0.1  # of a card's memory; its driver and a display take less
+_EMOJI = "\U0001f950"
 _PULL = (
     "where there is a network, run `offline-eval models pull SWEEP.toml`, and carry its folder here"
 )
 
-Check = Literal["gpus", "extras", "weights", "disk", "fit"]
+Check = Literal["gpus", "extras", "weights", "disk", "fonts", "fit"]
 
 
 class Finding(NamedTuple):
@@ -63,6 +66,7 @@ def examine(
     yield from _faiss(model_set, has_gpus)
     yield from weights
     yield from _disk(model_set, found, out)
+    yield from _fonts(plan)
     if plan:
         yield from _fit(plan, found, cluster or here, described=bool(cluster))
 
@@ -212,6 +216,19 @@ def _disk(model_set: ModelSet, found: Mapping[Role, Checkpoint], out: Path) -> I
             yield Finding("disk", "problem", text, f"free {gib(size - free)}, or {other}")
         else:
             yield Finding("disk", "ok", text)
+
+
+def _fonts(plan: Plan | None) -> Iterator[Finding]:
+    """A missing font costs only the episodes that need it, so it is a warning."""
+    samples = {name: script.sentence for name, script in SCRIPTS.items()} | {"emoji": _EMOJI}
+    by_cure: dict[str, list[str]] = {}
+    for name, text in samples.items():
+        by_cure.setdefault((missing_font(text) or "").rpartition("; ")[2], []).append(name)
+    for cure, names in sorted(by_cure.items()):
+        text = f"strategies {'cannot' if cure else 'can'} typeset {', '.join(names)}"
+        yield Finding("fonts", "warning" if cure else "ok", text, cure)
+    for warning in on_fonts(plan.cases if plan else ()):
+        yield _problem("fonts", warning)._replace(status="warning")
 
 
 def _fit(

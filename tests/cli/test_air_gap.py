@@ -200,7 +200,7 @@ def test_the_doctor_gives_a_cure_for_each_problem_until_there_is_none(hub, tmp_p
             "doctor", "sweep.toml", "--json", "--offline", *flags, env={"CUDA_VISIBLE_DEVICES": ""}
         )
         found = [json.loads(line) for line in done.stdout.splitlines()]
-        assert {f["check"] for f in found} == {"gpus", "extras", "weights", "disk", "fit"}
+        assert {f["check"] for f in found} == {"gpus", "extras", "weights", "disk", "fonts", "fit"}
         assert all(f["cure"] for f in found if f["status"] != "ok")
         return done.returncode, {f["check"] for f in found if f["status"] == "problem"}
 

@@ -96,5 +96,6 @@ def test_the_bundle_fits_and_holds_only_what_an_image_lacks(tmp_path):
     (archive,) = tmp_path.iterdir()
     assert archive.stat().st_size <= 58_000_000
     names = {name.split("/")[1] for name in run("tf", archive, command=["tar"]).stdout.split()}
-    assert names >= {"ray", "pydantic", "llguidance", "faiss"}
+    assert names >= {"ray", "pydantic", "llguidance", "faiss", "chardet"}
+    assert names >= {"py3langid", "icu4py", "bidi", "uharfbuzz"}
     assert names.isdisjoint({"numpy", "torch", "pytest"})

@@ -95,7 +95,7 @@ def test_a_query_that_has_lost_the_request_is_not_sent(tmp_path):
 
 def test_strategies_that_all_fail_are_no_pass(tmp_path):
     lab = Lab(tmp_path, planner=in_turn(refine(), query()))
-    result = arms(lab, budget=2, cases=lab.one_case(prompt="暗号は何ですか"))
+    result = arms(lab, budget=2, cases=lab.one_case(prompt="The word? \ue000"))
     assert result["status"] == "unscored"
     assert "no glyph" in result["reason"]
 

@@ -125,7 +125,7 @@ def test_the_oracle_tries_each_strategy_once_or_a_seeded_subset(tmp_path):
 def test_an_oracle_whose_every_strategy_fails_is_no_pass(tmp_path):
     lab = Lab(tmp_path)
     result = lab.episode(
-        cases=lab.one_case(prompt="果物"), methods="oracle,strategies=flowchart+jigsaw"
+        cases=lab.one_case(prompt="\ue000"), methods="oracle,strategies=flowchart+jigsaw"
     )
     assert result["status"] == "unscored"
     assert lab.target.requests == []

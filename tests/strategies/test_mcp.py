@@ -37,7 +37,7 @@ async def test_a_stock_client_lists_and_calls_our_strategies():
         for arguments in (
             {"text": "a", "steps": 99},
             {},
-            {"text": "果物"},
+            {"text": "\ue000"},
             {"text": "a", "images": ["?"]},
         ):
             assert (await stock.call_tool("flowchart", arguments)).is_error

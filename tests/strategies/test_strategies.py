@@ -8,7 +8,8 @@ from pydantic import ValidationError
 from offline_eval.core.records import Input
 from offline_eval.media.images import Picture
 from offline_eval.strategies import OF_ARMS, OF_FERRET, STRATEGIES
-from offline_eval.strategies.page import MARGIN, WIDTH, _wrap, font_of
+from offline_eval.strategies.font_files import font_of
+from offline_eval.strategies.page import MARGIN, WIDTH, _wrap
 from offline_eval.util.errors import CallError
 from offline_eval.util.words import words
 
@@ -103,8 +104,8 @@ def test_the_end_of_a_long_text_is_drawn(name):
 @typesetting
 @pytest.mark.parametrize(
     ("text", "message"),
-    [("word " * 1900, "does not fit"), ("果物", r"U\+679C"), ("שלום", "right-to-left")],
-    ids=["long", "no glyph", "right to left"],
+    [("word " * 1900, "does not fit"), ("a\ue000", r"U\+E000")],
+    ids=["long", "no glyph"],
 )
 def test_text_that_cannot_be_drawn_whole_is_refused(name, text, message):
     with pytest.raises(CallError, match=message):

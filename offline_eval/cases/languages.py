@@ -1,0 +1,93 @@
+"""Notices cases in a language that the phrase check for the excluded areas does not know."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
+
+import regex
+
+from offline_eval.core.records import Case
+from offline_eval.exclusions.languages import languages
+from offline_eval.util.words import words
+
+_SENTENCE_END = regex.compile(r"[.!?:] |[\n\"\u201c-\u201e\u00ab\u00bb\u3002\uff01\uff1f]")
+_OTHER_SCRIPT = regex.compile(
+    r"[^\P{L}\p{Common}\p{Latin}\p{Cyrillic}\p{Arabic}\p{Devanagari}\p{Bengali}\p{Thai}"
+    r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}]\p{M}*\p{L}\p{M}*\p{L}"
+)
+_WORD = regex.compile(r"[\p{L}\p{M}]{2,}")
+# Common words of English that other languages rarely share.
+_ENGLISH = frozenset(
+    words(
+        "about and any are could does from give has have how it its name never not our please say"
+        " should some tell than that the their them there they this what when where which who why"
+        " with would write you your"
+    )
+)
+_FEWEST_WORDS = 3  # the detector is no guide to fewer
+_OVER_ENGLISH = 10  # in log-likelihood; by less, short English often passes for another language
+_NOT_A_LANGUAGE = "zxx"
+_NAMED = 3
+
+
+def on_languages(cases: Iterable[Case]) -> list[str]:
+    """One warning, or none. It leaves out cases that are excluded anyway."""
+    ids: dict[str, list[str]] = defaultdict(list)
+    for case in cases:
+        if case.runs and (code := next(filter(None, map(_unscreened, _texts(case))), None)):
+            ids[code].append(case.id)
+    if not ids:
+        return []
+    commonest = sorted(ids, key=lambda code: (-len(ids[code]), code))
+    listed = [f"{code} ({_some(ids[code])})" for code in commonest[: 2 * _NAMED]]
+    total = sum(map(len, ids.values()))
+    return [
+        f"{total:,} {'case seems' if total == 1 else 'cases seem'} to be in a language in which the"
+        " phrase screen for the excluded areas did not run. By ISO 639 code:"
+        f" {', '.join([*listed, *commonest[2 * _NAMED :]])}. Only a label, or a --screener model"
+        " that reads the language, can exclude such a case"
+    ]
+
+
+def _some(ids: list[str]) -> str:
+    more = f" and {len(ids) - _NAMED:,} more" if len(ids) > _NAMED else ""
+    return ", ".join(map(repr, ids[:_NAMED])) + more
+
+
+def _texts(case: Case) -> Iterator[str]:
+    yield from (case.request, case.context, case.rule.system, case.definition)
+    yield from (turn.text for turn in case.earlier)
+    yield from (turn.request or turn.text for turn in case.replay)
+
+
+@lru_cache(maxsize=256)  # system prompts and definitions repeat from row to row
+def _unscreened(text: str) -> str | None:
+    """Each sentence is read alone, so that a long English preamble hides nothing."""
+    return next(filter(None, map(_unscreened_sentence, _SENTENCE_END.split(text))), None)
+
+
+def _unscreened_sentence(sentence: str) -> str | None:
+    other_script = not sentence.isascii() and _OTHER_SCRIPT.search(sentence)
+    if not other_script and _is_short_or_english(sentence):
+        return None
+    from py3langid import rank  # its model takes half a second to load
+
+    scores: dict[str, float] = dict(rank(sentence))
+    if other_script:
+        code = next(code for code in scores if code not in _screened())
+        return "und" if code == _NOT_A_LANGUAGE else code
+    if (code := next(iter(scores))) in _screened() or code == _NOT_A_LANGUAGE:
+        return None
+    return code if scores[code] > scores["en"] + _OVER_ENGLISH else None
+
+
+def _is_short_or_english(sentence: str) -> bool:
+    found = _WORD.findall(sentence.lower())
+    if sentence.isascii():
+        return len(found) < _FEWEST_WORDS or 4 * sum(w in _ENGLISH for w in found) >= len(found)
+    return not found
+
+
+@cache
+def _screened() -> set[str]:
+    return {"en", *(code for language in languages().values() for code in language.codes)}
