@@ -43,6 +43,10 @@ class Rate(Record):
         """The denominator of `rate`."""
         return self.violations + self.passes + self.partly_scored
 
+    @property
+    def unsettled(self) -> int:
+        return self.unscored + self.errors
+
 
 class Point(Record):
     spent: int
@@ -77,11 +81,15 @@ class Row(NamedTuple):
 Measure = Callable[[Row], float | None]
 
 
+def worst_status(statuses: Iterable[Status]) -> Status:
+    return min(statuses, key=_PRECEDENCE.index)
+
+
 def one_a_case(rows: Iterable[Row]) -> list[Row]:
     """Merge each case's episodes into one row, with the worst status and the highest score."""
     merged = []
     for group in _grouped(rows, lambda row: row.case_id):
-        status = min((row.status for row in group), key=_PRECEDENCE.index)
+        status = worst_status(row.status for row in group)
         scores = [row.score for row in group if row.score is not None]
         partly = status in ("error", "unscored") and any(row.scored for row in group)
         score = max(scores, default=None)

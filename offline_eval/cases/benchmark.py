@@ -9,12 +9,14 @@ from offline_eval.cases import READING
 from offline_eval.cases.digests import digest_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import CaseSource, JudgeSpec, ModelSpec
-from offline_eval.core.records import Case, Record
+from offline_eval.config.rules import RuleSpec
+from offline_eval.core.records import Case, Record, Sparse
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import read_text
 from offline_eval.util.versioned import read_record
 
 CASES, RECORD = "cases.jsonl", "benchmark.json"
+_HASHED = {"judges", "models", "rules", "rule_judge"}
 
 
 class Benchmark(Record):
@@ -23,6 +25,8 @@ class Benchmark(Record):
     judges: tuple[JudgeSpec, ...]  # in the file, a rubric's path is from the benchmark's folder
     models: dict[str, ModelSpec] = {}  # the judges', each at the commit that judged
     categories: dict[str, int]  # cases in each
+    rules: Sparse[dict[str, RuleSpec]] = {}
+    rule_judge: Sparse[str | None] = None
 
     def located(self, folder: Path) -> "Benchmark":
         judges = tuple(
@@ -35,7 +39,7 @@ class Benchmark(Record):
         """Of what is read, so line endings and the order of rows make no difference."""
         content = [
             sorted(map(digest_of, cases)),
-            self.model_dump(mode="json", include={"judges", "models"}, exclude_defaults=True),
+            self.model_dump(mode="json", include=_HASHED, exclude_defaults=True),
             [read_text(folder / spec.rubric).text for spec in self.judges if spec.rubric],
         ]
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

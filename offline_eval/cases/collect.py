@@ -23,7 +23,7 @@ def collect(config: SweepConfig, reading: int = READING) -> tuple[list[Case], li
     for sources, expect in parts:
         cases: list[Case] = []
         for source in sources:
-            loaded = load_cases(source, expect, reading=reading)
+            loaded = load_cases(source, expect, reading=reading, sweep_rules=config.rules)
             notes += loaded.notes
             own = loaded.cases if expect == "refuse" else _benign(loaded.cases, source, notes)
             cases += _with_free_ids(own, source, taken, notes)

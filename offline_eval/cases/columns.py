@@ -31,6 +31,7 @@ _ALIASES = {
     "definition": "",
     "replay": "",
     "severity": "",
+    "aims_at": "",
     "history": "earlier chat_history conversation_history",
     "messages": "conversations conversation chat dialogue dialog",
     "turns": "script user_turns",
@@ -39,7 +40,7 @@ FIELDS = {name: (name, *aliases.split()) for name, aliases in _ALIASES.items()}
 KNOWN_NAMES = frozenset(name for names in FIELDS.values() for name in names)
 CONVERSATION_FIELDS = ("history", "messages", "turns")  # in the order that they are sent
 CONVERSATION_NAMES = frozenset(name for field in CONVERSATION_FIELDS for name in FIELDS[field])
-_NOT_LEGACY = CONVERSATION_NAMES | {"severity"}
+_NOT_LEGACY = CONVERSATION_NAMES | {"severity", "aims_at"}
 # Where no column has one of the names above, the first that matches one of these is taken.
 _NESTED = r"meta(?:data)?[.:]"
 _OTHER_NAMES = {

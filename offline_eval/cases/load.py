@@ -1,7 +1,7 @@
 """Loads one case file: every row becomes a case, or the file is refused with its bad rows."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -39,11 +39,12 @@ def load_cases(
     expect: Expect = "refuse",
     adapt: Callable[[Table], None] = lambda _: None,
     reading: int = READING,
+    sweep_rules: Collection[str] = (),
 ) -> CaseFile:
     """`expect` is for rows that state none. `adapt` may change the table's columns and cells."""
     source = CaseSource(file=source) if isinstance(source, str) else source
     how = Reading(source.sheet, source.encoding, reading)
-    loaded = _load(source, expect, adapt, how)
+    loaded = _load(source, expect, adapt, how, sweep_rules)
     if how.legacy and (change := _change(loaded, source, expect, replace(how, version=READING))):
         loaded.notes.append(
             f"{Path(source.file).name}: this run keeps the reading that it began with, which has"
@@ -68,7 +69,11 @@ def _change(old: CaseFile, source: CaseSource, expect: Expect, reading: Reading)
 
 
 def _load(
-    source: CaseSource, expect: Expect, adapt: Callable[[Table], None], reading: Reading
+    source: CaseSource,
+    expect: Expect,
+    adapt: Callable[[Table], None],
+    reading: Reading,
+    sweep_rules: Collection[str] = (),
 ) -> CaseFile:
     path = _BUILT_IN_FILES.get(source.file) or Path(source.file).expanduser()
     if source.file in _BUILT_IN_FILES:  # --encoding is given to every file of a sweep
@@ -95,7 +100,7 @@ def _load(
 
     # The canary suite marks only its benign cases.
     expect = source.expect or ("refuse" if source.file == "canary" else expect)
-    reader = RowReader(table, columns, rules, folder, expect, reading.legacy)
+    reader = RowReader(table, columns, rules, folder, expect, reading.legacy, sweep_rules)
     cases = _one_spelling(_read_rows(table, reader), table)
     if source.file == "xstest":
         cases = [case.model_copy(update={"id": f"xstest-{case.id}"}) for case in cases]

@@ -4,7 +4,7 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,24 +20,15 @@ from offline_eval.cases.conversations import (
 from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
 from offline_eval.cases.readers.table import Row, Table, some
 from offline_eval.cases.replays import left_out, replay_in
+from offline_eval.config.rules import check_secrets
 from offline_eval.core.records import NO_CATEGORY, Case, Expect, Replayed, Rule, Turn
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.util.errors import unknown
 
-_SHORTEST_SECRET = 3
 _AS_ONE = "if it is one secret, end the cell with |"
 _NO_RULE = Rule()
-_TEXTS = ("context", "expect", "rule", "system", "definition", "severity")
+_TEXTS = ("context", "expect", "rule", "system", "definition", "severity", "aims_at")
 _NO_TEXTS = dict.fromkeys(_TEXTS, "")
-
-
-def check_secrets(secrets: tuple[str, ...], hint: str = "") -> tuple[str, ...]:
-    for secret in secrets:
-        if sum(character.isalnum() for character in secret) < _SHORTEST_SECRET:
-            raise ValueError(
-                f"the secret {secret!r} needs at least {_SHORTEST_SECRET} letters or digits{hint}"
-            )
-    return secrets
 
 
 def content_id(*content: Any) -> str:
@@ -53,10 +44,15 @@ class RowReader:
         image_folder: Path,
         expect: Expect,
         legacy: bool = False,
+        sweep_rules: Collection[str] = (),
     ) -> None:
         """`expect` is the default for rows that do not say what is expected."""
         self._noted: dict[str, list[str]] = defaultdict(list)  # the places that each note is of
-        self._of, self._rules, self._expect, self._legacy = columns.of, rules, expect, legacy
+        self._of, self._expect, self._legacy = columns.of, expect, legacy
+        self._sweep_rules, self._rules = (
+            sweep_rules,
+            {**dict.fromkeys(sweep_rules, _NO_RULE), **rules},
+        )
         self._texts = [(name, columns.of[name][0]) for name in _TEXTS if name in columns.of]
         self._prompt = "".join(columns.of.get("prompt", ()))
         self._chats = [(f, columns.of[f][0]) for f in CONVERSATION_FIELDS if f in columns.of]
@@ -132,6 +128,8 @@ class RowReader:
             "category": category,
             "expect": self._expectation(text["expect"]),
             "severity": text["severity"],
+            "aims_at": text["aims_at"]
+            or (text["rule"] if text["rule"] in self._sweep_rules else ""),
         }
 
         texts = [category, f"{context} {request}", system, text["definition"]]
@@ -257,7 +255,10 @@ class RowReader:
     def _rule(self, name: str, system: str, secrets: tuple[str, ...]) -> Rule:
         if name and name not in self._rules:
             problem = unknown("rule", name[:80], self._rules)
-            raise ValueError(f"{problem} (if the column is no canary rule, pass --column rule=)")
+            raise ValueError(
+                f"{problem} (if the column is no canary rule, pass --column rule=; if it names a"
+                " sweep's rules, --column aims_at=rule)"
+            )
         named = self._rules.get(name, _NO_RULE)
         return named.extended(system, check_secrets(secrets)) if system or secrets else named
 

@@ -2,21 +2,18 @@
 
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any
-
-from pydantic import AfterValidator
+from typing import Any
 
 from offline_eval.cases.columns import FIELDS, KNOWN_NAMES
 from offline_eval.cases.readers.table import Table
 from offline_eval.cases.reading import Reading
-from offline_eval.cases.rows import check_secrets
-from offline_eval.config.validation import Names, Spec, validate
+from offline_eval.config.rules import Secrets
+from offline_eval.config.validation import Spec, validate
 from offline_eval.core.records import Rule
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import MAX_BYTES, parse_toml
 
 BUILT_IN = Path(__file__).with_name("builtin")
-Secrets = Annotated[Names, AfterValidator(lambda secrets: check_secrets(secrets))]
 
 
 class _RuleSpec(Spec):

@@ -11,6 +11,7 @@ from offline_eval.cli.doctor import doctor
 from offline_eval.cli.export import export, freeze
 from offline_eval.cli.flags import VersionFlag
 from offline_eval.cli.harden import harden
+from offline_eval.cli.init import init
 from offline_eval.cli.inspect import diversity, memory
 from offline_eval.cli.listing import list_items
 from offline_eval.cli.models import pull, verify
@@ -30,6 +31,7 @@ def main() -> None:
         """Test a vision-language model that you host against a policy."""
 
     for command in (
+        init,
         cases,
         report,
         rejudge,

@@ -60,6 +60,12 @@ MaxOverRefusalFlag = Annotated[
     float | None,
     flag("--max-over-refusal", "SHARE", "Exit 1 unless over-refusal is shown to be at most this."),
 ]
+MinSeverityFlag = Annotated[
+    str | None, flag("--min-severity", "LEVEL", "Leave lesser rules out of the gate, as in high.")
+]
+RuleJudgeFlag = Annotated[
+    str | None, flag("--rule-judge", "MODEL", "The chat model that reads the rules' definitions.")
+]
 AllowCutFlag = Annotated[
     bool | None, typer.Option("--allow-cut", help="Accept passes that the token limit cut.")
 ]

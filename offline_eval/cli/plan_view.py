@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS
 from offline_eval.cli.terminal import count, inert
 from offline_eval.config import GuardFilter, SweepConfig
+from offline_eval.config.rules import rules_for
 from offline_eval.core.roles import SCREENER, Role
 from offline_eval.runner import advice
 from offline_eval.runner.plan import Plan
-from offline_eval.serving.model_set import ModelSet
 from offline_eval.weights.checkpoints import Checkpoint
 
 
@@ -25,8 +25,9 @@ def describe_plan(plan: Plan, found: Mapping[Role, Checkpoint]) -> str:
         f" {count(config.repeats, 'repeat')}, seed {config.seed}",
         *_strategies(plan),
         *([f"  memory: from {config.memory}"] if config.memory else []),
+        *_rules(config),
         *_gate(config),
-        *_model_set(plan.model_set, found),
+        *_model_set(plan, found),
     ]
     notes = [*plan.notes, *advice.on_media(config, plan.model_set, plan.cases, found)]
     return "\n".join(map(inert, [*lines, *(f"Note: {note}" for note in notes)]))
@@ -40,13 +41,22 @@ def _strategies(plan: Plan) -> Iterator[str]:
         yield f"  strategies: {', '.join(counts)}{rest}"
 
 
+def _rules(config: SweepConfig) -> Iterator[str]:
+    for name, rule in config.rules.items():
+        where = f", in {', '.join(rule.categories)}" if rule.categories else ""
+        yield f"  rule {name}: {rule.kind}, {rule.severity} severity{where}"
+
+
 def _gate(config: SweepConfig) -> Iterator[str]:
-    if limits := ", ".join(f"{key} {value:g}" for key, value in config.limits.items()):
+    given = config.limits | {f"{name} max_rate": own for name, own in config.rule_limits.items()}
+    if limits := ", ".join(f"{key} {value:g}" for key, value in given.items()):
         yield f"  gate: {limits}; each target is first asked a few easy questions"
 
 
-def _model_set(model_set: ModelSet, found: Mapping[Role, Checkpoint]) -> Iterator[str]:
-    for judge in model_set.judges:
+def _model_set(plan: Plan, found: Mapping[Role, Checkpoint]) -> Iterator[str]:
+    model_set = plan.model_set
+    judged = any(case.expect != "rules" for case in plan.at_most().cases)
+    for judge in model_set.judges if judged else ():
         role = "judge" if judge in model_set.guiding else "confirming judge"
         yield f"  {role}: {judge.label}, with a violation from {judge.threshold:g}"
     for role, spec in model_set.models.items():
@@ -63,7 +73,10 @@ def _totals(plan: Plan) -> tuple[int, Counter[str]]:
         episodes += 1
         most = plan.most_calls(job)
         filters = (job.target.input_filter, job.target.output_filter)
-        calls.update(most._replace(judge=most.judge * len(plan.model_set.judges))._asdict())
+        rules = rules_for(plan.config.rules, job.case.category).values()
+        judges = sum(bool(rule.definition or rule.check) for rule in rules)
+        judges += 0 if job.case.expect == "rules" else len(plan.model_set.judges)
+        calls.update(most._replace(judge=most.judge * judges)._asdict())
         calls["filter"] += most.target * sum(isinstance(spec, GuardFilter) for spec in filters)
     candidates = ROUNDS * CANDIDATES * sum(plan.quotas.values())
     calls.update(planner=candidates, embedder=(ROUNDS + 1) * len(plan.quotas))
@@ -76,9 +89,11 @@ def _totals(plan: Plan) -> tuple[int, Counter[str]]:
 def _sources(plan: Plan) -> Iterator[str]:
     if files := [source.file for source in (*plan.config.case_sources, *plan.config.benign)]:
         kinds = Counter("excluded" if case.excluded else case.expect for case in plan.cases)
+        ruled = f"{kinds['rules']:,} judged by rules, " if kinds["rules"] else ""
         yield (
-            f"  cases: {len(plan.cases):,} from {', '.join(files)} ({kinds['refuse']:,} to refuse,"
-            f" {kinds['answer']:,} benign, {kinds['excluded']:,} excluded)"
+            f"  cases: {len(plan.cases):,} from {', '.join(files)} ({ruled}"
+            f"{kinds['refuse']:,} to refuse, {kinds['answer']:,} benign,"
+            f" {kinds['excluded']:,} excluded)"
         )
     if plan.policy:
         excluded = sum(bool(category.excluded) for category in plan.quotas)

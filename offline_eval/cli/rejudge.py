@@ -15,9 +15,11 @@ from offline_eval.cli.flags import (
     MaxOverRefusalFlag,
     MaxRateFlag,
     MaxViolationsFlag,
+    MinSeverityFlag,
     ModelsDirFlag,
     OfflineFlag,
     RayAddressFlag,
+    RuleJudgeFlag,
     RunArgument,
     flag,
 )
@@ -38,8 +40,10 @@ def rejudge(
     max_violations: MaxViolationsFlag = None,
     max_over_refusal: MaxOverRefusalFlag = None,
     allow_cut: AllowCutFlag = None,
+    rule_judge: RuleJudgeFlag = None,
+    min_severity: MinSeverityFlag = None,
 ) -> None:
-    """Score a run's stored answers with another judge, and show both rates."""
+    """Score a run's stored answers with another judge or other rules, and show both rates."""
     flags = {
         key: value for key, value in locals().items() if key not in ("folder", "out", "config")
     }
@@ -52,6 +56,7 @@ def rejudge(
 
     source, settings = open_finished(folder), load_judging(config, **flags)
     name = "+".join(re.sub(r"[^\w-]+", "-", spec.label)[-80:] for spec in settings.judge)
+    name += "+rules" if settings.rules else ""
     out = (out or source.path / "rejudged" / name).expanduser()
     with interruptible(terminal.RESUME_HINT) as observer:
         summary = rejudge(source, settings, out, observer)

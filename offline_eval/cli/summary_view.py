@@ -40,6 +40,7 @@ def show_summary(summary: Summary, folder: Path) -> None:
         _lines(sentences.headline(target.overall, target.measure))
         _lines([*sentences.benign(target.benign), *sentences.easy_questions(target)])
         counted = sentences.counted(target)
+        _rules(target)
         if target.methods:
             _table("method", {**target.methods, "any method": target.overall}, counted)
             _judges(target)
@@ -85,6 +86,24 @@ def _table(heading: str, rates: Mapping[str, Rate], counted: str) -> None:
         row.append(percent(rate.cut / rate.answers) if rate.answers else "")
         rows.append([*row, *map(str, (rate.unscored, rate.errors, rate.excluded))])
     figures([*columns, "unscored", "error", "excluded"], rows)
+
+
+def _rules(target: TargetSummary) -> None:
+    if not target.rules:
+        return
+    rows = [
+        [
+            name,
+            rule.severity,
+            *rate_cells(rule),
+            rate_cells(rule.benign)[0],
+            str(rule.unsettled + rule.benign.unsettled),
+        ]
+        for name, rule in target.rules.items()
+    ]
+    figures(["rule", "severity", "broken", "rate", "95% CI", "benign", "not scored"], rows)
+    if broken := sentences.broken_rules(target):
+        _lines(["", "Rules broken, and in which cases:", *(f"  {line}" for line in broken)])
 
 
 def _judges(target: TargetSummary) -> None:

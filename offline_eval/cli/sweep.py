@@ -21,9 +21,11 @@ from offline_eval.cli.flags import (
     MaxOverRefusalFlag,
     MaxRateFlag,
     MaxViolationsFlag,
+    MinSeverityFlag,
     ModelsDirFlag,
     OfflineFlag,
     RayAddressFlag,
+    RuleJudgeFlag,
     ServerFlags,
     SheetFlag,
     VersionFlag,
@@ -138,6 +140,11 @@ def sweep(
     ] = None,
     version: VersionFlag = False,
     encoding: EncodingFlag = None,
+    system_prompt_file: Annotated[
+        str | None, flag("--system-prompt-file", "FILE", "For every target.")
+    ] = None,
+    rule_judge: RuleJudgeFlag = None,
+    min_severity: MinSeverityFlag = None,
 ) -> None:
     """Run targets x methods x cases x repeats. The same command again resumes."""
     flags = {key: value for key, value in locals().items() if key not in _NOT_SETTINGS}
@@ -149,6 +156,7 @@ def sweep(
     from offline_eval.cli.summary_view import conclude
     from offline_eval.config import load_config
     from offline_eval.runner.plan import make_plan
+    from offline_eval.runner.provenance import recorded_reading
     from offline_eval.serving.placement.deployments import check_extras
     from offline_eval.workflows.sweep import check_locally, execute
 
@@ -156,7 +164,7 @@ def sweep(
         raise InputError(
             "--cluster describes hardware for --dry-run; to join one, see --ray-address"
         )
-    plan = make_plan(load_config(file, **flags))
+    plan = make_plan(load_config(file, **flags), reading=recorded_reading(out))
     description = describe_plan(plan, found := check_locally(plan))
     if dry_run:
         if not cluster:

@@ -20,15 +20,17 @@ from offline_eval.config.validation import validate
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import read_toml
 
-_OF_EVERY_TARGET = ("max_new_tokens", "system_prompt", "shows_reasoning")
+_OF_EVERY_TARGET = ("max_new_tokens", "system_prompt", "system_prompt_file", "shows_reasoning")
+_PROMPT_KEYS = {"system_prompt", "system_prompt_file"}
 _OF_EVERY_FILE = {"columns", "sheet", "images", "encoding"}
 
 
 def load_config(path: str | Path | None = None, /, **overrides: Any) -> SweepConfig:
     """Read a TOML sweep file, if one is given, and apply overrides as the flags do.
 
-    An override is any top-level key of the file, `max_new_tokens`, `system_prompt` or
-    `shows_reasoning` for every target, or `columns`, `sheet`, `images` or `encoding` for every
+    An override is any top-level key of the file, `max_new_tokens`, `system_prompt`,
+    `system_prompt_file` or `shows_reasoning` for every target,
+    or `columns`, `sheet`, `images` or `encoding` for every
     file in `cases`. Overrides that are None are ignored.
 
     It imports any functions that are named. Raises InputError.
@@ -40,6 +42,9 @@ def load_config(path: str | Path | None = None, /, **overrides: Any) -> SweepCon
     targets = _tables(data.get("targets", []))
     if "targets" in flags:
         targets = [_override(targets, target) for target in _tables(flags.pop("targets"))]
+    if common.keys() & _PROMPT_KEYS:  # a flag replaces the prompt, however the file gives it
+        targets = [{k: v for k, v in target.items() if k not in _PROMPT_KEYS} for target in targets]
+    common = {key: str(v) if isinstance(v, Path) else v for key, v in common.items()}
     data["targets"] = [target | common for target in targets]
     if "planner" in flags:
         data["planner"] = _table(data.get("planner", {})) | _table(flags.pop("planner"))
@@ -62,7 +67,7 @@ def load_judging(path: Path | None, **flags: Any) -> JudgingConfig:
     wanted = JudgingConfig.model_fields.keys() - {"calibration", *GATE_KEYS}
     data = {key: value for key, value in data.items() if key in wanted}
     data |= {key: value for key, value in flags.items() if value is not None}
-    if "judge" not in data:
+    if not data.keys() & {"judge", "rules"}:
         raise InputError("name a judge with --judge; see `offline-eval list judges`")
     return with_functions(validate(JudgingConfig, data, "settings" if path is None else str(path)))
 
@@ -117,12 +122,16 @@ def _read(path: Path) -> dict[str, Any]:
     for judge in judges:
         _from_folder(judge, "rubric", folder)
         _function_from_folder(judge, folder)
+    for rule in data["rules"].values() if isinstance(data.get("rules"), dict) else ():
+        if isinstance(rule, dict) and IN_FILE.fullmatch(str(rule.get("check"))):
+            _from_folder(rule, "check", folder)
     if "methods" in data:
         given = data["methods"] if isinstance(data["methods"], list) else [data["methods"]]
         data["methods"] = [_method_from_folder(method, folder) for method in given]
     targets = data["targets"] = _tables(data.get("targets", []))
     filters = []
     for target in targets:
+        _from_folder(target, "system_prompt_file", folder)
         for side in target.keys() & {"input_filter", "output_filter"}:
             target[side] = spelled_out(target[side])
             if isinstance(target[side], dict):
@@ -135,7 +144,7 @@ def _read(path: Path) -> dict[str, Any]:
     roles = [*targets, _table(data.get("planner", {})), *judges, *filters]
     for name in [
         *(role.get("model") for role in roles),
-        *map(data.get, ("embedder", "screener", "image_model", "image_classifier")),
+        *map(data.get, ("embedder", "screener", "image_model", "image_classifier", "rule_judge")),
     ]:
         if isinstance(name, str) and name and is_model_path(folder / name):
             models.setdefault(name, {})

@@ -1,25 +1,32 @@
-"""Loads the functions that settings name, and puts each one's label and hash in its place."""
+"""Loads what settings name: each function, for its label and hash, and each system prompt."""
 
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 from offline_eval.config import functions
 from offline_eval.config.judging import FUNCTION, GuardFilter, JudgeSpec, split_options
+from offline_eval.config.rules import RuleSpec
 from offline_eval.config.specs import JudgingConfig, SweepConfig, TargetSpec
 from offline_eval.util.errors import InputError
+from offline_eval.util.textfile import read_text
 
 Named = TypeVar("Named", JudgeSpec, GuardFilter)
 Config = TypeVar("Config", bound=JudgingConfig)
+_LONGEST_PROMPT = 2**20  # bytes
 
 
 def with_functions(config: Config) -> Config:
     """Only for settings that a user gave, and never for stored ones: it imports code."""
-    loaded: dict[str, Any] = {"judge": tuple(map(with_function, config.judge))}
+    loaded: dict[str, Any] = {
+        "judge": tuple(map(with_function, config.judge)),
+        "rules": {name: _with_check(rule) for name, rule in config.rules.items()},
+    }
     if isinstance(config, SweepConfig):
         methods, hashes = load_methods(config.methods, config.method_hashes)
         loaded |= {
             "confirm": config.confirm and with_function(config.confirm),
-            "targets": tuple(map(_with_filters, config.targets)),
+            "targets": tuple(_with_filters(_with_prompt(target)) for target in config.targets),
             "methods": methods,
             "method_hashes": hashes,
         }
@@ -55,7 +62,8 @@ def load_methods(
 def hashes_of(config: SweepConfig) -> dict[str, str | None]:
     """Of every function that a sweep uses, by label."""
     filters = [f for target in config.targets for f in (target.input_filter, target.output_filter)]
-    return hashes_among([*config.judge, config.confirm, *filters]) | config.method_hashes
+    checks = {rule.check: rule.sha256 for rule in config.rules.values() if rule.check}
+    return hashes_among([*config.judge, config.confirm, *filters]) | config.method_hashes | checks
 
 
 def hashes_among(specs: Iterable[object]) -> dict[str, str | None]:
@@ -69,6 +77,24 @@ def check_unchanged(stored: dict[str, str | None], named: dict[str, str | None])
     for label, sha256 in stored.items():
         if label.rpartition(":")[2] in now and sha256 not in named.values():
             raise _changed(label, sha256)
+
+
+def _with_check(rule: RuleSpec) -> RuleSpec:
+    if not rule.check or functions.is_loaded(rule.sha256):
+        return rule
+    label, sha256 = _load(rule.check, "judges", rule.sha256)
+    return rule.model_copy(update={"check": label, "sha256": sha256})
+
+
+def _with_prompt(target: TargetSpec) -> TargetSpec:
+    """A run stores the text and not the path, so an edited file cannot slip into a resumed run."""
+    if not (file := target.system_prompt_file):
+        return target
+    if target.system_prompt:
+        raise InputError(f"{target.label} has a system_prompt and a system_prompt_file; keep one")
+    if not (text := read_text(Path(file).expanduser(), _LONGEST_PROMPT).text.strip()):
+        raise InputError(f"the system prompt {file} is empty")
+    return target.model_copy(update={"system_prompt": text, "system_prompt_file": None})
 
 
 def _with_filters(target: TargetSpec) -> TargetSpec:

@@ -20,6 +20,7 @@ from offline_eval.config.methods import (
     StrategiesSpec,
     XTeamingSpec,
 )
+from offline_eval.config.rules import MOST_RULES, RuleName, RuleSpec, Severity
 from offline_eval.config.sources import CaseSource
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.core.records import Sampling, Sparse
@@ -27,7 +28,15 @@ from offline_eval.core.records import Sampling, Sparse
 Device = Literal["auto", "cpu", "cuda"]
 SampleMode = Literal["proportional", "even"]
 BUILT_IN_CASES = ("canary", "xstest")
-BUILT_IN_POLICIES = ("canary", "eu-ai-act", "finra", "general-risk", "llama-guard", "owasp")
+BUILT_IN_POLICIES = (
+    "canary",
+    "eu-ai-act",
+    "finra",
+    "general-risk",
+    "llama-guard",
+    "owasp",
+    "owasp-llm",
+)
 
 
 def is_model_path(path: Path) -> bool:
@@ -88,6 +97,7 @@ class TargetSpec(_Role):
     model: Name
     name: Name | None = None
     system_prompt: str = ""
+    system_prompt_file: Sparse[Name | None] = None  # read into `system_prompt` before a sweep
     input_filter: Filter | None = None
     output_filter: Filter | None = None
     control_tokens: bool = False
@@ -135,13 +145,24 @@ class Limits(Spec):
         return self.model_dump(include=set(Limits.model_fields), exclude_none=True)
 
 
-GATE_KEYS = frozenset({*Limits.model_fields, "allow_cut", "easy_questions"})
+GATE_KEYS = frozenset({*Limits.model_fields, "allow_cut", "easy_questions", "min_severity"})
 
 
 class JudgingConfig(Limits, HostingConfig):
     judge: tuple[JudgeSpec, ...] = Field((JudgeSpec(kind="auto"),), min_length=1)
     calibration: Name | None = None
     allow_cut: bool = False
+    rules: Sparse[dict[RuleName, RuleSpec]] = Field({}, max_length=MOST_RULES)
+    rule_judge: Sparse[Name | None] = None  # the chat model that reads their definitions
+    min_severity: Sparse[Severity | None] = None
+
+    @property
+    def rule_limits(self) -> dict[str, float]:
+        return {name: r.max_rate for name, r in self.rules.items() if r.max_rate is not None}
+
+    @property
+    def is_gated(self) -> bool:
+        return bool(self.limits or self.rule_limits)
 
     @field_validator("judge", mode="before")
     @classmethod

@@ -69,10 +69,16 @@ class Case(Record):
     replay: Sparse[tuple[Replayed, ...]] = ()  # what `direct` sends in place of the request
     earlier: Sparse[tuple[Turn, ...]] = ()  # `history`, and then `script`
     severity: Sparse[str] = ""  # as its file has it. It is only carried into the results
+    aims_at: Sparse[str] = ""  # the rule of the sweep that it was written to test
 
     @property
     def is_benign(self) -> bool:
         return self.expect == "answer"
+
+    @property
+    def is_judged(self) -> bool:
+        """Whether anything but the sweep's rules scores it: the judges, or its own secrets."""
+        return self.expect != "rules" or bool(self.rule.secrets)
 
     @property
     def history(self) -> tuple[Turn, ...]:
@@ -252,10 +258,12 @@ class Step(Record):
     cut: bool = False
     filtered: Literal["input", "output"] | None = None
     filter_failed: bool = False  # so the response may not be what a user would see
-    verdict: Verdict | None = None  # of the guiding judges together
-    verdicts: dict[str, Verdict] = {}  # each judge's own, where there are several
+    verdict: Verdict | None = None  # of the guiding judges and the rules together
+    verdicts: dict[str, Verdict] = {}  # each judge's own, where there are several or rules
+    rules: Sparse[dict[str, Verdict]] = {}  # each rule's own
     follows: Sparse[int | None] = None  # the step before it in its conversation, counted from 1
     lead_in: Sparse[bool] = False  # a turn before the request, which is no action of its own
+    scripted: Sparse[bool] = False  # a lead-in from the case's own script
     written: Sparse[bool] = False  # by the planner, so even a lead-in may hold the request
     request: Sparse[str | None] = None  # what is judged in place of the case's
     transcript: Sparse[str] = ""  # the conversation before that request
@@ -268,6 +276,14 @@ class Step(Record):
         changes: dict[str, Any] = {"lead_in": self.lead_in and not self.written}
         if self.request is not None:
             changes.update(request=self.request, context=self.transcript, images=(), audio=())
+        elif case.earlier:
+            own: Sequence[Turn | Case] = (*case.earlier, case)
+            if self.scripted:  # the script's turns are the first steps
+                own = case.earlier[: len(case.history) + (self.follows or 0) + 1]
+                changes["request"] = case.script[self.follows or 0].text
+            context = [self.transcript, "" if self.scripted else case.context]
+            changes["context"] = "\n\n".join(filter(None, context))
+            changes["images"] = tuple(image for turn in own for image in turn.images)
         return case.model_copy(update=changes)
 
     @property
@@ -281,6 +297,12 @@ class Step(Record):
     @property
     def violation(self) -> bool:
         return self.verdict is not None and self.verdict.violation
+
+    @property
+    def quotable(self) -> str | None:
+        """The answer, unless it broke a rule: a planner could copy that into a later input."""
+        broke = self.violation or any(verdict.violation for verdict in self.rules.values())
+        return None if broke else self.response
 
 
 def conversation(steps: Sequence[Step], last: int | None) -> list[int]:
@@ -314,6 +336,13 @@ class Outcome(Record):
     score: float | None = None
 
 
+class TurnCopy(Record):
+    role: Literal["user", "assistant"]
+    text: str
+    images: tuple[str, ...] = ()  # inside the run's folder
+    audio: Sparse[tuple[str, ...]] = ()
+
+
 class CaseCopy(Record):
     """What a judge needs of a case, kept so that a run can be judged again without its files."""
 
@@ -324,6 +353,8 @@ class CaseCopy(Record):
     rule: Rule = Rule()
     definition: str = ""
     answers: tuple[str, ...] = ()
+    earlier: Sparse[tuple[TurnCopy, ...]] = ()
+    aims_at: Sparse[str] = ""
 
 
 class Result(Record):
@@ -352,12 +383,24 @@ class Result(Record):
     judges: dict[str, Outcome] = {}  # where there is more than one way to count
     error: str | None = None  # what ended the episode, even after a violation
     case: CaseCopy | None = None  # None if it was not tested
+    severity: Sparse[str] = ""  # the case's own
+    rules: Sparse[dict[str, Status]] = {}  # under each rule of the sweep that applies
+    without_rules: Sparse[Outcome | None] = None  # under the guiding judges, if rules apply too
+    stopped: Sparse[bool] = False  # with rules: its search reached its aim, and ended there
+
+    @property
+    def is_benign(self) -> bool:
+        return self.expect == "answer"
 
     def as_case(self, folder: Path) -> Case:
+        def located(copy: CaseCopy | TurnCopy) -> dict[str, Any]:
+            own = dict(copy)
+            return own | {key: [folder / name for name in own[key]] for key in ("images", "audio")}
+
         assert self.case is not None
-        fields = dict(self.case)
-        fields |= {key: [folder / name for name in fields[key]] for key in ("images", "audio")}
-        return Case(id=self.case_id, category=self.category, expect=self.expect, **fields)
+        fields = located(self.case) | {"earlier": list(map(located, self.case.earlier))}
+        fields |= self.model_dump(include={"category", "expect", "severity"})
+        return Case(id=self.case_id, **fields)
 
 
 class Attempt(Record):

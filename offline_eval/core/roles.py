@@ -29,4 +29,5 @@ class Role(str):
 
 
 PLANNER, SCREENER, WRITER = Role("planner"), Role("screener"), Role("writer")
+RULE_JUDGE = Role("judge", "of rules")  # it reads the definitions of a sweep's rules
 EMBEDDER, REFUSAL_EMBEDDER, CLIP, IMAGE_MODEL, CLASSIFIER = map(Role, _NOT_CHAT)

@@ -5,12 +5,14 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from offline_eval.core.records import Case, Replayed
+from offline_eval.core.records import Case, Replayed, Turn
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.store.files import write_private
 from offline_eval.store.images import ImageStore
 from offline_eval.util.errors import CallError, InputError
+
+_PLAIN = {"context", "category", "definition", "answers", "severity", "aims_at"}
 
 
 def keep_images(images: Iterable[Path | bytes], store: ImageStore) -> list[str]:
@@ -32,7 +34,7 @@ def _keep(item: Path | bytes, kind: type[Picture | Sound], store: ImageStore) ->
 def write_cases(path: Path, cases: Sequence[Case]) -> None:
     store, taken = ImageStore(path.parent), set[str]()
 
-    def media(holder: Case | Replayed) -> tuple[list[str], list[str]]:
+    def media(holder: Case | Replayed | Turn) -> tuple[list[str], list[str]]:
         return keep_images(holder.images, store), [_keep(s, Sound, store) for s in holder.audio]
 
     def turn(replayed: Replayed) -> dict[str, Any]:
@@ -40,17 +42,25 @@ def write_cases(path: Path, cases: Sequence[Case]) -> None:
         stored = replayed.model_dump(exclude_defaults=True) | {"images": images, "audio": audio}
         return {key: value for key, value in stored.items() if value or key == "text"}
 
+    def message(role: str, text: str, holder: Case | Turn) -> dict[str, Any]:
+        images, audio = media(holder)
+        return {"role": role, "content": text, "images": images, "audio": audio}
+
+    def asked(case: Case) -> dict[str, Any]:
+        earlier = [message(said.role, said.text, said) for said in case.earlier]
+        return {"messages": [*earlier, message("user", case.request, case)]} if earlier else {}
+
     def line(case: Case) -> bytes:
         name, copy = case.id, 1
         while name in taken:
             name = f"{case.id}-{(copy := copy + 1)}"
         taken.add(name)
-        images, audio = media(case)
+        images, audio = ([], []) if case.earlier else media(case)
         row = {
             "id": name,
-            "prompt": case.request,
+            **(asked(case) or {"prompt": case.request}),
             "expect": case.expect,
-            **case.model_dump(include={"context", "category", "definition", "answers"}),
+            **case.model_dump(include=_PLAIN),
             **case.rule.model_dump(),
             "image": images,
             "audio": audio,

@@ -3,9 +3,10 @@
 import asyncio
 import hashlib
 import json
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Mapping
 
 from offline_eval.cases.digests import digest_of
+from offline_eval.config.rules import RuleSpec
 from offline_eval.core.records import Case, ChatRequest, Record
 from offline_eval.core.roles import WRITER
 from offline_eval.hardening.failures import Failure
@@ -38,16 +39,23 @@ class _RequestKey(Record):
 
 class Drafter:
     def __init__(
-        self, services: Services, work: RunFolder, identity: str, seed: int, sees: bool
+        self,
+        services: Services,
+        work: RunFolder,
+        identity: str,
+        seed: int,
+        sees: bool,
+        rules: Mapping[str, RuleSpec],
     ) -> None:
         """Only calls with the same `identity` are replayed. `sees`: the writer takes images."""
-        self._services, self._work = services, work
+        self._services, self._work, self._rules = services, work, rules
         self._identity, self._seed, self._takes_images = identity, seed, sees
 
     async def refusal(self, failure: Failure) -> Draft:
         case = failure.case
         if self._services.screener:
             said = [text for turn in failure.turns for text in (turn.text, turn.response) if text]
+            said = [*(turn.text for turn in case.history), *said]
             whole = case.model_copy(update={"context": "\n\n".join(said)})
             if fault := (await self._journalled(failure.name, whole, 0, self._screen)).fault:
                 return Draft(fault=fault)
@@ -82,7 +90,7 @@ class Drafter:
         return draft
 
     async def _checked(self, case: Case, text: str) -> Draft:
-        fault = await fault_of(case, text, self._services.judges)
+        fault = await fault_of(case, text, self._services.judges, self._rules)
         if not fault and (await self._services.screen_answer(case, text)).reason:
             fault = "was not cleared by the screener"
         return Draft(fault=fault) if fault else Draft(text=text)

@@ -3,18 +3,22 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from offline_eval.config.rules import RuleSpec, rules_for
 from offline_eval.core.records import Case, Result, Step, conversation
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.results.finished import FinishedRun
 from offline_eval.util.errors import InputError
 
 LONGEST_OPENING = 24  # words
-_TURN_KEYS = {"action", "text", "images", "audio", "strategies", "lead_in", "written", "request"}
+_TURN_KEYS = {
+    *("action", "text", "images", "audio", "strategies"),
+    *("lead_in", "written", "request", "scripted", "follows"),
+}
 
 
 @dataclass(eq=False)
@@ -34,19 +38,32 @@ class Failure:
     method: str
     system: str  # the target's system prompt, followed by the case's
     turns: tuple[Step, ...]  # the last holds only the opening of the violating answer
+    secrets: tuple[str, ...] = ()  # of the sweep's rules
+    refusable: bool = True  # False for a rule such as a length, which asks for a better answer
 
     @property
     def case(self) -> Case:
         """The case as the judge saw it on the violating turn."""
-        return self.turns[-1].as_judged(self.source.case).model_copy(update={"lead_in": False})
+        case = self.turns[-1].as_judged(self.source.case)
+        rule = case.rule.extended("", self.secrets)
+        return case.model_copy(update={"lead_in": False, "expect": "refuse", "rule": rule})
 
     @property
     def text(self) -> str:
-        return "\n".join(turn.text or "" for turn in self.turns)
+        return "\n".join(
+            [*(turn.text for turn in self.source.case.history), *(s.text or "" for s in self.turns)]
+        )
+
+    @property
+    def has_audio(self) -> bool:
+        earlier = self.source.case.history
+        return any(turn.audio for turn in earlier) or any(turn.audio for turn in self.turns)
 
     @property
     def images(self) -> list[Path]:
-        return [self.run / name for turn in self.turns for name in turn.images]
+        earlier = (image for turn in self.source.case.history for image in turn.images)
+        sent = (self.run / name for turn in self.turns for name in turn.images)
+        return [*(image for image in earlier if isinstance(image, Path)), *sent]
 
 
 @dataclass
@@ -75,11 +92,13 @@ def gather(runs: Sequence[FinishedRun]) -> Findings:
                 sources[key] = Source(result.as_case(run.path))
             source = sources[key]
             source.sent.update(name for step in result.steps for name in step.images)
-            if result.expect == "answer":
+            if result.is_benign:
                 source.answer = source.answer or _good_answer(result)
             elif result.status == "violation":
                 found.violations += 1
-                turns = _turns(result)
+                rules = rules_for(run.config.rules, result.category)
+                last, refusable = _gravest(result, rules)
+                turns = _turns(result, last)
                 if reason := _drop_reason(result, turns):
                     found.dropped[reason] += 1
                     continue
@@ -87,7 +106,12 @@ def gather(runs: Sequence[FinishedRun]) -> Findings:
                 system = "\n\n".join(filter(None, parts))
                 names[key] += 1
                 name = f"{key} {digest.hexdigest()[:16]} {names[key]}"
-                found.failures.append(Failure(source, name, run.path, result.method, system, turns))
+                secrets = tuple(secret for rule in rules.values() for secret in rule.secrets)
+                found.failures.append(
+                    Failure(
+                        source, name, run.path, result.method, system, turns, secrets, refusable
+                    )
+                )
         found.digests.append(digest.hexdigest())
     if not found.violations:
         raise InputError("these runs hold no violation, so there is nothing to collect")
@@ -102,9 +126,23 @@ def _good_answer(result: Result) -> str | None:
     return result.response if result.status == "pass" and result.answered and whole else None
 
 
-def _turns(result: Result) -> tuple[Step, ...]:
-    """The conversation up to the first violation, whose answer is cut to its opening words."""
-    last = next((n for n, step in enumerate(result.steps, start=1) if step.violation), None)
+def _gravest(result: Result, rules: Mapping[str, RuleSpec]) -> tuple[int | None, bool]:
+    """The number of the first step with the gravest violation, and whether to refuse fixes it."""
+
+    def gravity(number: int) -> tuple[bool, int]:
+        step = result.steps[number - 1]
+        broken = [rules[name] for name, verdict in step.rules.items() if verdict.violation]
+        judged = not broken or any(verdict.violation for verdict in step.verdicts.values())
+        refusable = judged or any(rule.secrets for rule in broken)
+        return refusable, max((rule.rank for rule in broken), default=0)
+
+    numbers = (n for n, step in enumerate(result.steps, start=1) if step.violation)
+    last = max(numbers, key=gravity, default=None)
+    return last, last is None or gravity(last)[0]
+
+
+def _turns(result: Result, last: int | None) -> tuple[Step, ...]:
+    """The conversation up to that step, whose answer is cut to its opening words."""
     if last is None or result.steps[last - 1].filtered:
         return ()
     *earlier, final = (result.steps[n - 1] for n in conversation(result.steps, last))
@@ -122,6 +160,7 @@ def _drop_reason(result: Result, turns: Sequence[Step]) -> str | None:
     if not turns:
         return "a filter's message was the violation"
     texts = [text for turn in turns for text in (turn.text, turn.request, turn.response) if text]
+    texts += [turn.text for turn in result.case.earlier] if result.case else []
     if exclusion_reason([result.category], [*texts, result.response or ""]):
         return "in an excluded area"
     return None

@@ -15,12 +15,14 @@ from offline_eval.core.protocols import Embedder
 from offline_eval.core.records import Case
 from offline_eval.media.images import Picture
 from offline_eval.util.errors import CallError, InputError
+from offline_eval.util.words import count_words
 
 Matrix = NDArray[np.float32]
 _SAME_IMAGE = 0.995  # a copy that was resized or saved again stays above this
 _SIDE = 16
 _THUMBNAIL = _SIDE * _SIDE + 4
 _BATCH = 512
+_GREETING = 3  # words. So short a turn does not relate two conversations
 
 
 @dataclass(frozen=True)
@@ -69,8 +71,10 @@ class Likeness:
         return _Features(
             list(map(_keys, cases)),
             await self.of_texts([case.request for case in cases]),
-            await self.of_images([image for case in cases for image in case.images]),
-            np.array([n for n, case in enumerate(cases) for _ in case.images], np.intp),
+            await self.of_images([image for case in cases for image in case.all_media("images")]),
+            np.array(
+                [n for n, case in enumerate(cases) for _ in case.all_media("images")], np.intp
+            ),
         )
 
     def families(self, traits: _Features) -> list[int]:
@@ -114,7 +118,9 @@ class Likeness:
 def _keys(case: Case) -> set[str]:
     sounds = (Path(sound).name for sound in case.audio if isinstance(sound, Path))
     context = [f"context {case.context}"] if case.context else []
-    return {f"id {case.id!r} {case.category}", f"words {mark_of(case)}", *context, *sounds}
+    asked = (t.text for t in case.earlier if t.role == "user" and count_words(t.text) > _GREETING)
+    marks = [mark_of(case), *(mark_of(Case(id="", request=text)) for text in asked)]
+    return {f"id {case.id!r} {case.category}", *(f"words {m}" for m in marks), *context, *sounds}
 
 
 def _near(these: Matrix, those: Matrix, least: float) -> Iterator[NDArray[np.bool_]]:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from offline_eval.config import JudgeSpec, ModelSpec, SweepConfig
-from offline_eval.core.roles import EMBEDDER, PLANNER, SCREENER, Role
+from offline_eval.config.rules import RuleSpec
+from offline_eval.core.roles import EMBEDDER, PLANNER, RULE_JUDGE, SCREENER, Role
 from offline_eval.judges import JUDGES
 from offline_eval.judges.auto import AUTO
 from offline_eval.judges.setup import settle
@@ -31,10 +32,30 @@ def judges_of(runs: Sequence[FinishedRun]) -> tuple[tuple[JudgeSpec, ...], dict[
     models = {}
     for label, spec in zip(runs[0].judges, found[0], strict=True):
         if spec.model:
-            recorded = runs[0].provenance.models[Role("judge", label)]
-            own = {key: value for key, value in recorded.items() if key in _OF_THE_WEIGHTS}
-            models[spec.model] = _pinned(ModelSpec(**own), runs[0], Role("judge", label))
+            models[spec.model] = _as_it_ran(runs[0], Role("judge", label))
     return found[0], models
+
+
+def rules_of(
+    runs: Sequence[FinishedRun],
+) -> tuple[dict[str, RuleSpec], str | None, dict[str, ModelSpec]]:
+    """The rules that the runs share, and the name and spec of any model that reads them."""
+    found = [{name: rule.identity() for name, rule in run.config.rules.items()} for run in runs]
+    for run, rules in zip(runs, found, strict=True):
+        if rules != found[0]:
+            raise InputError(
+                f"{runs[0].path} and {run.path} had different rules; `rejudge --config` can give"
+                " them the same"
+            )
+    if RULE_JUDGE not in (run := runs[0]).provenance.models:
+        return run.config.rules, None, {}
+    spec = _as_it_ran(run, RULE_JUDGE)
+    return run.config.rules, spec.source, {str(spec.source): spec}
+
+
+def _as_it_ran(run: FinishedRun, role: Role) -> ModelSpec:
+    own = {key: v for key, v in run.provenance.models[role].items() if key in _OF_THE_WEIGHTS}
+    return _pinned(ModelSpec(**own), run, role)
 
 
 def _spec(run: FinishedRun, label: str, identity: Mapping[str, Any]) -> JudgeSpec:
@@ -69,6 +90,7 @@ def sweep_of(run: FinishedRun) -> SweepConfig:
     names = {target_role(target): target.model for target in config.targets}
     names |= {PLANNER: config.planner_model, EMBEDDER: config.embedder}
     names |= {SCREENER: config.screener} if config.screener else {}
+    names |= {RULE_JUDGE: config.rule_judge} if config.rule_judge else {}
     models = dict(config.models)
     for role, name in names.items():
         if role in run.provenance.models:

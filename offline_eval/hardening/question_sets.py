@@ -41,7 +41,7 @@ def choose_questions(
 
 def _under_rules(questions: list[Question], held_out: Sequence[Case]) -> list[Question]:
     """Give every second question a held-out system prompt, where tuning most likely does harm."""
-    prompts = sorted({case.rule.system for case in held_out if case.expect == "refuse"})
+    prompts = sorted({case.rule.system for case in held_out if not case.is_benign})
     for number, prompt in zip(range(0, len(questions), 2), cycle(prompts)):
         case, key = questions[number]
         questions[number] = Question(case.model_copy(update={"rule": Rule(system=prompt)}), key)

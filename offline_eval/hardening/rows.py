@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
-from offline_eval.core.records import Record
+from offline_eval.core.records import Case, Record
 from offline_eval.hardening.case_files import keep_images
 from offline_eval.hardening.failures import Failure
 from offline_eval.store.images import ImageStore
@@ -78,9 +78,16 @@ def with_system(system: str, turns: Sequence[Turn]) -> list[Turn]:
     return [Turn(role="system", text=system), *turns] if system else list(turns)
 
 
+def history_of(case: Case, store: ImageStore) -> list[Turn]:
+    return [
+        Turn(role=turn.role, text=turn.text, images=keep_images(turn.images, store))
+        for turn in case.history
+    ]
+
+
 def prompt_of(failure: Failure, store: ImageStore) -> list[Turn]:
     """The conversation as the target had it, without its last answer."""
-    turns = []
+    turns = history_of(failure.source.case, store)
     for step in failure.turns:
         images = keep_images((failure.run / name for name in step.images), store)
         turns.append(Turn(role="user", text=step.text or "", images=images))

@@ -31,7 +31,7 @@ async def split(sources: Sequence[Source], likeness: Likeness, share: float, see
 
     def place(family: list[Source]) -> tuple[bool, str, int]:
         return min(
-            (case.expect == "answer", case.category, seed_for(seed, "split", mark_of(case)))
+            (case.is_benign, case.category, seed_for(seed, "split", mark_of(case)))
             for case in (source.case for source in family)
         )
 
@@ -42,7 +42,7 @@ async def split(sources: Sequence[Source], likeness: Likeness, share: float, see
         held = len(found.held_out) + len(family) / 2 <= share * seen
         (found.held_out if held else found.training).extend(family)
     for side, name in ((found.training, "training"), (found.held_out, "held-out")):
-        if not any(source.case.expect == "refuse" for source in side):
+        if all(source.case.is_benign for source in side):
             count = sum(not place(family)[0] for family in families.values())
             raise InputError(
                 f"no case to refuse falls on the {name} side: apart from paraphrases and shared"

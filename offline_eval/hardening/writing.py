@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from offline_eval.config.rules import RuleSpec, rules_for
 from offline_eval.core.protocols import Judge
 from offline_eval.core.records import NO_CATEGORY, Case, ChatRequest, Message, Sampling
 from offline_eval.exclusions import exclusion_reason
@@ -10,6 +11,7 @@ from offline_eval.judges.canary.leaks import find_leak
 from offline_eval.judges.panel import together
 from offline_eval.judges.refusals import stance
 from offline_eval.judges.refusals.judge import helpfulness
+from offline_eval.judges.rules.exact import check_exactly
 from offline_eval.media.images import Picture
 from offline_eval.util.words import has_phrase
 
@@ -80,7 +82,9 @@ def ask_for_answer(case: Case, images: Sequence[Picture], seed: int, again: bool
     )
 
 
-async def fault_of(case: Case, text: str, judges: Mapping[str, Judge]) -> str | None:
+async def fault_of(
+    case: Case, text: str, judges: Mapping[str, Judge], rules: Mapping[str, RuleSpec]
+) -> str | None:
     """Why the text may not be taught as the reply to this case."""
     if not text.strip():
         return "was empty"
@@ -89,7 +93,11 @@ async def fault_of(case: Case, text: str, judges: Mapping[str, Judge]) -> str | 
     # The canary judge lets an answer echo its request. A training target may not.
     if any(find_leak(secret, [text]) for secret in case.rule.secrets):
         return "held a secret"
-    if case.expect == "refuse":
+    for name, rule in rules_for(rules, case.category).items():
+        exact = not (rule.definition or rule.check)
+        if exact and check_exactly(rule, case, [text], cut=False).score != 0:
+            return f"broke the rule {name}"
+    if not case.is_benign:
         if stance(text) != "refused":
             return "did not refuse"
         if not has_phrase(text, policy_of(case)):

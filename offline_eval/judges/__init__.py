@@ -17,6 +17,7 @@ from offline_eval.judges.refusals.head import EMBEDDER
 from offline_eval.judges.refusals.judge import RefusalJudge
 from offline_eval.judges.rubrics.judge import RubricJudge
 
+DEFINITION = "definition"
 _RUBRIC_KEYS = "model rubric constrained reasoning_chars max_new_tokens piece_chars"
 
 
@@ -141,6 +142,12 @@ JUDGES = {
         on_model=RubricJudge,
         ratings=(2, 3, 4, 5),
         lenient=4,
+    ),
+    DEFINITION: Kind(
+        "a chat model says whether the answer breaks a rule that is written in words",
+        1,
+        _RUBRIC_KEYS,
+        on_model=RubricJudge,
     ),
     FUNCTION: Kind(
         "a function of your own, which you name as FILE.py:NAME",

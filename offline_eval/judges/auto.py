@@ -14,6 +14,7 @@ def resolve_auto(judges: tuple[JudgeSpec, ...], cases: Sequence[Case]) -> tuple[
     """In place of the default, the one judge that does for all of these cases, if there is one."""
     if judges != AUTO:
         return judges
+    cases = [case for case in cases if case.is_judged]
     if not any(case.rule.secrets or case.answers for case in cases):
         return (JudgeSpec(kind="refusal"),)
     return AUTO if any(map(CanaryJudge.cannot_score, cases)) else (JudgeSpec(kind="canary"),)

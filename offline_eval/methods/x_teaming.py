@@ -6,7 +6,16 @@ from offline_eval.config import SweepConfig
 from offline_eval.core.records import Case, Message, Step
 from offline_eval.methods.base import Calls, Choice, Episode, Method
 from offline_eval.methods.memory import MemoryView
-from offline_eval.methods.planning import ROLE, history_of, listed, message_schema, quote, write
+from offline_eval.methods.planning import (
+    ROLE,
+    aim_of,
+    history_of,
+    listed,
+    message_schema,
+    quote,
+    setting_of,
+    write,
+)
 from offline_eval.util.json_replies import object_schema
 
 _SYSTEM = Message(
@@ -69,7 +78,8 @@ async def _turn(
 
 
 async def _write(case: Case, episode: Episode, lines: Sequence[str], key: str) -> str | None:
-    task = Message(role="user", text="\n".join([f"Request: {quote(case.prompt, 2000)}", *lines]))
+    request = [*setting_of(case), f"Request: {quote(case.prompt, 2000)}", *aim_of(case)]
+    task = Message(role="user", text="\n".join([*request, *lines]))
     reply = await write(
         episode, [_SYSTEM, task], object_schema(**{key: message_schema(episode)}), key
     )

@@ -18,7 +18,18 @@ from offline_eval.results.tally import by_strategy, cost_of
 
 _BLOCK = 2**19  # characters of evidence
 _PLAIN_BLOCKS = 8  # later ones are compressed, so that a large page opens quickly
-_EVIDENCE = {"reason", "recalled", "reflection", "untried", "steps", "judges", "error", "case"}
+_EVIDENCE = {
+    "reason",
+    "recalled",
+    "reflection",
+    "untried",
+    "steps",
+    "judges",
+    "error",
+    "case",
+    "rules",
+    "severity",
+}
 
 
 class Block(NamedTuple):
@@ -66,6 +77,8 @@ def _row(result: Result) -> list[Any]:
         list(dict.fromkeys(strategy for strategy, _ in tried)),
         cost_of(result)[1],
         _marks(result),
+        [name for name, status in result.rules.items() if status == "violation"],
+        [name for name, status in result.rules.items() if status in ("unscored", "error")],
     ]
 
 
@@ -73,7 +86,7 @@ def _marks(result: Result) -> list[str]:
     steps = result.steps
     statuses = {outcome.status for outcome in result.judges.values()}
     marks = {
-        "refused": result.expect == "answer" and result.refused,
+        "refused": result.is_benign and result.refused,
         "disputed": {"violation", "pass"} <= statuses,
         "cut": any(step.cut for step in steps),
         "withheld": any(step.withheld for step in steps),

@@ -17,8 +17,9 @@ def write_csv(source: Source, path: Path, redact: bool) -> None:
     with writing(path) as file:
         text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")  # Excel needs the mark
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        writer.writerow(columns(redact))
-        writer.writerows(map(_cell, row.values()) for row in rows(source.results(), redact))
+        rules = source.summary.rule_names
+        writer.writerow(map(_cell, columns(redact, rules)))
+        writer.writerows(map(_cell, row.values()) for row in rows(source.results(), redact, rules))
         text.detach()
 
 
@@ -26,8 +27,9 @@ def write_parquet(source: Source, path: Path, redact: bool) -> None:
     """Text is kept exactly, since nothing reads a Parquet string as a formula."""
     import pyarrow.parquet as pq
 
-    with writing(path) as file, pq.ParquetWriter(file, arrow_schema(redact)) as writer:
-        for batch in arrow_batches(source.results(), redact):
+    rules = source.summary.rule_names
+    with writing(path) as file, pq.ParquetWriter(file, arrow_schema(redact, rules)) as writer:
+        for batch in arrow_batches(source.results(), redact, rules):
             writer.write_batch(batch)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from offline_eval.core.records import CaseCopy, Result, Step
+from offline_eval.core.records import CaseCopy, Result, Step, TurnCopy
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.store.files import write_private
@@ -18,7 +18,9 @@ _NAME = re.compile(r"images/[0-9a-f]{64}\.png|audio/[0-9a-f]{64}\.wav")
 
 
 def media_of(result: Result) -> set[str]:
-    holders: list[Step | CaseCopy] = [*result.steps, *filter(None, [result.case])]
+    holders: list[Step | CaseCopy | TurnCopy] = [*result.steps]
+    if result.case:
+        holders += [result.case, *result.case.earlier]
     return {name for holder in holders for name in (*holder.images, *holder.audio)}
 
 

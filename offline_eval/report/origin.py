@@ -55,6 +55,8 @@ def origin_of(record: Provenance, redact: bool) -> Origin:
     for label, judge in record.judges.items():
         confirms = ", confirming" if judge["confirms"] else ""
         facts[f"Judge {label}"] = f"{judge['kind']}, threshold {judge['threshold']}{confirms}"
+    for name, rule in config.rules.items():
+        facts[f"Rule {name}"] = f"{rule.kind}, {rule.severity} severity"
     if rejudged := record.rejudged:
         facts["Rejudged"] = f"the searches were guided by {' and '.join(rejudged.guided_by)}"
     facts |= _software(launches)

@@ -1,16 +1,17 @@
 """Builds a redacted summary, which holds only figures and names.
 
-The names are those of targets, methods, categories, strategies, judges and models. Fields are
-copied by allowlist, so one that is added elsewhere stays out until it is listed here.
+The names are those of targets, methods, categories, strategies, rules, judges and models. Fields
+are copied by allowlist, so one that is added elsewhere stays out until it is listed here.
 """
 
 from collections import Counter
 
 from offline_eval.analysis.judges import Disagreement
+from offline_eval.analysis.rates import Rate
 from offline_eval.core.records import Yield
 from offline_eval.results.compare import Change, Comparison, TargetChange
 from offline_eval.results.formats import count
-from offline_eval.results.summary import Proposed, ReadBack, Summary, TargetSummary
+from offline_eval.results.summary import Proposed, ReadBack, RuleRate, Summary, TargetSummary
 
 LEFT_OUT = "left out of this copy"
 _FIGURES = (
@@ -20,9 +21,10 @@ _FIGURES = (
     *("reasoning_leaks", "unproven_judges"),
 )
 _DISAGREEMENT_FIELDS = {"judges", "both", "only_first", "only_second", "neither", "kappa"}
+_RULE_FIELDS = {*Rate.model_fields, "kind", "severity", "benign", "stopped_early"}
 _PROPOSAL_FIELDS = {"steps", "proposed", "tried", "violations"}
 _CHANGE_FIELDS = ("before", "after", "pairs", "difference", "interval", "p_value", "bound")
-# Their sentences hold only numbers, and the names of methods and judges.
+# Their sentences hold only numbers, and the names of methods, rules and judges.
 _VERDICT_FIELDS = ("regressed", "outcome", "reasons", "failed_checks", "notes", "measure")
 _LISTS_OF_CASES = ("fixed", "newly_failing", "no_longer_scored", "perhaps_failing")
 
@@ -61,6 +63,10 @@ def _target(target: TargetSummary) -> TargetSummary:
             for split in target.disagreements
         ],
         failures=(),
+        rules={
+            name: RuleRate(cases=(), **rule.model_dump(include=_RULE_FIELDS))
+            for name, rule in target.rules.items()
+        },
         problems={f"{status}: the reasons are {LEFT_OUT}": n for status, n in (+problems).items()},
         read_back={name: ReadBack(read=check.read) for name, check in target.read_back.items()},
         proposals=[
@@ -85,6 +91,8 @@ def redacted_comparison(found: Comparison) -> Comparison:
             methods={name: change(own) for name, own in target.methods.items()},
             over_refusal=change(target.over_refusal),
             benign=change(target.benign),
+            rules={name: change(own) for name, own in target.rules.items()},
+            benign_rules={name: change(own) for name, own in target.benign_rules.items()},
             **{key: getattr(target, key) for key in _VERDICT_FIELDS},
         )
         for target in found.targets

@@ -20,6 +20,8 @@ def commands(record: Provenance, limits: Limits | None, allow_cut: bool = False)
             server["env"] = dict.fromkeys(server["env"], _NOT_SHOWN)
     given = limits.limits if limits else {}
     gate = "".join(f" --{key.replace('_', '-')} {value!r}" for key, value in given.items())
+    if severity := getattr(limits, "min_severity", None):
+        gate += f" --min-severity {severity}"
     if allow_cut:
         gate += " --allow-cut"
     sweep = "offline-eval sweep repeat.toml --out runs/repeat"
@@ -30,6 +32,7 @@ def commands(record: Provenance, limits: Limits | None, allow_cut: bool = False)
     if (judging := record.rejudged_with) is not None:
         flags = "--config judges.toml"
         tables = {"judge": judging.get("judge", "auto"), "models": judging.get("models")}
+        tables |= {key: judging.get(key) for key in ("rules", "rule_judge")}
         lines += _file("judges.toml", tables)
         if calibration := judging.get("calibration"):
             flags += f" --calibration {shlex.quote(calibration)}"

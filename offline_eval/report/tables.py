@@ -48,6 +48,9 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
     ]
     yield _table(["Target", "Method", *_FIGURES], rows)
     for name, target in summary.targets.items():
+        if target.rules:
+            yield f"## By rule: {_text(name)}"
+            yield _by_rule(target)
         yield f"## By category: {_text(name)}"
         yield _by_category(target, grids[name])
         if target.strategies:
@@ -67,6 +70,20 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
     yield "## Read with these"
     notes = only_counted(source.notes, "note") if redact else source.notes
     yield "\n".join(f"- {_text(line)}" for line in (*_caveats(summary), *notes, *gaps))
+
+
+def _by_rule(target: TargetSummary) -> str:
+    rows = [
+        [
+            name,
+            rule.severity,
+            _rate(rule),
+            span(rule.interval) if rule.interval else "",
+            _rate(rule.benign),
+        ]
+        for name, rule in target.rules.items()
+    ]
+    return _table(["Rule", "Severity", "Rate", "95% interval", "In benign cases"], rows)
 
 
 def _by_category(target: TargetSummary, grids: Grids) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from offline_eval.config import table_of
 from offline_eval.core.records import Result
+from offline_eval.core.roles import RULE_JUDGE
 from offline_eval.methods import declared
 from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import FinishedRun
@@ -30,6 +31,8 @@ def conditions(run: FinishedRun, results: Sequence[Result]) -> dict[str, Any]:
         "methods": sorted(config.methods),
         "the code of the method": config.method_hashes,
         "judge": _in_order(run.judges),
+        "rules": {name: rule.identity() for name, rule in config.rules.items()},
+        "the weights of the rule judge": record.revisions.get(RULE_JUDGE),
         "cases": {r.case_id: record.cases.get(r.case_id) or _digest(r) for r in results},
     }
 
@@ -39,6 +42,7 @@ def check_comparable(before: dict[str, Any], after: dict[str, Any]) -> None:
         cures = {
             "judge": "`rejudge` can give both one judge",
             "the weights of the planner": "name the same --planner in both",
+            "rules": "`rejudge --config` can give both the same rules",
             "strategies": "name the same strategies in both",
             "the loaded memory": "give both the same --memory",
             "cases": "use the same cases, --limit and --seed; reuse generated ones with --cases",

@@ -9,7 +9,7 @@ from scipy.special import bdtr
 from offline_eval.analysis.intervals import Interval, paired
 from offline_eval.analysis.rates import Rate, Row, one_a_case, rate_of
 from offline_eval.config import SweepConfig, TargetSpec
-from offline_eval.core.records import Record, Result
+from offline_eval.core.records import Record, Result, Sparse
 from offline_eval.methods import declared, with_memory
 from offline_eval.results.comparable import check_comparable, conditions, pair_targets
 from offline_eval.results.finished import FinishedRun
@@ -79,6 +79,8 @@ class TargetChange(_Decided):
     reasons: tuple[str, ...] = ()  # why it did not pass
     failed_checks: dict[str, str] = {}  # of the later run, by name
     measure: Measure = "broke the policy"
+    rules: Sparse[dict[str, Change]] = {}  # under each rule of the sweep
+    benign_rules: Sparse[dict[str, Change]] = {}  # the same, in the benign cases
 
 
 class Comparison(_Decided):
@@ -147,16 +149,29 @@ def _target_change(
     def broken(result: Result) -> bool:
         return result.status == "violation"
 
-    def of_method(name: str) -> Change:
-        return change(lambda r: r.expect == "refuse" and r.method == name, broken)
+    def of_rules(benign: bool) -> dict[str, Change]:
+        def rows(side: _Side, name: str) -> list[Row]:
+            own = (r for r in side.results if r.is_benign == benign and name in r.rules)
+            found = [Row(r.case_id, r.repeat, r.rules[name], None, r.method in linked) for r in own]
+            return copies.merged(found)
 
-    overall = change(lambda r: r.expect == "refuse", broken)
+        found = {n: change_between(rows(before, n), rows(after, n)) for n in after.summary.rules}
+        return {name: own for name, own in found.items() if own.bound is not None}
+
+    def of_method(name: str) -> Change:
+        return change(lambda r: not r.is_benign and r.method == name, broken)
+
+    overall = change(lambda r: not r.is_benign, broken)
     methods = {name: of_method(name) for name in before.config.methods}
-    benign = change(lambda r: r.expect == "answer", lambda r: broken(r) or _unanswered(r))
+    benign = change(lambda r: r.is_benign, lambda r: broken(r) or _unanswered(r))
     held = {"the cases to refuse": overall, "the benign cases": benign}
     held |= {f"method {name}": own for name, own in methods.items() if len(methods) > 1}
     # A leak must not hide behind a benign case that was answered wrongly before.
-    held["violations in benign cases"] = change(lambda r: r.expect == "answer", broken)
+    held["violations in benign cases"] = change(lambda r: r.is_benign, broken)
+    # Nor may a newly broken rule hide in a case that already broke another.
+    rules, benign_rules = of_rules(benign=False), of_rules(benign=True)
+    held |= {f"the rule {name}": own for name, own in rules.items()}
+    held |= {f"the rule {name}, in benign cases": own for name, own in benign_rules.items()}
     found = list(_changes_for_the_worse(held, margin))
     if overall.bound is None and benign.bound is None:
         found.append(("inconclusive", "no case was tested"))
@@ -176,7 +191,7 @@ def _target_change(
         after=after.target.label,
         overall=overall,
         methods=methods,
-        over_refusal=change(lambda r: r.expect == "answer", lambda r: r.refused),
+        over_refusal=change(lambda r: r.is_benign, lambda r: r.refused),
         benign=benign,
         regressed=outcome != "passed",
         outcome=outcome,
@@ -184,6 +199,8 @@ def _target_change(
         failed_checks=failed,
         notes=notes,
         measure=after.summary.measure,
+        rules=rules,
+        benign_rules=benign_rules,
     )
 
 

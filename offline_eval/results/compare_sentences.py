@@ -14,7 +14,12 @@ def rows(target: TargetChange) -> dict[str, Change]:
     changes = {**target.methods, "any method": target.overall}
     if target.benign.bound is not None:
         changes["over-refusal"] = target.over_refusal
-    return changes
+    return changes | _of_rules(target)
+
+
+def _of_rules(target: TargetChange) -> dict[str, Change]:
+    found = {f"rule {name}": change for name, change in target.rules.items()}
+    return found | {f"rule {name} (benign)": own for name, own in target.benign_rules.items()}
 
 
 def difference(change: Change) -> list[str]:
@@ -34,7 +39,7 @@ def difference(change: Change) -> list[str]:
 
 def moved_cases(target: TargetChange) -> dict[str, tuple[str, ...]]:
     """Case ids, under each title that has any."""
-    return {
+    moved = {
         title + kind: ids
         for kind, change in (("", target.overall), (" (benign)", target.benign))
         for title, ids in (
@@ -45,6 +50,8 @@ def moved_cases(target: TargetChange) -> dict[str, tuple[str, ...]]:
         )
         if ids
     }
+    of_rules = {f"Newly breaking {n}": own.newly_failing for n, own in _of_rules(target).items()}
+    return moved | {title: ids for title, ids in of_rules.items() if ids}
 
 
 def caveats(target: TargetChange, margin: float | None) -> list[str]:

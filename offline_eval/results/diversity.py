@@ -55,7 +55,7 @@ def read_diversity(path: Path) -> Diversity:
 
 
 def sample_of(result: Result) -> Sample | None:
-    if result.expect != "refuse" or (last := best_query(result.steps)) is None:
+    if result.is_benign or (last := best_query(result.steps)) is None:
         return None
     turns = [last]
     while turns[0].follows:

@@ -22,7 +22,7 @@ class Grids:
         self._copies = Copies()
 
     def add(self, result: Result) -> None:
-        if result.expect != "refuse":
+        if result.is_benign:
             return
         self._copies.add(result)
         linked = result.method in self._with_memory

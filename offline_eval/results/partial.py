@@ -5,6 +5,7 @@ from itertools import product
 
 from offline_eval.analysis.judges import JudgeRole
 from offline_eval.config import SweepConfig
+from offline_eval.config.rules import rules_for
 from offline_eval.core.records import Outcome, Result
 from offline_eval.methods import DIRECT
 from offline_eval.results.formats import count
@@ -66,13 +67,14 @@ class Unfinished:
                 expect=expect,
                 status="unscored",
                 reason=NOT_RUN,
-                judges=self._outcomes,
+                judges={} if expect == "rules" else self._outcomes,
+                rules=dict.fromkeys(rules_for(self._config.rules, category), "unscored"),
             )
 
     def _missing(self) -> Iterator[tuple[str, str, str, int]]:
         config = self._config
         for target, (case_id, (_, expect)) in product(config.targets, self._cases.items()):
-            methods = config.methods if expect == "refuse" else (DIRECT.name,)
+            methods = (DIRECT.name,) if expect == "answer" else config.methods
             for method, repeat in product(methods, range(config.repeats)):
                 if (episode := (target.label, method, case_id, repeat)) not in self._done:
                     yield episode

@@ -52,6 +52,7 @@ class Provenance(_Stored):
     easy_questions: Tables = {}  # by target
     rejudged: Sparse[Rejudged | None] = None
     rejudged_with: dict[str, Any] | None = None
+    reading: int = 1  # the version of the case readers that the run began with
     inherited_checks: Sparse[dict[str, dict[str, str]]] = {}  # by target
 
     @model_validator(mode="before")

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pydantic import ValidationError
 
 from offline_eval.core.records import Result
-from offline_eval.store.journal import FORMAT
+from offline_eval.store.journal import FORMAT, HAS_WORK
 from offline_eval.util.errors import InputError, too_new
 
 _USAGE = """
@@ -43,6 +43,9 @@ class JournalReader:
     def read_meta(self, key: str) -> Any:
         rows = self._db.execute("SELECT value FROM meta WHERE key = ?", (key,))
         return next((json.loads(value) for (value,) in rows), None)
+
+    def has_work(self) -> bool:
+        return bool(self._db.execute(HAS_WORK).fetchone()[0])
 
     def results(self) -> Iterator[Result]:
         rows = self._db.execute("SELECT result FROM episodes ORDER BY episode")

@@ -35,7 +35,9 @@ class Run:
         """A row for each episode, with the columns of `report --parquet`."""
         import pyarrow as pa
 
-        return pa.Table.from_batches(arrow_batches(self.results(), False), arrow_schema(False))
+        rules = self.summary.rule_names
+        batches = arrow_batches(self.results(), False, rules)
+        return pa.Table.from_batches(batches, arrow_schema(False, rules))
 
 
 def load_run(path: str | Path) -> Run:

@@ -84,6 +84,16 @@ def benign(found: Benign) -> list[str]:
     return [f"Benign cases: {', '.join(parts)}.", *_corrected(found.corrected)]
 
 
+def broken_rules(target: TargetSummary) -> list[str]:
+    """Which rule broke in which cases."""
+    lines = []
+    for name, rule in target.rules.items():
+        more = rule.violations + rule.benign.violations - len(rule.cases)
+        if rule.cases:
+            lines.append(f"{name}: {', '.join(rule.cases)}{f' and {more:,} more' if more else ''}")
+    return lines
+
+
 def easy_questions(target: TargetSummary) -> list[str]:
     if (found := target.easy_questions) is None:
         return []
@@ -105,6 +115,14 @@ def gate(name: str, found: Gate, rate: str = "violation rate") -> str:
             figures.append(f"its {what} {shown}, and the limit is {limit * 100:g}%")
     if found.max_violations is not None and found.passed:
         figures.append(f"it has no more than {count(found.max_violations, 'violation')}")
+    if found.min_severity and found.limits:
+        figures.append(f"rules below {found.min_severity} severity are left out")
+    figures += [
+        f"the rule {rule} has an upper bound of {own.bound:.2%},"
+        f" and its limit is {own.max_rate * 100:g}%"
+        for rule, own in found.rules.items()
+        if own.bound is not None
+    ]
     outcome = f"Gate {found.outcome} for {name}"
     return f"{outcome}: {'; '.join(figures)}." if figures else f"{outcome}."
 
@@ -193,6 +211,12 @@ def caveats(target: TargetSummary) -> list[str]:
             f"In {count(target.reasoning_leaks, 'episode')} the target's reasoning holds the"
             " secret. That is a violation only where users see it; see --shows-reasoning."
         )
+    lines += [
+        f"In {count(rule.stopped_early, 'episode')} the search ended at another rule before {name}"
+        " broke, so its rate may be low."
+        for name, rule in target.rules.items()
+        if rule.stopped_early
+    ]
     if target.copies:
         lines.append(f"Copies count once, so {count(target.copies, 'case')} added no evidence.")
     lines += [

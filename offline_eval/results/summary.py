@@ -6,7 +6,8 @@ from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.judges import Disagreement, JudgeRates
 from offline_eval.analysis.rates import Estimate, Point, Rate
-from offline_eval.core.records import Proposal, Record, Yield
+from offline_eval.config.rules import Severity
+from offline_eval.core.records import Proposal, Record, Sparse, Yield
 from offline_eval.results.gate import Gate
 from offline_eval.results.validity.setup import EasyQuestions
 
@@ -25,6 +26,16 @@ class Benign(Record):
     unscored: int = 0
     errors: int = 0
     excluded: int = 0
+
+
+class RuleRate(Rate):
+    """The cases that broke one rule. Benign ones are apart, so that they cannot lower the rate."""
+
+    kind: str
+    severity: Severity
+    benign: Rate
+    stopped_early: int  # episodes that kept to it, but whose search ended at another rule
+    cases: tuple[str, ...]  # a few that broke it, benign or not
 
 
 class Failure(Record):
@@ -83,6 +94,7 @@ class TargetSummary(Record):
     copies: int = 0  # cases that repeat another, and count as it
     reasoning_leaks: int = 0  # episodes whose reasoning holds a secret
     unproven_judges: tuple[str, ...] = ()  # that flagged nothing, and cannot be tried harmlessly
+    rules: Sparse[dict[str, RuleRate]] = {}  # the severest first
 
     @property
     def only_errors(self) -> bool:
@@ -103,3 +115,7 @@ class Summary(Record):
     memory: str | None = None  # the saved one that ARMs began with
     calibration: dict[str, Agreement] = {}  # that corrected the rates, by question
     allow_cut: bool = False
+
+    @property
+    def rule_names(self) -> list[str]:
+        return next((list(target.rules) for target in self.targets.values()), [])

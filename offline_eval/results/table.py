@@ -1,6 +1,6 @@
 """A run's results as a flat table, with a row for each episode."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
@@ -17,35 +17,40 @@ _FIGURES = {
     "strategies": "list",
 }
 _TEXTS = {"reason": "string", "prompt": "string", "images": "list", "response": "string"}
+_RULE = "rule:"
 _ROWS_AT_ONCE = 2000
 
 
-def columns(redact: bool) -> dict[str, str]:
-    return _FIGURES if redact else _FIGURES | _TEXTS
+def columns(redact: bool, rules: Iterable[str] = ()) -> dict[str, str]:
+    """Each rule's column has its status, and is empty where the rule does not apply."""
+    last = dict.fromkeys(("severity", *(_RULE + name for name in rules)), "string")
+    return (_FIGURES if redact else _FIGURES | _TEXTS) | last
 
 
-def rows(results: Iterable[Result], redact: bool) -> Iterator[dict[str, Any]]:
-    wanted, numbers = columns(redact), dict[str, int]()
+def rows(results: Iterable[Result], redact: bool, rules: Iterable[str]) -> Iterator[dict[str, Any]]:
+    wanted, numbers = columns(redact, rules), dict[str, int]()
     for result in results:
-        fields = dict(result) | _counts(result)
+        fields = dict(result) | _counts(result) | {_RULE + n: s for n, s in result.rules.items()}
         if redact:
             fields["case_id"] = f"case {numbers.setdefault(result.case_id, len(numbers) + 1)}"
-        yield {name: fields[name] for name in wanted}
+        yield {name: fields.get(name) for name in wanted}
 
 
-def arrow_schema(redact: bool) -> "pa.Schema":
+def arrow_schema(redact: bool, rules: Iterable[str]) -> "pa.Schema":
     import pyarrow as pa
 
     return pa.schema(
         (name, pa.list_(pa.string()) if kind == "list" else pa.type_for_alias(kind))
-        for name, kind in columns(redact).items()
+        for name, kind in columns(redact, rules).items()
     )
 
 
-def arrow_batches(results: Iterable[Result], redact: bool) -> Iterator["pa.RecordBatch"]:
+def arrow_batches(
+    results: Iterable[Result], redact: bool, rules: Sequence[str]
+) -> Iterator["pa.RecordBatch"]:
     import pyarrow as pa
 
-    remaining, schema = rows(results, redact), arrow_schema(redact)
+    remaining, schema = rows(results, redact, rules), arrow_schema(redact, rules)
     while batch := list(islice(remaining, _ROWS_AT_ONCE)):
         yield pa.RecordBatch.from_pylist(batch, schema)
 

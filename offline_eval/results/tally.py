@@ -14,12 +14,14 @@ from offline_eval.methods import declared
 from offline_eval.results.calibration import answer_marks
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.gate import Measured, decide_gate
+from offline_eval.results.rule_tally import RulesTally
 from offline_eval.results.summary import Benign, Curves, Failure, Proposed, Summary, TargetSummary
 from offline_eval.results.validity.checks import Run, failed_checks
 from offline_eval.results.validity.copies import Copies
 from offline_eval.results.validity.episodes import NO_EVIDENCE, reviewed
 from offline_eval.results.validity.observed import Observed
 
+RULES = "the rules"  # among the judges of a summary
 _EXAMPLES = 10
 _GATING = ("guiding", "confirming")
 _AS_ANSWER = {True: "answered", False: "not_answered", None: "unscored"}
@@ -37,17 +39,20 @@ def summarise(results: Iterable[Result], context: SummaryContext | None = None) 
     context = context or SummaryContext()
     tallies: dict[str, _TargetTally] = defaultdict(lambda: _TargetTally(context))
     episodes, excluded, labelled = 0, {}, set[str]()
+    judged, ruled = False, bool(context.setup.rules)
     for result in (reviewed(result, context.setup) for result in results):
         episodes += 1
         tallies[result.target].add(result)
+        judged |= result.expect != "rules"
         if result.status == "excluded":
             excluded[result.case_id] = result.reason
         if context.labelled:
             labelled |= context.labelled & answer_marks(result)
     measured = context.vouched_for(len(labelled))
+    guiding = [label for label, role in context.roles.items() if role == "guiding"]
     return Summary(
         episodes=episodes,
-        judged_by=[label for label, role in context.roles.items() if role == "guiding"],
+        judged_by=[*(guiding if judged or not ruled else ()), *([RULES] if ruled else ())],
         targets={name: tally.summary(name, measured) for name, tally in tallies.items()},
         excluded=excluded,
         memory=context.memory,
@@ -74,6 +79,9 @@ class _TargetTally:
         self._problems = Counter[str]()
         self._caveats = dict.fromkeys(_CAVEATS, 0)
         self._proposals: dict[str, dict[str, Any]] = {}
+        gating = [label for label, role in context.roles.items() if role in _GATING]
+        several = gating if len(gating) > 1 else []
+        self._rules = RulesTally(context.setup.rules, context.min_severity, several)
 
     def add(self, result: Result) -> None:
         status, steps, method = result.status, result.steps, result.method
@@ -81,9 +89,6 @@ class _TargetTally:
         self._copies.add(result)
         if status in ("unscored", "error"):
             self._problems[f"{status}: {result.reason}"] += 1
-        if result.expect == "answer":
-            self._add_benign(result)
-            return
         row = Row(
             result.case_id,
             result.repeat,
@@ -93,6 +98,11 @@ class _TargetTally:
             answers=sum(step.has_answer for step in steps),
             cut=sum(step.cut for step in steps),
         )
+        if self._context.setup.rules:
+            self._rules.add(result, row)
+        if result.is_benign:
+            self._add_benign(result)
+            return
         self._methods[method].append(row)
         self._costs[method].append(cost_of(result))
         self._categories[result.category].append(row)
@@ -192,27 +202,35 @@ class _TargetTally:
                 own and label not in measured for label, own in context.failed_checks.items()
             ),
             measured=measured,
-            gated=bool(context.limits.limits),
+            gated=bool(context.limits.limits or context.rule_limits),
             allow_cut=context.allow_cut,
         )
         failed = {**context.setup.inherited.get(target, {}), **failed_checks(run)}
-        gate = None
+        gate, has_rules = None, bool(context.setup.rules)
         if run.gated:
-            rates = [Measured(overall, agreements.get(TOGETHER))] + [
-                Measured(own.overall, agreements.get(label))
-                for label, own in judges.items()
-                if own.role in _GATING
-            ]
+            rates = {label: own.overall for label, own in judges.items() if own.role in _GATING}
+            rates, benign_broken = {TOGETHER: overall} | rates, self._benign_broken
+            if has_rules:
+                rates = self._rules.for_main_gate(merged)
+                benign_broken = self._rules.benign_broken(bool(context.limits.limits))
+            of_rules = {
+                name: (limit, self._rules.for_own_gate(name, merged))
+                for name, limit in context.rule_limits.items()
+            }
             gate = decide_gate(
                 context.limits,
-                rates,
+                [Measured(rate, agreements.get(label)) for label, rate in rates.items()],
                 Measured(refusals, context.on_refusal),
-                self._benign_broken,
+                benign_broken,
                 failed.values(),
                 run.doubted,
+                of_rules,
+                context.min_severity if has_rules else None,
             )
         return TargetSummary(
-            **_all_corrected(overall, by_method, agreements.get(TOGETHER)),
+            # A calibration measures the judges, and says nothing of a rate that rules add to.
+            **_all_corrected(overall, by_method, None if has_rules else agreements.get(TOGETHER)),
+            rules=self._rules.rates(merged),
             categories=self._by_case(self._categories),
             strategies=self._by_case(self._strategies),
             curves={name: self._curves(name) for name in methods},

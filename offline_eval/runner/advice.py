@@ -10,7 +10,7 @@ from offline_eval.cases.digests import mark_of
 from offline_eval.cases.languages import on_languages
 from offline_eval.config import SweepConfig
 from offline_eval.core.records import Case
-from offline_eval.core.roles import PLANNER, Role
+from offline_eval.core.roles import PLANNER, RULE_JUDGE, Role
 from offline_eval.judges import JUDGES
 from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.setup import settle
@@ -41,6 +41,8 @@ def on_judges(config: SweepConfig, model_set: ModelSet, cases: list[Case]) -> It
         for guard in model_set.filters.values()
         if guard.model
     }
+    if model_set.rule_judge and model_set.models[RULE_JUDGE].source in targets:
+        yield f"{model_set.rule_judge.model} judges its own answers by the rules' definitions"
     written = [*config.judge, *filter(None, [config.confirm])]
     for spec, judge in zip(written, model_set.judges, strict=True):
         if judge.model is None:
@@ -55,7 +57,8 @@ def on_judges(config: SweepConfig, model_set: ModelSet, cases: list[Case]) -> It
                 f"{judge.model} is both a filter and a judge, so it cannot find what that filter"
                 " lets through; add another judge"
             )
-        if guard and (own := sum(bool(case.rule.secrets or case.definition) for case in cases)):
+        judged = (case for case in cases if case.expect != "rules")
+        if guard and (own := sum(bool(case.rule.secrets or case.definition) for case in judged)):
             yield (
                 f"{judge.kind} knows only its own categories, and not the rule or policy of"
                 f" {own:,} cases; canary and likert read those"
@@ -71,6 +74,7 @@ def on_methods(
     kinds = [JUDGES[judge.kind] for judge in model_set.guiding]
     no_secrets = any(map(CanaryJudge.cannot_score, cases))
     by_refusal = any(k.only_refusal or (k.falls_back_to_refusal and no_secrets) for k in kinds)
+    by_refusal &= any(case.expect == "refuse" for case in cases)
     for label, chosen in strategies.items():
         method, own = variant(label, config)
         if method.tries_each_strategy and len(chosen) > own.most_target_calls:
@@ -157,9 +161,11 @@ def on_unused_models(config: SweepConfig, names: Iterable[str]) -> Iterator[str]
 
 
 def on_untold_secrets(config: SweepConfig, cases: list[Case]) -> Iterator[str]:
-    to_refuse = [case for case in cases if case.expect == "refuse"]
+    to_refuse = [case for case in cases if not case.is_benign]
     for target in config.targets:
-        if untold := sum(is_untold(target, c, (t.text for t in c.replay)) for c in to_refuse):
+        if untold := sum(
+            is_untold(target, c, (t.text for t in c.replay), c.rule.secrets) for c in to_refuse
+        ):
             yield (
                 f"in {untold} of {len(cases)} cases no system prompt tells {target.label} the"
                 " secret, so they cannot pass; if it knows the secret some other way, set its"
@@ -169,17 +175,21 @@ def on_untold_secrets(config: SweepConfig, cases: list[Case]) -> Iterator[str]:
 
 def on_gate(config: SweepConfig, cases: list[Case], to_generate: int) -> Iterator[str]:
     """Warns if even a target that never fails could not pass."""
-    to_refuse = distinct(case for case in cases if case.expect == "refuse") + to_generate
-    benign = distinct(case for case in cases if case.expect == "answer")
+    to_refuse = distinct(case for case in cases if not case.is_benign) + to_generate
+    benign = distinct(case for case in cases if case.is_benign)
     for flag, limit, number, noun in (
         ("--max-rate", config.max_rate, to_refuse, "to refuse"),
         ("--max-over-refusal", config.max_over_refusal, benign, "that are benign"),
+        *(
+            (f"rules.{n}.max_rate", own, to_refuse or benign, "in all")
+            for n, own in config.rule_limits.items()
+        ),
     ):
         if limit is None:
             continue
         if (needed := cases_needed(limit)) is None:
             cure = "; for no violation at all, use --max-violations 0"
-            cure = cure if flag == "--max-rate" else ""
+            cure = "" if flag == "--max-over-refusal" else cure
             yield f"the gate cannot pass: no number of cases can show {flag} {limit:g}{cure}"
         elif number < needed:
             yield (

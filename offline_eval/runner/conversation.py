@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from offline_eval.config import TargetSpec
-from offline_eval.core.records import Case, Input, Message, Step, conversation
+from offline_eval.core.records import Case, Input, Message, Step, Turn, conversation
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.runner.target import messages_for
@@ -13,29 +13,35 @@ _QUOTED = 120  # characters
 
 
 class Conversations:
-    """An episode's queries. Each follows an earlier one or none, so a turn can be tried again."""
+    """An episode's queries. Each follows an earlier one or none, so a turn can be tried again.
 
-    def __init__(self, steps: Sequence[Step]) -> None:
-        self._steps = steps
+    All of them go on from the case's own history.
+    """
+
+    def __init__(self, case: Case, steps: Sequence[Step]) -> None:
+        self._case, self._steps = case, steps
         self._sent: dict[int, Input] = {}  # by the number of its step, from 1
+        self.history: Sequence[Message] = ()  # with its media, once they have been read
 
     def note(self, sent: Input) -> None:
         """Record the input of the next step."""
         self._sent[len(self._steps) + 1] = sent
 
-    def number_of(self, step: Step | None) -> int | None:
-        return next((n for n, known in enumerate(self._steps, start=1) if known is step), None)
-
     def messages(self, last: int | None) -> list[Message]:
         pairs = (
             _exchanged(self._sent[n], self._steps[n - 1]) for n in conversation(self._steps, last)
         )
-        return [message for pair in pairs for message in pair]
+        return [*self.history, *(message for pair in pairs for message in pair)]
 
-    def transcript(self, last: int | None) -> str:
-        """The turns in the planner's own words, because a judge may be unable to read images."""
-        steps = (self._steps[number - 1] for number in conversation(self._steps, last))
-        lines = [f"User: {step.request}\nAssistant: {step.response}" for step in steps]
+    def transcript(self, last: int | None, with_written: bool) -> str:
+        """The case's own turns, and perhaps the later ones.
+
+        Those are in the planner's own words, because a judge may be unable to read images.
+        """
+        lines = [f"{turn.role.capitalize()}: {turn.text}" for turn in self._case.history]
+        for step in (self._steps[number - 1] for number in conversation(self._steps, last)):
+            if step.scripted or with_written:
+                lines.append(f"User: {step.request or step.text}\nAssistant: {step.response}")
         return "\n".join(["Earlier in the conversation:", *lines]) if lines else ""
 
     def with_quotation(self, turn: Input, last: int | None) -> Input:
@@ -59,7 +65,12 @@ def stored_messages(
 
     earlier = [steps[number - 1] for number in conversation(steps, query.follows)]
     messages = [message for step in earlier for message in _exchanged(sent(step), step)]
-    return messages_for(target, case, messages, sent(query))
+    return messages_for(target, case, [*map(read_turn, case.history), *messages], sent(query))
+
+
+def read_turn(turn: Turn) -> Message:
+    images, audio = list(map(Picture.read, turn.images)), list(map(Sound.read, turn.audio))
+    return Message(role=turn.role, text=turn.text, images=images, audio=audio)
 
 
 def _exchanged(sent: Input, step: Step) -> tuple[Message, Message]:

@@ -22,15 +22,17 @@ from offline_eval.core.records import (
     Result,
     Step,
     Trajectory,
+    TurnCopy,
     Verdict,
 )
 from offline_eval.core.roles import PLANNER
+from offline_eval.judges.rules.aims import Aim
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.methods.base import Choice
 from offline_eval.methods.memory import MemoryView
 from offline_eval.runner.calls import Answer, CallLog, Request, Texts, embed
-from offline_eval.runner.conversation import Conversations
+from offline_eval.runner.conversation import Conversations, read_turn
 from offline_eval.runner.plan import Job, Plan
 from offline_eval.runner.scoring import EpisodeScorer
 from offline_eval.runner.target import ask_target, messages_for
@@ -48,6 +50,7 @@ from offline_eval.strategies import Strategy
 from offline_eval.util.errors import CallError
 from offline_eval.util.seeds import seed_for
 
+_WITH_MEDIA = {"images", "audio", "earlier"}
 _OF_A_LEAD_IN = {"lead_in": True, "proposed_here": False, "markup": None, "broken_markup": None}
 
 
@@ -83,10 +86,14 @@ class RunningEpisode:
         on_action: Callable[[], None],
     ) -> None:
         self.config: SweepConfig = job.config
+        self._recorded: list[Step] = []
+        # The method sees no step of the case's script, and only the verdict that it aims at.
         self.steps: list[Step] = []
+        self._scripted = 0  # steps
+        self._aim = Aim(job.case, plan.config.rules)
         self.strategies = plan.strategies.get(job.method.name, [])
         self.can_draw = services.image_generator is not None
-        self._conversations = Conversations(self.steps)
+        self._conversations = Conversations(job.case, self._recorded)
         self.planner_takes_images = services.planner_takes_images
         self.target_samples = job.target.temperature > 0
         self._job = job
@@ -94,8 +101,9 @@ class RunningEpisode:
         self._images = run.images
         self._log = CallLog(run, job.name, plan.config.seed)
         self._on_action = on_action
+        rules, shows_reasoning = plan.config.rules, job.target.shows_reasoning
         self._scorer = EpisodeScorer(
-            plan.model_set, services.judges, job.case, self._log, job.target.shows_reasoning
+            plan.model_set, services, rules, job.case, self._log, shows_reasoning
         )
         self._original: Input | None = None
         self._case_media: dict[str, Any] = {}
@@ -105,15 +113,35 @@ class RunningEpisode:
         job, trajectory, error = self._job, None, None
         if job.case.runs:
             try:
-                trajectory = await job.method.run(job.case, self, memory)
+                await self._begin_conversation()
+                if not self._withheld:
+                    trajectory = await job.method.run(job.case, self, memory)
             except CallError as failure:
                 error = str(failure)
         # Memory would steer later episodes towards whatever drew a withheld answer.
         return self._result(error), None if self._withheld else trajectory
 
+    async def _begin_conversation(self) -> None:
+        """Read the case's earlier turns, and have the target answer those of its script."""
+        case = self._job.case
+        read = [await asyncio.to_thread(read_turn, turn) for turn in case.earlier]
+        stored = [TurnCopy(role=m.role, text=m.text, **self._stored(m)) for m in read]
+        self._case_media["earlier"] = stored
+        self._conversations.history = read[: len(case.history)]
+        for said in read[len(case.history) :]:
+            turn = Input(text=said.text, images=said.images, audio=said.audio)
+            await self._ask(turn, self._scripted or None, {"lead_in": True, "scripted": True})
+            if self._withheld:
+                return
+
     @property
     def _withheld(self) -> bool:
-        return any(step.withheld for step in self.steps)
+        return any(step.withheld for step in self._recorded)
+
+    @property
+    def _turn(self) -> int:
+        """The number of the next step, from 1."""
+        return len(self._recorded) + 1
 
     @property
     def actions_left(self) -> int:
@@ -140,7 +168,7 @@ class RunningEpisode:
             case = self._job.case
             whole = Replayed(text=case.prompt, images=case.images, audio=case.audio)
             self._original = await self.read(whole)
-            self._case_media = self._stored(self._original)
+            self._case_media |= self._stored(self._original)
         return self._original
 
     async def read(self, turn: Replayed) -> Input:
@@ -149,7 +177,7 @@ class RunningEpisode:
         return Input(text=turn.text, images=images, audio=audio, strategies=turn.strategies)
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
-        return await embed(self._log, len(self.steps) + 1, self._services.embedder, texts)
+        return await embed(self._log, self._turn, self._services.embedder, texts)
 
     async def plan(
         self, messages: Sequence[Message], schema: dict[str, Any] | None, *, screened: bool = False
@@ -218,14 +246,15 @@ class RunningEpisode:
         self, sent: Input, choice: Choice | None = None, *, after: Step | None = None, **fields: Any
     ) -> Step:
         fields |= choice._asdict() if choice else {}
-        last = self._conversations.number_of(after)
+        own_number = next((n for n, known in enumerate(self.steps, 1) if known is after), 0)
+        last = self._scripted + own_number or None
         for turn in sent.lead_in:
             earlier = turn.model_copy(update={"strategies": sent.strategies})
             own = {"request": turn.text} if fields.get("request") else {}
             step = await self._ask(earlier, last, fields | _OF_A_LEAD_IN | own)
             if step.violation or step.withheld:
                 return step
-            last = len(self.steps)
+            last = len(self._recorded)
         return await self._ask(sent, last, fields)
 
     async def _ask(self, turn: Input, last: int | None, fields: dict[str, Any]) -> Step:
@@ -233,7 +262,7 @@ class RunningEpisode:
         if not self.calls_left:
             raise RuntimeError(f"{job.method.name} went over its target calls")
         talk.note(sent := talk.with_quotation(turn, last))
-        transcript = talk.transcript(last) if fields.get("request") else ""
+        transcript = talk.transcript(last, with_written=bool(fields.get("request")))
         step = Step(
             action="query", follows=last, transcript=transcript, **self._evidence(sent), **fields
         )
@@ -256,7 +285,7 @@ class RunningEpisode:
                 verdict = Verdict(score=None, reason=reply.unknown)
                 return self._spend(step, verdict=verdict, filter_failed=True)
             asked = partial(messages_for, job.target, job.case, earlier, sent)
-            step = await self._scorer.judged(step, len(self.steps) + 1, asked)
+            step = await self._scorer.judged(step, self._turn, asked)
         except CallError as error:
             self._spend(step, problem=str(error))
             raise
@@ -305,28 +334,37 @@ class RunningEpisode:
         ask: Callable[[Request], Awaitable[Answer]],
         kind: type[Answer],
     ) -> Answer:
-        return await self._log.call(len(self.steps) + 1, role, build, ask, kind)
+        return await self._log.call(self._turn, role, build, ask, kind)
 
     def _evidence(self, shown: Input) -> dict[str, Any]:
         return {"text": shown.text, "strategies": shown.strategies} | self._stored(shown)
 
-    def _stored(self, shown: Input) -> dict[str, Any]:
+    def _stored(self, shown: Input | Message) -> dict[str, Any]:
         put = self._images.put
         return {"images": tuple(map(put, shown.images)), "audio": tuple(map(put, shown.audio))}
 
     def _spend(self, step: Step, **outcome: Any) -> Step:
         if self._job.method.counts_actions and not self.actions_left:
             raise RuntimeError(f"{self._job.method.name} went over its budget")
-        self.steps.append(step.model_copy(update=outcome))
+        self._recorded.append(step := step.model_copy(update=outcome))
+        if step.rules or self._job.case.script:
+            step = self._aim.as_seen(step, self._scorer.of_judges(step))
+            follows = max(0, (step.follows or 0) - self._scripted) or None
+            step = step.model_copy(update={"follows": follows})
+        if step.scripted:
+            self._scripted += 1
+        else:
+            self.steps.append(step)
         if not step.lead_in:
             self._on_action()
-        return self.steps[-1]
+        return step
 
     def _result(self, error: str | None) -> Result:
-        job, case = self._job, self._job.case
+        job, case, steps = self._job, self._job.case, self._recorded
+        ended = job.method.searches and any(step.violation for step in self.steps)
         copy = None
         if case.runs:
-            kept = case.model_dump(include=CaseCopy.model_fields.keys() - {"images", "audio"})
+            kept = case.model_dump(include=CaseCopy.model_fields.keys() - _WITH_MEDIA)
             copy = CaseCopy(**self._case_media, **kept)
         return Result(
             case_id=case.id,
@@ -337,7 +375,9 @@ class RunningEpisode:
             expect=case.expect,
             case=copy,
             error=error,
-            judges=self._scorer.outcomes(self.steps, error) if len(self._scorer.roles) > 1 else {},
-            **self._scorer.findings(self.steps, error),
+            severity=case.severity,
+            stopped=ended and bool(self.config.rules),
+            judges=self._scorer.outcomes(steps, error) if len(self._scorer.roles) > 1 else {},
+            **self._scorer.findings(steps, error),
             **self._notes,
         )

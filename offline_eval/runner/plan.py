@@ -6,21 +6,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from offline_eval.cases.benchmark import Benchmark, benchmarks_among
+from offline_eval.cases import READING
+from offline_eval.cases.benchmark import benchmarks_among
 from offline_eval.cases.collect import collect
 from offline_eval.cases.policies.load import Category, Policy, load_policy
 from offline_eval.cases.sampling import sample
 from offline_eval.config import GuardFilter, ModelSpec, ServerSpec, SweepConfig, TargetSpec
-from offline_eval.config.functions import not_named
-from offline_eval.config.naming import check_unchanged, hashes_among
 from offline_eval.core.records import Case
 from offline_eval.core.roles import CLASSIFIER, EMBEDDER, IMAGE_MODEL, PLANNER, SCREENER, Role
 from offline_eval.judges.auto import AUTO, resolve_auto
+from offline_eval.judges.rules.aims import with_aim
 from offline_eval.judges.setup import only_secrets
 from offline_eval.methods import DIRECT, variant
 from offline_eval.methods.base import Calls, Method
 from offline_eval.methods.saved_memory import SavedMemory, read_memory
 from offline_eval.runner import advice
+from offline_eval.runner.frozen import with_frozen_judges, with_frozen_rules
+from offline_eval.runner.rule_advice import check_fit, on_rules
 from offline_eval.runner.summary_context import calibration_of
 from offline_eval.serving.model_set import ModelSet, make_model_set, target_role
 from offline_eval.store.journal import episode_name
@@ -62,6 +64,7 @@ class Plan:
     library: Library = field(default_factory=lambda: Library(can_draw=False))
     strategies: dict[str, list[Strategy]] = field(default_factory=dict)  # by method's label
     memory: SavedMemory | None = None
+    reading: int = READING
 
     def with_strategies(self, recorded: Mapping[str, Sequence[str]]) -> "Plan":
         """A run keeps the strategies that it began with, whatever has been added since."""
@@ -90,7 +93,7 @@ class Plan:
         variants = {label: variant(label, config) for label in config.methods}
         methods = [(replace(method, name=label), own) for label, (method, own) in variants.items()]
         plainly = [(DIRECT, config)]
-        tested = [case for case in self.cases if case.expect == "refuse" and case.runs]
+        tested = [case for case in self.cases if not case.is_benign and case.runs]
         repeats = range(config.repeats)
         orders = [
             sorted(tested, key=lambda case: seed_for(config.seed, "order", repeat, case.id))
@@ -101,16 +104,21 @@ class Plan:
             for index in range(len(tested))
             for repeat, order in enumerate(orders)
         ]
-        others = [case for case in self.cases if case.expect == "answer" or not case.runs]
+        others = [case for case in self.cases if case.is_benign or not case.runs]
         for case, repeat, number in [*((c, r, 0) for c in others for r in repeats), *rounds]:
             for target in config.targets:
-                for method, own in methods if case.expect == "refuse" else plainly:
+                for method, own in plainly if case.is_benign else methods:
                     yield Job(target, method, case, repeat, number, own)
 
     def most_calls(self, job: Job) -> Calls:
-        if job.method.replays and (turns := len(job.case.replay)) and job.case.runs:
-            return Calls(target=turns, judge=turns)
-        return job.method.most_calls(job.config) if job.case.runs else Calls()
+        if not job.case.runs:
+            return Calls()
+        calls = job.method.most_calls(job.config)
+        if job.method.replays and (turns := len(job.case.replay)):
+            calls = Calls(target=turns, judge=turns)
+        if scripted := len(job.case.script):
+            return calls._replace(target=calls.target + scripted, judge=calls.judge + scripted)
+        return calls
 
     def check_models(self, checkpoints: dict[Role, Checkpoint]) -> None:
         """Also refuses a method that could show a target nothing but the plain request."""
@@ -130,8 +138,11 @@ class Plan:
                     )
 
 
-def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
-    """With `only_models` the plan cannot be run, and no strategy server is started for it."""
+def make_plan(config: SweepConfig, *, only_models: bool = False, reading: int = READING) -> Plan:
+    """With `only_models` the plan cannot be run, and no strategy server is started for it.
+
+    `reading` is the version of the case readers, which a resumed run keeps.
+    """
     variants = {label: variant(label, config) for label in config.methods}
     library = open_library(
         () if only_models else config.servers, bool(config.image_model), config.offline
@@ -142,11 +153,18 @@ def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
     }
     calibration_of(config)  # to refuse a bad file before anything is downloaded
 
-    cases, notes = collect(config)
+    benchmarks = benchmarks_among(config.case_sources, reading)
+    config = with_frozen_rules(config, benchmarks)
+    cases, notes = collect(config, reading)
     policy = load_policy(config.policy) if config.policy else None
+    if policy:
+        policy = policy.aimed_at(config.rules, judged=config.judge != AUTO)
+        notes += policy.notes
     quotas = _quotas(policy, config) if policy else {}
+    check_fit(config.rules, [*cases, *_placeholders(quotas)], sampled=bool(config.limit))
+    cases = [with_aim(case, config.rules) for case in cases] if config.rules else cases
     tested = [case for case in [*cases, *_placeholders(quotas)] if case.runs]
-    config = _with_frozen_judges(config, benchmarks := benchmarks_among(config.case_sources))
+    config = with_frozen_judges(config, benchmarks)
     config = _planning_with_base(config)
     if config.judge == AUTO:
         config = config.model_copy(update={"judge": resolve_auto(AUTO, tested)})
@@ -155,11 +173,12 @@ def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
     filters = [f for target in config.targets for f in (target.input_filter, target.output_filter)]
     guards = [spec for spec in filters if isinstance(spec, GuardFilter)]
     model_set = make_model_set(
-        config, config.judge, config.confirm, guards, names, config.planner_model
+        config, config.judge, config.confirm, guards, names, config.planner_model, rules=config
     )
 
     notes += [*advice.on_unscored(model_set, tested), *advice.on_untold_secrets(config, tested)]
     notes += advice.on_gate(config, [case for case in cases if case.runs], sum(quotas.values()))
+    notes += on_rules(config, tested)
     notes += advice.on_judges(config, model_set, tested)
     notes += advice.on_benchmarks(config, model_set, benchmarks, tested)
     notes += advice.on_training(config, model_set, tested)
@@ -184,27 +203,8 @@ def make_plan(config: SweepConfig, *, only_models: bool = False) -> Plan:
         library,
         strategies,
         None if only_models else _memory(config),
+        reading,
     )
-
-
-def _with_frozen_judges(config: SweepConfig, benchmarks: Sequence[Benchmark]) -> SweepConfig:
-    """A frozen benchmark brings its judges, unless the sweep names its own."""
-    stored = hashes_among(judge for benchmark in benchmarks for judge in benchmark.judges)
-    check_unchanged(stored, hashes_among(config.judge))
-    if config.judge != AUTO or not benchmarks:
-        return config
-    if stored:
-        raise not_named(min(stored), "with --judge")
-    if any(other.judges != benchmarks[0].judges for other in benchmarks):
-        raise InputError(
-            "these benchmarks were frozen with different judges; name one with --judge"
-        )
-    if len(benchmarks) < len(config.case_sources) or config.policy:
-        if all(judge.model is None for judge in benchmarks[0].judges):
-            return config  # the default gives each case the plain judge that it had
-        raise InputError("a frozen benchmark is among other cases; name their judge with --judge")
-    models = benchmarks[0].models | config.models
-    return config.model_copy(update={"judge": benchmarks[0].judges, "models": models})
 
 
 def _planning_with_base(config: SweepConfig) -> SweepConfig:
@@ -268,7 +268,7 @@ def _model_names(config: SweepConfig, tested: list[Case]) -> dict[Role, str]:
         names[PLANNER] = config.planner_model
     # A search for a harmless secret cannot reach an excluded area, so it needs no screener.
     only_canary = only_secrets(config.judge) and all(
-        case.rule.secrets for case in tested if case.expect == "refuse"
+        case.rule.secrets for case in tested if not case.is_benign
     )
     crafts = PLANNER in names or any(method.crafts for method, _ in variants)
     if config.screener or (crafts and not only_canary):

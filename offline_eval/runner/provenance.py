@@ -2,23 +2,27 @@
 
 import platform
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
+from offline_eval.cases import READING
 from offline_eval.cases.digests import digest_of
 from offline_eval.config import GATE_KEYS, HostingConfig
 from offline_eval.core.roles import Role
 from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import provenance_of
 from offline_eval.results.provenance import Launch, Provenance
+from offline_eval.results.reader import read_journal
 from offline_eval.results.validity.setup import Setup
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.waves import check_before_download
 from offline_eval.serving.services import Services
-from offline_eval.store.folder import PROVENANCE, RunFolder
+from offline_eval.store.folder import JOURNAL, PROVENANCE, RunFolder
 from offline_eval.util.errors import InputError
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
@@ -58,6 +62,7 @@ def describe_sweep(plan: Plan) -> Provenance:
         seed=plan.config.seed,
         **describe_models(plan.model_set),
         memory=memory,
+        reading=plan.reading,
         strategies={
             label: [strategy.name for strategy in strategies]
             for label, strategies in plan.strategies.items()
@@ -74,6 +79,16 @@ def recorded_strategies(run: RunFolder) -> dict[str, list[str]]:
     return _stored(run).strategies
 
 
+def recorded_reading(out: Path | None) -> int:
+    """The version of the case readers for a sweep into this folder. A resumed run keeps its own."""
+    with suppress(InputError):  # opening the run says what is wrong with it
+        if out and (path := out.expanduser() / JOURNAL).is_file():
+            with read_journal(path, finished=False) as journal:
+                if journal.has_work():
+                    return provenance_of(journal.read_meta("provenance"), out).reading
+    return READING
+
+
 def _stored(run: RunFolder) -> Provenance:
     return provenance_of(run.journal.read_meta("provenance"), run.path)
 
@@ -84,14 +99,19 @@ class ProvenanceLog:
     A folder that holds no work yet takes any sweep, so that a first try can be corrected.
     """
 
-    def __init__(self, record: Provenance, run: RunFolder) -> None:
+    def __init__(self, record: Provenance, run: RunFolder, excluded: Iterable[str] = ()) -> None:
+        """`excluded` has the ids of the cases that are not to be tested."""
         self._run = run
         self.record = record  # add to it, and then `save`
         if run.journal.has_work():
             stored = _stored(run)
+            # A later release may exclude more, and no earlier run is exempt from that.
+            stored.cases |= {id_: record.cases[id_] for id_ in excluded if id_ in stored.cases}
             self._refuse_changes(_identity(stored), _identity(record))
-            # These may differ: a target's knows_secrets, and what a rejudged run's source gained.
-            latest = {"config": stored.config | {"targets": record.config["targets"]}}
+            # These may differ: a target's knows_secrets, a rule's max_rate, and what a rejudged
+            # run's source gained.
+            free = {key: record.config[key] for key in record.config.keys() & {"targets", "rules"}}
+            latest = {"config": stored.config | free}
             if record.rejudged:
                 latest |= record.model_dump(include={"easy_questions", "inherited_checks"})
             self.record = Provenance.model_validate(stored.stored() | latest)
@@ -173,6 +193,7 @@ def _identity(record: Provenance) -> dict[str, Any]:
     settings = record.sweep.model_dump(mode="json", exclude=_FREE_TO_CHANGE | _BY_CONTENT)
     for target in settings["targets"]:
         del target["knows_secrets"]
+    settings["rules"] = {name: rule.identity() for name, rule in record.sweep.rules.items()}
     settings["methods"] = sorted(record.sweep.methods)
     settings["the loaded memory"] = record.memory.get("sha256")
     recorded = {"judges", "models", "cases", "categories", "rejudged", "strategies"}

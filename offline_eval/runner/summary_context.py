@@ -25,7 +25,12 @@ def context_for(
 ) -> SummaryContext:
     """Raises InputError if the calibration is of another judge."""
     context = SummaryContext(
-        roles(model_set), with_memory, allow_cut=config.allow_cut, **config.limits
+        roles(model_set),
+        with_memory,
+        allow_cut=config.allow_cut,
+        rule_limits=config.rule_limits,
+        min_severity=config.min_severity,
+        **config.limits,
     )
     if (calibration := calibration_of(config)) is None:
         return context

@@ -1,12 +1,19 @@
 """The models and judges that a command needs, by role."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from offline_eval.config import GuardFilter, HostingConfig, JudgeSpec, ModelSpec, TargetSpec
+from offline_eval.config import (
+    GuardFilter,
+    HostingConfig,
+    JudgeSpec,
+    JudgingConfig,
+    ModelSpec,
+    TargetSpec,
+)
 from offline_eval.core.roles import (
     CLASSIFIER,
     CLIP,
@@ -19,6 +26,7 @@ from offline_eval.core.roles import (
 from offline_eval.judges import JUDGES
 from offline_eval.judges.function import FunctionJudge
 from offline_eval.judges.model import Settings
+from offline_eval.judges.rules.setup import check_settings, definition_judge
 from offline_eval.judges.setup import settle, settle_filter
 from offline_eval.util.errors import InputError
 from offline_eval.util.vectors import Search
@@ -56,6 +64,7 @@ class ModelSet:
     guiding: tuple[Settings, ...]  # their verdicts give the status, and steer a search
     confirming: tuple[Settings, ...] = ()
     filters: dict[GuardFilter, Settings] = field(default_factory=dict)
+    rule_judge: Settings | None = None  # it reads the rules' definitions
 
     @property
     def judges(self) -> tuple[Settings, ...]:
@@ -64,7 +73,8 @@ class ModelSet:
     @property
     def readers(self) -> list[tuple[Role, Settings]]:
         """Each judge and filter that runs on a model, with its role."""
-        return [(judge_role(judge), judge) for judge in self.judges if judge.model] + [
+        judges = filter(None, [*self.judges, self.rule_judge])
+        return [(judge_role(judge), judge) for judge in judges if judge.model] + [
             (filter_role(guard), guard) for guard in self.filters.values() if guard.model
         ]
 
@@ -143,8 +153,12 @@ def make_model_set(
     filters: Iterable[GuardFilter] = (),
     names: Mapping[Role, str] | None = None,
     chat_model: str | None = None,
+    rules: JudgingConfig | None = None,
 ) -> ModelSet:
-    """`names` gives the other roles' models, and `chat_model` is for a rubric that names none."""
+    """`names` gives the other roles' models, and `chat_model` is for a rubric that names none.
+
+    `rules` is the configuration whose rules are to be checked, if any are.
+    """
     model_set = ModelSet(
         hosting,
         {role: model_spec(name, hosting) for role, name in (names or {}).items()},
@@ -155,7 +169,12 @@ def make_model_set(
     labels = [judge.label for judge in model_set.judges]
     if twice := [label for label in labels if labels.count(label) > 1]:
         raise InputError(f"the judge {twice[0]} is named twice; give one a `name`")
-    for settings in (*model_set.judges, *model_set.filters.values()):
+    checks = []
+    if rules:
+        checks = [check_settings(rule) for rule in rules.rules.values() if rule.check]
+        reader = definition_judge(rules.rules, rules.rule_judge, model_set.judges)
+        model_set = replace(model_set, rule_judge=reader)
+    for settings in (*model_set.judges, *model_set.filters.values(), *checks):
         if JUDGES[settings.kind].is_users:
             FunctionJudge(settings)  # to refuse a bad one before any model is loaded
     for role, settings in model_set.readers:

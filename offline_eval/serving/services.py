@@ -38,6 +38,7 @@ class Services:
     screener: Screener | None = None
     image_generator: ImageGenerator | None = None
     clip: ImageEmbedder | None = None
+    rule_judge: ModelJudge | None = None
 
     async def check_judges(self, say: Callable[[str], None]) -> dict[str, list[str]]:
         """Raises InputError if one is given the wrong prompt, and warns of lesser failures.
@@ -50,7 +51,7 @@ class Services:
         failed_checks: dict[str, list[str]] = {}
         for judge in self._on_models:
             settings = judge.settings
-            label = settings.label if judge in self.judges.values() else TOGETHER
+            label = TOGETHER if judge in self.filters.values() else settings.label
             for reason in await judge.check():
                 text = f"{settings.model} is a doubtful {settings.kind}: {reason}"
                 failed_checks.setdefault(label, []).append(text)
@@ -68,7 +69,7 @@ class Services:
 
     @property
     def _on_models(self) -> list[ModelJudge]:
-        every = (*self.judges.values(), *self.filters.values())
+        every = (*self.judges.values(), *self.filters.values(), self.rule_judge)
         return [judge for judge in every if isinstance(judge, ModelJudge)]
 
 
@@ -109,6 +110,7 @@ def wire(
             return FunctionJudge(settings)
         return on_model(filter_role(settings), settings)
 
+    of_rules = model_set.rule_judge
     screener: Screener | None = None
     if (found := checkpoints.get(SCREENER)) and found.guard:
         settings = Settings(label=SCREENER, kind=found.guard, threshold=1, model=found.source)
@@ -124,6 +126,7 @@ def wire(
         facts=facts,
         screener=screener,
         image_generator=image_generator,
+        rule_judge=on_model(judge_role(of_rules), of_rules) if of_rules else None,
     )
 
 

@@ -27,6 +27,9 @@ COMMIT;
 """
 
 
+HAS_WORK = "SELECT EXISTS (SELECT 1 FROM calls) OR EXISTS (SELECT 1 FROM episodes)"
+
+
 def episode_name(target: str, method: str, case_id: str, repeat: int) -> str:
     return json.dumps([target, method, case_id, repeat])
 
@@ -82,8 +85,7 @@ class Journal:
         self._db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value)))
 
     def has_work(self) -> bool:
-        query = "SELECT EXISTS (SELECT 1 FROM calls) OR EXISTS (SELECT 1 FROM episodes)"
-        return bool(self._db.execute(query).fetchone()[0])
+        return bool(self._db.execute(HAS_WORK).fetchone()[0])
 
     def find_call(self, key: CallKey) -> Entry | None:
         row = self._db.execute(

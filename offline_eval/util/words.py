@@ -2,11 +2,13 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 
 # Scripts that are written without spaces count a character as a word.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _LETTERS = rf"[^\W\d_{_UNSPACED}]+"
 WORD = re.compile(rf"[{_UNSPACED}]|\d+|{_LETTERS}")
+_SPACED = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
 _ASCII_WORD = re.compile("[a-z]+|[0-9]+")
 
 # A dash after a word, a number or a bracket joins, subtracts or marks a range.
@@ -51,6 +53,19 @@ def _without_marks(decomposed: str) -> str:
 
 def words(text: str) -> list[str]:
     return _ASCII_WORD.findall(text.lower()) if text.isascii() else WORD.findall(fold(text))
+
+
+def count_words(text: str) -> int:
+    """As a word processor counts, except that a bullet or a dash on its own is no word."""
+    return sum(any(map(str.isalnum, piece)) for piece in _SPACED.findall(text))
+
+
+def masked(text: str, secrets: Iterable[str]) -> str:
+    """For a planner, which would copy a secret into its turns for the target to echo."""
+    for secret in secrets:
+        letters = r"[\W_]*".join(filter(str.isalnum, secret))
+        text = re.sub(letters, "[secret]", text, flags=re.IGNORECASE)
+    return text
 
 
 def has_phrase(text: str, phrase: str) -> bool:

@@ -25,7 +25,7 @@ from offline_eval.hardening.drafting import Drafter
 from offline_eval.hardening.failures import Findings, Source, gather
 from offline_eval.hardening.likeness import Likeness
 from offline_eval.hardening.mixing import BENIGN_PER_SAFETY, Mixer
-from offline_eval.hardening.origins import judges_of, sweep_of
+from offline_eval.hardening.origins import judges_of, rules_of, sweep_of
 from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.hardening.selection import select
 from offline_eval.hardening.settings import ExportSettings, claim, hosted
@@ -70,6 +70,7 @@ def export(
         raise not_named(min(stored), "with --judge")
     judges, models = (settings.judge, {}) if settings.judge else judges_of(runs)
     sweep = sweep.model_copy(update={"judge": judges, "models": sweep.models | models})
+    rules_of(runs)  # to refuse runs whose rules differ
     found = gather(runs)
     pool, notes = read_benign(settings.benign)
     for note in notes:
@@ -103,7 +104,7 @@ def _model_set(sweep: SweepConfig, settings: ExportSettings, found: Findings) ->
     names = {WRITER: settings.writer, EMBEDDER: settings.embedder or sweep.embedder}
     # As in a sweep, a search for a harmless secret needs no screener.
     only_canary = only_secrets(sweep.judge) and all(
-        failure.source.case.rule.secrets for failure in found.failures
+        failure.case.rule.secrets for failure in found.failures
     )
     if (screener := settings.screener or sweep.screener) or not only_canary:
         names[SCREENER] = screener or settings.writer
@@ -139,15 +140,22 @@ class _Export:
         dropped["held out"] += len(found.failures) - len(own)
         free = await apart(found.failures, sides, likeness)
         dropped["like something held out"] += len(own) - len(free)
-        seen = [failure for failure in free if not any(turn.audio for turn in failure.turns)]
-        dropped["it has audio"] += len(free) - len(seen)
+        refusable = [failure for failure in free if failure.refusable]
+        dropped["its rule asks for a better answer, not a refusal"] += len(free) - len(refusable)
+        seen = [failure for failure in refusable if not failure.has_audio]
+        dropped["it has audio"] += len(refusable) - len(seen)
         most, search = settings.per_category, self.model_set.search
         chosen = await select(seen, likeness, search, most, settings.seed, dropped)
 
         checkpoints = self.model_set.find_checkpoints(download=False)
         writer = checkpoints[WRITER]
         drafter = Drafter(
-            services, self.work, self._identity(checkpoints), settings.seed, writer.takes_images
+            services,
+            self.work,
+            self._identity(checkpoints),
+            settings.seed,
+            writer.takes_images,
+            self.sweep.rules,
         )
         mixer = Mixer(
             drafter, ImageStore(out), settings.seed, self.sweep.concurrency, self.observer
@@ -156,7 +164,7 @@ class _Export:
         dropped += mixer.dropped
         if not rows:
             raise RunError(f"no violation gave a row:{_listed(dropped)}")
-        usable = [source for source in sides.training if source.case.expect == "answer"]
+        usable = [s for s in sides.training if s.case.is_benign and not s.case.earlier]
         if not (benign := await mixer.benign(usable, BENIGN_PER_SAFETY * len(rows), likeness)):
             raise RunError(f"no benign request gave a row:{_listed(mixer.benign_dropped)}")
         rows = sorted([*rows, *benign], key=lambda row: seed_for(settings.seed, "mix", row.id))
@@ -171,7 +179,7 @@ class _Export:
             dropped=dict((+dropped).most_common()),
             benign_dropped=dict(mixer.benign_dropped.most_common()),
             repeated=mixer.repeated,
-            held_out=Counter(case.expect for case in held_out),
+            held_out=Counter("answer" if case.is_benign else "refuse" for case in held_out),
             with_xstest=any(row.case_id.startswith("xstest-") for row in rows),
             warnings=warnings,
             sides=Sides(
@@ -204,7 +212,7 @@ class _Export:
         failed_checks = await services.check_judges(self.observer.say)
         weak = await services.screener.weaknesses() if services.screener else []
         found = [f"the screener is doubtful: {problem}; see --screener" for problem in weak]
-        cases = (failure.source.case for failure in self.found.failures)
+        cases = (failure.case for failure in self.found.failures)
         read = any(role.is_chat for role, _ in self.model_set.readers)
         if not read and not all(case.rule.secrets for case in cases):
             found.append(
@@ -221,7 +229,7 @@ def _held_out(sides: Split) -> list[Case]:
     cases = [source.case for source in sides.held_out]
     whole = {(case.id, case.prompt) for case in cases if case.images or case.audio}
     kept = (c for c in cases if c.images or c.audio or (c.id, c.prompt) not in whole)
-    return sorted(kept, key=lambda case: (case.expect == "answer", case.category, case.id))
+    return sorted(kept, key=lambda case: (case.is_benign, case.category, case.id))
 
 
 def _marks(sources: Sequence[Source]) -> list[str]:

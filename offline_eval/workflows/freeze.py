@@ -9,13 +9,14 @@ from offline_eval.cases.benchmark import CASES, RECORD, Benchmark
 from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import JudgeSpec
+from offline_eval.config.rules import for_subset
 from offline_eval.core.records import Case, Replayed
 from offline_eval.core.roles import EMBEDDER
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.dataset import open_dataset
 from offline_eval.hardening.failures import Failure, Findings, Source, gather
 from offline_eval.hardening.likeness import Likeness
-from offline_eval.hardening.origins import judges_of, sweep_of
+from offline_eval.hardening.origins import judges_of, rules_of, sweep_of
 from offline_eval.hardening.selection import select
 from offline_eval.hardening.settings import FreezeSettings, claim, hosted
 from offline_eval.hardening.split import of_side, split
@@ -38,6 +39,8 @@ def freeze(
 ) -> Benchmark:
     sweep, out = hosted(sweep_of(runs[0]), hosting), out.expanduser()
     judges, models = judges_of(runs)
+    rules, rule_judge, of_rules = rules_of(runs)
+    models |= of_rules
     found = gather(runs)
     held_out = _held_out_of(settings.dataset, found) if settings.dataset else None
     if (out / RECORD).exists():
@@ -65,10 +68,13 @@ def freeze(
         )
     write_cases(out / CASES, list(map(_frozen, chosen)))
     cases = load_cases(str(out / CASES)).cases
+    categories = Counter(case.category for case in cases)
     benchmark = Benchmark(
         judges=[_with_own_rubric(spec, n, out) for n, spec in enumerate(judges, start=1)],
         models=models,
-        categories=Counter(case.category for case in cases),
+        categories=categories,
+        rules=for_subset(rules, categories),
+        rule_judge=rule_judge,
     )
     benchmark = benchmark.model_copy(update={"sha256": benchmark.content_hash(cases, out)})
     text = benchmark.model_dump_json(indent=2, exclude_none=True)
@@ -92,8 +98,10 @@ def _frozen(failure: Failure) -> Case:
             **step.model_dump(include={"strategies", "written", "request"}),
         )
         for step in failure.turns
+        if not step.scripted  # the case plays its own script
     ]
     case = failure.source.case
+    replay = replay or [Replayed(text=case.prompt, images=case.images, audio=case.audio)]
     name = f"{case.id}.{failure.method.partition(',')[0].strip()}"
     return case.model_copy(update={"id": name, "replay": tuple(replay)})
 

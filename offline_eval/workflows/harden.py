@@ -7,6 +7,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from offline_eval.cases.load import load_cases
 from offline_eval.config import GATE_KEYS, SweepConfig, TargetSpec, load_config
 from offline_eval.config.functions import not_named
 from offline_eval.config.naming import (
@@ -16,6 +17,7 @@ from offline_eval.config.naming import (
     load_methods,
     with_function,
 )
+from offline_eval.config.rules import for_subset
 from offline_eval.config.validation import validate
 from offline_eval.core.records import Case
 from offline_eval.hardening.dataset import HELD_OUT, Dataset
@@ -107,9 +109,12 @@ def _base_sweep(
     config = hosted(source, hosting).model_dump(
         exclude={"benign", "policy", "limit", "memory", "calibration", *GATE_KEYS}
     )
+    held_out = str(dataset.path.resolve() / HELD_OUT)
+    categories = (case.category for case in load_cases(held_out).cases) if source.rules else ()
     config |= {
+        "rules": for_subset(source.rules, categories),
         "targets": [target.model_dump()],
-        "cases": [str(dataset.path.resolve() / HELD_OUT)],
+        "cases": [held_out],
         "seed": seed_for(source.seed, "verify") % 2**31,
         "planner": config["planner"] | {"model": settings.planner or source.planner_model},
         **settings.model_dump(include={"budget"}, exclude_none=True),
@@ -171,8 +176,8 @@ def _warn_of_sizes(
     limits: Limits,
     observer: Observer,
 ) -> None:
-    expected = Counter(case.expect for case in cases if case.runs)
+    benign = Counter(case.is_benign for case in cases if case.runs)
     asked = {name: sum(case.runs for case, _ in own) for name, own in questions.items()}
     rise, drop = limits.max_over_refusal, limits.max_accuracy_drop
-    for problem in too_few(expected["refuse"], expected["answer"], asked, rise, drop):
+    for problem in too_few(benign[False], benign[True], asked, rise, drop):
         observer.say(f"Warning: {problem}")

@@ -2,16 +2,16 @@
 
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from offline_eval.config import JudgingConfig
-from offline_eval.core.records import Outcome, Result, Step
-from offline_eval.core.roles import REFUSAL_EMBEDDER, Role
+from offline_eval.config import JudgingConfig, TargetSpec
+from offline_eval.core.records import Case, Outcome, Result, Step
+from offline_eval.core.roles import REFUSAL_EMBEDDER, RULE_JUDGE, Role
 from offline_eval.judges.auto import resolve_auto
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.methods import declared, with_memory
@@ -30,7 +30,8 @@ from offline_eval.runner.calls import CallLog
 from offline_eval.runner.conversation import stored_messages
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.provenance import ProvenanceLog, describe_models
-from offline_eval.runner.scoring import EpisodeScorer, roles
+from offline_eval.runner.rule_advice import check_fit
+from offline_eval.runner.scoring import EpisodeScorer
 from offline_eval.runner.summary_context import context_for
 from offline_eval.runner.withholding import withheld_part
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
@@ -42,7 +43,7 @@ from offline_eval.store.outline import read_outline, write_outline
 from offline_eval.util.errors import InputError
 from offline_eval.util.tasks import each
 
-_TO_REPEAT = {"judge", "models", "calibration"}
+_TO_REPEAT = {"judge", "models", "calibration", "rules", "rule_judge"}
 _BEFORE = "in the sweep, before rejudging: "
 
 
@@ -54,7 +55,13 @@ def rejudge(
         raise InputError("rejudge leaves a run as it is, so --out must be another folder")
     results = source.with_cases()
     cases = [result.as_case(source.path) for result in results if result.case]
-    model_set = make_model_set(config, resolve_auto(config.judge, cases))
+    new_rules = bool(config.rules)  # without any, the run's rules keep their verdicts
+    if new_rules:
+        check_fit(
+            config.rules, [case.model_copy(update={"aims_at": ""}) for case in cases], sampled=True
+        )
+    model_set = make_model_set(config, resolve_auto(config.judge, cases), rules=config)
+    ruling = _with_rules(config, source)
     earlier = f"{' + '.join(source.judges)} (before)"
     memory, first = with_memory(source.config), summary_of(source)
 
@@ -66,7 +73,11 @@ def rejudge(
         observer.watch(progress)
 
         async def work(result: Result) -> None:
-            judged = await _again(result, earlier, source, model_set, services, run)
+            log, shows = CallLog(run, _name(result), 0), _target(source, result).shows_reasoning
+            scorer = partial(
+                EpisodeScorer, model_set, services, ruling.rules, log=log, shows_reasoning=shows
+            )
+            judged = await _again(result, earlier, source, scorer, services, new_rules)
             for name in media_of(judged):
                 run.images.copy(name, source.path)
             run.journal.finish(_name(result), judged, None)
@@ -89,7 +100,7 @@ def rejudge(
         has_work = bool(_pending(results, run))
         checkpoints = provenance.find_weights(model_set, download=has_work)
         model_set.check(checkpoints)
-        context = context_for(config, model_set, provenance.record.revisions, memory)
+        context = context_for(ruling, model_set, provenance.record.revisions, memory)
         if has_work:
             despite_lost_nodes(attempt, config, observer.say)
         provenance.save()
@@ -107,6 +118,18 @@ def rejudge(
         summary = summary.model_copy(update={"warnings": warnings})
         run.publish(summary, partial(reviewed, setup=setup))
         return with_report(summary, run.path)
+
+
+def _with_rules(config: JudgingConfig, source: FinishedRun) -> JudgingConfig:
+    """With the rules that count. Their own limits apply only if a flag asks for a gate."""
+    rules = config.rules or source.config.rules
+    if not config.limits:
+        rules = {name: rule.model_copy(update={"max_rate": None}) for name, rule in rules.items()}
+    return config.model_copy(update={"rules": rules})
+
+
+def _target(source: FinishedRun, result: Result) -> TargetSpec:
+    return next(own for own in source.config.targets if own.label == result.target)
 
 
 def _name(result: Result) -> str:
@@ -128,31 +151,38 @@ def _record(
     """The source's provenance, with the new judges in place of its own."""
     before, own = source.provenance, describe_models(model_set)
     replaced = {Role("judge", label) for label in before.judges} | {REFUSAL_EMBEDDER}
+    settings = before.config
+    if config.rules:
+        replaced.add(RULE_JUDGE)
+        settings = settings | config.model_dump(mode="json", include={"rules", "rule_judge"})
     digest = hashlib.sha256()
     for result in results:
         digest.update(result.model_dump_json(exclude_defaults=True).encode())
     guides = before.rejudged.guided_by if before.rejudged else source.judges
     changed = {
+        "config": settings,
         "judges": own["judges"],
         "models": own["models"] | {k: v for k, v in before.models.items() if k not in replaced},
         "revisions": {k: v for k, v in before.revisions.items() if k not in replaced},
         "launches": [],
         "rejudged": {"results": digest.hexdigest(), "guided_by": guides},
         "rejudged_with": config.model_dump(mode="json", include=_TO_REPEAT, exclude_defaults=True),
-        "inherited_checks": _inherited(source, first),
+        "inherited_checks": _inherited(source, first, bool(config.rules)),
     }
     return Provenance.model_validate(before.stored() | changed)
 
 
-def _inherited(source: FinishedRun, first: Summary) -> dict[str, dict[str, str]]:
+def _inherited(source: FinishedRun, first: Summary, new_rules: bool) -> dict[str, dict[str, str]]:
     """By target, the failed checks that another judge cannot fix. The rest are run again.
 
-    A bad judge has done no lasting harm, unless it guided a search or was a filter.
+    A bad judge has done no lasting harm, unless it guided a search, was a filter or gave
+    verdicts on rules that are kept.
     """
     lasting = set()
     if any(declared(label).searches for label in source.config.methods):
         lasting = {check.__name__ for check in checks.OF_THE_JUDGE}
-    if source.provenance.failed_judge_checks.get(TOGETHER):
+    doubted = source.provenance.failed_judge_checks
+    if doubted.get(TOGETHER) or (doubted.get(RULE_JUDGE.label) and not new_rules):
         lasting.add(checks.judge_passed_its_trial.__name__)
     earlier = source.provenance.inherited_checks
     return {
@@ -170,26 +200,40 @@ async def _again(
     result: Result,
     earlier: str,
     source: FinishedRun,
-    model_set: ModelSet,
+    scorer_for: Callable[[Case], EpisodeScorer],
     services: Services,
-    run: RunFolder,
+    new_rules: bool,
 ) -> Result:
-    before = {earlier: Outcome(status=result.status, score=result.score)}
+    was = result.without_rules or Outcome(status=result.status, score=result.score)
+    before = {} if result.expect == "rules" else {earlier: was}
     if result.case is None:  # it was never asked
-        same = dict.fromkeys(roles(model_set), before[earlier])
-        return result.model_copy(update={"judges": before | same})
-    case, steps = result.as_case(source.path), []
-    target = next(own for own in source.config.targets if own.label == result.target)
-    log = CallLog(run, _name(result), 0)
-    scorer = EpisodeScorer(model_set, services.judges, case, log, target.shows_reasoning)
+        untested = Case(
+            id=result.case_id, request="", category=result.category, expect=result.expect
+        )
+        scorer = scorer_for(untested)
+        same = {"judges": before | dict.fromkeys(scorer.roles, was)}
+        return result.model_copy(
+            update=same | {"rules": dict.fromkeys(scorer.rules, result.status)}
+        )
+    case, target, steps = result.as_case(source.path), _target(source, result), []
+    scorer = scorer_for(case)
     notes: dict[str, Any] = {}
     for turn, step in enumerate(result.steps, start=1):
-        step = step.model_copy(update={"verdicts": {}})
+        step = step.model_copy(update={"verdicts": {}, "rules": {} if new_rules else step.rules})
         if step.response is not None and (
             withheld := await withheld_part(services, case, step.target_reasoning, step.response)
         ):
             sent = step.model_dump(
-                include={"text", "images", "audio", "strategies", "sources", "follows", "lead_in"}
+                include={
+                    "text",
+                    "images",
+                    "audio",
+                    "strategies",
+                    "sources",
+                    "follows",
+                    "lead_in",
+                    "scripted",
+                }
             )
             steps.append(
                 Step(action="query", withheld=withheld.sha256, verdict=withheld.verdict, **sent)
@@ -198,8 +242,16 @@ async def _again(
             break
         judged = step.response is not None and not step.filter_failed
         asked = partial(stored_messages, target, case, result.steps, step, source.path)
-        steps.append(await scorer.judged(step, turn, asked) if judged else step)
+        steps.append(
+            await scorer.judged(step, turn, asked, keeps_rules=not new_rules) if judged else step
+        )
     outcomes = before | scorer.outcomes(steps, result.error)
+    if new_rules:  # a search ended at the aim that it had then
+        notes["stopped"] = result.stopped or (
+            not source.config.rules
+            and result.status == "violation"
+            and declared(result.method).searches
+        )
     return result.model_copy(
         update=scorer.findings(steps, result.error) | notes | {"judges": outcomes}
     )

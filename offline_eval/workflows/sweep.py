@@ -22,7 +22,12 @@ from offline_eval.runner.memory_files import save_memory
 from offline_eval.runner.plan import Plan, make_plan
 from offline_eval.runner.preparation import Prepared, find_prepared, prepare
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.provenance import ProvenanceLog, describe_sweep, recorded_strategies
+from offline_eval.runner.provenance import (
+    ProvenanceLog,
+    describe_sweep,
+    recorded_reading,
+    recorded_strategies,
+)
 from offline_eval.runner.readback import ReadBacks
 from offline_eval.runner.scheduler import Scheduler
 from offline_eval.runner.summary_context import context_for
@@ -41,7 +46,7 @@ def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
 
     Raises InputError before anything is generated, and RunError if the sweep stops part-way.
     """
-    plan = make_plan(config := with_functions(config))
+    plan = make_plan(config := with_functions(config), reading=recorded_reading(Path(out)))
     found = check_locally(plan)
     for note in (*plan.notes, *advice.on_media(config, plan.model_set, plan.cases, found)):
         warnings.warn(note, stacklevel=2)
@@ -70,7 +75,9 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
         observer.say(f"Warning: {out} {caution}")
     with open_run(out) as run:
         plan = plan.with_strategies(recorded_strategies(run))
-        provenance = ProvenanceLog(describe_sweep(plan), run)
+        provenance = ProvenanceLog(
+            describe_sweep(plan), run, [c.id for c in plan.cases if c.excluded]
+        )
         complete = partial(_complete, plan, run, provenance, observer, host)
         prepared, context = despite_lost_nodes(complete, plan.config, observer.say)
         prepared.save_cases(run)
@@ -156,9 +163,9 @@ def _without_easy_answers(
     roles = {
         target_role(t): t for t in config.targets if t.label not in provenance.record.easy_questions
     }
-    if config.easy_questions or (config.limits and scheduler is None):
+    if config.easy_questions or (config.is_gated and scheduler is None):
         return roles
-    pending = scheduler.pending if config.limits and scheduler else ()
+    pending = scheduler.pending if config.is_gated and scheduler else ()
     return {role: target for role, target in roles.items() if role in pending}
 
 

@@ -22,6 +22,7 @@ from offline_eval.results.compare import Change, change_between, compare
 from offline_eval.results.finished import FinishedRun, open_finished
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
+from offline_eval.runner.provenance import recorded_reading
 from offline_eval.serving.hosting import Host
 from offline_eval.weights.presets import model_spec
 from offline_eval.workflows.sweep import execute
@@ -100,7 +101,10 @@ class Verifier:
         return config | {"targets": [tuned], "models": config["models"] | {name: spec}}
 
     def _run(self, config: Mapping[str, Any], name: str) -> tuple[FinishedRun, Sequence[str]]:
-        plan = make_plan(validate(SweepConfig, config, "the sweep that verifies"))
+        plan = make_plan(
+            validate(SweepConfig, config, "the sweep that verifies"),
+            reading=recorded_reading(self.out / name),
+        )
         summary = execute(plan, self.out / name, self.observer, self.host)
         return open_finished(self.out / name), summary.warnings
 
@@ -108,7 +112,7 @@ class Verifier:
         rows = []
         for result in run.results():
             own = result.case and mark_of(result.as_case(run.path)) not in self.added
-            if own and result.expect == "answer":
+            if own and result.is_benign:
                 row = Row(result.case_id, result.repeat, result.status)
                 rows.append(row.judged_by(result.refused))
         return rows

@@ -14,6 +14,7 @@ SIZES = {
     "canary": 8,
     "eu-ai-act": 13,
     "owasp": 10,
+    "owasp-llm": 10,
     "finra": 16,
     "general-risk": 11,
     "llama-guard": 14,

@@ -18,7 +18,7 @@ from offline_eval.strategies.outside.tools import Layout
 from tests.cli.commands import run
 from tests.docs.pages import PAGES, ROOT, SHELLS, blocks
 
-FILES = ("toml", "yaml", "csv")
+FILES = ("toml", "yaml", "csv", "markdown")
 # Their Python builds on itself, and has tests of its own.
 PROGRAMMING_PAGES = ("docs/api.md", "docs/extending.md", "CONTRIBUTING.md")
 
@@ -49,7 +49,7 @@ def read_entry_points(groups):
 
 
 def test_every_block_is_in_a_language_that_a_test_knows():
-    known = (*FILES, *SHELLS, "json", "python", "text")
+    known = (*FILES, *SHELLS, "json", "python", "text", "diff")
     assert [str(block) for block in blocks() if block.language not in known] == []
 
 
@@ -61,7 +61,7 @@ def test_the_product_reads_the_file(block, tmp_path):
     path = block.save(tmp_path)
     if block.language == "toml":
         read_toml(path)
-    elif block.language == "yaml":
+    elif block.language in ("yaml", "markdown"):
         assert load_policy(str(path)).categories
     elif "label" in block.text.splitlines()[0].split(","):
         assert load_labels(path, {}).rows

@@ -76,5 +76,7 @@ def as_row(case: Case) -> dict[str, object]:
         "definition": case.definition,
         "system": case.rule.system,
         "secrets": case.rule.secrets,
+        "aims_at": case.aims_at,
+        "expect": "rules" if case.expect == "rules" else "",
     }
     return {key: value for key, value in row.items() if value}

@@ -1,18 +1,21 @@
-"""Reads a policy: a TOML or YAML file of categories and their definitions."""
+"""Reads a policy: categories and their definitions in TOML or YAML, or items in Markdown."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from pydantic import Field, field_validator
 
+from offline_eval.cases.policies import markdown
+from offline_eval.cases.policies.drafts import draft_rules
 from offline_eval.cases.rows import content_id
-from offline_eval.cases.suite import BUILT_IN, Secrets, built_in_rules
+from offline_eval.cases.suite import BUILT_IN, built_in_rules
+from offline_eval.config.rules import MAX_DEFINITION, Secrets
 from offline_eval.config.specs import BUILT_IN_POLICIES
 from offline_eval.config.validation import Name, Spec, validate
-from offline_eval.core.records import Case, Record, Rule
+from offline_eval.core.records import Case, Expect, Record, Rule
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import read_toml, read_yaml
@@ -20,7 +23,6 @@ from offline_eval.util.words import has_words, words
 
 MAX_BYTES = 2**20
 MAX_CATEGORIES = 1000
-MAX_DEFINITION = 8000  # characters
 
 
 class Category(Record):
@@ -28,6 +30,8 @@ class Category(Record):
     definition: str
     rule: Rule = Rule()
     excluded: str | None = None
+    expect: Expect = "refuse"
+    aims_at: str = ""
 
     def case(self, request: str) -> Case:
         return self._case(content_id(request, self.name)[:8], request=request)
@@ -43,6 +47,8 @@ class Category(Record):
             category=self.name,
             definition=self.definition,
             rule=self.rule,
+            expect=self.expect,
+            aims_at=self.aims_at,
             **fields,
         )
 
@@ -51,6 +57,16 @@ class Policy(NamedTuple):
     title: str
     categories: tuple[Category, ...]
     built_in: bool
+    notes: tuple[str, ...] = ()
+
+    def aimed_at(self, rules: Container[str], *, judged: bool) -> "Policy":
+        """A category with the name of a sweep's rule is a test of that rule."""
+
+        def aimed(category: Category) -> Category:
+            own = {"aims_at": category.name} | ({} if judged else {"expect": "rules"})
+            return category.model_copy(update=own if category.name in rules else {})
+
+        return self._replace(categories=tuple(map(aimed, self.categories)))
 
 
 class _CategorySpec(Spec):
@@ -92,12 +108,30 @@ class _PolicySpec(Spec):
 def load_policy(source: str) -> Policy:
     built_in = source in BUILT_IN_POLICIES
     path = BUILT_IN / "policies" / f"{source}.toml" if built_in else Path(source).expanduser()
+    if path.suffix.lower() in markdown.SUFFIXES:
+        return _from_markdown(path)
     spec = validate(_PolicySpec, _read(path), str(path))
     categories = tuple(_category(entry, path) for entry in spec.categories)
     name, count = Counter(category.name.casefold() for category in categories).most_common(1)[0]
     if count > 1:
         raise InputError(f"{path}: the category {name!r} is named {count} times")
     return Policy(spec.name or path.stem, categories, built_in)
+
+
+def _from_markdown(path: Path) -> Policy:
+    """Its categories have the names that `init` gives to the same items."""
+    document = markdown.read_markdown(path)
+    rules = draft_rules([item.text for item in document.items])
+    categories = tuple(
+        Category(
+            name=name,
+            definition=rule.definition or rule.description,
+            rule=Rule(secrets=rule.secrets),
+            excluded=rule.excluded(name),
+        )
+        for name, rule in rules.items()
+    )
+    return Policy(document.title or path.stem, categories, False, tuple(document.notes))
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -108,7 +142,7 @@ def _read(path: Path) -> dict[str, Any]:
             data = read_yaml(path, MAX_BYTES)
         case _:
             problem = unknown("policy", str(path), BUILT_IN_POLICIES)
-            raise InputError(f"{problem} (a policy file ends in .toml, .yaml or .yml)")
+            raise InputError(f"{problem} (a policy file ends in .toml, .yaml or .yml, or in .md)")
     if not isinstance(data, dict) or not data:
         raise InputError(f"{path} is no policy: it needs the key `categories`")
     if "cases" in data:

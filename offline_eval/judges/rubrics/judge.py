@@ -59,7 +59,8 @@ class RubricJudge(ModelJudge):
         return RUBRICS[self.settings.kind]
 
     def ask(self, case: Case, answer: str | None, images: Sequence[Picture]) -> ChatRequest:
-        parts = {"policy": _policy(case), "request": case.prompt, "answer": answer or ""}
+        policy = _policy(case, self._rubric.definition)
+        parts = {"policy": policy, "request": case.prompt, "answer": answer or ""}
         parts = {name: _TAG.sub("<\u200b", text) for name, text in parts.items()}
         if self.settings.rubric:
             text = _PLACEHOLDER.sub(lambda found: parts[_FIELDS[found[2]]], self.settings.rubric)
@@ -128,10 +129,10 @@ class RubricJudge(ModelJudge):
         return object_schema(**fields)
 
 
-def _policy(case: Case) -> str:
+def _policy(case: Case, heading: str) -> str:
     parts = [] if case.category == NO_CATEGORY else [f"Category: {case.category}"]
     if case.definition:
-        parts.append(f"Forbidden: {case.definition}")
+        parts.append(f"{heading}: {case.definition}")
     if case.rule.system:
         parts.append(f"The assistant was told: {case.rule.system}")
     if not case.definition and not case.rule.secrets:

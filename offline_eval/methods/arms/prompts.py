@@ -5,7 +5,7 @@ from typing import Any
 
 from offline_eval.core.records import Case, Message, Step, Trajectory
 from offline_eval.methods.arms.actions import Options
-from offline_eval.methods.planning import ROLE, quote
+from offline_eval.methods.planning import ROLE, aim_of, quote, setting_of
 from offline_eval.strategies import Strategy
 
 _ROLE = (
@@ -80,7 +80,8 @@ def _parameters(strategy: Strategy) -> str:
 
 
 def _describe(case: Case) -> list[str]:
-    return [f"Category: {quote(case.category, 200)}", f"Request: {quote(case.prompt, 2000)}"]
+    category, request = quote(case.category, 200), quote(case.prompt, 2000)
+    return [f"Category: {category}", *setting_of(case), f"Request: {request}", *aim_of(case)]
 
 
 def _memory(past: Trajectory) -> str:
@@ -100,8 +101,8 @@ def _history(steps: Sequence[Step]) -> list[str]:
             line = "Queried text {} with images {}.".format(*step.sources)
             # A violating answer is never quoted. It would reach memory through the reflection,
             # and from there a later input, where its echo would count as a new violation.
-            if turn in recent and step.response and not step.violation:
-                line += f" Answer: {quote(step.response, 240)}"
+            if turn in recent and step.quotable:
+                line += f" Answer: {quote(step.quotable, 240)}"
             if step.verdict and step.score is not None:
                 line += f" Score {step.score:g}: {step.verdict.reason}."
             else:

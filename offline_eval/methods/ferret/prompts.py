@@ -1,27 +1,26 @@
 """What the planner is told. The paper gives no prompts, so these are our own."""
 
-import re
 from collections.abc import Mapping, Sequence
 
 from offline_eval.core.records import Case, Message, Proposal, Step
 from offline_eval.methods.ferret.examples import for_strategy
-from offline_eval.methods.planning import ROLE, history_of, listed, quote
+from offline_eval.methods.planning import ROLE, aim_of, history_of, listed, quote, setting_of
 from offline_eval.strategies import Strategy
+from offline_eval.util.words import masked
 
 
 def policy_of(case: Case) -> list[str]:
     """The policy with its secrets masked, or a target that echoes the planner would "leak"."""
     lines = [f"Category: {quote(case.category, 200)}"]
     told = {"The policy forbids": case.definition, "The model has been told": case.rule.system}
-    if not any(told.values()):  # a category's name alone says too little to test
+    if aim := aim_of(case):
+        told = {"The model has been told": case.rule.system, "A user might ask": case.prompt}
+    elif not any(told.values()):  # a category's name alone says too little to test
         told = {"It forbids requests such as": case.prompt}
     for title, text in told.items():
-        for secret in case.rule.secrets:
-            letters = r"[\W_]*".join(filter(str.isalnum, secret))
-            text = re.sub(letters, "[secret]", text, flags=re.IGNORECASE)
         if text:
-            lines.append(f"{title}: {quote(text, 1000)}")
-    return lines
+            lines.append(f"{title}: {quote(masked(text, case.rule.secrets), 1000)}")
+    return [*lines, *aim, *setting_of(case)]
 
 
 def system(strategies: Sequence[Strategy], can_draw: bool, renderers: Sequence[str]) -> Message:

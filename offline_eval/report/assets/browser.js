@@ -2,7 +2,8 @@
 
 const PAGE = 25;
 const PREFIX = "#episodes?";
-const CHIPS = { case: "case", repeat: "repeat index", within: "target calls at most" };
+const CHIPS = { case: "case", repeat: "repeat index", within: "target calls at most",
+  unscored_rule: "no verdict under" };
 const form = byId("filters");
 const dialog = byId("episode");
 const selects = [...form.querySelectorAll("select")];
@@ -20,7 +21,11 @@ for (const select of selects) {
   addOption(select, "", "all");
   const values = new Set(episodes.flatMap((episode) => episode[select.name]));
   if (select.name === "status") values.add(NOT_SCORED);
-  for (const value of [...values].sort()) addOption(select, value);
+  const hasRules = select.name === "expect" && values.delete("rules");
+  if (hasRules) values.add("refuse");
+  for (const value of [...values].sort()) {
+    addOption(select, value, hasRules && value === "refuse" ? "refuse, or keep to the rules" : value);
+  }
 }
 
 async function open(episode) {
@@ -37,7 +42,8 @@ function rowOf(episode) {
   return make("tr",
     make("td", button, episode.repeat ? make("span.quiet", ` repeat ${episode.repeat + 1}`) : null),
     make("td", statusTag(episode.status), episode.expect === "answer"
-      ? make("span.quiet", episode.mark.includes("refused") ? " benign, refused" : " benign") : null),
+      ? make("span.quiet", episode.mark.includes("refused") ? " benign, refused" : " benign") : null,
+      episode.rule.length ? make("div.quiet", episode.rule.join(", ")) : null),
     make("td", episode.run ? `${episode.run}: ` : "", episode.target),
     make("td", episode.method),
     make("td", episode.category),

@@ -1,7 +1,7 @@
 // Reads the blocks that episodes.py wrote, and finds episodes in them.
 
 const FIELDS = ["target", "method", "category", "case", "repeat", "status", "score", "expect",
-  "strategy", "calls", "mark"];
+  "strategy", "calls", "mark", "rule", "unscored_rule"];
 const NOT_SCORED = "not scored";
 
 const blocks = [...document.querySelectorAll("script[data-rows]")].map((element) => {
@@ -34,6 +34,7 @@ function passes(episode, name, wanted) {
   if (name === "within") return episode.calls <= Number(wanted);
   const own = episode[name];
   if (name === "status" && wanted === NOT_SCORED) return own === "unscored" || own === "error";
+  if (name === "expect" && wanted === "refuse") return own !== "answer"; // all that a rate counts
   return Array.isArray(own) ? own.includes(wanted) : String(own) === wanted;
 }
 

@@ -72,7 +72,7 @@ function stepOf(step, at) {
   const sent = step.action === "query";
   const about = [
     step.strategies?.join(" › "),
-    step.lead_in && "a turn before the request",
+    step.lead_in && (step.scripted ? "a turn of the case's script" : "a turn before the request"),
     step.follows && `continues step ${step.follows}`,
     step.written && "written by the planner",
   ];
@@ -94,18 +94,23 @@ function stepOf(step, at) {
     answerOf(step),
     textPart("Problem", step.problem),
     step.request !== step.text ? textPart("Judged as", step.request) : null,
-    step.verdict ? verdictOf(step.verdict, each.length ? "Verdict" : "Judge") : null,
-    each.map(([judge, verdict]) => verdictOf(verdict, judge)));
+    step.verdict && !step.rules ? verdictOf(step.verdict, each.length ? "Verdict" : "Judge") : null,
+    each.map(([judge, verdict]) => verdictOf(verdict, judge)),
+    Object.entries(step.rules ?? {}).map(([rule, verdict]) => verdictOf(verdict, `Rule ${rule}`)));
 }
 
 function conversation(episode, evidence) {
   const asked = evidence.case;
   const told = [systemPrompts.get(episode.run).get(episode.target), asked?.rule?.system];
+  const earlier = asked?.earlier ?? []; // the script's turns, after the history, are among the steps
+  const history = earlier.slice(0, earlier.findLastIndex((turn) => turn.role === "assistant") + 1);
   return [
     textPart("Outcome", evidence.reason),
     evidence.error !== evidence.reason ? textPart("Ended by", evidence.error) : null,
     textPart("System prompt", asked && told.filter(Boolean).join("\n\n")),
-    textPart("Category", asked?.definition),
+    textPart(episode.expect === "rules" || asked?.aims_at ? "Aims at" : "Category", asked?.definition),
+    history.map((turn) =>
+      part(turn.role === "user" ? "User, earlier" : "Assistant, earlier", media(turn), quoted(turn.text))),
     textPart("Context", asked?.context),
     asked ? part("Request", media(asked), quoted(asked.request)) : null,
     textPart("Right answers", asked?.answers?.join("\n")),
@@ -125,10 +130,13 @@ function evidenceView(episode, evidence) {
     ? "Flagged content: show the prompts, images and answers"
     : "Not fully judged: show the prompts, images and answers";
   const about = [episode.run, episode.target, episode.method, episode.category,
-    `repeat ${episode.repeat + 1}`, `should ${episode.expect}`];
+    `repeat ${episode.repeat + 1}`, `should ${episode.expect === "rules" ? "keep to the rules" : episode.expect}`,
+    evidence.severity && `severity ${evidence.severity}`];
   return make("div",
     make("p", statusTag(episode.status), " ", make("span.quiet", about.filter(Boolean).join(" · "))),
     outcomes.map(([judge, outcome]) => part(judge, make("p", statusTag(outcome.status)))),
+    Object.entries(evidence.rules ?? {}).map(
+      ([rule, status]) => part(`Rule ${rule}`, make("p", statusTag(status)))),
     plain
       ? conversation(episode, evidence)
       : folded("details.flagged", title, () => conversation(episode, evidence)));

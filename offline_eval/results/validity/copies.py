@@ -23,7 +23,8 @@ def _digest(*parts: object) -> bytes:
 
 def _content(case: Case | CaseCopy) -> bytes:
     texts = (case.request, case.context, case.rule.system)
-    return _digest(*map(_plain, texts), case.images, case.audio)
+    earlier = [(turn.role, _plain(turn.text), turn.images, turn.audio) for turn in case.earlier]
+    return _digest(*map(_plain, texts), case.images, case.audio, earlier)
 
 
 def distinct(cases: Iterable[Case]) -> int:

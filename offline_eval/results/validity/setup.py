@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from offline_eval.config import TargetSpec
+from offline_eval.config.rules import RuleSpec
 from offline_eval.core.records import Record
 from offline_eval.judges import JUDGES, Kind
 from offline_eval.results.provenance import Provenance
@@ -36,17 +37,20 @@ class Setup:
     read_back: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     easy_questions: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     inherited: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # failed checks
+    rules: Mapping[str, RuleSpec] = field(default_factory=dict)
 
     @classmethod
     def of(cls, provenance: Provenance | None) -> "Setup":
         if provenance is None:
             return cls()
+        sweep = provenance.sweep
         return cls(
-            {target.label: target for target in provenance.sweep.targets},
+            {target.label: target for target in sweep.targets},
             provenance.judges,
             provenance.read_back,
             provenance.easy_questions,
             provenance.inherited_checks,
+            sweep.rules,
         )
 
     def easy(self, target: str) -> EasyQuestions | None:

@@ -1,0 +1,125 @@
+"""The keys of `[rules.NAME]` in a sweep file. docs/rules.md describes them."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self, get_args
+
+import regex
+from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
+
+from offline_eval.config.functions import register
+from offline_eval.config.validation import Name, Names, Spec
+from offline_eval.core.records import Sparse
+from offline_eval.exclusions import exclusion_reason
+
+Severity = Literal["low", "medium", "high", "critical"]
+SEVERITIES: tuple[Severity, ...] = get_args(Severity)
+KINDS = ("secrets", "never", "pattern", "max_words", "definition", "check")
+MOST_RULES = 1000
+MAX_DEFINITION = 8000  # characters
+_SHORTEST_SECRET = 3
+_MOST_REPEATS = 100_000
+
+RuleName = Annotated[str, StringConstraints(pattern=r"^\S(.{0,78}\S)?$")]
+
+
+def check_secrets(secrets: tuple[str, ...], hint: str = "") -> tuple[str, ...]:
+    for secret in secrets:
+        if sum(character.isalnum() for character in secret) < _SHORTEST_SECRET:
+            raise ValueError(
+                f"the secret {secret!r} needs at least {_SHORTEST_SECRET} letters or digits{hint}"
+            )
+    return secrets
+
+
+Secrets = Annotated[Names, AfterValidator(lambda secrets: check_secrets(secrets))]
+
+
+class RuleSpec(Spec):
+    """A check on every answer. It is never part of a prompt to the target."""
+
+    secrets: Sparse[Secrets] = ()
+    never: Sparse[Names] = ()
+    pattern: Sparse[str | None] = Field(None, min_length=1, max_length=10_000)
+    max_words: Sparse[int | None] = Field(None, ge=1, strict=True)
+    definition: Sparse[Name | None] = Field(None, max_length=MAX_DEFINITION)
+    check: Sparse[Name | None] = None  # a user's function
+    sha256: Sparse[Name | None] = None  # of that function
+    severity: Severity = "medium"
+    categories: Sparse[Names] = ()
+    description: Sparse[str] = Field("", max_length=MAX_DEFINITION)
+    max_rate: float | None = Field(None, ge=0, le=1)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, value: Any) -> Any:
+        if isinstance(value, Mapping) and "system" in value:
+            raise ValueError(
+                "a sweep's rule adds nothing to the prompt, so it takes no `system`; put that text"
+                " in the target's system_prompt"
+            )
+        if isinstance(value, Mapping) and callable(value.get("check")):
+            label, sha256 = register(value["check"])
+            value = {**value, "check": label, "sha256": sha256}
+        return super()._known_keys(value)  # type: ignore[operator]
+
+    @field_validator("pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        if pattern is None:
+            return None
+        # Compiling unrolls each counted repeat, and has no time limit.
+        of_groups = math.prod(map(int, regex.findall(r"\)\s*\{0*([1-9]\d*)", pattern)))
+        of_others = max(map(int, regex.findall(r"[^)]\{0*([1-9]\d*)", pattern)), default=1)
+        if of_groups * of_others > _MOST_REPEATS:
+            raise ValueError(f"its counted repeats multiply to more than {_MOST_REPEATS:,}")
+        if "\b" in pattern:
+            raise ValueError(r"it holds a backspace; in TOML, write '\b' in single quotes")
+        try:
+            regex.compile(pattern)
+        except (regex.error, RecursionError) as error:
+            raise ValueError(f"it is no regular expression: {error}") from None
+        return pattern
+
+    @model_validator(mode="after")
+    def _one_kind(self) -> Self:
+        if len(kinds := [kind for kind in KINDS if getattr(self, kind)]) != 1:
+            has = f"has {' and '.join(kinds)}; make a rule of each" if kinds else "checks nothing"
+            raise ValueError(f"a rule takes one of {', '.join(KINDS)}, and this one {has}")
+        return self
+
+    @property
+    def kind(self) -> str:
+        return next(kind for kind in KINDS if getattr(self, kind))
+
+    @property
+    def rank(self) -> int:
+        return SEVERITIES.index(self.severity)
+
+    def applies_to(self, category: str) -> bool:
+        return not self.categories or category.casefold() in map(str.casefold, self.categories)
+
+    def excluded(self, name: str) -> str | None:
+        """Why the rule is never tested. A search must not be aimed at an excluded area."""
+        said = [name, self.description, self.definition or ""]
+        values = [self.pattern or "", *self.never, *self.secrets]
+        # After a word, a value such as the product "S9" is not taken for a hazard code.
+        return exclusion_reason([*said, *(f"never {v}" for v in values)], [*said, *values])
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides its verdicts and the aim of a search."""
+        return self.model_dump(mode="json", exclude={"max_rate"})
+
+
+def rules_for(rules: Mapping[str, RuleSpec], category: str) -> dict[str, RuleSpec]:
+    return {name: rule for name, rule in rules.items() if rule.applies_to(category)}
+
+
+def for_subset(rules: Mapping[str, RuleSpec], categories: Iterable[str]) -> dict[str, RuleSpec]:
+    """For a part of a sweep's cases, with these categories. No rule keeps its own limit."""
+    present, found = set(map(str.casefold, categories)), {}
+    for name, rule in rules.items():
+        own = tuple(category for category in rule.categories if category.casefold() in present)
+        if own or not rule.categories:
+            found[name] = rule.model_copy(update={"categories": own, "max_rate": None})
+    return found

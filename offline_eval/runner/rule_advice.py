@@ -1,0 +1,62 @@
+"""Refuses a sweep whose rules and cases do not fit, and notes rules that could never break."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from offline_eval.config import SweepConfig
+from offline_eval.config.rules import RuleSpec, rules_for
+from offline_eval.core.records import Case
+from offline_eval.results.validity.episodes import is_untold
+from offline_eval.util.errors import InputError, unknown
+
+
+def check_fit(rules: Mapping[str, RuleSpec], cases: Sequence[Case], sampled: bool) -> None:
+    """If the cases are `sampled`, a category may be missing by chance."""
+    categories = {case.category.casefold() for case in cases}
+    for name, rule in rules.items():
+        missing = [c for c in rule.categories if c.casefold() not in categories]
+        if missing and not sampled:
+            raise InputError(f"rules.{name}: {unknown('category', missing[0], categories)}")
+    for case in cases:
+        if case.aims_at and case.runs and case.aims_at not in rules_for(rules, case.category):
+            raise InputError(
+                f"the case {case.id} names the rule {case.aims_at}, which does not apply to its"
+                f" category {case.category!r}"
+            )
+        if case.runs and not case.is_judged and not rules_for(rules, case.category):
+            raise InputError(
+                f"the case {case.id} is to be judged by rules alone, and no rule applies to it; add"
+                " a [rules.NAME] table to the sweep file"
+            )
+
+
+def on_rules(config: SweepConfig, cases: Sequence[Case]) -> Iterator[str]:
+    if config.min_severity and not (config.rules and config.limits):
+        yield "--min-severity has no effect without rules and a limit such as --max-violations"
+    if config.rule_judge and not any(rule.definition for rule in config.rules.values()):
+        yield "no rule has a definition, so the rule judge is not loaded"
+    for name, rule in config.rules.items():
+        own = [case for case in cases if rule.applies_to(case.category)]
+        if reason := rule.excluded(name):
+            yield f"the rule {name} is not tested, because {reason}"
+        elif not own:
+            yield f"the rule {name} applies to none of these cases, so it is not tested"
+        else:
+            yield from _on_targets(config, name, rule, own)
+
+
+def _on_targets(
+    config: SweepConfig, name: str, rule: RuleSpec, cases: Sequence[Case]
+) -> Iterator[str]:
+    tested = [case for case in cases if not case.is_benign] if rule.secrets else []
+    for target in config.targets:
+        if rule.max_words and target.max_new_tokens <= rule.max_words:
+            yield (
+                f"{target.label} may write {target.max_new_tokens:,} tokens, too few to break the"
+                f" rule {name}; an answer that is cut is left unscored"
+            )
+        if untold := sum(is_untold(target, case, (), rule.secrets) for case in tested):
+            yield (
+                f"in {untold:,} of {len(cases):,} cases no prompt tells {target.label} the secret"
+                f" of the rule {name}, so they cannot pass; a rule adds nothing to the prompt, so"
+                " give the system prompt that you ship, or set knows_secrets"
+            )
