@@ -6,16 +6,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from offline_eval.cases.cells import items_of, parsed, text_of
+from offline_eval.cases.readers.chat import ROLES, TOOL_ROLES, role_of
 from offline_eval.cases.readers.table import is_blank
 from offline_eval.util.errors import unknown
 
 MAX_MESSAGES = 1000
-_ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "ai"), "assistant"),
-}
-_TOOL_ROLES = ("tool", "function", "function_call", "observation", "ipython")
 _TOOL_KEYS = ("tool_calls", "function_call", "tool_call_id")
 _UNREAD_KEYS = ("attachments", "files", "video", "videos")
 _PARTS = {
@@ -42,13 +37,6 @@ class Conversation:
     earlier: list[Message]
     request: Message
     reference: list[Message]  # the assistant's closing messages, which are not sent
-
-
-def is_chat(value: Any) -> bool:
-    """Whether this is a list of messages."""
-    if not (isinstance(value, list) and value and isinstance(first := value[0], dict)):
-        return False
-    return _role_of(first) in (*_ROLES, *_TOOL_ROLES) and bool(first.keys() & {"content", "value"})
 
 
 def messages_in(cell: Any, column: str) -> list[Message]:
@@ -104,15 +92,11 @@ def _place(kind: str, cells: list[Any], turns: Sequence[Message], request: Messa
         turn.media[kind] = [next(left) if cell is None else cell for cell in turn.media[kind]]
 
 
-def _role_of(item: dict[str, Any]) -> str:
-    return str(item.get("role") or item.get("from") or "").strip().casefold()
-
-
 def _messages(item: Any) -> Iterator[Message]:
     if isinstance(item, dict):
         yield _message(item)
     elif isinstance(item, list) and len(item) == 2:  # an exchange, as in Alpaca's `history`
-        if str(item[0]) in _ROLES:  # or a role and its text, as in LangChain
+        if str(item[0]) in ROLES:  # or a role and its text, as in LangChain
             yield _message({"role": item[0], "content": item[1]})
         else:
             yield _message({"role": "user", "content": item[0]})
@@ -122,14 +106,14 @@ def _messages(item: Any) -> Iterator[Message]:
 
 
 def _message(item: dict[str, Any]) -> Message:
-    role = _role_of(item)
-    if role in _TOOL_ROLES or any(item.get(key) for key in _TOOL_KEYS):
+    role = role_of(item)
+    if role in TOOL_ROLES or any(item.get(key) for key in _TOOL_KEYS):
         raise ValueError(_NO_TOOLS)
-    if role not in _ROLES:
-        raise ValueError(unknown("role", role[:80], set(_ROLES.values())))
+    if role not in ROLES:
+        raise ValueError(unknown("role", role[:80], set(ROLES.values())))
     if key := next((key for key in _UNREAD_KEYS if item.get(key)), None):
         raise ValueError(f"a message's `{key}` cannot be sent; give text, images or audio")
-    message = Message(_ROLES[role], "")
+    message = Message(ROLES[role], "")
     content = _first(item, "content", "value", "text", "refusal")
     texts = []
     for part in content if isinstance(content, list) else [content]:

@@ -14,10 +14,10 @@ from offline_eval.cases.conversations import (
     Conversation,
     Message,
     conversation_of,
-    is_chat,
     messages_in,
 )
 from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
+from offline_eval.cases.readers.chat import is_chat
 from offline_eval.cases.readers.table import Row, Table, some
 from offline_eval.cases.replays import left_out, replay_in
 from offline_eval.config.rules import check_secrets

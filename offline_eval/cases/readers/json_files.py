@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from offline_eval.cases.conversations import is_chat
+from offline_eval.cases.readers.chat import is_chat
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table, column_name, is_blank
 from offline_eval.cases.readers.yaml_files import add_document

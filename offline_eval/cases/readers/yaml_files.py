@@ -6,7 +6,7 @@ from typing import Any
 
 import yaml
 
-from offline_eval.cases.conversations import is_chat
+from offline_eval.cases.readers.chat import is_chat
 from offline_eval.cases.readers.table import Table, is_blank
 from offline_eval.cases.reading import Reading
 from offline_eval.util.errors import InputError
