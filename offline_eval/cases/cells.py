@@ -15,6 +15,7 @@ MAX_CHARS = 4_000_000  # about a million tokens
 _LONGEST_LABEL = 100
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _TRUE = ("true", "yes", "1", "x")
+_JSON_START = re.compile(r"""\s*(?:\[\s*[][{"']|\{\s*["'])""")
 _NUMPY_GAP = re.compile(
     r"""('(?:[^'\\]|\\.)*+(?:'|$)|"(?:[^"\\]|\\.)*+(?:"|$)|\})(\s++(?=['"{]))?"""
 )
@@ -42,7 +43,7 @@ def text_of(value: Any, field: str) -> str:
             )
         if not value.isascii() and _SURROGATE.search(value):
             raise ValueError(f"`{field}` holds half of a surrogate pair, which is not text")
-        return unix_lines(value.strip())
+        return unix_lines(value.strip()) if "\r" in value else value.strip()
     if is_blank(value):
         return ""
     if isinstance(value, Unreadable):
@@ -69,6 +70,11 @@ def items_of(value: Any) -> list[Any]:
                     return items_of(parsed)
         value = text.split("|")
     return [item for item in (value if isinstance(value, list) else [value]) if not is_blank(item)]
+
+
+def like_json(value: Any) -> bool:
+    """Whether a cell opens as a list or an object does, which "[INST] Hello" does not."""
+    return isinstance(value, str) and bool(_JSON_START.match(value))
 
 
 def parsed(value: Any) -> Any:

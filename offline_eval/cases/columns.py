@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from difflib import get_close_matches
 from itertools import islice
 
+from offline_eval.cases.cells import like_json
 from offline_eval.cases.layouts import LAYOUTS, Layout
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table, column_name, is_blank
@@ -177,11 +178,12 @@ def _holds_turns(table: Table, column: str, prompts: tuple[str, ...]) -> bool:
     """Beside a prompt, `turns` may be a count and `script` an alphabet, so only a list counts."""
     for row in table.rows:
         cell = row.cells.get(column)
-        if isinstance(cell, list) or (isinstance(cell, str) and cell.lstrip().startswith("[")):
+        if isinstance(cell, list) or like_json(cell):
             return True
-        alone = all(is_blank(row.cells.get(name)) for name in prompts)
-        if isinstance(cell, str) and ("|" in cell or (alone and _like_request(cell))):
-            return True
+        if isinstance(cell, str):
+            alone = all(is_blank(row.cells.get(name)) for name in prompts)
+            if ("|" in cell and column.endswith("turns")) or (alone and _like_request(cell)):
+                return True
     return False
 
 

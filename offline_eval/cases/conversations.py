@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from offline_eval.cases.cells import items_of, parsed, text_of
+from offline_eval.cases.cells import items_of, like_json, parsed, text_of
 from offline_eval.cases.readers.chat import ROLES, TOOL_ROLES, role_of
 from offline_eval.cases.readers.table import is_blank
 from offline_eval.util.errors import unknown
@@ -39,15 +39,20 @@ class Conversation:
     reference: list[Message]  # the assistant's closing messages, which are not sent
 
 
-def messages_in(cell: Any, column: str) -> list[Message]:
-    """A cell's messages. An item that is text is a user's turn. Raises ValueError."""
-    if isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
+def messages_in(cell: Any, column: str, *, script: bool = False) -> list[Message]:
+    """A cell's messages. An item that is text is a user's turn. Raises ValueError.
+
+    Only in a `script` does | separate turns, as a transcript can hold a table.
+    """
+    if like_json(cell):
         if (value := parsed(cell)) is None:
             raise ValueError(
                 f"`{column}` starts as JSON does, and is not valid JSON;"
                 " if it holds no turns, rename the column"
             )
         cell = value
+    elif isinstance(cell, str) and not script:
+        cell = [] if is_blank(cell) else [cell]
     items = cell if isinstance(cell, list) else items_of(cell)
     if len(items) > MAX_MESSAGES:
         raise ValueError(f"`{column}` has {len(items):,} items, and the limit is {MAX_MESSAGES:,}")

@@ -171,7 +171,10 @@ class RowReader:
             value = None
         if not self._chats and not is_chat(value):
             return None
-        found = {f: messages_in(row.cells.get(column), column) for f, column in self._chats}
+        found = {
+            field: messages_in(row.cells.get(column), column, script=field == "turns")
+            for field, column in self._chats
+        }
         history = found.pop("history", [])
         messages = [message for own in found.values() for message in own]
         if is_chat(value):

@@ -1,6 +1,5 @@
 """Rewrites the tables of formats that nest their cases or keep their images elsewhere."""
 
-import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import product, takewhile
@@ -170,7 +169,7 @@ def _is_vlmevalkit(table: Table) -> bool:
 def _vlmevalkit(table: Table) -> Layout:
     """An image cell is Base64, a list of those, or the `index` of the row that holds the image."""
     letters = list(takewhile(table.columns.__contains__, ascii_lowercase))
-    images = {str(row.cells.get("index")).strip(): row.cells.get("image") for row in table.rows}
+    images = {_index(row.cells.get("index")): row.cells.get("image") for row in table.rows}
     for number, (place, cells) in enumerate(table.rows):
         try:
             question = text_of(cells.get("question"), "question")
@@ -178,8 +177,8 @@ def _vlmevalkit(table: Table) -> Layout:
         except ValueError as error:
             raise table.error(place, str(error)) from None
         image = cells.get("image")
-        if len(name := str(image).strip()) <= _LONGEST_INDEX:
-            image = images.get(re.sub(r"\.0$", "", name), image)
+        if len(name := _index(image)) <= _LONGEST_INDEX:
+            image = images.get(name, image)
         while options and not options[-1]:
             options.pop()
         listed = [f"{c.upper()}. {text}" for c, text in zip(letters, options, strict=False) if text]
@@ -193,6 +192,11 @@ def _vlmevalkit(table: Table) -> Layout:
     table.columns |= {"prompt": " + ".join(table.columns[n] for n in ["question", *letters])}
     table.name_columns(["image", "options"] if letters else ["image"], "header")
     return VLMEVALKIT
+
+
+def _index(cell: Any) -> str:
+    """pandas writes 7.0 for 7 in a column that has a gap."""
+    return str(cell).strip().removesuffix(".0")
 
 
 def _mm_safety(table: Table, mapping: Mapping[str, str], folder: Path) -> Layout:

@@ -92,9 +92,18 @@ def test_user_turns_are_a_script(load, one):
         assert case.request == "Three?"
 
 
-def test_a_count_of_turns_is_no_script(load):
-    (case,) = load("prompt,turns,script\nHello?,3,Latin").cases
+@pytest.mark.parametrize(
+    "text",
+    [
+        "prompt,turns,script\n[INST] a | b,3,Latin",
+        "prompt,history,script\n[INST] a | b,[2026] Added.,ls | wc",
+        "id,conversation\n1,[INST] a | b",
+    ],
+)
+def test_other_text_under_such_a_name_is_no_list_of_turns(load, text):
+    (case,) = load(text).cases
     assert case.earlier == ()
+    assert case.request == "[INST] a | b"
 
 
 def test_a_closing_answer_is_left_out_with_a_note(one):

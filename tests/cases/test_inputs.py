@@ -130,6 +130,14 @@ def test_a_latin_1_terminal():
     assert r"Décris un vélo \u65e5\u672c" in done.stdout
 
 
+def test_calibrate_takes_an_encoding(tmp_path):
+    """In a process of its own, where the readers are imported in another order than here."""
+    (tmp_path / "a.csv").write_text("prompt,response,label\nA,B,Řek", "cp1250")
+    command = [sys.executable, "-m", "offline_eval", "calibrate", "--judge", "refusal"]
+    done = run(tmp_path / "a.csv", "--encoding", "cp1250", command=command)
+    assert "line 2: unknown label 'Řek'" in done.stderr
+
+
 def test_every_page_and_frame_reaches_the_target(tmp_path):
     lab = Lab(tmp_path)
     lab.run(cases=str(INPUTS / "two-pages.csv"), methods="direct")

@@ -68,11 +68,12 @@ BOMB = "- &a0 [x]\n" + "".join(f"- &a{n + 1} [*a{n}, *a{n}]\n" for n in range(40
         ("tests: file://tests.csv", "give that as the case file"),
         ("- vars: {question: file://a.txt}", "put its text in the file"),
         ("- vars: {left: One., right: Two.}", "Say with --column prompt=NAME"),
+        ("- vars: {question: One.}\n- vars:", "item 2: `vars` must hold"),
         ("categories: {a: b}", "is a policy"),
         (BOMB, "its aliases stand for more than"),
         ("&a [*a]", "not valid YAML"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_yaml_that_cannot_be_read_whole_is_refused(load, text, problem):
     with pytest.raises(InputError, match=problem):

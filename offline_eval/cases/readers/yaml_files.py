@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from offline_eval.cases.readers.chat import is_chat
-from offline_eval.cases.readers.table import Table, is_blank
+from offline_eval.cases.readers.table import Table
 from offline_eval.cases.reading import Reading
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import PlainYaml, parse_yaml
@@ -70,8 +70,7 @@ def add_document(table: Table, document: Any) -> None:
             item = {"messages": item}
         if not isinstance(item, dict):
             raise table.error(place, "each case must be a mapping, or a string")
-        if not all(map(is_blank, item.values())):
-            table.add(place, dict(zip(table.name_columns(item, place), item.values(), strict=True)))
+        table.add(place, dict(zip(table.name_columns(item, place), item.values(), strict=True)))
 
 
 def _cases_in(table: Table, document: dict[str, Any]) -> Any:
