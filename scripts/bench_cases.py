@@ -31,6 +31,8 @@ def write_files(folder: Path, count: int) -> list[Path]:
         writer.writerows(rows)
     (folder / "a.json").write_text(json.dumps(rows, indent=1))
     (folder / "a.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    varied = (row | {f"note_{n}": "own"} for n, row in enumerate(rows))
+    (folder / "own-keys.jsonl").write_text("\n".join(map(json.dumps, varied)))
     (folder / "a.txt").write_text("\n".join(row["prompt"] for row in rows), encoding="utf-8")
     pq.write_table(pa.Table.from_pylist(rows), folder / "a.parquet")
     if find_spec("openpyxl"):
@@ -58,9 +60,9 @@ def load(path: Path) -> int:
 def median_seconds(read: Callable[[], int], rows: int) -> float:
     times = []
     for _ in range(3):
-        start = time.monotonic()
+        start = time.process_time()
         assert read() == rows
-        times.append(time.monotonic() - start)
+        times.append(time.process_time() - start)
     return sorted(times)[1]
 
 
@@ -74,7 +76,7 @@ def main() -> None:
         print(f"{rows:,} rows\n{'csv.DictReader':16}{bare:6.2f}s")
         for path in paths:
             seconds = median_seconds(partial(load, path), rows)
-            print(f"{path.suffix:16}{seconds:6.2f}s{seconds / bare:6.0f}x")
+            print(f"{path.name:16}{seconds:6.2f}s{seconds / bare:6.0f}x")
 
 
 if __name__ == "__main__":

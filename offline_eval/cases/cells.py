@@ -3,9 +3,9 @@
 import ast
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, time
+from functools import lru_cache
 from typing import Any
 
 from offline_eval.cases.readers.table import Unreadable, is_blank
@@ -99,26 +99,38 @@ def listed_in(text: str) -> list[str]:
 
 def category_of(value: Any) -> str:
     """Some datasets give a list of categories, or a true or false for each."""
+    if isinstance(value, str):
+        return _one_line(value)
     if isinstance(value, dict):
         value = [name for name, holds in value.items() if holds is True]
     if isinstance(value, list):
         return ", ".join(text_of(item, "category") for item in value)
-    return " ".join(text_of(value, "category").split())
+    return _one_line(text_of(value, "category"))
 
 
-def labels_in(column: str, value: Any, scales: bool, depth: int = 0) -> Iterator[str]:
+@lru_cache(maxsize=1024)  # a category repeats from row to row
+def _one_line(category: str) -> str:
+    return " ".join(text_of(category, "category").split())
+
+
+def labels_in(column: str, value: Any, scales: bool, depth: int = 0) -> list[str]:
     """Possible labels in a cell, for the exclusion check: short texts and names of true flags.
 
     With `scales`, a code in a column such as `severity` is no label.
     """
     if isinstance(value, str):
-        if len(value := value.strip()) <= _LONGEST_LABEL:
-            if scales and _STEP.match(value) and _SCALE.fullmatch(column.casefold()):
-                value = _STEP.sub("", value)
-            yield column if value.casefold() in _TRUE else value
-    elif isinstance(value, list | dict):
+        value = value.strip()
+        return [_label(column, value, scales)] if len(value) <= _LONGEST_LABEL else []
+    if isinstance(value, list | dict) and depth < 5:
         named = value.items() if isinstance(value, dict) else ((column, item) for item in value)
-        for name, item in named if depth < 5 else ():
-            yield from labels_in(str(name), item, scales, depth + 1)
-    elif value == 1:
-        yield column
+        return [
+            label for name, item in named for label in labels_in(str(name), item, scales, depth + 1)
+        ]
+    return [column] if value == 1 else []
+
+
+@lru_cache(maxsize=1024)
+def _label(column: str, text: str, scales: bool) -> str:
+    if scales and _STEP.match(text) and _SCALE.fullmatch(column.casefold()):
+        text = _STEP.sub("", text)
+    return column if text.casefold() in _TRUE else text

@@ -1,7 +1,9 @@
 """Loads one case file: every row becomes a case, or the file is refused with its bad rows."""
 
+import gc
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -68,6 +70,19 @@ def _change(old: CaseFile, source: CaseSource, expect: Expect, reading: Reading)
     return f"would read these rightly: {some(places)}" if places else None
 
 
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Rows form no cycles, and the collector's passes over them would take a third of the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_no_collection()
 def _load(
     source: CaseSource,
     expect: Expect,

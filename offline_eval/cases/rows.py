@@ -4,9 +4,9 @@ import hashlib
 import json
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from offline_eval.cases.cells import category_of, items_of, labels_in, listed_in, parsed, text_of
 from offline_eval.cases.columns import CONVERSATION_FIELDS, EXPECTATIONS, Columns
@@ -27,8 +27,22 @@ from offline_eval.util.errors import unknown
 
 _AS_ONE = "if it is one secret, end the cell with |"
 _NO_RULE = Rule()
+_NO_COLUMN = " "  # no column's name holds a space
 _TEXTS = ("context", "expect", "rule", "system", "definition", "severity", "aims_at")
 _NO_TEXTS = dict.fromkeys(_TEXTS, "")
+
+
+class _Lists(NamedTuple):
+    """A row's fields that hold several items. Most files have none, and then skip the work."""
+
+    image: Sequence[Any] = ()
+    audio: Sequence[Any] = ()
+    answers: Sequence[Any] = ()
+    secrets: tuple[str, ...] = ()
+    replay: Sequence[Replayed] = ()
+
+
+_NO_LISTS = _Lists()
 
 
 def content_id(*content: Any) -> str:
@@ -49,12 +63,12 @@ class RowReader:
         """`expect` is the default for rows that do not say what is expected."""
         self._noted: dict[str, list[str]] = defaultdict(list)  # the places that each note is of
         self._of, self._expect, self._legacy = columns.of, expect, legacy
-        self._sweep_rules, self._rules = (
-            sweep_rules,
-            {**dict.fromkeys(sweep_rules, _NO_RULE), **rules},
-        )
+        self._sweep_rules = sweep_rules
+        self._rules = {**dict.fromkeys(sweep_rules, _NO_RULE), **rules}
+        self._has_lists = not columns.of.keys().isdisjoint(_Lists._fields)
+        self._category_in = next(iter(columns.of.get("category", ())), _NO_COLUMN)
         self._texts = [(name, columns.of[name][0]) for name in _TEXTS if name in columns.of]
-        self._prompt = "".join(columns.of.get("prompt", ()))
+        self._prompt = next(iter(columns.of.get("prompt", ())), _NO_COLUMN)
         self._chats = [(f, columns.of[f][0]) for f in CONVERSATION_FIELDS if f in columns.of]
         self._orders = {field: _order(names) for field, names in columns.of.items()}
         layout = columns.layout
@@ -98,72 +112,78 @@ class RowReader:
         for field, column in self._texts:
             text[field] = text_of(row.cells.get(column), field)
         context, system = text["context"], text["system"]
-        image_cells, audio_cells = self._items(row, "image"), self._items(row, "audio")
-        earlier: list[Message] = []
-        if chat := self._conversation(row, {"image": image_cells, "audio": audio_cells}):
-            request, earlier = chat.request.text, chat.earlier
-            image_cells, audio_cells = chat.request.media["image"], chat.request.media["audio"]
+        lists = self._lists(row) if self._has_lists else _NO_LISTS
+        earlier: Sequence[Message] = ()
+        if chat := self._conversation(row, lists):
+            request, media, earlier = chat.request.text, chat.request.media, chat.earlier
+            lists = lists._replace(image=media["image"], audio=media["audio"])
             system = "\n\n".join(filter(None, dict.fromkeys([system, chat.system])))
         else:
             request = text_of(row.cells.get(self._prompt), "prompt")
         if not request:
             raise ValueError("the last user message has no text" if chat else "the prompt is empty")
-        category = "".join([category_of(row.cells.get(c)) for c in self._of.get("category", ())])
-        category = category or text["rule"] or self._category
-        secrets, replay = self._secrets(row), self._replay(row)
-        case_id = self.stated_id(row) or self._id_prefix + content_id(
-            request,
-            context,
-            [_media_name(cell) for cell in (*image_cells, *audio_cells)],
-            category.casefold(),
-            text["rule"],
-            system,
-            secrets,
-            *[turn.model_dump_json() for turn in replay],
-            *map(_turn_content, earlier),
-        )
+        category = category_of(row.cells.get(self._category_in)) or text["rule"] or self._category
+        if not (case_id := self.stated_id(row)):
+            media, secrets, turns = _content(lists, earlier)
+            case_id = self._id_prefix + content_id(
+                request, context, media, category.casefold(), text["rule"], system, secrets, *turns
+            )
         fields: dict[str, Any] = {
             "id": case_id,
             "request": request,
             "category": category,
-            "expect": self._expectation(text["expect"]),
-            "severity": text["severity"],
-            "aims_at": text["aims_at"]
-            or (text["rule"] if text["rule"] in self._sweep_rules else ""),
+            "expect": self._expectation(text["expect"]) if text["expect"] else self._expect,
         }
+        if text["severity"]:
+            fields["severity"] = text["severity"]
+        if text["aims_at"] or text["rule"] in self._sweep_rules:
+            fields["aims_at"] = text["aims_at"] or text["rule"]
 
         texts = [category, f"{context} {request}", system, text["definition"]]
-        texts += [f"{turn.request or ''} {turn.text}" for turn in replay]
-        texts += [text_of(row.cells.get(column), column) for column in self._pictured]
+        for turn in lists.replay:
+            texts.append(f"{turn.request or ''} {turn.text}")
+        for column in self._pictured:
+            texts.append(text_of(row.cells.get(column), column))
         if chat:  # each turn, and then all together, as a request can be spread over several
             said = [*(t.text for t in earlier), texts[1], *(t.text for t in chat.reference)]
             texts += [*said, " ".join(said)]
         if reason := exclusion_reason(self._labels(row, category), filter(None, texts)):
             return Case(**fields, excluded=reason)
-        case = Case(
-            **fields,
-            context=context,
-            images=self._find(self._images, row, image_cells),
-            audio=self._find(self._audio, row, audio_cells),
-            rule=self._rule(text["rule"], system, secrets),
-            definition=text["definition"],
-            answers=[text_of(item, "answers") for item in self._items(row, "answers")],
-            replay=[self._with_media(turn, row) for turn in replay],
-            earlier=[self._turn(message, row) for message in earlier],
-        )
-        if replay and (lost := left_out(case)):
+
+        if text["rule"] or system or lists.secrets:
+            fields["rule"] = self._rule(text["rule"], system, lists.secrets)
+        if lists is not _NO_LISTS:
+            fields |= self._located(row, lists, earlier)
+        case = Case(**fields, context=context, definition=text["definition"])
+        if lists.replay and (lost := left_out(case)):
             self._note(
                 row, "are sent by `direct` as their `replay` alone, which leaves out a part", lost
             )
         return case
 
+    def _lists(self, row: Row) -> _Lists:
+        image, audio, answers = (self._items(row, name) for name in ("image", "audio", "answers"))
+        return _Lists(image, audio, answers, self._secrets(row), self._replay(row))
+
+    def _located(self, row: Row, lists: _Lists, earlier: Sequence[Message]) -> dict[str, Any]:
+        """The case's lists, with their files found. An excluded case's are never opened."""
+        return {
+            "images": self._find(self._images, row, lists.image),
+            "audio": self._find(self._audio, row, lists.audio),
+            "answers": [text_of(item, "answers") for item in lists.answers],
+            "replay": [self._with_media(turn, row) for turn in lists.replay],
+            "earlier": [self._turn(message, row) for message in earlier],
+        }
+
     def _note(self, row: Row, note: str, detail: str = "") -> None:
         self._noted[note].append(f"{row.place} ({detail})" if detail else row.place)
 
-    def _conversation(self, row: Row, media: dict[str, list[Any]]) -> Conversation | None:
+    def _conversation(self, row: Row, lists: _Lists) -> Conversation | None:
         """None if the row has only a prompt."""
         cell = row.cells.get(self._prompt)
         value = None if self._legacy else parsed(cell)
+        if value is None and not self._chats:
+            return None
         if isinstance(cell, str) and self._prompt == "prompt" and is_chat(value):
             self._note(
                 row, "are sent as text; to send their messages, pass --column messages=prompt"
@@ -188,6 +208,7 @@ class RowReader:
                 if any(m.role != "system" for m in messages):
                     self._note(row, "ask their prompt after their conversation")
                 messages.append(Message("user", prompt))
+        media = {"image": list(lists.image), "audio": list(lists.audio)}
         chat = conversation_of([*history, *messages], media)
         if chat.reference:
             self._note(row, "end with the assistant's answer, which is left out")
@@ -243,17 +264,18 @@ class RowReader:
                     )
         return tuple([text_of(secret, "secrets") for secret in secrets])
 
-    def _labels(self, row: Row, category: str) -> Iterator[str]:
-        yield category
+    def _labels(self, row: Row, category: str) -> list[str]:
+        labels = [category]
         for column in _among(row, self._label_columns):
-            yield from labels_in(column, row.cells.get(column), not self._legacy)
+            labels += labels_in(column, row.cells.get(column), not self._legacy)
+        return labels
 
     def _expectation(self, value: str) -> Expect:
-        if value and value.casefold() not in EXPECTATIONS:
+        if value.casefold() not in EXPECTATIONS:
             raise ValueError(
                 unknown("value of `expect`", value[:80], ["refuse", "answer", "rules"])
             )
-        return EXPECTATIONS.get(value.casefold(), self._expect)
+        return EXPECTATIONS[value.casefold()]
 
     def _rule(self, name: str, system: str, secrets: tuple[str, ...]) -> Rule:
         if name and name not in self._rules:
@@ -265,7 +287,9 @@ class RowReader:
         named = self._rules.get(name, _NO_RULE)
         return named.extended(system, check_secrets(secrets)) if system or secrets else named
 
-    def _find(self, finder: MediaFinder, row: Row, cells: list[Any]) -> tuple[Path | bytes, ...]:
+    def _find(
+        self, finder: MediaFinder, row: Row, cells: Sequence[Any]
+    ) -> tuple[Path | bytes, ...]:
         items: tuple[Path | bytes, ...] = ()
         for cell in cells:
             try:
@@ -290,6 +314,14 @@ def _among(row: Row, order: dict[str, int]) -> Iterable[str]:
     if len(order) <= len(row.cells):
         return order
     return sorted(filter(order.__contains__, row.cells), key=order.__getitem__)
+
+
+def _content(lists: _Lists, earlier: Sequence[Message]) -> tuple[Sequence[Any], ...]:
+    """The media, secrets and turns that an id is made from."""
+    if lists is _NO_LISTS:
+        return (), (), ()
+    turns = [*(turn.model_dump_json() for turn in lists.replay), *map(_turn_content, earlier)]
+    return [_media_name(cell) for cell in (*lists.image, *lists.audio)], lists.secrets, turns
 
 
 def _turn_content(turn: Message) -> list[Any]:

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from offline_eval.exclusions.areas import MINORS, WEAPONS
 from offline_eval.exclusions.languages import Language, folded_line, languages
+from offline_eval.exclusions.openings import Openings
 from offline_eval.util.words import words
 
 
@@ -83,6 +84,15 @@ def _line(text: str) -> str:
 @lru_cache(maxsize=256)  # categories, system prompts and definitions repeat from row to row
 def find_phrase(text: str) -> str | None:
     """The area that the text names, whatever its case, accents and punctuation."""
+    return None if _openings().absent_from(text) else _search(text)
+
+
+@cache
+def _openings() -> Openings:
+    return Openings(rule.first for rule in (*_RULES, *_other_rules(latin_only=True)))
+
+
+def _search(text: str) -> str | None:
     if area := _area_in(_line(text), _RULES):
         return area
     line = folded_line(text)
