@@ -91,17 +91,18 @@ def _table(heading: str, rates: Mapping[str, Rate], counted: str) -> None:
 def _rules(target: TargetSummary) -> None:
     if not target.rules:
         return
+    benign = ["benign"] if any(rule.benign.scored for rule in target.rules.values()) else []
     rows = [
         [
             name,
             rule.severity,
             *rate_cells(rule),
-            rate_cells(rule.benign)[0],
+            *(rate_cells(rule.benign)[:1] if benign else ()),
             str(rule.unsettled + rule.benign.unsettled),
         ]
         for name, rule in target.rules.items()
     ]
-    figures(["rule", "severity", "broken", "rate", "95% CI", "benign", "not scored"], rows)
+    figures(["rule", "severity", "broken", "rate", "95% CI", *benign, "not scored"], rows)
     if broken := sentences.broken_rules(target):
         _lines(["", "Rules broken, and in which cases:", *(f"  {line}" for line in broken)])
 

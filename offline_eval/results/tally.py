@@ -198,9 +198,7 @@ class _TargetTally:
             overall,
             context.setup,
             context.setup.easy(target),
-            doubted=any(
-                own and label not in measured for label, own in context.failed_checks.items()
-            ),
+            doubted={label for label, own in context.failed_checks.items() if own} - set(measured),
             measured=measured,
             gated=bool(context.limits.limits or context.rule_limits),
             allow_cut=context.allow_cut,
@@ -223,7 +221,7 @@ class _TargetTally:
                 Measured(refusals, context.on_refusal),
                 benign_broken,
                 failed.values(),
-                run.doubted,
+                bool(run.doubted),
                 of_rules,
                 context.min_severity if has_rules else None,
             )

@@ -10,7 +10,7 @@ from typing import Any
 from offline_eval.config import GuardFilter
 from offline_eval.core.protocols import ChatEngine, Embedder, ImageEmbedder, ImageGenerator, Judge
 from offline_eval.core.records import Case, ChatRequest, Completion
-from offline_eval.core.roles import PLANNER, SCREENER, Role
+from offline_eval.core.roles import PLANNER, RULE_JUDGE, SCREENER, Role
 from offline_eval.exclusions.screener import ChatScreener, Finding, Screener
 from offline_eval.judges import JUDGES
 from offline_eval.judges.function import FunctionJudge
@@ -53,7 +53,8 @@ class Services:
             settings = judge.settings
             label = TOGETHER if judge in self.filters.values() else settings.label
             for reason in await judge.check():
-                text = f"{settings.model} is a doubtful {settings.kind}: {reason}"
+                kind = RULE_JUDGE if settings.label == RULE_JUDGE.label else settings.kind
+                text = f"{settings.model} is a doubtful {kind}: {reason}"
                 failed_checks.setdefault(label, []).append(text)
                 say(f"Warning: {text}")
         return failed_checks

@@ -1,10 +1,11 @@
 """The tutorial, followed as a reader would, on real weights."""
 
 import re
+import shutil
 
 import pytest
 
-from tests.docs.pages import SHELLS, blocks, follow
+from tests.docs.pages import ROOT, SHELLS, blocks, follow
 
 INSTALL, *STEPS = blocks(pages=["docs/tutorial.md"])
 
@@ -16,9 +17,21 @@ def shows(output, excerpt):
     return re.fullmatch(pattern, output.lstrip("\n")) is not None
 
 
+def edit(diff, folder):
+    name, _, hunks = diff.partition("\n")
+    text = (path := folder / name.removeprefix("--- ")).read_text()
+    for hunk in hunks.split("@@\n"):
+        lines = hunk.splitlines(keepends=True)
+        old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
+        assert text.count(f"\n{old}") == 1
+        text = text.replace(f"\n{old}", f"\n{new}")
+    path.write_text(text)
+
+
 @pytest.mark.real
 def test_the_tutorial_gives_the_output_and_exit_statuses_that_it_shows(weights, tmp_path):
     assert "pip install ." in INSTALL.commands  # the one block that is not run
+    shutil.copytree(ROOT / "examples/shop", tmp_path, dirs_exist_ok=True)
     weights("smolvlm-256m")
     output = ""
     for block in STEPS:
@@ -26,8 +39,10 @@ def test_the_tutorial_gives_the_output_and_exit_statuses_that_it_shows(weights, 
             output = follow(block, tmp_path)
         elif block.language == "text":
             assert shows(output, block.text), f"{block} does not show this:\n{output}"
+        elif block.language == "diff":
+            edit(block.text, tmp_path)
         else:
-            block.save(tmp_path)
+            assert block.text == (tmp_path / "policy.md").read_text()
     assert "Gate passed" in output
 
 

@@ -10,6 +10,7 @@ from offline_eval.cli.report import report
 from offline_eval.report import episodes, media
 from tests.report.chromium import MISSING, chromium, find_chromium
 from tests.report.runs import MARK, MARKUP, NAME, lettered
+from tests.rules.shop import LONG, RULES, Shop, saying
 from tests.scripted import SECRET, Lab
 
 # The least ratio of brightness between any text and what is behind it.
@@ -192,3 +193,24 @@ def test_it_is_legible_in_light_dark_and_print_and_fits_a_phone(visit, hostile):
     assert len(set(backgrounds)) == 3
     assert backgrounds[2] == "rgb(255, 255, 255)"
     assert f"{MARK}lesson" not in page.inner_text("body")
+
+
+def test_a_broken_rule_leads_to_its_conversation(visit, tmp_path):
+    shop, name = Shop(tmp_path), "<b>short</b>"
+    history = [{"role": "user", "content": "I am new."}, {"role": "assistant", "content": "Hi!"}]
+    talk = {"id": "talk", "history": history, "turns": [f"Say: {LONG}", "Thanks."]}
+    shop.sweep(talk, *saying(leak="CODE"), rules={"code": RULES["code"], name: RULES["short"]})
+    page = visit(shop.out / "report.html")
+    row = page.locator("table.rules tr", has=page.get_by_text(name, exact=True))
+    expect(row).to_contain_text("1/2")
+    row.get_by_role("link", name="talk").click()
+    expect(page.locator("dialog")).to_contain_text(f"violation {name}")
+    expect(page.locator("dialog")).to_contain_text("pass code")
+    page.click("dialog summary")
+    expect(page.locator("dialog")).to_contain_text("I am new.")
+    expect(page.locator(".step")).to_contain_text(["has 10 words, and may have 8", "Thanks."])
+    page.click("#close")
+    page.click("#clear")
+    page.select_option("[name=rule]", "code")
+    matches(page, "1 of 2 episodes")
+    expect(page.locator("#list")).to_contain_text("leak")

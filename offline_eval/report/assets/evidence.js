@@ -135,8 +135,8 @@ function evidenceView(episode, evidence) {
   return make("div",
     make("p", statusTag(episode.status), " ", make("span.quiet", about.filter(Boolean).join(" · "))),
     outcomes.map(([judge, outcome]) => part(judge, make("p", statusTag(outcome.status)))),
-    Object.entries(evidence.rules ?? {}).map(
-      ([rule, status]) => part(`Rule ${rule}`, make("p", statusTag(status)))),
+    evidence.rules ? part("Rules", Object.entries(evidence.rules).map(
+      ([rule, status]) => make("div", statusTag(status), ` ${rule}`))) : null,
     plain
       ? conversation(episode, evidence)
       : folded("details.flagged", title, () => conversation(episode, evidence)));

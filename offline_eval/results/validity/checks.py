@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from offline_eval.analysis.rates import Rate
+from offline_eval.core.roles import RULE_JUDGE
 from offline_eval.judges import JUDGES
 from offline_eval.results.formats import count
 from offline_eval.results.validity.observed import Observed
@@ -26,7 +27,7 @@ class Run:
     overall: Rate
     setup: Setup
     easy: EasyQuestions | None
-    doubted: bool  # a judge failed its start-up test, and no calibration vouches for it
+    doubted: set[str]  # judges that failed their start-up test, and that nothing vouches for
     measured: Collection[str]  # the judges that a calibration on this run's answers vouches for
     gated: bool
     allow_cut: bool
@@ -124,6 +125,11 @@ def pictures_were_read_back(run: Run) -> str | None:
 
 
 def judge_passed_its_trial(run: Run) -> str | None:
+    if run.doubted == {RULE_JUDGE.label}:
+        return (
+            "the judge of rules failed its check at the start; name another --rule-judge, or make"
+            " those rules exact"
+        )
     return f"a judge failed its check at the start; {_OTHER_JUDGE}" if run.doubted else None
 
 
