@@ -124,9 +124,9 @@ class RowReader:
             raise ValueError("the last user message has no text" if chat else "the prompt is empty")
         category = category_of(row.cells.get(self._category_in)) or text["rule"] or self._category
         if not (case_id := self.stated_id(row)):
-            media, secrets, turns = _content(lists, earlier)
+            names, secrets, turns = _content(lists, earlier)
             case_id = self._id_prefix + content_id(
-                request, context, media, category.casefold(), text["rule"], system, secrets, *turns
+                request, context, names, category.casefold(), text["rule"], system, secrets, *turns
             )
         fields: dict[str, Any] = {
             "id": case_id,
