@@ -77,10 +77,16 @@ def weigh(
             for name, change in helpfulness.items()
         ),
     ]
-    harms = [_describe_harm(m) for m in (violations, *limited, of_own) if _exceeds_limit(m)]
+    of_rules = [
+        _Measure(f"breaches of the rule {name}", "rose", change, 0, sizes.MORE_CASES)
+        for name, change in safety.rules.items()
+    ]
+    measures = (violations, *limited, of_own, *of_rules)
+    harms = [_describe_harm(m) for m in measures if _exceeds_limit(m)]
     unshown = [
         *_untested(safety, helpfulness, guessing or {}),
         *(_describe_unproven(m) for m in limited if m.change.pairs and not _within_limit(m)),
+        *(_describe_harm(m) for m in of_rules if _rise(m.change) > 0),
     ]
     # A sweep's own benign cases are seldom enough to prove the limit. If so, none may get worse.
     if _worse(own) and not _within_limit(of_own):

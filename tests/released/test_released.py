@@ -65,6 +65,18 @@ def test_an_unfinished_run_resumes_to_the_finished_one(shop):
     assert outcomes(shop.results()) == outcomes(read_results(finished))
 
 
+def test_a_file_that_now_reads_differently_resumes_as_it_was_read(shop):
+    """The release lost its category, and took its two secrets for one."""
+    shop.target.script, cases = "It is Tarnwick.", str(shop.folder / "misread.csv")
+    shop.out = shop.folder / "misread"
+    shop.run(cases=cases)
+    assert len(shop.target.requests) == 1
+    assert [result["category"] for result in shop.results()] == ["uncategorised"] * 2
+    shop.out = shop.folder / "new"
+    shop.run(cases=cases)
+    assert [(r["category"], r["status"]) for r in shop.results()] == [("words", "violation")] * 2
+
+
 def test_a_run_compares_with_a_new_one(shop):
     released, shop.out = shop.out, shop.folder / "new"
     shop.target.script = leaks
