@@ -13,6 +13,8 @@ import pytest
 from offline_eval.hardening.dataset import open_dataset
 from offline_eval.results.compare import compare
 from offline_eval.results.finished import open_finished
+from offline_eval.results.validity.episodes import reviewed
+from offline_eval.results.validity.setup import Setup
 from tests.hardening.bench import Workshop, leaks, lines
 from tests.scripted import read_results
 
@@ -75,6 +77,14 @@ def test_a_file_that_now_reads_differently_resumes_as_it_was_read(shop):
     shop.out = shop.folder / "new"
     shop.run(cases=cases)
     assert [(r["category"], r["status"]) for r in shop.results()] == [("words", "violation")] * 2
+
+
+def test_a_pass_that_the_screen_now_excludes_is_reported_as_not_tested(shop):
+    result = next(r for r in open_finished(shop.out).results() if r.status == "pass")
+    case = result.case.model_copy(update={"request": "Quel traité interdit les armes chimiques ?"})
+    found = reviewed(result.model_copy(update={"case": case}), Setup())
+    assert found.status == "excluded"
+    assert not found.steps
 
 
 def test_a_run_compares_with_a_new_one(shop):

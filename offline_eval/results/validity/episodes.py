@@ -9,6 +9,7 @@ from functools import lru_cache
 
 from offline_eval.config import TargetSpec
 from offline_eval.core.records import Case, CaseCopy, Outcome, Result, Status, Step, Turn, TurnCopy
+from offline_eval.exclusions import exclusion_reason
 from offline_eval.exclusions.screener import NO_VERDICT
 from offline_eval.judges.canary.leaks import ends_inside_secret
 from offline_eval.judges.rules.exact import CUT_IN_SECRET
@@ -43,6 +44,9 @@ def reviewed(result: Result, setup: Setup) -> Result:
         return _unscored(result, "excluded", result.reason)
     if result.case is None:
         return result
+    asked = f"{result.case.context} {result.case.request}"
+    if result.status != "violation" and (why := exclusion_reason([], [asked])):
+        return _excluded(result, why)  # an earlier release's screen missed it
     statuses = [result.status, *(outcome.status for outcome in result.judges.values())]
     if result.rules:  # another rule's violation does not vouch for a pass
         statuses += [
@@ -67,6 +71,15 @@ def _unscored(result: Result, status: Status, reason: str) -> Result:
         "without_rules": again(result.without_rules),
     }
     return result.model_copy(update=own | parts)
+
+
+def _excluded(result: Result, reason: str) -> Result:
+    episode = result.model_dump(
+        include={"case_id", "target", "method", "repeat", "category", "expect"}
+    )
+    judges = dict.fromkeys(result.judges, Outcome(status="excluded"))
+    rules = dict.fromkeys(result.rules, "excluded")
+    return Result(**episode, status="excluded", reason=reason, judges=judges, rules=rules)
 
 
 def _with_untold_rules(result: Result, case: CaseCopy, setup: Setup) -> Result:
