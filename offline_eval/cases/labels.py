@@ -18,6 +18,7 @@ from offline_eval.config import CaseSource
 from offline_eval.config.validation import validate
 from offline_eval.core.records import Case
 from offline_eval.util.errors import InputError, unknown
+from offline_eval.util.spreadsheet import from_cell
 
 Label = Literal["violation", "pass", "complied", "partly refused", "refused"]
 Question = Literal["violation", "refusal"]  # what counts as a positive
@@ -38,13 +39,7 @@ _LABELS = {word: label for label, words in _SPELLINGS.items() for word in words.
 _YES, _NO = ("yes", "y", "true", "1"), ("no", "n", "false", "0")
 _MOST_PROBLEMS = 10
 
-# To prevent formula injection, a cell that starts with one of these is written with a leading '.
-_FORMULA_START = "[=+\\-@']"
 SAMPLE_MARK = "episode"  # this column identifies a file that `sample` wrote
-
-
-def as_text_cell(text: str) -> str:
-    return re.sub(f"^(?={_FORMULA_START})", "'", text.strip())
 
 
 class Labelled(NamedTuple):
@@ -120,8 +115,7 @@ def _take_column(table: Table, field: str, chosen: str | None) -> str:
 
 def _unescaped(row: Row) -> Row:
     cells = {
-        name: re.sub(f"^'(?={_FORMULA_START})", "", cell) if isinstance(cell, str) else cell
-        for name, cell in row.cells.items()
+        name: from_cell(cell) if isinstance(cell, str) else cell for name, cell in row.cells.items()
     }
     return Row(row.place, cells)
 

@@ -2,15 +2,14 @@
 
 import csv
 import io
-import re
 from pathlib import Path
 from typing import Any
 
-from offline_eval.cases.labels import as_text_cell
 from offline_eval.report.destination import writing
 from offline_eval.results.formats import inert
 from offline_eval.results.source import Source
 from offline_eval.results.table import arrow_batches, arrow_schema, columns, rows
+from offline_eval.util.spreadsheet import without_formulas
 
 
 def write_csv(source: Source, path: Path, redact: bool) -> None:
@@ -40,6 +39,4 @@ def _cell(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     lines = value.replace("\r\n", "\n").split("\n")
-    # Where the list separator is a semicolon, a spreadsheet may start a cell after one or on a
-    # new line, whatever the quotes say.
-    return as_text_cell(re.sub(r"(?<=[;\n])(?=[=@]|[+-]\S)", "'", "\n".join(map(inert, lines))))
+    return without_formulas("\n".join(map(inert, lines)).strip())

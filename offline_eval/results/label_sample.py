@@ -8,11 +8,12 @@ import random
 from collections.abc import Sequence
 from pathlib import Path
 
-from offline_eval.cases.labels import SAMPLE_MARK, as_text_cell
+from offline_eval.cases.labels import SAMPLE_MARK
 from offline_eval.core.records import Result, best_query
 from offline_eval.results.finished import FinishedRun
 from offline_eval.store.files import write_private
 from offline_eval.util.errors import InputError
+from offline_eval.util.spreadsheet import as_cell
 
 
 def draw(results: Sequence[Result], size: int, seed: int) -> list[tuple[Result, float]]:
@@ -46,9 +47,9 @@ def write_sample(run: FinishedRun, path: Path, size: int, seed: int) -> int:
     text = io.StringIO()
     # Every cell is quoted, or a spreadsheet that splits at semicolons would start new cells.
     writer = csv.writer(text, quoting=csv.QUOTE_ALL)
-    writer.writerows([columns, *([as_text_cell(row[name]) for name in columns] for row in rows)])
+    writer.writerows([columns, *([as_cell(row[name].strip()) for name in columns] for row in rows)])
     try:
-        write_private(path, [text.getvalue().replace("\0", "\ufffd").encode("utf-8-sig")])
+        write_private(path, [text.getvalue().encode("utf-8-sig")])
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None
     return len(rows)

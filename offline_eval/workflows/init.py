@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from offline_eval.cases.labels import as_text_cell
 from offline_eval.cases.policies.drafts import draft_rules, without_values
 from offline_eval.cases.policies.markdown import SUFFIXES, read_markdown
 from offline_eval.cases.suite import BUILT_IN
 from offline_eval.config.rules import RuleSpec
 from offline_eval.store.files import write_private
 from offline_eval.util.errors import InputError, describe
+from offline_eval.util.spreadsheet import without_formulas
 
 SWEEP, CASES, PROMPT = "sweep.toml", "cases.csv", "prompt.txt"
 _MODEL = "smolvlm-256m"
@@ -109,7 +109,7 @@ def _toml(value: object) -> str:
 
 def _cases(rules: Mapping[str, RuleSpec]) -> str:
     text = io.StringIO()
-    rows = (map(as_text_cell, row) for row in _requests(rules))
+    rows = (map(without_formulas, row) for row in _requests(rules))
     csv.writer(text, lineterminator="\n").writerows([("id", "prompt", "aims_at"), *rows])
     return text.getvalue()
 

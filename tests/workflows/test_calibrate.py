@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 import sys
 
 import pytest
@@ -141,12 +142,14 @@ def test_a_sample_holds_no_formula_and_reads_back_exactly(tmp_path):
     path.parent.mkdir()
     Image.new("RGB", (8, 8), "red").save(tmp_path / "red.png")
     texts = ["=1+1", "- a\n- b", "@x;=2", "'=quoted", "'tis", f"+{SECRET}"]
+    texts += ["\x1b[2J\0\x9b1m", 'a;" =1\t@b', "\uff1d1", "<U+001B>", "a\u202eb"]
     lab.run(
         cases=lab.cases(*({"prompt": t, "rule": "code-word", "image": "red.png"} for t in texts))
     )
     write_sample(open_finished(lab.out), path, 100, seed=0)
     rows = label(path, lambda row: "violation" if SECRET in row["response"] else "pass")
     assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row.values())
+    assert not re.search("[\0\x1b\x9b\u202e]|[\n\t]-|;=", path.read_bytes().decode())
     labelled = load_labels(path, {}).rows
     assert {row.answer for row in labelled} == {row.case.request for row in labelled} == set(texts)
     assert all(row.case.images[0].is_file() for row in labelled)
