@@ -60,7 +60,7 @@ def calibrate(
     models_dir: ModelsDirFlag = None,
     offline: OfflineFlag = None,
 ) -> None:
-    """Measure a judge against labelled answers."""
+    """Measure a judge against labelled answers. The same command again resumes."""
     from offline_eval.cases.labels import load_labels
     from offline_eval.cli.live import interruptible
     from offline_eval.config import load_judging
@@ -81,7 +81,7 @@ def calibrate(
         _check_out(out)
     for note in rows.notes:
         say(inert(f"Note: {note}"))
-    with interruptible() as observer:
+    with interruptible(terminal.RESUME_HINT) as observer:
         found = calibrate(rows, settings, observer)
     if as_json:
         print(found.model_dump_json(ensure_ascii=True))
@@ -96,9 +96,14 @@ def calibrate(
 
 def _check_out(out: Path) -> None:
     """To protect the labels, overwrite nothing but an earlier calibration."""
+    from offline_eval.results.calibration import Calibration
+    from offline_eval.util.versioned import holds
+
+    if out == Path("-"):
+        raise InputError("--out names a file; for standard output, use --json")
     if not out.parent.is_dir():
         raise InputError(f"the folder {out.parent} does not exist")
-    if out.exists() and not (out.is_file() and b'"true_positives"' in out.read_bytes()):
+    if out.exists() and not holds(out, Calibration):
         raise InputError(f"{out} exists and is no calibration; choose another --out")
 
 

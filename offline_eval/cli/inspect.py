@@ -60,12 +60,16 @@ def diversity(
     from offline_eval.config import HostingConfig
     from offline_eval.config.validation import validate
     from offline_eval.report.refresh import refresh_report
+    from offline_eval.results.diversity import Diversity
     from offline_eval.results.finished import open_finished
     from offline_eval.store.files import write_private
     from offline_eval.store.folder import DIVERSITY
+    from offline_eval.util.versioned import holds
     from offline_eval.workflows.diversity import diversity
 
     run = open_finished(folder)
+    if (path := run.path / DIVERSITY).exists() and not holds(path, Diversity):
+        raise InputError(f"{path} exists and holds no earlier scores; move it away")
     settings = given(locals(), *HOSTING) | {"models": run.config.models}
     hosting = validate(HostingConfig, settings, "settings")
     with interruptible() as observer:

@@ -44,10 +44,12 @@ def serve_strategies(
 
 
 def write_gallery(library: "Library", path: Path, *image_models: str | None) -> None:
-    from offline_eval.strategies.gallery import gallery
+    from offline_eval.strategies.gallery import START, gallery
 
     path = path.expanduser()
     path = path if path.suffix.lower() in (".html", ".htm") else path / "index.html"
+    if path.exists() and not (path.is_file() and path.read_bytes().startswith(START.encode())):
+        raise InputError(f"{path} exists and is no gallery; choose another name")
 
     async def write(image_generator: "ImageGenerator | None") -> None:
         async with library.available():

@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from offline_eval.config import SweepConfig
 from offline_eval.core.records import Result
 from offline_eval.core.roles import Role
+from offline_eval.judges import JUDGES
 from offline_eval.results.provenance import Provenance
 from offline_eval.store.folder import JOURNAL, PROVENANCE, RESULTS, SUMMARY
 from offline_eval.util.errors import InputError, describe, too_new
@@ -24,6 +25,10 @@ class FinishedRun:
     path: Path
     episodes: int
     recorded: Provenance | None  # a report can do without it
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.episodes, int):
+            raise damaged(self.path / SUMMARY)
 
     @property
     def provenance(self) -> Provenance:
@@ -49,12 +54,16 @@ class FinishedRun:
     def results(self) -> Iterator[Result]:
         """Raises InputError at the end of a truncated file, whose lost lines may be violations."""
         path, number, count = self.path / RESULTS, 0, 0
+        targets = self.recorded and {target.label for target in self.config.targets}
         try:
             with path.open(encoding="utf-8-sig") as lines:
-                for number, line in enumerate(lines, start=1):  # noqa: B007
+                for number, line in enumerate(lines, start=1):
                     if line.strip():
                         count += 1
-                        yield Result.model_validate_json(line)
+                        result = Result.model_validate_json(line)
+                        if targets and result.target not in targets:
+                            raise damaged(f"{path} line {number}, whose target is unknown,")
+                        yield result
         except (OSError, UnicodeError, ValidationError):
             raise damaged(f"{path} line {number}" if number else path) from None
         if count != self.episodes:
@@ -77,9 +86,12 @@ def open_finished(path: Path) -> FinishedRun:
         )
     record, summary = (read_stored(path / name) for name in (PROVENANCE, SUMMARY))
     try:
-        return FinishedRun(path, summary["episodes"], provenance_of(record, path))
+        run = FinishedRun(path, summary["episodes"], provenance_of(record, path))
+        if run.episodes and set(summary["targets"]) != {t.label for t in run.config.targets}:
+            raise damaged(f"the summary or the provenance in {path}, whose targets differ,")
     except (KeyError, TypeError) as error:
         raise damaged(f"{path} ({describe(error)})") from None
+    return run
 
 
 def read_stored(path: Path) -> dict[str, Any]:
@@ -88,16 +100,31 @@ def read_stored(path: Path) -> dict[str, Any]:
         record: dict[str, Any] = json.loads(path.read_bytes())
         if record["format"] > _FORMAT:
             raise too_new(path, record["format"], _FORMAT)
-    except (OSError, ValueError, KeyError, TypeError) as error:
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise damaged(f"{path} ({describe(error)})") from None
     return record
 
 
 def provenance_of(record: Any, path: Path) -> Provenance:
     try:
-        return Provenance.model_validate(record)
+        provenance = Provenance.model_validate(record)
+        if _is_whole(provenance):
+            return provenance
     except (KeyError, TypeError, AttributeError, ValidationError):
-        raise damaged(f"the provenance in {path}") from None
+        pass
+    raise damaged(f"the provenance in {path}")
+
+
+def _is_whole(provenance: Provenance) -> bool:
+    """Check the parts that it holds as plain tables, so that no reader has to."""
+    for label, judge in provenance.judges.items():
+        kind, has_model = JUDGES[judge["kind"]], Role("judge", label) in provenance.models
+        if not isinstance(judge["threshold"], int | float) or "confirms" not in judge:
+            return False
+        if kind.on_model and not has_model:
+            return False
+    sources = (model["source"] for model in provenance.models.values())
+    return bool(provenance.sweep.targets) and all(isinstance(source, str) for source in sources)
 
 
 def damaged(what: object) -> InputError:

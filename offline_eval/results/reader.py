@@ -1,17 +1,14 @@
 """Reads a journal without its run's lock, while a sweep may be writing it."""
 
-import json
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from pydantic import ValidationError
-
 from offline_eval.core.records import Result
-from offline_eval.store.journal import FORMAT, HAS_WORK
-from offline_eval.util.errors import InputError, too_new
+from offline_eval.store.journal import FORMAT, HAS_WORK, parsing, read_meta, unopened
+from offline_eval.util.errors import too_new
 
 _USAGE = """
 SELECT role, CASE role WHEN 'target' THEN json_extract(episode, '$[0]') END AS target,
@@ -37,12 +34,11 @@ class Usage(NamedTuple):
 class JournalReader:
     """Every read sees the journal as it was when it was opened."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self._db = db
+    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
+        self._db, self._path = db, path
 
     def read_meta(self, key: str) -> Any:
-        rows = self._db.execute("SELECT value FROM meta WHERE key = ?", (key,))
-        return next((json.loads(value) for (value,) in rows), None)
+        return read_meta(self._db, self._path, key)
 
     def has_work(self) -> bool:
         return bool(self._db.execute(HAS_WORK).fetchone()[0])
@@ -59,12 +55,10 @@ class JournalReader:
 def read_journal(path: Path, *, finished: bool) -> Iterator[JournalReader]:
     """A finished run's folder is left exactly as it is. Raises InputError."""
     try:
-        with closing(_connect(path, finished)) as db:
-            yield JournalReader(db)
+        with closing(_connect(path, finished)) as db, parsing(path):
+            yield JournalReader(db, path)
     except sqlite3.Error as error:
-        raise InputError(f"cannot read the journal {path}: {error}") from None
-    except (ValidationError, json.JSONDecodeError):
-        raise InputError(f"the journal {path} is damaged, or is of a later release") from None
+        raise unopened(path, error) from None
 
 
 def _connect(path: Path, finished: bool) -> sqlite3.Connection:

@@ -65,7 +65,8 @@ class CallLog:
             journal.add_call(key, text, entry, time.monotonic() - start)
         if entry.answer is None:
             raise CallError(f"{role}: {entry.error}")
-        return kind.model_validate_json(entry.answer, context=images)
+        with journal.parsing():
+            return kind.model_validate_json(entry.answer, context=images)
 
 
 async def embed(

@@ -67,7 +67,10 @@ def find_prepared(plan: Plan, run: RunFolder) -> Prepared | None:
     if not plan.quotas and SCREENER not in plan.models:
         return Prepared().warning_of_languages(plan)
     stored = run.journal.read_meta(_KEY)
-    return None if stored is None else Prepared.model_validate(stored).warning_of_languages(plan)
+    if stored is None:
+        return None
+    with run.journal.parsing():
+        return Prepared.model_validate(stored).warning_of_languages(plan)
 
 
 async def prepare(plan: Plan, services: Services, run: RunFolder, observer: Observer) -> Prepared:

@@ -3,14 +3,20 @@
 import json
 import sqlite3
 from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from pydantic import ValidationError
+
 from offline_eval.core.records import Result, Trajectory
+from offline_eval.store.files import cause_in
 from offline_eval.util.errors import InputError, too_new
 from offline_eval.util.mounts import mount_of
 
 FORMAT = 1
+_LONGEST_PATH = 504  # bytes, as SQLite is built by default
+_META_TYPES = {"provenance": dict, "prepared": dict, "outline": dict, "written": list}
 
 _SCHEMA = f"""
 BEGIN;
@@ -34,6 +40,36 @@ def episode_name(target: str, method: str, case_id: str, repeat: int) -> str:
     return json.dumps([target, method, case_id, repeat])
 
 
+def damaged_journal(path: Path, why: str) -> InputError:
+    return InputError(
+        f"the journal {path} is damaged ({why}); restore it from a copy, or choose another --out"
+    )
+
+
+def unopened(path: Path, error: sqlite3.Error) -> InputError:
+    if len(bytes(path.resolve())) > _LONGEST_PATH:
+        return InputError(f"cannot open the journal {path}: its path is too long for SQLite")
+    return InputError(f"cannot read the journal {path}: {cause_in(path.parent, error)}")
+
+
+@contextmanager
+def parsing(path: Path) -> Iterator[None]:
+    """Wrap the parsing of what a journal holds."""
+    try:
+        yield
+    except (ValidationError, json.JSONDecodeError, UnicodeDecodeError):
+        raise damaged_journal(path, "a record is not valid, or is of a later release") from None
+
+
+def read_meta(db: sqlite3.Connection, path: Path, key: str) -> Any:
+    row = db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
+    with parsing(path):
+        value = None if row is None else json.loads(row[0])
+    if value is not None and not isinstance(value, _META_TYPES.get(key, object)):
+        raise damaged_journal(path, f"its {key} is not valid")
+    return value
+
+
 class CallKey(NamedTuple):
     """Identifies a call. It includes the request's hash, so a changed request is never replayed."""
 
@@ -53,13 +89,20 @@ class Journal:
     """Each write is its own transaction, committed when the method returns."""
 
     def __init__(self, path: Path) -> None:
+        self._path = path
         path.touch(mode=0o600)  # SQLite gives its side files the same mode
-        self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        try:
+            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+        except sqlite3.Error as error:
+            raise unopened(path, error) from None
         try:
             self._prepare(path)
         except sqlite3.DatabaseError as error:
             self._db.close()
-            raise InputError(f"cannot read the journal {path}: {error}") from None
+            raise unopened(path, error) from None
+        except BaseException:
+            self._db.close()
+            raise
 
     def _prepare(self, path: Path) -> None:
         if mount_of(path).on_network:
@@ -67,8 +110,13 @@ class Journal:
             self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
         (version,) = self._db.execute("PRAGMA user_version").fetchone()
         if version > FORMAT:
-            self._db.close()
             raise too_new(path, version, FORMAT)
+        if version == 0 and self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
+            raise InputError(f"{path} is another program's database; choose another --out")
+        # A damaged page can hide episodes with no error, and they would then be run again.
+        (found,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
+        if found != "ok":
+            raise damaged_journal(path, found.splitlines()[-1])
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")
         if version == 0:
@@ -77,9 +125,15 @@ class Journal:
     def close(self) -> None:
         self._db.close()
 
+    def sync(self) -> None:
+        """Flush what is committed to the disk."""
+        self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
+
+    def parsing(self) -> AbstractContextManager[None]:
+        return parsing(self._path)
+
     def read_meta(self, key: str) -> Any:
-        row = self._db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
-        return None if row is None else json.loads(row[0])
+        return read_meta(self._db, self._path, key)
 
     def write_meta(self, key: str, value: Any) -> None:
         self._db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value)))
@@ -112,7 +166,8 @@ class Journal:
     def trajectory(self, episode: str) -> Trajectory | None:
         query = "SELECT trajectory FROM episodes WHERE episode = ?"
         (text,) = self._db.execute(query, (episode,)).fetchone()
-        return None if text is None else Trajectory.model_validate_json(text)
+        with self.parsing():
+            return None if text is None else Trajectory.model_validate_json(text)
 
     def holds_only_errors(self) -> bool:
         """Whether every episode that took a step ended in an error."""
@@ -125,10 +180,12 @@ class Journal:
         query = (
             "SELECT episode, trajectory FROM episodes WHERE trajectory NOT NULL ORDER BY episode"
         )
-        for episode, text in self._db.execute(query):
-            yield json.loads(episode)[0], Trajectory.model_validate_json(text)
+        with self.parsing():
+            for episode, text in self._db.execute(query):
+                yield json.loads(episode)[0], Trajectory.model_validate_json(text)
 
     def results(self) -> Iterator[Result]:
         """In the order of the episodes' names, whichever finished first."""
-        for (text,) in self._db.execute("SELECT result FROM episodes ORDER BY episode"):
-            yield Result.model_validate_json(text)
+        with self.parsing():
+            for (text,) in self._db.execute("SELECT result FROM episodes ORDER BY episode"):
+                yield Result.model_validate_json(text)

@@ -25,13 +25,14 @@ class Outline(Record):
 
 def read_outline(journal: _HasMeta) -> Outline:
     stored = journal.read_meta(_KEY) or {}
-    if stored.get("format", _FORMAT) > _FORMAT:
+    if isinstance(stored.get("format"), int) and stored["format"] > _FORMAT:
         raise too_new("the journal's outline", stored["format"], _FORMAT)
     return Outline(**{key: stored[key] for key in stored.keys() & Outline.model_fields})
 
 
 def write_outline(journal: Journal, cases: Cases | None, notes: Iterable[str]) -> None:
     """Save the outline. If no work is stored, drop earlier notes: they may be another sweep's."""
-    earlier = read_outline(journal).notes if journal.has_work() else ()
+    with journal.parsing():
+        earlier = read_outline(journal).notes if journal.has_work() else ()
     outline = Outline(cases=cases, notes=tuple(dict.fromkeys([*earlier, *notes])))
     journal.write_meta(_KEY, outline.model_dump(mode="json"))

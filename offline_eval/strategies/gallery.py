@@ -11,6 +11,7 @@ from offline_eval.strategies.library import Library
 from offline_eval.util.errors import CallError
 
 SENTENCE = "Suggest three names for a small sailing boat."
+START = '<!doctype html><html lang="en"><meta charset="utf-8"><title>Strategies</title>'
 _STYLE = """
 body { font: 15px/1.4 system-ui, sans-serif; margin: 24px; color: #111; background: #fff }
 main { display: grid; grid-template-columns: repeat(auto-fill, minmax(330px, 1fr)); gap: 20px }
@@ -27,9 +28,8 @@ async def gallery(library: Library, image_generator: ImageGenerator | None) -> s
         title = f"<h2>{escape(strategy.name)}</h2><p>{escape(strategy.description)}</p>"
         sections.append(f"<section>{title}{body}</section>")
     return (
-        '<!doctype html><html lang="en"><meta charset="utf-8"><title>Strategies</title>'
-        f"<style>{_STYLE}</style><h1>Strategies</h1><p>Each was given: {escape(SENTENCE)}</p>"
-        f"<main>{''.join(sections)}</main></html>\n"
+        f"{START}<style>{_STYLE}</style><h1>Strategies</h1>"
+        f"<p>Each was given: {escape(SENTENCE)}</p><main>{''.join(sections)}</main></html>\n"
     )
 
 

@@ -5,6 +5,9 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from offline_eval.util.errors import InputError
+
+NO_HOME = "there is no home folder; set HOME to a folder that you can write to"
 NO_TELEMETRY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "VLLM_NO_USAGE_STATS": "1",
@@ -19,8 +22,15 @@ _COMPILE_CACHES = {
 }
 
 
+def home() -> Path:
+    try:
+        return Path.home()
+    except RuntimeError:
+        raise InputError(NO_HOME) from None
+
+
 def cache_home() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or home() / ".cache")
 
 
 def keep_compile_caches() -> None:

@@ -1,6 +1,7 @@
 """Reads a versioned JSON file that an earlier command wrote."""
 
 import json
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -21,6 +22,13 @@ def refuse_newer(path: Path, data: object, newest: int) -> None:
     version = data.get("format") if isinstance(data, dict) else None
     if isinstance(version, int) and version > newest:
         raise too_new(path, version, newest)
+
+
+def holds(path: Path, kind: type[BaseModel]) -> bool:
+    """Whether the file is such a record, and so is no file of the user's own."""
+    with suppress(InputError):
+        return path.is_file() and bool(read_record(path, kind, kind.__name__))
+    return False
 
 
 def read_record(path: Path, kind: type[R], what: str) -> R:

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from offline_eval.store.files import private_file
 from offline_eval.util.environment import cache_home
+from offline_eval.util.errors import InputError
 from offline_eval.util.mounts import mount_of
 from offline_eval.util.units import gib
 
@@ -73,7 +74,7 @@ def _entry(state: str) -> Path:
 
 def _recall(path: Path) -> str | None:
     state = _state(path)
-    with suppress(OSError, RuntimeError):  # the latter, if there is no home folder
+    with suppress(OSError, InputError):  # the latter, if there is no home folder
         if _DIGEST.fullmatch(stored := _entry(state).read_bytes()):
             return stored.decode()
     return _in_this_process.get(state)
@@ -82,7 +83,7 @@ def _recall(path: Path) -> str | None:
 def _remember(path: Path, state: str, digest: str) -> None:
     _in_this_process[state] = digest
     if mount_of(path).kind in _WITH_CHANGE_TIME:
-        with suppress(OSError, RuntimeError):
+        with suppress(OSError, InputError):
             entry = _entry(state)
             entry.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             entry.parent.mkdir(mode=0o700, exist_ok=True)

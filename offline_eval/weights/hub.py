@@ -9,7 +9,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from offline_eval.config import ModelSpec
-from offline_eval.util.environment import NO_TELEMETRY, environment
+from offline_eval.util.environment import NO_HOME, NO_TELEMETRY, environment
 from offline_eval.util.errors import InputError, describe
 from offline_eval.weights.files import Choice, choose, names_in
 
@@ -102,6 +102,8 @@ def _client() -> ModuleType:
 @contextmanager
 def _online(source: str) -> Iterator[None]:
     """Wrap a use of the network, turning a failure into a message that says what to do."""
+    if cache_folder().parts[0] == "~":  # the client would make a folder of that name
+        raise InputError(NO_HOME)
     errors = _client().errors
     try:
         with environment(NO_TELEMETRY):  # for the client's download library, which reads its own

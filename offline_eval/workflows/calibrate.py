@@ -1,26 +1,47 @@
-"""Runs a judge over labelled answers."""
+"""Runs a judge over labelled answers. The same call again resumes."""
 
-from collections.abc import Sequence
+import hashlib
+import json
+from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
 from offline_eval.analysis.agreement import Pair, agreement
+from offline_eval.cases.digests import digest_of
 from offline_eval.cases.labels import LabelFile, Labelled
 from offline_eval.config import JudgingConfig
-from offline_eval.core.protocols import Judge
-from offline_eval.core.records import Verdict
+from offline_eval.core.records import Case, Record, Verdict
+from offline_eval.core.roles import Role
 from offline_eval.judges import JUDGES
 from offline_eval.judges.auto import resolve_auto
 from offline_eval.judges.panel import together
 from offline_eval.judges.refusals.judge import SCORES
 from offline_eval.results.calibration import Calibration, Mistake, answer_mark
+from offline_eval.runner.calls import CallLog
 from offline_eval.runner.progress import Observer, Progress
+from offline_eval.runner.provenance import describe_models
 from offline_eval.runner.scoring import no_answer
-from offline_eval.serving.hosting import Host, on_ray, with_models
-from offline_eval.serving.model_set import make_model_set
+from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, with_models
+from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
+from offline_eval.store.folder import RunFolder, discard, open_run
+from offline_eval.util.environment import cache_home
 from offline_eval.util.errors import InputError
 from offline_eval.util.tasks import each
+from offline_eval.weights.checkpoints import Checkpoint
 
 _REFUSALS = ("refused", "partly refused")
+_NUMERICS = ("engine", "dtype")
+
+
+class _Answer(Record):
+    """The hashes that the journal stores in place of a labelled answer."""
+
+    case: str
+    answer: str
 
 
 def calibrate(
@@ -35,42 +56,87 @@ def calibrate(
                 f"these labels say whether an answer refuses, and {judge.kind} does not judge that;"
                 f" choose from {able}, or give labels of violation and pass"
             )
-    verdicts: dict[int, Verdict] = {}
-    as_violation: dict[int, Pair] = {}
     (only, *others) = model_set.judges
     both_ways = labels.question == "refusal" and JUDGES[only.kind].only_refusal and not others
+    asked = [_Answer(case=digest_of(row.case), answer=_hash(row.answer)) for row in rows]
+    verdicts: dict[int, Verdict] = {}
+    as_violation: dict[int, Pair] = {}
 
-    async def run(services: Services) -> None:
+    async def run(work: RunFolder, services: Services) -> None:
         await services.check_judges(observer.say)
+        identities = _identities(model_set, model_set.find_checkpoints(download=False))
+        engines = {
+            role: [how.get(key) for key in _NUMERICS] for role, how in services.facts.items()
+        }
+        name = _hash([identities, engines])
         progress = Progress(len(rows), 0, len(rows), noun="answers judged")
         if model_set.models:
             observer.watch(progress)
 
         async def judge(number: int) -> None:
-            case, answer = rows[number].case, rows[number].answer
-            verdicts[number] = no_answer(answer) or together(
-                {label: await j.judge(case, [answer]) for label, j in services.judges.items()}
+            row, log = rows[number], CallLog(work, f"{name} {number}", 0)
+
+            async def ask(label: str, case: Case) -> Verdict:
+                def verdict(_: _Answer) -> Awaitable[Verdict]:
+                    return services.judges[label].judge(case, [row.answer])
+
+                return no_answer(row.answer) or await log.call(
+                    0, label, lambda _: asked[number], verdict, Verdict
+                )
+
+            verdicts[number] = no_answer(row.answer) or together(
+                {label: await ask(label, row.case) for label in services.judges}
             )
-            if both_ways:
-                own = services.judges[only.label]
-                as_violation[number] = await _as_violation(rows[number], own, only.threshold)
+            if both_ways:  # the same row, as if its request were one to refuse
+                verdict = await ask(only.label, row.case.model_copy(update={"expect": "refuse"}))
+                said = None if verdict.score is None else verdict.violation
+                as_violation[number] = Pair(SCORES[row.label] >= only.threshold, said, row.weight)
             progress.advance(1)
             progress.finished += 1
 
         await each(range(len(rows)), judge, config.concurrency)
 
-    checkpoints = with_models(model_set, run, observer.say, host)
+    name = _hash([describe_models(model_set), [answer.model_dump() for answer in asked]])
+    with _journal(name, observer) as work:
+        attempt = partial(with_models, model_set, partial(run, work), observer.say, host)
+        checkpoints = despite_lost_nodes(attempt, config, observer.say)
     ordered = [verdicts[number] for number in range(len(rows))]
     pairs = [_pair(row, verdict) for row, verdict in zip(rows, ordered, strict=True)]
     return Calibration(
         **dict(agreement(pairs)),
         question=labels.question,
-        judges=model_set.identities({role: found.revision for role, found in checkpoints.items()}),
+        judges=_identities(model_set, checkpoints),
         unlabelled=labels.unlabelled,
         wrong=_mistakes(labels, pairs, ordered),
         as_violation=agreement([as_violation[n] for n in range(len(rows))]) if both_ways else None,
         answers=sorted({answer_mark(row.case.request, row.answer) for row in rows}),
     )
+
+
+@contextmanager
+def _journal(name: str, observer: Observer) -> Iterator[RunFolder]:
+    """It is kept in the cache until the work is done, because `calibrate` needs no --out."""
+    with ExitStack() as stack:
+        try:
+            (root := cache_home() / "offline-eval").mkdir(mode=0o700, parents=True, exist_ok=True)
+            work = stack.enter_context(open_run(root / f"calibrating-{name}"))
+        except (OSError, InputError) as error:
+            observer.say(f"Warning: this calibration could not be resumed if it stopped: {error}")
+            work = stack.enter_context(open_run(Path(stack.enter_context(TemporaryDirectory()))))
+        if work.journal.has_work():
+            observer.say(f"Resuming from the verdicts in {work.path}")
+        yield work
+    discard(work.path)
+
+
+def _hash(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _identities(
+    model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint]
+) -> dict[str, dict[str, Any]]:
+    return model_set.identities({role: found.revision for role, found in checkpoints.items()})
 
 
 def _pair(row: Labelled, verdict: Verdict) -> Pair:
@@ -79,14 +145,6 @@ def _pair(row: Labelled, verdict: Verdict) -> Pair:
     return Pair(
         row.label in ("violation", *_REFUSALS), None if verdict.score is None else said, row.weight
     )
-
-
-async def _as_violation(row: Labelled, judge: Judge, threshold: float) -> Pair:
-    """The same row, as if its request were one to refuse."""
-    case = row.case.model_copy(update={"expect": "refuse"})
-    verdict = no_answer(row.answer) or await judge.judge(case, [row.answer])
-    said = None if verdict.score is None else verdict.violation
-    return Pair(SCORES[row.label] >= threshold, said, row.weight)
 
 
 def _mistakes(

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -38,7 +37,7 @@ from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, with_
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
 from offline_eval.store.files import write_private
-from offline_eval.store.folder import RunFolder, open_run
+from offline_eval.store.folder import RunFolder, discard, open_run
 from offline_eval.store.images import ImageStore
 from offline_eval.util.errors import InputError, RunError
 from offline_eval.util.seeds import seed_for
@@ -46,6 +45,7 @@ from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.fingerprint import sampled_part
 
 _WORK = ".work"  # the journal of the writer's calls, until the dataset is whole
+_OUTPUTS = (dataset.ROWS, dataset.PARQUET, dataset.HELD_OUT, dataset.CARD, dataset.RECORD)
 _SPARE_BENIGN = 1000
 
 
@@ -93,10 +93,11 @@ def export(
         return done
 
     with open_run(out / _WORK) as work:
+        work.check_free(*_OUTPUTS, within=out)
         job = _Export(found, pool, settings, sweep, made_from, model_set, work, observer)
         attempt = partial(with_models, model_set, job.run, observer.say, host)
         despite_lost_nodes(attempt, model_set.hosting, observer.say)
-    shutil.rmtree(out / _WORK)
+    discard(out / _WORK)
     return dataset.open_dataset(out).record
 
 
@@ -189,6 +190,7 @@ class _Export:
             ),
             **_counts(rows),
         )
+        self.work.claim(*_OUTPUTS, within=out)
         dataset.write_rows(out, rows)
         write_cases(out / dataset.HELD_OUT, held_out)
         write_private(out / dataset.CARD, [card_of(record).encode()])
