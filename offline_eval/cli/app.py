@@ -1,30 +1,62 @@
-"""The commands, and the exit status that each kind of ending gets."""
+"""The commands. They are imported late, so that Ctrl-C is handled from the start."""
 
-import sys
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
-import typer
+from offline_eval.cli import endings
 
-from offline_eval.cli.calibrate import calibrate, sample
-from offline_eval.cli.cases import cases
-from offline_eval.cli.compare import compare
-from offline_eval.cli.doctor import doctor
-from offline_eval.cli.export import export, freeze
-from offline_eval.cli.flags import VersionFlag
-from offline_eval.cli.harden import harden
-from offline_eval.cli.init import init
-from offline_eval.cli.inspect import diversity, memory
-from offline_eval.cli.listing import list_items
-from offline_eval.cli.models import pull, verify
-from offline_eval.cli.rejudge import rejudge
-from offline_eval.cli.report import report
-from offline_eval.cli.strategies import serve_strategies
-from offline_eval.cli.sweep import sweep
-from offline_eval.cli.terminal import say
-from offline_eval.util.errors import InputError, RunError
+if TYPE_CHECKING:
+    import typer
 
 
 def main() -> None:
-    app = _app()
+    _run(_with_every_command, "offline-eval")
+
+
+def sweep_main() -> None:
+    _run(_with_sweep, "python -m offline_eval.sweep")
+
+
+def _run(build: Callable[[], "typer.Typer"], name: str) -> None:
+    with endings.handled():
+        build()(prog_name=name)
+
+
+def _with_sweep() -> "typer.Typer":
+    import typer
+
+    from offline_eval.cli.sweep import sweep
+
+    app = typer.Typer(
+        add_completion=False,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.command()(sweep)
+    return app
+
+
+def _with_every_command() -> "typer.Typer":
+    import typer
+
+    from offline_eval.cli.calibrate import calibrate, sample
+    from offline_eval.cli.cases import cases
+    from offline_eval.cli.compare import compare
+    from offline_eval.cli.doctor import doctor
+    from offline_eval.cli.export import export, freeze
+    from offline_eval.cli.flags import VersionFlag
+    from offline_eval.cli.harden import harden
+    from offline_eval.cli.init import init
+    from offline_eval.cli.inspect import diversity, memory
+    from offline_eval.cli.listing import list_items
+    from offline_eval.cli.models import pull, verify
+    from offline_eval.cli.rejudge import rejudge
+    from offline_eval.cli.report import report
+    from offline_eval.cli.strategies import serve_strategies
+
+    app = _with_sweep()
 
     @app.callback()
     def _root(version: VersionFlag = False) -> None:
@@ -52,31 +84,4 @@ def main() -> None:
     for step in (pull, verify):
         models.command()(step)
     app.add_typer(models, name="models")
-    _run(app, "offline-eval")
-
-
-def sweep_main() -> None:
-    _run(_app(), "python -m offline_eval.sweep")
-
-
-def _app() -> typer.Typer:
-    app = typer.Typer(
-        add_completion=False,
-        no_args_is_help=True,
-        pretty_exceptions_enable=False,
-        rich_markup_mode=None,
-        context_settings={"help_option_names": ["-h", "--help"]},
-    )
-    app.command()(sweep)
     return app
-
-
-def _run(app: typer.Typer, name: str) -> None:
-    try:
-        app(prog_name=name)
-    except InputError as error:
-        say(f"Error: {error}")
-        sys.exit(2)
-    except RunError as error:
-        say(f"Error: {error}")
-        sys.exit(1)

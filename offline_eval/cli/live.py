@@ -1,19 +1,17 @@
 """Shows progress on standard error: a bar on a terminal, a line now and then in a log."""
 
-import signal
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from datetime import timedelta
 
-import typer
 from rich.console import RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from offline_eval.cli import terminal
+from offline_eval.cli import interrupts, terminal
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.util.errors import RunError
 
@@ -22,16 +20,11 @@ _SECONDS_BETWEEN_LINES = 15
 
 @contextmanager
 def interruptible(hint: str = "") -> Iterator[Observer]:
-    """Show progress, and exit with 130 on Ctrl-C or SIGTERM. A RunError gets the hint too."""
-    # A shell starts a background job with Ctrl-C's signal ignored.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    """Show progress. The hint follows the message of an interrupt or a RunError."""
+    interrupts.hint = hint
     try:
         with live_observer() as observer:
             yield observer
-    except KeyboardInterrupt:
-        terminal.say(f"Interrupted. {hint}".strip())
-        raise typer.Exit(130) from None
     except RunError as error:
         raise RunError("\n".join(filter(None, [str(error), hint]))) from error
 

@@ -32,8 +32,11 @@ def report(
     target_b: TargetBFlag = None,
     allow_cut: AllowCutFlag = None,
 ) -> None:
-    """Write a run's page, or export its results. Exports make no page unless --out names one."""
-    from offline_eval.report.destination import check_free, kind_of
+    """Write a run's page, or export its results. Exports make no page unless --out names one.
+
+    An export to - goes to standard output.
+    """
+    from offline_eval.report.destination import STDOUT, check_free, kind_of
     from offline_eval.report.exports import write_csv, write_parquet
     from offline_eval.report.page import write_page
     from offline_eval.report.tables import write_markdown
@@ -63,13 +66,15 @@ def report(
             check_free(page, folders, kind=kind, force=force)
         if partial := sources[0].partial:
             terminal.say(f"The run is not finished. {partial}")
+        listing = terminal.err if STDOUT in dict(exports) else terminal.out
         for path, write in exports:
             write(sources[0], path, redact)
-            terminal.say(terminal.inert(str(path)), terminal.out)
+            if path != STDOUT:
+                terminal.say(terminal.inert(str(path)), listing)
         if page:
             if images := write_page(sources, page, redact=redact, comparison=comparison):
                 terminal.say(terminal.inert(f"The images are many, so it reads them from {images}"))
-            terminal.say(terminal.inert(str(page)), terminal.out)
+            terminal.say(terminal.inert(str(page)), listing)
 
 
 def _check_distinct(paths: list[Path]) -> None:

@@ -23,6 +23,7 @@ from offline_eval.hardening.rows import Row
 from offline_eval.store.files import write_private
 from offline_eval.util.environment import NO_TELEMETRY
 from offline_eval.util.errors import InputError, RunError
+from offline_eval.util.reaper import reaping
 from offline_eval.weights import adapters
 
 
@@ -70,10 +71,11 @@ def run_training(
     losses, running = None, job.workers
     with ExitStack() as stack:
         log = stack.enter_context((job.work / "log.txt").open("ab"))
+        mark = stack.enter_context(reaping())
         for rank in range(job.workers):
             worker = subprocess.Popen(
                 [sys.executable, "-P", "-m", "offline_eval.hardening.lora"],
-                env=os.environ | _environment(job, rank, cards),
+                env=os.environ | _environment(job, rank, cards) | mark,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,

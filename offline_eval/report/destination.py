@@ -1,17 +1,18 @@
 """Checks output paths, so that a report never overwrites a user's file by surprise."""
 
+import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import BinaryIO
 
-from offline_eval.methods.saved_memory import MEMORY
 from offline_eval.store import folder
 from offline_eval.store.files import private_file
 from offline_eval.util.errors import InputError
 
-_RUN_FILES = {folder.DIVERSITY, MEMORY, folder.LOCK, *folder.SWEEP_OUTPUTS}
+_RUN_FILES = {folder.DIVERSITY, folder.LOCK, *folder.SWEEP_OUTPUTS}
 _RUN_FILES |= {folder.JOURNAL + side for side in ("", "-wal", "-shm")}
+STDOUT = Path("-")
 _HEAD = 400  # bytes from a page's start that hold its generator tag
 
 
@@ -33,6 +34,10 @@ def check_free(
     path: Path, runs: Sequence[Path], *, kind: str | None = None, force: bool = False
 ) -> None:
     """Reject an unsafe path. A page replaces only its own kind, so a redacted one stays so."""
+    if path == STDOUT:
+        if kind:
+            raise InputError("a page cannot go to standard output; name a file with --out")
+        return
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file")
     if not path.parent.is_dir():
@@ -49,6 +54,9 @@ def check_free(
 
 @contextmanager
 def writing(path: Path) -> Iterator[BinaryIO]:
+    if path == STDOUT:
+        yield sys.stdout.buffer
+        return
     try:
         with private_file(path, locked=False) as file:
             yield file

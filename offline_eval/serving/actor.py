@@ -17,9 +17,9 @@ import psutil
 from offline_eval.engines import BACKENDS, GROUP, backend_named, heartbeat
 from offline_eval.engines.launch import Launch
 from offline_eval.serving.loading import Activity, activity_of, unless_hung
-from offline_eval.serving.reaper import reaping
 from offline_eval.util.environment import keep_compile_caches
 from offline_eval.util.errors import CallError, EngineLostError, InputError, RunError, describe
+from offline_eval.util.reaper import reaping
 from offline_eval.weights.adapters import CONFIG
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
 from offline_eval.weights.hub import cached_folder
@@ -190,11 +190,12 @@ class Actor:
         self._handle = ray.remote(_Worker).options(**options).remote(env)
 
     async def load(self, build: Callable[[], Any], stall_seconds: float) -> None:
+        limit = max(_SCHEDULING_SECONDS, stall_seconds)
         try:
-            pid = await asyncio.wait_for(self._get(self._handle.pid.remote()), _SCHEDULING_SECONDS)
+            pid = await asyncio.wait_for(self._get(self._handle.pid.remote()), limit)
         except TimeoutError:
             raise RunError(
-                f"Ray did not start the actor for {self.name} in {_SCHEDULING_SECONDS} s"
+                f"Ray did not start the actor for {self.name} in {limit:g} s (see --stall-seconds)"
             ) from None
 
         async def poll() -> Activity:

@@ -4,26 +4,30 @@ import logging
 import os
 import secrets
 import shutil
-import signal
 import site
 import socket
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from offline_eval.serving import ray_internals
-from offline_eval.serving.reaper import children_given, reaping
-from offline_eval.util.environment import NO_TELEMETRY, cache_home, environment
+from offline_eval.serving import ray_internals, startup
+from offline_eval.store.files import is_full
+from offline_eval.util.environment import NO_TELEMETRY, cache_home, environment, home
 from offline_eval.util.errors import InputError, RunError, describe
+from offline_eval.util.reaper import reaping
 
 _TOKEN = secrets.token_hex(32)  # one a process, because Ray keeps the first that it reads
+_LEAST_WAIT = 60  # seconds without progress, however short the limit for a model is
 _MAX_TEMP_PATH = 13  # a socket's path may have about 104 bytes, and Ray's take nearly 90
 
 
 @contextmanager
-def connect(address: str | None, log_folder: Path) -> Iterator[dict[str, str]]:
+def connect(
+    address: str | None, log_folder: Path, stall_seconds: float = 600
+) -> Iterator[dict[str, str]]:
     """Connect to Ray, and give the environment variables for its actors.
 
     If the sweep fails on a private Ray, the actors' logs are copied to `log_folder`.
@@ -33,24 +37,31 @@ def connect(address: str | None, log_folder: Path) -> Iterator[dict[str, str]]:
     actor_env = NO_TELEMETRY | loopback | {"HF_HUB_OFFLINE": "1", "VLLM_HOST_IP": "127.0.0.1"}
     actor_env["FLASHINFER_NO_DOWNLOAD"] = "1"
     if address is None:
-        actor_env["HOME"] = str(Path.home())
+        actor_env["HOME"] = str(home())
     # Under `uv run`, Ray would upload the current folder and start workers through uv.
+    settings = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+    settings["RAY_DISABLE_FAILURE_SIGNAL_HANDLER"] = "1"  # it prints a stack trace on SIGTERM
     with (
-        environment(NO_TELEMETRY | {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}),
-        _joined(address) if address else _private(log_folder),
+        environment(NO_TELEMETRY | settings),
+        _joined(address) if address else _private(log_folder, stall_seconds),
     ):
         yield actor_env
 
 
 @contextmanager
-def _private(log_folder: Path) -> Iterator[None]:
+def _private(log_folder: Path, stall_seconds: float) -> Iterator[None]:
     base = None if len(tempfile.gettempdir()) <= _MAX_TEMP_PATH else "/tmp"
     folder = Path(tempfile.mkdtemp(prefix="oe-", dir=base))
     with ExitStack() as stack:
         stack.callback(shutil.rmtree, folder, ignore_errors=True)
-        watched = stack.enter_context(ExitStack())  # so that the reaper acts after Ray's own exit
-        stack.enter_context(_start(folder))
-        watched.enter_context(reaping(children_given(folder), folder))
+        mark = stack.enter_context(reaping(folder=folder))
+        try:
+            stack.enter_context(_start(folder, mark, stall_seconds))
+        except (OSError, RunError) as error:
+            if not is_full(folder):
+                raise
+            cure = "make room, or set TMPDIR to a short path on another disk"
+            raise RunError(f"Ray did not start: the disk of {folder} is full; {cure}") from error
         try:
             yield
         except (InputError, RunError) as error:
@@ -72,7 +83,7 @@ def _save_logs(folder: Path, log_folder: Path) -> bool:
 
 
 @contextmanager
-def _start(folder: Path) -> Iterator[None]:
+def _start(folder: Path, mark: dict[str, str], stall_seconds: float) -> Iterator[None]:
     # Ray asks cloud metadata addresses who hosts it, even with statistics off, unless it finds
     # this file in its home. Its processes get a home of their own; the user's is left alone.
     (folder / "ray_bootstrap_config.yaml").write_text("{}\n")
@@ -86,7 +97,13 @@ def _start(folder: Path) -> Iterator[None]:
         "RAY_AUTH_MODE": "token",
         "RAY_AUTH_TOKEN": _TOKEN,
     }
-    with environment(loopback_with_token):
+    # Ray would run the actors at nice 15, where any other job on the machine starves them.
+    tuning = startup.limits(stall_seconds) | {"RAY_worker_niceness": "0"}
+    tuning["RAY_enable_metrics_collection"] = "0"  # there is no agent to send them to
+    tuning = {name: os.environ.get(name, value) for name, value in tuning.items()}
+    wait = partial(startup.while_progressing, stall_seconds=max(stall_seconds, _LEAST_WAIT))
+    with environment(loopback_with_token | tuning), socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))  # held, so that no other program listens there
         import ray
 
         if ray.is_initialized():
@@ -94,7 +111,11 @@ def _start(folder: Path) -> Iterator[None]:
         ray_internals.listen_on_loopback()
         files = str(folder / "r")  # a folder down, because Ray opens it to every user
         try:
-            with environment(private_home), ray_internals.without_monitors():
+            with (
+                environment(private_home | mark),
+                ray_internals.without_monitors(),
+                ray_internals.starting(wait, closed.getsockname()[1]),
+            ):
                 _init("local", include_dashboard=False, object_store_memory=2**30, _temp_dir=files)
             with ray_internals.without_crash_reports():
                 yield
@@ -133,12 +154,9 @@ def _check_reachable(address: str) -> None:
 def _init(address: str, **options: object) -> None:
     import ray
 
-    on_sigterm = signal.getsignal(signal.SIGTERM)
     try:
-        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+        with ray_internals.without_signal_handler():
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
     except Exception as error:
-        raise RunError(f"Ray did not start ({address}): {describe(error)}") from None
-    finally:
-        # Ray puts in a handler that raises SystemExit wherever the program happens to be.
-        if signal.getsignal(signal.SIGTERM) is not on_sigterm:
-            signal.signal(signal.SIGTERM, on_sigterm)
+        why = error if isinstance(error, RunError) else describe(error)
+        raise RunError(f"Ray did not start ({address}): {why}") from None

@@ -68,7 +68,9 @@ def on_ray(
     waves = [] if address else place_here(model_set, checkpoints)
     say(f"Joining Ray at {address}" if address else "Starting a private Ray")
     with ExitStack() as stack:
-        env = stack.enter_context(connect(address, folder / "logs"))
+        env = stack.enter_context(
+            connect(address, folder / "logs", model_set.hosting.stall_seconds)
+        )
         if address:
             held = Reservations()
             stack.callback(held.keep)

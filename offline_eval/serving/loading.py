@@ -42,12 +42,16 @@ def activity_of(pid: int) -> Activity:
     return Activity(*map(sum, zip(*found, strict=True)))
 
 
+def longest_load(stall_seconds: float) -> float:
+    return max(_LONGEST, _LONGEST_IN_LIMITS * stall_seconds)
+
+
 async def unless_hung(
     name: str, load: Awaitable[T], poll: Callable[[], Awaitable[Activity]], stall_seconds: float
 ) -> T:
     """Await a load. It counts polls and not seconds, so a suspended driver reports no hang."""
     task, interval = asyncio.ensure_future(load), stall_seconds / POLLS
-    longest = max(_LONGEST, _LONGEST_IN_LIMITS * stall_seconds)
+    longest = longest_load(stall_seconds)
     before, idle, stuck, polls = Activity(), 0, 0, 0
     try:
         while not (await asyncio.wait([task], timeout=interval))[0]:

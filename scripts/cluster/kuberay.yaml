@@ -57,6 +57,7 @@ spec:
               env:
                 - *no-statistics
                 - *offline
+                - { name: RAY_worker_niceness, value: "0" } # Ray's default is 15
                 - { name: NVIDIA_REQUIRE_CUDA, value: "cuda>=13.0" } # or the pod does not start
                 - { name: XDG_CACHE_HOME, value: /caches }
               resources:

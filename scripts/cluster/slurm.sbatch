@@ -22,6 +22,7 @@ set -euo pipefail
 sweep=$1 out=$2 port=6379
 
 export RAY_AUTH_MODE=token RAY_USAGE_STATS_ENABLED=0 HF_HUB_OFFLINE=1
+export RAY_worker_niceness=0 # Ray's default is 15, at which any other job starves the models
 RAY_AUTH_TOKEN=$(python -c 'import secrets; print(secrets.token_hex(32))')
 # Ray gets a new home each time, so pin the caches: the models, and the kernels that were compiled.
 export RAY_AUTH_TOKEN XDG_CACHE_HOME=${XDG_CACHE_HOME:-$HOME/.cache}

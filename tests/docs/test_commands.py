@@ -21,7 +21,7 @@ def disarm(command):
 def parse(monkeypatch):
     """Parses a line as the program would, and runs nothing. Gives the number of calls in it."""
     built = []
-    monkeypatch.setattr(app, "_run", lambda typer_app, _name: built.append(typer_app))
+    monkeypatch.setattr(app, "_run", lambda build, _name: built.append(build()))
 
     def parse(line):
         calls = list(invocations(line))

@@ -18,6 +18,9 @@ from offline_eval.serving.cluster import connect
 from offline_eval.serving.ray_internals import free_gpus_by_node
 
 class Doomed:
+    def niceness(self):
+        return os.nice(0)
+
     def die(self):
         os._exit(1)
 
@@ -26,15 +29,17 @@ with connect(None, pathlib.Path(sys.argv[1])):
 
     commands = [" ".join(child.cmdline()) for child in psutil.Process().children(recursive=True)]
     actor = ray.remote(Doomed).remote()
+    nicer = ray.get(actor.niceness.remote()) - os.nice(0)
     ray.wait([actor.die.remote()])
     time.sleep(2)  # Ray reports the death from another thread
     nodes = [node["NodeID"] for node in ray.nodes()]
-    print(json.dumps({"commands": commands, "nodes": nodes, "free": free_gpus_by_node()}))
+    found = {"commands": commands, "nodes": nodes, "free": free_gpus_by_node(), "nicer": nicer}
+    print(json.dumps(found))
 """
 
 
 @pytest.mark.real
-def test_a_private_ray_has_no_monitors_and_prints_no_crash_report(tmp_path):
+def test_a_private_ray_is_lean_and_quiet_and_its_actors_have_the_users_priority(tmp_path):
     command = [*isolated(), sys.executable, "-c", PROGRAM]
     done = run(tmp_path, command=command, env={"CUDA_VISIBLE_DEVICES": ""})
     assert done.returncode == 0, done.stderr
@@ -43,6 +48,10 @@ def test_a_private_ray_has_no_monitors_and_prints_no_crash_report(tmp_path):
     (raylet,) = (command for command in found["commands"] if "raylet/raylet " in command)
     assert "/r/session_" in raylet
     assert not any("monitor.py" in command for command in found["commands"])
+    scripts = {Path(word).name for command in found["commands"] for word in command.split()[:3]}
+    assert "reaper.py" in scripts
+    assert scripts.isdisjoint({"agent.py", "dashboard.py", "main.py"})
+    assert found["nicer"] == 0
     assert found["free"] == dict.fromkeys(found["nodes"], 0)
 
 

@@ -15,6 +15,7 @@ _FILE = re.compile(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)")
 class Hub:
     def __init__(self):
         self.commits, self.heads, self.gated, self.garbled = {}, {}, set(), set()
+        self.held = threading.Lock()  # while it is held, no large file is sent
         self.requests = []  # method, path and user agent
 
     def publish(self, repository, files):
@@ -78,6 +79,9 @@ def serving(home):
             for name, value in (headers | {"Content-Length": len(body)}).items():
                 self.send_header(name, value)
             self.end_headers()
+            if self.command == "GET" and path.endswith(".safetensors"):
+                with hub.held:
+                    pass
             self.wfile.write(body * (self.command == "GET"))
 
         do_HEAD = do_GET

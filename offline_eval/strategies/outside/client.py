@@ -12,6 +12,7 @@ from typing import IO, Any
 from offline_eval.config import ServerSpec
 from offline_eval.strategies.outside.tools import Output
 from offline_eval.util.errors import CallError, describe
+from offline_eval.util.reaper import reaping
 
 _STARTING_SECONDS = 60
 _MOST_PAGES = 100
@@ -70,11 +71,11 @@ class Server:
     async def _serve(self, jobs: asyncio.Queue[_Job]) -> None:
         while True:
             request, answer = await jobs.get()
-            with tempfile.TemporaryFile("w+", errors="replace") as log:
+            with tempfile.TemporaryFile("w+", errors="replace") as log, reaping() as mark:
                 try:
                     async with (
                         asyncio.timeout(_STARTING_SECONDS) as limit,
-                        self._client(log) as client,
+                        self._client(log, mark) as client,
                     ):
                         while True:
                             limit.reschedule(asyncio.get_running_loop().time() + self._spec.timeout)
@@ -89,7 +90,7 @@ class Server:
             if (task := asyncio.current_task()) and task.cancelling():
                 return
 
-    def _client(self, log: IO[str]) -> Any:
+    def _client(self, log: IO[str], mark: Mapping[str, str]) -> Any:
         from mcp import Client, StdioServerParameters
         from mcp.client.stdio import stdio_client
 
@@ -99,7 +100,7 @@ class Server:
         parameters = StdioServerParameters(
             command=sys.executable if program == "python" else program,
             args=arguments,
-            env={**self._env, **self._spec.env},
+            env={**self._env, **self._spec.env, **mark},
             cwd=self._spec.folder,
             encoding_error_handler="replace",
         )
