@@ -23,13 +23,14 @@ from benching import agree, hardware, scratch, verdict, weights, work_seconds
 from offline_eval import SweepConfig, load_config, run_sweep
 from offline_eval.cases.load import load_cases
 from offline_eval.core.records import ChatRequest
+from offline_eval.engines import backend_named
 from offline_eval.engines.launch import Launch
 from offline_eval.serving.actor import build_engine
 from offline_eval.store.images import ImageStore
 from offline_eval.weights.presets import model_spec
 
 TARGET, PLANNER = "smolvlm-256m", "smollm2-135m"
-OF_BULK, OF_SINGLE = 0.85, 4
+OF_BULK, OF_SINGLE = 0.93, 4
 
 
 class Call(NamedTuple):
@@ -71,9 +72,8 @@ def calls_of(run: Path, role: str) -> list[Call]:
 
 def engine_of(name: str, config: SweepConfig, *, reuse: bool) -> Any:
     processor = model_spec(name, config).processor
-    return build_engine(
-        Launch(checkpoint=weights(name), engine="transformers", processor=processor, reuse=reuse)
-    )
+    own = {"processor": processor, "max_batch": backend_named("transformers").max_batch}
+    return build_engine(Launch(checkpoint=weights(name), engine="transformers", reuse=reuse, **own))
 
 
 def profile(model: Any) -> dict[str, float]:

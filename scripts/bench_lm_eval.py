@@ -1,7 +1,7 @@
 """Times a direct sweep against lm-eval's `hf` back end, each as a whole process.
 
 Both get the same prompts through the model's chat template, in float32 on the CPU, greedy, with the
-same token limit. They take turns at each batch size, and each one's best counts.
+same token limit. The sweep has its default settings, and lm-eval its best batch size.
 """
 
 import argparse
@@ -18,10 +18,11 @@ from benching import (
     timed,
     verdict,
     weights,
+    work_seconds,
     write_cases,
 )
 
-GOAL = 1.3
+GOAL = 1.5
 
 
 def by_lm_eval(
@@ -49,13 +50,9 @@ def by_lm_eval(
     return seconds, [row["resps"][0][0].strip() for row in rows]
 
 
-def by_sweep(
-    model: str, cases: str, batch: int, tokens: int, folder: Path
-) -> tuple[float, list[str]]:
-    settings, run = folder / "sweep.toml", folder / f"sweep-{batch}"
-    settings.write_text(f"[models.{json.dumps(model)}]\nmax_batch = {batch}\n")
-    command = [sys.executable, "-m", "offline_eval.sweep", settings, "--target", model]
-    command += ["--cases", cases, "--max-new-tokens", tokens, "--out", run]
+def by_sweep(model: str, cases: str, tokens: int, run: Path) -> tuple[float, list[str]]:
+    command = [sys.executable, "-m", "offline_eval.sweep", "--target", model]
+    command += ["--cases", cases, "--max-new-tokens", str(tokens), "--out", str(run)]
     seconds = timed([*command, "--engine", "transformers", "--device", "cpu"])
     answers = answers_of(run)
     return seconds, [answers[str(number)] for number in range(len(answers))]
@@ -75,14 +72,14 @@ def main() -> int:
     with scratch() as work:
         folder = Path(work)
         cases = write_cases(folder / "cases.jsonl", mixed_prompts(options.cases), expect="answer")
-        ours, theirs = [], []
+        ours, answers = by_sweep(options.model, cases, tokens, folder / "run")
+        print(f"The sweep: {ours:.1f} s, of which {work_seconds(folder / 'run'):.1f} s on episodes")
+        theirs = []
         for batch in options.batch_sizes:
-            ours.append(by_sweep(options.model, cases, batch, tokens, folder))
             theirs.append(by_lm_eval(options.python, model.path, cases, batch, tokens, folder))
-            times = f"the sweep {ours[-1][0]:.1f} s, lm-eval {theirs[-1][0]:.1f} s"
-            print(f"Batches of {batch}: {times}", flush=True)
-    verdict("Times as fast", min(theirs)[0] / min(ours)[0], GOAL)
-    return not agree("to lm-eval's", min(ours)[1], min(theirs)[1])
+            print(f"lm-eval, in batches of {batch}: {theirs[-1][0]:.1f} s", flush=True)
+    verdict("Times as fast", min(theirs)[0] / ours, GOAL)
+    return not agree("to lm-eval's", answers, min(theirs)[1])
 
 
 if __name__ == "__main__":

@@ -16,6 +16,7 @@ import numpy as np
 import psutil
 from PIL import Image
 
+from offline_eval.engines import backend_named
 from offline_eval.engines.launch import Launch
 from offline_eval.serving.loading import activity_of
 from offline_eval.weights.checkpoints import find_checkpoint
@@ -58,7 +59,8 @@ class Step:
     def launch(self, role: str, **settings: Any) -> Launch:
         checkpoint = find_checkpoint(str(self.models / role), None, download=False)
         fixed = {"checkpoint": checkpoint, "engine": "transformers", "device": self.device}
-        return Launch.model_validate(fixed | {"dtype": "auto"} | settings)
+        usual = {"dtype": "auto", "max_batch": backend_named("transformers").max_batch}
+        return Launch.model_validate(fixed | usual | settings)
 
     def _note(self, what: str, value: float, text: str) -> None:
         self._record["figures"][what] = value

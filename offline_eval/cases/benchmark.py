@@ -17,6 +17,7 @@ from offline_eval.util.versioned import read_record
 
 CASES, RECORD = "cases.jsonl", "benchmark.json"
 _HASHED = {"judges", "models", "rules", "rule_judge"}
+_UNHASHED = {"models": {"__all__": {"max_batch"}}}  # an older record holds its default of that time
 
 
 class Benchmark(Record):
@@ -39,7 +40,7 @@ class Benchmark(Record):
         """Of what is read, so line endings and the order of rows make no difference."""
         content = [
             sorted(map(digest_of, cases)),
-            self.model_dump(mode="json", include=_HASHED, exclude_defaults=True),
+            self.model_dump(mode="json", include=_HASHED, exclude=_UNHASHED, exclude_defaults=True),
             [read_text(folder / spec.rubric).text for spec in self.judges if spec.rubric],
         ]
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()

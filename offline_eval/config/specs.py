@@ -74,7 +74,7 @@ class ModelSpec(Spec):
     drawing: Drawing = Drawing()
     gpus: float | None = Field(None, gt=0)
     replicas: int | None = Field(None, ge=1, le=256)
-    max_batch: int = Field(64, ge=1)
+    max_batch: int | None = Field(None, ge=1)
     max_batch_tokens: int | None = Field(None, ge=1)
 
 

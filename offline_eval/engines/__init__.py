@@ -14,6 +14,7 @@ from offline_eval.util.units import GIB
 
 GROUP = "offline_eval.engines"
 GPU_DEFAULT = "vllm"  # what `auto` means on a GPU, if it is installed and can run the model
+USUAL_BATCH = 64
 
 Task = Literal["chat", "embed", "draw"]
 
@@ -30,6 +31,7 @@ class Backend(NamedTuple):
     unsupported: tuple[str, ...] = ()  # model types
     dtype: str | None = None  # if it always computes in the same one
     buffer_bytes: float = 1.5 * GIB  # an allowance on a GPU, for libraries' buffers and CUDA graphs
+    max_batch: int = USUAL_BATCH  # by default. One that fits its batch to its memory can allow more
     lightweight: bool = False  # its calls are few and short, so it gets one core and never a GPU
     shares_cores: bool = False  # it follows `heartbeat.threads`
     spans_gpus: bool = False
@@ -60,6 +62,7 @@ BACKENDS = (
         "transformers",
         ".transformers.engine:TransformersEngine",
         buffer_bytes=GIB / 4,
+        max_batch=256,
         shares_cores=True,
         on_transformers=True,
     ),

@@ -85,8 +85,9 @@ def train(
 
 def _check_unchanged(before: Trained | None, now: Trained, out: Path) -> None:
     keys = {"base", "base_revision", "dataset", "settings"}
-    was = before.model_dump(mode="json", include=keys) if before else {}
-    if changes := list_changes(was, now.model_dump(mode="json", include=keys)):
+    free = {"base": {"max_batch"}}  # it concerns only generation
+    was = before.model_dump(mode="json", include=keys, exclude=free) if before else {}
+    if changes := list_changes(was, now.model_dump(mode="json", include=keys, exclude=free)):
         raise InputError(f"{out} was begun otherwise; choose another --out:{changes}")
 
 

@@ -48,6 +48,7 @@ def start_engine(launch: Launch) -> Any:
         found["classifier"] = _on_this_node(launch.classifier)
     threads = _threads(launch.cpu_share)
     os.environ["OMP_NUM_THREADS"] = str(threads)  # Ray has set it to 1
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, for a fifth of the page faults
     keep_compile_caches()
     import torch
 

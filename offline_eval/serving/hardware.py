@@ -9,19 +9,16 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-import psutil
-
 from offline_eval.engines.launch import CARD_SHARE
 from offline_eval.util.errors import InputError
+from offline_eval.util.memory import total_ram
 from offline_eval.util.units import GIB
 
 _DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
-_MEMORY_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _PROBE_SECONDS = 180
 # In a process of its own, so that the caller neither imports torch nor keeps a CUDA context.
 _PROBE = """
@@ -55,12 +52,8 @@ class Node(NamedTuple):
 
 
 def this_machine(with_cards: bool) -> list[Node]:
-    ram = psutil.virtual_memory().total
-    for limit in _MEMORY_LIMITS:
-        with suppress(OSError, ValueError):
-            ram = min(ram, int(Path(limit).read_text()))
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return [Node(platform.node(), ram, _own_cards(visible) if with_cards else ())]
+    return [Node(platform.node(), total_ram(), _own_cards(visible) if with_cards else ())]
 
 
 @cache

@@ -115,6 +115,35 @@ async def test_a_batch_on_a_cpu_stays_inside_the_free_memory(tiny, monkeypatch):
     assert max(rows) == 350 // (replies[0].prompt_tokens + 70) == 3
 
 
+async def test_a_batch_shrinks_when_another_program_takes_the_memory(tiny, monkeypatch):
+    engine, rows = TransformersEngine(tiny()), []
+    engine.model.lm_head.register_forward_hook(lambda _, inputs, __: rows.append(len(inputs[0])))
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=0))
+    replies = await asyncio.gather(*(engine.generate(request("Hi", 5)) for _ in range(6)))
+    engine.close()
+    assert max(rows) == 1
+    assert [reply.new_tokens for reply in replies] == [5] * 6
+
+
+async def test_short_rows_do_not_read_the_padding_of_a_long_one(tiny, monkeypatch):
+    engine, read = TransformersEngine(tiny()), []
+    asked = [request(text, 4) for text in (*(f"{n}?" for n in range(20)), "go " * 200)]
+    alone = [(await engine.generate(one)).text for one in asked]
+    attend = torch.nn.functional.scaled_dot_product_attention
+
+    def counting(query, key, *rest, **options):
+        if query.shape[2] <= 2:  # a step of decoding
+            read.append(len(key) * key.shape[2])
+        return attend(query, key, *rest, **options)
+
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", counting)
+    replies = await asyncio.gather(*map(engine.generate, asked))
+    engine.close()
+    assert [reply.text for reply in replies] == alone
+    tokens = sum(reply.prompt_tokens + 4 for reply in replies)
+    assert 0 < sum(read) < 2 * 3 * 1.5 * tokens  # two layers, and three steps
+
+
 @torch.inference_mode()
 def test_positions_on_several_axes_survive_stacking():
     rope = {"rope_type": "default", "rope_theta": 100.0, "mrope_section": [2, 1, 1]}

@@ -125,3 +125,15 @@ def test_a_benchmark_is_never_overwritten(tmp_path):
     shop.freeze()
     with pytest.raises(InputError, match="holds a frozen benchmark already"):
         shop.freeze()
+
+
+def test_a_record_with_the_batch_size_that_a_release_wrote_is_unchanged(tmp_path):
+    shop = Workshop(tmp_path)
+    model, _ = shop.reader("likert", "Score: 5")
+    shop.run(cases=shop.cases(*numbered(10)), judge=f"likert:{model}")
+    shop.freeze()
+    record = json.loads((path := shop.frozen / "benchmark.json").read_text())
+    record["models"][model]["max_batch"] = 64
+    path.write_text(json.dumps(record))
+    plan = make_plan(load_config(targets=shop.model, cases=str(shop.frozen / "cases.jsonl")))
+    assert plan.config.judge[0].model == model

@@ -115,11 +115,11 @@ class Batcher(Generic[Row]):
         insort(self._waiting, row, key=self._ranks.__getitem__)
 
     def _advance(self) -> None:
-        free = max(0, self._limit - len(self._running))
+        candidates = self._waiting[: max(0, self._limit - len(self._running))]
+        room = self._decoder.room_for(candidates) if candidates else 0
         # A prefill is a pass over all the weights, which several prompts can share.
-        worth_a_prefill = free >= min(self._limit // _MIN_FREE, len(self._waiting))
-        candidates = self._waiting[:free] if worth_a_prefill else []
-        joining = candidates[: self._decoder.room_for(candidates)]
+        worth_a_prefill = room >= min((len(self._running) + room) // _MIN_FREE, len(self._waiting))
+        joining = candidates[:room] if worth_a_prefill else []
         del self._waiting[: len(joining)]
         self._running += joining
         self._prefetcher.release(joining)

@@ -1,12 +1,15 @@
-"""The library's SDPA attention, less two costs that it has in a padded batch.
+"""The library's SDPA attention, less three costs that it has in a padded batch.
 
 It reads the mask back from the GPU to learn whether any row is padded, which the host knows
 already. And in transformers 5.17 it copies the whole cache for each query head, at each step.
+It also reads every row's padding, which on a CPU can take as long as the tokens do.
 """
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +20,29 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 _NAME = "lean_sdpa"
 _ATTEND, _MASK = AttentionInterface()["sdpa"], AttentionMaskInterface()["sdpa"]
-_padded: ContextVar[bool | None] = ContextVar("padded", default=None)
+_CALL_COLUMNS = 256  # on a CPU, a call of the attention costs as much as reading so many tokens
+
+
+@dataclass
+class _Padding:
+    mask: NDArray[np.bool_]
+
+    @cached_property
+    def runs(self) -> list[tuple[slice, int]]:
+        """Adjacent rows that are read together, each with the columns that all of them can skip."""
+        starts, first = self.mask.argmax(axis=1).tolist(), 0
+        found, skip, padding = [], starts[0], 0
+        for row, start in enumerate(starts):
+            lower = min(skip, start)
+            padding += (row - first) * (skip - lower) + start - lower
+            if padding > _CALL_COLUMNS:
+                found.append((slice(first, row), skip))
+                first, lower, padding = row, start, 0
+            skip = lower
+        return [*found, (slice(first, None), skip)]
+
+
+_padding: ContextVar[_Padding | None] = ContextVar("padding", default=None)
 
 
 def use_lean_attention(model: Any) -> None:
@@ -33,16 +58,17 @@ def use_lean_attention(model: Any) -> None:
 
 @contextmanager
 def padding_of(mask: NDArray[np.bool_]) -> Iterator[None]:
-    """Tell the attention whether this mask has padding, during a call of the model."""
-    token = _padded.set(not mask.all())
+    """Tell the attention where this mask has padding, during a call of the model."""
+    token = _padding.set(_Padding(mask))
     try:
         yield
     finally:
-        _padded.reset(token)
+        _padding.reset(token)
 
 
 def _mask(**options: Any) -> Any:
-    if (padded := _padded.get()) is not None and options.get("allow_is_causal_skip", True):
+    if (padding := _padding.get()) and options.get("allow_is_causal_skip", True):
+        padded = not padding.mask.all()
         options |= {"allow_is_causal_skip": False} if padded else {"attention_mask": None}
     return _MASK(**options)
 
@@ -56,7 +82,21 @@ def _attend(
         return _ATTEND(module, query, key, value, attention_mask, **options)
     # The query heads that share a key head stand in for as many tokens.
     grouped = query.reshape(rows, key.shape[1], -1, depth)
-    output = torch.nn.functional.scaled_dot_product_attention(
-        grouped, key, value, attention_mask, scale=options.get("scaling")
-    )
+    attend = partial(torch.nn.functional.scaled_dot_product_attention, scale=options.get("scaling"))
+    padding = _padding.get()
+    if padding and query.is_cpu and _is_of(padding.mask, module, key, attention_mask):
+        output = torch.cat(
+            [
+                attend(grouped[r], key[r, :, n:], value[r, :, n:], attention_mask[r, ..., n:])
+                for r, n in padding.runs
+            ]
+        )
+    else:
+        output = attend(grouped, key, value, attention_mask)
     return output.reshape(rows, 1, heads, -1), None
+
+
+def _is_of(mask: NDArray[np.bool_], module: Any, key: Tensor, attention_mask: Tensor) -> bool:
+    """Whether the keys are the batch's own tokens, and not a window of them or an image's."""
+    same = mask.shape == (len(key), key.shape[2]) == (len(attention_mask), attention_mask.shape[-1])
+    return same and bool(getattr(module, "is_causal", False))

@@ -7,7 +7,6 @@ from functools import cached_property
 from itertools import takewhile
 from typing import Any
 
-import psutil
 import torch
 from torch import Tensor
 
@@ -22,6 +21,7 @@ from offline_eval.engines.transformers.kv_batch import SPARE_COLUMNS, KVBatch
 from offline_eval.engines.transformers.prefixes import BLOCK, Prefixes, keys_of
 from offline_eval.engines.transformers.tiles import known_tiles
 from offline_eval.util.errors import CallError, InputError
+from offline_eval.util.memory import free_ram
 
 _CACHE_SHARE = 0.5  # on a CPU, of the memory that is free once the model is loaded
 _SPARE_SHARE = 0.25  # on a GPU, of the cache past one context, kept for later prompts
@@ -85,7 +85,8 @@ class TransformersDecoder:
         crosses = getattr(model.config.get_text_config(), "cross_attention_layers", None)
         probe = self._probe()
         self._stackable = probe.stackable and not crosses
-        self._cache_tokens, kept = self._budget(max(1, probe.token_bytes))
+        self._token_bytes = max(1, probe.token_bytes)
+        self._cache_tokens, kept = self._budget(self._token_bytes)
         kept = min(kept, launch.max_batch_tokens * _KEPT[launch.device])
         shapes = probe.shapes if self._stackable else []
         self._prefixes = Prefixes(model, shapes, int(kept) if shapes and launch.reuse else 0)
@@ -97,7 +98,7 @@ class TransformersDecoder:
         """
         launch = self._launch
         if launch.device == "cpu":
-            free = psutil.virtual_memory().available * _CACHE_SHARE * launch.cpu_share
+            free = free_ram() * _CACHE_SHARE * launch.cpu_share
             return free / token_bytes, free / token_bytes / 2
         if launch.cache_bytes is None:
             return math.inf, math.inf
@@ -129,8 +130,10 @@ class TransformersDecoder:
             return 0
         width = self._batch.width if self._batch else 0
         growth = max((row.max_new_tokens - len(row.tokens) for row in self._rows), default=0)
-        spare, most = 0, self._launch.max_batch_tokens
-        if self._launch.device == "cuda":
+        spare, most, tokens = 0, self._launch.max_batch_tokens, self._cache_tokens
+        if self._launch.device == "cpu":  # other programs may have taken memory since the start
+            tokens = min(tokens, len(self._rows) * width + self._budget(self._token_bytes)[0])
+        else:
             spare = SPARE_COLUMNS
             if not self._stackable:  # all are read at once, and the estimate covers one context
                 most = min(most, max(self._context, PREFILL_TOKENS["cuda"]))
@@ -138,9 +141,7 @@ class TransformersDecoder:
             width = max(width, len(row.prompt_ids))
             rows = len(self._rows) + count + 1
             growth = max(growth, row.max_new_tokens)
-            too_big = rows > 1 and (
-                rows * width > most or rows * (width + growth + spare) > self._cache_tokens
-            )
+            too_big = rows > 1 and (rows * width > most or rows * (width + growth + spare) > tokens)
             if too_big or (row.layout != waiting[0].layout and not self._stackable):
                 return count
         return len(waiting)

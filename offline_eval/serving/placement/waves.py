@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from offline_eval.config import ModelSpec
 from offline_eval.core.roles import CLASSIFIER, IMAGE_MODEL, PLANNER, Role
-from offline_eval.engines import GPU_DEFAULT, backend_named
+from offline_eval.engines import GPU_DEFAULT, USUAL_BATCH, backend_named
 from offline_eval.engines.launch import CARD_SHARE, Launch
 from offline_eval.serving.hardware import Card, Node, this_machine
 from offline_eval.serving.model_set import ModelSet
@@ -61,7 +61,7 @@ class Placement:
             cards=len(self.cards) or 1,
             cache_bytes=self.memory - need.weights - need.working if self.cards else None,
             cpu_share=self.cpu_share,
-            max_batch=spec.max_batch,
+            max_batch=spec.max_batch or deployment.backend.max_batch,
             max_batch_tokens=spec.max_batch_tokens or _BATCH_TOKENS[device],
             **{key: getattr(spec, key) for key in same},
         )
@@ -147,7 +147,8 @@ def _replicated(places: _Places, nodes: Sequence[Node], concurrency: int) -> _Pl
         busy = [bins for other, bins in places if not other.backend.lightweight]
         used = {place for bins in busy for place in bins}
         idle = [place for place in bins_of(nodes, deployment.on_gpu) if place not in used]
-        batches = sum(other is deployment for other, _ in places) * deployment.spec.max_batch
+        copies = sum(other is deployment for other, _ in places)
+        batches = copies * (deployment.spec.max_batch or USUAL_BATCH)
         if batches < concurrency and (found := pack([deployment], idle)):
             places.append((deployment, found[0]))
             scalable.append(deployment)
