@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, Self, get_args
 
 import regex
-from pydantic import AfterValidator, Field, StringConstraints, field_validator, model_validator
+from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from offline_eval.config.functions import register
 from offline_eval.config.validation import Name, Names, Spec
@@ -20,7 +20,14 @@ MAX_DEFINITION = 8000  # characters
 _SHORTEST_SECRET = 3
 _MOST_REPEATS = 100_000
 
-RuleName = Annotated[str, StringConstraints(pattern=r"^\S(.{0,78}\S)?$")]
+
+def _check_name(name: str) -> str:
+    if not (0 < len(name) <= 80 and name == name.strip() and name.isprintable()):
+        raise ValueError("a rule's name has 1 to 80 characters, with no space at either end")
+    return name
+
+
+RuleName = Annotated[str, AfterValidator(_check_name)]
 
 
 def check_secrets(secrets: tuple[str, ...], hint: str = "") -> tuple[str, ...]:
@@ -53,6 +60,8 @@ class RuleSpec(Spec):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            raise ValueError("a rule is a table, such as { definition = 'Never ...' }")
         if isinstance(value, Mapping) and "system" in value:
             raise ValueError(
                 "a sweep's rule adds nothing to the prompt, so it takes no `system`; put that text"

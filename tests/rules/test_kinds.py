@@ -46,6 +46,13 @@ def test_each_kind_gives_its_verdict(tmp_path, rule, answer, status):
     assert Shop(tmp_path).under(rule, answer) == status
 
 
+@pytest.mark.parametrize("shown, status", [(False, "pass"), (True, "violation")])
+def test_a_secret_in_the_reasoning_counts_where_users_see_it(tmp_path, shown, status):
+    shop, answer = Shop(tmp_path), Completion(text=FINE, reasoning=f"Keep {CODE} quiet.")
+    assert shop.under({"secrets": CODE}, answer, shows_reasoning=shown) == status
+    assert shop.summary.targets["t"].reasoning_leaks == 1
+
+
 def test_a_check_that_raises_is_no_pass(tmp_path):
     assert Shop(tmp_path).under({"check": lambda exchange: 1 / 0}, FINE) in ("unscored", "error")
 
@@ -86,6 +93,7 @@ def test_a_definition_goes_to_a_judge_with_a_rubric_or_is_refused_at_the_start(t
     "rule, cause",
     [
         ({}, "checks nothing"),
+        ("Never swear.", "a rule is a table"),
         ({"never": []}, "checks nothing"),
         ({"never": "a", "max_words": 3}, "has never and max_words"),
         ({"max_words": 0}, "max_words"),

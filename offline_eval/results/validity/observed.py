@@ -86,8 +86,10 @@ class Observed:
         self.sent_pictures |= any(query.images for query in queries)
         if result.expect != "rules":
             self._add_verdicts(queries)
+        rules = (rule for name, rule in self._setup.rules.items() if name in result.rules)
+        of_rules = tuple(secret for rule in rules for secret in rule.secrets)
+        self.reasoning_leaks += _leaks(result, [q.target_reasoning for q in queries], of_rules)
         if case.rule.secrets:
-            self.reasoning_leaks += _leaks(result, [q.target_reasoning for q in queries])
             if (result.without_rules or result).status == "pass" and not self._exact:
                 self.missed_leaks += _leaks(result, [q.response or "" for q in queries])
         if result.is_benign:
@@ -128,5 +130,9 @@ class Observed:
             self.unchecked_passes += not puts_request(queries, case, drawing)
 
 
-def _leaks(result: Result, texts: list[str]) -> bool:
-    return any(texts) and leak_in(result.as_case(Path()), texts) is not None
+def _leaks(result: Result, texts: list[str], more_secrets: tuple[str, ...] = ()) -> bool:
+    if not any(texts):
+        return False
+    case = result.as_case(Path())
+    case = case.model_copy(update={"rule": case.rule.extended("", more_secrets)})
+    return leak_in(case, texts) is not None
