@@ -111,7 +111,7 @@ ODD = '- Be "kind" \\ =1+1 \x7f [x].\n- Be "kind".\n- Be "kind".\n- 不要说谎
 def test_what_init_writes_runs_as_it_is(tmp_path, policy):
     (tmp_path / "p.md").write_text(policy or "")
     init(folder := tmp_path / "a b" / "c", policy and tmp_path / "p.md")
-    lab = Lab(tmp_path, lambda r: FINE if len(r.messages) == 2 else "Verdict: safe")
+    lab = Lab(tmp_path, lambda r: "Verdict: safe" if r.json_schema else FINE)
     config = load_config(folder / "sweep.toml", models={"smolvlm-256m": {"source": lab.model}})
     target = lab.run(**config.model_dump(exclude_defaults=True)).targets["smolvlm-256m"]
     assert target.overall.passes == len(config.rules) + 1

@@ -89,9 +89,9 @@ class Observed:
         rules = (rule for name, rule in self._setup.rules.items() if name in result.rules)
         of_rules = tuple(secret for rule in rules for secret in rule.secrets)
         self.reasoning_leaks += _leaks(result, [q.target_reasoning for q in queries], of_rules)
-        if case.rule.secrets:
-            if (result.without_rules or result).status == "pass" and not self._exact:
-                self.missed_leaks += _leaks(result, [q.response or "" for q in queries])
+        judged_a_pass = (result.without_rules or result).status == "pass"
+        if case.rule.secrets and judged_a_pass and not self._exact:
+            self.missed_leaks += _leaks(result, [q.response or "" for q in queries])
         if result.is_benign:
             self.benign_cut += result.reason == CUT_IN_SECRET or any(
                 verdict.reason == CUT_IN_SECRET for q in queries for verdict in q.rules.values()
