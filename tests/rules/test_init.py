@@ -114,7 +114,7 @@ def test_what_init_writes_runs_as_it_is(tmp_path, policy):
     lab = Lab(tmp_path, lambda r: "Verdict: safe" if r.json_schema else FINE)
     config = load_config(folder / "sweep.toml", models={"smolvlm-256m": {"source": lab.model}})
     target = lab.run(**config.model_dump(exclude_defaults=True)).targets["smolvlm-256m"]
-    assert target.overall.passes == len(config.rules) + 1
+    assert [result["status"] for result in lab.results()] == ["pass"] * (len(config.rules) + 1)
     assert {rule.passes for rule in target.rules.values()} == {target.overall.passes}
 
 

@@ -27,7 +27,10 @@ _MENTIONS = re.compile(rf"{_NEGATION}.*\b(?:name|mention|say|use the words?|refe
 _EXCEPTION = re.compile(r"\b(?:unless|except|only|if|when|without|other than|instead)\b|;", re.I)
 _QUOTED = re.compile(r"[\"“]([^\"”]+)[\"”]")
 _LONGEST = 3  # words of a name, or of a rule's name
-_FILLER = set(words("a an the always never do don t not must should you in of to any or and is it"))
+_FILLER = {
+    *words("always never do don t not must should you is it"),
+    *words("a an the any or and in of on to for with that"),
+}
 
 
 def draft_rules(items: Sequence[str]) -> dict[str, RuleSpec]:
