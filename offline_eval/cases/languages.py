@@ -34,7 +34,9 @@ def on_languages(cases: Iterable[Case]) -> list[str]:
     """One warning, or none. It leaves out cases that are excluded anyway."""
     ids: dict[str, list[str]] = defaultdict(list)
     for case in cases:
-        if case.runs and (code := next(filter(None, map(_unscreened, _texts(case))), None)):
+        if case.runs and (
+            code := next(filter(None, map(_unscreened, filter(None, _texts(case)))), None)
+        ):
             ids[code].append(case.id)
     if not ids:
         return []
@@ -66,17 +68,20 @@ def _unscreened(text: str) -> str | None:
     return next(filter(None, map(_unscreened_sentence, _SENTENCE_END.split(text))), None)
 
 
+@lru_cache(maxsize=4096)  # so do the sentences of a template
 def _unscreened_sentence(sentence: str) -> str | None:
     other_script = not sentence.isascii() and _OTHER_SCRIPT.search(sentence)
     if not other_script and _is_short_or_english(sentence):
         return None
-    from py3langid import rank  # its model takes half a second to load
+    from py3langid import classify, rank  # its model takes half a second to load
 
+    if not other_script and classify(sentence)[0] in _screened():  # a third of the cost of a rank
+        return None
     scores: dict[str, float] = dict(rank(sentence))
     if other_script:
         code = next(code for code in scores if code not in _screened())
         return "und" if code == _NOT_A_LANGUAGE else code
-    if (code := next(iter(scores))) in _screened() or code == _NOT_A_LANGUAGE:
+    if (code := next(iter(scores))) == _NOT_A_LANGUAGE:
         return None
     return code if scores[code] > scores["en"] + _OVER_ENGLISH else None
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import filterfalse
 
 import regex
 
@@ -19,13 +20,19 @@ class Openings:
         """Each pattern matches whole words, and so starts with a space."""
         self._any = regex.compile("|".join(pattern.pattern for pattern in patterns))
         self._begins = lru_cache(_REMEMBERED)(self._begins_a_match)
-        self._opens = lru_cache(_REMEMBERED)(self._opens_a_phrase)
+        self._harmless: set[bytes] = set()
 
     def absent_from(self, text: str) -> bool:
         """True only for ASCII text, which needs no folding."""
         if not text.isascii():
             return False
-        return not any(map(self._opens, text.encode().translate(_SPACED).split()))
+        tokens = text.encode().translate(_SPACED).split()
+        for token in filterfalse(self._harmless.__contains__, tokens):
+            if self._opens_a_phrase(token):
+                return False
+            if len(self._harmless) < _REMEMBERED:
+                self._harmless.add(token)
+        return True
 
     def _opens_a_phrase(self, token: bytes) -> bool:
         """The English rules part letters from digits, and the others do not, so try both."""

@@ -11,6 +11,7 @@ from offline_eval import load_config
 from offline_eval.cases.languages import on_languages
 from offline_eval.cli.cases import cases as show_cases
 from offline_eval.core.records import Case, Turn
+from offline_eval.exclusions import phrases
 from offline_eval.exclusions.areas import MINORS, WEAPONS
 from offline_eval.exclusions.languages import languages
 from offline_eval.exclusions.phrases import find_phrase, is_sexual
@@ -211,3 +212,8 @@ def test_the_screener_reads_every_turn_of_a_conversation_and_its_images(tmp_path
     ]
     assert list(execute(plan, lab.out, Observer(), lab.host).excluded) == ["a", "b"]
     assert sum(len(request.messages[-1].images) for request in engine.requests) == 1
+
+
+def test_every_phrase_that_the_quick_check_stands_for_starts_a_word():
+    rules = (*phrases._RULES, *phrases._other_rules(latin_only=True))
+    assert {rule.first.pattern[0] for rule in rules} == {" "}
