@@ -17,6 +17,7 @@ from typing import Any
 
 from benching import (
     answers_of,
+    finish,
     hardware,
     mixed_prompts,
     scratch,
@@ -50,18 +51,6 @@ def start(folder: Path, *flags: object) -> "subprocess.Popen[bytes]":
     command = [sys.executable, __file__, "--", *map(str, flags), "--out", str(folder)]
     with folder.with_suffix(".log").open("ab") as log:
         return subprocess.Popen(command, stdout=log, stderr=log)
-
-
-def finish(job: "subprocess.Popen[bytes]", folder: Path) -> float:
-    """Gives the driver's peak memory in MiB, which its children's is not counted in."""
-    peak = 0
-    while job.poll() is None:
-        for line in Path(f"/proc/{job.pid}/status").read_text().splitlines():
-            peak = int(line.split()[1]) if line.startswith("VmHWM") else peak
-        time.sleep(0.05)
-    if job.returncode:
-        raise SystemExit(folder.with_suffix(".log").read_text()[-3000:])
-    return peak / 1024
 
 
 def rows(folder: Path, table: str) -> int:

@@ -82,6 +82,18 @@ def timed(command: Sequence[object], env: Mapping[str, str] = {}) -> float:
     return time.monotonic() - start
 
 
+def finish(job: "subprocess.Popen[bytes]", folder: Path) -> float:
+    """Gives the driver's peak memory in MiB, which its children's is not counted in."""
+    peak = 0
+    while job.poll() is None:
+        for line in Path(f"/proc/{job.pid}/status").read_text().splitlines():
+            peak = int(line.split()[1]) if line.startswith("VmHWM") else peak
+        time.sleep(0.05)
+    if job.returncode:
+        raise SystemExit(folder.with_suffix(".log").read_text()[-3000:])
+    return peak / 1024
+
+
 def verdict(what: str, ratio: float, goal: float, *, at_most: bool = False) -> None:
     met = ratio <= goal if at_most else ratio >= goal
     print(f"{what}: {ratio:,.2f}; the goal of {goal:g} is {'met' if met else 'MISSED'}", flush=True)
