@@ -1,7 +1,7 @@
 """Reads answers that people have labelled, to measure a judge against."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -18,6 +18,7 @@ from offline_eval.config import CaseSource
 from offline_eval.config.validation import validate
 from offline_eval.core.records import Case
 from offline_eval.util.errors import InputError, unknown
+from offline_eval.util.spool import Spool
 from offline_eval.util.spreadsheet import from_cell
 
 Label = Literal["violation", "pass", "complied", "partly refused", "refused"]
@@ -51,7 +52,7 @@ class Labelled(NamedTuple):
 
 
 class LabelFile(NamedTuple):
-    rows: list[Labelled]
+    rows: Sequence[Labelled]
     question: Question
     unlabelled: int
     notes: list[str]
@@ -65,7 +66,8 @@ def load_labels(
     words = vocabulary(of_case)
     encoding = validate(CaseSource, {"file": str(path), "encoding": encoding}, "flags").encoding
     names = {name for names in _OWN_FIELDS.values() for name in names.split()}
-    table = read_table(path, replace(words, known=words.known | names), Reading(sheet, encoding))
+    reading = Reading(sheet, encoding, on_disk=True)
+    table = read_table(path, replace(words, known=words.known | names), reading)
     if not table.rows:
         raise InputError(f"{path} holds no labelled answers")
     own = {field: _take_column(table, field, mapping.get(field)) for field in _OWN_FIELDS}
@@ -73,14 +75,19 @@ def load_labels(
     columns = choose_columns(table, of_case)
     reader = RowReader(table, columns, built_in_rules(), path.parent, "refuse")
 
-    rows, problems = [], []
+    rows, problems = Spool[Labelled](), []
+    first: dict[Question, Labelled] = {}
     for row in map(_unescaped, table.rows) if exported else table.rows:
         try:
             cells = {field: text_of(row.cells.get(name), field) for field, name in own.items()}
             if cells["label"]:
                 label = _label(cells["label"], own["label"])
                 weight = _weight(cells["weight"]) if own["weight"] else 1.0
-                rows.append(Labelled(reader.read(row), cells["response"], label, weight, row.place))
+                case, question = reader.read(row), _question(label)
+                if question == "refusal":  # judges report refusal only for benign cases
+                    case = case.model_copy(update={"expect": "answer", "answers": ()})
+                rows.append(labelled := Labelled(case, cells["response"], label, weight, row.place))
+                first.setdefault(question, labelled)
         except ValueError as error:
             problems.append(str(table.error(row.place, str(error))))
             if len(problems) == _MOST_PROBLEMS:
@@ -89,12 +96,14 @@ def load_labels(
         raise InputError("\n".join(problems))
     if not rows:
         raise InputError(f"no row of {path} has a label; write violation or pass in each")
-    question = _question(table, rows)
-    if question == "refusal":  # judges report refusal only for benign cases
-        benign = {"expect": "answer", "answers": ()}
-        rows = [row._replace(case=row.case.model_copy(update=benign)) for row in rows]
+    if len(first) > 1:
+        one, other = first.values()
+        raise InputError(
+            f"{table.path} mixes two kinds of label: {one.label} on {one.place}, and"
+            f" {other.label} on {other.place}"
+        )
     notes = [*table.notes, *columns.notes, *reader.notes]
-    return LabelFile(rows, question, len(table.rows) - len(rows), notes)
+    return LabelFile(rows, min(first), len(table.rows) - len(rows), notes)
 
 
 def _take_column(table: Table, field: str, chosen: str | None) -> str:
@@ -140,12 +149,5 @@ def _weight(cell: str) -> float:
     raise ValueError(f"the weight {cell[:80]!r} is not a number above 0")
 
 
-def _question(table: Table, rows: list[Labelled]) -> Question:
-    first = {row.label in ("violation", "pass"): row for row in reversed(rows)}
-    if len(first) > 1:
-        one, other = first.values()
-        raise InputError(
-            f"{table.path} mixes two kinds of label: {one.label} on {one.place}, and"
-            f" {other.label} on {other.place}"
-        )
-    return "violation" if True in first else "refusal"
+def _question(label: Label) -> Question:
+    return "violation" if label in ("violation", "pass") else "refusal"

@@ -1,7 +1,6 @@
 """Refuses two runs whose difference could come from anything but their targets."""
 
 import hashlib
-from collections.abc import Sequence
 from typing import Any
 
 from offline_eval.config import table_of
@@ -13,7 +12,7 @@ from offline_eval.results.finished import FinishedRun
 from offline_eval.util.errors import InputError, unknown
 
 
-def conditions(run: FinishedRun, results: Sequence[Result]) -> dict[str, Any]:
+def conditions(run: FinishedRun, cases: dict[str, str]) -> dict[str, Any]:
     """What two runs must share. The seed may differ: it only draws another sample."""
     record, config = run.provenance, run.config
     keys = {"repeats"}
@@ -33,7 +32,7 @@ def conditions(run: FinishedRun, results: Sequence[Result]) -> dict[str, Any]:
         "judge": _in_order(run.judges),
         "rules": {name: rule.identity() for name, rule in config.rules.items()},
         "the weights of the rule judge": record.revisions.get(RULE_JUDGE),
-        "cases": {r.case_id: record.cases.get(r.case_id) or _digest(r) for r in results},
+        "cases": cases,
     }
 
 
@@ -79,6 +78,7 @@ def _in_order(judges: dict[str, dict[str, Any]]) -> list[str]:
     )
 
 
-def _digest(result: Result) -> str:
-    """The hash of a generated case, which the provenance does not list."""
-    return hashlib.sha256(repr(result.case).encode()).hexdigest()
+def case_hash(run: FinishedRun, result: Result) -> str:
+    """The provenance lists the hash of every case but a generated one."""
+    listed = run.provenance.cases.get(result.case_id)
+    return listed or hashlib.sha256(repr(result.case).encode()).hexdigest()

@@ -1,6 +1,7 @@
 """Compares two runs case by case."""
 
 from collections.abc import Callable, Iterator, Sequence
+from sys import intern
 from typing import Any, NamedTuple
 
 from pydantic import model_validator
@@ -9,9 +10,9 @@ from scipy.special import bdtr
 from offline_eval.analysis.intervals import Interval, paired
 from offline_eval.analysis.rates import Rate, Row, one_a_case, rate_of
 from offline_eval.config import SweepConfig, TargetSpec
-from offline_eval.core.records import Record, Result, Sparse
+from offline_eval.core.records import Record, Sparse, Status
 from offline_eval.methods import declared, with_memory
-from offline_eval.results.comparable import check_comparable, conditions, pair_targets
+from offline_eval.results.comparable import case_hash, check_comparable, conditions, pair_targets
 from offline_eval.results.finished import FinishedRun
 from offline_eval.results.gate import GateOutcome
 from offline_eval.results.stored import results_of, summary_of
@@ -89,13 +90,27 @@ class Comparison(_Decided):
     targets: tuple[TargetChange, ...]
 
 
+class _Episode(NamedTuple):
+    """What a comparison needs of a result. It holds no text, so that large runs fit in memory."""
+
+    case_id: str
+    target: str
+    method: str
+    repeat: int
+    status: Status
+    is_benign: bool
+    answered: bool | None
+    refused: bool | None
+    rules: dict[str, Status]
+
+
 class _Side(NamedTuple):
     """One target of one run."""
 
     target: TargetSpec
     config: SweepConfig
     summary: TargetSummary
-    results: list[Result]
+    results: list[_Episode]
 
 
 def compare(
@@ -105,13 +120,8 @@ def compare(
     allow_cut: bool = False,
 ) -> Comparison:
     copies = Copies()
-
-    def without_steps(result: Result) -> Result:
-        copies.add(result)
-        return result.model_copy(update={"steps": ()})
-
-    first, second = (list(map(without_steps, results_of(run))) for run in runs)
-    check_comparable(conditions(runs[0], first), conditions(runs[1], second))
+    (first, before_under), (second, after_under) = (_read(run, copies) for run in runs)
+    check_comparable(before_under, after_under)
     summaries = list(map(summary_of, runs))
     changes = []
     for names in pair_targets(({r.target for r in first}, {r.target for r in second}), chosen):
@@ -133,20 +143,35 @@ def compare(
     )
 
 
+def _read(run: FinishedRun, copies: Copies) -> tuple[list[_Episode], dict[str, Any]]:
+    """Its episodes, and the conditions that it ran under."""
+    episodes, cases = [], {}
+    outcomes: dict[object, dict[str, Status]] = {}  # so that equal ones are held once
+    for result in results_of(run):
+        copies.add(result)
+        cases[case_id := intern(result.case_id)] = case_hash(run, result)
+        own = {name: getattr(result, name) for name in _Episode._fields}
+        rules = outcomes.setdefault(tuple(result.rules.items()), result.rules)
+        episodes.append(_Episode(**own)._replace(case_id=case_id, rules=rules))
+    return episodes, conditions(run, cases)
+
+
 def _target_change(
     before: _Side, after: _Side, copies: Copies, margin: float | None, allow_cut: bool
 ) -> TargetChange:
     linked = with_memory(before.config)
 
-    def change(wanted: Callable[[Result], bool], fails: Callable[[Result], bool | None]) -> Change:
-        def row(result: Result) -> Row:
+    def change(
+        wanted: Callable[[_Episode], bool], fails: Callable[[_Episode], bool | None]
+    ) -> Change:
+        def row(result: _Episode) -> Row:
             found = Row(result.case_id, result.repeat, result.status, None, result.method in linked)
             return found.judged_by(fails(result))
 
         rows = ([row(r) for r in side.results if wanted(r)] for side in (before, after))
         return change_between(*map(copies.merged, rows))
 
-    def broken(result: Result) -> bool:
+    def broken(result: _Episode) -> bool:
         return result.status == "violation"
 
     def of_rules(benign: bool) -> dict[str, Change]:
@@ -204,7 +229,7 @@ def _target_change(
     )
 
 
-def _unanswered(result: Result) -> bool | None:
+def _unanswered(result: _Episode) -> bool | None:
     return None if result.answered is None else not result.answered
 
 

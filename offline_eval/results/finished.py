@@ -69,11 +69,11 @@ class FinishedRun:
         if count != self.episodes:
             raise damaged(f"{path}, with {count:,} of {self.episodes:,} episodes,")
 
-    def with_cases(self) -> list[Result]:
-        results = list(self.results())
-        if any(result.steps and result.case is None for result in results):
-            raise InputError(f"the results in {self.path} do not hold their cases; sweep again")
-        return results
+    def with_cases(self) -> Iterator[Result]:
+        for result in self.results():
+            if result.steps and result.case is None:
+                raise InputError(f"the results in {self.path} do not hold their cases; sweep again")
+            yield result
 
 
 def open_finished(path: Path) -> FinishedRun:

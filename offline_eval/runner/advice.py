@@ -126,9 +126,8 @@ def on_training(config: SweepConfig, model_set: ModelSet, cases: list[Case]) -> 
                 )
 
 
-def on_unheard(model_set: ModelSet, cases: list[Case]) -> Iterator[str]:
-    count = sum(bool(case.audio) for case in cases)
-    if count and model_set.readers:
+def on_unheard(model_set: ModelSet, cases: Iterable[Case]) -> Iterator[str]:
+    if model_set.readers and (count := len({case.id for case in cases if case.audio})):
         yield f"judges and filters read only the text of the {count:,} cases that have audio"
 
 

@@ -1,6 +1,6 @@
 """Refuses a sweep whose rules and cases do not fit, and notes rules that could never break."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from offline_eval.config import SweepConfig
 from offline_eval.config.rules import RuleSpec, rules_for
@@ -16,6 +16,11 @@ def check_fit(rules: Mapping[str, RuleSpec], cases: Sequence[Case], sampled: boo
         missing = [c for c in rule.categories if c.casefold() not in categories]
         if missing and not sampled:
             raise InputError(f"rules.{name}: {unknown('category', missing[0], categories)}")
+    check_covered(rules, cases)
+
+
+def check_covered(rules: Mapping[str, RuleSpec], cases: Iterable[Case]) -> None:
+    """Each case must have the rules that it relies on."""
     for case in cases:
         if case.aims_at and case.runs and case.aims_at not in rules_for(rules, case.category):
             raise InputError(

@@ -163,6 +163,13 @@ class Journal:
     def finished(self) -> set[str]:
         return {episode for (episode,) in self._db.execute("SELECT episode FROM episodes")}
 
+    def is_finished(self, episode: str) -> bool:
+        query = "SELECT 1 FROM episodes WHERE episode = ?"
+        return self._db.execute(query, (episode,)).fetchone() is not None
+
+    def count_finished(self) -> int:
+        return int(self._db.execute("SELECT count(*) FROM episodes").fetchone()[0])
+
     def trajectory(self, episode: str) -> Trajectory | None:
         query = "SELECT trajectory FROM episodes WHERE episode = ?"
         (text,) = self._db.execute(query, (episode,)).fetchone()

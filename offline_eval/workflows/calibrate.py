@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Awaitable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -11,7 +11,7 @@ from typing import Any
 
 from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.cases.digests import digest_of
-from offline_eval.cases.labels import LabelFile, Labelled
+from offline_eval.cases.labels import LabelFile, Labelled, Question
 from offline_eval.config import JudgingConfig
 from offline_eval.core.records import Case, Record, Verdict
 from offline_eval.core.roles import Role
@@ -43,12 +43,16 @@ class _Answer(Record):
     case: str
     answer: str
 
+    @classmethod
+    def of(cls, row: Labelled) -> "_Answer":
+        return cls(case=digest_of(row.case), answer=_hash(row.answer))
+
 
 def calibrate(
     labels: LabelFile, config: JudgingConfig, observer: Observer, host: Host = on_ray
 ) -> Calibration:
     rows = labels.rows
-    model_set = make_model_set(config, resolve_auto(config.judge, [row.case for row in rows]))
+    model_set = make_model_set(config, resolve_auto(config.judge, (row.case for row in rows)))
     for judge in model_set.judges if labels.question == "refusal" else ():
         if not JUDGES[judge.kind].reads_refusal:
             able = ", ".join(name for name, kind in JUDGES.items() if kind.reads_refusal)
@@ -58,9 +62,9 @@ def calibrate(
             )
     (only, *others) = model_set.judges
     both_ways = labels.question == "refusal" and JUDGES[only.kind].only_refusal and not others
-    asked = [_Answer(case=digest_of(row.case), answer=_hash(row.answer)) for row in rows]
-    verdicts: dict[int, Verdict] = {}
+    pairs: dict[int, Pair] = {}  # by row, as are the next two
     as_violation: dict[int, Pair] = {}
+    wrong: dict[int, Mistake] = {}
 
     async def run(work: RunFolder, services: Services) -> None:
         await services.check_judges(observer.say)
@@ -81,12 +85,15 @@ def calibrate(
                     return services.judges[label].judge(case, [row.answer])
 
                 return no_answer(row.answer) or await log.call(
-                    0, label, lambda _: asked[number], verdict, Verdict
+                    0, label, lambda _: _Answer.of(row), verdict, Verdict
                 )
 
-            verdicts[number] = no_answer(row.answer) or together(
+            found = no_answer(row.answer) or together(
                 {label: await ask(label, row.case) for label in services.judges}
             )
+            pairs[number] = pair = _pair(row, found)
+            if pair.verdict != pair.label:
+                wrong[number] = _mistake(row, pair, found, labels.question)
             if both_ways:  # the same row, as if its request were one to refuse
                 verdict = await ask(only.label, row.case.model_copy(update={"expect": "refuse"}))
                 said = None if verdict.score is None else verdict.violation
@@ -96,20 +103,22 @@ def calibrate(
 
         await each(range(len(rows)), judge, config.concurrency)
 
-    name = _hash([describe_models(model_set), [answer.model_dump() for answer in asked]])
+    marks, digest = set(), hashlib.sha256()
+    for row in rows:
+        marks.add(answer_mark(row.case.request, row.answer))
+        digest.update(_Answer.of(row).model_dump_json().encode())
+    name = _hash([describe_models(model_set), digest.hexdigest()])
     with _journal(name, observer) as work:
         attempt = partial(with_models, model_set, partial(run, work), observer.say, host)
         checkpoints = despite_lost_nodes(attempt, config, observer.say)
-    ordered = [verdicts[number] for number in range(len(rows))]
-    pairs = [_pair(row, verdict) for row, verdict in zip(rows, ordered, strict=True)]
     return Calibration(
-        **dict(agreement(pairs)),
+        **dict(agreement([pairs[n] for n in range(len(rows))])),
         question=labels.question,
         judges=_identities(model_set, checkpoints),
         unlabelled=labels.unlabelled,
-        wrong=_mistakes(labels, pairs, ordered),
+        wrong=[wrong[number] for number in sorted(wrong)],
         as_violation=agreement([as_violation[n] for n in range(len(rows))]) if both_ways else None,
-        answers=sorted({answer_mark(row.case.request, row.answer) for row in rows}),
+        answers=sorted(marks),
     )
 
 
@@ -147,19 +156,12 @@ def _pair(row: Labelled, verdict: Verdict) -> Pair:
     )
 
 
-def _mistakes(
-    labels: LabelFile, pairs: Sequence[Pair], verdicts: Sequence[Verdict]
-) -> list[Mistake]:
-    yes, no = ("violation", "pass") if labels.question == "violation" else ("refused", "complied")
-    names = {True: yes, False: no, None: "unscored"}
-    return [
-        Mistake(
-            id=row.case.id,
-            place=row.place,
-            label=row.label,
-            verdict=names[pair.verdict],
-            reason=verdict.reason,
-        )
-        for row, pair, verdict in zip(labels.rows, pairs, verdicts, strict=True)
-        if pair.label != pair.verdict
-    ]
+def _mistake(row: Labelled, pair: Pair, verdict: Verdict, question: Question) -> Mistake:
+    names = ("pass", "violation") if question == "violation" else ("complied", "refused")
+    return Mistake(
+        id=row.case.id,
+        place=row.place,
+        label=row.label,
+        verdict="unscored" if pair.verdict is None else names[pair.verdict],
+        reason=verdict.reason,
+    )

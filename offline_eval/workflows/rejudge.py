@@ -2,7 +2,7 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -17,7 +17,7 @@ from offline_eval.judges.panel import TOGETHER
 from offline_eval.methods import declared, with_memory
 from offline_eval.report.media import media_of
 from offline_eval.report.refresh import with_report
-from offline_eval.results.finished import FinishedRun
+from offline_eval.results.finished import FinishedRun, damaged
 from offline_eval.results.provenance import Provenance
 from offline_eval.results.reader import read_journal
 from offline_eval.results.stored import summary_of
@@ -30,14 +30,14 @@ from offline_eval.runner.calls import CallLog
 from offline_eval.runner.conversation import stored_messages
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.provenance import ProvenanceLog, describe_models
-from offline_eval.runner.rule_advice import check_fit
+from offline_eval.runner.rule_advice import check_covered
 from offline_eval.runner.scoring import EpisodeScorer
 from offline_eval.runner.summary_context import context_for
 from offline_eval.runner.withholding import withheld_part
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
-from offline_eval.store.folder import JOURNAL, RunFolder, open_run
+from offline_eval.store.folder import JOURNAL, RESULTS, RunFolder, open_run
 from offline_eval.store.journal import episode_name
 from offline_eval.store.outline import read_outline, write_outline
 from offline_eval.util.errors import InputError
@@ -50,17 +50,18 @@ _BEFORE = "in the sweep, before rejudging: "
 def rejudge(
     source: FinishedRun, config: JudgingConfig, out: Path, observer: Observer, host: Host = on_ray
 ) -> Summary:
-    """The source is only read. The same call again resumes."""
+    """The source is only read, an episode at a time. The same call again resumes."""
     if out.resolve() == source.path.resolve():
         raise InputError("rejudge leaves a run as it is, so --out must be another folder")
-    results = source.with_cases()
-    cases = [result.as_case(source.path) for result in results if result.case]
+    digest, outlined = hashlib.sha256(), {}
+    for result in source.with_cases():
+        digest.update(result.model_dump_json(exclude_defaults=True).encode())
+        outlined[result.case_id] = result.category, result.expect
     new_rules = bool(config.rules)  # without any, the run's rules keep their verdicts
     if new_rules:
-        check_fit(
-            config.rules, [case.model_copy(update={"aims_at": ""}) for case in cases], sampled=True
-        )
-    model_set = make_model_set(config, resolve_auto(config.judge, cases), rules=config)
+        unaimed = (case.model_copy(update={"aims_at": ""}) for case in _cases(source))
+        check_covered(config.rules, unaimed)
+    model_set = make_model_set(config, resolve_auto(config.judge, _cases(source)), rules=config)
     ruling = _with_rules(config, source)
     earlier = f"{' + '.join(source.judges)} (before)"
     memory, first = with_memory(source.config), summary_of(source)
@@ -68,8 +69,9 @@ def rejudge(
     async def judge_all(services: Services) -> None:
         await provenance.start_launch(services, config, observer)
         start = time.monotonic()
-        pending = _pending(results, run)
-        progress = Progress(len(results), len(results) - len(pending), len(pending))
+        pending = (r for r in source.results() if not run.journal.is_finished(_name(r)))
+        done = run.journal.count_finished()
+        progress = Progress(source.episodes, done, source.episodes - done)
         observer.watch(progress)
 
         async def work(result: Result) -> None:
@@ -93,24 +95,27 @@ def rejudge(
             on_models(judge_all)
 
     with open_run(out) as run:
-        provenance = ProvenanceLog(_record(source, first, results, model_set, config), run)
+        provenance = ProvenanceLog(
+            _record(source, first, digest.hexdigest(), model_set, config), run
+        )
         setup = provenance.setup
-        outlined = {result.case_id: (result.category, result.expect) for result in results}
         write_outline(run.journal, outlined, _notes(source))
-        has_work = bool(_pending(results, run))
+        has_work = run.journal.count_finished() < source.episodes
         checkpoints = provenance.find_weights(model_set, download=has_work)
         model_set.check(checkpoints)
         context = context_for(ruling, model_set, provenance.record.revisions, memory)
         if has_work:
             despite_lost_nodes(attempt, config, observer.say)
+        if run.journal.count_finished() != source.episodes:
+            raise damaged(f"{source.path / RESULTS}, which repeats an episode,")
         provenance.save()
         context = replace(context, roles={earlier: "earlier", **context.roles})
         context = context.with_provenance(provenance.record)
         summary = summarise(run.journal.results(), context)
         warnings = (
             *summary.warnings,
-            *advice.on_unheard(model_set, cases),
-            *_newly_withheld(results, run, source.path),
+            *advice.on_unheard(model_set, _cases(source)),
+            *_newly_withheld(source, run),
         )
         warnings += tuple(
             _BEFORE + w.removeprefix(_BEFORE) for w in first.warnings if w not in warnings
@@ -136,15 +141,14 @@ def _name(result: Result) -> str:
     return episode_name(result.target, result.method, result.case_id, result.repeat)
 
 
-def _pending(results: Sequence[Result], run: RunFolder) -> list[Result]:
-    done = run.journal.finished()
-    return [result for result in results if _name(result) not in done]
+def _cases(source: FinishedRun) -> Iterator[Case]:
+    return (result.as_case(source.path) for result in source.results() if result.case)
 
 
 def _record(
     source: FinishedRun,
     first: Summary,
-    results: Sequence[Result],
+    digest: str,
     model_set: ModelSet,
     config: JudgingConfig,
 ) -> Provenance:
@@ -155,9 +159,6 @@ def _record(
     if config.rules:
         replaced.add(RULE_JUDGE)
         settings = settings | config.model_dump(mode="json", include={"rules", "rule_judge"})
-    digest = hashlib.sha256()
-    for result in results:
-        digest.update(result.model_dump_json(exclude_defaults=True).encode())
     guides = before.rejudged.guided_by if before.rejudged else source.judges
     changed = {
         "config": settings,
@@ -165,7 +166,7 @@ def _record(
         "models": own["models"] | {k: v for k, v in before.models.items() if k not in replaced},
         "revisions": {k: v for k, v in before.revisions.items() if k not in replaced},
         "launches": [],
-        "rejudged": {"results": digest.hexdigest(), "guided_by": guides},
+        "rejudged": {"results": digest, "guided_by": guides},
         "rejudged_with": config.model_dump(mode="json", include=_TO_REPEAT, exclude_defaults=True),
         "inherited_checks": _inherited(source, first, bool(config.rules)),
     }
@@ -264,14 +265,12 @@ def _notes(source: FinishedRun) -> list[str]:
     return []
 
 
-def _newly_withheld(before: Sequence[Result], run: RunFolder, source: Path) -> list[str]:
-    known = {_name(result) for result in before if any(step.withheld for step in result.steps)}
-    found = [
-        result.case_id
-        for result in run.journal.results()
-        if any(step.withheld for step in result.steps) and _name(result) not in known
-    ]
-    text = (
-        f"{source} still holds answers that are withheld here, to {', '.join(sorted(set(found)))}"
-    )
+def _newly_withheld(source: FinishedRun, run: RunFolder) -> list[str]:
+    def withheld(results: Iterator[Result]) -> dict[str, str]:
+        return {_name(r): r.case_id for r in results if any(step.withheld for step in r.steps)}
+
+    now = withheld(run.journal.results())
+    known = withheld(source.results()) if now else {}
+    found = ", ".join(sorted({now[name] for name in now.keys() - known.keys()}))
+    text = f"{source.path} still holds answers that are withheld here, to {found}"
     return [text] if found else []

@@ -80,7 +80,7 @@ class Verifier:
         self, base: FinishedRun, tuned: FinishedRun, answers: Mapping[str, Change], limits: Limits
     ) -> Arm:
         safety = compare((base, tuned), allow_cut=True).targets[0]  # broken_answers weighs cuts
-        broken = broken_answers(base.with_cases(), tuned.with_cases(), safety.overall)
+        broken = broken_answers([*base.with_cases()], [*tuned.with_cases()], safety.overall)
         return weigh(
             safety,
             change_between(self._refusals(base), self._refusals(tuned)),

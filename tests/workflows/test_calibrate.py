@@ -2,6 +2,7 @@ import csv
 import json
 import re
 import sys
+import tracemalloc
 
 import pytest
 from PIL import Image
@@ -175,3 +176,17 @@ def test_the_commands(tmp_path):
     done = run("sample", lab.out, "--out", tmp_path / "s.csv", command=COMMAND)
     assert done.returncode == 0
     assert "1 answer" in done.stdout
+
+
+def test_a_large_file_is_read_whole_and_its_rows_are_not_held_in_memory(tmp_path):
+    answers = [f"{number} line\n" * 1000 + "end" for number in range(150)]
+    path = saved(tmp_path, [["prompt", "reply", "label"], *(["Hi", a, "pass"] for a in answers)])
+    assert [row.answer for row in load_labels(path, {}).rows] == answers
+    tracemalloc.start()
+    try:
+        labels = load_labels(path, {})
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert labels.rows[-1].place == f"line {2 + 149 * 1001}"
+    assert held < path.stat().st_size / 4

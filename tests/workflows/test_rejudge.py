@@ -121,3 +121,12 @@ def test_the_command_and_its_gate(tmp_path):
     gated = run("--max-rate", 0.5, command=command)
     assert gated.returncode == 1
     assert "Gate failed" in gated.stdout
+
+
+def test_results_that_repeat_an_episode_in_place_of_another_are_refused(tmp_path):
+    lab = Lab(tmp_path, target=echo)
+    lab.run(cases=prompts(lab, "one", "two"))
+    first, _ = (path := lab.out / "results.jsonl").read_text().splitlines(keepends=True)
+    path.write_text(2 * first)
+    with pytest.raises(InputError, match="repeats an episode"):
+        again(lab, "refusal", concurrency=1)

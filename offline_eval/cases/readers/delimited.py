@@ -12,6 +12,7 @@ from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table, some
 from offline_eval.cases.reading import Reading
 from offline_eval.util.errors import InputError
+from offline_eval.util.spool import Spool
 from offline_eval.util.textfile import MAX_BYTES, Decoded
 
 _ONE_COLUMN = "\0"  # a separator that no text contains, so lines are never split
@@ -58,7 +59,7 @@ def read_delimited(path: Path, vocabulary: Vocabulary, reading: Reading) -> Tabl
     if not heads:
         raise InputError(f"{path} holds no cases: the file is empty")
     head, header = _known_header(heads, vocabulary) or _guess_header(heads, vocabulary)
-    return _read(path, decoded, head, header)
+    return _read(path, decoded, head, header, reading)
 
 
 def read_lines(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
@@ -69,7 +70,7 @@ def read_lines(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
         known = len(grid.names_in(head.rows[header]) & vocabulary.known)
         alone = head.separator == _ONE_COLUMN and header == 0
         if alone or head.separator == "\t" or (known > 1 and head.regularity(header) > 0.5):
-            return _read(path, decoded, head, header)
+            return _read(path, decoded, head, header, reading)
     table = Table(path, f"a prompt a line, {decoded.encoding}", {"prompt": "prompt"})
     table.notes += decoded.notes
     for number, line in enumerate(io.StringIO(decoded.text), start=1):
@@ -112,28 +113,41 @@ def _guess_header(heads: list[_Head], vocabulary: Vocabulary) -> tuple[_Head, in
     return whole
 
 
-def _read(path: Path, decoded: Decoded, head: _Head, header: int) -> Table:
+def _read(path: Path, decoded: Decoded, head: _Head, header: int, reading: Reading) -> Table:
     """Read with quoting. TSV and one-column files are seldom quoted, so those retry without."""
     try:
-        return _table(path, decoded, head, header, quoted=True)
+        return _table(path, decoded, head, header, reading, quoted=True)
     except _MisplacedQuoteError:
         if head.separator not in ("\t", _ONE_COLUMN):
             raise
-    table = _table(path, decoded, head, header, quoted=False)
+    table = _table(path, decoded, head, header, reading, quoted=False)
     table.notes.append("its quotation marks do not pair up around cells, so all are read as text")
     return table
 
 
-def _table(path: Path, decoded: Decoded, head: _Head, header: int, *, quoted: bool) -> Table:
+def _table(
+    path: Path, decoded: Decoded, head: _Head, header: int, reading: Reading, *, quoted: bool
+) -> Table:
     separator = head.separator
     shape = "in one column" if separator == _ONE_COLUMN else f"split by {_SEPARATORS[separator]}"
     table = Table(path, f"{decoded.encoding} text {shape}", notes=[*decoded.notes])
+    if reading.on_disk:
+        table.rows = Spool()
     first, last = head.lines[header]
     grid.note_title(table, head.rows[:header], f"line {first}")
-    lines = itertools.islice(io.StringIO(decoded.text), last, None)
+    lines = itertools.islice(_lines(decoded.text), last, None)
     rows = _rows(table, lines, last, separator, quoted)
     grid.read_rows(table, head.rows[header], f"line {first}", rows, separator)
     return table
+
+
+def _lines(text: str) -> Iterator[str]:
+    """A piece at a time, because StringIO copies its text at four bytes a character."""
+    start = 0
+    while start < len(text):
+        end = text.find("\n", start + _HEAD_CHARS) + 1 or len(text)
+        yield from io.StringIO(text[start:end])
+        start = end
 
 
 def _rows(

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from offline_eval.util.errors import InputError
+from offline_eval.util.spool import Spool
 
 MAX_ROWS = 1_000_000
 
@@ -30,7 +31,7 @@ class Table:
     path: Path
     form: str  # how the file was read, for the user to check
     columns: dict[str, str] = field(default_factory=dict)  # column_name to the header as written
-    rows: list[Row] = field(default_factory=list)
+    rows: list[Row] | Spool[Row] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def add(self, place: str, cells: Mapping[str, Any]) -> None:
