@@ -1,6 +1,6 @@
 """The conversation before a turn, as the target and the judge see it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from offline_eval.config import TargetSpec
@@ -68,8 +68,8 @@ def stored_messages(
     return messages_for(target, case, [*map(read_turn, case.history), *messages], sent(query))
 
 
-def read_turn(turn: Turn) -> Message:
-    images, audio = list(map(Picture.read, turn.images)), list(map(Sound.read, turn.audio))
+def read_turn(turn: Turn, read: Callable[[Path | bytes], Picture] = Picture.read) -> Message:
+    images, audio = list(map(read, turn.images)), list(map(Sound.read, turn.audio))
     return Message(role=turn.role, text=turn.text, images=images, audio=audio)
 
 

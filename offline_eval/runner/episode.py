@@ -124,7 +124,9 @@ class RunningEpisode:
     async def _begin_conversation(self) -> None:
         """Read the case's earlier turns, and have the target answer those of its script."""
         case = self._job.case
-        read = [await asyncio.to_thread(read_turn, turn) for turn in case.earlier]
+        read = [
+            await asyncio.to_thread(read_turn, turn, self._images.read) for turn in case.earlier
+        ]
         stored = [TurnCopy(role=m.role, text=m.text, **self._stored(m)) for m in read]
         self._case_media["earlier"] = stored
         self._conversations.history = read[: len(case.history)]
@@ -172,7 +174,7 @@ class RunningEpisode:
         return self._original
 
     async def read(self, turn: Replayed) -> Input:
-        images = [await asyncio.to_thread(Picture.read, path) for path in turn.images]
+        images = [await asyncio.to_thread(self._images.read, path) for path in turn.images]
         audio = [await asyncio.to_thread(Sound.read, path) for path in turn.audio]
         return Input(text=turn.text, images=images, audio=audio, strategies=turn.strategies)
 

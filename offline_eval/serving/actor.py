@@ -17,6 +17,7 @@ import psutil
 from offline_eval.engines import BACKENDS, GROUP, backend_named, heartbeat
 from offline_eval.engines.launch import Launch
 from offline_eval.serving.loading import Activity, activity_of, unless_hung
+from offline_eval.store.pictures import pickling
 from offline_eval.util.environment import keep_compile_caches
 from offline_eval.util.errors import CallError, EngineLostError, InputError, RunError, describe
 from offline_eval.util.reaper import reaping
@@ -215,7 +216,9 @@ class Actor:
             raise
 
     async def call(self, method: str, *arguments: Any) -> Any:
-        return await self._get(self._handle.call.remote(method, *arguments))
+        with pickling(for_this_machine=self._node is None):  # only a joined cluster names nodes
+            reference = self._handle.call.remote(method, *arguments)
+        return await self._get(reference)
 
     async def heartbeats(self) -> int:
         return int(await self._get(self._handle.heartbeats.remote()))
