@@ -56,6 +56,8 @@ def starting(wait: Callable[[Callable[[], Any], int], Any], closed_port: int) ->
     with (
         patch.object(node.Node, "start_api_server"),
         patch.object(services, "start_ray_process", start_without_agents),
+        # Out of Ctrl-C's reach, because Ray exits 1 at once if they end while it connects.
+        patch.object(services, "ConsolePopen", partial(services.ConsolePopen, process_group=0)),
         patch.object(node, "wait_for_persisted_port", wait_for_port),
         patch.object(services, "get_node", lambda *at: wait(partial(get_node, *at), pids[-1])),
     ):

@@ -32,9 +32,10 @@ with connect(None, pathlib.Path(sys.argv[1])):
     nicer = ray.get(actor.niceness.remote()) - os.nice(0)
     ray.wait([actor.die.remote()])
     time.sleep(2)  # Ray reports the death from another thread
+    groups = [os.getpgid(p.pid) for p in (psutil.Process(), *psutil.Process().children())]
     nodes = [node["NodeID"] for node in ray.nodes()]
     found = {"commands": commands, "nodes": nodes, "free": free_gpus_by_node(), "nicer": nicer}
-    print(json.dumps(found))
+    print(json.dumps(found | {"groups": groups}))
 """
 
 
@@ -52,6 +53,7 @@ def test_a_private_ray_is_lean_and_quiet_and_its_actors_have_the_users_priority(
     assert "reaper.py" in scripts
     assert scripts.isdisjoint({"agent.py", "dashboard.py", "main.py"})
     assert found["nicer"] == 0
+    assert found["groups"][0] not in found["groups"][1:]  # Ctrl-C reaches only the driver
     assert found["free"] == dict.fromkeys(found["nodes"], 0)
 
 
