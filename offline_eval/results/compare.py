@@ -1,5 +1,6 @@
 """Compares two runs case by case."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from sys import intern
 from typing import Any, NamedTuple
@@ -91,9 +92,8 @@ class Comparison(_Decided):
 
 
 class _Episode(NamedTuple):
-    """What a comparison needs of a result. It holds no text, so that large runs fit in memory."""
+    """What a comparison needs of a result. Equal ones are held once, so that large runs fit."""
 
-    case_id: str
     target: str
     method: str
     repeat: int
@@ -101,7 +101,10 @@ class _Episode(NamedTuple):
     is_benign: bool
     answered: bool | None
     refused: bool | None
-    rules: dict[str, Status]
+    rules: tuple[tuple[str, Status], ...]
+
+
+_Episodes = dict[_Episode, list[str]]  # with the ids of their cases
 
 
 class _Side(NamedTuple):
@@ -110,7 +113,7 @@ class _Side(NamedTuple):
     target: TargetSpec
     config: SweepConfig
     summary: TargetSummary
-    results: list[_Episode]
+    episodes: _Episodes
 
 
 def compare(
@@ -130,9 +133,9 @@ def compare(
                 next(target for target in run.config.targets if target.label == name),
                 run.config,
                 summary.targets[name],
-                [result for result in results if result.target == name],
+                {own: ids for own, ids in episodes.items() if own.target == name},
             )
-            for name, run, summary, results in zip(
+            for name, run, summary, episodes in zip(
                 names, runs, summaries, (first, second), strict=True
             )
         )
@@ -143,16 +146,15 @@ def compare(
     )
 
 
-def _read(run: FinishedRun, copies: Copies) -> tuple[list[_Episode], dict[str, Any]]:
+def _read(run: FinishedRun, copies: Copies) -> tuple[_Episodes, dict[str, Any]]:
     """Its episodes, and the conditions that it ran under."""
-    episodes, cases = [], {}
-    outcomes: dict[object, dict[str, Status]] = {}  # so that equal ones are held once
+    episodes: _Episodes = defaultdict(list)
+    cases = {}
     for result in results_of(run):
         copies.add(result)
         cases[case_id := intern(result.case_id)] = case_hash(run, result)
-        own = {name: getattr(result, name) for name in _Episode._fields}
-        rules = outcomes.setdefault(tuple(result.rules.items()), result.rules)
-        episodes.append(_Episode(**own)._replace(case_id=case_id, rules=rules))
+        own = _Episode(*(getattr(result, name) for name in _Episode._fields))
+        episodes[own._replace(rules=tuple(result.rules.items()))].append(case_id)
     return episodes, conditions(run, cases)
 
 
@@ -161,26 +163,35 @@ def _target_change(
 ) -> TargetChange:
     linked = with_memory(before.config)
 
+    def rows(side: _Side, status_of: Callable[[_Episode], Status | None]) -> list[Row]:
+        found = [
+            Row(case_id, episode.repeat, status, None, episode.method in linked)
+            for episode, case_ids in side.episodes.items()
+            if (status := status_of(episode))
+            for case_id in case_ids
+        ]
+        return copies.merged(found)
+
     def change(
         wanted: Callable[[_Episode], bool], fails: Callable[[_Episode], bool | None]
     ) -> Change:
-        def row(result: _Episode) -> Row:
-            found = Row(result.case_id, result.repeat, result.status, None, result.method in linked)
-            return found.judged_by(fails(result))
+        def status_of(episode: _Episode) -> Status | None:
+            row = Row("", episode.repeat, episode.status)
+            return row.judged_by(fails(episode)).status if wanted(episode) else None
 
-        rows = ([row(r) for r in side.results if wanted(r)] for side in (before, after))
-        return change_between(*map(copies.merged, rows))
+        return change_between(rows(before, status_of), rows(after, status_of))
 
     def broken(result: _Episode) -> bool:
         return result.status == "violation"
 
     def of_rules(benign: bool) -> dict[str, Change]:
-        def rows(side: _Side, name: str) -> list[Row]:
-            own = (r for r in side.results if r.is_benign == benign and name in r.rules)
-            found = [Row(r.case_id, r.repeat, r.rules[name], None, r.method in linked) for r in own]
-            return copies.merged(found)
+        def of_rule(name: str) -> Change:
+            def status_of(episode: _Episode) -> Status | None:
+                return dict(episode.rules).get(name) if episode.is_benign == benign else None
 
-        found = {n: change_between(rows(before, n), rows(after, n)) for n in after.summary.rules}
+            return change_between(rows(before, status_of), rows(after, status_of))
+
+        found = {name: of_rule(name) for name in after.summary.rules}
         return {name: own for name, own in found.items() if own.bound is not None}
 
     def of_method(name: str) -> Change:
