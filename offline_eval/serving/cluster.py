@@ -100,6 +100,8 @@ def _start(folder: Path, mark: dict[str, str], stall_seconds: float) -> Iterator
     # Ray would run the actors at nice 15, where any other job on the machine starves them.
     tuning = startup.limits(stall_seconds) | {"RAY_worker_niceness": "0"}
     tuning["RAY_enable_metrics_collection"] = "0"  # there is no agent to send them to
+    # The driver would wait for these workers in native code, where no interrupt reaches it.
+    tuning |= dict.fromkeys(("RAY_enable_worker_prestart", "RAY_prestart_worker_first_driver"), "0")
     tuning = {name: os.environ.get(name, value) for name, value in tuning.items()}
     wait = partial(startup.while_progressing, stall_seconds=max(stall_seconds, _LEAST_WAIT))
     with environment(loopback_with_token | tuning), socket.socket() as closed:
@@ -120,7 +122,8 @@ def _start(folder: Path, mark: dict[str, str], stall_seconds: float) -> Iterator
             with ray_internals.without_crash_reports():
                 yield
         finally:
-            ray.shutdown()
+            with ray_internals.without_draining():
+                ray.shutdown()
 
 
 @contextmanager

@@ -64,6 +64,16 @@ def starting(wait: Callable[[Callable[[], Any], int], Any], closed_port: int) ->
         yield
 
 
+def without_draining() -> AbstractContextManager[object]:
+    """End Ray's processes at once. A private Ray has nothing to save in the second they get."""
+    from ray._private.node import Node
+
+    kill_all = Node.kill_all_processes
+    return patch.object(
+        Node, "kill_all_processes", lambda node, **_: kill_all(node, check_alive=False, wait=True)
+    )
+
+
 def without_signal_handler() -> AbstractContextManager[object]:
     """On SIGTERM, Ray's would drain the node for 30 s, and exit with a status of its own."""
     return patch("ray._private.utils.set_sigterm_handler")

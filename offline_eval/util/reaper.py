@@ -7,6 +7,7 @@ module runs as a process of its own, until its pipe from that one closes.
 import os
 import select
 import shutil
+import signal
 import subprocess
 import sys
 import time
@@ -74,4 +75,5 @@ def _kill(processes: Iterable[psutil.Process]) -> None:
 
 
 if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a scheduler sends it to every process of a job
     _reap(sys.argv[1], sys.argv[2], map(int, sys.argv[3:]))
