@@ -106,7 +106,7 @@ def main() -> int:
         verdict(f"{ours:.1f} s against {bare:.1f} s", ours / bare, OF_TIME, at_most=True)
         stops = []
         for moment in range(1, MOMENTS + 1):
-            job = sweep(cases, work / f"stopped-{moment}")
+            job = sweep("canary", work / f"stopped-{moment}")
             time.sleep(ours * (moment / (MOMENTS + 1)) ** 1.5)  # most happens early
             stops.append(seconds_to_stop(job, (signal.SIGINT, signal.SIGTERM)[moment % 2]))
         verdict(f"Seconds to stop, the longest of {MOMENTS}", max(stops), TO_STOP, at_most=True)
