@@ -133,6 +133,7 @@ def test_no_home(command, monkeypatch, line):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_sweep_by_a_user_with_no_home_and_no_name(finished):
     stranger = [*isolated(), "unshare", "--map-user=54321", "env", "-uHOME", "-uXDG_CACHE_HOME"]
     done = run("sweep", "sweep.toml", "--out", "b", command=[*stranger, *COMMAND], cwd=finished)
