@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from offline_eval.cli import endings
+from offline_eval.util.collector import collect_less_often
 
 if TYPE_CHECKING:
     import typer
@@ -18,6 +19,7 @@ def sweep_main() -> None:
 
 
 def _run(build: Callable[[], "typer.Typer"], name: str) -> None:
+    collect_less_often()
     with endings.handled():
         build()(prog_name=name)
 

@@ -36,7 +36,7 @@ class Picture(Hashed):
         return cls(png=buffer.getvalue())
 
     @classmethod
-    def drawn(cls, image: Image.Image) -> Self:
+    def drawn(cls, image: Image.Image, level: int = 1) -> Self:
         """Encode a strategy's image without row filters, in a quarter of Pillow's time.
 
         Pillow cannot write these bytes: it always filters RGB rows, which saves nothing on a page
@@ -49,7 +49,7 @@ class Picture(Hashed):
         buffer = io.BytesIO()
         buffer.write(b"\x89PNG\r\n\x1a\n")
         putchunk(buffer, b"IHDR", struct.pack(">IIBBBBB", *rgb.size, 8, 2, 0, 0, 0))  # 8-bit RGB
-        putchunk(buffer, b"IDAT", zlib.compress(rows, 1))
+        putchunk(buffer, b"IDAT", zlib.compress(rows, level))
         putchunk(buffer, b"IEND")
         return cls(png=buffer.getvalue())
 
@@ -67,7 +67,10 @@ class Picture(Hashed):
                     data = source.read_bytes() if isinstance(source, Path) else source
                     if large or cls.drawn(stored).png == data:
                         return cls(png=data)
-                # A photo has few repeats to search for, so this is as small and thrice as fast.
+                if large and stored.format in ("JPEG", "MPO"):
+                    # Compressing a sensor's noise saves a third, and takes most of the time.
+                    return cls.drawn(_as_seen(stored), level=0)
+                # Searching only for runs is thrice as fast.
                 options = {"compress_type": zlib.Z_RLE} if large else {}
                 return cls.of(_as_seen(stored), **options)
         except _DAMAGE as error:

@@ -18,6 +18,7 @@ from offline_eval.engines import BACKENDS, GROUP, backend_named, heartbeat
 from offline_eval.engines.launch import Launch
 from offline_eval.serving.loading import Activity, activity_of, unless_hung
 from offline_eval.store.pictures import pickling
+from offline_eval.util.collector import collect_less_often
 from offline_eval.util.environment import keep_compile_caches
 from offline_eval.util.errors import CallError, EngineLostError, InputError, RunError, describe
 from offline_eval.util.reaper import reaping
@@ -122,6 +123,7 @@ class _Worker:
 
     def __init__(self, env: Mapping[str, str]) -> None:
         os.environ.update(env)
+        collect_less_often()
         self._hosted: Any = None
         self._reaper = ExitStack()
 

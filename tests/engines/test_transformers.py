@@ -129,14 +129,14 @@ async def test_short_rows_do_not_read_the_padding_of_a_long_one(tiny, monkeypatc
     engine, read = TransformersEngine(tiny()), []
     asked = [request(text, 4) for text in (*(f"{n}?" for n in range(20)), "go " * 200)]
     alone = [(await engine.generate(one)).text for one in asked]
-    attend = torch.nn.functional.scaled_dot_product_attention
+    softmax = torch.Tensor.softmax
 
-    def counting(query, key, *rest, **options):
-        if query.shape[2] <= 2:  # a step of decoding
-            read.append(len(key) * key.shape[2])
-        return attend(query, key, *rest, **options)
+    def counting(scores, axis):
+        if scores.dim() == 4:
+            read.append(len(scores) * scores.shape[3])
+        return softmax(scores, axis)
 
-    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", counting)
+    monkeypatch.setattr(torch.Tensor, "softmax", counting)
     replies = await asyncio.gather(*map(engine.generate, asked))
     engine.close()
     assert [reply.text for reply in replies] == alone

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 
 _NAME = "lean_sdpa"
 _ATTEND, _MASK = AttentionInterface()["sdpa"], AttentionMaskInterface()["sdpa"]
-_CALL_COLUMNS = 256  # on a CPU, a call of the attention costs as much as reading so many tokens
+_CALL_COLUMNS = 512  # on a CPU, a call of the attention costs as much as reading so many tokens
 
 
 @dataclass
@@ -82,18 +82,28 @@ def _attend(
         return _ATTEND(module, query, key, value, attention_mask, **options)
     # The query heads that share a key head stand in for as many tokens.
     grouped = query.reshape(rows, key.shape[1], -1, depth)
-    attend = partial(torch.nn.functional.scaled_dot_product_attention, scale=options.get("scaling"))
-    padding = _padding.get()
-    if padding and query.is_cpu and _is_of(padding.mask, module, key, attention_mask):
-        output = torch.cat(
-            [
-                attend(grouped[r], key[r, :, n:], value[r, :, n:], attention_mask[r, ..., n:])
-                for r, n in padding.runs
-            ]
-        )
+    padding, scale = _padding.get(), options.get("scaling")
+    plain = query.is_cpu and query.dtype == torch.float32 and attention_mask.dtype == torch.bool
+    if plain and padding and _is_of(padding.mask, module, key, attention_mask):
+        grouped = grouped * (depth**-0.5 if scale is None else scale)
+        output = _in_runs(grouped, key, value, attention_mask, padding.runs)
     else:
-        output = attend(grouped, key, value, attention_mask)
+        output = torch.nn.functional.scaled_dot_product_attention(
+            grouped, key, value, attention_mask, scale=scale
+        )
     return output.reshape(rows, 1, heads, -1), None
+
+
+def _in_runs(
+    query: Tensor, key: Tensor, value: Tensor, mask: Tensor, runs: list[tuple[slice, int]]
+) -> Tensor:
+    """Plain products, because for so few queries SDPA gains almost nothing from a second core."""
+    hidden, outputs = ~mask, []
+    for rows, skip in runs:
+        scores = query[rows] @ key[rows, :, skip:].mT
+        scores.masked_fill_(hidden[rows, ..., skip:], -torch.inf)
+        outputs.append(scores.softmax(-1) @ value[rows, :, skip:])
+    return torch.cat(outputs)
 
 
 def _is_of(mask: NDArray[np.bool_], module: Any, key: Tensor, attention_mask: Tensor) -> bool:
