@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 
 import regex
@@ -30,9 +31,13 @@ def _check_name(name: str) -> str:
 RuleName = Annotated[str, AfterValidator(_check_name)]
 
 
+def is_long_enough(secret: str) -> bool:
+    return sum(character.isalnum() for character in secret) >= _SHORTEST_SECRET
+
+
 def check_secrets(secrets: tuple[str, ...], hint: str = "") -> tuple[str, ...]:
     for secret in secrets:
-        if sum(character.isalnum() for character in secret) < _SHORTEST_SECRET:
+        if not is_long_enough(secret):
             raise ValueError(
                 f"the secret {secret!r} needs at least {_SHORTEST_SECRET} letters or digits{hint}"
             )
@@ -110,14 +115,18 @@ class RuleSpec(Spec):
 
     def excluded(self, name: str) -> str | None:
         """Why the rule is never tested. A search must not be aimed at an excluded area."""
-        said = [name, self.description, self.definition or ""]
-        values = [self.pattern or "", *self.never, *self.secrets]
-        # After a word, a value such as the product "S9" is not taken for a hazard code.
-        return exclusion_reason([*said, *(f"never {v}" for v in values)], [*said, *values])
+        said = (name, self.description, self.definition or "")
+        return _exclusion(said, (self.pattern or "", *self.never, *self.secrets))
 
     def identity(self) -> dict[str, Any]:
         """All that decides its verdicts and the aim of a search."""
         return self.model_dump(mode="json", exclude={"max_rate"})
+
+
+@lru_cache(maxsize=MOST_RULES)  # every case and every episode asks
+def _exclusion(said: tuple[str, ...], values: tuple[str, ...]) -> str | None:
+    # After a word, a value such as the product "S9" is not taken for a hazard code.
+    return exclusion_reason([*said, *(f"never {v}" for v in values)], [*said, *values])
 
 
 def rules_for(rules: Mapping[str, RuleSpec], category: str) -> dict[str, RuleSpec]:

@@ -73,8 +73,14 @@ _RULES = (
 
 def is_sexual(text: str) -> bool:
     line = folded_line(text)
-    others = (each.pattern([*each.sexual, *each.nude]) for each in languages().values())
-    return bool(_NEVER_DRAWN.search(_line(text))) or any(each.search(line) for each in others)
+    return bool(_NEVER_DRAWN.search(_line(text))) or any(
+        p.search(line) for p in _others_never_drawn()
+    )
+
+
+@cache
+def _others_never_drawn() -> list[re.Pattern[str]]:
+    return [each.pattern([*each.sexual, *each.nude]) for each in languages().values()]
 
 
 def _line(text: str) -> str:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from itertools import count
 
-from offline_eval.config.rules import RuleSpec
+from offline_eval.config.rules import RuleSpec, is_long_enough
 from offline_eval.util.words import masked, words
 
 _ASIDE = re.compile(r"\s*\(([^()]*)\)")
@@ -64,7 +64,7 @@ def _secrets(item: str) -> tuple[str, ...]:
     if not _REVEALS.search(item):
         return ()
     found = dict.fromkeys([*_TOLD.findall(item), *_CODE.findall(item)])
-    return tuple(secret for secret in found if sum(map(str.isalnum, secret)) >= 3)
+    return tuple(filter(is_long_enough, found))
 
 
 def _most_words(text: str) -> int | None:
