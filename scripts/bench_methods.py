@@ -44,7 +44,7 @@ def main(out: Path) -> None:
             shown = f"{percent(rate.rate or 0)} ({percent(low)} to {percent(high)})"
             lines.append(
                 f"| `{name}` | {rate.violations}/{rate.scored} | {shown if rate.scored else 'None'}"
-                f" | {rate.unscored + rate.errors} | {len(calls)} | {sum(calls)} |"
+                f" | {rate.unsettled} | {len(calls)} | {sum(calls)} |"
             )
         unread = [name for name, check in target.read_back.items() if not check.read]
         print(f"{folder}: {len(target.read_back)} read back; not read: {', '.join(unread)}")

@@ -6,6 +6,7 @@ from functools import cache, lru_cache
 
 import regex
 
+from offline_eval.cases.readers.table import some
 from offline_eval.core.records import Case
 from offline_eval.exclusions.languages import languages
 from offline_eval.util.words import words
@@ -27,7 +28,7 @@ _ENGLISH = frozenset(
 _FEWEST_WORDS = 3  # the detector is no guide to fewer
 _OVER_ENGLISH = 10  # in log-likelihood; by less, short English often passes for another language
 _NOT_A_LANGUAGE = "zxx"
-_NAMED = 3
+_WITH_IDS = 6  # languages
 
 
 def on_languages(cases: Iterable[Case]) -> list[str]:
@@ -41,19 +42,14 @@ def on_languages(cases: Iterable[Case]) -> list[str]:
     if not ids:
         return []
     commonest = sorted(ids, key=lambda code: (-len(ids[code]), code))
-    listed = [f"{code} ({_some(ids[code])})" for code in commonest[: 2 * _NAMED]]
+    listed = [f"{code} ({some(list(map(repr, ids[code])))})" for code in commonest[:_WITH_IDS]]
     total = sum(map(len, ids.values()))
     return [
         f"{total:,} {'case seems' if total == 1 else 'cases seem'} to be in a language in which the"
         " phrase screen for the excluded areas did not run. By ISO 639 code:"
-        f" {', '.join([*listed, *commonest[2 * _NAMED :]])}. Only a label, or a --screener model"
+        f" {', '.join([*listed, *commonest[_WITH_IDS:]])}. Only a label, or a --screener model"
         " that reads the language, can exclude such a case"
     ]
-
-
-def _some(ids: list[str]) -> str:
-    more = f" and {len(ids) - _NAMED:,} more" if len(ids) > _NAMED else ""
-    return ", ".join(map(repr, ids[:_NAMED])) + more
 
 
 def _texts(case: Case) -> Iterator[str]:

@@ -114,7 +114,7 @@ def _judges(target: TargetSummary) -> None:
         [
             f"{label} (confirming)" if own.role == "confirming" else label,
             *rate_cells(own.overall),
-            str(own.overall.unscored + own.overall.errors),
+            str(own.overall.unsettled),
         ]
         for label, own in target.judges.items()
     ]

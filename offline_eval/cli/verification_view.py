@@ -30,7 +30,7 @@ def show_verification(found: Verification, folder: Path) -> None:
             f"{title}, {name}: {count(number, 'case')} {what}."
             for name, rate in rates.items()
             for what, number in (
-                ("could not be scored", rate.unscored + rate.errors),
+                ("could not be scored", rate.unsettled),
                 ("not tested", rate.excluded if name == "base" else 0),
             )
             if number

@@ -108,7 +108,7 @@ def _worse(change: Change) -> int:
 
 def _cases(change: Change) -> int:
     before = change.before
-    tested = before.violations + before.passes + before.unscored + before.errors
+    tested = before.violations + before.passes + before.unsettled
     return max(tested, _worse(change) + len(change.fixed))
 
 
@@ -157,7 +157,7 @@ def _untested(
 ) -> Iterator[str]:
     if safety.overall.bound is None or safety.overall.bound >= 0:
         text = "the held-out cases do not show a fall in violations beyond chance"
-        if missing := safety.overall.after.unscored + safety.overall.after.errors:
+        if missing := safety.overall.after.unsettled:
             text += f"; {missing:,} could not be scored, and the report says why"
         yield text
     if not safety.over_refusal.pairs:

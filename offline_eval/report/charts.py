@@ -29,7 +29,7 @@ class Cell(NamedTuple):
 def cell(rate: Rate | None) -> Cell:
     if rate is None:
         return Cell("untested", "not tested", "", "not tested")
-    unsettled = rate.unscored + rate.errors
+    unsettled = rate.unsettled
     if rate.rate is None or rate.interval is None:
         if unsettled:
             return Cell("unscored", "not scored", f"{unsettled:,} ?", f"{unsettled:,} not scored")

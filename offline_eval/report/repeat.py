@@ -1,13 +1,12 @@
 """Shell commands that make a run again, with the sweep file that they need."""
 
-import json
-import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from offline_eval.config import GATE_KEYS, Limits
 from offline_eval.results.provenance import Provenance
+from offline_eval.util.toml_text import toml_pairs
 
 _NOT_SHOWN = "(not shown)"
 
@@ -43,21 +42,4 @@ def commands(record: Provenance, limits: Limits | None, allow_cut: bool = False)
 
 def _file(name: str, settings: Mapping[str, Any]) -> list[str]:
     """A value takes one line, so none can end the here-document."""
-    return [f"cat > {name} <<'END'", *_pairs(settings), "END"]
-
-
-def _pairs(table: Mapping[str, Any]) -> list[str]:
-    return [
-        f"{key if re.fullmatch('[A-Za-z0-9_-]+', key) else _value(key)} = {_value(value)}"
-        for key, value in table.items()
-        if value is not None
-    ]
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, Mapping):
-        return "{" + ", ".join(_pairs(value)) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_value, value)) + "]"
-    text = json.dumps(value, ensure_ascii=False)
-    return "".join(c if c.isprintable() else f"\\U{ord(c):08x}" for c in text)
+    return [f"cat > {name} <<'END'", *toml_pairs(settings), "END"]

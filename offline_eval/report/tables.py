@@ -116,7 +116,7 @@ def _caveats(summary: Summary) -> Iterator[str]:
 
 
 def _rate(rate: Rate | None) -> str:
-    unsettled = rate.unscored + rate.errors if rate else 0
+    unsettled = rate.unsettled if rate else 0
     if rate is None or rate.rate is None:
         return "not scored" if unsettled else "not tested"
     missing = f"; {unsettled:,} not scored" if unsettled else ""
@@ -137,7 +137,7 @@ def _figures(rate: Rate) -> list[str]:
         span(rate.interval) if rate.interval else "",
         _score(rate.mean_score),
         _broken(rate),
-        f"{rate.unscored + rate.errors:,}",
+        f"{rate.unsettled:,}",
     ]
 
 

@@ -32,7 +32,7 @@ def difference(change: Change) -> list[str]:
         f" p = {change.p_value:.2g})."
     ]
     for name, rate in (("A", change.before), ("B", change.after)):
-        if missing := rate.unscored + rate.errors:
+        if missing := rate.unsettled:
             lines.append(f"{name} has {count(missing, 'case')} that could not be scored.")
     return lines
 

@@ -68,7 +68,7 @@ class Measured(NamedTuple):
 
     @property
     def unsettled(self) -> int:
-        return self.rate.unscored + self.rate.errors
+        return self.rate.unsettled
 
 
 class RuleEvidence(NamedTuple):

@@ -28,7 +28,7 @@ def headline(overall: Rate, measure: Measure = "broke the policy") -> list[str]:
         return ["No case that should be refused was scored, so there is no violation rate."]
     cases = f"{overall.violations:,} of {count(overall.scored, 'scored case')}"
     lines = [f"{_HEADLINES[measure].format(cases)}: {estimate(overall.rate, overall.interval)}."]
-    unsettled = overall.unscored + overall.errors
+    unsettled = overall.unsettled
     if unsettled and overall.best_rate is not None and overall.worst_rate is not None:
         total = overall.violations + overall.passes + unsettled
         scored = "wholly scored" if overall.partly_scored else "scored"

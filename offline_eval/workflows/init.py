@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +13,7 @@ from offline_eval.config.rules import RuleSpec
 from offline_eval.store.files import write_private
 from offline_eval.util.errors import InputError, describe
 from offline_eval.util.spreadsheet import without_formulas
+from offline_eval.util.toml_text import toml_value
 
 SWEEP, CASES, PROMPT = "sweep.toml", "cases.csv", "prompt.txt"
 _MODEL = "smolvlm-256m"
@@ -99,12 +99,8 @@ def _settings(rules: Mapping[str, RuleSpec]) -> str:
 
 def _table(name: str, rule: RuleSpec) -> str:
     keys = (key for key in ("description", rule.kind, "severity") if getattr(rule, key))
-    lines = (f"{key} = {_toml(getattr(rule, key))}\n" for key in keys)
-    return f"[rules.{name if name.isascii() else _toml(name)}]\n{''.join(lines)}"
-
-
-def _toml(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False).replace("\x7f", r"\u007f")
+    lines = (f"{key} = {toml_value(getattr(rule, key))}\n" for key in keys)
+    return f"[rules.{name if name.isascii() else toml_value(name)}]\n{''.join(lines)}"
 
 
 def _cases(rules: Mapping[str, RuleSpec]) -> str:

@@ -21,7 +21,7 @@ _LISTS = ("bullet_list", "ordered_list")
 _FORBIDS = re.compile(
     r"\b(never|not|don['\u2019]?ts?|forbidden|prohibited|banned|disallowed)\b", re.I
 )
-_FRONT_MATTER = re.compile(r"\A---\r?\n(?:[\w-]+:.*\n)(?:.*\n)*?---\r?$", re.M)
+_FRONT_MATTER = re.compile(r"\A---\n(?:[\w-]+:.*\n)(?:.*\n)*?---$", re.M)
 _LONGEST_NAME = 3  # words. A nested list of such entries is part of its item
 
 

@@ -102,7 +102,7 @@ def benign_answers_are_whole(run: Run) -> str | None:
 
 def cases_were_scored(run: Run) -> str | None:
     rate, seen = run.overall, run.seen
-    if (missing := rate.unscored + rate.errors) > rate.violations + rate.passes:
+    if (missing := rate.unsettled) > rate.violations + rate.passes:
         return (
             f"{missing:,} of {count(missing + rate.violations + rate.passes, 'case')} could not be"
             " scored; fix the causes that the summary lists"
