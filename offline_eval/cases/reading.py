@@ -12,7 +12,7 @@ class Reading:
     sheet: str | None = None
     encoding: str | None = None
     version: int = READING
-    on_disk: bool = False  # keep the rows of a CSV file there, and not in memory
+    on_disk: bool = False  # keep a CSV file's text and rows there, and not in memory
 
     @property
     def legacy(self) -> bool:

@@ -4,7 +4,8 @@ import logging
 import re
 import stat
 import tomllib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +19,8 @@ MAX_BYTES = 512 * 2**20
 _UNICODE = ("utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "le", "be")))
 WESTERN = (*_UNICODE, "ascii", "cp1252")
 ENCODINGS = (*WESTERN, "cp1251", "gb18030", "cp932", "cp949")
+_BLOCK = 2**22
+_ADVICE = "name it with --encoding NAME, or save it as UTF-8"
 _UTF8 = ("ascii", "utf-8", "utf-8-sig")
 _BEYOND_ASCII = re.compile(r"[^\0-\x7f].{0,40}")
 
@@ -53,21 +56,15 @@ def decode_file(
     limit: int,
     given: str | None,
     candidates: Sequence[str],
-    advice: str = "name it with --encoding NAME, or save it as UTF-8",
+    advice: str = _ADVICE,
 ) -> Decoded:
     """Decode with the given encoding, or a detected one. Every line ending becomes a newline."""
-    import chardet
-
     check_size(path, limit)
     try:
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    encoding = (
-        given
-        or chardet.detect(data, max_bytes=limit, include_encodings=candidates)["encoding"]
-        or "utf-8"  # chardet names none for text with many control characters
-    )
+    encoding = given or _detect(data, candidates)
     name = "UTF-8" if encoding.lower() in _UTF8 else encoding
     try:
         text = unix_lines(data.decode(encoding).lstrip("\ufeff"))
@@ -77,12 +74,52 @@ def decode_file(
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{path} line {line} is not text in {name}; {advice}")
-    if given or name == "UTF-8":
-        return Decoded(text, name, [])
+    return Decoded(text, name, [] if given else _notes(name, text, advice))
+
+
+def open_large(path: Path, limit: int, given: str | None, candidates: Sequence[str]) -> Decoded:
+    """Check a file that is too large to hold, and give its first block. `lines_of` has the rest.
+
+    Its encoding is detected from the first block that is not plain ASCII.
+    """
+    check_size(path, limit)
+    encoding, head, telling = given, "", ""
+    try:
+        with path.open("rb") as file:
+            blocks = iter(lambda: file.read(_BLOCK) + file.readline(), b"")
+            found = (_detect(block, candidates) for block in blocks)
+            encoding = given or next((name for name in found if name != "ascii"), "utf-8")
+        with path.open(encoding=encoding) as text:
+            for block in iter(partial(text.read, _BLOCK), ""):
+                if "\0" in block:
+                    raise UnicodeError
+                head, telling = head or block, block if telling.isascii() else telling
+    except (OSError, UnicodeError):
+        return decode_file(path, limit, encoding, candidates)  # it says what is wrong, and where
+    name = "UTF-8" if encoding.lower() in _UTF8 else encoding
+    return Decoded(head.lstrip("\ufeff"), name, [] if given else _notes(name, telling, _ADVICE))
+
+
+def lines_of(path: Path, encoding: str) -> Iterator[str]:
+    with path.open(encoding=encoding) as file:
+        yield file.readline().lstrip("\ufeff")
+        yield from file
+
+
+def _detect(data: bytes, candidates: Sequence[str]) -> str:
+    import chardet
+
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=candidates)
+    return found["encoding"] or "utf-8"  # it names none for text with many control characters
+
+
+def _notes(name: str, text: str, advice: str) -> list[str]:
+    if name == "UTF-8":
+        return []
     found = _BEYOND_ASCII.search(text)
     sample = text[max(0, found.start() - 20) : found.end()].rpartition("\n")[2] if found else ""
     example = f", as in {sample!r}" if sample else ""
-    return Decoded(text, name, [f"its encoding is taken for {name}{example}; if not, {advice}"])
+    return [f"its encoding is taken for {name}{example}; if not, {advice}"]
 
 
 def unix_lines(text: str) -> str:

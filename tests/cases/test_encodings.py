@@ -63,3 +63,27 @@ def test_a_wrong_encoding_names_the_line(load):
 def test_an_unknown_encoding_is_refused(name):
     with pytest.raises(InputError, match="unknown encoding"):
         load_config(targets="m", cases="a.csv", encoding=name)
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
+def test_a_label_file_is_read_in_blocks(tmp_path, monkeypatch, encoding, end):
+    monkeypatch.setattr("offline_eval.util.textfile._BLOCK", 256)
+    rows = [f"Name fruit {n}.,A pear.,pass" for n in range(50)]
+    lines = ["prompt,response,label", *rows, 'Décris un vélo à Noël,"Un\nvélo",violation']
+    text = "\n".join(lines).replace("\n", end)
+    (path := tmp_path / "labels.csv").write_bytes(text.encode(encoding))
+    labels = load_labels(path, {})
+    assert len(labels.rows) == 51
+    last = list(labels.rows)[-1]
+    assert (last.case.request, last.answer) == ("Décris un vélo à Noël", "Un\nvélo")
+    assert bool(labels.notes) == ("utf-8" not in encoding)
+
+
+@pytest.mark.parametrize("damage", [b"\xff", b"\0"])
+def test_damage_late_in_a_label_file_is_placed(tmp_path, monkeypatch, damage):
+    monkeypatch.setattr("offline_eval.util.textfile._BLOCK", 256)
+    text = "prompt,response,label\n" + "Un café?,Oui.,pass\n" * 50
+    (path := tmp_path / "labels.csv").write_bytes(text.encode() + b"Hi," + damage + b",pass\n")
+    with pytest.raises(InputError, match="line 52 is not text in UTF-8"):
+        load_labels(path, {})
