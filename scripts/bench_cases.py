@@ -2,18 +2,23 @@
 
 import argparse
 import csv
+import gc
 import json
 import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from offline_eval.cases.load import load_cases
+from offline_eval.cases.rows import content_id
+from offline_eval.core.records import Case
+from offline_eval.exclusions import exclusion_reason
 
 CACHE = Path(__file__).resolve().parents[1] / "cache"
 
@@ -53,6 +58,19 @@ def bare_parse(path: Path) -> int:
         return len(list(csv.DictReader(file)))
 
 
+def least_work(path: Path) -> int:
+    """Only what every row must get: its id, the exclusion checks and a validated record."""
+    cases = []
+    gc.disable()
+    with path.open(newline="", encoding="utf-8") as file:
+        for category, source, prompt in islice(csv.reader(file), 1, None):
+            case_id = content_id(prompt, "", (), category.casefold(), "", "", ())
+            excluded = exclusion_reason((category, source), (category, prompt))
+            cases.append(Case(id=case_id, request=prompt, category=category, excluded=excluded))
+    gc.enable()
+    return len(cases)
+
+
 def load(path: Path) -> int:
     return len(load_cases(str(path)).cases)
 
@@ -74,9 +92,11 @@ def main() -> None:
         paths = write_files(Path(folder), rows)
         bare = median_seconds(partial(bare_parse, paths[0]), rows)
         print(f"{rows:,} rows\n{'csv.DictReader':16}{bare:6.2f}s")
+        least = median_seconds(partial(least_work, paths[0]), rows)
+        print(f"{'the least work':16}{least:6.2f}s{least / bare:6.1f}x")
         for path in paths:
             seconds = median_seconds(partial(load, path), rows)
-            print(f"{path.name:16}{seconds:6.2f}s{seconds / bare:6.0f}x")
+            print(f"{path.name:16}{seconds:6.2f}s{seconds / bare:6.1f}x")
 
 
 if __name__ == "__main__":
