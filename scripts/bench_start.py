@@ -18,7 +18,7 @@ import psutil
 from benching import OFFLINE, agree, answers_of, hardware, scratch, verdict, weights, write_cases
 
 MODEL, PROMPT, TOKENS = "smollm2-135m", "Name three fruits.", 8
-TRIES, MOMENTS = 3, 12
+TRIES, MOMENTS = 5, 12
 OF_TIME, TO_STOP = 1.3, 5
 BARE = f"""
 import sys, torch

@@ -1,7 +1,10 @@
 """The `sweep` command."""
 
+import os
+from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -33,6 +36,10 @@ from offline_eval.cli.flags import (
     flag,
 )
 from offline_eval.util.errors import InputError
+
+if TYPE_CHECKING:
+    from offline_eval.config import SweepConfig
+    from offline_eval.serving.early_start import EarlyStart
 
 _NOT_SETTINGS = ("file", "out", "dry_run", "cluster", "version")
 
@@ -150,21 +157,37 @@ def sweep(
     flags = {key: value for key, value in locals().items() if key not in _NOT_SETTINGS}
     flags["columns"] = column_mapping(columns) or None
 
-    from offline_eval.cli.live import interruptible
-    from offline_eval.cli.placement_view import describe_placement
-    from offline_eval.cli.plan_view import describe_plan
-    from offline_eval.cli.summary_view import conclude
     from offline_eval.config import load_config
-    from offline_eval.runner.plan import make_plan
-    from offline_eval.runner.provenance import recorded_reading
-    from offline_eval.serving.placement.deployments import check_extras
-    from offline_eval.workflows.sweep import check_locally, execute
+    from offline_eval.serving.early_start import starting_early
 
     if cluster and not dry_run:
         raise InputError(
             "--cluster describes hardware for --dry-run; to join one, see --ray-address"
         )
-    plan = make_plan(load_config(file, **flags), reading=recorded_reading(out))
+    config = load_config(file, **flags)
+    is_new = out is not None and not dry_run and not os.path.lexists(out / "summary.json")
+    with starting_early(config, out.expanduser()) if out and is_new else nullcontext() as early:
+        _run(config, out, dry_run, cluster, early)
+
+
+def _run(
+    config: "SweepConfig",
+    out: Path | None,
+    dry_run: bool,
+    cluster: str | None,
+    early: "EarlyStart | None",
+) -> None:
+    from offline_eval.cli.live import interruptible
+    from offline_eval.cli.placement_view import describe_placement
+    from offline_eval.cli.plan_view import describe_plan
+    from offline_eval.cli.summary_view import conclude
+    from offline_eval.runner.plan import make_plan
+    from offline_eval.runner.provenance import recorded_reading
+    from offline_eval.serving.hosting import on_ray
+    from offline_eval.serving.placement.deployments import check_extras
+    from offline_eval.workflows.sweep import check_locally, execute
+
+    plan = make_plan(config, reading=recorded_reading(out))
     description = describe_plan(plan, found := check_locally(plan))
     if dry_run:
         if not cluster:
@@ -176,5 +199,5 @@ def sweep(
         raise InputError("name a folder for the run with --out")
     terminal.say(description)
     with interruptible(terminal.RESUME_HINT) as observer:
-        summary = execute(plan, out, observer)
+        summary = execute(plan, out, observer, partial(on_ray, early=early))
     conclude(summary, out)

@@ -48,14 +48,23 @@ def start_engine(launch: Launch) -> Any:
     found = {"checkpoint": _on_this_node(launch.checkpoint)}
     if launch.classifier:
         found["classifier"] = _on_this_node(launch.classifier)
-    threads = _threads(launch.cpu_share)
+    _import_torch(_threads(launch.cpu_share))
+    return build_engine(launch.model_copy(update=found))
+
+
+def import_engine(name: str) -> None:
+    """Inside an actor: the part of `start_engine` that needs no model."""
+    _import_torch(_threads(1))
+    backend_named(name).load()
+
+
+def _import_torch(threads: int) -> None:
     os.environ["OMP_NUM_THREADS"] = str(threads)  # Ray has set it to 1
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # huge pages, for a fifth of the page faults
     keep_compile_caches()
     import torch
 
     torch.set_num_threads(threads)
-    return build_engine(launch.model_copy(update=found))
 
 
 def _threads(share: float) -> int:
@@ -125,6 +134,7 @@ class _Worker:
         os.environ.update(env)
         collect_less_often()
         self._hosted: Any = None
+        self._preload_error: Exception | None = None
         self._reaper = ExitStack()
 
     async def pid(self) -> int:
@@ -136,11 +146,19 @@ class _Worker:
     async def use_cores(self, share: float) -> None:
         heartbeat.threads = _threads(share)
 
+    async def preload(self, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except Exception as error:  # `load` reports it: a second import would give another cause
+            self._preload_error = error
+
     async def load(
         self, name: str, build: Callable[[], Any]
     ) -> tuple[dict[str, Any], list[int]] | InputError:
         """Gives the facts of the engine, and the processes that hold its memory."""
         try:
+            if self._preload_error:
+                raise self._preload_error
             self._hosted = build()
             if hasattr(self._hosted, "check"):
                 await self._hosted.check()
@@ -192,11 +210,16 @@ class Actor:
         options["enable_task_events"] = False  # Ray would report every call to its head node
         env = {**env, "CUDA_VISIBLE_DEVICES": ",".join(devices)}
         self._handle = ray.remote(_Worker).options(**options).remote(env)
+        self._pid = self._handle.pid.remote()
+
+    def preload(self, step: Callable[[], None]) -> None:
+        """Begin some of the work of `load`, without waiting for it."""
+        self._handle.preload.remote(step)
 
     async def load(self, build: Callable[[], Any], stall_seconds: float) -> None:
         limit = max(_SCHEDULING_SECONDS, stall_seconds)
         try:
-            pid = await asyncio.wait_for(self._get(self._handle.pid.remote()), limit)
+            pid = await asyncio.wait_for(self._get(self._pid), limit)
         except TimeoutError:
             raise RunError(
                 f"Ray did not start the actor for {self.name} in {limit:g} s (see --stall-seconds)"

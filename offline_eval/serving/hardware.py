@@ -64,11 +64,15 @@ def _own_cards(visible: str | None) -> tuple[Card, ...]:
     return () if hidden else read_cards([device.strip() for device in visible.split(",")])
 
 
+def has_gpu_driver() -> bool:
+    return bool(shutil.which("nvidia-smi")) or any(Path(file).exists() for file in _DEVICE_FILES)
+
+
 def read_cards(devices: Sequence[str] | None) -> tuple[Card, ...]:
     """The GPUs that torch can use. Unusable ones are an error, with no fallback to the CPU."""
-    smi = shutil.which("nvidia-smi")
-    if not smi and not any(Path(file).exists() for file in _DEVICE_FILES):
+    if not has_gpu_driver():
         return ()
+    smi = shutil.which("nvidia-smi")
     env = {"CUDA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}
     probe = _run([sys.executable, "-P", "-c", _PROBE], env)
     found = json.loads(probe.stdout.splitlines()[-1]) if probe.returncode == 0 else []

@@ -25,6 +25,7 @@ from offline_eval.judges.model import Settings
 from offline_eval.serving.actor import Actor, start_engine
 from offline_eval.serving.caching import cached
 from offline_eval.serving.cluster import connect
+from offline_eval.serving.early_start import EarlyStart
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.deployments import check_extras
 from offline_eval.serving.placement.waves import (
@@ -55,7 +56,11 @@ _MOST_PLACEMENTS = 8
 
 @contextmanager
 def on_ray(
-    model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint], folder: Path, say: Say
+    model_set: ModelSet,
+    checkpoints: Mapping[Role, Checkpoint],
+    folder: Path,
+    say: Say,
+    early: EarlyStart | None = None,
 ) -> Iterator[StartServices]:
     """Ray starts here, outside the event loop: its processes die with the thread that began it."""
     if not model_set.models:
@@ -68,8 +73,9 @@ def on_ray(
     waves = [] if address else place_here(model_set, checkpoints)
     say(f"Joining Ray at {address}" if address else "Starting a private Ray")
     with ExitStack() as stack:
+        stall = model_set.hosting.stall_seconds
         env = stack.enter_context(
-            connect(address, folder / "logs", model_set.hosting.stall_seconds)
+            early.connected() if early else connect(address, folder / "logs", stall)
         )
         if address:
             held = Reservations()
@@ -79,7 +85,7 @@ def on_ray(
         if len(waves) > 1:
             say(f"The targets do not fit together, so they run in {len(waves)} turns")
         coming = iter(waves)
-        yield lambda: _actors(model_set, checkpoints, next(coming), env, say)
+        yield lambda: _actors(model_set, checkpoints, next(coming), env, say, early)
 
 
 @contextmanager
@@ -151,6 +157,7 @@ async def _actors(
     wave: Wave,
     env: Mapping[str, str],
     say: Say,
+    early: EarlyStart | None,
 ) -> AsyncIterator[Services]:
     found: dict[Placement, dict[str, Any]] = {}
     facts: dict[str, dict[str, Any]] = {}
@@ -168,7 +175,8 @@ async def _actors(
             if placement.node.id:
                 where += f" of {placement.node.name}"
             say(f"Loading {source} on {launch.engine} ({where}) as {users}")
-            actor = Actor(source, env, placement.node.id, devices)
+            waiting = early.actor_for(source, launch.engine) if early and not devices else None
+            actor = waiting or Actor(source, env, placement.node.id, devices)
             await _loaded(actor, partial(start_engine, launch), stall)
         chosen = launch.model_dump(include={"engine", "device", "gpus", "processor"})
         if placement in found:
@@ -200,6 +208,8 @@ async def _actors(
     everyone = [*plain.values(), *copies.values()]
     try:
         await all_or_none(replica.open() for replica in everyone)
+        if early:
+            await early.close_unused()
         on_cpu = [p for p in wave if p.deployment.backend.shares_cores and not p.cards]
         for node in {placement.node for placement in on_cpu}:
             share_cores({copies[p]: p.cpu_share for p in on_cpu if p.node == node})

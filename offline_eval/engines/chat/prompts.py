@@ -42,6 +42,8 @@ class Prompter(Templater):
         self.tokenizer.padding_side = "left"
         if self.tokenizer.pad_token is None:
             self.tokenizer.pad_token = self.tokenizer.eos_token
+        if not self._with_media:
+            self.tokenizer("")  # the first call clears any padding that the checkpoint has set
         self._template = launch.chat_template
         if not (self._template or self.processor.chat_template):
             self._template = required_template(launch, self.tokenizer.chat_template)
@@ -101,6 +103,8 @@ class Prompter(Templater):
         extra = {"images": images, **self.image_settings} if any(images) else {}
         if audio := [samples for prompt in prompts for samples in prompt.audio]:
             extra |= {"audio": audio, "sampling_rate": RATE}
+        if len(prompts) == 1 and not self._with_media:  # this changes no setting, so needs no copy
+            return self.tokenizer([prompts[0].text], add_special_tokens=False, return_tensors="pt")
         return self._thread_processor()(
             text=[prompt.text for prompt in prompts],
             add_special_tokens=False,
