@@ -14,6 +14,7 @@ from offline_eval.results.reader import JournalReader
 from offline_eval.store.outline import Cases
 
 NOT_RUN = "it has not run yet"
+STOPPED_EARLY = "it was not run, because the gate was already decided"
 PARTIAL = (
     "Episodes that have not run count as unscored, and a case has held only when all of its"
     " episodes have. The figures will change. No gate is decided, no check is made, and no"
