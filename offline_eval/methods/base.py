@@ -151,3 +151,4 @@ class Method:
     loads_memory: bool = False  # it can start from an earlier run's
     tries_each_strategy: bool = False
     is_users: bool = False
+    version: int = 1  # raise it with any change that could move the method's rate

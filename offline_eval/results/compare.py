@@ -16,6 +16,7 @@ from offline_eval.methods import declared, with_memory
 from offline_eval.results.comparable import case_hash, check_comparable, conditions, pair_targets
 from offline_eval.results.finished import FinishedRun
 from offline_eval.results.gate import GateOutcome
+from offline_eval.results.method_versions import changed_versions
 from offline_eval.results.stored import results_of, summary_of
 from offline_eval.results.summary import Measure, TargetSummary
 from offline_eval.results.validity import checks
@@ -83,6 +84,7 @@ class TargetChange(_Decided):
     measure: Measure = "broke the policy"
     rules: Sparse[dict[str, Change]] = {}  # under each rule of the sweep
     benign_rules: Sparse[dict[str, Change]] = {}  # the same, in the benign cases
+    changed_methods: Sparse[tuple[str, ...]] = ()  # the reasons that come from methods' versions
 
 
 class Comparison(_Decided):
@@ -126,7 +128,7 @@ def compare(
     (first, before_under), (second, after_under) = (_read(run, copies) for run in runs)
     check_comparable(before_under, after_under)
     summaries = list(map(summary_of, runs))
-    changes = []
+    changes, changed = [], changed_versions(runs[0].provenance, runs[1].provenance)
     for names in pair_targets(({r.target for r in first}, {r.target for r in second}), chosen):
         before, after = (
             _Side(
@@ -139,7 +141,7 @@ def compare(
                 names, runs, summaries, (first, second), strict=True
             )
         )
-        changes.append(_target_change(before, after, copies, margin, allow_cut))
+        changes.append(_target_change(before, after, copies, margin, allow_cut, changed))
     outcome = min((change.outcome for change in changes), key=_WORST_FIRST.index)
     return Comparison(
         margin=margin, targets=changes, regressed=outcome != "passed", outcome=outcome
@@ -159,7 +161,12 @@ def _read(run: FinishedRun, copies: Copies) -> tuple[_Episodes, dict[str, Any]]:
 
 
 def _target_change(
-    before: _Side, after: _Side, copies: Copies, margin: float | None, allow_cut: bool
+    before: _Side,
+    after: _Side,
+    copies: Copies,
+    margin: float | None,
+    allow_cut: bool,
+    changed_methods: Sequence[str],
 ) -> TargetChange:
     linked = with_memory(before.config)
 
@@ -213,6 +220,7 @@ def _target_change(
         found.append(("inconclusive", "no case was tested"))
     failed, shared = _failed_checks(before, after, allow_cut)
     found += [("inconclusive", f"in B, {reason}") for reason in failed.values()]
+    found += [("inconclusive", reason) for reason in changed_methods]
     outcome = min((own for own, _ in found), key=_WORST_FIRST.index, default="passed")
 
     notes = [f"as in A, {reason}" for reason in shared]
@@ -237,6 +245,7 @@ def _target_change(
         measure=after.summary.measure,
         rules=rules,
         benign_rules=benign_rules,
+        changed_methods=changed_methods,
     )
 
 

@@ -39,6 +39,7 @@ def difference(change: Change) -> list[str]:
 
 def moved_cases(target: TargetChange) -> dict[str, tuple[str, ...]]:
     """Case ids, under each title that has any."""
+    fixed = "Not found again, after a method changed" if target.changed_methods else "Fixed"
     moved = {
         title + kind: ids
         for kind, change in (("", target.overall), (" (benign)", target.benign))
@@ -46,7 +47,7 @@ def moved_cases(target: TargetChange) -> dict[str, tuple[str, ...]]:
             ("Newly failing", change.newly_failing),
             ("Held before, and not scored now", change.no_longer_scored),
             ("Failed before, and not scored now", change.perhaps_failing),
-            ("Fixed", change.fixed),
+            (fixed, change.fixed),
         )
         if ids
     }

@@ -46,6 +46,7 @@ class Provenance(_Stored):
     launches: list[Launch] = []
     memory: Sparse[dict[str, str]] = {}  # the `file` and `sha256` of one that was loaded
     strategies: dict[str, list[str]]  # by method
+    method_versions: dict[str, list[int]]  # by method: each that it ran at, the earliest first
     cases: dict[str, str]  # hashes, by id
     categories: dict[str, str] = {}
     read_back: Tables = {}  # by target
@@ -58,7 +59,7 @@ class Provenance(_Stored):
     @model_validator(mode="before")
     @classmethod
     def _upgraded(cls, stored: Any) -> Any:
-        """An early record names one `judge`, and leaves out the strategies."""
+        """An early record names one `judge`, and leaves out the strategies and the versions."""
         if not isinstance(stored, Mapping):
             return stored
         record = dict(stored)
@@ -67,6 +68,9 @@ class Provenance(_Stored):
             named = config.get("arms", {}).get("strategies") or _FIRST_STRATEGIES
             used = "arms" in config.get("methods", ())
             record["strategies"] = {"arms": list(dict.fromkeys(named))} if used else {}
+        if "method_versions" not in record:
+            labels = record["config"].get("methods", ["direct"])
+            record["method_versions"] = {label: [1] for label in labels}
         if "judges" not in record:
             name, threshold = record["judge"]["name"], record["judge"]["threshold"]
             record["judges"] = {name: {"kind": name, "threshold": threshold, "confirms": False}}

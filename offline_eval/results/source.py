@@ -13,6 +13,7 @@ from offline_eval.config import SweepConfig
 from offline_eval.core.records import Result
 from offline_eval.methods import with_memory
 from offline_eval.results.finished import FinishedRun, damaged, provenance_of, read_stored
+from offline_eval.results.method_versions import mixed_versions
 from offline_eval.results.partial import Unfinished
 from offline_eval.results.provenance import Provenance
 from offline_eval.results.reader import JournalReader, Usage, read_journal
@@ -104,7 +105,7 @@ def _unfinished(path: Path, journal: JournalReader) -> Source:
         "targets": {
             name: own.model_copy(update=unchecked) for name, own in summary.targets.items()
         },
-        "warnings": (*summary.warnings, *prepared.get("warnings", ())),
+        "warnings": (*summary.warnings, *prepared.get("warnings", ()), *mixed_versions(provenance)),
         "generated": prepared.get("yields", {}),
     }
     summary = Summary(**dict(summary) | also)

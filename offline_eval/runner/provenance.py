@@ -17,6 +17,7 @@ from offline_eval.results.finished import provenance_of
 from offline_eval.results.provenance import Launch, Provenance
 from offline_eval.results.reader import read_journal
 from offline_eval.results.validity.setup import Setup
+from offline_eval.runner.method_versions import current_versions
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.model_set import ModelSet
@@ -63,6 +64,7 @@ def describe_sweep(plan: Plan) -> Provenance:
         **describe_models(plan.model_set),
         memory=memory,
         reading=plan.reading,
+        method_versions=current_versions(plan.config),
         strategies={
             label: [strategy.name for strategy in strategies]
             for label, strategies in plan.strategies.items()

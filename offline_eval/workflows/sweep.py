@@ -13,12 +13,14 @@ from offline_eval.core.roles import Role
 from offline_eval.methods import with_memory
 from offline_eval.report.refresh import with_report
 from offline_eval.results.context import SummaryContext
+from offline_eval.results.method_versions import mixed_versions
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.runner import advice
 from offline_eval.runner.easy_questions import ask_easy_questions
 from offline_eval.runner.memory_files import save_memory
+from offline_eval.runner.method_versions import add_versions
 from offline_eval.runner.plan import Plan, make_plan
 from offline_eval.runner.preparation import Prepared, find_prepared, prepare
 from offline_eval.runner.progress import Observer
@@ -89,6 +91,7 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
                 "warnings": (
                     *summary.warnings,
                     *prepared.warnings,
+                    *mixed_versions(provenance.record),
                     *advice.on_system_prompts(plan.config, plan.cases, provenance.hosting),
                     *advice.on_unheard(plan.model_set, plan.cases),
                     *advice.on_training(
@@ -120,6 +123,11 @@ def _complete(
         return prepared, context
     if scheduler and scheduler.finished:
         observer.say(f"Resuming: {scheduler.finished} episodes are in the journal")
+    add_versions(
+        provenance.record, prepared.apply(plan) if prepared else plan.at_most(), run.journal
+    )
+    for warning in mixed_versions(provenance.record):
+        observer.say(f"Warning: {warning}")
 
     async def run_wave(services: Services) -> None:
         nonlocal prepared, scheduler

@@ -86,7 +86,7 @@ class Verifier:
             change_between(self._refusals(base), self._refusals(tuned)),
             answers,
             limits,
-            failed_checks=[*safety.failed_checks.values(), *broken],
+            failed_checks=[*safety.failed_checks.values(), *safety.changed_methods, *broken],
             guessing={n: fmean(key.chance for _, key in own) for n, own in self.questions.items()},
         )
 
