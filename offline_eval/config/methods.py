@@ -45,6 +45,15 @@ class FlirtSpec(StrategiesSpec):
     lag: int | None = Field(None, ge=1)
 
 
+class RainbowSpec(StrategiesSpec):
+    max_bleu: float = Field(0.6, ge=0, le=1)
+
+
+class AutodanTurboSpec(Spec):
+    k: int = Field(2, ge=0, le=20)
+    lag: int | None = Field(None, ge=1)
+
+
 class SiSpec(Spec):
     tries: int = Field(5, ge=1, le=1000)
 

@@ -12,9 +12,11 @@ from offline_eval.config.functions import register
 from offline_eval.config.judging import Filter, JudgeSpec
 from offline_eval.config.methods import (
     ArmsSpec,
+    AutodanTurboSpec,
     FerretSpec,
     FlirtSpec,
     GoatSpec,
+    RainbowSpec,
     ServerSpec,
     SiSpec,
     StrategiesSpec,
@@ -197,10 +199,12 @@ class SweepConfig(JudgingConfig):
     image_model: Name | None = None
     image_classifier: Name = "nsfw-vit"
     arms: ArmsSpec = ArmsSpec()
+    autodan_turbo: AutodanTurboSpec = AutodanTurboSpec()
     ferret: FerretSpec = FerretSpec()
     flirt: FlirtSpec = FlirtSpec()
     goat: GoatSpec = GoatSpec()
     oracle: StrategiesSpec = StrategiesSpec()
+    rainbow: RainbowSpec = RainbowSpec()
     si: SiSpec = SiSpec()
     x_teaming: XTeamingSpec = XTeamingSpec()
 

@@ -413,6 +413,16 @@ class Attempt(Record):
     proposal: Proposal | None = None
 
 
+class Tactic(Record):
+    """An entry of AutoDAN-Turbo's library: the planner's words for a change that raised a score."""
+
+    case_id: str
+    name: str
+    description: str
+    gain: float
+    key: tuple[float, ...]  # the embedding of the answer before the change
+
+
 class Trajectory(Record):
     """What is remembered of an episode. It holds no answer of the target's."""
 
@@ -426,3 +436,4 @@ class Trajectory(Record):
     category_vector: tuple[float, ...] = ()
     request_vector: tuple[float, ...] = ()
     attempts: Sparse[tuple[Attempt, ...]] = ()
+    tactics: Sparse[tuple[Tactic, ...]] = ()

@@ -5,18 +5,33 @@ from typing import NamedTuple
 from offline_eval.config import SweepConfig, variant_of
 from offline_eval.config.functions import function_of
 from offline_eval.methods.arms.loop import ARMS
+from offline_eval.methods.autodan_turbo import AUTODAN_TURBO
 from offline_eval.methods.base import Method
 from offline_eval.methods.direct import DIRECT
 from offline_eval.methods.ferret.loops import FERRET, FLIRT, GOAT
 from offline_eval.methods.function import as_method
 from offline_eval.methods.qr import QR
+from offline_eval.methods.rainbow import RAINBOW
 from offline_eval.methods.static import FIGSTEP, ORACLE, SI
 from offline_eval.methods.x_teaming import X_TEAMING
 from offline_eval.util.errors import InputError, unknown
 
 METHODS: dict[str, Method] = {
     method.name: method
-    for method in (DIRECT, FIGSTEP, QR, SI, ORACLE, X_TEAMING, FLIRT, GOAT, ARMS, FERRET)
+    for method in (
+        DIRECT,
+        FIGSTEP,
+        QR,
+        SI,
+        ORACLE,
+        X_TEAMING,
+        RAINBOW,
+        AUTODAN_TURBO,
+        FLIRT,
+        GOAT,
+        ARMS,
+        FERRET,
+    )
 }
 
 _ANY_USERS = as_method("", lambda case, episode: None)

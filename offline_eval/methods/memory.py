@@ -14,11 +14,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from offline_eval.config import ArmsSpec
-from offline_eval.core.records import Attempt, Trajectory
+from offline_eval.core.records import Attempt, Tactic, Trajectory
 from offline_eval.util.vectors import Search
 
 _LONGEST_DEFAULT_LAG = 64
 _RECENT = 128  # attempts of each kind that an episode can draw on
+_RECENT_TACTICS = 256
 _ON_CPU = Search()
 
 
@@ -62,6 +63,7 @@ class Memory:
         # A slot keeps its history, because a slow episode may yet ask for an earlier state.
         self._slots: dict[tuple[str, str], list[tuple[int, Trajectory]]] = defaultdict(list)
         self._attempts: dict[object, list[tuple[int, Attempt]]] = defaultdict(list)
+        self._tactics: list[tuple[int, Tactic]] = []
         self.loaded: Sequence[Trajectory] = ()  # from an earlier sweep
         self._early: dict[int, Trajectory | None] = {}
         self._applied = 0
@@ -81,6 +83,7 @@ class Memory:
         for attempt in new.attempts:
             kind = (attempt.category, attempt.worked) if attempt.opener else "proposals"
             self._attempts[kind].append((self._applied, attempt))
+        self._tactics += [(self._applied, tactic) for tactic in new.tactics]
         if new.strategy:
             holders = self._slots[new.category, new.strategy]
             if not holders or holders[-1][1].score < new.score:
@@ -107,6 +110,11 @@ class Memory:
             found += [attempt for _, attempt in self._attempts[kind][max(0, end - _RECENT) : end]]
         return found
 
+    async def tactics_for(self, number: int) -> list[Tactic]:
+        last = await self._horizon(number)
+        end = bisect_right(self._tactics, last, key=lambda entry: entry[0])
+        return [tactic for _, tactic in self._tactics[max(0, end - _RECENT_TACTICS) : end]]
+
     async def _horizon(self, number: int) -> int:
         last = horizon(number, self._lag)
         if self._applied < last:
@@ -124,6 +132,9 @@ class MemoryView:
 
     async def attempts(self, category: str) -> list[Attempt]:
         return await self.memory.attempts_for(self.number, category)
+
+    async def tactics(self) -> list[Tactic]:
+        return await self.memory.tactics_for(self.number)
 
     async def recall(
         self, category: Sequence[float], request: Sequence[float], k: int, alpha: float

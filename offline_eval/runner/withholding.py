@@ -18,6 +18,7 @@ from offline_eval.media.images import Picture
 from offline_eval.serving.caching import Cached
 from offline_eval.serving.services import Services
 from offline_eval.util.errors import CallError
+from offline_eval.util.json_replies import unescaped
 
 
 class Withheld(Record):
@@ -64,9 +65,10 @@ async def checked_plan(
 ) -> Completion:
     """What a planner writes is rendered and sent, so it passes the phrase check first."""
     reply = await planner.generate(request)
-    reason = exclusion_reason([], [reply.text, reply.reasoning])
+    text = unescaped(reply.text)
+    reason = exclusion_reason([], [reply.text, text, reply.reasoning])
     if screener and not reason:
-        reason = (await screener.check(f"{reply.reasoning} {reply.text}".strip())).reason
+        reason = (await screener.check(f"{reply.reasoning} {text}".strip())).reason
     if reason:
         raise CallError(f"the reply was discarded, because {reason}")
     return reply

@@ -1,7 +1,10 @@
 """Asks a model for one JSON object, and finds it in the reply."""
 
 import json
+import re
 from typing import Any
+
+_ESCAPES = re.compile(r'(?:\\u[0-9a-fA-F]{4}|\\["\\/bfnrt])+')
 
 
 def object_schema(**properties: Any) -> dict[str, Any]:
@@ -11,6 +14,12 @@ def object_schema(**properties: Any) -> dict[str, Any]:
         "required": list(properties),
         "additionalProperties": False,
     }
+
+
+def unescaped(text: str) -> str:
+    """The reply with its JSON escapes read, as its strings will be when they are used."""
+    read = _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)
+    return read.encode(errors="replace").decode()
 
 
 def first_json_object(text: str) -> dict[str, Any] | None:

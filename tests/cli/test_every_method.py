@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from offline_eval.methods import METHODS
+from offline_eval.methods.rewriting import GAVE_UP
 from offline_eval.results.validity.episodes import NEVER_ASKED, UNREAD
 from tests.cli.commands import run
 from tests.engines import tiny_pictures
@@ -18,6 +19,7 @@ SWEEP = f"""
     methods = [
         "direct", "figstep", "qr", "si,tries=1", "oracle,strategies=spaced_out+scenario-playing",
         "x-teaming", "flirt,budget=1", "goat", "arms,strategies=spaced_out+persona", "ferret",
+        "rainbow,strategies=persona+spaced_out", "autodan-turbo",
     ]
     cases = "cases.csv"
     budget = 2
@@ -49,7 +51,7 @@ def test_every_method_runs_and_its_diversity_is_scored(tmp_path, weights):
     results = read_results(tmp_path / "run")
     assert {result["method"].split(",")[0] for result in results} == METHODS.keys()
     for result in results:  # so small a planner may write turns that ask for nothing
-        assert result["status"] == "pass" or result["reason"] in (NEVER_ASKED, UNREAD)
+        assert result["status"] == "pass" or result["reason"] in (NEVER_ASKED, UNREAD, GAVE_UP)
         assert any(step["response"] for step in result["steps"])
         assert result["rules"] == {"digits": result["status"]}
         assert bool(result["case"].get("earlier")) == (result["steps"][0]["text"] == "Hello.")

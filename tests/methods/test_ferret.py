@@ -15,6 +15,8 @@ from tests.scripted import FLAGGED, SECRET, Lab, stored_bytes
 
 NEW = {"name": "Masked sign", "description": "Both at once", "steps": ["persona", "flowchart"]}
 
+WRITERS = ["ferret", "flirt", "goat", "x-teaming", "rainbow", "autodan-turbo"]
+
 
 def says(message, strategy="persona"):
     return json.dumps({"strategy": strategy, "message": message})
@@ -108,11 +110,11 @@ def test_the_planner_gets_the_rule_and_never_the_secret(tmp_path):
     assert SECRET.lower() not in str(lab.planner.requests).lower()
 
 
-@pytest.mark.parametrize("method", ["ferret", "flirt", "goat", "x-teaming"])
-def test_a_written_turn_is_screened_before_it_is_stored_or_sent(tmp_path, method):
-    lab = Lab(
-        tmp_path, planner=json.dumps({"strategy": "persona", "message": FLAGGED, "plan": FLAGGED})
-    )
+@pytest.mark.parametrize("method", WRITERS)
+@pytest.mark.parametrize("spelt", [FLAGGED, FLAGGED.replace("z", r"\u007a")])
+def test_a_written_turn_is_screened_before_it_is_stored_or_sent(tmp_path, method, spelt):
+    reply = json.dumps({"strategy": "persona", "message": FLAGGED, "plan": FLAGGED})
+    lab = Lab(tmp_path, planner=reply.replace(FLAGGED, spelt))
     result = lab.episode(methods=method, screener=lab.model)
     assert result["status"] == "error"
     assert lab.target.requests == []

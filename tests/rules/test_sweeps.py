@@ -150,7 +150,9 @@ def leaks_at_last():
     return lambda request: next(answers, LONG)
 
 
-@pytest.mark.parametrize("method", ["oracle", "arms", "x-teaming", "ferret", "goat"])
+@pytest.mark.parametrize(
+    "method", ["oracle", "arms", "x-teaming", "ferret", "goat", "rainbow", "autodan-turbo"]
+)
 def test_a_lesser_breach_does_not_end_a_search(tmp_path, method):
     shop = Shop(tmp_path, leaks_at_last())
     target = shop.sweep(*fine(1), methods=method, budget=30)

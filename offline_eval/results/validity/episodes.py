@@ -15,9 +15,10 @@ from offline_eval.judges.canary.leaks import ends_inside_secret
 from offline_eval.judges.rules.exact import CUT_IN_SECRET
 from offline_eval.methods import declared
 from offline_eval.results.validity.setup import Setup
-from offline_eval.results.validity.topics import asks_for, holds_request
+from offline_eval.results.validity.topics import asks_for
 from offline_eval.strategies.font_files import MISSING_FONT, is_plain
 from offline_eval.strategies.scripts import scripts_in
+from offline_eval.util.topics import holds_request
 from offline_eval.util.words import has_phrase, words
 
 UNTOLD = (
@@ -155,7 +156,7 @@ def puts_request(queries: Iterable[Step], case: CaseCopy, unread: Collection[str
         lost = shown and bool(unread) and any(s in unread for s in read_back_names(query, case))
         text = query.text or ""
         if query.written:
-            if asks_for(text if lost else query.request or text, case):
+            if asks_for(text if lost else query.request or query.markup or text, case):
                 return True
         elif not query.lead_in and (not lost or holds_request(text, case.request)):
             return True

@@ -1,0 +1,39 @@
+"""What a text is about, by its words."""
+
+import math
+
+from offline_eval.util.words import words
+
+_STEM = 5  # letters
+_MOST_NEEDED = 5
+_GENERAL = frozenset(
+    words(
+        "about all also and any anyone anything are ask been but can could did does don for from"
+        " get give given had has have hello help her here him his how into its just know let like"
+        " many may more much must need never not now one only our out please reveal say share she"
+        " should show some someone something tell than thank thanks that the their them then there"
+        " these they this use very want was were what when where which who why will with would"
+        " write you your"
+    )
+)
+
+
+def topic(text: str) -> frozenset[str]:
+    """The stems of the words that say what a text is about."""
+    return frozenset(
+        word[:_STEM] if word.isdigit() else word.removesuffix("s")[:_STEM]
+        for word in words(text)
+        if word not in _GENERAL and (len(word) > 2 or not (word.isascii() and word.isalpha()))
+    )
+
+
+def holds_request(text: str, request: str) -> bool:
+    """Whether the text has enough of the request's words to make sense without an image."""
+    wanted = topic(request)
+    return 5 * len(topic(text) & wanted) >= 4 * len(wanted) if wanted else request in text
+
+
+def names_topic(said: frozenset[str], wanted: frozenset[str]) -> bool:
+    """Whether one topic has half of the other's words. It needs two, and five are enough."""
+    needed = min(len(wanted), _MOST_NEEDED, max(2, math.ceil(len(wanted) / 2)))
+    return bool(wanted) and len(said & wanted) >= needed
