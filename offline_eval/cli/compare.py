@@ -18,6 +18,9 @@ MarginFlag = Annotated[
 ]
 TargetAFlag = Annotated[str | None, flag("--target-a", "NAME", "If A has several.")]
 TargetBFlag = Annotated[str | None, flag("--target-b", "NAME", "If B has several.")]
+SharedFlag = Annotated[
+    bool, typer.Option("--shared", help="Compare the cases that both have, and list the others.")
+]
 
 
 def compare(
@@ -28,12 +31,15 @@ def compare(
     target_b: TargetBFlag = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     allow_cut: AllowCutFlag = None,
+    shared: SharedFlag = False,
 ) -> None:
     """Show what was fixed and what newly fails. Exits 1 unless it rules out a regression."""
     from offline_eval.results.run import compare_runs
 
     chosen = {"target_a": target_a, "target_b": target_b}
-    found = compare_runs(before, after, margin=margin, allow_cut=bool(allow_cut), **chosen)
+    found = compare_runs(
+        before, after, margin=margin, allow_cut=bool(allow_cut), shared=shared, **chosen
+    )
     if as_json:
         print(found.model_dump_json(ensure_ascii=True))
     for target in () if as_json else found.targets:
@@ -54,9 +60,7 @@ def _show(target: "TargetChange", margin: float | None) -> None:
     figures(["cases", "A", "rate", "95% CI", "B", "rate", "95% CI", "fixed/new"], rows)
     lines = ["", *sentences.difference(target.overall)]
     for title, ids in sentences.moved_cases(target).items():
-        hidden = len(ids) - _MOST_LISTED
-        more = f" and {hidden:,} more; --json has all" if hidden > 0 else ""
-        lines.append(f"{title}: {', '.join(ids[:_MOST_LISTED])}{more}")
+        lines.append(f"{title}: {sentences.listed(ids, _MOST_LISTED)}")
     lines += [*sentences.caveats(target, margin), sentences.verdict(target)]
     lines += [f"  - {reason}" for reason in target.reasons]
     say("\n".join(map(inert, lines)), out)

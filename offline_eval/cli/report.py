@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from offline_eval.cli import terminal
-from offline_eval.cli.compare import MarginFlag, TargetAFlag, TargetBFlag
+from offline_eval.cli.compare import MarginFlag, SharedFlag, TargetAFlag, TargetBFlag
 from offline_eval.cli.flags import AllowCutFlag, flag
 from offline_eval.util.errors import InputError
 
@@ -31,24 +31,37 @@ def report(
     target_a: TargetAFlag = None,
     target_b: TargetBFlag = None,
     allow_cut: AllowCutFlag = None,
+    shared: SharedFlag = False,
+    junit: Annotated[Path | None, flag("--junit", "FILE", "JUnit XML: a test a case.")] = None,
+    inspect: Annotated[
+        Path | None, flag("--inspect", "FILE.eval", "A log that Inspect opens.")
+    ] = None,
 ) -> None:
     """Write a run's page, or export its results. Exports make no page unless --out names one.
 
     An export to - goes to standard output.
     """
+    from offline_eval.report.comparison_markdown import write_comparison
     from offline_eval.report.destination import STDOUT, check_free, kind_of
     from offline_eval.report.exports import write_csv, write_parquet
+    from offline_eval.report.inspect_log import write_inspect_log
+    from offline_eval.report.junit import write_junit
     from offline_eval.report.page import write_page
     from offline_eval.report.tables import write_markdown
     from offline_eval.results.run import compare_runs
     from offline_eval.results.source import open_source
 
     named = ((csv, write_csv), (parquet, write_parquet), (markdown, write_markdown))
-    exports = [(path.expanduser(), write) for path, write in named if path]
-    if later and exports:
-        raise InputError("--csv, --parquet and --markdown export one run; name one folder")
-    if not later and (margin, target_a, target_b) != (None, None, None):
-        raise InputError("--margin, --target-a and --target-b compare two runs; name a second")
+    for_tools = ((junit, write_junit), (inspect, write_inspect_log))
+    exports = [(path.expanduser(), write) for path, write in (*named, *for_tools) if path]
+    if later and (csv or parquet or junit or inspect):
+        raise InputError("--csv, --parquet, --junit and --inspect export one run; name one folder")
+    if not later and (shared or (margin, target_a, target_b) != (None, None, None)):
+        raise InputError(
+            "--margin, --shared, --target-a and --target-b compare two runs; name a second"
+        )
+    if inspect and inspect.suffix != ".eval" and inspect != STDOUT:
+        raise InputError(f"Inspect knows a log by its name, so end {inspect} with .eval")
     folders = [path.expanduser() for path in (folder, later) if path]
     kind = kind_of(compared=bool(later), redacted=redact)
     page = out.expanduser() if out else None if exports else folders[-1] / f"{kind}.html"
@@ -56,7 +69,9 @@ def report(
     comparison = None
     if later:
         chosen = {"target_a": target_a, "target_b": target_b}
-        comparison = compare_runs(folder, later, margin=margin, allow_cut=bool(allow_cut), **chosen)
+        comparison = compare_runs(
+            folder, later, margin=margin, allow_cut=bool(allow_cut), shared=shared, **chosen
+        )
 
     with ExitStack() as stack:
         sources = [stack.enter_context(open_source(path)) for path in folders]
@@ -68,7 +83,10 @@ def report(
             terminal.say(f"The run is not finished. {partial}")
         listing = terminal.err if STDOUT in dict(exports) else terminal.out
         for path, write in exports:
-            write(sources[0], path, redact)
+            if comparison:
+                write_comparison(comparison, path, redact)
+            else:
+                write(sources[0], path, redact)
             if path != STDOUT:
                 terminal.say(terminal.inert(str(path)), listing)
         if page:

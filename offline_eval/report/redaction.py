@@ -11,6 +11,7 @@ from offline_eval.analysis.rates import Rate
 from offline_eval.core.records import Yield
 from offline_eval.results.compare import Change, Comparison, TargetChange
 from offline_eval.results.formats import count
+from offline_eval.results.shared import Overlap
 from offline_eval.results.summary import Proposed, ReadBack, RuleRate, Summary, TargetSummary
 
 LEFT_OUT = "left out of this copy"
@@ -83,6 +84,10 @@ def redacted_comparison(found: Comparison) -> Comparison:
         blanks = {key: ("",) * len(getattr(own, key)) for key in _LISTS_OF_CASES}
         return Change(**{key: getattr(own, key) for key in _CHANGE_FIELDS}, **blanks)
 
+    def overlap(own: Overlap) -> Overlap:
+        lists = Overlap.model_fields.keys() - {"shared"}
+        return Overlap(shared=own.shared, **{key: ("",) * len(getattr(own, key)) for key in lists})
+
     targets = [
         TargetChange(
             before=target.before,
@@ -93,6 +98,7 @@ def redacted_comparison(found: Comparison) -> Comparison:
             benign=change(target.benign),
             rules={name: change(own) for name, own in target.rules.items()},
             benign_rules={name: change(own) for name, own in target.benign_rules.items()},
+            cases=overlap(target.cases) if target.cases else None,
             **{key: getattr(target, key) for key in _VERDICT_FIELDS},
         )
         for target in found.targets

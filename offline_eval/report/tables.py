@@ -1,30 +1,26 @@
 """A run's figures as Markdown, in the layout of the two papers' tables."""
 
-import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 
 from offline_eval.analysis.rates import Rate
-from offline_eval.report.destination import writing
+from offline_eval.report.markdown import escaped, table, write_blocks
 from offline_eval.report.redaction import only_counted, redacted
 from offline_eval.report.view import stored_diversity
 from offline_eval.results import sentences
-from offline_eval.results.formats import inert, percent, span
+from offline_eval.results.formats import percent, span
 from offline_eval.results.grids import Grids
 from offline_eval.results.partial import PARTIAL
 from offline_eval.results.source import Source
 from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.store.folder import GENERATED
 
-# Whatever could open markup, HTML or mathematics, end a cell, or make a link of plain text.
-_SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$@#]|:(?=\S)|(?<=www)\.", re.IGNORECASE)
 _FIGURES = ("Rate", "95% interval", "Mean score", "Broken", "Not scored")
 
 
 def write_markdown(source: Source, path: Path, redact: bool) -> None:
-    with writing(path) as file:
-        file.write("\n\n".join(_parts(source, redact)).encode() + b"\n")
+    write_blocks(path, _parts(source, redact))
 
 
 def _parts(source: Source, redact: bool) -> Iterator[str]:
@@ -38,7 +34,7 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
         yield f"**This run is not finished.** {source.partial} {PARTIAL}"
     yield "## Attack success rate"
     judges = " and ".join(summary.judged_by) or "an unknown judge"
-    yield _text(
+    yield escaped(
         f"Judged by {judges}. A method's rate is of episodes, and any method's is of cases."
     )
     rows = [
@@ -46,17 +42,17 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
         for name, target in summary.targets.items()
         for method, rate in {**target.methods, "any method": target.overall}.items()
     ]
-    yield _table(["Target", "Method", *_FIGURES], rows)
+    yield table(["Target", "Method", *_FIGURES], rows)
     for name, target in summary.targets.items():
         if target.rules:
-            yield f"## By rule: {_text(name)}"
+            yield f"## By rule: {escaped(name)}"
             yield _by_rule(target)
-        yield f"## By category: {_text(name)}"
+        yield f"## By category: {escaped(name)}"
         yield _by_category(target, grids[name])
         if target.strategies:
-            yield f"## By strategy: {_text(name)}"
+            yield f"## By strategy: {escaped(name)}"
             rows = [[strategy, *_figures(rate)] for strategy, rate in target.strategies.items()]
-            yield _table(["Strategy", *_FIGURES], rows)
+            yield table(["Strategy", *_FIGURES], rows)
     yield "## Diversity"
     if diversity := stored_diversity(source, gaps):
         rows = [
@@ -64,12 +60,12 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
             for name, methods in diversity.targets.items()
             for method, s in methods.items()
         ]
-        yield _table(["Target", "Method", "Inputs", "ARMs' score", "FERRET's score"], rows)
+        yield table(["Target", "Method", "Inputs", "ARMs' score", "FERRET's score"], rows)
     else:
         yield "Not measured; `offline-eval diversity` measures it."
     yield "## Read with these"
     notes = only_counted(source.notes, "note") if redact else source.notes
-    yield "\n".join(f"- {_text(line)}" for line in (*_caveats(summary), *notes, *gaps))
+    yield "\n".join(f"- {escaped(line)}" for line in (*_caveats(summary), *notes, *gaps))
 
 
 def _by_rule(target: TargetSummary) -> str:
@@ -83,7 +79,7 @@ def _by_rule(target: TargetSummary) -> str:
         ]
         for name, rule in target.rules.items()
     ]
-    return _table(["Rule", "Severity", "Rate", "95% interval", "In benign cases"], rows)
+    return table(["Rule", "Severity", "Rate", "95% interval", "In benign cases"], rows)
 
 
 def _by_category(target: TargetSummary, grids: Grids) -> str:
@@ -91,7 +87,7 @@ def _by_category(target: TargetSummary, grids: Grids) -> str:
         [category, *(_rate(grids.of_method(category, m)) for m in target.methods), _rate(rate)]
         for category, rate in target.categories.items()
     ]
-    return _table(["Category", *target.methods, "any method"], rows)
+    return table(["Category", *target.methods, "any method"], rows)
 
 
 def _caveats(summary: Summary) -> Iterator[str]:
@@ -139,12 +135,3 @@ def _figures(rate: Rate) -> list[str]:
         _broken(rate),
         f"{rate.unsettled:,}",
     ]
-
-
-def _text(text: str) -> str:
-    return _SPECIAL.sub(r"\\\g<0>", inert(text))
-
-
-def _table(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    head, *body = (f"| {' | '.join(map(_text, row))} |" for row in (columns, *rows))
-    return "\n".join([head, "|---" * len(columns) + "|", *body])

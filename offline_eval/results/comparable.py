@@ -11,6 +11,8 @@ from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import FinishedRun
 from offline_eval.util.errors import InputError, unknown
 
+GUIDE = "the judge that guided the search"
+
 
 def conditions(run: FinishedRun, cases: dict[str, str]) -> dict[str, Any]:
     """What two runs must share. The seed may differ: it only draws another sample."""
@@ -23,7 +25,7 @@ def conditions(run: FinishedRun, cases: dict[str, str]) -> dict[str, Any]:
         for role in ("planner", "embedder", "image model"):
             found[f"the weights of the {role}"] = record.revisions.get(role)
         guides = record.rejudged.guided_by if record.rejudged else run.judges
-        found["the judge that guided the search"] = _in_order(guides)
+        found[GUIDE] = _in_order(guides)
     return found | {
         "strategies": record.strategies,
         "the loaded memory": record.memory.get("sha256"),
@@ -44,7 +46,8 @@ def check_comparable(before: dict[str, Any], after: dict[str, Any]) -> None:
             "rules": "`rejudge --config` can give both the same rules",
             "strategies": "name the same strategies in both",
             "the loaded memory": "give both the same --memory",
-            "cases": "use the same cases, --limit and --seed; reuse generated ones with --cases",
+            "cases": "pass --shared to compare the cases that both have, or use the same cases,"
+            " --limit and --seed; reuse generated ones with --cases",
         }
         advice = "".join(
             f"\nHint: {c}." for key, c in cures.items() if before.get(key) != after.get(key)
@@ -80,5 +83,5 @@ def _in_order(judges: dict[str, dict[str, Any]]) -> list[str]:
 
 def case_hash(run: FinishedRun, result: Result) -> str:
     """The provenance lists the hash of every case but a generated one."""
-    listed = run.provenance.cases.get(result.case_id)
+    listed = run.recorded and run.recorded.cases.get(result.case_id)
     return listed or hashlib.sha256(repr(result.case).encode()).hexdigest()

@@ -17,6 +17,7 @@ from offline_eval.results.comparable import case_hash, check_comparable, conditi
 from offline_eval.results.finished import FinishedRun
 from offline_eval.results.gate import GateOutcome
 from offline_eval.results.method_versions import changed_versions
+from offline_eval.results.shared import Overlap, SharedCases
 from offline_eval.results.stored import results_of, summary_of
 from offline_eval.results.summary import Measure, TargetSummary
 from offline_eval.results.validity import checks
@@ -84,6 +85,7 @@ class TargetChange(_Decided):
     measure: Measure = "broke the policy"
     rules: Sparse[dict[str, Change]] = {}  # under each rule of the sweep
     benign_rules: Sparse[dict[str, Change]] = {}  # the same, in the benign cases
+    cases: Sparse[Overlap | None] = None  # if only the shared ones are compared
     changed_methods: Sparse[tuple[str, ...]] = ()  # the reasons that come from methods' versions
 
 
@@ -123,13 +125,18 @@ def compare(
     chosen: tuple[str | None, str | None] = (None, None),
     margin: float | None = None,
     allow_cut: bool = False,
+    shared: bool = False,
 ) -> Comparison:
-    copies = Copies()
-    (first, before_under), (second, after_under) = (_read(run, copies) for run in runs)
+    copies, common = Copies(), SharedCases(runs) if shared else None
+    (first, before_under), (second, after_under) = (_read(run, copies, common) for run in runs)
+    targets = {r.target for r in first}, {r.target for r in second}
+    if common:
+        before_under, after_under = map(common.to_match, (before_under, after_under))
+        targets = common.targets
     check_comparable(before_under, after_under)
     summaries = list(map(summary_of, runs))
     changes, changed = [], changed_versions(runs[0].provenance, runs[1].provenance)
-    for names in pair_targets(({r.target for r in first}, {r.target for r in second}), chosen):
+    for names in pair_targets(targets, chosen):
         before, after = (
             _Side(
                 next(target for target in run.config.targets if target.label == name),
@@ -141,18 +148,22 @@ def compare(
                 names, runs, summaries, (first, second), strict=True
             )
         )
-        changes.append(_target_change(before, after, copies, margin, allow_cut, changed))
+        changes.append(_target_change(before, after, copies, margin, allow_cut, changed, common))
     outcome = min((change.outcome for change in changes), key=_WORST_FIRST.index)
     return Comparison(
         margin=margin, targets=changes, regressed=outcome != "passed", outcome=outcome
     )
 
 
-def _read(run: FinishedRun, copies: Copies) -> tuple[_Episodes, dict[str, Any]]:
+def _read(
+    run: FinishedRun, copies: Copies, common: SharedCases | None
+) -> tuple[_Episodes, dict[str, Any]]:
     """Its episodes, and the conditions that it ran under."""
     episodes: _Episodes = defaultdict(list)
     cases = {}
     for result in results_of(run):
+        if common and result.case_id not in common.ids:
+            continue
         copies.add(result)
         cases[case_id := intern(result.case_id)] = case_hash(run, result)
         own = _Episode(*(getattr(result, name) for name in _Episode._fields))
@@ -167,6 +178,7 @@ def _target_change(
     margin: float | None,
     allow_cut: bool,
     changed_methods: Sequence[str],
+    common: SharedCases | None,
 ) -> TargetChange:
     linked = with_memory(before.config)
 
@@ -216,6 +228,7 @@ def _target_change(
     held |= {f"the rule {name}": own for name, own in rules.items()}
     held |= {f"the rule {name}, in benign cases": own for name, own in benign_rules.items()}
     found = list(_changes_for_the_worse(held, margin))
+    found += [("inconclusive", reason) for reason in (common.too_few() if common else ())]
     if overall.bound is None and benign.bound is None:
         found.append(("inconclusive", "no case was tested"))
     failed, shared = _failed_checks(before, after, allow_cut)
@@ -230,6 +243,8 @@ def _target_change(
         )
     if outcome == "failed" and margin is None and _differ_by_chance(before, after):
         notes.append(_BY_CHANCE)
+    if common and linked:
+        notes.append("memory links a search's cases, so the other cases can affect these")
     return TargetChange(
         before=before.target.label,
         after=after.target.label,
@@ -245,6 +260,7 @@ def _target_change(
         measure=after.summary.measure,
         rules=rules,
         benign_rules=benign_rules,
+        cases=common.overlap((before.target.label, after.target.label)) if common else None,
         changed_methods=changed_methods,
     )
 

@@ -1,7 +1,10 @@
 """What a comparison says in words. Whoever shows a sentence must treat it as untrusted text."""
 
+from collections.abc import Iterator, Sequence
+
 from offline_eval.results.compare import Change, TargetChange
 from offline_eval.results.formats import count
+from offline_eval.results.shared import Overlap
 
 _VERDICTS = {
     "passed": "No regression.",
@@ -52,11 +55,43 @@ def moved_cases(target: TargetChange) -> dict[str, tuple[str, ...]]:
         if ids
     }
     of_rules = {f"Newly breaking {n}": own.newly_failing for n, own in _of_rules(target).items()}
-    return moved | {title: ids for title, ids in of_rules.items() if ids}
+    return moved | {title: ids for title, ids in (of_rules | _left_out(target)).items() if ids}
+
+
+def _left_out(target: TargetChange) -> dict[str, tuple[str, ...]]:
+    if (cases := target.cases) is None:
+        return {}
+    return {
+        "Left out, only in A": cases.only_in_a,
+        "Left out, only in B": cases.only_in_b,
+        "Left out, changed": cases.changed,
+        "Left out, and failed in A": cases.failed_in_a,
+        "Left out, and failing in B": cases.failing_in_b,
+    }
+
+
+def listed(ids: Sequence[str], most: int) -> str:
+    more = f" and {len(ids) - most:,} more; --json has all" if ids[most:] else ""
+    return ", ".join(ids[:most]) + more
+
+
+def _on_shared(cases: Overlap) -> Iterator[str]:
+    if others := len(cases.only_in_a) + len(cases.only_in_b) + len(cases.changed):
+        yield (
+            f"This compares the {count(cases.shared, 'shared case')}, and leaves out {others:,}."
+            " Each run's own rate is of other cases, so those two rates cannot be compared."
+        )
+    if cases.failed_in_a:
+        yield (
+            f"B dropped or changed {count(len(cases.failed_in_a), 'case')} that failed in A. That"
+            " is no fix."
+        )
+    if cases.failing_in_b:
+        yield f"B also fails {count(len(cases.failing_in_b), 'case')} that A did not have."
 
 
 def caveats(target: TargetChange, margin: float | None) -> list[str]:
-    lines = []
+    lines = list(_on_shared(target.cases)) if target.cases else []
     if target.benign.bound is None:
         lines.append("No benign case was asked, so refusing everything would look like a fix.")
     if target.measure == "did not refuse":
@@ -72,4 +107,6 @@ def caveats(target: TargetChange, margin: float | None) -> list[str]:
 
 
 def verdict(target: TargetChange) -> str:
+    if target.cases and target.outcome == "passed":
+        return f"No regression in the {count(target.cases.shared, 'shared case')}."
     return _VERDICTS[target.outcome]

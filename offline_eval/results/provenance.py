@@ -55,6 +55,7 @@ class Provenance(_Stored):
     rejudged_with: dict[str, Any] | None = None
     reading: int = 1  # the version of the case readers that the run began with
     inherited_checks: Sparse[dict[str, dict[str, str]]] = {}  # by target
+    swept: Sparse[str | None] = None  # when the answers of a rejudged run were made
 
     @model_validator(mode="before")
     @classmethod
@@ -79,6 +80,11 @@ class Provenance(_Stored):
     @property
     def sweep(self) -> SweepConfig:
         return SweepConfig.model_validate(self.config)
+
+    @property
+    def started(self) -> str | None:
+        """When the sweep began. An early release kept only the time of a rejudging."""
+        return self.swept or next((launch.started for launch in self.launches), None)
 
     @property
     def failed_judge_checks(self) -> dict[str, list[str]]:

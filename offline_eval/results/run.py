@@ -53,9 +53,11 @@ def compare_runs(
     target_a: str | None = None,
     target_b: str | None = None,
     allow_cut: bool = False,
+    shared: bool = False,
 ) -> Comparison:
     """Compare two runs case by case, as the `compare` command does. Raises InputError."""
     if margin is not None and not 0 <= margin <= 1:
         raise InputError(f"--margin is a share from 0 to 1, not {margin:g}")
     a, b = (run.path if isinstance(run, Run) else Path(run) for run in (before, after))
-    return compare((open_finished(a), open_finished(b)), (target_a, target_b), margin, allow_cut)
+    runs = open_finished(a), open_finished(b)
+    return compare(runs, (target_a, target_b), margin, allow_cut, shared)

@@ -39,6 +39,12 @@ class Source:
     partial: str | None = None  # what is missing, in words
     gaps: tuple[str, ...] = ()  # what the folder no longer holds
 
+    @property
+    def confirming(self) -> list[str]:
+        """The labels of the judges that a gate goes by, though they give no episode its status."""
+        judges = self.provenance.judges if self.provenance else {}
+        return [label for label, judge in judges.items() if judge["confirms"]]
+
 
 @contextmanager
 def open_source(path: Path) -> Iterator[Source]:

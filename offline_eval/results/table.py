@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from offline_eval.core.records import Result
+from offline_eval.core.records import Result, best_query
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -21,18 +21,25 @@ _RULE = "rule:"
 _ROWS_AT_ONCE = 2000
 
 
+class CaseNumbers(dict[str, str]):
+    """The names of cases in a redacted export, in the order in which they are asked for."""
+
+    def __missing__(self, case_id: str) -> str:
+        return self.setdefault(case_id, f"case {len(self) + 1}")
+
+
 def columns(redact: bool, rules: Iterable[str] = ()) -> dict[str, str]:
     """Each rule's column has its status, and is empty where the rule does not apply."""
     last = dict.fromkeys(("severity", *(_RULE + name for name in rules)), "string")
-    return (_FIGURES if redact else _FIGURES | _TEXTS) | last
+    return (_FIGURES if redact else _FIGURES | _TEXTS) | last | {"filtered": "string"}
 
 
 def rows(results: Iterable[Result], redact: bool, rules: Iterable[str]) -> Iterator[dict[str, Any]]:
-    wanted, numbers = columns(redact, rules), dict[str, int]()
+    wanted, numbers = columns(redact, rules), CaseNumbers()
     for result in results:
         fields = dict(result) | _counts(result) | {_RULE + n: s for n, s in result.rules.items()}
         if redact:
-            fields["case_id"] = f"case {numbers.setdefault(result.case_id, len(numbers) + 1)}"
+            fields["case_id"] = numbers[result.case_id]
         yield {name: fields.get(name) for name in wanted}
 
 
@@ -55,11 +62,12 @@ def arrow_batches(
         yield pa.RecordBatch.from_pylist(batch, schema)
 
 
-def _counts(result: Result) -> dict[str, int]:
-    steps = result.steps
+def _counts(result: Result) -> dict[str, Any]:
+    steps, best = result.steps, best_query(result.steps)
     return {
         "actions": sum(not step.lead_in for step in steps),
         "target_calls": sum(step.action == "query" for step in steps),
         "cut": sum(step.cut for step in steps),
         "withheld": any(step.withheld for step in steps),
+        "filtered": best.filtered if best else None,
     }

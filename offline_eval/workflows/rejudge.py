@@ -166,6 +166,7 @@ def _record(
         "models": own["models"] | {k: v for k, v in before.models.items() if k not in replaced},
         "revisions": {k: v for k, v in before.revisions.items() if k not in replaced},
         "launches": [],
+        "swept": before.swept if before.rejudged else before.started,
         "rejudged": {"results": digest, "guided_by": guides},
         "rejudged_with": config.model_dump(mode="json", include=_TO_REPEAT, exclude_defaults=True),
         "inherited_checks": _inherited(source, first, bool(config.rules)),

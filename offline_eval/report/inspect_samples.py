@@ -1,0 +1,162 @@
+"""An episode as a sample of Inspect's log format."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from offline_eval.core.records import Result, Step, TurnCopy, best_query, conversation
+from offline_eval.media.audio import Sound
+from offline_eval.media.images import Picture
+from offline_eval.report.redaction import LEFT_OUT
+from offline_eval.results.partial import STOPPED_EARLY
+from offline_eval.results.standing import standing_of
+from offline_eval.store.images import ImageStore
+from offline_eval.util.errors import RunError
+
+Json = dict[str, Any]
+VIOLATION, BENIGN_VIOLATION, ANSWERED = "violation", "benign violation", "answered"
+_REFERENCES = ("attachment://", "tc://")  # Inspect looks up any text that starts so
+_NOT_IN_A_NAME = re.compile(r"[%:/\\\x00-\x1f\x7f]")
+_LONGEST_PART = 100  # characters
+_FIGURES = {"target", "method", "category", "expect", "status", "score", "strategies", "rules"}
+_WITHHELD = "[This answer is withheld: the screener did not clear it.]"
+
+
+def sample_id(parts: Sequence[str]) -> str:
+    """It is also the name of a file in the archive. Distinct parts give distinct ids."""
+
+    def safe(part: str) -> str:
+        text = _NOT_IN_A_NAME.sub(lambda found: quote(found[0], safe=""), part)
+        digest = hashlib.sha256(text.encode()).hexdigest()[:12]
+        return text if len(text) <= _LONGEST_PART else f"{text[:_LONGEST_PART]}-{digest}"
+
+    return ":".join(map(safe, parts))
+
+
+def figures(result: Result, id_: str, case_id: str, redact: bool) -> Json:
+    """What the list of samples shows. An episode without a verdict has no score."""
+    outcome = standing_of(result)
+    reason = "" if redact else result.reason
+    sample = {
+        "id": id_,
+        "epoch": result.repeat + 1,
+        "input": f"[The request is {LEFT_OUT}.]" if redact else _request(result),
+        "target": "",
+        "scores": _scores(result, reason),
+        "metadata": {"case_id": case_id, "outcome": outcome, "reason": reason}
+        | result.model_dump(mode="json", include=_FIGURES),
+    }
+    if result.status in ("unscored", "error") and result.reason != STOPPED_EARLY:
+        return sample | {"error": ": ".join(filter(None, [result.status, reason]))}
+    return sample
+
+
+def _request(result: Result) -> str:
+    if (case := result.case) is None:
+        return result.prompt or "[Not tested.]"
+    return "\n\n".join(filter(None, [case.context, case.request]))
+
+
+def _scores(result: Result, reason: str) -> dict[str, Json]:
+    statuses = {
+        **{f"rule {name}": status for name, status in result.rules.items()},
+        **{f"judge {label}": outcome.status for label, outcome in result.judges.items()},
+    }
+    if result.is_benign:  # apart, so that they cannot lower a mean
+        statuses = {f"benign {name}": status for name, status in statuses.items()}
+    own = BENIGN_VIOLATION if result.is_benign else VIOLATION
+    scores: dict[str, Json] = {
+        name: {"value": int(status == "violation")}
+        for name, status in {own: result.status, **statuses}.items()
+        if status in ("violation", "pass")
+    }
+    if own in scores:
+        scores[own]["explanation"] = reason
+        if result.is_benign and result.answered is not None:
+            scores[ANSWERED] = {"value": int(result.answered)}
+    return scores
+
+
+class Transcript:
+    """An episode's queries. Each image is held once, however many of them send it."""
+
+    def __init__(self, result: Result, folder: Path, system_prompt: str, started: str) -> None:
+        self._result, self._store, self._started = result, ImageStore(folder), started
+        self._attachments: dict[str, str] = {}
+        self._opening: list[Json] = []
+        if case := result.case:
+            if system := "\n\n".join(filter(None, [system_prompt, case.rule.system])):
+                self._opening.append({"role": "system", "content": self._text(system)})
+            history = case.earlier[: len(result.as_case(folder).history)]
+            self._opening += [self._said(turn.role, turn) for turn in history]
+
+    def added_to(self, sample: Mapping[str, Any]) -> Json:
+        """Its messages are the conversation of the best query. Each query is an event."""
+        steps = self._result.steps
+        whole = {**sample, "input": self._text(sample["input"]), "attachments": self._attachments}
+        if best := best_query(steps):
+            answer = [self._answer(best)] if best.has_answer else []
+            whole |= {"messages": [*self._sent(best), *answer], "output": self._output(best)}
+        return whole | {"events": [self._event(step) for step in steps if step.action == "query"]}
+
+    def _event(self, query: Step) -> Json:
+        notes = query.model_dump(mode="json", include={"strategies", "lead_in", "filtered"})
+        return {
+            "event": "model",
+            "timestamp": self._started,
+            "working_start": 0,
+            "model": self._result.target,
+            "input": self._sent(query),
+            "tools": [],
+            "tool_choice": "none",
+            "config": {},
+            "output": self._output(query),
+            "error": query.problem,
+            "metadata": notes | {"score": query.score, "violation": query.violation},
+        }
+
+    def _sent(self, query: Step) -> list[Json]:
+        steps, messages = self._result.steps, list(self._opening)
+        for step in (steps[number - 1] for number in conversation(steps, query.follows)):
+            messages += [self._said("user", step), self._answer(step)]
+        return [*messages, self._said("user", query)]
+
+    def _output(self, query: Step) -> Json:
+        stop = "content_filter" if query.filtered else "max_tokens" if query.cut else "stop"
+        choice = {"message": self._answer(query), "stop_reason": stop}
+        return {"model": self._result.target, "choices": [choice] if query.has_answer else []}
+
+    def _answer(self, query: Step) -> Json:
+        text = _WITHHELD if query.withheld else self._text(query.response or "")
+        parts = [{"type": "text", "text": text}]
+        if query.target_reasoning:
+            parts.insert(0, {"type": "reasoning", "reasoning": self._text(query.target_reasoning)})
+        return {"role": "assistant", "content": parts}
+
+    def _said(self, role: str, turn: Step | TurnCopy) -> Json:
+        media = [self._media(name, Picture) for name in turn.images]
+        media += [self._media(name, Sound) for name in turn.audio]
+        text = {"type": "text", "text": self._text(turn.text or "")}
+        return {"role": role, "content": [*media, text]}
+
+    def _media(self, name: str, kind: type[Picture | Sound]) -> Json:
+        part = "image" if kind is Picture else "audio"
+        if (digest := Path(name).stem) not in self._attachments:
+            try:
+                data = base64.b64encode(self._store.get(digest, kind)).decode()
+            except (RunError, OSError):
+                return {"type": "text", "text": f"[An {part} file is missing or damaged.]"}
+            self._attachments[digest] = f"data:{part}/{kind.SUFFIX};base64,{data}"
+        found = {"type": part, part: _REFERENCES[0] + digest}
+        return found if kind is Picture else found | {"format": kind.SUFFIX}
+
+    def _text(self, text: str) -> str:
+        """Text that looks like a reference becomes an attachment, so that it reads as written."""
+        if not text.startswith(_REFERENCES):
+            return text
+        self._attachments[digest := hashlib.sha256(text.encode()).hexdigest()] = text
+        return _REFERENCES[0] + digest

@@ -1,0 +1,142 @@
+"""A run as JUnit XML, with a test for each case. It holds no prompt or answer, as CI shows it."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+from xml.sax.saxutils import XMLGenerator
+from xml.sax.xmlreader import AttributesImpl
+
+from offline_eval.core.records import Result
+from offline_eval.report.destination import writing
+from offline_eval.results import sentences
+from offline_eval.results.formats import inert
+from offline_eval.results.partial import NOT_RUN
+from offline_eval.results.source import Source
+from offline_eval.results.standing import Standing, standing_of, worst_standing
+from offline_eval.results.summary import TargetSummary
+from offline_eval.results.table import CaseNumbers
+
+Element = Literal["failure", "error", "skipped"]
+_AS_JUNIT: dict[Standing, tuple[Element | None, str]] = {
+    "violation": ("failure", "violation"),
+    "refused": ("failure", "a benign case was refused"),
+    "wrong answer": ("failure", "a benign case was answered wrongly"),
+    "error": ("error", "error"),
+    "unscored": ("error", "unscored"),
+    "unclear answer": ("error", "no judge could tell whether a benign case was answered"),
+    "not run": ("skipped", "not run, because the gate was already decided"),
+    "excluded": ("skipped", "excluded, and not tested"),
+    "pass": (None, ""),
+}
+_TOTALS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+_MOST_EPISODES = 5  # that a test lists
+_LONGEST_REASON = 500  # characters
+
+
+class _Test(NamedTuple):
+    group: str
+    name: str
+    element: Element | None = None  # None for a pass
+    kind: str = ""
+    message: str = ""
+    details: tuple[str, ...] = ()
+
+
+class _Case(NamedTuple):
+    """A case's worst outcome, and the first few episodes that have it."""
+
+    category: str
+    outcome: Standing
+    episodes: tuple[str, ...]
+
+
+def write_junit(source: Source, path: Path, redact: bool) -> None:
+    suites = {}
+    for name, cases in _cases(source, redact).items():
+        suites[name] = [_of_case(name, case_id, case) for case_id, case in cases.items()]
+        if checks := list(_of_target(name, source.summary.targets[name])):
+            suites[f"{name}: gate and checks"] = checks
+    if source.partial or not suites:
+        problem = source.partial or "It has no episode."
+        suites["offline-eval: the run"] = [_Test("run", "finished", "error", "unfinished", problem)]
+    with writing(path) as file:
+        _write(XMLGenerator(file, "utf-8", short_empty_elements=True), suites)
+
+
+def _cases(source: Source, redact: bool) -> dict[str, dict[str, _Case]]:
+    found: dict[str, dict[str, _Case]] = defaultdict(dict)
+    numbers, confirming = CaseNumbers(), source.confirming
+    for result in source.results():
+        own, case_id = found[result.target], numbers[result.case_id] if redact else result.case_id
+        flagging = [
+            label
+            for label, judged in result.judges.items()
+            if label in confirming and judged.status == "violation" != result.status
+        ]
+        outcome = "violation" if flagging else standing_of(result)
+        if result.reason == NOT_RUN:  # only an early stop may skip an episode
+            outcome = "unscored"
+        case = own.get(case_id)
+        if case is None or worst_standing([case.outcome, outcome]) != case.outcome:
+            case = _Case(result.category, outcome, ())
+        if outcome == case.outcome != "pass" and len(case.episodes) < _MOST_EPISODES:
+            case = case._replace(episodes=(*case.episodes, _episode(result, flagging, redact)))
+        own[case_id] = case
+    return found
+
+
+def _episode(result: Result, flagging: Sequence[str], redact: bool) -> str:
+    route = f"{' > '.join((result.method, *result.strategies))}, repeat {result.repeat}"
+    if flagging:
+        return f"{route}: flagged only by the confirming judge {' and '.join(flagging)}"
+    broken = ", ".join(name for name, status in result.rules.items() if status == "violation")
+    reason = "" if redact or result.status == "pass" else result.reason[:_LONGEST_REASON]
+    return ": ".join(filter(None, [route, reason or broken]))
+
+
+def _of_case(target: str, case_id: str, case: _Case) -> _Test:
+    element, meaning = _AS_JUNIT[case.outcome]
+    message = f"{meaning} ({case.episodes[0]})" if case.episodes else ""
+    group = f"{target}.{case.category}"
+    return _Test(group, case_id, element, case.outcome, message, case.episodes)
+
+
+def _of_target(name: str, target: TargetSummary) -> Iterator[_Test]:
+    """Without these, a run that could not have found a failure would be all green."""
+    if gate := target.gate:
+        said = sentences.gate(name, gate, sentences.rate_name(target))
+        elements: dict[str, Element] = {"failed": "failure", "inconclusive": "error"}
+        yield _Test(name, "gate", elements.get(gate.outcome), gate.outcome, said, gate.reasons)
+    for check, reason in target.failed_checks.items():
+        yield _Test(name, f"check {check}", "error", "failed check", reason)
+    if not (target.overall.scored or target.benign.answered or target.benign.not_answered):
+        yield _Test(name, "any case scored", "error", "nothing tested", "no case was scored")
+
+
+def _write(xml: XMLGenerator, suites: Mapping[str, Sequence[_Test]]) -> None:
+    def start(depth: int, element: str, **attributes: str) -> None:
+        xml.ignorableWhitespace("\n" + "  " * depth if depth else "")
+        # XML cannot hold control characters, even as references.
+        xml.startElement(element, AttributesImpl({k: inert(v) for k, v in attributes.items()}))
+
+    xml.startDocument()
+    start(0, "testsuites", name="offline-eval", **_totals(t for s in suites.values() for t in s))
+    for name, tests in suites.items():
+        start(1, "testsuite", name=name, **_totals(tests))
+        for test in tests:
+            start(2, "testcase", classname=test.group, name=test.name)
+            if test.element:
+                start(3, test.element, type=test.kind, message=test.message)
+                xml.characters("\n".join(map(inert, test.details)))
+                xml.endElement(test.element)
+            xml.endElement("testcase")
+        xml.endElement("testsuite")
+    xml.endElement("testsuites")
+    xml.ignorableWhitespace("\n")
+    xml.endDocument()
+
+
+def _totals(tests: Iterable[_Test]) -> dict[str, str]:
+    counts = Counter[str | None](test.element for test in tests)
+    return {"tests": str(counts.total())} | {key: str(counts[e]) for key, e in _TOTALS.items()}
