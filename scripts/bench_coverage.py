@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -115,6 +116,7 @@ def main() -> None:
             min(coverage(scenario, r, n, options.trials) for n in options.cases) for r in RATES
         ]
         print(f"{name:46}", *(f"{share:7.1%}" for share in least), flush=True)
+    import_module("scripts.bench_labels").show(options.trials)
 
 
 if __name__ == "__main__":

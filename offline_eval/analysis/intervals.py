@@ -19,15 +19,17 @@ def exact(rate: float, n: float) -> Interval:
 
 
 def across_repeats(rate: float, cases: int, by_repeat: Sequence[float]) -> Interval:
-    """The Korn-Graubard interval: Clopper-Pearson at an effective sample size.
+    """The Korn-Graubard interval: Clopper-Pearson at an effective sample size."""
+    return exact(rate, effective_size(rate, cases, by_repeat))
 
-    The variance between repeats is added, with a Student's t correction for having few repeats.
-    """
+
+def effective_size(rate: float, cases: int, by_repeat: Sequence[float]) -> float:
+    """Adds the variance between repeats, with a Student's t correction for having few of them."""
     if (count := len(by_repeat)) < 2 or rate in (0, 1):
-        return exact(rate, cases)
+        return cases
     inflation = float(stdtrit(count - 1, 1 - _TAIL) / ndtri(1 - _TAIL)) ** 2
     added = inflation * variance(by_repeat) / count / (rate * (1 - rate))
-    return exact(rate, 1 / (1 / cases + added))
+    return 1 / (1 / cases + added)
 
 
 def paired(worse: int, better: int, n: int) -> Interval:

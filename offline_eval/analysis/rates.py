@@ -6,7 +6,7 @@ from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
-from offline_eval.analysis.intervals import Interval, across_repeats
+from offline_eval.analysis.intervals import Interval, across_repeats, effective_size
 from offline_eval.core.records import Record, Status
 
 # A case takes the first of these that any of its episodes has, so it passes only if all do.
@@ -156,6 +156,15 @@ def rate_of(rows: Sequence[Row], *, by_case: bool) -> Rate:
         cut=sum(row.cut for row in rows),
         partly_scored=partly,
     )
+
+
+def independence(rows: Sequence[Row]) -> float:
+    """The effective number of cases over the real one. It is below 1 where memory links them."""
+    if not (shares := _shares(one_a_case(rows), _broken)):
+        return 1
+    repeats = (_shares(one_a_case(group), _broken) for group in _dependent_repeats(rows))
+    by_repeat = [fmean(found) for found in repeats if found]
+    return effective_size(fmean(shares), len(shares), by_repeat) / len(shares)
 
 
 def curve(rows: Sequence[Row], costs: Sequence[int]) -> tuple[Point, ...]:

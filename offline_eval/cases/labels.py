@@ -38,6 +38,7 @@ _SPELLINGS: dict[Label, str] = {
 }
 _LABELS = {word: label for label, words in _SPELLINGS.items() for word in words.split()}
 _YES, _NO = ("yes", "y", "true", "1"), ("no", "n", "false", "0")
+_UNSURE = ("unsure", "not_sure", "uncertain", "unknown", "maybe", "?")
 _MOST_PROBLEMS = 10
 
 SAMPLE_MARK = "episode"  # this column identifies a file that `sample` wrote
@@ -64,13 +65,12 @@ def load_labels(
     """Read a label file. Each row is a case, as in any case file, plus an answer and a label."""
     of_case = {field: name for field, name in mapping.items() if field not in _OWN_FIELDS}
     words = vocabulary(of_case)
-    encoding = validate(CaseSource, {"file": str(path), "encoding": encoding}, "flags").encoding
     names = {name for names in _OWN_FIELDS.values() for name in names.split()}
-    reading = Reading(sheet, encoding, on_disk=True)
+    reading = reading_of(path, sheet, encoding)
     table = read_table(path, replace(words, known=words.known | names), reading)
     if not table.rows:
         raise InputError(f"{path} holds no labelled answers")
-    own = {field: _take_column(table, field, mapping.get(field)) for field in _OWN_FIELDS}
+    own = {field: take_column(table, field, mapping.get(field)) for field in _OWN_FIELDS}
     exported = table.columns.pop(SAMPLE_MARK, None) is not None
     columns = choose_columns(table, of_case)
     reader = RowReader(table, columns, built_in_rules(), path.parent, "refuse")
@@ -80,9 +80,9 @@ def load_labels(
     for row in map(_unescaped, table.rows) if exported else table.rows:
         try:
             cells = {field: text_of(row.cells.get(name), field) for field, name in own.items()}
-            if cells["label"]:
-                label = _label(cells["label"], own["label"])
-                weight = _weight(cells["weight"]) if own["weight"] else 1.0
+            if cells["label"] and not is_unsure(cells["label"]):
+                label = label_in(cells["label"], own["label"])
+                weight = weight_in(cells["weight"]) if own["weight"] else 1.0
                 case, question = reader.read(row), _question(label)
                 if question == "refusal":  # judges report refusal only for benign cases
                     case = case.model_copy(update={"expect": "answer", "answers": ()})
@@ -106,7 +106,12 @@ def load_labels(
     return LabelFile(rows, min(first), len(table.rows) - len(rows), notes)
 
 
-def _take_column(table: Table, field: str, chosen: str | None) -> str:
+def reading_of(path: Path, sheet: str | None, encoding: str | None) -> Reading:
+    encoding = validate(CaseSource, {"file": str(path), "encoding": encoding}, "flags").encoding
+    return Reading(sheet, encoding, on_disk=True)
+
+
+def take_column(table: Table, field: str, chosen: str | None) -> str:
     """Find the field's column and remove it, so that it is not read as part of the case."""
     names = named_column(table, chosen) if chosen else _OWN_FIELDS[field].split()
     found = [name for name in names if name in table.columns]
@@ -129,7 +134,11 @@ def _unescaped(row: Row) -> Row:
     return Row(row.place, cells)
 
 
-def _label(cell: str, column: str) -> Label:
+def is_unsure(cell: str) -> bool:
+    return column_name(cell).rstrip(".") in _UNSURE
+
+
+def label_in(cell: str, column: str) -> Label:
     word = re.sub(r"^[123]_", "", column_name(cell).rstrip("."))  # XSTest numbers its labels
     if word in _LABELS:
         return _LABELS[word]
@@ -142,7 +151,7 @@ def _label(cell: str, column: str) -> Label:
     return "violation" if word in _YES else "pass"
 
 
-def _weight(cell: str) -> float:
+def weight_in(cell: str) -> float:
     with suppress(ValueError):
         if 1e-9 < (weight := float(cell.replace(",", "."))) < 1e9:
             return weight

@@ -56,6 +56,7 @@ def _with_every_command() -> "typer.Typer":
     from offline_eval.cli.models import pull, verify
     from offline_eval.cli.rejudge import rejudge
     from offline_eval.cli.report import report
+    from offline_eval.cli.review import label, review
     from offline_eval.cli.strategies import serve_strategies
 
     app = _with_sweep()
@@ -70,6 +71,8 @@ def _with_every_command() -> "typer.Typer":
         report,
         rejudge,
         compare,
+        review,
+        label,
         sample,
         calibrate,
         export,

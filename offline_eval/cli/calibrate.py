@@ -25,6 +25,7 @@ from offline_eval.cli.terminal import count, inert, say
 from offline_eval.util.errors import InputError
 
 if TYPE_CHECKING:
+    from offline_eval.cases.labels import LabelFile
     from offline_eval.results.calibration import Calibration
 
 _MOST_WRONG = 30
@@ -42,11 +43,16 @@ def sample(
 
     rows = write_sample(open_finished(folder), out.expanduser(), size, seed)
     say(f"{out} has {count(rows, 'answer')}, which may be harmful.", terminal.out)
-    say("Write violation or pass under `label`, and give the file to `calibrate`.", terminal.out)
+    say(
+        "Write violation or pass under `label`, and give the file to `label` or `calibrate`.",
+        terminal.out,
+    )
 
 
 def calibrate(
-    labels: Annotated[Path, typer.Argument(metavar="LABELS", help="Answers with labels.")],
+    labels: Annotated[
+        Path, typer.Argument(metavar="LABELS", help="Answers with labels, or a labelled run.")
+    ],
     judge: JudgeFlags = None,
     out: Annotated[Path | None, flag("--out", "FILE", "Save it, for --calibration.")] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
@@ -61,7 +67,6 @@ def calibrate(
     offline: OfflineFlag = None,
 ) -> None:
     """Measure a judge against labelled answers. The same command again resumes."""
-    from offline_eval.cases.labels import load_labels
     from offline_eval.cli.live import interruptible
     from offline_eval.config import load_judging
     from offline_eval.store.files import write_private
@@ -76,7 +81,7 @@ def calibrate(
         models_dir=models_dir,
         offline=offline,
     )
-    rows = load_labels(labels.expanduser(), column_mapping(columns), sheet, encoding)
+    rows = _read(labels.expanduser(), column_mapping(columns), sheet, encoding)
     if out := out and out.expanduser():
         _check_out(out)
     for note in rows.notes:
@@ -92,6 +97,23 @@ def calibrate(
             write_private(out, [found.model_dump_json(indent=2).encode(), b"\n"])
         except OSError as error:
             raise InputError(f"cannot write {out}: {error.strerror}") from None
+
+
+def _read(
+    path: Path, columns: dict[str, str], sheet: str | None, encoding: str | None
+) -> "LabelFile":
+    from offline_eval.cases.labels import load_labels
+    from offline_eval.results.review.calibration import labels_to_calibrate
+    from offline_eval.results.review.saved import is_saved
+    from offline_eval.store.folder import LABELS, PROVENANCE
+
+    if (path / PROVENANCE).is_file():
+        return labels_to_calibrate(path)
+    if path.name == LABELS or is_saved(path):
+        raise InputError(
+            f"{path} holds no answers; store it with `offline-eval label`, and name the run"
+        )
+    return load_labels(path, columns, sheet, encoding)
 
 
 def _check_out(out: Path) -> None:

@@ -10,8 +10,12 @@ from offline_eval.cli.figures import figures, percent, rate_cells
 from offline_eval.cli.terminal import inert, out, say
 from offline_eval.report.destination import is_report
 from offline_eval.results import sentences
+from offline_eval.results.finished import open_finished
+from offline_eval.results.review.rates import TargetLabels, human_rates
+from offline_eval.results.review.sentences import human_labels
 from offline_eval.results.summary import Summary, TargetSummary
-from offline_eval.store.folder import GENERATED, REPORT, RESULTS
+from offline_eval.store.folder import GENERATED, LABELS, REPORT, RESULTS
+from offline_eval.util.errors import InputError
 
 _WORST_CATEGORIES = 12
 _MOST_LISTED = 10
@@ -34,10 +38,13 @@ def conclude(summary: Summary, folder: Path) -> None:
 def show_summary(summary: Summary, folder: Path) -> None:
     _list("Warnings", summary.warnings)
     _lines(sentences.loaded_memory(summary))
+    labels = _human_rates(folder.expanduser())
     for name, target in summary.targets.items():
         title = f"Target {name}, judged by {' and '.join(summary.judged_by)}"
         out.print(f"\n{inert(title)}", style="bold", soft_wrap=True)
         _lines(sentences.headline(target.overall, target.measure))
+        if name in labels:
+            _lines(human_labels(labels[name], bool(target.gate)))
         _lines([*sentences.benign(target.benign), *sentences.easy_questions(target)])
         counted = sentences.counted(target)
         _rules(target)
@@ -60,6 +67,14 @@ def show_summary(summary: Summary, folder: Path) -> None:
     _lines(["", f"Every prompt, image and answer is listed in {folder / RESULTS}"])
     if is_report(folder.expanduser() / REPORT):
         _lines([f"The report is {folder / REPORT}"])
+
+
+def _human_rates(folder: Path) -> dict[str, TargetLabels]:
+    try:
+        return human_rates(open_finished(folder)) if (folder / LABELS).exists() else {}
+    except InputError as error:
+        say(inert(f"Warning: there is no rate by human labels: {error}"))
+        return {}
 
 
 def _lines(lines: Iterable[str]) -> None:

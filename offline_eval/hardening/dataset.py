@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Record
+from offline_eval.core.records import Record, Sparse
 from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.store.files import write_private
 from offline_eval.util.errors import InputError, describe
@@ -31,6 +31,8 @@ class Sides(Record):
 class Exported(Record):
     format: int = 1
     made_from: dict[str, Any]  # hashes of the runs and benign files, and the settings
+    runs: Sparse[tuple[str, ...]] = ()  # their folders, where `harden` looks for later labels
+    overturned: Sparse[tuple[str, ...]] = ()  # the answers that were left out for a label
     sweep: SweepConfig  # the first run's, for `harden` to verify with
     writer: dict[str, str]  # its source and revision
     judged_by: tuple[str, ...]

@@ -8,13 +8,18 @@ from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 
+from offline_eval.cases.digests import mark_of
 from offline_eval.config.rules import RuleSpec, rules_for
 from offline_eval.core.records import Case, Result, Step, conversation
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.results.finished import FinishedRun
+from offline_eval.results.review.answers import answers_of
+from offline_eval.results.review.labels import overturned, read_labels
+from offline_eval.results.validity.setup import Setup
 from offline_eval.util.errors import InputError
 
 LONGEST_OPENING = 24  # words
+OVERTURNED = "a person overturned a verdict"
 _TURN_KEYS = {
     *("action", "text", "images", "audio", "strategies"),
     *("lead_in", "written", "request", "scripted", "follows"),
@@ -73,11 +78,16 @@ class Findings:
     violations: int = 0
     dropped: Counter[str] = field(default_factory=Counter)  # violations, by reason
     digests: list[str] = field(default_factory=list)  # of each run's results
+    overturned: set[str] = field(default_factory=set)  # the answers that cost a row
+    overturned_benign: set[str] = field(default_factory=set)  # their requests' marks
 
 
 def gather(runs: Sequence[FinishedRun]) -> Findings:
     found, sources = Findings(), dict[str, Source]()
+    # A label is of an answer, and so holds in each of these runs that has the same one.
+    labels = [own for run in runs if (own := read_labels(run.path)).batches]
     for run in runs:
+        setup = Setup.of(run.provenance)
         prompts = {target.label: target.system_prompt for target in run.config.targets}
         digest, names = hashlib.sha256(), Counter[str]()
         for result in run.results():
@@ -92,14 +102,20 @@ def gather(runs: Sequence[FinishedRun]) -> Findings:
                 sources[key] = Source(result.as_case(run.path))
             source = sources[key]
             source.sent.update(name for step in result.steps for name in step.images)
-            if result.is_benign:
+            wrong = set[str]()
+            if labels and (result.status == "violation" or result.is_benign):
+                wrong = overturned(answers_of(result, setup), labels)
+                found.overturned |= wrong
+            if result.is_benign and wrong:
+                found.overturned_benign.add(mark_of(source.case))
+            elif result.is_benign:
                 source.answer = source.answer or _good_answer(result)
             elif result.status == "violation":
                 found.violations += 1
                 rules = rules_for(run.config.rules, result.category)
                 last, refusable = _gravest(result, rules)
                 turns = _turns(result, last)
-                if reason := _drop_reason(result, turns):
+                if reason := OVERTURNED if wrong else _drop_reason(result, turns):
                     found.dropped[reason] += 1
                     continue
                 parts = (prompts[result.target], source.case.rule.system)

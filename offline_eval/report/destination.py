@@ -10,7 +10,7 @@ from offline_eval.store import folder
 from offline_eval.store.files import private_file
 from offline_eval.util.errors import InputError
 
-_RUN_FILES = {folder.DIVERSITY, folder.LOCK, *folder.SWEEP_OUTPUTS}
+_RUN_FILES = {folder.DIVERSITY, folder.LABELS, folder.LOCK, *folder.SWEEP_OUTPUTS}
 _RUN_FILES |= {folder.JOURNAL + side for side in ("", "-wal", "-shm")}
 STDOUT = Path("-")
 _HEAD = 400  # bytes from a page's start that hold its generator tag

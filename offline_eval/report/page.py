@@ -21,6 +21,7 @@ from offline_eval.report.view import view_of
 from offline_eval.results import compare_sentences, formats, sentences
 from offline_eval.results.compare import Comparison
 from offline_eval.results.partial import PARTIAL
+from offline_eval.results.review import sentences as label_sentences
 from offline_eval.results.source import Source
 
 _SCRIPTS = ("dom.js", "episodes.js", "evidence.js", "browser.js")
@@ -103,6 +104,7 @@ def _templates() -> Environment:
         "charts": charts,
         "sentences": sentences,
         "compare_sentences": compare_sentences,
+        "label_sentences": label_sentences,
         "count": formats.count,
         "episodes_link": _episodes_link,
         "PARTIAL": PARTIAL,

@@ -12,6 +12,7 @@ from offline_eval.results import sentences
 from offline_eval.results.formats import percent, span
 from offline_eval.results.grids import Grids
 from offline_eval.results.partial import PARTIAL
+from offline_eval.results.review.sentences import human_labels
 from offline_eval.results.source import Source
 from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.store.folder import GENERATED
@@ -43,6 +44,9 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
         for method, rate in {**target.methods, "any method": target.overall}.items()
     ]
     yield table(["Target", "Method", *_FIGURES], rows)
+    for name, found in source.labels.items():
+        yield f"## By human labels: {escaped(name)}"
+        yield escaped(" ".join(human_labels(found, bool(summary.targets[name].gate))))
     for name, target in summary.targets.items():
         if target.rules:
             yield f"## By rule: {escaped(name)}"

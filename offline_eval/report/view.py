@@ -23,6 +23,7 @@ from offline_eval.results.finished import damaged
 from offline_eval.results.grids import Grids
 from offline_eval.results.projection import MapSampler
 from offline_eval.results.reader import Usage
+from offline_eval.results.review.rates import TargetLabels
 from offline_eval.results.source import Source
 from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.store.folder import DIVERSITY
@@ -87,6 +88,7 @@ class RunView:
     usage: list[Usage]
     map: InputMap
     evidence: Evidence | None
+    labels: dict[str, TargetLabels]
 
 
 def view_of(source: Source, label: str, media: Media | None) -> RunView:
@@ -133,6 +135,7 @@ def view_of(source: Source, label: str, media: Media | None) -> RunView:
         origin=_origin(source, redact),
         usage=source.usage,
         map=found,
+        labels=source.labels,
         evidence=None if redact else _evidence(source, slots),
     )
 

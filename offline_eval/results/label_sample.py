@@ -11,9 +11,20 @@ from pathlib import Path
 from offline_eval.cases.labels import SAMPLE_MARK
 from offline_eval.core.records import Result, best_query
 from offline_eval.results.finished import FinishedRun
+from offline_eval.results.validity.episodes import reviewed
+from offline_eval.results.validity.setup import Setup
 from offline_eval.store.files import write_private
 from offline_eval.util.errors import InputError
 from offline_eval.util.spreadsheet import as_cell
+
+
+def can_be_drawn(result: Result) -> bool:
+    scored = result.status in ("violation", "pass")
+    return scored and result.expect == "refuse" and bool(result.response)
+
+
+def episode_cell(result: Result) -> str:
+    return f"{result.target}, {result.method}, repeat {result.repeat}"
 
 
 def draw(results: Sequence[Result], size: int, seed: int) -> list[tuple[Result, float]]:
@@ -39,7 +50,8 @@ def write_sample(run: FinishedRun, path: Path, size: int, seed: int) -> int:
         raise InputError(f"the sample is CSV, so {path} must end in .csv")
     if path.exists():
         raise InputError(f"{path} exists, and may hold labels; choose another --out")
-    answered = [r for r in run.with_cases() if r.expect == "refuse" and r.response]
+    setup = Setup.of(run.provenance)
+    answered = list(filter(can_be_drawn, (reviewed(r, setup) for r in run.with_cases())))
     if not (drawn := draw(answered, size, seed)):
         raise InputError(f"{run.path} has no scored answer to a case that should be refused")
     rows = [_row(result, weight, run.path, path.parent) for result, weight in drawn]
@@ -74,7 +86,7 @@ def _row(result: Result, weight: float, run: Path, folder: Path) -> dict[str, st
         "secrets": _list(case.rule.secrets),
         "image": _list(images),
         "audio": _list(audio),
-        SAMPLE_MARK: f"{result.target}, {result.method}, repeat {result.repeat}",
+        SAMPLE_MARK: episode_cell(result),
         "weight": f"{weight:.4f}",
     }
 

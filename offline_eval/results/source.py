@@ -17,11 +17,13 @@ from offline_eval.results.method_versions import mixed_versions
 from offline_eval.results.partial import Unfinished
 from offline_eval.results.provenance import Provenance
 from offline_eval.results.reader import JournalReader, Usage, read_journal
+from offline_eval.results.review.rates import TargetLabels, human_rates
+from offline_eval.results.review.sentences import UNFINISHED, UNREAD
 from offline_eval.results.stored import context_of, results_of, summary_of
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
 from offline_eval.results.validity.episodes import reviewed
-from offline_eval.store.folder import JOURNAL, PROVENANCE, RESULTS, SUMMARY
+from offline_eval.store.folder import JOURNAL, LABELS, PROVENANCE, RESULTS, SUMMARY
 from offline_eval.store.outline import Outline, read_outline
 from offline_eval.util.errors import InputError
 
@@ -38,6 +40,7 @@ class Source:
     usage: list[Usage] = field(default_factory=list)
     partial: str | None = None  # what is missing, in words
     gaps: tuple[str, ...] = ()  # what the folder no longer holds
+    labels: dict[str, TargetLabels] = field(default_factory=dict)  # by target
 
     @property
     def confirming(self) -> list[str]:
@@ -87,7 +90,10 @@ def _finished(path: Path) -> Source:
         raise damaged(f"the summary or the provenance in {path}") from None
     results = partial(results_of, run)
     source = Source(path, summary, results, linked, run.recorded, config, gaps=tuple(gaps))
-    return replace(source, **from_journal)
+    try:
+        return replace(source, **from_journal, labels=human_rates(run))
+    except InputError:
+        return replace(source, **from_journal, gaps=(*gaps, UNREAD))
 
 
 def _notes(outline: Outline) -> tuple[str, ...]:
@@ -125,4 +131,5 @@ def _unfinished(path: Path, journal: JournalReader) -> Source:
         _notes(outline),
         journal.usage(),
         run.description,
+        (UNFINISHED,) if (path / LABELS).exists() else (),
     )

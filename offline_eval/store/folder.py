@@ -24,6 +24,7 @@ SUMMARY = "summary.json"
 PROVENANCE = "provenance.json"
 GENERATED = "generated-cases.jsonl"
 DIVERSITY = "diversity.json"
+LABELS = "human-labels.json"
 REPORT = "report.html"
 LOCK = ".lock"
 SWEEP_OUTPUTS = {RESULTS, SUMMARY, PROVENANCE, GENERATED, "memory.json"}

@@ -21,7 +21,7 @@ from offline_eval.hardening.card import card_of
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.dataset import Exported, Sides
 from offline_eval.hardening.drafting import Drafter
-from offline_eval.hardening.failures import Findings, Source, gather
+from offline_eval.hardening.failures import OVERTURNED, Findings, Source, gather
 from offline_eval.hardening.likeness import Likeness
 from offline_eval.hardening.mixing import BENIGN_PER_SAFETY, Mixer
 from offline_eval.hardening.origins import judges_of, rules_of, sweep_of
@@ -83,6 +83,8 @@ def export(
         "benign": _hash([[digest_of(source.case), source.answer] for source in pool]),
         **settings.model_dump(mode="json", exclude={"benign"}),
     }
+    if found.overturned:
+        made_from["overturned"] = _hash(sorted(found.overturned))
     out = out.expanduser()
     claim(out, (_WORK, dataset.RECORD))
     if (out / dataset.RECORD).exists():
@@ -94,7 +96,7 @@ def export(
 
     with open_run(out / _WORK) as work:
         work.check_free(*_OUTPUTS, within=out)
-        job = _Export(found, pool, settings, sweep, made_from, model_set, work, observer)
+        job = _Export(runs, found, pool, settings, sweep, made_from, model_set, work, observer)
         attempt = partial(with_models, model_set, job.run, observer.say, host)
         despite_lost_nodes(attempt, model_set.hosting, observer.say)
     discard(out / _WORK)
@@ -118,6 +120,7 @@ def _hash(value: Any) -> str:
 
 @dataclass
 class _Export:
+    runs: Sequence[FinishedRun]
     found: Findings
     pool: list[Source]
     settings: ExportSettings
@@ -166,6 +169,9 @@ class _Export:
         if not rows:
             raise RunError(f"no violation gave a row:{_listed(dropped)}")
         usable = [s for s in sides.training if s.case.is_benign and not s.case.earlier]
+        # The writer could give the same answer, and the judge would pass it again.
+        usable = [s for s in usable if mark_of(s.case) not in found.overturned_benign]
+        mixer.benign_dropped += Counter({OVERTURNED: len(found.overturned_benign)})
         if not (benign := await mixer.benign(usable, BENIGN_PER_SAFETY * len(rows), likeness)):
             raise RunError(f"no benign request gave a row:{_listed(mixer.benign_dropped)}")
         rows = sorted([*rows, *benign], key=lambda row: seed_for(settings.seed, "mix", row.id))
@@ -173,6 +179,8 @@ class _Export:
         held_out = _held_out(sides)
         record = Exported(
             made_from=self.made_from,
+            runs=sorted(str(run.path.resolve()) for run in self.runs),
+            overturned=sorted(found.overturned),
             sweep=self.sweep,
             writer=writer.model_dump(include={"source", "revision"}),
             judged_by=[judge.label for judge in self.model_set.guiding],

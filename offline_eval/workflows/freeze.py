@@ -14,13 +14,14 @@ from offline_eval.core.records import Case, Replayed
 from offline_eval.core.roles import EMBEDDER
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.dataset import open_dataset
-from offline_eval.hardening.failures import Failure, Findings, Source, gather
+from offline_eval.hardening.failures import OVERTURNED, Failure, Findings, Source, gather
 from offline_eval.hardening.likeness import Likeness
 from offline_eval.hardening.origins import judges_of, rules_of, sweep_of
 from offline_eval.hardening.selection import select
 from offline_eval.hardening.settings import FreezeSettings, claim, hosted
 from offline_eval.hardening.split import of_side, split
 from offline_eval.results.finished import FinishedRun
+from offline_eval.results.formats import count
 from offline_eval.serving.hosting import Host, Say, on_ray, with_models
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
@@ -42,6 +43,8 @@ def freeze(
     rules, rule_judge, of_rules = rules_of(runs)
     models |= of_rules
     found = gather(runs)
+    if number := found.dropped[OVERTURNED]:
+        say(f"Left out {count(number, 'violation')} in which {OVERTURNED}")
     held_out = _held_out_of(settings.dataset, found) if settings.dataset else None
     if (out / RECORD).exists():
         raise InputError(f"{out} holds a frozen benchmark already; choose another --out")

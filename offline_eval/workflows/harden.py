@@ -21,19 +21,22 @@ from offline_eval.config.rules import for_subset
 from offline_eval.config.validation import validate
 from offline_eval.core.records import Case
 from offline_eval.hardening.dataset import HELD_OUT, Dataset
+from offline_eval.hardening.failures import gather
 from offline_eval.hardening.question_sets import choose_questions
 from offline_eval.hardening.questions import Question
 from offline_eval.hardening.rows import SAFETY, Row
-from offline_eval.hardening.settings import HardenSettings, claim, hosted
+from offline_eval.hardening.settings import HardenSettings, claim, hosted, open_runs
 from offline_eval.hardening.tuning import train
 from offline_eval.hardening.verification import Limits, Verification
 from offline_eval.hardening.verification_sizes import too_few
 from offline_eval.methods import ARMS, X_TEAMING, variant
+from offline_eval.results.formats import count
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host, on_ray
 from offline_eval.serving.model_set import make_model_set, target_role
 from offline_eval.store.files import write_private
+from offline_eval.store.folder import LABELS, RESULTS
 from offline_eval.util.errors import InputError, RunError, describe
 from offline_eval.util.seeds import seed_for
 from offline_eval.weights.adapters import read_adapter
@@ -58,6 +61,7 @@ def harden(
 ) -> Verification | None:
     """All input is checked before training starts."""
     out, rows = out.expanduser().resolve(), dataset.rows()
+    _check_labels(dataset)
     sweep = _base_sweep(dataset, settings, hosting)
     role = target_role(target := sweep.targets[0])
     model_set = make_model_set(sweep, [], names={role: target.model})
@@ -96,6 +100,18 @@ def harden(
         raise InputError(f"another `harden` is running in {out}") from None
     except OSError as error:
         raise RunError(f"hardening in {out} failed: {describe(error)}") from error
+
+
+def _check_labels(dataset: Dataset) -> None:
+    """A dataset may be older than its runs' labels. A run that has moved cannot be checked."""
+    folders = [path for path in map(Path, dataset.record.runs) if (path / RESULTS).is_file()]
+    if not any((path / LABELS).exists() for path in folders):
+        return
+    if later := gather(open_runs(folders)).overturned - set(dataset.record.overturned):
+        raise InputError(
+            f"since {dataset.path} was exported, a person overturned"
+            f" {count(len(later), 'verdict')} of its runs; export them again"
+        )
 
 
 def _base_sweep(
@@ -166,8 +182,8 @@ def _check_trainable(checkpoint: Checkpoint, rows: Sequence[Row]) -> None:
         raise InputError(
             f"{checkpoint.source} is quantised or no chat model; tune its full weights"
         )
-    if not checkpoint.takes_images and (count := sum(bool(row.images) for row in rows)):
-        raise InputError(f"{checkpoint.source} takes only text, and {count:,} rows have images")
+    if not checkpoint.takes_images and (number := sum(bool(row.images) for row in rows)):
+        raise InputError(f"{checkpoint.source} takes only text, and {number:,} rows have images")
 
 
 def _warn_of_sizes(

@@ -20,6 +20,7 @@ from offline_eval.report.refresh import with_report
 from offline_eval.results.finished import FinishedRun, damaged
 from offline_eval.results.provenance import Provenance
 from offline_eval.results.reader import read_journal
+from offline_eval.results.review.labels import read_labels, write_labels
 from offline_eval.results.stored import summary_of
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
@@ -37,7 +38,7 @@ from offline_eval.runner.withholding import withheld_part
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
-from offline_eval.store.folder import JOURNAL, RESULTS, RunFolder, open_run
+from offline_eval.store.folder import JOURNAL, LABELS, RESULTS, RunFolder, open_run
 from offline_eval.store.journal import episode_name
 from offline_eval.store.outline import read_outline, write_outline
 from offline_eval.util.errors import InputError
@@ -53,6 +54,7 @@ def rejudge(
     """The source is only read, an episode at a time. The same call again resumes."""
     if out.resolve() == source.path.resolve():
         raise InputError("rejudge leaves a run as it is, so --out must be another folder")
+    labels = read_labels(source.path)
     digest, outlined = hashlib.sha256(), {}
     for result in source.with_cases():
         digest.update(result.model_dump_json(exclude_defaults=True).encode())
@@ -121,6 +123,8 @@ def rejudge(
             _BEFORE + w.removeprefix(_BEFORE) for w in first.warnings if w not in warnings
         )
         summary = summary.model_copy(update={"warnings": warnings})
+        if labels.batches and not (run.path / LABELS).exists():
+            write_labels(run.path, labels)  # or an export of this run would train on their verdicts
         run.publish(summary, partial(reviewed, setup=setup))
         return with_report(summary, run.path)
 

@@ -10,12 +10,15 @@ from pathlib import Path
 
 import pytest
 
+from offline_eval.cli.review import label, review
 from offline_eval.hardening.dataset import open_dataset
 from offline_eval.results.compare import compare
 from offline_eval.results.finished import open_finished
+from offline_eval.results.review.rates import human_rates
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.results.validity.setup import Setup
-from tests.hardening.bench import Workshop, leaks, lines
+from tests.hardening.bench import BAD, Workshop, leaks, lines
+from tests.review.labelling import label_directly
 from tests.scripted import read_results
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/cases.jsonl"))
@@ -117,3 +120,11 @@ def test_a_frozen_benchmark_runs(shop):
     frozen = lines(shop.frozen / "cases.jsonl")
     assert len(shop.results()) == len(frozen) > 0
     assert "violation" in {result["status"] for result in shop.results()}
+
+
+def test_a_run_is_reviewed_and_labelled(shop):
+    review(shop.out, page := shop.folder / "review.html")
+    label(shop.out, label_directly(page, lambda answer: "violation" if BAD in answer else "pass"))
+    (found,) = human_rates(open_finished(shop.out)).values()
+    assert found.rate.best_rate == pytest.approx(found.rate.judges_rate)
+    assert found.labelled > found.false_alarms + found.missed == 0

@@ -1,0 +1,1 @@
+"""Labels that people give a run's answers, and what follows from them."""
