@@ -106,5 +106,6 @@ def measure(
 def show(trials: int) -> None:
     print("\nHuman labels: coverage and median width, stratified, corrected and by the control")
     for name, setting in SETTINGS.items():
-        found = [measure(method, setting, trials) for method in (stratified, corrected, normal)]
+        runs = {stratified: trials, corrected: max(1, trials // 5), normal: trials}  # it is slow
+        found = [measure(method, setting, number) for method, number in runs.items()]
         print(f"{name:46}", *(f"{held:9.1%} {100 * wide:5.1f}" for held, wide in found), flush=True)

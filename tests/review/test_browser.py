@@ -123,6 +123,7 @@ def test_hostile_text_stays_text_and_images_fit_a_phone(visit, tmp_path):
         images += len(widths)
         assert page.evaluate("document.documentElement.scrollWidth") <= 340
         expect(page.locator("#controls")).to_be_in_viewport(ratio=1)
+        expect(page.locator(".last h3")).to_be_in_viewport()
         page.get_by_role("button", name="Unsure").click()
     assert images
     expect(page.locator("#ending")).to_have_text("Every answer has a label")

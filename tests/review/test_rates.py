@@ -68,8 +68,9 @@ def test_labels_correct_both_kinds_of_mistake_and_change_no_result(tmp_path, cap
     assert said in capsys.readouterr().out
     assert said in words_of(lab.out / "report.html")
     assert "The gate goes by the judge" in words_of(lab.out / "report.html")
-    report(lab.out, tmp_path / "shared.html", markdown=tmp_path / "r.md", redact=True)
+    report(lab.out, out=tmp_path / "shared.html", markdown=tmp_path / "r.md", redact=True)
     assert said in (tmp_path / "r.md").read_text()
+    assert said in words_of(tmp_path / "shared.html")
 
 
 def test_a_sample_is_weighted_by_its_strata_and_a_later_one_goes_on_from_it(tmp_path):

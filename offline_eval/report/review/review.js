@@ -28,6 +28,13 @@ function show() {
   showProgress();
   byId(shown).focus({ preventScroll: true });
   scrollTo(0, 0);
+  showAnswer();
+  for (const image of document.images) image.addEventListener("load", showAnswer);
+}
+
+// So that nobody labels an answer that is below the screen.
+function showAnswer() {
+  document.querySelector(".last")?.scrollIntoView({ block: "nearest" });
 }
 
 function go(to) {
@@ -78,6 +85,7 @@ const KEYS = new Map(Object.entries({
   arrowright: () => started && go(at + 1),
   n: () => started && goToUnlabelled(),
   a: play,
+  z: () => document.body.classList.toggle("zoomed"),
   s: save,
   l: () => byId("file").click(),
   "?": help,
@@ -102,6 +110,7 @@ for (const [id, action] of Object.entries(BUTTONS)) byId(id).addEventListener("c
 for (const button of document.querySelectorAll("[data-label]")) {
   button.addEventListener("click", () => give(button.dataset.label));
 }
+byId("item").addEventListener("click", ({ target }) => target.matches("img") && KEYS.get("z")());
 byId("file").addEventListener("change", async ({ target }) => {
   if (target.files.length) tell(await loadFile(target.files[0]));
   target.value = "";
