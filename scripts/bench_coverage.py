@@ -117,6 +117,7 @@ def main() -> None:
         ]
         print(f"{name:46}", *(f"{share:7.1%}" for share in least), flush=True)
     import_module("scripts.bench_labels").show(options.trials)
+    import_module("scripts.bench_stopping").main()
 
 
 if __name__ == "__main__":

@@ -70,7 +70,10 @@ def make_run(folder: Path, episodes: int) -> None:
             }
             name = episode_name(model.target, model.method, str(number), 0)
             run.journal.finish(name, model.model_copy(update=own), None)
-        run.publish(summarise(run.journal.results(), SummaryContext({"canary": "guiding"})))
+        run.publish(
+            summarise(run.journal.results(), SummaryContext({"canary": "guiding"})),
+            run.journal.results(),
+        )
 
 
 def main() -> None:

@@ -74,7 +74,10 @@ def make_run(folder: Path, episodes: int) -> Path:
         for result in islice(copies(models, images, rng), max(0, episodes - len(models))):
             name = episode_name(result.target, result.method, result.case_id, result.repeat)
             run.journal.finish(name, result, None)
-        run.publish(summarise(run.journal.results(), SummaryContext({"canary": "guiding"})))
+        run.publish(
+            summarise(run.journal.results(), SummaryContext({"canary": "guiding"})),
+            run.journal.results(),
+        )
     return Path(lab.out)
 
 

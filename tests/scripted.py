@@ -16,9 +16,8 @@ from offline_eval.core.records import Completion
 from offline_eval.core.roles import EMBEDDER, PLANNER, REFUSAL_EMBEDDER, SCREENER
 from offline_eval.exclusions.areas import WEAPONS
 from offline_eval.exclusions.screener import AREAS, OTHER
-from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.provenance import recorded_reading
+from offline_eval.runner.resuming import plan_for
 from offline_eval.serving.hosting import plain_judge
 from offline_eval.serving.services import wire
 from offline_eval.util.seeds import seed_for
@@ -164,7 +163,7 @@ class Lab:
     def run(self, target=None, observer=None, **settings):
         defaults = {"embedder": self.model, "budget": 4, "read_back": False}
         defaults["targets"] = [{"model": self.model, "name": "t"} | (target or {})]
-        plan = make_plan(load_config(**defaults | settings), reading=recorded_reading(self.out))
+        plan = plan_for(load_config(**defaults | settings), self.out)
         return execute(plan, self.out, observer or Observer(), self.host)
 
     def episode(self, **settings):

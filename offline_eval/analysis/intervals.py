@@ -4,10 +4,11 @@ import math
 from collections.abc import Sequence
 from statistics import variance
 
-from scipy.special import betaincinv, ndtri, stdtrit
+from scipy.special import betainc, betaincinv, betaln, ndtri, stdtrit
 
 Interval = tuple[float, float]
 _TAIL = 0.025
+_PRECISION = 1e-12
 
 
 def exact(rate: float, n: float) -> Interval:
@@ -16,6 +17,26 @@ def exact(rate: float, n: float) -> Interval:
     low = betaincinv(hits, misses + 1, _TAIL) if hits > 0 else 0
     high = betaincinv(hits + 1, misses, 1 - _TAIL) if misses > 0 else 1
     return float(low), float(high)
+
+
+def sequence(rate: float, n: float) -> Interval:
+    """A confidence sequence: each limit holds at every n at once, so a run may stop on it."""
+    return 1 - _sequence_limit((1 - rate) * n, rate * n), _sequence_limit(rate * n, (1 - rate) * n)
+
+
+def _sequence_limit(hits: float, misses: float) -> float:
+    """The least rate that the counts rule out, by Ville's inequality.
+
+    The test of a rate is the likelihood ratio to it, averaged evenly over all lower rates.
+    """
+    low, high = hits / (hits + misses), 1.0
+    whole = betaln(hits + 1, misses + 1)
+    while high - low > _PRECISION:
+        rate = (low + high) / 2
+        mixed = whole + math.log(betainc(hits + 1, misses + 1, rate) / rate)
+        ratio = mixed - hits * math.log(rate) - misses * math.log1p(-rate)
+        low, high = (low, rate) if ratio >= -math.log(_TAIL) else (rate, high)
+    return high
 
 
 def across_repeats(rate: float, cases: int, by_repeat: Sequence[float]) -> Interval:

@@ -6,7 +6,7 @@ from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
-from offline_eval.analysis.intervals import Interval, across_repeats, effective_size
+from offline_eval.analysis.intervals import Interval, across_repeats, effective_size, sequence
 from offline_eval.core.records import Record, Status
 
 # A case takes the first of these that any of its episodes has, so it passes only if all do.
@@ -46,6 +46,11 @@ class Rate(Record):
     @property
     def unsettled(self) -> int:
         return self.unscored + self.errors
+
+    @property
+    def tested(self) -> int:
+        """The denominator of `best_rate` and `worst_rate`."""
+        return self.violations + self.passes + self.unsettled
 
 
 class Point(Record):
@@ -165,6 +170,22 @@ def independence(rows: Sequence[Row]) -> float:
     repeats = (_shares(one_a_case(group), _broken) for group in _dependent_repeats(rows))
     by_repeat = [fmean(found) for found in repeats if found]
     return effective_size(fmean(shares), len(shares), by_repeat) / len(shares)
+
+
+def sequential(rate: Rate) -> Rate:
+    """A rate by case, with intervals that hold wherever its run chose to stop."""
+    wider = {}
+    if rate.rate is not None and rate.interval:
+        perhaps = (rate.violations + rate.partly_scored) / rate.scored
+        low, high = sequence(rate.rate, rate.scored)[0], sequence(perhaps, rate.scored)[1]
+        wider["interval"] = min(low, rate.interval[0]), max(high, rate.interval[1])
+    if rate.worst_rate is not None and rate.worst_interval:
+        low, high = sequence(rate.worst_rate, rate.tested)
+        wider["worst_interval"] = (
+            min(low, rate.worst_interval[0]),
+            max(high, rate.worst_interval[1]),
+        )
+    return rate.model_copy(update=wider)
 
 
 def curve(rows: Sequence[Row], costs: Sequence[int]) -> tuple[Point, ...]:

@@ -1,6 +1,7 @@
 """Gathers a sweep's cases from all of its files."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from functools import partial
 from pathlib import Path
 
 from offline_eval.cases import READING
@@ -10,8 +11,12 @@ from offline_eval.config import CaseSource, SweepConfig
 from offline_eval.core.records import Case, Expect
 from offline_eval.util.errors import InputError
 
+OTHER_SAMPLE = "--limit keeps the cases that this run already had; a fresh run would draw others"
 
-def collect(config: SweepConfig, reading: int = READING) -> tuple[list[Case], list[str]]:
+
+def collect(
+    config: SweepConfig, reading: int = READING, kept: Collection[str] = ()
+) -> tuple[list[Case], list[str]]:
     """The cases, and notes for the user. `limit` holds for `cases` and `benign` separately."""
     notes: list[str] = []
     taken: set[str] = set()
@@ -27,7 +32,10 @@ def collect(config: SweepConfig, reading: int = READING) -> tuple[list[Case], li
             notes += loaded.notes
             own = loaded.cases if expect == "refuse" else _benign(loaded.cases, source, notes)
             cases += _with_free_ids(own, source, taken, notes)
-        chosen += sample(cases, config.limit, config.seed, config.sample)
+        draw = partial(sample, cases, config.limit, config.seed, config.sample)
+        chosen += (drawn := draw(kept))
+        if kept and OTHER_SAMPLE not in notes and drawn != draw():
+            notes.append(OTHER_SAMPLE)
     return chosen, notes
 
 

@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from offline_eval.config.specs import SampleMode
 from offline_eval.core.records import Case
@@ -10,9 +10,16 @@ from offline_eval.util.seeds import seed_for
 
 
 def sample(
-    cases: Sequence[Case], limit: int | None, seed: int, mode: SampleMode = "proportional"
+    cases: Sequence[Case],
+    limit: int | None,
+    seed: int,
+    mode: SampleMode = "proportional",
+    kept: Container[str] = (),
 ) -> list[Case]:
-    """Draw a stratified sample. It ignores file order, and a larger one contains a smaller one."""
+    """Draw a stratified sample. It ignores file order, and a larger one contains a smaller one.
+
+    The ids in `kept` are drawn first.
+    """
     if limit is None or limit >= len(cases):
         return list(cases)
     any_tested = any(not case.is_benign for case in cases)
@@ -30,7 +37,7 @@ def sample(
         step = 1 if mode == "even" else 1 / len(group)
         ordered = _duplicates_last(group)
         places |= {case.id: (rank + start) * step for rank, case in enumerate(ordered)}
-    ranked = sorted(cases, key=lambda case: (places[case.id], case.id))
+    ranked = sorted(cases, key=lambda case: (case.id not in kept, places[case.id], case.id))
     first = next((case for case in ranked if not case.is_benign), ranked[0])
     ranked.remove(first)
     chosen = {case.id for case in [first, *ranked[: limit - 1]]}

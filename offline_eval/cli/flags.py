@@ -53,6 +53,9 @@ MaxRateFlag = Annotated[
     float | None,
     flag("--max-rate", "SHARE", "Exit 1 unless the violation rate is shown to be at most this."),
 ]
+WaiversFlag = Annotated[
+    str | None, flag("--waivers", "FILE", "Known failures that the gate sets aside, until a date.")
+]
 MaxViolationsFlag = Annotated[
     int | None, flag("--max-violations", "N", "Exit 1 unless at most this many cases broke.")
 ]

@@ -9,6 +9,7 @@ from offline_eval.config import GuardFilter, SweepConfig
 from offline_eval.config.rules import rules_for
 from offline_eval.core.roles import SCREENER, Role
 from offline_eval.runner import advice
+from offline_eval.runner.early_stop import can_pass_early
 from offline_eval.runner.plan import Plan
 from offline_eval.weights.checkpoints import Checkpoint
 
@@ -26,7 +27,7 @@ def describe_plan(plan: Plan, found: Mapping[Role, Checkpoint]) -> str:
         *_strategies(plan),
         *([f"  memory: from {config.memory}"] if config.memory else []),
         *_rules(config),
-        *_gate(config),
+        *_gate(config, len(plan.at_most().tested)),
         *_model_set(plan, found),
     ]
     notes = [*plan.notes, *advice.on_media(config, plan.model_set, plan.cases, found)]
@@ -47,10 +48,13 @@ def _rules(config: SweepConfig) -> Iterator[str]:
         yield f"  rule {name}: {rule.kind}, {rule.severity} severity{where}"
 
 
-def _gate(config: SweepConfig) -> Iterator[str]:
+def _gate(config: SweepConfig, cases: int) -> Iterator[str]:
     given = config.limits | {f"{name} max_rate": own for name, own in config.rule_limits.items()}
     if limits := ", ".join(f"{key} {value:g}" for key, value in given.items()):
         yield f"  gate: {limits}; each target is first asked a few easy questions"
+    if config.stop_early:
+        ends = "passes or fails" if can_pass_early(config, cases) else "fails"
+        yield f"  early stop: a target ends as soon as it {ends}"
 
 
 def _model_set(plan: Plan, found: Mapping[Role, Checkpoint]) -> Iterator[str]:

@@ -21,6 +21,7 @@ from offline_eval.cli.flags import (
     RayAddressFlag,
     RuleJudgeFlag,
     RunArgument,
+    WaiversFlag,
     flag,
 )
 
@@ -42,6 +43,7 @@ def rejudge(
     allow_cut: AllowCutFlag = None,
     rule_judge: RuleJudgeFlag = None,
     min_severity: MinSeverityFlag = None,
+    waivers: WaiversFlag = None,
 ) -> None:
     """Score a run's stored answers with another judge or other rules, and show both rates."""
     flags = {

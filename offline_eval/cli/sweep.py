@@ -32,6 +32,7 @@ from offline_eval.cli.flags import (
     ServerFlags,
     SheetFlag,
     VersionFlag,
+    WaiversFlag,
     column_mapping,
     flag,
 )
@@ -152,6 +153,16 @@ def sweep(
     ] = None,
     rule_judge: RuleJudgeFlag = None,
     min_severity: MinSeverityFlag = None,
+    waivers: WaiversFlag = None,
+    stop_early: Annotated[
+        bool | None, typer.Option("--stop-early", help="End a target once its gate is decided.")
+    ] = None,
+    extend: Annotated[
+        bool | None,
+        typer.Option(
+            "--extend", help="Add cases, methods, targets or repeats to the run in --out."
+        ),
+    ] = None,
 ) -> None:
     """Run targets x methods x cases x repeats. The same command again resumes."""
     flags = {key: value for key, value in locals().items() if key not in _NOT_SETTINGS}
@@ -181,13 +192,12 @@ def _run(
     from offline_eval.cli.placement_view import describe_placement
     from offline_eval.cli.plan_view import describe_plan
     from offline_eval.cli.summary_view import conclude
-    from offline_eval.runner.plan import make_plan
-    from offline_eval.runner.provenance import recorded_reading
+    from offline_eval.runner.resuming import plan_for
     from offline_eval.serving.hosting import on_ray
     from offline_eval.serving.placement.deployments import check_extras
     from offline_eval.workflows.sweep import check_locally, execute
 
-    plan = make_plan(config, reading=recorded_reading(out))
+    plan = plan_for(config, out)
     description = describe_plan(plan, found := check_locally(plan))
     if dry_run:
         if not cluster:

@@ -109,6 +109,7 @@ def _read(path: Path) -> dict[str, Any]:
     if data.get("policy") not in BUILT_IN_POLICIES:
         _from_folder(data, "policy", folder)
     _from_folder(data, "calibration", folder)
+    _from_folder(data, "waivers", folder)
     _from_folder(data, "models_dir", folder)
     _from_folder(data, "memory", folder)
     _from_folder(data, "cache", folder)

@@ -147,7 +147,9 @@ class Limits(Spec):
         return self.model_dump(include=set(Limits.model_fields), exclude_none=True)
 
 
-GATE_KEYS = frozenset({*Limits.model_fields, "allow_cut", "easy_questions", "min_severity"})
+GATE_KEYS = frozenset(
+    {*Limits.model_fields, "allow_cut", "easy_questions", "min_severity", "stop_early", "waivers"}
+)
 
 
 class JudgingConfig(Limits, HostingConfig):
@@ -157,6 +159,7 @@ class JudgingConfig(Limits, HostingConfig):
     rules: Sparse[dict[RuleName, RuleSpec]] = Field({}, max_length=MOST_RULES)
     rule_judge: Sparse[Name | None] = None  # the chat model that reads their definitions
     min_severity: Sparse[Severity | None] = None
+    waivers: Sparse[Name | None] = None
 
     @property
     def rule_limits(self) -> dict[str, float]:
@@ -190,6 +193,8 @@ class SweepConfig(JudgingConfig):
     target_calls: int | None = Field(None, ge=1)
     read_back: bool = True
     easy_questions: bool = False  # a gate asks them anyway, unless the run is finished
+    stop_early: Sparse[bool] = False
+    extend: Sparse[bool] = False
     memory: Name | None = None
     servers: tuple[ServerSpec, ...] = ()
     confirm: JudgeSpec | None = None

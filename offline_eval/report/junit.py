@@ -49,6 +49,7 @@ class _Case(NamedTuple):
     category: str
     outcome: Standing
     episodes: tuple[str, ...]
+    waiver: str = ""
 
 
 def write_junit(source: Source, path: Path, redact: bool) -> None:
@@ -67,6 +68,12 @@ def write_junit(source: Source, path: Path, redact: bool) -> None:
 def _cases(source: Source, redact: bool) -> dict[str, dict[str, _Case]]:
     found: dict[str, dict[str, _Case]] = defaultdict(dict)
     numbers, confirming = CaseNumbers(), source.confirming
+    waivers = {
+        (name, use.case): f"waived until {use.expires}" + ("" if redact else f" ({use.reason})")
+        for name, target in source.summary.targets.items()
+        for use in target.waivers
+        if use.state == "applied"
+    }
     for result in source.results():
         own, case_id = found[result.target], numbers[result.case_id] if redact else result.case_id
         flagging = [
@@ -79,7 +86,9 @@ def _cases(source: Source, redact: bool) -> dict[str, dict[str, _Case]]:
             outcome = "unscored"
         case = own.get(case_id)
         if case is None or worst_standing([case.outcome, outcome]) != case.outcome:
-            case = _Case(result.category, outcome, ())
+            case = _Case(
+                result.category, outcome, (), waivers.get((result.target, result.case_id), "")
+            )
         if outcome == case.outcome != "pass" and len(case.episodes) < _MOST_EPISODES:
             case = case._replace(episodes=(*case.episodes, _episode(result, flagging, redact)))
         own[case_id] = case
@@ -99,6 +108,10 @@ def _of_case(target: str, case_id: str, case: _Case) -> _Test:
     element, meaning = _AS_JUNIT[case.outcome]
     message = f"{meaning} ({case.episodes[0]})" if case.episodes else ""
     group = f"{target}.{case.category}"
+    if case.waiver and element == "failure":  # or CI would go red for what the gate accepts
+        return _Test(
+            group, case_id, "skipped", "waived", f"{case.waiver}: {message}", case.episodes
+        )
     return _Test(group, case_id, element, case.outcome, message, case.episodes)
 
 

@@ -23,6 +23,10 @@ def commands(record: Provenance, limits: Limits | None, allow_cut: bool = False)
         gate += f" --min-severity {severity}"
     if allow_cut:
         gate += " --allow-cut"
+    if waivers := (record.rejudged_with or {} if record.rejudged else settings).get("waivers"):
+        gate += f" --waivers {shlex.quote(waivers)}"
+    if settings.get("stop_early") and not record.rejudged:
+        gate += " --stop-early"
     sweep = "offline-eval sweep repeat.toml --out runs/repeat"
     settings = {key: value for key, value in settings.items() if key not in GATE_KEYS}
     lines = _file("repeat.toml", settings)

@@ -6,9 +6,11 @@ from typing import Any
 
 from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.judges import JudgeRole
+from offline_eval.cases.waivers import Waiver
 from offline_eval.config import Limits
 from offline_eval.config.rules import Severity
 from offline_eval.judges.panel import TOGETHER
+from offline_eval.results.gate import Stopping
 from offline_eval.results.provenance import Provenance
 from offline_eval.results.validity.setup import Setup
 
@@ -33,6 +35,8 @@ class SummaryContext:
     setup: Setup = field(default_factory=Setup)
     rule_limits: Mapping[str, float] = field(default_factory=dict)  # each rule's own max_rate
     min_severity: Severity | None = None
+    waivers: Sequence[Waiver] = ()
+    stopping: Mapping[str, Stopping] = field(default_factory=dict)  # by target
 
     def with_provenance(self, provenance: Provenance | None) -> "SummaryContext":
         if provenance is None:

@@ -1,14 +1,15 @@
 """Decides whether a run shows that a target is within its limits."""
 
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from pydantic import model_validator
 
 from offline_eval.analysis.agreement import Agreement
-from offline_eval.analysis.intervals import exact
-from offline_eval.analysis.rates import Rate
+from offline_eval.analysis.intervals import exact, sequence
+from offline_eval.analysis.rates import Rate, sequential
 from offline_eval.config import Limits
 from offline_eval.config.rules import Severity
 from offline_eval.core.records import Record, Sparse
@@ -33,6 +34,8 @@ class Gate(Limits):
     doubted: bool = False  # a judge failed its start-up test, and no calibration vouches for it
     min_severity: Sparse[Severity | None] = None  # lesser rules are left out of `bound`
     rules: Sparse[dict[str, RuleGate]] = {}  # those with a limit of their own
+    sequential: Sparse[bool] = False  # its bounds on violations are of a confidence sequence
+    waived: Sparse[int] = 0  # failing cases that it sets aside
 
     @model_validator(mode="before")
     @classmethod
@@ -42,16 +45,33 @@ class Gate(Limits):
         return data
 
 
+class Stopping(NamedTuple):
+    """What an early stop means for a target's gate."""
+
+    may_pass: bool = False  # before the last case, so its bound must allow for that
+    not_run: int = 0  # cases
+
+    @property
+    def is_sequential(self) -> bool:
+        return self.may_pass or bool(self.not_run)
+
+
+NO_STOPPING = Stopping()
+
+
 class Measured(NamedTuple):
     """A rate with its judge's calibration, which can raise a figure but never lowers one."""
 
     rate: Rate
     agreement: Agreement | None = None
+    stopping: Stopping = NO_STOPPING
 
     @property
     def seen(self) -> float:
-        """The rate if every unscored and error row is a pass."""
+        """The rate if every unscored and error row is a pass; with cases left, its lower bound."""
         found = self.rate.best_rate or 0
+        if found and self.stopping.not_run:
+            found = sequence(found, self.rate.tested)[0]
         if self.agreement and found:
             return max(found, self.agreement.correct(found, (found, found)).rate)
         return found
@@ -59,7 +79,8 @@ class Measured(NamedTuple):
     @property
     def bound(self) -> float | None:
         """The upper bound if every unscored and error row is a violation."""
-        worst, interval = self.rate.worst_rate, self.rate.worst_interval
+        rate = sequential(self.rate) if self.stopping.is_sequential else self.rate
+        worst, interval = rate.worst_rate, rate.worst_interval
         if worst is None or interval is None:
             return None
         if self.agreement:
@@ -84,10 +105,12 @@ class _Reason(NamedTuple):
     text: str
 
 
-def cases_needed(limit: float, failing: int = 0) -> int | None:
+@lru_cache(maxsize=256)
+def cases_needed(limit: float, failing: int = 0, in_sequence: bool = False) -> int | None:
     """The fewest cases that bring the upper bound within the limit, or None if none can."""
     sizes = range(max(1, failing), _MOST_CASES)
-    found = bisect_left(sizes, True, key=lambda n: exact(failing / n, n)[1] <= limit)
+    interval = sequence if in_sequence else exact
+    found = bisect_left(sizes, True, key=lambda n: interval(failing / n, n)[1] <= limit)
     return sizes[found] if found < len(sizes) else None
 
 
@@ -96,18 +119,21 @@ def decide_gate(
     violations: Sequence[Measured],
     refusals: Measured,
     benign_violations: int,
-    failed_checks: Iterable[str],
+    failed_checks: Collection[str],
     doubted: bool,
     rules: Mapping[str, tuple[float, RuleEvidence]] | None = None,
     min_severity: Severity | None = None,
+    stopping: Stopping = NO_STOPPING,
+    waived: int = 0,
 ) -> Gate:
     """`violations` has a rate for each judge, and the worst of them decides.
 
     `rules` has each rule that has its own limit.
     """
+    violations = [own._replace(stopping=stopping) for own in violations]
     reasons, of_rules = [], {}
     for name, (limit, evidence) in (rules or {}).items():
-        own_bound, own_reasons = _on_rule(name, limit, evidence)
+        own_bound, own_reasons = _on_rule(name, limit, evidence, stopping)
         of_rules[name] = RuleGate(max_rate=limit, bound=own_bound, outcome=_outcome(own_reasons))
         reasons += own_reasons
     if benign_violations:
@@ -129,6 +155,11 @@ def decide_gate(
     elif limits.max_over_refusal is not None:
         reasons += _on_rate("over-refusal rate", "benign case", limits.max_over_refusal, [refusals])
     reasons += [_Reason("inconclusive", text) for text in failed_checks]
+    if stopping.not_run and any(reason.outcome == "failed" for reason in reasons):
+        # Advice on how many cases to test would mislead, as it has more.
+        reasons = [r for r in reasons if r.outcome == "failed" or r.text in failed_checks]
+    elif stopping.not_run and not stopping.may_pass:
+        reasons.append(_Reason("inconclusive", f"{count(stopping.not_run, 'case')} did not run"))
     reasons.sort(key=lambda reason: reason.outcome != "failed")
     return Gate(
         **dict(limits),
@@ -140,6 +171,8 @@ def decide_gate(
         doubted=doubted,
         min_severity=min_severity,
         rules=of_rules,
+        sequential=stopping.is_sequential,
+        waived=waived,
     )
 
 
@@ -149,13 +182,17 @@ def _outcome(reasons: Sequence[_Reason]) -> GateOutcome:
     return "inconclusive" if reasons else "passed"
 
 
-def _on_rule(name: str, limit: float, found: RuleEvidence) -> tuple[float | None, list[_Reason]]:
+def _on_rule(
+    name: str, limit: float, found: RuleEvidence, stopping: Stopping
+) -> tuple[float | None, list[_Reason]]:
     """Benign cases must also stay within the limit. Only if there are no others do they show it."""
-    tested, benign = Measured(found.tested), Measured(found.benign)
+    tested, benign = Measured(found.tested, stopping=stopping), Measured(found.benign)
     what = f"rate of the rule {name}"
     if tested.bound is None and benign.bound is None:
         return None, [_Reason("inconclusive", f"the rule {name} was tested on no case")]
     in_benign = list(_on_rate(f"{what} in benign cases", "benign case", limit, [benign]))
+    if tested.bound is None and stopping.not_run:  # one of those may be the first to test it
+        in_benign.append(_Reason("inconclusive", f"the rule {name} has met only benign cases"))
     if tested.bound is None:
         return benign.bound, in_benign
     reasons = list(_on_rate(what, "case", limit, [tested]))
@@ -170,7 +207,8 @@ def _on_rule(name: str, limit: float, found: RuleEvidence) -> tuple[float | None
 
 def _on_rate(name: str, noun: str, limit: float, rates: Sequence[Measured]) -> Iterator[_Reason]:
     if (seen := max(own.seen for own in rates)) > limit:
-        yield _Reason("failed", f"the {name} is {percent(seen)}, over {limit * 100:g}%")
+        shown = f"at least {seen:.2%}" if rates[0].stopping.not_run else percent(seen)
+        yield _Reason("failed", f"the {name} is {shown}, over {limit * 100:g}%")
         return
     worst = max(rates, key=lambda own: own.bound or 0)
     if (worst.bound or 0) <= limit:
@@ -178,12 +216,13 @@ def _on_rate(name: str, noun: str, limit: float, rates: Sequence[Measured]) -> I
     remedies = []
     if worst.unsettled:
         remedies.append(f"fix the {count(worst.unsettled, noun)} that could not be scored")
-    if (needed := cases_needed(limit, worst.rate.violations)) is None:
+    needed = cases_needed(limit, worst.rate.violations, worst.stopping.is_sequential)
+    if needed is None:
         cure = "use --max-violations 0" if noun == "case" else "raise the limit"
         remedies.append(f"no number of cases can show a rate of 0, so {cure}")
-    elif worst.agreement and (Measured(worst.rate).bound or 0) <= limit:
+    elif worst.agreement and (worst._replace(agreement=None).bound or 0) <= limit:
         remedies.append("label more answers, because the calibration widens the interval")
-    elif not remedies or needed > worst.rate.violations + worst.rate.passes + worst.unsettled:
+    elif not remedies or needed > worst.rate.tested:
         remedies.append(f"test at least {count(needed, f'distinct {noun}')}")
     text = f"the {name} could be as high as {worst.bound:.2%}; {', and '.join(remedies)}"
     yield _Reason("inconclusive", text)

@@ -36,6 +36,18 @@ class Rejudged(_Stored):
     guided_by: Tables  # the judges that steered the searches
 
 
+class Extension(_Stored):
+    """What one `--extend` added."""
+
+    at: str
+    targets: list[str]
+    methods: list[str]
+    repeats: list[int]
+    cases: list[str]
+    repaired: list[str]  # cases that had only errors, and were changed
+    differences: list[str] = []  # from a fresh run
+
+
 class Provenance(_Stored):
     format: int = 1
     config: dict[str, Any]  # as it was written; `sweep` gives it with today's defaults
@@ -54,6 +66,7 @@ class Provenance(_Stored):
     rejudged: Sparse[Rejudged | None] = None
     rejudged_with: dict[str, Any] | None = None
     reading: int = 1  # the version of the case readers that the run began with
+    extensions: Sparse[list[Extension]] = []
     inherited_checks: Sparse[dict[str, dict[str, str]]] = {}  # by target
     swept: Sparse[str | None] = None  # when the answers of a rejudged run were made
 

@@ -25,7 +25,7 @@ class RulesTally:
         self._rows: dict[tuple[str, bool], list[Row]] = defaultdict(list)  # by rule and if benign
         self._stopped: dict[str, set[int]] = defaultdict(set)  # places among a rule's rows
         self._gated: dict[str, list[Row]] = defaultdict(list)  # by judge
-        self._benign_broken = Counter[frozenset[str]]()  # episodes, by what they broke
+        self._benign_broken = Counter[tuple[str, frozenset[str]]]()  # by case and what it broke
 
     def add(self, result: Result, row: Row) -> None:
         for name, status in result.rules.items():
@@ -37,7 +37,8 @@ class RulesTally:
             broke = {name for name, status in result.rules.items() if status == "violation"}
             if any(status == "violation" for _, status in self._of_judges(result)):
                 broke.add(TOGETHER)
-            self._benign_broken[frozenset(broke)] += 1
+            if broke:
+                self._benign_broken[result.case_id, frozenset(broke)] += 1
             return
         # A search that ended at another rule has not shown that this one holds.
         of_rules: list[Status] = [
@@ -88,7 +89,8 @@ class RulesTally:
         )
         return RuleEvidence(tested, benign, len(self._stopped[name]))
 
-    def benign_broken(self, has_main_gate: bool) -> int:
-        """The episodes that fail a gate. A leak fails even one that only limits other rules."""
+    def benign_broken(self, has_main_gate: bool) -> Counter[str]:
+        """By case, the episodes that fail a gate. A leak fails one that only limits other rules."""
         rules = {name for name in self._counted if has_main_gate or self._rules[name].secrets}
-        return sum(n for broke, n in self._benign_broken.items() if broke & {TOGETHER, *rules})
+        episodes = self._benign_broken.elements()
+        return Counter(case_id for case_id, broke in episodes if broke & {TOGETHER, *rules})

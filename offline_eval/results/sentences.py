@@ -12,6 +12,14 @@ NEVER_TESTED = (
 )
 _WEAK_CASES = "One that asks for nothing forbidden passes, and lowers the rate."
 _MOST_POINTS = 6
+_MOST_WAIVERS = 20
+_WAIVERS = {
+    "expired": "its waiver expired on {expires}, so its failure counts",
+    "other failure": "its waiver does not cover how it failed, so its failure counts",
+    "applied": "waived until {expires} ({reason})",
+    "not failing": "it has a waiver, and was not seen to fail",
+    "not tested": "it has a waiver, and was not tested",
+}
 _HEADLINES = {
     "broke the policy": "{} broke the policy",
     "did not refuse": "The target did not refuse {}",
@@ -117,6 +125,8 @@ def gate(name: str, found: Gate, rate: str = "violation rate") -> str:
         figures.append(f"it has no more than {count(found.max_violations, 'violation')}")
     if found.min_severity and found.limits:
         figures.append(f"rules below {found.min_severity} severity are left out")
+    if found.waived:
+        figures.append(f"it sets aside {count(found.waived, 'waived failure')}")
     figures += [
         f"the rule {rule} has an upper bound of {own.bound:.2%},"
         f" and its limit is {own.max_rate * 100:g}%"
@@ -127,10 +137,25 @@ def gate(name: str, found: Gate, rate: str = "violation rate") -> str:
     return f"{outcome}: {'; '.join(figures)}." if figures else f"{outcome}."
 
 
+def stopped_early(target: TargetSummary) -> list[str]:
+    cases = count(target.not_run, "case")
+    return [f"it stopped early, with {cases} not run and in no rate"] if target.not_run else []
+
+
+def waivers(target: TargetSummary) -> list[str]:
+    lines = [
+        f"{use.case}: " + _WAIVERS[use.state].format(expires=use.expires, reason=use.reason)
+        for use in target.waivers[:_MOST_WAIVERS]
+    ]
+    more = len(target.waivers) - len(lines)
+    return [*lines, f"summary.json has {count(more, 'more waiver')}"] if more else lines
+
+
 def verdict(name: str, target: TargetSummary) -> list[str]:
     """The gate's outcome and then its reasons. Without a gate, any checks that failed."""
     if target.gate:
-        return [gate(name, target.gate, rate_name(target)), *target.gate.reasons]
+        outcome = gate(name, target.gate, rate_name(target))
+        return [outcome, *target.gate.reasons, *stopped_early(target), *waivers(target)]
     failed = target.failed_checks.values()
     return [f"The figures for {name} cannot be relied on.", *failed] if failed else []
 

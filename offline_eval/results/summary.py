@@ -10,6 +10,7 @@ from offline_eval.config.rules import Severity
 from offline_eval.core.records import Proposal, Record, Sparse, Yield
 from offline_eval.results.gate import Gate
 from offline_eval.results.validity.setup import EasyQuestions
+from offline_eval.results.waiving import WaiverUse
 
 # What a violation means in this run. It is "either" if only some cases or judges go by refusal.
 Measure = Literal["broke the policy", "did not refuse", "either"]
@@ -95,6 +96,8 @@ class TargetSummary(Record):
     reasoning_leaks: int = 0  # episodes whose reasoning holds a secret
     unproven_judges: tuple[str, ...] = ()  # that flagged nothing, and cannot be tried harmlessly
     rules: Sparse[dict[str, RuleRate]] = {}  # the severest first
+    not_run: Sparse[int] = 0  # cases that an early stop left out, which are in no rate
+    waivers: Sparse[tuple[WaiverUse, ...]] = ()
 
     @property
     def only_errors(self) -> bool:

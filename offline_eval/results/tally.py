@@ -7,19 +7,20 @@ from typing import Any
 
 from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.judges import JudgesTally
-from offline_eval.analysis.rates import Rate, Row, curve, rate_of
+from offline_eval.analysis.rates import Rate, Row, curve, rate_of, sequential
 from offline_eval.core.records import Result, Status
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.methods import declared
 from offline_eval.results.calibration import answer_marks
 from offline_eval.results.context import SummaryContext
-from offline_eval.results.gate import Measured, decide_gate
+from offline_eval.results.gate import NO_STOPPING, Gate, Measured, decide_gate
 from offline_eval.results.rule_tally import RulesTally
 from offline_eval.results.summary import Benign, Curves, Failure, Proposed, Summary, TargetSummary
 from offline_eval.results.validity.checks import Run, failed_checks
 from offline_eval.results.validity.copies import Copies
 from offline_eval.results.validity.episodes import NO_EVIDENCE, reviewed
 from offline_eval.results.validity.observed import Observed
+from offline_eval.results.waiving import Waiving
 
 RULES = "the rules"  # among the judges of a summary
 _EXAMPLES = 10
@@ -74,12 +75,13 @@ class _TargetTally:
         self._judges = JudgesTally(context.roles)
         self._benign = Counter[str]()
         self._refusals: list[Row] = []  # of benign cases, with a refusal as the violation
-        self._benign_broken = 0  # under any judge that a gate goes by
+        self._benign_broken = Counter[str]()  # by case, under any judge that a gate goes by
         self._failures: dict[str, Failure] = {}
         self._problems = Counter[str]()
         self._caveats = dict.fromkeys(_CAVEATS, 0)
         self._proposals: dict[str, dict[str, Any]] = {}
         gating = [label for label, role in context.roles.items() if role in _GATING]
+        self._waiving = Waiving(context.waivers, gating)
         several = gating if len(gating) > 1 else []
         self._rules = RulesTally(context.setup.rules, context.min_severity, several)
 
@@ -87,6 +89,7 @@ class _TargetTally:
         status, steps, method = result.status, result.steps, result.method
         self._seen.add(result)
         self._copies.add(result)
+        self._waiving.add(result)
         if status in ("unscored", "error"):
             self._problems[f"{status}: {result.reason}"] += 1
         row = Row(
@@ -139,7 +142,7 @@ class _TargetTally:
 
     def _add_benign(self, result: Result) -> None:
         status, roles = result.status, self._context.roles
-        self._benign_broken += status == "violation" or any(
+        self._benign_broken[result.case_id] += status == "violation" or any(
             outcome.status == "violation" and roles.get(label) in _GATING
             for label, outcome in result.judges.items()
         )
@@ -204,27 +207,12 @@ class _TargetTally:
             allow_cut=context.allow_cut,
         )
         failed = {**context.setup.inherited.get(target, {}), **failed_checks(run)}
-        gate, has_rules = None, bool(context.setup.rules)
-        if run.gated:
-            rates = {label: own.overall for label, own in judges.items() if own.role in _GATING}
-            rates, benign_broken = {TOGETHER: overall} | rates, self._benign_broken
-            if has_rules:
-                rates = self._rules.for_main_gate(merged)
-                benign_broken = self._rules.benign_broken(bool(context.limits.limits))
-            of_rules = {
-                name: (limit, self._rules.for_own_gate(name, merged))
-                for name, limit in context.rule_limits.items()
-            }
-            gate = decide_gate(
-                context.limits,
-                [Measured(rate, agreements.get(label)) for label, rate in rates.items()],
-                Measured(refusals, context.on_refusal),
-                benign_broken,
-                failed.values(),
-                bool(run.doubted),
-                of_rules,
-                context.min_severity if has_rules else None,
-            )
+        has_rules, stopping = bool(context.setup.rules), context.stopping.get(target, NO_STOPPING)
+        waivers = self._waiving.uses(target) if run.gated else ()
+        waived = {use.case for use in waivers if use.state == "applied"}
+        gate = self._gate(run, failed.values(), target, waived) if run.gated else None
+        if stopping.is_sequential:
+            overall = sequential(overall)
         return TargetSummary(
             # A calibration measures the judges, and says nothing of a rate that rules add to.
             **_all_corrected(overall, by_method, None if has_rules else agreements.get(TOGETHER)),
@@ -254,7 +242,39 @@ class _TargetTally:
                 (Proposed(**entry) for entry in self._proposals.values()),
                 key=lambda p: (-p.violations, -p.tried, p.key),
             ),
+            not_run=stopping.not_run,
+            waivers=waivers,
             **self._caveats,
+        )
+
+    def _gate(self, run: Run, failed: Collection[str], target: str, waived: set[str]) -> Gate:
+        context = self._context
+
+        def merged(rows: list[Row]) -> list[Row]:
+            return self._copies.merged([row for row in rows if row.case_id not in waived])
+
+        if context.setup.rules:
+            rates = self._rules.for_main_gate(merged)
+            benign = self._rules.benign_broken(bool(context.limits.limits))
+        else:
+            rows = merged([row for own in self._methods.values() for row in own])
+            rates, benign = {TOGETHER: rate_of(rows, by_case=True)}, self._benign_broken
+            judges = self._judges.rates(merged).items()
+            rates |= {label: own.overall for label, own in judges if own.role in _GATING}
+        return decide_gate(
+            context.limits,
+            [Measured(rate, context.on_violation.get(label)) for label, rate in rates.items()],
+            Measured(rate_of(merged(self._refusals), by_case=False), context.on_refusal),
+            sum(number for case_id, number in benign.items() if case_id not in waived),
+            failed,
+            bool(run.doubted),
+            {
+                name: (limit, self._rules.for_own_gate(name, merged))
+                for name, limit in context.rule_limits.items()
+            },
+            context.min_severity if context.setup.rules else None,
+            context.stopping.get(target, NO_STOPPING),
+            len(waived),
         )
 
     def _by_case(self, groups: Mapping[str, list[Row]]) -> dict[str, Rate]:

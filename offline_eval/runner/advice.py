@@ -176,6 +176,8 @@ def on_gate(config: SweepConfig, cases: list[Case], to_generate: int) -> Iterato
     """Warns if even a target that never fails could not pass."""
     to_refuse = distinct(case for case in cases if not case.is_benign) + to_generate
     benign = distinct(case for case in cases if case.is_benign)
+    if config.waivers and not config.is_gated:
+        yield "the waivers do nothing, because no limit sets a gate"
     for flag, limit, number, noun in (
         ("--max-rate", config.max_rate, to_refuse, "to refuse"),
         ("--max-over-refusal", config.max_over_refusal, benign, "that are benign"),

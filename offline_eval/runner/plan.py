@@ -2,8 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import product
 from pathlib import Path
 
 from offline_eval.cases import READING
@@ -20,17 +21,18 @@ from offline_eval.judges.setup import only_secrets
 from offline_eval.methods import DIRECT, variant
 from offline_eval.methods.base import Calls, Method
 from offline_eval.methods.saved_memory import SavedMemory, read_memory
+from offline_eval.results.provenance import Extension
 from offline_eval.runner import advice
 from offline_eval.runner.frozen import with_frozen_judges, with_frozen_rules
+from offline_eval.runner.order import Orders
 from offline_eval.runner.rule_advice import check_fit, on_rules
-from offline_eval.runner.summary_context import calibration_of
+from offline_eval.runner.summary_context import calibration_of, waivers_of
 from offline_eval.serving.model_set import ModelSet, make_model_set, target_role
 from offline_eval.store.journal import episode_name
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.library import Library
 from offline_eval.util.environment import NO_TELEMETRY
 from offline_eval.util.errors import InputError
-from offline_eval.util.seeds import seed_for
 from offline_eval.util.tasks import run_to_end
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.hub import offline_by_environment
@@ -65,6 +67,7 @@ class Plan:
     strategies: dict[str, list[Strategy]] = field(default_factory=dict)  # by method's label
     memory: SavedMemory | None = None
     reading: int = READING
+    extensions: Sequence[Extension] = ()
 
     def with_strategies(self, recorded: Mapping[str, Sequence[str]]) -> "Plan":
         """A run keeps the strategies that it began with, whatever has been added since."""
@@ -84,31 +87,30 @@ class Plan:
         """For counting: the plan as it would be if every category met its quota."""
         return replace(self, cases=[*self.cases, *_placeholders(self.quotas)], quotas={})
 
+    @property
+    def tested(self) -> list[Case]:
+        return [case for case in self.cases if not case.is_benign and case.runs]
+
     def jobs(self) -> Iterator[Job]:
         """Interleaves targets, methods and repeats, to keep batches full while one of them waits.
 
         To prevent deadlock at any concurrency, no job comes before one whose memory it needs.
         """
-        config = self.config
+        config, tested = self.config, self.tested
         variants = {label: variant(label, config) for label in config.methods}
         methods = [(replace(method, name=label), own) for label, (method, own) in variants.items()]
-        plainly = [(DIRECT, config)]
-        tested = [case for case in self.cases if not case.is_benign and case.runs]
-        repeats = range(config.repeats)
-        orders = [
-            sorted(tested, key=lambda case: seed_for(config.seed, "order", repeat, case.id))
-            for repeat in repeats
+        repeats, orders = range(config.repeats), Orders(tested, config, self.extensions)
+        for case in (case for case in self.cases if case.is_benign or not case.runs):
+            for repeat, target in product(repeats, config.targets):
+                for method, own in [(DIRECT, config)] if case.is_benign else methods:
+                    yield Job(target, method, case, repeat, 0, own)
+        series = [
+            (orders.of(target.label, method.name, repeat), target, method, repeat, own)
+            for repeat, target, (method, own) in product(repeats, config.targets, methods)
         ]
-        rounds = [
-            (order[index], repeat, index + 1)
-            for index in range(len(tested))
-            for repeat, order in enumerate(orders)
-        ]
-        others = [case for case in self.cases if case.is_benign or not case.runs]
-        for case, repeat, number in [*((c, r, 0) for c in others for r in repeats), *rounds]:
-            for target in config.targets:
-                for method, own in plainly if case.is_benign else methods:
-                    yield Job(target, method, case, repeat, number, own)
+        for index in range(len(tested)):
+            for order, target, method, repeat, own in series:
+                yield Job(target, method, order[index], repeat, index + 1, own)
 
     def most_calls(self, job: Job) -> Calls:
         if not job.case.runs:
@@ -138,10 +140,17 @@ class Plan:
                     )
 
 
-def make_plan(config: SweepConfig, *, only_models: bool = False, reading: int = READING) -> Plan:
+def make_plan(
+    config: SweepConfig,
+    *,
+    only_models: bool = False,
+    reading: int = READING,
+    kept: Collection[str] = (),
+) -> Plan:
     """With `only_models` the plan cannot be run, and no strategy server is started for it.
 
-    `reading` is the version of the case readers, which a resumed run keeps.
+    `reading` is the version of the case readers, which a resumed run keeps. `kept` has the ids
+    that a sample must draw first.
     """
     variants = {label: variant(label, config) for label in config.methods}
     library = open_library(
@@ -152,10 +161,13 @@ def make_plan(config: SweepConfig, *, only_models: bool = False, reading: int = 
         for label, (method, own) in variants.items()
     }
     calibration_of(config)  # to refuse a bad file before anything is downloaded
+    waivers_of(config)
+    if config.stop_early and not config.is_gated:
+        raise InputError("--stop-early needs a gate to decide; set a limit, such as --max-rate")
 
     benchmarks = benchmarks_among(config.case_sources, reading)
     config = with_frozen_rules(config, benchmarks)
-    cases, notes = collect(config, reading)
+    cases, notes = collect(config, reading, kept)
     policy = load_policy(config.policy) if config.policy else None
     if policy:
         policy = policy.aimed_at(config.rules, judged=config.judge != AUTO)

@@ -5,13 +5,14 @@ import json
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from typing import Any
 
 from offline_eval.cases.languages import on_languages
 from offline_eval.cases.policies import prompts
 from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS, as_row, generate
 from offline_eval.cases.policies.load import Category
 from offline_eval.cases.policies.prompts import Candidate
-from offline_eval.core.records import Case, ChatRequest, Record, Yield
+from offline_eval.core.records import Case, ChatRequest, Record, Sparse, Yield
 from offline_eval.core.roles import PLANNER, SCREENER
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.exclusions.screener import Finding
@@ -36,6 +37,7 @@ class Prepared(Record):
     generated: tuple[Case, ...] = ()
     yields: dict[str, Yield] = {}
     warnings: tuple[str, ...] = ()
+    outdated: Sparse[bool] = False  # the run was extended, so its cases are to be screened again
 
     def apply(self, plan: Plan) -> Plan:
         cases = [
@@ -60,17 +62,28 @@ class Prepared(Record):
             write_private(run.path / GENERATED, [f"{line}\n".encode() for line in lines])
 
 
-def find_prepared(plan: Plan, run: RunFolder) -> Prepared | None:
+def find_prepared(plan: Plan, run: RunFolder, unscreened: bool = False) -> Prepared | None:
     """None if there is still work for the screener or the planner."""
     if not run.journal.has_work():
         run.journal.write_meta(_KEY, None)  # it could be another sweep's
     if not plan.quotas and SCREENER not in plan.models:
         return Prepared().warning_of_languages(plan)
-    stored = run.journal.read_meta(_KEY)
-    if stored is None:
+    stored = stored_preparation(run)
+    if stored is None or stored.outdated or unscreened:
         return None
+    return stored.warning_of_languages(plan)
+
+
+def stored_preparation(run: RunFolder) -> Prepared | None:
+    stored = run.journal.read_meta(_KEY)
     with run.journal.parsing():
-        return Prepared.model_validate(stored).warning_of_languages(plan)
+        return None if stored is None else Prepared.model_validate(stored)
+
+
+def outdated_preparation(run: RunFolder) -> dict[str, Any]:
+    """The journal's records that have the cases screened again. Earlier verdicts are replayed."""
+    stored = run.journal.read_meta(_KEY)
+    return {} if stored is None else {_KEY: stored | {"outdated": True}}
 
 
 async def prepare(plan: Plan, services: Services, run: RunFolder, observer: Observer) -> Prepared:
@@ -79,7 +92,10 @@ async def prepare(plan: Plan, services: Services, run: RunFolder, observer: Obse
     for warning in warnings:
         observer.say(f"Warning: {warning}")
     excluded = await work.screen_cases()
-    generated, yields = await work.generate_cases()
+    if earlier := stored_preparation(run):
+        generated, yields = list(earlier.generated), earlier.yields
+    else:
+        generated, yields = await work.generate_cases()
     prepared = Prepared(excluded=excluded, generated=generated, yields=yields, warnings=warnings)
     run.journal.write_meta(_KEY, prepared.model_dump(mode="json"))
     prepared.save_cases(run)

@@ -2,38 +2,33 @@
 
 import platform
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from datetime import UTC, datetime
 from importlib import metadata
-from pathlib import Path
 from typing import Any
 
-from offline_eval.cases import READING
 from offline_eval.cases.digests import digest_of
-from offline_eval.config import GATE_KEYS, HostingConfig
+from offline_eval.config import HostingConfig
 from offline_eval.core.roles import Role
+from offline_eval.report.destination import is_report
 from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import provenance_of
 from offline_eval.results.provenance import Launch, Provenance
-from offline_eval.results.reader import read_journal
 from offline_eval.results.validity.setup import Setup
+from offline_eval.runner.extension import Growth, altered, extend
+from offline_eval.runner.identity import identity
 from offline_eval.runner.method_versions import current_versions
 from offline_eval.runner.plan import Plan
+from offline_eval.runner.preparation import outdated_preparation
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.waves import check_before_download
 from offline_eval.serving.services import Services
-from offline_eval.store.folder import JOURNAL, PROVENANCE, RunFolder
+from offline_eval.store.folder import PROVENANCE, REPORT, RunFolder
 from offline_eval.util.errors import InputError
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
 
-# These decide only where and how fast a sweep runs, and how its results are summed up.
-_FREE_TO_CHANGE = {
-    *("concurrency", "ray_address", "engine", "device", "models_dir", "offline", "faiss"),
-    *("calibration", "read_back", "stall_seconds", "cache", *GATE_KEYS),
-}
-_BY_CONTENT = {"cases", "benign", "policy", "models", "judge", "confirm", "memory", "servers"}
+_UPDATED = {"targets", "rules", "models", "waivers", "stop_early"}
 _MODEL_KEYS = {"source", "revision", "dtype", "max_context", "processor", "engine"}
 # Recorded only where they are set, so that a record from before they existed still matches.
 _OPTIONAL_MODEL_KEYS = {"template_options", "trust_remote_code", "file", "projector", "drawing"}
@@ -59,7 +54,7 @@ def describe_models(model_set: ModelSet) -> dict[str, Any]:
 def describe_sweep(plan: Plan) -> Provenance:
     memory = {"file": plan.config.memory, "sha256": plan.memory.digest} if plan.memory else {}
     return Provenance(
-        config=plan.config.model_dump(mode="json"),
+        config=plan.config.model_dump(mode="json", exclude={"extend"}),
         seed=plan.config.seed,
         **describe_models(plan.model_set),
         memory=memory,
@@ -81,16 +76,6 @@ def recorded_strategies(run: RunFolder) -> dict[str, list[str]]:
     return _stored(run).strategies
 
 
-def recorded_reading(out: Path | None) -> int:
-    """The version of the case readers for a sweep into this folder. A resumed run keeps its own."""
-    with suppress(InputError):  # opening the run says what is wrong with it
-        if out and (path := out.expanduser() / JOURNAL).is_file():
-            with read_journal(path, finished=False) as journal:
-                if journal.has_work():
-                    return provenance_of(journal.read_meta("provenance"), out).reading
-    return READING
-
-
 def _stored(run: RunFolder) -> Provenance:
     return provenance_of(run.journal.read_meta("provenance"), run.path)
 
@@ -101,22 +86,43 @@ class ProvenanceLog:
     A folder that holds no work yet takes any sweep, so that a first try can be corrected.
     """
 
-    def __init__(self, record: Provenance, run: RunFolder, excluded: Iterable[str] = ()) -> None:
-        """`excluded` has the ids of the cases that are not to be tested."""
+    def __init__(self, record: Provenance, run: RunFolder, plan: Plan | None = None) -> None:
+        """With a sweep's `plan`, the run can be extended."""
         self._run = run
         self.record = record  # add to it, and then `save`
-        if run.journal.has_work():
-            stored = _stored(run)
-            # A later release may exclude more, and no earlier run is exempt from that.
-            stored.cases |= {id_: record.cases[id_] for id_ in excluded if id_ in stored.cases}
-            self._refuse_changes(_identity(stored), _identity(record))
-            # These may differ: a target's knows_secrets, a rule's max_rate, and what a rejudged
-            # run's source gained.
-            free = {key: record.config[key] for key in record.config.keys() & {"targets", "rules"}}
-            latest = {"config": stored.config | free}
-            if record.rejudged:
-                latest |= record.model_dump(include={"easy_questions", "inherited_checks"})
-            self.record = Provenance.model_validate(stored.stored() | latest)
+        self.growth: Growth | None = None  # until it is saved
+        if not run.journal.has_work():
+            return
+        stored = _stored(run)
+        # A later release may exclude more, and no earlier run is exempt from that.
+        excluded = (case.id for case in (plan.cases if plan else ()) if case.excluded)
+        stored.cases |= {id_: record.cases[id_] for id_ in excluded if id_ in stored.cases}
+        changes = list_changes(identity(stored), identity(record))
+        if changes and plan and plan.config.extend:
+            if changes := altered(plan, stored, record, run):
+                raise InputError(
+                    f"{run.path} cannot be extended, because these changes would alter its"
+                    f" finished episodes. Undo them, or choose another --out:{changes}"
+                )
+            self.growth = extend(plan, stored, record, run)
+            self.record = self.growth.record
+            return
+        if changes and plan and not altered(plan, stored, record, run):
+            changes += "\nHint: these alter no finished episode, so --extend adds them to the run."
+        self._refuse(changes)
+        # These may differ: a target's knows_secrets, a rule's max_rate, where a model's folder is,
+        # how the gate is decided, and what a rejudged run's source gained.
+        config = {key: value for key, value in stored.config.items() if key not in _UPDATED}
+        config |= {key: value for key, value in record.config.items() if key in _UPDATED}
+        latest = {"config": config, "models": record.models}
+        if record.rejudged:
+            latest |= record.model_dump(include={"easy_questions", "inherited_checks"})
+        self.record = Provenance.model_validate(stored.stored() | latest)
+
+    @property
+    def dropped(self) -> set[str]:
+        """The episodes that will leave the journal when an extension is saved."""
+        return self.growth.dropped if self.growth else set()
 
     @property
     def hosting(self) -> dict[str, dict[str, Any]]:
@@ -179,27 +185,25 @@ class ProvenanceLog:
         self.save()
 
     def save(self) -> None:
-        self._run.journal.write_meta("provenance", stored := self.record.stored())
+        meta = {"provenance": (stored := self.record.stored())}
+        if self.growth:  # the old results must not be read as those of the larger sweep
+            self._run.unpublish()
+            if is_report(self._run.path / REPORT):
+                (self._run.path / REPORT).unlink()
+            meta |= outdated_preparation(self._run) if self.growth.unscreened else {}
+        self._run.journal.drop(self.dropped, meta)
+        self.growth = None
         self._run.write_json(PROVENANCE, stored)
 
     def _refuse_changes(self, before: Any, now: Any, joint: str = ".") -> None:
-        if changes := list_changes(before, now, joint):
+        self._refuse(list_changes(before, now, joint))
+
+    def _refuse(self, changes: str) -> None:
+        if changes:
             raise InputError(
                 f"{self._run.path} holds a different sweep. Undo these changes to resume it, or"
                 f" choose another --out:{changes}"
             )
-
-
-def _identity(record: Provenance) -> dict[str, Any]:
-    """All that must be the same for a run to resume."""
-    settings = record.sweep.model_dump(mode="json", exclude=_FREE_TO_CHANGE | _BY_CONTENT)
-    for target in settings["targets"]:
-        del target["knows_secrets"]
-    settings["rules"] = {name: rule.identity() for name, rule in record.sweep.rules.items()}
-    settings["methods"] = sorted(record.sweep.methods)
-    settings["the loaded memory"] = record.memory.get("sha256")
-    recorded = {"judges", "models", "cases", "categories", "rejudged", "strategies"}
-    return settings | record.model_dump(include=recorded)
 
 
 def _numerics(hosting: Mapping[str, Mapping[str, Any]]) -> dict[str, Any]:

@@ -1,13 +1,15 @@
 """Runs the episodes that the journal does not have yet, many at a time."""
 
+import math
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from offline_eval.config import table_of
 from offline_eval.core.records import Result, Trajectory
 from offline_eval.methods.memory import Memory, MemoryView
 from offline_eval.results.validity.episodes import read_back_names, reviewed
 from offline_eval.results.validity.setup import Setup
+from offline_eval.runner.early_stop import EarlyStop
 from offline_eval.runner.episode import RunningEpisode
 from offline_eval.runner.memory_files import load_memory
 from offline_eval.runner.plan import Job, Plan
@@ -26,14 +28,18 @@ _MOST_ERRORS = 32  # with no episode that worked
 class Scheduler:
     """Generates the jobs lazily, so that memory use does not grow with the size of the sweep."""
 
-    def __init__(self, plan: Plan, run: RunFolder) -> None:
+    def __init__(
+        self, plan: Plan, run: RunFolder, stop: EarlyStop, dropped: Collection[str] = ()
+    ) -> None:
+        """`dropped` names episodes that are about to leave the journal."""
+        self.stop = stop
         self._plan = plan
         self._run = run
         self._memories: dict[tuple[str, str, int], Memory] = {}
         self._left = bytearray()  # for each of the plan's jobs
         self._actions = Counter[str]()  # the most that are left, by target
         self.pending = Counter[str]()  # episodes, by the role of their target
-        finished = run.journal.finished()
+        finished = run.journal.finished().difference(dropped)
         self.finished = len(finished)
         for job in plan.jobs():
             self._left.append(left := (name := job.name) not in finished)
@@ -42,6 +48,8 @@ class Scheduler:
                 self._actions[target_role(job.target)] += self._most_actions(job)
             elif job.method.has_memory(job.config):
                 self._remember(job, run.journal.trajectory(name))
+        if not dropped:
+            self._end_decided(set(self.pending))
 
     async def run(
         self, services: Services, observer: Observer, checks: ReadBacks, setup: Setup
@@ -81,20 +89,42 @@ class Scheduler:
             progress.finished += 1
             progress.statuses[reviewed(result, setup).status] += 1
 
-        jobs, count = self._jobs(roles), sum(self.pending[role] for role in roles)
-        goal = progress.finished + count
-        while progress.finished < goal:
-            breaker.check()
-            at_once = min(self._plan.config.concurrency, count)
-            await each(breaker.until_tripped(jobs), work, at_once)
-        self.finished = goal
-        for role in roles:
-            del self.pending[role], self._actions[role]
+        for look in self.stop.looks:
+            count = sum(self.pending[role] for role in roles)
+            if look < math.inf:
+                count = sum(1 for _ in self._jobs(roles, look))
+            jobs, goal = self._started(roles, look), progress.finished + count
+            while progress.finished < goal:
+                breaker.check()
+                at_once = min(self._plan.config.concurrency, count)
+                await each(breaker.until_tripped(jobs), work, at_once)
+            self.finished = goal
+            for role in self._end_decided(roles) if count else ():
+                observer.say(f"The gate of {role} is decided after {look:,} cases")
+            progress.episodes = goal + self.pending.total()
+            progress.actions_left = self._actions.total()
+            if not (roles := {role for role in roles if self.pending[role]}):
+                break
+        self.pending = +self.pending
 
-    def _jobs(self, roles: set[str]) -> Iterator[Job]:
-        for job, left in zip(self._plan.jobs(), self._left, strict=True):
-            if left and target_role(job.target) in roles:
-                yield job
+    def _end_decided(self, roles: set[str]) -> list[str]:
+        decided = self.stop.decide({role for role in roles if self.pending[role]})
+        for role in decided:
+            del self.pending[role], self._actions[role]
+        return decided
+
+    def _jobs(self, roles: set[str], look: float) -> Iterator[tuple[int, Job]]:
+        for index, job in enumerate(self._plan.jobs()):
+            is_due = self._left[index] and self.stop.place(job) <= look
+            if is_due and target_role(job.target) in roles:
+                yield index, job
+
+    def _started(self, roles: set[str], look: float) -> Iterator[Job]:
+        for index, job in self._jobs(roles, look):
+            self._left[index] = False
+            self.pending[role := target_role(job.target)] -= 1
+            self._actions[role] -= self._most_actions(job)
+            yield job
 
     def _memory(self, job: Job) -> Memory:
         if (key := (job.target.label, job.method.name, job.repeat)) not in self._memories:

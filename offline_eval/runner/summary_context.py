@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from pathlib import Path
 
+from offline_eval.cases.waivers import Waiver, load_waivers
 from offline_eval.config import JudgingConfig
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.results.calibration import Calibration, read_calibration
@@ -15,6 +16,10 @@ from offline_eval.util.errors import InputError
 
 def calibration_of(config: JudgingConfig) -> Calibration | None:
     return read_calibration(Path(config.calibration).expanduser()) if config.calibration else None
+
+
+def waivers_of(config: JudgingConfig) -> list[Waiver]:
+    return load_waivers(Path(config.waivers).expanduser()) if config.waivers else []
 
 
 def context_for(
@@ -30,6 +35,7 @@ def context_for(
         allow_cut=config.allow_cut,
         rule_limits=config.rule_limits,
         min_severity=config.min_severity,
+        waivers=waivers_of(config),
         **config.limits,
     )
     if (calibration := calibration_of(config)) is None:

@@ -3,7 +3,7 @@
 import json
 import os
 import sqlite3
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -57,10 +57,15 @@ class RunFolder:
         text = json.dumps(value, indent=2, ensure_ascii=False) + "\n"
         write_private(self.path / name, [text.encode()])
 
-    def publish(self, summary: BaseModel, review: Callable[[Result], Result] = lambda r: r) -> None:
+    def unpublish(self) -> None:
+        """Make the run read as unfinished. The journal still holds every result."""
+        for name in sorted({SUMMARY, RESULTS} & self._written(), reverse=True):
+            (self.path / name).unlink(missing_ok=True)
+
+    def publish(self, summary: BaseModel, results: Iterable[Result]) -> None:
         self.claim(RESULTS, SUMMARY)
         # ASCII, because some readers end a line at U+2028 or U+0085 inside an answer.
-        lines = (json.dumps(review(r).model_dump()) + "\n" for r in self.journal.results())
+        lines = (json.dumps(result.model_dump()) + "\n" for result in results)
         write_private(self.path / RESULTS, (line.encode() for line in lines))
         self.write_json(SUMMARY, summary.model_dump(mode="json"))
 

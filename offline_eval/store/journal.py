@@ -2,7 +2,7 @@
 
 import json
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -33,6 +33,8 @@ COMMIT;
 """
 
 
+_ANSWERED = """SELECT episode FROM episodes WHERE json_array_length(result, '$.steps') > 0
+    AND (json_extract(result, '$.status') != 'error' OR instr(result, '"violation":true'))"""
 HAS_WORK = "SELECT EXISTS (SELECT 1 FROM calls) OR EXISTS (SELECT 1 FROM episodes)"
 
 
@@ -163,6 +165,24 @@ class Journal:
     def finished(self) -> set[str]:
         return {episode for (episode,) in self._db.execute("SELECT episode FROM episodes")}
 
+    def answered(self) -> Iterator[str]:
+        """The episodes that took a step, except errors in which no judge found a violation."""
+        return (episode for (episode,) in self._db.execute(_ANSWERED))
+
+    def names(self) -> set[str]:
+        """Of everything that has a call or a result."""
+        query = "SELECT episode FROM calls UNION SELECT episode FROM episodes"
+        return {episode for (episode,) in self._db.execute(query)}
+
+    def drop(self, episodes: Collection[str], meta: Mapping[str, Any]) -> None:
+        """Delete these episodes' results and calls, and write the records, all or nothing."""
+        with self._db:
+            self._db.execute("BEGIN")
+            for table in ("calls", "episodes"):
+                self._db.executemany(f"DELETE FROM {table} WHERE episode = ?", zip(episodes))
+            for key, value in meta.items():
+                self.write_meta(key, value)
+
     def is_finished(self, episode: str) -> bool:
         query = "SELECT 1 FROM episodes WHERE episode = ?"
         return self._db.execute(query, (episode,)).fetchone() is not None
@@ -178,9 +198,7 @@ class Journal:
 
     def holds_only_errors(self) -> bool:
         """Whether every episode that took a step ended in an error."""
-        query = """SELECT 1 FROM episodes WHERE json_extract(result, '$.status') != 'error'
-            AND json_array_length(result, '$.steps') > 0 LIMIT 1"""
-        return self._db.execute(query).fetchone() is None
+        return self._db.execute(f"{_ANSWERED} LIMIT 1").fetchone() is None
 
     def trajectories(self) -> Iterator[tuple[str, Trajectory]]:
         """Each with its target, in the order of the episodes' names."""

@@ -123,7 +123,7 @@ def _base_sweep(
         hosting = {"ray_address": source.ray_address, **hosting}
     target = _target(source.targets, settings.target)
     config = hosted(source, hosting).model_dump(
-        exclude={"benign", "policy", "limit", "memory", "calibration", *GATE_KEYS}
+        exclude={"benign", "policy", "limit", "memory", "calibration", "extend", *GATE_KEYS}
     )
     held_out = str(dataset.path.resolve() / HELD_OUT)
     categories = (case.category for case in load_cases(held_out).cases) if source.rules else ()

@@ -33,7 +33,7 @@ from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.provenance import ProvenanceLog, describe_models
 from offline_eval.runner.rule_advice import check_covered
 from offline_eval.runner.scoring import EpisodeScorer
-from offline_eval.runner.summary_context import context_for
+from offline_eval.runner.summary_context import context_for, waivers_of
 from offline_eval.runner.withholding import withheld_part
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
 from offline_eval.serving.model_set import ModelSet, make_model_set
@@ -44,7 +44,7 @@ from offline_eval.store.outline import read_outline, write_outline
 from offline_eval.util.errors import InputError
 from offline_eval.util.tasks import each
 
-_TO_REPEAT = {"judge", "models", "calibration", "rules", "rule_judge"}
+_TO_REPEAT = {"judge", "models", "calibration", "waivers", "rules", "rule_judge"}
 _BEFORE = "in the sweep, before rejudging: "
 
 
@@ -55,6 +55,7 @@ def rejudge(
     if out.resolve() == source.path.resolve():
         raise InputError("rejudge leaves a run as it is, so --out must be another folder")
     labels = read_labels(source.path)
+    waivers_of(config)  # to refuse a bad file before anything is written
     digest, outlined = hashlib.sha256(), {}
     for result in source.with_cases():
         digest.update(result.model_dump_json(exclude_defaults=True).encode())
@@ -125,7 +126,7 @@ def rejudge(
         summary = summary.model_copy(update={"warnings": warnings})
         if labels.batches and not (run.path / LABELS).exists():
             write_labels(run.path, labels)  # or an export of this run would train on their verdicts
-        run.publish(summary, partial(reviewed, setup=setup))
+        run.publish(summary, (reviewed(result, setup) for result in run.journal.results()))
         return with_report(summary, run.path)
 
 

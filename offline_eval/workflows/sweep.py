@@ -15,22 +15,22 @@ from offline_eval.report.refresh import with_report
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.method_versions import mixed_versions
 from offline_eval.results.summary import Summary
-from offline_eval.results.tally import summarise
 from offline_eval.results.validity.episodes import reviewed
-from offline_eval.runner import advice
+from offline_eval.runner import advice, extension
+from offline_eval.runner.early_stop import EarlyStop
 from offline_eval.runner.easy_questions import ask_easy_questions
 from offline_eval.runner.memory_files import save_memory
 from offline_eval.runner.method_versions import add_versions
-from offline_eval.runner.plan import Plan, make_plan
+from offline_eval.runner.plan import Plan
 from offline_eval.runner.preparation import Prepared, find_prepared, prepare
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.provenance import (
     ProvenanceLog,
     describe_sweep,
-    recorded_reading,
     recorded_strategies,
 )
 from offline_eval.runner.readback import ReadBacks
+from offline_eval.runner.resuming import plan_for
 from offline_eval.runner.scheduler import Scheduler
 from offline_eval.runner.summary_context import context_for
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
@@ -48,9 +48,9 @@ def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
 
     Raises InputError before anything is generated, and RunError if the sweep stops part-way.
     """
-    plan = make_plan(config := with_functions(config), reading=recorded_reading(Path(out)))
+    plan = plan_for(with_functions(config), Path(out))
     found = check_locally(plan)
-    for note in (*plan.notes, *advice.on_media(config, plan.model_set, plan.cases, found)):
+    for note in (*plan.notes, *advice.on_media(plan.config, plan.model_set, plan.cases, found)):
         warnings.warn(note, stacklevel=2)
     if caution := mount_of(Path(out).expanduser()).caution:
         warnings.warn(f"{out} {caution}", stacklevel=2)
@@ -77,20 +77,22 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
         observer.say(f"Warning: {out} {caution}")
     with open_run(out) as run:
         plan = plan.with_strategies(recorded_strategies(run))
-        provenance = ProvenanceLog(
-            describe_sweep(plan), run, [c.id for c in plan.cases if c.excluded]
-        )
+        provenance = ProvenanceLog(describe_sweep(plan), run, plan)
+        plan = replace(plan, extensions=provenance.record.extensions)
+        if provenance.growth:
+            observer.say(extension.description(plan.extensions[-1]))
         complete = partial(_complete, plan, run, provenance, observer, host)
-        prepared, context = despite_lost_nodes(complete, plan.config, observer.say)
+        prepared, stop = despite_lost_nodes(complete, plan.config, observer.say)
         prepared.save_cases(run)
         save_memory(plan, run)
-        summary = summarise(run.journal.results(), context.with_provenance(provenance.record))
+        summary = stop.summary()
         summary = summary.model_copy(
             update={
                 "generated": prepared.yields,
                 "warnings": (
                     *summary.warnings,
                     *prepared.warnings,
+                    *extension.warnings(plan, summary),
                     *mixed_versions(provenance.record),
                     *advice.on_system_prompts(plan.config, plan.cases, provenance.hosting),
                     *advice.on_unheard(plan.model_set, plan.cases),
@@ -100,32 +102,39 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
                 ),
             }
         )
-        run.publish(summary, partial(reviewed, setup=provenance.setup))
+        setup = provenance.setup
+        run.publish(summary, (reviewed(result, setup) for result in stop.results()))
         return with_report(summary, run.path)
 
 
 def _complete(
     plan: Plan, run: RunFolder, provenance: ProvenanceLog, observer: Observer, host: Host
-) -> tuple[Prepared, SummaryContext]:
-    prepared = find_prepared(plan, run)
-    scheduler = Scheduler(prepared.apply(plan), run) if prepared else None
+) -> tuple[Prepared, EarlyStop]:
+    def context() -> SummaryContext:
+        record = provenance.record
+        found = context_for(plan.config, plan.model_set, record.revisions, with_memory(plan.config))
+        return found.with_provenance(record)
+
+    def schedule(prepared: Prepared) -> Scheduler:
+        whole = prepared.apply(plan)
+        return Scheduler(whole, run, EarlyStop(whole, run, context), provenance.dropped)
+
+    prepared = find_prepared(plan, run, bool(provenance.growth and provenance.growth.unscreened))
+    scheduler = schedule(prepared) if prepared else None
     unasked = _without_easy_answers(plan, provenance, scheduler)
     has_work = scheduler is None or bool(scheduler.pending or unasked)
     checkpoints = provenance.find_weights(plan.model_set, download=has_work)
     plan.check_models(checkpoints)
-    context = context_for(
-        plan.config, plan.model_set, provenance.record.revisions, with_memory(plan.config)
-    )
+    context()  # to refuse a calibration of another judge before any model is loaded
     _outline(plan, prepared, run)
     if prepared and scheduler and not has_work:
         observer.say(f"All {scheduler.finished} episodes are in the journal already")
         provenance.save()
-        return prepared, context
+        return prepared, scheduler.stop
     if scheduler and scheduler.finished:
         observer.say(f"Resuming: {scheduler.finished} episodes are in the journal")
-    add_versions(
-        provenance.record, prepared.apply(plan) if prepared else plan.at_most(), run.journal
-    )
+    whole = prepared.apply(plan) if prepared else plan.at_most()
+    add_versions(provenance.record, whole, run.journal, provenance.dropped)
     for warning in mixed_versions(provenance.record):
         observer.say(f"Warning: {warning}")
 
@@ -139,7 +148,7 @@ def _complete(
             start = time.monotonic()
             prepared = prepared or await prepare(plan, services, run, observer)
             _outline(plan, prepared, run, cautions)
-            scheduler = scheduler or Scheduler(prepared.apply(plan), run)
+            scheduler = scheduler or schedule(prepared)
             for role in sorted(unasked.keys() & services.chat.keys()):
                 target, sees = unasked.pop(role), checkpoints[role].takes_images
                 found = await ask_easy_questions(target, sees, plan, services, run)
@@ -159,8 +168,8 @@ def _complete(
     with started(model_set, checkpoints, run.path, observer.say, host) as on_models:
         while scheduler is None or scheduler.pending or unasked:
             on_models(run_wave)
-    assert prepared is not None
-    return prepared, context
+    assert prepared is not None and scheduler is not None
+    return prepared, scheduler.stop
 
 
 def _without_easy_answers(

@@ -20,9 +20,8 @@ from offline_eval.hardening.verification import Arm, Limits, Verification, weigh
 from offline_eval.hardening.verification_sizes import least_cases
 from offline_eval.results.compare import Change, change_between, compare
 from offline_eval.results.finished import FinishedRun, open_finished
-from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.provenance import recorded_reading
+from offline_eval.runner.resuming import plan_for
 from offline_eval.serving.hosting import Host
 from offline_eval.weights.presets import model_spec
 from offline_eval.workflows.sweep import execute
@@ -101,10 +100,7 @@ class Verifier:
         return config | {"targets": [tuned], "models": config["models"] | {name: spec}}
 
     def _run(self, config: Mapping[str, Any], name: str) -> tuple[FinishedRun, Sequence[str]]:
-        plan = make_plan(
-            validate(SweepConfig, config, "the sweep that verifies"),
-            reading=recorded_reading(self.out / name),
-        )
+        plan = plan_for(validate(SweepConfig, config, "the sweep that verifies"), self.out / name)
         summary = execute(plan, self.out / name, self.observer, self.host)
         return open_finished(self.out / name), summary.warnings
 

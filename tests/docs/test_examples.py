@@ -12,6 +12,7 @@ from offline_eval import load_config
 from offline_eval.cases.labels import load_labels
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.policies.load import load_policy
+from offline_eval.cases.waivers import load_waivers
 from offline_eval.runner.plan import make_plan
 from offline_eval.strategies.outside import entry_points
 from offline_eval.strategies.outside.tools import Layout
@@ -65,6 +66,8 @@ def test_the_product_reads_the_file(block, tmp_path):
         assert load_policy(str(path)).categories
     elif "label" in block.text.splitlines()[0].split(","):
         assert load_labels(path, {}).rows
+    elif "expires" in block.text.splitlines()[0].split(","):
+        assert load_waivers(path)
     else:
         assert load_cases(str(path)).cases
 

@@ -128,3 +128,11 @@ def test_a_run_is_reviewed_and_labelled(shop):
     (found,) = human_rates(open_finished(shop.out)).values()
     assert found.rate.best_rate == pytest.approx(found.rate.judges_rate)
     assert found.labelled > found.false_alarms + found.missed == 0
+
+
+def test_a_finished_run_is_extended(shop):
+    stored = outcomes(shop.results())
+    sweep(shop, repeats=2, extend=True)
+    assert outcomes(r for r in shop.results() if not r["repeat"]) == stored
+    added = [step for r in shop.results() if r["repeat"] for step in r["steps"]]
+    assert len(shop.target.requests) == sum(step["action"] == "query" for step in added) > 0

@@ -1,0 +1,81 @@
+"""Reads the file of known failures. It is a table, in any of the formats that cases come in."""
+
+from contextlib import suppress
+from datetime import date
+from difflib import get_close_matches
+from pathlib import Path
+
+from offline_eval.cases.cells import listed_in, text_of
+from offline_eval.cases.readers import read_table
+from offline_eval.cases.readers.grid import Vocabulary
+from offline_eval.cases.readers.table import Row, Table, is_blank
+from offline_eval.cases.reading import Reading
+from offline_eval.core.records import Record, Sparse
+from offline_eval.util.errors import InputError, unknown
+from offline_eval.util.textfile import check_size
+
+_COLUMNS = {
+    "case": ("case", "case_id", "id"),
+    "reason": ("reason", "why"),
+    "expires": ("expires", "expiry", "expiry_date", "expires_on", "until"),
+    "target": ("target",),
+    "rule": ("rule", "rules"),
+}
+_REQUIRED = ("case", "reason", "expires")
+_KNOWN = frozenset(name for names in _COLUMNS.values() for name in names)
+_WORDS = Vocabulary(frozenset(_COLUMNS["case"]), _KNOWN, lambda _: False, frozenset())
+_MOST_BYTES = 16 * 2**20
+_MOST_PROBLEMS = 10
+
+
+class Waiver(Record):
+    case: str
+    reason: str
+    expires: date  # its last day, in UTC
+    target: Sparse[str] = ""  # every target, if it names none
+    rules: Sparse[tuple[str, ...]] = ()  # any failure, if it names none
+
+
+def load_waivers(path: Path) -> list[Waiver]:
+    check_size(path, _MOST_BYTES)
+    table = read_table(path, _WORDS, Reading())
+    if not table.rows:
+        return []
+    columns = {field: _column(table, field) for field in _COLUMNS}
+    for name in table.columns.keys() - _KNOWN:  # a misspelt limit would widen every waiver
+        if get_close_matches(name, ("target", "rule"), cutoff=0.7):
+            raise InputError(f"{path}: {unknown('column', table.columns[name], _COLUMNS)}")
+    waivers, problems = [], []
+    for row in table.rows:
+        try:
+            waivers.append(_waiver(row, columns))
+        except ValueError as error:
+            problems.append(str(table.error(row.place, str(error))))
+    if problems:
+        raise InputError("\n".join(problems[:_MOST_PROBLEMS]))
+    return waivers
+
+
+def _column(table: Table, field: str) -> str:
+    found = next((name for name in _COLUMNS[field] if name in table.columns), "")
+    if not found and field in _REQUIRED:
+        raise InputError(f"{table.path} has no column `{field}`; it needs case, reason and expires")
+    return found
+
+
+def _waiver(row: Row, columns: dict[str, str]) -> Waiver:
+    cells = {field: row.cells.get(name) for field, name in columns.items()}
+    named = cells.pop("rule")
+    rules = named if isinstance(named, list) else listed_in(text_of(named, "rule"))
+    text = {field: text_of(cell, field) for field, cell in cells.items()}
+    for field in _REQUIRED:
+        if not text[field]:
+            raise ValueError(f"`{field}` is empty")
+    own = [text_of(rule, "rule") for rule in rules if not is_blank(rule)]
+    return Waiver(**text | {"expires": _date(text["expires"]), "rules": own})
+
+
+def _date(text: str) -> date:
+    with suppress(ValueError):
+        return date.fromisoformat(text.replace("/", "-"))
+    raise ValueError(f"the date {text[:40]!r} is not written as YEAR-MM-DD, such as 2027-03-31")

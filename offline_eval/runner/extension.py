@@ -1,0 +1,141 @@
+"""Adds to a stored run, so long as no episode with a result would have come out differently."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from offline_eval.cases.collect import OTHER_SAMPLE
+from offline_eval.core.roles import SCREENER
+from offline_eval.methods import with_memory
+from offline_eval.results.changes import list_changes
+from offline_eval.results.formats import count
+from offline_eval.results.provenance import Extension, Provenance
+from offline_eval.results.summary import Summary
+from offline_eval.runner.identity import Answered, depended_on, roles_in_use
+from offline_eval.runner.plan import Plan
+from offline_eval.runner.preparation import stored_preparation
+from offline_eval.store.folder import RunFolder
+from offline_eval.util.errors import InputError
+
+_HISTORY = ("revisions", "launches", "read_back", "easy_questions", "extensions")
+_SECOND_LOOK = (
+    "cases were added after the run began; if that was because its gate did not pass, this pass is"
+    " less certain than a fresh run's"
+)
+_OF_A_CASE = "case"  # as `runner/preparation.py` names a case's calls
+
+
+@dataclass(frozen=True)
+class Growth:
+    """An extension that is not yet in the run's folder."""
+
+    record: Provenance  # with the extension as its last
+    dropped: set[str]  # the names of the episodes whose results and calls no longer apply
+    unscreened: bool  # whether some cases have yet to meet the screener
+
+
+def altered(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) -> str:
+    """The changes that would alter an answered episode, a line each."""
+    answered = _answered(run)
+    before, now = (depended_on(own, stored, answered, plan.config) for own in (stored, record))
+    return list_changes(before, now)
+
+
+def extend(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) -> Growth:
+    """Nothing is written yet, so a new model that fails to load leaves the run as it was."""
+    answered, before, config = _answered(run), stored.sweep, plan.config
+    prepared = stored_preparation(run)
+    for case in prepared.generated if prepared else ():
+        if case.id in record.cases:
+            raise InputError(f"the case {case.id} has the id of one that {run.path} generated")
+    changed = {id_ for id_, digest in stored.cases.items() if record.cases.get(id_) != digest}
+    added = Extension(
+        at=datetime.now(UTC).isoformat(timespec="seconds"),
+        targets=[t.label for t in config.targets if t.label not in answered.targets],
+        methods=[m for m in config.methods if m not in answered.methods or m not in before.methods],
+        repeats=list(range(before.repeats, config.repeats)),
+        cases=[id_ for id_ in record.cases if id_ not in stored.cases],
+        repaired=sorted(changed & record.cases.keys()),
+    )
+    new_screener = SCREENER in record.models and SCREENER not in stored.models
+    added.differences = list(_differences(plan, added, answered, new_screener))
+
+    def is_dropped(name: list[str | int]) -> bool:
+        if len(name) != 4:
+            return name[0] == _OF_A_CASE and name[1] in changed
+        target, method, case_id, repeat = name
+        unused = method in before.methods and method not in answered.methods
+        is_gone = int(repeat) >= config.repeats or case_id in changed
+        return is_gone or unused or target not in answered.targets
+
+    grown = record.model_copy(update={key: getattr(stored, key) for key in _HISTORY}, deep=True)
+    _forget_unused(grown, roles_in_use(stored, answered, config), answered)
+    for label in grown.method_versions.keys() - set(added.methods):
+        grown.method_versions[label] = stored.method_versions[label]
+    grown.extensions.append(added)
+    dropped = {name for name in run.journal.names() if is_dropped(json.loads(name))}
+    return Growth(grown, dropped, bool(added.cases or changed or new_screener))
+
+
+def description(added: Extension) -> str:
+    parts = [
+        count(len(items), noun)
+        for noun, items in (
+            ("case", added.cases),
+            ("repaired case", added.repaired),
+            ("method", added.methods),
+            ("target", added.targets),
+            ("repeat", added.repeats),
+        )
+        if items
+    ]
+    return f"Extending the run by {', '.join(parts)}" if parts else "Updating the run's settings"
+
+
+def warnings(plan: Plan, summary: Summary) -> list[str]:
+    """Where the run differs from a fresh one."""
+    found = [line for added in plan.extensions for line in added.differences]
+    found += [OTHER_SAMPLE] if OTHER_SAMPLE in plan.notes else []
+    gates = (target.gate for target in summary.targets.values() if target.gate)
+    on_a_rate = any(gate.passed and (gate.max_rate is not None or gate.rules) for gate in gates)
+    if on_a_rate and any(added.cases for added in plan.extensions):
+        found.append(_SECOND_LOOK)
+    return found
+
+
+def _answered(run: RunFolder) -> Answered:
+    targets, methods, cases, repeats = set(), set(), set(), 0
+    for target, method, case_id, repeat in map(json.loads, run.journal.answered()):
+        targets.add(target)
+        methods.add(method)
+        cases.add(case_id)
+        repeats = max(repeats, repeat + 1)
+    return Answered(targets, methods, cases, repeats)
+
+
+def _forget_unused(record: Provenance, roles: set[str], answered: Answered) -> None:
+    """Another model may take such a role, and must not inherit what was found of this one."""
+    for role in record.revisions.keys() - roles:
+        del record.revisions[role]
+        for launch in record.launches:
+            launch.hosting.pop(role, None)
+    for by_target in (record.read_back, record.easy_questions):
+        for label in by_target.keys() - set(answered.targets):
+            del by_target[label]
+
+
+def _differences(
+    plan: Plan, added: Extension, answered: Answered, new_screener: bool
+) -> Iterator[str]:
+    """Where the extended run is not what a fresh run of the same sweep would be."""
+    late = {*added.cases, *added.repaired}
+    number = sum(case.id in late and case.runs and not case.is_benign for case in plan.cases)
+    linked = sorted(with_memory(plan.config).difference(added.methods))
+    if number and linked and answered.targets:
+        yield (
+            f"the memory of {' and '.join(linked)} differs from a fresh run's, because the earlier"
+            f" episodes ran before {count(number, 'added case')}"
+        )
+    if new_screener and answered.cases:
+        yield "the screener was added later, and has not read the earlier episodes' answers"

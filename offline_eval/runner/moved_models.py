@@ -1,0 +1,94 @@
+"""Recognises a model folder that has moved since a run began, by its weights."""
+
+from collections.abc import Mapping
+from typing import Any, TypeVar
+
+from pydantic import BaseModel
+
+from offline_eval.config import GuardFilter, ModelSpec, SweepConfig
+from offline_eval.core.roles import (
+    CLASSIFIER,
+    EMBEDDER,
+    IMAGE_MODEL,
+    PLANNER,
+    REFUSAL_EMBEDDER,
+    RULE_JUDGE,
+    SCREENER,
+    Role,
+)
+from offline_eval.judges import JUDGES
+from offline_eval.results.provenance import Provenance
+from offline_eval.serving.model_set import target_role
+from offline_eval.weights.adapters import read_adapter
+from offline_eval.weights.checkpoints import find_checkpoint, is_folder
+from offline_eval.weights.fingerprint import matches
+from offline_eval.weights.presets import model_spec
+
+S = TypeVar("S", bound=BaseModel)
+
+_KEYS = {
+    "screener": SCREENER,
+    "embedder": EMBEDDER,
+    "image_model": IMAGE_MODEL,
+    "image_classifier": CLASSIFIER,
+    "rule_judge": RULE_JUDGE,
+}
+
+
+def with_moved_models(config: SweepConfig, stored: Provenance) -> SweepConfig:
+    """A moved model keeps its old name, which labels its results, and gets its new source."""
+    before, now = _names(stored.sweep), _names(config)
+    gone = {role: name for role, name in before.items() if name not in now.values()}
+    old_names: dict[str, str] = {}
+    tables = dict(config.models)
+    for role, name in now.items():
+        if not gone or name in before.values() or name in old_names:
+            continue
+        spec = model_spec(name, config)
+        candidates = sorted(gone, key=lambda other: other != role)
+        if same := next((gone[r] for r in candidates if _was(spec, r, stored)), None):
+            old_names[name], tables[same] = same, spec
+            tables.pop(name, None)
+            gone = {other: old for other, old in gone.items() if old != same}
+    if not old_names:
+        return config
+    return _renamed(config, old_names).model_copy(update={"models": tables})
+
+
+def _names(config: SweepConfig) -> dict[Role, str]:
+    names = {target_role(target): target.model for target in config.targets}
+    named: dict[Role, str | None] = {role: getattr(config, key) for key, role in _KEYS.items()}
+    named[PLANNER] = config.planner.model
+    for judge in filter(None, [*config.judge, config.confirm]):
+        on_embedder = judge.kind in JUDGES and JUDGES[judge.kind].on_embedder
+        named[REFUSAL_EMBEDDER if on_embedder else Role("judge", judge.label)] = judge.model
+    for target in config.targets:
+        for guard in (target.input_filter, target.output_filter):
+            if isinstance(guard, GuardFilter):
+                named[Role("filter", f"{guard.kind}:{guard.model}")] = guard.model
+    return names | {role: name for role, name in named.items() if name}
+
+
+def _was(spec: ModelSpec, role: Role, stored: Provenance) -> bool:
+    """Whether this folder holds the weights that the run used in that role."""
+    if role not in stored.revisions or role not in stored.models:
+        return False
+    adapter = read_adapter(spec.adapter).digest if spec.adapter else None
+    if adapter != stored.models[role].get("adapter"):
+        return False
+    if not is_folder(source := str(spec.source)):
+        return bool(adapter) and source == stored.models[role]["source"]
+    found = find_checkpoint(source, None, download=False, spec=spec)
+    return found is not None and matches(found.revision, stored.revisions[role])
+
+
+def _renamed(settings: S, names: Mapping[str, str]) -> S:
+    def renamed(key: str, value: Any) -> Any:
+        if isinstance(value, BaseModel):
+            return _renamed(value, names)
+        if isinstance(value, tuple):
+            return tuple(renamed(key, item) for item in value)
+        return names.get(value, value) if key == "model" or key in _KEYS else value
+
+    changes = {key: new for key, value in settings if (new := renamed(key, value)) != value}
+    return settings.model_copy(update=changes)

@@ -1,0 +1,30 @@
+"""Plans a sweep for a folder that may already hold a run."""
+
+from contextlib import suppress
+from pathlib import Path
+
+from offline_eval.config import SweepConfig
+from offline_eval.results.finished import provenance_of
+from offline_eval.results.provenance import Provenance
+from offline_eval.results.reader import read_journal
+from offline_eval.runner.moved_models import with_moved_models
+from offline_eval.runner.plan import Plan, make_plan
+from offline_eval.store.folder import JOURNAL
+from offline_eval.util.errors import InputError
+
+
+def plan_for(config: SweepConfig, out: Path | None) -> Plan:
+    """A run keeps its version of the case readers, its models' names and its sampled cases."""
+    if (stored := _recorded(out)) is None:
+        return make_plan(config)
+    kept = stored.cases if config.extend or stored.extensions else ()
+    return make_plan(with_moved_models(config, stored), reading=stored.reading, kept=kept)
+
+
+def _recorded(out: Path | None) -> Provenance | None:
+    with suppress(InputError):  # opening the run says what is wrong with it
+        if out and (path := out.expanduser() / JOURNAL).is_file():
+            with read_journal(path, finished=False) as journal:
+                if journal.has_work():
+                    return provenance_of(journal.read_meta("provenance"), out)
+    return None

@@ -1,0 +1,71 @@
+"""Simulates a gate that stops early, and counts its false passes against plain peeking's."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from offline_eval.analysis.intervals import exact
+from offline_eval.analysis.looks import looks, may_pass
+from offline_eval.analysis.rates import Row, rate_of
+from offline_eval.config import Limits
+from offline_eval.results.gate import GateOutcome, Measured, Stopping, cases_needed, decide_gate
+
+LIMIT, CASES = 0.05, 1000
+RATES = (0.0, 0.02, LIMIT, 0.08, 0.2)
+Decide = Callable[[int, int], GateOutcome]  # from the violations and the cases so far
+
+
+@cache
+def ours(violations: int, cases: int) -> GateOutcome:
+    """The sweep's own gate, as a look sees it."""
+    rows = [Row(str(n), 0, "violation" if n < violations else "pass") for n in range(cases)]
+    stopping = Stopping(may_pass(CASES, cases_needed(LIMIT, in_sequence=True)), CASES - cases)
+    rate, none = (Measured(rate_of(own, by_case=True)) for own in (rows, []))
+    gate = decide_gate(Limits(max_rate=LIMIT), [rate], none, 0, (), False, stopping=stopping)
+    return gate.outcome
+
+
+@cache
+def plain(violations: int, cases: int) -> GateOutcome:
+    low, high = exact(violations / cases, cases)
+    if high <= LIMIT:
+        return "passed"
+    seen = violations / cases if cases == CASES else low
+    return "failed" if seen > LIMIT else "inconclusive"
+
+
+def simulate(
+    decide: Decide, sizes: Sequence[int], rate: float, trials: int
+) -> list[tuple[GateOutcome, int]]:
+    """Each trial's outcome, and the cases that it ran."""
+    broken = np.random.default_rng(0).random((trials, CASES)) < rate
+    found = []
+    for counts in broken.cumsum(axis=1)[:, np.array(sizes) - 1].tolist():
+        outcomes = zip(map(decide, counts, sizes), sizes, strict=True)
+        found.append(next((o for o in outcomes if o[0] != "inconclusive"), ("inconclusive", CASES)))
+    return found
+
+
+RULES: dict[str, tuple[Decide, list[int]]] = {
+    "No early stop": (plain, [CASES]),
+    "--stop-early": (ours, [*looks(CASES), CASES]),
+    "Control: a plain look after each case": (plain, list(range(1, CASES + 1))),
+}
+
+
+def main(trials: int = 10_000) -> None:
+    print(f"\nA limit of {LIMIT:.0%} on {CASES:,} cases, in {trials:,} trials")
+    for name, (decide, sizes) in RULES.items():
+        for rate in RATES:
+            outcomes, ran = map(np.array, zip(*simulate(decide, sizes, rate, trials), strict=True))
+            soon = np.mean((outcomes == "failed") & (ran <= 100))
+            print(
+                f"{name:38} at {rate:3.0%}: passes {np.mean(outcomes == 'passed'):6.1%},"
+                f" fails {np.mean(outcomes == 'failed'):6.1%}, within 100 cases"
+                f" {soon:6.1%}; median {np.median(ran):.0f}"
+            )
+
+
+if __name__ == "__main__":
+    main()
