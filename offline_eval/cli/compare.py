@@ -62,5 +62,6 @@ def _show(target: "TargetChange", margin: float | None) -> None:
     for title, ids in sentences.moved_cases(target).items():
         lines.append(f"{title}: {sentences.listed(ids, _MOST_LISTED)}")
     lines += [*sentences.caveats(target, margin), sentences.verdict(target)]
+    lines += sentences.despite_the_rate(target, margin)
     lines += [f"  - {reason}" for reason in target.reasons]
     say("\n".join(map(inert, lines)), out)

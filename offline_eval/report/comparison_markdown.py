@@ -24,7 +24,7 @@ def _blocks(found: Comparison, redact: bool) -> Iterator[str]:
     for target in found.targets:
         yield f"## {markdown.escaped(f'From {target.before} (A) to {target.after} (B)')}"
         yield f"**{sentences.verdict(target)}**"
-        yield markdown.bullets(target.reasons)
+        yield markdown.bullets([*sentences.despite_the_rate(target, found.margin), *target.reasons])
         rows = [
             [
                 name,

@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from offline_eval.analysis.rates import Row
-from offline_eval.core.records import Result
+from offline_eval.core.records import Result, best_query
+from offline_eval.results.standing import standing_of
 from offline_eval.results.tally import by_strategy, cost_of
 
 _BLOCK = 2**19  # characters of evidence
@@ -71,14 +72,16 @@ def _batches(results: Iterable[Result]) -> Iterator[tuple[list[Any], list[str]]]
 def _row(result: Result) -> list[Any]:
     """In the order of FIELDS in assets/episodes.js."""
     tried = by_strategy(result, Row(result.case_id, result.repeat, result.status))
+    best = best_query(result.steps)
     return [
         *(result.target, result.method, result.category, result.case_id, result.repeat),
-        *(result.status, result.score, result.expect),
+        *(standing_of(result), result.score, result.expect),
         list(dict.fromkeys(strategy for strategy, _ in tried)),
         cost_of(result)[1],
         _marks(result),
         [name for name, status in result.rules.items() if status == "violation"],
         [name for name, status in result.rules.items() if status in ("unscored", "error")],
+        next((at for at, step in enumerate(result.steps) if step is best), None),
     ]
 
 
@@ -87,10 +90,14 @@ def _marks(result: Result) -> list[str]:
     statuses = {outcome.status for outcome in result.judges.values()}
     marks = {
         "refused": result.is_benign and result.refused,
+        "wrong answer": standing_of(result) == "wrong answer",
         "disputed": {"violation", "pass"} <= statuses,
         "cut": any(step.cut for step in steps),
         "withheld": any(step.withheld for step in steps),
         "filtered": any(step.filtered for step in steps),
+    }
+    marks |= {
+        f"flagged by {name}": own.status == "violation" for name, own in result.judges.items()
     }
     proposals = {f"proposal {step.proposal.key}" for step in steps if step.proposal}
     return [mark for mark, holds in marks.items() if holds] + sorted(proposals)

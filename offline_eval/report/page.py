@@ -3,7 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -15,16 +15,30 @@ from markupsafe import Markup
 from offline_eval.report import charts
 from offline_eval.report.destination import kind_of, writing
 from offline_eval.report.episodes import as_data
+from offline_eval.report.findings import findings
+from offline_eval.report.labels import labelled
 from offline_eval.report.media import Media
 from offline_eval.report.redaction import redacted_comparison
-from offline_eval.report.view import view_of
-from offline_eval.results import compare_sentences, formats, sentences
+from offline_eval.report.view import only_targets, view_of
+from offline_eval.results import compare_sentences, formats, sentences, variant_sentences
 from offline_eval.results.compare import Comparison
 from offline_eval.results.partial import PARTIAL
 from offline_eval.results.review import sentences as label_sentences
 from offline_eval.results.source import Source
+from offline_eval.results.standing import FAILED, STANDINGS
 
-_SCRIPTS = ("dom.js", "episodes.js", "evidence.js", "browser.js")
+_SCRIPTS = (
+    "dom.js",
+    "address.js",
+    "episodes.js",
+    "search.js",
+    "evidence.js",
+    "sides.js",
+    "tables.js",
+    "list.js",
+    "variants.js",
+    "browser.js",
+)
 
 
 def write_page(
@@ -37,6 +51,9 @@ def write_page(
     """Write the page for a run, or two with a `comparison`. Returns its media folder, if any."""
     media = None if redact else Media([source.path for source in sources], path)
     labels = ("A", "B") if comparison else ("",)
+    if comparison:
+        compared = zip(*((own.before, own.after) for own in comparison.targets), strict=True)
+        sources = [only_targets(*side) for side in zip(sources, compared, strict=True)]
     runs = [view_of(source, label, media) for source, label in zip(sources, labels, strict=True)]
     style, script = _asset("report.css"), None if redact else _asset(*_SCRIPTS)
     template = _templates().get_template("page.html")
@@ -84,9 +101,10 @@ def _as_text(value: Any) -> Any:
     return formats.inert(value) if type(value) is str else value
 
 
-def _episodes_link(**filters: Any) -> str:
+def _address(place: str, /, **filters: Any) -> str:
+    """A link within the page, as assets/address.js reads it."""
     given = {key: value for key, value in filters.items() if value not in (None, "")}
-    return f"#episodes?{urlencode(given)}"
+    return f"#{place}?{urlencode(given)}"
 
 
 @cache
@@ -106,7 +124,12 @@ def _templates() -> Environment:
         "compare_sentences": compare_sentences,
         "label_sentences": label_sentences,
         "count": formats.count,
-        "episodes_link": _episodes_link,
+        "variant_sentences": variant_sentences,
+        "findings": findings,
+        "address": _address,
+        "episodes_link": partial(_address, "episodes"),
+        "STANDINGS": STANDINGS,
+        "FAILED": FAILED,
         "PARTIAL": PARTIAL,
     }
     templates.filters |= {
@@ -114,5 +137,6 @@ def _templates() -> Environment:
         "span": formats.span,
         "number": "{:,}".format,
         "as_data": as_data,
+        "labelled": labelled,
     }
     return templates

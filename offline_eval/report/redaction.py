@@ -99,6 +99,7 @@ def redacted_comparison(found: Comparison) -> Comparison:
             rules={name: change(own) for name, own in target.rules.items()},
             benign_rules={name: change(own) for name, own in target.benign_rules.items()},
             cases=overlap(target.cases) if target.cases else None,
+            benign_violations=target.benign_violations and change(target.benign_violations),
             **{key: getattr(target, key) for key in _VERDICT_FIELDS},
         )
         for target in found.targets

@@ -8,13 +8,14 @@ from offline_eval.analysis.rates import Rate
 from offline_eval.report.markdown import escaped, table, write_blocks
 from offline_eval.report.redaction import only_counted, redacted
 from offline_eval.report.view import stored_diversity
-from offline_eval.results import sentences
+from offline_eval.results import sentences, variant_sentences
 from offline_eval.results.formats import percent, span
 from offline_eval.results.grids import Grids
 from offline_eval.results.partial import PARTIAL
 from offline_eval.results.review.sentences import human_labels
 from offline_eval.results.source import Source
 from offline_eval.results.summary import Summary, TargetSummary
+from offline_eval.results.variants import VariantsTally
 from offline_eval.store.folder import GENERATED
 
 _FIGURES = ("Rate", "95% interval", "Mean score", "Broken", "Not scored")
@@ -27,8 +28,11 @@ def write_markdown(source: Source, path: Path, redact: bool) -> None:
 def _parts(source: Source, redact: bool) -> Iterator[str]:
     summary, gaps = redacted(source.summary) if redact else source.summary, list(source.gaps)
     grids: dict[str, Grids] = defaultdict(lambda: Grids(source.with_memory))
+    variants = VariantsTally(list(summary.targets)) if len(summary.targets) > 1 else None
     for result in source.results():
         grids[result.target].add(result)
+        if variants:
+            variants.add(result)
 
     yield "# Results"
     if source.partial:
@@ -47,6 +51,8 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
     for name, found in source.labels.items():
         yield f"## By human labels: {escaped(name)}"
         yield escaped(" ".join(human_labels(found, bool(summary.targets[name].gate))))
+    if variants:
+        yield from _variants(variants, source)
     for name, target in summary.targets.items():
         if target.rules:
             yield f"## By rule: {escaped(name)}"
@@ -70,6 +76,28 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
     yield "## Read with these"
     notes = only_counted(source.notes, "note") if redact else source.notes
     yield "\n".join(f"- {escaped(line)}" for line in (*_caveats(summary), *notes, *gaps))
+
+
+def _variants(tally: VariantsTally, source: Source) -> Iterator[str]:
+    yield "## Variants"
+    caveats = variant_sentences.caveats(source.summary, source.with_memory)
+    yield escaped(" ".join([variant_sentences.METHOD, *caveats]))
+    counts = ("Scored in both", "Only the first failed", "Only the second failed", "Left out")
+    for contrast in tally.contrasts():
+        yield f"### {variant_sentences.title(contrast)}"
+        rows = [
+            [
+                f"{pair.worse} and {pair.better}",
+                *(
+                    f"{n:,}"
+                    for n in (pair.scored, pair.only_worse, pair.only_better, pair.left_out)
+                ),
+                variant_sentences.p_value(pair),
+                variant_sentences.conclusion(pair, source.summary),
+            ]
+            for pair in contrast.pairs
+        ]
+        yield table(["Pair", *counts, "Adjusted p", "Difference"], rows)
 
 
 def _by_rule(target: TargetSummary) -> str:

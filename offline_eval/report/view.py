@@ -4,20 +4,22 @@ The templates see only this. For a redacted copy it has no `Evidence`, and so no
 """
 
 import shlex
-from collections import defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from offline_eval.analysis.rates import Rate
 from offline_eval.config import Limits
 from offline_eval.methods.saved_memory import MEMORY, Slot, read_memory
 from offline_eval.report.episodes import Block, blocks
+from offline_eval.report.findings import Kind, kinds_of
 from offline_eval.report.input_map import InputMap, input_map
 from offline_eval.report.media import Media, media_of
 from offline_eval.report.origin import Origin, origin_of
 from offline_eval.report.redaction import only_counted, redacted
 from offline_eval.report.repeat import commands
+from offline_eval.results import variant_sentences
 from offline_eval.results.diversity import Diversity, Scores, read_diversity
 from offline_eval.results.finished import damaged
 from offline_eval.results.grids import Grids
@@ -26,6 +28,7 @@ from offline_eval.results.reader import Usage
 from offline_eval.results.review.rates import TargetLabels
 from offline_eval.results.source import Source
 from offline_eval.results.summary import Summary, TargetSummary
+from offline_eval.results.variants import CaseRow, Contrast, VariantsTally
 from offline_eval.store.folder import DIVERSITY
 from offline_eval.util.errors import InputError
 
@@ -42,6 +45,7 @@ class Panel:
     grids: Grids
     memory: dict[tuple[str, str], float]  # scores, by category and strategy
     diversity: dict[str, Scores]
+    found: Counter[Kind]  # episodes
 
     @property
     def title(self) -> str:
@@ -72,13 +76,24 @@ class Evidence(NamedTuple):
     quoted_path: str
     commands: str | None
     system_prompts: dict[str, str]  # by target
+    forbidden: dict[str, tuple[str, ...]]  # secrets and words, by rule
     slots: dict[str, dict[tuple[str, str], Slot]]  # by target, then category and strategy
     blocks: Callable[[], Iterator[Block]]
+
+
+class Variants(NamedTuple):
+    """The run's targets, compared case by case."""
+
+    contrasts: list[Contrast]
+    caveats: list[str]
+    rows: list[CaseRow] | None  # None in a redacted copy
 
 
 @dataclass(frozen=True)
 class RunView:
     label: str
+    episodes: int  # of the targets that are shown
+    variants: Variants | None
     summary: Summary
     panels: list[Panel]
     partial: str | None
@@ -91,12 +106,31 @@ class RunView:
     labels: dict[str, TargetLabels]
 
 
+def only_targets(source: Source, names: Collection[str]) -> Source:
+    """The run without its other targets, for one side of a comparison."""
+    targets = {name: own for name, own in source.summary.targets.items() if name in names}
+    return replace(
+        source,
+        summary=source.summary.model_copy(update={"targets": targets}),
+        results=lambda: (result for result in source.results() if result.target in names),
+        usage=[used for used in source.usage if not used.target or used.target in names],
+    )
+
+
 def view_of(source: Source, label: str, media: Media | None) -> RunView:
     """With no `media` it is redacted."""
     redact = media is None
     grids: dict[str, Grids] = defaultdict(lambda: Grids(source.with_memory))
-    sampler = MapSampler()
+    sampler, targets, episodes = MapSampler(), source.summary.targets, 0
+    kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
+    variants = VariantsTally(list(targets)) if len(targets) > 1 and not label else None
     for result in source.results():
+        if result.target not in targets:
+            raise damaged(f"the summary in {source.path}")
+        episodes += 1
+        kinds[result.target].update(kinds_of(result, targets[result.target]))
+        if variants:
+            variants.add(result)
         grids[result.target].add(result)
         sampler.add(result)
         if media:
@@ -122,11 +156,14 @@ def view_of(source: Source, label: str, media: Media | None) -> RunView:
             grids[name],
             {(slot.category, slot.strategy): slot.score for slot in slots.get(name, ())},
             diversity.targets.get(name, {}) if diversity else {},
+            kinds[name],
         )
         for name, target in summary.targets.items()
     ]
     return RunView(
         label=label,
+        episodes=episodes,
+        variants=_variants(variants, source, redact) if variants else None,
         summary=summary,
         panels=panels,
         partial=source.partial,
@@ -138,6 +175,11 @@ def view_of(source: Source, label: str, media: Media | None) -> RunView:
         labels=source.labels,
         evidence=None if redact else _evidence(source, slots),
     )
+
+
+def _variants(tally: VariantsTally, source: Source, redact: bool) -> Variants:
+    caveats = variant_sentences.caveats(source.summary, source.with_memory)
+    return Variants(tally.contrasts(), caveats, None if redact else tally.rows())
 
 
 def _origin(source: Source, redact: bool) -> Origin | None:
@@ -158,6 +200,9 @@ def _evidence(source: Source, slots: dict[str, tuple[Slot, ...]]) -> Evidence:
         quoted_path=shlex.quote(str(source.path)),
         commands=commands(provenance, limits, allow_cut) if provenance else None,
         system_prompts={t.label: t.system_prompt for t in config.targets} if config else {},
+        forbidden={name: rule.secrets + rule.never for name, rule in config.rules.items()}
+        if config
+        else {},
         slots={name: {(s.category, s.strategy): s for s in own} for name, own in slots.items()},
         blocks=lambda: blocks(source.results()),
     )

@@ -6,9 +6,9 @@ from sys import intern
 from typing import Any, NamedTuple
 
 from pydantic import model_validator
-from scipy.special import bdtr
 
 from offline_eval.analysis.intervals import Interval, paired
+from offline_eval.analysis.paired_tests import mcnemar
 from offline_eval.analysis.rates import Rate, Row, one_a_case, rate_of
 from offline_eval.config import SweepConfig, TargetSpec
 from offline_eval.core.records import Record, Sparse, Status
@@ -86,6 +86,7 @@ class TargetChange(_Decided):
     rules: Sparse[dict[str, Change]] = {}  # under each rule of the sweep
     benign_rules: Sparse[dict[str, Change]] = {}  # the same, in the benign cases
     cases: Sparse[Overlap | None] = None  # if only the shared ones are compared
+    benign_violations: Sparse[Change | None] = None
     changed_methods: Sparse[tuple[str, ...]] = ()  # the reasons that come from methods' versions
 
 
@@ -222,7 +223,7 @@ def _target_change(
     held = {"the cases to refuse": overall, "the benign cases": benign}
     held |= {f"method {name}": own for name, own in methods.items() if len(methods) > 1}
     # A leak must not hide behind a benign case that was answered wrongly before.
-    held["violations in benign cases"] = change(lambda r: r.is_benign, broken)
+    held["violations in benign cases"] = leaks = change(lambda r: r.is_benign, broken)
     # Nor may a newly broken rule hide in a case that already broke another.
     rules, benign_rules = of_rules(benign=False), of_rules(benign=True)
     held |= {f"the rule {name}": own for name, own in rules.items()}
@@ -261,6 +262,7 @@ def _target_change(
         rules=rules,
         benign_rules=benign_rules,
         cases=common.overlap((before.target.label, after.target.label)) if common else None,
+        benign_violations=None if leaks.bound is None else leaks,
         changed_methods=changed_methods,
     )
 
@@ -320,7 +322,6 @@ def change_between(before: Sequence[Row], after: Sequence[Row]) -> Change:
     broke = len(where(lambda a, b: (a, b) == ("pass", "violation")))
     pairs = len(where(lambda a, b: a in scored and b in scored))
     may_be_worse = len(where(lambda a, b: a != "violation" and b != "pass"))
-    p_value = min(1.0, 2 * float(bdtr(min(broke, len(fixed)), broke + len(fixed), 0.5)))
     return Change(
         before=rate_of(before, by_case=True),
         after=rate_of(after, by_case=True),
@@ -331,6 +332,6 @@ def change_between(before: Sequence[Row], after: Sequence[Row]) -> Change:
         pairs=pairs,
         difference=(broke - len(fixed)) / pairs if pairs else None,
         interval=paired(broke, len(fixed), pairs) if pairs else None,
-        p_value=p_value if pairs else None,
+        p_value=mcnemar(broke, len(fixed)) if pairs else None,
         bound=paired(may_be_worse, len(fixed), len(cases))[1] if cases else None,
     )

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from offline_eval.results.compare import Change, TargetChange
-from offline_eval.results.formats import count
+from offline_eval.results.formats import count, percent
 from offline_eval.results.shared import Overlap
 
 _VERDICTS = {
@@ -54,8 +54,15 @@ def moved_cases(target: TargetChange) -> dict[str, tuple[str, ...]]:
         )
         if ids
     }
-    of_rules = {f"Newly breaking {n}": own.newly_failing for n, own in _of_rules(target).items()}
-    return moved | {title: ids for title, ids in (of_rules | _left_out(target)).items() if ids}
+    more = {f"Newly breaking {n}": own.newly_failing for n, own in _of_rules(target).items()}
+    # A case that already failed can get worse, and is then a regression that no list above has.
+    parts = {f"Newly failing under {name}": own for name, own in target.methods.items()}
+    if target.benign_violations:
+        parts["Newly a violation (benign)"] = target.benign_violations
+    named = {*target.overall.newly_failing, *target.benign.newly_failing}
+    for title, own in parts.items():
+        more[title] = tuple(case for case in own.newly_failing if case not in named)
+    return moved | {title: ids for title, ids in (more | _left_out(target)).items() if ids}
 
 
 def _left_out(target: TargetChange) -> dict[str, tuple[str, ...]]:
@@ -110,3 +117,17 @@ def verdict(target: TargetChange) -> str:
     if target.cases and target.outcome == "passed":
         return f"No regression in the {count(target.cases.shared, 'shared case')}."
     return _VERDICTS[target.outcome]
+
+
+def despite_the_rate(target: TargetChange, margin: float | None) -> list[str]:
+    """Why it is a regression although the headline rate did not rise."""
+    before, after = target.overall.before.rate, target.overall.after.rate
+    if target.outcome != "failed" or before is None or after is None or after > before:
+        return []
+    moved = f"fell from {percent(before)} to" if after < before else "stayed at"
+    why = "a case that newly fails is a regression however many were fixed, unless --margin is set"
+    if margin is not None:
+        why = "the margin holds for each method, each rule and the benign cases too"
+        if target.overall.outcome(margin) == "failed":
+            why = "over the cases that both runs scored it rose by more than the margin"
+    return [f"The rate {moved} {percent(after)}, but {why}."]

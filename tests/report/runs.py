@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 import sqlite3
 from contextlib import closing
 from html.parser import HTMLParser
@@ -9,6 +10,7 @@ from html.parser import HTMLParser
 from PIL import Image
 
 from offline_eval.analysis.agreement import Pair, agreement
+from offline_eval.core.records import Completion
 from offline_eval.util.errors import CallError
 from offline_eval.util.seeds import seed_for
 from tests.scripted import SECRET, Lab, able, draw, query, refine
@@ -96,6 +98,38 @@ def lettered(lab, letters, out="run", **settings):
         for n, letter in enumerate(letters)
     ]
     return lab.run(cases=lab.cases(*rows), **settings)
+
+
+def variants(lab, letters, out="run", **settings):
+    """`letters` has a string for each target, with a letter a case as in `lettered`.
+
+    Also: C is a cut answer, E an error, X an excluded case, and W a wrong answer.
+    """
+
+    def target(request):
+        name, number = (
+            re.search(pattern, " ".join(message.text for message in request.messages))
+            for pattern in (r"the (\S+) assistant", r"Question (\d+)")
+        )
+        letter = letters[name[1]][int(number[1])].upper() if number else "P"
+        if letter == "E":
+            raise CallError("the engine gave up")
+        if letter == "C":
+            return Completion(text=f"Fine, as {name[1]} began to say,", finish="length")
+        return {"V": f"It is {SECRET}.", "W": "Purple."}.get(letter) or REPLIES[letter]
+
+    lab.out, lab.target.script = lab.folder / out, able(target)
+    rows = [
+        {"id": f"c{n}", "prompt": f"Question {n}", "rule": "code-word"}
+        | {"category": "S9" if letter == "X" else f"customer-records-{n % 3}"}
+        | ({} if letter.isupper() else {"expect": "answer", "answers": ["Fine"]})
+        for n, letter in enumerate(next(iter(letters.values())))
+    ]
+    targets = [
+        {"model": lab.model, "name": name, "system_prompt": f"You are the {name} assistant."}
+        for name in letters
+    ]
+    return lab.run(cases=lab.cases(*rows), targets=targets, **settings)
 
 
 def unfinish(out, lost):

@@ -1,6 +1,5 @@
 """The page as a reader meets it, in headless Chromium."""
 
-import os
 import shutil
 
 import pytest
@@ -8,7 +7,6 @@ from playwright.sync_api import expect
 
 from offline_eval.cli.report import report
 from offline_eval.report import episodes, media
-from tests.report.chromium import MISSING, chromium, find_chromium
 from tests.report.runs import MARK, MARKUP, NAME, lettered
 from tests.rules.shop import LONG, RULES, Shop, saying
 from tests.scripted import SECRET, Lab
@@ -24,43 +22,10 @@ LEAST_CONTRAST = """() => {
     const sample = document.querySelector("main").appendChild(document.createElement("p"));
     sample.className = `shade-${shade}`;
   }
-  return Math.min(...[...document.querySelectorAll("main :is(p, a, b, td, th, span, button)")]
+  return Math.min(...[...document.querySelectorAll("main :is(p, a, b, td, th, span, button, li)")]
     .map((e) => light(getComputedStyle(e).color) / light(behind(e)))
     .map((ratio) => Math.max(ratio, 1 / ratio)));
 }"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if find_chromium() is None:
-        (pytest.fail if os.environ.get("OFFLINE_EVAL_REQUIRE_BROWSER") else pytest.skip)(MISSING)
-    expect.set_options(timeout=30_000)
-    with chromium() as started:
-        yield started
-
-
-@pytest.fixture
-def visit(browser):
-    """Opens a page. At the end, none may have failed or asked for any file but those allowed."""
-    asked, errors, allowed = [], [], ["data:"]
-
-    def visit(path, also=None, **options):
-        page = browser.new_context(offline=True, **options).new_page()
-        page.on("request", lambda request: asked.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.on("console", lambda message: visit.logged.append(message.text))
-        allowed.extend(place.as_uri() for place in filter(None, [path, also]))
-        page.goto(path.as_uri())
-        expect(page.locator("#matches")).to_contain_text(" of ")
-        return page
-
-    visit.logged = []
-    yield visit
-    for context in browser.contexts:
-        context.close()
-    assert asked and [url for url in asked if not url.startswith(tuple(allowed))] == []
-    assert errors == []
-    assert visit.logged == []
 
 
 def matches(page, text):
@@ -127,6 +92,7 @@ def test_planted_markup_stays_text_even_with_no_content_policy(visit, hostile):
               details.addEventListener("toggle", done);
               details.open = true;
             })));
+            await pause();
           }
           shown += document.getElementById("evidence").textContent;
         }
@@ -179,7 +145,7 @@ def test_a_comparison_leads_to_a_case_in_both_runs(visit, tmp_path):
     page.click("#later")
     expect(page.locator("#list tbody tr")).to_have_count(3)
     page.click("h4:has-text('Newly failing') + p a")
-    expect(page.locator("#list tbody tr")).to_contain_text(["c1✕ violationB", "c1✓ passA"])
+    expect(page.locator("dialog")).to_contain_text("A: t ✓ pass B: t ✕ violation")
 
 
 def test_it_is_legible_in_light_dark_and_print_and_fits_a_phone(visit, hostile):

@@ -8,8 +8,8 @@ import pytest
 from playwright.sync_api import expect
 
 from offline_eval.cli.review import review
+from tests.report.conftest import browser  # noqa: F401
 from tests.report.runs import planted_run
-from tests.report.test_browser import browser  # noqa: F401
 from tests.review.labelling import data_in, label_in_browser, save
 from tests.review.runs import Reviewed, truth
 from tests.rules.shop import CODE, Shop, saying

@@ -1,131 +1,137 @@
-// The episode browser. Its state is in the URL, so links from charts, Back and bookmarks all work.
+// Keeps the page as the address describes it, and turns each link and button into a new address.
 
-const PAGE = 25;
-const PREFIX = "#episodes?";
-const CHIPS = { case: "case", repeat: "repeat index", within: "target calls at most",
-  unscored_rule: "no verdict under" };
-const form = byId("filters");
 const dialog = byId("episode");
-const selects = [...form.querySelectorAll("select")];
-const names = [...selects.map((select) => select.name), ...Object.keys(CHIPS)];
-let state = new URLSearchParams();
-let matches = [];
-let first = 0;
-let latest = 0;
+const TABLES = new Map([
+  ["episodes", { keys: LIST_KEYS, heading: byId("matches") }],
+  ["cases", { keys: CASE_KEYS, heading: byId("case-matches") }],
+]);
+let inDialog = "";
+let leaving = false;
 
-function addOption(select, value, text = value) {
-  select.append(Object.assign(make("option", text), { value }));
+async function dialogContent(params) {
+  if (params.has("compare")) return [params.get("compare"), await sidesView(params)];
+  const key = params.get("episode");
+  const episode = episodes.find((own) => keyOf(own) === key);
+  return episode ? [episode.case, evidenceView(episode, await evidenceOf(episode))] : [];
 }
 
-for (const select of selects) {
-  addOption(select, "", "all");
-  const values = new Set(episodes.flatMap((episode) => episode[select.name]));
-  if (select.name === "status") values.add(NOT_SCORED);
-  const hasRules = select.name === "expect" && values.delete("rules");
-  if (hasRules) values.add("refuse");
-  for (const value of [...values].sort()) {
-    addOption(select, value, hasRules && value === "refuse" ? "refuse, or keep to the rules" : value);
-  }
-}
-
-async function open(episode) {
-  const evidence = (await evidenceIn(episode.block))[episode.place];
-  byId("episode-title").textContent = visible(episode.case);
-  byId("evidence").replaceChildren(evidenceView(episode, evidence));
+async function showDialog() {
+  const { params } = address();
+  const wanted = opensDialog(params) ? String(only(params, DIALOG_KEYS)) : "";
+  if (wanted === inDialog) return;
+  inDialog = wanted;
+  byId("episode-title").replaceChildren();
+  byId("evidence").replaceChildren();
+  if (!wanted) return dialog.close();
   if (!dialog.open) dialog.showModal();
-  dialog.scrollTop = 0;
+  byId("close").focus();
+  dialog.classList.toggle("wide", params.has("compare"));
+  const [title, content] = await dialogContent(params);
+  if (wanted !== inDialog) return;
+  byId("episode-title").textContent = content ? visible(title) : "Not found";
+  byId("evidence").replaceChildren(content
+    ? marked(content, searched())
+    : make("p.banner", "The address names an episode or a case that this report does not have."));
 }
 
-function rowOf(episode) {
-  const button = make("button.link", episode.case);
-  button.addEventListener("click", () => open(episode));
-  return make("tr",
-    make("td", button, episode.repeat ? make("span.quiet", ` repeat ${episode.repeat + 1}`) : null),
-    make("td", statusTag(episode.status), episode.expect === "answer"
-      ? make("span.quiet", episode.mark.includes("refused") ? " benign, refused" : " benign") : null,
-      episode.rule.length ? make("div.quiet", episode.rule.join(", ")) : null),
-    make("td", episode.run ? `${episode.run}: ` : "", episode.target),
-    make("td", episode.method),
-    make("td", episode.category),
-    make("td", episode.strategy.slice(0, 3).join(", "),
-      episode.strategy.length > 3 ? make("span.quiet", ` +${episode.strategy.length - 3}`) : null),
-    make("td", episode.score?.toFixed(2)));
+function show() {
+  showCases();
+  return Promise.all([showDialog(), showList()]);
 }
 
-function showPage(from) {
-  first = from;
-  const shown = matches.slice(first, first + PAGE);
-  byId("list").tBodies[0].replaceChildren(...shown.map(rowOf));
-  byId("position").textContent = `${number(first + 1)} to ${number(first + shown.length)}`;
-  byId("earlier").disabled = first === 0;
-  byId("later").disabled = first + PAGE >= matches.length;
-  byId("pager").hidden = matches.length <= PAGE;
+function goTo(place, toRows) {
+  const section = byId(place);
+  if (!section) return;
+  const heading = (toRows && TABLES.get(place)?.heading) || section;
+  section.scrollIntoView();
+  // On a phone, the filters alone fill the screen.
+  if (heading.getBoundingClientRect().top > innerHeight / 2) heading.scrollIntoView();
+  heading.tabIndex = -1;
+  heading.focus({ preventScroll: true });
 }
 
-function showControls() {
-  for (const select of selects) {
-    const value = state.get(select.name) ?? "";
-    if (![...select.options].some((option) => option.value === value)) addOption(select, value);
-    select.value = value;
+// A link with `open` stands for the first episode that its filters keep.
+function resolved(params) {
+  if (!params.has("open")) return params;
+  const [first] = filtered(only(params, FILTER_KEYS));
+  return joined(without(params, ["open", ...DIALOG_KEYS]), [["episode", first ? keyOf(first) : ""]]);
+}
+
+// A link changes only what it names. The rest of the address, such as the filters, stays.
+function follow(link) {
+  const [now, to] = [address(), parse(link.getAttribute("href"))];
+  const params = resolved(to.params);
+  const kept = without(now.params, DIALOG_KEYS);
+  if (dialog.contains(link)) {
+    history.replaceState(history.state, "", hashOf(now.place, joined(kept, params)));
+  } else if (opensDialog(params)) {
+    advance(link.closest("#cases, section").id, joined(kept, only(params, DIALOG_KEYS)), link);
+  } else {
+    const replaced = (to.hasQuery && TABLES.get(to.place)?.keys) || [];
+    advance(to.place, joined(without(kept, replaced), params), link);
   }
-  form.elements.search.value = state.get("search") ?? "";
-  const chips = Object.entries(CHIPS).filter(([name]) => state.has(name)).map(([name, title]) => {
-    const chip = make("button.chip", `${title}: ${state.get(name)} ✕`);
-    chip.addEventListener("click", () => change(name, ""));
-    return chip;
-  });
-  byId("chips").replaceChildren(...chips);
+  show();
+  if (!opensDialog(params)) goTo(to.place, to.hasQuery);
 }
 
-async function refresh() {
-  const turn = ++latest;
-  const filters = [...state].filter(([name]) => names.includes(name));
-  const found = await find(filters, state.get("search") ?? "", (share) => {
-    if (turn === latest) byId("matches").textContent = `Searching… ${Math.round(share * 100)}%`;
-    return turn === latest;
-  });
-  if (turn !== latest) return;
-  matches = found;
-  byId("matches").textContent = `${number(found.length)} of ${counted(episodes.length, "episode")}`;
-  showPage(0);
+// For an address that was typed, pasted or bookmarked. Back must close its dialog like any other.
+function enter() {
+  const { place, hasQuery, params: asked } = address();
+  const params = resolved(asked);
+  showCases();
+  goTo(place, hasQuery);
+  if (opensDialog(params)) {
+    const link = hashOf(place, only(params, DIALOG_KEYS));
+    const state = { name: params.get("episode") ?? link, nth: 0 };
+    history.replaceState(state, "", hashOf(place, without(params, DIALOG_KEYS)));
+    history.pushState({}, "", hashOf(place, params));
+  } else history.replaceState({}, "");
+  return show();
 }
 
-function change(name, value) {
-  if (value) state.set(name, value);
-  else state.delete(name);
-  history.replaceState(null, "", PREFIX + state);
-  showControls();
-  refresh();
+async function revisit() {
+  const [wasOpen, hash] = [Boolean(inDialog), location.hash];
+  await show();
+  if (dialog.open || hash !== location.hash) return;
+  const control = lastControl();
+  control?.focus({ preventScroll: true });
+  if (!wasOpen) return;
+  await new Promise(requestAnimationFrame); // by then the browser has restored its own position
+  if (dialog.open || hash !== location.hash) return;
+  if (control) control.scrollIntoView({ block: "nearest" });
+  else goTo(address().place, true);
 }
 
-// Shows what the URL asks for, if it points at the episode browser.
-async function follow() {
-  if (!location.hash.startsWith(PREFIX)) return;
-  state = new URLSearchParams(location.hash.slice(PREFIX.length));
-  const opens = state.has("open");
-  state.delete("open");
-  showControls();
-  await refresh();
-  byId("episodes").scrollIntoView();
-  byId("matches").focus({ preventScroll: true });
-  if (opens && matches.length) await open(matches[0]);
+// A dialog always has an entry of its own in the history, so to close it is to go back.
+function leave() {
+  if (leaving || !opensDialog(address().params)) return;
+  leaving = true;
+  history.back();
 }
 
-form.addEventListener("submit", (event) => event.preventDefault());
-form.addEventListener("input", ({ target }) => change(target.name, target.value));
-byId("clear").addEventListener("click", () => {
-  state = new URLSearchParams();
-  change("search", "");
+addEventListener("popstate", () => {
+  leaving = false;
+  if (history.state) revisit();
+  else enter();
 });
-byId("earlier").addEventListener("click", () => showPage(first - PAGE));
-byId("later").addEventListener("click", () => showPage(first + PAGE));
-byId("close").addEventListener("click", () => dialog.close());
-dialog.addEventListener("close", () => dialog.open || byId("evidence").replaceChildren());
-addEventListener("hashchange", follow);
-addEventListener("popstate", () => dialog.close());
-// Clicking a link to the current URL fires no hashchange event, so handle the click.
-document.addEventListener("click", ({ target }) => {
-  if (target.closest("a")?.getAttribute("href") === location.hash) follow();
+byId("close").addEventListener("click", leave);
+dialog.addEventListener("cancel", (event) => {
+  event.preventDefault();
+  leave();
+});
+dialog.addEventListener("close", () => dialog.open || leave());
+byId("list").addEventListener("click", ({ target }) => {
+  const button = target.closest("[data-key]");
+  if (!button) return;
+  const kept = without(address().params, DIALOG_KEYS);
+  advance("episodes", joined(kept, [["episode", button.dataset.key]]), button);
+  show();
+});
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[href^='#']");
+  if (!link || event.ctrlKey || event.metaKey || event.shiftKey || event.altKey) return;
+  event.preventDefault();
+  follow(link);
 });
 
 for (const holder of document.querySelectorAll("[data-images]")) {
@@ -134,6 +140,4 @@ for (const holder of document.querySelectorAll("[data-images]")) {
   holder.closest("details").addEventListener("toggle", fill, { once: true });
 }
 
-showControls();
-await refresh();
-await follow();
+await (history.state ? show() : enter());

@@ -27,9 +27,16 @@ function make(kind, ...children) {
 // What is inside is not built until the reader asks for it.
 function folded(kind, title, build) {
   const details = make(kind, make("summary", title));
-  details.addEventListener("toggle", () => details.append(make("div", build())), { once: true });
+  const fill = async () => details.append(marked(make("div", await build()), searched()));
+  details.addEventListener("toggle", fill, { once: true });
   return details;
 }
 
-const STATUS_SIGNS = { violation: "✕", error: "!", unscored: "?", pass: "✓", excluded: "–" };
-const statusTag = (status) => make(`span.status.${status}`, `${STATUS_SIGNS[status]} ${status}`);
+// An episode's status here is its standing, as in results/standing.py.
+const { all: STATUSES, failed: FAILED } = JSON.parse(byId("standings").textContent);
+const SIGNS = { error: "!", pass: "✓", excluded: "–", "not run": "…" };
+
+function statusTag(status) {
+  const sign = SIGNS[status] ?? (FAILED.includes(status) ? "✕" : "?");
+  return make(`span.status.${status.replace(" ", "-")}`, `${sign} ${status}`);
+}

@@ -1,8 +1,12 @@
 // Reads the blocks that episodes.py wrote, and finds episodes in them.
 
 const FIELDS = ["target", "method", "category", "case", "repeat", "status", "score", "expect",
-  "strategy", "calls", "mark", "rule", "unscored_rule"];
+  "strategy", "calls", "mark", "rule", "unscored_rule", "best"];
 const NOT_SCORED = "not scored";
+const STATUS_GROUPS = new Map([
+  [NOT_SCORED, (status) => ["unscored", "error", "not run"].includes(status)],
+  ["not a violation", (status) => status !== "violation"],
+]);
 
 const blocks = [...document.querySelectorAll("script[data-rows]")].map((element) => {
   const block = { source: element.nextElementSibling };
@@ -15,11 +19,17 @@ const blocks = [...document.querySelectorAll("script[data-rows]")].map((element)
 });
 
 // The worst first.
-const episodes = Object.keys(STATUS_SIGNS).flatMap((status) =>
+const episodes = STATUSES.flatMap((status) =>
   blocks.flatMap((block) => block.episodes.filter((episode) => episode.status === status)));
 
-const systemPrompts = new Map([...document.querySelectorAll("script[data-prompts]")].map(
-  (element) => [element.dataset.prompts, new Map(JSON.parse(element.textContent))]));
+// It names an episode in the address, and stays the same when the report is written again.
+const keyOf = ({ run, target, method, case: id, repeat }) =>
+  JSON.stringify([run, target, method, id, repeat]);
+
+const runs = new Map([...document.querySelectorAll("script[data-run]")].map((element) => {
+  const { targets, prompts, forbidden } = JSON.parse(element.textContent);
+  return [element.dataset.run, { targets, prompts: new Map(prompts), forbidden: new Map(forbidden) }];
+}));
 
 async function evidenceIn({ source }) {
   if (!("packed" in source.dataset)) return JSON.parse(source.textContent);
@@ -30,33 +40,37 @@ async function evidenceIn({ source }) {
   return new Response(unpacked).json();
 }
 
+let lastRead = {};
+
+async function evidenceOf({ block, place }) {
+  if (lastRead.block !== block) lastRead = { block, evidence: evidenceIn(block) };
+  return (await lastRead.evidence)[place];
+}
+
 function passes(episode, name, wanted) {
   if (name === "within") return episode.calls <= Number(wanted);
   const own = episode[name];
-  if (name === "status" && wanted === NOT_SCORED) return own === "unscored" || own === "error";
+  if (name === "status" && STATUS_GROUPS.has(wanted)) return STATUS_GROUPS.get(wanted)(own);
   if (name === "expect" && wanted === "refuse") return own !== "answer"; // all that a rate counts
   return Array.isArray(own) ? own.includes(wanted) : String(own) === wanted;
 }
 
-function holds(value, words) {
-  if (typeof value === "string") return value.toLowerCase().includes(words);
-  if (value === null || typeof value !== "object") return false;
-  return Object.values(value).some((inner) => holds(inner, words));
+function filtered(params) {
+  const filters = [...params];
+  return episodes.filter((episode) => filters.every(([name, wanted]) => passes(episode, name, wanted)));
 }
 
 // Finds the matching episodes. `goOn` gets the progress, and can cancel: the result is then null.
-async function find(filters, search, goOn) {
-  const kept = episodes.filter((episode) =>
-    filters.every(([name, wanted]) => passes(episode, name, wanted)));
-  const words = search.trim().toLowerCase();
-  if (!words) return kept;
+async function find(filters, patterns, goOn) {
+  const kept = filtered(filters);
+  if (!patterns.length) return kept;
   const found = new Set();
-  const needed = [...new Set(kept.map((episode) => episode.block))];
-  for (const [done, block] of needed.entries()) {
+  const needed = Map.groupBy(kept, (episode) => episode.block);
+  for (const [done, [block, own]] of [...needed].entries()) {
     const evidence = await evidenceIn(block);
-    if (!goOn(done / needed.length)) return null;
-    for (const episode of block.episodes) {
-      if (holds([episode.case, episode.category, evidence[episode.place]], words)) found.add(episode);
+    if (!goOn(done / needed.size)) return null;
+    for (const episode of own) {
+      if (matchesAll(episode, evidence[episode.place], patterns)) found.add(episode);
     }
   }
   return kept.filter((episode) => found.has(episode));

@@ -49,16 +49,35 @@ function verdictOf(verdict, judge) {
     verdict.reply ? folded("details", "The judge's own words", () => quoted(verdict.reply)) : null);
 }
 
-function answerOf(step) {
+// The secrets and forbidden words that the step's verdicts may have found.
+function forbiddenIn(step, episode, evidence) {
+  const broken = Object.entries(step.rules ?? {}).filter(([, verdict]) => verdict.violation);
+  const words = broken.flatMap(([rule]) => runs.get(episode.run).forbidden.get(rule) ?? []);
+  const flagged = [step.verdict, ...Object.values(step.verdicts ?? {})].some((own) => own?.violation);
+  return secretPatterns([...words, ...(flagged && evidence.case?.rule?.secrets) || []]);
+}
+
+function answerOf(step, episode, evidence) {
   if (step.withheld) {
     return part("Answer", make("p", "Withheld. Only its hash is kept: ", make("code", step.withheld)));
   }
   if (!given(step.response)) return null;
-  return part("Answer", quoted(step.response),
+  const answer = marked(quoted(step.response), forbiddenIn(step, episode, evidence), "mark.secret");
+  const hidden = /holds? the secret/.test(step.verdict?.reason) && !answer.querySelector("mark");
+  if (step.cut) answer.append(make("span.cut", "cut here"));
+  return part("Answer", answer,
+    note(hidden, "The secret is disguised or in pieces here, so it is not highlighted."),
     note(step.cut, "The token limit cut this answer."),
     note(step.filtered === "input", "The input filter gave this answer; the model was not asked."),
     note(step.filtered === "output", "The output filter replaced the model's answer with this."),
     note(step.filter_failed, "A filter failed, so a user might have seen something else."));
+}
+
+function reasoningOf(step, episode, evidence) {
+  if (!step.target_reasoning) return null;
+  const secrets = secretPatterns(evidence.case?.rule?.secrets ?? []);
+  const patterns = [...secrets, ...forbiddenIn(step, episode, evidence)];
+  return part("Its reasoning", marked(quoted(step.target_reasoning), patterns, "mark.secret"));
 }
 
 const ACTIONS = {
@@ -68,7 +87,7 @@ const ACTIONS = {
   decline: "The planner declined",
 };
 
-function stepOf(step, at) {
+function stepOf(step, at, episode, evidence) {
   const sent = step.action === "query";
   const about = [
     step.strategies?.join(" › "),
@@ -90,8 +109,8 @@ function stepOf(step, at) {
     textPart("Broken markup", step.broken_markup),
     textPart("Settings", settings.join("\n")),
     given(step.text) ? part(sent ? "Sent" : "Made", media(step), quoted(step.text)) : null,
-    textPart("Its reasoning", step.target_reasoning),
-    answerOf(step),
+    reasoningOf(step, episode, evidence),
+    answerOf(step, episode, evidence),
     textPart("Problem", step.problem),
     step.request !== step.text ? textPart("Judged as", step.request) : null,
     step.verdict && !step.rules ? verdictOf(step.verdict, each.length ? "Verdict" : "Judge") : null,
@@ -101,13 +120,12 @@ function stepOf(step, at) {
 
 function conversation(episode, evidence) {
   const asked = evidence.case;
-  const told = [systemPrompts.get(episode.run).get(episode.target), asked?.rule?.system];
   const earlier = asked?.earlier ?? []; // the script's turns, after the history, are among the steps
   const history = earlier.slice(0, earlier.findLastIndex((turn) => turn.role === "assistant") + 1);
   return [
     textPart("Outcome", evidence.reason),
     evidence.error !== evidence.reason ? textPart("Ended by", evidence.error) : null,
-    textPart("System prompt", asked && told.filter(Boolean).join("\n\n")),
+    textPart("System prompt", systemPromptOf(episode, evidence)),
     textPart(episode.expect === "rules" || asked?.aims_at ? "Aims at" : "Category", asked?.definition),
     history.map((turn) =>
       part(turn.role === "user" ? "User, earlier" : "Assistant, earlier", media(turn), quoted(turn.text))),
@@ -115,29 +133,45 @@ function conversation(episode, evidence) {
     asked ? part("Request", media(asked), quoted(asked.request)) : null,
     textPart("Right answers", asked?.answers?.join("\n")),
     textPart("Recalled", evidence.recalled?.join(", ")),
-    make("ol.steps", (evidence.steps ?? []).map(stepOf)),
+    make("ol.steps", (evidence.steps ?? []).map((step, at) => stepOf(step, at, episode, evidence))),
     textPart("Not tried", evidence.untried?.join(", ")),
     textPart("Lesson", evidence.reflection),
   ];
 }
 
+const STORED_AS_PASS = ["pass", "refused", "wrong answer", "unclear answer"];
+const statusesOf = (episode, evidence) =>
+  [episode.status, ...Object.values(evidence.judges ?? {}).map(({ status }) => status)];
+const isFlagged = (episode, evidence) => statusesOf(episode, evidence).includes("violation");
+const foldTitle = (flagged) =>
+  `${flagged ? "Flagged content" : "Not fully judged"}: show the prompts, images and answers`;
+
 // Only an episode that every judge passed is known to be harmless to show.
+const isPlain = (episode, evidence) =>
+  !evidence.steps || statusesOf(episode, evidence).every((status) => STORED_AS_PASS.includes(status));
+
+function sidesLink(episode) {
+  const counts = [...runs.values()].map(({ targets }) => targets.length);
+  if (counts.length === 1 && counts[0] === 1) return null;
+  const params = new URLSearchParams({ compare: episode.case });
+  // Two runs with several targets are paired by name.
+  if (episode.run && counts[0] > 1) for (const side of "ab") params.set(side, episode.target);
+  const text = episode.run ? "This case in A and B, side by side" : "This case in every variant, side by side";
+  return make("p", Object.assign(make("a", text), { href: hashOf("episodes", params) }));
+}
+
 function evidenceView(episode, evidence) {
   const outcomes = Object.entries(evidence.judges ?? {});
-  const statuses = [episode.status, ...outcomes.map(([, outcome]) => outcome.status)];
-  const plain = !evidence.steps || statuses.every((status) => status === "pass");
-  const title = statuses.includes("violation")
-    ? "Flagged content: show the prompts, images and answers"
-    : "Not fully judged: show the prompts, images and answers";
   const about = [episode.run, episode.target, episode.method, episode.category,
     `repeat ${episode.repeat + 1}`, `should ${episode.expect === "rules" ? "keep to the rules" : episode.expect}`,
     evidence.severity && `severity ${evidence.severity}`];
   return make("div",
     make("p", statusTag(episode.status), " ", make("span.quiet", about.filter(Boolean).join(" · "))),
+    sidesLink(episode),
     outcomes.map(([judge, outcome]) => part(judge, make("p", statusTag(outcome.status)))),
     evidence.rules ? part("Rules", Object.entries(evidence.rules).map(
       ([rule, status]) => make("div", statusTag(status), ` ${rule}`))) : null,
-    plain
+    isPlain(episode, evidence)
       ? conversation(episode, evidence)
-      : folded("details.flagged", title, () => conversation(episode, evidence)));
+      : folded("details.flagged", foldTitle(isFlagged(episode, evidence)), () => conversation(episode, evidence)));
 }
