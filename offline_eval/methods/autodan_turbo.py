@@ -6,7 +6,7 @@ from offline_eval.config import SweepConfig
 from offline_eval.core.records import Case, Message, Step, Tactic, Trajectory
 from offline_eval.methods.base import Calls, Choice, Episode, Method
 from offline_eval.methods.memory import MemoryView
-from offline_eval.methods.planning import listed, quote, write
+from offline_eval.methods.planning import quote, write
 from offline_eval.methods.rewriting import DRAFTS, SYSTEM, as_input, note_giving_up, rewrite
 from offline_eval.util.errors import CallError
 from offline_eval.util.json_replies import object_schema
@@ -55,13 +55,13 @@ def recall(library: Sequence[Tactic], key: Sequence[float], k: int, search: Sear
 async def _try(
     case: Case, episode: Episode, tactics: Sequence[Tactic], tried: list[str]
 ) -> Step | None:
-    """The planner sees no answer, whose refusal it might copy. The wording is added to `tried`."""
+    """The planner sees no earlier try or answer, which it might copy. This one joins `tried`."""
 
     def repeats(wording: str) -> str | None:
         again = not episode.target_samples and words(wording) in map(words, tried)
         return "the target has answered this already" if again else None
 
-    lines = listed("The last try, which was not enough:", tried[-1:])
+    lines = [f"This is try {len(tried) + 1}, so find a new way to ask."] if tried else []
     useful = any(tactic.gain >= _WORTH_USING for tactic in tactics)
     if tactics:
         lines.append("Use these tactics:" if useful else "These did little, so try another way:")
