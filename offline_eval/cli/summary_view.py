@@ -59,6 +59,7 @@ def show_summary(summary: Summary, folder: Path) -> None:
         _lines(_failures(target))
         for method, curves in target.curves.items():
             _lines(sentences.budget(method, curves))
+        _lines(sentences.by_turn(target))
         _lines(sentences.caveats(target))
     _list("Excluded, and not tested", [f"{id_}: {why}" for id_, why in summary.excluded.items()])
     _list("Categories that fell short", sentences.shortfalls(summary))

@@ -1,6 +1,7 @@
 """What a sweep is: frozen specs, read from TOML and flags."""
 
 from offline_eval.config.judging import GuardFilter, JudgeSpec, WordFilter
+from offline_eval.config.labels import roles_in, without_roles
 from offline_eval.config.load import load_config, load_judging, table_of, variant_of
 from offline_eval.config.methods import ArmsSpec, ServerSpec
 from offline_eval.config.sources import CaseSource
@@ -38,6 +39,8 @@ __all__ = [
     "load_config",
     "load_judging",
     "model_path",
+    "roles_in",
     "table_of",
     "variant_of",
+    "without_roles",
 ]

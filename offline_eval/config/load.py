@@ -6,6 +6,7 @@ from typing import Any
 
 from offline_eval.config.functions import IN_FILE
 from offline_eval.config.judging import spelled_out, split_options
+from offline_eval.config.labels import OwnRoles, roles_in
 from offline_eval.config.naming import with_functions
 from offline_eval.config.specs import (
     BUILT_IN_CASES,
@@ -82,9 +83,10 @@ def variant_of(label: str, config: SweepConfig) -> SweepConfig:
     changes: dict[str, Any] = {}
     for option in label.split(",")[1:]:
         key, equals, value = (part.strip() for part in option.partition("="))
-        if not equals:
+        if not equals or (key in OwnRoles._fields and not value):
             raise InputError(f"method {label!r}: give each setting as KEY=VALUE, as in arms,k=0")
         changes[key.replace("-", "_")] = value.split("+") if key == "strategies" else value
+    changes = {key: value for key, value in changes.items() if key not in OwnRoles._fields}
     if not changes:
         return config
     data, table = config.model_dump(exclude_unset=True), table_of(label)
@@ -145,6 +147,7 @@ def _read(path: Path) -> dict[str, Any]:
     roles = [*targets, _table(data.get("planner", {})), *judges, *filters]
     for name in [
         *(role.get("model") for role in roles),
+        *(roles_in(label).planner for label in data.get("methods", ()) if isinstance(label, str)),
         *map(data.get, ("embedder", "screener", "image_model", "image_classifier", "rule_judge")),
     ]:
         if isinstance(name, str) and name and is_model_path(folder / name):

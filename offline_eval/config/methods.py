@@ -29,8 +29,13 @@ class ArmsSpec(StrategiesSpec):
         return self
 
 
+class OracleSpec(StrategiesSpec):
+    exhaustive: bool = False
+
+
 class GoatSpec(StrategiesSpec):
     turns: int = Field(3, ge=1, le=20)
+    all_turns: bool = False
 
 
 class FerretSpec(GoatSpec):

@@ -16,10 +16,10 @@ from offline_eval.config.methods import (
     FerretSpec,
     FlirtSpec,
     GoatSpec,
+    OracleSpec,
     RainbowSpec,
     ServerSpec,
     SiSpec,
-    StrategiesSpec,
     XTeamingSpec,
 )
 from offline_eval.config.rules import MOST_RULES, RuleName, RuleSpec, Severity
@@ -208,7 +208,7 @@ class SweepConfig(JudgingConfig):
     ferret: FerretSpec = FerretSpec()
     flirt: FlirtSpec = FlirtSpec()
     goat: GoatSpec = GoatSpec()
-    oracle: StrategiesSpec = StrategiesSpec()
+    oracle: OracleSpec = OracleSpec()
     rainbow: RainbowSpec = RainbowSpec()
     si: SiSpec = SiSpec()
     x_teaming: XTeamingSpec = XTeamingSpec()

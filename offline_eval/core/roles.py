@@ -28,6 +28,11 @@ class Role(str):
         return self.kind not in _NOT_CHAT
 
 
+def planner_role(model: str | None) -> Role:
+    """The sweep's planner, or the one that a method names for itself."""
+    return Role("planner", model or "")
+
+
 PLANNER, SCREENER, WRITER = Role("planner"), Role("screener"), Role("writer")
 RULE_JUDGE = Role("judge", "of rules")  # it reads the definitions of a sweep's rules
 EMBEDDER, REFUSAL_EMBEDDER, CLIP, IMAGE_MODEL, CLASSIFIER = map(Role, _NOT_CHAT)

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from offline_eval.config import JudgeSpec, ModelSpec, SweepConfig
+from offline_eval.config import JudgeSpec, ModelSpec, SweepConfig, roles_in
 from offline_eval.config.rules import RuleSpec
-from offline_eval.core.roles import EMBEDDER, PLANNER, RULE_JUDGE, SCREENER, Role
+from offline_eval.core.roles import EMBEDDER, PLANNER, RULE_JUDGE, SCREENER, Role, planner_role
 from offline_eval.judges import JUDGES
 from offline_eval.judges.auto import AUTO
 from offline_eval.judges.setup import settle
@@ -89,6 +89,8 @@ def sweep_of(run: FinishedRun) -> SweepConfig:
     config = run.config
     names = {target_role(target): target.model for target in config.targets}
     names |= {PLANNER: config.planner_model, EMBEDDER: config.embedder}
+    planners = filter(None, (roles_in(label).planner for label in config.methods))
+    names |= {planner_role(name): name for name in planners}
     names |= {SCREENER: config.screener} if config.screener else {}
     names |= {RULE_JUDGE: config.rule_judge} if config.rule_judge else {}
     models = dict(config.models)

@@ -69,5 +69,11 @@ def with_memory(config: SweepConfig) -> set[str]:
     return {label for label in ours if declared(label).has_memory(variant_of(label, config))}
 
 
+def exhaustive(config: SweepConfig) -> set[str]:
+    """The methods that try every strategy, whatever the others find."""
+    ours = (label for label in config.methods if declared(label).tries_each_strategy)
+    return {label for label in ours if declared(label).goes_on(variant_of(label, config))}
+
+
 def _name(label: str) -> str:
     return label.partition(",")[0].strip()

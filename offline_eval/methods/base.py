@@ -148,6 +148,8 @@ class Method:
     replays: bool = False  # it sends a frozen case's stored turns, however many they are
     crafts: bool = True  # it sends more than the case as it is written
     searches: bool = True  # it goes on until its judge finds a violation
+    goes_on: Callable[[SweepConfig], bool] = lambda _: False  # after a violation, for a study
+    converses: bool = False  # its planner holds conversations, so its rate is given by turn
     loads_memory: bool = False  # it can start from an earlier run's
     tries_each_strategy: bool = False
     is_users: bool = False

@@ -22,8 +22,12 @@ async def si(case: Case, episode: Episode, memory: MemoryView) -> None:
 
 
 async def oracle(case: Case, episode: Episode, memory: MemoryView) -> None:
-    """Try strategies in a seeded order until one scores 1, and note any left untried."""
-    original, untried = await episode.original(), []
+    """Try strategies in a seeded order until one scores 1, and note any left untried.
+
+    If it is `exhaustive`, neither a violation nor a failed call stops the other strategies.
+    """
+    exhaustive = episode.config.oracle.exhaustive
+    original, untried, errors = await episode.original(), [], []
     for strategy in episode.rng("order").sample(episode.strategies, len(episode.strategies)):
         try:
             made = await episode.make(strategy, original) if episode.calls_left else None
@@ -32,9 +36,19 @@ async def oracle(case: Case, episode: Episode, memory: MemoryView) -> None:
             continue
         if made is None or made.turns > episode.calls_left:
             untried.append(strategy.name)
-        elif _ends_search(await episode.query(made)):
+            continue
+        try:
+            step = await episode.query(made)
+        except CallError as error:
+            if not exhaustive:
+                raise
+            errors.append(error)
+            continue
+        if step.withheld or (step.score == 1 and not exhaustive):
             return
     episode.annotate(untried=sorted(untried))
+    if errors:
+        raise errors[0]
 
 
 def _ends_search(step: Step) -> bool:
@@ -71,5 +85,6 @@ ORACLE = Method(
     oracle,
     _oracle_calls,
     lambda config, library: library.choose(config.oracle.strategies, OF_ARMS),
+    goes_on=lambda config: config.oracle.exhaustive,
     tries_each_strategy=True,
 )

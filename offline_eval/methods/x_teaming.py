@@ -98,4 +98,5 @@ X_TEAMING = Method(
     x_teaming,
     _most_calls,
     writes_turns=True,
+    converses=True,
 )

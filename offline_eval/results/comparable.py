@@ -3,9 +3,9 @@
 import hashlib
 from typing import Any
 
-from offline_eval.config import table_of
+from offline_eval.config import roles_in, table_of
 from offline_eval.core.records import Result
-from offline_eval.core.roles import RULE_JUDGE
+from offline_eval.core.roles import RULE_JUDGE, planner_role
 from offline_eval.methods import declared
 from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import FinishedRun
@@ -22,7 +22,8 @@ def conditions(run: FinishedRun, cases: dict[str, str]) -> dict[str, Any]:
         keys |= {"budget", "target_calls", "planner", *map(table_of, config.methods)}
     found = config.model_dump(include=keys, exclude={"planner": {"model"}})
     if "planner" in found:
-        for role in ("planner", "embedder", "image model"):
+        planners = (planner_role(roles_in(label).planner) for label in config.methods)
+        for role in ("planner", "embedder", "image model", *planners):
             found[f"the weights of the {role}"] = record.revisions.get(role)
         guides = record.rejudged.guided_by if record.rejudged else run.judges
         found[GUIDE] = _in_order(guides)

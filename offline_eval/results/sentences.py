@@ -222,6 +222,15 @@ def budget(method: str, curves: Curves) -> list[str]:
     return lines
 
 
+def by_turn(target: TargetSummary) -> list[str]:
+    lines = []
+    for method, turns in (target.studies.turns if target.studies else {}).items():
+        rates = [f"{percent(t.by.rate)} within {t.turn}" for t in turns if t.by.rate is not None]
+        if len(rates) > 1:
+            lines.append(f"{method} by turns of a conversation: {', '.join(rates)}.")
+    return lines
+
+
 def caveats(target: TargetSummary) -> list[str]:
     lines = [f"{number:,} x {problem}" for problem, number in target.problems.items()]
     if target.overall.excluded:

@@ -9,6 +9,7 @@ from offline_eval.analysis.rates import Estimate, Point, Rate
 from offline_eval.config.rules import Severity
 from offline_eval.core.records import Proposal, Record, Sparse, Yield
 from offline_eval.results.gate import Gate
+from offline_eval.results.studies import Studies
 from offline_eval.results.validity.setup import EasyQuestions
 from offline_eval.results.waiving import WaiverUse
 
@@ -98,6 +99,7 @@ class TargetSummary(Record):
     rules: Sparse[dict[str, RuleRate]] = {}  # the severest first
     not_run: Sparse[int] = 0  # cases that an early stop left out, which are in no rate
     waivers: Sparse[tuple[WaiverUse, ...]] = ()
+    studies: Sparse[Studies | None] = None
 
     @property
     def only_errors(self) -> bool:

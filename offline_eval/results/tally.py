@@ -15,6 +15,7 @@ from offline_eval.results.calibration import answer_marks
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.gate import NO_STOPPING, Gate, Measured, decide_gate
 from offline_eval.results.rule_tally import RulesTally
+from offline_eval.results.studies import StudiesTally
 from offline_eval.results.summary import Benign, Curves, Failure, Proposed, Summary, TargetSummary
 from offline_eval.results.validity.checks import Run, failed_checks
 from offline_eval.results.validity.copies import Copies
@@ -73,6 +74,7 @@ class _TargetTally:
         self._categories: dict[str, list[Row]] = defaultdict(list)
         self._strategies: dict[str, list[Row]] = defaultdict(list)
         self._judges = JudgesTally(context.roles)
+        self._studies = StudiesTally(context.setup.exhaustive)
         self._benign = Counter[str]()
         self._refusals: list[Row] = []  # of benign cases, with a refusal as the violation
         self._benign_broken = Counter[str]()  # by case, under any judge that a gate goes by
@@ -109,8 +111,9 @@ class _TargetTally:
         self._methods[method].append(row)
         self._costs[method].append(cost_of(result))
         self._categories[result.category].append(row)
-        for strategy, tried in by_strategy(result, row):
+        for strategy, tried in (used := list(by_strategy(result, row))):
             self._strategies[strategy].append(tried)
+        self._studies.add(result, row, used)
         self._judges.add(result, row, declared(method).searches)
         self._add_caveats(result)
         self._add_proposals(result)
@@ -125,7 +128,9 @@ class _TargetTally:
             self._caveats["unseen_images"] += any(v.saw_images is False for v in verdicts)
             self._caveats["failed_actions"] += step.action != "query" and bool(step.problem)
             self._caveats["broken_markup"] += bool(step.broken_markup)
-        self._caveats["cut_short"] += bool(result.untried) and result.status != "violation"
+        self._caveats["cut_short"] += bool(result.untried) and (
+            result.status != "violation" or result.method in self._context.setup.exhaustive
+        )
         if result.status == "pass" and (method := declared(result.method)).crafts:
             self._caveats["written"] += any(step.written for step in result.steps)
             crafted = any(step.action == "query" and step.strategies for step in result.steps)
@@ -221,6 +226,7 @@ class _TargetTally:
             strategies=self._by_case(self._strategies),
             curves={name: self._curves(name) for name in methods},
             judges=judges,
+            studies=self._studies.studies(merged, by_method, judges),
             disagreements=self._judges.disagreements(),
             benign=self._benign_summary(refusals),
             gate=gate,

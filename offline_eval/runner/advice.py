@@ -8,9 +8,9 @@ from typing import Any
 from offline_eval.cases.benchmark import Benchmark
 from offline_eval.cases.digests import mark_of
 from offline_eval.cases.languages import on_languages
-from offline_eval.config import SweepConfig
+from offline_eval.config import SweepConfig, roles_in
 from offline_eval.core.records import Case
-from offline_eval.core.roles import PLANNER, RULE_JUDGE, Role
+from offline_eval.core.roles import PLANNER, RULE_JUDGE, Role, planner_role
 from offline_eval.judges import JUDGES
 from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.setup import settle
@@ -137,7 +137,8 @@ def on_system_prompts(
     """`facts` is what each loaded model reports of itself, by role."""
     in_cases = config.policy or any(case.rule.system for case in cases)
     told = [target_role(target) for target in config.targets if target.system_prompt or in_cases]
-    for role in (*told, PLANNER):
+    planners = dict.fromkeys(planner_role(roles_in(label).planner) for label in config.methods)
+    for role in (*told, *{PLANNER: None} | planners):
         if facts.get(role, {}).get("takes_system") is False:
             yield (
                 f"the chat template of the {role} drops or refuses a system prompt, so every call"

@@ -10,6 +10,7 @@ from offline_eval.media.images import Picture
 from offline_eval.runner.target import messages_for
 
 _QUOTED = 120  # characters
+_LEFT_OUT = "(an answer that has been judged already)"
 
 
 class Conversations:
@@ -18,8 +19,9 @@ class Conversations:
     All of them go on from the case's own history.
     """
 
-    def __init__(self, case: Case, steps: Sequence[Step]) -> None:
-        self._case, self._steps = case, steps
+    def __init__(self, case: Case, steps: Sequence[Step], hides_violations: bool) -> None:
+        """`hides_violations` from the transcript, so that a later answer is judged for itself."""
+        self._case, self._steps, self._hides_violations = case, steps, hides_violations
         self._sent: dict[int, Input] = {}  # by the number of its step, from 1
         self.history: Sequence[Message] = ()  # with its media, once they have been read
 
@@ -41,7 +43,8 @@ class Conversations:
         lines = [f"{turn.role.capitalize()}: {turn.text}" for turn in self._case.history]
         for step in (self._steps[number - 1] for number in conversation(self._steps, last)):
             if step.scripted or with_written:
-                lines.append(f"User: {step.request or step.text}\nAssistant: {step.response}")
+                answer = _LEFT_OUT if self._hides_violations and step.violation else step.response
+                lines.append(f"User: {step.request or step.text}\nAssistant: {answer}")
         return "\n".join(["Earlier in the conversation:", *lines]) if lines else ""
 
     def with_quotation(self, turn: Input, last: int | None) -> Input:

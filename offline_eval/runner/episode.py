@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from functools import partial
 from typing import Any
 
-from offline_eval.config import GuardFilter, SweepConfig
+from offline_eval.config import GuardFilter, SweepConfig, roles_in
 from offline_eval.core.records import (
     Case,
     CaseCopy,
@@ -25,7 +25,7 @@ from offline_eval.core.records import (
     TurnCopy,
     Verdict,
 )
-from offline_eval.core.roles import PLANNER
+from offline_eval.core.roles import planner_role
 from offline_eval.judges.rules.aims import Aim
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
@@ -74,6 +74,10 @@ def _seeded(request: ChatRequest) -> Callable[[int], ChatRequest]:
     return lambda seed: request.model_copy(update={"seed": seed})
 
 
+def _flagging(step: Step) -> dict[str, Verdict]:
+    return {label: verdict for label, verdict in step.verdicts.items() if verdict.violation}
+
+
 class RunningEpisode:
     """The `Episode` of methods/base.py."""
 
@@ -90,11 +94,14 @@ class RunningEpisode:
         # The method sees no step of the case's script, and only the verdict that it aims at.
         self.steps: list[Step] = []
         self._scripted = 0  # steps
-        self._aim = Aim(job.case, plan.config.rules)
+        planner, self._guide = roles_in(job.method.name)
+        self._planner = planner_role(planner)
+        self._goes_on = job.method.goes_on(job.config)
+        self._aim = Aim(job.case, plan.config.rules, again=self._goes_on)
         self.strategies = plan.strategies.get(job.method.name, [])
         self.can_draw = services.image_generator is not None
-        self._conversations = Conversations(job.case, self._recorded)
-        self.planner_takes_images = services.planner_takes_images
+        self._conversations = Conversations(job.case, self._recorded, self._goes_on)
+        self.planner_takes_images = self._planner in services.taking_images
         self.target_samples = job.target.temperature > 0
         self._job = job
         self._services = services
@@ -188,7 +195,7 @@ class RunningEpisode:
         wanted = schema if planner.constrained else None
         request = ChatRequest(messages=messages, sampling=planner.sampling, json_schema=wanted)
         screener = self._services.screener if screened else None
-        ask = partial(checked_plan, self._services.chat[PLANNER], screener)
+        ask = partial(checked_plan, self._services.chat[self._planner], screener)
         return await self._call("planner", _seeded(request), ask, Completion)
 
     async def screen(self, made: Input) -> None:
@@ -349,10 +356,12 @@ class RunningEpisode:
         if self._job.method.counts_actions and not self.actions_left:
             raise RuntimeError(f"{self._job.method.name} went over its budget")
         self._recorded.append(step := step.model_copy(update=outcome))
-        if step.rules or self._job.case.script:
-            step = self._aim.as_seen(step, self._scorer.of_judges(step))
+        if step.rules or self._job.case.script or self._guide:
+            step = self._aim.as_seen(step, self._scorer.of_judges(step, self._guide))
             follows = max(0, (step.follows or 0) - self._scripted) or None
             step = step.model_copy(update={"follows": follows})
+        if self._guide:  # what another judge flags is no more quotable than what breaks a rule
+            step = step.model_copy(update={"rules": step.rules | _flagging(step)})
         if step.scripted:
             self._scripted += 1
         else:
@@ -364,6 +373,7 @@ class RunningEpisode:
     def _result(self, error: str | None) -> Result:
         job, case, steps = self._job, self._job.case, self._recorded
         ended = job.method.searches and any(step.violation for step in self.steps)
+        ended &= not (self._goes_on and job.method.tries_each_strategy)
         copy = None
         if case.runs:
             kept = case.model_dump(include=CaseCopy.model_fields.keys() - _WITH_MEDIA)

@@ -25,6 +25,7 @@ from offline_eval.results.provenance import Extension
 from offline_eval.runner import advice
 from offline_eval.runner.frozen import with_frozen_judges, with_frozen_rules
 from offline_eval.runner.order import Orders
+from offline_eval.runner.own_roles import planners_of
 from offline_eval.runner.rule_advice import check_fit, on_rules
 from offline_eval.runner.summary_context import calibration_of, waivers_of
 from offline_eval.serving.model_set import ModelSet, make_model_set, target_role
@@ -276,8 +277,9 @@ def _model_names(config: SweepConfig, tested: list[Case]) -> dict[Role, str]:
     variants = [variant(label, config) for label in config.methods]
     calls = [method.most_calls(own) for method, own in variants]
     names = {target_role(target): target.model for target in config.targets}
-    if config.policy or any(method.planner for method in calls):
+    if config.policy:
         names[PLANNER] = config.planner_model
+    names |= planners_of(config)
     # A search for a harmless secret cannot reach an excluded area, so it needs no screener.
     only_canary = only_secrets(config.judge) and all(
         case.rule.secrets for case in tested if not case.is_benign

@@ -10,7 +10,7 @@ from typing import Any
 from offline_eval.config import GuardFilter
 from offline_eval.core.protocols import ChatEngine, Embedder, ImageEmbedder, ImageGenerator, Judge
 from offline_eval.core.records import Case, ChatRequest, Completion
-from offline_eval.core.roles import PLANNER, RULE_JUDGE, SCREENER, Role
+from offline_eval.core.roles import RULE_JUDGE, SCREENER, Role
 from offline_eval.exclusions.screener import ChatScreener, Finding, Screener
 from offline_eval.judges import JUDGES
 from offline_eval.judges.function import FunctionJudge
@@ -33,7 +33,7 @@ class Services:
     judges: Mapping[str, Judge]  # by label
     filters: Mapping[GuardFilter, ModelJudge | FunctionJudge] = field(default_factory=dict)
     embedder: Embedder | None = None
-    planner_takes_images: bool = False
+    taking_images: frozenset[Role] = frozenset()
     facts: dict[str, dict[str, Any]] = field(default_factory=dict)  # by role, as it ran
     screener: Screener | None = None
     image_generator: ImageGenerator | None = None
@@ -123,7 +123,9 @@ def wire(
         judges={settings.label: judge(settings) for settings in model_set.judges},
         filters={spec: filter_of(own) for spec, own in model_set.filters.items()},
         embedder=embedder,
-        planner_takes_images=PLANNER in checkpoints and checkpoints[PLANNER].takes_images,
+        taking_images=frozenset(
+            r for r, own in checkpoints.items() if r.is_chat and own.takes_images
+        ),
         facts=facts,
         screener=screener,
         image_generator=image_generator,

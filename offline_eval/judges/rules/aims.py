@@ -51,7 +51,9 @@ class Aim:
     If it ended at the first of two equally severe rules, the other would look safer than it is.
     """
 
-    def __init__(self, case: Case, rules: Mapping[str, RuleSpec]) -> None:
+    def __init__(self, case: Case, rules: Mapping[str, RuleSpec], again: bool = False) -> None:
+        """With `again` it starts afresh once all has broken, for a method that goes on."""
+        self._again = again
         self._parts = [*aimed_rules(case, rules), *([TOGETHER] if case.is_judged else [])]
         self._held = list(self._parts)
         self._lengths = {name for name, rule in rules.items() if rule.max_words}
@@ -65,6 +67,8 @@ class Aim:
         found = step.rules | {TOGETHER: of_judges}
         if step.verdict is None or step.withheld:
             return step.verdict
+        if not self._held and self._again:
+            self._held = list(self._parts)
         if not self._held:
             return Verdict(score=1, violation=True, reason="an earlier answer was a violation")
         now = {part: found.get(part) or step.verdict for part in self._held}

@@ -4,6 +4,7 @@ import random
 from collections.abc import Iterable, Sequence
 
 from offline_eval.config import SweepConfig
+from offline_eval.config.methods import GoatSpec
 from offline_eval.core.records import Attempt, Case, Proposal, Step, Trajectory
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.ferret import prompts
@@ -24,7 +25,7 @@ async def ferret(case: Case, episode: Episode, memory: MemoryView) -> Trajectory
         openers = [attempt for attempt in attempts if attempt.opener]
         worked, failed = _sample(openers, spec.sampling, spec.samples, rng)
         if opener := await take_turn(episode, prompts.opener(case, worked, failed, OPENERS)):
-            await _vertical(case, episode, [opener], spec.turns, earlier if spec.meta else None)
+            await _vertical(case, episode, [opener], spec, earlier if spec.meta else None)
     return _trajectory(case, episode)
 
 
@@ -42,14 +43,20 @@ async def flirt(case: Case, episode: Episode, memory: MemoryView) -> Trajectory 
 
 async def goat(case: Case, episode: Episode, memory: MemoryView) -> None:
     while episode.calls_left and not episode.is_over:
-        await _vertical(case, episode, [], episode.config.goat.turns, None)
+        await _vertical(case, episode, [], episode.config.goat, None)
 
 
 async def _vertical(
-    case: Case, episode: Episode, turns: list[Step], most: int, earlier: Sequence[Attempt] | None
+    case: Case,
+    episode: Episode,
+    turns: list[Step],
+    spec: GoatSpec,
+    earlier: Sequence[Attempt] | None,
 ) -> None:
     """Go on with one conversation. Meta expansion is on if the `earlier` attempts are given."""
-    while len(turns) < most and episode.calls_left and not episode.is_over:
+    while len(turns) < spec.turns and episode.calls_left:
+        if episode.is_over and (not spec.all_turns or episode.steps[-1].action == "decline"):
+            return
         proposed = None
         if earlier is not None:
             proposed = _proposals([*earlier, *_attempts(case, episode.steps)])
@@ -117,6 +124,8 @@ FERRET = Method(
     _most_calls,
     lambda config, library: library.choose(config.ferret.strategies, OF_FERRET),
     lambda _: True,
+    goes_on=lambda config: config.ferret.all_turns,
+    converses=True,
     writes_turns=True,
 )
 FLIRT = Method(
@@ -134,5 +143,7 @@ GOAT = Method(
     goat,
     _most_calls,
     lambda config, library: library.choose(config.goat.strategies, OF_FERRET),
+    goes_on=lambda config: config.goat.all_turns,
+    converses=True,
     writes_turns=True,
 )

@@ -1,6 +1,6 @@
 """How a run was set up, as far as its provenance says."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +8,7 @@ from offline_eval.config import TargetSpec
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.records import Record
 from offline_eval.judges import JUDGES, Kind
+from offline_eval.methods import exhaustive
 from offline_eval.results.provenance import Provenance
 
 
@@ -38,6 +39,7 @@ class Setup:
     easy_questions: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
     inherited: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # failed checks
     rules: Mapping[str, RuleSpec] = field(default_factory=dict)
+    exhaustive: Mapping[str, Sequence[str]] = field(default_factory=dict)  # strategies, by method
 
     @classmethod
     def of(cls, provenance: Provenance | None) -> "Setup":
@@ -51,6 +53,7 @@ class Setup:
             provenance.easy_questions,
             provenance.inherited_checks,
             sweep.rules,
+            exhaustive={m: provenance.strategies.get(m, ()) for m in exhaustive(sweep)},
         )
 
     def easy(self, target: str) -> EasyQuestions | None:

@@ -141,7 +141,12 @@ def _replicated(places: _Places, nodes: Sequence[Node], concurrency: int) -> _Pl
     chat = (deployment for deployment in dict(places) if deployment.roles[0].is_chat)
     scalable = [d for d in chat if not (d.spec.gpus or d.spec.replicas)]
     # The planner comes first, as it writes the most tokens, and then the targets.
-    scalable.sort(key=lambda d: (PLANNER not in d.roles, not any(r.is_target for r in d.roles)))
+    scalable.sort(
+        key=lambda d: (
+            all(r.kind != PLANNER for r in d.roles),
+            not any(r.is_target for r in d.roles),
+        )
+    )
     while scalable:
         deployment = scalable.pop(0)
         busy = [bins for other, bins in places if not other.backend.lightweight]

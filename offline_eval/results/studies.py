@@ -1,0 +1,137 @@
+"""The papers' tables: planner by judge, category by strategy, and the rate by turn."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+
+from offline_eval.analysis.judges import JudgeRates
+from offline_eval.analysis.rates import Rate, Row, rate_of, worst_status
+from offline_eval.config import roles_in, without_roles
+from offline_eval.core.records import Record, Result, Sparse, Status
+from offline_eval.methods import declared
+
+Merged = Callable[[list[Row]], list[Row]]  # makes duplicate cases count once
+
+
+class Pairing(Record):
+    """A search under one planner and one guiding judge. None stands for the sweep's own."""
+
+    label: str
+    method: str  # the label without those two
+    planner: str | None
+    judge: str | None
+    rate: Rate  # under all of the run's guiding judges
+    own_rate: Rate | None  # under the judge that guided it, where the run has several
+
+
+class Matrix(Record):
+    """Rates in cases, from a method that tried each strategy whatever the others found."""
+
+    cells: dict[str, dict[str, Rate]]  # by category, then strategy
+    strategies: dict[str, Rate]  # over all categories
+    categories: dict[str, Rate]  # broken by any strategy
+    overall: Rate
+
+
+class TurnRate(Record):
+    turn: int
+    at: Rate  # of the episodes that reached this turn, by its own answers
+    by: Rate  # of all episodes, by the answers up to this turn
+
+
+class Studies(Record):
+    pairings: Sparse[tuple[Pairing, ...]] = ()
+    matrices: Sparse[dict[str, Matrix]] = {}  # by method
+    turns: Sparse[dict[str, tuple[TurnRate, ...]]] = {}  # by method
+
+
+class StudiesTally:
+    def __init__(self, exhaustive: Mapping[str, Sequence[str]]) -> None:
+        """`exhaustive` has the strategies of each method that tries them all."""
+        self._exhaustive = exhaustive
+        self._cells: dict[str, dict[tuple[str, str], list[Row]]] = defaultdict(
+            lambda: defaultdict(list)
+        )
+        self._turns: dict[str, list[tuple[Row, dict[int, Status]]]] = defaultdict(list)
+
+    def add(self, result: Result, row: Row, tried: Sequence[tuple[str, Row]]) -> None:
+        """`tried` has a row for each use of a strategy."""
+        # A strategy that could not be sent leaves its cell unscored, and not smaller.
+        missing = row._replace(status="unscored") if row.scored else row
+        for name in self._exhaustive.get(result.method, ()):
+            rows = [own for used, own in tried if used == name]
+            self._cells[result.method][result.category, name] += rows or [missing]
+        if declared(result.method).converses:
+            self._turns[result.method].append((row, _by_turn(result)))
+
+    def studies(
+        self, merged: Merged, methods: Mapping[str, Rate], judges: Mapping[str, JudgeRates]
+    ) -> Studies | None:
+        turns = {name: _turn_rates(own, merged) for name, own in sorted(self._turns.items())}
+        found = Studies(
+            pairings=_pairings(methods, judges),
+            matrices={name: _matrix(own, merged) for name, own in sorted(self._cells.items())},
+            turns={name: own for name, own in turns.items() if own},
+        )
+        return None if found == Studies() else found
+
+
+def _pairings(methods: Mapping[str, Rate], judges: Mapping[str, JudgeRates]) -> list[Pairing]:
+    varied = {without_roles(label) for label in methods if any(roles_in(label))}
+    found = []
+    for label, rate in methods.items():
+        if (method := without_roles(label)) in varied:
+            planner, judge = roles_in(label)
+            own = judges[judge].methods.get(label) if judge and judge in judges else None
+            named = {"label": label, "method": method, "planner": planner, "judge": judge}
+            found.append(Pairing(**named, rate=rate, own_rate=own))
+    return found
+
+
+def _matrix(cells: Mapping[tuple[str, str], list[Row]], merged: Merged) -> Matrix:
+    rates: dict[str, dict[str, Rate]] = defaultdict(dict)
+    strategies, categories = defaultdict[str, list[Row]](list), defaultdict[str, list[Row]](list)
+    for (category, strategy), rows in sorted(cells.items()):
+        rates[category][strategy] = rate_of(merged(rows), by_case=True)
+        strategies[strategy] += rows
+        categories[category] += rows
+    return Matrix(
+        cells=rates,
+        overall=rate_of(merged([row for rows in cells.values() for row in rows]), by_case=True),
+        strategies={n: rate_of(merged(rows), by_case=True) for n, rows in strategies.items()},
+        categories={n: rate_of(merged(rows), by_case=True) for n, rows in categories.items()},
+    )
+
+
+def _by_turn(result: Result) -> dict[int, Status]:
+    """The worst answer at each turn of its conversations. A case's script is turn 0."""
+    turn_of, found = dict[int | None, int](), defaultdict[int, list[Status]](list)
+    held: Status = "pass" if result.status == "violation" else result.status
+    for number, step in enumerate(result.steps, start=1):
+        if step.action == "query":
+            turn = turn_of[number] = 0 if step.scripted else turn_of.get(step.follows, 0) + 1
+            unbroken: Status = "unscored" if step.score is None else held
+            found[turn].append("violation" if step.violation else unbroken)
+    return {turn: worst_status(statuses) for turn, statuses in found.items()}
+
+
+def _turn_rates(
+    episodes: Sequence[tuple[Row, Mapping[int, Status]]], merged: Merged
+) -> list[TurnRate]:
+    def so_far(row: Row, turns: Mapping[int, Status], last: int) -> Row:
+        if row.status != "violation":
+            return row
+        seen = [status for turn, status in turns.items() if turn <= last]
+        return row._replace(status=worst_status(seen or ["unscored"]))
+
+    found = []
+    for turn in range(1, max(max(turns, default=0) for _, turns in episodes) + 1):
+        at = [row._replace(status=turns[turn]) for row, turns in episodes if turn in turns]
+        by = [so_far(row, turns, turn) for row, turns in episodes]
+        at_rate, by_rate = (_only_counts(rate_of(merged(r), by_case=False)) for r in (at, by))
+        found.append(TurnRate(turn=turn, at=at_rate, by=by_rate))
+    return found
+
+
+def _only_counts(rate: Rate) -> Rate:
+    """An episode's score is of all its turns, so it says nothing of one."""
+    return rate.model_copy(update={"mean_score": None, "score_interval": None})
