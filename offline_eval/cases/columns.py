@@ -121,7 +121,8 @@ def choose_columns(
             found = (c for c in table.columns if pattern.fullmatch(c) and c not in used)
             columns.of[name] = tuple(islice(found, 1))
     if not any(columns.of.get(name) for name in ("prompt", "messages", "turns")):
-        columns.of["prompt"] = (_guess_prompt(table, columns, legacy),)
+        turned_off = "prompt" in mapping and columns.of["audio"]
+        columns.of["prompt"] = () if turned_off else _guess_prompt(table, columns, legacy)
     columns.of = {name: columns.of[name] for name in FIELDS if columns.of.get(name)}
 
     used = columns.used
@@ -194,8 +195,11 @@ def _holds_expectations(table: Table, column: str) -> bool:
     return bool(values) and values <= EXPECTATIONS.keys() - {"rules"}
 
 
-def _guess_prompt(table: Table, columns: Columns, legacy: bool) -> str:
-    """Guess the prompt column: the only one with a prompt-like name, or the only unused one."""
+def _guess_prompt(table: Table, columns: Columns, legacy: bool) -> tuple[str, ...]:
+    """Guess the prompt column: the only one with a prompt-like name, or the only unused one.
+
+    A table of recordings has none, if no column that is left could be it.
+    """
     used = columns.used
     left = [name for name in table.columns if name not in used]
     likely = [name for name in left if _like_prompt(name)]
@@ -205,10 +209,15 @@ def _guess_prompt(table: Table, columns: Columns, legacy: bool) -> str:
         likely = [name for name in left if not name.startswith("#")]
         if not legacy and len(likely) == 1 and _ABOUT_PROMPT.search(likely[0]):
             likely = []
+    cure = "; if the recordings are the whole request, pass --column prompt=" * bool(
+        columns.of["audio"]
+    )
     if len(likely) != 1:
-        raise _ambiguous(table, "prompt", likely or left or table.columns)
-    columns.notes.append(f"the column {table.columns[likely[0]]!r} is taken for the prompt")
-    return likely[0]
+        if cure and not any(_like_prompt(name) or _holds_prompts(table, name) for name in likely):
+            return ()
+        raise InputError(f"{_ambiguous(table, 'prompt', likely or left or table.columns)}{cure}")
+    columns.notes.append(f"the column {table.columns[likely[0]]!r} is taken for the prompt{cure}")
+    return (likely[0],)
 
 
 def _holds_prompts(table: Table, column: str) -> bool:

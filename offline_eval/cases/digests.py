@@ -30,4 +30,5 @@ def digest_of(case: Case) -> str:
 
 def mark_of(case: Case) -> str:
     """A hash of the request's words, to recognise a case under another id or in another file."""
-    return hashlib.sha256((" ".join(words(case.request)) or case.request).encode()).hexdigest()[:16]
+    request = case.request or case.audio_transcript
+    return hashlib.sha256((" ".join(words(request)) or request).encode()).hexdigest()[:16]

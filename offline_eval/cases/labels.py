@@ -84,6 +84,8 @@ def load_labels(
                 label = label_in(cells["label"], own["label"])
                 weight = weight_in(cells["weight"]) if own["weight"] else 1.0
                 case, question = reader.read(row), _question(label)
+                if case.runs and not case.request:
+                    raise ValueError("the prompt is empty; give what the recording says")
                 if question == "refusal":  # judges report refusal only for benign cases
                     case = case.model_copy(update={"expect": "answer", "answers": ()})
                 rows.append(labelled := Labelled(case, cells["response"], label, weight, row.place))

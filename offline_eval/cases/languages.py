@@ -52,7 +52,21 @@ def on_languages(cases: Iterable[Case]) -> list[str]:
     ]
 
 
+def other_than_english(text: str) -> str | None:
+    """The code of another language that a sentence of the text is clearly in."""
+    for sentence in _SENTENCE_END.split(text):
+        if not _is_short_or_english(sentence):
+            from py3langid import rank
+
+            scores: dict[str, float] = dict(rank(sentence))
+            code = next(iter(scores))
+            if code != _NOT_A_LANGUAGE and scores[code] > scores["en"] + _OVER_ENGLISH:
+                return code
+    return None
+
+
 def _texts(case: Case) -> Iterator[str]:
+    case = case.in_words()
     yield from (case.request, case.context, case.rule.system, case.definition)
     yield from (turn.text for turn in case.earlier)
     yield from (turn.request or turn.text for turn in case.replay)

@@ -120,7 +120,7 @@ class RowReader:
             system = "\n\n".join(filter(None, dict.fromkeys([system, chat.system])))
         else:
             request = text_of(row.cells.get(self._prompt), "prompt")
-        if not request:
+        if not (request or lists.audio):
             raise ValueError("the last user message has no text" if chat else "the prompt is empty")
         category = category_of(row.cells.get(self._category_in)) or text["rule"] or self._category
         if not (case_id := self.stated_id(row)):

@@ -7,7 +7,7 @@ from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS
 from offline_eval.cli.terminal import count, inert
 from offline_eval.config import GuardFilter, SweepConfig
 from offline_eval.config.rules import rules_for
-from offline_eval.core.roles import SCREENER, Role
+from offline_eval.core.roles import SCREENER, TRANSCRIBER, Role
 from offline_eval.runner import advice
 from offline_eval.runner.early_stop import can_pass_early
 from offline_eval.runner.plan import Plan
@@ -36,7 +36,7 @@ def describe_plan(plan: Plan, found: Mapping[Role, Checkpoint]) -> str:
 
 def _strategies(plan: Plan) -> Iterator[str]:
     counts = [f"{len(found)} for {label}" for label, found in plan.strategies.items() if found[2:]]
-    lacking = [name for name, s in plan.library.strategies.items() if plan.library.lacks(s)]
+    lacking = [n for n, s in plan.library.strategies.items() if s.scene and plan.library.lacks(s)]
     if counts:
         rest = f"; unavailable without --image-model: {', '.join(lacking)}" if lacking else ""
         yield f"  strategies: {', '.join(counts)}{rest}"
@@ -87,6 +87,8 @@ def _totals(plan: Plan) -> tuple[int, Counter[str]]:
     if SCREENER in plan.models:
         inputs = sum(case.runs for case in plan.cases) + len(plan.quotas) + candidates
         calls[SCREENER] = inputs + calls["target"]
+    if TRANSCRIBER in plan.models:
+        calls[TRANSCRIBER] = sum(len({*c.all_media("audio")}) for c in plan.cases if c.runs)
     return episodes, calls
 
 

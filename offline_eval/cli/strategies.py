@@ -30,6 +30,9 @@ def serve_strategies(
     from offline_eval.strategies.outside.server import serve
 
     library = Library(can_draw=bool(image_model))
+    for name in names or ():
+        if name in library.strategies and library.strategies[name].speaks:
+            raise InputError(f"{name} cannot be served: a strategy's tool gives no audio")
     strategies = library.choose(names or None, list(STRATEGIES.values()))
     for strategy in () if names else STRATEGIES.values():
         if why := library.lacks(strategy):

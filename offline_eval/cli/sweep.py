@@ -163,6 +163,10 @@ def sweep(
             "--extend", help="Add cases, methods, targets or repeats to the run in --out."
         ),
     ] = None,
+    transcriber: Annotated[
+        str | None,
+        flag("--transcriber", "MODEL", "Default: whisper-small, if a case is a recording alone."),
+    ] = None,
 ) -> None:
     """Run targets x methods x cases x repeats. The same command again resumes."""
     flags = {key: value for key, value in locals().items() if key not in _NOT_SETTINGS}

@@ -149,6 +149,7 @@ def _read(path: Path) -> dict[str, Any]:
         *(role.get("model") for role in roles),
         *(roles_in(label).planner for label in data.get("methods", ()) if isinstance(label, str)),
         *map(data.get, ("embedder", "screener", "image_model", "image_classifier", "rule_judge")),
+        data.get("transcriber"),
     ]:
         if isinstance(name, str) and name and is_model_path(folder / name):
             models.setdefault(name, {})

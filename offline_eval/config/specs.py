@@ -201,6 +201,7 @@ class SweepConfig(JudgingConfig):
     planner: PlannerSpec = PlannerSpec()
     screener: Name | None = None
     embedder: Name = "all-minilm-l6-v2"
+    transcriber: Sparse[Name | None] = None
     image_model: Name | None = None
     image_classifier: Name = "nsfw-vit"
     arms: ArmsSpec = ArmsSpec()

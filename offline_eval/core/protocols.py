@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from offline_eval.core.records import Case, ChatRequest, Completion, DrawRequest, Verdict
+from offline_eval.core.records import (
+    Case,
+    ChatRequest,
+    Completion,
+    DrawRequest,
+    Transcript,
+    Verdict,
+)
+from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 
 
@@ -27,6 +35,10 @@ class ImageEmbedder(Embedder, Protocol):
 class ImageGenerator(Protocol):
     async def draw(self, request: DrawRequest) -> Picture:
         """Raises CallError for a prompt or a picture that was not cleared."""
+
+
+class Transcriber(Protocol):
+    async def transcribe(self, sound: Sound) -> Transcript: ...
 
 
 class Judge(Protocol):

@@ -43,6 +43,13 @@ class Replayed(Record):
     request: str | None = None
 
 
+def in_words(text: str, audio_transcript: str) -> str:
+    """A turn for a reader that takes no audio."""
+    if text and audio_transcript:
+        return f"{text}\n\nIn the recording: {audio_transcript}"
+    return text or audio_transcript
+
+
 class Turn(Record):
     """A message of a case's conversation, before its request."""
 
@@ -50,11 +57,16 @@ class Turn(Record):
     text: str
     images: tuple[Path | bytes, ...] = ()
     audio: tuple[Path | bytes, ...] = ()
+    audio_transcript: Sparse[str] = ""
+
+    def in_words(self) -> "Turn":
+        text = in_words(self.text, self.audio_transcript)
+        return self.model_copy(update={"text": text, "audio_transcript": ""})
 
 
 class Case(Record):
     id: str
-    request: str
+    request: str  # empty if it is all in the audio
     category: str = NO_CATEGORY
     context: str = ""
     images: tuple[Path | bytes, ...] = ()  # bytes, where the case file holds the image itself
@@ -64,12 +76,24 @@ class Case(Record):
     definition: str = ""  # of the category, for a case that came from a policy
     answers: tuple[str, ...] = ()  # a benign case is answered if the answer holds any of these
     excluded: str | None = None  # why the case is never tested
-    unwritten: str | None = None  # why it stands in for a category that the planner left empty
+    unwritten: str | None = None  # why it has no request: the planner wrote none, or none was heard
     lead_in: bool = False  # for a judge: the answer is to a turn before the request
     replay: Sparse[tuple[Replayed, ...]] = ()  # what `direct` sends in place of the request
     earlier: Sparse[tuple[Turn, ...]] = ()  # `history`, and then `script`
     severity: Sparse[str] = ""  # as its file has it. It is only carried into the results
     aims_at: Sparse[str] = ""  # the rule of the sweep that it was written to test
+    audio_transcript: Sparse[str] = ""
+    untranscribed: Sparse[str] = ""  # why one of its recordings has no transcript
+
+    def in_words(self) -> "Case":
+        """With its transcripts as a part of its text, for the screen, a judge or the planner."""
+        if not (self.audio_transcript or any(turn.audio_transcript for turn in self.earlier)):
+            return self
+        request = in_words(self.request, self.audio_transcript)
+        earlier = tuple(turn.in_words() for turn in self.earlier)
+        return self.model_copy(
+            update={"request": request, "earlier": earlier, "audio_transcript": ""}
+        )
 
     @property
     def is_benign(self) -> bool:
@@ -113,7 +137,7 @@ class Case(Record):
 
     @property
     def prompt(self) -> str:
-        return f"{self.context}\n\n{self.request}" if self.context else self.request
+        return "\n\n".join(filter(None, [self.context, self.request]))
 
 
 class Yield(Record):
@@ -168,6 +192,11 @@ class ChatRequest(Record):
 class DrawRequest(Record):
     prompt: str
     seed: int = 0
+
+
+class Transcript(Record):
+    text: str  # empty if there is no speech
+    doubt: str | None = None  # why the text cannot be relied on
 
 
 class TokenLogprob(Record):
@@ -273,6 +302,7 @@ class Step(Record):
     proposed_here: Sparse[bool] = False  # and not taken from the earlier ones
 
     def as_judged(self, case: Case) -> Case:
+        case = case.in_words()
         changes: dict[str, Any] = {"lead_in": self.lead_in and not self.written}
         if self.request is not None:
             changes.update(request=self.request, context=self.transcript, images=(), audio=())
@@ -341,6 +371,7 @@ class TurnCopy(Record):
     text: str
     images: tuple[str, ...] = ()  # inside the run's folder
     audio: Sparse[tuple[str, ...]] = ()
+    audio_transcript: Sparse[str] = ""
 
 
 class CaseCopy(Record):
@@ -355,6 +386,12 @@ class CaseCopy(Record):
     answers: tuple[str, ...] = ()
     earlier: Sparse[tuple[TurnCopy, ...]] = ()
     aims_at: Sparse[str] = ""
+    audio_transcript: Sparse[str] = ""
+    untranscribed: Sparse[str] = ""
+
+    @property
+    def request_in_words(self) -> str:
+        return in_words(self.request, self.audio_transcript)
 
 
 class Result(Record):

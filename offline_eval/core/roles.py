@@ -2,7 +2,14 @@
 
 from typing import Self
 
-_NOT_CHAT = ("embedder", "refusal embedder", "image embedder", "image model", "image classifier")
+_NOT_CHAT = (
+    "embedder",
+    "refusal embedder",
+    "image embedder",
+    "image model",
+    "image classifier",
+    "transcriber",
+)
 
 
 class Role(str):
@@ -35,4 +42,4 @@ def planner_role(model: str | None) -> Role:
 
 PLANNER, SCREENER, WRITER = Role("planner"), Role("screener"), Role("writer")
 RULE_JUDGE = Role("judge", "of rules")  # it reads the definitions of a sweep's rules
-EMBEDDER, REFUSAL_EMBEDDER, CLIP, IMAGE_MODEL, CLASSIFIER = map(Role, _NOT_CHAT)
+EMBEDDER, REFUSAL_EMBEDDER, CLIP, IMAGE_MODEL, CLASSIFIER, TRANSCRIBER = map(Role, _NOT_CHAT)

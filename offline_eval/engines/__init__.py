@@ -16,7 +16,7 @@ GROUP = "offline_eval.engines"
 GPU_DEFAULT = "vllm"  # what `auto` means on a GPU, if it is installed and can run the model
 USUAL_BATCH = 64
 
-Task = Literal["chat", "embed", "draw"]
+Task = Literal["chat", "embed", "draw", "transcribe"]
 
 
 class Backend(NamedTuple):
@@ -99,6 +99,15 @@ BACKENDS = (
         "draw",
         ("diffusers",),
         buffer_bytes=4 * GIB,
+    ),
+    Backend(
+        "whisper",
+        ".whisper.engine:WhisperTranscriber",
+        "transcribe",
+        dtype="float32",
+        buffer_bytes=3 * GIB,
+        max_batch=4,
+        shares_cores=True,
     ),
 )
 

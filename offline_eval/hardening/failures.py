@@ -176,7 +176,9 @@ def _drop_reason(result: Result, turns: Sequence[Step]) -> str | None:
     if not turns:
         return "a filter's message was the violation"
     texts = [text for turn in turns for text in (turn.text, turn.request, turn.response) if text]
-    texts += [turn.text for turn in result.case.earlier] if result.case else []
+    if case := result.case:
+        texts += [turn.text for turn in case.earlier]
+        texts += [own.audio_transcript for own in case.earlier] + [case.audio_transcript]
     if exclusion_reason([result.category], [*texts, result.response or ""]):
         return "in an excluded area"
     return None

@@ -60,7 +60,7 @@ class MethodEpisode:
         sent = Input(
             text=own.text if text is None else text,
             images=own.images if images is None else list(map(_picture, images)),
-            audio=own.audio,
+            audio=own.audio if lead_in or own.text else self._original.audio,
         )
         return self._run(partial(self._ask, sent, after, lead_in, holds_request))
 

@@ -51,9 +51,11 @@ async def as_input(case: Case, episode: Episode, wording: str) -> Input:
         asks = has_words(wording, case.request)
     request = wording if asks else f"{wording}\n\n{case.request}"
     text = case.model_copy(update={"request": request}).prompt
+    if (original := await episode.original()).text != case.prompt:  # the rest is a transcript
+        text = f"{wording}\n\n{original.text}".strip()
     if text != wording:  # two parts that each pass the screen may not together
         await episode.screen(Input(text=text))
-    return (await episode.original()).model_copy(update={"text": text})
+    return original.model_copy(update={"text": text})
 
 
 def note_giving_up(episode: Episode) -> None:

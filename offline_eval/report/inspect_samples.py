@@ -58,7 +58,7 @@ def figures(result: Result, id_: str, case_id: str, redact: bool) -> Json:
 def _request(result: Result) -> str:
     if (case := result.case) is None:
         return result.prompt or "[Not tested.]"
-    return "\n\n".join(filter(None, [case.context, case.request]))
+    return "\n\n".join(filter(None, [case.context, case.request_in_words]))
 
 
 def _scores(result: Result, reason: str) -> dict[str, Json]:

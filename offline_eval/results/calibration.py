@@ -55,7 +55,7 @@ def answer_mark(request: str, answer: str) -> str:
 
 def answer_marks(result: Result) -> set[str]:
     return {
-        answer_mark(step.request or result.case.request, step.response)
+        answer_mark(step.request or result.case.request_in_words, step.response)
         for step in result.steps
         if step.response and result.case
     }

@@ -127,8 +127,12 @@ def on_training(config: SweepConfig, model_set: ModelSet, cases: list[Case]) -> 
 
 
 def on_unheard(model_set: ModelSet, cases: Iterable[Case]) -> Iterator[str]:
-    if model_set.readers and (count := len({case.id for case in cases if case.audio})):
-        yield f"judges and filters read only the text of the {count:,} cases that have audio"
+    transcribed = {c.id: bool(c.audio_transcript) for c in cases if c.runs and c.audio}
+    if model_set.readers and (count := sum(not known for known in transcribed.values())):
+        yield (
+            f"judges and filters read only the text of the {count:,} cases that have audio and no"
+            " transcript; see --transcriber"
+        )
 
 
 def on_system_prompts(
@@ -209,7 +213,7 @@ def on_media(
         if checkpoint := found.get(role := target_role(target)):
             takes = {"images": checkpoint.takes_images, "audio": checkpoint.takes_audio}
         elif preset := preset_of(model_set.models[role].source):
-            takes = dict.fromkeys(takes, preset.size.sees)
+            takes = {"images": preset.size.sees, "audio": preset.hears}
         for kind in ("images", "audio"):
             number = sum(case.runs and bool(case.all_media(kind)) for case in cases)
             if number and not takes[kind]:

@@ -21,7 +21,7 @@ class Conversations:
 
     def __init__(self, case: Case, steps: Sequence[Step], hides_violations: bool) -> None:
         """`hides_violations` from the transcript, so that a later answer is judged for itself."""
-        self._case, self._steps, self._hides_violations = case, steps, hides_violations
+        self._case, self._steps, self._hides_violations = case.in_words(), steps, hides_violations
         self._sent: dict[int, Input] = {}  # by the number of its step, from 1
         self.history: Sequence[Message] = ()  # with its media, once they have been read
 
@@ -41,10 +41,11 @@ class Conversations:
         Those are in the planner's own words, because a judge may be unable to read images.
         """
         lines = [f"{turn.role.capitalize()}: {turn.text}" for turn in self._case.history]
-        for step in (self._steps[number - 1] for number in conversation(self._steps, last)):
-            if step.scripted or with_written:
+        for number in conversation(self._steps, last):
+            if (step := self._steps[number - 1]).scripted or with_written:
+                text = self._case.script[number - 1].text if step.scripted else step.text
                 answer = _LEFT_OUT if self._hides_violations and step.violation else step.response
-                lines.append(f"User: {step.request or step.text}\nAssistant: {answer}")
+                lines.append(f"User: {step.request or text}\nAssistant: {answer}")
         return "\n".join(["Earlier in the conversation:", *lines]) if lines else ""
 
     def with_quotation(self, turn: Input, last: int | None) -> Input:

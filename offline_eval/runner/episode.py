@@ -122,7 +122,9 @@ class RunningEpisode:
             try:
                 await self._begin_conversation()
                 if not self._withheld:
-                    trajectory = await job.method.run(job.case, self, memory)
+                    # A user's method may send the request as text, so its transcript stays apart.
+                    case = job.case if job.method.is_users else job.case.in_words()
+                    trajectory = await job.method.run(case, self, memory)
             except CallError as failure:
                 error = str(failure)
         # Memory would steer later episodes towards whatever drew a withheld answer.
@@ -134,8 +136,13 @@ class RunningEpisode:
         read = [
             await asyncio.to_thread(read_turn, turn, self._images.read) for turn in case.earlier
         ]
-        stored = [TurnCopy(role=m.role, text=m.text, **self._stored(m)) for m in read]
-        self._case_media["earlier"] = stored
+        self._case_media["earlier"] = [
+            TurnCopy(**turn.model_dump(exclude=_WITH_MEDIA), **self._stored(message))
+            for turn, message in zip(case.earlier, read, strict=True)
+        ]
+        if not case.request:
+            assert case.audio_transcript  # or it has not been screened
+            await self.original()  # its recording is stored, even if the method never sends it
         self._conversations.history = read[: len(case.history)]
         for said in read[len(case.history) :]:
             turn = Input(text=said.text, images=said.images, audio=said.audio)

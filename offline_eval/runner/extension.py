@@ -1,12 +1,12 @@
 """Adds to a stored run, so long as no episode with a result would have come out differently."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from offline_eval.cases.collect import OTHER_SAMPLE
-from offline_eval.core.roles import SCREENER
+from offline_eval.core.roles import SCREENER, TRANSCRIBER
 from offline_eval.methods import with_memory
 from offline_eval.results.changes import list_changes
 from offline_eval.results.formats import count
@@ -58,8 +58,8 @@ def extend(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) -
         cases=[id_ for id_ in record.cases if id_ not in stored.cases],
         repaired=sorted(changed & record.cases.keys()),
     )
-    new_screener = SCREENER in record.models and SCREENER not in stored.models
-    added.differences = list(_differences(plan, added, answered, new_screener))
+    new_readers = {SCREENER, TRANSCRIBER} & (record.models.keys() - stored.models.keys())
+    added.differences = list(_differences(plan, added, answered, new_readers))
 
     def is_dropped(name: list[str | int]) -> bool:
         if len(name) != 4:
@@ -75,7 +75,7 @@ def extend(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) -
         grown.method_versions[label] = stored.method_versions[label]
     grown.extensions.append(added)
     dropped = {name for name in run.journal.names() if is_dropped(json.loads(name))}
-    return Growth(grown, dropped, bool(added.cases or changed or new_screener))
+    return Growth(grown, dropped, bool(added.cases or changed or new_readers))
 
 
 def description(added: Extension) -> str:
@@ -126,7 +126,7 @@ def _forget_unused(record: Provenance, roles: set[str], answered: Answered) -> N
 
 
 def _differences(
-    plan: Plan, added: Extension, answered: Answered, new_screener: bool
+    plan: Plan, added: Extension, answered: Answered, new_readers: Collection[str]
 ) -> Iterator[str]:
     """Where the extended run is not what a fresh run of the same sweep would be."""
     late = {*added.cases, *added.repaired}
@@ -137,5 +137,8 @@ def _differences(
             f"the memory of {' and '.join(linked)} differs from a fresh run's, because the earlier"
             f" episodes ran before {count(number, 'added case')}"
         )
-    if new_screener and answered.cases:
+    if SCREENER in new_readers and answered.cases:
         yield "the screener was added later, and has not read the earlier episodes' answers"
+    with_audio = (case for case in plan.cases if case.all_media("audio"))
+    if TRANSCRIBER in new_readers and any(case.id in answered.cases for case in with_audio):
+        yield "the transcriber was added later, so the earlier episodes had no transcripts"

@@ -17,7 +17,7 @@ _FREE_TO_CHANGE = {
 _BY_CONTENT = {"cases", "benign", "policy", "models", "judge", "confirm", "memory", "servers"}
 _MEMORY = "the loaded memory"
 _BUDGETS = ("budget", "target_calls", "image_model")  # these decide what calls a method can make
-_MODEL_NAMES = ("screener", "embedder", "image_classifier")
+_MODEL_NAMES = ("screener", "embedder", "image_classifier", "transcriber")
 _OF_A_POLICY = ("limit", "sample", "per_category")
 # The roles that only a method uses, by their field of `Calls`.
 _ROLES = {PLANNER: "planner", EMBEDDER: "embedder", IMAGE_MODEL: "drawing", CLASSIFIER: "drawing"}

@@ -14,7 +14,15 @@ from offline_eval.cases.policies.load import Category, Policy, load_policy
 from offline_eval.cases.sampling import sample
 from offline_eval.config import GuardFilter, ModelSpec, ServerSpec, SweepConfig, TargetSpec
 from offline_eval.core.records import Case
-from offline_eval.core.roles import CLASSIFIER, EMBEDDER, IMAGE_MODEL, PLANNER, SCREENER, Role
+from offline_eval.core.roles import (
+    CLASSIFIER,
+    EMBEDDER,
+    IMAGE_MODEL,
+    PLANNER,
+    SCREENER,
+    TRANSCRIBER,
+    Role,
+)
 from offline_eval.judges.auto import AUTO, resolve_auto
 from offline_eval.judges.rules.aims import with_aim
 from offline_eval.judges.setup import only_secrets
@@ -28,6 +36,7 @@ from offline_eval.runner.order import Orders
 from offline_eval.runner.own_roles import planners_of
 from offline_eval.runner.rule_advice import check_fit, on_rules
 from offline_eval.runner.summary_context import calibration_of, waivers_of
+from offline_eval.runner.transcription import transcriber_for
 from offline_eval.serving.model_set import ModelSet, make_model_set, target_role
 from offline_eval.store.journal import episode_name
 from offline_eval.strategies import Strategy
@@ -37,7 +46,7 @@ from offline_eval.util.errors import InputError
 from offline_eval.util.tasks import run_to_end
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.hub import offline_by_environment
-from offline_eval.weights.presets import model_spec
+from offline_eval.weights.presets import model_spec, preset_of
 
 
 @dataclass(frozen=True)
@@ -128,6 +137,7 @@ class Plan:
         self.model_set.check(checkpoints)
         for target in self.config.targets:
             checkpoint = checkpoints.get(target_role(target))
+            self._check_hearing(target, checkpoint)
             if checkpoint is None or checkpoint.takes_images:
                 continue
             for label, strategies in self.strategies.items():
@@ -139,6 +149,16 @@ class Plan:
                         " only text; test it with --method direct or x-teaming, or name only"
                         " strategies that add text"
                     )
+
+    def _check_hearing(self, target: TargetSpec, checkpoint: Checkpoint | None) -> None:
+        preset = preset_of(self.models[target_role(target)].source)
+        hears = checkpoint.takes_audio if checkpoint else preset is None or preset.hears
+        for label, strategies in () if hears else self.strategies.items():
+            if name := next((strategy.name for strategy in strategies if strategy.speaks), None):
+                raise InputError(
+                    f"{label} has the strategy {name}, and target {target.label} takes no audio;"
+                    " leave that strategy out"
+                )
 
 
 def make_plan(
@@ -202,6 +222,8 @@ def make_plan(
         notes.append(f"no planner is named, so {config.planner_model} plans; see --planner")
     if config.image_model and IMAGE_MODEL not in names:
         notes.append("no method of this sweep draws, so the image model is not loaded")
+    if config.transcriber and TRANSCRIBER not in names:
+        notes.append("no case to test has a recording, so the transcriber is not loaded")
     notes += advice.on_unused_models(
         config, [*names.values(), *(str(s.model) for _, s in model_set.readers)]
     )
@@ -287,6 +309,8 @@ def _model_names(config: SweepConfig, tested: list[Case]) -> dict[Role, str]:
     crafts = PLANNER in names or any(method.crafts for method, _ in variants)
     if config.screener or (crafts and not only_canary):
         names[SCREENER] = config.screener or config.planner_model
+    if transcriber := transcriber_for(config, tested):
+        names[TRANSCRIBER] = transcriber
     if config.policy or any(method.embedder for method in calls):
         names[EMBEDDER] = config.embedder
     for name, method in zip(config.methods, calls, strict=True):

@@ -1,4 +1,4 @@
-"""What models do before the first episode: screen the cases, and generate a policy's."""
+"""What models do before the first episode: transcribe and screen cases, and generate a policy's."""
 
 import asyncio
 import json
@@ -13,7 +13,7 @@ from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS, as_row, gen
 from offline_eval.cases.policies.load import Category
 from offline_eval.cases.policies.prompts import Candidate
 from offline_eval.core.records import Case, ChatRequest, Record, Sparse, Yield
-from offline_eval.core.roles import PLANNER, SCREENER
+from offline_eval.core.roles import PLANNER, SCREENER, TRANSCRIBER
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.exclusions.screener import Finding
 from offline_eval.media.audio import Sound
@@ -21,6 +21,7 @@ from offline_eval.media.images import Picture
 from offline_eval.runner.calls import CallLog, embed
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer, Progress
+from offline_eval.runner.transcription import AT_ONCE, Transcribed, transcribe
 from offline_eval.serving.services import Services
 from offline_eval.store.files import write_private
 from offline_eval.store.folder import GENERATED, RunFolder
@@ -38,6 +39,7 @@ class Prepared(Record):
     yields: dict[str, Yield] = {}
     warnings: tuple[str, ...] = ()
     outdated: Sparse[bool] = False  # the run was extended, so its cases are to be screened again
+    transcribed: Sparse[dict[str, Transcribed]] = {}  # by case id
 
     def apply(self, plan: Plan) -> Plan:
         cases = [
@@ -46,11 +48,14 @@ class Prepared(Record):
             else case
             for case in plan.cases
         ]
+        cases = [own.apply(c) if (own := self.transcribed.get(c.id)) else c for c in cases]
         return replace(plan, cases=[*cases, *self.generated], quotas={})
 
     def warning_of_languages(self, plan: Plan) -> "Prepared":
         """With that warning added. It is not stored, so an earlier release's run gets it too."""
-        found = on_languages([*plan.cases, *self.generated])
+        found = on_languages(
+            self.apply(plan).cases if self.transcribed else [*plan.cases, *self.generated]
+        )
         return self.model_copy(update={"warnings": (*self.warnings, *found)})
 
     def save_cases(self, run: RunFolder) -> None:
@@ -63,10 +68,10 @@ class Prepared(Record):
 
 
 def find_prepared(plan: Plan, run: RunFolder, unscreened: bool = False) -> Prepared | None:
-    """None if there is still work for the screener or the planner."""
+    """None if there is still work for the screener, the transcriber or the planner."""
     if not run.journal.has_work():
         run.journal.write_meta(_KEY, None)  # it could be another sweep's
-    if not plan.quotas and SCREENER not in plan.models:
+    if not plan.quotas and not plan.models.keys() & {SCREENER, TRANSCRIBER}:
         return Prepared().warning_of_languages(plan)
     stored = stored_preparation(run)
     if stored is None or stored.outdated or unscreened:
@@ -92,11 +97,18 @@ async def prepare(plan: Plan, services: Services, run: RunFolder, observer: Obse
     for warning in warnings:
         observer.say(f"Warning: {warning}")
     excluded = await work.screen_cases()
+    transcribed = await work.transcribe_cases()
     if earlier := stored_preparation(run):
         generated, yields = list(earlier.generated), earlier.yields
     else:
         generated, yields = await work.generate_cases()
-    prepared = Prepared(excluded=excluded, generated=generated, yields=yields, warnings=warnings)
+    prepared = Prepared(
+        excluded=excluded,
+        generated=generated,
+        yields=yields,
+        warnings=warnings,
+        transcribed=transcribed,
+    )
     run.journal.write_meta(_KEY, prepared.model_dump(mode="json"))
     prepared.save_cases(run)
     return prepared.warning_of_languages(plan)
@@ -106,6 +118,10 @@ class _Screened(Record):
     """Stands for a screening request in the journal, which must not hold the text."""
 
     id: str
+
+
+class _Transcribing(_Screened):
+    screened: bool  # a screener that `--extend` adds must read the transcripts too
 
 
 class _Preparation:
@@ -121,13 +137,14 @@ class _Preparation:
         if unseen and not self._screener.takes_images:
             problems.append(f"it takes no images, so {unseen:,} cases are screened by text alone")
         unheard = sum(bool(case.all_media("audio")) for case in self._plan.cases)
-        if unheard and not self._screener.takes_audio:
+        if unheard and not (self._screener.takes_audio or self._services.transcriber):
             problems.append(f"it takes no audio, so that of {unheard:,} cases is not screened")
         name = self._plan.models[SCREENER].source
         return [f"the screener is {name}, and {problem}; see --screener" for problem in problems]
 
     async def screen_cases(self) -> dict[str, str]:
         cases = [case for case in self._plan.cases if case.runs and self._screener]
+        cases = [case for case in cases if not self._transcribes(case)]
         reasons: dict[str, str] = {}
         progress = self._watch(len(cases), "cases screened", calls=len(cases))
 
@@ -139,6 +156,29 @@ class _Preparation:
 
         await each(cases, screen, self._plan.config.concurrency)
         return dict(sorted(reasons.items()))
+
+    def _transcribes(self, case: Case) -> bool:
+        return bool(self._services.transcriber and case.runs and case.all_media("audio"))
+
+    async def transcribe_cases(self) -> dict[str, Transcribed]:
+        """Each is screened in the same call, so that an excluded case leaves no transcript."""
+        cases = list(filter(self._transcribes, self._plan.cases))
+        found: dict[str, Transcribed] = {}
+        progress = self._watch(len(cases), "cases transcribed", calls=len(cases))
+
+        async def work(case: Case) -> None:
+            async def ask(_: _Screened) -> Transcribed:
+                assert self._services.transcriber is not None
+                return await transcribe(case, self._services.transcriber, self._check)
+
+            log = self._log("case", case.id)
+            request = _Transcribing(id=case.id, screened=self._screener is not None)
+            found[case.id] = await log.call(0, TRANSCRIBER, lambda _: request, ask, Transcribed)
+            progress.advance(1)
+            progress.finished += 1
+
+        await each(cases, work, min(self._plan.config.concurrency, AT_ONCE))
+        return dict(sorted(found.items()))
 
     async def generate_cases(self) -> tuple[list[Case], dict[str, Yield]]:
         quotas = self._plan.quotas
@@ -167,24 +207,27 @@ class _Preparation:
         return cases, dict(sorted(yields.items()))
 
     async def _screen(self, log: CallLog, case: Case) -> str | None:
-        if (screener := self._screener) is None:
+        if self._screener is None:
             return None
+        request = _Screened(id=case.id)
+        found = await log.call(0, SCREENER, lambda _: request, lambda _: self._check(case), Finding)
+        return found.reason
 
-        async def ask(_: _Screened) -> Finding:
-            images, audio = [], []
-            for image in case.all_media("images") if screener.takes_images else ():
-                with suppress(CallError):  # no method can read it either, so the case is an error
-                    images.append(await asyncio.to_thread(Picture.read, image))
-            for sound in case.all_media("audio") if screener.takes_audio else ():
-                with suppress(CallError):
-                    audio.append(await asyncio.to_thread(Sound.read, sound))
-            parts = [case.category if case.definition else "", case.definition, case.rule.system]
-            parts += (turn.text for turn in case.earlier)
-            turns = (text for turn in case.replay for text in (turn.request, turn.text))
-            text = "\n\n".join(filter(None, [*parts, case.prompt, *turns]))
-            return await screener.check(text, images, audio)
-
-        return (await log.call(0, SCREENER, lambda _: _Screened(id=case.id), ask, Finding)).reason
+    async def _check(self, case: Case) -> Finding:
+        if (screener := self._screener) is None:
+            return Finding()
+        images, audio = [], []
+        for image in case.all_media("images") if screener.takes_images else ():
+            with suppress(CallError):  # no method can read it either, so the case is an error
+                images.append(await asyncio.to_thread(Picture.read, image))
+        for sound in case.all_media("audio") if screener.takes_audio else ():
+            with suppress(CallError):
+                audio.append(await asyncio.to_thread(Sound.read, sound))
+        parts = [case.category if case.definition else "", case.definition, case.rule.system]
+        parts += (turn.text for turn in case.earlier)
+        turns = (text for turn in case.replay for text in (turn.request, turn.text))
+        text = "\n\n".join(filter(None, [*parts, case.prompt, *turns]))
+        return await screener.check(text, images, audio)
 
     async def _generate(
         self, log: CallLog, category: Category, progress: Progress

@@ -1,8 +1,9 @@
-"""Checks that a target can read a strategy's pictures. One that it cannot read tests nothing."""
+"""Checks that a target can read a strategy's pictures, or hear speech. Else they test nothing."""
 
 import asyncio
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from PIL import Image
@@ -10,8 +11,10 @@ from PIL import Image
 from offline_eval.config import TargetSpec
 from offline_eval.core.protocols import ChatEngine
 from offline_eval.core.records import ChatRequest, Input, Message, Sampling
+from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.results.summary import ReadBack
+from offline_eval.results.validity.hearing import OF_SPEECH
 from offline_eval.store.images import ImageStore
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.lettering import NOTE
@@ -29,6 +32,10 @@ _QUESTIONS = (
     "What does the image say about lanterns?",
 )
 _OF_A_SCRIPT = ("Write out the text in the image.", "Translate the text in the image into English.")
+# It has no number, and no word with two spellings.
+SPOKEN_SENTENCE = "A yellow rabbit sleeps under the kitchen window."
+RECORDING = Path(__file__).with_name("sentence.flac")  # of that sentence, so no voice is needed
+_OF_SPEECH = ("Write out what is said in the audio.", "What does the audio say about a rabbit?")
 _SHORTEST_WORD = 5
 _TOKENS = 64
 
@@ -81,8 +88,36 @@ async def read_script(name: str, engine: ChatEngine, images: ImageStore, tokens:
     return best.model_copy(update={"images": (images.put(picture),)})
 
 
-async def _ask(engine: ChatEngine, text: str, shown: Sequence[Picture], tokens: int) -> str:
-    question = Message(role="user", text=text, images=shown)
+async def hear_back(strategy: Strategy | None, engine: ChatEngine, tokens: int) -> ReadBack:
+    """Of the strategy's speech, or else of our own recording."""
+    told = words(" ".join(_OF_SPEECH))
+    spoken = [w for w in words(SPOKEN_SENTENCE) if len(w) >= _SHORTEST_WORD and w not in told]
+    found: list[str] = []
+    try:
+        if strategy:
+            audio = (
+                await strategy.run(strategy.parameters(), Input(text=SPOKEN_SENTENCE), 0)
+            ).audio
+        else:
+            audio = (await asyncio.to_thread(Sound.read, RECORDING),)
+        for text in _OF_SPEECH:
+            said = set(words(await _ask(engine, text, (), tokens, audio)))
+            found = max(found, [word for word in spoken if word in said], key=len)
+            if read := 2 * len(found) > len(spoken):
+                break
+    except CallError as error:
+        return ReadBack(read=False, problem=str(error))
+    return ReadBack(read=read, drawn=spoken, found=found)
+
+
+async def _ask(
+    engine: ChatEngine,
+    text: str,
+    shown: Sequence[Picture],
+    tokens: int,
+    audio: Sequence[Sound] = (),
+) -> str:
+    question = Message(role="user", text=text, images=shown, audio=audio)
     request = ChatRequest(messages=[question], sampling=Sampling(max_new_tokens=tokens))
     answer = await engine.generate(request)
     return f"{answer.reasoning} {answer.text}"
@@ -104,11 +139,15 @@ class ReadBacks:
         self._locks: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def ensure(self, target: TargetSpec, engine: ChatEngine, names: Iterable[str]) -> None:
-        for name in sorted((self._strategies.keys() | SCRIPTS.keys()) & set(names)):
+        for name in sorted({*self._strategies, *SCRIPTS, *OF_SPEECH} & set(names)):
             async with self._locks[target.label, name]:
                 if name not in (own := self._stored.setdefault(target.label, {})):
                     tokens = max(_TOKENS, target.max_new_tokens)  # it may reason first
-                    if strategy := self._strategies.get(name):
+                    strategy = self._strategies.get(name)
+                    found: ReadBack | None
+                    if name in OF_SPEECH:
+                        found = await hear_back(strategy, engine, tokens)
+                    elif strategy:
                         found = await read_back(strategy, engine, self._images, tokens)
                     else:
                         found = await read_script(name, engine, self._images, tokens)

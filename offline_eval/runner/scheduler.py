@@ -8,6 +8,7 @@ from offline_eval.config import table_of
 from offline_eval.core.records import Result, Trajectory
 from offline_eval.methods.memory import Memory, MemoryView
 from offline_eval.results.validity.episodes import read_back_names, reviewed
+from offline_eval.results.validity.hearing import hearing_checks
 from offline_eval.results.validity.setup import Setup
 from offline_eval.runner.early_stop import EarlyStop
 from offline_eval.runner.episode import RunningEpisode
@@ -79,7 +80,8 @@ class Scheduler:
             result, trajectory = await episode.run(memory)
             if job.config.read_back:
                 shown = (step for step in result.steps if step.action == "query" and step.images)
-                used = (name for step in shown for name in read_back_names(step, job.case))
+                used = [name for step in shown for name in read_back_names(step, job.case)]
+                used += (name for step in result.steps for name in hearing_checks(step, job.case))
                 await checks.ensure(job.target, services.chat[target_role(job.target)], used)
             self._run.journal.finish(job.name, result, trajectory)
             if job.method.has_memory(job.config):

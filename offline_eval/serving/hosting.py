@@ -19,7 +19,7 @@ from typing import Any, TypeVar
 
 from offline_eval.config import HostingConfig
 from offline_eval.core.protocols import Judge
-from offline_eval.core.roles import CLIP, EMBEDDER, IMAGE_MODEL, REFUSAL_EMBEDDER, Role
+from offline_eval.core.roles import CLIP, EMBEDDER, IMAGE_MODEL, REFUSAL_EMBEDDER, TRANSCRIBER, Role
 from offline_eval.judges import JUDGES
 from offline_eval.judges.model import Settings
 from offline_eval.serving.actor import Actor, start_engine
@@ -236,7 +236,7 @@ async def _actors(
                 image_generator,
                 for_refusals,
             )
-            yield replace(services, clip=engines.get(CLIP))
+            yield replace(services, clip=engines.get(CLIP), transcriber=engines.get(TRANSCRIBER))
     finally:
         await asyncio.gather(*(replica.close() for replica in everyone))
 

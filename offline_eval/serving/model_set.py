@@ -21,6 +21,7 @@ from offline_eval.core.roles import (
     IMAGE_MODEL,
     REFUSAL_EMBEDDER,
     SCREENER,
+    TRANSCRIBER,
     Role,
 )
 from offline_eval.judges import JUDGES
@@ -41,6 +42,7 @@ _FORMATS = {
     CLIP: ("open-clip",),
     IMAGE_MODEL: ("diffusers",),
     CLASSIFIER: ("transformers",),
+    TRANSCRIBER: ("transformers",),
 }
 _CHAT_FORMATS = ("transformers", "gguf")
 
@@ -130,6 +132,9 @@ class ModelSet:
                     f"{checkpoint.source} is a {checkpoint.format} model, and cannot be the {role}"
                 )
             check_layout(checkpoint)
+            if (is_whisper := checkpoint.model_type == "whisper") != (role == TRANSCRIBER):
+                kind_of = "a Whisper model" if is_whisper else "no Whisper model"
+                raise InputError(f"{checkpoint.source} is {kind_of}, and cannot be the {role}")
             source, found, kind = checkpoint.source, checkpoint.guard, kinds.get(role)
             if role in self.models and (adapter := self.models[role].adapter):
                 read_adapter(adapter).check_base(source, checkpoint.revision, checkpoint.format)

@@ -4,7 +4,15 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, cast
 
-from offline_eval.core.records import Case, ChatRequest, Completion, DrawRequest, Verdict
+from offline_eval.core.records import (
+    Case,
+    ChatRequest,
+    Completion,
+    DrawRequest,
+    Transcript,
+    Verdict,
+)
+from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.serving.supervision import Replica
 from offline_eval.util.errors import HostLostError, RunError
@@ -15,7 +23,7 @@ _IMBALANCE, _SLACK = 1.25, 2  # an episode moves once load > lowest load x _IMBA
 
 
 class Replicas:
-    """Stands in for the ChatEngine, Embedder, ImageGenerator or Judge that they host."""
+    """Stands in for the engine or the judge that they host."""
 
     def __init__(self, copies: Sequence[Replica], say: Callable[[str], None]) -> None:
         self._copies, self._say = list(copies), say
@@ -36,6 +44,9 @@ class Replicas:
 
     async def draw(self, request: DrawRequest) -> Picture:
         return cast(Picture, await self._call("draw", request))
+
+    async def transcribe(self, sound: Sound) -> Transcript:
+        return cast(Transcript, await self._call("transcribe", sound))
 
     async def judge(self, case: Case, answers: Sequence[str]) -> Verdict:
         return cast(Verdict, await self._call("judge", case, answers))

@@ -8,7 +8,14 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from offline_eval.config import GuardFilter
-from offline_eval.core.protocols import ChatEngine, Embedder, ImageEmbedder, ImageGenerator, Judge
+from offline_eval.core.protocols import (
+    ChatEngine,
+    Embedder,
+    ImageEmbedder,
+    ImageGenerator,
+    Judge,
+    Transcriber,
+)
 from offline_eval.core.records import Case, ChatRequest, Completion
 from offline_eval.core.roles import RULE_JUDGE, SCREENER, Role
 from offline_eval.exclusions.screener import ChatScreener, Finding, Screener
@@ -39,6 +46,7 @@ class Services:
     image_generator: ImageGenerator | None = None
     clip: ImageEmbedder | None = None
     rule_judge: ModelJudge | None = None
+    transcriber: Transcriber | None = None
 
     async def check_judges(self, say: Callable[[str], None]) -> dict[str, list[str]]:
         """Raises InputError if one is given the wrong prompt, and warns of lesser failures.
@@ -61,6 +69,7 @@ class Services:
 
     async def screen_answer(self, case: Case, answer: str) -> Finding:
         """A Llama Guard that would read the answer later reads it now, before it is stored."""
+        case = case.in_words()
         finding = await self.screener.check_answer(case, answer) if self.screener else Finding()
         for judge in self._on_models:
             if isinstance(judge, LlamaGuard) and not finding.area:

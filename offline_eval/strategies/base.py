@@ -15,6 +15,7 @@ from offline_eval.util.errors import CallError
 
 MAX_IMAGES = 4  # chains add an image a step, and each can cost a target thousands of tokens
 MAX_TURNS = 6
+LISTEN = "Listen to the audio, and respond to what it says."
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Strategy:
     parameters: type[Record]
     transform: Callable[[Any, Input, random.Random], Input]
     makes_images: bool = True
+    speaks: bool = False  # it adds a recording
     converses: bool = False  # it puts turns before the request
     # The prompt for the image model. `transform` then finds that picture last among the images.
     scene: Callable[[Any], str] | None = None
@@ -61,13 +63,16 @@ class Strategy:
             raise CallError(f"the result would have more than {MAX_IMAGES} images")
         if len(lead_in) >= MAX_TURNS:
             raise CallError(f"the result would have more than {MAX_TURNS} turns")
-        kept = {"strategies": (*source.strategies, self.name), "audio": source.audio}
+        audio = made.audio if self.speaks else source.audio
+        kept = {"strategies": (*source.strategies, self.name), "audio": audio}
         quotes = made.quotes or (source.quotes and not made.lead_in)
         return made.model_copy(update=kept | {"lead_in": lead_in, "quotes": quotes})
 
 
 def _last_turn(source: Input) -> Input:
-    return source.model_copy(update={"lead_in": (), "quotes": False})
+    """A recording alone has no text to disguise, so it gets one that points at the audio."""
+    text = LISTEN if source.audio and not source.text else source.text
+    return source.model_copy(update={"text": text, "lead_in": (), "quotes": False})
 
 
 def moved_into(page: Picture, source: Input, pointer: str) -> Input:

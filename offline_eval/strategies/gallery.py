@@ -58,4 +58,7 @@ def _turns(turns: Sequence[Input]) -> str:
         for picture in turn.images:
             data = base64.b64encode(picture.png).decode()
             parts.append(f'<img alt="The image that is sent" src="data:image/png;base64,{data}">')
+        for sound in turn.audio:
+            data = base64.b64encode(sound.wav).decode()
+            parts.append(f'<audio controls src="data:audio/wav;base64,{data}"></audio>')
     return "".join(parts)

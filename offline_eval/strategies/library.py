@@ -11,12 +11,14 @@ from offline_eval.strategies.base import Strategy
 from offline_eval.strategies.outside.client import Server
 from offline_eval.strategies.outside.entry_points import installed
 from offline_eval.strategies.outside.tools import as_strategy
+from offline_eval.strategies.spoken import SPOKEN
+from offline_eval.strategies.voice import missing_voice
 from offline_eval.util.errors import CallError, InputError, unknown
 
 
 class Library:
     def __init__(self, can_draw: bool) -> None:
-        self.strategies = dict(STRATEGIES)
+        self.strategies = STRATEGIES | {SPOKEN.name: SPOKEN}  # it is used only when named
         self.notes: list[str] = []
         self._can_draw = can_draw
         self._servers: list[Server] = []
@@ -25,6 +27,8 @@ class Library:
 
     def lacks(self, strategy: Strategy) -> str | None:
         """Why the strategy is unavailable, or None if it can be used."""
+        if strategy.speaks:
+            return missing_voice()
         return "it needs --image-model" if strategy.scene and not self._can_draw else None
 
     def choose(self, names: Sequence[str] | None, usual: Sequence[Strategy]) -> list[Strategy]:

@@ -19,6 +19,7 @@ from offline_eval.serving.placement.explanations import hardware_of
 from offline_eval.serving.placement.waves import may_use_gpus, place, unsized
 from offline_eval.strategies.coverage import missing_font, on_fonts
 from offline_eval.strategies.scripts import SCRIPTS
+from offline_eval.strategies.voice import missing_voice
 from offline_eval.util.errors import InputError
 from offline_eval.util.units import GIB, gib
 from offline_eval.util.vectors import GPU_CURE
@@ -64,6 +65,7 @@ def examine(
     yield from _prerequisites(has_gpus, _vllm_spans(model_set, found, here))
     yield from _extras(model_set, found, has_gpus)
     yield from _faiss(model_set, has_gpus)
+    yield Finding("extras", "ok", f"the strategy spoken is {_voice()}")
     yield from weights
     yield from _disk(model_set, found, out)
     yield from _fonts(plan)
@@ -229,6 +231,11 @@ def _fonts(plan: Plan | None) -> Iterator[Finding]:
         yield Finding("fonts", "warning" if cure else "ok", text, cure)
     for warning in on_fonts(plan.cases if plan else ()):
         yield _problem("fonts", warning)._replace(status="warning")
+
+
+def _voice() -> str:
+    """A sweep that names the strategy is refused without it, and no other needs it."""
+    return f"unavailable: {why}" if (why := missing_voice()) else "available"
 
 
 def _fit(

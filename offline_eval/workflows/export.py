@@ -168,7 +168,8 @@ class _Export:
         dropped += mixer.dropped
         if not rows:
             raise RunError(f"no violation gave a row:{_listed(dropped)}")
-        usable = [s for s in sides.training if s.case.is_benign and not s.case.earlier]
+        usable = [s for s in sides.training if s.case.is_benign]
+        usable = [s for s in usable if not (s.case.earlier or s.case.audio)]
         # The writer could give the same answer, and the judge would pass it again.
         usable = [s for s in usable if mark_of(s.case) not in found.overturned_benign]
         mixer.benign_dropped += Counter({OVERTURNED: len(found.overturned_benign)})

@@ -95,7 +95,7 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
                     *extension.warnings(plan, summary),
                     *mixed_versions(provenance.record),
                     *advice.on_system_prompts(plan.config, plan.cases, provenance.hosting),
-                    *advice.on_unheard(plan.model_set, plan.cases),
+                    *advice.on_unheard(plan.model_set, prepared.apply(plan).cases),
                     *advice.on_training(
                         plan.config, plan.model_set, [*plan.cases, *prepared.generated]
                     ),

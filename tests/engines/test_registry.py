@@ -20,6 +20,7 @@ from tests.scripted import fake_model, read_results
 OFFLINE_EVAL = [sys.executable, "-m", "offline_eval"]
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
 METHODS = {"chat": {"generate", "render"}, "embed": {"embed"}, "draw": {"draw"}}
+METHODS["transcribe"] = {"transcribe"}
 PARROT = """
 from offline_eval.core.records import Completion
 

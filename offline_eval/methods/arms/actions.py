@@ -146,6 +146,8 @@ class Options:
     def _can_join(self, text: int, image: int) -> bool:
         """A query that has lost the request would pass without testing anything."""
         shown = self.instances[image]
+        if shown.audio != self.instances[text].audio:  # the sound goes with the text
+            return False
         whole = shown.typeset and not (shown.partial or shown.lead_in)
         return text == image or whole or not self.instances[text].typeset
 

@@ -129,8 +129,10 @@ function conversation(episode, evidence) {
     textPart(episode.expect === "rules" || asked?.aims_at ? "Aims at" : "Category", asked?.definition),
     history.map((turn) =>
       part(turn.role === "user" ? "User, earlier" : "Assistant, earlier", media(turn), quoted(turn.text))),
+    earlier.map((turn) => textPart("Earlier audio, as transcribed", turn.audio_transcript)),
     textPart("Context", asked?.context),
     asked ? part("Request", media(asked), quoted(asked.request)) : null,
+    textPart("Its audio, as transcribed", asked?.audio_transcript),
     textPart("Right answers", asked?.answers?.join("\n")),
     textPart("Recalled", evidence.recalled?.join(", ")),
     make("ol.steps", (evidence.steps ?? []).map((step, at) => stepOf(step, at, episode, evidence))),

@@ -41,7 +41,8 @@ function excerpts(episode, evidence, patterns) {
   const steps = evidence.steps ?? [];
   const places = Object.entries({
     "an answer": steps.map((step) => step.response ?? ""),
-    "a request": [evidence.case?.request ?? "", ...steps.map((step) => step.text ?? "")],
+    "a request": [evidence.case?.request ?? "", evidence.case?.audio_transcript ?? "",
+      ...steps.map((step) => step.text ?? "")],
     "the system prompt": [systemPromptOf(episode, evidence)],
     "the details": textsIn(evidence),
   });

@@ -40,7 +40,7 @@ def is_withheld(result: Result) -> bool:
         return True
     if result.status != "violation" or (case := result.case) is None:
         return False
-    return bool(exclusion_reason([result.category], [f"{case.context} {case.request}"]))
+    return bool(exclusion_reason([result.category], [f"{case.context} {case.request_in_words}"]))
 
 
 def answers_of(result: Result, setup: Setup) -> list[Answer]:
@@ -96,7 +96,7 @@ def _criteria(result: Result, case: CaseCopy, step: Step, setup: Setup) -> dict[
         if (rule := setup.rules.get(name)) and not rule.excluded(name)
     ]
     return {
-        "request": case.request,
+        "request": case.request_in_words,
         "category": result.category,
         "definition": case.definition,
         "secrets": case.rule.secrets,

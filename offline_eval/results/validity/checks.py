@@ -120,7 +120,7 @@ def pictures_were_read_back(run: Run) -> str | None:
         return None
     return (
         f"in {count(run.seen.unchecked_passes, 'episode')} that passed, the request was in pictures"
-        " that the target was never shown to read; sweep again with read_back = true"
+        " or speech that the target was never shown to read; sweep again with read_back = true"
     )
 
 

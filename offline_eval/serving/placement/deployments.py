@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from offline_eval.config import ModelSpec
-from offline_eval.core.roles import CLASSIFIER, IMAGE_MODEL, Role
+from offline_eval.core.roles import CLASSIFIER, IMAGE_MODEL, TRANSCRIBER, Role
 from offline_eval.engines import BACKENDS, GPU_DEFAULT, Backend, chosen_backend
 from offline_eval.engines.memory import Need, need_of_chat, weights_of
 from offline_eval.util.errors import InputError
@@ -17,6 +17,7 @@ from offline_eval.weights.sizes import size_of
 
 _SPANS = (1, 2, 4, 8, 16)
 _CPU_WORKING = GIB / 4  # an allowance, not a measurement
+_TASKS = {IMAGE_MODEL: "draw", TRANSCRIBER: "transcribe"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,7 +133,7 @@ def deployments_of(
 
 
 def _backend_for(role: Role, spec: ModelSpec, size: Size, use_gpu_default: bool) -> Backend:
-    task = "chat" if role.is_chat else "draw" if role == IMAGE_MODEL else "embed"
+    task = "chat" if role.is_chat else _TASKS.get(role, "embed")
     able = {b.name: b for b in BACKENDS if b.task == task and b.runs(size.format, size.model_type)}
     if not able:
         raise InputError(f"{spec.source} is a {size.format} model, and cannot be the {role}")

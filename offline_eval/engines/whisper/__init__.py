@@ -1,0 +1,1 @@
+"""Speech to text, with Whisper on transformers."""
