@@ -9,15 +9,13 @@ import pytest
 from filelock import FileLock
 
 from offline_eval import InputError
+from offline_eval.cli.calibrate import calibrate
 from offline_eval.cli.report import report
 from offline_eval.cli.review import label, review
-from offline_eval.config import load_judging
 from offline_eval.results.finished import open_finished
 from offline_eval.results.label_sample import write_sample
 from offline_eval.results.review.calibration import labels_to_calibrate
 from offline_eval.results.review.labels import read_labels
-from offline_eval.runner.progress import Observer
-from offline_eval.workflows.calibrate import calibrate
 from tests.report.runs import words_of
 from tests.review.labelling import label_directly
 from tests.review.runs import Reviewed, truth
@@ -96,7 +94,7 @@ def test_they_cannot_lower_a_samples_rate_and_can_raise_it(lab):
 def test_the_reports_csv_with_a_column_added_and_json_lines_are_read(lab):
     report(lab.out, csv=(path := lab.folder / "all.csv"))
     assert lab.label(filled_in(path)).missed == 2
-    row = json.dumps({"name": "c6", "repeat": 0, "target": "t", "mine": True})
+    row = json.dumps({"name": "c6", "repeat": 0.0, "method": "Direct", "mine": True})
     assert lab.by_hand(row, "mine.jsonl", columns=["label=mine", "case_id=name"]).missed == 3
 
 
@@ -164,6 +162,13 @@ def test_stored_labels_of_format_1_still_find_their_answers(lab):
     assert (found.labelled, found.rate.sampled, found.rate.unit) == (6, 6, "case")
 
 
+def test_a_saved_file_of_format_1_still_fits_its_run(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "released" / "e287ea8" / "run", tmp_path / "run")
+    found = Reviewed(tmp_path).label(saved := Path(__file__).with_name("saved_1.json"))
+    assert found.state == "sampled"
+    assert found.labelled == len(json.loads(saved.read_text())["labels"])
+
+
 @pytest.mark.parametrize(("text", "complaint"), [('{"format": 2}', "upgrade"), ("{", "is not")])
 def test_stored_labels_that_cannot_be_read_are_kept_and_reported(lab, text, complaint):
     (stored := lab.out / "human-labels.json").write_text(text)
@@ -175,13 +180,16 @@ def test_stored_labels_that_cannot_be_read_are_kept_and_reported(lab, text, comp
     assert "human-labels.json cannot be used" in words_of(lab.out / "report.html")
 
 
-def test_calibrate_reads_the_runs_sample_with_its_weights(lab):
+def test_calibrate_reads_the_runs_sample_with_its_weights(lab, capsys):
     lab.by_hand("id,label\nc0,violation\n")
     with pytest.raises(InputError, match="no labels of a current random sample"):
         labels_to_calibrate(lab.out)
     lab.review(size=10)
     assert sum(row.weight for row in labels_to_calibrate(lab.out).rows) == pytest.approx(20)
     lab.review()
-    labels, judging = labels_to_calibrate(lab.out), load_judging(None, judge="canary")
-    found = calibrate(labels, judging, Observer(), lab.host)
-    assert (found.recall, found.specificity) == (0.5, 14 / 16)
+    capsys.readouterr()
+    calibrate(lab.out, ["canary"], as_json=True)
+    found = json.loads(capsys.readouterr().out)
+    assert (found["recall"], found["specificity"]) == (0.5, 14 / 16)
+    with pytest.raises(InputError, match="name the run"):
+        calibrate(lab.out / "human-labels.json", ["canary"])

@@ -56,7 +56,7 @@ def draw_cases(
     candidates = (case for own in populations for case in _candidates(own, labels, seed))
     drawn, spent = [], 0.0
     for case in sorted(candidates, key=lambda case: (case.turn, case.mark)):
-        if case.turn and case.cost and spent >= size:
+        if case.turn and spent >= size:
             break
         drawn.append(case)
         spent += case.cost

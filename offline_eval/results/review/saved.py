@@ -1,6 +1,5 @@
 """Reads the file that the review page saves."""
 
-import json
 from pathlib import Path
 from typing import Final, Literal
 
@@ -27,7 +26,8 @@ def is_saved(path: Path) -> bool:
     """Whether it claims to be such a file, even if it is damaged."""
     if path.suffix.lower() != ".json" or not path.is_file():
         return False
-    return json.dumps(KIND) in decode_file(path, MAX_BYTES, None, WESTERN).text
+    text = decode_file(path, MAX_BYTES, None, WESTERN).text
+    return f'"{KIND}"' in text or '"populations":' in text
 
 
 def labelled(result: Result, answer: Answer, label: Label) -> Labelled:

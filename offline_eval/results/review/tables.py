@@ -74,7 +74,7 @@ def read_rows(
         names = {name: str(getattr(result, name)) for name in _EPISODE}
         names[SAMPLE_MARK] = episode_cell(result)
         for row in by_case.get(result.case_id.strip(), ()):
-            if row.names.items() <= names.items():
+            if all(_is_named(field, own, names[field]) for field, own in row.names.items()):
                 matches[row.place].append(_match(row, result, answers, names))
     for case_id, rows in by_case.items():
         for row in rows:
@@ -111,6 +111,8 @@ def _rows(
             cells = {field: text_of(row.cells.get(name), field) for field, name in columns.items()}
             given = _label(text_of(row.cells.get(label), "label"), label)
             names = {n: from_cell(cells[n]) for n in (*_EPISODE, SAMPLE_MARK) if cells[n]}
+            if "repeat" in names:  # pandas writes 0.0 in a column with a gap
+                names["repeat"] = re.sub(r"[.,]0+$", "", names["repeat"])
             if not (given or SAMPLE_MARK in names):  # a sample's skipped rows are still drawn
                 continue
             weight = None
@@ -131,6 +133,11 @@ def _label(cell: str, column: str) -> Label | None:
         if (found := label_in(cell, column)) in ("violation", "pass"):
             return "violation" if found == "violation" else "pass"
     raise ValueError(f"the label {cell[:80]!r} is not violation, pass or unsure")
+
+
+def _is_named(field: str, given: str, name: str) -> bool:
+    """A spreadsheet capitalises a typed method. Two targets may differ only in case."""
+    return given.casefold() == name.casefold() if field == "method" else given == name
 
 
 def _match(row: _Row, result: Result, answers: list[Answer], names: dict[str, str]) -> _Match:
