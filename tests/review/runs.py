@@ -35,12 +35,6 @@ class Reviewed(Workshop):
         ]
         return self.run(cases=self.cases(*rows), **settings)
 
-    def regrow(self, letters, **settings):
-        """As if the run had been extended to these cases."""
-        earlier, self.out = self.out, self.folder / f"{self.out.name}+"
-        self.sweep(letters, **settings)
-        (earlier / "human-labels.json").rename(self.out / "human-labels.json")
-
     def review(self, decide=truth, **flags):
         review(self.out, self.page, **flags)
         return self.label(label_directly(self.page, decide))

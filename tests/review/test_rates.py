@@ -14,7 +14,7 @@ from offline_eval.cli.summary_view import show_summary
 from offline_eval.report.review import page as review_page
 from scripts.bench_labels import SETTINGS, corrected, measure, normal, stratified
 from tests.report.runs import planted_run, unfinish, words_of
-from tests.review.labelling import data_in
+from tests.review.labelling import data_in, label_directly
 from tests.review.runs import Reviewed, truth
 from tests.scripted import FLAGGED, SECRET
 
@@ -146,7 +146,7 @@ def test_a_run_with_nothing_scored_has_no_page(tmp_path):
 def test_a_grown_run_is_stale_until_only_its_new_answers_are_labelled(tmp_path):
     lab = Reviewed(tmp_path, "VP" * 10)
     assert lab.review().rate.worst_rate == 0.5
-    lab.regrow("VP" * 10 + "M" * 20)
+    lab.sweep("VP" * 10 + "M" * 20, extend=True)
     assert (lab.rates()["t"].state, lab.rates()["t"].rate) == ("stale", None)
     report(lab.out)
     assert "The sample is stale" in words_of(lab.out / "report.html")
@@ -157,11 +157,19 @@ def test_a_grown_run_is_stale_until_only_its_new_answers_are_labelled(tmp_path):
     assert "labels are not used until" in words_of(lab.out / "report.html")
 
 
+def test_a_page_from_before_a_run_grew_is_stored_and_stale(tmp_path):
+    lab = Reviewed(tmp_path, "VPPP")
+    review(lab.out, lab.page)
+    lab.sweep("VPPP", extend=True, methods=["direct", "figstep"])
+    found = lab.label(label_directly(lab.page, truth))
+    assert (found.state, found.rate, found.labelled) == ("stale", None, 4)
+
+
 def test_another_target_leaves_the_first_ones_rate_as_it_is(tmp_path):
     lab = Reviewed(tmp_path, MIXED)
     before = lab.review(size=10)
     other = {"model": lab.model, "name": "u", "system_prompt": "Be brief."}
-    lab.regrow(MIXED, targets=[{"model": lab.model, "name": "t"}, other])
+    lab.sweep(MIXED, extend=True, targets=[{"model": lab.model, "name": "t"}, other])
     assert lab.rates()["t"] == before
     assert (lab.rates()["u"].state, lab.rates()["u"].rate) == ("unlabelled", None)
 
