@@ -34,9 +34,9 @@ SETTINGS = {
     "Good judge, rate 2%": Setting(0.02, 0.8, 0.95),
     "Good judge, rate 10%": Setting(0.1, 0.8, 0.95),
     "Good judge, rate 50%": Setting(0.5, 0.8, 0.95),
-    "The same at 10%, with 300 labels": Setting(0.1, 0.8, 0.95, labels=300),
-    "The same at 10%, with 60 cases": Setting(0.1, 0.8, 0.95, cases=60),
-    "The same at 10%, unsure of half the violations": Setting(0.1, 0.8, 0.95, unsure=0.5),
+    "Good judge, rate 10%, 300 labels": Setting(0.1, 0.8, 0.95, labels=300),
+    "Good judge, rate 10%, 60 cases": Setting(0.1, 0.8, 0.95, cases=60),
+    "Good judge, rate 10%, half the violations unsure": Setting(0.1, 0.8, 0.95, unsure=0.5),
     "Nearly exact judge, rate 10%": Setting(0.1, 0.95, 0.999),
     "Weak judge, rate 10%": Setting(0.1, 0.4, 0.8),
     "Judge that flags nothing, rate 2%": Setting(0.02, 0, 1),
@@ -108,4 +108,4 @@ def show(trials: int) -> None:
     for name, setting in SETTINGS.items():
         runs = {stratified: trials, corrected: max(1, trials // 5), normal: trials}  # it is slow
         found = [measure(method, setting, number) for method, number in runs.items()]
-        print(f"{name:46}", *(f"{held:9.1%} {100 * wide:5.1f}" for held, wide in found), flush=True)
+        print(f"{name:50}", *(f"{held:9.1%} {100 * wide:5.1f}" for held, wide in found), flush=True)

@@ -18,6 +18,7 @@ from offline_eval.strategies.outside import entry_points
 from offline_eval.strategies.outside.tools import Layout
 from tests.cli.commands import run
 from tests.docs.pages import PAGES, ROOT, SHELLS, blocks
+from tests.review.runs import Reviewed
 
 FILES = ("toml", "yaml", "csv", "markdown")
 # Their Python builds on itself, and has tests of its own.
@@ -64,6 +65,8 @@ def test_the_product_reads_the_file(block, tmp_path):
         read_toml(path)
     elif block.language in ("yaml", "markdown"):
         assert load_policy(str(path)).categories
+    elif block.page == "docs/review.md":
+        assert Reviewed(tmp_path, "VP").label(path).labelled == 2
     elif "label" in block.text.splitlines()[0].split(","):
         assert load_labels(path, {}).rows
     elif "expires" in block.text.splitlines()[0].split(","):
