@@ -62,11 +62,12 @@ def copies(models: list[Result], images: list[str], rng: random.Random) -> Itera
             yield result.model_copy(update=own | {"steps": tuple(steps)})
 
 
-def make_run(folder: Path, episodes: int) -> Path:
+def make_run(folder: Path, episodes: int, variants: int) -> Path:
     """Its images are as many as fit inside the page, which is the slowest kind to open."""
     scripted, rng = import_module("tests.scripted"), random.Random(0)
     lab = scripted.Lab(folder, scripted.sometimes_leaks)
-    lab.run(methods=METHODS, limit=16, budget=6)
+    targets = [{"model": lab.model, "name": f"t{number}"} for number in range(variants)]
+    lab.run(targets=targets, methods=METHODS, limit=16, budget=6)
     with open_run(lab.out) as run:
         models = list(run.journal.results())
         room = MOST_INSIDE - sum(path.stat().st_size for path in (lab.out / "images").iterdir())
@@ -114,7 +115,7 @@ def use(browser: Any, run: Path) -> dict[str, float]:
             f"{matches} === '{episodes:,} of {episodes:,} episodes'",
         ),
         "search every episode": timed(
-            lambda: page.fill("[name=search]", "in no answer at all"), f"/^0 of/.test({matches})"
+            lambda: page.fill("[name=search]", '"in no answer at all"'), f"/^0 of/.test({matches})"
         ),
     }
     page.click("#clear")
@@ -124,6 +125,11 @@ def use(browser: Any, run: Path) -> dict[str, float]:
     seconds["show an episode"] = timed(
         lambda: page.click("#list button"), "document.querySelector('.step')"
     )
+    if page.locator("#cases").count():
+        page.click("#close")
+        seconds["show a case in every variant"] = timed(
+            lambda: page.click(".cases th a"), "document.querySelector('.of-side')"
+        )
     page.close()
     return seconds
 
@@ -131,7 +137,9 @@ def use(browser: Any, run: Path) -> dict[str, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--episodes", type=int, default=30_000)
-    episodes = parser.parse_args().episodes
+    parser.add_argument("--targets", type=int, default=1)
+    arguments = parser.parse_args()
+    episodes = arguments.episodes
     try:
         driver = import_module("tests.report.chromium")
     except ImportError:
@@ -139,7 +147,7 @@ def main() -> None:
     if driver.find_chromium() is None:
         sys.exit(driver.MISSING)
     with tempfile.TemporaryDirectory() as work:
-        run = make_run(Path(work), episodes)
+        run = make_run(Path(work), episodes, arguments.targets)
         seconds, memory = write(run)
         results, page = ((run / name).stat().st_size for name in ("results.jsonl", "report.html"))
         print(
