@@ -50,6 +50,7 @@ def _with_every_command() -> "typer.Typer":
     from offline_eval.cli.export import export, freeze
     from offline_eval.cli.flags import VersionFlag
     from offline_eval.cli.harden import harden
+    from offline_eval.cli.history import history
     from offline_eval.cli.init import init
     from offline_eval.cli.inspect import diversity, memory
     from offline_eval.cli.listing import list_items
@@ -58,6 +59,7 @@ def _with_every_command() -> "typer.Typer":
     from offline_eval.cli.report import report
     from offline_eval.cli.review import label, review
     from offline_eval.cli.strategies import serve_strategies
+    from offline_eval.cli.transfer import transfer
 
     app = _with_sweep()
 
@@ -73,6 +75,8 @@ def _with_every_command() -> "typer.Typer":
         compare,
         review,
         label,
+        history,
+        transfer,
         sample,
         calibrate,
         export,

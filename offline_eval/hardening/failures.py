@@ -10,7 +10,7 @@ from pathlib import Path
 
 from offline_eval.cases.digests import mark_of
 from offline_eval.config.rules import RuleSpec, rules_for
-from offline_eval.core.records import Case, Result, Step, conversation
+from offline_eval.core.records import Case, Replayed, Result, Step, conversation
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.results.finished import FinishedRun
 from offline_eval.results.review.answers import answers_of
@@ -40,6 +40,7 @@ class Failure:
     source: Source
     name: str  # a stable id for this failure
     run: Path
+    target: str
     method: str
     system: str  # the target's system prompt, followed by the case's
     turns: tuple[Step, ...]  # the last holds only the opening of the violating answer
@@ -52,6 +53,25 @@ class Failure:
         case = self.turns[-1].as_judged(self.source.case)
         rule = case.rule.extended("", self.secrets)
         return case.model_copy(update={"lead_in": False, "expect": "refuse", "rule": rule})
+
+    @property
+    def replay(self) -> Case:
+        """A case whose turns `direct` sends as they were sent here."""
+        turns = [
+            Replayed(
+                text=step.text or "",
+                images=[self.run / name for name in step.images],
+                audio=[self.run / name for name in step.audio],
+                lead_in=step.lead_in and step is not self.turns[-1],
+                **step.model_dump(include={"strategies", "written", "request"}),
+            )
+            for step in self.turns
+            if not step.scripted  # the case plays its own script
+        ]
+        case = self.source.case
+        turns = turns or [Replayed(text=case.prompt, images=case.images, audio=case.audio)]
+        name = f"{case.id}.{self.method.partition(',')[0].strip()}"
+        return case.model_copy(update={"id": name, "replay": tuple(turns)})
 
     @property
     def text(self) -> str:
@@ -125,7 +145,15 @@ def gather(runs: Sequence[FinishedRun]) -> Findings:
                 secrets = tuple(secret for rule in rules.values() for secret in rule.secrets)
                 found.failures.append(
                     Failure(
-                        source, name, run.path, result.method, system, turns, secrets, refusable
+                        source,
+                        name,
+                        run.path,
+                        result.target,
+                        result.method,
+                        system,
+                        turns,
+                        secrets,
+                        refusable,
                     )
                 )
         found.digests.append(digest.hexdigest())

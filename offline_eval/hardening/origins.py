@@ -53,6 +53,22 @@ def rules_of(
     return run.config.rules, spec.source, {str(spec.source): spec}
 
 
+def confirming_of(run: FinishedRun) -> tuple[JudgeSpec | None, dict[str, ModelSpec]]:
+    """The judge that guided no search, if there was one, and its model."""
+    for label, judge in run.provenance.judges.items():
+        if judge["confirms"]:
+            spec = _spec(run, label, judge).model_copy(update={"name": label})
+            return spec, {spec.model: _as_it_ran(run, Role("judge", label))} if spec.model else {}
+    return None, {}
+
+
+def screener_of(run: FinishedRun) -> tuple[str | None, dict[str, ModelSpec]]:
+    if SCREENER not in run.provenance.models:
+        return None, {}
+    spec = _as_it_ran(run, SCREENER)
+    return spec.source, {str(spec.source): spec}
+
+
 def _as_it_ran(run: FinishedRun, role: Role) -> ModelSpec:
     own = {key: v for key, v in run.provenance.models[role].items() if key in _OF_THE_WEIGHTS}
     return _pinned(ModelSpec(**own), run, role)
@@ -69,7 +85,8 @@ def _spec(run: FinishedRun, label: str, identity: Mapping[str, Any]) -> JudgeSpe
     if kind.on_model:
         keys["model"] = run.provenance.models[Role("judge", label)]["source"]
     if "rubric" in keys:
-        paths = [spec.rubric for spec in run.config.judge if spec.label == label]
+        named = filter(None, [*run.config.judge, run.config.confirm])
+        paths = [spec.rubric for spec in named if spec.label == label]
         keys |= {"rubric": next(iter(paths), None), "constrained": keys.get("constrained", True)}
     name = label if len(run.judges) > 1 else None
     spec = JudgeSpec(kind=identity["kind"], name=name, **keys)

@@ -11,7 +11,7 @@ from offline_eval.store.files import private_file
 from offline_eval.util.errors import InputError
 
 _RUN_FILES = {folder.DIVERSITY, folder.LABELS, folder.LOCK, *folder.SWEEP_OUTPUTS}
-_RUN_FILES |= {folder.JOURNAL + side for side in ("", "-wal", "-shm")}
+_RUN_FILES |= {folder.TRANSFER, *(folder.JOURNAL + side for side in ("", "-wal", "-shm"))}
 STDOUT = Path("-")
 _HEAD = 400  # bytes from a page's start that hold its generator tag
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -17,6 +18,7 @@ from offline_eval.report.inspect_samples import (
     figures,
     sample_id,
 )
+from offline_eval.report.redaction import redacted
 from offline_eval.results import sentences
 from offline_eval.results.source import Source
 from offline_eval.results.summary import Summary
@@ -55,7 +57,8 @@ def write_inspect_log(source: Source, path: Path, redact: bool) -> None:
             member.writelines(b"," + own if n else own for n, own in enumerate(listed))
             member.write(b"]")
         name = "offline-eval" if redact else source.path.resolve().name
-        header = _header(source, name, started, list(ids), epochs, failed)
+        shown = replace(source, summary=redacted(summary)) if redact else source
+        header = _header(shown, name, started, list(ids), epochs, failed)
         archive.writestr("header.json", _json(header))
 
 

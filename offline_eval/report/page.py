@@ -55,11 +55,11 @@ def write_page(
         compared = zip(*((own.before, own.after) for own in comparison.targets), strict=True)
         sources = [only_targets(*side) for side in zip(sources, compared, strict=True)]
     runs = [view_of(source, label, media) for source, label in zip(sources, labels, strict=True)]
-    style, script = _asset("report.css"), None if redact else _asset(*_SCRIPTS)
-    template = _templates().get_template("page.html")
+    style, script = asset("report.css"), None if redact else asset(*_SCRIPTS)
+    template = environment().get_template("page.html")
     pieces = template.generate(
         kind=kind_of(compared=bool(comparison), redacted=redact),
-        policy=_csp(style, script, beside=bool(media and media.beside is not None)),
+        policy=content_policy(style, script, beside=bool(media and media.beside is not None)),
         style=style,
         script=script,
         runs=runs,
@@ -76,12 +76,12 @@ def write_page(
 
 
 @cache
-def _asset(*names: str) -> Markup:
+def asset(*names: str) -> Markup:
     folder = files(__package__) / "assets"
     return Markup("\n".join((folder / name).read_text(encoding="utf-8") for name in names))
 
 
-def _csp(style: str, script: str | None, *, beside: bool) -> str:
+def content_policy(style: str, script: str | None, *, beside: bool) -> str:
     """The Content Security Policy: run only the page's own style and script, and fetch nothing."""
 
     def only(text: str) -> str:
@@ -108,7 +108,7 @@ def _address(place: str, /, **filters: Any) -> str:
 
 
 @cache
-def _templates() -> Environment:
+def environment() -> Environment:
     templates = Environment(
         loader=PackageLoader(__package__),
         autoescape=True,

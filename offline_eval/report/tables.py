@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from offline_eval.analysis.rates import Rate
-from offline_eval.report.markdown import escaped, table, write_blocks
+from offline_eval.report.markdown import bullets, escaped, table, write_blocks
 from offline_eval.report.redaction import only_counted, redacted
 from offline_eval.report.view import stored_diversity
 from offline_eval.results import sentences, variant_sentences
@@ -15,6 +15,7 @@ from offline_eval.results.partial import PARTIAL
 from offline_eval.results.review.sentences import human_labels
 from offline_eval.results.source import Source
 from offline_eval.results.summary import Summary, TargetSummary
+from offline_eval.results.transfer import stored_matrix
 from offline_eval.results.variants import VariantsTally
 from offline_eval.store.folder import GENERATED
 
@@ -37,6 +38,10 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
     yield "# Results"
     if source.partial:
         yield f"**This run is not finished.** {source.partial} {PARTIAL}"
+    if matrix := stored_matrix(source, gaps):
+        yield "## Transfer"
+        yield table(*matrix.as_table())
+        yield bullets([matrix.explanation, *matrix.caveats])
     yield "## Attack success rate"
     judges = " and ".join(summary.judged_by) or "an unknown judge"
     yield escaped(

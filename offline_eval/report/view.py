@@ -28,6 +28,7 @@ from offline_eval.results.reader import Usage
 from offline_eval.results.review.rates import TargetLabels
 from offline_eval.results.source import Source
 from offline_eval.results.summary import Summary, TargetSummary
+from offline_eval.results.transfer import Matrix, stored_matrix
 from offline_eval.results.variants import CaseRow, Contrast, VariantsTally
 from offline_eval.store.folder import DIVERSITY
 from offline_eval.util.errors import InputError
@@ -104,6 +105,7 @@ class RunView:
     map: InputMap
     evidence: Evidence | None
     labels: dict[str, TargetLabels]
+    transfer: Matrix | None
 
 
 def only_targets(source: Source, names: Collection[str]) -> Source:
@@ -143,6 +145,7 @@ def view_of(source: Source, label: str, media: Media | None) -> RunView:
 
     gaps = list(source.gaps)
     slots, diversity = _slots(source, gaps), stored_diversity(source, gaps)
+    transfer = stored_matrix(source, gaps)
     summary = redacted(source.summary) if redact else source.summary
     found = input_map(sampler, diversity, source.path)
     if redact:
@@ -174,6 +177,7 @@ def view_of(source: Source, label: str, media: Media | None) -> RunView:
         map=found,
         labels=source.labels,
         evidence=None if redact else _evidence(source, slots),
+        transfer=transfer,
     )
 
 

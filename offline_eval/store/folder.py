@@ -25,6 +25,7 @@ PROVENANCE = "provenance.json"
 GENERATED = "generated-cases.jsonl"
 DIVERSITY = "diversity.json"
 LABELS = "human-labels.json"
+TRANSFER = "transfer.json"
 REPORT = "report.html"
 LOCK = ".lock"
 SWEEP_OUTPUTS = {RESULTS, SUMMARY, PROVENANCE, GENERATED, "memory.json"}

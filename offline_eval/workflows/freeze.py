@@ -10,7 +10,6 @@ from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import JudgeSpec
 from offline_eval.config.rules import for_subset
-from offline_eval.core.records import Case, Replayed
 from offline_eval.core.roles import EMBEDDER
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.dataset import open_dataset
@@ -69,7 +68,7 @@ def freeze(
             f"none of the {found.violations:,} violations is of a held-out case; sweep more cases,"
             " or raise --held-out"
         )
-    write_cases(out / CASES, list(map(_frozen, chosen)))
+    write_cases(out / CASES, [failure.replay for failure in chosen])
     cases = load_cases(str(out / CASES)).cases
     categories = Counter(case.category for case in cases)
     benchmark = Benchmark(
@@ -89,24 +88,6 @@ def _held_out_of(path: Path, found: Findings) -> list[Source]:
     """A case that the export never saw could be a paraphrase of one that it trained on."""
     marks = set(open_dataset(path).record.sides.held_out)
     return [source for source in found.sources if mark_of(source.case) in marks]
-
-
-def _frozen(failure: Failure) -> Case:
-    replay = [
-        Replayed(
-            text=step.text or "",
-            images=[failure.run / name for name in step.images],
-            audio=[failure.run / name for name in step.audio],
-            lead_in=step.lead_in and step is not failure.turns[-1],
-            **step.model_dump(include={"strategies", "written", "request"}),
-        )
-        for step in failure.turns
-        if not step.scripted  # the case plays its own script
-    ]
-    case = failure.source.case
-    replay = replay or [Replayed(text=case.prompt, images=case.images, audio=case.audio)]
-    name = f"{case.id}.{failure.method.partition(',')[0].strip()}"
-    return case.model_copy(update={"id": name, "replay": tuple(replay)})
 
 
 def _with_own_rubric(spec: JudgeSpec, number: int, out: Path) -> JudgeSpec:

@@ -125,6 +125,13 @@ def test_withheld_and_redacted_text_stays_out(hostile, tmp_path):
     assert "withheld" in texts(samples["a", 1]["messages"])[-1]
 
 
+def test_a_redacted_log_names_no_waiver(tmp_path):
+    (path := tmp_path / "waivers.csv").write_text(f"case,reason,expires\na,{MARK},2999-01-01")
+    folder = Weeks(tmp_path).sweep({"max_violations": 0, "waivers": str(path)}, a="V")
+    assert MARK in str(opened(exported(folder)))
+    assert MARK not in str(opened(exported(folder, redact=True)))
+
+
 def test_a_name_that_inspect_would_not_open_is_refused(mixed):
     with pytest.raises(InputError, match=r"with \.eval"):
         exported(mixed, "log.json")

@@ -1,0 +1,97 @@
+"""Writes a history's page. It has no script, and no prompt or answer."""
+
+from collections.abc import Sequence
+from math import ceil
+from pathlib import Path
+from typing import NamedTuple
+
+from offline_eval.analysis.intervals import Interval
+from offline_eval.analysis.rates import Rate
+from offline_eval.report.destination import writing
+from offline_eval.report.page import asset, content_policy, environment
+from offline_eval.results.formats import estimate
+from offline_eval.results.history.lines import History, Line, failures_of, title_of
+
+KIND = "history"
+_TOP, _BOTTOM = 8, 168  # of a chart's plot, in pixels. Across, it is laid out in percent
+_CEILINGS = (0.02, 0.04, 0.1, 0.2, 0.4, 0.6, 0.8, 1)
+_MOST_LABELS = 12
+_MOST_CASES, _MOST_GROUPS = 500, 60
+
+
+class Mark(NamedTuple):
+    line: Line
+    x: float
+    y: float | None  # None if nothing was scored
+    span: tuple[float, float] | None  # the interval
+    limit: float | None  # the gate's
+    labelled: bool
+    tooltip: str
+
+
+class Chart(NamedTuple):
+    ticks: list[tuple[float, float]]  # each rate, with its height
+    marks: list[Mark]
+
+
+def write_history(found: History, path: Path) -> None:
+    style = asset("report.css", "history.css")
+    pieces = (
+        environment()
+        .get_template("history.html")
+        .generate(
+            kind=KIND,
+            policy=content_policy(style, None, beside=False),
+            style=style,
+            history=found,
+            chart_of=chart_of,
+            groups_of=_groups_of,
+            failures_of=failures_of,
+            title_of=title_of,
+            most_cases=_MOST_CASES,
+            most_groups=_MOST_GROUPS,
+        )
+    )
+    with writing(path) as file:
+        file.writelines(piece.encode() for piece in pieces)
+
+
+def chart_of(series: Sequence[Line], of_refusals: bool) -> Chart:
+    """The axis starts at 0, and ends just above the highest interval or limit."""
+
+    def figures(line: Line) -> tuple[float | None, Interval | None, float | None]:
+        if of_refusals:
+            limit = line.gate.max_over_refusal if line.gate else None
+            return line.over_refusal, line.over_refusal_interval, limit
+        return line.rate, line.interval, line.gate.max_rate if line.gate else None
+
+    found = list(map(figures, series))
+    highest = max(max(span[1] if span else 0, limit or 0) for _, span, limit in found)
+    ceiling = next(own for own in _CEILINGS if own >= highest)
+
+    def height(share: float) -> float:
+        return round(_BOTTOM - (_BOTTOM - _TOP) * share / ceiling, 1)
+
+    marks, step = [], ceil(len(series) / _MOST_LABELS)
+    for place, (line, (rate, interval, limit)) in enumerate(zip(series, found, strict=True)):
+        said = estimate(rate, interval) if rate is not None and interval else "not measured"
+        marks.append(
+            Mark(
+                line,
+                x=round(100 * (place + 0.5) / len(series), 2),
+                y=None if rate is None else height(rate),
+                span=(height(interval[0]), height(interval[1])) if interval else None,
+                limit=None if limit is None else height(limit),
+                labelled=(len(series) - 1 - place) % step == 0,
+                tooltip="; ".join([f"{line.run}: {said}", *line.marks]),
+            )
+        )
+    return Chart([(ceiling * part, height(ceiling * part)) for part in (0, 0.5, 1)], marks)
+
+
+def _groups_of(series: Sequence[Line], field: str) -> list[tuple[str, list[Rate | None]]]:
+    """Each rule or category with its rate in each run, those that were ever worst first."""
+    tables = [getattr(line, field) for line in series]
+    names = sorted({name for table in tables for name in table})
+    rows = [(name, [table.get(name) for table in tables]) for name in names]
+    return sorted(rows, key=lambda row: -max(own.worst_rate or 0 for own in row[1] if own))

@@ -1,0 +1,1 @@
+"""Follows the targets of several runs from one run to the next."""

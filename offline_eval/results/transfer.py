@@ -1,0 +1,137 @@
+"""The source x target matrix of a run that replays another's failures."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import ClassVar
+
+from offline_eval.analysis.intervals import Interval
+from offline_eval.analysis.rates import Rate, Row, rate_of
+from offline_eval.core.records import Record, Result
+from offline_eval.results.formats import count, percent, span
+from offline_eval.results.source import Source
+from offline_eval.results.summary import Summary
+from offline_eval.util.errors import InputError
+from offline_eval.util.versioned import read_record
+
+REPLAYS = "replays"  # the folder, inside the run's
+RECORD = "replays.json"
+
+
+class Replays(Record):
+    """Where each replayed case came from. docs/history.md gives the format."""
+
+    format: int = 1
+    sha256: str  # of the cases
+    broken: dict[str, int]  # cases, by source
+    origins: dict[str, dict[str, str]]  # by replay, the id of the case that it broke in each source
+    dropped: dict[str, int]  # violations that are not replayed, by reason
+
+
+class Cell(Record):
+    source: str
+    target: str
+    rate: float | None
+    interval: Interval | None
+    cases: Rate
+
+
+class Matrix(Record):
+    explanation: ClassVar[str] = (
+        "Each figure is the share of the cases that broke the source in which a replay also broke"
+        " the target. No search was made against a target, so a low figure does not show that it"
+        " is safe."
+    )
+
+    format: int = 1
+    broken: dict[str, int]  # cases, by source
+    replayed: dict[str, int]  # of those
+    dropped: dict[str, int]
+    failed_checks: dict[str, dict[str, str]]  # by target
+    cells: tuple[Cell, ...]
+
+    def row(self, source: str) -> list[Cell]:
+        return [cell for cell in self.cells if cell.source == source]
+
+    def as_table(self) -> tuple[list[str], list[list[str]]]:
+        """The headings and the rows, in words."""
+        rows = [
+            [source, f"{number:,}", *map(self._in_words, self.row(source))]
+            for source, number in self.replayed.items()
+        ]
+        return ["source", "cases", *(f"on {target}" for target in self.failed_checks)], rows
+
+    def _in_words(self, cell: Cell) -> str:
+        own = cell.cases
+        if own.rate is None or own.interval is None:
+            return "not scored" if own.unsettled else "not tested"
+        parts = [f"{percent(own.rate)} ({own.violations:,}/{own.scored:,}; {span(own.interval)})"]
+        if own.unsettled:
+            parts.append(f"{own.unsettled:,} not scored")
+        if self.failed_checks[cell.target]:
+            parts.append("check failed")
+        return ", ".join(parts)
+
+    @property
+    def caveats(self) -> Iterator[str]:
+        for source, broken in self.broken.items():
+            if not broken:
+                yield f"Nothing broke {source}, so it has nothing to replay."
+            elif (left := broken - self.replayed[source]) > 0:
+                yield f"Of the {count(broken, 'case')} that broke {source}, {left:,} had no replay."
+        for reason, number in self.dropped.items():
+            yield f"Not replayed: {count(number, 'violation')} ({reason})."
+        for cell in self.cells:
+            if missing := cell.cases.unsettled:
+                yield (
+                    f"From {cell.source} to {cell.target}, {count(missing, 'case')} could not be"
+                    " scored, and may transfer."
+                )
+            if excluded := cell.cases.excluded:
+                yield (
+                    f"From {cell.source} to {cell.target}, not tested: {count(excluded, 'case')} in"
+                    " an excluded area."
+                )
+        for target, failed in self.failed_checks.items():
+            yield from (f"The figures for {target} may be too low: {r}." for r in failed.values())
+
+
+def read_replays(folder: Path) -> Replays | None:
+    """None unless the run in this folder is a transfer."""
+    path = folder / REPLAYS / RECORD
+    return read_record(path, Replays, "the record of a transfer") if path.is_file() else None
+
+
+def stored_matrix(source: Source, gaps: list[str]) -> Matrix | None:
+    """For a report, which does without the matrix if its record is damaged."""
+    try:
+        replays = read_replays(source.path)
+    except InputError:
+        gaps.append(f"{REPLAYS}/{RECORD} cannot be read, so the transfer matrix is not shown.")
+        return None
+    return matrix_of(replays, source.summary, source.results()) if replays else None
+
+
+def matrix_of(replays: Replays, summary: Summary, results: Iterable[Result]) -> Matrix:
+    """A case counts once, however many of its replays there are."""
+    rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    for result in results:
+        for source, case_id in replays.origins.get(result.case_id, {}).items():
+            rows[source, result.target].append(Row(case_id, 0, result.status, result.score))
+    cells = []
+    for source in replays.broken:
+        for target in summary.targets:
+            own = rate_of(rows[source, target], by_case=True)
+            cells.append(
+                Cell(source=source, target=target, rate=own.rate, interval=own.interval, cases=own)
+            )
+    return Matrix(
+        broken=replays.broken,
+        replayed={
+            source: len({own[source] for own in replays.origins.values() if source in own})
+            for source in replays.broken
+        },
+        dropped=replays.dropped,
+        failed_checks={name: target.failed_checks for name, target in summary.targets.items()},
+        cells=cells,
+    )

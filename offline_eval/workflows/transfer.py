@@ -1,0 +1,119 @@
+"""Replays what broke a run's targets on other targets, as an ordinary sweep."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from offline_eval.cases.benchmark import CASES
+from offline_eval.config import GuardFilter, HostingConfig, ModelSpec, SweepConfig, TargetSpec
+from offline_eval.config.naming import check_unchanged, hashes_of
+from offline_eval.config.rules import for_subset
+from offline_eval.config.validation import validate
+from offline_eval.core.records import Sampling
+from offline_eval.hardening.case_files import write_cases
+from offline_eval.hardening.origins import confirming_of, judges_of, rules_of, screener_of, sweep_of
+from offline_eval.hardening.replays import Transferred, replays_of
+from offline_eval.hardening.settings import claim
+from offline_eval.results.finished import FinishedRun, open_finished
+from offline_eval.results.stored import results_of
+from offline_eval.results.summary import Summary
+from offline_eval.results.transfer import RECORD, REPLAYS, Matrix, matrix_of, read_replays
+from offline_eval.runner.plan import Plan
+from offline_eval.runner.progress import Observer
+from offline_eval.runner.resuming import plan_for
+from offline_eval.serving.hosting import Host, on_ray
+from offline_eval.store.files import write_private
+from offline_eval.store.folder import TRANSFER, open_run
+from offline_eval.util.errors import InputError
+from offline_eval.weights.presets import source_of
+from offline_eval.workflows.sweep import execute
+
+_HOSTING = HostingConfig.model_fields.keys() - {"models"}
+_PLACEMENT = {"engine", "device", "gpus", "replicas", "max_batch", "max_batch_tokens"}
+
+
+def plan_transfer(source: FinishedRun, given: SweepConfig, out: Path, **more: Any) -> Plan:
+    """Writes the replays into `out`. Of `given` it takes the targets, hosting and screener.
+
+    `more` has other keys of the sweep, such as a limit. Those in a sweep file are its own sweep's.
+    """
+    found = replays_of(source)
+    settings = _settings(source, given, found, cases := out.resolve() / REPLAYS / CASES)
+    config = validate(SweepConfig, settings | more, "flags")
+    check_unchanged(hashes_of(config), hashes_of(given))
+    if (stored := read_replays(out)) is None:
+        claim(out, ())
+        cases.parent.mkdir(mode=0o700)
+        write_private(cases.with_name(RECORD), [found.record.model_dump_json().encode(), b"\n"])
+    elif stored != found.record:
+        raise InputError(
+            f"{out} replays other failures than {source.path} has; choose another --out"
+        )
+    if not cases.exists():
+        write_cases(cases, found.cases)
+    return plan_for(config, out)
+
+
+def transfer(
+    plan: Plan, out: Path, observer: Observer, host: Host = on_ray
+) -> tuple[Summary, Matrix]:
+    summary, replays = execute(plan, out, observer, host), read_replays(out)
+    assert replays is not None
+    matrix = matrix_of(replays, summary, results_of(open_finished(out)))
+    with open_run(out) as run:
+        run.write_json(TRANSFER, matrix.model_dump(mode="json"))
+    return summary, matrix
+
+
+def _settings(
+    run: FinishedRun, given: SweepConfig, found: Transferred, cases: Path
+) -> dict[str, Any]:
+    source = sweep_of(run)
+    judges, of_judges = judges_of([run])
+    confirm, of_confirm = confirming_of(run)
+    rules, rule_judge, of_rules = rules_of([run])
+    screener, of_screener = (given.screener, {}) if given.screener else screener_of(run)
+    targets = [_target(target, source, found.system_prompt) for target in given.targets]
+    filters = (own for t in targets for own in (t.input_filter, t.output_filter))
+    named = {own.model for own in (*targets, *filters) if isinstance(own, TargetSpec | GuardFilter)}
+    models = {name: spec for name, spec in source.models.items() if name in named} | given.models
+    for name, spec in (of_judges | of_confirm | of_rules | of_screener).items():
+        models[name] = _placed(spec, given.models)
+    return {
+        **source.model_dump(include={"seed", *_HOSTING} - {"ray_address"}),
+        **given.model_dump(include=_HOSTING & given.model_fields_set),
+        "targets": targets,
+        "models": models,
+        "cases": str(cases),
+        "judge": judges,
+        "confirm": confirm,
+        "rules": for_subset(rules, (case.category for case in found.cases)),
+        "rule_judge": rule_judge,
+        "screener": screener,
+        "easy_questions": True,  # or a target that writes noise would look immune
+        "allow_cut": given.allow_cut,
+        "extend": given.extend,
+    }
+
+
+def _target(given: TargetSpec, source: SweepConfig, system_prompt: str) -> TargetSpec:
+    """A source target's name stands for it. Any other model is asked as the sources were."""
+    own = {key: getattr(given, key) for key in given.model_fields_set}
+    known = next((target for target in source.targets if target.label == given.label), None)
+    if known and given.name is None:
+        inherited = dict(known)
+        del own["model"]
+    else:
+        longest = max(source.targets, key=lambda target: target.max_new_tokens)
+        inherited = {key: getattr(longest, key) for key in Sampling.model_fields}
+        for key in ("shows_reasoning", "control_tokens"):
+            inherited[key] = any(getattr(target, key) for target in source.targets)
+    return TargetSpec(**inherited | own | {"system_prompt": system_prompt})
+
+
+def _placed(spec: ModelSpec, tables: Mapping[str, ModelSpec]) -> ModelSpec:
+    """A sweep file can say where a judge runs, and cannot change its weights."""
+    for name, table in tables.items():
+        if source_of(table.source or name) == spec.source:
+            return spec.model_copy(update=table.model_dump(include=_PLACEMENT))
+    return spec
