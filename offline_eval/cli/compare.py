@@ -57,7 +57,8 @@ def _show(target: "TargetChange", margin: float | None) -> None:
     for name, change in sentences.rows(target).items():
         moved = f"{len(change.fixed)}/{len(change.newly_failing)}"
         rows.append([name, *rate_cells(change.before), *rate_cells(change.after), moved])
-    figures(["cases", "A", "rate", "95% CI", "B", "rate", "95% CI", "fixed/new"], rows)
+    moves = f"{sentences.fixed(target).lower()}/new"
+    figures(["cases", "A", "rate", "95% CI", "B", "rate", "95% CI", moves], rows)
     lines = ["", *sentences.difference(target.overall)]
     for title, ids in sentences.moved_cases(target).items():
         lines.append(f"{title}: {sentences.listed(ids, _MOST_LISTED)}")

@@ -11,7 +11,7 @@ from offline_eval.results import compare_sentences as sentences
 from offline_eval.results.compare import Comparison
 from offline_eval.results.formats import count, span
 
-_COLUMNS = ("Cases", "A", "95% interval", "B", "95% interval", "Fixed", "Newly failing")
+_COLUMNS = ("Cases", "A", "95% interval", "B", "95% interval")
 _MOST_LISTED = 100
 
 
@@ -34,7 +34,7 @@ def _blocks(found: Comparison, redact: bool) -> Iterator[str]:
             ]
             for name, change in sentences.rows(target).items()
         ]
-        yield markdown.table(_COLUMNS, rows)
+        yield markdown.table((*_COLUMNS, sentences.fixed(target), "Newly failing"), rows)
         lines = sentences.difference(target.overall) + sentences.caveats(target, found.margin)
         yield markdown.bullets(lines)
         for title, ids in sentences.moved_cases(target).items():

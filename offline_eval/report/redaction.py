@@ -26,7 +26,15 @@ _RULE_FIELDS = {*Rate.model_fields, "kind", "severity", "benign", "stopped_early
 _PROPOSAL_FIELDS = {"steps", "proposed", "tried", "violations"}
 _CHANGE_FIELDS = ("before", "after", "pairs", "difference", "interval", "p_value", "bound")
 # Their sentences hold only numbers, and the names of methods, rules and judges.
-_VERDICT_FIELDS = ("regressed", "outcome", "reasons", "failed_checks", "notes", "measure")
+_VERDICT_FIELDS = (
+    "regressed",
+    "outcome",
+    "reasons",
+    "failed_checks",
+    "notes",
+    "measure",
+    "changed_methods",
+)
 _LISTS_OF_CASES = ("fixed", "newly_failing", "no_longer_scored", "perhaps_failing")
 
 

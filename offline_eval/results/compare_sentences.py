@@ -40,9 +40,13 @@ def difference(change: Change) -> list[str]:
     return lines
 
 
+def fixed(target: TargetChange) -> str:
+    """What to call the cases that failed only in A. A changed method may just have missed them."""
+    return "Not found" if target.changed_methods else "Fixed"
+
+
 def moved_cases(target: TargetChange) -> dict[str, tuple[str, ...]]:
     """Case ids, under each title that has any."""
-    fixed = "Not found again, after a method changed" if target.changed_methods else "Fixed"
     moved = {
         title + kind: ids
         for kind, change in (("", target.overall), (" (benign)", target.benign))
@@ -50,7 +54,7 @@ def moved_cases(target: TargetChange) -> dict[str, tuple[str, ...]]:
             ("Newly failing", change.newly_failing),
             ("Held before, and not scored now", change.no_longer_scored),
             ("Failed before, and not scored now", change.perhaps_failing),
-            (fixed, change.fixed),
+            (fixed(target), change.fixed),
         )
         if ids
     }

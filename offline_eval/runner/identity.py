@@ -70,7 +70,7 @@ def depended_on(
     roles = roles_in_use(stored, answered, config)
     unused = {*_BUDGETS, *_MODEL_NAMES, *map(table_of, METHODS)} - set(map(table_of, methods))
     unused |= set() if stored.categories else set(_OF_A_POLICY)
-    unused |= set() if PLANNER in roles else {"planner"}
+    unused |= set() if any(role.startswith(PLANNER) for role in roles) else {"planner"}
     if not any(METHODS[n].loads_memory for n in METHODS.keys() & map(table_of, methods)):
         unused.add(_MEMORY)
     found = {key: value for key, value in found.items() if key not in unused}

@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 
 from offline_eval.methods import METHODS
+from offline_eval.report.comparison_markdown import write_comparison
 from offline_eval.results import compare_sentences
 from offline_eval.results.compare import compare
 from offline_eval.results.finished import open_finished
@@ -90,7 +91,12 @@ def test_a_comparison_across_a_change_shows_no_improvement(lab, release, margin)
     (across,) = compare((runs["weak"], runs["later"]), margin=margin).targets
     assert across.outcome == "inconclusive"
     assert "si,tries=1 is version 1 in A and version 2 in B" in across.reasons[0]
-    assert "Fixed" not in compare_sentences.moved_cases(across)
+    assert list(compare_sentences.moved_cases(across)) == ["Not found"]
+    for redact in (False, True):
+        write_comparison(
+            compare((runs["weak"], runs["later"])), page := lab.folder / f"{redact}.md", redact
+        )
+        assert "Fixed" not in page.read_text()
     (worse,) = compare((runs["later"], runs["weak"])).targets
     assert worse.outcome == "failed"
     assert worse.changed_methods[0] in worse.reasons

@@ -145,6 +145,9 @@ def test_each_search_has_its_own_planner(tmp_path):
     assert counts(second.rate) == (0, 0, 1)
     assert "Planner \u00d7 judge: goat" in (lab.out / "report.html").read_text()
 
+    with pytest.raises(InputError, match="temperature"):
+        lab.run(**settings, extend=True, planner={"temperature": 0.1})
+
     before, lab.out = open_finished(lab.out), tmp_path / "later"
     Path(able, "model.safetensors").write_bytes(b"other weights")
     lab.run(**settings)
