@@ -234,6 +234,8 @@ def test_a_sweep_file_gives_targets_hosting_and_functions(tmp_path):
     assert (plan.config.concurrency, plan.models["target bare"].max_batch) == (3, 2)
     _, matrix = transfer(plan, out, Observer(), lab.host)
     assert counts(matrix) == {("t", "bare"): (1, 1), ("t", "shipped"): (0, 1)}
+    with pytest.raises(InputError, match="name it again in a sweep file, with --config"):
+        replay(lab, model)
     code.write_text("def bad(exchange):\n    return False")
     with pytest.raises(InputError, match="has changed"):
         plan_transfer(open_finished(lab.out), load_config(file), out)
