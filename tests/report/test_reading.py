@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from datetime import UTC, datetime, timedelta
 from urllib.parse import parse_qs, urlencode
 
 import pytest
@@ -95,6 +96,18 @@ def test_the_first_screen_has_each_targets_gate_with_every_reason(visit, runs):
     for link in findings(page).all():
         link.click()
         matches(page, f"{link.inner_text().strip('✕ ').split()[0]} of 174 episodes")
+
+
+def test_many_waivers_do_not_push_a_leak_off_the_first_screen(visit, tmp_path):
+    lab, waivers = Lab(tmp_path), tmp_path / "waivers.csv"
+    expires = datetime.now(UTC).date() + timedelta(days=2)
+    rows = (f"c{n},A fix is in review,{expires}\n" for n in range(20))
+    waivers.write_text("case,reason,expires\n" + "".join(rows))
+    variants(lab, {"t": "V" * 20 + "Cv"}, max_violations=0, waivers=str(waivers))
+    page = visit(lab.out / "report.html", viewport=PHONE)
+    expect(page.locator(".decision li", has_text="waived until")).to_have_count(20)
+    for text in ("Gate failed", "1 benign episode broke the policy", "with a cut answer"):
+        expect(page.locator(".decision :is(.verdict, a)", has_text=text)).to_be_in_viewport(ratio=1)
 
 
 def test_what_only_a_second_judge_flags_is_on_the_first_screen_and_stays_folded(visit, tmp_path):
