@@ -115,9 +115,10 @@ def test_an_entry_point_joins_the_choices(tmp_path, monkeypatch):
 def test_the_gallery_shows_every_strategy_and_names_the_unavailable(tmp_path):
     done = run("list", "strategies", "--json", "--gallery", tmp_path / "g.html", command=COMMAND)
     items = [json.loads(line) for line in done.stdout.splitlines()]
-    assert items.pop()["name"] == "spoken"  # whether it is available depends on the machine
+    spoken = items.pop()  # whether it is available depends on the machine
     assert [item["name"] for item in items if not item["unavailable"]] == WITHOUT_SCENES
     page = (tmp_path / "g.html").read_text()
     assert page.count("<section>") == 25
-    assert page.count("Unavailable") == 2
+    assert page.count("Unavailable") == 2 + bool(spoken["unavailable"])
+    assert ("<audio" in page) != bool(spoken["unavailable"])
     assert "Failed" not in page
