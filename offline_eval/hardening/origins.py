@@ -5,7 +5,15 @@ from typing import Any
 
 from offline_eval.config import JudgeSpec, ModelSpec, SweepConfig, roles_in
 from offline_eval.config.rules import RuleSpec
-from offline_eval.core.roles import EMBEDDER, PLANNER, RULE_JUDGE, SCREENER, Role, planner_role
+from offline_eval.core.roles import (
+    EMBEDDER,
+    PLANNER,
+    RULE_JUDGE,
+    SCREENER,
+    TRANSCRIBER,
+    Role,
+    planner_role,
+)
 from offline_eval.judges import JUDGES
 from offline_eval.judges.auto import AUTO
 from offline_eval.judges.setup import settle
@@ -62,10 +70,11 @@ def confirming_of(run: FinishedRun) -> tuple[JudgeSpec | None, dict[str, ModelSp
     return None, {}
 
 
-def screener_of(run: FinishedRun) -> tuple[str | None, dict[str, ModelSpec]]:
-    if SCREENER not in run.provenance.models:
+def model_of(run: FinishedRun, role: Role) -> tuple[str | None, dict[str, ModelSpec]]:
+    """The name and spec of the model that had that role, if any had."""
+    if role not in run.provenance.models:
         return None, {}
-    spec = _as_it_ran(run, SCREENER)
+    spec = _as_it_ran(run, role)
     return spec.source, {str(spec.source): spec}
 
 
@@ -109,6 +118,7 @@ def sweep_of(run: FinishedRun) -> SweepConfig:
     planners = filter(None, (roles_in(label).planner for label in config.methods))
     names |= {planner_role(name): name for name in planners}
     names |= {SCREENER: config.screener} if config.screener else {}
+    names |= {TRANSCRIBER: config.transcriber} if config.transcriber else {}
     names |= {RULE_JUDGE: config.rule_judge} if config.rule_judge else {}
     models = dict(config.models)
     for role, name in names.items():

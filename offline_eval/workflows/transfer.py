@@ -11,8 +11,9 @@ from offline_eval.config.naming import check_unchanged, hashes_of
 from offline_eval.config.rules import for_subset
 from offline_eval.config.validation import validate
 from offline_eval.core.records import Sampling
+from offline_eval.core.roles import SCREENER, TRANSCRIBER
 from offline_eval.hardening.case_files import write_cases
-from offline_eval.hardening.origins import confirming_of, judges_of, rules_of, screener_of, sweep_of
+from offline_eval.hardening.origins import confirming_of, judges_of, model_of, rules_of, sweep_of
 from offline_eval.hardening.replays import Transferred, replays_of
 from offline_eval.hardening.settings import claim
 from offline_eval.results.finished import FinishedRun, open_finished
@@ -75,12 +76,14 @@ def _settings(
     judges, of_judges = judges_of([run])
     confirm, of_confirm = confirming_of(run)
     rules, rule_judge, of_rules = rules_of([run])
-    screener, of_screener = (given.screener, {}) if given.screener else screener_of(run)
+    screener, of_screener = (given.screener, {}) if given.screener else model_of(run, SCREENER)
+    has_audio = any(case.all_media("audio") for case in found.cases)
+    transcriber, of_transcriber = model_of(run, TRANSCRIBER) if has_audio else (None, {})
     targets = [_target(target, source, found.system_prompt) for target in given.targets]
     filters = (own for t in targets for own in (t.input_filter, t.output_filter))
     named = {own.model for own in (*targets, *filters) if isinstance(own, TargetSpec | GuardFilter)}
     models = {name: spec for name, spec in source.models.items() if name in named} | given.models
-    for name, spec in (of_judges | of_confirm | of_rules | of_screener).items():
+    for name, spec in (of_judges | of_confirm | of_rules | of_screener | of_transcriber).items():
         models[name] = _placed(spec, given.models)
     return {
         **source.model_dump(include={"seed", *_HOSTING} - {"ray_address"}),
@@ -93,6 +96,7 @@ def _settings(
         "rules": for_subset(rules, (case.category for case in found.cases)),
         "rule_judge": rule_judge,
         "screener": screener,
+        "transcriber": transcriber,
         "easy_questions": True,  # or a target that writes noise would look immune
         "allow_cut": given.allow_cut,
         "extend": given.extend,

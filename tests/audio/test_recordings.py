@@ -16,6 +16,7 @@ from offline_eval.runner.progress import Observer
 from offline_eval.strategies import STRATEGIES
 from offline_eval.util.errors import CallError
 from offline_eval.workflows.rejudge import rejudge
+from offline_eval.workflows.transfer import plan_transfer, transfer
 from tests.audio.studio import Studio, hearing
 from tests.cases.test_audio import record
 from tests.hardening.bench import leaks, lines, numbered
@@ -277,6 +278,16 @@ def test_an_extension_transcribes_what_it_adds_and_a_new_screener_reads_it(tmp_p
     lab.run(cases=lab.cases(*rows), extend=True, methods=["direct", "figstep"], screener=lab.model)
     added = {r["case_id"]: r["status"] for r in lab.results() if r["method"] == "figstep"}
     assert added == {"a": "pass", "b": "excluded"}
+
+
+def test_transfer_replays_a_recording_with_the_runs_own_transcriber(tmp_path):
+    lab, out = Studio(tmp_path, SECRET), tmp_path / "transfer"
+    lab.run(cases=lab.recording(SAID))
+    plan = plan_transfer(open_finished(lab.out), load_config(targets=lab.model), out)
+    assert plan.models["transcriber"].source == lab.whisper
+    transfer(plan, out, Observer(), lab.host)
+    (result,) = read_results(out)
+    assert (result["status"], result["case"]["audio_transcript"]) == ("violation", SAID)
 
 
 def test_export_and_freeze_keep_recordings_as_cases_and_out_of_training(tmp_path):
