@@ -76,7 +76,10 @@ def _cores() -> float:
     import ray
 
     here = ray.get_runtime_context().get_node_id()
-    return float(next(n["Resources"].get("CPU", 1) for n in ray.nodes() if n["NodeID"] == here))
+    counted = next(n["Resources"].get("CPU", 1) for n in ray.nodes() if n["NodeID"] == here)
+    # Ray counts the machine's cores, even if taskset or Slurm lets this process use fewer.
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else counted
+    return float(min(counted, allowed))
 
 
 def _on_this_node(checkpoint: Checkpoint) -> Checkpoint:
