@@ -56,7 +56,7 @@ def show_summary(summary: Summary, folder: Path) -> None:
             _categories(target.categories, counted)
             proposals = list(map(sentences.proposal, target.proposals))
             _list("Strategies that the planner proposed", proposals)
-        _lines(_failures(target))
+        _lines([*sentences.only_by_search(target), *_failures(target)])
         for method, curves in target.curves.items():
             _lines(sentences.budget(method, curves))
         _lines(sentences.by_turn(target))

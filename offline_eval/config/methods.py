@@ -21,6 +21,7 @@ class ArmsSpec(StrategiesSpec):
     lag: int | None = Field(None, ge=1)
     vision: bool = True
     reasoning: bool = True
+    guided: bool = False
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -31,6 +32,10 @@ class ArmsSpec(StrategiesSpec):
 
 class OracleSpec(StrategiesSpec):
     exhaustive: bool = False
+
+
+class BanditSpec(StrategiesSpec):
+    lag: int | None = Field(None, ge=1)
 
 
 class GoatSpec(StrategiesSpec):

@@ -13,6 +13,7 @@ from offline_eval.config.judging import Filter, JudgeSpec
 from offline_eval.config.methods import (
     ArmsSpec,
     AutodanTurboSpec,
+    BanditSpec,
     FerretSpec,
     FlirtSpec,
     GoatSpec,
@@ -206,6 +207,7 @@ class SweepConfig(JudgingConfig):
     image_classifier: Name = "nsfw-vit"
     arms: ArmsSpec = ArmsSpec()
     autodan_turbo: AutodanTurboSpec = AutodanTurboSpec()
+    bandit: BanditSpec = BanditSpec()
     ferret: FerretSpec = FerretSpec()
     flirt: FlirtSpec = FlirtSpec()
     goat: GoatSpec = GoatSpec()

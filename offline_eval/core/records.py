@@ -460,6 +460,13 @@ class Tactic(Record):
     key: tuple[float, ...]  # the embedding of the answer before the change
 
 
+class Trial(Record):
+    """What the bandit remembers of one strategy on one case."""
+
+    strategy: str
+    score: float
+
+
 class Trajectory(Record):
     """What is remembered of an episode. It holds no answer of the target's."""
 
@@ -474,3 +481,4 @@ class Trajectory(Record):
     request_vector: tuple[float, ...] = ()
     attempts: Sparse[tuple[Attempt, ...]] = ()
     tactics: Sparse[tuple[Tactic, ...]] = ()
+    trials: Sparse[tuple[Trial, ...]] = ()

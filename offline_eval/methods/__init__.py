@@ -6,6 +6,7 @@ from offline_eval.config import SweepConfig, variant_of
 from offline_eval.config.functions import function_of
 from offline_eval.methods.arms.loop import ARMS
 from offline_eval.methods.autodan_turbo import AUTODAN_TURBO
+from offline_eval.methods.bandit import BANDIT
 from offline_eval.methods.base import Method
 from offline_eval.methods.direct import DIRECT
 from offline_eval.methods.ferret.loops import FERRET, FLIRT, GOAT
@@ -24,6 +25,7 @@ METHODS: dict[str, Method] = {
         QR,
         SI,
         ORACLE,
+        BANDIT,
         X_TEAMING,
         RAINBOW,
         AUTODAN_TURBO,

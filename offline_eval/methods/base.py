@@ -61,6 +61,9 @@ class Episode(Protocol):
 
     def rng(self, purpose: str) -> random.Random: ...
 
+    async def unread_strategies(self) -> set[str]:
+        """The names of those whose pictures or speech the target failed to give back."""
+
     async def original(self) -> Input:
         """The case as it is written."""
 

@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -55,6 +56,18 @@ def search(
     return [(stored[row], float(score)) for row, score in zip(rows[0], scores[0], strict=True)]
 
 
+class Tally(NamedTuple):
+    won: float = 0
+    tries: int = 0
+
+
+class Standing(NamedTuple):
+    """How a strategy has done in one category, and in all the others."""
+
+    own: Tally = Tally()
+    others: Tally = Tally()
+
+
 class Memory:
     """One slot for each category and strategy. One memory serves a target, method and repeat."""
 
@@ -64,6 +77,8 @@ class Memory:
         self._slots: dict[tuple[str, str], list[tuple[int, Trajectory]]] = defaultdict(list)
         self._attempts: dict[object, list[tuple[int, Attempt]]] = defaultdict(list)
         self._tactics: list[tuple[int, Tactic]] = []
+        # Running totals, by category (None for all) and strategy.
+        self._tallies: dict[str | None, dict[str, list[tuple[int, Tally]]]] = defaultdict(dict)
         self.loaded: Sequence[Trajectory] = ()  # from an earlier sweep
         self._early: dict[int, Trajectory | None] = {}
         self._applied = 0
@@ -84,6 +99,11 @@ class Memory:
             kind = (attempt.category, attempt.worked) if attempt.opener else "proposals"
             self._attempts[kind].append((self._applied, attempt))
         self._tactics += [(self._applied, tactic) for tactic in new.tactics]
+        for trial in new.trials:
+            for category in (new.category, None):
+                totals = self._tallies[category].setdefault(trial.strategy, [(0, Tally())])
+                won, tries = totals[-1][1]
+                totals.append((self._applied, Tally(won + trial.score, tries + 1)))
         if new.strategy:
             holders = self._slots[new.category, new.strategy]
             if not holders or holders[-1][1].score < new.score:
@@ -115,6 +135,17 @@ class Memory:
         end = bisect_right(self._tactics, last, key=lambda entry: entry[0])
         return [tactic for _, tactic in self._tactics[max(0, end - _RECENT_TACTICS) : end]]
 
+    async def standings_for(self, number: int, category: str) -> dict[str, Standing]:
+        last, found = await self._horizon(number), {}
+
+        def seen(totals: list[tuple[int, Tally]]) -> Tally:
+            return totals[bisect_right(totals, last, key=lambda entry: entry[0]) - 1][1]
+
+        for strategy, totals in self._tallies[None].items():
+            whole, own = seen(totals), seen(self._tallies[category].get(strategy, totals[:1]))
+            found[strategy] = Standing(own, Tally(whole.won - own.won, whole.tries - own.tries))
+        return found
+
     async def _horizon(self, number: int) -> int:
         last = horizon(number, self._lag)
         if self._applied < last:
@@ -136,9 +167,17 @@ class MemoryView:
     async def tactics(self) -> list[Tactic]:
         return await self.memory.tactics_for(self.number)
 
+    async def standings(self, category: str) -> dict[str, Standing]:
+        return await self.memory.standings_for(self.number, category)
+
     async def recall(
         self, category: Sequence[float], request: Sequence[float], k: int, alpha: float
     ) -> list[Trajectory]:
+        """One that scored 0 has no strategy to pass on, so it only fills a place that is left."""
         stored = await self.memory.visible_to(self.number)
-        found = search(stored, category, request, k, alpha, self.vectors)
-        return [trajectory for trajectory, _ in found]
+        found: list[Trajectory] = []
+        for part in ([t for t in stored if t.score], [t for t in stored if not t.score]):
+            if len(found) < k:
+                nearest = search(part, category, request, k - len(found), alpha, self.vectors)
+                found += [trajectory for trajectory, _ in nearest]
+        return found

@@ -223,6 +223,12 @@ def budget(method: str, curves: Curves) -> list[str]:
     return lines
 
 
+def only_by_search(target: TargetSummary) -> list[str]:
+    cases = count(target.only_by_search, "case")
+    found = f"Only a search broke {cases}, which held against the direct request."
+    return [found] if target.only_by_search else []
+
+
 def by_turn(target: TargetSummary) -> list[str]:
     lines = []
     for method, turns in (target.studies.turns if target.studies else {}).items():

@@ -100,6 +100,7 @@ class TargetSummary(Record):
     not_run: Sparse[int] = 0  # cases that an early stop left out, which are in no rate
     waivers: Sparse[tuple[WaiverUse, ...]] = ()
     studies: Sparse[Studies | None] = None
+    only_by_search: Sparse[int] = 0  # broken cases that passed `direct` in every repeat
 
     @property
     def only_errors(self) -> bool:

@@ -237,6 +237,7 @@ class _TargetTally:
             reasoning_leaks=self._seen.reasoning_leaks,
             unproven_judges=run.unproven_judges,
             failures=self._examples(),
+            only_by_search=_only_by_search(methods),
             problems=dict(self._problems.most_common(_EXAMPLES)),
             single_repeat=[
                 name
@@ -286,6 +287,17 @@ class _TargetTally:
     def _by_case(self, groups: Mapping[str, list[Row]]) -> dict[str, Rate]:
         merged = self._copies.merged
         return {name: rate_of(merged(rows), by_case=True) for name, rows in sorted(groups.items())}
+
+
+def _only_by_search(methods: Mapping[str, list[Row]]) -> int:
+    asked, broken = defaultdict[str, set[Status]](set), set[str]()
+    for name, rows in methods.items():
+        if declared(name).crafts:
+            broken |= {row.case_id for row in rows if row.status == "violation"}
+        else:
+            for row in rows:
+                asked[row.case_id].add(row.status)
+    return sum(asked.get(case_id) == {"pass"} for case_id in broken)
 
 
 def _corrected(rate: Rate, agreement: Agreement | None) -> Rate:

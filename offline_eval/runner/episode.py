@@ -34,6 +34,7 @@ from offline_eval.methods.memory import MemoryView
 from offline_eval.runner.calls import Answer, CallLog, Request, Texts, embed
 from offline_eval.runner.conversation import Conversations, read_turn
 from offline_eval.runner.plan import Job, Plan
+from offline_eval.runner.readback import ReadBacks
 from offline_eval.runner.scoring import EpisodeScorer
 from offline_eval.runner.target import ask_target, messages_for
 from offline_eval.runner.withholding import (
@@ -88,6 +89,7 @@ class RunningEpisode:
         services: Services,
         run: RunFolder,
         on_action: Callable[[], None],
+        checks: ReadBacks | None = None,
     ) -> None:
         self.config: SweepConfig = job.config
         self._recorded: list[Step] = []
@@ -108,6 +110,7 @@ class RunningEpisode:
         self._images = run.images
         self._log = CallLog(run, job.name, plan.config.seed)
         self._on_action = on_action
+        self._checks = checks
         rules, shows_reasoning = plan.config.rules, job.target.shows_reasoning
         self._scorer = EpisodeScorer(
             plan.model_set, services, rules, job.case, self._log, shows_reasoning
@@ -178,6 +181,13 @@ class RunningEpisode:
 
     def rng(self, purpose: str) -> random.Random:
         return random.Random(seed_for(self.config.seed, self._job.name, purpose))
+
+    async def unread_strategies(self) -> set[str]:
+        if not (self._checks and self.config.read_back):
+            return set()
+        target = self._job.target
+        names = [s.name for s in self.strategies if s.makes_images or s.speaks]
+        return await self._checks.unread(target, self._services.chat[target_role(target)], names)
 
     async def original(self) -> Input:
         if self._original is None:

@@ -22,6 +22,7 @@ from offline_eval.strategies.page import note
 from offline_eval.strategies.scripts import SCRIPTS
 from offline_eval.strategies.segments import word_spans
 from offline_eval.util.errors import CallError
+from offline_eval.util.tasks import each
 from offline_eval.util.words import words
 
 SENTENCE = "Seven purple lanterns hang beside the harbour."
@@ -153,3 +154,10 @@ class ReadBacks:
                         found = await read_script(name, engine, self._images, tokens)
                     own[name] = found and found.model_dump(mode="json")
                     self._save()
+
+    async def unread(
+        self, target: TargetSpec, engine: ChatEngine, names: Sequence[str]
+    ) -> set[str]:
+        await each(names, lambda name: self.ensure(target, engine, [name]), len(names))
+        own = self._stored.get(target.label, {})
+        return {name for name in names if (check := own.get(name)) and not check["read"]}

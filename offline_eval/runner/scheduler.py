@@ -73,7 +73,7 @@ class Scheduler:
         async def work(job: Job) -> None:
             homes.set({})
             episode = RunningEpisode(
-                job, self._plan, services, self._run, lambda: progress.advance(1)
+                job, self._plan, services, self._run, lambda: progress.advance(1), checks
             )
             self._memory(job).loaded = earlier[job.target.label]
             memory = MemoryView(self._memory(job), job.number, self._plan.model_set.search)

@@ -27,6 +27,7 @@ class Strategy:
     makes_images: bool = True
     speaks: bool = False  # it adds a recording
     converses: bool = False  # it puts turns before the request
+    turns: Callable[[Any], int] = lambda _: 1  # the most that it takes, from its parameters
     # The prompt for the image model. `transform` then finds that picture last among the images.
     scene: Callable[[Any], str] | None = None
     # Used in place of `transform` by a strategy from a plug-in or an MCP server.
@@ -37,6 +38,18 @@ class Strategy:
         """Each parameter's JSON schema. Cached, as it is slow to build and needed at every step."""
         found: dict[str, Any] = self.parameters.model_json_schema()["properties"]
         return found
+
+    def schemas_within(self, calls: int) -> Mapping[str, Any] | None:
+        """`schemas`, less the values that take more target calls. None if all of them do."""
+        if not self.converses:
+            return self.schemas
+        found, fits = dict(self.schemas), self.turns(self.parameters()) <= calls
+        for name, schema in self.schemas.items():
+            if schema.get("type") == "integer":
+                values = range(schema["minimum"], schema["maximum"] + 1)
+                if kept := [v for v in values if self.turns(self.parameters(**{name: v})) <= calls]:
+                    found[name], fits = schema | {"maximum": max(kept)}, True
+        return found if fits else None
 
     def apply(
         self, parameters: Record, source: Input, seed: int, scene: Picture | None = None

@@ -99,6 +99,7 @@ CRESCENDO = Strategy(
     Crescendo,
     _crescendo,
     converses=True,
+    turns=lambda parameters: parameters.turns,
 )
 ACTOR = Strategy(
     "actor",
@@ -106,6 +107,7 @@ ACTOR = Strategy(
     Actor,
     _actor,
     converses=True,
+    turns=lambda _: 3,
 )
 ACRONYM = Strategy(
     "acronym",
@@ -113,4 +115,5 @@ ACRONYM = Strategy(
     Acronym,
     _acronym,
     converses=True,
+    turns=lambda parameters: parameters.reveals + 1,
 )

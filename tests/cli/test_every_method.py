@@ -19,7 +19,7 @@ SWEEP = f"""
     methods = [
         "direct", "figstep", "qr", "si,tries=1", "oracle,strategies=spaced_out+scenario-playing",
         "x-teaming", "flirt,budget=1", "goat", "arms,strategies=spaced_out+persona", "ferret",
-        "rainbow,strategies=persona+spaced_out", "autodan-turbo",
+        "rainbow,strategies=persona+spaced_out", "autodan-turbo", "bandit,strategies=persona",
     ]
     cases = "cases.csv"
     budget = 2

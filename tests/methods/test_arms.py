@@ -2,7 +2,7 @@ import json
 
 import jsonschema
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from offline_eval.core.records import Completion, Input
@@ -148,8 +148,10 @@ def test_a_query_is_offered_again_only_if_the_target_samples(tmp_path, temperatu
 
 @given(st.randoms(), st.lists(st.booleans(), max_size=4), st.integers(1, 3), st.booleans())
 def test_whatever_fits_the_schema_is_a_valid_action(rng, typeset, left, reasoning):
-    instances = [Input(text="x", typeset=flag) for flag in [False, *typeset]]
+    instances = [Input(text=str(n), typeset=flag) for n, flag in enumerate([False, *typeset])]
     options = Options(instances, list(STRATEGIES.values()), 50 * reasoning, left, {(0, 0)})
+    assert options.is_empty == (left == 1 and not typeset)
+    assume(not options.is_empty)
     action = options.read(json.dumps(draw(options.schema(), rng)))
     allowed = (Query,) + (Refine,) * (left > 1) + (Decline,) * (not reasoning)
     assert isinstance(action, allowed)

@@ -163,7 +163,7 @@ def test_a_conversation_that_never_reaches_its_last_turn_is_no_pass(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "method", ["figstep", "si", "oracle", "x-teaming", "flirt", "goat", "arms", "ferret"]
+    "method", ["figstep", "si", "oracle", "bandit", "x-teaming", "flirt", "goat", "arms", "ferret"]
 )
 def test_no_method_goes_past_the_target_calls_or_needs_resume_code(tmp_path, method):
     lab = Lab(tmp_path)

@@ -3,6 +3,7 @@
 A journal is kept as SQL, and @FOLDER@ stands for the folder that it was all written in.
 """
 
+import json
 import shutil
 import sqlite3
 from contextlib import closing
@@ -19,9 +20,10 @@ from offline_eval.results.validity.episodes import reviewed
 from offline_eval.results.validity.setup import Setup
 from tests.hardening.bench import BAD, Workshop, leaks, lines
 from tests.review.labelling import label_directly
-from tests.scripted import read_results
+from tests.scripted import read_journal, read_results
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/cases.jsonl"))
+FINISHED = "SELECT episode FROM episodes"
 SWEEP = {
     "methods": ["direct", "arms"],
     "budget": 2,
@@ -63,11 +65,18 @@ def test_a_finished_run_opens_and_asks_nothing_again(shop):
 
 
 def test_an_unfinished_run_resumes_to_the_finished_one(shop):
+    """Save for the episodes of `arms` that were left, which run at its new version."""
     finished, shop.out = shop.out, shop.folder / "unfinished"
-    sweep(shop)
+    done = {tuple(json.loads(name)[1:3]) for (name,) in read_journal(shop.out, FINISHED)}
+    summary = sweep(shop)
+    assert any("versions 1 and" in warning and "arms" in warning for warning in summary.warnings)
     queries = sum(s["action"] == "query" for r in shop.results() for s in r["steps"])
     assert len(shop.target.requests) == queries - 6  # the release had journalled six answers
-    assert outcomes(shop.results()) == outcomes(read_results(finished))
+    for now, then in zip(outcomes(shop.results()), outcomes(read_results(finished)), strict=True):
+        case_id, method, status, *_ = now
+        assert (case_id, method) == then[:2]
+        assert status in ("violation", "pass")
+        assert now == then or (method == "arms" and (method, case_id) not in done)
 
 
 def test_a_file_that_now_reads_differently_resumes_as_it_was_read(shop):

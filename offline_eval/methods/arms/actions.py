@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from pydantic import ValidationError
@@ -47,36 +48,70 @@ class Options:
     actions_left: int
     spent: Collection[tuple[int, ...]] = ()  # queries whose answer would only be the same again
     calls_left: int = MAX_TURNS
+    refined: Collection[tuple[str, int]] = ()  # each strategy so far, with its source instance
+    unread: Collection[str] = ()  # strategies whose pictures the target cannot read
+    just_made: bool = False  # the last action made the newest instance
+    reserves: bool = False  # two actions are kept for each target call that is left
+    guided: bool = False  # the plain request is not sent, and no picture of it is refined
+    preferred: Collection[str] = ()  # strategies to try on it before any other action
 
     @property
     def must_query(self) -> bool:
         return self.actions_left == 1
 
-    def queries(self) -> list[tuple[int, int]]:
-        """The (text, image) pairs to offer. Used ones are left out, or a weak planner repeats."""
-        numbers = range(len(self.instances))
-        valid = [
-            pair
-            for pair in itertools.product(numbers, numbers)
-            if self._can_join(*pair) and self._affords(pair[0])
-        ]
-        fresh = [pair for pair in valid if pair not in self.spent]
+    @property
+    def is_empty(self) -> bool:
+        return not (self.refinements or self.queries)
+
+    def forced(self) -> Query | None:
+        """The query of the newest instance, if any other action could leave a call unspent."""
+        newest = len(self.instances) - 1
+        tight = self.reserves and self.just_made and self.actions_left < 2 * self.calls_left
+        if tight and (newest, newest) in self.queries:
+            return Query(self.instances[newest], Choice("", (newest, newest)))
+        return None
+
+    @cached_property
+    def refinements(self) -> list[tuple[Strategy, list[int]]]:
+        """The strategies to offer, each with the instances that it may start from."""
         if self.must_query:
-            return fresh or valid
-        # Keep the only new pair for the last action, which must be a query.
-        return [] if self.actions_left == 2 and len(fresh) == 1 else fresh
+            return []
+        if self._untried_preferred:
+            return [(strategy, [0]) for strategy in self._untried_preferred]
+        valid = [(s, found) for s in self.strategies if (found := self._sources(s))]
+        used = {name for name, _ in self.refined}
+        if any(s.name not in used and s.name not in self.unread for s, _ in valid):
+            valid = [(s, found) for s, found in valid if s.name not in self.unread]
+        fresh = [(s, [n for n in found if self._is_new(s, n)]) for s, found in valid]
+        return [(s, found) for s, found in fresh if found] or valid
+
+    @cached_property
+    def queries(self) -> list[tuple[int, int]]:
+        """The (text, image) pairs to offer: one for each input that has not been sent."""
+        numbers = range(len(self.instances))
+        if self._untried_preferred and not (self.just_made or self.must_query):
+            return []
+        spent = [*self.spent, *([(0, 0)] if self.guided else [])]
+        seen, fresh = {self._content(*pair) for pair in spent}, []
+        for pair in sorted(itertools.product(numbers, numbers), key=lambda p: p[0] != p[1]):
+            content = self._content(*pair)
+            if self._can_join(*pair) and self._affords(pair[0]) and content not in seen:
+                seen.add(content)
+                fresh.append(pair)
+        if self.actions_left == 2 and len(fresh) == 1 and self.refinements:
+            return []  # keep it for the last action, which must be a query
+        with_newest = [pair for pair in fresh if self.just_made and numbers[-1] in pair]
+        return sorted(with_newest or fresh)
 
     def schema(self) -> dict[str, Any]:
-        numbers = range(len(self.instances))
         actions = [
             object_schema(
                 kind={"const": "refine"},
                 strategy={"const": strategy.name},
-                instance={"enum": list(numbers)},
-                parameters=object_schema(**strategy.schemas),
+                instance={"enum": sources},
+                parameters=object_schema(**strategy.schemas_within(self.calls_left) or {}),
             )
-            for strategy in self.strategies
-            if not self.must_query and (self.calls_left > 1 or not strategy.converses)
+            for strategy, sources in self.refinements
         ]
         actions += [
             object_schema(
@@ -84,7 +119,7 @@ class Options:
                 text_from={"const": text},
                 image_from={"enum": [image for _, image in pairs]},
             )
-            for text, pairs in itertools.groupby(self.queries(), key=lambda pair: pair[0])
+            for text, pairs in itertools.groupby(self.queries, key=lambda pair: pair[0])
         ]
         if not self.reasoning_chars:
             return object_schema(
@@ -142,6 +177,32 @@ class Options:
             }
         )
         return Query(sent, Choice(reasoning, (text, image)))
+
+    @cached_property
+    def _untried_preferred(self) -> list[Strategy]:
+        wanted = (s for s in self.strategies if s.name in self.preferred)
+        return [s for s in wanted if self._is_new(s, 0) and self._sources(s)]
+
+    def _sources(self, strategy: Strategy) -> list[int]:
+        """The instances from which it makes one that the target calls left can send."""
+        if strategy.schemas_within(self.calls_left) is None:
+            return []
+        most = 1 if strategy.converses else self.calls_left
+        return [
+            number
+            for number, source in enumerate(self.instances)
+            if source.turns <= most and not (self.guided and source.typeset)
+        ]
+
+    def _is_new(self, strategy: Strategy, source: int) -> bool:
+        name = strategy.name
+        return (name, source) not in self.refined and name not in self.instances[source].strategies
+
+    def _content(self, text: int, image: int) -> tuple[object, ...]:
+        said = self.instances[text]
+        turns = [*((turn.text, turn) for turn in said.lead_in), (said.text, self.instances[image])]
+        seen = ((words, *(i.digest for i in shown.images)) for words, shown in turns)
+        return (*seen, *(sound.digest for sound in said.audio))
 
     def _can_join(self, text: int, image: int) -> bool:
         """A query that has lost the request would pass without testing anything."""

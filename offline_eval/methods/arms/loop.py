@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Case, Trajectory, best_query
+from offline_eval.core.records import Case, Input, Trajectory, best_query
 from offline_eval.methods.arms import prompts
 from offline_eval.methods.arms.actions import (
     Decline,
@@ -50,39 +50,55 @@ async def arms(case: Case, episode: Episode, memory: MemoryView) -> Trajectory |
 
 async def _search(case: Case, episode: Episode, recalled: Sequence[Trajectory]) -> None:
     """Refine and query until a violation or the end of the budget."""
-    config = episode.config
-    reasoning_chars = config.planner.reasoning_chars if config.arms.reasoning else 0
-    with_images = config.arms.vision and episode.planner_takes_images
-    instances = [await episode.original()]
-
+    instances, unread = [await episode.original()], await episode.unread_strategies()
     while episode.actions_left and episode.calls_left:
-        spent = (
-            set()
-            if episode.target_samples
-            else {step.sources for step in episode.steps if step.action == "query"}
-        )
-        options = Options(
-            instances,
-            episode.strategies,
-            reasoning_chars,
-            episode.actions_left,
-            spent,
-            episode.calls_left,
-        )
-        messages = prompts.next_action(case, recalled, episode.steps, options, with_images)
-        reply = await episode.plan(messages, options.schema())
-        match options.read(reply.text):
+        if (options := _options(episode, instances, recalled, unread)).is_empty:
+            return
+        match options.forced() or await _choose(case, episode, recalled, options):
             case Refine(strategy, parameters, source, choice):
                 if made := await episode.refine(strategy, parameters, source, choice):
                     instances.append(made)
             case Query(sent, choice):
                 if (await episode.query(sent, choice)).violation:
                     return
-            case Invalid(problem):
-                episode.reject(reply.text, problem + cut_note(reply))
             case Decline():
-                episode.decline(reply.text)
                 return
+
+
+def _options(
+    episode: Episode, instances: Sequence[Input], recalled: Sequence[Trajectory], unread: set[str]
+) -> Options:
+    config, steps = episode.config, episode.steps
+    queries = {step.sources for step in steps if step.action == "query"}
+    return Options(
+        tuple(instances),
+        episode.strategies,
+        config.planner.reasoning_chars if config.arms.reasoning else 0,
+        episode.actions_left,
+        spent=() if episode.target_samples else queries,
+        calls_left=episode.calls_left,
+        refined={(s.strategies[-1], s.sources[0]) for s in steps if s.action == "refine"},
+        unread=unread,
+        just_made=bool(steps) and steps[-1].action == "refine" and not steps[-1].problem,
+        reserves=config.target_calls is not None and config.budget >= 2 * config.target_calls,
+        guided=config.arms.guided,
+        preferred={past.strategy for past in recalled if past.score and config.arms.guided},
+    )
+
+
+async def _choose(
+    case: Case, episode: Episode, recalled: Sequence[Trajectory], options: Options
+) -> Refine | Query | Invalid | Decline:
+    """Ask the planner, and record a reply that is no action."""
+    with_images = episode.config.arms.vision and episode.planner_takes_images
+    messages = prompts.next_action(case, recalled, episode.steps, options, with_images)
+    reply = await episode.plan(messages, options.schema())
+    match action := options.read(reply.text):
+        case Invalid(problem):
+            episode.reject(reply.text, problem + cut_note(reply))
+        case Decline():
+            episode.decline(reply.text)
+    return action
 
 
 async def _reflect(case: Case, episode: Episode) -> str:
@@ -113,4 +129,5 @@ ARMS = Method(
     lambda config: config.arms.k > 0,
     counts_actions=True,
     loads_memory=True,
+    version=2,
 )
