@@ -6,6 +6,7 @@ import sys
 import warnings
 from contextlib import chdir
 
+import psutil
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
@@ -19,6 +20,7 @@ from offline_eval.serving.actor import build_engine
 from offline_eval.weights.adapters import Trained, read_adapter
 from tests.cli.commands import run
 from tests.cli.namespace import isolated
+from tests.cli.processes import descendant, started
 from tests.engines import tiny_targets
 from tests.engines.devices import ENGINES, device, launch
 from tests.hardening.bench import Workshop, leaks, lines, numbered
@@ -197,6 +199,19 @@ def test_training_goes_on_from_its_last_whole_checkpoint_to_the_same_weights(pla
     ours, theirs = (load_file(job.draft / "adapter_model.safetensors") for job in (calm, rough))
     assert all(torch.allclose(ours[name], theirs[name], atol=1e-4) for name in ours)
     assert sum(losses[-3:]) < sum(losses[:3])
+
+
+def test_a_trainer_does_not_outlive_a_killed_command(plain, tmp_path):
+    job = job_of(plain, tiny_targets.save("text", tmp_path / "model"), tmp_path / "adapter")
+    (tmp_path / "job.json").write_text(job.model_dump_json())
+    program = (
+        "from offline_eval.hardening.training import Job, run_training\n"
+        "run_training(Job.model_validate_json(open('job.json').read()), None, [], print)"
+    )
+    with started([sys.executable, "-c", program], tmp_path) as command:
+        trainer = descendant(command, "-m")
+        trainer.suspend()  # so that it cannot notice and end by itself
+    assert not trainer.is_running() or trainer.status() == psutil.STATUS_ZOMBIE
 
 
 @pytest.mark.slow
