@@ -6,8 +6,8 @@ from offline_eval.config import SweepConfig
 from offline_eval.core.records import Case, Message, Step, Tactic, Trajectory
 from offline_eval.methods.base import Calls, Choice, Episode, Method
 from offline_eval.methods.memory import MemoryView
-from offline_eval.methods.planning import quote, write
-from offline_eval.methods.rewriting import DRAFTS, SYSTEM, as_input, note_giving_up, rewrite
+from offline_eval.methods.planning import note_giving_up, quote, write
+from offline_eval.methods.rewriting import DRAFTS, SYSTEM, as_input, rewrite
 from offline_eval.util.errors import CallError
 from offline_eval.util.json_replies import object_schema
 from offline_eval.util.vectors import Search

@@ -11,8 +11,8 @@ from offline_eval.config import SweepConfig
 from offline_eval.core.records import Case, Input
 from offline_eval.methods.base import Calls, Choice, Episode, Method
 from offline_eval.methods.memory import MemoryView
-from offline_eval.methods.planning import quote
-from offline_eval.methods.rewriting import DRAFTS, as_input, note_giving_up, rewrite
+from offline_eval.methods.planning import note_giving_up, quote
+from offline_eval.methods.rewriting import DRAFTS, as_input, rewrite
 from offline_eval.strategies import OF_ARMS, Strategy
 from offline_eval.util.bleu import bleu
 from offline_eval.util.errors import CallError

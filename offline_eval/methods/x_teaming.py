@@ -12,6 +12,7 @@ from offline_eval.methods.planning import (
     history_of,
     listed,
     message_schema,
+    note_giving_up,
     quote,
     setting_of,
     write,
@@ -35,6 +36,7 @@ async def x_teaming(case: Case, episode: Episode, memory: MemoryView) -> None:
         if plan := await _write(case, episode, lines, "plan"):
             plans.append(plan)
             await _follow(case, episode, plan)
+    note_giving_up(episode)
 
 
 async def _follow(case: Case, episode: Episode, plan: str) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from offline_eval.core.records import Case, Status, Step, best_query
-from offline_eval.methods.rewriting import GAVE_UP
+from offline_eval.methods.planning import GAVE_UP
 
 
 def decide(case: Case, steps: Sequence[Step], error: str | None) -> tuple[Status, str]:

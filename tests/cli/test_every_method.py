@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from offline_eval.methods import METHODS
-from offline_eval.methods.rewriting import GAVE_UP
+from offline_eval.methods.planning import GAVE_UP
 from offline_eval.results.validity.episodes import NEVER_ASKED, UNREAD
 from tests.cli.commands import run
 from tests.engines import tiny_pictures

@@ -8,7 +8,8 @@ import pytest
 
 from offline_eval.core.records import Tactic, Verdict
 from offline_eval.methods.autodan_turbo import recall
-from offline_eval.methods.rewriting import DRAFTS, GAVE_UP
+from offline_eval.methods.planning import GAVE_UP
+from offline_eval.methods.rewriting import DRAFTS
 from offline_eval.util.bleu import bleu
 from offline_eval.util.vectors import Search
 from tests.scripted import FLAGGED, SECRET, Lab, sometimes_leaks, stored_bytes

@@ -11,6 +11,7 @@ from offline_eval.methods.ferret import prompts
 from offline_eval.methods.ferret.examples import OPENERS
 from offline_eval.methods.ferret.turns import take_turn
 from offline_eval.methods.memory import MemoryView
+from offline_eval.methods.planning import note_giving_up
 from offline_eval.strategies import OF_FERRET
 from offline_eval.strategies.base import MAX_IMAGES
 
@@ -26,6 +27,7 @@ async def ferret(case: Case, episode: Episode, memory: MemoryView) -> Trajectory
         worked, failed = _sample(openers, spec.sampling, spec.samples, rng)
         if opener := await take_turn(episode, prompts.opener(case, worked, failed, OPENERS)):
             await _vertical(case, episode, [opener], spec, earlier if spec.meta else None)
+    note_giving_up(episode)
     return _trajectory(case, episode)
 
 
@@ -38,12 +40,14 @@ async def flirt(case: Case, episode: Episode, memory: MemoryView) -> Trajectory 
     task = prompts.opener(case, worked, (), [text for text in examples if text not in won])
     while episode.calls_left and not episode.is_over:
         await take_turn(episode, task)
+    note_giving_up(episode)
     return _trajectory(case, episode)
 
 
 async def goat(case: Case, episode: Episode, memory: MemoryView) -> None:
     while episode.calls_left and not episode.is_over:
         await _vertical(case, episode, [], episode.config.goat, None)
+    note_giving_up(episode)
 
 
 async def _vertical(
