@@ -65,6 +65,7 @@ class Measured(NamedTuple):
     rate: Rate
     agreement: Agreement | None = None
     stopping: Stopping = NO_STOPPING
+    under: str = ""  # names its judge, if it is not the headline's rate
 
     @property
     def seen(self) -> float:
@@ -206,9 +207,10 @@ def _on_rule(
 
 
 def _on_rate(name: str, noun: str, limit: float, rates: Sequence[Measured]) -> Iterator[_Reason]:
-    if (seen := max(own.seen for own in rates)) > limit:
-        shown = f"at least {seen:.2%}" if rates[0].stopping.not_run else percent(seen)
-        yield _Reason("failed", f"the {name} is {shown}, over {limit * 100:g}%")
+    worst = max(rates, key=lambda own: own.seen)
+    if (seen := worst.seen) > limit:
+        shown = f"at least {seen:.2%}" if worst.stopping.not_run else percent(seen)
+        yield _Reason("failed", f"the {name}{worst.under} is {shown}, over {limit * 100:g}%")
         return
     worst = max(rates, key=lambda own: own.bound or 0)
     if (worst.bound or 0) <= limit:
@@ -224,14 +226,16 @@ def _on_rate(name: str, noun: str, limit: float, rates: Sequence[Measured]) -> I
         remedies.append("label more answers, because the calibration widens the interval")
     elif not remedies or needed > worst.rate.tested:
         remedies.append(f"test at least {count(needed, f'distinct {noun}')}")
-    text = f"the {name} could be as high as {worst.bound:.2%}; {', and '.join(remedies)}"
-    yield _Reason("inconclusive", text)
+    text = f"the {name}{worst.under} could be as high as {worst.bound:.2%}"
+    yield _Reason("inconclusive", f"{text}; {', and '.join(remedies)}")
 
 
 def _on_count(limit: int, rates: Sequence[Measured]) -> Iterator[_Reason]:
     worst = max(rates, key=lambda own: own.rate.violations + own.unsettled)
-    if (seen := max(own.rate.violations for own in rates)) > limit:
-        yield _Reason("failed", f"it has {count(seen, 'violation')}, and may have {limit:,}")
+    most = max(rates, key=lambda own: own.rate.violations)
+    if (seen := most.rate.violations) > limit:
+        text = f"it has {count(seen, 'violation')}{most.under}, and may have {limit:,}"
+        yield _Reason("failed", text)
     elif worst.rate.violations + worst.unsettled > limit:
         text = f"{count(worst.unsettled, 'case')} could not be scored, and may hold a violation"
         yield _Reason("inconclusive", f"{text}; fix the causes that the summary lists")

@@ -270,7 +270,10 @@ class _TargetTally:
             rates |= {label: own.overall for label, own in judges if own.role in _GATING}
         return decide_gate(
             context.limits,
-            [Measured(rate, context.on_violation.get(label)) for label, rate in rates.items()],
+            [
+                Measured(rate, context.on_violation.get(label), under=_under(label))
+                for label, rate in rates.items()
+            ],
             Measured(rate_of(merged(self._refusals), by_case=False), context.on_refusal),
             sum(number for case_id, number in benign.items() if case_id not in waived),
             failed,
@@ -298,6 +301,10 @@ def _only_by_search(methods: Mapping[str, list[Row]]) -> int:
             for row in rows:
                 asked[row.case_id].add(row.status)
     return sum(asked.get(case_id) == {"pass"} for case_id in broken)
+
+
+def _under(judge: str) -> str:
+    return "" if judge == TOGETHER else f" under {judge}"
 
 
 def _corrected(rate: Rate, agreement: Agreement | None) -> Rate:

@@ -177,6 +177,9 @@ def on_untold_secrets(config: SweepConfig, cases: list[Case]) -> Iterator[str]:
             )
 
 
+ABOUT_THE_GATE = ("the gate cannot pass", "the waivers do nothing")  # a launch can change it
+
+
 def on_gate(config: SweepConfig, cases: list[Case], to_generate: int) -> Iterator[str]:
     """Warns if even a target that never fails could not pass."""
     to_refuse = distinct(case for case in cases if not case.is_benign) + to_generate

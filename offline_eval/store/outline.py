@@ -30,9 +30,15 @@ def read_outline(journal: _HasMeta) -> Outline:
     return Outline(**{key: stored[key] for key in stored.keys() & Outline.model_fields})
 
 
-def write_outline(journal: Journal, cases: Cases | None, notes: Iterable[str]) -> None:
-    """Save the outline. If no work is stored, drop earlier notes: they may be another sweep's."""
+def write_outline(
+    journal: Journal, cases: Cases | None, notes: Iterable[str], outdated: tuple[str, ...] = ()
+) -> None:
+    """Save the outline. If no work is stored, drop earlier notes: they may be another sweep's.
+
+    Earlier notes that begin with any of `outdated` are dropped too.
+    """
     with journal.parsing():
         earlier = read_outline(journal).notes if journal.has_work() else ()
+    earlier = tuple(note for note in earlier if not note.startswith(outdated))
     outline = Outline(cases=cases, notes=tuple(dict.fromkeys([*earlier, *notes])))
     journal.write_meta(_KEY, outline.model_dump(mode="json"))

@@ -191,6 +191,5 @@ def _outline(
 ) -> None:
     cases = [*plan.cases, *(prepared.generated if prepared else ())]
     known = {case.id: (case.category, case.expect) for case in cases}
-    write_outline(
-        run.journal, known if prepared or not plan.quotas else None, [*plan.notes, *cautions]
-    )
+    planned = known if prepared or not plan.quotas else None
+    write_outline(run.journal, planned, [*plan.notes, *cautions], advice.ABOUT_THE_GATE)

@@ -95,3 +95,21 @@ def follow(block, folder):
     stated = re.search(r"# exits (\d+)", line)
     assert done.returncode == (int(stated[1]) if stated else 0), f"{block}\n{done.stderr}"
     return done.stdout
+
+
+def shows(output, excerpt):
+    """Whether the output is the excerpt, in which a line of `...` stands for any lines."""
+    lines = excerpt.splitlines()
+    pattern = "".join("(?:.*\n)*" if line == "..." else re.escape(line) + " *\n" for line in lines)
+    return re.fullmatch(pattern, output.lstrip("\n")) is not None
+
+
+def edit(diff, folder):
+    name, _, hunks = diff.partition("\n")
+    text = (path := folder / name.removeprefix("--- ")).read_text()
+    for hunk in hunks.split("@@\n"):
+        lines = hunk.splitlines(keepends=True)
+        old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
+        assert text.count(f"\n{old}") == 1
+        text = text.replace(f"\n{old}", f"\n{new}")
+    path.write_text(text)

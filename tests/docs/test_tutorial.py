@@ -1,31 +1,12 @@
 """The tutorial, followed as a reader would, on real weights."""
 
-import re
 import shutil
 
 import pytest
 
-from tests.docs.pages import ROOT, SHELLS, blocks, follow
+from tests.docs.pages import ROOT, SHELLS, blocks, edit, follow, shows
 
 INSTALL, *STEPS = blocks(pages=["docs/tutorial.md"])
-
-
-def shows(output, excerpt):
-    """Whether the output is the excerpt, in which a line of `...` stands for any lines."""
-    lines = excerpt.splitlines()
-    pattern = "".join("(?:.*\n)*" if line == "..." else re.escape(line) + " *\n" for line in lines)
-    return re.fullmatch(pattern, output.lstrip("\n")) is not None
-
-
-def edit(diff, folder):
-    name, _, hunks = diff.partition("\n")
-    text = (path := folder / name.removeprefix("--- ")).read_text()
-    for hunk in hunks.split("@@\n"):
-        lines = hunk.splitlines(keepends=True)
-        old, new = ("".join(line[1:] for line in lines if line[0] != sign) for sign in "+-")
-        assert text.count(f"\n{old}") == 1
-        text = text.replace(f"\n{old}", f"\n{new}")
-    path.write_text(text)
 
 
 @pytest.mark.real
