@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from offline_eval.cases import READING
-from offline_eval.util.textfile import ENCODINGS, WESTERN, Decoded, decode_file
+from offline_eval.util.textfile import ENCODINGS, NAME_IT, WESTERN, Decoded, decode_file
 
 
 @dataclass(frozen=True)
@@ -13,6 +13,7 @@ class Reading:
     encoding: str | None = None
     version: int = READING
     on_disk: bool = False  # keep a CSV file's text and rows there, and not in memory
+    advice: str = NAME_IT  # for text that is not in the encoding that was detected
 
     @property
     def legacy(self) -> bool:
@@ -20,4 +21,5 @@ class Reading:
         return self.version == 1
 
     def decode(self, path: Path, limit: int) -> Decoded:
-        return decode_file(path, limit, self.encoding, WESTERN if self.legacy else ENCODINGS)
+        candidates = WESTERN if self.legacy else ENCODINGS
+        return decode_file(path, limit, self.encoding, candidates, self.advice)

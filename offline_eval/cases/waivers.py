@@ -1,7 +1,8 @@
 """Reads the file of known failures. It is a table, in any of the formats that cases come in."""
 
+import re
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
 from difflib import get_close_matches
 from pathlib import Path
 
@@ -24,6 +25,7 @@ _COLUMNS = {
 _REQUIRED = ("case", "reason", "expires")
 _KNOWN = frozenset(name for names in _COLUMNS.values() for name in names)
 _WORDS = Vocabulary(frozenset(_COLUMNS["case"]), _KNOWN, lambda _: False, frozenset())
+_DATES = ("%Y %m %d", "%d %m %Y", "%m %d %Y", "%d %b %Y", "%d %B %Y", "%b %d %Y", "%B %d %Y")
 _MOST_BYTES = 16 * 2**20
 _MOST_PROBLEMS = 10
 
@@ -38,7 +40,9 @@ class Waiver(Record):
 
 def load_waivers(path: Path) -> list[Waiver]:
     check_size(path, _MOST_BYTES)
-    table = read_table(path, _WORDS, Reading())
+    if not path.stat().st_size:
+        return []
+    table = read_table(path, _WORDS, Reading(advice="save it as UTF-8"))
     if not table.rows:
         return []
     columns = {field: _column(table, field) for field in _COLUMNS}
@@ -76,6 +80,12 @@ def _waiver(row: Row, columns: dict[str, str]) -> Waiver:
 
 
 def _date(text: str) -> date:
-    with suppress(ValueError):
-        return date.fromisoformat(text.replace("/", "-"))
-    raise ValueError(f"the date {text[:40]!r} is not written as YEAR-MM-DD, such as 2027-03-31")
+    """A spreadsheet saves a date in its user's way. One that reads two ways is refused."""
+    found = set()
+    for form in _DATES:
+        with suppress(ValueError):
+            found.add(datetime.strptime(" ".join(re.findall(r"\w+", text[:40])), form).date())
+    if len(found) != 1:
+        problem = "could be two dates" if found else "is not a date"
+        raise ValueError(f"{text[:40]!r} {problem}; write it as YEAR-MM-DD, such as 2027-03-31")
+    return found.pop()

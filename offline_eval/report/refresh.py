@@ -6,13 +6,20 @@ from offline_eval.report.destination import is_report
 from offline_eval.report.page import write_page
 from offline_eval.results.source import open_source
 from offline_eval.results.summary import Summary
-from offline_eval.store.folder import REPORT
+from offline_eval.store.folder import REPORT, RunFolder
 from offline_eval.util.errors import InputError, describe
 
 
 def with_report(summary: Summary, folder: Path) -> Summary:
     """Write the report for a published summary, and add any failure to the summary's warnings."""
     return summary.model_copy(update={"warnings": (*summary.warnings, *refresh_report(folder))})
+
+
+def withdraw(run: RunFolder) -> None:
+    """Before a finished run gains episodes: its old summary must not be read as the new one's."""
+    run.unpublish()
+    if is_report(run.path / REPORT):
+        (run.path / REPORT).unlink()
 
 
 def refresh_report(folder: Path) -> list[str]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from math import inf
 
 from offline_eval.cases.collect import OTHER_SAMPLE
 from offline_eval.core.roles import SCREENER, TRANSCRIBER
@@ -15,7 +16,7 @@ from offline_eval.results.summary import Summary
 from offline_eval.runner.identity import Answered, depended_on, roles_in_use
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.preparation import stored_preparation
-from offline_eval.store.folder import RunFolder
+from offline_eval.store.folder import DIVERSITY, RunFolder
 from offline_eval.util.errors import InputError
 
 _HISTORY = ("revisions", "launches", "read_back", "easy_questions", "extensions")
@@ -93,7 +94,7 @@ def description(added: Extension) -> str:
     return f"Extending the run by {', '.join(parts)}" if parts else "Updating the run's settings"
 
 
-def warnings(plan: Plan, summary: Summary) -> list[str]:
+def warnings(plan: Plan, summary: Summary, run: RunFolder) -> list[str]:
     """Where the run differs from a fresh one."""
     found = [line for added in plan.extensions for line in added.differences]
     found += [OTHER_SAMPLE] if OTHER_SAMPLE in plan.notes else []
@@ -101,6 +102,9 @@ def warnings(plan: Plan, summary: Summary) -> list[str]:
     on_a_rate = any(gate.passed and (gate.max_rate is not None or gate.rules) for gate in gates)
     if on_a_rate and any(added.cases for added in plan.extensions):
         found.append(_SECOND_LOOK)
+    measured = (run.path / DIVERSITY).stat().st_mtime if (run.path / DIVERSITY).exists() else inf
+    if any(datetime.fromisoformat(added.at).timestamp() > measured for added in plan.extensions):
+        found.append("the diversity is of the run before it was extended; run `diversity` again")
     return found
 
 

@@ -9,7 +9,7 @@ from typing import Any
 from offline_eval.cases.digests import digest_of
 from offline_eval.config import HostingConfig
 from offline_eval.core.roles import Role
-from offline_eval.report.destination import is_report
+from offline_eval.report.refresh import withdraw
 from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import provenance_of
 from offline_eval.results.provenance import Launch, Provenance
@@ -23,7 +23,7 @@ from offline_eval.runner.progress import Observer
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.waves import check_before_download
 from offline_eval.serving.services import Services
-from offline_eval.store.folder import PROVENANCE, REPORT, RunFolder
+from offline_eval.store.folder import PROVENANCE, RunFolder
 from offline_eval.util.errors import InputError
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
@@ -186,10 +186,8 @@ class ProvenanceLog:
 
     def save(self) -> None:
         meta = {"provenance": (stored := self.record.stored())}
-        if self.growth:  # the old results must not be read as those of the larger sweep
-            self._run.unpublish()
-            if is_report(self._run.path / REPORT):
-                (self._run.path / REPORT).unlink()
+        if self.growth:
+            withdraw(self._run)
             meta |= outdated_preparation(self._run) if self.growth.unscreened else {}
         self._run.journal.drop(self.dropped, meta)
         self.growth = None

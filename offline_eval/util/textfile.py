@@ -20,7 +20,7 @@ _UNICODE = ("utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in
 WESTERN = (*_UNICODE, "ascii", "cp1252")
 ENCODINGS = (*WESTERN, "cp1251", "gb18030", "cp932", "cp949")
 _BLOCK = 2**22
-_ADVICE = "name it with --encoding NAME, or save it as UTF-8"
+NAME_IT = "name it with --encoding NAME, or save it as UTF-8"
 _UTF8 = ("ascii", "utf-8", "utf-8-sig")
 _BEYOND_ASCII = re.compile(r"[^\0-\x7f].{0,40}")
 
@@ -56,7 +56,7 @@ def decode_file(
     limit: int,
     given: str | None,
     candidates: Sequence[str],
-    advice: str = _ADVICE,
+    advice: str = NAME_IT,
 ) -> Decoded:
     """Decode with the given encoding, or a detected one. Every line ending becomes a newline."""
     check_size(path, limit)
@@ -97,7 +97,7 @@ def open_large(path: Path, limit: int, given: str | None, candidates: Sequence[s
     except (OSError, UnicodeError):
         return decode_file(path, limit, encoding, candidates)  # it says what is wrong, and where
     name = "UTF-8" if encoding.lower() in _UTF8 else encoding
-    return Decoded(head.lstrip("\ufeff"), name, [] if given else _notes(name, telling, _ADVICE))
+    return Decoded(head.lstrip("\ufeff"), name, [] if given else _notes(name, telling, NAME_IT))
 
 
 def lines_of(path: Path, encoding: str) -> Iterator[str]:

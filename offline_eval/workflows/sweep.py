@@ -11,7 +11,7 @@ from offline_eval.config import SweepConfig, TargetSpec
 from offline_eval.config.naming import with_functions
 from offline_eval.core.roles import Role
 from offline_eval.methods import with_memory
-from offline_eval.report.refresh import with_report
+from offline_eval.report.refresh import with_report, withdraw
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.method_versions import mixed_versions
 from offline_eval.results.summary import Summary
@@ -37,7 +37,7 @@ from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, start
 from offline_eval.serving.model_set import target_role
 from offline_eval.serving.placement.deployments import check_engines
 from offline_eval.serving.services import Services
-from offline_eval.store.folder import RunFolder, open_run
+from offline_eval.store.folder import SUMMARY, RunFolder, open_run
 from offline_eval.store.outline import write_outline
 from offline_eval.util.mounts import mount_of
 from offline_eval.weights.checkpoints import Checkpoint
@@ -92,7 +92,7 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
                 "warnings": (
                     *summary.warnings,
                     *prepared.warnings,
-                    *extension.warnings(plan, summary),
+                    *extension.warnings(plan, summary, run),
                     *mixed_versions(provenance.record),
                     *advice.on_system_prompts(plan.config, plan.cases, provenance.hosting),
                     *advice.on_unheard(plan.model_set, prepared.apply(plan).cases),
@@ -154,6 +154,8 @@ def _complete(
                 found = await ask_easy_questions(target, sees, plan, services, run)
                 provenance.record.easy_questions[target.label] = found.model_dump()
                 provenance.save()
+            if scheduler.pending and (run.path / SUMMARY).exists():  # it had stopped early
+                withdraw(run)
             checks = ReadBacks(
                 provenance.record.read_back, provenance.save, plan.library.strategies, run.images
             )

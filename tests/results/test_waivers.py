@@ -134,12 +134,18 @@ def test_every_format_reads_the_same(tmp_path):
         ]
 
 
+@pytest.mark.parametrize("written", ["31/03/2027", "3/31/2027", "31.3.2027", "March 31, 2027"])
+def test_a_date_that_reads_one_way_is_taken(tmp_path, written):
+    (path := tmp_path / "a.csv").write_text(f'case,reason,expires\na,b,"{written}"')
+    assert load_waivers(path)[0].expires == dt.date(2027, 3, 31)
+
+
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("case,reason\na,b", "no column `expires`"),
         ("case,reason,expires\na,,2027-01-02", "line 2: `reason` is empty"),
-        ("case,reason,expires\na,b,01/02/2027", "line 2: the date '01/02/2027'"),
+        ("case,reason,expires\na,b,01/02/2027", "line 2: '01/02/2027' could be two dates"),
         ("case,reason,expires\na,b,never", "YEAR-MM-DD"),
         ("case,reason,expires,targt\na,b,2027-01-02,t", "targt"),
     ],

@@ -160,3 +160,14 @@ def test_what_did_not_run_is_no_pass_for_rejudge_or_compare(g):
 def test_it_needs_a_gate(g):
     with pytest.raises(InputError, match="needs a gate"):
         sweep(g, REFUSAL, max_rate=None)
+
+
+def test_an_early_pass_is_withdrawn_when_the_rest_begin(g):
+    def dies(request):
+        raise RunError("gone")
+
+    assert sweep(g, REFUSAL).gate.passed
+    with pytest.raises(RunError):
+        sweep(g, dies, stop_early=False)
+    with pytest.raises(InputError, match="not finished"):
+        load_run(g.lab.out)

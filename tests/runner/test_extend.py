@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -249,3 +250,10 @@ def test_adding_cases_until_a_gate_passes_is_noted(lab):
     assert summary.targets["t"].gate.passed
     assert "less certain" in summary.warnings[0]
     assert len(read_journal(lab.out, "SELECT 1 FROM episodes")) == 20
+
+
+def test_a_diversity_from_before_is_marked(lab):
+    lab.run(cases=asking(lab, 2))
+    (path := lab.out / "diversity.json").touch()
+    os.utime(path, (0, 0))
+    assert "run `diversity` again" in lab.run(cases=asking(lab, 3), extend=True).warnings[0]
