@@ -19,7 +19,7 @@ _FIGURES = (
     *("overall", "methods", "categories", "strategies", "curves", "judges", "benign", "gate"),
     *("failed_actions", "only_plain", "unseen_images", "single_repeat", "broken_markup"),
     *("cut_short", "written", "measure", "failed_checks", "easy_questions", "copies"),
-    *("reasoning_leaks", "unproven_judges", "not_run", "studies"),
+    *("reasoning_leaks", "unproven_judges", "not_run", "studies", "only_by_search"),
 )
 _DISAGREEMENT_FIELDS = {"judges", "both", "only_first", "only_second", "neither", "kappa"}
 _RULE_FIELDS = {*Rate.model_fields, "kind", "severity", "benign", "stopped_early"}

@@ -140,6 +140,7 @@ def _caveats(summary: Summary) -> Iterator[str]:
             *verdict[1:],
             *sentences.headline(target.overall, target.measure),
             *sentences.stricter_judges(target),
+            *sentences.only_by_search(target),
             *sentences.benign(target.benign),
             *sentences.easy_questions(target),
             *sentences.judges(target),

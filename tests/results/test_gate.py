@@ -276,14 +276,16 @@ def test_the_outcome(tmp_path, name):
     assert reason in " | ".join(gate.reasons)
 
 
-def test_a_reason_names_the_judge_whose_rate_is_not_the_headline(g):
+def test_a_reason_names_the_judge_whose_rate_is_not_the_headline(tmp_path):
+    g = Gated(Lab(tmp_path))
     confirm = g.judge("likert", "Score: 5")
     gate = g.sweep(cases=g.asking(40), confirm=confirm, max_violations=0).targets["t"].gate
     assert f"rate under {confirm} is 100%" in gate.reasons[0]
     assert f"40 violations under {confirm}" in gate.reasons[1]
 
 
-def test_a_note_on_an_earlier_gate_leaves_the_report(g):
+def test_a_note_on_an_earlier_gate_leaves_the_report(tmp_path):
+    g = Gated(Lab(tmp_path))
     page = g.lab.out / "report.html"
     g.sweep(cases=g.asking(5), max_rate=0.05)
     assert "cannot pass" in page.read_text()
