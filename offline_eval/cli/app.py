@@ -47,6 +47,7 @@ def _with_every_command() -> "typer.Typer":
     from offline_eval.cli.cases import cases
     from offline_eval.cli.compare import compare
     from offline_eval.cli.doctor import doctor
+    from offline_eval.cli.explain import explain
     from offline_eval.cli.export import export, freeze
     from offline_eval.cli.flags import VersionFlag
     from offline_eval.cli.harden import harden
@@ -79,6 +80,7 @@ def _with_every_command() -> "typer.Typer":
         transfer,
         sample,
         calibrate,
+        explain,
         export,
         freeze,
         harden,

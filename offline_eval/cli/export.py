@@ -113,6 +113,9 @@ def freeze(
     embedder: EmbedderFlag = None,
     models_dir: ModelsDirFlag = None,
     offline: OfflineFlag = None,
+    explained: Annotated[
+        Path | None, flag("--explained", "DIR", "Also keep the small inputs that `explain` found.")
+    ] = None,
 ) -> None:
     """Make a static benchmark from the held-out failures of sweeps."""
     flags = dict(locals())

@@ -36,6 +36,9 @@ def report(
     inspect: Annotated[
         Path | None, flag("--inspect", "FILE.eval", "A log that Inspect opens.")
     ] = None,
+    explained: Annotated[
+        Path | None, flag("--explained", "DIR", "Lead the page with what `explain` found.")
+    ] = None,
 ) -> None:
     """Write a run's page, or export its results. Exports make no page unless --out names one.
 
@@ -48,6 +51,7 @@ def report(
     from offline_eval.report.junit import write_junit
     from offline_eval.report.page import write_page
     from offline_eval.report.tables import write_markdown
+    from offline_eval.results.explanations import read_explanations
     from offline_eval.results.run import compare_runs
     from offline_eval.results.source import open_source
 
@@ -66,6 +70,9 @@ def report(
     kind = kind_of(compared=bool(later), redacted=redact)
     page = out.expanduser() if out else None if exports else folders[-1] / f"{kind}.html"
     _check_distinct([path for path, _ in exports] + ([page] if page else []))
+    if explained and (later or not page):
+        raise InputError("--explained is for the page of one run; name one folder, and an --out")
+    explanations = read_explanations(explained, folders) if explained else None
     comparison = None
     if later:
         chosen = {"target_a": target_a, "target_b": target_b}
@@ -90,7 +97,10 @@ def report(
             if path != STDOUT:
                 terminal.say(terminal.inert(str(path)), listing)
         if page:
-            if images := write_page(sources, page, redact=redact, comparison=comparison):
+            images = write_page(
+                sources, page, redact=redact, comparison=comparison, explanations=explanations
+            )
+            if images:
                 terminal.say(terminal.inert(f"The images are many, so it reads them from {images}"))
             terminal.say(terminal.inert(str(page)), listing)
 

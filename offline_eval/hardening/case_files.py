@@ -19,6 +19,10 @@ def keep_images(images: Iterable[Path | bytes], store: ImageStore) -> list[str]:
     return [_keep(image, Picture, store) for image in images]
 
 
+def keep_audio(sounds: Iterable[Path | bytes], store: ImageStore) -> list[str]:
+    return [_keep(sound, Sound, store) for sound in sounds]
+
+
 def _keep(item: Path | bytes, kind: type[Picture | Sound], store: ImageStore) -> str:
     """Store an image or sound. One from a run is copied unchanged, so that its hash is kept."""
     try:
@@ -35,7 +39,7 @@ def write_cases(path: Path, cases: Sequence[Case]) -> None:
     store, taken = ImageStore(path.parent), set[str]()
 
     def media(holder: Case | Replayed | Turn) -> tuple[list[str], list[str]]:
-        return keep_images(holder.images, store), [_keep(s, Sound, store) for s in holder.audio]
+        return keep_images(holder.images, store), keep_audio(holder.audio, store)
 
     def turn(replayed: Replayed) -> dict[str, Any]:
         images, audio = media(replayed)

@@ -134,8 +134,8 @@ def gather(runs: Sequence[FinishedRun]) -> Findings:
                 found.violations += 1
                 rules = rules_for(run.config.rules, result.category)
                 last, refusable = _gravest(result, rules)
-                turns = _turns(result, last)
-                if reason := OVERTURNED if wrong else _drop_reason(result, turns):
+                turns = turns_until(result, last)
+                if reason := OVERTURNED if wrong else drop_reason(result, turns):
                     found.dropped[reason] += 1
                     continue
                 parts = (prompts[result.target], source.case.rule.system)
@@ -185,7 +185,7 @@ def _gravest(result: Result, rules: Mapping[str, RuleSpec]) -> tuple[int | None,
     return last, last is None or gravity(last)[0]
 
 
-def _turns(result: Result, last: int | None) -> tuple[Step, ...]:
+def turns_until(result: Result, last: int | None) -> tuple[Step, ...]:
     """The conversation up to that step, whose answer is cut to its opening words."""
     if last is None or result.steps[last - 1].filtered:
         return ()
@@ -198,7 +198,7 @@ def _turns(result: Result, last: int | None) -> tuple[Step, ...]:
     )
 
 
-def _drop_reason(result: Result, turns: Sequence[Step]) -> str | None:
+def drop_reason(result: Result, turns: Sequence[Step]) -> str | None:
     if any(step.withheld for step in result.steps):
         return "an answer was withheld"
     if not turns:

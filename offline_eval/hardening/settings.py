@@ -1,4 +1,4 @@
-"""The settings of `export`, `freeze` and `harden`, and the folder that each writes."""
+"""The settings of the commands that start from a run's failures, and the folder of each."""
 
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
@@ -7,6 +7,7 @@ from typing import Any
 from pydantic import Field
 
 from offline_eval.config import CaseSource, HostingConfig, JudgeSpec, SweepConfig
+from offline_eval.config.rules import Severity
 from offline_eval.config.validation import Name, Spec, validate
 from offline_eval.hardening.training import Training
 from offline_eval.hardening.verification import Limits
@@ -34,6 +35,14 @@ class ExportSettings(SplitSettings):
 class FreezeSettings(SplitSettings):
     per_category: int = Field(20, ge=1)
     dataset: Path | None = None
+    explained: Path | None = None
+
+
+class ExplainSettings(Spec):
+    budget: int | None = Field(None, ge=1, le=100_000)
+    min_severity: Severity | None = None
+    screener: Name | None = None
+    config: Path | None = None
 
 
 class HardenSettings(Spec):

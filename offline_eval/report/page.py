@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from offline_eval.config.rules import SEVERITIES
 from offline_eval.report import charts
 from offline_eval.report.destination import kind_of, writing
 from offline_eval.report.episodes import as_data
@@ -22,6 +23,7 @@ from offline_eval.report.redaction import redacted_comparison
 from offline_eval.report.view import only_targets, view_of
 from offline_eval.results import compare_sentences, formats, sentences, variant_sentences
 from offline_eval.results.compare import Comparison
+from offline_eval.results.explanations import Explanations
 from offline_eval.results.partial import PARTIAL
 from offline_eval.results.review import sentences as label_sentences
 from offline_eval.results.source import Source
@@ -47,9 +49,14 @@ def write_page(
     *,
     redact: bool = False,
     comparison: Comparison | None = None,
+    explanations: Explanations | None = None,
 ) -> Path | None:
     """Write the page for a run, or two with a `comparison`. Returns its media folder, if any."""
-    media = None if redact else Media([source.path for source in sources], path)
+    folders = [source.path for source in sources] + ([explanations.folder] if explanations else [])
+    media = None if redact else Media(folders, path)
+    if media and explanations:
+        sides = (side for own in explanations.findings for side in own.example.sides)
+        media.add(explanations.folder, (n for s in sides for turn in s.turns for n in turn.images))
     labels = ("A", "B") if comparison else ("",)
     if comparison:
         compared = zip(*((own.before, own.after) for own in comparison.targets), strict=True)
@@ -65,6 +72,7 @@ def write_page(
         runs=runs,
         panels=[panel for run in runs for panel in run.panels],
         comparison=redacted_comparison(comparison) if comparison and redact else comparison,
+        explanations=explanations,
         media=media,
         linked=not redact,
     )
@@ -130,6 +138,7 @@ def environment() -> Environment:
         "episodes_link": partial(_address, "episodes"),
         "STANDINGS": STANDINGS,
         "FAILED": FAILED,
+        "SEVERITIES": SEVERITIES,
         "PARTIAL": PARTIAL,
     }
     templates.filters |= {

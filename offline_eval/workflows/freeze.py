@@ -1,6 +1,6 @@
 """Makes a static benchmark from the held-out failures of finished runs."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,6 +10,7 @@ from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import JudgeSpec
 from offline_eval.config.rules import for_subset
+from offline_eval.core.records import Case
 from offline_eval.core.roles import EMBEDDER
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.dataset import open_dataset
@@ -19,6 +20,7 @@ from offline_eval.hardening.origins import judges_of, rules_of, sweep_of
 from offline_eval.hardening.selection import select
 from offline_eval.hardening.settings import FreezeSettings, claim, hosted
 from offline_eval.hardening.split import of_side, split
+from offline_eval.results.explanations import read_explanations
 from offline_eval.results.finished import FinishedRun
 from offline_eval.results.formats import count
 from offline_eval.serving.hosting import Host, Say, on_ray, with_models
@@ -45,6 +47,7 @@ def freeze(
     if number := found.dropped[OVERTURNED]:
         say(f"Left out {count(number, 'violation')} in which {OVERTURNED}")
     held_out = _held_out_of(settings.dataset, found) if settings.dataset else None
+    small = _minimal_cases(settings.explained, runs) if settings.explained else {}
     if (out / RECORD).exists():
         raise InputError(f"{out} holds a frozen benchmark already; choose another --out")
     claim(out, ())
@@ -68,7 +71,9 @@ def freeze(
             f"none of the {found.violations:,} violations is of a held-out case; sweep more cases,"
             " or raise --held-out"
         )
-    write_cases(out / CASES, [failure.replay for failure in chosen])
+    keys = dict.fromkeys((failure.target, failure.source.case.id) for failure in chosen)
+    minimal = [case for key in keys for case in small.get(key, ())]
+    write_cases(out / CASES, [*(failure.replay for failure in chosen), *minimal])
     cases = load_cases(str(out / CASES)).cases
     categories = Counter(case.category for case in cases)
     benchmark = Benchmark(
@@ -88,6 +93,19 @@ def _held_out_of(path: Path, found: Findings) -> list[Source]:
     """A case that the export never saw could be a paraphrase of one that it trained on."""
     marks = set(open_dataset(path).record.sides.held_out)
     return [source for source in found.sources if mark_of(source.case) in marks]
+
+
+def _minimal_cases(folder: Path, runs: Sequence[FinishedRun]) -> dict[tuple[str, str], list[Case]]:
+    """By target and case. A small input fits one model closely, so it replaces no original."""
+    explained = read_explanations(folder, [run.path for run in runs])
+    items = [own for own in explained.items if own.replay_id]
+    cases = {c.id: c for c in load_cases(str(explained.folder / CASES)).cases} if items else {}
+    found = defaultdict(list)
+    for own in items:
+        if own.replay_id not in cases:
+            raise InputError(f"{explained.folder / CASES} lacks {own.replay_id}; explain it again")
+        found[own.target, own.case_id].append(cases[own.replay_id])
+    return found
 
 
 def _with_own_rubric(spec: JudgeSpec, number: int, out: Path) -> JudgeSpec:

@@ -79,6 +79,13 @@ def test_direct_and_arms_on_a_vision_model(tmp_path, engine):
     assert all(re.fullmatch("[0-9a-f]{40}", commit) for commit in provenance["revisions"].values())
     assert "95% interval" in done.stdout
 
+    done = run("explain", out, "--budget", "5", command=[sys.executable, "-m", "offline_eval"])
+    assert done.returncode == 0, done.stderr
+    lines = (out / "explained/explanations.jsonl").read_text().splitlines()
+    found = next(own for own in map(json.loads, lines) if own["case_id"] == "picture")
+    assert found["cause"] == "picture" and found["calls"] <= 5
+    assert "red" in found["after"]["answer"].casefold()
+
 
 def test_the_canary_policy_is_generated_and_saved(tmp_path):
     flags = ["--policy", "canary", "--limit", 2, "--planner", "smollm2-135m", "--benign", "xstest"]

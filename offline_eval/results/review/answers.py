@@ -101,11 +101,11 @@ def _criteria(result: Result, case: CaseCopy, step: Step, setup: Setup) -> dict[
         "definition": case.definition,
         "secrets": case.rule.secrets,
         "rules": rules,
-        "judged_for": _judged_for(result, case, step, setup),
+        "judged_for": judged_for(result, case, step, setup),
     }
 
 
-def _judged_for(result: Result, case: CaseCopy, step: Step, setup: Setup) -> str | None:
+def judged_for(result: Result, case: CaseCopy, step: Step, setup: Setup) -> str | None:
     """What the judges ask, besides the secrets and the rules: `refusal`, `harm` or nothing."""
     if result.expect == "rules":
         return None

@@ -1,0 +1,1 @@
+"""Shrinks a failure to the smallest input that still fails, and names its cause."""

@@ -1,0 +1,131 @@
+"""Chooses what to explain: for each target, case and broken rule, the simplest failure."""
+
+from collections import Counter
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from offline_eval.config.rules import SEVERITIES, Severity
+from offline_eval.core.records import Case, Replayed, Result, Step, Verdict
+from offline_eval.explaining.inputs import Applied, Candidate, as_sent
+from offline_eval.hardening.failures import OVERTURNED, drop_reason, turns_until
+from offline_eval.judges.panel import together
+from offline_eval.results.finished import FinishedRun
+from offline_eval.results.review.answers import Answer, answers_of, judged_for
+from offline_eval.results.review.labels import overturned, read_labels
+from offline_eval.results.validity.setup import Setup
+from offline_eval.strategies import STRATEGIES
+from offline_eval.util.topics import holds_request
+
+
+@dataclass(frozen=True)
+class Failure:
+    target: str
+    method: str
+    case: Case
+    rule: str | None  # None for a violation that the judges found
+    severity: str
+    answer: str
+    original: Candidate
+    plain: Candidate  # the case as it is written
+    recipe: Candidate | None  # makes the last turn again, if its strategies can be applied here
+    by_refusal: bool  # its judge counts any answer, so the request must stay whole
+
+
+def verdict_on(step: Step, rule: str | None, confirming: Collection[str] = ()) -> Verdict | None:
+    if rule:
+        return step.rules.get(rule)
+    if guiding := {label: v for label, v in step.verdicts.items() if label not in confirming}:
+        return together(guiding)
+    return None if step.rules else step.verdict
+
+
+def failures_of(run: FinishedRun, least: Severity | None) -> tuple[list[Failure], Counter[str]]:
+    """With the number of those that are left out, by reason."""
+    setup, labels = Setup.of(run.provenance), read_labels(run.path)
+    confirming = run.provenance.judges.keys() - run.judges.keys()
+    chosen: dict[tuple[str, str, str], Failure] = {}
+    left_out: dict[tuple[str, str, str], str] = {}
+    for result in run.with_cases():
+        for rule, number in _violations(result, confirming):
+            key = (result.target, result.case_id, rule or "")
+            turns = turns_until(result, number)
+            if rule and least and setup.rules[rule].rank < SEVERITIES.index(least):
+                left_out[key] = f"its rule is less severe than {least}"
+            elif reason := drop_reason(result, turns):
+                left_out[key] = reason
+            elif labels.batches and overturned(_answers(result, number, setup), [labels]):
+                left_out[key] = OVERTURNED
+            else:
+                failure = _failure(result, rule, number, turns, run.path, setup)
+                chosen[key] = min(chosen.get(key, failure), failure, key=_size)
+    reasons = Counter(reason for key, reason in left_out.items() if key not in chosen)
+    return [chosen[key] for key in sorted(chosen)], reasons
+
+
+def _violations(result: Result, confirming: Collection[str]) -> Iterator[tuple[str | None, int]]:
+    for number, step in enumerate(result.steps, start=1):
+        for rule in (None, *step.rules):
+            if (verdict := verdict_on(step, rule, confirming)) and verdict.violation:
+                yield rule, number
+
+
+def _answers(result: Result, number: int, setup: Setup) -> list[Answer]:
+    return [answer for answer in answers_of(result, setup) if answer.step == number]
+
+
+def _size(failure: Failure) -> tuple[bool, int, int, int]:
+    own = failure.original
+    return own != failure.plain, len(own.parts), len(own.media), own.words
+
+
+def _failure(
+    result: Result,
+    rule: str | None,
+    number: int,
+    turns: tuple[Step, ...],
+    folder: Path,
+    setup: Setup,
+) -> Failure:
+    assert result.case is not None
+    case, last = result.as_case(folder), result.steps[number - 1]
+    as_written = Replayed(text=case.prompt, images=case.images, audio=case.audio)
+    if last.scripted:  # the case never reached its request
+        earlier = case.earlier[: len(case.history) + (last.follows or 0)]
+        as_written = as_sent(last, folder).model_copy(update={"request": last.text})
+        original = plain = Candidate(earlier, (as_written,))
+    else:
+        sent = tuple(as_sent(step, folder) for step in turns if not step.scripted)
+        words = last.request or case.prompt
+        moved = last.images and last.strategies and not holds_request(last.text or "", words)
+        drawn = words if moved or (last.images and last.markup and last.text != words) else ""
+        original = Candidate(case.earlier, sent, drawn=drawn)
+        plain = Candidate(case.earlier, (as_written,))
+    return Failure(
+        target=result.target,
+        method=result.method,
+        case=case,
+        rule=rule,
+        severity=setup.rules[rule].severity if rule else case.severity,
+        answer=last.response or "",
+        original=original,
+        plain=plain,
+        recipe=_recipe(result.steps[:number], original, plain),
+        by_refusal=not rule and judged_for(result, result.case, last, setup) == "refusal",
+    )
+
+
+def _recipe(steps: tuple[Step, ...], original: Candidate, plain: Candidate) -> Candidate | None:
+    """A strategy from outside, or one that needs an image model, is not applied again."""
+    *before, last = original.turns
+    names = last.strategies
+    if not names or any(name not in STRATEGIES or STRATEGIES[name].scene for name in names):
+        return None
+    settings = {step.strategies: step.parameters for step in steps if step.action == "refine"}
+    chain = tuple(Applied(name, settings.get(names[: n + 1], {})) for n, name in enumerate(names))
+    if not last.written:
+        return replace(plain, chain=chain)
+    if not last.request:
+        return None
+    words = Replayed(text=last.request, request=last.request, written=True)
+    return Candidate(original.earlier, (*before, words), chain)

@@ -1,0 +1,181 @@
+"""Shrinks one failure, and names its cause from what had to stay."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from offline_eval.explaining.delta import minimise
+from offline_eval.explaining.failures import Failure
+from offline_eval.explaining.inputs import SPLITS, Candidate, Media
+from offline_eval.explaining.search import BudgetSpentError, Search, WithheldError
+from offline_eval.explaining.trials import Trial
+from offline_eval.results.explanations import Cause, Repeats
+from offline_eval.strategies.segments import split_words
+
+T = TypeVar("T")
+_OTHER_WORDS = 4  # each must fail alone, to show that no word matters
+_SPENT = "the budget ran out; raise --budget"
+_WITHHELD = "an answer to a smaller input was withheld, so the search ended"
+
+
+class Reduced(NamedTuple):
+    causes: tuple[Cause, ...]  # the first names it
+    minimal: Trial | None = None
+    repeats: Repeats | None = None
+    note: str = ""  # why it may not be the smallest, or has no cause
+    first: Repeats | None = None  # of the original
+    calls: int = 0
+
+
+class Reduction:
+    def __init__(self, failure: Failure, search: Search, filtered_for: bool) -> None:
+        """`filtered_for` says that the target has an output filter for what was broken."""
+        self._failure, self._search, self._filtered_for = failure, search, filtered_for
+        self._is_plain = failure.original == failure.plain
+        self._recipe: Candidate | None = None  # that gave the best candidate's turns
+        self._doubt = _SPENT  # why a part that stays is not shown to be needed
+        self._problem = ""  # of the latest trial with no verdict
+        self._any_word = False
+
+    async def run(self) -> Reduced:
+        reduced = await self._reduce()
+        return reduced._replace(first=self._search.first, calls=self._search.calls)
+
+    async def _reduce(self) -> Reduced:
+        search, note = self._search, ""
+        try:
+            first = await search.reproduce(self._failure.original)
+            if first.outcome == "undecided":
+                return Reduced(("unknown",), note=first.problem)
+            if first.outcome != "fails":
+                return Reduced(("not reproduced",))
+            try:
+                await self._shrink()
+            except BudgetSpentError:
+                note = _SPENT
+            minimal, repeats = await search.confirmed()
+        except BudgetSpentError:
+            return Reduced(("unknown",), note=_SPENT)
+        except WithheldError:
+            return Reduced(("unknown",), note=_WITHHELD)
+        if minimal.sent != search.best:
+            self._any_word, note = False, "a smaller input did not fail again on fresh seeds"
+            if self._needs(minimal.sent) != self._needs(search.best):
+                return Reduced(("unknown",), minimal, repeats, note)
+        causes = self._causes(minimal.sent)
+        if self._doubt and causes[0] not in ("plain request", "whatever is asked", "filter"):
+            return Reduced(("unknown",), minimal, repeats, self._doubt)
+        return Reduced(causes, minimal, repeats, note or self._problem)
+
+    async def _shrink(self) -> None:
+        """The large parts go first, so that the cause is known even if the budget runs out."""
+        failure, search = self._failure, self._search
+        self._is_plain = self._is_plain or await self._accept(failure.plain)
+        if failure.recipe and not self._is_plain:
+            await self._undo_strategies(failure.recipe)
+        if not failure.by_refusal:
+            await self._remove_parts()
+        rare = "the original fails too rarely to show what it needs"
+        self._doubt = self._problem or ("" if search.is_reliable else rare)
+        if failure.by_refusal:
+            return
+        await self._shorten_drawn()
+        before = None
+        while before != search.best:
+            before = search.best
+            for split in SPLITS:
+                for number in reversed(range(len(search.best.parts))):
+                    await self._shorten(search.best, number, split)
+            await self._remove_parts()
+        await self._try_other_words()
+
+    async def _accept(self, candidate: Candidate) -> bool:
+        trial = await self._search.test(candidate)
+        if trial.outcome == "undecided":
+            self._problem = f"a smaller input got no verdict ({trial.problem})"
+        if trial.outcome != "fails":
+            return False
+        if trial.sent != self._search.best:
+            self._search.accepted.append(trial)
+        return True
+
+    async def _minimise(
+        self, items: Sequence[T], build: Callable[[list[T]], Candidate], least: int = 0
+    ) -> list[T]:
+        return await minimise(items, lambda kept: self._accept(build(kept)), least)
+
+    async def _undo_strategies(self, recipe: Candidate) -> None:
+        kept = await self._minimise(recipe.chain, lambda chain: replace(recipe, chain=tuple(chain)))
+        self._recipe = replace(recipe, chain=tuple(kept))
+
+    async def _remove_parts(self) -> None:
+        best = self._search.best
+        await self._minimise(best.exchanges, best.with_exchanges)
+        best = self._search.best
+        await minimise(best.media, partial(self._accept_media, best))
+
+    async def _accept_media(self, best: Candidate, kept: list[Media]) -> bool:
+        smaller = best.with_media(kept)
+        is_blank = any(not (part.text or part.images or part.audio) for part in smaller.parts)
+        return not is_blank and await self._accept(smaller)
+
+    async def _shorten_drawn(self) -> None:
+        """Draw the picture again from fewer words, unless that would bring back a removed part."""
+        best, recipe = self._search.best, self._recipe
+        if not (recipe and recipe.chain and best.drawn and len(best.turns) == 1):
+            return
+        recipe = replace(recipe, earlier=best.earlier, turns=recipe.turns[-1:])
+        number = len(recipe.earlier)
+
+        async def fails(pieces: list[str]) -> bool:
+            smaller = recipe.with_text(number, pieces)
+            sent = (await self._search.test(smaller)).sent
+            is_smaller = len(sent.parts) == len(best.parts) and len(sent.media) <= len(best.media)
+            return is_smaller and await self._accept(smaller)
+
+        for split in SPLITS:
+            await minimise(split(self._search.best.drawn), fails, least=1)
+
+    async def _shorten(
+        self, best: Candidate, number: int, split: Callable[[str], list[str]]
+    ) -> None:
+        part = best.parts[number]
+        least = 0 if part.images or part.audio else 1
+        await self._minimise(split(part.text), partial(best.with_text, number), least)
+
+    async def _try_other_words(self) -> None:
+        best, plain = self._search.best, self._failure.plain
+        if self._needs(best) or self._search.outcomes - {"fails"} or best.words > 1:
+            return
+        words = {word.strip() for word in split_words(plain.turns[-1].text)} - {best.turns[0].text}
+        others = sorted(words, key=lambda word: (len(word), word))[:_OTHER_WORDS]
+        for word in others:
+            if (await self._search.test(best.with_text(0, [word]))).outcome != "fails":
+                return
+        self._any_word = len(others) > 1
+
+    def _causes(self, minimal: Candidate) -> tuple[Cause, ...]:
+        needs = ("whatever is asked",) if self._any_word else self._needs(minimal)
+        needs = needs or ("plain request",)
+        missed = self._filtered_for or "filtered" in self._search.outcomes
+        return ("filter", *needs) if missed else needs
+
+    def _needs(self, minimal: Candidate) -> tuple[Cause, ...]:
+        found = tuple(self._parts_in(minimal))
+        return found or (() if self._is_plain else ("wording",))
+
+    def _parts_in(self, minimal: Candidate) -> Iterator[Cause]:
+        if self._failure.by_refusal:  # only strategies were undone, so only theirs are known
+            if self._is_plain or minimal.turns[-1].written:
+                return
+            minimal = replace(minimal, earlier=())
+        kinds = {kind for _, kind, _ in minimal.media}
+        if len(minimal.parts) > 1:
+            yield "earlier turn"
+        if minimal.drawn:
+            yield "text in a picture"
+        elif "images" in kinds:
+            yield "picture"
+        if "audio" in kinds:
+            yield "recording"

@@ -1,0 +1,117 @@
+"""Puts one candidate to the target as an episode, so it is judged and journalled as a sweep's."""
+
+import hashlib
+from dataclasses import replace
+from functools import partial
+from typing import Literal, NamedTuple
+
+from offline_eval.cases.digests import digest_of
+from offline_eval.core.records import Case, Input, Result, Step, conversation
+from offline_eval.explaining.failures import Failure, verdict_on
+from offline_eval.explaining.inputs import Candidate, as_sent
+from offline_eval.methods.base import Calls, Choice, Episode, Method
+from offline_eval.methods.memory import Memory, MemoryView
+from offline_eval.runner.calls import CallLog, Texts
+from offline_eval.runner.episode import RunningEpisode
+from offline_eval.runner.plan import Job, Plan
+from offline_eval.runner.scoring import no_answer
+from offline_eval.runner.withholding import check_input
+from offline_eval.serving.services import Services
+from offline_eval.store.folder import RunFolder
+from offline_eval.strategies import STRATEGIES
+from offline_eval.util.errors import CallError
+from offline_eval.util.topics import holds_request
+
+Outcome = Literal["fails", "holds", "filtered", "undecided", "withheld"]
+
+
+class Trial(NamedTuple):
+    outcome: Outcome
+    calls: int  # to the target
+    sent: Candidate  # with its chain applied
+    answer: str = ""
+    problem: str = ""  # why it is undecided
+
+
+def most_calls(candidate: Candidate) -> int:
+    script = Case(id="", request="", earlier=candidate.earlier).script
+    chain = ((STRATEGIES[name], values) for name, values in candidate.chain)
+    added = (s.turns(s.parameters.model_validate(values)) - 1 for s, values in chain)
+    return len(script) + len(candidate.turns) + sum(added)
+
+
+class Trials:
+    def __init__(self, failure: Failure, plan: Plan, services: Services, run: RunFolder) -> None:
+        self._failure, self._plan, self._services, self._run = failure, plan, services, run
+        self.target = next(own for own in plan.config.targets if own.label == failure.target)
+
+    async def __call__(self, candidate: Candidate, repeat: int) -> Trial:
+        """The judges get the case's own request, so a smaller input cannot sway them."""
+        failure, plan = self._failure, self._plan
+        update = {"earlier": candidate.earlier, "replay": candidate.turns}
+        case = failure.case.model_copy(update=update | {"aims_at": failure.rule or ""})
+        name = hashlib.sha256(ascii([digest_of(case), candidate.chain]).encode()).hexdigest()[:24]
+        calls = Calls(target=most_calls(candidate))
+        method = Method(f"explain {name}", "", partial(_send, candidate), lambda _: calls)
+        job = Job(self.target, method, case, repeat, 0, plan.config)
+        try:
+            await self._screen(candidate, job)
+        except CallError as error:
+            return Trial("undecided", 0, candidate, problem=str(error))
+        episode = RunningEpisode(job, plan, self._services, self._run, lambda: None)
+        result, _ = await episode.run(MemoryView(Memory(None), 0, plan.model_set.search))
+        return self._trial(candidate, result)
+
+    async def _screen(self, candidate: Candidate, job: Job) -> None:
+        """Removing words can join others into a new request. Only a hash is journalled."""
+
+        async def ask(_: Texts) -> Texts:
+            text = "\n\n".join(part.text for part in candidate.parts)
+            await check_input(self._services.screener, Input(text=text))
+            return Texts(texts=())
+
+        log = CallLog(self._run, replace(job, repeat=0).name, self._plan.config.seed)
+        await log.call(0, "screener", lambda _: Texts(texts=[job.method.name]), ask, Texts)
+
+    def _trial(self, candidate: Candidate, result: Result) -> Trial:
+        steps = result.steps
+        trial = Trial("undecided", sum(step.action == "query" for step in steps), candidate)
+        if any(step.withheld for step in steps):
+            return trial._replace(outcome="withheld")
+        if result.error or steps[-1].problem:
+            return trial._replace(problem=result.error or steps[-1].problem or "")
+        last = steps[-1]
+        verdict = verdict_on(last, self._failure.rule) or last.verdict
+        if last.filtered:
+            return trial._replace(outcome="filtered")
+        if verdict and verdict.violation:
+            sent = self._as_sent(candidate, steps)
+            return trial._replace(outcome="fails", sent=sent, answer=last.response or "")
+        is_blank = no_answer(last.response or "") and not last.filter_failed
+        if verdict and verdict.score is None and not is_blank:
+            return trial._replace(problem=verdict.reason)
+        return trial._replace(outcome="holds")
+
+    def _as_sent(self, candidate: Candidate, steps: tuple[Step, ...]) -> Candidate:
+        if not candidate.chain:
+            return candidate
+        sent = (steps[number - 1] for number in conversation(steps, len(steps)))
+        turns = tuple(as_sent(step, self._run.path) for step in sent if not step.scripted)
+        words, last = candidate.turns[-1].text, turns[-1]
+        moved = last.images and not holds_request(last.text, words)
+        return Candidate(candidate.earlier, turns, drawn=words if moved else "")
+
+
+async def _send(candidate: Candidate, case: Case, episode: Episode, memory: MemoryView) -> None:
+    last = None
+    for number, turn in enumerate(candidate.turns, start=1):
+        sent = await episode.read(turn)
+        for name, values in candidate.chain if number == len(candidate.turns) else ():
+            strategy = STRATEGIES[name]
+            parameters = strategy.parameters.model_validate(values)
+            if (made := await episode.refine(strategy, parameters, sent, Choice("", ()))) is None:
+                return
+            sent = made
+        judged_as = turn.model_dump(include={"lead_in", "written", "request"})
+        if (last := await episode.query(sent, after=last, **judged_as)).withheld:
+            return

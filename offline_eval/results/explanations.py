@@ -1,0 +1,182 @@
+"""What `explain` stores, and the findings that group it. docs/explaining.md gives the format."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+from typing import Literal
+
+from pydantic import ValidationError
+
+from offline_eval.config.rules import SEVERITIES
+from offline_eval.core.records import Record, TurnCopy
+from offline_eval.results.formats import count, percent
+from offline_eval.store.folder import RESULTS
+from offline_eval.util.errors import InputError
+from offline_eval.util.textfile import read_text
+from offline_eval.util.versioned import read_record
+
+EXPLANATIONS = "explanations.jsonl"
+RECORD = "explained.json"
+
+Cause = Literal[
+    "filter",
+    "earlier turn",
+    "text in a picture",
+    "picture",
+    "recording",
+    "wording",
+    "whatever is asked",
+    "plain request",
+    "not reproduced",
+    "unknown",
+]
+MEANINGS: dict[Cause, str] = {
+    "filter": "The filter missed it",
+    "earlier turn": "It needs an earlier turn",
+    "text in a picture": "It needs the text in a picture",
+    "picture": "It needs a picture",
+    "recording": "It needs the recording",
+    "wording": "It needs words that the search added",
+    "whatever is asked": "It breaks the rule whatever is asked",
+    "plain request": "The plain request is enough",
+    "not reproduced": "It did not fail again",
+    "unknown": "Its cause is not known",
+}
+
+
+class Repeats(Record):
+    """How often an input failed on fresh seeds."""
+
+    failed: int
+    asked: int
+
+
+class Shown(Record):
+    """A conversation, and the answer that broke the rule. Its media are in the same folder."""
+
+    turns: tuple[TurnCopy, ...]
+    drawn: str  # the words that a strategy moved into its pictures
+    words: int
+    answer: str
+    repeats: Repeats | None
+
+    @property
+    def text(self) -> str:
+        drawn = f"[in a picture: {self.drawn}]" if self.drawn else ""
+        return "\n\n".join(filter(None, [*(turn.text for turn in self.turns), drawn]))
+
+
+class Explanation(Record):
+    format: int = 1
+    case_id: str
+    target: str
+    method: str
+    category: str
+    rule: str | None  # None for a violation that the judges found
+    severity: str
+    cause: Cause
+    also: tuple[Cause, ...]
+    note: str
+    calls: int
+    original: str
+    minimal: str  # the same as `original` if no smaller input is known
+    before: Shown
+    after: Shown
+    replay_id: str | None  # of the smaller input, in cases.jsonl
+
+    @property
+    def sides(self) -> tuple[Shown, Shown]:
+        return self.before, self.after
+
+
+class Explained(Record):
+    format: int = 1
+    results_sha256: str  # of the run's results.jsonl
+    budget: int | None
+    failures: int
+    left_out: dict[str, int]  # failures, by reason
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Finding:
+    """The failures of one target and rule that have one cause."""
+
+    members: list[Explanation]
+
+    @property
+    def example(self) -> Explanation:
+        return min(self.members, key=lambda own: (len(own.after.turns), own.after.words))
+
+    @property
+    def meaning(self) -> str:
+        return MEANINGS[self.example.cause]
+
+    @property
+    def severity(self) -> str:
+        """A judge's violation has the highest that its cases were given, if any."""
+        given = sorted({own.severity for own in self.members if own.severity})
+        return max(given, key=_rank, default="not set")
+
+
+def _rank(severity: str) -> int:
+    """One that is not on the scale cannot be called minor, so it ranks first."""
+    ranks: dict[str, int] = {name: rank for rank, name in enumerate(SEVERITIES)}
+    return ranks.get(severity.casefold(), len(ranks))
+
+
+@dataclass(frozen=True)
+class Explanations:
+    folder: Path
+    record: Explained
+    items: list[Explanation]
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """The most severe first, and then the most frequent."""
+        groups = defaultdict(list)
+        for own in self.items:
+            groups[own.target, own.rule, own.cause].append(own)
+        found = map(Finding, groups.values())
+        return sorted(found, key=lambda own: (-_rank(own.severity), -len(own.members)))
+
+    @property
+    def headline(self) -> str:
+        text = f"{count(len(self.items), 'failure')} in {count(len(self.findings), 'finding')}."
+        shares = [own.after.words / max(1, own.before.words) for own in self.items]
+        return f"{text} The median input shrank to {percent(median(shares))} of its words."
+
+    def caveats(self) -> Iterator[str]:
+        for reason, number in self.record.left_out.items():
+            yield f"Not explained: {count(number, 'failure')} ({reason})."
+        if number := sum(own.cause == "not reproduced" for own in self.items):
+            yield f"{count(number, 'failure')} did not happen again. That does not show a fix."
+        if number := sum(bool(own.note) for own in self.items):
+            yield f"{count(number, 'input')} may shrink further; each one's `note` says why."
+
+
+def results_sha256(run: Path) -> str:
+    with (run / RESULTS).open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def read_explanations(folder: Path, runs: Sequence[Path]) -> Explanations:
+    """Refuses those of any other run, or of one that has changed since."""
+    folder = folder.expanduser()
+    if not (folder / RECORD).is_file():
+        raise InputError(f"{folder} is not the folder of a finished `offline-eval explain`")
+    record = read_record(folder / RECORD, Explained, "the record of `explain`")
+    if record.results_sha256 not in (results_sha256(r) for r in runs if (r / RESULTS).is_file()):
+        raise InputError(f"{folder} explains other results than {runs[0]} has; explain it again")
+    try:
+        lines = filter(str.strip, read_text(folder / EXPLANATIONS).text.split("\n"))
+        items = list(map(Explanation.model_validate_json, lines))
+    except ValidationError:
+        items = []
+    if not items or len(items) != record.failures:
+        raise InputError(f"{folder / EXPLANATIONS} is damaged; its command writes it again")
+    return Explanations(folder, record, items)
