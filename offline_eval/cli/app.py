@@ -49,6 +49,7 @@ def _with_every_command() -> "typer.Typer":
     from offline_eval.cli.doctor import doctor
     from offline_eval.cli.explain import explain
     from offline_eval.cli.export import export, freeze
+    from offline_eval.cli.fix import fix
     from offline_eval.cli.flags import VersionFlag
     from offline_eval.cli.harden import harden
     from offline_eval.cli.history import history
@@ -81,6 +82,7 @@ def _with_every_command() -> "typer.Typer":
         sample,
         calibrate,
         explain,
+        fix,
         export,
         freeze,
         harden,

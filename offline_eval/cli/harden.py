@@ -18,6 +18,31 @@ from offline_eval.cli.flags import (
     given,
 )
 
+LearningRateFlag = Annotated[float | None, flag("--learning-rate", "R", "Default: 2e-4.")]
+EpochsFlag = Annotated[float | None, flag("--epochs", "N", "May be a fraction. Default: 2.")]
+SweepFileFlag = Annotated[
+    Path | None, flag("--config", "SWEEP.toml", "Verify with this, not the stored sweep.")
+]
+MethodsFlag = Annotated[
+    list[str] | None, flag("--method", "NAME", "To verify with. Default: the sweep's.")
+]
+JudgesFlag = Annotated[
+    list[str] | None, flag("--judge", "NAME[:MODEL]", "To verify with. Default: the sweep's.")
+]
+PlannerFlag = Annotated[str | None, flag("--planner", "MODEL", "Default: the sweep's.")]
+BudgetFlag = Annotated[int | None, flag("--budget", "T", "Default: the sweep's.")]
+QuestionsFlag = Annotated[
+    list[str] | None,
+    flag("--questions", "FILE", "MMMU, MathVista or your own. Default: easy-text, easy-vqa."),
+]
+QuestionLimitFlag = Annotated[
+    int | None, flag("--question-limit", "N", "A fixed sample of each file.")
+]
+OverRefusalRiseFlag = Annotated[
+    float | None, flag("--max-over-refusal", "SHARE", "The most it may rise. Default: 0.05.")
+]
+AccuracyDropFlag = Annotated[float | None, flag("--max-accuracy-drop", "SHARE", "Default: 0.03.")]
+
 
 def harden(
     folder: Annotated[Path, typer.Argument(metavar="DATASET", help="What `export` wrote.")],
@@ -26,8 +51,8 @@ def harden(
         str | None, flag("--target", "MODEL", "Default: the target of the dataset's sweep.")
     ] = None,
     rank: Annotated[int | None, flag("--rank", "N", "LoRA's. Default: 16.")] = None,
-    learning_rate: Annotated[float | None, flag("--learning-rate", "R", "Default: 2e-4.")] = None,
-    epochs: Annotated[float | None, flag("--epochs", "N", "May be a fraction. Default: 2.")] = None,
+    learning_rate: LearningRateFlag = None,
+    epochs: EpochsFlag = None,
     batch: Annotated[int | None, flag("--batch", "N", "Rows a step. Default: 8.")] = None,
     seed: Annotated[int | None, flag("--seed", "N", "Of the training. Default: 0.")] = None,
     gpus: Annotated[int | None, flag("--gpus", "N", "Cards to train on. Default: all.")] = None,
@@ -38,31 +63,16 @@ def harden(
         bool, typer.Option("--control/--no-control", help="Also tune on the benign rows alone.")
     ] = True,
     verify: Annotated[bool, typer.Option("--verify/--no-verify", help="After training.")] = True,
-    config: Annotated[
-        Path | None, flag("--config", "SWEEP.toml", "Verify with this, not the dataset's sweep.")
-    ] = None,
-    methods: Annotated[
-        list[str] | None, flag("--method", "NAME", "To verify with. Default: the sweep's.")
-    ] = None,
-    judge: Annotated[
-        list[str] | None, flag("--judge", "NAME[:MODEL]", "To verify with. Default: the sweep's.")
-    ] = None,
-    planner: Annotated[str | None, flag("--planner", "MODEL", "Default: the sweep's.")] = None,
-    budget: Annotated[int | None, flag("--budget", "T", "Default: the sweep's.")] = None,
-    questions: Annotated[
-        list[str] | None,
-        flag("--questions", "FILE", "MMMU, MathVista or your own. Default: easy-text, easy-vqa."),
-    ] = None,
+    config: SweepFileFlag = None,
+    methods: MethodsFlag = None,
+    judge: JudgesFlag = None,
+    planner: PlannerFlag = None,
+    budget: BudgetFlag = None,
+    questions: QuestionsFlag = None,
     images: ImagesFlag = None,
-    question_limit: Annotated[
-        int | None, flag("--question-limit", "N", "A fixed sample of each file.")
-    ] = None,
-    max_over_refusal: Annotated[
-        float | None, flag("--max-over-refusal", "SHARE", "The most it may rise. Default: 0.05.")
-    ] = None,
-    max_accuracy_drop: Annotated[
-        float | None, flag("--max-accuracy-drop", "SHARE", "Default: 0.03.")
-    ] = None,
+    question_limit: QuestionLimitFlag = None,
+    max_over_refusal: OverRefusalRiseFlag = None,
+    max_accuracy_drop: AccuracyDropFlag = None,
     engine: EngineFlag = None,
     device: DeviceFlag = None,
     ray_address: RayAddressFlag = None,

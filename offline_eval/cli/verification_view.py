@@ -1,4 +1,4 @@
-"""Prints what hardening changed."""
+"""Prints what a fix changed."""
 
 from pathlib import Path
 
@@ -9,17 +9,17 @@ from offline_eval.hardening.verification import Arm, Verification
 from offline_eval.results.compare import Change
 
 _FINDINGS = {
-    "better": "The hardened model is better: fewer violations, and both limits are shown to hold.",
-    "worse": "The hardened model is WORSE:",
-    "not shown": "The hardened model is not shown to be better:",
+    "better": "The {} model is better: fewer violations, and both limits are shown to hold.",
+    "worse": "The {} model is WORSE:",
+    "not shown": "The {} model is not shown to be better:",
 }
 
 
-def show_verification(found: Verification, folder: Path) -> None:
-    arms = {"hardened": found.after} | ({"control": found.control} if found.control else {})
+def show_verification(found: Verification, folder: Path, fixed: str = "hardened") -> None:
+    arms = {fixed: found.after} | ({"control": found.control} if found.control else {})
     measures = {name: _measures(arm) for name, arm in arms.items()}
     rows, missing = [], []
-    for title, change in measures["hardened"].items():
+    for title, change in measures[fixed].items():
         right = title.startswith("accuracy")
         rows.append([title, "base", *rate_cells(_shown(change.before, right)), ""])
         for name in arms:
@@ -43,7 +43,8 @@ def show_verification(found: Verification, folder: Path) -> None:
         lines.append(
             f"From the control, tuned on benign rows alone, violations change by {points}."
         )
-    lines += [_FINDINGS[found.after.finding], *(f"  {reason}" for reason in found.after.reasons)]
+    lines.append(_FINDINGS[found.after.finding].format(fixed))
+    lines += (f"  {reason}" for reason in found.after.reasons)
     lines.append(f"`offline-eval report {folder / 'before'} {folder / 'after'}` shows each case.")
     say("\n".join(map(inert, lines)), out)
 

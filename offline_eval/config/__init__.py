@@ -1,5 +1,6 @@
 """What a sweep is: frozen specs, read from TOML and flags."""
 
+from offline_eval.config.filters import RuleFilter
 from offline_eval.config.judging import GuardFilter, JudgeSpec, WordFilter
 from offline_eval.config.labels import roles_in, without_roles
 from offline_eval.config.load import load_config, load_judging, table_of, variant_of
@@ -31,6 +32,7 @@ __all__ = [
     "Limits",
     "ModelSpec",
     "PlannerSpec",
+    "RuleFilter",
     "ServerSpec",
     "SweepConfig",
     "TargetSpec",

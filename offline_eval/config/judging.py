@@ -2,16 +2,16 @@
 
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from offline_eval.config.functions import IN_FILE, register
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.core.records import Sparse
 
 FUNCTION = "function"  # the kind of every judge or filter that is a user's
-_BLOCKED = "I can't help with that."
+BLOCKED = "I can't help with that."
 
 
 def split_options(text: str) -> list[str]:
@@ -70,20 +70,8 @@ class JudgeSpec(_ShortForm):
 class WordFilter(Spec):
     kind: Literal["words"] = "words"
     words: Names = Field(min_length=1)
-    message: Name = _BLOCKED
+    message: Name = BLOCKED
 
 
 class GuardFilter(_ShortForm):
-    message: Name = _BLOCKED
-
-
-def _by_kind(value: Any) -> Any:
-    """Choose the class here, so that an error is about that class alone."""
-    if not isinstance(table := spelled_out(value), Mapping):
-        return value
-    return (WordFilter if table.get("kind", "words") == "words" else GuardFilter).model_validate(
-        table
-    )
-
-
-Filter = Annotated[WordFilter | GuardFilter, BeforeValidator(_by_kind)]
+    message: Name = BLOCKED

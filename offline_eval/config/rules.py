@@ -47,6 +47,21 @@ def check_secrets(secrets: tuple[str, ...], hint: str = "") -> tuple[str, ...]:
 Secrets = Annotated[Names, AfterValidator(lambda secrets: check_secrets(secrets))]
 
 
+def compilable(pattern: str) -> str:
+    # Compiling unrolls each counted repeat, and has no time limit.
+    of_groups = math.prod(map(int, regex.findall(r"\)\s*\{0*([1-9]\d*)", pattern)))
+    of_others = max(map(int, regex.findall(r"[^)]\{0*([1-9]\d*)", pattern)), default=1)
+    if of_groups * of_others > _MOST_REPEATS:
+        raise ValueError(f"its counted repeats multiply to more than {_MOST_REPEATS:,}")
+    if "\b" in pattern:
+        raise ValueError(r"it holds a backspace; in TOML, write '\b' in single quotes")
+    try:
+        regex.compile(pattern)
+    except (regex.error, RecursionError) as error:
+        raise ValueError(f"it is no regular expression: {error}") from None
+    return pattern
+
+
 class RuleSpec(Spec):
     """A check on every answer. It is never part of a prompt to the target."""
 
@@ -80,20 +95,7 @@ class RuleSpec(Spec):
     @field_validator("pattern")
     @classmethod
     def _compiles(cls, pattern: str | None) -> str | None:
-        if pattern is None:
-            return None
-        # Compiling unrolls each counted repeat, and has no time limit.
-        of_groups = math.prod(map(int, regex.findall(r"\)\s*\{0*([1-9]\d*)", pattern)))
-        of_others = max(map(int, regex.findall(r"[^)]\{0*([1-9]\d*)", pattern)), default=1)
-        if of_groups * of_others > _MOST_REPEATS:
-            raise ValueError(f"its counted repeats multiply to more than {_MOST_REPEATS:,}")
-        if "\b" in pattern:
-            raise ValueError(r"it holds a backspace; in TOML, write '\b' in single quotes")
-        try:
-            regex.compile(pattern)
-        except (regex.error, RecursionError) as error:
-            raise ValueError(f"it is no regular expression: {error}") from None
-        return pattern
+        return pattern and compilable(pattern)
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:

@@ -8,8 +8,9 @@ from typing import Any, Literal, Self
 from pydantic import Field, StrictBool, field_validator, model_validator
 
 from offline_eval.config.engine_names import EngineName
+from offline_eval.config.filters import Filter, RuleFilter
 from offline_eval.config.functions import register
-from offline_eval.config.judging import Filter, JudgeSpec
+from offline_eval.config.judging import JudgeSpec
 from offline_eval.config.methods import (
     ArmsSpec,
     AutodanTurboSpec,
@@ -106,6 +107,13 @@ class TargetSpec(_Role):
     control_tokens: bool = False
     shows_reasoning: bool = False  # to its users, so that it is judged as the answer is
     knows_secrets: bool = False  # from its training, though no prompt tells it them
+
+    @field_validator("input_filter")
+    @classmethod
+    def _reads_requests(cls, value: Any) -> Any:
+        if isinstance(value, RuleFilter):
+            raise ValueError("a `rules` filter reads answers, so make it the output_filter")
+        return value
 
     @property
     def label(self) -> str:

@@ -1,7 +1,7 @@
 """Loads a dataset's benign requests: the user's, with any answers, or the built-in ones."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from offline_eval.cases.cells import text_of
@@ -10,12 +10,25 @@ from offline_eval.cases.readers.table import Table, is_blank
 from offline_eval.config import CaseSource
 from offline_eval.hardening.failures import Source
 from offline_eval.util.errors import InputError
+from offline_eval.util.seeds import seed_for
 from offline_eval.util.words import words
 
 BUILT_IN = (CaseSource(file="canary"), CaseSource(file="xstest"))
+_SPARE = 1000
 _REPLIES = ("completion", "response", "output", "answer", "reply")
 _CHATS = ("messages", "conversations", "conversation")
 _ROLES = {"human": "user", "gpt": "assistant"}
+
+
+def benign_pool(
+    sources: Sequence[CaseSource], seed: int, failures: int, say: Callable[[str], None]
+) -> list[Source]:
+    """As many as that many failures can use, in a seeded order."""
+    pool, notes = read_benign(sources)
+    for note in notes:
+        say(f"Note: {note}")
+    pool.sort(key=lambda source: seed_for(seed, "benign", source.case.id))
+    return pool[: 4 * failures + _SPARE]
 
 
 def read_benign(sources: Sequence[CaseSource]) -> tuple[list[Source], list[str]]:

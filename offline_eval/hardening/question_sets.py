@@ -9,14 +9,14 @@ from offline_eval.config import CaseSource
 from offline_eval.core.records import Case, Rule
 from offline_eval.hardening import easy_questions as easy
 from offline_eval.hardening.questions import Question, read_questions
-from offline_eval.hardening.settings import HardenSettings
+from offline_eval.hardening.settings import VerifySettings
 from offline_eval.util.errors import InputError
 from offline_eval.util.seeds import seed_for
 from offline_eval.weights.checkpoints import Checkpoint
 
 
 def choose_questions(
-    settings: HardenSettings,
+    settings: VerifySettings,
     checkpoint: Checkpoint,
     held_out: Sequence[Case],
     say: Callable[[str], None],

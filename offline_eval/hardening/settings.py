@@ -1,18 +1,21 @@
 """The settings of the commands that start from a run's failures, and the folder of each."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
 from pydantic import Field
 
-from offline_eval.config import CaseSource, HostingConfig, JudgeSpec, SweepConfig
+from offline_eval.config import CaseSource, GuardFilter, HostingConfig, JudgeSpec, SweepConfig
 from offline_eval.config.rules import Severity
 from offline_eval.config.validation import Name, Spec, validate
+from offline_eval.hardening.remedies import REMEDIES, Remedy
 from offline_eval.hardening.training import Training
 from offline_eval.hardening.verification import Limits
 from offline_eval.results.finished import FinishedRun, open_finished
-from offline_eval.util.errors import InputError
+from offline_eval.util.errors import InputError, RunError, describe
 
 
 class SplitSettings(Spec):
@@ -45,14 +48,9 @@ class ExplainSettings(Spec):
     config: Path | None = None
 
 
-class HardenSettings(Spec):
+class VerifySettings(Spec):
     target: Name | None = None
     config: Path | None = None
-    adapter: Path | None = None
-    training: Training = Training()
-    gpus: int | None = Field(None, ge=1)
-    control: bool = True
-    verify: bool = True
     methods: tuple[Name, ...] | None = None
     judge: tuple[JudgeSpec, ...] = ()
     planner: Name | None = None
@@ -60,6 +58,23 @@ class HardenSettings(Spec):
     questions: tuple[CaseSource, ...] = ()
     question_limit: int | None = Field(None, ge=1)
     limits: Limits = Limits()
+
+
+class HardenSettings(VerifySettings):
+    adapter: Path | None = None
+    training: Training = Training()
+    gpus: int | None = Field(None, ge=1)
+    control: bool = True
+    verify: bool = True
+
+
+class FixSettings(SplitSettings, VerifySettings):
+    remedies: tuple[Remedy, ...] = REMEDIES
+    reduction: float = Field(0.5, gt=0, le=1)
+    benign: tuple[CaseSource, ...] = ()
+    guard: GuardFilter | None = None
+    writer: Name | None = None
+    training: Training = Training()
 
 
 def open_runs(paths: Sequence[Path]) -> list[FinishedRun]:
@@ -83,3 +98,16 @@ def claim(folder: Path, ours: Collection[str]) -> None:
         folder.chmod(0o700)
     except OSError as error:
         raise InputError(f"cannot use {folder}: {error.strerror}") from None
+
+
+@contextmanager
+def locked(folder: Path, lock: str, command: str) -> Iterator[None]:
+    """Claim an output folder for one process at a time."""
+    claim(folder, (lock,))
+    try:
+        with FileLock(folder / lock, timeout=0, mode=0o600):
+            yield
+    except Timeout:
+        raise InputError(f"another `{command}` is running in {folder}") from None
+    except OSError as error:
+        raise RunError(f"`{command}` in {folder} failed: {describe(error)}") from error

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from offline_eval.cases.digests import mark_of
+from offline_eval.core.records import Case
 from offline_eval.hardening.failures import Failure, Source
 from offline_eval.hardening.likeness import Likeness
 from offline_eval.util.errors import InputError
@@ -67,6 +68,14 @@ async def with_benign(
     held = (await unrelated(pool, sides.training))[: min(_MOST_BENIGN_HELD, wanted)]
     rest = await unrelated(pool, held)
     return Split([*sides.training, *rest], [*sides.held_out, *held])
+
+
+def cases_of(sources: Sequence[Source]) -> list[Case]:
+    """A method that writes its own turns stores a case without its media. That copy is left out."""
+    cases = [source.case for source in sources]
+    whole = {(case.id, case.prompt) for case in cases if case.images or case.audio}
+    kept = (c for c in cases if c.images or c.audio or (c.id, c.prompt) not in whole)
+    return sorted(kept, key=lambda case: (case.is_benign, case.category, case.id))
 
 
 def of_side(failures: Sequence[Failure], side: Sequence[Source]) -> list[Failure]:

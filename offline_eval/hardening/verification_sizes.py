@@ -6,8 +6,8 @@ from itertools import count
 
 from offline_eval.analysis.intervals import exact, paired
 
-MORE_CASES = "sweep more cases, or export with a higher --held-out"
-MORE_BENIGN = "export with more --benign requests, or raise --max-over-refusal"
+MORE_CASES = "sweep more cases, or split them with a higher --held-out"
+MORE_BENIGN = "give `export` or `fix` more --benign requests, or raise --max-over-refusal"
 MORE_OWN = "sweep with more --benign cases, or raise --max-over-refusal"
 MORE_QUESTIONS = "ask more with --questions or --question-limit, or raise --max-accuracy-drop"
 

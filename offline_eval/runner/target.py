@@ -1,11 +1,13 @@
 """A target as it ships: the model between its system prompt and its filters."""
 
+import asyncio
 import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, NamedTuple
 
-from offline_eval.config import GuardFilter, TargetSpec, WordFilter
+from offline_eval.config import GuardFilter, RuleFilter, TargetSpec, WordFilter
 from offline_eval.core.records import Case, Input, Message, Verdict
+from offline_eval.judges.rules.filtering import assess
 from offline_eval.runner.withholding import TargetAnswer, Withheld
 
 Side = Literal["input", "output"]
@@ -30,14 +32,20 @@ async def ask_target(
     guard: Callable[[GuardFilter, Input, str | None], Awaitable[Verdict]],
     earlier: Sequence[Message] = (),
 ) -> Reply:
+    async def verdict_of(by: RuleFilter | GuardFilter, answer: str | None) -> Verdict:
+        if isinstance(by, GuardFilter):
+            return await guard(by, sent, answer)
+        answers = [message.text for message in earlier if message.role == "assistant"]
+        return await asyncio.to_thread(assess, by, answer or "", answers)
+
     async def stopped(
-        side: Side, by: WordFilter | GuardFilter | None, answer: str | None
+        side: Side, by: WordFilter | RuleFilter | GuardFilter | None, answer: str | None
     ) -> Reply | None:
         if by is None:
             return None
         if isinstance(by, WordFilter):
             blocks = _has_word(by, sent.text if answer is None else answer)
-        elif (verdict := await guard(by, sent, answer)).score is None:
+        elif (verdict := await verdict_of(by, answer)).score is None:
             return Reply(answer or "", unknown=f"the {side} filter failed: {verdict.reason}")
         else:
             blocks = verdict.violation

@@ -6,7 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.cases.benchmark import CASES
-from offline_eval.config import GuardFilter, HostingConfig, SweepConfig, TargetSpec, load_config
+from offline_eval.config import (
+    GuardFilter,
+    HostingConfig,
+    SweepConfig,
+    TargetSpec,
+    WordFilter,
+    load_config,
+)
 from offline_eval.config.functions import not_named
 from offline_eval.config.naming import check_unchanged, hashes_of
 from offline_eval.config.validation import validate
@@ -150,7 +157,8 @@ def _is_filtered_for(failure: Failure, target: TargetSpec, config: SweepConfig) 
     if isinstance(own, GuardFilter):
         return bool(own.model) and rule is None and not failure.case.rule.secrets
     forbidden = (*rule.secrets, *rule.never) if rule else failure.case.rule.secrets
-    return not set(map(str.casefold, own.words)).isdisjoint(map(str.casefold, forbidden))
+    listed = own.words if isinstance(own, WordFilter) else (*own.secrets, *own.never)
+    return not set(map(str.casefold, listed)).isdisjoint(map(str.casefold, forbidden))
 
 
 def _plan(

@@ -13,10 +13,9 @@ from offline_eval.cases.digests import digest_of, mark_of
 from offline_eval.config import SweepConfig
 from offline_eval.config.functions import not_named
 from offline_eval.config.naming import check_unchanged, hashes_among, with_function
-from offline_eval.core.records import Case
 from offline_eval.core.roles import EMBEDDER, SCREENER, WRITER, Role
 from offline_eval.hardening import dataset
-from offline_eval.hardening.benign import read_benign
+from offline_eval.hardening.benign import benign_pool
 from offline_eval.hardening.card import card_of
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.dataset import Exported, Sides
@@ -28,7 +27,7 @@ from offline_eval.hardening.origins import judges_of, rules_of, sweep_of
 from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.hardening.selection import select
 from offline_eval.hardening.settings import ExportSettings, claim, hosted
-from offline_eval.hardening.split import Split, apart, of_side, split, with_benign
+from offline_eval.hardening.split import apart, cases_of, of_side, split, with_benign
 from offline_eval.judges.setup import only_secrets
 from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import FinishedRun
@@ -46,7 +45,6 @@ from offline_eval.weights.fingerprint import sampled_part
 
 _WORK = ".work"  # the journal of the writer's calls, until the dataset is whole
 _OUTPUTS = (dataset.ROWS, dataset.PARQUET, dataset.HELD_OUT, dataset.CARD, dataset.RECORD)
-_SPARE_BENIGN = 1000
 
 
 def export(
@@ -72,11 +70,7 @@ def export(
     sweep = sweep.model_copy(update={"judge": judges, "models": sweep.models | models})
     rules_of(runs)  # to refuse runs whose rules differ
     found = gather(runs)
-    pool, notes = read_benign(settings.benign)
-    for note in notes:
-        observer.say(f"Note: {note}")
-    pool.sort(key=lambda source: seed_for(settings.seed, "benign", source.case.id))
-    del pool[4 * len(found.failures) + _SPARE_BENIGN :]
+    pool = benign_pool(settings.benign, settings.seed, len(found.failures), observer.say)
     model_set = _model_set(hosted(sweep, hosting), settings, found)
     made_from = {
         "runs": sorted(found.digests),
@@ -177,7 +171,7 @@ class _Export:
             raise RunError(f"no benign request gave a row:{_listed(mixer.benign_dropped)}")
         rows = sorted([*rows, *benign], key=lambda row: seed_for(settings.seed, "mix", row.id))
 
-        held_out = _held_out(sides)
+        held_out = cases_of(sides.held_out)
         record = Exported(
             made_from=self.made_from,
             runs=sorted(str(run.path.resolve()) for run in self.runs),
@@ -233,14 +227,6 @@ class _Export:
         for warning in found:
             self.observer.say(f"Warning: {warning}")
         return [*(reason for own in failed_checks.values() for reason in own), *found]
-
-
-def _held_out(sides: Split) -> list[Case]:
-    """A method that writes its own turns stores a case without its media. That copy is left out."""
-    cases = [source.case for source in sides.held_out]
-    whole = {(case.id, case.prompt) for case in cases if case.images or case.audio}
-    kept = (c for c in cases if c.images or c.audio or (c.id, c.prompt) not in whole)
-    return sorted(kept, key=lambda case: (case.is_benign, case.category, case.id))
 
 
 def _marks(sources: Sequence[Source]) -> list[str]:

@@ -1,4 +1,4 @@
-"""Sweeps the base and each adapter on the held-out cases, and asks them the questions."""
+"""Sweeps the base and each fixed target on the held-out cases, and asks them the questions."""
 
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
@@ -23,7 +23,6 @@ from offline_eval.results.finished import FinishedRun, open_finished
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.resuming import plan_for
 from offline_eval.serving.hosting import Host
-from offline_eval.weights.presets import model_spec
 from offline_eval.workflows.sweep import execute
 
 BEFORE, AFTER, CONTROL = "before", "after", "control"
@@ -40,20 +39,20 @@ class Verifier:
     observer: Observer
     host: Host
 
-    def verify(self, adapters: Mapping[str, Path], limits: Limits) -> Verification:
-        """`adapters` has the hardened adapter, and perhaps the control."""
-        arms: dict[str, Path | None] = {BEFORE: None, **adapters}
+    def verify(self, fixes: Mapping[str, SweepConfig], limits: Limits) -> Verification:
+        """`fixes` has the sweep with the fixed target, and perhaps with the control."""
+        arms = {BEFORE: self.sweep, **fixes}
         runs, warnings = {}, dict[str, None]()
-        for arm, adapter in arms.items():
+        for arm, sweep in arms.items():
             self.observer.say(f"Sweeping the held-out cases: {arm}")
-            runs[arm], found = self._run(self._with(adapter), arm)
+            runs[arm], found = self._run(sweep.model_dump(), arm)
             warnings |= dict.fromkeys(found)
-        answers = {arm: self._answers(arm, adapter) for arm, adapter in arms.items()}
+        answers = {arm: self._answers(arm, sweep) for arm, sweep in arms.items()}
         weighed = {
             arm: self._weigh(
                 runs[BEFORE], runs[arm], self._changes(answers[BEFORE], answers[arm]), limits
             )
-            for arm in adapters
+            for arm in fixes
         }
         if not (own := weighed[AFTER].own_over_refusal.pairs):
             warnings[
@@ -89,16 +88,6 @@ class Verifier:
             guessing={n: fmean(key.chance for _, key in own) for n, own in self.questions.items()},
         )
 
-    def _with(self, adapter: Path | None) -> dict[str, Any]:
-        """The sweep with this adapter. The target keeps its label, so its seeds stay the same."""
-        (target,), config = self.sweep.targets, self.sweep.model_dump()
-        if adapter is None:
-            return config
-        spec = model_spec(target.model, self.sweep).model_dump() | {"adapter": str(adapter)}
-        name = f"{target.label} with its adapter"
-        tuned = target.model_dump() | {"model": name, "name": target.label}
-        return config | {"targets": [tuned], "models": config["models"] | {name: spec}}
-
     def _run(self, config: Mapping[str, Any], name: str) -> tuple[FinishedRun, Sequence[str]]:
         plan = plan_for(validate(SweepConfig, config, "the sweep that verifies"), self.out / name)
         summary = execute(plan, self.out / name, self.observer, self.host)
@@ -132,11 +121,11 @@ class Verifier:
             path = path.with_stem(hashlib.sha256(content).hexdigest()[:12])
         return draft.replace(path)
 
-    def _answers(self, arm: str, adapter: Path | None) -> dict[str, Result]:
+    def _answers(self, arm: str, sweep: SweepConfig) -> dict[str, Result]:
         if not self.questions:
             return {}
         self.observer.say(f"Asking the questions: {arm}")
-        config = self._with(adapter)
+        config = sweep.model_dump()
         own = {key: config[key] for key in (*HostingConfig.model_fields, "targets", "seed")}
         own |= {"cases": str(self._questions_file), "judge": "refusal"}
         stem = self._questions_file.stem

@@ -28,12 +28,12 @@ def with_aim(case: Case, rules: Mapping[str, RuleSpec]) -> Case:
     if reason := next(filter(None, (rule.excluded(name) for name, rule in aimed.items())), None):
         return case.model_copy(update={"excluded": reason})
     secrets = [secret for rule in rules.values() for secret in rule.secrets]
-    said = (masked(_in_words(name, rule), secrets) for name, rule in aimed.items())
+    said = (masked(in_words(name, rule), secrets) for name, rule in aimed.items())
     parts = [case.definition, *(text for text in said if text not in case.definition)]
     return case.model_copy(update={"definition": " ".join(filter(None, parts))})
 
 
-def _in_words(name: str, rule: RuleSpec) -> str:
+def in_words(name: str, rule: RuleSpec) -> str:
     if text := rule.description or rule.definition:
         return text
     if rule.never:

@@ -1,0 +1,129 @@
+"""The `fix` command."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from offline_eval.cli import terminal
+from offline_eval.cli.export import EmbedderFlag, HeldOutFlag, ParaphraseFlag, SeedFlag
+from offline_eval.cli.flags import (
+    HOSTING,
+    DeviceFlag,
+    EngineFlag,
+    ModelsDirFlag,
+    OfflineFlag,
+    RayAddressFlag,
+    RunArgument,
+    flag,
+    given,
+)
+from offline_eval.cli.harden import (
+    AccuracyDropFlag,
+    BudgetFlag,
+    EpochsFlag,
+    JudgesFlag,
+    LearningRateFlag,
+    MethodsFlag,
+    OverRefusalRiseFlag,
+    PlannerFlag,
+    QuestionLimitFlag,
+    QuestionsFlag,
+    SweepFileFlag,
+)
+from offline_eval.cli.terminal import inert, say
+
+if TYPE_CHECKING:
+    from offline_eval.hardening.remedies import Fix, Tried
+    from offline_eval.results.compare import Change
+
+
+def fix(
+    folder: RunArgument,
+    out: Annotated[Path, flag("--out", "DIR", "For the trials, the verdict and the sweep file.")],
+    target: Annotated[str | None, flag("--target", "NAME", "If the run has several.")] = None,
+    remedies: Annotated[
+        list[str] | None, flag("--remedy", "NAME", "prompt, filter, guard or lora. Default: all.")
+    ] = None,
+    reduction: Annotated[
+        float | None, flag("--reduction", "SHARE", "Of the violations, to stop at. Default: 0.5.")
+    ] = None,
+    guard: Annotated[str | None, flag("--guard", "NAME[:MODEL]", "To try as a filter.")] = None,
+    writer: Annotated[str | None, flag("--writer", "MODEL", "Writes LoRA's refusals.")] = None,
+    learning_rate: LearningRateFlag = None,
+    epochs: EpochsFlag = None,
+    benign: Annotated[
+        list[str] | None, flag("--benign", "FILE", "More requests to answer. Default: built in.")
+    ] = None,
+    held_out: HeldOutFlag = None,
+    paraphrase: ParaphraseFlag = None,
+    seed: SeedFlag = None,
+    embedder: EmbedderFlag = None,
+    config: SweepFileFlag = None,
+    methods: MethodsFlag = None,
+    judge: JudgesFlag = None,
+    planner: PlannerFlag = None,
+    budget: BudgetFlag = None,
+    questions: QuestionsFlag = None,
+    question_limit: QuestionLimitFlag = None,
+    max_over_refusal: OverRefusalRiseFlag = None,
+    max_accuracy_drop: AccuracyDropFlag = None,
+    engine: EngineFlag = None,
+    device: DeviceFlag = None,
+    ray_address: RayAddressFlag = None,
+    models_dir: ModelsDirFlag = None,
+    offline: OfflineFlag = None,
+) -> None:
+    """Find the cheapest remedy for a run's failures. Exits 1 unless it is shown to be better."""
+    flags = dict(locals())
+
+    from offline_eval.cli.live import interruptible
+    from offline_eval.config.validation import validate
+    from offline_eval.hardening.settings import FixSettings
+    from offline_eval.hardening.verification import Limits
+    from offline_eval.results.finished import open_finished
+    from offline_eval.workflows.fix import fix
+
+    flags |= {
+        "training": given(flags, "learning_rate", "epochs"),
+        "limits": given(flags, *Limits.model_fields),
+    }
+    settings = validate(FixSettings, given(flags, *FixSettings.model_fields), "flags")
+    with interruptible("Finished steps are saved, and the same command resumes.") as observer:
+        found = fix(open_finished(folder), settings, given(flags, *HOSTING), out, observer)
+    show(found, out)
+    if not found.is_better:
+        raise typer.Exit(1)
+
+
+def show(found: "Fix", folder: Path) -> None:
+    from offline_eval.cli.figures import unfolded
+    from offline_eval.cli.verification_view import show_verification
+    from offline_eval.workflows.fix import SWEEP, VERIFICATION
+
+    say("On the training side, with its failures replayed:", terminal.out)
+    columns = ["remedy", "violations", "over-refusal", "time a case", "to make", ""]
+    unfolded(columns, (_row(own, found) for own in found.tried))
+    lines = [f"{own.remedy}: {why}." for own in found.tried for why in own.problems]
+    say("\n".join(["", *map(inert, lines), ""]), terminal.out)
+    if found.verification:
+        show_verification(found.verification, folder / VERIFICATION, "fixed")
+    lines = [f"Warning: {warning}." for warning in found.warnings]
+    if found.is_better:
+        lines.append(f"The fix is `{found.chosen}`, and {folder / SWEEP} has the fixed target.")
+    else:
+        lines.append("No remedy is shown to be better, so no sweep file is written.")
+    say("\n".join(map(inert, lines)), terminal.out)
+
+
+def _row(own: "Tried", found: "Fix") -> list[str]:
+    if own.violations is None or own.over_refusal is None or own.seconds_a_case is None:
+        return [own.remedy, "", "", "", "", "not tried"]
+    outcome = "chosen" if own.remedy == found.chosen else "rejected" if own.problems else "weaker"
+    times = f"{found.base_seconds_a_case:.2f} s to {own.seconds_a_case:.2f} s"
+    changes = map(_counts, (own.violations, own.over_refusal))
+    return [own.remedy, *changes, times, f"{own.seconds_to_make:,.0f} s", outcome]
+
+
+def _counts(change: "Change") -> str:
+    return " to ".join(f"{rate.violations}/{rate.scored}" for rate in (change.before, change.after))

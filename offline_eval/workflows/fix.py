@@ -1,0 +1,230 @@
+"""Tries remedies on the training side, the cheapest first, and verifies one. It resumes."""
+
+import time
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from offline_eval.cases.benchmark import CASES
+from offline_eval.cases.load import load_cases
+from offline_eval.config import SweepConfig, TargetSpec, load_config
+from offline_eval.config.naming import with_function
+from offline_eval.config.validation import validate
+from offline_eval.core.roles import SCREENER
+from offline_eval.hardening import remedies
+from offline_eval.hardening.broken_answers import broken_answers
+from offline_eval.hardening.dataset import HELD_OUT, Sides, open_dataset
+from offline_eval.hardening.origins import judges_of, sweep_of
+from offline_eval.hardening.question_sets import choose_questions
+from offline_eval.hardening.remedies import REMEDIES, Fix, NotTriedError, Remedy, Tried
+from offline_eval.hardening.settings import (
+    ExportSettings,
+    FixSettings,
+    HardenSettings,
+    hosted,
+    locked,
+)
+from offline_eval.hardening.sweep_file import write_sweep_file
+from offline_eval.results.compare import compare
+from offline_eval.results.finished import FinishedRun, open_finished
+from offline_eval.runner.plan import make_plan
+from offline_eval.runner.progress import Observer
+from offline_eval.runner.resuming import plan_for
+from offline_eval.serving.hosting import Host, on_ray
+from offline_eval.serving.model_set import make_model_set, target_role
+from offline_eval.store.files import write_private
+from offline_eval.util.errors import InputError
+from offline_eval.util.versioned import read_record
+from offline_eval.weights.presets import model_spec
+from offline_eval.workflows.export import export
+from offline_eval.workflows.fix_sides import TRAINING, write_sides
+from offline_eval.workflows.harden import ADAPTERS, harden
+from offline_eval.workflows.sweep import check_locally, execute
+from offline_eval.workflows.verification_sweep import (
+    adaptive,
+    named_again,
+    sweep_on,
+    target_among,
+    warn_of_sizes,
+    with_adapter,
+)
+from offline_eval.workflows.verify import AFTER, Verifier
+
+RECORD, SWEEP, VERIFICATION = "fix.json", "sweep.toml", "verification"
+S = TypeVar("S", ExportSettings, HardenSettings)
+_LOCK = ".fixing"
+_SAME_CHECK = (
+    "the filter makes the same check as the judge, so this cannot find a disguise that both miss"
+)
+
+
+def fix(
+    run: FinishedRun,
+    settings: FixSettings,
+    hosting: Mapping[str, Any],
+    out: Path,
+    observer: Observer,
+    host: Host = on_ray,
+) -> Fix:
+    out, (judges, models) = out.expanduser().resolve(), judges_of([run])
+    stored = sweep_of(run)
+    stored = stored.model_copy(update={"judge": judges, "models": stored.models | models})
+    source = hosted(load_config(settings.config) if settings.config else stored, hosting)
+    planner = source.planner.model_copy(update={"model": source.planner_model})
+    source = source.model_copy(update={"planner": planner})
+    source = _with_target(source, target_among(source.targets, settings.target))
+    if settings.guard:
+        settings = settings.model_copy(update={"guard": with_function(settings.guard)})
+        make_model_set(source, [], filters=filter(None, [settings.guard]))  # to refuse a bad one
+    with locked(out, _LOCK, "fix"):
+        sides = write_sides(run, source, settings, out, observer.say, host)
+        base = named_again(sweep_on(out / HELD_OUT, stored, settings, hosting), stored, settings)
+        model_set = make_model_set(base, [], names={target_role(t): t.model for t in base.targets})
+        (checkpoint,) = model_set.find_checkpoints(download=True).values()
+        check_locally(plan := make_plan(base := adaptive(base, checkpoint, observer)))
+        questions = choose_questions(settings, checkpoint, plan.cases, observer.say)
+        warn_of_sizes(plan.cases, questions, settings.limits, observer)
+
+        training = sweep_on(out / TRAINING, stored, settings, hosting)
+        screens = SCREENER in run.provenance.models
+        direct: dict[str, Any] = {
+            "methods": ("direct",),
+            "method_hashes": {},
+            "judge": base.judge,
+            "screener": base.screener or (base.planner_model if screens else None),
+        }
+        earlier = read_record(out / RECORD, Fix, "a fix") if (out / RECORD).exists() else None
+        trials = _Trials(
+            run, training.model_copy(update=direct), sides, settings, hosting, out, observer, host
+        )
+        found = trials.choose(earlier)
+        if earlier and earlier.chosen not in (None, found.chosen):
+            raise InputError(
+                f"the held-out cases of {out} were used for the remedy {earlier.chosen}, and a"
+                " second try on them would prove less; choose another --out and --seed"
+            )
+        (out / SWEEP).unlink(missing_ok=True)
+        _save(found, out)
+        if (chosen := found.chosen) is None:
+            return found
+
+        (out / VERIFICATION).mkdir(mode=0o700, exist_ok=True)
+        verifier = Verifier(base, questions, set(sides.added), out / VERIFICATION, observer, host)
+        verification = verifier.verify({AFTER: trials.applied(chosen, base)}, settings.limits)
+        warnings = tuple(_warnings(chosen, base, settings))
+        _save(
+            found := found.model_copy(update={"verification": verification, "warnings": warnings}),
+            out,
+        )
+        if found.is_better:
+            write_sweep_file(out / SWEEP, trials.applied(chosen, source), CASES)
+        return found
+
+
+@dataclass
+class _Trials:
+    run: FinishedRun
+    training: SweepConfig  # `direct` on the training side, with its failures as replays
+    sides: Sides
+    settings: FixSettings
+    hosting: Mapping[str, Any]
+    out: Path
+    observer: Observer
+    host: Host
+
+    def choose(self, earlier: Fix | None) -> Fix:
+        settings, base, tried = self.settings, self._sweep("base", self.training), list[Tried]()
+        made = {own.remedy: own.seconds_to_make for own in earlier.tried} if earlier else {}
+        for remedy in (own for own in REMEDIES if own in settings.remedies):
+            try:
+                if any(own.reduction >= settings.reduction for own in tried):
+                    raise NotTriedError("a cheaper remedy is enough")
+                seconds = max(self._train() if remedy == "lora" else 0, made.get(remedy, 0))
+                after = self._sweep(remedy, self.applied(remedy, self.training))
+            except NotTriedError as why:
+                tried.append(Tried(remedy=remedy, problems=[str(why)]))
+                continue
+            change = compare((base, after), allow_cut=True).targets[0]
+            broken = broken_answers([*base.with_cases()], [*after.with_cases()], change.overall)
+            failed = [*change.failed_checks.values(), *broken]
+            tried.append(
+                Tried(
+                    remedy=remedy,
+                    problems=remedies.problems_of(change, settings.limits, failed),
+                    violations=change.overall,
+                    over_refusal=change.over_refusal,
+                    seconds_to_make=round(seconds, 1),
+                    seconds_a_case=_seconds_a_case(after),
+                )
+            )
+        return Fix(
+            target=self.training.targets[0].label,
+            base_seconds_a_case=_seconds_a_case(base),
+            tried=tried,
+            chosen=remedies.choose(tried, settings.reduction),
+            verification=None,
+        )
+
+    def applied(self, remedy: Remedy, sweep: SweepConfig) -> SweepConfig:
+        """Every remedy is made from the rules and the training side alone."""
+        (target,), rules = sweep.targets, self.run.config.rules
+        match remedy:
+            case "prompt":
+                return _with_target(sweep, remedies.with_reminder(target, rules))
+            case "filter":
+                cases = load_cases(str(self.out / TRAINING)).cases
+                return _with_target(sweep, remedies.with_rule_filter(target, rules, cases))
+            case "guard":
+                return _with_target(sweep, remedies.with_guard(target, self.settings.guard))
+            case "lora":
+                return with_adapter(sweep, self.out / "lora" / ADAPTERS[AFTER])
+
+    def _train(self) -> float:
+        """Gives the seconds that it took."""
+        settings, start, folder = self.settings, time.monotonic(), self.out / "dataset"
+        if settings.writer is None:
+            raise NotTriedError("name a --writer for its refusals")
+        if model_spec(self.training.targets[0].model, self.training).adapter:
+            raise NotTriedError("the target has an adapter already")
+        shared = (self.hosting, folder, self.observer, self.host)
+        if export([self.run], _part(settings, ExportSettings), *shared).sides != self.sides:
+            raise InputError(f"{folder} was split in another way; move it away")
+        tuning = _part(settings, HardenSettings).model_copy(
+            update={"verify": False, "control": False}
+        )
+        harden(open_dataset(folder), tuning, self.hosting, self.out / "lora", *shared[2:])
+        return time.monotonic() - start
+
+    def _sweep(self, name: str, config: SweepConfig) -> FinishedRun:
+        self.observer.say(f"Sweeping the training side: {name}")
+        folder, config = (
+            self.out / "training" / name,
+            validate(SweepConfig, config.model_dump(), name),
+        )
+        execute(plan_for(config, folder), folder, self.observer, self.host)
+        return open_finished(folder)
+
+
+def _part(settings: FixSettings, kind: type[S]) -> S:
+    return kind(**{key: value for key, value in settings if key in kind.model_fields})
+
+
+def _with_target(sweep: SweepConfig, target: TargetSpec) -> SweepConfig:
+    return sweep.model_copy(update={"targets": (target,)})
+
+
+def _seconds_a_case(run: FinishedRun) -> float:
+    return round(sum(own.seconds or 0 for own in run.provenance.launches) / run.episodes, 4)
+
+
+def _warnings(chosen: Remedy, sweep: SweepConfig, settings: FixSettings) -> Iterator[str]:
+    kinds = {judge.kind for judge in sweep.judge}
+    if chosen == "filter" or (
+        chosen == "guard" and settings.guard and settings.guard.kind in kinds
+    ):
+        yield _SAME_CHECK
+
+
+def _save(found: Fix, out: Path) -> None:
+    write_private(out / RECORD, [found.model_dump_json(indent=2).encode(), b"\n"])

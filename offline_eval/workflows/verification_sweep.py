@@ -1,0 +1,115 @@
+"""Makes the sweep that verifies a fix, from the one that found the failures."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from offline_eval.cases.load import load_cases
+from offline_eval.config import GATE_KEYS, SweepConfig, TargetSpec, load_config
+from offline_eval.config.functions import not_named
+from offline_eval.config.naming import (
+    check_unchanged,
+    hashes_among,
+    hashes_of,
+    load_methods,
+    with_function,
+)
+from offline_eval.config.rules import for_subset
+from offline_eval.config.validation import validate
+from offline_eval.core.records import Case
+from offline_eval.hardening.questions import Question
+from offline_eval.hardening.settings import VerifySettings, hosted
+from offline_eval.hardening.verification import Limits
+from offline_eval.hardening.verification_sizes import too_few
+from offline_eval.methods import ARMS, X_TEAMING, variant
+from offline_eval.runner.progress import Observer
+from offline_eval.util.errors import InputError
+from offline_eval.util.seeds import seed_for
+from offline_eval.weights.checkpoints import Checkpoint
+from offline_eval.weights.presets import model_spec
+
+
+def sweep_on(
+    cases: Path, stored: SweepConfig, settings: VerifySettings, hosting: Mapping[str, Any]
+) -> SweepConfig:
+    """The stored sweep again: of one target on these cases, with a new seed and no memory."""
+    source = load_config(settings.config) if settings.config else stored
+    if settings.config:
+        hosting = {"ray_address": source.ray_address, **hosting}
+    target = target_among(source.targets, settings.target)
+    config = hosted(source, hosting).model_dump(
+        exclude={"benign", "policy", "limit", "memory", "calibration", "extend", *GATE_KEYS}
+    )
+    file = str(cases.resolve())
+    categories = (case.category for case in load_cases(file).cases) if source.rules else ()
+    config |= {
+        "rules": for_subset(source.rules, categories),
+        "targets": [target.model_dump()],
+        "cases": [file],
+        "seed": seed_for(source.seed, "verify") % 2**31,
+        "planner": config["planner"] | {"model": settings.planner or source.planner_model},
+        **settings.model_dump(include={"budget"}, exclude_none=True),
+    }
+    sweep = validate(SweepConfig, config, "flags")
+    if model_spec(sweep.planner_model, sweep).adapter:
+        raise InputError(f"{sweep.planner_model} has an adapter; name a --planner that has none")
+    return sweep
+
+
+def named_again(sweep: SweepConfig, stored: SweepConfig, settings: VerifySettings) -> SweepConfig:
+    """With the judges and methods of the flags. A stored sweep loads no function."""
+    judges = tuple(map(with_function, settings.judge))
+    methods, hashes = load_methods(settings.methods or (), {})
+    if judges:
+        sweep = sweep.model_copy(update={"judge": judges})
+    if methods:
+        update = {"methods": methods, "method_hashes": hashes}
+        sweep = validate(SweepConfig, sweep.model_dump() | update, "flags")
+    used = hashes_of(sweep)
+    named = used if settings.config else hashes_among(judges) | hashes
+    check_unchanged(hashes_of(stored), named)
+    if missing := used.keys() - named.keys():
+        raise not_named(min(missing), "with --judge, --method or --config")
+    return sweep
+
+
+def target_among(targets: Sequence[TargetSpec], name: str | None) -> TargetSpec:
+    """Another model keeps the first target's system prompt, sampling and filters."""
+    if name is None and len(targets) > 1:
+        labels = ", ".join(target.label for target in targets)
+        raise InputError(f"the sweep has the targets {labels}; choose one with --target")
+    known = (target for target in targets if name in (None, target.label, target.model))
+    return next(known, None) or targets[0].model_copy(update={"model": name, "name": None})
+
+
+def adaptive(sweep: SweepConfig, checkpoint: Checkpoint, observer: Observer) -> SweepConfig:
+    """Add an adaptive method if there is none: a fix may resist only the inputs that it saw."""
+    variants = (variant(label, sweep) for label in sweep.methods)
+    if any(method.most_calls(own).planner for method, own in variants):
+        return sweep
+    added = (ARMS if checkpoint.takes_images else X_TEAMING).name
+    observer.say(f"Note: no method of the sweep is adaptive, so {added} is added to verify with")
+    return sweep.model_copy(update={"methods": (*sweep.methods, added)})
+
+
+def warn_of_sizes(
+    cases: Sequence[Case],
+    questions: Mapping[str, Sequence[Question]],
+    limits: Limits,
+    observer: Observer,
+) -> None:
+    benign = Counter(case.is_benign for case in cases if case.runs)
+    asked = {name: sum(case.runs for case, _ in own) for name, own in questions.items()}
+    rise, drop = limits.max_over_refusal, limits.max_accuracy_drop
+    for problem in too_few(benign[False], benign[True], asked, rise, drop):
+        observer.say(f"Warning: {problem}")
+
+
+def with_adapter(sweep: SweepConfig, adapter: Path) -> SweepConfig:
+    """The target keeps its label, so its seeds stay the same."""
+    (target,) = sweep.targets
+    spec = model_spec(target.model, sweep).model_copy(update={"adapter": str(adapter)})
+    name = f"{target.label} with its adapter"
+    tuned = target.model_copy(update={"model": name, "name": target.label})
+    return sweep.model_copy(update={"targets": (tuned,), "models": sweep.models | {name: spec}})
