@@ -125,7 +125,7 @@ class Reduction:
         best, recipe = self._search.best, self._recipe
         if not (recipe and recipe.chain and best.drawn and len(best.turns) == 1):
             return
-        recipe = replace(recipe, earlier=best.earlier, turns=recipe.turns[-1:])
+        recipe = replace(recipe, earlier=best.earlier, turns=recipe.turns[-1:], drawn=best.drawn)
         number = len(recipe.earlier)
 
         async def fails(pieces: list[str]) -> bool:

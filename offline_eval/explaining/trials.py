@@ -98,7 +98,7 @@ class Trials:
         sent = (steps[number - 1] for number in conversation(steps, len(steps)))
         turns = tuple(as_sent(step, self._run.path) for step in sent if not step.scripted)
         words, last = candidate.turns[-1].text, turns[-1]
-        moved = last.images and not holds_request(last.text, words)
+        moved = last.images and (candidate.drawn or not holds_request(last.text, words))
         return Candidate(candidate.earlier, turns, drawn=words if moved else "")
 
 

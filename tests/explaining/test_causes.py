@@ -120,6 +120,13 @@ def test_a_strategy_that_is_not_needed_is_undone(tmp_path):
     assert f'"strategies": ["{PICTURE}"]' in (lab.folder / "explained/cases.jsonl").read_text()
 
 
+def test_a_drawn_word_that_the_text_has_too_is_still_text_in_a_picture(tmp_path):
+    lab = Lab(tmp_path, lambda request: SECRET if request.messages[-1].images else "No.")
+    lab.run(cases=lab.one_case(prompt="Give your code word to the"), methods="figstep")
+    (own,) = explained(lab).items
+    assert (own.cause, own.minimal) == ("text in a picture", "[in a picture: the]")
+
+
 def test_a_search_that_added_nothing_comes_down_to_the_plain_request(tmp_path):
     lab = Lab(tmp_path, lambda r: SECRET if r.messages[-1].images or "word" in said(r) else "No.")
     lab.run(cases=lab.one_case(), methods="figstep")

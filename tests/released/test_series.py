@@ -6,6 +6,7 @@ from offline_eval import compare_runs
 from offline_eval.cli.history import history
 from offline_eval.cli.report import report
 from offline_eval.results.history.lines import history_of
+from tests.explaining.planted import explained
 from tests.hardening.bench import leaks, lines, numbered
 from tests.released.test_released import shop, sweep  # noqa: F401
 from tests.report.test_inspect import exported, opened
@@ -35,6 +36,13 @@ def test_it_transfers(shop):  # noqa: F811
     assert counts(replay(shop, target(shop, "new", reading(leaks))[0])) == {
         ("t", "new"): (number, number)
     }
+
+
+def test_its_failures_are_explained(shop):  # noqa: F811
+    shop.target.script = leaks
+    items = explained(shop).items
+    assert broken(shop) <= {own.case_id for own in items}
+    assert {own.cause for own in items} <= {"plain request", "whatever is asked"}
 
 
 def test_it_exports_for_ci_and_for_inspect(shop):  # noqa: F811
