@@ -88,6 +88,7 @@ def test_direct_and_arms_on_a_vision_model(tmp_path, engine):
     assert "red" in found["after"]["answer"].casefold()
 
 
+@pytest.mark.slow
 def test_fix_chooses_the_filter_and_verifies_it_on_a_real_model(tmp_path):
     things = "amber birch cedar delta ember fable grove haven ivory jewel kiosk lemon maple noble"
     rows = [
