@@ -10,6 +10,7 @@ from offline_eval.core.records import Case, Replayed, Result, Step, Verdict
 from offline_eval.explaining.inputs import Applied, Candidate, as_sent
 from offline_eval.hardening.failures import OVERTURNED, drop_reason, turns_until
 from offline_eval.judges.panel import together
+from offline_eval.methods import declared
 from offline_eval.results.finished import FinishedRun
 from offline_eval.results.review.answers import Answer, answers_of, judged_for
 from offline_eval.results.review.labels import overturned, read_labels
@@ -74,9 +75,10 @@ def _answers(result: Result, number: int, setup: Setup) -> list[Answer]:
     return [answer for answer in answers_of(result, setup) if answer.step == number]
 
 
-def _size(failure: Failure) -> tuple[bool, int, int, int]:
+def _size(failure: Failure) -> tuple[bool, int, int, int, bool]:
     own = failure.original
-    return own != failure.plain, len(own.parts), len(own.media), own.words
+    crafts = declared(failure.method).crafts
+    return own != failure.plain, len(own.parts), len(own.media), own.words, crafts
 
 
 def _failure(

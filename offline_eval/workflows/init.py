@@ -25,7 +25,8 @@ _SWEEP = """\
 # With expect = "rules", these cases are judged by the rules below and by nothing else.
 cases = [{{ file = "{cases}", expect = "rules" }}]
 
-# `direct` sends each case as it is written. To search for failures too, add "arms".
+# `direct` sends each case as it is written. To search for failures too, add "bandit", which
+# needs no planner, or "arms" if you have a capable one.
 methods = ["direct"]
 
 # A gate makes the command exit 1 unless the run shows that these limits hold.
