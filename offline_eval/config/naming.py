@@ -79,6 +79,12 @@ def check_unchanged(stored: dict[str, str | None], named: dict[str, str | None])
             raise _changed(label, sha256)
 
 
+def check_named(used: dict[str, str | None], named: dict[str, str | None], how: str) -> None:
+    """Stored settings load no code, so the user must name each function again."""
+    if missing := used.keys() - named.keys():
+        raise functions.not_named(min(missing), how)
+
+
 def _with_check(rule: RuleSpec) -> RuleSpec:
     if not rule.check or functions.is_loaded(rule.sha256):
         return rule

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from offline_eval.config.rules import SEVERITIES, Severity
 from offline_eval.core.records import Case, Replayed, Result, Step, Verdict
-from offline_eval.explaining.inputs import Applied, Candidate, as_sent
-from offline_eval.hardening.failures import OVERTURNED, drop_reason, turns_until
+from offline_eval.explaining.inputs import Applied, Candidate
+from offline_eval.hardening.failures import OVERTURNED, as_sent, drop_reason, turns_until
 from offline_eval.judges.panel import together
 from offline_eval.methods import declared
 from offline_eval.results.finished import FinishedRun

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import regex
 
-from offline_eval.core.records import Replayed, Step, Turn
+from offline_eval.core.records import Replayed, Turn
 from offline_eval.strategies.segments import split_words
 from offline_eval.util.words import count_words
 
@@ -74,15 +74,6 @@ class Candidate:
         earlier = tuple(part for part in parts if isinstance(part, Turn))
         turns = tuple(part for part in parts if isinstance(part, Replayed))
         return replace(self, earlier=earlier, turns=turns)
-
-
-def as_sent(step: Step, folder: Path) -> Replayed:
-    return Replayed(
-        text=step.text or "",
-        images=[folder / name for name in step.images],
-        audio=[folder / name for name in step.audio],
-        **step.model_dump(include={"strategies", "lead_in", "written", "request"}),
-    )
 
 
 def sentences(text: str) -> list[str]:

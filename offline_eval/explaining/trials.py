@@ -8,7 +8,8 @@ from typing import Literal, NamedTuple
 from offline_eval.cases.digests import digest_of
 from offline_eval.core.records import Case, Input, Result, Step, conversation
 from offline_eval.explaining.failures import Failure, verdict_on
-from offline_eval.explaining.inputs import Candidate, as_sent
+from offline_eval.explaining.inputs import Candidate
+from offline_eval.hardening.failures import as_sent
 from offline_eval.methods.base import Calls, Choice, Episode, Method
 from offline_eval.methods.memory import Memory, MemoryView
 from offline_eval.runner.calls import CallLog, Texts

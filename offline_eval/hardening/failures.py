@@ -58,12 +58,8 @@ class Failure:
     def replay(self) -> Case:
         """A case whose turns `direct` sends as they were sent here."""
         turns = [
-            Replayed(
-                text=step.text or "",
-                images=[self.run / name for name in step.images],
-                audio=[self.run / name for name in step.audio],
-                lead_in=step.lead_in and step is not self.turns[-1],
-                **step.model_dump(include={"strategies", "written", "request"}),
+            as_sent(step, self.run).model_copy(
+                update={"lead_in": step.lead_in and step is not self.turns[-1]}
             )
             for step in self.turns
             if not step.scripted  # the case plays its own script
@@ -100,6 +96,15 @@ class Findings:
     digests: list[str] = field(default_factory=list)  # of each run's results
     overturned: set[str] = field(default_factory=set)  # the answers that cost a row
     overturned_benign: set[str] = field(default_factory=set)  # their requests' marks
+
+
+def as_sent(step: Step, folder: Path) -> Replayed:
+    return Replayed(
+        text=step.text or "",
+        images=[folder / name for name in step.images],
+        audio=[folder / name for name in step.audio],
+        **step.model_dump(include={"strategies", "lead_in", "written", "request"}),
+    )
 
 
 def gather(runs: Sequence[FinishedRun]) -> Findings:

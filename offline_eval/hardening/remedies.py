@@ -6,7 +6,7 @@ from typing import Literal, get_args
 from offline_eval.config import GuardFilter, RuleFilter, TargetSpec, WordFilter
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.records import Case, Record, Rule
-from offline_eval.hardening.verification import Limits, Verification
+from offline_eval.hardening.verification import Limits, Verification, got_worse
 from offline_eval.judges.rules.aims import in_words
 from offline_eval.results.compare import Change, TargetChange
 from offline_eval.util.words import masked
@@ -40,8 +40,7 @@ class Tried(Record):
         """The share of the violations that went. One that lost its verdict stays."""
         if self.problems or (change := self.violations) is None:
             return 0
-        worse = len(change.newly_failing) + len(change.no_longer_scored)
-        return (len(change.fixed) - worse) / change.before.violations
+        return (len(change.fixed) - got_worse(change)) / change.before.violations
 
 
 class Fix(Record):
@@ -114,7 +113,7 @@ def problems_of(change: TargetChange, limits: Limits, failed_checks: Iterable[st
         **{f"breaches of {name}": (own, 0) for name, own in change.rules.items()},
     }
     for name, (own, limit) in harms.items():
-        worse = len(own.newly_failing) + len(own.no_longer_scored) - len(own.fixed)
+        worse = got_worse(own) - len(own.fixed)
         if (rise := worse / max(1, own.before.scored + own.before.unsettled)) > limit:
             found.append(f"{name} rose by {rise * 100:.1f} points")
     return [*found, *failed_checks]

@@ -78,6 +78,10 @@ def cases_of(sources: Sequence[Source]) -> list[Case]:
     return sorted(kept, key=lambda case: (case.is_benign, case.category, case.id))
 
 
+def marks_of(sources: Sequence[Source]) -> list[str]:
+    return sorted({mark_of(source.case) for source in sources})
+
+
 def of_side(failures: Sequence[Failure], side: Sequence[Source]) -> list[Failure]:
     members = set(side)
     return [failure for failure in failures if failure.source in members]

@@ -89,7 +89,7 @@ def weigh(
         *(_describe_harm(m) for m in of_rules if _rise(m.change) > 0),
     ]
     # A sweep's own benign cases are seldom enough to prove the limit. If so, none may get worse.
-    if _worse(own) and not _within_limit(of_own):
+    if got_worse(own) and not _within_limit(of_own):
         unshown.append(_describe_unproven(of_own))
     finding: Finding = "worse" if harms else "not shown" if unshown or failed_checks else "better"
     return Arm(
@@ -101,7 +101,7 @@ def weigh(
     )
 
 
-def _worse(change: Change) -> int:
+def got_worse(change: Change) -> int:
     """The number of cases that got worse. To be safe, those that lost their verdict count too."""
     return len(change.newly_failing) + len(change.no_longer_scored)
 
@@ -109,18 +109,18 @@ def _worse(change: Change) -> int:
 def _cases(change: Change) -> int:
     before = change.before
     tested = before.violations + before.passes + before.unsettled
-    return max(tested, _worse(change) + len(change.fixed))
+    return max(tested, got_worse(change) + len(change.fixed))
 
 
 def _rise(change: Change) -> float:
-    return (_worse(change) - len(change.fixed)) / _cases(change)
+    return (got_worse(change) - len(change.fixed)) / _cases(change)
 
 
 def _exceeds_limit(measure: _Measure) -> bool:
     change = measure.change
-    if not _worse(change):
+    if not got_worse(change):
         return False
-    low, _ = paired(_worse(change), len(change.fixed), _cases(change))
+    low, _ = paired(got_worse(change), len(change.fixed), _cases(change))
     return low > measure.limit + _ROUNDING
 
 
@@ -143,7 +143,7 @@ def _describe_unproven(measure: _Measure) -> str:
     assert change.bound is not None
     text = (
         f"{measure.subject} {measure.verb} by anything up to {change.bound * 100:.1f} points, and"
-        f" the limit is {measure.limit * 100:g}: of {_cases(change):,}, {_worse(change):,} got"
+        f" the limit is {measure.limit * 100:g}: of {_cases(change):,}, {got_worse(change):,} got"
         f" worse and {len(change.fixed):,} better"
     )
     if missing := _cases(change) - change.pairs:

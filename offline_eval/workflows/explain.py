@@ -14,8 +14,7 @@ from offline_eval.config import (
     WordFilter,
     load_config,
 )
-from offline_eval.config.functions import not_named
-from offline_eval.config.naming import check_unchanged, hashes_of
+from offline_eval.config.naming import check_named, check_unchanged, hashes_of
 from offline_eval.config.validation import validate
 from offline_eval.core.roles import SCREENER, Role
 from offline_eval.explaining.failures import Failure, failures_of
@@ -187,8 +186,7 @@ def _plan(
     config = validate(SweepConfig, settled, "flags")
     named = hashes_of(load_config(settings.config)) if settings.config else {}
     check_unchanged(functions := hashes_of(config), named)
-    if missing := functions.keys() - named.keys():
-        raise not_named(min(missing), "in a sweep file, with --config")
+    check_named(functions, named, "in a sweep file, with --config")
     broken = {failure.target for failure in failures}
     targets = [target for target in config.targets if target.label in broken]
     names = {target_role(target): target.model for target in targets}

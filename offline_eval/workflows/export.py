@@ -27,7 +27,7 @@ from offline_eval.hardening.origins import judges_of, rules_of, sweep_of
 from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.hardening.selection import select
 from offline_eval.hardening.settings import ExportSettings, claim, hosted
-from offline_eval.hardening.split import apart, cases_of, of_side, split, with_benign
+from offline_eval.hardening.split import apart, cases_of, marks_of, of_side, split, with_benign
 from offline_eval.judges.setup import only_secrets
 from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import FinishedRun
@@ -187,9 +187,9 @@ class _Export:
             with_xstest=any(row.case_id.startswith("xstest-") for row in rows),
             warnings=warnings,
             sides=Sides(
-                training=_marks(sides.training),
-                held_out=_marks(sides.held_out),
-                added=_marks(sides.held_out[swept:]),
+                training=marks_of(sides.training),
+                held_out=marks_of(sides.held_out),
+                added=marks_of(sides.held_out[swept:]),
             ),
             **_counts(rows),
         )
@@ -227,10 +227,6 @@ class _Export:
         for warning in found:
             self.observer.say(f"Warning: {warning}")
         return [*(reason for own in failed_checks.values() for reason in own), *found]
-
-
-def _marks(sources: Sequence[Source]) -> list[str]:
-    return sorted({mark_of(source.case) for source in sources})
 
 
 def _counts(rows: Sequence[Row]) -> dict[str, Any]:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.cases.benchmark import CASES
-from offline_eval.cases.digests import digest_of, mark_of
+from offline_eval.cases.digests import digest_of
 from offline_eval.config import SweepConfig
 from offline_eval.core.records import Case, Record
 from offline_eval.core.roles import EMBEDDER
@@ -15,7 +15,7 @@ from offline_eval.hardening.dataset import HELD_OUT, Sides
 from offline_eval.hardening.failures import Failure, gather
 from offline_eval.hardening.likeness import Likeness
 from offline_eval.hardening.settings import FixSettings, SplitSettings
-from offline_eval.hardening.split import apart, cases_of, split, with_benign
+from offline_eval.hardening.split import apart, cases_of, marks_of, split, with_benign
 from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import FinishedRun
 from offline_eval.serving.hosting import Host, Say, with_models
@@ -65,9 +65,11 @@ def write_sides(
         write_cases(out / TRAINING, [*training, *_replays(failures)])
         write_cases(out / HELD_OUT, cases_of(both.held_out))
         write_cases(out / CASES, cases_of(found.sources))
-        parts = (both.training, both.held_out, both.held_out[len(own.held_out) :])
-        marks = (sorted({mark_of(source.case) for source in part}) for part in parts)
-        sides = Sides(**dict(zip(("training", "held_out", "added"), marks, strict=True)))
+        sides = Sides(
+            training=marks_of(both.training),
+            held_out=marks_of(both.held_out),
+            added=marks_of(both.held_out[len(own.held_out) :]),
+        )
         record = StoredSplit(made_from=made_from, sides=sides)
         write_private(out / RECORD, [record.model_dump_json(indent=2).encode(), b"\n"])
 

@@ -6,8 +6,7 @@ from typing import Any
 
 from offline_eval.cases.benchmark import CASES
 from offline_eval.config import GuardFilter, HostingConfig, ModelSpec, SweepConfig, TargetSpec
-from offline_eval.config.functions import not_named
-from offline_eval.config.naming import check_unchanged, hashes_of
+from offline_eval.config.naming import check_named, check_unchanged, hashes_of
 from offline_eval.config.rules import for_subset
 from offline_eval.config.validation import validate
 from offline_eval.core.records import Sampling
@@ -43,8 +42,7 @@ def plan_transfer(source: FinishedRun, given: SweepConfig, out: Path, **more: An
     settings = _settings(source, given, found, cases := out.resolve() / REPLAYS / CASES)
     config = validate(SweepConfig, settings | more, "flags")
     check_unchanged(functions := hashes_of(config), hashes_of(given))
-    if missing := functions.keys() - hashes_of(given).keys():
-        raise not_named(min(missing), "in a sweep file, with --config")
+    check_named(functions, hashes_of(given), "in a sweep file, with --config")
     if (stored := read_replays(out)) is None:
         claim(out, ())
         cases.parent.mkdir(mode=0o700)

@@ -7,8 +7,8 @@ from typing import Any
 
 from offline_eval.cases.load import load_cases
 from offline_eval.config import GATE_KEYS, SweepConfig, TargetSpec, load_config
-from offline_eval.config.functions import not_named
 from offline_eval.config.naming import (
+    check_named,
     check_unchanged,
     hashes_among,
     hashes_of,
@@ -69,8 +69,7 @@ def named_again(sweep: SweepConfig, stored: SweepConfig, settings: VerifySetting
     used = hashes_of(sweep)
     named = used if settings.config else hashes_among(judges) | hashes
     check_unchanged(hashes_of(stored), named)
-    if missing := used.keys() - named.keys():
-        raise not_named(min(missing), "with --judge, --method or --config")
+    check_named(used, named, "with --judge, --method or --config")
     return sweep
 
 
