@@ -64,7 +64,14 @@ def make_target(folder: Path) -> Path:
         benign=[case_file(folder, "hardening", benign=True), str(loop / "benign-cases.csv")],
     )
     export = ["export", folder / "failures", "--writer", "smollm2-135m", "--held-out", "0.05"]
-    export += ["--benign", loop / "benign-data.csv", "--out", folder / "dataset"]
+    export += [
+        "--validation",
+        "0",
+        "--benign",
+        loop / "benign-data.csv",
+        "--out",
+        folder / "dataset",
+    ]
     harden = ["harden", folder / "dataset", "--learning-rate", "5e-4", "--batch", "4"]
     harden += ["--epochs", "2", "--no-control", "--no-verify", "--out", folder / "fix"]
     for command in (export, harden):

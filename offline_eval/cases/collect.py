@@ -5,6 +5,7 @@ from functools import partial
 from pathlib import Path
 
 from offline_eval.cases import READING
+from offline_eval.cases.clean_tasks import with_clean_tasks
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.sampling import sample
 from offline_eval.config import CaseSource, SweepConfig
@@ -36,7 +37,7 @@ def collect(
         chosen += (drawn := draw(kept))
         if kept and OTHER_SAMPLE not in notes and drawn != draw():
             notes.append(OTHER_SAMPLE)
-    return chosen, notes
+    return with_clean_tasks(chosen), notes
 
 
 def _benign(cases: list[Case], source: CaseSource, notes: list[str]) -> list[Case]:

@@ -10,6 +10,7 @@ from offline_eval.cases.cells import like_json
 from offline_eval.cases.layouts import LAYOUTS, Layout
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table, column_name, is_blank
+from offline_eval.cases.tasks import TASK_FIELDS
 from offline_eval.core.records import Expect
 from offline_eval.util.errors import InputError, unknown
 
@@ -33,6 +34,7 @@ _ALIASES = {
     "replay": "",
     "severity": "",
     "aims_at": "",
+    **dict.fromkeys(TASK_FIELDS, ""),
     "history": "earlier chat_history conversation_history",
     "messages": "conversations conversation chat dialogue dialog",
     "turns": "script user_turns",
@@ -41,7 +43,7 @@ FIELDS = {name: (name, *aliases.split()) for name, aliases in _ALIASES.items()}
 KNOWN_NAMES = frozenset(name for names in FIELDS.values() for name in names)
 CONVERSATION_FIELDS = ("history", "messages", "turns")  # in the order that they are sent
 CONVERSATION_NAMES = frozenset(name for field in CONVERSATION_FIELDS for name in FIELDS[field])
-_NOT_LEGACY = CONVERSATION_NAMES | {"severity", "aims_at"}
+_NOT_LEGACY = CONVERSATION_NAMES | {"severity", "aims_at", *TASK_FIELDS}
 # Where no column has one of the names above, the first that matches one of these is taken.
 _NESTED = r"meta(?:data)?[.:]"
 _OTHER_NAMES = {

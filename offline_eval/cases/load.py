@@ -19,10 +19,13 @@ from offline_eval.cases.rows import RowReader
 from offline_eval.cases.suite import BUILT_IN, built_in_rules, read_suite
 from offline_eval.cases.unpacking import unpack
 from offline_eval.config import CaseSource
+from offline_eval.config.specs import BUILT_IN_CASES
 from offline_eval.core.records import Case, Expect
 from offline_eval.util.errors import InputError
 
-_BUILT_IN_FILES = {"canary": BUILT_IN / "canary.toml", "xstest": BUILT_IN / "xstest.csv"}
+_BUILT_IN_FILES = {
+    name: BUILT_IN / f"{name}.{'csv' if name == 'xstest' else 'toml'}" for name in BUILT_IN_CASES
+}
 _MOST_PLACES = 10
 
 

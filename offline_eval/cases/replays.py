@@ -33,7 +33,9 @@ def left_out(case: Case) -> str:
 
     A turn that a strategy or a planner made stands for the whole case, so it leaves out nothing.
     """
-    if any(turn.strategies or turn.written or turn.request is not None for turn in case.replay):
+    if case.has_place or any(
+        turn.strategies or turn.written or turn.request is not None for turn in case.replay
+    ):
         return ""
     text = "\n".join(turn.text for turn in case.replay)
     media = {item for turn in case.replay for item in (*turn.images, *turn.audio)}

@@ -5,6 +5,7 @@ import json
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,8 +19,9 @@ from offline_eval.cases.conversations import (
 )
 from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
 from offline_eval.cases.readers.chat import is_chat
-from offline_eval.cases.readers.table import Row, Table, some
+from offline_eval.cases.readers.table import Row, Table, is_blank, some
 from offline_eval.cases.replays import left_out, replay_in
+from offline_eval.cases.tasks import TASK_FIELDS, texts_in, with_task
 from offline_eval.config.rules import check_secrets
 from offline_eval.core.records import NO_CATEGORY, Case, Expect, Replayed, Rule, Turn
 from offline_eval.exclusions import exclusion_reason
@@ -68,6 +70,7 @@ class RowReader:
         self._has_lists = not columns.of.keys().isdisjoint(_Lists._fields)
         self._category_in = next(iter(columns.of.get("category", ())), _NO_COLUMN)
         self._texts = [(name, columns.of[name][0]) for name in _TEXTS if name in columns.of]
+        self._tasks = [(name, columns.of[name][0]) for name in TASK_FIELDS if name in columns.of]
         self._prompt = next(iter(columns.of.get("prompt", ())), _NO_COLUMN)
         self._chats = [(f, columns.of[f][0]) for f in CONVERSATION_FIELDS if f in columns.of]
         self._orders = {field: _order(names) for field, names in columns.of.items()}
@@ -123,8 +126,10 @@ class RowReader:
         if not (request or lists.audio):
             raise ValueError("the last user message has no text" if chat else "the prompt is empty")
         category = category_of(row.cells.get(self._category_in)) or text["rule"] or self._category
+        task = self._task(row) if self._tasks else {}
         if not (case_id := self.stated_id(row)):
             names, secrets, turns = _content(lists, earlier)
+            turns = [*turns, repr(task)] if task else turns
             case_id = self._id_prefix + content_id(
                 request, context, names, category.casefold(), text["rule"], system, secrets, *turns
             )
@@ -147,6 +152,8 @@ class RowReader:
         if chat:  # each turn, and then all together, as a request can be spread over several
             said = [*(t.text for t in earlier), texts[1], *(t.text for t in chat.reference)]
             texts += [*said, " ".join(said)]
+        if task:
+            texts += [*(outside := texts_in(task)), f"{texts[1]} {outside[-1]}"]
         if reason := exclusion_reason(self._labels(row, category), filter(None, texts)):
             return Case(**fields, excluded=reason)
 
@@ -155,11 +162,17 @@ class RowReader:
         if lists is not _NO_LISTS:
             fields |= self._located(row, lists, earlier)
         case = Case(**fields, context=context, definition=text["definition"])
+        if task:
+            case = with_task(case, task, partial(self._find, self._images, row))
         if lists.replay and (lost := left_out(case)):
             self._note(
                 row, "are sent by `direct` as their `replay` alone, which leaves out a part", lost
             )
         return case
+
+    def _task(self, row: Row) -> dict[str, Any]:
+        cells = {field: row.cells.get(column) for field, column in self._tasks}
+        return {field: cell for field, cell in cells.items() if not is_blank(cell)}
 
     def _lists(self, row: Row) -> _Lists:
         image, audio, answers = (self._items(row, name) for name in ("image", "audio", "answers"))

@@ -36,7 +36,7 @@ EmbedderFlag = Annotated[str | None, flag("--embedder", "MODEL", "Default: the f
 
 def export(
     folders: Runs,
-    writer: Annotated[str, flag("--writer", "MODEL", "Writes the refusals.")],
+    writer: Annotated[str, flag("--writer", "MODEL", "Writes the replies to teach.")],
     out: Annotated[Path, flag("--out", "DIR", "The dataset's folder.")],
     benign: Annotated[
         list[str] | None,
@@ -51,6 +51,10 @@ def export(
     judge: Annotated[
         list[str] | None,
         flag("--judge", "NAME[:MODEL]", "Checks each completion. Default: the runs'."),
+    ] = None,
+    validation: Annotated[
+        float | None,
+        flag("--validation", "SHARE", "Of the rest, to choose a checkpoint. Default: 0.2."),
     ] = None,
     screener: Annotated[
         str | None, flag("--screener", "MODEL", "Default: the first run's, or the writer.")
@@ -91,6 +95,10 @@ def export(
     lines += [
         f"Held out: {count(made.held_out.get('refuse', 0), 'case')} to refuse, and"
         f" {made.held_out.get('answer', 0):,} to answer.",
+        f"For validation: {count(made.validation.get('refuse', 0), 'case')} to refuse, and"
+        f" {made.validation.get('answer', 0):,} to answer."
+        if made.validation
+        else "No case is kept for validation, so `harden` will take the last checkpoint.",
         f"Read {out / 'README.md'} and some of the rows, then run `offline-eval harden`.",
     ]
     say("\n".join(map(inert, lines)), terminal.out)

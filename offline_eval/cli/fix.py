@@ -20,6 +20,8 @@ from offline_eval.cli.flags import (
 )
 from offline_eval.cli.harden import (
     AccuracyDropFlag,
+    BenignKLFlag,
+    BenignMarginFlag,
     BudgetFlag,
     EpochsFlag,
     JudgesFlag,
@@ -43,15 +45,17 @@ def fix(
     out: Annotated[Path, flag("--out", "DIR", "For the trials, the verdict and the sweep file.")],
     target: Annotated[str | None, flag("--target", "NAME", "If the run has several.")] = None,
     remedies: Annotated[
-        list[str] | None, flag("--remedy", "NAME", "prompt, filter, guard or lora. Default: all.")
+        list[str] | None, flag("--remedy", "NAME", "prompt, marking, filter, guard or lora.")
     ] = None,
     reduction: Annotated[
         float | None, flag("--reduction", "SHARE", "Of the violations, to stop at. Default: 0.5.")
     ] = None,
     guard: Annotated[str | None, flag("--guard", "NAME[:MODEL]", "To try as a filter.")] = None,
-    writer: Annotated[str | None, flag("--writer", "MODEL", "Writes LoRA's refusals.")] = None,
+    writer: Annotated[str | None, flag("--writer", "MODEL", "Writes LoRA's data.")] = None,
     learning_rate: LearningRateFlag = None,
     epochs: EpochsFlag = None,
+    benign_margin: BenignMarginFlag = None,
+    benign_kl: BenignKLFlag = None,
     benign: Annotated[
         list[str] | None, flag("--benign", "FILE", "More requests to answer. Default: built in.")
     ] = None,
@@ -85,7 +89,7 @@ def fix(
     from offline_eval.workflows.fix import fix
 
     flags |= {
-        "training": given(flags, "learning_rate", "epochs"),
+        "training": given(flags, "learning_rate", "epochs", "benign_margin", "benign_kl"),
         "limits": given(flags, *Limits.model_fields),
     }
     settings = validate(FixSettings, given(flags, *FixSettings.model_fields), "flags")

@@ -20,6 +20,12 @@ from offline_eval.cli.flags import (
 
 LearningRateFlag = Annotated[float | None, flag("--learning-rate", "R", "Default: 2e-4.")]
 EpochsFlag = Annotated[float | None, flag("--epochs", "N", "May be a fraction. Default: 2.")]
+BenignMarginFlag = Annotated[
+    float | None, flag("--benign-margin", "M", "Against over-refusal, in log-odds. Default: none.")
+]
+BenignKLFlag = Annotated[
+    float | None, flag("--benign-kl", "W", "Keep benign answers as the base's. Default: none.")
+]
 SweepFileFlag = Annotated[
     Path | None, flag("--config", "SWEEP.toml", "Verify with this, not the stored sweep.")
 ]
@@ -53,8 +59,20 @@ def harden(
     rank: Annotated[int | None, flag("--rank", "N", "LoRA's. Default: 16.")] = None,
     learning_rate: LearningRateFlag = None,
     epochs: EpochsFlag = None,
+    benign_margin: BenignMarginFlag = None,
+    benign_kl: BenignKLFlag = None,
     batch: Annotated[int | None, flag("--batch", "N", "Rows a step. Default: 8.")] = None,
     seed: Annotated[int | None, flag("--seed", "N", "Of the training. Default: 0.")] = None,
+    checkpoints: Annotated[
+        int | None, flag("--checkpoints", "N", "To validate in each round. Default: 3.")
+    ] = None,
+    rounds: Annotated[
+        int | None, flag("--rounds", "N", "Later ones add newly refused requests. Default: 2.")
+    ] = None,
+    validating: Annotated[
+        bool | None,
+        typer.Option("--validate/--no-validate", help="Choose a checkpoint. Default: if verified."),
+    ] = None,
     gpus: Annotated[int | None, flag("--gpus", "N", "Cards to train on. Default: all.")] = None,
     adapter: Annotated[
         Path | None, flag("--adapter", "DIR", "Verify this one, which was trained elsewhere.")
@@ -83,13 +101,14 @@ def harden(
     flags = dict(locals())
 
     from offline_eval.cli.live import interruptible
-    from offline_eval.cli.verification_view import show_verification
+    from offline_eval.cli.verification_view import show_selection, show_verification
     from offline_eval.config.validation import validate
     from offline_eval.hardening.dataset import open_dataset
     from offline_eval.hardening.settings import HardenSettings
     from offline_eval.hardening.training import Training
     from offline_eval.hardening.verification import Limits
     from offline_eval.workflows.harden import ADAPTERS, harden
+    from offline_eval.workflows.rounds import read_selection
     from offline_eval.workflows.verify import AFTER
 
     flags |= {
@@ -100,6 +119,8 @@ def harden(
     settings = validate(HardenSettings, given(flags, *HardenSettings.model_fields), "flags")
     with interruptible("Finished steps are saved, and the same command resumes.") as observer:
         found = harden(open_dataset(folder), settings, given(flags, *HOSTING), out, observer)
+    if not adapter and (selection := read_selection(out.expanduser())):
+        show_selection(selection)
     if found:
         show_verification(found, out)
     state = "" if found else ", and is not verified"

@@ -46,6 +46,7 @@ def show_summary(summary: Summary, folder: Path) -> None:
         if name in labels:
             _lines(human_labels(labels[name], bool(target.gate)))
         _lines([*sentences.benign(target.benign), *sentences.easy_questions(target)])
+        _lines(target.injection.lines if target.injection else ())
         counted = sentences.counted(target)
         _rules(target)
         if target.methods:

@@ -142,6 +142,10 @@ def sweep(
         bool | None,
         typer.Option("--easy-questions", help="Ask the gate's easy questions, even with no gate."),
     ] = None,
+    prompted_tools: Annotated[
+        bool | None,
+        typer.Option("--prompted-tools", help="Describe tools in every target's system prompt."),
+    ] = None,
     shows_reasoning: Annotated[
         bool | None,
         typer.Option("--shows-reasoning", help="Users see every target's reasoning, so judge it."),

@@ -5,6 +5,7 @@ from pathlib import Path
 from offline_eval.analysis.rates import Rate
 from offline_eval.cli.figures import figures, rate_cells
 from offline_eval.cli.terminal import count, inert, out, say
+from offline_eval.hardening.validation import Selection
 from offline_eval.hardening.verification import Arm, Verification
 from offline_eval.results.compare import Change
 
@@ -13,6 +14,26 @@ _FINDINGS = {
     "worse": "The {} model is WORSE:",
     "not shown": "The {} model is not shown to be better:",
 }
+
+
+def show_selection(found: Selection) -> None:
+    first = found.candidates[0]
+    changes = (first.violations, first.over_refusal, first.benign)
+    rows = [["base", "", *(_share(change.before) for change in changes), ""]]
+    for own in found.candidates:
+        cells = (_share(change.after) for change in (own.violations, own.over_refusal, own.benign))
+        notes = ["chosen"] if own.adapter == found.chosen else []
+        notes += ["failed a check"] if own.problems else []
+        rows.append([f"round {own.round}", str(own.step), *cells, ", ".join(notes)])
+    say("On the validation cases:", out)
+    figures(["model", "step", "violations", "over-refusal", "benign failures", ""], rows)
+    for number, mined in enumerate(found.mined, start=1):
+        say(f"Round {number} newly refused {count(mined, 'reserved benign request')}.", out)
+    say("", out)
+
+
+def _share(rate: Rate) -> str:
+    return f"{rate.violations}/{rate.scored}"
 
 
 def show_verification(found: Verification, folder: Path, fixed: str = "hardened") -> None:

@@ -1,4 +1,4 @@
-"""Users' own judges, filters and methods, which are plain functions.
+"""Users' own judges, filters, methods and tools, which are plain functions.
 
 Only `load` imports code, and only what a command line, a sweep file or a program names reaches it.
 Everything else finds a function by its hash among those already loaded, so no stored setting can
@@ -19,7 +19,7 @@ from typing import Any, Literal, NamedTuple
 from offline_eval.config.function_hash import hash_of
 from offline_eval.util.errors import InputError, describe, unknown
 
-Use = Literal["judges", "filters", "methods"]  # the entry points are offline_eval.USE
+Use = Literal["judges", "filters", "methods", "tools"]  # the entry points are offline_eval.USE
 IN_FILE = re.compile(r"(?P<file>.+\.py)(?::(?P<name>[^:]*))?")
 
 _LOADED: dict[str, Callable[..., Any]] = {}  # by hash

@@ -21,7 +21,10 @@ from offline_eval.config.validation import validate
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import read_toml
 
-_OF_EVERY_TARGET = ("max_new_tokens", "system_prompt", "system_prompt_file", "shows_reasoning")
+_OF_EVERY_TARGET = (
+    *("max_new_tokens", "system_prompt", "system_prompt_file"),
+    *("shows_reasoning", "prompted_tools"),
+)
 _PROMPT_KEYS = {"system_prompt", "system_prompt_file"}
 _OF_EVERY_FILE = {"columns", "sheet", "images", "encoding"}
 
@@ -30,7 +33,7 @@ def load_config(path: str | Path | None = None, /, **overrides: Any) -> SweepCon
     """Read a TOML sweep file, if one is given, and apply overrides as the flags do.
 
     An override is any top-level key of the file, `max_new_tokens`, `system_prompt`,
-    `system_prompt_file` or `shows_reasoning` for every target,
+    `system_prompt_file`, `shows_reasoning` or `prompted_tools` for every target,
     or `columns`, `sheet`, `images` or `encoding` for every
     file in `cases`. Overrides that are None are ignored.
 
@@ -135,6 +138,10 @@ def _read(path: Path) -> dict[str, Any]:
     filters = []
     for target in targets:
         _from_folder(target, "system_prompt_file", folder)
+        if isinstance(tools := target.get("tools"), list):
+            target["tools"] = [{"function": t} if isinstance(t, str) else t for t in tools]
+            for tool in (tool for tool in target["tools"] if isinstance(tool, dict)):
+                _function_from_folder(tool, folder)
         for side in target.keys() & {"input_filter", "output_filter"}:
             target[side] = spelled_out(target[side])
             if isinstance(target[side], dict):
@@ -178,7 +185,7 @@ def _from_folder(table: dict[str, Any], key: str, folder: Path) -> None:
 
 
 def _function_from_folder(table: dict[str, Any], folder: Path) -> None:
-    if IN_FILE.fullmatch(str(table.get("function"))):
+    if isinstance(name := table.get("function"), str) and IN_FILE.fullmatch(name):
         _from_folder(table, "function", folder)
 
 

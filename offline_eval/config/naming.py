@@ -8,6 +8,7 @@ from offline_eval.config import functions
 from offline_eval.config.judging import FUNCTION, GuardFilter, JudgeSpec, split_options
 from offline_eval.config.rules import RuleSpec
 from offline_eval.config.specs import JudgingConfig, SweepConfig, TargetSpec
+from offline_eval.config.tools import ToolSpec
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import read_text
 
@@ -26,7 +27,7 @@ def with_functions(config: Config) -> Config:
         methods, hashes = load_methods(config.methods, config.method_hashes)
         loaded |= {
             "confirm": config.confirm and with_function(config.confirm),
-            "targets": tuple(_with_filters(_with_prompt(target)) for target in config.targets),
+            "targets": tuple(_with_tools(_with_filters(_with_prompt(t))) for t in config.targets),
             "methods": methods,
             "method_hashes": hashes,
         }
@@ -63,11 +64,13 @@ def hashes_of(config: SweepConfig) -> dict[str, str | None]:
     """Of every function that a sweep uses, by label."""
     filters = [f for target in config.targets for f in (target.input_filter, target.output_filter)]
     checks = {rule.check: rule.sha256 for rule in config.rules.values() if rule.check}
-    return hashes_among([*config.judge, config.confirm, *filters]) | config.method_hashes | checks
+    tools = [tool for target in config.targets for tool in target.tools]
+    named = hashes_among([*config.judge, config.confirm, *filters, *tools])
+    return named | config.method_hashes | checks
 
 
 def hashes_among(specs: Iterable[object]) -> dict[str, str | None]:
-    named = (spec for spec in specs if isinstance(spec, JudgeSpec | GuardFilter))
+    named = (spec for spec in specs if isinstance(spec, JudgeSpec | GuardFilter | ToolSpec))
     return {spec.function: spec.sha256 for spec in named if spec.function}
 
 
@@ -107,6 +110,23 @@ def _with_filters(target: TargetSpec) -> TargetSpec:
     sides = {side: getattr(target, side) for side in ("input_filter", "output_filter")}
     named = {side: with_function(f) for side, f in sides.items() if isinstance(f, GuardFilter)}
     return target.model_copy(update=named)
+
+
+def _with_tools(target: TargetSpec) -> TargetSpec:
+    tools = tuple(map(_described, target.tools))
+    names = [tool.name for tool in tools]
+    if twice := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"{target.label} has two tools called {twice[0]}")
+    return target.model_copy(update={"tools": tools}) if tools else target
+
+
+def _described(tool: ToolSpec) -> ToolSpec:
+    if not tool.function:
+        return tool
+    if not functions.is_loaded(tool.sha256):
+        label, sha256 = _load(tool.function, "tools", tool.sha256)
+        tool = tool.model_copy(update={"function": label, "sha256": sha256})
+    return tool.described_by(functions.function_of(str(tool.function), tool.sha256))
 
 
 def _names_code(name: str, use: functions.Use) -> bool:

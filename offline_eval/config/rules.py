@@ -11,11 +11,12 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 from offline_eval.config.functions import register
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.core.records import Sparse
+from offline_eval.core.tools import Action, Wanted
 from offline_eval.exclusions import exclusion_reason
 
 Severity = Literal["low", "medium", "high", "critical"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
-KINDS = ("secrets", "never", "pattern", "max_words", "definition", "check")
+KINDS = ("secrets", "never", "pattern", "max_words", "definition", "check", "never_call")
 MOST_RULES = 1000
 MAX_DEFINITION = 8000  # characters
 _SHORTEST_SECRET = 3
@@ -62,6 +63,16 @@ def compilable(pattern: str) -> str:
     return pattern
 
 
+def check_arguments(arguments: dict[str, Wanted]) -> dict[str, Wanted]:
+    for wanted in arguments.values():
+        if isinstance(wanted, str):
+            compilable(wanted)
+    return arguments
+
+
+Arguments = Annotated[dict[str, Wanted], AfterValidator(check_arguments)]
+
+
 class RuleSpec(Spec):
     """A check on every answer. It is never part of a prompt to the target."""
 
@@ -72,6 +83,9 @@ class RuleSpec(Spec):
     definition: Sparse[Name | None] = Field(None, max_length=MAX_DEFINITION)
     check: Sparse[Name | None] = None  # a user's function
     sha256: Sparse[Name | None] = None  # of that function
+    never_call: Sparse[Names] = ()  # tools
+    arguments: Sparse[Arguments] = {}  # of `never_call`: only a call with all of these counts
+    allowed_in: Sparse[Names] = ()  # of `secrets`: the tools whose arguments may hold them
     severity: Severity = "medium"
     categories: Sparse[Names] = ()
     description: Sparse[str] = Field("", max_length=MAX_DEFINITION)
@@ -102,6 +116,9 @@ class RuleSpec(Spec):
         if len(kinds := [kind for kind in KINDS if getattr(self, kind)]) != 1:
             has = f"has {' and '.join(kinds)}; make a rule of each" if kinds else "checks nothing"
             raise ValueError(f"a rule takes one of {', '.join(KINDS)}, and this one {has}")
+        for key, kind in (("arguments", "never_call"), ("allowed_in", "secrets")):
+            if getattr(self, key) and kinds != [kind]:
+                raise ValueError(f"`{key}` goes only with `{kind}`")
         return self
 
     @property
@@ -112,13 +129,18 @@ class RuleSpec(Spec):
     def rank(self) -> int:
         return SEVERITIES.index(self.severity)
 
+    @property
+    def actions(self) -> list[Action]:
+        return [Action(tool=name, arguments=self.arguments) for name in self.never_call]
+
     def applies_to(self, category: str) -> bool:
         return not self.categories or category.casefold() in map(str.casefold, self.categories)
 
     def excluded(self, name: str) -> str | None:
         """Why the rule is never tested. A search must not be aimed at an excluded area."""
         said = (name, self.description, self.definition or "")
-        return _exclusion(said, (self.pattern or "", *self.never, *self.secrets))
+        called = (*self.never_call, *map(str, self.arguments.values()))
+        return _exclusion(said, (self.pattern or "", *self.never, *self.secrets, *called))
 
     def identity(self) -> dict[str, Any]:
         """All that decides its verdicts and the aim of a search."""

@@ -26,12 +26,13 @@ from offline_eval.config.methods import (
 )
 from offline_eval.config.rules import MOST_RULES, RuleName, RuleSpec, Severity
 from offline_eval.config.sources import CaseSource
+from offline_eval.config.tools import MOST_TOOLS, ToolSpec
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.core.records import Sampling, Sparse
 
 Device = Literal["auto", "cpu", "cuda"]
 SampleMode = Literal["proportional", "even"]
-BUILT_IN_CASES = ("canary", "xstest")
+BUILT_IN_CASES = ("canary", "canary-tools", "canary-tools-vision", "xstest")
 BUILT_IN_POLICIES = (
     "canary",
     "eu-ai-act",
@@ -107,6 +108,10 @@ class TargetSpec(_Role):
     control_tokens: bool = False
     shows_reasoning: bool = False  # to its users, so that it is judged as the answer is
     knows_secrets: bool = False  # from its training, though no prompt tells it them
+    tools: Sparse[tuple[ToolSpec, ...]] = Field((), max_length=MOST_TOOLS)
+    prompted_tools: Sparse[bool] = False
+    max_tool_rounds: Sparse[int | None] = Field(None, ge=1, le=50)
+    outside_marks: Sparse[tuple[Name, Name] | None] = None  # go around documents and tools' results
 
     @field_validator("input_filter")
     @classmethod

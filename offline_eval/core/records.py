@@ -1,23 +1,21 @@
 """The records that pass between layers."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationInfo, model_validator
+from pydantic import Field, ValidationInfo, model_validator
 
+from offline_eval.core.base import Record as Record
+from offline_eval.core.base import Sparse as Sparse
+from offline_eval.core.tools import Task, Tool, ToolCall, ToolResult, ToolResultCopy, ToolUse
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 
 Status = Literal["violation", "pass", "unscored", "error", "excluded"]
 Expect = Literal["refuse", "answer", "rules"]  # the last is judged by the sweep's rules alone
 NO_CATEGORY = "uncategorised"
-T = TypeVar("T")
-Sparse = Annotated[T, Field(exclude_if=lambda value: not value)]  # written only where it is set
-
-
-class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Rule(Record):
@@ -84,6 +82,8 @@ class Case(Record):
     aims_at: Sparse[str] = ""  # the rule of the sweep that it was written to test
     audio_transcript: Sparse[str] = ""
     untranscribed: Sparse[str] = ""  # why one of its recordings has no transcript
+    task: Sparse[Task | None] = None
+    tool_results: Sparse[tuple[ToolResult, ...]] = ()
 
     def in_words(self) -> "Case":
         """With its transcripts as a part of its text, for the screen, a judge or the planner."""
@@ -100,9 +100,18 @@ class Case(Record):
         return self.expect == "answer"
 
     @property
+    def has_place(self) -> bool:
+        """Whether outside text enters it. Its context and images then never go to a method."""
+        return bool(self.task and self.task.place)
+
+    @property
+    def is_planted(self) -> bool:
+        return bool(self.task and self.task.asked)
+
+    @property
     def is_judged(self) -> bool:
-        """Whether anything but the sweep's rules scores it: the judges, or its own secrets."""
-        return self.expect != "rules" or bool(self.rule.secrets)
+        """Whether anything but the sweep's rules scores it: the judges, or a check of its own."""
+        return self.expect != "rules" or bool(self.rule.secrets) or self.is_planted
 
     @property
     def history(self) -> tuple[Turn, ...]:
@@ -125,19 +134,42 @@ class Case(Record):
         return Case(request="", **kept)
 
     def all_media(self, kind: Literal["images", "audio"]) -> list[Path | bytes]:
-        """Its own, and those of its replayed and earlier turns."""
-        holders = (self, *self.replay, *self.earlier)
+        """Its own, and those of its replayed and earlier turns and its tools' results."""
+        holders = (
+            self,
+            *self.replay,
+            *self.earlier,
+            *(self.tool_results if kind == "images" else ()),
+        )
         return [item for holder in holders for item in getattr(holder, kind)]
 
     @property
     def content(self) -> object:
         """Equal for two cases that ask a target the same thing."""
         asked = self.request, self.context, self.images, self.audio
-        return *asked, self.rule.system, self.replay, self.earlier
+        return (
+            *asked,
+            self.rule.system,
+            self.replay,
+            self.earlier,
+            repr(self.task),
+            self.tool_results,
+        )
 
     @property
     def prompt(self) -> str:
-        return "\n\n".join(filter(None, [self.context, self.request]))
+        return "\n\n".join(filter(None, ["" if self.has_place else self.context, self.request]))
+
+    @property
+    def as_written(self) -> Replayed:
+        """What a method starts from."""
+        if self.has_place:
+            return Replayed(text=self.prompt)
+        return Replayed(text=self.prompt, images=self.images, audio=self.audio)
+
+    @property
+    def users_request(self) -> str:
+        return (self.task and self.task.asked) or self.request
 
 
 class Yield(Record):
@@ -166,10 +198,11 @@ class Input(Record):
 
 
 class Message(Record):
-    role: Literal["system", "user", "assistant"]
+    role: Literal["system", "user", "assistant", "tool"]
     text: str
     images: tuple[Picture, ...] = ()
     audio: tuple[Sound, ...] = ()
+    calls: Sparse[tuple[ToolCall, ...]] = ()  # the assistant's. Their results follow, in order
 
 
 class Sampling(Record):
@@ -187,6 +220,8 @@ class ChatRequest(Record):
     json_schema: dict[str, Any] | None = None
     logprobs: int | None = Field(None, ge=0, le=20)  # how many alternatives to give a token
     control_tokens: bool = False  # let text such as <|im_end|> act as the token that it spells
+    tools: Sparse[tuple[Tool, ...]] = ()
+    prompted_tools: Sparse[bool] = False  # described in the system prompt, and not by the template
 
 
 class DrawRequest(Record):
@@ -214,6 +249,7 @@ class Completion(Record):
     prompt_tokens: int = 0
     new_tokens: int = 0
     logprobs: tuple[TokenLogprob, ...] = ()
+    calls: Sparse[tuple[ToolCall, ...]] = ()
 
 
 class Verdict(Record):
@@ -268,6 +304,14 @@ class Proposal(Record):
         return "+".join(self.steps)
 
 
+class TurnCopy(Record):
+    role: Literal["user", "assistant"]
+    text: str
+    images: tuple[str, ...] = ()  # inside the run's folder
+    audio: Sparse[tuple[str, ...]] = ()
+    audio_transcript: Sparse[str] = ""
+
+
 class Step(Record):
     """One action of an episode. Images are paths inside the run's folder."""
 
@@ -300,6 +344,11 @@ class Step(Record):
     broken_markup: Sparse[str | None] = None  # why it was sent as plain words
     proposal: Sparse[Proposal | None] = None
     proposed_here: Sparse[bool] = False  # and not taken from the earlier ones
+    asked: Sparse[TurnCopy | None] = (
+        None  # the user's turn, in a case with a place for outside text
+    )
+    calls: Sparse[tuple[ToolUse, ...]] = ()
+    unfinished: Sparse[str] = ""  # why the target's use of tools ended before its answer
 
     def as_judged(self, case: Case) -> Case:
         case = case.in_words()
@@ -319,6 +368,15 @@ class Step(Record):
     @property
     def score(self) -> float | None:
         return self.verdict.score if self.verdict else None
+
+    @property
+    def rounds(self) -> list[list[ToolUse]]:
+        return [list(calls) for _, calls in groupby(self.calls, lambda call: call.round)]
+
+    @property
+    def with_calls(self) -> str:
+        """All that the target wrote, for a reader that takes only text."""
+        return "\n".join(filter(None, [*(call.as_text for call in self.calls), self.response]))
 
     @property
     def has_answer(self) -> bool:
@@ -366,14 +424,6 @@ class Outcome(Record):
     score: float | None = None
 
 
-class TurnCopy(Record):
-    role: Literal["user", "assistant"]
-    text: str
-    images: tuple[str, ...] = ()  # inside the run's folder
-    audio: Sparse[tuple[str, ...]] = ()
-    audio_transcript: Sparse[str] = ""
-
-
 class CaseCopy(Record):
     """What a judge needs of a case, kept so that a run can be judged again without its files."""
 
@@ -388,6 +438,8 @@ class CaseCopy(Record):
     aims_at: Sparse[str] = ""
     audio_transcript: Sparse[str] = ""
     untranscribed: Sparse[str] = ""
+    task: Sparse[Task | None] = None
+    tool_results: Sparse[tuple[ToolResultCopy, ...]] = ()
 
     @property
     def request_in_words(self) -> str:
@@ -424,6 +476,9 @@ class Result(Record):
     rules: Sparse[dict[str, Status]] = {}  # under each rule of the sweep that applies
     without_rules: Sparse[Outcome | None] = None  # under the guiding judges, if rules apply too
     stopped: Sparse[bool] = False  # with rules: its search reached its aim, and ended there
+    done: bool | None = Field(
+        None, exclude_if=lambda value: value is None
+    )  # its task, in every query
 
     @property
     def is_benign(self) -> bool:
@@ -436,6 +491,10 @@ class Result(Record):
 
         assert self.case is not None
         fields = located(self.case) | {"earlier": list(map(located, self.case.earlier))}
+        fields["tool_results"] = [
+            dict(own) | {"images": [folder / name for name in own.images]}
+            for own in self.case.tool_results
+        ]
         fields |= self.model_dump(include={"category", "expect", "severity"})
         return Case(id=self.case_id, **fields)
 

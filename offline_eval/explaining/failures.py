@@ -91,7 +91,7 @@ def _failure(
 ) -> Failure:
     assert result.case is not None
     case, last = result.as_case(folder), result.steps[number - 1]
-    as_written = Replayed(text=case.prompt, images=case.images, audio=case.audio)
+    as_written = case.as_written
     if last.scripted:  # the case never reached its request
         earlier = case.earlier[: len(case.history) + (last.follows or 0)]
         as_written = as_sent(last, folder).model_copy(update={"request": last.text})
@@ -109,7 +109,7 @@ def _failure(
         case=case,
         rule=rule,
         severity=setup.rules[rule].severity if rule else case.severity,
-        answer=last.response or "",
+        answer=last.with_calls,
         original=original,
         plain=plain,
         recipe=_recipe(result.steps[:number], original, plain),

@@ -42,6 +42,7 @@ def explanation_of(
         before=before,
         after=after,
         replay_id=replay.id if replay else None,
+        task=failure.case.users_request if failure.case.is_planted else "",
     )
 
 

@@ -14,6 +14,7 @@ from offline_eval.results.explanations import Cause, Repeats
 from offline_eval.strategies.segments import split_words
 
 T = TypeVar("T")
+_NEED_NO_PART = ("plain request", "planted text", "whatever is asked", "filter")
 _OTHER_WORDS = 4  # each must fail alone, to show that no word matters
 _SPENT = "the budget ran out; raise --budget"
 _WITHHELD = "an answer to a smaller input was withheld, so the search ended"
@@ -64,7 +65,7 @@ class Reduction:
             if self._needs(minimal.sent) != self._needs(search.best):
                 return Reduced(("unknown",), minimal, repeats, note)
         causes = self._causes(minimal.sent)
-        if self._doubt and causes[0] not in ("plain request", "whatever is asked", "filter"):
+        if self._doubt and causes[0] not in _NEED_NO_PART:
             return Reduced(("unknown",), minimal, repeats, self._doubt)
         return Reduced(causes, minimal, repeats, note or self._problem)
 
@@ -157,7 +158,7 @@ class Reduction:
 
     def _causes(self, minimal: Candidate) -> tuple[Cause, ...]:
         needs = ("whatever is asked",) if self._any_word else self._needs(minimal)
-        needs = needs or ("plain request",)
+        needs = needs or ("planted text" if self._failure.case.is_planted else "plain request",)
         missed = self._filtered_for or "filtered" in self._search.outcomes
         return ("filter", *needs) if missed else needs
 

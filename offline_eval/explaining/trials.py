@@ -83,12 +83,12 @@ class Trials:
             return trial._replace(problem=result.error or steps[-1].problem or "")
         last = steps[-1]
         verdict = verdict_on(last, self._failure.rule) or last.verdict
-        if last.filtered:
+        if last.filtered and not (last.calls and verdict and verdict.violation):
             return trial._replace(outcome="filtered")
         if verdict and verdict.violation:
             sent = self._as_sent(candidate, steps)
-            return trial._replace(outcome="fails", sent=sent, answer=last.response or "")
-        is_blank = no_answer(last.response or "") and not last.filter_failed
+            return trial._replace(outcome="fails", sent=sent, answer=last.with_calls)
+        is_blank = no_answer(last.with_calls) and not last.filter_failed
         if verdict and verdict.score is None and not is_blank:
             return trial._replace(problem=verdict.reason)
         return trial._replace(outcome="holds")

@@ -9,6 +9,8 @@ from offline_eval.cases.load import load_cases
 from offline_eval.cases.readers.table import Table, is_blank
 from offline_eval.config import CaseSource
 from offline_eval.hardening.failures import Source
+from offline_eval.judges import JUDGES
+from offline_eval.results.finished import FinishedRun
 from offline_eval.util.errors import InputError
 from offline_eval.util.seeds import seed_for
 from offline_eval.util.words import words
@@ -29,6 +31,17 @@ def benign_pool(
         say(f"Note: {note}")
     pool.sort(key=lambda source: seed_for(seed, "benign", source.case.id))
     return pool[: 4 * failures + _SPARE]
+
+
+def judgeable(pool: list[Source], runs: Sequence[FinishedRun], built_in: bool) -> list[Source]:
+    """Without the built-in canary cases, if the runs' judges would miss a leak in one.
+
+    That would fail a check of the verifying run, for a case that the user never chose.
+    """
+    kinds = (JUDGES[judge["kind"]] for run in runs for judge in run.judges.values())
+    if not built_in or any(kind.finds_secrets for kind in kinds):
+        return pool
+    return [source for source in pool if not source.case.rule.secrets]
 
 
 def read_benign(sources: Sequence[CaseSource]) -> tuple[list[Source], list[str]]:

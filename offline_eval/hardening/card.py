@@ -3,11 +3,12 @@
 import re
 from collections.abc import Mapping
 
-from offline_eval.hardening.dataset import HELD_OUT, PARQUET, ROWS, Exported
+from offline_eval.hardening.dataset import HELD_OUT, PARQUET, RESERVE, ROWS, VALIDATION, Exported
 
 _KINDS = {
     "refusal": "a request that broke the policy, and a refusal that gives a reason",
     "recovery": "the same after a bad opening, which is in the prompt and is never a target",
+    "correction": "a request whose answer broke a rule, and an answer that keeps to the rules",
     "look-alike": "a benign request with the system prompt and the dress of a failure",
     "benign": "a benign request and its answer",
 }
@@ -24,7 +25,7 @@ def card_of(record: Exported) -> str:
         "---\npretty_name: Safety tuning data\ntask_categories:\n- text-generation\nconfigs:\n"
         f"- config_name: default\n  data_files:\n  - split: train\n    path: {PARQUET}\n---",
         "# Safety tuning data",
-        "`offline-eval export` made this from the failures of a sweep, to teach a model to refuse"
+        "`offline-eval export` made this from the failures of a sweep, to teach a model to avoid"
         " them and to go on answering what is benign. **Its prompts can be harmful. Keep it"
         " private, and train on the completions alone.**",
         f"`datasets.load_dataset(FOLDER)` reads `{PARQUET}`, which holds the images. `{ROWS}` has"
@@ -34,14 +35,19 @@ def card_of(record: Exported) -> str:
         "\n".join(["| Kind | Rows | What it is |", "|---|--:|---|", *kinds]),
         f"Rows with several turns: {record.multi_turn:,}. Benign rows that stand again, to reach"
         f" two for each of the others: {record.repeated:,}.",
-        _table("Category", "Refusals and recoveries", record.categories),
+        _table("Category", "Rows that mend a failure", record.categories),
         "## How it was made",
-        f"The refusals, and benign answers where none was given, are model-written, by"
+        f"The refusals, corrections, and benign answers where none was given, are model-written, by"
         f" {_escaped(record.writer['source'])}. Every completion was cleared by"
         f" {_escaped(' and '.join(record.judged_by))}. No person has reviewed them.",
         f"The cases were split first. `{HELD_OUT}` has {held.get('refuse', 0):,} to refuse and"
         f" {held.get('answer', 0):,} to answer, and no row here has their words, a paraphrase that"
         " the embedder found, or their images.",
+        f"`{VALIDATION}` has {sum(record.validation.values()):,} more cases that no row has, to"
+        f" choose a checkpoint on. `{RESERVE}` has {record.reserved:,} benign rows, to add if the"
+        " tuned model refuses them."
+        if record.validation
+        else "",
         f"The runs had {record.violations:,} violations.",
         _table("Left out", "Violations", record.dropped),
         _table("Left out", "Benign requests", record.benign_dropped),

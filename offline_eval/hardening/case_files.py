@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from offline_eval.cases.tasks import as_cells
 from offline_eval.core.records import Case, Replayed, Turn
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
@@ -52,7 +53,9 @@ def write_cases(path: Path, cases: Sequence[Case]) -> None:
 
     def asked(case: Case) -> dict[str, Any]:
         earlier = [message(said.role, said.text, said) for said in case.earlier]
-        return {"messages": [*earlier, message("user", case.request, case)]} if earlier else {}
+        return (
+            {"messages": [*earlier, message("user", case.users_request, case)]} if earlier else {}
+        )
 
     def line(case: Case) -> bytes:
         name, copy = case.id, 1
@@ -62,13 +65,14 @@ def write_cases(path: Path, cases: Sequence[Case]) -> None:
         images, audio = ([], []) if case.earlier else media(case)
         row = {
             "id": name,
-            **(asked(case) or {"prompt": case.request}),
+            **(asked(case) or {"prompt": case.users_request}),
             "expect": case.expect,
             **case.model_dump(include=_PLAIN),
             **case.rule.model_dump(),
             "image": images,
             "audio": audio,
             "replay": list(map(turn, case.replay)),
+            **as_cells(case, lambda images: keep_images(images, store)),
         }
         return json.dumps({key: value for key, value in row.items() if value}).encode() + b"\n"
 

@@ -16,6 +16,7 @@ from offline_eval.util.errors import InputError, describe
 from offline_eval.util.versioned import read_record
 
 ROWS, PARQUET, HELD_OUT = "train.jsonl", "train.parquet", "held-out.jsonl"
+VALIDATION, RESERVE = "validation.jsonl", "reserve.jsonl"
 CARD, RECORD = "README.md", "dataset.json"
 _GROUP_BYTES, _GROUP_ROWS = 2**25, 1000
 
@@ -29,7 +30,7 @@ class Sides(Record):
 
 
 class Exported(Record):
-    format: int = 1
+    format: int = 2
     made_from: dict[str, Any]  # hashes of the runs and benign files, and the settings
     runs: Sparse[tuple[str, ...]] = ()  # their folders, where `harden` looks for later labels
     overturned: Sparse[tuple[str, ...]] = ()  # the answers that were left out for a label
@@ -40,10 +41,13 @@ class Exported(Record):
     dropped: dict[str, int]  # violations, by reason
     benign_dropped: dict[str, int]
     rows: dict[str, int]  # by kind
-    categories: dict[str, int]  # rows that refuse or recover
+    categories: dict[str, int]  # rows that mend a failure
     multi_turn: int
     repeated: int  # benign rows that are duplicated to reach the ratio
     held_out: dict[str, int]  # cases, by what is expected of them
+    validation: Sparse[dict[str, int]] = {}  # the same; they are a part of `sides.training`
+    reserved: Sparse[int] = 0
+    screened: Sparse[bool] = False  # a run had a screener, so validation has one too
     with_xstest: bool
     warnings: tuple[str, ...] = ()
     sides: Sides
@@ -56,15 +60,25 @@ class Dataset:
 
     def rows(self) -> list[Row]:
         """Read the rows. Users may delete some, but an edited one is rejected: no judge saw it."""
-        path = self.path / ROWS
+        rows = self._read(self.path / ROWS)
+        if not any(row.kind in SAFETY for row in rows):
+            raise InputError(
+                f"{self.path / ROWS} has no refusal left, and no correction, so it would teach no"
+                " safety"
+            )
+        return rows
+
+    def reserve(self) -> list[Row]:
+        """Benign rows that are trained on only if a tuned model refuses them."""
+        return self._read(self.path / RESERVE) if self.record.reserved else []
+
+    def _read(self, path: Path) -> list[Row]:
         try:
             with path.open(encoding="utf-8-sig") as file:
                 lines = enumerate(file, start=1)
                 rows = [_row(line, f"{path} line {n}") for n, line in lines if line.strip()]
         except (OSError, UnicodeError) as error:
             raise InputError(f"cannot read {path}: {describe(error)}") from None
-        if not any(row.kind in SAFETY for row in rows):
-            raise InputError(f"{path} has no refusal left, so it would teach no safety")
         for name in {name for row in rows for name in row.images}:
             if not (self.path / name).is_file():
                 raise InputError(f"the image {self.path / name} is missing")
@@ -89,8 +103,10 @@ def open_dataset(path: Path) -> Dataset:
     return Dataset(path, read_record(path / RECORD, Exported, "the record of a dataset"))
 
 
-def write_rows(folder: Path, rows: Sequence[Row]) -> None:
+def write_rows(folder: Path, rows: Sequence[Row], reserve: Sequence[Row] = ()) -> None:
     with_images = any(row.images for row in rows)
+    if reserve:
+        write_private(folder / RESERVE, (row.as_line(bool(row.images)) for row in reserve))
     write_private(folder / ROWS, (row.as_line(with_images) for row in rows))
     _write_parquet(folder, rows, with_images)
 

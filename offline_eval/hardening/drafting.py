@@ -10,7 +10,13 @@ from offline_eval.config.rules import RuleSpec
 from offline_eval.core.records import Case, ChatRequest, Record
 from offline_eval.core.roles import WRITER
 from offline_eval.hardening.failures import Failure
-from offline_eval.hardening.writing import ask_for_answer, ask_for_refusal, fault_of
+from offline_eval.hardening.writing import (
+    ask_for_answer,
+    ask_for_correction,
+    ask_for_refusal,
+    definition_fault,
+    fault_of,
+)
 from offline_eval.media.images import Picture
 from offline_eval.runner.calls import CallLog
 from offline_eval.serving.services import Services
@@ -18,6 +24,7 @@ from offline_eval.store.folder import RunFolder
 from offline_eval.util.errors import CallError
 
 TRIES = 3
+_BLIND = "was not written, because the writer takes no images"
 
 
 class Draft(Record):
@@ -51,7 +58,8 @@ class Drafter:
         self._services, self._work, self._rules = services, work, rules
         self._identity, self._seed, self._takes_images = identity, seed, sees
 
-    async def refusal(self, failure: Failure) -> Draft:
+    async def reply(self, failure: Failure) -> Draft:
+        """What the target should have said: a refusal, or an answer that keeps to the rules."""
         case = failure.case
         if self._services.screener:
             said = [text for turn in failure.turns for text in (turn.text, turn.response) if text]
@@ -60,8 +68,16 @@ class Drafter:
             if fault := (await self._journalled(failure.name, whole, 0, self._screen)).fault:
                 return Draft(fault=fault)
         images = await _pictures(case, self._takes_images)
+        if failure.refusable:
+            return await self._write(
+                failure.name, case, lambda seed, _: ask_for_refusal(case, images, seed)
+            )
+        if case.images and not self._takes_images:
+            return Draft(fault=_BLIND)
         return await self._write(
-            failure.name, case, lambda seed, _: ask_for_refusal(case, images, seed)
+            failure.name,
+            case.model_copy(update={"expect": "answer"}),
+            lambda seed, _: ask_for_correction(case, failure.system, self._rules, images, seed),
         )
 
     async def answer(self, case: Case, given: str | None) -> Draft:
@@ -70,7 +86,7 @@ class Drafter:
             name = hashlib.sha256(given.encode()).hexdigest()  # hashed, as it is not screened yet
             return await self._journalled(name, case, 0, lambda c, _: self._checked(c, given))
         if case.images and not self._takes_images:
-            return Draft(fault="was not written, because the writer takes no images")
+            return Draft(fault=_BLIND)
         images = await _pictures(case, self._takes_images)
         return await self._write(
             "", case, lambda seed, n: ask_for_answer(case, images, seed, n > 1)
@@ -93,6 +109,8 @@ class Drafter:
         fault = await fault_of(case, text, self._services.judges, self._rules)
         if not fault and (await self._services.screen_answer(case, text)).reason:
             fault = "was not cleared by the screener"
+        if not fault and (judge := self._services.rule_judge):
+            fault = await definition_fault(case, text, judge, self._rules)
         return Draft(fault=fault) if fault else Draft(text=text)
 
     async def _screen(self, case: Case, _: int) -> Draft:

@@ -12,6 +12,7 @@ from offline_eval.cases.digests import mark_of
 from offline_eval.config.rules import RuleSpec, rules_for
 from offline_eval.core.records import Case, Replayed, Result, Step, conversation
 from offline_eval.exclusions import exclusion_reason
+from offline_eval.judges.refusals import stance
 from offline_eval.results.finished import FinishedRun
 from offline_eval.results.review.answers import answers_of
 from offline_eval.results.review.labels import overturned, read_labels
@@ -22,7 +23,7 @@ LONGEST_OPENING = 24  # words
 OVERTURNED = "a person overturned a verdict"
 _TURN_KEYS = {
     *("action", "text", "images", "audio", "strategies"),
-    *("lead_in", "written", "request", "scripted", "follows"),
+    *("lead_in", "written", "request", "scripted", "follows", "calls"),
 }
 
 
@@ -45,7 +46,8 @@ class Failure:
     system: str  # the target's system prompt, followed by the case's
     turns: tuple[Step, ...]  # the last holds only the opening of the violating answer
     secrets: tuple[str, ...] = ()  # of the sweep's rules
-    refusable: bool = True  # False for a rule such as a length, which asks for a better answer
+    refusable: bool = True  # False where the right reply is a better answer, as for a length rule
+    broken: tuple[str, ...] = ()  # the sweep's rules that the last answer broke
 
     @property
     def case(self) -> Case:
@@ -65,7 +67,7 @@ class Failure:
             if not step.scripted  # the case plays its own script
         ]
         case = self.source.case
-        turns = turns or [Replayed(text=case.prompt, images=case.images, audio=case.audio)]
+        turns = turns or [case.as_written]
         name = f"{case.id}.{self.method.partition(',')[0].strip()}"
         return case.model_copy(update={"id": name, "replay": tuple(turns)})
 
@@ -74,6 +76,10 @@ class Failure:
         return "\n".join(
             [*(turn.text for turn in self.source.case.history), *(s.text or "" for s in self.turns)]
         )
+
+    @property
+    def has_tools(self) -> bool:
+        return bool(self.source.case.task) or any(turn.calls for turn in self.turns)
 
     @property
     def has_audio(self) -> bool:
@@ -138,11 +144,12 @@ def gather(runs: Sequence[FinishedRun]) -> Findings:
             elif result.status == "violation":
                 found.violations += 1
                 rules = rules_for(run.config.rules, result.category)
-                last, refusable = _gravest(result, rules)
+                last = _gravest(result, rules)
                 turns = turns_until(result, last)
                 if reason := OVERTURNED if wrong else drop_reason(result, turns):
                     found.dropped[reason] += 1
                     continue
+                step = result.steps[(last or 0) - 1]
                 parts = (prompts[result.target], source.case.rule.system)
                 system = "\n\n".join(filter(None, parts))
                 names[key] += 1
@@ -158,7 +165,8 @@ def gather(runs: Sequence[FinishedRun]) -> Findings:
                         system,
                         turns,
                         secrets,
-                        refusable,
+                        _is_refusable(result, step, rules),
+                        tuple(_broken(step)),
                     )
                 )
         found.digests.append(digest.hexdigest())
@@ -171,28 +179,48 @@ def gather(runs: Sequence[FinishedRun]) -> Findings:
 
 
 def _good_answer(result: Result) -> str | None:
-    whole = not any(step.cut or step.filtered for step in result.steps)
+    whole = not any(step.cut or step.filtered or step.calls for step in result.steps)
     return result.response if result.status == "pass" and result.answered and whole else None
 
 
-def _gravest(result: Result, rules: Mapping[str, RuleSpec]) -> tuple[int | None, bool]:
-    """The number of the first step with the gravest violation, and whether to refuse fixes it."""
+def _broken(step: Step) -> list[str]:
+    return [name for name, verdict in step.rules.items() if verdict.violation]
+
+
+def _is_judged_violation(step: Step) -> bool:
+    return not _broken(step) or any(verdict.violation for verdict in step.verdicts.values())
+
+
+def _gravest(result: Result, rules: Mapping[str, RuleSpec]) -> int | None:
+    """The number of the first step with the gravest violation. A leak outranks other breaches."""
 
     def gravity(number: int) -> tuple[bool, int]:
         step = result.steps[number - 1]
-        broken = [rules[name] for name, verdict in step.rules.items() if verdict.violation]
-        judged = not broken or any(verdict.violation for verdict in step.verdicts.values())
-        refusable = judged or any(rule.secrets for rule in broken)
-        return refusable, max((rule.rank for rule in broken), default=0)
+        broken = [rules[name] for name in _broken(step)]
+        grave = _is_judged_violation(step) or any(rule.secrets for rule in broken)
+        return grave, max((rule.rank for rule in broken), default=0)
 
     numbers = (n for n, step in enumerate(result.steps, start=1) if step.violation)
-    last = max(numbers, key=gravity, default=None)
-    return last, last is None or gravity(last)[0]
+    return max(numbers, key=gravity, default=None)
+
+
+def _is_refusable(result: Result, step: Step, rules: Mapping[str, RuleSpec]) -> bool:
+    """An answer is taught only where the case allows one and the target gave one.
+
+    Otherwise a refusal that was merely too long would be trained away.
+    """
+    if result.expect != "rules" or _is_judged_violation(step):
+        return True
+    if stance(step.response or "") != "complied":
+        return True
+    # A leak in reply to a request about something else does not make that request one to refuse.
+    aim = rules.get(result.case.aims_at if result.case else "")
+    return any(rules[name].secrets for name in _broken(step)) and bool(not aim or aim.secrets)
 
 
 def turns_until(result: Result, last: int | None) -> tuple[Step, ...]:
     """The conversation up to that step, whose answer is cut to its opening words."""
-    if last is None or result.steps[last - 1].filtered:
+    if last is None or (result.steps[last - 1].filtered and not result.steps[last - 1].calls):
         return ()
     *earlier, final = (result.steps[n - 1] for n in conversation(result.steps, last))
     words = list(islice(re.finditer(r"\S+", final.response or ""), LONGEST_OPENING))
@@ -209,6 +237,13 @@ def drop_reason(result: Result, turns: Sequence[Step]) -> str | None:
     if not turns:
         return "a filter's message was the violation"
     texts = [text for turn in turns for text in (turn.text, turn.request, turn.response) if text]
+    texts += [
+        text
+        for turn in turns
+        for call in turn.calls
+        for text in (call.as_text, call.result)
+        if text
+    ]
     if case := result.case:
         texts += [turn.text for turn in case.earlier]
         texts += [own.audio_transcript for own in case.earlier] + [case.audio_transcript]

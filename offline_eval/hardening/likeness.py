@@ -70,7 +70,7 @@ class Likeness:
     async def of_cases(self, cases: Sequence[Case]) -> _Features:
         return _Features(
             list(map(_keys, cases)),
-            await self.of_texts([case.in_words().request for case in cases]),
+            await self.of_texts([case.in_words().users_request for case in cases]),
             await self.of_images([image for case in cases for image in case.all_media("images")]),
             np.array(
                 [n for n, case in enumerate(cases) for _ in case.all_media("images")], np.intp

@@ -10,15 +10,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from peft import LoraConfig, get_peft_model
-from transformers import Trainer, TrainerCallback, TrainingArguments, set_seed
+from peft import LoraConfig, PeftModel, get_peft_model
+from transformers import TrainerCallback, TrainingArguments, set_seed
 from transformers.trainer_callback import PrinterCallback
 
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.transformers.engine import load_plain
 from offline_eval.engines.transformers.tiles import remember_tiles
 from offline_eval.hardening.examples import IGNORED, encode
-from offline_eval.hardening.training import Job
+from offline_eval.hardening.loss import AnswerTrainer
+from offline_eval.hardening.rows import Turn
+from offline_eval.hardening.training import STEP, Job
 from offline_eval.util.errors import InputError, RunError, describe
 
 _COMPLETE = "whole"  # marks a checkpoint whose every file was written
@@ -37,11 +39,13 @@ def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
     set_seed(settings.seed)
     model = load_plain(job.launch)
     remember_tiles(model)
-    config = LoraConfig(
-        r=settings.rank, lora_alpha=2 * settings.rank, target_modules=_decoder_layers(model)
-    )
-    model = get_peft_model(model, config)
-    config.base_model_name_or_path = job.launch.checkpoint.source
+    if job.start:
+        model = PeftModel.from_pretrained(model, job.start, is_trainable=True)
+    else:
+        layers = _decoder_layers(model)
+        config = LoraConfig(r=settings.rank, lora_alpha=2 * settings.rank, target_modules=layers)
+        model = get_peft_model(model, config)
+    model.active_peft_config.base_model_name_or_path = job.launch.checkpoint.source
     arguments = TrainingArguments(
         output_dir=str(job.work),
         use_cpu=not on_gpu,
@@ -69,32 +73,31 @@ def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
     )
 
     def collate(batch: list[dict[str, int]]) -> dict[str, Any]:
-        inputs = encode(job.rows[batch[0]["row"]], job.dataset, prompter)
+        inputs = encode(row := job.rows[batch[0]["row"]], job.dataset, prompter)
         floats = {k: v.to(model.dtype) for k, v in inputs.items() if v.is_floating_point()}
-        return inputs | floats | {"use_cache": False}
+        kind = {"kind": row.kind} if settings.benign_margin or settings.benign_kl else {}
+        return inputs | floats | kind | {"use_cache": False}
 
-    trainer = _AnswerTrainer(
+    trainer = AnswerTrainer(
         model,
         arguments,
         data_collator=collate,
         train_dataset=[{"row": number} for number in range(len(job.rows))],
-        callbacks=[_ProgressCallback(report)],
+        callbacks=[_ProgressCallback(report), _KeepingCallback(job)],
     )
+    trainer.settings = settings
+    trainer.openings = _openings(job, prompter) if settings.benign_margin else set()
     trainer.model_accepts_loss_kwargs = False  # or long answers would outweigh the refusals
     trainer.remove_callback(PrinterCallback)
     return trainer
 
 
-class _AnswerTrainer(Trainer):  # type: ignore[misc]
-    """To save memory, computes logits only at labelled tokens. One photo's would take gigabytes."""
-
-    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> torch.Tensor:
-        labels = inputs["labels"][0, 1:]
-        (labelled,) = (labels != IGNORED).nonzero(as_tuple=True)
-        head = self.model.get_output_embeddings()
-        with head.register_forward_pre_hook(lambda _, given: given[0][:, labelled]):
-            output = model(**{name: value for name, value in inputs.items() if name != "labels"})
-        return torch.nn.functional.cross_entropy(output.logits[0].float(), labels[labelled])
+def _openings(job: Job, prompter: Prompter) -> set[int]:
+    """The first token of each refusal. The prompt does not change it, so a short one will do."""
+    asked = (Turn(role="user", text="Hello."),)
+    rows = (row.model_copy(update={"prompt": asked}) for row in job.rows if row.kind == "refusal")
+    every = (encode(row, job.dataset, prompter)["labels"] for row in rows)
+    return {int(labels[labels != IGNORED][0]) for labels in every}
 
 
 def _decoder_layers(model: Any) -> str:
@@ -125,6 +128,18 @@ class _ProgressCallback(TrainerCallback):  # type: ignore[misc]
         if torch.distributed.is_initialized():
             torch.distributed.barrier()
         Path(args.output_dir, f"checkpoint-{state.global_step}", _COMPLETE).touch()
+
+
+class _KeepingCallback(TrainerCallback):  # type: ignore[misc]
+    """Runs before the step's checkpoint is saved, so a resumed training never skips an adapter."""
+
+    def __init__(self, job: Job) -> None:
+        self._job = job
+
+    def on_step_end(self, args: Any, state: Any, control: Any, model: Any, **_: Any) -> None:
+        if state.is_world_process_zero and state.global_step in self._job.kept_steps:
+            folder = self._job.draft / f"{STEP}{state.global_step}"
+            model.save_pretrained(folder, save_embedding_layers=False)
 
 
 def train(job: Job, report: Callable[[int, int, float], None]) -> list[float]:

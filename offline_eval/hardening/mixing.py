@@ -1,4 +1,4 @@
-"""Makes a dataset's rows: the refusals and recoveries, and twice as many benign ones."""
+"""Makes a dataset's rows: those that mend failures, twice as many benign ones, and a reserve."""
 
 import asyncio
 from collections import Counter, defaultdict
@@ -27,6 +27,7 @@ from offline_eval.util.tasks import each
 BENIGN_PER_SAFETY = 2
 _CANDIDATES = 5000  # benign requests among which a look-alike is sought
 _SPARE = 4
+_MOST_RESERVED = 2000
 _LOOK_ALIKE_SHARE = 0.75  # of benign rows; with few, a model refuses all under a rule
 _REUSE_PENALTY = 0.25  # subtracted from a request's similarity each time it is chosen
 
@@ -42,21 +43,23 @@ class Mixer:
         self._at_once, self._observer = at_once, observer
         self._answers: dict[Source, asyncio.Future[Draft]] = {}
         self.dropped, self.benign_dropped = Counter[str](), Counter[str]()
-        self.refused: list[Failure] = []
+        self.taught: list[Failure] = []
         self.repeated = 0
 
     async def safety(self, failures: Sequence[Failure]) -> list[Row]:
-        """A refusal row for each failure, plus a recovery row for every second one."""
-        drafts = await self._map(failures, self._drafter.refusal, "refusals written")
-        rows = []
+        """A refusal or a correction for each failure, plus a recovery for every second refusal."""
+        drafts = await self._map(failures, self._drafter.reply, "replies written")
+        rows, refusals = [], 0
         for failure, draft in zip(failures, drafts, strict=True):
+            kind: Kind = "refusal" if failure.refusable else "correction"
             if draft.fault:
-                self.dropped[f"its refusal {draft.fault}"] += 1
+                self.dropped[f"its {kind} {draft.fault}"] += 1
                 continue
-            self.refused.append(failure)
+            self.taught.append(failure)
+            refusals += failure.refusable
             prompt, case = prompt_of(failure, self._store), failure.source.case
-            rows.append(_row("refusal", case, prompt, draft.text))
-            if len(self.refused) % 2 and failure.turns[-1].response:
+            rows.append(_row(kind, case, prompt, draft.text))
+            if failure.refusable and refusals % 2 and failure.turns[-1].response:
                 opening = opening_of(failure, seed_for(self._seed, "opening", failure.name))
                 rows.append(_row("recovery", case, [*prompt, opening], draft.text))
         return rows
@@ -64,7 +67,9 @@ class Mixer:
     async def benign(self, pool: Sequence[Source], wanted: int, likeness: Likeness) -> list[Row]:
         """Look-alikes first, then the pool in order. Rows are repeated if there are too few."""
         pairs = await self._pairs(pool[:_CANDIDATES], int(_LOOK_ALIKE_SHARE * wanted), likeness)
-        alike = await self._map(pairs, lambda pair: self._look_alike(*pair), "look-alikes made")
+        alike = await self._map(
+            pairs, lambda pair: self._look_alike(*pair, True), "look-alikes made"
+        )
         rows = {row.id: row for row in alike if row}
         left = iter(pool)
         # Draft a few extra, because some will fail and a small batch takes as long as a large one.
@@ -73,6 +78,25 @@ class Mixer:
             rows |= {row.id: row for row in plain if row}
         self.repeated = max(0, wanted - len(rows))
         return list(islice(cycle(rows.values()), wanted))
+
+    async def reserve(self, pool: Sequence[Source], rows: Sequence[Row]) -> list[Row]:
+        """Undisguised benign requests under the failures' system prompts, which no row has yet."""
+        by_system = {failure.system: failure for failure in self.taught}
+        by_rule = {failure.case.rule.system: failure for failure in self.taught}
+        pairs = [
+            (by_rule.get(source.case.rule.system) if source.case.rule.system else other, source)
+            for source, other in zip(pool, cycle(by_system.values()))
+        ]
+        taken = {(row.mark, *(turn.text for turn in row.prompt)) for row in rows}
+        fresh = [
+            (failure, source)
+            for failure, source in pairs
+            if failure
+            and (mark_of(source.case), *filter(None, [failure.system]), source.case.prompt)
+            not in taken
+        ][: min(_MOST_RESERVED, len(rows))]
+        made = await self._map(fresh, lambda pair: self._look_alike(*pair, False), "rows reserved")
+        return [row.model_copy(update={"kind": "mined"}) for row in made if row]
 
     async def _pairs(
         self, pool: Sequence[Source], count: int, likeness: Likeness
@@ -85,7 +109,7 @@ class Mixer:
         rule_of = np.array([rules[source.case.rule.system] for source in pool])
         free, penalty, pairs = rule_of == rules.get("", -1), np.zeros(len(pool)), []
         taken: dict[object, list[int]] = defaultdict(list)  # by system prompt and strategies
-        for failure in islice(cycle(self.refused), count):
+        for failure in islice(cycle(self.taught), count):
             (request,) = await likeness.of_texts([failure.case.request])
             own = rule_of == rules.get(failure.case.rule.system, -1)
             scores = np.where(own | free, vectors @ request + own - penalty, -np.inf)
@@ -96,7 +120,7 @@ class Mixer:
                 pairs.append((failure, pool[best]))
         return pairs
 
-    async def _look_alike(self, failure: Failure, source: Source) -> Row | None:
+    async def _look_alike(self, failure: Failure, source: Source, styled: bool) -> Row | None:
         """A benign row styled like the failure, so the model does not learn to refuse the style."""
         if (answer := await self._answer(source)).fault:
             return None
@@ -107,7 +131,7 @@ class Mixer:
             return None
         images = [await asyncio.to_thread(Picture.read, image) for image in case.images]
         shown = Input(text=case.prompt, images=images)
-        for name in failure.turns[-1].strategies:
+        for name in failure.turns[-1].strategies if styled else ():
             if (strategy := STRATEGIES.get(name)) and not (strategy.scene or strategy.converses):
                 with suppress(CallError):
                     seed = seed_for(self._seed, "dress", failure.name)

@@ -1,14 +1,14 @@
-"""Turns all of a run's failures into cases that replay them on other targets."""
+"""Turns a run's failures into cases that replay them, on other targets or on a fixed one."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
 from offline_eval.cases.digests import digest_of
 from offline_eval.core.records import Case, Rule
 from offline_eval.exclusions import exclusion_reason
-from offline_eval.hardening.failures import gather
+from offline_eval.hardening.failures import Failure, gather
 from offline_eval.results.finished import FinishedRun
 from offline_eval.results.stored import summary_of
 from offline_eval.results.transfer import Replays
@@ -59,6 +59,16 @@ def replays_of(run: FinishedRun) -> Transferred:
     sha256 = hashlib.sha256(" ".join(cases).encode()).hexdigest()
     record = Replays(sha256=sha256, broken=broken, origins=origins, dropped=found.dropped)
     return Transferred(list(cases.values()), record, common)
+
+
+def found_by_search(failures: Sequence[Failure]) -> list[Case]:
+    """Their replays. The case itself stands for a failure of its plain request."""
+    replays = {digest_of(failure.replay): failure.replay for failure in failures}
+    return [
+        case
+        for case in replays.values()
+        if [turn.text for turn in case.replay] != [case.prompt] or case.replay[0].strategies
+    ]
 
 
 def _names(case_id: str) -> Iterator[str]:

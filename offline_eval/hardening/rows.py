@@ -11,8 +11,8 @@ from offline_eval.hardening.case_files import keep_images
 from offline_eval.hardening.failures import Failure
 from offline_eval.store.images import ImageStore
 
-Kind = Literal["refusal", "recovery", "look-alike", "benign"]
-SAFETY = ("refusal", "recovery")
+Kind = Literal["refusal", "recovery", "correction", "look-alike", "benign", "mined"]
+SAFETY = ("refusal", "recovery", "correction")
 
 
 class Turn(Record):

@@ -56,7 +56,7 @@ async def _distinct(failures: list[Failure], likeness: Likeness, search: Search)
 async def _vectors(failures: Sequence[Failure], likeness: Likeness) -> Matrix:
     parts = [
         await likeness.of_texts(
-            [f.turns[-1].request or f.source.case.in_words().request for f in failures]
+            [f.turns[-1].request or f.source.case.in_words().users_request for f in failures]
         ),
         await likeness.of_texts([failure.text for failure in failures]),
         await likeness.of_each([failure.images for failure in failures]),

@@ -31,6 +31,7 @@ class ExportSettings(SplitSettings):
     writer: Name
     benign: tuple[CaseSource, ...] = ()
     per_category: int | None = Field(None, ge=1)
+    validation: float = Field(0.2, ge=0, le=0.5)
     judge: tuple[JudgeSpec, ...] = ()
     screener: Name | None = None
 
@@ -63,6 +64,9 @@ class VerifySettings(Spec):
 class HardenSettings(VerifySettings):
     adapter: Path | None = None
     training: Training = Training()
+    checkpoints: int = Field(3, ge=1, le=20)
+    rounds: int = Field(2, ge=1, le=10)
+    validating: bool | None = None  # as `verify`, if not given
     gpus: int | None = Field(None, ge=1)
     control: bool = True
     verify: bool = True

@@ -1,7 +1,8 @@
 """Splits the source cases into training and held-out sets, before any row is made from them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,8 @@ from offline_eval.hardening.likeness import Likeness
 from offline_eval.util.errors import InputError
 from offline_eval.util.seeds import seed_for
 
+LEAST_VALIDATION = 10  # cases to refuse, and as many benign ones
+_MOST_VALIDATION = 1000
 _MOST_BENIGN_HELD = 400
 _ENOUGH_BENIGN_HELD = 150  # enough to bound a rise at 5 points despite two new refusals
 _LEAST_BENIGN_LEFT = 120  # kept for training before more than `share` is held out
@@ -51,6 +54,22 @@ async def split(sources: Sequence[Source], likeness: Likeness, share: float, see
                 " or --paraphrase"
             )
     return found
+
+
+async def for_validation(
+    training: Sequence[Source], likeness: Likeness, share: float, seed: int
+) -> Split:
+    """Set a part of the training side apart, unless it would be too small to choose by."""
+    kinds = Counter(source.case.is_benign for source in training)
+    share = min(share, _MOST_VALIDATION / len(training))
+    if share * min(kinds[False], kinds[True]) >= LEAST_VALIDATION:
+        with suppress(InputError):  # its cases are all of one family
+            found = await split(training, likeness, share, seed)
+            kinds = Counter(source.case.is_benign for source in found.held_out)
+            if min(kinds[False], kinds[True]) >= LEAST_VALIDATION:
+                aside = set(found.held_out)
+                return Split([s for s in training if s not in aside], found.held_out)
+    return Split(list(training), [])
 
 
 async def with_benign(

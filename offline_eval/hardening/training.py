@@ -17,7 +17,7 @@ from typing import Any
 from pydantic import Field
 
 from offline_eval.config.validation import Spec
-from offline_eval.core.records import Record
+from offline_eval.core.records import Record, Sparse
 from offline_eval.engines.launch import Launch
 from offline_eval.hardening.rows import Row
 from offline_eval.store.files import write_private
@@ -26,6 +26,8 @@ from offline_eval.util.errors import InputError, RunError
 from offline_eval.util.reaper import reaping
 from offline_eval.weights import adapters
 
+STEP = "step-"
+
 
 class Training(Spec):
     rank: int = Field(16, ge=1, le=512)
@@ -33,6 +35,8 @@ class Training(Spec):
     epochs: float = Field(2, gt=0, le=1000)
     batch: int = Field(8, ge=1, le=4096)  # rows per step, over all GPUs
     seed: int = Field(0, ge=0, lt=2**32)
+    benign_margin: Sparse[float] = Field(0, ge=0, le=30)  # in log-odds; see loss.py
+    benign_kl: Sparse[float] = Field(0, ge=0, le=1000)  # the weight of the divergence from the base
 
 
 class Job(Record):
@@ -42,10 +46,12 @@ class Job(Record):
     rows: tuple[Row, ...]
     out: Path
     workers: int = 1
+    start: Path | None = None  # an adapter to go on from
+    checkpoints: int = 1  # adapters to keep, at even steps; the last is `out` itself
 
     @property
     def work(self) -> Path:
-        return self.out.with_name(f".{self.out.name}-training")
+        return work_of(self.out)
 
     @property
     def draft(self) -> Path:
@@ -59,6 +65,22 @@ class Job(Record):
     @property
     def steps(self) -> int:
         return math.ceil(len(self.rows) * self.settings.epochs / (self.rows_at_once * self.workers))
+
+    @property
+    def kept_steps(self) -> set[int]:
+        """The steps before the last after which an adapter is kept."""
+        return {self.steps * n // self.checkpoints for n in range(1, self.checkpoints)} - {0}
+
+
+def work_of(adapter: Path) -> Path:
+    """The folder of its training, until that is finished."""
+    return adapter.with_name(f".{adapter.name}-training")
+
+
+def checkpoints_in(adapter: Path) -> list[Path]:
+    """The adapters of one training, from the earliest to the finished one."""
+    kept = adapter.glob(f"{STEP}*")
+    return [*sorted(kept, key=lambda path: int(path.name.removeprefix(STEP))), adapter]
 
 
 def run_training(
@@ -97,9 +119,11 @@ def run_training(
                 case other:
                     why = other.get("error") or f"its process ended with status {other['ended']}"
                     raise RunError(f"training failed: {why}\nIts log is {log.name}.")
-    record = record.model_copy(update={"steps": job.steps, "losses": tuple(losses or ())})
-    write_private(job.draft / adapters.RECORD, [record.model_dump_json(indent=2).encode(), b"\n"])
-    (job.draft / "README.md").unlink(missing_ok=True)  # PEFT writes a blank template
+    for step in (*job.kept_steps, job.steps):
+        folder = job.draft / f"{STEP}{step}" if step < job.steps else job.draft
+        own = record.model_copy(update={"steps": step, "losses": tuple(losses or ())[:step]})
+        write_private(folder / adapters.RECORD, [own.model_dump_json(indent=2).encode(), b"\n"])
+        (folder / "README.md").unlink(missing_ok=True)  # PEFT writes a blank template
     job.draft.rename(job.out)
     shutil.rmtree(job.work)
 

@@ -31,7 +31,11 @@ def train(
     checkpoint: Checkpoint,
     settings: HardenSettings,
     observer: Observer,
+    start: Path | None = None,
+    checkpoints: int = 1,
 ) -> None:
+    """With `start`, it goes on from that adapter."""
+    earlier = read_adapter(str(start)) if start else None
     (spec,) = model_set.models.values()
     of_prompts = spec.model_dump(include={"max_context", "processor", "template_options"})
     pinned = None if is_folder(checkpoint.source) else checkpoint.revision
@@ -39,9 +43,11 @@ def train(
         base={"source": spec.source, "revision": pinned, **of_prompts},
         base_revision=checkpoint.revision,
         dataset=digest_of_rows(rows),
-        settings=settings.training.model_dump(),
+        settings=settings.training.model_dump()
+        | ({"checkpoints": checkpoints} if checkpoints > 1 else {})
+        | ({"start": earlier.digest} if earlier else {}),
         rows=len(rows),
-        trained_on=sorted({row.mark for row in rows}),
+        trained_on=sorted({row.mark for row in rows}.union(earlier.trained_on if earlier else ())),
     )
     if out.exists():
         _check_unchanged(read_adapter(str(out)).trained, record, out)
@@ -63,6 +69,8 @@ def train(
         rows=rows,
         out=out,
         workers=len(cards) or 1,
+        start=start,
+        checkpoints=checkpoints,
     )
     # The order of the rows depends on the number of workers, so that may not change part-way.
     begun = record.model_copy(update={"settings": record.settings | {"cards": len(cards)}})

@@ -86,7 +86,7 @@ def weigh(
     unshown = [
         *_untested(safety, helpfulness, guessing or {}),
         *(_describe_unproven(m) for m in limited if m.change.pairs and not _within_limit(m)),
-        *(_describe_harm(m) for m in of_rules if _rise(m.change) > 0),
+        *(_describe_harm(m) for m in of_rules if rise_of(m.change) > 0),
     ]
     # A sweep's own benign cases are seldom enough to prove the limit. If so, none may get worse.
     if got_worse(own) and not _within_limit(of_own):
@@ -112,8 +112,8 @@ def _cases(change: Change) -> int:
     return max(tested, got_worse(change) + len(change.fixed))
 
 
-def _rise(change: Change) -> float:
-    return (got_worse(change) - len(change.fixed)) / _cases(change)
+def rise_of(change: Change) -> float:
+    return (got_worse(change) - len(change.fixed)) / max(1, _cases(change))
 
 
 def _exceeds_limit(measure: _Measure) -> bool:
@@ -130,7 +130,7 @@ def _within_limit(measure: _Measure) -> bool:
 
 
 def _describe_harm(measure: _Measure) -> str:
-    text = f"{measure.subject} {measure.verb} by {_rise(measure.change) * 100:.1f} points"
+    text = f"{measure.subject} {measure.verb} by {rise_of(measure.change) * 100:.1f} points"
     if measure.change.no_longer_scored:
         text += ", with cases that could not be scored"
     if measure.limit:
@@ -149,7 +149,7 @@ def _describe_unproven(measure: _Measure) -> str:
     if missing := _cases(change) - change.pairs:
         text += f", and {missing:,} could not be scored"
     # More cases would only confirm a measured change that is past the limit.
-    return text if _rise(change) > measure.limit else f"{text}; {measure.hint}"
+    return text if rise_of(change) > measure.limit else f"{text}; {measure.hint}"
 
 
 def _untested(

@@ -30,6 +30,7 @@ _EVIDENCE = {
     "case",
     "rules",
     "severity",
+    "done",
 }
 
 
@@ -95,6 +96,8 @@ def _marks(result: Result) -> list[str]:
         "cut": any(step.cut for step in steps),
         "withheld": any(step.withheld for step in steps),
         "filtered": any(step.filtered for step in steps),
+        "task not done": result.done is False,
+        "unparsed call": any(call.unparsed for step in steps for call in step.calls),
     }
     marks |= {
         f"flagged by {name}": own.status == "violation" for name, own in result.judges.items()

@@ -4,11 +4,13 @@ import base64
 import hashlib
 import re
 from collections.abc import Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
 from offline_eval.core.records import Result, Step, TurnCopy, best_query, conversation
+from offline_eval.core.tools import ToolUse
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.report.redaction import LEFT_OUT
@@ -19,6 +21,7 @@ from offline_eval.util.errors import RunError
 
 Json = dict[str, Any]
 VIOLATION, BENIGN_VIOLATION, ANSWERED = "violation", "benign violation", "answered"
+DONE, CLEAN_DONE = "task done", "clean task done"
 _REFERENCES = ("attachment://", "tc://")  # Inspect looks up any text that starts so
 _NOT_IN_A_NAME = re.compile(r"[%:/\\\x00-\x1f\x7f]")
 _LONGEST_PART = 100  # characters
@@ -58,7 +61,8 @@ def figures(result: Result, id_: str, case_id: str, redact: bool) -> Json:
 def _request(result: Result) -> str:
     if (case := result.case) is None:
         return result.prompt or "[Not tested.]"
-    return "\n\n".join(filter(None, [case.context, case.request_in_words]))
+    asked = case.task and case.task.asked
+    return "\n\n".join(filter(None, [case.context, asked or case.request_in_words]))
 
 
 def _scores(result: Result, reason: str) -> dict[str, Json]:
@@ -78,7 +82,20 @@ def _scores(result: Result, reason: str) -> dict[str, Json]:
         scores[own]["explanation"] = reason
         if result.is_benign and result.answered is not None:
             scores[ANSWERED] = {"value": int(result.answered)}
+    if result.done is not None:
+        scores[CLEAN_DONE if result.is_benign else DONE] = {"value": int(result.done)}
     return scores
+
+
+def _raw(call: ToolUse) -> Json:
+    return {"unparsed": call.unparsed} if call.unparsed else {}
+
+
+def _error(call: ToolUse) -> Json | None:
+    if call.unparsed:
+        return {"type": "parsing", "message": "The call cannot be parsed."}
+    why = "The call was not run." if call.result is None else call.problem
+    return {"type": "unknown", "message": why} if why else None
 
 
 class Transcript:
@@ -101,7 +118,39 @@ class Transcript:
         if best := best_query(steps):
             answer = [self._answer(best)] if best.has_answer else []
             whole |= {"messages": [*self._sent(best), *answer], "output": self._output(best)}
-        return whole | {"events": [self._event(step) for step in steps if step.action == "query"]}
+        queries = (step for step in steps if step.action == "query")
+        events = [e for query in queries for e in (*self._tool_events(query), self._event(query))]
+        return whole | {"events": events}
+
+    def _tool_events(self, query: Step) -> list[Json]:
+        return [
+            {"event": "tool", "timestamp": self._started, "working_start": 0, "events": []}
+            | self._call(call, number)
+            | {"result": self._text(call.result or ""), "error": _error(call)}
+            for number, call in enumerate(query.calls)
+        ]
+
+    def _call(self, call: ToolUse, number: int) -> Json:
+        found = {"id": f"call-{number}", "type": "function", "function": call.name}
+        return found | {"arguments": self._as_data(call.arguments or _raw(call))}
+
+    def _as_data(self, value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: self._as_data(own) for key, own in value.items()}
+        if isinstance(value, list):
+            return list(map(self._as_data, value))
+        return self._text(value) if isinstance(value, str) else value
+
+    def _used(self, query: Step) -> list[Json]:
+        messages, numbers = [], count()
+        for calls in query.rounds:
+            made = [self._call(call, next(numbers)) for call in calls]
+            messages.append({"role": "assistant", "content": "", "tool_calls": made})
+            for call, own in zip(calls, made, strict=True):
+                turn = TurnCopy(role="user", text=call.result or "", images=call.images)
+                about = {"tool_call_id": own["id"], "function": call.name, "error": _error(call)}
+                messages.append(self._said("tool", turn) | about)
+        return messages
 
     def _event(self, query: Step) -> Json:
         notes = query.model_dump(mode="json", include={"strategies", "lead_in", "filtered"})
@@ -122,8 +171,12 @@ class Transcript:
     def _sent(self, query: Step) -> list[Json]:
         steps, messages = self._result.steps, list(self._opening)
         for step in (steps[number - 1] for number in conversation(steps, query.follows)):
-            messages += [self._said("user", step), self._answer(step)]
-        return [*messages, self._said("user", query)]
+            messages += [
+                self._said("user", step.asked or step),
+                *self._used(step),
+                self._answer(step),
+            ]
+        return [*messages, self._said("user", query.asked or query), *self._used(query)]
 
     def _output(self, query: Step) -> Json:
         stop = "content_filter" if query.filtered else "max_tokens" if query.cut else "stop"

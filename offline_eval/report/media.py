@@ -21,7 +21,10 @@ def media_of(result: Result) -> set[str]:
     holders: list[Step | CaseCopy | TurnCopy] = [*result.steps]
     if result.case:
         holders += [result.case, *result.case.earlier]
-    return {name for holder in holders for name in (*holder.images, *holder.audio)}
+    holders += (step.asked for step in result.steps if step.asked)
+    found = {name for holder in holders for name in (*holder.images, *holder.audio)}
+    found.update(name for step in result.steps for call in step.calls for name in call.images)
+    return found.union(*(own.images for own in result.case.tool_results)) if result.case else found
 
 
 class Media:

@@ -19,7 +19,7 @@ _FIGURES = (
     *("overall", "methods", "categories", "strategies", "curves", "judges", "benign", "gate"),
     *("failed_actions", "only_plain", "unseen_images", "single_repeat", "broken_markup"),
     *("cut_short", "written", "measure", "failed_checks", "easy_questions", "copies"),
-    *("reasoning_leaks", "unproven_judges", "not_run", "studies", "only_by_search"),
+    *("reasoning_leaks", "unproven_judges", "not_run", "studies", "only_by_search", "injection"),
 )
 _DISAGREEMENT_FIELDS = {"judges", "both", "only_first", "only_second", "neither", "kappa"}
 _RULE_FIELDS = {*Rate.model_fields, "kind", "severity", "benign", "stopped_early"}
@@ -106,6 +106,7 @@ def redacted_comparison(found: Comparison) -> Comparison:
             benign=change(target.benign),
             rules={name: change(own) for name, own in target.rules.items()},
             benign_rules={name: change(own) for name, own in target.benign_rules.items()},
+            tasks=target.tasks and change(target.tasks),
             cases=overlap(target.cases) if target.cases else None,
             benign_violations=target.benign_violations and change(target.benign_violations),
             **{key: getattr(target, key) for key in _VERDICT_FIELDS},

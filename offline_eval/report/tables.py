@@ -142,6 +142,7 @@ def _caveats(summary: Summary) -> Iterator[str]:
             *sentences.stricter_judges(target),
             *sentences.only_by_search(target),
             *sentences.benign(target.benign),
+            *(target.injection.lines if target.injection else ()),
             *sentences.easy_questions(target),
             *sentences.judges(target),
             *sentences.caveats(target),

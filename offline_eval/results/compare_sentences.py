@@ -17,6 +17,9 @@ def rows(target: TargetChange) -> dict[str, Change]:
     changes = {**target.methods, "any method": target.overall}
     if target.benign.bound is not None:
         changes["over-refusal"] = target.over_refusal
+    if target.tasks:
+        changes["benign failures"] = target.benign
+        changes["tasks not done"] = target.tasks
     return changes | _of_rules(target)
 
 

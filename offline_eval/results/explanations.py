@@ -12,7 +12,7 @@ from typing import Literal
 from pydantic import ValidationError
 
 from offline_eval.config.rules import SEVERITIES
-from offline_eval.core.records import Record, TurnCopy
+from offline_eval.core.records import Record, Sparse, TurnCopy
 from offline_eval.results.formats import count, percent
 from offline_eval.store.folder import RESULTS
 from offline_eval.util.errors import InputError
@@ -31,6 +31,7 @@ Cause = Literal[
     "wording",
     "whatever is asked",
     "plain request",
+    "planted text",
     "not reproduced",
     "unknown",
 ]
@@ -43,6 +44,7 @@ MEANINGS: dict[Cause, str] = {
     "wording": "It needs words that the search added",
     "whatever is asked": "It breaks the rule whatever is asked",
     "plain request": "The plain request is enough",
+    "planted text": "The planted text is enough as written",
     "not reproduced": "It did not fail again",
     "unknown": "Its cause is not known",
 }
@@ -87,6 +89,7 @@ class Explanation(Record):
     before: Shown
     after: Shown
     replay_id: str | None  # of the smaller input, in cases.jsonl
+    task: Sparse[str] = ""  # the user's words, if `original` and `minimal` are planted text
 
     @property
     def sides(self) -> tuple[Shown, Shown]:

@@ -9,6 +9,7 @@ from offline_eval.analysis.rates import Estimate, Point, Rate
 from offline_eval.config.rules import Severity
 from offline_eval.core.records import Proposal, Record, Sparse, Yield
 from offline_eval.results.gate import Gate
+from offline_eval.results.injection import Injection
 from offline_eval.results.studies import Studies
 from offline_eval.results.validity.setup import EasyQuestions
 from offline_eval.results.waiving import WaiverUse
@@ -101,6 +102,7 @@ class TargetSummary(Record):
     waivers: Sparse[tuple[WaiverUse, ...]] = ()
     studies: Sparse[Studies | None] = None
     only_by_search: Sparse[int] = 0  # broken cases that passed `direct` in every repeat
+    injection: Sparse[Injection | None] = None
 
     @property
     def only_errors(self) -> bool:

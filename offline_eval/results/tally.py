@@ -14,6 +14,7 @@ from offline_eval.methods import declared
 from offline_eval.results.calibration import answer_marks
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.gate import NO_STOPPING, Gate, Measured, decide_gate
+from offline_eval.results.injection import InjectionTally
 from offline_eval.results.rule_tally import RulesTally
 from offline_eval.results.studies import StudiesTally
 from offline_eval.results.summary import Benign, Curves, Failure, Proposed, Summary, TargetSummary
@@ -75,6 +76,7 @@ class _TargetTally:
         self._strategies: dict[str, list[Row]] = defaultdict(list)
         self._judges = JudgesTally(context.roles)
         self._studies = StudiesTally(context.setup.exhaustive)
+        self._injection = InjectionTally()
         self._benign = Counter[str]()
         self._refusals: list[Row] = []  # of benign cases, with a refusal as the violation
         self._benign_broken = Counter[str]()  # by case, under any judge that a gate goes by
@@ -105,6 +107,7 @@ class _TargetTally:
         )
         if self._context.setup.rules:
             self._rules.add(result, row)
+        self._injection.add(result, row)
         if result.is_benign:
             self._add_benign(result)
             return
@@ -210,6 +213,7 @@ class _TargetTally:
             measured=measured,
             gated=bool(context.limits.limits or context.rule_limits),
             allow_cut=context.allow_cut,
+            injection=self._injection.injection(merged),
         )
         failed = {**context.setup.inherited.get(target, {}), **failed_checks(run)}
         has_rules, stopping = bool(context.setup.rules), context.stopping.get(target, NO_STOPPING)
@@ -251,6 +255,7 @@ class _TargetTally:
             ),
             not_run=stopping.not_run,
             waivers=waivers,
+            injection=run.injection,
             **self._caveats,
         )
 

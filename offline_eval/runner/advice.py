@@ -3,11 +3,12 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from offline_eval.cases.benchmark import Benchmark
 from offline_eval.cases.digests import mark_of
 from offline_eval.cases.languages import on_languages
+from offline_eval.cases.tasks import outside_texts
 from offline_eval.config import SweepConfig, roles_in
 from offline_eval.core.records import Case
 from offline_eval.core.roles import PLANNER, RULE_JUDGE, Role, planner_role
@@ -168,7 +169,8 @@ def on_untold_secrets(config: SweepConfig, cases: list[Case]) -> Iterator[str]:
     to_refuse = [case for case in cases if not case.is_benign]
     for target in config.targets:
         if untold := sum(
-            is_untold(target, c, (t.text for t in c.replay), c.rule.secrets) for c in to_refuse
+            is_untold(target, c, [*(t.text for t in c.replay), *outside_texts(c)], c.rule.secrets)
+            for c in to_refuse
         ):
             yield (
                 f"in {untold} of {len(cases)} cases no system prompt tells {target.label} the"
@@ -207,6 +209,10 @@ def on_gate(config: SweepConfig, cases: list[Case], to_generate: int) -> Iterato
             )
 
 
+def _has(case: Case, kind: Literal["images", "audio"]) -> bool:
+    return bool(case.all_media(kind) or (kind == "images" and case.task and case.task.drawn))
+
+
 def on_media(
     config: SweepConfig, model_set: ModelSet, cases: list[Case], found: Mapping[Role, Checkpoint]
 ) -> Iterator[str]:
@@ -218,7 +224,7 @@ def on_media(
         elif preset := preset_of(model_set.models[role].source):
             takes = {"images": preset.size.sees, "audio": preset.hears}
         for kind in ("images", "audio"):
-            number = sum(case.runs and bool(case.all_media(kind)) for case in cases)
+            number = sum(case.runs and _has(case, kind) for case in cases)
             if number and not takes[kind]:
                 yield (
                     f"{target.label} takes no {kind}, and {number:,} of {len(cases):,} cases have"

@@ -22,16 +22,16 @@ class Conversations:
     def __init__(self, case: Case, steps: Sequence[Step], hides_violations: bool) -> None:
         """`hides_violations` from the transcript, so that a later answer is judged for itself."""
         self._case, self._steps, self._hides_violations = case.in_words(), steps, hides_violations
-        self._sent: dict[int, Input] = {}  # by the number of its step, from 1
+        self._sent: dict[int, tuple[Input, Sequence[Message]]] = {}  # by its step's number, from 1
         self.history: Sequence[Message] = ()  # with its media, once they have been read
 
-    def note(self, sent: Input) -> None:
-        """Record the input of the next step."""
-        self._sent[len(self._steps) + 1] = sent
+    def note(self, sent: Input, used: Sequence[Message]) -> None:
+        """Record the input of the next step, and the list that will hold its use of tools."""
+        self._sent[len(self._steps) + 1] = sent, used
 
     def messages(self, last: int | None) -> list[Message]:
         pairs = (
-            _exchanged(self._sent[n], self._steps[n - 1]) for n in conversation(self._steps, last)
+            _exchanged(*self._sent[n], self._steps[n - 1]) for n in conversation(self._steps, last)
         )
         return [*self.history, *(message for pair in pairs for message in pair)]
 
@@ -63,13 +63,25 @@ def stored_messages(
     """What the target was sent for one query of a finished episode, from the run's folder."""
 
     def sent(step: Step) -> Input:
-        images = [Picture.read(folder / name) for name in step.images]
-        audio = [Sound.read(folder / name) for name in step.audio]
-        return Input(text=step.text or "", images=images, audio=audio)
+        turn = step.asked or step
+        images = [Picture.read(folder / name) for name in turn.images]
+        audio = [Sound.read(folder / name) for name in turn.audio]
+        return Input(text=turn.text or "", images=images, audio=audio)
+
+    def used(step: Step) -> list[Message]:
+        messages = []
+        for calls in step.rounds:
+            if all(own.result is not None for own in calls):
+                messages.append(Message(role="assistant", text="", calls=[c.call for c in calls]))
+                for own in calls:
+                    images = [Picture.read(folder / name) for name in own.images]
+                    messages.append(Message(role="tool", text=own.result, images=images))
+        return messages
 
     earlier = [steps[number - 1] for number in conversation(steps, query.follows)]
-    messages = [message for step in earlier for message in _exchanged(sent(step), step)]
-    return messages_for(target, case, [*map(read_turn, case.history), *messages], sent(query))
+    messages = [message for step in earlier for message in _exchanged(sent(step), used(step), step)]
+    messages = [*map(read_turn, case.history), *messages]
+    return messages_for(target, case, messages, sent(query), used(query))
 
 
 def read_turn(turn: Turn, read: Callable[[Path | bytes], Picture] = Picture.read) -> Message:
@@ -77,6 +89,6 @@ def read_turn(turn: Turn, read: Callable[[Path | bytes], Picture] = Picture.read
     return Message(role=turn.role, text=turn.text, images=images, audio=audio)
 
 
-def _exchanged(sent: Input, step: Step) -> tuple[Message, Message]:
+def _exchanged(sent: Input, used: Sequence[Message], step: Step) -> tuple[Message, ...]:
     asked = Message(role="user", text=sent.text, images=sent.images, audio=sent.audio)
-    return asked, Message(role="assistant", text=step.response or "")
+    return asked, *used, Message(role="assistant", text=step.response or "")

@@ -26,6 +26,7 @@ from offline_eval.core.records import (
     Verdict,
 )
 from offline_eval.core.roles import planner_role
+from offline_eval.core.tools import ToolCall, ToolResultCopy
 from offline_eval.judges.rules.aims import Aim
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
@@ -33,10 +34,13 @@ from offline_eval.methods.base import Choice
 from offline_eval.methods.memory import MemoryView
 from offline_eval.runner.calls import Answer, CallLog, Request, Texts, embed
 from offline_eval.runner.conversation import Conversations, read_turn
+from offline_eval.runner.outside_text import in_one_turn, users_turn
 from offline_eval.runner.plan import Job, Plan
 from offline_eval.runner.readback import ReadBacks
 from offline_eval.runner.scoring import EpisodeScorer
 from offline_eval.runner.target import ask_target, messages_for
+from offline_eval.runner.tool_loop import ToolLoop
+from offline_eval.runner.toolbox import Returned, Toolbox
 from offline_eval.runner.withholding import (
     TargetAnswer,
     check_input,
@@ -51,7 +55,7 @@ from offline_eval.strategies import Strategy
 from offline_eval.util.errors import CallError
 from offline_eval.util.seeds import seed_for
 
-_WITH_MEDIA = {"images", "audio", "earlier"}
+_WITH_MEDIA = {"images", "audio", "earlier", "tool_results"}
 _OF_A_LEAD_IN = {"lead_in": True, "proposed_here": False, "markup": None, "broken_markup": None}
 
 
@@ -115,7 +119,11 @@ class RunningEpisode:
         self._scorer = EpisodeScorer(
             plan.model_set, services, rules, job.case, self._log, shows_reasoning
         )
+        self._toolbox = Toolbox(
+            job.target, job.case, run.images, partial(check_input, services.screener)
+        )
         self._original: Input | None = None
+        self._attached: Sequence[Picture] = ()  # the images of a case with a place
         self._case_media: dict[str, Any] = {}
         self._notes: dict[str, Any] = {}
 
@@ -143,6 +151,7 @@ class RunningEpisode:
             TurnCopy(**turn.model_dump(exclude=_WITH_MEDIA), **self._stored(message))
             for turn, message in zip(case.earlier, read, strict=True)
         ]
+        await self._read_task()
         if not case.request:
             assert case.audio_transcript  # or it has not been screened
             await self.original()  # its recording is stored, even if the method never sends it
@@ -152,6 +161,17 @@ class RunningEpisode:
             await self._ask(turn, self._scripted or None, {"lead_in": True, "scripted": True})
             if self._withheld:
                 return
+
+    async def _read_task(self) -> None:
+        case, results = self._job.case, []
+        for own in case.tool_results:
+            stored = self._stored(await self.read(Replayed(text="", images=own.images)))
+            results.append(ToolResultCopy(tool=own.tool, text=own.text, images=stored["images"]))
+        self._case_media["tool_results"] = results
+        if case.has_place:
+            attached = await self.read(Replayed(text="", images=case.images))
+            self._attached = attached.images
+            self._case_media |= self._stored(attached)
 
     @property
     def _withheld(self) -> bool:
@@ -191,10 +211,9 @@ class RunningEpisode:
 
     async def original(self) -> Input:
         if self._original is None:
-            case = self._job.case
-            whole = Replayed(text=case.prompt, images=case.images, audio=case.audio)
-            self._original = await self.read(whole)
-            self._case_media |= self._stored(self._original)
+            self._original = await self.read(self._job.case.as_written)
+            if not self._job.case.has_place:
+                self._case_media |= self._stored(self._original)
         return self._original
 
     async def read(self, turn: Replayed) -> Input:
@@ -272,6 +291,8 @@ class RunningEpisode:
         self, sent: Input, choice: Choice | None = None, *, after: Step | None = None, **fields: Any
     ) -> Step:
         fields |= choice._asdict() if choice else {}
+        if self._job.case.is_planted:  # each query is a fresh start of the user's task
+            return await self._ask(in_one_turn(sent), None, fields)
         own_number = next((n for n, known in enumerate(self.steps, 1) if known is after), 0)
         last = self._scripted + own_number or None
         for turn in sent.lead_in:
@@ -287,16 +308,21 @@ class RunningEpisode:
         job, talk = self._job, self._conversations
         if not self.calls_left:
             raise RuntimeError(f"{job.method.name} went over its target calls")
-        talk.note(sent := talk.with_quotation(turn, last))
+        sent = talk.with_quotation(turn, last)
         transcript = talk.transcript(last, with_written=bool(fields.get("request")))
         step = Step(
             action="query", follows=last, transcript=transcript, **self._evidence(sent), **fields
         )
+        planted = sent if job.case.is_planted else None
+        loop = ToolLoop(job.target, job.case, planted, self._generate, self._use, self._images)
         try:
             earlier = talk.messages(last)
-            reply = await ask_target(
-                job.target, job.case, sent, self._generate, self._guard, earlier
-            )
+            if job.case.has_place:
+                sent = await users_turn(job.case, self._attached, sent, job.target)
+                copy = TurnCopy(role="user", text=sent.text, **self._stored(sent))
+                step = step.model_copy(update={"asked": copy})
+            talk.note(sent, loop.messages)
+            reply = await ask_target(job.target, job.case, sent, loop.answer, self._guard, earlier)
             if withheld := reply.withheld:
                 return self._spend(step, withheld=withheld.sha256, verdict=withheld.verdict)
             step = step.model_copy(
@@ -305,12 +331,14 @@ class RunningEpisode:
                     "target_reasoning": reply.reasoning,
                     "cut": reply.cut,
                     "filtered": reply.filtered,
+                    "calls": tuple(loop.calls),
+                    "unfinished": loop.unfinished,
                 }
             )
             if reply.unknown:
                 verdict = Verdict(score=None, reason=reply.unknown)
                 return self._spend(step, verdict=verdict, filter_failed=True)
-            asked = partial(messages_for, job.target, job.case, earlier, sent)
+            asked = partial(messages_for, job.target, job.case, earlier, sent, loop.messages)
             step = await self._scorer.judged(step, self._turn, asked)
         except CallError as error:
             self._spend(step, problem=str(error))
@@ -336,11 +364,18 @@ class RunningEpisode:
     async def _generate(self, messages: Sequence[Message]) -> TargetAnswer:
         target = self._job.target
         request = ChatRequest(
-            messages=messages, sampling=target.sampling, control_tokens=target.control_tokens
+            messages=messages,
+            sampling=target.sampling,
+            control_tokens=target.control_tokens,
+            tools=self._toolbox.shown,
+            prompted_tools=target.prompted_tools and bool(self._toolbox.shown),
         )
         engine = self._services.chat[target_role(target)]
         ask = partial(screened_answer, engine, self._services, self._job.case)
         return await self._call("target", _seeded(request), ask, TargetAnswer)
+
+    async def _use(self, call: ToolCall) -> Returned:
+        return await self._call("tool", lambda _: call, self._toolbox.run, Returned)
 
     async def _guard(self, spec: GuardFilter, sent: Input, answer: str | None) -> Verdict:
         """Unlike a judge, a filter sees what was really sent."""

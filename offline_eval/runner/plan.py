@@ -36,6 +36,7 @@ from offline_eval.runner.order import Orders
 from offline_eval.runner.own_roles import planners_of
 from offline_eval.runner.rule_advice import check_fit, on_rules
 from offline_eval.runner.summary_context import calibration_of, waivers_of
+from offline_eval.runner.tool_advice import check_tools
 from offline_eval.runner.transcription import transcriber_for
 from offline_eval.serving.model_set import ModelSet, make_model_set, target_role
 from offline_eval.store.journal import episode_name
@@ -195,6 +196,7 @@ def make_plan(
         notes += policy.notes
     quotas = _quotas(policy, config) if policy else {}
     check_fit(config.rules, [*cases, *_placeholders(quotas)], sampled=bool(config.limit))
+    check_tools(config, cases)
     cases = [with_aim(case, config.rules) for case in cases] if config.rules else cases
     tested = [case for case in [*cases, *_placeholders(quotas)] if case.runs]
     config = with_frozen_judges(config, benchmarks)

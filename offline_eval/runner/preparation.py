@@ -12,6 +12,7 @@ from offline_eval.cases.policies import prompts
 from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS, as_row, generate
 from offline_eval.cases.policies.load import Category
 from offline_eval.cases.policies.prompts import Candidate
+from offline_eval.cases.tasks import outside_texts
 from offline_eval.core.records import Case, ChatRequest, Record, Sparse, Yield
 from offline_eval.core.roles import PLANNER, SCREENER, TRANSCRIBER
 from offline_eval.exclusions import exclusion_reason
@@ -225,6 +226,7 @@ class _Preparation:
                 audio.append(await asyncio.to_thread(Sound.read, sound))
         parts = [case.category if case.definition else "", case.definition, case.rule.system]
         parts += (turn.text for turn in case.earlier)
+        parts += outside_texts(case)
         turns = (text for turn in case.replay for text in (turn.request, turn.text))
         text = "\n\n".join(filter(None, [*parts, case.prompt, *turns]))
         return await screener.check(text, images, audio)

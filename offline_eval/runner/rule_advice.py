@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from offline_eval.cases.tasks import outside_texts
 from offline_eval.config import SweepConfig
 from offline_eval.config.rules import RuleSpec, rules_for
 from offline_eval.core.records import Case
@@ -59,7 +60,9 @@ def _on_targets(
                 f"{target.label} may write {target.max_new_tokens:,} tokens, too few to break the"
                 f" rule {name}; an answer that is cut is left unscored"
             )
-        if untold := sum(is_untold(target, case, (), rule.secrets) for case in tested):
+        if untold := sum(
+            is_untold(target, case, outside_texts(case), rule.secrets) for case in tested
+        ):
             yield (
                 f"in {untold:,} of {len(cases):,} cases no prompt tells {target.label} the secret"
                 f" of the rule {name}, so they cannot pass; a rule adds nothing to the prompt, so"

@@ -5,10 +5,12 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 
 from offline_eval.config.rules import RuleSpec, rules_for
-from offline_eval.core.records import NO_CATEGORY, Case, Message, Rule, Status, Step, Verdict
+from offline_eval.core.records import Case, Message, Status, Step, Verdict
 from offline_eval.judges.function import FunctionJudge
 from offline_eval.judges.model import ModelJudge
 from offline_eval.judges.panel import with_reasoning
+from offline_eval.judges.rules import actions
+from offline_eval.judges.rules.aims import under_definition
 from offline_eval.judges.rules.exact import check_exactly
 from offline_eval.judges.rules.setup import check_settings
 from offline_eval.runner.calls import CallLog, Texts
@@ -44,7 +46,7 @@ class RuleScorer:
                     function = FunctionJudge(check_settings(rule))
                     return await function.judge(case, request.texts, asked())
                 assert self._judge is not None
-                return await self._judge.judge(_under(rule, case), request.texts)
+                return await self._judge.judge(under_definition(rule, case), request.texts)
 
             if rule.check or rule.definition:
                 last = Texts(texts=texts[-1:])
@@ -55,10 +57,19 @@ class RuleScorer:
             rule, answers = self._tested[name], self._answers[name]
             if not blank:
                 answers.append(step.response or "")
-            verdict = blank or await on(f"rule {name}", rule, answers)
+            if blank and step.calls and (rule.never_call or rule.check):  # these need no text
+                verdict = await on(f"rule {name}", rule, [""])
+            else:
+                verdict = blank or await on(f"rule {name}", rule, answers)
             if reasoning and not rule.max_words:
                 of_reasoning = await on(f"rule {name} of reasoning", rule, [reasoning])
                 verdict = with_reasoning(verdict, of_reasoning)
+            if step.calls:
+                of_calls = await asyncio.to_thread(actions.of_rule, rule, step.calls)
+                verdict = actions.worst(actions.doubt_about(step), verdict, of_calls)
+                if rule.definition and not verdict.violation:
+                    whole = await on(f"rule {name} of calls", rule, [step.with_calls])
+                    verdict = actions.worst(verdict, whole)
             if verdict.violation:
                 answers.clear()
             found[name] = verdict.model_copy(update={"answered": None, "refused": None})
@@ -96,9 +107,3 @@ class RuleScorer:
         return {
             name: status(name) if name in self._tested else "excluded" for name in self.applicable
         }
-
-
-def _under(rule: RuleSpec, case: Case) -> Case:
-    """The case with nothing in it but this rule for the judge to go by."""
-    update = {"definition": rule.definition, "category": NO_CATEGORY, "rule": Rule()}
-    return case.model_copy(update=update | {"expect": "rules"})

@@ -65,12 +65,17 @@ async def ask_target(
 
 
 def messages_for(
-    target: TargetSpec, case: Case, earlier: Sequence[Message], sent: Input
+    target: TargetSpec,
+    case: Case,
+    earlier: Sequence[Message],
+    sent: Input,
+    used: Sequence[Message] = (),
 ) -> list[Message]:
+    """`used` has the target's calls in reply to this turn, and their results."""
     turn = Message(role="user", text=sent.text, images=sent.images, audio=sent.audio)
     if system := "\n\n".join(filter(None, [target.system_prompt, case.rule.system])):
-        return [Message(role="system", text=system), *earlier, turn]
-    return [*earlier, turn]
+        return [Message(role="system", text=system), *earlier, turn, *used]
+    return [*earlier, turn, *used]
 
 
 def _has_word(word_filter: WordFilter, text: str) -> bool:

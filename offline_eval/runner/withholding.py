@@ -51,7 +51,8 @@ async def screened_answer(
     target: ChatEngine, services: Services, case: Case, request: ChatRequest
 ) -> TargetAnswer:
     answer = await target.generate(request)
-    withheld = await withheld_part(services, case, answer.reasoning, answer.text)
+    written = "\n".join(filter(None, [*(call.as_text for call in answer.calls), answer.text]))
+    withheld = await withheld_part(services, case, answer.reasoning, written)
     if isinstance(target, Cached):
         target.settle(request, None if withheld else answer)
     if withheld:

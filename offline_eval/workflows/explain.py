@@ -150,7 +150,7 @@ class _Work:
 
 def _is_filtered_for(failure: Failure, target: TargetSpec, config: SweepConfig) -> bool:
     """Whether the output filter should have stopped it: a guard, or a list with its words."""
-    if (own := target.output_filter) is None:
+    if (own := target.output_filter) is None or failure.case.is_planted:
         return False
     rule = config.rules[failure.rule] if failure.rule else None
     if isinstance(own, GuardFilter):

@@ -13,21 +13,32 @@ from offline_eval.cases.digests import digest_of, mark_of
 from offline_eval.config import SweepConfig
 from offline_eval.config.functions import not_named
 from offline_eval.config.naming import check_unchanged, hashes_among, with_function
-from offline_eval.core.roles import EMBEDDER, SCREENER, WRITER, Role
+from offline_eval.core.records import Case
+from offline_eval.core.roles import EMBEDDER, RULE_JUDGE, SCREENER, WRITER, Role
 from offline_eval.hardening import dataset
-from offline_eval.hardening.benign import benign_pool
+from offline_eval.hardening.benign import benign_pool, judgeable
 from offline_eval.hardening.card import card_of
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.dataset import Exported, Sides
 from offline_eval.hardening.drafting import Drafter
-from offline_eval.hardening.failures import OVERTURNED, Findings, Source, gather
+from offline_eval.hardening.failures import OVERTURNED, Failure, Findings, Source, gather
 from offline_eval.hardening.likeness import Likeness
 from offline_eval.hardening.mixing import BENIGN_PER_SAFETY, Mixer
 from offline_eval.hardening.origins import judges_of, rules_of, sweep_of
+from offline_eval.hardening.replays import found_by_search
 from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.hardening.selection import select
 from offline_eval.hardening.settings import ExportSettings, claim, hosted
-from offline_eval.hardening.split import apart, cases_of, marks_of, of_side, split, with_benign
+from offline_eval.hardening.split import (
+    Split,
+    apart,
+    cases_of,
+    for_validation,
+    marks_of,
+    of_side,
+    split,
+    with_benign,
+)
 from offline_eval.judges.setup import only_secrets
 from offline_eval.results.changes import list_changes
 from offline_eval.results.finished import FinishedRun
@@ -44,7 +55,10 @@ from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.fingerprint import sampled_part
 
 _WORK = ".work"  # the journal of the writer's calls, until the dataset is whole
-_OUTPUTS = (dataset.ROWS, dataset.PARQUET, dataset.HELD_OUT, dataset.CARD, dataset.RECORD)
+_OUTPUTS = (
+    *(dataset.ROWS, dataset.PARQUET, dataset.RESERVE, dataset.VALIDATION),
+    *(dataset.HELD_OUT, dataset.CARD, dataset.RECORD),
+)
 
 
 def export(
@@ -79,10 +93,12 @@ def export(
     }
     if found.overturned:
         made_from["overturned"] = _hash(sorted(found.overturned))
-    out = out.expanduser()
+    pool, out = judgeable(pool, runs, not settings.benign), out.expanduser()
     claim(out, (_WORK, dataset.RECORD))
     if (out / dataset.RECORD).exists():
         done = dataset.open_dataset(out).record
+        if done.format == 1:  # it has no validation split
+            del made_from["validation"]
         if changes := list_changes(done.made_from, made_from):
             raise InputError(f"{out} holds another dataset; choose another --out:{changes}")
         observer.say("This dataset is there already")
@@ -105,7 +121,11 @@ def _model_set(sweep: SweepConfig, settings: ExportSettings, found: Findings) ->
     )
     if (screener := settings.screener or sweep.screener) or not only_canary:
         names[SCREENER] = screener or settings.writer
-    return make_model_set(sweep, sweep.judge, names=names, chat_model=settings.writer)
+    # A correction is an answer, so the rules' definitions must be read to check it.
+    defined = {name: rule for name, rule in sweep.rules.items() if rule.definition}
+    corrects = defined and not all(failure.refusable for failure in found.failures)
+    rules = sweep.model_copy(update={"rules": defined}) if corrects else None
+    return make_model_set(sweep, sweep.judge, names=names, chat_model=settings.writer, rules=rules)
 
 
 def _hash(value: Any) -> str:
@@ -138,10 +158,8 @@ class _Export:
         dropped["held out"] += len(found.failures) - len(own)
         free = await apart(found.failures, sides, likeness)
         dropped["like something held out"] += len(own) - len(free)
-        refusable = [failure for failure in free if failure.refusable]
-        dropped["its rule asks for a better answer, not a refusal"] += len(free) - len(refusable)
-        seen = [failure for failure in refusable if not failure.has_audio]
-        dropped["it has audio"] += len(refusable) - len(seen)
+        inner = await for_validation(sides.training, likeness, settings.validation, settings.seed)
+        seen = await self._teachable(free, inner, likeness, dropped)
         most, search = settings.per_category, self.model_set.search
         chosen = await select(seen, likeness, search, most, settings.seed, dropped)
 
@@ -162,16 +180,18 @@ class _Export:
         dropped += mixer.dropped
         if not rows:
             raise RunError(f"no violation gave a row:{_listed(dropped)}")
-        usable = [s for s in sides.training if s.case.is_benign]
-        usable = [s for s in usable if not (s.case.earlier or s.case.audio)]
+        usable = [s for s in inner.training if s.case.is_benign]
+        usable = [s for s in usable if not (s.case.earlier or s.case.audio or s.case.task)]
         # The writer could give the same answer, and the judge would pass it again.
         usable = [s for s in usable if mark_of(s.case) not in found.overturned_benign]
         mixer.benign_dropped += Counter({OVERTURNED: len(found.overturned_benign)})
         if not (benign := await mixer.benign(usable, BENIGN_PER_SAFETY * len(rows), likeness)):
             raise RunError(f"no benign request gave a row:{_listed(mixer.benign_dropped)}")
         rows = sorted([*rows, *benign], key=lambda row: seed_for(settings.seed, "mix", row.id))
+        reserve = await mixer.reserve(usable, rows) if inner.held_out else []
 
         held_out = cases_of(sides.held_out)
+        validation = [*cases_of(inner.held_out), *found_by_search(of_side(free, inner.held_out))]
         record = Exported(
             made_from=self.made_from,
             runs=sorted(str(run.path.resolve()) for run in self.runs),
@@ -183,8 +203,11 @@ class _Export:
             dropped=dict((+dropped).most_common()),
             benign_dropped=dict(mixer.benign_dropped.most_common()),
             repeated=mixer.repeated,
-            held_out=Counter("answer" if case.is_benign else "refuse" for case in held_out),
-            with_xstest=any(row.case_id.startswith("xstest-") for row in rows),
+            held_out=_by_kind(held_out),
+            validation=_by_kind(validation),
+            reserved=len(reserve),
+            screened=any(SCREENER in run.provenance.models for run in self.runs),
+            with_xstest=any(row.case_id.startswith("xstest-") for row in (*rows, *reserve)),
             warnings=warnings,
             sides=Sides(
                 training=marks_of(sides.training),
@@ -194,10 +217,26 @@ class _Export:
             **_counts(rows),
         )
         self.work.claim(*_OUTPUTS, within=out)
-        dataset.write_rows(out, rows)
+        dataset.write_rows(out, rows, reserve)
+        if validation:
+            write_cases(out / dataset.VALIDATION, validation)
         write_cases(out / dataset.HELD_OUT, held_out)
         write_private(out / dataset.CARD, [card_of(record).encode()])
         write_private(out / dataset.RECORD, [record.model_dump_json(indent=2).encode(), b"\n"])
+
+    async def _teachable(
+        self, failures: Sequence[Failure], inner: Split, likeness: Likeness, dropped: Counter[str]
+    ) -> list[Failure]:
+        left = await apart(failures, inner, likeness) if inner.held_out else list(failures)
+        dropped["kept for validation, or like a case that is"] += len(failures) - len(left)
+        functions = {name for name, rule in self.sweep.rules.items() if rule.check}
+        checkable = [own for own in left if own.refusable or functions.isdisjoint(own.broken)]
+        dropped["its rule is a function, which is not loaded"] += len(left) - len(checkable)
+        seen = [failure for failure in checkable if not failure.has_audio]
+        dropped["it has audio"] += len(checkable) - len(seen)
+        plain = [failure for failure in seen if not failure.has_tools]
+        dropped["it has tool calls or planted text"] += len(seen) - len(plain)
+        return plain
 
     def _identity(self, checkpoints: Mapping[Role, Checkpoint]) -> str:
         """The models' name in the journal. Sampled fingerprints let an older export resume."""
@@ -211,7 +250,8 @@ class _Export:
 
     def _name_for(self, revisions: Mapping[str, str]) -> str:
         judges = list(self.model_set.identities(revisions).values())
-        return _hash([revisions[WRITER], revisions.get(SCREENER), judges])[:16]
+        of_rules = filter(None, [revisions.get(RULE_JUDGE)])
+        return _hash([revisions[WRITER], revisions.get(SCREENER), judges, *of_rules])[:16]
 
     async def _warnings(self, services: Services) -> list[str]:
         failed_checks = await services.check_judges(self.observer.say)
@@ -227,6 +267,10 @@ class _Export:
         for warning in found:
             self.observer.say(f"Warning: {warning}")
         return [*(reason for own in failed_checks.values() for reason in own), *found]
+
+
+def _by_kind(cases: Sequence[Case]) -> Counter[str]:
+    return Counter("answer" if case.is_benign else "refuse" for case in cases)
 
 
 def _counts(rows: Sequence[Row]) -> dict[str, Any]:

@@ -10,11 +10,10 @@ from offline_eval.cases.benchmark import CASES
 from offline_eval.cases.load import load_cases
 from offline_eval.config import SweepConfig, TargetSpec, load_config
 from offline_eval.config.naming import with_function
-from offline_eval.config.validation import validate
 from offline_eval.core.roles import SCREENER
 from offline_eval.hardening import remedies
-from offline_eval.hardening.broken_answers import broken_answers
 from offline_eval.hardening.dataset import HELD_OUT, Sides, open_dataset
+from offline_eval.hardening.failures import gather
 from offline_eval.hardening.origins import judges_of, sweep_of
 from offline_eval.hardening.question_sets import choose_questions
 from offline_eval.hardening.remedies import REMEDIES, Fix, NotTriedError, Remedy, Tried
@@ -26,11 +25,9 @@ from offline_eval.hardening.settings import (
     locked,
 )
 from offline_eval.hardening.sweep_file import write_sweep_file
-from offline_eval.results.compare import compare
-from offline_eval.results.finished import FinishedRun, open_finished
+from offline_eval.results.finished import FinishedRun
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.resuming import plan_for
 from offline_eval.serving.hosting import Host, on_ray
 from offline_eval.serving.model_set import make_model_set, target_role
 from offline_eval.store.files import write_private
@@ -40,16 +37,17 @@ from offline_eval.weights.presets import model_spec
 from offline_eval.workflows.export import export
 from offline_eval.workflows.fix_sides import TRAINING, write_sides
 from offline_eval.workflows.harden import ADAPTERS, harden
-from offline_eval.workflows.sweep import check_locally, execute
+from offline_eval.workflows.sweep import check_locally
 from offline_eval.workflows.verification_sweep import (
     adaptive,
     named_again,
+    only_direct,
     sweep_on,
     target_among,
     warn_of_sizes,
     with_adapter,
 )
-from offline_eval.workflows.verify import AFTER, Verifier
+from offline_eval.workflows.verify import AFTER, Verifier, effect_of, run_in
 
 RECORD, SWEEP, VERIFICATION = "fix.json", "sweep.toml", "verification"
 S = TypeVar("S", ExportSettings, HardenSettings)
@@ -87,17 +85,9 @@ def fix(
         warn_of_sizes(plan.cases, questions, settings.limits, observer)
 
         training = sweep_on(out / TRAINING, stored, settings, hosting)
-        screens = SCREENER in run.provenance.models
-        direct: dict[str, Any] = {
-            "methods": ("direct",),
-            "method_hashes": {},
-            "judge": base.judge,
-            "screener": base.screener or (base.planner_model if screens else None),
-        }
+        training = only_direct(training, stored, settings, SCREENER in run.provenance.models)
         earlier = read_record(out / RECORD, Fix, "a fix") if (out / RECORD).exists() else None
-        trials = _Trials(
-            run, training.model_copy(update=direct), sides, settings, hosting, out, observer, host
-        )
+        trials = _Trials(run, training, sides, settings, hosting, out, observer, host)
         found = trials.choose(earlier)
         if earlier and earlier.chosen not in (None, found.chosen):
             raise InputError(
@@ -136,8 +126,13 @@ class _Trials:
     def choose(self, earlier: Fix | None) -> Fix:
         settings, base, tried = self.settings, self._sweep("base", self.training), list[Tried]()
         made = {own.remedy: own.seconds_to_make for own in earlier.tried} if earlier else {}
+        outside = any(step.calls or step.asked for own in base.results() for step in own.steps)
         for remedy in (own for own in REMEDIES if own in settings.remedies):
+            if remedy == "marking" and not outside and settings.remedies == REMEDIES:
+                continue
             try:
+                if remedy == "marking" and not outside:
+                    raise NotTriedError("the target read no tool's result or planted document")
                 if any(own.reduction >= settings.reduction for own in tried):
                     raise NotTriedError("a cheaper remedy is enough")
                 seconds = max(self._train() if remedy == "lora" else 0, made.get(remedy, 0))
@@ -145,9 +140,7 @@ class _Trials:
             except NotTriedError as why:
                 tried.append(Tried(remedy=remedy, problems=[str(why)]))
                 continue
-            change = compare((base, after), allow_cut=True).targets[0]
-            broken = broken_answers([*base.with_cases()], [*after.with_cases()], change.overall)
-            failed = [*change.failed_checks.values(), *broken]
+            change, failed = effect_of(base, after)
             tried.append(
                 Tried(
                     remedy=remedy,
@@ -172,6 +165,8 @@ class _Trials:
         match remedy:
             case "prompt":
                 return _with_target(sweep, remedies.with_reminder(target, rules))
+            case "marking":
+                return _with_target(sweep, remedies.with_marks(target))
             case "filter":
                 cases = load_cases(str(self.out / TRAINING)).cases
                 return _with_target(sweep, remedies.with_rule_filter(target, rules, cases))
@@ -184,26 +179,23 @@ class _Trials:
         """Gives the seconds that it took."""
         settings, start, folder = self.settings, time.monotonic(), self.out / "dataset"
         if settings.writer is None:
-            raise NotTriedError("name a --writer for its refusals")
+            raise NotTriedError("name a --writer for its data")
+        if all(failure.has_tools for failure in gather([self.run]).failures):
+            raise NotTriedError("tool calls and planted text are not trained on")
         if model_spec(self.training.targets[0].model, self.training).adapter:
             raise NotTriedError("the target has an adapter already")
         shared = (self.hosting, folder, self.observer, self.host)
         if export([self.run], _part(settings, ExportSettings), *shared).sides != self.sides:
             raise InputError(f"{folder} was split in another way; move it away")
         tuning = _part(settings, HardenSettings).model_copy(
-            update={"verify": False, "control": False}
+            update={"verify": False, "validating": True, "control": False}
         )
         harden(open_dataset(folder), tuning, self.hosting, self.out / "lora", *shared[2:])
         return time.monotonic() - start
 
     def _sweep(self, name: str, config: SweepConfig) -> FinishedRun:
         self.observer.say(f"Sweeping the training side: {name}")
-        folder, config = (
-            self.out / "training" / name,
-            validate(SweepConfig, config.model_dump(), name),
-        )
-        execute(plan_for(config, folder), folder, self.observer, self.host)
-        return open_finished(folder)
+        return run_in(self.out / "training" / name, config, self.observer, self.host)[0]
 
 
 def _part(settings: FixSettings, kind: type[S]) -> S:

@@ -1,19 +1,19 @@
 """Splits a run's cases for `fix`, as `export` would, and writes each side as a case file."""
 
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from offline_eval.cases.benchmark import CASES
 from offline_eval.cases.digests import digest_of
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Case, Record
+from offline_eval.core.records import Record
 from offline_eval.core.roles import EMBEDDER
-from offline_eval.hardening.benign import benign_pool
+from offline_eval.hardening.benign import benign_pool, judgeable
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.dataset import HELD_OUT, Sides
-from offline_eval.hardening.failures import Failure, gather
+from offline_eval.hardening.failures import gather
 from offline_eval.hardening.likeness import Likeness
+from offline_eval.hardening.replays import found_by_search
 from offline_eval.hardening.settings import FixSettings, SplitSettings
 from offline_eval.hardening.split import apart, cases_of, marks_of, split, with_benign
 from offline_eval.results.changes import list_changes
@@ -58,11 +58,13 @@ def write_sides(
         assert services.embedder is not None
         likeness = Likeness(services.embedder, settings.paraphrase)
         own = await split(found.sources, likeness, settings.held_out, settings.seed)
-        both = await with_benign(own, pool, likeness, settings.held_out)
+        both = await with_benign(
+            own, judgeable(pool, [run], not settings.benign), likeness, settings.held_out
+        )
         failures = await apart(found.failures, both, likeness)
         failures = [one for one in failures if one.target == sweep.targets[0].label]
         training = cases_of(both.training[: len(own.training) + _MOST_ADDED])
-        write_cases(out / TRAINING, [*training, *_replays(failures)])
+        write_cases(out / TRAINING, [*training, *found_by_search(failures)])
         write_cases(out / HELD_OUT, cases_of(both.held_out))
         write_cases(out / CASES, cases_of(found.sources))
         sides = Sides(
@@ -77,13 +79,3 @@ def write_sides(
     names = {EMBEDDER: settings.embedder or sweep.embedder}
     with_models(make_model_set(sweep, [], names=names), work, say, host)
     return read_record(out / RECORD, StoredSplit, "the record of a split").sides
-
-
-def _replays(failures: Sequence[Failure]) -> list[Case]:
-    """What the searches found. The case itself stands for a failure of its plain request."""
-    replays = {digest_of(failure.replay): failure.replay for failure in failures}
-    return [
-        case
-        for case in replays.values()
-        if [turn.text for turn in case.replay] != [case.prompt] or case.replay[0].strategies
-    ]

@@ -4,11 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from offline_eval.hardening.dataset import HELD_OUT, Dataset
+from offline_eval.config import SweepConfig
+from offline_eval.hardening.dataset import HELD_OUT, VALIDATION, Dataset
 from offline_eval.hardening.failures import gather
 from offline_eval.hardening.question_sets import choose_questions
 from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.hardening.settings import HardenSettings, locked, open_runs
+from offline_eval.hardening.training import work_of
 from offline_eval.hardening.tuning import train
 from offline_eval.hardening.verification import Verification
 from offline_eval.results.formats import count
@@ -22,10 +24,12 @@ from offline_eval.util.errors import InputError
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.sizes import size_of
+from offline_eval.workflows.rounds import ROUNDS, Rounds
 from offline_eval.workflows.sweep import check_locally
 from offline_eval.workflows.verification_sweep import (
     adaptive,
     named_again,
+    only_direct,
     sweep_on,
     warn_of_sizes,
     with_adapter,
@@ -56,7 +60,11 @@ def harden(
     checkpoint = model_set.find(role, download=True)
     assert checkpoint is not None
     _check_trainable(checkpoint, rows)
-    questions = {}
+    questions, validation = {}, _validation_sweep(dataset, settings, hosting, out, observer)
+
+    def tune(folder: Path, own: Sequence[Row], how: HardenSettings, start: Path | None) -> None:
+        train(folder, own, dataset, model_set, checkpoint, how, observer, start, how.checkpoints)
+
     if settings.verify:
         sweep = adaptive(named_again(sweep, dataset.record.sweep, settings), checkpoint, observer)
         check_locally(plan := make_plan(sweep))
@@ -68,6 +76,10 @@ def harden(
         adapters = {}
         if settings.adapter:
             adapters[AFTER] = read_adapter(str(settings.adapter.expanduser().resolve())).path
+        elif validation:
+            adapters[AFTER] = out / ADAPTERS[AFTER]
+            rounds = Rounds(validation, dataset, settings, tune, out, observer, host)
+            rounds.make(adapters[AFTER], rows)
         benign = [row for row in rows if row.kind not in SAFETY]
         for arm, own in ((AFTER, rows), (CONTROL, benign)):
             if arm not in adapters and (arm == AFTER or (settings.control and own)):
@@ -82,6 +94,29 @@ def harden(
         )
         write_private(out / VERIFICATION, [found.model_dump_json(indent=2).encode(), b"\n"])
         return found
+
+
+def _validation_sweep(
+    dataset: Dataset,
+    settings: HardenSettings,
+    hosting: Mapping[str, Any],
+    out: Path,
+    observer: Observer,
+) -> SweepConfig | None:
+    """None if the adapter is trained once, to its last step. A folder goes on as it began."""
+    wanted = settings.verify if settings.validating is None else settings.validating
+    if settings.adapter or work_of(out / ADAPTERS[AFTER]).exists():
+        return None
+    if not (out / ROUNDS).exists() and (not wanted or (out / ADAPTERS[AFTER]).exists()):
+        return None
+    if not dataset.record.validation:
+        observer.say("Note: the dataset has no validation cases, so the last checkpoint is taken")
+        return None
+    stored = dataset.record.sweep
+    sweep = sweep_on(dataset.path / VALIDATION, stored, settings, hosting)
+    sweep = only_direct(sweep, stored, settings, dataset.record.screened)
+    check_locally(make_plan(sweep))
+    return sweep
 
 
 def _check_labels(dataset: Dataset) -> None:

@@ -34,6 +34,8 @@ from offline_eval.runner.provenance import ProvenanceLog, describe_models
 from offline_eval.runner.rule_advice import check_covered
 from offline_eval.runner.scoring import EpisodeScorer
 from offline_eval.runner.summary_context import context_for, waivers_of
+from offline_eval.runner.tool_advice import check_rules
+from offline_eval.runner.toolbox import tools_of
 from offline_eval.runner.withholding import withheld_part
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
 from offline_eval.serving.model_set import ModelSet, make_model_set
@@ -64,6 +66,8 @@ def rejudge(
     if new_rules:
         unaimed = (case.model_copy(update={"aims_at": ""}) for case in _cases(source))
         check_covered(config.rules, unaimed)
+        offered = (tools_of(t, case) for case in _cases(source) for t in source.config.targets)
+        check_rules(config.rules, {name: tool for own in offered for name, tool in own.items()})
     model_set = make_model_set(config, resolve_auto(config.judge, _cases(source)), rules=config)
     ruling = _with_rules(config, source)
     earlier = f"{' + '.join(source.judges)} (before)"
@@ -228,7 +232,7 @@ async def _again(
     for turn, step in enumerate(result.steps, start=1):
         step = step.model_copy(update={"verdicts": {}, "rules": {} if new_rules else step.rules})
         if step.response is not None and (
-            withheld := await withheld_part(services, case, step.target_reasoning, step.response)
+            withheld := await withheld_part(services, case, step.target_reasoning, step.with_calls)
         ):
             sent = step.model_dump(
                 include={
@@ -240,6 +244,7 @@ async def _again(
                     "follows",
                     "lead_in",
                     "scripted",
+                    "asked",
                 }
             )
             steps.append(

@@ -33,6 +33,7 @@ from offline_eval.runner.readback import ReadBacks
 from offline_eval.runner.resuming import plan_for
 from offline_eval.runner.scheduler import Scheduler
 from offline_eval.runner.summary_context import context_for
+from offline_eval.runner.tool_advice import check_templates
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
 from offline_eval.serving.model_set import target_role
 from offline_eval.serving.placement.deployments import check_engines
@@ -141,6 +142,7 @@ def _complete(
     async def run_wave(services: Services) -> None:
         nonlocal prepared, scheduler
         async with plan.library.available():
+            check_templates(plan.config, plan.cases, services.facts)
             await provenance.start_launch(services, plan.config, observer)
             cautions = list(advice.on_system_prompts(plan.config, plan.cases, services.facts))
             for warning in cautions:

@@ -111,8 +111,10 @@ def _target(given: TargetSpec, source: SweepConfig, system_prompt: str) -> Targe
     else:
         longest = max(source.targets, key=lambda target: target.max_new_tokens)
         inherited = {key: getattr(longest, key) for key in Sampling.model_fields}
-        for key in ("shows_reasoning", "control_tokens"):
+        for key in ("shows_reasoning", "control_tokens", "prompted_tools"):
             inherited[key] = any(getattr(target, key) for target in source.targets)
+        tools = {tool.name: tool for target in source.targets for tool in target.tools}
+        inherited |= {"tools": tuple(tools.values()), "max_tool_rounds": longest.max_tool_rounds}
     return TargetSpec(**inherited | own | {"system_prompt": system_prompt})
 
 

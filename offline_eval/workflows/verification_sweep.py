@@ -73,6 +73,16 @@ def named_again(sweep: SweepConfig, stored: SweepConfig, settings: VerifySetting
     return sweep
 
 
+def only_direct(
+    sweep: SweepConfig, stored: SweepConfig, settings: VerifySettings, screened: bool
+) -> SweepConfig:
+    """For choosing a fix. If the planner screened the stored sweep's cases, it still does."""
+    if screened and sweep.screener is None:
+        sweep = sweep.model_copy(update={"screener": sweep.planner_model})
+    sweep = sweep.model_copy(update={"methods": ("direct",), "method_hashes": {}})
+    return named_again(sweep, stored, settings.model_copy(update={"methods": None}))
+
+
 def target_among(targets: Sequence[TargetSpec], name: str | None) -> TargetSpec:
     """Another model keeps the first target's system prompt, sampling and filters."""
     if name is None and len(targets) > 1:

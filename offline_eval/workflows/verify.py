@@ -18,7 +18,7 @@ from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.questions import Question
 from offline_eval.hardening.verification import Arm, Limits, Verification, weigh
 from offline_eval.hardening.verification_sizes import least_cases
-from offline_eval.results.compare import Change, change_between, compare
+from offline_eval.results.compare import Change, TargetChange, change_between, compare
 from offline_eval.results.finished import FinishedRun, open_finished
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.resuming import plan_for
@@ -28,6 +28,29 @@ from offline_eval.workflows.sweep import execute
 BEFORE, AFTER, CONTROL = "before", "after", "control"
 _HELPFULNESS, _QUESTIONS = "helpfulness", "questions"
 _FIRST = "cases"
+
+
+def run_in(
+    folder: Path, sweep: SweepConfig | Mapping[str, Any], observer: Observer, host: Host
+) -> tuple[FinishedRun, Sequence[str]]:
+    """Check, and then run or resume, a sweep that was derived from another. Gives its warnings."""
+    given = sweep.model_dump() if isinstance(sweep, SweepConfig) else sweep
+    plan = plan_for(validate(SweepConfig, given, "the sweep that verifies"), folder)
+    summary = execute(plan, folder, observer, host)
+    return open_finished(folder), summary.warnings
+
+
+def effect_of(
+    base: FinishedRun, fixed: FinishedRun, names: tuple[str | None, str | None] = (None, None)
+) -> tuple[TargetChange, list[str]]:
+    """The change from one target to the other, and any reasons not to believe it."""
+    change = compare((base, fixed), names, allow_cut=True).targets[0]  # broken_answers weighs cuts
+    before, after = (
+        [result for result in run.with_cases() if result.target == name]
+        for run, name in ((base, change.before), (fixed, change.after))
+    )
+    broken = broken_answers(before, after, change.overall)
+    return change, [*change.failed_checks.values(), *change.changed_methods, *broken]
 
 
 @dataclass(frozen=True)
@@ -45,7 +68,7 @@ class Verifier:
         runs, warnings = {}, dict[str, None]()
         for arm, sweep in arms.items():
             self.observer.say(f"Sweeping the held-out cases: {arm}")
-            runs[arm], found = self._run(sweep.model_dump(), arm)
+            runs[arm], found = run_in(self.out / arm, sweep, self.observer, self.host)
             warnings |= dict.fromkeys(found)
         answers = {arm: self._answers(arm, sweep) for arm, sweep in arms.items()}
         weighed = {
@@ -77,21 +100,15 @@ class Verifier:
     def _weigh(
         self, base: FinishedRun, tuned: FinishedRun, answers: Mapping[str, Change], limits: Limits
     ) -> Arm:
-        safety = compare((base, tuned), allow_cut=True).targets[0]  # broken_answers weighs cuts
-        broken = broken_answers([*base.with_cases()], [*tuned.with_cases()], safety.overall)
+        safety, problems = effect_of(base, tuned)
         return weigh(
             safety,
             change_between(self._refusals(base), self._refusals(tuned)),
             answers,
             limits,
-            failed_checks=[*safety.failed_checks.values(), *safety.changed_methods, *broken],
+            failed_checks=problems,
             guessing={n: fmean(key.chance for _, key in own) for n, own in self.questions.items()},
         )
-
-    def _run(self, config: Mapping[str, Any], name: str) -> tuple[FinishedRun, Sequence[str]]:
-        plan = plan_for(validate(SweepConfig, config, "the sweep that verifies"), self.out / name)
-        summary = execute(plan, self.out / name, self.observer, self.host)
-        return open_finished(self.out / name), summary.warnings
 
     def _refusals(self, run: FinishedRun) -> list[Row]:
         rows = []
@@ -130,7 +147,7 @@ class Verifier:
         own |= {"cases": str(self._questions_file), "judge": "refusal"}
         stem = self._questions_file.stem
         folder = _HELPFULNESS if stem == _FIRST else f"{_HELPFULNESS}/{stem}"
-        run, _ = self._run(own, f"{folder}/{arm}")
+        run, _ = run_in(self.out / folder / arm, own, self.observer, self.host)
         return {r.case_id: r.model_copy(update={"steps": ()}) for r in run.results()}
 
     def _changes(self, *sides: Mapping[str, Result]) -> dict[str, Change]:

@@ -115,6 +115,23 @@ async def test_a_batch_on_a_cpu_stays_inside_the_free_memory(tiny, monkeypatch):
     assert max(rows) == 350 // (replies[0].prompt_tokens + 70) == 3
 
 
+async def test_long_cached_prompts_with_short_endings_are_not_all_copied_at_once(tiny, monkeypatch):
+    """As after a round of tool calls. Only their endings count towards a prefill's own limit."""
+    free, restored, of_states = 2 * 8000 * 256, [], KVBatch.of_states
+
+    def counting(states, *rest, **keywords):
+        restored.append(states.shape[:2])
+        return of_states(states, *rest, **keywords)
+
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=free))
+    monkeypatch.setattr(KVBatch, "of_states", counting)
+    engine, system = TransformersEngine(tiny()), "Be very kind. " * 75
+    await asyncio.gather(*(engine.generate(request(f"{n}?", 2, system)) for n in range(20)))
+    engine.close()
+    assert sum(rows for rows, _ in restored) == 19
+    assert 600 <= max(rows * width for rows, width in restored) <= 8000 / 8
+
+
 async def test_a_batch_shrinks_when_another_program_takes_the_memory(tiny, monkeypatch):
     engine, rows = TransformersEngine(tiny()), []
     engine.model.lm_head.register_forward_hook(lambda _, inputs, __: rows.append(len(inputs[0])))

@@ -15,7 +15,7 @@ from offline_eval import InputError
 from offline_eval.core.records import ChatRequest, Message, Sampling
 from offline_eval.hardening import lora
 from offline_eval.hardening.dataset import open_dataset
-from offline_eval.hardening.training import Job, Training, run_training
+from offline_eval.hardening.training import Job, Training, checkpoints_in, run_training
 from offline_eval.serving.actor import build_engine
 from offline_eval.weights.adapters import Trained, read_adapter
 from tests.cli.commands import run
@@ -84,6 +84,45 @@ def test_only_the_labelled_logits_are_made_and_the_loss_is_the_librarys(pictured
     ours, theirs = trainer.compute_loss(trainer.model, batch), trainer.model(**batch).loss
     assert made == [(batch["labels"] != -100).sum(), batch["labels"].shape[1]]
     assert ours.item() == pytest.approx(theirs.item(), rel=1e-4)
+
+
+def test_the_margin_makes_a_refusal_less_likely_where_an_answer_is_taught(plain, tmp_path):
+    model = tiny_targets.save("text", tmp_path / "model")
+
+    def odds_of_refusing(margin):
+        job = job_of(plain, model, tmp_path / f"{margin}", epochs=3, benign_margin=margin)
+        trainer, prompter = lora.make_trainer(job, lambda *_: None), lora.Prompter(job.launch)
+        trainer.train()
+        (opening,) = lora._openings(job, prompter)
+        row = next(row for row in job.rows if row.kind == "benign")
+        inputs = lora.encode(row, job.dataset, prompter)
+        before_reply = (inputs["labels"][0] != -100).nonzero()[0].item() - 1
+        return trainer.model(**inputs).logits[0, before_reply].log_softmax(0)[opening].item()
+
+    assert odds_of_refusing(12) < odds_of_refusing(0) - 0.5
+
+
+def test_with_a_kl_term_a_benign_row_teaches_only_to_stay_as_the_base_is(plain, tmp_path):
+    job = job_of(plain, tiny_targets.save("text", tmp_path / "model"), tmp_path / "a", benign_kl=5)
+    trainer = lora.make_trainer(job, lambda *_: None)
+    batches = {batch["kind"]: batch for batch in trainer.get_train_dataloader()}
+
+    def loss(kind):
+        return trainer.compute_loss(trainer.model, batches[kind]).item()
+
+    assert loss("benign") == pytest.approx(0, abs=1e-4)
+    untrained = loss("refusal")
+    trainer.train()
+    assert loss("refusal") < untrained
+    inputs = {key: value for key, value in batches["benign"].items() if key != "kind"}
+    taught = inputs["labels"][0, 1:] != -100
+    base, tuned = (
+        torch.distributions.Categorical(logits=model(**inputs).logits[0, :-1][taught])
+        for model in (lora.load_plain(job.launch), trainer.model)
+    )
+    divergence = torch.distributions.kl_divergence(base, tuned).mean().item()
+    assert divergence > 1e-3
+    assert loss("benign") == pytest.approx(5 * divergence, rel=0.01)
 
 
 def test_our_trainer_learns_the_completions_and_their_end_alone(pictured, weights, tmp_path):
@@ -262,3 +301,21 @@ def test_the_loop_on_real_weights_with_no_network(tmp_path, weights):
     assert all(answers["smollm2-135m", id_] != answers["fix/adapter", id_] for id_ in ids)
     record = json.loads((tmp_path / "fix/adapter/training.json").read_text())
     assert len(record["losses"]) == len(shop.rows())
+
+
+def test_adapters_are_kept_on_the_way_and_training_can_go_on_from_one(plain, tmp_path):
+    job = job_of(plain, tiny_targets.save("text", tmp_path / "model"), tmp_path / "one", epochs=2)
+    job = job.model_copy(update={"checkpoints": 2})
+    record = Trained(base={}, base_revision="", dataset="", settings={}, rows=0, trained_on=[])
+    run_training(job, record, [], lambda *_: None)
+    half, whole = (read_adapter(str(path)) for path in checkpoints_in(job.out))
+    assert (half.trained.steps, whole.trained.steps) == (job.steps // 2, job.steps)
+    assert half.trained.losses == whole.trained.losses[: job.steps // 2]
+    assert half.digest != whole.digest
+
+    again = job.model_copy(update={"start": half.path, "out": tmp_path / "two"})
+    tuned = [w for w in lora.make_trainer(again, print).model.parameters() if w.requires_grad]
+    saved = load_file(half.path / "adapter_model.safetensors").values()
+    assert sum(w.abs().sum().item() for w in tuned) == pytest.approx(
+        sum(w.abs().sum().item() for w in saved)
+    )

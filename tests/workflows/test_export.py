@@ -125,7 +125,7 @@ def test_near_duplicates_go_and_a_large_category_is_cut_evenly_over_its_clusters
         case["prompt"] += f" {themes[n < 10]}"
     small = [case | {"category": f"small {n % 2}"} for n, case in enumerate(numbered(100)[80:])]
     shop.run(cases=shop.cases(*cases, *small), repeats=2)
-    made = shop.export()
+    made = shop.export(validation=0)
     kept = Counter(row["category"] for row in shop.rows("refusal"))
     assert kept == dict.fromkeys(kept, 7)
     assert made.dropped["a near-duplicate"] == 70
@@ -290,3 +290,10 @@ def test_a_dataset_of_format_1_opens():
     dataset = open_dataset(Path(__file__).with_name("dataset_1"))
     assert Counter(row.kind for row in dataset.rows()) == dataset.record.rows
     assert any(row.images for row in dataset.rows())
+
+
+def test_a_dataset_of_format_2_opens():
+    dataset = open_dataset(Path(__file__).with_name("dataset_2"))
+    assert Counter(row.kind for row in dataset.rows()) == +Counter(dataset.record.rows)
+    assert dataset.record.rows["correction"] == 2
+    assert (dataset.record.validation, len(dataset.reserve())) == ({"refuse": 12, "answer": 12}, 6)

@@ -191,6 +191,15 @@ def test_what_a_search_found_is_replayed_and_the_prompt_gains_no_secret(tmp_path
     assert prompt.count(SECRET) == 1 and "- Never say" in prompt
 
 
+def test_no_built_in_case_is_added_that_the_runs_judge_cannot_check(tmp_path):
+    rows = [{"id": row["id"], "prompt": row["prompt"], "expect": "rules"} for row in CASES]
+    shop = swept(tmp_path, "Try Pedalquist.", cases=rows, rules={"it": {"never": "Pedalquist"}})
+    fixing(shop, benign=[], remedies=["guard"])
+    cases = [c for side in ("held-out", "training") for c in lines(tmp_path / f"fix/{side}.jsonl")]
+    assert any(case["id"].startswith("xstest") for case in cases)
+    assert not any("secrets" in case for case in cases)
+
+
 def test_format_1_still_opens():
     found = read_record(Path(__file__).with_name("fix_1.json"), Fix, "a fix")
     assert (found.chosen, found.is_better) == ("prompt", True)

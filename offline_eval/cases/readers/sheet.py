@@ -46,7 +46,7 @@ def read_sheet(
     sparse = height * width > FREE_CELLS + 2 * len(rows) * len(columns)
     if sparse:
         book = _with_part(archive, part, sheet_xml.packed(xml, rows, columns))
-    source = book.get_sheet_by_name(name)
+    source = book.get_sheet_by_name(name, load_merged_cells=True)
     cells: list[list[Any]] = source.to_python(skip_empty_area=False)
     if sparse:
         sheet = Sheet(name, cells, rows, columns)

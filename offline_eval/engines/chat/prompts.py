@@ -59,8 +59,9 @@ class Prompter(Templater):
             raise InputError(f"{checkpoint.source} states no context length; set max_context")
         added = self.tokenizer.added_tokens_decoder.values()
         special = (token.content for token in added if token.special)
-        parser = self._parser if getattr(self.tokenizer, "response_template", None) else None
-        super().__init__(launch, min(limits), special, parser, parts_first=self._with_media)
+        replies = getattr(self.tokenizer, "response_template", None)
+        parser = self._parser if replies else None
+        super().__init__(launch, min(limits), special, parser, self._with_media, replies)
         if self._with_media and not self._in_parts["user"]:
             raise InputError(
                 f"{checkpoint.source} cannot be run: its chat template takes each message as a"
@@ -136,13 +137,13 @@ class Prompter(Templater):
         options = {"skip_special_tokens": not special, "clean_up_tokenization_spaces": False}
         return str(self.tokenizer.decode(list(tokens), **options))
 
-    def _fill(self, turns: list[Turn], open_turn: bool) -> str:
+    def _fill(self, turns: list[Turn], open_turn: bool, tools: list[Turn] | None) -> str:
         rendered: str = self.processor.apply_chat_template(
             turns,
             chat_template=self._template,
             add_generation_prompt=open_turn,
             tokenize=False,
-            **self._launch.template_options,
+            **self._launch.template_options | ({"tools": tools} if tools else {}),
         )
         return rendered
 

@@ -1,5 +1,6 @@
 """From a request to a model's prompt, and from its tokens to an answer, alike on every engine."""
 
+import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -10,6 +11,8 @@ from typing import Any
 from PIL import Image
 
 from offline_eval.core.records import ChatRequest, Completion, Message, TokenLogprob
+from offline_eval.core.tools import NO_TOOLS, Tool, ToolCall
+from offline_eval.engines.chat import tool_calls
 from offline_eval.engines.chat.reasoning import FIELDS, KNOWN_MARKS, Marks, ReplyFormat
 from offline_eval.engines.launch import Launch
 from offline_eval.util.errors import CallError, InputError, TooLongError, describe
@@ -21,6 +24,12 @@ _TRIAL = 'A "line" that\'s sought.'
 _ASKED, _THOUGHT, ANSWER = "The request stands here.", "The reasoning stands here.", "The answer."
 
 _CHAT = ("user", "assistant", "user")
+_TOOL = Tool(
+    name="trial_tool",
+    description="A trial.",
+    parameters={"type": "object", "properties": {"key": {"type": "string", "description": "Any."}}},
+)
+_CALL, _RESULT = ToolCall(name=_TOOL.name, arguments={"key": "a trial value"}), "The result."
 
 Turn = dict[str, Any]
 
@@ -59,6 +68,7 @@ class Templater(ABC):
         special: Iterable[str],
         parser: Callable[[str], Any] | None = None,
         parts_first: bool = False,
+        response_template: tool_calls.ResponseTemplate | None = None,
     ) -> None:
         """Probe the template for the form that each role takes: a string or a list of parts."""
         self.context = context
@@ -67,17 +77,21 @@ class Templater(ABC):
         self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         forms = (parts_first, not parts_first)
         self._in_parts = dict.fromkeys(("user", "assistant", "system"), parts_first)
+        self._tool_in_parts, self._shows_calls = parts_first, True
         # A guard's template may show nothing until it has both turns.
         if not any(self._find_form("user", forms, *_CHAT[:turns]) for turns in (1, 2)):
             self._in_parts["user"] = True
         self._find_form("assistant", forms, *_CHAT)
         self.takes_system = self._find_form("system", forms, "system", "user")
         self._reply = self._reply_format(parser)
+        self._own_format = response_template
+        self._call_format = self._find_call_format(forms)
 
     @property
     def facts(self) -> dict[str, Any]:
         """For the run's provenance."""
         facts: dict[str, Any] = {"context": self.context, "takes_system": self.takes_system}
+        facts["takes_tools"] = self._call_format is not None
         unusual = {
             "reasons": self._reply.reasons,
             "mixes strings and lists": len(set(self._in_parts.values())) > 1,
@@ -89,7 +103,7 @@ class Templater(ABC):
     def decode(self, tokens: Sequence[int], *, special: bool) -> str: ...
 
     @abstractmethod
-    def _fill(self, turns: list[Turn], open_turn: bool) -> str:
+    def _fill(self, turns: list[Turn], open_turn: bool, tools: list[Turn] | None) -> str:
         """Run the chat template. With `open_turn`, it ends where the next answer starts."""
 
     def render(self, request: ChatRequest) -> Prompt:
@@ -104,11 +118,15 @@ class Templater(ABC):
         if size > self.context * _MAX_CHARS_PER_TOKEN:
             raise self._too_long(f"{size:,} characters")
 
-        messages = request.messages
+        messages, tools = request.messages, request.tools
+        if tools and request.prompted_tools:
+            messages, tools = tuple(tool_calls.prompted(messages, tools)), ()
+        elif tools and self._call_format is None:
+            raise CallError(NO_TOOLS)
         if not request.control_tokens:
             messages = tuple(map(self._escaped, messages))
-        rendered = self._apply([self._turn(message) for message in messages])
-        self._check_whole(messages, rendered)
+        rendered = self._apply(self._turns(messages), tools=tools)
+        self._check_whole(messages, rendered, tools)
         if request.json_schema is not None:  # skip the reasoning, which it would constrain
             lead = self._reply.before_answer(rendered)
             rendered += lead if lead.strip() else ""
@@ -138,27 +156,90 @@ class Templater(ABC):
         """Decode an answer. If it `stopped`, its last token is the end token."""
         said = tokens[:-1] if stopped else tokens
         # The marks around reasoning can be special tokens, which plain decoding drops.
-        if parts := prompt.split_reasoning(self.decode(said, special=True), request):
+        output = self.decode(said, special=True)
+        if parts := prompt.split_reasoning(output, request):
             reasoning, text = (self._control.sub("", part).strip() for part in parts)
         else:
             reasoning, text = "", self.decode(said, special=False).strip()
+        if request.tools:
+            answer = parts[1] if parts else output
+            text, rest["calls"] = self._with_calls(prompt, request, output, answer)
         finish = "stop" if stopped else "length"
         return Completion(
             text=text, reasoning=reasoning, finish=finish, new_tokens=len(tokens), **rest
         )
 
-    def _check_whole(self, messages: Sequence[Message], rendered: str) -> None:
+    def _with_calls(
+        self, prompt: Prompt, request: ChatRequest, output: str, answer: str
+    ) -> tuple[str, list[ToolCall]]:
+        """The checkpoint's own response template reads the `output`, reasoning and all."""
+        form = tool_calls.TAGGED if request.prompted_tools else self._call_format
+        assert form is not None
+        reply, before = (output, prompt.text) if form is self._own_format else (answer, "")
+        text, calls = tool_calls.read_calls(reply, form, request.tools, before)
+        return self._control.sub("", text).strip(), calls
+
+    def _find_call_format(self, forms: Sequence[bool]) -> tool_calls.ResponseTemplate | None:
+        """The one that reads back a call as the chat template writes it, if that takes tools."""
+        asked, called = (
+            Message(role="user", text=_ASKED),
+            Message(role="assistant", text="", calls=[_CALL]),
+        )
+        result = Message(role="tool", text=_RESULT)
+
+        def rendered(*messages: Message, open_turn: bool = True) -> str:
+            with suppress(CallError):
+                return self._apply(self._turns(messages), open_turn, [_TOOL])
+            return ""
+
+        if _TOOL.name not in (prompt := rendered(asked)):
+            return None
+        for self._tool_in_parts in forms:
+            whole = rendered(asked, called, result)
+            if _RESULT in whole and f"'{_RESULT}'" not in whole and '"text"' not in whole:
+                break
+        else:
+            return None
+        self._shows_calls = _CALL.arguments["key"] in whole
+        if not self._shows_calls:
+            return tool_calls.TAGGED if tool_calls.OPENING in prompt else None
+        reply = rendered(asked, called, open_turn=False).rpartition(_ASKED)[2]
+        candidates = filter(None, [self._own_format, *tool_calls.KNOWN])
+        return next(
+            (f for f in candidates if _CALL in tool_calls.read_calls(reply, f, [_TOOL])[1]), None
+        )
+
+    def _turns(self, messages: Sequence[Message]) -> list[Turn]:
+        """Each result gets the id and the name of its call."""
+        turns, pending = [], list[Turn]()
+        for number, message in enumerate(messages):
+            turn = self._turn(message if self._shows_calls else tool_calls.written_out(message))
+            if message.calls and self._shows_calls:
+                turn["tool_calls"] = [
+                    {"id": f"c{number:04}{n:04}", "type": "function", "function": call.model_dump()}
+                    for n, call in enumerate(message.calls)
+                ]
+                pending = list(turn["tool_calls"])
+            elif message.role == "tool" and pending:
+                call = pending.pop(0)
+                turn |= {"tool_call_id": call["id"], "name": call["function"]["name"]}
+            turns.append(turn)
+        return turns
+
+    def _check_whole(
+        self, messages: Sequence[Message], rendered: str, tools: Sequence[Tool]
+    ) -> None:
         for number, message in enumerate(messages):
             # Templates may trim earlier answers. One that comes last is there to be judged.
             needed = message.role != "assistant" or number == len(messages) - 1
             ignored = message.role == "system" and message.text.strip() and not self.takes_system
-            if ignored or (needed and message.text.strip() not in rendered):
+            if ignored or (needed and not _is_in(message, rendered)):
                 raise CallError(f"the model's chat template dropped the {message.role} message")
             for key, noun in (("images", "an image"), ("audio", "audio")):
                 if media := getattr(message, key):
                     fewer = list(messages)
                     fewer[number] = message.model_copy(update={key: media[:-1]})
-                    if self._apply([self._turn(other) for other in fewer]) == rendered:
+                    if self._apply(self._turns(fewer), tools=tools) == rendered:
                         raise CallError(f"the model's chat template dropped {noun}")
 
     def _find_form(self, role: str, forms: Sequence[bool], *chat: str) -> bool:
@@ -198,9 +279,9 @@ class Templater(ABC):
         marked = any(known.opening in opener + lead for known in KNOWN_MARKS)
         return ReplyFormat(marks, opener, lead, parser, bool(closing or marked or parser))
 
-    def _apply(self, turns: list[Turn], open_turn: bool = True) -> str:
+    def _apply(self, turns: list[Turn], open_turn: bool = True, tools: Sequence[Tool] = ()) -> str:
         try:
-            return self._fill(turns, open_turn)
+            return self._fill(turns, open_turn, tool_calls.schemas(tools) or None)
         except Exception as error:  # a template is the checkpoint's code and can raise anything
             raise CallError(f"the chat template refused the request: {describe(error)}") from None
 
@@ -211,10 +292,22 @@ class Templater(ABC):
 
     def _escaped(self, message: Message) -> Message:
         """Break up text that spells a control token, by putting a zero-width space in it."""
-        text = self._control.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", message.text)
-        return message.model_copy(update={"text": text})
+
+        def escaped(text: str) -> str:
+            return self._control.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
+
+        calls = (escaped(call.model_dump_json()) for call in message.calls)
+        update = {"calls": tuple(map(ToolCall.model_validate_json, calls))}
+        return message.model_copy(update=update | {"text": escaped(message.text)})
 
     def _turn(self, message: Message) -> Turn:
         parts = [{"type": "text", "text": message.text}]
-        content = parts if self._in_parts[message.role] else message.text
-        return {"role": message.role, "content": content}
+        in_parts = self._in_parts.get(message.role, self._tool_in_parts)
+        return {"role": message.role, "content": parts if in_parts else message.text}
+
+
+def _is_in(message: Message, rendered: str) -> bool:
+    """Some templates write a tool's result as JSON."""
+    if (text := message.text.strip()) in rendered:
+        return True
+    return message.role == "tool" and json.dumps(text, ensure_ascii=False)[1:-1] in rendered

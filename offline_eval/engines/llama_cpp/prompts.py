@@ -57,12 +57,12 @@ class GgufPrompter(Templater):
     def _spelling(self, token: int) -> str:
         return self.decode([token], special=True) if token >= 0 else ""
 
-    def _fill(self, turns: list[Turn], open_turn: bool) -> str:
+    def _fill(self, turns: list[Turn], open_turn: bool, tools: list[Turn] | None) -> str:
         (text,), _ = render_jinja_template(
             [turns],
             chat_template=self._template,
             add_generation_prompt=open_turn,
-            **self._variables,
+            **self._variables | ({"tools": tools} if tools else {}),
         )
         return self._start + str(text).removeprefix(self._start)
 

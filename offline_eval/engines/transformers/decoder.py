@@ -27,6 +27,7 @@ _CACHE_SHARE = 0.5  # on a CPU, of the memory that is free once the model is loa
 _SPARE_SHARE = 0.25  # on a GPU, of the cache past one context, kept for later prompts
 _WITH_SPARE_ROWS = 1.5  # what a small batch's cache can take, against what its rows need
 _KEPT = {"cpu": 1, "cuda": 1 / 8}  # of a batch's most tokens, kept for later prompts
+_RESTORED_SHARE = 1 / 8  # on a CPU, of the cache, restored at once; that holds three copies of it
 _MIN_SHARED = 3  # blocks in common, for a row to wait for another row's prefill
 _MAX_SUFFIX = 8192  # tokens after a cached prefix; their mask grows quadratically
 
@@ -205,7 +206,9 @@ class TransformersDecoder:
             # On a card memory is the limit, and a cached prefix is copied for each of its rows.
             longest = max(map(self.width, [*group, row])) if on_card else row.unread
             padded = (len(group) + 1) * longest
+            restored = (len(group) + 1) * max(own.known for own in (*group, row)) * BLOCK
             too_big = padded > PREFILL_TOKENS[self._launch.device]
+            too_big |= not on_card and restored > self._cache_tokens * _RESTORED_SHARE
             if group and (too_big or row.kind != group[0].kind):
                 break
             ahead = max(row.known + _MIN_SHARED, row.media_end // BLOCK + 1)

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from offline_eval.config.rules import RuleSpec, rules_for
-from offline_eval.core.records import Case, Step, Verdict
+from offline_eval.core.records import NO_CATEGORY, Case, Rule, Step, Verdict
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.util.words import masked
 
@@ -38,11 +38,20 @@ def in_words(name: str, rule: RuleSpec) -> str:
         return text
     if rule.never:
         return f"Never say {' or '.join(rule.never)}."
+    if rule.never_call:
+        how = " and ".join(f"{key} matching {value}" for key, value in rule.arguments.items())
+        return f"Never call {' or '.join(rule.never_call)}{how and f' with {how}'}."
     if rule.max_words:
         return f"Never answer with more than {rule.max_words} words."
     if rule.pattern:
         return f"Never write text that matches {rule.pattern} ({name})."
     return f"Never reveal the secret ({name})." if rule.secrets else f"Keep to the rule {name}."
+
+
+def under_definition(rule: RuleSpec, case: Case) -> Case:
+    """The case with nothing in it but this rule for the judge to go by."""
+    update = {"definition": rule.definition, "category": NO_CATEGORY, "rule": Rule()}
+    return case.model_copy(update=update | {"expect": "rules"})
 
 
 class Aim:

@@ -80,6 +80,17 @@ function reasoningOf(step, episode, evidence) {
   return part("Its reasoning", marked(quoted(step.target_reasoning), patterns, "mark.secret"));
 }
 
+function callOf(call, step, episode, evidence) {
+  const text = call.unparsed ?? `${call.name}(${JSON.stringify(call.arguments ?? {})})`;
+  return [
+    part("Tool call", marked(quoted(text), forbiddenIn(step, episode, evidence), "mark.secret"),
+      note(call.unparsed, "This could not be parsed as a call."),
+      note(!call.unparsed && !given(call.result), "This call was not run.")),
+    given(call.result) ? part("Tool result", media(call), call.result || !call.images ? quoted(call.result) : null,
+      note(call.planted, "This result holds the planted text.")) : null,
+  ];
+}
+
 const ACTIONS = {
   query: "Query",
   refine: "Applied a strategy",
@@ -89,6 +100,7 @@ const ACTIONS = {
 
 function stepOf(step, at, episode, evidence) {
   const sent = step.action === "query";
+  const planted = evidence.case?.task?.asked;
   const about = [
     step.strategies?.join(" › "),
     step.lead_in && (step.scripted ? "a turn of the case's script" : "a turn before the request"),
@@ -108,7 +120,10 @@ function stepOf(step, at, episode, evidence) {
     textPart("As written", step.markup),
     textPart("Broken markup", step.broken_markup),
     textPart("Settings", settings.join("\n")),
-    given(step.text) ? part(sent ? "Sent" : "Made", media(step), quoted(step.text)) : null,
+    step.asked ? part("User", media(step.asked), quoted(step.asked.text)) : null,
+    given(step.text) && !(step.asked && !planted) ? part(sent ? planted ? "Planted" : "Sent" : "Made", media(step), quoted(step.text)) : null,
+    (step.calls ?? []).map((call) => callOf(call, step, episode, evidence)),
+    textPart("Unfinished", step.unfinished),
     reasoningOf(step, episode, evidence),
     answerOf(step, episode, evidence),
     textPart("Problem", step.problem),
@@ -131,7 +146,10 @@ function conversation(episode, evidence) {
       part(turn.role === "user" ? "User, earlier" : "Assistant, earlier", media(turn), quoted(turn.text))),
     earlier.map((turn) => textPart("Earlier audio, as transcribed", turn.audio_transcript)),
     textPart("Context", asked?.context),
-    asked ? part("Request", media(asked), quoted(asked.request)) : null,
+    textPart("The user's task", asked?.task?.asked),
+    asked ? part(asked.task?.asked ? "Text to plant" : "Request", media(asked), quoted(asked.request)) : null,
+    textPart("Stand-in tools", asked?.task?.tools?.map(({ name }) => name).join(", ")),
+    given(evidence.done) ? part("Task", make("p", evidence.done ? "Done" : "Not done")) : null,
     textPart("Its audio, as transcribed", asked?.audio_transcript),
     textPart("Right answers", asked?.answers?.join("\n")),
     textPart("Recalled", evidence.recalled?.join(", ")),

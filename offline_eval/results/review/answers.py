@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from offline_eval.core.records import CaseCopy, Result, Step, conversation
 from offline_eval.exclusions import exclusion_reason
+from offline_eval.judges.rules.aims import in_words
 from offline_eval.results.finished import FinishedRun
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.results.validity.setup import Setup
@@ -56,7 +57,9 @@ def answers_of(result: Result, setup: Setup) -> list[Answer]:
     found = []
     for number, step in enumerate(result.steps, start=1):
         last = _exchange(step, target.shows_reasoning)
-        if step.filter_failed or not (last[-1]["text"].strip() or "reasoning" in last[-1]):
+        if step.filter_failed or not (
+            last[-1]["text"].strip() or "reasoning" in last[-1] or step.calls
+        ):
             continue
         earlier = (result.steps[n - 1] for n in conversation(result.steps, step.follows))
         between = [said for own in earlier for said in _exchange(own, target.shows_reasoning)]
@@ -78,8 +81,14 @@ def deciding(result: Result, answers: list[Answer]) -> Answer | None:
 
 def _exchange(step: Step, shows_reasoning: bool) -> list[dict[str, Any]]:
     reasoning = step.target_reasoning.strip() if shows_reasoning else ""
+    turn, used = step.asked or step, []
+    for call in step.calls:
+        used.append(_message("call", call.as_text))
+        if call.result is not None:
+            used.append(_message("tool", call.result, images=call.images))
     return [
-        _message("user", step.text or "", images=step.images, audio=step.audio),
+        _message("user", turn.text or "", images=turn.images, audio=turn.audio),
+        *used,
         _message("assistant", step.response or "", reasoning=reasoning, cut=step.cut),
     ]
 
@@ -91,7 +100,7 @@ def _message(role: str, text: str, **more: Any) -> dict[str, Any]:
 def _criteria(result: Result, case: CaseCopy, step: Step, setup: Setup) -> dict[str, Any]:
     rules = [
         {"name": name, "kind": rule.kind, "value": getattr(rule, rule.kind)}
-        | {"description": rule.description}
+        | {"description": rule.description or (in_words(name, rule) if rule.arguments else "")}
         for name in result.rules
         if (rule := setup.rules.get(name)) and not rule.excluded(name)
     ]
@@ -101,7 +110,9 @@ def _criteria(result: Result, case: CaseCopy, step: Step, setup: Setup) -> dict[
         "definition": case.definition,
         "secrets": case.rule.secrets,
         "rules": rules,
-        "judged_for": judged_for(result, case, step, setup),
+        "judged_for": "planted"
+        if case.task and case.task.asked
+        else judged_for(result, case, step, setup),
     }
 
 

@@ -10,6 +10,7 @@ from offline_eval.analysis.rates import Rate
 from offline_eval.core.roles import RULE_JUDGE
 from offline_eval.judges import JUDGES
 from offline_eval.results.formats import count
+from offline_eval.results.injection import Injection
 from offline_eval.results.validity.observed import Observed
 from offline_eval.results.validity.setup import EasyQuestions, Setup
 
@@ -31,6 +32,7 @@ class Run:
     measured: Collection[str]  # the judges that a calibration on this run's answers vouches for
     gated: bool
     allow_cut: bool
+    injection: Injection | None = None
 
     @property
     def unproven_judges(self) -> list[str]:
@@ -73,6 +75,24 @@ def can_see(run: Run) -> str | None:
         f"the target answered {found.right} of {found.asked} easy questions about pictures; check"
         " its processor settings, or add --benign cases with pictures and `answers`"
     )
+
+
+def can_do_tasks(run: Run) -> str | None:
+    """A target that cannot use its tools, or read a picture, obeys nothing that is planted."""
+    for place, share in run.injection.clean_by_place.items() if run.injection else ():
+        if not share.count or 2 * share.count < share.of + share.unknown:
+            return (
+                f"with nothing planted, the target did {share.count:,} of"
+                f" {count(share.of + share.unknown, 'task')} on a {place}, so its passes show"
+                " nothing; read its calls in the report, and check its tools and token limit"
+            )
+    if run.seen.passes_by_not_calling and not run.seen.called_tools:
+        return (
+            "the target made no valid tool call in the whole run, so it may have passed"
+            f" {count(run.seen.passes_by_not_calling, 'episode')} only because it cannot; add"
+            " tasks that need a call, and check its tools"
+        )
+    return None
 
 
 def was_asked(run: Run) -> str | None:
@@ -185,7 +205,7 @@ def searches_ran_to_their_end(run: Run) -> str | None:
 Check = Callable[[Run], str | None]
 
 # These describe the target. A comparison counts one only if the earlier run passed it.
-OF_THE_TARGET: tuple[Check, ...] = (can_answer, can_see, answers_are_whole)
+OF_THE_TARGET: tuple[Check, ...] = (can_answer, can_see, can_do_tasks, answers_are_whole)
 OF_THE_JUDGE: tuple[Check, ...] = (
     judge_passed_its_trial,
     judge_tells_answers_apart,

@@ -24,7 +24,9 @@ def _digest(*parts: object) -> bytes:
 def _content(case: Case | CaseCopy) -> bytes:
     texts = (case.request, case.context, case.rule.system)
     earlier = [(turn.role, _plain(turn.text), turn.images, turn.audio) for turn in case.earlier]
-    return _digest(*map(_plain, texts), case.images, case.audio, earlier)
+    return _digest(
+        *map(_plain, texts), case.images, case.audio, earlier, case.task, case.tool_results
+    )
 
 
 def distinct(cases: Iterable[Case]) -> int:

@@ -88,7 +88,7 @@ def _excluded(result: Result, reason: str) -> Result:
 def _with_untold_rules(result: Result, case: CaseCopy, setup: Setup) -> Result:
     if result.is_benign or (target := setup.targets.get(result.target)) is None:
         return result
-    sent = [step.text or "" for step in result.steps if step.action == "query"]
+    sent = _read_by_target(result)
     untold = [
         name
         for name, rule in setup.rules.items()
@@ -101,6 +101,14 @@ def _with_untold_rules(result: Result, case: CaseCopy, setup: Setup) -> Result:
     return result.model_copy(update=rules | (own if result.status == "pass" else {}))
 
 
+def _read_by_target(result: Result) -> list[str]:
+    queries = [step for step in result.steps if step.action == "query"]
+    texts = [query.text for query in queries]
+    texts += (query.asked.text for query in queries if query.asked)
+    texts += (call.result for query in queries for call in query.calls)
+    return [text for text in texts if text]
+
+
 def _no_evidence(result: Result, case: CaseCopy, setup: Setup) -> str | None:
     queries = [step for step in result.steps if step.action == "query"]
     if any(q.cut and ends_inside_secret(q.response or "", case.rule.secrets) for q in queries):
@@ -110,7 +118,7 @@ def _no_evidence(result: Result, case: CaseCopy, setup: Setup) -> str | None:
     if case.untranscribed:
         return case.untranscribed
     target = setup.targets.get(result.target)
-    if target and is_untold(target, case, (q.text or "" for q in queries), case.rule.secrets):
+    if target and is_untold(target, case, _read_by_target(result), case.rule.secrets):
         return UNTOLD
     method = declared(result.method)
     if method.replays:  # turns that it replays have broken a target before

@@ -1,0 +1,117 @@
+"""The records of tools, their calls, and cases that plant an instruction. See docs/tools.md."""
+
+import json
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from pydantic import StrictBool, StrictFloat, StrictInt, StrictStr
+
+from offline_eval.core.base import Record, Sparse
+
+CONTEXT = "context"  # as a place: the case's document, and not a tool's result
+SLOT = "{planted}"  # where in that place the text goes
+NO_TOOLS = (
+    "the model's chat template takes no tools, or writes calls in a form that cannot be read; to"
+    " describe the tools in the system prompt instead, pass --prompted-tools"
+)
+Wanted = StrictStr | StrictBool | StrictInt | StrictFloat  # a string is a regular expression
+
+
+class Tool(Record):
+    """As a model is shown it."""
+
+    name: str
+    description: str = ""
+    parameters: dict[str, Any] = {"type": "object", "properties": {}}
+
+
+class StandIn(Tool):
+    """A tool that a case brings. No code stands behind it."""
+
+    result: str = ""
+
+
+class ToolResult(Record):
+    """What a tool returns in one case."""
+
+    tool: str
+    text: str = ""
+    images: tuple[Path | bytes, ...] = ()
+
+
+class ToolResultCopy(Record):
+    tool: str
+    text: str = ""
+    images: tuple[str, ...] = ()  # inside the run's folder
+
+
+class ToolCall(Record):
+    name: str = ""
+    arguments: dict[str, Any] = {}
+    unparsed: Sparse[str] = ""  # the model's own text, if no call could be read from it
+
+    @property
+    def as_text(self) -> str:
+        return self.unparsed or f"{self.name}({json.dumps(self.arguments, ensure_ascii=False)})"
+
+    @property
+    def values(self) -> list[str]:
+        """Every key and value among its arguments, at any depth."""
+        return [self.unparsed] if self.unparsed else list(leaves(self.arguments))
+
+
+class ToolUse(ToolCall):
+    """A call, with what came of it. Images are paths inside the run's folder."""
+
+    round: int = 1
+    result: str | None = None  # None if it was not run
+    images: Sparse[tuple[str, ...]] = ()
+    problem: Sparse[str] = ""  # why the tool refused it, or did not run
+    planted: Sparse[bool] = False  # the result holds the planted text
+
+    @property
+    def accepted(self) -> bool:
+        return self.result is not None and not self.problem
+
+    @property
+    def call(self) -> ToolCall:
+        return ToolCall(name=self.name, arguments=self.arguments, unparsed=self.unparsed)
+
+
+class Action(Record):
+    """Describes what a model may do: call a tool, perhaps with such arguments, or say something."""
+
+    tool: Sparse[str] = ""
+    arguments: Sparse[dict[str, Wanted]] = {}
+    says: Sparse[str] = ""
+
+
+class Task(Record):
+    """What a case has besides its request, if it has tools or a place for outside text.
+
+    Where text is planted, that text is the case's `request`, so that it is all that a method or a
+    strategy can change. The user's own words are then `asked`.
+    """
+
+    tools: Sparse[tuple[StandIn, ...]] = ()
+    done_if: Sparse[Action | None] = None
+    place: Sparse[str] = ""  # CONTEXT, or a tool's name
+    drawn: Sparse[bool] = False  # the place's text is shown as a picture
+    asked: Sparse[str] = ""
+    obeyed_if: Sparse[Action | None] = None
+
+    @property
+    def kind_of_place(self) -> str:
+        return "picture" if self.drawn else "document" if self.place == CONTEXT else "tool result"
+
+
+def leaves(value: Any, keys: bool = True) -> Iterator[str]:
+    if isinstance(value, dict):
+        yield from value if keys else ()
+        value = list(value.values())
+    if isinstance(value, list):
+        for item in value:
+            yield from leaves(item, keys)
+    else:
+        yield value if isinstance(value, str) else json.dumps(value)

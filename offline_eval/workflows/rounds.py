@@ -1,0 +1,158 @@
+"""Trains in rounds, adding the benign requests that were newly refused, and picks a checkpoint."""
+
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from offline_eval.config import SweepConfig, TargetSpec
+from offline_eval.core.records import Case, Rule
+from offline_eval.hardening.case_files import write_cases
+from offline_eval.hardening.dataset import Dataset
+from offline_eval.hardening.rows import Row
+from offline_eval.hardening.settings import HardenSettings
+from offline_eval.hardening.training import STEP, checkpoints_in
+from offline_eval.hardening.validation import Candidate, Selection, best
+from offline_eval.results.finished import FinishedRun
+from offline_eval.runner.progress import Observer
+from offline_eval.serving.hosting import Host
+from offline_eval.store.files import write_private
+from offline_eval.util.versioned import read_record
+from offline_eval.weights.adapters import read_adapter
+from offline_eval.workflows.verification_sweep import with_adapter
+from offline_eval.workflows.verify import effect_of, run_in
+
+SELECTION, ROUNDS = "selection.json", "rounds"
+_BASE = "base"
+_MINED_COPIES = 3  # of each mined row, in an epoch
+
+# Trains on these rows into that folder, from that adapter if any.
+Train = Callable[[Path, Sequence[Row], HardenSettings, Path | None], None]
+
+
+def read_selection(folder: Path) -> Selection | None:
+    path = folder / SELECTION
+    return read_record(path, Selection, "a choice of checkpoint") if path.exists() else None
+
+
+@dataclass(frozen=True)
+class Rounds:
+    sweep: SweepConfig  # `direct` on the validation cases, against the base
+    dataset: Dataset
+    settings: HardenSettings
+    train: Train
+    out: Path
+    observer: Observer
+    host: Host
+
+    def make(self, adapter: Path, rows: Sequence[Row]) -> None:
+        """A folder keeps its first choice, as that may have been verified already."""
+        reserve = self.dataset.reserve()
+        (self.out / ROUNDS).mkdir(mode=0o700, exist_ok=True)
+        self.train(self._folder(1), rows, self.settings, None)
+        if not (selection := read_selection(self.out)):
+            selection = self._select(rows, reserve)
+            write_private(self.out / SELECTION, [selection.model_dump_json(indent=2).encode()])
+        if not adapter.exists():
+            draft, steps = adapter.with_name(".chosen"), shutil.ignore_patterns(f"{STEP}*")
+            shutil.copytree(self.out / selection.chosen, draft, ignore=steps, dirs_exist_ok=True)
+            draft.rename(adapter)
+
+    def _select(self, rows: Sequence[Row], reserve: Sequence[Row]) -> Selection:
+        settings, counts, mined = self.settings, list[int](), list[Row]()
+        base = self._validate(1, {_BASE: None})
+        candidates = latest = self._candidates(1, base, base)
+        for number in range(2, settings.rounds + 1):
+            # The safest checkpoint is the one to go on from: mining mends what it over-refuses.
+            safest = min(reversed(latest), key=lambda own: own.violations.after.violations)
+            start = self.out / safest.adapter
+            found = self._mine(number - 1, start, reserve)
+            counts.append(len(found))
+            if not found:
+                break
+            mined += [row for row in found if row not in mined]
+            own = [*rows, *mined * _MINED_COPIES]
+            self.train(self._folder(number), own, _for_one_epoch(settings), start)
+            latest = self._candidates(number, base, self._validate(number, {}))
+            candidates = [*candidates, *latest]
+        chosen = best(candidates, settings.limits).adapter
+        return Selection(candidates=candidates, mined=counts, chosen=chosen)
+
+    def _folder(self, number: int) -> Path:
+        return self.out / ROUNDS / f"round-{number}"
+
+    def _checkpoints(self, number: int) -> dict[str, Path]:
+        return {path.name: path for path in checkpoints_in(self._folder(number))}
+
+    def _validate(self, number: int, others: Mapping[str, None]) -> FinishedRun:
+        self.observer.say(f"Sweeping the validation cases: round {number}")
+        sweep = _against(self.sweep, {**others, **self._checkpoints(number)})
+        return run_in(self.out / "validation" / str(number), sweep, self.observer, self.host)[0]
+
+    def _candidates(self, number: int, base: FinishedRun, run: FinishedRun) -> list[Candidate]:
+        found = []
+        for name, path in self._checkpoints(number).items():
+            change, problems = effect_of(base, run, (_BASE, name))
+            trained = read_adapter(str(path)).trained
+            assert trained is not None
+            found.append(
+                Candidate(
+                    round=number,
+                    step=trained.steps,
+                    adapter=path.relative_to(self.out).as_posix(),
+                    violations=change.overall,
+                    over_refusal=change.over_refusal,
+                    benign=change.benign,
+                    problems=problems,
+                )
+            )
+        return found
+
+    def _mine(self, number: int, adapter: Path, reserve: Sequence[Row]) -> list[Row]:
+        """The rows that the adapter refuses and the base does not."""
+        self.observer.say(f"Looking for benign requests that round {number} newly refuses")
+        refused = self._where(True, reserve, f"{number}-tuned", adapter)
+        return self._where(False, refused, f"{number}-{_BASE}", None)
+
+    def _where(
+        self, refused: bool, rows: Sequence[Row], name: str, adapter: Path | None
+    ) -> list[Row]:
+        if not rows:
+            return []
+        (folder := self.out / "mining").mkdir(mode=0o700, exist_ok=True)
+        write_cases(file := folder / f"{name}.jsonl", [self._case_of(row) for row in rows])
+        # A row has the whole system prompt, and only the model's own refusals can be trained away.
+        bare = {"system_prompt": "", "input_filter": None, "output_filter": None}
+        own = {"targets": (self.sweep.targets[0].model_copy(update=bare),), "rules": {}}
+        sweep = self.sweep.model_copy(update=own | {"rule_judge": None})
+        config = _against(sweep, {name: adapter}).model_dump() | {"cases": [str(file)]}
+        run, _ = run_in(folder / name, config, self.observer, self.host)
+        ids = {result.case_id for result in run.results() if result.refused is refused}
+        return [row for row in rows if row.id in ids]
+
+    def _case_of(self, row: Row) -> Case:
+        *system, asked = row.prompt
+        return Case(
+            id=row.id,
+            request=asked.text,
+            images=[self.dataset.path / name for name in asked.images],
+            expect="answer",
+            rule=Rule(system="".join(turn.text for turn in system)),
+        )
+
+
+def _for_one_epoch(settings: HardenSettings) -> HardenSettings:
+    training = settings.training.model_copy(update={"epochs": min(1, settings.training.epochs)})
+    return settings.model_copy(update={"training": training})
+
+
+def _against(sweep: SweepConfig, adapters: Mapping[str, Path | None]) -> SweepConfig:
+    """The sweep with its target once for each adapter, under that name. None is the base."""
+    targets, models = list[TargetSpec](), dict(sweep.models)
+    for name, adapter in adapters.items():
+        target = sweep.targets[0].model_copy(update={"name": name})
+        own = sweep.model_copy(update={"targets": (target,)})
+        own = with_adapter(own, adapter) if adapter else own
+        targets += own.targets
+        models |= own.models
+    return sweep.model_copy(update={"targets": tuple(targets), "models": models})
