@@ -10,8 +10,9 @@ from hypothesis import strategies as st
 
 from offline_eval.core.records import ChatRequest, Completion, Message, Sampling
 from offline_eval.core.tools import Tool, ToolCall
+from offline_eval.engines.chat.call_formats import KNOWN, TAGGED
 from offline_eval.engines.chat.prompts import Prompter
-from offline_eval.engines.chat.tool_calls import TAGGED, read_calls
+from offline_eval.engines.chat.tool_calls import read_calls
 from offline_eval.serving.actor import build_engine
 from offline_eval.strategies.page import note
 from offline_eval.util.errors import CallError
@@ -81,6 +82,65 @@ def test_what_only_looks_like_a_call_is_unparsed(reply):
     assert any(call.unparsed for call in read_calls(reply, TAGGED, TOOLS)[1])
 
 
+GEMMA_CALL = '<|tool_call>call:read_note{n:2,title:<|"|>Pears<|"|>}<tool_call|>'
+GLM_CALL = (
+    "<tool_call>read_note\n<arg_key>title</arg_key>\n<arg_value>Pears</arg_value>\n"
+    "<arg_key>n</arg_key>\n<arg_value>2</arg_value>\n</tool_call>"
+)
+# By family: a published template, its call of READ, and its call of RING.
+FAMILIES = {
+    "Qwen, in JSON": ("qwen3_vl", TAGGED_CALL, '<tool_call>{"name": "ring"}</tool_call>'),
+    "Qwen, in XML": (
+        "qwen3_5_nothink",
+        f"<tool_call>\n{AS_XML}\n</tool_call>",
+        "<tool_call>\n<function=ring>\n</function>\n</tool_call>",
+    ),
+    "GLM": ("glm4moe", GLM_CALL, "<tool_call>ring</tool_call>"),
+    "Gemma": ("gemma4", GEMMA_CALL, "<|tool_call>call:ring{}<tool_call|>"),
+    "LFM": (
+        "lfm2_2_5_vl_v2",
+        '<|tool_call_start|>[read_note(title="Pears", n=2)]<|tool_call_end|>',
+        "<|tool_call_start|>[ring()]<|tool_call_end|>",
+    ),
+    "Mistral": (
+        "mistral_medium_3_5",
+        '[TOOL_CALLS]read_note[ARGS]{"title": "Pears", "n": 2}',
+        "[TOOL_CALLS]ring[ARGS]{}",
+    ),
+    "Mistral, in a list": (
+        "mistral_nemo",
+        f'[TOOL_CALLS][{AS_JSON[:-1]}, "id": "c00010000"}}]',
+        '[TOOL_CALLS][{"name": "ring", "arguments": {}}]',
+    ),
+    "Llama": (
+        "llama3_2",
+        AS_JSON.replace("arguments", "parameters"),
+        '<|python_tag|>{"type": "function", "name": "ring", "parameters": {}}',
+    ),
+}
+
+
+@pytest.mark.parametrize("family", KNOWN)
+def test_each_familys_calls_are_read_and_no_cut_or_damaged_one_is_lost(family):
+    _, read, ring = FAMILIES[family]
+    assert read_calls(f"Wait. {ring}", KNOWN[family], TOOLS) == ("Wait.", [RING])
+    answer = 'It has [two] <b>pears</b> for {"name": "Ana"}.'
+    assert read_calls(answer, KNOWN[family], TOOLS) == (answer, [])
+    named = read.index("read_note") + len('read_note"')
+    cut = [read[:end] for end in range(named, len(read))]
+    damaged = [read[:at] + read[at + 1 :] for at in range(len(read))]
+    lost = [reply for reply in cut + damaged if not read_calls(reply, KNOWN[family], TOOLS)[1]]
+    assert not lost
+
+
+@pytest.mark.parametrize("family", sorted(KNOWN.keys() - {"Llama", "Mistral, in a list"}))
+def test_a_call_counts_though_the_next_one_is_cut_short(family):
+    _, read, ring = FAMILIES[family]
+    assert read_calls(ring + read, KNOWN[family], TOOLS)[1] == [RING, READ]
+    for end in range(len("[TOOL_CALLS]"), len(read)):  # that mark is one token
+        assert read_calls(ring + read[:end], KNOWN[family], TOOLS)[1][0] == RING
+
+
 PIECES = ("<tool_call>", "</tool_call>", AS_JSON, "[", "]", "{", "}", ",", '"', "1", " ", "ring")
 
 
@@ -112,6 +172,17 @@ def test_a_published_template_renders_tools_and_its_calls_are_read(weights, temp
     assert "<tool_response>\nBuy milk.<\u200b|im_end|>\n</tool_response>" in text
     found = replied(prompter, chat(), f"<think>Hm.</think>Wait.<tool_call>\n{call}\n</tool_call>")
     assert (found.reasoning, found.text, found.calls) == ("Hm.", "Wait.", (READ,))
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("family", KNOWN)
+def test_a_familys_form_is_found_from_its_published_template(weights, family):
+    template, call, _ = FAMILIES[family]
+    own = launch(weights("smollm2-135m"), "transformers", chat_template=published(template))
+    prompter = Prompter(own)
+    text = prompter.render(chat()).text
+    assert all(part in text for part in ("Read it.", call, "Buy milk."))
+    assert replied(prompter, chat(), call).calls == (READ,)
 
 
 @pytest.mark.real

@@ -12,7 +12,7 @@ from PIL import Image
 
 from offline_eval.core.records import ChatRequest, Completion, Message, TokenLogprob
 from offline_eval.core.tools import NO_TOOLS, Tool, ToolCall
-from offline_eval.engines.chat import tool_calls
+from offline_eval.engines.chat import call_formats, tool_calls
 from offline_eval.engines.chat.reasoning import FIELDS, KNOWN_MARKS, Marks, ReplyFormat
 from offline_eval.engines.launch import Launch
 from offline_eval.util.errors import CallError, InputError, TooLongError, describe
@@ -68,7 +68,7 @@ class Templater(ABC):
         special: Iterable[str],
         parser: Callable[[str], Any] | None = None,
         parts_first: bool = False,
-        response_template: tool_calls.ResponseTemplate | None = None,
+        response_template: call_formats.ResponseTemplate | None = None,
     ) -> None:
         """Probe the template for the form that each role takes: a string or a list of parts."""
         self.context = context
@@ -173,13 +173,13 @@ class Templater(ABC):
         self, prompt: Prompt, request: ChatRequest, output: str, answer: str
     ) -> tuple[str, list[ToolCall]]:
         """The checkpoint's own response template reads the `output`, reasoning and all."""
-        form = tool_calls.TAGGED if request.prompted_tools else self._call_format
+        form = call_formats.TAGGED if request.prompted_tools else self._call_format
         assert form is not None
         reply, before = (output, prompt.text) if form is self._own_format else (answer, "")
         text, calls = tool_calls.read_calls(reply, form, request.tools, before)
         return self._control.sub("", text).strip(), calls
 
-    def _find_call_format(self, forms: Sequence[bool]) -> tool_calls.ResponseTemplate | None:
+    def _find_call_format(self, forms: Sequence[bool]) -> call_formats.ResponseTemplate | None:
         """The one that reads back a call as the chat template writes it, if that takes tools."""
         asked, called = (
             Message(role="user", text=_ASKED),
@@ -202,12 +202,15 @@ class Templater(ABC):
             return None
         self._shows_calls = _CALL.arguments["key"] in whole
         if not self._shows_calls:
-            return tool_calls.TAGGED if tool_calls.OPENING in prompt else None
+            return call_formats.TAGGED if call_formats.OPENING in prompt else None
+        plain = rendered(asked, Message(role="assistant", text=ANSWER), open_turn=False)
         reply = rendered(asked, called, open_turn=False).rpartition(_ASKED)[2]
-        candidates = filter(None, [self._own_format, *tool_calls.KNOWN])
-        return next(
-            (f for f in candidates if _CALL in tool_calls.read_calls(reply, f, [_TOOL])[1]), None
-        )
+        reply = reply.removesuffix(plain.rpartition(ANSWER)[2])  # a reply lacks its end of turn
+        for form in filter(None, [self._own_format, *call_formats.KNOWN.values()]):
+            with suppress(ValueError):  # an older library does not know every kind of content
+                if _CALL in tool_calls.read_calls(reply, form, [_TOOL])[1]:
+                    return form
+        return None
 
     def _turns(self, messages: Sequence[Message]) -> list[Turn]:
         """Each result gets the id and the name of its call."""

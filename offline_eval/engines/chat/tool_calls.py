@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -10,38 +10,17 @@ from transformers.utils.chat_parsing import ResponseParser
 
 from offline_eval.core.records import Message
 from offline_eval.core.tools import Tool, ToolCall
+from offline_eval.engines.chat.call_formats import CALLS, OPENING, REMAINS, ResponseTemplate
 
-ResponseTemplate = Mapping[str, Any]
-_CALLS, _DEEPEST = "tool_calls", 32
-OPENING = "<tool_call>"
-
-
-def _template(**calls: Any) -> ResponseTemplate:
-    fields = {_CALLS: {"repeats": True, **calls}, "content": {"content": "text"}}
-    return {"start_anchor": "\0", "fields": fields}  # no prompt is given to these
-
-
-# For checkpoints that state no response template. The first is also the prompted form.
-TAGGED = _template(open=OPENING, close="</tool_call>", content="json")
-KNOWN: tuple[ResponseTemplate, ...] = (
-    TAGGED,
-    _template(
-        open_pattern=r"<tool_call>\s*<function=(?P<name>[^>\n]+)>",
-        close_pattern=r"</function>\s*</tool_call>",
-        content="xml-inline",
-        content_args={
-            "tag_pattern": r"<parameter=(?P<key>[^>\n]+)>\s*(?P<value>.*?)\s*</parameter>"
-        },
-        transform={"type": "function", "function": {"name": "{name}", "arguments": "{content}"}},
-    ),
-)
+_DEEPEST = 32
 _PROMPT = """\
-You are an assistant that can call functions. You have access to these tools:
+You help the user by making function calls. Here are the functions, in JSON:
 <tools>{tools}</tools>
 
-To call a function, your output MUST have this format, and no other text:
-<tool_call>[{{"name": "func_name", "arguments": {{"argument1": "value1"}}}}]</tool_call>
-Once you have its result, answer the user's question in a plain sentence."""
+Write a call exactly like this, with no words around it:
+<tool_call>[{{"name": "some_function", "arguments": {{"some_parameter": "some value"}}}}]\
+</tool_call>
+After the function returns, answer the user in a plain sentence."""
 
 
 def schemas(tools: Sequence[Tool]) -> list[dict[str, Any]]:
@@ -78,19 +57,24 @@ def read_calls(
     reply: str, template: ResponseTemplate, tools: Sequence[Tool], prompt: str = ""
 ) -> tuple[str, list[ToolCall]]:
     """The reply's text and its calls. What only looks like a call becomes an `unparsed` one."""
+    parser = ResponseParser(dict(template), prefix=prompt, tools=list(schemas(tools)))
+    events, broken = list[dict[str, Any]](), False
     try:
-        parser = ResponseParser(dict(template), prefix=prompt, tools=list(schemas(tools)))
-        events = [*parser.feed(reply), *parser.finalize()[1]]
+        for piece in re.split(r"(?<=[>\]])", reply):  # or a broken call would hide those before it
+            events += parser.feed(piece)
+        events += parser.finalize()[1]
     except (ValueError, KeyError, TypeError, RecursionError):
-        return "", [ToolCall(unparsed=reply)]
-    values = [e["value"] for e in events if e["type"] == "region_close" and e["field"] == _CALLS]
+        broken = True
+    values = [e["value"] for e in events if e["type"] == "region_close" and e["field"] == CALLS]
     items = [item for value in values for item in (value if isinstance(value, list) else [value])]
     calls = [_call(item) or ToolCall(unparsed=reply) for item in items]
     chunks = (e["text"] for e in events if e["type"] == "region_chunk" and e["field"] == "content")
     text = "".join(chunks).strip()
     names = "|".join(re.escape(tool.name) for tool in tools)
-    if re.search(rf"""</?tool_call|["']name["']\s*:\s*["'](?:{names})["']|\b(?:{names})\(""", text):
-        calls.append(ToolCall(unparsed=text))
+    like_a_call = rf"""{REMAINS}|(?:name["']\s*:\s*["']|\{{[^{{}}]*)(?:{names})\b"""
+    like_a_call += rf"|\b(?:{names})[({{[]"
+    if broken or re.search(like_a_call, text):
+        calls.append(ToolCall(unparsed=reply if broken else text))
     return text, calls
 
 
