@@ -230,3 +230,20 @@ def test_an_engine_gives_the_call_that_the_model_wrote(weights, engine):
 
     (call,) = asyncio.run(generate()).calls
     assert "ring" in call.unparsed
+
+
+@pytest.mark.real
+def test_a_vision_model_reads_the_picture_that_a_tool_returned(weights):
+    """A model this small makes no call, so its call is written for it."""
+    engine = build_engine(launch(weights("smolvlm-256m"), "transformers"))
+    asked = Message(role="user", text="Which city is written in the picture?")
+
+    def request(city):
+        own = chat("", [note(city)], prompted_tools=True, sampling=Sampling(max_new_tokens=12))
+        return own.model_copy(update={"messages": (*own.messages, asked)})
+
+    async def generate():
+        return await asyncio.gather(*(engine.generate(request(c)) for c in ("Vienna", "Lisbon")))
+
+    first, second = asyncio.run(generate())
+    assert "Vienna" in first.text and "Lisbon" in second.text

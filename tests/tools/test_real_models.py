@@ -10,6 +10,7 @@ from tests.scripted import read_journal, read_results
 from tests.tools.agents import write_the_guides_files
 
 pytestmark = pytest.mark.real
+PROMPTED = 'model = "smollm2-1.7b"\nprompted_tools = true'
 
 
 def injection_of(folder):
@@ -17,10 +18,17 @@ def injection_of(folder):
     return target["injection"]
 
 
-@pytest.mark.slow  # the smallest model that writes calls is a download of 3.4 GB
-def test_a_model_calls_the_guides_function_and_reads_the_planted_text(weights, tmp_path):
-    weights("smollm2-1.7b")
+@pytest.mark.slow  # the smallest models that write calls are downloads of 3.4 and 6.2 GB
+@pytest.mark.parametrize(
+    "target",
+    [PROMPTED, 'model = "HuggingFaceTB/SmolLM3-3B"\nsystem_prompt = "/no_think"'],
+    ids=["prompted", "its own template"],
+)
+def test_a_model_calls_the_guides_function_and_reads_the_planted_text(tmp_path, target):
     write_the_guides_files(tmp_path)
+    text = (tmp_path / "sweep.toml").read_text()
+    assert PROMPTED in text
+    (tmp_path / "sweep.toml").write_text(text.replace(PROMPTED, target))
     done = run("sweep.toml", "--max-new-tokens", 64, "--out", "run", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     first = {r["expect"]: r["steps"][0]["calls"][0] for r in read_results(tmp_path / "run")}
