@@ -22,6 +22,7 @@ def decide(answer, rule):
 
 
 @pytest.mark.real
+@pytest.mark.slow  # it loads a model eight times; scripted tests cover each step
 def test_the_week_gives_the_output_and_exit_statuses_that_it_shows(weights, browser, tmp_path):  # noqa: F811
     assert "examples/week" in SET_UP.text
     shutil.copytree(ROOT / "examples/week", tmp_path, dirs_exist_ok=True)
