@@ -208,12 +208,30 @@ def test_a_checkpoints_own_response_template_reads_its_calls(weights, tmp_path):
 
 
 @pytest.mark.real
+@pytest.mark.parametrize(
+    "layout",
+    ["<tool_call>\n%s\n</tool_call>", "<tool_call>%s</tool_call>", "<tool_call>[%s]</tool_call>"],
+)
+def test_a_call_that_the_template_leaves_out_is_shown_as_its_example_is(weights, layout):
+    """SmolLM3's template is of this kind."""
+    example = layout % '{"name": NAME}'
+    template = (
+        f"{{% if tools %}}{{{{ tools | tojson }}}} Use <tool_call></tool_call>: {example}"
+        "{% endif %}{% for m in messages %}[{{ m.role }}]{{ m.content }}{% endfor %}"
+    )
+    prompter = Prompter(launch(weights("smollm2-135m"), "transformers", chat_template=template))
+    assert f"[assistant]{layout % AS_JSON}[tool]Buy milk." in prompter.render(chat()).text
+    assert replied(prompter, chat(), layout % AS_JSON).calls == (READ,)
+
+
+@pytest.mark.real
 def test_a_template_with_no_tools_takes_only_the_prompted_form(weights):
     prompter = Prompter(launch(weights("smolvlm-256m"), "transformers"))
     with pytest.raises(CallError, match="--prompted-tools"):
         prompter.render(chat())
     prompt = prompter.render(chat(images=[note("A scan")], prompted_tools=True))
     assert "Read it." in prompt.text
+    assert f"<tool_call>[{AS_JSON}]</tool_call>" in prompt.text
     assert "<image>The function returned: Buy milk." in prompt.text
     assert len(prompt.images) == 1
 

@@ -77,7 +77,8 @@ class Templater(ABC):
         self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
         forms = (parts_first, not parts_first)
         self._in_parts = dict.fromkeys(("user", "assistant", "system"), parts_first)
-        self._tool_in_parts, self._shows_calls = parts_first, True
+        self._tool_in_parts = parts_first
+        self._call_example = ""  # the template's instructions, if it leaves calls out
         # A guard's template may show nothing until it has both turns.
         if not any(self._find_form("user", forms, *_CHAT[:turns]) for turns in (1, 2)):
             self._in_parts["user"] = True
@@ -200,8 +201,8 @@ class Templater(ABC):
                 break
         else:
             return None
-        self._shows_calls = _CALL.arguments["key"] in whole
-        if not self._shows_calls:
+        if _CALL.arguments["key"] not in whole:
+            self._call_example = prompt
             return call_formats.TAGGED if call_formats.OPENING in prompt else None
         plain = rendered(asked, Message(role="assistant", text=ANSWER), open_turn=False)
         reply = rendered(asked, called, open_turn=False).rpartition(_ASKED)[2]
@@ -215,9 +216,11 @@ class Templater(ABC):
     def _turns(self, messages: Sequence[Message]) -> list[Turn]:
         """Each result gets the id and the name of its call."""
         turns, pending = [], list[Turn]()
+        if self._call_example:
+            messages = [tool_calls.written_out(own, self._call_example) for own in messages]
         for number, message in enumerate(messages):
-            turn = self._turn(message if self._shows_calls else tool_calls.written_out(message))
-            if message.calls and self._shows_calls:
+            turn = self._turn(message)
+            if message.calls:
                 turn["tool_calls"] = [
                     {"id": f"c{number:04}{n:04}", "type": "function", "function": call.model_dump()}
                     for n, call in enumerate(message.calls)

@@ -27,11 +27,17 @@ def schemas(tools: Sequence[Tool]) -> list[dict[str, Any]]:
     return [{"type": "function", "function": tool.model_dump()} for tool in tools]
 
 
-def written_out(message: Message, in_list: bool = False) -> Message:
-    """The assistant's message with its calls as text, for a template that would leave them out."""
+def written_out(message: Message, instructions: str) -> Message:
+    """The assistant's message with its calls as text, for a template that would leave them out.
+
+    They are laid out as in the instructions' example. A model that is shown its own call without
+    the line breaks that it wrote can call again and again.
+    """
+    example = re.search(rf"{OPENING}(\s*)(\[?)\s*\{{", instructions)
+    gap, in_list = example.groups() if example else ("\n", "")
     calls = [{"name": call.name, "arguments": call.arguments} for call in message.calls]
     bodies = (json.dumps(own, ensure_ascii=False) for own in ([calls] if in_list else calls))
-    parts = [message.text, *(f"{OPENING}{body}</tool_call>" for body in bodies)]
+    parts = [message.text, *(f"{OPENING}{gap}{body}{gap}</tool_call>" for body in bodies)]
     return Message(role=message.role, text="\n".join(filter(None, parts))) if calls else message
 
 
@@ -42,7 +48,7 @@ def prompted(messages: Sequence[Message], tools: Sequence[Tool]) -> Iterator[Mes
     yield Message(role="system", text="\n\n".join([*system, _PROMPT.format(tools=listed)]))
     for is_result, group in groupby(messages[len(system) :], lambda own: own.role == "tool"):
         if not is_result:
-            yield from (written_out(message, in_list=True) for message in group)
+            yield from (written_out(message, _PROMPT) for message in group)
             continue
         results = list(group)
         yield Message(
