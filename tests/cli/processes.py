@@ -20,17 +20,19 @@ def wait_for(condition, seconds=120):
     return found
 
 
+def descendants(job, name):
+    """The processes that run this program or script."""
+    assert job.poll() is None, job.stderr.read()
+    found = []
+    for child in psutil.Process(job.pid).children(recursive=True):
+        with suppress(psutil.Error):
+            if name in (Path(word).name for word in child.cmdline()[:3]):
+                found.append(child)
+    return found
+
+
 def descendant(job, name):
-    """Wait for the process that runs this program or script."""
-
-    def find():
-        assert job.poll() is None, job.stderr.read()
-        for child in psutil.Process(job.pid).children(recursive=True):
-            with suppress(psutil.Error):
-                if name in (Path(word).name for word in child.cmdline()[:3]):
-                    return child
-
-    return wait_for(find)
+    return wait_for(lambda: descendants(job, name))[0]
 
 
 def left_in(folder):

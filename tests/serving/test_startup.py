@@ -10,7 +10,7 @@ import pytest
 
 from offline_eval import RunError
 from offline_eval.serving.startup import while_progressing
-from tests.cli.processes import TINY_SWEEP, descendant, started
+from tests.cli.processes import TINY_SWEEP, descendant, descendants, started
 from tests.scripted import fake_model
 
 
@@ -53,8 +53,14 @@ def test_a_process_that_hangs_or_ends_is_named(command, why):
 def test_ray_starts_though_a_process_gets_no_time_for_longer_than_ray_would_wait(tmp_path, name):
     fake_model(tmp_path / "model")
     with started([sys.executable, *TINY_SWEEP], tmp_path) as job:
-        (starved := descendant(job, name)).suspend()
-        time.sleep(70)
-        assert starved.status() == psutil.STATUS_STOPPED
-        starved.resume()
+        (first := descendant(job, name)).suspend()
+        starved, until = {first}, time.monotonic() + 70
+        while time.monotonic() < until:  # Ray starts spare workers, and any one would do
+            for other in set(descendants(job, name)) - starved:
+                other.suspend()
+                starved.add(other)
+            time.sleep(0.1)
+        for own in starved:
+            assert own.status() == psutil.STATUS_STOPPED
+            own.resume()
         assert "could not be loaded" in job.communicate(timeout=300)[1]  # by an actor
