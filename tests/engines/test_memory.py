@@ -182,12 +182,8 @@ def test_on_a_card_no_more_is_read_at_once_than_the_estimate_covers(tmp_path, sl
     assert 4096 < max(read) <= 8192 * 1.01
 
 
-@pytest.mark.parametrize("contexts", [0, 1, 3])
-def test_on_a_card_a_batch_and_its_kept_prompts_stay_inside_the_cache(tmp_path, contexts):
-    settings = launch(tiny_targets.save("text", tmp_path), "transformers", max_context=512)
-    room = contexts * 512 * 2048  # 2 layers x 2 x 2 heads x 64 floats
-    on_card = settings.model_copy(update={"device": "cuda", "cache_bytes": room})
-    decoder = TransformersDecoder(load_model(settings), Prompter(settings), on_card)
+def largest_batch(decoder):
+    """The most rows that run at once, and the most bytes that they and the kept prompts hold."""
     waiting = [decoder.prepare(request(f"{n} " * 40)) for n in range(30)]
     most = rows = 0
     while waiting or decoder._rows:
@@ -197,5 +193,28 @@ def test_on_a_card_a_batch_and_its_kept_prompts_stay_inside_the_cache(tmp_path, 
         tensors = [block.states for block in decoder._prefixes._kept.values()]
         tensors += decoder._batch._tensors() if decoder._batch else []
         most = max(most, sum(tensor.untyped_storage().nbytes() for tensor in tensors))
+    return rows, most
+
+
+@pytest.mark.parametrize("contexts", [0, 1, 3])
+def test_on_a_card_a_batch_and_its_kept_prompts_stay_inside_the_cache(tmp_path, contexts):
+    settings = launch(tiny_targets.save("text", tmp_path), "transformers", max_context=512)
+    room = contexts * 512 * 2048  # 2 layers x 2 x 2 heads x 64 floats
+    on_card = settings.model_copy(update={"device": "cuda", "cache_bytes": room})
+    rows, most = largest_batch(
+        TransformersDecoder(load_model(settings), Prompter(settings), on_card)
+    )
     assert rows >= 2 * max(1, contexts - 1)
     assert most <= max(room, 512 * 2048)
+
+
+@pytest.mark.parametrize("free", [2**22, 2**23])
+def test_on_a_cpu_they_leave_a_third_of_the_free_memory(tmp_path, monkeypatch, free):
+    """The allocator keeps some of what is freed, and a process that runs out is killed."""
+    monkeypatch.setattr("offline_eval.engines.transformers.decoder.free_ram", lambda: free)
+    settings = launch(tiny_targets.save("text", tmp_path), "transformers")
+    rows, most = largest_batch(
+        TransformersDecoder(load_model(settings), Prompter(settings), settings)
+    )
+    assert rows >= 4
+    assert most <= free * 2 / 3

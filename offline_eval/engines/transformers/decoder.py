@@ -24,7 +24,7 @@ from offline_eval.util.errors import CallError, InputError
 from offline_eval.util.memory import free_ram
 
 _CACHE_SHARE = 0.5  # on a CPU, of the memory that is free once the model is loaded
-_SPARE_SHARE = 0.25  # on a GPU, of the cache past one context, kept for later prompts
+_SPARE_SHARE = 0.25  # of the cache (on a GPU, past one context), kept for later prompts
 _WITH_SPARE_ROWS = 1.5  # what a small batch's cache can take, against what its rows need
 _KEPT = {"cpu": 1, "cuda": 1 / 8}  # of a batch's most tokens, kept for later prompts
 _RESTORED_SHARE = 1 / 8  # on a CPU, of the cache, restored at once; that holds three copies of it
@@ -100,7 +100,7 @@ class TransformersDecoder:
         launch = self._launch
         if launch.device == "cpu":
             free = free_ram() * _CACHE_SHARE * launch.cpu_share
-            return free / token_bytes, free / token_bytes / 2
+            return free / token_bytes / _WITH_SPARE_ROWS, free / token_bytes * _SPARE_SHARE
         if launch.cache_bytes is None:
             return math.inf, math.inf
         tokens = max(self._context, launch.cache_bytes / token_bytes)
@@ -131,18 +131,17 @@ class TransformersDecoder:
             return 0
         width = self._batch.width if self._batch else 0
         growth = max((row.max_new_tokens - len(row.tokens) for row in self._rows), default=0)
-        spare, most, tokens = 0, self._launch.max_batch_tokens, self._cache_tokens
+        most, tokens = self._launch.max_batch_tokens, self._cache_tokens
         if self._launch.device == "cpu":  # other programs may have taken memory since the start
             tokens = min(tokens, len(self._rows) * width + self._budget(self._token_bytes)[0])
-        else:
-            spare = SPARE_COLUMNS
-            if not self._stackable:  # all are read at once, and the estimate covers one context
-                most = min(most, max(self._context, PREFILL_TOKENS["cuda"]))
+        elif not self._stackable:  # all are read at once, and the estimate covers one context
+            most = min(most, max(self._context, PREFILL_TOKENS["cuda"]))
         for count, row in enumerate(waiting):
             width = max(width, len(row.prompt_ids))
             rows = len(self._rows) + count + 1
             growth = max(growth, row.max_new_tokens)
-            too_big = rows > 1 and (rows * width > most or rows * (width + growth + spare) > tokens)
+            held = rows * (width + growth + SPARE_COLUMNS)
+            too_big = rows > 1 and (rows * width > most or held > tokens)
             if too_big or (row.layout != waiting[0].layout and not self._stackable):
                 return count
         return len(waiting)
