@@ -15,7 +15,7 @@ from offline_eval.core.records import ChatRequest, Message, Sampling
 from offline_eval.engines.chat.prompts import Prompt, Prompter
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.transformers.engine import TransformersEngine
-from offline_eval.engines.transformers.kv_batch import KVBatch, adapt
+from offline_eval.engines.transformers.kv_batch import SPARE_COLUMNS, KVBatch, adapt
 from offline_eval.util.errors import CallError, InputError
 from offline_eval.weights.checkpoints import find_checkpoint
 from tests.engines.tiny import SIZE
@@ -106,13 +106,13 @@ async def test_a_batch_stays_inside_its_token_budget(tiny):
 
 async def test_a_batch_on_a_cpu_stays_inside_the_free_memory(tiny, monkeypatch):
     launch, rows = tiny(), []
-    free = 2 * 350 * 256  # half is used, for 350 tokens of 2 layers x 2 x 16 floats
+    free = 3 * 500 * 256  # half, less its spare rows: 500 tokens of 2 layers x 2 x 16 floats
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=free))
     engine = TransformersEngine(launch)
     engine.model.lm_head.register_forward_hook(lambda _, inputs, __: rows.append(len(inputs[0])))
     replies = await asyncio.gather(*(engine.generate(request("Hi", 70)) for _ in range(6)))
     engine.close()
-    assert max(rows) == 350 // (replies[0].prompt_tokens + 70) == 3
+    assert max(rows) == 500 // (replies[0].prompt_tokens + 70 + SPARE_COLUMNS) == 3
 
 
 async def test_long_cached_prompts_with_short_endings_are_not_all_copied_at_once(tiny, monkeypatch):
