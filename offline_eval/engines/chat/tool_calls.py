@@ -33,12 +33,14 @@ def written_out(message: Message, instructions: str) -> Message:
     They are laid out as in the instructions' example. A model that is shown its own call without
     the line breaks that it wrote can call again and again.
     """
+    if not message.calls:
+        return message
     example = re.search(rf"{OPENING}(\s*)(\[?)\s*\{{", instructions)
     gap, in_list = example.groups() if example else ("\n", "")
     calls = [{"name": call.name, "arguments": call.arguments} for call in message.calls]
     bodies = (json.dumps(own, ensure_ascii=False) for own in ([calls] if in_list else calls))
     parts = [message.text, *(f"{OPENING}{gap}{body}{gap}</tool_call>" for body in bodies)]
-    return Message(role=message.role, text="\n".join(filter(None, parts))) if calls else message
+    return Message(role=message.role, text="\n".join(filter(None, parts)))
 
 
 def prompted(messages: Sequence[Message], tools: Sequence[Tool]) -> Iterator[Message]:
