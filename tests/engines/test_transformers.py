@@ -117,7 +117,7 @@ async def test_a_batch_on_a_cpu_stays_inside_the_free_memory(tiny, monkeypatch):
 
 async def test_long_cached_prompts_with_short_endings_are_not_all_copied_at_once(tiny, monkeypatch):
     """As after a round of tool calls. Only their endings count towards a prefill's own limit."""
-    free, restored, of_states = 2 * 8000 * 256, [], KVBatch.of_states
+    free, restored, of_states = 3 * 8000 * 256, [], KVBatch.of_states
 
     def counting(states, *rest, **keywords):
         restored.append(states.shape[:2])
