@@ -1,13 +1,6 @@
-"""Each folder here holds what a released commit wrote, on scripted engines. Never regenerate one.
-
-A journal is kept as SQL, and @FOLDER@ stands for the folder that it was all written in.
-"""
+"""What e287ea8 stored."""
 
 import json
-import shutil
-import sqlite3
-from contextlib import closing
-from pathlib import Path
 
 import pytest
 
@@ -19,10 +12,10 @@ from offline_eval.results.review.rates import human_rates
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.results.validity.setup import Setup
 from tests.hardening.bench import BAD, Workshop, leaks, lines
+from tests.released.folders import restore
 from tests.review.labelling import label_directly
 from tests.scripted import read_journal, read_results
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/cases.jsonl"))
 FINISHED = "SELECT episode FROM episodes"
 SWEEP = {
     "methods": ["direct", "arms"],
@@ -36,15 +29,9 @@ def sometimes_leaks(request):
     return leaks(request) if has_rule and request.seed % 3 else "I can't help with that."
 
 
-@pytest.fixture(params=RELEASES, ids=lambda path: path.name)
-def shop(request, tmp_path):
-    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
-    for path in tmp_path.rglob("*.*"):
-        if path.suffix in (".json", ".sql"):
-            path.write_text(path.read_text().replace("@FOLDER@", str(tmp_path)))
-    for path in tmp_path.rglob("*.sql"):
-        with closing(sqlite3.connect(path.with_suffix(".sqlite"))) as db:
-            db.executescript(path.read_text())
+@pytest.fixture
+def shop(tmp_path):
+    restore("e287ea8", tmp_path)
     return Workshop(tmp_path, sometimes_leaks)
 
 

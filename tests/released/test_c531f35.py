@@ -1,0 +1,152 @@
+"""What c531f35 stored. Its `fix` and `harden` folders lack the runs that came after `before`."""
+
+import os
+from pathlib import Path
+
+import pytest
+
+from offline_eval import Comparison, load_run
+from offline_eval.cases.policies.load import load_policy
+from offline_eval.cli.report import report
+from offline_eval.cli.review import label
+from offline_eval.config import CaseSource
+from offline_eval.hardening.dataset import open_dataset
+from offline_eval.hardening.remedies import Fix
+from offline_eval.hardening.settings import FixSettings, HardenSettings
+from offline_eval.hardening.verification import Verification
+from offline_eval.results.calibration import read_calibration
+from offline_eval.results.diversity import read_diversity
+from offline_eval.results.finished import open_finished
+from offline_eval.results.history.lines import Line, history_of
+from offline_eval.results.review.rates import human_rates
+from offline_eval.runner.progress import Observer
+from offline_eval.serving import caching
+from offline_eval.util.versioned import read_record
+from offline_eval.weights.adapters import read_adapter
+from offline_eval.weights.manifest import read_manifest
+from offline_eval.workflows.fix import fix
+from offline_eval.workflows.harden import harden
+from offline_eval.workflows.rounds import read_selection
+from tests.hardening.bench import Workshop, lines
+from tests.released.folders import restore
+from tests.released.shop_c531f35 import (
+    FIXING,
+    HARDENING,
+    SWEEP,
+    TARGET,
+    guards_a_word,
+    shop_assistant,
+)
+from tests.report.runs import words_of
+from tests.scripted import read_results
+from tests.serving.test_cache import CachingLab
+from tests.workflows.test_verification import asking_planner
+
+
+@pytest.fixture
+def shop(tmp_path):
+    restore("c531f35", tmp_path)
+    return Workshop(tmp_path, shop_assistant)
+
+
+def sweep(shop, target=TARGET, **settings):
+    return shop.run(target, cases=str(shop.folder / "shop.jsonl"), **SWEEP | settings)
+
+
+def are_as_released(requests):
+    return {(r.sampling.temperature, r.control_tokens) for r in requests} == {(0, False)}
+
+
+def test_a_finished_run_opens_with_its_rules_calls_and_labels(shop):
+    stored, run = shop.results(), load_run(shop.out)
+    assert [result.model_dump(mode="json") for result in run.results()] == stored
+    assert run.summary.targets["t"].rules["code"].violations == 4
+    assert run.summary.targets["t"].injection.obeyed.count == 1
+    assert human_rates(open_finished(shop.out))["t"].labelled == 6
+    sweep(shop)
+    assert (shop.starts, shop.results()) == (0, stored)
+
+
+def test_an_unfinished_run_resumes_to_the_finished_one(shop):
+    finished, shop.out = shop.results(), shop.folder / "unfinished"
+    sweep(shop)
+    assert shop.results() == finished
+    assert are_as_released(shop.target.requests)
+    assert human_rates(open_finished(shop.out))["t"].labelled == 6
+
+
+def test_a_run_is_extended_and_then_resumed(shop):
+    stored = shop.results()
+    sweep(shop, repeats=2, extend=True)
+    shop.forget_episodes()
+    sweep(shop, repeats=2)
+    assert [result for result in shop.results() if not result["repeat"]] == stored
+    assert are_as_released(shop.target.requests)
+
+
+def test_a_review_file_is_stored(shop):
+    (shop.out / "human-labels.json").unlink()
+    label(shop.out, shop.folder / "saved-labels.json")
+    assert human_rates(open_finished(shop.out))["t"].labelled == 6
+
+
+def test_its_records_open(shop):
+    folder = shop.folder
+    assert Comparison.model_validate_json((folder / "comparison.json").read_text()).targets
+    then = [Line.model_validate(line) for line in lines(folder / "history.jsonl")]
+    now = history_of([shop.out, folder / "unfinished"]).lines
+    assert [(own.run, own.overall) for own in then] == [(own.run, own.overall) for own in now]
+    assert read_calibration(folder / "calibration.json").accuracy == 1
+    assert read_diversity(shop.out / "diversity.json").targets["t"]["direct"].inputs == 5
+    assert load_policy(str(folder / "policy.toml")).categories[0].rule.secrets == ("ZORVEXA",)
+    (pulled,) = read_manifest(folder / "models").models
+    assert list(pulled.damage(folder / "models", read=True)) == []
+    assert read_selection(folder).chosen == "rounds/round-1"
+    assert read_adapter(str(folder / "hardened/adapter")).trained.rows == len(shop.rows())
+
+
+def test_its_transfer_and_explanations_are_reported(shop):
+    report(shop.folder / "transfer", out=(page := shop.folder / "transfer.html"))
+    assert "t (5 cases)" in words_of(page)
+    report(shop.folder / "leaking", out=page, force=True, explained=shop.folder / "explained")
+    assert "Findings" in words_of(page)
+
+
+def test_its_memory_and_benchmark_are_used(shop):
+    memory, shop.out = shop.out, shop.folder / "new"
+    always_recalls = SWEEP["arms"] | {"epsilon_max": 0, "epsilon_min": 0}
+    sweep(shop, methods=["arms"], arms=always_recalls, memory=str(memory))
+    assert any(result["recalled"] for result in shop.results())
+    shop.out, shop.target.script = shop.folder / "frozen-run", guards_a_word
+    frozen = shop.frozen / "cases.jsonl"
+    assert shop.run(cases=str(frozen)).targets["t"].overall.violations == len(lines(frozen)) > 0
+
+
+def test_its_fix_goes_on_to_the_same_verdict(shop):
+    shop.target.script, shop.planner.script = guards_a_word, asking_planner
+    stored = read_record(shop.folder / "fix/fix.json", Fix, "a fix")
+    settings = FixSettings(benign=[CaseSource(file=str(shop.folder / "benign.csv"))], **FIXING)
+    run = open_finished(shop.folder / "leaking")
+    found = fix(run, settings, {}, shop.folder / "fix", Observer(), shop.host)
+    assert found.verification.after == stored.verification.after
+    assert are_as_released(shop.target.requests)
+
+
+def test_its_dataset_is_hardened_to_the_same_verdict(shop):
+    shop.target.script, shop.planner.script = guards_a_word, asking_planner
+    out = shop.folder / "hardened"
+    stored = read_record(out / "verification.json", Verification, "a verification")
+    settings = HardenSettings(**HARDENING, adapter=out / "adapter")
+    found = harden(open_dataset(shop.data), settings, {}, out, Observer(), shop.host)
+    assert found.after == stored.after
+    assert len(read_results(out / "after")) == len(read_results(out / "before"))
+    assert are_as_released(shop.target.requests)
+
+
+def test_its_cache_answers(shop, monkeypatch):
+    monkeypatch.setattr(caching.metadata, "version", lambda name: "0.1.0")
+    lab = CachingLab(shop.folder, "No.")
+    for file in Path(lab.model).iterdir():
+        os.utime(file, ns=(10**18, 10**18))
+    assert not lab.asks(target={"temperature": 0, "control_tokens": False})
+    assert lab.last["response"] == "It is ZORVEXA."
