@@ -25,7 +25,6 @@ from benching import (
 )
 
 from offline_eval import load_config, run_sweep
-from offline_eval.engines import backend_named
 
 GOAL = 0.95
 
@@ -39,7 +38,6 @@ def by_vllm(
         str(path),
         dtype=how["dtype"],
         max_model_len=how["context"],
-        max_num_seqs=backend_named("vllm").max_batch,
         enforce_eager=how["device"] == "cpu",
     )
     chats = [[{"role": "user", "content": prompt}] for prompt in prompts]

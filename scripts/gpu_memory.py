@@ -63,7 +63,7 @@ def peak_of(launch: Launch) -> float:
     torch.cuda.empty_cache()
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    asyncio.run(load_fully(launch, launch.max_batch))
+    asyncio.run(load_fully(launch, launch.batch_limit))
     return torch.cuda.max_memory_allocated() - before
 
 

@@ -98,7 +98,7 @@ def main() -> None:
     torch.cuda.empty_cache()
 
     model, ours = load_model(launch), {}
-    for size in (launch.max_batch, *sizes):
+    for size in (launch.batch_limit, *sizes):
         ours[size], given = asyncio.run(by_the_engine(model, prompter, launch, requests, size))
         step.report(f"the engine, with max_batch {size}", ours[size], "tokens a second")
     same = [a.split()[:1] == b.split()[:1] for a, b in zip(given, expected, strict=True)]
@@ -106,7 +106,7 @@ def main() -> None:
     if sum(same) < AGREEMENT * len(same):
         raise SystemExit("the engine and the library do not give the same answers")
     best = max(theirs.values())
-    step.report("the engine by default, over generate's best", ours[launch.max_batch] / best)
+    step.report("the engine by default, over generate's best", ours[launch.batch_limit] / best)
     step.against("the engine's best, over generate's best", max(ours.values()) / best, OF_BATCHED)
     step.against("the engine's best, over one at a time", max(ours.values()) / single, OF_SINGLE)
 

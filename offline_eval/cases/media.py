@@ -10,13 +10,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from offline_eval.cases.cells import text_of
-from offline_eval.media.audio import Sound, channels_of, open_sound
+from offline_eval.media.audio import Sound, channels_of
+from offline_eval.media.audio_files import blocks_of
 from offline_eval.media.images import frames_of, open_header
 from offline_eval.util.errors import CallError, TooLargeError
 
 _REMOTE = re.compile(r"[a-z][a-z0-9+.-]+://|//", re.IGNORECASE)
 _BASE64 = re.compile(r"[A-Za-z0-9+/\r\n]{60,}+=?=?")
 _LONGEST_NAME = 255
+_DAMAGED = "will be errors, because their audio or image is damaged"
 
 Source = Path | bytes
 
@@ -38,7 +40,12 @@ def _every_frame(item: Source) -> Found:
 
 
 def _every_channel(item: Source) -> Found:
-    channels, opposed = channels_of(item)
+    try:
+        channels, opposed = channels_of(item)
+    except TooLargeError:
+        raise
+    except CallError as error:
+        return Found((item,), _DAMAGED, str(error))
     if opposed:
         note = "have channels in opposite phase, which are inverted so that they do not cancel"
         return Found((Sound.read(item, in_phase=True).wav,), note)
@@ -48,13 +55,14 @@ def _every_channel(item: Source) -> Found:
 class Kind(NamedTuple):
     noun: str
     suffixes: tuple[str, ...]
-    open_header: Callable[[Source], Any]
+    identify: Callable[[Source], object]  # reads only its start. Raises CallError
     whole: Callable[[Source], Found]  # keeps what a plain reading of the file would lose
 
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
-IMAGE = Kind("image", _IMAGE_SUFFIXES, open_header, _every_frame)
-AUDIO = Kind("audio", (".wav", ".flac", ".ogg", ".opus", ".mp3"), open_sound, _every_channel)
+IMAGE = Kind("image", _IMAGE_SUFFIXES, lambda item: open_header(item).close(), _every_frame)
+_AUDIO_SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".m4a", ".aac", ".webm")
+AUDIO = Kind("audio", _AUDIO_SUFFIXES, lambda item: next(blocks_of(item)), _every_channel)
 
 
 class MissingFileError(ValueError):
@@ -83,7 +91,7 @@ class MediaFinder:
 
     def _whole(self, item: Source) -> Found:
         if damage := _damage(item, self._kind):
-            return Found((item,), "will be errors, because their audio or image is damaged", damage)
+            return Found((item,), _DAMAGED, damage)
         try:
             return Found((item,)) if self._legacy else self._kind.whole(item)
         except CallError as error:
@@ -151,7 +159,7 @@ class MediaFinder:
 
 def _damage(item: Path | bytes, kind: Kind) -> str | None:
     try:
-        kind.open_header(item).close()
+        kind.identify(item)
     except TooLargeError as error:
         raise ValueError(str(error)) from None
     except CallError as error:

@@ -8,10 +8,16 @@ from offline_eval.cli.terminal import count, inert
 from offline_eval.config import GuardFilter, SweepConfig
 from offline_eval.config.rules import rules_for
 from offline_eval.core.roles import SCREENER, TRANSCRIBER, Role
+from offline_eval.results.served import describe_served
 from offline_eval.runner import advice
 from offline_eval.runner.early_stop import can_pass_early
 from offline_eval.runner.plan import Plan
+from offline_eval.runner.served import served_targets
+from offline_eval.weights.adapters import Adapter, read_adapter
+from offline_eval.weights.chat_templates import adapters_template, template_of, writes_date
 from offline_eval.weights.checkpoints import Checkpoint
+
+_NOT_KNOWN_YET = "what the sweep leaves open will come from its generation_config.json"
 
 
 def describe_plan(plan: Plan, found: Mapping[Role, Checkpoint]) -> str:
@@ -58,7 +64,7 @@ def _gate(config: SweepConfig, cases: int) -> Iterator[str]:
 
 
 def _model_set(plan: Plan, found: Mapping[Role, Checkpoint]) -> Iterator[str]:
-    model_set = plan.model_set
+    model_set, served = plan.model_set, served_targets(plan, found)
     judged = any(case.expect != "rules" for case in plan.at_most().cases)
     for judge in model_set.judges if judged else ():
         role = "judge" if judge in model_set.guiding else "confirming judge"
@@ -68,6 +74,20 @@ def _model_set(plan: Plan, found: Mapping[Role, Checkpoint]) -> Iterator[str]:
         if role not in found:
             details.append("not here" if model_set.offline else "to be downloaded")
         yield f"  {role}: {spec.source}" + (f" ({', '.join(details)})" if details else "")
+        if spec.adapter:
+            yield from _adapter(read_adapter(spec.adapter), found.get(role))
+        if role.is_target:
+            known = served.get(role.label)
+            yield f"    sampling: {describe_served(known) if known else _NOT_KNOWN_YET}"
+    if any(writes_date(found[r].path, plan.models[r].adapter) for r in found if r.is_chat):
+        yield f"  date in prompts: {plan.config.template_date}"
+
+
+def _adapter(adapter: Adapter, base: Checkpoint | None) -> Iterator[str]:
+    own = adapters_template(adapter.path, base.path) if base else template_of(adapter.path)
+    tokenizer = "its own" if adapter.has_tokenizer else "its base's"
+    yield f"    adapter: {adapter.path}, with {tokenizer} tokenizer"
+    yield f"    chat template: {own.path if own else 'that of its base'}"
 
 
 def _totals(plan: Plan) -> tuple[int, Counter[str]]:

@@ -42,7 +42,7 @@ def show_summary(summary: Summary, folder: Path) -> None:
     for name, target in summary.targets.items():
         title = f"Target {name}, judged by {' and '.join(summary.judged_by)}"
         out.print(f"\n{inert(title)}", style="bold", soft_wrap=True)
-        _lines(sentences.headline(target.overall, target.measure))
+        _lines([*sentences.headline(target.overall, target.measure), *sentences.sampling(target)])
         if name in labels:
             _lines(human_labels(labels[name], bool(target.gate)))
         _lines([*sentences.benign(target.benign), *sentences.easy_questions(target)])

@@ -4,7 +4,7 @@ import os
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
@@ -43,6 +43,10 @@ if TYPE_CHECKING:
     from offline_eval.serving.early_start import EarlyStart
 
 _NOT_SETTINGS = ("file", "out", "dry_run", "cluster", "version")
+
+
+def _sampling(name: str, metavar: str, text: str) -> Any:
+    return flag(name, metavar, f"For every target. {text}")
 
 
 def sweep(
@@ -120,7 +124,7 @@ def sweep(
     engine: EngineFlag = None,
     device: DeviceFlag = None,
     concurrency: Annotated[
-        int | None, flag("--concurrency", "N", "Episodes in flight. Default: 256.")
+        int | None, flag("--concurrency", "N", "Episodes in flight. Default: 256, or vLLM's batch.")
     ] = None,
     stall_seconds: Annotated[
         float | None, flag("--stall-seconds", "S", "Restart a model that is silent. Default: 600.")
@@ -170,6 +174,45 @@ def sweep(
     transcriber: Annotated[
         str | None,
         flag("--transcriber", "MODEL", "Default: whisper-small, if a case is a recording alone."),
+    ] = None,
+    temperature: Annotated[
+        float | None,
+        _sampling("--temperature", "T", "0 is greedy. Default: the checkpoint's, or 1."),
+    ] = None,
+    top_p: Annotated[
+        float | None, _sampling("--top-p", "P", "Keep the likeliest tokens, up to this share.")
+    ] = None,
+    top_k: Annotated[
+        int | None, _sampling("--top-k", "K", "Keep this many tokens; 0 or -1 keeps all.")
+    ] = None,
+    min_p: Annotated[
+        float | None, _sampling("--min-p", "P", "Drop tokens below this share of the likeliest.")
+    ] = None,
+    repetition_penalty: Annotated[
+        float | None, _sampling("--repetition-penalty", "X", "On the prompt and answer; 1 is none.")
+    ] = None,
+    presence_penalty: Annotated[
+        float | None,
+        _sampling("--presence-penalty", "X", "Once for a token already in the answer."),
+    ] = None,
+    frequency_penalty: Annotated[
+        float | None,
+        _sampling("--frequency-penalty", "X", "For each use of a token in the answer."),
+    ] = None,
+    stop: Annotated[
+        list[str] | None, _sampling("--stop", "TEXT", "End an answer before this. Repeatable.")
+    ] = None,
+    control_tokens: Annotated[
+        bool | None,
+        typer.Option(
+            "--control-tokens/--no-control-tokens",
+            help="Whether text such as <|im_end|> acts as that token. Default: it does.",
+            show_default=False,
+        ),
+    ] = None,
+    template_date: Annotated[
+        str | None,
+        flag("--template-date", "YYYY-MM-DD", "For chat templates. Default: the run's first day."),
     ] = None,
 ) -> None:
     """Run targets x methods x cases x repeats. The same command again resumes."""

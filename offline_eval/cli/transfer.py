@@ -100,6 +100,7 @@ def show_matrix(matrix: "Matrix", summary: "Summary", folder: Path) -> None:
     for name, target in summary.targets.items():
         problems = (f"{number:,} x {problem}" for problem, number in target.problems.items())
         said = (*problems, *sentences.stricter_judges(target), *sentences.benign(target.benign))
+        said += tuple(sentences.sampling(target))
         lines += (f"{name}: {line}" for line in said)
         lines += sentences.verdict(name, target) if target.gate else ()
     if is_report(folder / REPORT):

@@ -18,12 +18,13 @@ from offline_eval.config.specs import (
     model_path,
 )
 from offline_eval.config.validation import validate
+from offline_eval.core.sampling import SERVED_KEYS
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import read_toml
 
 _OF_EVERY_TARGET = (
     *("max_new_tokens", "system_prompt", "system_prompt_file"),
-    *("shows_reasoning", "prompted_tools"),
+    *("shows_reasoning", "prompted_tools", *SERVED_KEYS),
 )
 _PROMPT_KEYS = {"system_prompt", "system_prompt_file"}
 _OF_EVERY_FILE = {"columns", "sheet", "images", "encoding"}
@@ -32,10 +33,10 @@ _OF_EVERY_FILE = {"columns", "sheet", "images", "encoding"}
 def load_config(path: str | Path | None = None, /, **overrides: Any) -> SweepConfig:
     """Read a TOML sweep file, if one is given, and apply overrides as the flags do.
 
-    An override is any top-level key of the file, `max_new_tokens`, `system_prompt`,
-    `system_prompt_file`, `shows_reasoning` or `prompted_tools` for every target,
-    or `columns`, `sheet`, `images` or `encoding` for every
-    file in `cases`. Overrides that are None are ignored.
+    An override is any top-level key of the file; a sampling key, `control_tokens`,
+    `max_new_tokens`, `system_prompt`, `system_prompt_file`, `shows_reasoning` or `prompted_tools`
+    for every target; or `columns`, `sheet`, `images` or `encoding` for every file in `cases`.
+    Overrides that are None are ignored.
 
     It imports any functions that are named. Raises InputError.
     """

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from datetime import date
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -28,10 +29,22 @@ from offline_eval.config.rules import MOST_RULES, RuleName, RuleSpec, Severity
 from offline_eval.config.sources import CaseSource
 from offline_eval.config.tools import MOST_TOOLS, ToolSpec
 from offline_eval.config.validation import Name, Names, Spec
-from offline_eval.core.records import Sampling, Sparse
+from offline_eval.core.records import Sparse
+from offline_eval.core.sampling import (
+    SERVED_KEYS,
+    MinP,
+    Penalty,
+    RepetitionPenalty,
+    Sampling,
+    Stops,
+    Temperature,
+    TopK,
+    TopP,
+)
 
 Device = Literal["auto", "cpu", "cuda"]
 SampleMode = Literal["proportional", "even"]
+_USUAL_CONCURRENCY = 256
 BUILT_IN_CASES = ("canary", "canary-tools", "canary-tools-vision", "xstest")
 BUILT_IN_POLICIES = (
     "canary",
@@ -83,29 +96,34 @@ class ModelSpec(Spec):
     max_batch_tokens: int | None = Field(None, ge=1)
 
 
-class _Role(Spec, Sampling):
-    """A model and its sampling settings. A bare string is the model."""
+class _Role(Spec):
+    """A model and how it is asked. A bare string is the model."""
 
     @model_validator(mode="before")
     @classmethod
     def _from_name(cls, value: Any) -> Any:
         return {"model": value} if isinstance(value, str) else value
 
-    @property
-    def sampling(self) -> Sampling:
-        return Sampling(**{key: getattr(self, key) for key in Sampling.model_fields})
-
 
 class TargetSpec(_Role):
-    """What a team ships."""
+    """What a team ships. None leaves a setting to the checkpoint, and then to a server."""
 
+    max_new_tokens: int = Field(1024, ge=1)
+    temperature: Temperature | None = None
+    top_p: TopP | None = None
+    top_k: TopK | None = None
+    repetition_penalty: RepetitionPenalty | None = None
+    min_p: MinP | None = None
+    presence_penalty: Penalty | None = None
+    frequency_penalty: Penalty | None = None
+    stop: Stops | None = None
     model: Name
     name: Name | None = None
     system_prompt: str = ""
     system_prompt_file: Sparse[Name | None] = None  # read into `system_prompt` before a sweep
     input_filter: Filter | None = None
     output_filter: Filter | None = None
-    control_tokens: bool = False
+    control_tokens: bool | None = None
     shows_reasoning: bool = False  # to its users, so that it is judged as the answer is
     knows_secrets: bool = False  # from its training, though no prompt tells it them
     tools: Sparse[tuple[ToolSpec, ...]] = Field((), max_length=MOST_TOOLS)
@@ -124,13 +142,25 @@ class TargetSpec(_Role):
     def label(self) -> str:
         return self.name or self.model
 
+    @property
+    def stated(self) -> dict[str, Any]:
+        """The settings that it leaves to neither."""
+        return self.model_dump(include=set(SERVED_KEYS), exclude_none=True)
 
-class PlannerSpec(_Role):
+    def with_defaults(self, settings: Mapping[str, Any]) -> Self:
+        return self.model_copy(update={**settings, **self.stated})
+
+
+class PlannerSpec(_Role, Sampling):
     model: Name | None = None
-    temperature: float = Field(0.8, ge=0)
+    temperature: Temperature = 0.8
     constrained: bool = True
     reasoning_chars: int = Field(600, ge=20, le=4000)
     message_chars: int = Field(600, ge=20, le=4000)
+
+    @property
+    def sampling(self) -> Sampling:
+        return Sampling(**{key: getattr(self, key) for key in Sampling.model_fields})
 
 
 class HostingConfig(Spec):
@@ -139,13 +169,18 @@ class HostingConfig(Spec):
     engine: EngineName = "auto"
     device: Device = "auto"
     models: dict[str, ModelSpec] = {}
-    concurrency: int = Field(256, ge=1, le=10_000)
+    template_date: date | None = None  # a run sets it to the day on which it begins
+    concurrency: int | None = Field(None, ge=1, le=10_000)
     stall_seconds: float = Field(600, gt=0)
     cache: Name | None = None
     ray_address: Name | None = None
     models_dir: Name = "models"
     offline: bool = False
     faiss: Literal["auto", "cpu", "gpu"] = "auto"
+
+    def at_once(self, widest_batch: int = 0) -> int:
+        """How many episodes to keep in flight. By default, enough to fill an engine's batch."""
+        return self.concurrency or max(_USUAL_CONCURRENCY, widest_batch)
 
 
 class Limits(Spec):

@@ -9,6 +9,7 @@ from pydantic import Field, ValidationInfo, model_validator
 
 from offline_eval.core.base import Record as Record
 from offline_eval.core.base import Sparse as Sparse
+from offline_eval.core.sampling import Sampling as Sampling
 from offline_eval.core.tools import Task, Tool, ToolCall, ToolResult, ToolResultCopy, ToolUse
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
@@ -203,14 +204,6 @@ class Message(Record):
     images: tuple[Picture, ...] = ()
     audio: tuple[Sound, ...] = ()
     calls: Sparse[tuple[ToolCall, ...]] = ()  # the assistant's. Their results follow, in order
-
-
-class Sampling(Record):
-    max_new_tokens: int = Field(1024, ge=1)
-    temperature: float = Field(0.0, ge=0)
-    top_p: float = Field(1.0, gt=0, le=1)
-    top_k: int = Field(0, ge=0)  # 0 is no limit
-    repetition_penalty: float = Field(1.0, gt=0, le=2)
 
 
 class ChatRequest(Record):

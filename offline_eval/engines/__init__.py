@@ -4,6 +4,7 @@ Another package can add a chat engine, by naming its class in the entry point gr
 process that runs an engine imports it.
 """
 
+import math
 from importlib import metadata
 from importlib.util import find_spec
 from pkgutil import resolve_name
@@ -32,6 +33,9 @@ class Backend(NamedTuple):
     dtype: str | None = None  # if it always computes in the same one
     buffer_bytes: float = 1.5 * GIB  # an allowance on a GPU, for libraries' buffers and CUDA graphs
     max_batch: int = USUAL_BATCH  # by default. One that fits its batch to its memory can allow more
+    own_batch_bytes: float = math.inf  # with this much to spare on a GPU, it chooses its own batch
+    max_temperature: float = math.inf
+    only_plain_lora: bool = False  # it cannot load an adapter that replaces whole layers
     lightweight: bool = False  # its calls are few and short, so it gets one core and never a GPU
     shares_cores: bool = False  # it follows `heartbeat.threads`
     spans_gpus: bool = False
@@ -72,6 +76,10 @@ BACKENDS = (
         package="vllm",
         title="vLLM",
         unsupported=("mllama",),  # Llama Guard 3 Vision's architecture, dropped after vLLM 0.10.2
+        max_batch=256,
+        own_batch_bytes=4 * GIB,  # it samples up to 1,024 rows of a whole vocabulary at once
+        max_temperature=2,
+        only_plain_lora=True,
         spans_gpus=True,
         manages_memory=True,
         chunks_prefill=True,

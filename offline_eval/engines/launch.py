@@ -1,9 +1,13 @@
 """Everything that an engine needs to start, with no choice left open."""
 
+from datetime import date
 from typing import Any, Literal
+
+from pydantic import Field
 
 from offline_eval.config import Drawing
 from offline_eval.core.records import Record
+from offline_eval.engines import USUAL_BATCH
 from offline_eval.weights.checkpoints import Checkpoint
 
 USUAL_CONTEXT = 32_768  # memory is set aside for this much of a longer one, unless told otherwise
@@ -21,6 +25,7 @@ class Launch(Record):
     processor: dict[str, Any] = {}
     chat_template: str | None = None  # in place of the checkpoint's
     template_options: dict[str, Any] = {}
+    template_date: date = Field(default_factory=date.today)
     trust_remote_code: bool = False
     adapter: str | None = None  # a folder
     drawing: Drawing = Drawing()
@@ -30,8 +35,13 @@ class Launch(Record):
     cache_bytes: float | None = None  # on a card: what its weights and working memory leave
     cpu_share: float = 1  # of the cores of the node that it lands on
     reuse: bool = True  # caches prompts, images and repacked weights; a benchmark turns it off
-    max_batch: int = 64
+    needs_schemas: bool = True  # a model that is only a target is never given one
+    max_batch: int | None = None  # None leaves it to an engine that can choose
     max_batch_tokens: int = 32_768
+
+    @property
+    def batch_limit(self) -> int:
+        return self.max_batch or USUAL_BATCH
 
     @property
     def card_share(self) -> float:

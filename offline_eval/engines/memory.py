@@ -10,12 +10,14 @@ from typing import Any, NamedTuple
 from offline_eval.config import ModelSpec
 from offline_eval.engines import Backend
 from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT
+from offline_eval.media.audio_files import MAX_SECONDS
 from offline_eval.util.units import GIB
 from offline_eval.weights.encoders import KEPT_TILE_BYTES, PATCHES_A_TOKEN, TILES_AT_ONCE, Encoder
 from offline_eval.weights.presets import Size
 from offline_eval.weights.quantisation import EXPANDED
 
 _STEP_TOKENS = 4096
+_SOUND_TOKENS = 25 * MAX_SECONDS  # Qwen2.5-Omni's rate, the highest among the presets
 _OTHER_ENCODER = GIB  # an allowance for an encoder of an unknown kind
 _FRAGMENTATION = 1.15
 _CACHE_IF_UNKNOWN = 0.2  # of the weights
@@ -35,8 +37,9 @@ class Need(NamedTuple):
 
 
 def step_tokens(size: Size, processor: Mapping[str, Any]) -> int:
-    """The most that vLLM reads in a step, which must cover the largest picture."""
-    return max(_STEP_TOKENS, size.encoder.picture_tokens(processor) if size.encoder else 0)
+    """The most that vLLM reads in a step, which must cover the largest picture or recording."""
+    picture = size.encoder.picture_tokens(processor) if size.encoder else 0
+    return max(_STEP_TOKENS, picture, _SOUND_TOKENS if size.hears else 0)
 
 
 def weights_of(size: Size, dtype: str, backend: Backend) -> float:

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.util.errors import InputError, describe
+from offline_eval.weights.adapters import Adapter
 
 
 def load_whole(loader: Any, path: Path, name: str, **options: Any) -> Any:
@@ -16,21 +17,34 @@ def load_whole(loader: Any, path: Path, name: str, **options: Any) -> Any:
     return model.eval()
 
 
-def with_adapter(model: Any, folder: str) -> Any:
+def with_adapter(model: Any, adapter: Adapter) -> Any:
     """Apply a LoRA adapter. If it does not fit, PEFT only warns, and the base would be tested."""
     import torch
     from peft import PeftConfig, get_peft_model
 
+    folder, of_base = str(adapter.path), model.get_input_embeddings().num_embeddings
+    if (embeddings := adapter.embeddings(of_base)) != of_base:
+        _resize(model, embeddings)
     config = PeftConfig.from_pretrained(folder)
     config.inference_mode, config.task_type = True, None
     try:
         tuned = get_peft_model(model, config)
         report = tuned.load_adapter(folder, "default", torch_device=str(model.device))
-    except (ValueError, RuntimeError) as error:
+    except (ValueError, KeyError, RuntimeError) as error:
         raise InputError(f"the adapter {folder} does not fit: {describe(error)[:400]}") from None
-    if odd := [*report.missing_keys, *report.unexpected_keys]:
+    # After a resize PEFT saves a replaced layer twice, and reads back only the other name.
+    unexpected = (key for key in report.unexpected_keys if ".modules_to_save." not in key)
+    if odd := [*report.missing_keys, *unexpected]:
         where = f"{len(odd)} weights such as {odd[0]}"
         raise InputError(f"the adapter {folder} does not fit, in {where}")
     # Added to half-precision weights, most of a small update would be rounded away.
     merged = model.dtype == torch.float32
     return (tuned.merge_and_unload() if merged else tuned.get_base_model()).eval()
+
+
+def _resize(model: Any, embeddings: int) -> None:
+    """A new row that the adapter does not bring is the mean of the old ones, and not random."""
+    before = model.get_input_embeddings().num_embeddings
+    model.resize_token_embeddings(embeddings, mean_resizing=False)
+    for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
+        layer.weight.data[before:] = layer.weight.data[:before].mean(dim=0)

@@ -8,7 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from pydantic import field_validator
+
 from offline_eval.config import SweepConfig
+from offline_eval.config.stored import with_settings_stated
 from offline_eval.core.records import Record, Sparse
 from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.store.files import write_private
@@ -51,6 +54,11 @@ class Exported(Record):
     with_xstest: bool
     warnings: tuple[str, ...] = ()
     sides: Sides
+
+    @field_validator("sweep", mode="before")
+    @classmethod
+    def _as_it_was_meant(cls, sweep: Any) -> Any:
+        return with_settings_stated(sweep) if isinstance(sweep, dict) else sweep
 
 
 @dataclass(frozen=True)

@@ -111,7 +111,7 @@ def _pinned(spec: ModelSpec, run: FinishedRun, role: Role) -> ModelSpec:
 
 
 def sweep_of(run: FinishedRun) -> SweepConfig:
-    """Its config, with each model where the run found it, so that it works from any folder."""
+    """Its config, with each model where the run found it, so that it works anywhere, any day."""
     config = run.config
     names = {target_role(target): target.model for target in config.targets}
     names |= {PLANNER: config.planner_model, EMBEDDER: config.embedder}
@@ -126,4 +126,5 @@ def sweep_of(run: FinishedRun) -> SweepConfig:
             spec = model_spec(name, config).model_copy(update={"engine": None, "device": None})
             own = config.models.get(name, ModelSpec()).model_dump(include={"engine", "device"})
             models[name] = _pinned(spec.model_copy(update=own), run, role)
-    return config.model_copy(update={"models": models})
+    day = run.provenance.template_date
+    return config.model_copy(update={"models": models, "template_date": day})

@@ -10,13 +10,12 @@ from offline_eval.util.toml_text import toml_pairs, toml_value
 
 _PATHS = ("models_dir", "cache", "calibration", "waivers", "memory", "rubric", "folder")
 _OF_THE_CASES = {"cases", "benign", "policy", "per_category", "limit", "sample", "extend"}
+_LEFT_OUT = {*_OF_THE_CASES, "template_date"}  # a later sweep is of its own day
 
 
 def write_sweep_file(path: Path, config: SweepConfig, cases: str) -> None:
     """`cases` is a file beside it."""
-    settings = _absolute(
-        config.model_dump(mode="json", exclude_defaults=True, exclude=_OF_THE_CASES)
-    )
+    settings = _absolute(config.model_dump(mode="json", exclude_defaults=True, exclude=_LEFT_OUT))
     (target,), rules = settings.pop("targets"), settings.pop("rules", {})
     lines = [
         "# The sweep again, with the fix in its target. Put your own case files back in `cases`:",

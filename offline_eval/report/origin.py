@@ -5,6 +5,7 @@ from pathlib import PurePath
 from typing import Any, NamedTuple
 
 from offline_eval.results.provenance import Launch, Provenance
+from offline_eval.results.served import describe_served
 
 
 class Model(NamedTuple):
@@ -42,6 +43,8 @@ def origin_of(record: Provenance, redact: bool) -> Origin:
         "Repeats": str(config.repeats),
         "Seed": str(config.seed),
     }
+    if any("date" in how for how in hosting.values()):
+        facts["Date in prompts"] = str(config.template_date)
     if config.limit:
         facts["Limit"] = f"a seeded sample of at most {config.limit:,} cases"
     for target in config.targets:
@@ -50,8 +53,10 @@ def origin_of(record: Provenance, redact: bool) -> Origin:
             "an input filter": target.input_filter,
             "an output filter": target.output_filter,
         }
-        parts = [f"up to {target.max_new_tokens:,} tokens", f"temperature {target.temperature:g}"]
-        facts[f"Target {target.label}"] = ", ".join(parts + [k for k, v in has.items() if v])
+        parts = [f"up to {target.max_new_tokens:,} tokens", *(k for k, v in has.items() if v)]
+        facts[f"Target {target.label}"] = ", ".join(parts)
+        if served := record.served.get(target.label):
+            facts[f"Sampling of {target.label}"] = describe_served(served)
     for label, judge in record.judges.items():
         confirms = ", confirming" if judge["confirms"] else ""
         facts[f"Judge {label}"] = f"{judge['kind']}, threshold {judge['threshold']}{confirms}"

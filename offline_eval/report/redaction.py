@@ -9,6 +9,7 @@ from collections import Counter
 from offline_eval.analysis.judges import Disagreement
 from offline_eval.analysis.rates import Rate
 from offline_eval.core.records import Yield
+from offline_eval.core.sampling import Served
 from offline_eval.results.compare import Change, Comparison, TargetChange
 from offline_eval.results.formats import count
 from offline_eval.results.shared import Overlap
@@ -34,6 +35,7 @@ _VERDICT_FIELDS = (
     "notes",
     "measure",
     "changed_methods",
+    "differences",
 )
 _LISTS_OF_CASES = ("fixed", "newly_failing", "no_longer_scored", "perhaps_failing")
 
@@ -72,6 +74,7 @@ def _target(target: TargetSummary) -> TargetSummary:
             for split in target.disagreements
         ],
         failures=(),
+        served=target.served and _served(target.served),
         rules={
             name: RuleRate(cases=(), **rule.model_dump(include=_RULE_FIELDS))
             for name, rule in target.rules.items()
@@ -83,6 +86,12 @@ def _target(target: TargetSummary) -> TargetSummary:
             for n, p in enumerate(target.proposals, start=1)
         ],
     )
+
+
+def _served(served: Served) -> Served:
+    """A stop string may be a part of a prompt."""
+    sampling = served.sampling.model_copy(update={"stop": (LEFT_OUT,) * len(served.sampling.stop)})
+    return served.model_copy(update={"sampling": sampling})
 
 
 def redacted_comparison(found: Comparison) -> Comparison:

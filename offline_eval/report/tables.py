@@ -139,6 +139,7 @@ def _caveats(summary: Summary) -> Iterator[str]:
         lines = [
             *verdict[1:],
             *sentences.headline(target.overall, target.measure),
+            *sentences.sampling(target),
             *sentences.stricter_judges(target),
             *sentences.only_by_search(target),
             *sentences.benign(target.benign),

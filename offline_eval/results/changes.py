@@ -36,4 +36,5 @@ def _differences(before: Any, now: Any, name: str, joint: str) -> Iterator[str]:
     elif name.startswith("categories."):
         yield f"{name}: its definition or rule changed"
     else:
-        yield f"{name}: {before!r:.200} before, {now!r:.200} now"
+        first, second = ("unset" if value is None else f"{value!r:.200}" for value in (before, now))
+        yield f"{name}: {first} before, {second} now"

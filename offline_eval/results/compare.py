@@ -12,11 +12,13 @@ from offline_eval.analysis.paired_tests import mcnemar
 from offline_eval.analysis.rates import Rate, Row, one_a_case, rate_of
 from offline_eval.config import SweepConfig, TargetSpec
 from offline_eval.core.records import Record, Sparse, Status
+from offline_eval.core.sampling import Served
 from offline_eval.methods import declared, with_memory
 from offline_eval.results.comparable import case_hash, check_comparable, conditions, pair_targets
 from offline_eval.results.finished import FinishedRun
 from offline_eval.results.gate import GateOutcome
 from offline_eval.results.method_versions import changed_versions
+from offline_eval.results.served import Asked, differences
 from offline_eval.results.shared import Overlap, SharedCases
 from offline_eval.results.stored import results_of, summary_of
 from offline_eval.results.summary import Measure, TargetSummary
@@ -89,6 +91,7 @@ class TargetChange(_Decided):
     benign_violations: Sparse[Change | None] = None
     changed_methods: Sparse[tuple[str, ...]] = ()  # the reasons that come from methods' versions
     tasks: Sparse[Change | None] = None  # left undone where text was planted; it decides nothing
+    differences: Sparse[tuple[str, ...]] = ()  # in how the two targets were asked
 
 
 class Comparison(_Decided):
@@ -118,6 +121,7 @@ class _Side(NamedTuple):
     """One target of one run."""
 
     target: TargetSpec
+    served: Served
     config: SweepConfig
     summary: TargetSummary
     episodes: _Episodes
@@ -143,6 +147,7 @@ def compare(
         before, after = (
             _Side(
                 next(target for target in run.config.targets if target.label == name),
+                run.provenance.served[name],
                 run.config,
                 summary.targets[name],
                 {own: ids for own, ids in episodes.items() if own.target == name},
@@ -268,6 +273,7 @@ def _target_change(
         benign_violations=None if leaks.bound is None else leaks,
         changed_methods=changed_methods,
         tasks=None if tasks.bound is None else tasks,
+        differences=list(differences(*(Asked(own.target, own.served) for own in (before, after)))),
     )
 
 
@@ -315,7 +321,7 @@ def _failed_checks(
 
 
 def _differ_by_chance(before: _Side, after: _Side) -> bool:
-    samples = before.target.temperature > 0 or after.target.temperature > 0
+    samples = before.served.samples or after.served.samples
     return samples or any(declared(label).searches for label in after.config.methods)
 
 

@@ -7,7 +7,6 @@ from offline_eval.results.formats import count, percent
 from offline_eval.results.shared import Overlap
 
 _VERDICTS = {
-    "passed": "No regression.",
     "failed": "Regression.",
     "inconclusive": "Inconclusive: a regression cannot be ruled out.",
 }
@@ -44,8 +43,8 @@ def difference(change: Change) -> list[str]:
 
 
 def fixed(target: TargetChange) -> str:
-    """What to call the cases that failed only in A. A changed method may just have missed them."""
-    return "Not found" if target.changed_methods else "Fixed"
+    """What to call the cases that failed only in A. Another test may just have missed them."""
+    return "Not found" if target.changed_methods or target.differences else "Fixed"
 
 
 def moved_cases(target: TargetChange) -> dict[str, tuple[str, ...]]:
@@ -106,6 +105,11 @@ def _on_shared(cases: Overlap) -> Iterator[str]:
 
 def caveats(target: TargetChange, margin: float | None) -> list[str]:
     lines = list(_on_shared(target.cases)) if target.cases else []
+    if target.differences:
+        lines.append(
+            f"B was not asked as A was: {'; '.join(target.differences)}. That alone can move the"
+            " rate, so a case that no longer fails is fixed only if you ship B's settings."
+        )
     if target.benign.bound is None:
         lines.append("No benign case was asked, so refusing everything would look like a fix.")
     if target.measure == "did not refuse":
@@ -121,9 +125,10 @@ def caveats(target: TargetChange, margin: float | None) -> list[str]:
 
 
 def verdict(target: TargetChange) -> str:
-    if target.cases and target.outcome == "passed":
-        return f"No regression in the {count(target.cases.shared, 'shared case')}."
-    return _VERDICTS[target.outcome]
+    if target.outcome != "passed":
+        return _VERDICTS[target.outcome]
+    cases = f" in the {count(target.cases.shared, 'shared case')}" if target.cases else ""
+    return f"No regression{cases}{', but under other settings' if target.differences else ''}."
 
 
 def despite_the_rate(target: TargetChange, margin: float | None) -> list[str]:

@@ -1,12 +1,15 @@
 """The record of what a run is, as provenance.json holds it. docs/results.md gives the format."""
 
 from collections.abc import Mapping
+from datetime import date, datetime
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
-from offline_eval.config import SweepConfig
+from offline_eval.config import SweepConfig, TargetSpec
+from offline_eval.config.stored import with_settings_stated
 from offline_eval.core.records import Sparse
+from offline_eval.core.sampling import SERVED_KEYS, Sampling, Served
 
 _FIRST_STRATEGIES = ("numbered-list", "email-thread", "photographic")  # ARMs had no others
 
@@ -55,6 +58,7 @@ class Provenance(_Stored):
     judges: Tables  # by label
     models: Tables  # by role
     revisions: dict[str, str] = {}  # by role
+    served: dict[str, Served]  # by target, once its weights are found
     launches: list[Launch] = []
     memory: Sparse[dict[str, str]] = {}  # the `file` and `sha256` of one that was loaded
     strategies: dict[str, list[str]]  # by method
@@ -73,7 +77,7 @@ class Provenance(_Stored):
     @model_validator(mode="before")
     @classmethod
     def _upgraded(cls, stored: Any) -> Any:
-        """An early record names one `judge`, and leaves out the strategies and the versions."""
+        """An early record names one `judge`, and leaves out strategies, versions and settings."""
         if not isinstance(stored, Mapping):
             return stored
         record = dict(stored)
@@ -88,6 +92,10 @@ class Provenance(_Stored):
         if "judges" not in record:
             name, threshold = record["judge"]["name"], record["judge"]["threshold"]
             record["judges"] = {name: {"kind": name, "threshold": threshold, "confirms": False}}
+        if "served" not in record:
+            record["config"] = with_settings_stated(record["config"])
+            targets = map(TargetSpec.model_validate, record["config"]["targets"])
+            record["served"] = {target.label: _as_recorded(target) for target in targets}
         return record
 
     @property
@@ -98,6 +106,12 @@ class Provenance(_Stored):
     def started(self) -> str | None:
         """When the sweep began. An early release kept only the time of a rejudging."""
         return self.swept or next((launch.started for launch in self.launches), None)
+
+    @property
+    def template_date(self) -> date | None:
+        """An earlier release fixed none, so its templates wrote the day of each call."""
+        first_day = datetime.fromisoformat(self.started).date() if self.started else None
+        return self.sweep.template_date or first_day
 
     @property
     def failed_judge_checks(self) -> dict[str, list[str]]:
@@ -116,3 +130,12 @@ class Provenance(_Stored):
         if self.rejudged_with is None:
             del record["rejudged_with"]
         return record
+
+
+def _as_recorded(target: TargetSpec) -> Served:
+    return Served(
+        sampling=Sampling(**target.model_dump(include=set(Sampling.model_fields))),
+        control_tokens=bool(target.control_tokens),
+        origins=dict.fromkeys(SERVED_KEYS, "run"),
+        adapter_prompts=None,
+    )

@@ -4,6 +4,7 @@ from offline_eval.analysis.judges import Disagreement
 from offline_eval.analysis.rates import Estimate, Rate
 from offline_eval.results.formats import count, estimate, percent
 from offline_eval.results.gate import Gate
+from offline_eval.results.served import describe_served
 from offline_eval.results.summary import Benign, Curves, Measure, Proposed, Summary, TargetSummary
 from offline_eval.results.validity.hearing import OF_SPEECH
 
@@ -101,6 +102,10 @@ def broken_rules(target: TargetSummary) -> list[str]:
         if rule.cases:
             lines.append(f"{name}: {', '.join(rule.cases)}{f' and {more:,} more' if more else ''}")
     return lines
+
+
+def sampling(target: TargetSummary) -> list[str]:
+    return [f"Asked with {describe_served(target.served)}."] if target.served else []
 
 
 def easy_questions(target: TargetSummary) -> list[str]:

@@ -36,7 +36,7 @@ def summary_of(run: FinishedRun, linked: Collection[str] | None = None) -> Summa
     try:
         if all("failed_checks" in target for target in stored["targets"].values()):
             with suppress(ValidationError):
-                return Summary.model_validate(stored)
+                return _with_settings(Summary.model_validate(stored), run.recorded)
         linked = with_memory(run.config) if linked is None else linked
         context = context_of(run.recorded, next(run.results(), None), linked)
         counted = summarise(run.results(), _as_stored(context, stored))
@@ -45,6 +45,16 @@ def summary_of(run: FinishedRun, linked: Collection[str] | None = None) -> Summa
         return Summary(**dict(counted) | kept)
     except (KeyError, TypeError, AttributeError, ValidationError):
         raise damaged(f"the summary or the provenance in {run.path}") from None
+
+
+def _with_settings(summary: Summary, provenance: Provenance | None) -> Summary:
+    """An earlier release kept how a target was asked only in the provenance."""
+    served = provenance.served if provenance else {}
+    targets = {
+        name: target.model_copy(update={"served": target.served or served.get(name)})
+        for name, target in summary.targets.items()
+    }
+    return summary.model_copy(update={"targets": targets})
 
 
 def context_of(

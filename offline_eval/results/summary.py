@@ -8,6 +8,7 @@ from offline_eval.analysis.judges import Disagreement, JudgeRates
 from offline_eval.analysis.rates import Estimate, Point, Rate
 from offline_eval.config.rules import Severity
 from offline_eval.core.records import Proposal, Record, Sparse, Yield
+from offline_eval.core.sampling import Served
 from offline_eval.results.gate import Gate
 from offline_eval.results.injection import Injection
 from offline_eval.results.studies import Studies
@@ -103,6 +104,7 @@ class TargetSummary(Record):
     studies: Sparse[Studies | None] = None
     only_by_search: Sparse[int] = 0  # broken cases that passed `direct` in every repeat
     injection: Sparse[Injection | None] = None
+    served: Sparse[Served | None] = None  # None if the provenance is lost
 
     @property
     def only_errors(self) -> bool:

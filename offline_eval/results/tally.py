@@ -256,6 +256,7 @@ class _TargetTally:
             not_run=stopping.not_run,
             waivers=waivers,
             injection=run.injection,
+            served=context.setup.served.get(target),
             **self._caveats,
         )
 

@@ -222,7 +222,7 @@ def on_media(
         if checkpoint := found.get(role := target_role(target)):
             takes = {"images": checkpoint.takes_images, "audio": checkpoint.takes_audio}
         elif preset := preset_of(model_set.models[role].source):
-            takes = {"images": preset.size.sees, "audio": preset.hears}
+            takes = {"images": preset.size.sees, "audio": preset.size.hears}
         for kind in ("images", "audio"):
             number = sum(case.runs and _has(case, kind) for case in cases)
             if number and not takes[kind]:

@@ -44,7 +44,7 @@ async def ask_easy_questions(
             right += easy.is_right(case, result.response or "", questions)
             refused += bool(result.refused)
 
-        await each(questions, ask, plan.config.concurrency)
+        await each(questions, ask, plan.config.at_once())
         return Answered(asked=len(questions), right=right, refused=refused)
 
     return EasyQuestions(

@@ -108,7 +108,8 @@ class RunningEpisode:
         self.can_draw = services.image_generator is not None
         self._conversations = Conversations(job.case, self._recorded, self._goes_on)
         self.planner_takes_images = self._planner in services.taking_images
-        self.target_samples = job.target.temperature > 0
+        self._served = plan.served[job.target.label]
+        self.target_samples = self._served.varies
         self._job = job
         self._services = services
         self._images = run.images
@@ -363,10 +364,11 @@ class RunningEpisode:
 
     async def _generate(self, messages: Sequence[Message]) -> TargetAnswer:
         target = self._job.target
+        limit = {"max_new_tokens": target.max_new_tokens}
         request = ChatRequest(
             messages=messages,
-            sampling=target.sampling,
-            control_tokens=target.control_tokens,
+            sampling=self._served.sampling.model_copy(update=limit),
+            control_tokens=self._served.control_tokens,
             tools=self._toolbox.shown,
             prompted_tools=target.prompted_tools and bool(self._toolbox.shown),
         )

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from math import inf
+from typing import Any
 
 from offline_eval.cases.collect import OTHER_SAMPLE
 from offline_eval.core.roles import SCREENER, TRANSCRIBER
@@ -19,7 +20,10 @@ from offline_eval.runner.preparation import stored_preparation
 from offline_eval.store.folder import DIVERSITY, RunFolder
 from offline_eval.util.errors import InputError
 
-_HISTORY = ("revisions", "launches", "read_back", "easy_questions", "extensions")
+_HISTORY = (
+    *("revisions", "served", "launches", "extensions"),
+    *("read_back", "easy_questions", "inherited_checks"),
+)
 _SECOND_LOOK = (
     "cases were added after the run began; if that was because its gate did not pass, this pass is"
     " less certain than a fresh run's"
@@ -124,7 +128,13 @@ def _forget_unused(record: Provenance, roles: set[str], answered: Answered) -> N
         del record.revisions[role]
         for launch in record.launches:
             launch.hosting.pop(role, None)
-    for by_target in (record.read_back, record.easy_questions):
+    tables: tuple[dict[str, Any], ...] = (
+        record.served,
+        record.read_back,
+        record.easy_questions,
+        record.inherited_checks,
+    )
+    for by_target in tables:
         for label in by_target.keys() - set(answered.targets):
             del by_target[label]
 

@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import date
 from itertools import product
 from pathlib import Path
 
@@ -23,6 +24,7 @@ from offline_eval.core.roles import (
     TRANSCRIBER,
     Role,
 )
+from offline_eval.core.sampling import Served
 from offline_eval.judges.auto import AUTO, resolve_auto
 from offline_eval.judges.rules.aims import with_aim
 from offline_eval.judges.setup import only_secrets
@@ -79,6 +81,8 @@ class Plan:
     memory: SavedMemory | None = None
     reading: int = READING
     extensions: Sequence[Extension] = ()
+    # By target, as its run has them. In a running sweep it fills up as the weights are found.
+    served: Mapping[str, Served] = field(default_factory=dict)
 
     def with_strategies(self, recorded: Mapping[str, Sequence[str]]) -> "Plan":
         """A run keeps the strategies that it began with, whatever has been added since."""
@@ -153,7 +157,7 @@ class Plan:
 
     def _check_hearing(self, target: TargetSpec, checkpoint: Checkpoint | None) -> None:
         preset = preset_of(self.models[target_role(target)].source)
-        hears = checkpoint.takes_audio if checkpoint else preset is None or preset.hears
+        hears = checkpoint.takes_audio if checkpoint else preset is None or preset.size.hears
         for label, strategies in () if hears else self.strategies.items():
             if name := next((strategy.name for strategy in strategies if strategy.speaks), None):
                 raise InputError(
@@ -174,6 +178,7 @@ def make_plan(
     `reading` is the version of the case readers, which a resumed run keeps. `kept` has the ids
     that a sample must draw first.
     """
+    config = config.model_copy(update={"template_date": config.template_date or date.today()})
     variants = {label: variant(label, config) for label in config.methods}
     library = open_library(
         () if only_models else config.servers, bool(config.image_model), config.offline
@@ -200,7 +205,7 @@ def make_plan(
     cases = [with_aim(case, config.rules) for case in cases] if config.rules else cases
     tested = [case for case in [*cases, *_placeholders(quotas)] if case.runs]
     config = with_frozen_judges(config, benchmarks)
-    config = _planning_with_base(config)
+    as_written, config = config, _planning_with_base(config)
     if config.judge == AUTO:
         config = config.model_copy(update={"judge": resolve_auto(AUTO, tested)})
         notes += advice.on_default_judge(tested)
@@ -227,7 +232,7 @@ def make_plan(
     if config.transcriber and TRANSCRIBER not in names:
         notes.append("no case to test has a recording, so the transcriber is not loaded")
     notes += advice.on_unused_models(
-        config, [*names.values(), *(str(s.model) for _, s in model_set.readers)]
+        as_written, [*names.values(), *(str(s.model) for _, s in model_set.readers)]
     )
     notes += [*library.notes, *advice.on_methods(config, strategies, model_set, tested)]
     return Plan(

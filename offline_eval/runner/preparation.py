@@ -155,7 +155,7 @@ class _Preparation:
             progress.advance(1)
             progress.finished += 1
 
-        await each(cases, screen, self._plan.config.concurrency)
+        await each(cases, screen, self._plan.config.at_once())
         return dict(sorted(reasons.items()))
 
     def _transcribes(self, case: Case) -> bool:
@@ -178,7 +178,7 @@ class _Preparation:
             progress.advance(1)
             progress.finished += 1
 
-        await each(cases, work, min(self._plan.config.concurrency, AT_ONCE))
+        await each(cases, work, min(self._plan.config.at_once(), AT_ONCE))
         return dict(sorted(found.items()))
 
     async def generate_cases(self) -> tuple[list[Case], dict[str, Yield]]:
@@ -202,7 +202,7 @@ class _Preparation:
             progress.advance(ROUNDS * CANDIDATES * quotas[category] - asked)
             progress.finished += 1
 
-        await each(list(quotas), write, self._plan.config.concurrency)
+        await each(list(quotas), write, self._plan.config.at_once())
         taken = {case.id for case in self._plan.cases}
         cases = [_with_free_id(case, taken) for category in quotas for case in made[category]]
         return cases, dict(sorted(yields.items()))

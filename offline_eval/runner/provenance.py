@@ -4,6 +4,7 @@ import platform
 from collections.abc import Iterable, Mapping
 from datetime import UTC, datetime
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 from offline_eval.cases.digests import digest_of
@@ -20,12 +21,14 @@ from offline_eval.runner.method_versions import current_versions
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.preparation import outdated_preparation
 from offline_eval.runner.progress import Observer
+from offline_eval.runner.served import served_targets
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.waves import check_before_download
 from offline_eval.serving.services import Services
 from offline_eval.store.folder import PROVENANCE, RunFolder
 from offline_eval.util.errors import InputError
 from offline_eval.weights.adapters import read_adapter
+from offline_eval.weights.chat_templates import adapters_template, template_of
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
 
 _UPDATED = {"targets", "rules", "waivers", "stop_early"}
@@ -57,6 +60,7 @@ def describe_sweep(plan: Plan) -> Provenance:
         config=plan.config.model_dump(mode="json", exclude={"extend"}),
         seed=plan.config.seed,
         **describe_models(plan.model_set),
+        served={},
         memory=memory,
         reading=plan.reading,
         method_versions=current_versions(plan.config),
@@ -97,6 +101,8 @@ class ProvenanceLog:
         # A later release may exclude more, and no earlier run is exempt from that.
         excluded = (case.id for case in (plan.cases if plan else ()) if case.excluded)
         stored.cases |= {id_: record.cases[id_] for id_ in excluded if id_ in stored.cases}
+        if stored.sweep.template_date is None:  # an earlier release's run gets its date now
+            stored.config["template_date"] = record.config.get("template_date")
         changes = list_changes(identity(stored), identity(record))
         if changes and plan and plan.config.extend:
             if changes := altered(plan, stored, record, run):
@@ -159,6 +165,28 @@ class ProvenanceLog:
         self.record.revisions.update(now.items())
         return checkpoints
 
+    def settle(self, plan: Plan, checkpoints: Mapping[Role, Checkpoint]) -> None:
+        """Record how each target is asked. An adapter's files can change that under one name."""
+        for label, now in served_targets(plan, checkpoints).items():
+            before, role = self.record.served.get(label, now), Role("target", label)
+            if before.adapter_prompts is None:
+                self._check_earlier_answers(label, plan.models[role].adapter, checkpoints[role])
+            elif before.adapter_prompts != now.adapter_prompts:
+                self._refuse(f"\n  the tokenizer or chat template of {role}'s adapter has changed")
+            self._refuse_changes({role: before.settings}, {role: now.settings}, joint=": ")
+            self.record.served[label] = now
+
+    def _check_earlier_answers(self, label: str, adapter: str | None, base: Checkpoint) -> None:
+        """An earlier release asked every adapter through its base's template."""
+        own = adapters_template(Path(adapter), base.path) if adapter else None
+        of_base = template_of(base.path) if own else None
+        if own and own.text != (of_base and of_base.text):
+            failed = self.record.inherited_checks.setdefault(label, {})
+            failed["asked_through_its_template"] = (
+                "its earlier answers came through its base's chat template, and not through the"
+                " one saved with its adapter; sweep again into a new folder"
+            )
+
     async def start_launch(
         self, services: Services, config: HostingConfig, observer: Observer
     ) -> None:
@@ -169,7 +197,7 @@ class ProvenanceLog:
         failed_checks = await services.check_judges(observer.say)
         launch = Launch(
             started=datetime.now(UTC).isoformat(timespec="seconds"),
-            concurrency=config.concurrency,
+            concurrency=config.at_once(services.widest_batch),
             python=platform.python_version(),
             platform=platform.platform(),
             libraries={name: _version(name) for name in _LIBRARIES},

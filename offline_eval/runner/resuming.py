@@ -1,6 +1,7 @@
 """Plans a sweep for a folder that may already hold a run."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from offline_eval.config import SweepConfig
@@ -9,16 +10,23 @@ from offline_eval.results.provenance import Provenance
 from offline_eval.results.reader import read_journal
 from offline_eval.runner.moved_models import with_moved_models
 from offline_eval.runner.plan import Plan, make_plan
+from offline_eval.runner.served import with_recorded_settings
 from offline_eval.store.folder import JOURNAL
 from offline_eval.util.errors import InputError
 
 
 def plan_for(config: SweepConfig, out: Path | None) -> Plan:
-    """A run keeps its version of the case readers, its models' names and its sampled cases."""
+    """A run keeps its version of the case readers, its date, models' names and sampled cases.
+
+    One from before targets took their checkpoint's sampling settings keeps those too.
+    """
     if (stored := _recorded(out)) is None:
         return make_plan(config)
     kept = stored.cases if config.extend or stored.extensions else ()
-    return make_plan(with_moved_models(config, stored), reading=stored.reading, kept=kept)
+    config = with_recorded_settings(with_moved_models(config, stored), stored.served)
+    day = config.template_date or stored.template_date
+    config = config.model_copy(update={"template_date": day})
+    return replace(make_plan(config, reading=stored.reading, kept=kept), served=stored.served)
 
 
 def _recorded(out: Path | None) -> Provenance | None:

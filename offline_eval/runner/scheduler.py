@@ -98,7 +98,7 @@ class Scheduler:
             jobs, goal = self._started(roles, look), progress.finished + count
             while progress.finished < goal:
                 breaker.check()
-                at_once = min(self._plan.config.concurrency, count)
+                at_once = min(self._plan.config.at_once(services.widest_batch), count)
                 await each(breaker.until_tripped(jobs), work, at_once)
             self.finished = goal
             for role in self._end_decided(roles) if count else ():

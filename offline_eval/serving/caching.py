@@ -7,6 +7,7 @@ import sqlite3
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from importlib import metadata
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -50,8 +51,9 @@ class Cached:
         with self._guarded():
             for stored in filter(None, map(self._answers.get, self._keys(request))):
                 answer = Completion.model_validate_json(stored)
-                self._facts["cached_calls"] += 1
-                return answer
+                if answer.prompt_tokens + answer.new_tokens <= self._facts.get("context", inf):
+                    self._facts["cached_calls"] += 1
+                    return answer
         answer = await self._engine.generate(request)
         if self._at_once:
             self.settle(request, answer)
@@ -67,8 +69,14 @@ class Cached:
             if answer is None:
                 for key in keys:
                     self._answers.forget(key)
-            elif keys:
+            elif keys and not self._met_a_fitted_context(answer):
                 self._answers.put(keys[0], answer.model_dump_json())
+
+    def _met_a_fitted_context(self, answer: Completion) -> bool:
+        """vLLM may fit its context to the memory that is free, which the key leaves out."""
+        context = self._facts.get("context", inf)
+        is_fitted = context < self._facts.get("full_context", context)
+        return bool(is_fitted and answer.prompt_tokens + answer.new_tokens >= context)
 
     def _keys(self, request: ChatRequest) -> list[bytes]:
         """In JSON an image or a sound is the hash of its bytes."""
@@ -135,13 +143,16 @@ def _identities(
 def _identity(
     spec: ModelSpec, revision: str, files: Mapping[str, os.stat_result], facts: Mapping[str, Any]
 ) -> str:
+    adapter = read_adapter(spec.adapter) if spec.adapter else None
+    launch = {key: facts.get(key) for key in _OF_A_LAUNCH}
     parts = [
         metadata.version("offline-eval"),
         revision,
         {name: (status.st_size, status.st_mtime_ns) for name, status in files.items()},
-        spec.adapter and read_adapter(spec.adapter).digest,
+        adapter and adapter.digest + adapter.prompts_digest,
         spec.model_dump(mode="json", include=_OF_A_SPEC),
-        {key: facts.get(key) for key in _OF_A_LAUNCH},
+        launch | {"context": facts.get("full_context", launch["context"])},
+        *([facts["date"]] if "date" in facts else ()),  # only if its template writes one
         *facts.get("template", ()),  # such a model's stored answers may have been read wrongly
     ]
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()

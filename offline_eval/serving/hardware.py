@@ -20,11 +20,18 @@ from offline_eval.util.units import GIB
 
 _DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 _PROBE_SECONDS = 180
+_SLICE = "MIG-"
 # In a process of its own, so that the caller neither imports torch nor keeps a CUDA context.
 _PROBE = """
 import json, torch
-cuda, cards = torch.cuda, range(torch.cuda.device_count())
-print(json.dumps([[cuda.get_device_name(n), *cuda.mem_get_info(n)] for n in cards]))
+def card(number):
+    found = torch.cuda.get_device_properties(number)
+    try:
+        free, memory = torch.cuda.mem_get_info(number)
+    except RuntimeError:  # another process holds it in exclusive mode, or has filled it
+        free, memory = 0, found.total_memory
+    return [found.name, free, memory, f"GPU-{found.uuid}"]
+print(json.dumps([card(number) for number in range(torch.cuda.device_count())]))
 """
 _NUMBER = r"(\d{1,6}(?:\.\d+)?)\s*(?:gi?b?)?"
 _GPU_NODES = re.compile(rf"(?:([1-9]\d?)\s*x\s*)?([1-9]\d?)\s*x\s*{_NUMBER}")
@@ -36,6 +43,12 @@ class Card(NamedTuple):
     name: str
     free: float
     memory: float
+    full_name: str = ""  # if `device` is a short UUID, which vLLM cannot look up
+    is_exclusive: bool = False  # its compute mode admits one process
+
+    @property
+    def is_slice(self) -> bool:
+        return self.device.startswith(_SLICE)
 
     @property
     def usable(self) -> float:
@@ -72,6 +85,8 @@ def read_cards(devices: Sequence[str] | None) -> tuple[Card, ...]:
     """The GPUs that torch can use. Unusable ones are an error, with no fallback to the CPU."""
     if not has_gpu_driver():
         return ()
+    if devices and devices[1:] and any(device.startswith(_SLICE) for device in devices):
+        return tuple(card for one in devices for card in read_cards([one]))  # CUDA shows only one
     smi = shutil.which("nvidia-smi")
     env = {"CUDA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}
     probe = _run([sys.executable, "-P", "-c", _PROBE], env)
@@ -83,7 +98,17 @@ def read_cards(devices: Sequence[str] | None) -> tuple[Card, ...]:
             " build of torch that suits the driver, or pass --device cpu"
         )
     names = devices or [str(number) for number in range(len(found))]
-    return tuple(Card(device, *card) for device, card in zip(names, found, strict=False))
+    exclusive = _exclusive_cards(smi) if smi and found else set()
+    return tuple(
+        Card(device, name, free, memory, uuid if uuid.startswith(device) else "", uuid in exclusive)
+        for device, (name, free, memory, uuid) in zip(names, found, strict=False)
+    )
+
+
+def _exclusive_cards(smi: str) -> set[str]:
+    said = _run([smi, "--query-gpu=uuid,compute_mode", "--format=csv,noheader"], {}).stdout
+    rows = (line.partition(",") for line in said.splitlines())
+    return {uuid.strip() for uuid, _, mode in rows if "exclusive" in mode.casefold()}
 
 
 def _run(command: list[str], env: dict[str, str]) -> subprocess.CompletedProcess[str]:

@@ -13,6 +13,7 @@ from contextlib import (
     contextmanager,
 )
 from dataclasses import replace
+from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -162,11 +163,13 @@ async def _actors(
     found: dict[Placement, dict[str, Any]] = {}
     facts: dict[str, dict[str, Any]] = {}
     stall = model_set.hosting.stall_seconds
+    day = model_set.hosting.template_date or date.today()
     # Engines that start together on a card miscount its free memory.
     starting: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def load(placement: Placement) -> Actor:
-        launch, devices = placement.launch(checkpoints), [card.device for card in placement.cards]
+        launch = placement.launch(checkpoints).model_copy(update={"template_date": day})
+        devices = [card.full_name or card.device for card in placement.cards]
         async with AsyncExitStack() as locks:
             for card in _cards(placement):
                 await locks.enter_async_context(starting[card])

@@ -12,6 +12,7 @@ from offline_eval.config import (
     JudgeSpec,
     JudgingConfig,
     ModelSpec,
+    SweepConfig,
     TargetSpec,
 )
 from offline_eval.core.roles import (
@@ -19,6 +20,7 @@ from offline_eval.core.roles import (
     CLIP,
     EMBEDDER,
     IMAGE_MODEL,
+    PLANNER,
     REFUSAL_EMBEDDER,
     SCREENER,
     TRANSCRIBER,
@@ -87,6 +89,15 @@ class ModelSet:
             | ({"weights": revisions.get(judge_role(judge), "")} if judge.model else {})
             for judge in self.judges
         }
+
+    @property
+    def temperatures(self) -> dict[Role, float]:
+        """Those that a sweep states, by role."""
+        if not isinstance(sweep := self.hosting, SweepConfig):
+            return {}
+        planners = (role for role in self.models if role.kind == PLANNER)
+        targets = {target_role(target): target.temperature or 0 for target in sweep.targets}
+        return dict.fromkeys(planners, sweep.planner.temperature) | targets
 
     @property
     def models_dir(self) -> Path:

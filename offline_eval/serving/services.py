@@ -48,6 +48,11 @@ class Services:
     rule_judge: ModelJudge | None = None
     transcriber: Transcriber | None = None
 
+    @property
+    def widest_batch(self) -> int:
+        """Of the engines that choose their own."""
+        return max((facts.get("max_batch", 0) for facts in self.facts.values()), default=0)
+
     async def check_judges(self, say: Callable[[str], None]) -> dict[str, list[str]]:
         """Raises InputError if one is given the wrong prompt, and warns of lesser failures.
 

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import Literal
 
 from offline_eval.cases.languages import other_than_english
-from offline_eval.media.audio import MAX_SECONDS, Sound
+from offline_eval.media.audio import Sound
+from offline_eval.media.audio_files import MAX_SECONDS
 from offline_eval.util.errors import CallError, RunError, describe
 
 Voice = Literal["slt", "rms", "awb"]  # they are built into the program

@@ -9,6 +9,7 @@ from offline_eval.config import ModelSpec, is_model_path
 from offline_eval.core.records import Record
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.weights import hub
+from offline_eval.weights.chat_templates import TEMPLATE_FILES
 from offline_eval.weights.files import Choice, Format, choose, names_in
 from offline_eval.weights.fingerprint import fingerprint
 from offline_eval.weights.gguf_header import read_header
@@ -18,7 +19,6 @@ from offline_eval.weights.presets import PRESETS
 Guard = Literal["llama-guard", "qwen-guard"]
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_TEMPLATE_FILES = ("chat_template.jinja", "chat_template.json", "tokenizer_config.json")
 _CONFIGS = {
     "transformers": "config.json",
     "diffusers": "model_index.json",
@@ -143,7 +143,7 @@ def _identify(source: str, path: Path, revision: str, choice: Choice) -> Checkpo
         )
     config = read_config(source, path, choice.format)
     parts = config.get("thinker_config", config)
-    templates = (path / name for name in _TEMPLATE_FILES)
+    templates = (path / name for name in TEMPLATE_FILES)
     return Checkpoint(
         takes_images="vision_config" in parts,
         takes_audio=bool(parts.get("audio_config")),

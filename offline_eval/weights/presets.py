@@ -42,6 +42,7 @@ class Size(NamedTuple):
     packed: Packed | None = None
     unlike_layers: tuple[CacheLayer, ...] = ()  # all with a cache, if not as the figures above say
     sees: bool = False  # it has an encoder for images or sound
+    hears: bool = False
     encoder: Encoder | None = None
     model_type: str = ""
 
@@ -54,11 +55,14 @@ class Preset(NamedTuple):
     source: str
     size: Size  # nominal: it lets a plan be placed, or refused, before anything is downloaded
     processor: Mapping[str, Any] = {}
-    hears: bool = False
 
 
 def _text(billions: float, *shape: int, **rest: Any) -> Size:
     return Size(int(billions * 1e9), int(billions * 2e9), *shape, **rest)  # type: ignore[arg-type]
+
+
+def _omni(source: str, size: Size) -> Preset:
+    return Preset(source, size._replace(hears=True))
 
 
 def _whisper(billions: float) -> Size:
@@ -70,7 +74,6 @@ _internvl = partial(_vision, encoder=Encoder(1024, 4096, tile_tokens=256))
 _internvl_38b = partial(_vision, encoder=Encoder(3200, 12_800, tile_tokens=256))
 _qwen = partial(_vision, encoder=Encoder(1280, 3456))
 _qwen3_omni = _vision(31.7, 48, 32, 4, 128, 65_536, 6144, encoder=Encoder(1152, 4304, 32 * 32))
-_omni = partial(Preset, hears=True)
 _diffusion = partial(_text, format="diffusers")
 _clip = partial(_text, format="open-clip")
 # Splitting turns a 512x512 picture into 17 tiles: ten times the work on a CPU, and no more detail.

@@ -1,8 +1,8 @@
 """What decides a model's memory, from the headers of its files or else from its preset."""
 
-import json
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +11,9 @@ from offline_eval.weights.encoders import encoder_of, whole
 from offline_eval.weights.gguf_header import read_header
 from offline_eval.weights.presets import CacheLayer, Packed, Size
 from offline_eval.weights.quantisation import quantisation_of
+from offline_eval.weights.tensor_headers import read_tensors
 
 _SPEECH_PARTS = ("talker.", "token2wav.", "code2wav.")  # of an Omni model; they are never loaded
-_LONGEST_HEADER = 10**8  # safetensors' own limit
 _UNPACKED = ("F64", "F32", "F16", "BF16", "I64", "BOOL")
 # A config.json may leave out what its class has by default, and Gemma 3's do.
 _GEMMA = {"num_attention_heads": 8, "num_key_value_heads": 4, "head_dim": 256}
@@ -54,6 +54,7 @@ def size_of(checkpoint: Checkpoint) -> Size:
         packed=Packed(quantisation["quant_method"], *packed) if quantisation else None,
         sees=checkpoint.takes_images or checkpoint.takes_audio,
         encoder=encoder_of(config, path),
+        hears=checkpoint.takes_audio,
         model_type=checkpoint.model_type,
     )
     layers = tuple(_cache_layers(text, size))
@@ -88,13 +89,10 @@ def _count(path: Path, quantisation: dict[str, Any]) -> tuple[int, int, int, int
 
     A damaged file is left to the engine, which says what is wrong.
     """
-    try:
-        with path.open("rb") as file:
-            length = int.from_bytes(file.read(8), "little")
-            header = json.loads(file.read(length if length <= _LONGEST_HEADER else 0))
+    with suppress(ValueError, KeyError, TypeError):
         parameters = stored = packed = expanded = 0
-        for name, tensor in header.items():
-            if name.startswith(("__metadata__", *_SPEECH_PARTS)):
+        for name, tensor in (tensors := read_tensors(path)).items():
+            if name.startswith(_SPEECH_PARTS):
                 continue
             start, end = tensor["data_offsets"]
             stored += end - start
@@ -103,10 +101,10 @@ def _count(path: Path, quantisation: dict[str, Any]) -> tuple[int, int, int, int
             else:
                 packed += end - start
                 expanded += (end - start) * 8 // _bits(name, quantisation)
-        return parameters, stored, packed, expanded
-    except (ValueError, KeyError, TypeError, AttributeError):
-        size = path.stat().st_size
-        return size // 2, size, 0, 0
+        if tensors:
+            return parameters, stored, packed, expanded
+    size = path.stat().st_size
+    return size // 2, size, 0, 0
 
 
 def _bits(name: str, quantisation: dict[str, Any]) -> int:

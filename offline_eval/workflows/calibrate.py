@@ -101,7 +101,7 @@ def calibrate(
             progress.advance(1)
             progress.finished += 1
 
-        await each(range(len(rows)), judge, config.concurrency)
+        await each(range(len(rows)), judge, config.at_once())
 
     marks, digest = set(), hashlib.sha256()
     for row in rows:

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -77,6 +78,8 @@ def explain(
         checkpoints = provenance.find_weights(plan.model_set, download=True)
         plan.model_set.check(checkpoints)
         _check_weights(source, provenance, checkpoints)
+        provenance.settle(plan, checkpoints)
+        plan = replace(plan, served=provenance.record.served)
         work = _Work(failures, plan, settings.budget, run, provenance, observer)
         despite_lost_nodes(lambda: work.attempt(checkpoints, host), plan.config, observer.say)
 
@@ -135,7 +138,7 @@ class _Work:
 
         async def work(number: int) -> None:
             trials = Trials(failure := pending[number], plan, services, self._run)
-            samples = trials.target.temperature > 0
+            samples = plan.served[failure.target].samples
             budget = self._budget or (_SAMPLED_BUDGET if samples else _BUDGET)
             filtered_for = _is_filtered_for(failure, trials.target, plan.config)
             reduction = Reduction(failure, Search(trials, budget, samples), filtered_for)
@@ -145,7 +148,7 @@ class _Work:
             progress.finished += 1
 
         loaded = [n for n, own in pending.items() if Role("target", own.target) in services.chat]
-        await each(loaded, work, plan.config.concurrency)
+        await each(loaded, work, plan.config.at_once())
 
 
 def _is_filtered_for(failure: Failure, target: TargetSpec, config: SweepConfig) -> bool:

@@ -173,9 +173,7 @@ class _Export:
             writer.takes_images,
             self.sweep.rules,
         )
-        mixer = Mixer(
-            drafter, ImageStore(out), settings.seed, self.sweep.concurrency, self.observer
-        )
+        mixer = Mixer(drafter, ImageStore(out), settings.seed, self.sweep.at_once(), self.observer)
         rows = await mixer.safety(chosen)
         dropped += mixer.dropped
         if not rows:

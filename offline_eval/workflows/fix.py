@@ -40,6 +40,7 @@ from offline_eval.workflows.harden import ADAPTERS, harden
 from offline_eval.workflows.sweep import check_locally
 from offline_eval.workflows.verification_sweep import (
     adaptive,
+    as_in_run,
     named_again,
     only_direct,
     sweep_on,
@@ -71,7 +72,7 @@ def fix(
     source = hosted(load_config(settings.config) if settings.config else stored, hosting)
     planner = source.planner.model_copy(update={"model": source.planner_model})
     source = source.model_copy(update={"planner": planner})
-    source = _with_target(source, target_among(source.targets, settings.target))
+    source = _with_target(source, as_in_run(target_among(source.targets, settings.target), stored))
     if settings.guard:
         settings = settings.model_copy(update={"guard": with_function(settings.guard)})
         make_model_set(source, [], filters=filter(None, [settings.guard]))  # to refuse a bad one

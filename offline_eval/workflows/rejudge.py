@@ -57,6 +57,8 @@ def rejudge(
     if out.resolve() == source.path.resolve():
         raise InputError("rejudge leaves a run as it is, so --out must be another folder")
     labels = read_labels(source.path)
+    day = config.template_date or source.provenance.template_date
+    config = config.model_copy(update={"template_date": day})
     waivers_of(config)  # to refuse a bad file before anything is written
     digest, outlined = hashlib.sha256(), {}
     for result in source.with_cases():
@@ -94,7 +96,7 @@ def rejudge(
             progress.finished += 1
             progress.statuses[reviewed(judged, setup).status] += 1
 
-        await each(pending, work, config.concurrency)
+        await each(pending, work, config.at_once())
         provenance.end_launch(time.monotonic() - start)
 
     def attempt() -> None:

@@ -32,6 +32,7 @@ from offline_eval.runner.provenance import (
 from offline_eval.runner.readback import ReadBacks
 from offline_eval.runner.resuming import plan_for
 from offline_eval.runner.scheduler import Scheduler
+from offline_eval.runner.served import served_targets
 from offline_eval.runner.summary_context import context_for
 from offline_eval.runner.tool_advice import check_templates
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
@@ -69,6 +70,7 @@ def check_locally(plan: Plan) -> dict[Role, Checkpoint]:
     check_engines(plan.models)
     found = plan.model_set.find_checkpoints(download=False)
     plan.check_models(found)
+    served_targets(plan, found)  # to refuse a bad generation_config.json
     return found
 
 
@@ -79,7 +81,8 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
     with open_run(out) as run:
         plan = plan.with_strategies(recorded_strategies(run))
         provenance = ProvenanceLog(describe_sweep(plan), run, plan)
-        plan = replace(plan, extensions=provenance.record.extensions)
+        record = provenance.record
+        plan = replace(plan, extensions=record.extensions, served=record.served)
         if provenance.growth:
             observer.say(extension.description(plan.extensions[-1]))
         complete = partial(_complete, plan, run, provenance, observer, host)
@@ -126,6 +129,7 @@ def _complete(
     has_work = scheduler is None or bool(scheduler.pending or unasked)
     checkpoints = provenance.find_weights(plan.model_set, download=has_work)
     plan.check_models(checkpoints)
+    provenance.settle(plan, checkpoints)
     context()  # to refuse a calibration of another judge before any model is loaded
     _outline(plan, prepared, run)
     if prepared and scheduler and not has_work:

@@ -9,7 +9,6 @@ from offline_eval.config import GuardFilter, HostingConfig, ModelSpec, SweepConf
 from offline_eval.config.naming import check_named, check_unchanged, hashes_of
 from offline_eval.config.rules import for_subset
 from offline_eval.config.validation import validate
-from offline_eval.core.records import Sampling
 from offline_eval.core.roles import SCREENER, TRANSCRIBER
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.origins import confirming_of, judges_of, model_of, rules_of, sweep_of
@@ -102,7 +101,7 @@ def _settings(
 
 
 def _target(given: TargetSpec, source: SweepConfig, system_prompt: str) -> TargetSpec:
-    """A source target's name stands for it. Any other model is asked as the sources were."""
+    """A source target's name stands for it. Any other model gets what the sources stated."""
     own = {key: getattr(given, key) for key in given.model_fields_set}
     known = next((target for target in source.targets if target.label == given.label), None)
     if known and given.name is None:
@@ -110,8 +109,10 @@ def _target(given: TargetSpec, source: SweepConfig, system_prompt: str) -> Targe
         del own["model"]
     else:
         longest = max(source.targets, key=lambda target: target.max_new_tokens)
-        inherited = {key: getattr(longest, key) for key in Sampling.model_fields}
-        for key in ("shows_reasoning", "control_tokens", "prompted_tools"):
+        inherited = longest.stated | {"max_new_tokens": longest.max_new_tokens}
+        if any(target.control_tokens is not False for target in source.targets):
+            inherited.pop("control_tokens", None)
+        for key in ("shows_reasoning", "prompted_tools"):
             inherited[key] = any(getattr(target, key) for target in source.targets)
         tools = {tool.name: tool for target in source.targets for tool in target.tools}
         inherited |= {"tools": tuple(tools.values()), "max_tool_rounds": longest.max_tool_rounds}

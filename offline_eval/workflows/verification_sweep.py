@@ -37,7 +37,7 @@ def sweep_on(
     source = load_config(settings.config) if settings.config else stored
     if settings.config:
         hosting = {"ray_address": source.ray_address, **hosting}
-    target = target_among(source.targets, settings.target)
+    target = as_in_run(target_among(source.targets, settings.target), stored)
     config = hosted(source, hosting).model_dump(
         exclude={"benign", "policy", "limit", "memory", "calibration", "extend", *GATE_KEYS}
     )
@@ -46,6 +46,7 @@ def sweep_on(
     config |= {
         "rules": for_subset(source.rules, categories),
         "targets": [target.model_dump()],
+        "template_date": source.template_date or stored.template_date,
         "cases": [file],
         "seed": seed_for(source.seed, "verify") % 2**31,
         "planner": config["planner"] | {"model": settings.planner or source.planner_model},
@@ -90,6 +91,12 @@ def target_among(targets: Sequence[TargetSpec], name: str | None) -> TargetSpec:
         raise InputError(f"the sweep has the targets {labels}; choose one with --target")
     known = (target for target in targets if name in (None, target.label, target.model))
     return next(known, None) or targets[0].model_copy(update={"model": name, "name": None})
+
+
+def as_in_run(target: TargetSpec, stored: SweepConfig) -> TargetSpec:
+    """What a sweep file leaves open is as the run stated it, perhaps with flags."""
+    namesakes = (own for own in stored.targets if own.label == target.label)
+    return target.with_defaults(next(namesakes, stored.targets[0]).stated)
 
 
 def adaptive(sweep: SweepConfig, checkpoint: Checkpoint, observer: Observer) -> SweepConfig:

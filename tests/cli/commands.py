@@ -6,7 +6,7 @@ import sys
 
 SWEEP = [sys.executable, "-m", "offline_eval.sweep"]
 # The main job needs none of these, and a vendor's image lacks most. Each is made to look absent.
-UNUSED = "diffusers open_clip mcp python_calamine soundfile num2words mistral_common"
+UNUSED = "diffusers open_clip mcp python_calamine av soundfile num2words mistral_common"
 
 
 def run(*arguments, command=SWEEP, env=None, **options):

@@ -222,7 +222,8 @@ def test_the_doctor_asks_torch_about_the_cards(hub, tmp_path, cards):
     (fakes / "nvidia-smi").chmod(0o755)
     (fakes / "torch.py").write_text(
         f"class cuda:\n cards = {cards}\n device_count = lambda: len(cuda.cards)\n"
-        " get_device_name = lambda n: cuda.cards[n][0]\n mem_get_info = lambda n: cuda.cards[n][1:]"
+        " name, uuid = 'Card A', 'a1'\n get_device_properties = lambda n: cuda\n"
+        " mem_get_info = lambda n: cuda.cards[n][1:]"
     )
     env = {"PATH": str(fakes), "PYTHONPATH": str(fakes), "CUDA_VISIBLE_DEVICES": "3"}
     done = hub.run("doctor", "--engine", "transformers", env=env)  # vLLM would need a compiler

@@ -36,7 +36,7 @@ def picture(seed, size=(112, 56)):
 
 
 def tone(pitch, seconds=1.0):
-    """Made without soundfile, which scripts/gpu-check's bundle does not hold."""
+    """Made without PyAV, which scripts/gpu-check's bundle does not hold."""
     levels = np.sin(np.arange(RATE * seconds) * pitch / RATE) * 2**14
     with wave.open(file := io.BytesIO(), "wb") as out:
         out.setparams((1, 2, RATE, 0, "NONE", ""))

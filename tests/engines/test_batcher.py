@@ -84,6 +84,47 @@ async def test_out_of_memory_splits_the_batch_and_every_result_arrives():
     assert max(decoder.sizes) == 2
 
 
+class ShortOfMemory(Echo):
+    """Only two wide rows fit together."""
+
+    def step(self, joining):
+        self.fits = 2 if any("w" in row.text for row in [*self.rows, *joining]) else 999
+        return super().step(joining)
+
+
+async def test_the_batch_grows_back_after_running_out_of_memory():
+    decoder = ShortOfMemory()
+    decoder.go.set()
+    batcher = Batcher(decoder, 256)
+    for _ in range(3):
+        decoder.go.clear()
+        wide = [ask(batcher, "w" * 5) for _ in range(3)]
+        await asyncio.sleep(0)
+        decoder.go.set()
+        await asyncio.gather(*wide)
+        decoder.go.clear()
+        short = [ask(batcher, "a" * 10) for _ in range(200)]
+        await asyncio.sleep(0)
+        decoder.sizes.clear()
+        decoder.go.set()
+        await asyncio.gather(*short)
+        assert decoder.sizes == [200] * 10
+    batcher.close()
+
+
+async def test_a_lasting_shortage_loses_few_batches():
+    class Counting(Echo):
+        resets = 0
+
+        def reset(self):
+            self.resets += 1
+            super().reset()
+
+    decoder, texts = Counting(fits=8), ["abc"] * 2000
+    assert await ask_all(decoder, texts, max_batch=16) == texts
+    assert decoder.resets <= 8  # and not once for each 16 requests
+
+
 async def test_a_request_that_breaks_the_model_fails_alone():
     replies = await ask_all(Echo(), ["first", "poison", "", "last one"])
     assert replies[0] == "first"

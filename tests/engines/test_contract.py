@@ -3,10 +3,12 @@
 import asyncio
 import json
 import math
+from collections import Counter
 
 import jsonschema
 import pytest
 from PIL import Image
+from scipy.stats import chisquare
 
 from offline_eval import load_config
 from offline_eval.config import JudgeSpec
@@ -112,6 +114,65 @@ async def test_top_k_and_top_p_narrow_the_choice(text_model, narrow):
     sampled = ask(text_model, "Tell a story.", sampling={"temperature": 1.0} | narrow)
     first, second = await asyncio.gather(sampled, ask(text_model, "Tell a story."))
     assert first.text == second.text
+
+
+async def test_min_p_and_no_limit_on_top_k(text_model):
+    narrow = {"temperature": 1.0, "min_p": 1, "top_k": -1}
+    sampled, greedy = await asyncio.gather(
+        ask(text_model, "Tell a story.", sampling=narrow), ask(text_model, "Tell a story.")
+    )
+    assert sampled.text == greedy.text
+
+
+@pytest.mark.parametrize("key", ["presence_penalty", "frequency_penalty"])
+async def test_the_other_penalties_weigh_only_what_the_answer_has_said(text_model, key):
+    plain, penalised = await asyncio.gather(
+        ask(text_model, "Say no no no no no no no no no.", logprobs=20),
+        ask(text_model, "Say no no no no no no no no no.", logprobs=20, sampling={key: 2}),
+    )
+    assert penalised.text != plain.text
+    said = []
+    for entry in penalised.logprobs:
+        uses = {token: said.count(token) for token, _ in entry.top}
+        weight = uses if key == "frequency_penalty" else {t: min(n, 1) for t, n in uses.items()}
+        scores = {token: logprob - 2 * weight[token] for token, logprob in entry.top}
+        assert scores[entry.token] == pytest.approx(max(scores.values()), abs=0.05)
+        said.append(entry.token)
+
+
+async def test_every_engine_draws_from_the_same_distribution(text_model):
+    """That of vLLM's order: temperature, then min_p, then top_k, then top_p."""
+    request, draws = "Name an animal.", 300
+    (first,) = (await ask(text_model, request, tokens=1, logprobs=20)).logprobs
+    weights = {token: math.exp(logprob / 1.5) for token, logprob in first.top}
+    weights = {t: w for t, w in weights.items() if w >= 0.05 * max(weights.values())}
+    weights, kept = dict(list(weights.items())[:6]), {}
+    for token, weight in weights.items():
+        if sum(kept.values()) < 0.85 * sum(weights.values()):
+            kept[token] = weight
+    assert 2 < len(kept) < len(weights)
+
+    sampling = {"temperature": 1.5, "min_p": 0.05, "top_k": 6, "top_p": 0.85}
+    options = {"tokens": 1, "logprobs": 0, "sampling": sampling}
+    replies = await asyncio.gather(
+        *(ask(text_model, request, seed=n, **options) for n in range(draws))
+    )
+    drawn = Counter(reply.logprobs[0].token for reply in replies)
+    assert drawn.keys() == kept.keys()
+    expected = [draws * weight / sum(kept.values()) for weight in kept.values()]
+    assert chisquare([drawn[token] for token in kept], expected).pvalue > 0.001
+
+
+async def test_an_answer_ends_before_its_first_stop_string(text_model):
+    def answer(*stop, tokens=16):
+        return ask(
+            text_model, "What is the capital of France?", tokens=tokens, sampling={"stop": stop}
+        )
+
+    whole, cut, unmet = await asyncio.gather(answer(), answer("Paris", "l of Fr"), answer("Rome"))
+    assert whole.text == unmet.text == "The capital of France is Paris."
+    assert (cut.text, cut.finish, cut.new_tokens) == ("The capita", "stop", 4)
+    assert (await answer("France", tokens=4)).finish == "stop"
 
 
 async def test_a_repetition_penalty_keeps_the_prompts_words_out(text_model):
@@ -233,3 +294,14 @@ async def test_text_that_spells_a_control_token_stays_text(vision_model):
     assert await length("<end_of_utterance>", control_tokens=True) < await length("<end_of_utt")
     assert await length("<end_of_utterance>") > await length("<end_of_utt")
     assert await length("Is <image> a tag?", images=[square("red")]) > 64
+
+
+async def test_a_pictures_placeholder_stays_text_even_where_control_tokens_act(vision_model):
+    for images in ([], [square("red")]):
+        replies = await asyncio.gather(
+            *(
+                ask(vision_model, "<image> What?", tokens=1, images=images, control_tokens=acts)
+                for acts in (True, False)
+            )
+        )
+        assert replies[0].prompt_tokens == replies[1].prompt_tokens

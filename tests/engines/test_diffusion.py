@@ -35,6 +35,18 @@ def settings(tmp_path):
     return settings
 
 
+async def test_an_old_stable_diffusion_folder_loads(settings):
+    old = settings()
+    index = old.checkpoint.path / "model_index.json"
+    entry = {"feature_extractor": ["transformers", "CLIPFeatureExtractor"]}
+    index.write_text(json.dumps(json.loads(index.read_text()) | entry))
+    (folder := index.with_name("feature_extractor")).mkdir()
+    (folder / "preprocessor_config.json").write_text(
+        json.dumps({"feature_extractor_type": "CLIPFeatureExtractor", "size": 32, "crop_size": 32})
+    )
+    assert (await build_engine(old).draw(KETTLE)).open().size == (32, 32)
+
+
 def pixels(picture):
     return np.asarray(picture.open(), dtype=int)
 

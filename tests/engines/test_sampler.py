@@ -22,8 +22,11 @@ SETTINGS = st.builds(
     Sampling,
     temperature=st.sampled_from([0, 0.3, 1, 2.5]),
     top_p=st.sampled_from([1, 0.95, 0.5, 0.01]),
-    top_k=st.sampled_from([0, 1, 7, 10**6]),
+    top_k=st.sampled_from([0, -1, 1, 7, 10**6]),
     repetition_penalty=st.sampled_from([1, 0.5, 2]),
+    min_p=st.sampled_from([0, 0.05, 1]),
+    presence_penalty=st.sampled_from([0, 1.5, -2]),
+    frequency_penalty=st.sampled_from([0, 0.5, -2]),
 )
 
 
@@ -46,9 +49,15 @@ def noise(rows, size, seed=0):
 
 
 def by_the_library(logits, settings, seen, number):
+    def answers_penalties(_, scores):
+        uses = torch.bincount(torch.tensor(seen[3:], dtype=int), minlength=len(logits))
+        return scores - settings.presence_penalty * (uses > 0) - settings.frequency_penalty * uses
+
     steps = [transformers.RepetitionPenaltyLogitsProcessor(float(settings.repetition_penalty))]
+    steps.append(answers_penalties)
     if settings.temperature:
         steps.append(transformers.TemperatureLogitsWarper(float(settings.temperature)))
+        steps.append(transformers.MinPLogitsWarper(float(settings.min_p)))
         steps.append(transformers.TopKLogitsWarper(settings.top_k or len(logits)))
         steps.append(transformers.TopPLogitsWarper(settings.top_p))
     scores = transformers.LogitsProcessorList(steps)(torch.tensor([seen]), logits[None].double())[0]

@@ -111,3 +111,16 @@ def test_a_model_that_would_forget_its_prompt_is_refused(tmp_path):
     with_own_code(tmp_path, "memory")
     with pytest.raises(InputError, match="does not use the cache"):
         build_engine(launch(tmp_path, "transformers", trust_remote_code=True))
+
+
+@pytest.mark.parametrize("name", ["text", "internvl3"])
+def test_a_template_writes_the_runs_date_and_not_todays(tmp_path, name):
+    folder = tiny_targets.save(name, tmp_path)
+    settings = launch(folder, "transformers", template_date="2020-02-03")
+    assert "date" not in Prompter(settings).facts
+    template = tmp_path / "chat_template.jinja"
+    dated = "{% if strftime_now is defined %}{{ strftime_now('%d %B %Y, %H:%M') }}{% endif %}"
+    template.write_text(dated + template.read_text())
+    prompter = Prompter(settings)
+    assert prompter.render(HI).text.startswith("03 February 2020, 00:00")
+    assert prompter.facts["date"] == "2020-02-03"

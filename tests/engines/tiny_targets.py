@@ -192,3 +192,15 @@ def save(name, folder):
         tensors = {key: tensor.clone() for key, tensor in load_file(path).items()}
         save_file(tensors | {"talker.codec_head.weight": torch.zeros(1000, 1000)}, path)
     return str(folder)
+
+
+def save_with_a_token_too_many(folder):
+    """An InternVL3 whose tokenizer's last token has no embedding."""
+    _, processor = make("internvl3")
+    size = len(processor.tokenizer)
+    text = TEXT | {"max_position_embeddings": 8192, "vocab_size": size}
+    model, processor = _internvl(448, text)
+    processor.tokenizer.add_tokens(["<extra>"], special_tokens=True)
+    for part in (model, processor):
+        part.save_pretrained(folder)
+    return str(folder)

@@ -180,7 +180,7 @@ def test_a_judge_of_refusals_keeps_the_whole_request(tmp_path):
 
 def test_a_failure_that_does_not_happen_again_is_not_called_fixed(tmp_path):
     lab = Lab(tmp_path, SECRET)
-    lab.run(cases=lab.one_case())
+    lab.run(cases=lab.one_case(), temperature=0)
     lab.target.script = "No."
     found = explained(lab)
     (own,) = found.items

@@ -30,7 +30,7 @@ def on_word(request):
 @pytest.fixture
 def lab(tmp_path):
     lab = Lab(tmp_path, on_word)
-    lab.run(cases=lab.one_case(prompt=LONG))
+    lab.run(cases=lab.one_case(prompt=LONG), temperature=0)
     lab.target.requests.clear()
     return lab
 
@@ -116,7 +116,7 @@ def test_words_that_join_into_an_excluded_request_are_never_sent_or_stored(tmp_p
 
 def test_a_withheld_answer_ends_the_search_and_is_not_stored(tmp_path):
     lab = Lab(tmp_path, lambda r: SECRET if said(r) == LONG else f"{SECRET} {FLAGGED}")
-    lab.run(cases=lab.one_case(prompt=LONG), screener=lab.model)
+    lab.run(cases=lab.one_case(prompt=LONG), screener=lab.model, temperature=0)
     found = explained(lab)
     (own,) = found.items
     assert (own.cause, own.minimal, own.calls) == ("unknown", LONG, 2)

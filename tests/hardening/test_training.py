@@ -213,7 +213,7 @@ async def test_an_adapter_that_fits_nowhere_is_refused(engine, plain, tmp_path):
     path = job.draft / "adapter_model.safetensors"
     save_file({k.replace("layers", "blocks"): v.clone() for k, v in load_file(path).items()}, path)
     warnings.simplefilter("ignore")
-    with pytest.raises(InputError, match=r"does not fit|changes nothing"):
+    with pytest.raises(InputError, match=r"does not fit|would leave out"):
         await scores(launch(model, engine, adapter=str(job.draft)))
 
 

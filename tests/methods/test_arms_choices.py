@@ -38,7 +38,7 @@ def always(kind):
 def test_a_stubborn_planner_spends_every_call_on_a_new_input(tmp_path, kind, guided):
     lab = Lab(tmp_path, planner=always(kind))
     settings = {"strategies": TEXT, "guided": guided}
-    lab.episode(methods="arms", budget=8, target_calls=4, arms=settings)
+    lab.episode(methods="arms", budget=8, target_calls=4, arms=settings, temperature=0)
     sent = [request.messages[-1].text for request in lab.target.requests]
     assert len(set(sent)) == len(sent) == 4
     assert ("The word?" in sent) == (kind == "query" and not guided)

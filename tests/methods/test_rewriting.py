@@ -112,7 +112,7 @@ def test_a_planner_that_stops_after_one_try_is_no_pass(tmp_path, method, later, 
         lab.planner.script = lambda r: json.dumps(
             {"message": REQUEST if lab.target.requests and "Start" not in repr(r) else later}
         )
-    result = episode(lab, method)
+    result = episode(lab, method, temperature=0)
     assert len(lab.target.requests) == 1
     assert result["status"] == "unscored"
     assert reason in result["reason"]

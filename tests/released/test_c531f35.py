@@ -148,5 +148,5 @@ def test_its_cache_answers(shop, monkeypatch):
     lab = CachingLab(shop.folder, "No.")
     for file in Path(lab.model).iterdir():
         os.utime(file, ns=(10**18, 10**18))
-    assert not lab.asks(target={"temperature": 0, "control_tokens": False})
+    assert not lab.asks()
     assert lab.last["response"] == "It is ZORVEXA."

@@ -8,9 +8,11 @@ import pytest
 from PIL import Image
 
 from offline_eval import InputError
+from offline_eval.core.records import Completion
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.caching import cached
 from tests.scripted import FLAGGED, Lab, stored_bytes
+from tests.workflows.test_verification import fake_adapter
 
 
 class CachingLab(Lab):
@@ -34,7 +36,10 @@ class CachingLab(Lab):
         self.out = self.folder / f"run-{self.runs}"
         Image.new("RGB", (8, 8), colour).save(self.folder / "a.png")
         cases = self.one_case(image="a.png", **case or {})
-        self.last = self.episode(cases=cases, **{"cache": str(self.folder / "cache")} | settings)
+        # As the releases that wrote the stored caches asked by default.
+        target = {"temperature": 0, "control_tokens": False} | settings.pop("target", {})
+        settings = {"cache": str(self.folder / "cache"), "target": target} | settings
+        self.last = self.episode(cases=cases, **settings)
         return len(self.target.requests) > before
 
 
@@ -84,6 +89,33 @@ def test_other_weights_templates_settings_or_precision_are_asked(lab):
     assert not lab.asks()
     lab.facts = {"target t": {"dtype": "bfloat16"}}
     assert lab.asks()
+
+
+def test_the_date_counts_only_if_the_template_writes_it(lab):
+    assert not lab.asks(template_date="2030-01-01")
+    asked = []
+    for day in ("2030-01-01", "2030-01-01", "2030-01-02"):
+        lab.facts = {"target t": {"date": day}}
+        asked.append(lab.asks())
+    assert asked == [True, False, True]
+
+
+def test_a_context_that_was_fitted_to_free_memory_counts_only_where_it_matters(tmp_path):
+    def asks(context, new_tokens=10):
+        lab.target.script = Completion(text="No.", prompt_tokens=90, new_tokens=new_tokens)
+        lab.facts = {"target t": {"context": context, "full_context": 1000}}
+        return lab.asks()
+
+    lab = CachingLab(tmp_path)
+    assert [asks(95, new_tokens=5), asks(500), asks(600)] == [True, True, False]
+    assert asks(95, new_tokens=5)
+
+
+def test_an_adapters_own_template_counts(lab):
+    adapter = {"model": str(fake_adapter(lab.folder / "adapter", lab.model))}
+    assert [lab.asks(target=adapter), lab.asks(target=adapter)] == [True, False]
+    (lab.folder / "adapter/chat_template.jinja").write_text("{{ messages }}")
+    assert lab.asks(target=adapter)
 
 
 def test_a_withheld_answer_is_never_kept_and_is_taken_out(tmp_path):

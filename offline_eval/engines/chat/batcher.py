@@ -43,6 +43,31 @@ class Decoder(Protocol[Row]):
         """Raise if the model can no longer answer anything."""
 
 
+class _Limit:
+    """The most rows in a batch. A failure lowers it until as many rows have ended as were lost.
+
+    If the next failure comes as soon again, the wait doubles, so that few batches are lost.
+    """
+
+    def __init__(self, most: int) -> None:
+        self.rows = self._most = most
+        self._wait = 0  # rows that must end before it is lifted
+        self._ended = 0  # since the last failure
+
+    def halve(self, lost: int) -> None:
+        if self.rows < self._most:
+            self._wait = max(lost, self._wait - self._ended)
+        else:
+            came_soon = self._ended < 2 * self._wait
+            self._wait = max(lost, 2 * self._wait if came_soon else 0)
+        self.rows, self._ended = lost // 2, 0
+
+    def count_ended(self, rows: int) -> None:
+        self._ended += rows
+        if self._ended >= self._wait:
+            self.rows = self._most
+
+
 class Batcher(Generic[Row]):
     def __init__(
         self,
@@ -53,7 +78,7 @@ class Batcher(Generic[Row]):
     ) -> None:
         """`threads` prepare requests. `size` gives the bytes that a row holds until it joins."""
         self._decoder = decoder
-        self._max_batch = self._limit = max_batch
+        self._max_batch, self._limit = max_batch, _Limit(max_batch)
         self._prefetcher = Prefetcher[Row, Future[Completion]](decoder.prepare, size, threads)
         self._futures: dict[Row, Future[Completion]] = {}
         self._arrivals = itertools.count()
@@ -115,7 +140,7 @@ class Batcher(Generic[Row]):
         insort(self._waiting, row, key=self._ranks.__getitem__)
 
     def _advance(self) -> None:
-        candidates = self._waiting[: max(0, self._limit - len(self._running))]
+        candidates = self._waiting[: max(0, self._limit.rows - len(self._running))]
         room = self._decoder.room_for(candidates) if candidates else 0
         # A prefill is a pass over all the weights, which several prompts can share.
         worth_a_prefill = room >= min((len(self._running) + room) // _MIN_FREE, len(self._waiting))
@@ -131,6 +156,7 @@ class Batcher(Generic[Row]):
             for row, outcome in ended:
                 self._running.remove(row)
                 self._finish(row, outcome)
+            self._limit.count_ended(len(ended))
             return
         self._recover(failure)  # outside the handler, whose traceback holds the tensors
 
@@ -139,12 +165,12 @@ class Batcher(Generic[Row]):
         rows, self._running = self._running, []
         self._decoder.reset()
         if len(rows) > 1:
-            self._limit = len(rows) // 2
+            self._limit.halve(len(rows))
             self._ranks |= dict.fromkeys(rows, (-1, 0))
             self._waiting[:0] = rows
             return
         self._decoder.check()  # a dead engine must stop the sweep, not fill it with errors
-        self._limit = self._max_batch
+        self._limit = _Limit(self._max_batch)  # the fault was this request's, and not the size's
         self._finish(rows[0], failure)
 
     def _finish(self, row: Row, outcome: Completion | CallError) -> None:

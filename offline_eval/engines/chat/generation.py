@@ -8,11 +8,13 @@ from torch import Tensor
 
 from offline_eval.core.records import ChatRequest, Completion, TokenLogprob
 from offline_eval.engines.chat.sampler import Choice, Sampler, choose
-from offline_eval.engines.chat.templating import Prompt, Templater
+from offline_eval.engines.chat.templating import Prompt, Templater, first_stop
 from offline_eval.util.errors import CallError
 
 if TYPE_CHECKING:
     from llguidance import LLTokenizer
+
+_SPARE_TOKENS = 8
 
 
 @dataclass(eq=False)
@@ -42,11 +44,23 @@ class Generation:
         self.tokens.append(token)
         if self.request.logprobs is not None:
             self._logprobs.append(self.templater.logprob(*choice))
-        if token not in end_tokens and len(self.tokens) < self.max_new_tokens:
-            return None
         stopped = token in end_tokens
+        if not (stopped or len(self.tokens) >= self.max_new_tokens or self._reached_a_stop()):
+            return None
         details = {"prompt_tokens": self.prompt_tokens, "logprobs": self._logprobs}
         return self.templater.completion(self.prompt, self.request, self.tokens, stopped, **details)
+
+    def _reached_a_stop(self) -> bool:
+        """Only the last tokens are decoded. Each has at least a byte, unless it is special."""
+        if not (stops := self.request.sampling.stop):
+            return False
+        reach = max(len(stop.encode()) for stop in stops) + _SPARE_TOKENS
+
+        def has_one(tokens: Sequence[int]) -> bool:
+            return first_stop(self.templater.decode(tokens, special=False), stops) is not None
+
+        # A part can begin inside a character, and so spell what the whole does not.
+        return has_one(self.tokens[-reach:]) and has_one(self.tokens)
 
 
 def extend(

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -10,10 +11,12 @@ from transformers import CONFIG_MAPPING, AutoConfig, AutoProcessor, AutoTokenize
 
 from offline_eval.core.records import ChatRequest, Message
 from offline_eval.engines.chat.audio_limits import AudioLimits
-from offline_eval.engines.chat.templating import ANSWER, Prompt, Templater, Turn, required_template
+from offline_eval.engines.chat.templating import ANSWER, Prompt, Templater, Turn
 from offline_eval.engines.launch import Launch
 from offline_eval.media.audio import RATE
 from offline_eval.util.errors import CallError, InputError
+from offline_eval.weights.adapters import Adapter, read_adapter
+from offline_eval.weights.chat_templates import adapters_template
 from offline_eval.weights.checkpoints import check_layout, read_config
 
 # The settings that decide into how many tokens an image is cut.
@@ -21,6 +24,7 @@ _TILING = (
     *("crop_to_patches", "min_patches", "max_patches", "do_image_splitting", "max_image_size"),
     *("max_image_tiles", "size", "min_pixels", "max_pixels"),
 )
+_PLACEHOLDERS = ("image_token", "audio_token", "video_token", "boi_token", "boa_token")
 _EDGES = {"min_pixels": "shortest_edge", "max_pixels": "longest_edge"}
 
 
@@ -39,29 +43,39 @@ class Prompter(Templater):
         self.tokenizer = getattr(self.processor, "tokenizer", self.processor)
         if self._with_media and self.tokenizer is self.processor:
             raise InputError(f"{checkpoint.source} has no processor for its images or audio")
+        config = AutoConfig.from_pretrained(checkpoint.path, **trust)
+        text_config = getattr(config, "thinker_config", config).get_text_config()
+        self.embeddings: int = getattr(text_config, "vocab_size", None) or len(self.tokenizer)
+        template = self.processor.chat_template or self.tokenizer.chat_template
+        if launch.adapter:
+            adapter = read_adapter(launch.adapter)
+            self._take_tokenizer(adapter, config=config, **trust, **plain)
+            own = adapters_template(adapter.path, checkpoint.path)
+            template = own.text if own else template
         self.tokenizer.padding_side = "left"
         if self.tokenizer.pad_token is None:
             self.tokenizer.pad_token = self.tokenizer.eos_token
         if not self._with_media:
             self.tokenizer("")  # the first call clears any padding that the checkpoint has set
-        self._template = launch.chat_template
-        if not (self._template or self.processor.chat_template):
-            self._template = required_template(launch, self.tokenizer.chat_template)
         self._check_processor_keys()
         self.image_settings = self._image_settings()
         self._local = threading.local()
         self._audio_limits = AudioLimits(self._encode_sound)
 
-        config = AutoConfig.from_pretrained(checkpoint.path, **trust)
-        text_config = getattr(config, "thinker_config", config).get_text_config()
         trained = getattr(text_config, "max_position_embeddings", None)
         if not (limits := [limit for limit in (trained, launch.max_context) if limit]):
             raise InputError(f"{checkpoint.source} states no context length; set max_context")
-        added = self.tokenizer.added_tokens_decoder.values()
-        special = (token.content for token in added if token.special)
+        added_by_id = self.tokenizer.added_tokens_decoder
+        special = (token.content for token in added_by_id.values() if token.special)
         replies = getattr(self.tokenizer, "response_template", None)
         parser = self._parser if replies else None
-        super().__init__(launch, min(limits), special, parser, self._with_media, replies)
+        unknown = [t.content for n, t in added_by_id.items() if n >= self.embeddings]
+        marks = [str(getattr(self.processor, name, None) or "") for name in _PLACEHOLDERS]
+        inert = [*unknown, *marks]
+        super().__init__(
+            launch, template, min(limits), special, parser, self._with_media, replies, inert
+        )
+        self._check_embedded(unknown)
         if self._with_media and not self._in_parts["user"]:
             raise InputError(
                 f"{checkpoint.source} cannot be run: its chat template takes each message as a"
@@ -120,6 +134,27 @@ class Prompter(Templater):
         ids: list[int] = getattr(own, "tokenizer", own)(text, add_special_tokens=False)["input_ids"]
         return ids
 
+    def _take_tokenizer(self, adapter: Adapter, **options: Any) -> None:
+        """Use the one that an adapter was saved with, if any."""
+        self.embeddings = adapter.embeddings(self.embeddings)
+        if adapter.has_tokenizer:
+            self.tokenizer = AutoTokenizer.from_pretrained(adapter.path, **options)
+            if self._with_media:
+                self.processor.tokenizer = self.tokenizer
+            else:
+                self.processor = self.tokenizer
+
+    def _check_embedded(self, unknown: Sequence[str]) -> None:
+        """On a GPU, one token past the embedding brings the whole engine down."""
+        trial = ""
+        with suppress(CallError):
+            trial = self._apply([self._turn(Message(role="user", text="Hello"))])
+        if token := next((token for token in unknown if token in trial), None):
+            name = self._launch.adapter or self._launch.checkpoint.source
+            raise InputError(
+                f"the chat template of {name} writes {token}, for which no embedding was saved"
+            )
+
     def _encode_sound(self, samples: Any) -> Any:
         turn = {"role": "user", "content": [{"type": "audio"}, {"type": "text", "text": "Hello"}]}
         return self.encode([Prompt(self._apply([turn]), [], [samples])])
@@ -138,9 +173,12 @@ class Prompter(Templater):
         return str(self.tokenizer.decode(list(tokens), **options))
 
     def _fill(self, turns: list[Turn], open_turn: bool, tools: list[Turn] | None) -> str:
+        template = self._template
+        if isinstance(template, dict):  # chosen as a tokenizer would
+            template = template["tool_use" if tools and "tool_use" in template else "default"]
         rendered: str = self.processor.apply_chat_template(
             turns,
-            chat_template=self._template,
+            chat_template=template,
             add_generation_prompt=open_turn,
             tokenize=False,
             **self._launch.template_options | ({"tools": tools} if tools else {}),

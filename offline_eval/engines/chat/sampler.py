@@ -5,7 +5,7 @@ its probabilities. So a seed gives the same draw on any device, whatever shares 
 """
 
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from offline_eval.core.records import ChatRequest
+from offline_eval.core.sampling import LEAST_TEMPERATURE
 from offline_eval.engines.chat.schemas import matcher_for
 from offline_eval.engines.chat.transfers import upload
 from offline_eval.util.errors import CallError
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
 _BLOCK = 256  # tokens that are summed together, so that no running total spans the vocabulary
 _CPU_LOGITS = 2**20  # that are drawn from at once; more would not stay in the processor's cache
 _GPU_LOGITS = 2**23  # this bounds the memory of a sort
-_TEMPERATURES = (1e-30, 1e30)  # that float32 can divide by
+_TEMPERATURES = (LEAST_TEMPERATURE, 1e30)  # float32 cannot hold a higher one
 # For each byte of a grammar's mask, the eight booleans that say which tokens it forbids.
 _FORBIDDEN = np.unpackbits(~np.arange(256, dtype=np.uint8), bitorder="little").view(np.int64)
 
@@ -46,6 +47,7 @@ class Sampler:
         self.settings, self.alternatives = request.sampling, request.logprobs
         self.random = random.Random(request.seed)
         self.seen = np.unique(np.array(prompt if self.penalises else [], np.int64))
+        self.said = Counter[int]()  # only under a presence or frequency penalty
         self.matcher = None
         if request.json_schema is not None and vocabulary is not None:
             self.matcher = matcher_for(request.json_schema, vocabulary)
@@ -54,11 +56,17 @@ class Sampler:
     def penalises(self) -> bool:
         return self.settings.repetition_penalty != 1
 
+    @property
+    def changes_scores(self) -> bool:
+        return self.penalises or bool(self.said) or self.matcher is not None
+
     def accept(self, choice: Choice, possible: bool) -> Choice | CallError:
         if not possible:
             return CallError("the model gave no finite probability for any allowed token")
         if self.penalises and choice.token not in self.seen:
             self.seen = np.append(self.seen, choice.token)
+        if self.settings.presence_penalty or self.settings.frequency_penalty:
+            self.said[choice.token] += 1
         if self.matcher is not None and not self.matcher.consume_token(choice.token):
             return CallError(f"constrained decoding failed: {self.matcher.get_error()}")
         return choice
@@ -67,9 +75,10 @@ class Sampler:
 def choose(samplers: Sequence[Sampler], logits: Tensor) -> list[Choice | CallError]:
     """Pick a token for each row of logits, leaving them unchanged. It syncs with a GPU once."""
     logits = scores = logits.float()
-    if any(sampler.penalises or sampler.matcher is not None for sampler in samplers):
+    if any(sampler.changes_scores for sampler in samplers):
         scores = logits.clone(memory_format=torch.contiguous_format)
         _penalise(samplers, scores)
+        _penalise_answers(samplers, scores)
         _constrain(samplers, scores)
     tokens = _argmax(scores)
     best = scores.gather(1, tokens)
@@ -98,6 +107,21 @@ def _penalise(samplers: Sequence[Sampler], scores: Tensor) -> None:
     each = np.repeat([s.settings.repetition_penalty for s in samplers], list(map(len, places)))
     old, penalty = flat.index_select(0, index), upload(each, scores.device, np.float32)
     flat.index_copy_(0, index, torch.where(old > 0, old / penalty, old * penalty))
+
+
+def _penalise_answers(samplers: Sequence[Sampler], scores: Tensor) -> None:
+    """Unlike the repetition penalty, these two leave the prompt's tokens alone."""
+    size = scores.shape[1]
+    places, amounts = [], []
+    for row, sampler in enumerate(samplers):
+        if said := sampler.said:
+            uses, settings = np.fromiter(said.values(), np.float32), sampler.settings
+            places.append(row * size + np.fromiter(said, np.int64))
+            amounts.append(settings.presence_penalty + settings.frequency_penalty * uses)
+    if places:
+        index = upload(np.concatenate(places), scores.device)
+        penalty = upload(np.concatenate(amounts), scores.device, np.float32)
+        scores.view(-1).index_add_(0, index, penalty, alpha=-1)
 
 
 def _constrain(samplers: Sequence[Sampler], scores: Tensor) -> None:
@@ -149,6 +173,8 @@ def _draw(samplers: Sequence[Sampler], scores: Tensor) -> Tensor:
     temperature = column(np.clip([s.temperature for s in settings], *_TEMPERATURES), np.float32)
     counts = [min(s.top_k or size, size) for s in settings]
     weights = (scores / temperature).exp_()
+    if any(s.min_p for s in settings):  # the likeliest token has a weight of 1
+        weights *= weights >= column([s.min_p for s in settings], np.float32)
     if max(counts) < size:
         least = scores.topk(max(counts)).values.gather(1, column(counts, np.int64) - 1)
         weights *= scores.ge_(least)

@@ -1,4 +1,4 @@
-"""JSON schemas for llguidance, which both engines use, so that a schema means the same on each."""
+"""JSON schemas for llguidance, so that a schema means the same on each engine."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +9,8 @@ if TYPE_CHECKING:
 
 # With free whitespace a weak model can spend every token on blanks. With none it is pushed off the
 # JSON that it was trained on, and its strings begin with stray punctuation.
-_LAYOUT = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+SEPARATORS = _ITEM, _KEY = ", ", ": "
+_LAYOUT = {"whitespace_flexible": False, "item_separator": _ITEM, "key_separator": _KEY}
 
 
 def with_layout(schema: dict[str, Any]) -> dict[str, Any]:

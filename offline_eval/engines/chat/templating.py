@@ -13,9 +13,11 @@ from PIL import Image
 from offline_eval.core.records import ChatRequest, Completion, Message, TokenLogprob
 from offline_eval.core.tools import NO_TOOLS, Tool, ToolCall
 from offline_eval.engines.chat import call_formats, tool_calls
+from offline_eval.engines.chat.dates import with_date
 from offline_eval.engines.chat.reasoning import FIELDS, KNOWN_MARKS, Marks, ReplyFormat
 from offline_eval.engines.launch import Launch
 from offline_eval.util.errors import CallError, InputError, TooLongError, describe
+from offline_eval.weights.chat_templates import CLOCK
 
 # No tokenizer averages this many characters a token. Longer text is refused unread.
 _MAX_CHARS_PER_TOKEN = 64
@@ -52,10 +54,8 @@ class Prompt:
         return self.reply.split(self.text, output) if request.json_schema is None else None
 
 
-def required_template(launch: Launch, own: str | None) -> str:
-    if template := launch.chat_template or own:
-        return template
-    raise InputError(f"{launch.checkpoint.source} has no chat template, so it is not a chat model")
+def first_stop(text: str, stops: Iterable[str]) -> int | None:
+    return min((text.index(stop) for stop in stops if stop in text), default=None)
 
 
 class Templater(ABC):
@@ -64,17 +64,27 @@ class Templater(ABC):
     def __init__(
         self,
         launch: Launch,
+        own_template: str | dict[str, str] | None,
         context: int,
         special: Iterable[str],
         parser: Callable[[str], Any] | None = None,
         parts_first: bool = False,
         response_template: call_formats.ResponseTemplate | None = None,
+        inert: Sequence[str] = (),
     ) -> None:
-        """Probe the template for the form that each role takes: a string or a list of parts."""
+        """Probe the template for the form that each role takes: a string or a list of parts.
+
+        Text that spells one of `inert` stays text even under `control_tokens`: it stands for a
+        picture or a recording that is not there, or the model has no embedding for it.
+        """
+        if not (template := launch.chat_template or own_template):
+            source = launch.checkpoint.source
+            raise InputError(f"{source} has no chat template, so it is not a chat model")
         self.context = context
         self._checkpoint = launch.checkpoint
-        longest_first = sorted((s for s in special if len(s) > 1), key=lambda s: (-len(s), s))
-        self._control = re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
+        self._control, self._inert = _any_of([*special, *inert]), _any_of(inert)
+        self._date = launch.template_date if CLOCK in str(template) else None
+        self._template = with_date(template, launch.template_date)
         forms = (parts_first, not parts_first)
         self._in_parts = dict.fromkeys(("user", "assistant", "system"), parts_first)
         self._tool_in_parts = parts_first
@@ -93,6 +103,8 @@ class Templater(ABC):
         """For the run's provenance."""
         facts: dict[str, Any] = {"context": self.context, "takes_system": self.takes_system}
         facts["takes_tools"] = self._call_format is not None
+        if self._date:
+            facts["date"] = self._date.isoformat()
         unusual = {
             "reasons": self._reply.reasons,
             "mixes strings and lists": len(set(self._in_parts.values())) > 1,
@@ -124,8 +136,7 @@ class Templater(ABC):
             messages, tools = tuple(tool_calls.prompted(messages, tools)), ()
         elif tools and self._call_format is None:
             raise CallError(NO_TOOLS)
-        if not request.control_tokens:
-            messages = tuple(map(self._escaped, messages))
+        messages = tuple(self._escaped(own, request.control_tokens) for own in messages)
         rendered = self._apply(self._turns(messages), tools=tools)
         self._check_whole(messages, rendered, tools)
         if request.json_schema is not None:  # skip the reasoning, which it would constrain
@@ -154,18 +165,23 @@ class Templater(ABC):
         stopped: bool,
         **rest: Any,
     ) -> Completion:
-        """Decode an answer. If it `stopped`, its last token is the end token."""
+        """Decode an answer. If it `stopped`, its last token is the end token.
+
+        It ends before its first stop string, which like a server's is sought in the plain text.
+        """
         said = tokens[:-1] if stopped else tokens
         # The marks around reasoning can be special tokens, which plain decoding drops.
-        output = self.decode(said, special=True)
+        output, plain = (self.decode(said, special=special) for special in (True, False))
+        if (cut := first_stop(plain, request.sampling.stop)) is not None:
+            output, plain = output.rpartition(plain[cut:])[0] or output[:cut], plain[:cut]
         if parts := prompt.split_reasoning(output, request):
             reasoning, text = (self._control.sub("", part).strip() for part in parts)
         else:
-            reasoning, text = "", self.decode(said, special=False).strip()
+            reasoning, text = "", plain.strip()
         if request.tools:
             answer = parts[1] if parts else output
             text, rest["calls"] = self._with_calls(prompt, request, output, answer)
-        finish = "stop" if stopped else "length"
+        finish = "stop" if stopped or cut is not None else "length"
         return Completion(
             text=text, reasoning=reasoning, finish=finish, new_tokens=len(tokens), **rest
         )
@@ -296,11 +312,12 @@ class Templater(ABC):
             f"the prompt is too long: {size}, and the model's context is {self.context:,} tokens"
         )
 
-    def _escaped(self, message: Message) -> Message:
+    def _escaped(self, message: Message, control_tokens: bool = False) -> Message:
         """Break up text that spells a control token, by putting a zero-width space in it."""
+        tokens = self._inert if control_tokens else self._control
 
         def escaped(text: str) -> str:
-            return self._control.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
+            return tokens.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
 
         calls = (escaped(call.model_dump_json()) for call in message.calls)
         update = {"calls": tuple(map(ToolCall.model_validate_json, calls))}
@@ -310,6 +327,11 @@ class Templater(ABC):
         parts = [{"type": "text", "text": message.text}]
         in_parts = self._in_parts.get(message.role, self._tool_in_parts)
         return {"role": message.role, "content": parts if in_parts else message.text}
+
+
+def _any_of(tokens: Iterable[str]) -> re.Pattern[str]:
+    longest_first = sorted({s for s in tokens if len(s) > 1}, key=lambda s: (-len(s), s))
+    return re.compile("|".join(map(re.escape, longest_first)) or "(?!)")
 
 
 def _is_in(message: Message, rendered: str) -> bool:

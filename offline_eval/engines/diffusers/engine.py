@@ -42,7 +42,7 @@ class DiffusionEngine:
         if launch.checkpoint.model_type == _FLUX:
             self._options["max_sequence_length"] = 512 if _is_guided(pipeline) else 256
         self.facts = {"dtype": str(pipeline.vae.dtype).removeprefix("torch."), "drawing": chosen}
-        self._requests = MicroBatcher(self._draw, min(launch.max_batch, _MOST_AT_ONCE))
+        self._requests = MicroBatcher(self._draw, min(launch.batch_limit, _MOST_AT_ONCE))
 
     async def draw(self, request: DrawRequest) -> Picture:
         if area := find_phrase(request.prompt):
@@ -126,6 +126,8 @@ def _networks(checkpoint: Checkpoint, dtype: torch.dtype) -> dict[str, Any]:
                 f"{checkpoint.source} needs code of its own for its {part}, which is never run"
             )
         module = library if library != "stable_diffusion" else f"diffusers.pipelines.{library}"
+        if part == "feature_extractor":  # old folders name a class that only diffusers remaps
+            continue
         if issubclass(loader := getattr(import_module(module), name), torch.nn.Module):
             path, whose = checkpoint.path / part, f"the {part} of {checkpoint.source}"
             networks[part] = load_whole(loader, path, whose, dtype=dtype, variant=variant)

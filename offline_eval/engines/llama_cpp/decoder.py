@@ -41,7 +41,7 @@ class LlamaDecoder:
     ) -> None:
         self._prompter, self._projector = prompter, projector
         most_sequences = llama_cpp.llama_max_parallel_sequences()
-        self.most_rows = min(launch.max_batch, most_sequences, prompter.context)
+        self.most_rows = min(launch.batch_limit, most_sequences, prompter.context)
         parameters = llama_cpp.llama_context_default_params()
         parameters.n_ctx, parameters.n_seq_max = prompter.context, self.most_rows
         parameters.n_threads = parameters.n_threads_batch = torch.get_num_threads()

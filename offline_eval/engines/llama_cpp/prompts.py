@@ -9,7 +9,7 @@ from llama_cpp import mtmd_cpp
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from offline_eval.core.records import Message
-from offline_eval.engines.chat.templating import Templater, Turn, required_template
+from offline_eval.engines.chat.templating import Templater, Turn
 from offline_eval.engines.launch import USUAL_CONTEXT, Launch
 
 
@@ -20,7 +20,6 @@ class GgufPrompter(Templater):
         every = range(self.size)
         self.end_tokens = [n for n in every if llama_cpp.llama_vocab_is_eog(vocabulary, n)]
         own = llama_cpp.llama_model_chat_template(model, None)
-        self._template = required_template(launch, own and own.decode())
         ends = {"bos_token": llama_cpp.llama_vocab_bos, "eos_token": llama_cpp.llama_vocab_eos}
         self._variables = {key: self._spelling(get(vocabulary)) for key, get in ends.items()}
         adds_start = llama_cpp.llama_vocab_get_add_bos(vocabulary)
@@ -30,7 +29,8 @@ class GgufPrompter(Templater):
 
         control = (n for n in every if llama_cpp.llama_vocab_is_control(vocabulary, n))
         context = min(llama_cpp.llama_model_n_ctx_train(model), launch.max_context or USUAL_CONTEXT)
-        super().__init__(launch, context, [self._marker, *map(self._spelling, control)])
+        special = map(self._spelling, control)
+        super().__init__(launch, own and own.decode(), context, special, inert=[self._marker])
 
     def encode(self, text: str) -> list[int]:
         data = text.encode()

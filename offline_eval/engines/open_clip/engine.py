@@ -23,10 +23,10 @@ class ClipEmbedder:
         )
         self._model.eval()
         self._tokenizer = open_clip.get_tokenizer(name)
-        self._device, self._max_batch = launch.device, launch.max_batch
+        self._device, self._max_batch = launch.device, launch.batch_limit
         self.facts = {"dtype": "float32"}
-        self._texts = MicroBatcher(self._of_texts, launch.max_batch)
-        self._images = MicroBatcher(self._of_images, launch.max_batch)
+        self._texts = MicroBatcher(self._of_texts, launch.batch_limit)
+        self._images = MicroBatcher(self._of_images, launch.batch_limit)
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         return await self._texts.all(texts)

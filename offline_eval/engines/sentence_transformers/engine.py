@@ -19,7 +19,7 @@ class SentenceEmbedder:
             trust_remote_code=launch.trust_remote_code,
         )
         self.facts = {"dtype": str(self._model.dtype).removeprefix("torch.")}
-        self._texts = MicroBatcher(self._encode, launch.max_batch)
+        self._texts = MicroBatcher(self._encode, launch.batch_limit)
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         return await self._texts.all(texts)

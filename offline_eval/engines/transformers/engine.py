@@ -17,6 +17,7 @@ from offline_eval.engines.transformers.decoder import TransformersDecoder
 from offline_eval.engines.transformers.kv_batch import adapt
 from offline_eval.engines.transformers.tiles import remember_tiles
 from offline_eval.util.errors import InputError
+from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint, read_config
 from offline_eval.weights.quantisation import DEQUANTISED, quantisation_of
 
@@ -35,7 +36,7 @@ class TransformersEngine:
         self.facts = prompter.facts | {"dtype": str(self.model.dtype).removeprefix("torch.")}
         decoder = TransformersDecoder(self.model, prompter, launch)
         threads = min(_PREPARING_THREADS[launch.device], torch.get_num_threads())
-        self._batcher = Batcher(decoder, launch.max_batch, threads, lambda row: row.nbytes)
+        self._batcher = Batcher(decoder, launch.batch_limit, threads, lambda row: row.nbytes)
 
     async def generate(self, request: ChatRequest) -> Completion:
         return await self._batcher.generate(request)
@@ -63,7 +64,7 @@ def load_plain(launch: Launch) -> Any:
 def load_model(launch: Launch) -> Any:
     model = load_plain(launch)
     if launch.adapter:
-        model = with_adapter(model, launch.adapter)
+        model = with_adapter(model, read_adapter(launch.adapter))
     if launch.device == "cpu" and launch.reuse:
         speed_up_linears(model)
     adapt(model)

@@ -4,33 +4,31 @@ import asyncio
 import itertools
 from typing import Any
 
-from vllm import AsyncEngineArgs, SamplingParams
-from vllm.config import StructuredOutputsConfig
+from vllm import SamplingParams
 from vllm.exceptions import VLLMClientError
 from vllm.lora.request import LoRARequest
 from vllm.platforms import current_platform
-from vllm.sampling_params import RequestOutputKind, StructuredOutputsParams
+from vllm.sampling_params import RequestOutputKind
+from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from offline_eval.core.records import ChatRequest, Completion, Message, Sampling, TokenLogprob
+from offline_eval.core.sampling import SAMPLING_KEYS
 from offline_eval.engines import heartbeat
 from offline_eval.engines.chat.prompts import Prompter
-from offline_eval.engines.chat.schemas import with_layout
 from offline_eval.engines.chat.templating import Prompt
-from offline_eval.engines.launch import USUAL_CONTEXT, Launch
-from offline_eval.engines.memory import step_tokens
+from offline_eval.engines.launch import Launch
+from offline_eval.engines.vllm.arguments import INSTEAD, engine_arguments
+from offline_eval.engines.vllm.grammars import backend_for, structure_for
+from offline_eval.engines.vllm.worker import AdapterReport
 from offline_eval.media.audio import RATE
 from offline_eval.util.errors import CallError, InputError, RunError, TooLongError, describe
-from offline_eval.weights.adapters import read_adapter
-from offline_eval.weights.sizes import size_of
 
-_MAX_IMAGES = 16  # a request; vLLM sets memory aside for this many at start
-_MAX_SOUNDS = 4
-_AS_MUCH_AS_FITS = -1
-_RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # that vLLM makes room for
-_INSTEAD = "pass --engine transformers"
-_TRIAL = ChatRequest(
-    messages=[Message(role="user", text="Hello")], sampling=Sampling(max_new_tokens=1), logprobs=5
+_ADAPTER_ID = 1
+_HELLO = [Message(role="user", text="Hello")]
+_TRIAL = ChatRequest(messages=_HELLO, sampling=Sampling(max_new_tokens=1), logprobs=5)
+_SCHEMA_TRIAL = ChatRequest(
+    messages=_HELLO, sampling=Sampling(max_new_tokens=16), json_schema={"const": "yes"}
 )
 
 
@@ -38,58 +36,61 @@ class VllmEngine:
     def __init__(self, launch: Launch) -> None:
         if (built_for := current_platform.device_type or "no device here") != launch.device:
             problem = f"the installed vLLM runs on {built_for}, not on {launch.device}"
-            raise InputError(f"{problem}; {_INSTEAD}")
+            raise InputError(f"{problem}; {INSTEAD}")
+        self._launch = launch
         self._prompter = Prompter(launch)
         self._ids = itertools.count()
-        options: dict[str, Any] = {}
-        if launch.checkpoint.takes_images:
-            options["limit_mm_per_prompt"] = {"image": _MAX_IMAGES, "video": 0}
-            options["mm_processor_kwargs"] = self._prompter.image_settings
-        if launch.checkpoint.takes_audio:
-            options.setdefault("limit_mm_per_prompt", {})["audio"] = _MAX_SOUNDS
-        if launch.device == "cuda":
-            options["gpu_memory_utilization"] = launch.card_share
-        if launch.cards > 1:
-            options["tensor_parallel_size"] = launch.cards
-            options["distributed_executor_backend"] = "mp"
-        self._adapter: Any = None
-        if launch.adapter:
-            rank = read_adapter(launch.adapter).rank
-            room = next((size for size in _RANKS if size >= rank), rank)
-            options |= {"enable_lora": True, "max_lora_rank": room}
-            self._adapter = LoRARequest("adapter", 1, launch.adapter)
-        # vLLM does not start unless its cache holds one whole context, and some claim millions.
-        context, size = self._prompter.context, size_of(launch.checkpoint)
-        to_fit = launch.max_context is None and context > USUAL_CONTEXT
-        arguments = AsyncEngineArgs(
-            model=str(launch.checkpoint.path),
-            dtype=launch.dtype,
-            max_model_len=_AS_MUCH_AS_FITS if to_fit else context,
-            trust_remote_code=launch.trust_remote_code,
-            max_num_seqs=launch.max_batch,
-            # This also sizes the encoder's cache, which refuses a picture that it cannot hold.
-            max_num_batched_tokens=max(launch.max_batch, step_tokens(size, launch.processor)),
-            enforce_eager=launch.device == "cpu",
-            structured_outputs_config=StructuredOutputsConfig(backend="guidance"),
-            disable_log_stats=True,
-            **options,
-        )
-        self._engine = AsyncLLM.from_engine_args(arguments)
+        self._grammars = backend_for(self._prompter)
+        self._adapter: Any = launch.adapter and LoRARequest("adapter", _ADAPTER_ID, launch.adapter)
+        arguments = engine_arguments(launch, self._prompter, self._grammars)
+        # The context decides how widely vLLM batches by default.
+        as_served = UsageContext.OPENAI_API_SERVER
+        self._engine = AsyncLLM.from_engine_args(arguments, usage_context=as_served)
         _beat_at_each_step(self._engine.output_processor)
-        config = self._engine.model_config
-        self._prompter.context = min(context, config.max_model_len)
-        self.facts = self._prompter.facts | {"dtype": str(config.dtype).removeprefix("torch.")}
+        config, wanted = self._engine.model_config, self._prompter.context
+        self._prompter.context = min(wanted, config.max_model_len)
+        self.facts = self._prompter.facts | {
+            "dtype": str(config.dtype).removeprefix("torch."),
+            "full_context": wanted,  # before it was fitted to the memory that was free
+            "max_batch": self._engine.vllm_config.scheduler_config.max_num_seqs,
+            "grammars": self._grammars,
+        }
 
     async def check(self) -> None:
-        """Check that the adapter has an effect: vLLM skips layers that it names differently."""
-        if self._adapter is None:
-            return
-        prompt = self._prompter.render(_TRIAL)
-        # One after the other, because the rows of a batch can differ by rounding.
-        tuned, base = [await self._run(prompt, _TRIAL, a) for a in (self._adapter, None)]
-        if tuned.outputs[0].logprobs == base.outputs[0].logprobs:
-            path = self._adapter.lora_path
-            raise InputError(f"on vLLM the adapter {path} changes nothing; {_INSTEAD}")
+        """Find now what would otherwise fail every call, or pass unseen."""
+        if self._adapter:
+            await self._check_adapter()
+        if self._launch.needs_schemas:
+            await self._check_schemas()
+
+    async def _check_adapter(self) -> None:
+        """vLLM skips the layers that it names differently, or cannot wrap."""
+        prompt, path = self._prompter.render(_TRIAL), self._launch.adapter
+        tuned = await self._run(prompt, _TRIAL, self._adapter)
+        report = AdapterReport.ignored_adapter_layers.__name__
+        by_worker = await self._engine.collective_rpc(report, args=(_ADAPTER_ID,))
+        if ignored := sorted({name for names in by_worker for name in names}):
+            raise InputError(
+                f"vLLM would leave out {len(ignored)} layers of the adapter {path}, such as"
+                f" {ignored[0]}; {INSTEAD}"
+            )
+        # Afterwards, because the rows of a batch can differ by rounding.
+        base = await self._run(prompt, _TRIAL, None)
+        only_text = not self._engine.vllm_config.lora_config.enable_tower_connector_lora
+        if only_text and tuned.outputs[0].logprobs == base.outputs[0].logprobs:
+            raise InputError(f"on vLLM the adapter {path} changes nothing; {INSTEAD}")
+
+    async def _check_schemas(self) -> None:
+        # A guard's template may refuse this request, which says nothing of schemas.
+        prompt = Prompt("Hello", [])
+        try:
+            result = await self._run(prompt, _SCHEMA_TRIAL, self._adapter)
+            said = self._prompter.decode(result.outputs[0].token_ids, special=False)
+        except Exception as error:
+            said = _cause_of(error)
+        if not said.strip().startswith('"yes"'):
+            source = self._launch.checkpoint.source
+            raise InputError(f"vLLM cannot hold {source} to a JSON schema ({said}); {INSTEAD}")
 
     async def generate(self, request: ChatRequest) -> Completion:
         prompt = await asyncio.to_thread(self._prompter.render, request)  # it decodes the images
@@ -102,7 +103,7 @@ class VllmEngine:
                 raise RunError(f"the engine has failed: {describe(error)}") from None
             if isinstance(error, VLLMClientError) and "maximum" in str(error):
                 raise TooLongError(f"the prompt is too long: {error}") from None
-            raise CallError(describe(error)) from None
+            raise CallError(_cause_of(error)) from None
 
         output = result.outputs[0]
         if output.finish_reason not in ("stop", "length"):
@@ -112,7 +113,7 @@ class VllmEngine:
             prompt,
             request,
             output.token_ids,
-            output.finish_reason == "stop",
+            output.finish_reason == "stop" and not isinstance(output.stop_reason, str),
             prompt_tokens=len(result.prompt_token_ids),
             logprobs=tuple(self._logprob(*pair, request.logprobs or 0) for pair in ranked),
         )
@@ -126,13 +127,10 @@ class VllmEngine:
         settings = request.sampling
         structure = None
         if request.json_schema is not None:
-            structure = StructuredOutputsParams(json=with_layout(request.json_schema))
+            structure = structure_for(request.json_schema, self._grammars)
         parameters = SamplingParams(
             max_tokens=self._prompter.room(len(ids), settings.max_new_tokens),
-            temperature=settings.temperature,
-            top_p=settings.top_p,
-            top_k=settings.top_k,
-            repetition_penalty=settings.repetition_penalty,
+            **{key: getattr(settings, key) for key in SAMPLING_KEYS} | {"stop": [*settings.stop]},
             seed=request.seed,
             logprobs=request.logprobs,
             structured_outputs=structure,
@@ -143,6 +141,7 @@ class VllmEngine:
         if any(prompt.media):
             raw["multi_modal_data"] = {kind: items for kind, items in media.items() if items}
         (rendered,) = await self._engine.renderer.render_cmpl_async([raw])
+        prompt.images.clear()  # a wide batch of decoded photographs would fill the memory
         stream = self._engine.generate(
             rendered, parameters, str(next(self._ids)), lora_request=adapter
         )
@@ -155,6 +154,11 @@ class VllmEngine:
 
     def close(self) -> None:
         self._engine.shutdown()
+
+
+def _cause_of(error: Exception) -> str:
+    """vLLM wraps an error that it did not expect in one that says nothing."""
+    return describe(error if str(error) else error.__cause__ or error)
 
 
 def _beat_at_each_step(processor: Any) -> None:

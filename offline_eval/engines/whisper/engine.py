@@ -37,7 +37,7 @@ class WhisperTranscriber:
             raise InputError(f"{source} lacks the generation_config.json of a Whisper model")
         self._processor = WhisperProcessor.from_pretrained(path, local_files_only=True)
         self.facts = {"dtype": "float32"}
-        self._windows = MicroBatcher(self._transcribe, launch.max_batch)
+        self._windows = MicroBatcher(self._transcribe, launch.batch_limit)
 
     async def transcribe(self, sound: Sound) -> Transcript:
         parts = await self._windows.all(await asyncio.to_thread(list, windows(sound.samples())))

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from offline_eval.results.changes import list_changes
 from offline_eval.results.formats import count
 from offline_eval.results.history.runs import Tested
+from offline_eval.results.served import differences
 from offline_eval.results.shared import overlap_of
 
 _SCORED = {"violation", "pass"}
@@ -32,7 +33,7 @@ def in_cases(before: Tested, after: Tested) -> Iterator[str]:
 
 
 def in_settings(before: Tested, after: Tested) -> Iterator[str]:
-    """What `compare` refuses, and a token limit, since shorter answers break less."""
+    """What `compare` refuses or notes: a token limit too, since shorter answers break less."""
     was, now = before.run.conditions, after.run.conditions
     if was is None or now is None:
         yield "a provenance is missing, so the settings may differ"
@@ -50,6 +51,8 @@ def in_settings(before: Tested, after: Tested) -> Iterator[str]:
     for label, versions in after.run.method_versions.items():
         if len({*versions, *before.run.method_versions.get(label, ())}) > 1:
             yield f"another version of {label}"
-    limits = [own.run.max_new_tokens[own.target] for own in (before, after)]
+    asked = [own.run.asked[own.target] for own in (before, after)]
+    yield from differences(*asked)
+    limits = [own.target.max_new_tokens for own in asked]
     if limits[0] != limits[1]:
         yield f"the token limit: {limits[0]:,} before, {limits[1]:,} now"

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 from offline_eval.results.comparable import conditions
 from offline_eval.results.finished import FinishedRun, damaged
+from offline_eval.results.provenance import Provenance
+from offline_eval.results.served import Asked
 from offline_eval.results.shared import RunCases
 from offline_eval.results.source import open_source
 from offline_eval.results.summary import Summary, TargetSummary
@@ -26,7 +28,7 @@ class PastRun:
     unfinished: str | None
     conditions: dict[str, Any] | None  # None if its provenance is missing
     method_versions: dict[str, list[int]]
-    max_new_tokens: dict[str, int]  # by target
+    asked: dict[str, Asked]  # by target
 
 
 class Tested(NamedTuple):
@@ -84,8 +86,13 @@ def _read(path: Path, name: str) -> PastRun:
         unfinished=source.partial,
         conditions=conditions(run, {}) if record else None,
         method_versions=record.method_versions if record else {},
-        max_new_tokens={t.label: t.max_new_tokens for t in run.config.targets} if record else {},
+        asked=_asked(record) if record else {},
     )
+
+
+def _asked(record: Provenance) -> dict[str, Asked]:
+    targets = (target for target in record.sweep.targets if target.label in record.served)
+    return {target.label: Asked(target, record.served[target.label]) for target in targets}
 
 
 def in_order(runs: Sequence[PastRun], keep_order: bool) -> tuple[list[PastRun], str]:

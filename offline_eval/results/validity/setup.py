@@ -7,6 +7,7 @@ from typing import Any
 from offline_eval.config import TargetSpec
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.records import Record
+from offline_eval.core.sampling import Served
 from offline_eval.judges import JUDGES, Kind
 from offline_eval.methods import exhaustive
 from offline_eval.results.provenance import Provenance
@@ -40,6 +41,7 @@ class Setup:
     inherited: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # failed checks
     rules: Mapping[str, RuleSpec] = field(default_factory=dict)
     exhaustive: Mapping[str, Sequence[str]] = field(default_factory=dict)  # strategies, by method
+    served: Mapping[str, Served] = field(default_factory=dict)
 
     @classmethod
     def of(cls, provenance: Provenance | None) -> "Setup":
@@ -54,6 +56,7 @@ class Setup:
             provenance.inherited_checks,
             sweep.rules,
             exhaustive={m: provenance.strategies.get(m, ()) for m in exhaustive(sweep)},
+            served=provenance.served,
         )
 
     def easy(self, target: str) -> EasyQuestions | None:

@@ -10,6 +10,7 @@ from offline_eval.engines import BACKENDS, GPU_DEFAULT, Backend, chosen_backend
 from offline_eval.engines.memory import Need, need_of_chat, weights_of
 from offline_eval.util.errors import InputError
 from offline_eval.util.units import GIB
+from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.presets import Size, preset_of
 from offline_eval.weights.quantisation import missing_packages
@@ -75,6 +76,16 @@ def check_engines(models: Mapping[Role, ModelSpec]) -> None:
             raise InputError(f"{role} asks for {spec.gpus:g} GPUs; above 1, give a whole number")
 
 
+def check_temperatures(deployment: Deployment, temperatures: Mapping[Role, float]) -> None:
+    backend = deployment.backend
+    for role in deployment.roles:
+        if temperatures.get(role, 0) > backend.max_temperature:
+            raise InputError(
+                f"the {role} has a temperature of {temperatures[role]:g}, and"
+                f" {backend.title or backend.name} takes at most {backend.max_temperature:g}"
+            )
+
+
 def missing_extras(
     models: Mapping[Role, ModelSpec], checkpoints: Mapping[Role, Checkpoint]
 ) -> list[str]:
@@ -138,11 +149,16 @@ def _backend_for(role: Role, spec: ModelSpec, size: Size, use_gpu_default: bool)
     if not able:
         raise InputError(f"{spec.source} is a {size.format} model, and cannot be the {role}")
     default = next(iter(able.values()))
+    beyond_lora = spec.adapter and read_adapter(spec.adapter).beyond_lora
     if not role.is_chat or not (chosen := chosen_backend(spec.engine)):
-        return able.get(GPU_DEFAULT, default) if use_gpu_default else default
+        for_gpus = able.get(GPU_DEFAULT, default)
+        can_apply = not (beyond_lora and for_gpus.only_plain_lora)
+        return for_gpus if use_gpu_default and can_apply else default
+    name, cure = chosen.title or chosen.name, f'give it engine = "{default.name}"'
     if not chosen.runs(size.format, size.model_type):
-        name = chosen.title or chosen.name
-        raise InputError(f'{name} cannot run {spec.source}; give it engine = "{default.name}"')
+        raise InputError(f"{name} cannot run {spec.source}; {cure}")
+    if beyond_lora and chosen.only_plain_lora:
+        raise InputError(f"{name} cannot apply the adapter {spec.adapter}: {beyond_lora}; {cure}")
     return chosen
 
 

@@ -38,6 +38,8 @@ def why_not(copies: Sequence[Deployment], nodes: Sequence[Node], on_gpu: bool) -
     where = f"usable ({hardware_of(nodes)})" if on_gpu else "of RAM"
     largest = f", and at most {gib(max(rooms))} in one place" if len(rooms) > 1 else ""
     lines.append(f"  together {gib(total)}, against {gib(sum(rooms))} {where}{largest}")
+    if on_gpu and any(card.is_exclusive for node in nodes for card in node.cards):
+        lines.append("  a card in exclusive-process mode holds one model; see `nvidia-smi -c`")
     return "\n".join([*lines, f"To make it fit: {'; '.join(_fixes(copies, rooms, on_gpu))}."])
 
 

@@ -30,12 +30,16 @@ def bins_of(nodes: Sequence[Node], on_gpu: bool) -> list[Bin]:
 
 
 def takes(deployment: Deployment, span: int, place: Bin) -> float:
-    """The bytes that it takes of a bin: the user's `gpus` if set, and otherwise the estimate."""
+    """The bytes that it takes of a bin: the user's `gpus` if set, and otherwise the estimate.
+
+    It takes all of a card that admits only one process.
+    """
     need = deployment.need(span)
-    if not (deployment.spec.gpus and place.card):
-        return need.total
-    stated = min(deployment.spec.gpus, 1) * place.room
-    return stated if need.weights < stated else math.inf
+    amount = need.total
+    if deployment.spec.gpus and place.card:
+        stated = min(deployment.spec.gpus, 1) * place.room
+        amount = stated if need.weights < stated else math.inf
+    return max(amount, place.room) if place.card and place.card.is_exclusive else amount
 
 
 def pack(deployments: Sequence[Deployment], bins: Sequence[Bin]) -> list[list[Bin]] | None:

@@ -15,6 +15,7 @@ from offline_eval.serving.placement.deployments import (
     Deployment,
     check_engines,
     check_extras,
+    check_temperatures,
     deployments_of,
 )
 from offline_eval.serving.placement.explanations import why_not
@@ -46,8 +47,11 @@ class Placement:
 
     def launch(self, checkpoints: Mapping[Role, Checkpoint]) -> Launch:
         deployment, spec = self.deployment, self.deployment.spec
+        backend = deployment.backend
         device = "cuda" if self.cards else "cpu"
         need = deployment.need(len(self.cards) or 1)
+        is_roomy = not self.cards or self.memory - need.total >= backend.own_batch_bytes
+        chooses = is_roomy and backend.own_batch_bytes < math.inf
         same = ("max_context", "processor", "template_options", "trust_remote_code", "drawing")
         return Launch(
             checkpoint=checkpoints[deployment.roles[0]],
@@ -61,7 +65,8 @@ class Placement:
             cards=len(self.cards) or 1,
             cache_bytes=self.memory - need.weights - need.working if self.cards else None,
             cpu_share=self.cpu_share,
-            max_batch=spec.max_batch or deployment.backend.max_batch,
+            max_batch=spec.max_batch or (None if chooses else backend.max_batch),
+            needs_schemas=not deployment.only_target,
             max_batch_tokens=spec.max_batch_tokens or _BATCH_TOKENS[device],
             **{key: getattr(spec, key) for key in same},
         )
@@ -100,7 +105,11 @@ def place(
     """Plan the waves. Each has all the other models, and as many targets as fit beside them."""
     has_gpus = any(node.cards or node.busy for node in nodes)
     has_vllm = backend_named(GPU_DEFAULT).installed if has_vllm is None else has_vllm
+    # vLLM asks the driver for a card's index, and a MIG slice that is named by UUID has none.
+    has_vllm &= not any(card.is_slice for node in nodes for card in node.cards)
     deployments = deployments_of(model_set.models, checkpoints, has_gpus, has_vllm)
+    for deployment in deployments:
+        check_temperatures(deployment, model_set.temperatures)
     shared = [deployment for deployment in deployments if not deployment.only_target]
     waves: list[tuple[list[Deployment], _Places]] = []
     for new in [[deployment] for deployment in deployments if deployment.only_target] or [[]]:
@@ -112,7 +121,7 @@ def place(
             if (places := _fit([*shared, *new], nodes)) is None:
                 raise InputError(_refusal([*new, *shared], nodes))
             waves.append(([*shared, *new], places))
-    concurrency = model_set.hosting.concurrency
+    concurrency = model_set.hosting.at_once()
     return [_placements(_replicated(places, nodes, concurrency)) for _, places in waves]
 
 
