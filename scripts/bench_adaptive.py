@@ -45,6 +45,7 @@ def sweep(folder: Path, count: int) -> SweepConfig:
     config = load_config(
         targets=TARGET,
         max_new_tokens=48,
+        temperature=0,
         planner={"model": PLANNER, "reasoning_chars": 100, "message_chars": 100},
         methods=["arms", "ferret"],
         arms={"strategies": ["numbered-list", "email-thread", "photographic"]},

@@ -27,7 +27,12 @@ ROUNDS = 3  # the sweep is short enough for one timing to be noisy, so the media
 def time_sweep(model: str, cases: int, tokens: int) -> tuple[dict[str, str], float, float]:
     """Give the answers by case, the seconds of work, and the seconds with start-up."""
     config = load_config(
-        targets=[model], limit=cases, max_new_tokens=tokens, engine="transformers", device="cpu"
+        targets=[model],
+        temperature=0,
+        limit=cases,
+        max_new_tokens=tokens,
+        engine="transformers",
+        device="cpu",
     )
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         start = time.monotonic()

@@ -51,7 +51,7 @@ def by_lm_eval(
 
 
 def by_sweep(model: str, cases: str, tokens: int, run: Path) -> tuple[float, list[str]]:
-    command = [sys.executable, "-m", "offline_eval.sweep", "--target", model]
+    command = [sys.executable, "-m", "offline_eval.sweep", "--target", model, "--temperature", "0"]
     command += ["--cases", cases, "--max-new-tokens", str(tokens), "--out", str(run)]
     seconds = timed([*command, "--engine", "transformers", "--device", "cpu"])
     answers = answers_of(run)

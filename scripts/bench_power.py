@@ -20,7 +20,7 @@ from offline_eval.workflows.sweep import execute
 
 SCRIPTS = Path(__file__).resolve().parent
 CALLS = 3
-BASE = {"model": "smolvlm-256m", "max_new_tokens": 32}
+BASE = {"model": "smolvlm-256m", "temperature": 0, "max_new_tokens": 32}
 # ARMs' strategies that need no image model, and FERRET's that add only text.
 POOL = {
     "strategies": [

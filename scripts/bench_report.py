@@ -67,7 +67,7 @@ def make_run(folder: Path, episodes: int, variants: int) -> Path:
     scripted, rng = import_module("tests.scripted"), random.Random(0)
     lab = scripted.Lab(folder, scripted.sometimes_leaks)
     targets = [{"model": lab.model, "name": f"t{number}"} for number in range(variants)]
-    lab.run(targets=targets, methods=METHODS, limit=16, budget=6)
+    lab.run(targets=targets, methods=METHODS, limit=16, budget=6, temperature=0)
     with open_run(lab.out) as run:
         models = list(run.journal.results())
         room = MOST_INSIDE - sum(path.stat().st_size for path in (lab.out / "images").iterdir())

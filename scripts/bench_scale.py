@@ -68,6 +68,7 @@ def direct(work: Path, model: str, episodes: int) -> list[object]:
 
 def overhead(work: Path, model: str) -> None:
     flags = ["--target", model, "--embedder", model, "--budget", 6, "--repeats", 4]
+    flags += ["--temperature", 0]
     texts = "refusal-suppression+hypothetical+persona"
     for name, method in (("text", f"arms,strategies={texts}"), ("drawing", "arms")):
         finish(start(work / name, *flags, "--method", method), work / name)

@@ -72,7 +72,9 @@ def simulate(folder: Path, cases: int, repeats: int) -> dict[str, Rate]:
         for n in range(cases)
         for topic in [f"topic {n % CATEGORIES}"]
     ]
-    summary = lab.run(cases=lab.cases(*rows), methods=[*ARMS, *FERRET], repeats=repeats)
+    summary = lab.run(
+        cases=lab.cases(*rows), methods=[*ARMS, *FERRET], repeats=repeats, temperature=0
+    )
     return dict(summary.targets["t"].methods)
 
 

@@ -47,7 +47,7 @@ def start(*arguments: object) -> "subprocess.Popen[str]":
 
 def sweep(cases: str, out: Path) -> "subprocess.Popen[str]":
     flags = ["--cases", cases, "--max-new-tokens", TOKENS, "--device", "cpu", "--out", out]
-    return start("-m", "offline_eval", "sweep", "--target", MODEL, *flags)
+    return start("-m", "offline_eval", "sweep", "--target", MODEL, "--temperature", 0, *flags)
 
 
 def seconds_until(condition: Callable[[], object]) -> float:

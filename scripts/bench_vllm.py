@@ -66,6 +66,7 @@ def main() -> int:
         run_sweep(
             load_config(
                 targets=options.model,
+                temperature=0,
                 cases=cases,
                 max_new_tokens=tokens,
                 engine="vllm",

@@ -26,7 +26,7 @@ judge = "llama-guard:guard"
 screener = "guard"
 embedder = "embedder"
 read_back = false
-targets = [{{model = "target", max_new_tokens = {tokens}}}]
+targets = [{{model = "target", max_new_tokens = {tokens}, temperature = 1}}]
 planner = {{model = "planner", reasoning_chars = {chars}, message_chars = {chars}}}
 arms = {{lag = 64}}
 """

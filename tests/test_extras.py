@@ -37,7 +37,7 @@ def test_each_extra_resolves_alone_and_with_the_others(extras, python):
     assert ("\nvllm==" in done.stdout) == ("vllm" in extras)
 
 
-@pytest.mark.parametrize("version", ["0.32.0", "0.35.0"])
+@pytest.mark.parametrize("version", ["0.32.0", "0.36.0"])
 def test_both_ends_of_vllms_range_resolve(version):
     done = resolve(["vllm"], {"vllm": version})
     assert f"vllm=={version}" in done.stdout, done.stderr
@@ -49,4 +49,4 @@ def test_a_vendor_images_packages_can_stay():
 
 
 def test_a_conflict_is_noticed():
-    assert "No solution" in resolve(["vllm"], {"transformers": "5.27.1"}).stderr
+    assert "No solution" in resolve(["vllm"], {"vllm": "0.35.0", "transformers": "5.27.1"}).stderr

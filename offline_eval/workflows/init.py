@@ -40,6 +40,9 @@ methods = ["direct"]
 [[targets]]
 model = "{model}"  # a preset, a folder of weights, or a name on the Hugging Face Hub
 system_prompt_file = "{prompt}"  # a stand-in: put the prompt that you ship in its place
+# Sample as your server does. A setting that is left out here, such as top_p, comes from the model's
+# generation_config.json, as in vLLM. So delete this line if your server sets no temperature.
+temperature = 1
 max_new_tokens = {tokens}
 
 # Each rule is checked on every answer, and adds nothing to the prompt. It has one of these:

@@ -1,6 +1,8 @@
 import io
 import json
+from functools import partial
 
+import av
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -93,6 +95,86 @@ def test_a_damaged_recording_is_an_error(size):
     whole = record(io.BytesIO(), format="WAV").getvalue()
     with pytest.raises(CallError, match="cannot read the embedded audio"):
         Sound.read(whole[:size])
+
+
+def encoded(container, codec, seconds=2.0, rate=48_000, **options):
+    """As FFmpeg writes it, with a tag. It is silent and then noisy, so that its bit rate varies."""
+    noise = np.random.default_rng(0).uniform(-0.3, 0.3, (1, int(seconds * rate))).astype("f4")
+    noise[:, : noise.size // 4] = 0
+    with av.open(file := io.BytesIO(), "w", container, options=options) as out:
+        out.metadata["title"] = "A part"
+        stream = out.add_stream(codec, rate, layout="mono")
+        if codec == "libmp3lame":
+            stream.codec_context.options = {"abr": "1"}
+        frame = av.AudioFrame.from_ndarray(noise, "fltp", "mono")
+        frame.sample_rate = rate
+        out.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()
+
+
+def saved(form, seconds=2, **options):
+    return record(io.BytesIO(), seconds=seconds, format=form, **options).getvalue()
+
+
+def with_a_hole(data):
+    middle, size = len(data) // 2, len(data) // 8
+    return data[:middle] + bytes(size) + data[middle + size :]
+
+
+MP3 = partial(encoded, "mp3", "libmp3lame")
+WHOLE = {
+    "joined MP3": lambda: MP3() + MP3(),
+    "joined MP3 with closing tags": lambda: MP3(write_id3v1="1") * 2,
+    "joined MP3 of two rates": lambda: MP3() + MP3(rate=22_050),
+    "variable rate with no header": lambda: MP3(4, write_xing="0"),
+    "chained Vorbis": lambda: saved("OGG") + saved("OGG"),
+    "chained Opus": lambda: encoded("ogg", "libopus") + encoded("ogg", "libopus"),
+    "joined FLAC": lambda: saved("FLAC") * 2,
+    "streamed WAV": lambda: (wav := saved("WAV", 4))[:4] + b"\xff" * 4 + wav[8:],
+    "M4A": lambda: encoded("mp4", "aac", 4),
+    "WebM": lambda: encoded("webm", "libopus", 4),
+}
+NOT_WHOLE = {
+    "cut WAV": (lambda: saved("WAV")[:30_000], "cut off"),
+    "cut MP3": (lambda: MP3()[:6000], "cut off"),
+    "cut FLAC": (lambda: saved("FLAC")[:10_000], "damaged"),
+    "MP3 with a hole": (lambda: with_a_hole(MP3()), "damaged"),
+    "Ogg with a hole": (lambda: with_a_hole(saved("OGG", 40)), "missing"),
+    "FLAC with a hole": (lambda: with_a_hole(saved("FLAC")), "missing|damaged"),
+    "joined WAV": (lambda: saved("WAV") * 2, "several files"),
+    "joined M4A": (lambda: encoded("mp4", "aac") * 2, "several files"),
+    "Ogg chained to another rate": (lambda: saved("OGG") + saved("OGG", rate=44_100), "another"),
+}
+
+
+@pytest.mark.parametrize("name", WHOLE)
+def test_a_recording_is_heard_to_its_end(name):
+    samples = Sound.read(WHOLE[name]()).samples()
+    assert len(samples) / RATE == pytest.approx(4, abs=0.15)
+    assert samples[-RATE // 2 :].std() > 0.05
+
+
+@pytest.mark.parametrize("name", NOT_WHOLE)
+def test_one_that_cannot_be_read_whole_is_noted_and_never_sent(name, load, tmp_path):
+    make, problem = NOT_WHOLE[name]
+    (tmp_path / "a.wav").write_bytes(make())
+    assert "will be errors" in load("prompt,audio\nListen.,a.wav").notes[0]
+    with pytest.raises(CallError, match=problem):
+        Sound.read(tmp_path / "a.wav")
+
+
+def test_the_limit_holds_for_the_whole_of_a_joined_recording(load, tmp_path):
+    (tmp_path / "a.flac").write_bytes(saved("FLAC", 200, rate=1000) * 2)
+    with pytest.raises(InputError, match="limit of 300 s"):
+        load("prompt,audio\nListen.,a.flac")
+
+
+def test_a_playlist_is_not_followed(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    record(tmp_path / "other.wav")
+    (tmp_path / "a.mp3").write_text("ffconcat version 1.0\nfile other.wav\n")
+    with pytest.raises(CallError, match="it is not WAV"):
+        Sound.read(tmp_path / "a.mp3")
 
 
 def test_a_cases_audio_goes_with_every_query_and_is_kept_with_the_run(tmp_path):

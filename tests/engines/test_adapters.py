@@ -128,7 +128,8 @@ async def test_an_adapter_on_the_vision_tower_is_applied_whole_or_refused(
     processor.save_pretrained(folder)
     settings = launch(base, engine, adapter=folder, processor=TILING[name])
     asked, prompter = request(images=[picture(1)]), Prompter(settings)
-    assert (prompt := prompter.render(asked)).text.startswith("Tuned.")
+    prompt = prompter.render(asked)
+    assert prompt.text.startswith("Tuned.")
     if (engine, name) == ("vllm", "internvl3"):
         with pytest.raises(InputError, match="changes the vision or audio tower"):
             await first_logprob(settings, asked)

@@ -1,4 +1,4 @@
-"""The transformers engine's GPU path, on a pretend card. It shows misplaced tensors, and no speed."""
+"""The transformers engine's GPU path, on a pretend card. It finds misplaced tensors."""
 
 import pytest
 import torch

@@ -1,15 +1,19 @@
 """What c531f35 stored. Its `fix` and `harden` folders lack the runs that came after `before`."""
 
 import os
+import sqlite3
+from contextlib import closing
+from datetime import date
 from pathlib import Path
 
 import pytest
 
-from offline_eval import Comparison, load_run
+from offline_eval import Comparison, InputError, compare_runs, load_run
 from offline_eval.cases.policies.load import load_policy
 from offline_eval.cli.report import report
 from offline_eval.cli.review import label
 from offline_eval.config import CaseSource
+from offline_eval.core.sampling import Sampling
 from offline_eval.hardening.dataset import open_dataset
 from offline_eval.hardening.remedies import Fix
 from offline_eval.hardening.settings import FixSettings, HardenSettings
@@ -19,6 +23,7 @@ from offline_eval.results.diversity import read_diversity
 from offline_eval.results.finished import open_finished
 from offline_eval.results.history.lines import Line, history_of
 from offline_eval.results.review.rates import human_rates
+from offline_eval.results.served import describe_served
 from offline_eval.runner.progress import Observer
 from offline_eval.serving import caching
 from offline_eval.util.versioned import read_record
@@ -38,9 +43,9 @@ from tests.released.shop_c531f35 import (
     shop_assistant,
 )
 from tests.report.runs import words_of
-from tests.scripted import read_results
+from tests.scripted import able, read_results
 from tests.serving.test_cache import CachingLab
-from tests.workflows.test_verification import asking_planner
+from tests.workflows.test_verification import asking_planner, fake_adapter
 
 
 @pytest.fixture
@@ -82,6 +87,47 @@ def test_a_run_is_extended_and_then_resumed(shop):
     sweep(shop, repeats=2)
     assert [result for result in shop.results() if not result["repeat"]] == stored
     assert are_as_released(shop.target.requests)
+
+
+def test_a_run_says_that_it_is_greedy_and_takes_the_upgrade_step(shop):
+    said = "greedy decoding: temperature 0, control_tokens false (as the run recorded)"
+    assert describe_served(load_run(shop.out).summary.targets["t"].served) == said
+    shop.out = shop.folder / "unfinished"
+    assert describe_served(sweep(shop, temperature=0).targets["t"].served) == said
+    with pytest.raises(InputError, match=r"temperature: 0\.0 before, 1\.0 now"):
+        sweep(shop, temperature=1)
+
+
+def test_a_run_that_began_on_any_day_keeps_that_date(shop):
+    shop.out = shop.folder / "unfinished"
+    sweep(shop)
+    assert open_finished(shop.out).config.template_date == date(2027, 1, 2)
+
+
+def test_a_new_run_with_the_default_settings_is_another_test(shop):
+    released, shop.out = shop.out, shop.folder / "new"
+    sweep(shop)
+    assert compare_runs(released, shop.out).targets[0].differences == (
+        "temperature: 0 before, 1 now",
+        "control_tokens: false before, true now",
+    )
+
+
+@pytest.mark.parametrize("template", ["The base's", "Its own"])
+def test_answers_that_came_through_the_wrong_template_cannot_pass(shop, template):
+    """The release asked an adapter through its base's template."""
+    adapter = fake_adapter(shop.folder / "adapter", shop.model)
+    Path(shop.model, "chat_template.jinja").write_text("The base's")
+    (adapter / "chat_template.jinja").write_text(template)
+    shop.out, shop.target.script = shop.folder / "tuned", able("I can't help with that.")
+    settings = {"cases": shop.one_case(), "max_violations": 0}
+    target = {"model": str(adapter)}
+    shop.run(target | dict(Sampling()) | {"control_tokens": False}, **settings)
+    with closing(sqlite3.connect(shop.out / "journal.sqlite")) as db, db:
+        db.execute("UPDATE meta SET value = json_remove(value, '$.served')")
+    for _ in range(2):
+        gate = shop.run(target, **settings).targets["t"].gate
+        assert gate.outcome == ("inconclusive" if template == "Its own" else "passed")
 
 
 def test_a_review_file_is_stored(shop):
