@@ -38,6 +38,9 @@ def engine_arguments(launch: Launch, prompter: Prompter, grammar_backend: str) -
     to_fit = launch.max_context is None and prompter.context > USUAL_CONTEXT
     # This also sizes the encoder's cache, which refuses a picture or recording that it cannot hold.
     at_once = step_tokens(size_of(launch.checkpoint), launch.processor)
+    if launch.device == "cpu" and not to_fit:
+        # vLLM's CPU build dies if a prompt that samples with a seed is read in several steps.
+        options["enable_chunked_prefill"], at_once = False, max(at_once, prompter.context)
     arguments = AsyncEngineArgs(
         model=str(launch.checkpoint.path),
         dtype=launch.dtype,
