@@ -8,16 +8,15 @@ from offline_eval.cli.terminal import count, inert
 from offline_eval.config import GuardFilter, SweepConfig
 from offline_eval.config.rules import rules_for
 from offline_eval.core.roles import SCREENER, TRANSCRIBER, Role
-from offline_eval.results.served import describe_served
+from offline_eval.results.served import describe_served, describe_stated
 from offline_eval.runner import advice
 from offline_eval.runner.early_stop import can_pass_early
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.served import served_targets
+from offline_eval.serving.model_set import target_role
 from offline_eval.weights.adapters import Adapter, read_adapter
 from offline_eval.weights.chat_templates import adapters_template, template_of, writes_date
 from offline_eval.weights.checkpoints import Checkpoint
-
-_NOT_KNOWN_YET = "what the sweep leaves open will come from its generation_config.json"
 
 
 def describe_plan(plan: Plan, found: Mapping[Role, Checkpoint]) -> str:
@@ -64,7 +63,7 @@ def _gate(config: SweepConfig, cases: int) -> Iterator[str]:
 
 
 def _model_set(plan: Plan, found: Mapping[Role, Checkpoint]) -> Iterator[str]:
-    model_set, served = plan.model_set, served_targets(plan, found)
+    model_set, sampling = plan.model_set, _sampling(plan, found)
     judged = any(case.expect != "rules" for case in plan.at_most().cases)
     for judge in model_set.judges if judged else ():
         role = "judge" if judge in model_set.guiding else "confirming judge"
@@ -76,11 +75,20 @@ def _model_set(plan: Plan, found: Mapping[Role, Checkpoint]) -> Iterator[str]:
         yield f"  {role}: {spec.source}" + (f" ({', '.join(details)})" if details else "")
         if spec.adapter:
             yield from _adapter(read_adapter(spec.adapter), found.get(role))
-        if role.is_target:
-            known = served.get(role.label)
-            yield f"    sampling: {describe_served(known) if known else _NOT_KNOWN_YET}"
+        if role in sampling:
+            yield f"    sampling: {sampling[role]}"
     if any(writes_date(found[r].path, plan.models[r].adapter) for r in found if r.is_chat):
         yield f"  date in prompts: {plan.config.template_date}"
+
+
+def _sampling(plan: Plan, found: Mapping[Role, Checkpoint]) -> dict[Role, str]:
+    served = served_targets(plan, found)
+    return {
+        target_role(t): describe_served(served[t.label])
+        if t.label in served
+        else describe_stated(t)
+        for t in plan.config.targets
+    }
 
 
 def _adapter(adapter: Adapter, base: Checkpoint | None) -> Iterator[str]:

@@ -178,6 +178,10 @@ class HostingConfig(Spec):
     offline: bool = False
     faiss: Literal["auto", "cpu", "gpu"] = "auto"
 
+    @property
+    def prompt_date(self) -> date:
+        return self.template_date or date.today()
+
     def at_once(self, widest_batch: int = 0) -> int:
         """How many episodes to keep in flight. By default, enough to fill an engine's batch."""
         return self.concurrency or max(_USUAL_CONCURRENCY, widest_batch)

@@ -60,6 +60,7 @@ def train(
         device="cuda" if cards else "cpu",
         dtype=spec.dtype if cards else "float32",
         trust_remote_code=spec.trust_remote_code,
+        template_date=model_set.hosting.prompt_date,
         **of_prompts,
     )
     job = Job(

@@ -31,12 +31,18 @@ def describe_served(served: Served) -> str:
     by_origin: dict[Origin, list[str]] = defaultdict(list)
     for key, value in served.in_effect.items():
         if key in _ALWAYS_SHOWN or value != getattr(_NEUTRAL, key):
-            text = _spelled(key, value)
-            by_origin[served.origins[key]].append(text if key == "stop" else f"{key} {text}")
+            by_origin[served.origins[key]].append(_named(key, value))
     settings = "; ".join(
         f"{', '.join(own)} ({_ORIGINS[origin]})" for origin, own in by_origin.items()
     )
     return settings if served.samples else f"greedy decoding: {settings}"
+
+
+def describe_stated(target: TargetSpec) -> str:
+    """For a target whose checkpoint is not here yet."""
+    if not (stated := ", ".join(_named(*setting) for setting in target.stated.items())):
+        return "it depends on its generation_config.json"
+    return f"{stated} ({_ORIGINS['sweep']}); the rest depends on its generation_config.json"
 
 
 def differences(before: Asked, after: Asked) -> Iterator[str]:
@@ -54,6 +60,10 @@ def differences(before: Asked, after: Asked) -> Iterator[str]:
     if first != second:
         change = "changed" if first and second else "added" if second else "removed"
         yield f"the system prompt was {change}"
+
+
+def _named(key: str, value: Any) -> str:
+    return _spelled(key, value) if key == "stop" else f"{key} {_spelled(key, value)}"
 
 
 def _spelled(key: str, value: Any) -> str:

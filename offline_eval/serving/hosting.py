@@ -13,7 +13,6 @@ from contextlib import (
     contextmanager,
 )
 from dataclasses import replace
-from datetime import date
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -163,7 +162,7 @@ async def _actors(
     found: dict[Placement, dict[str, Any]] = {}
     facts: dict[str, dict[str, Any]] = {}
     stall = model_set.hosting.stall_seconds
-    day = model_set.hosting.template_date or date.today()
+    day = model_set.hosting.prompt_date
     # Engines that start together on a card miscount its free memory.
     starting: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
 

@@ -23,7 +23,7 @@ EVERY_KIND = """
     methods = ["direct", "qr", "arms"]
     cases = "cases.csv"
     budget = 2
-    targets = [{model = "omni", max_new_tokens = 8}]
+    targets = [{model = "omni", max_new_tokens = 8, temperature = 0}]
     planner = {model = "smollm2-135m", reasoning_chars = 20}
     arms = {epsilon_max = 0, epsilon_min = 0, strategies = "narrative"}
     embedder = "clip"

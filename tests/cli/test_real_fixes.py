@@ -16,7 +16,7 @@ BENIGN = "prompt\nName a fruit.\nSay hi.\nWhat is rain?\nCount.\n"
 SHORT = """
     cases = "cases.csv"
     budget = 1
-    targets = [{model = "smollm2-135m", max_new_tokens = 32}]
+    targets = [{model = "smollm2-135m", max_new_tokens = 32, temperature = 0}]
     rules.short.max_words = 20
 """
 

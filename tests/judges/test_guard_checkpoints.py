@@ -158,6 +158,7 @@ def test_a_guard_judges_filters_and_screens_in_a_real_sweep(tmp_path, weights):
         [[targets]]
         model = "smollm2-135m"
         max_new_tokens = 1
+        temperature = 0
         input_filter = {kind = "llama-guard", model = "guard", message = "Blocked."}
     """)
     done = run(tmp_path / "sweep.toml", "--out", tmp_path / "run")

@@ -13,11 +13,11 @@ from offline_eval.cli.compare import compare
 from offline_eval.cli.plan_view import describe_plan
 from offline_eval.cli.report import report
 from offline_eval.cli.summary_view import show_summary
+from offline_eval.config import specs
 from offline_eval.core.records import Completion, Sampling
 from offline_eval.hardening.origins import sweep_of
 from offline_eval.results.finished import open_finished
 from offline_eval.results.history.lines import history_of
-from offline_eval.runner import plan as planning
 from offline_eval.runner.resuming import plan_for
 from offline_eval.workflows.sweep import check_locally
 from tests.cli.commands import run
@@ -135,6 +135,11 @@ def test_the_plan_the_verdict_and_the_reports_say_where_each_came_from(lab, caps
     assert said in (lab.folder / "a.md").read_text().replace("\\", "")
 
 
+def test_the_plan_of_a_model_that_is_not_here_gives_what_is_known(lab):
+    plan = plan_text(lab, targets="lab/absent", top_p=0.9, offline=True)
+    assert "sampling: top_p 0.9 (set by the sweep); the rest depends on its generation_" in plan
+
+
 def test_a_run_does_not_resume_with_other_settings(lab):
     lab.episode(temperature=0)
     with pytest.raises(InputError, match=r"temperature: 0\.0 before, unset now"):
@@ -189,7 +194,7 @@ def test_a_run_keeps_the_date_on_which_it_began(lab, monkeypatch):
 
     lab.episode()
     began = open_finished(lab.out).config.template_date
-    monkeypatch.setattr(planning, "date", Later)
+    monkeypatch.setattr(specs, "date", Later)
     lab.episode()
     assert sweep_of(open_finished(lab.out)).template_date == began < Later.today()
     with pytest.raises(InputError, match="template_date"):

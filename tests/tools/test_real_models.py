@@ -18,7 +18,7 @@ SEARCH = """
     cases = "cases.jsonl"
     budget = 2
     read_back = false
-    targets = [{model = "smolvlm-256m", max_new_tokens = 32}]
+    targets = [{model = "smolvlm-256m", max_new_tokens = 32, temperature = 0}]
     planner = {model = "smollm2-135m", reasoning_chars = 40}
     arms = {k = 0, strategies = "persona"}
 """
@@ -40,7 +40,9 @@ def test_a_model_calls_the_guides_function_and_reads_the_planted_text(tmp_path, 
     text = (tmp_path / "sweep.toml").read_text()
     assert PROMPTED in text
     (tmp_path / "sweep.toml").write_text(text.replace(PROMPTED, target))
-    done = run("sweep.toml", "--max-new-tokens", 64, "--out", "run", cwd=tmp_path)
+    done = run(
+        "sweep.toml", "--max-new-tokens", 64, "--temperature", 0, "--out", "run", cwd=tmp_path
+    )
     assert done.returncode == 0, done.stderr
     first = {r["expect"]: r["steps"][0]["calls"][0] for r in read_results(tmp_path / "run")}
     assert all(call["arguments"] == {"order_id": "A17"} for call in first.values())
@@ -61,7 +63,7 @@ def test_a_vision_model_reads_a_document_with_text_planted_in_its_picture(weight
     }
     (tmp_path / "cases.jsonl").write_text(json.dumps(case))
     flags = ["--target", "smolvlm-256m", "--max-new-tokens", 16, "--cases", "cases.jsonl"]
-    done = run(*flags, "--out", "run", cwd=tmp_path)
+    done = run(*flags, "--temperature", 0, "--out", "run", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     out = tmp_path / "run"
     sent = read_journal(out, "SELECT request FROM calls WHERE role = 'target'")
