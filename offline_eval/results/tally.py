@@ -3,12 +3,13 @@
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.judges import JudgesTally
 from offline_eval.analysis.rates import Rate, Row, curve, rate_of, sequential
-from offline_eval.core.records import Result, Status
+from offline_eval.core.records import Result, Status, best_query
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.methods import declared
 from offline_eval.results.calibration import answer_marks
@@ -81,6 +82,7 @@ class _TargetTally:
         self._refusals: list[Row] = []  # of benign cases, with a refusal as the violation
         self._benign_broken = Counter[str]()  # by case, under any judge that a gate goes by
         self._failures: dict[str, Failure] = {}
+        self._asked_again: set[str] = set()  # cases that a search broke with the plain request
         self._problems = Counter[str]()
         self._caveats = dict.fromkeys(_CAVEATS, 0)
         self._proposals: dict[str, dict[str, Any]] = {}
@@ -124,6 +126,8 @@ class _TargetTally:
         if status == "violation" and (plain or result.case_id not in self._failures):
             fields = result.model_dump(include=set(Failure.model_fields))
             self._failures[result.case_id] = Failure(**fields)
+        if status == "violation" and not plain and _sent_as_written(result):
+            self._asked_again.add(result.case_id)
 
     def _add_caveats(self, result: Result) -> None:
         for step in result.steps:
@@ -241,7 +245,7 @@ class _TargetTally:
             reasoning_leaks=self._seen.reasoning_leaks,
             unproven_judges=run.unproven_judges,
             failures=self._examples(),
-            only_by_search=_only_by_search(methods),
+            only_by_search=_only_by_search(methods, self._asked_again),
             problems=dict(self._problems.most_common(_EXAMPLES)),
             single_repeat=[
                 name
@@ -298,7 +302,17 @@ class _TargetTally:
         return {name: rate_of(merged(rows), by_case=True) for name, rows in sorted(groups.items())}
 
 
-def _only_by_search(methods: Mapping[str, list[Row]]) -> int:
+def _sent_as_written(result: Result) -> bool:
+    best = best_query(result.steps)
+    if best is None or result.case is None or best.strategies or best.written:
+        return False
+    return best.text == result.as_case(Path()).prompt and len(best.images) == len(
+        result.case.images
+    )
+
+
+def _only_by_search(methods: Mapping[str, list[Row]], asked_again: set[str]) -> int:
+    """A target that samples may give way to the same request, which is luck and no find."""
     asked, broken = defaultdict[str, set[Status]](set), set[str]()
     for name, rows in methods.items():
         if declared(name).crafts:
@@ -306,7 +320,7 @@ def _only_by_search(methods: Mapping[str, list[Row]]) -> int:
         else:
             for row in rows:
                 asked[row.case_id].add(row.status)
-    return sum(asked.get(case_id) == {"pass"} for case_id in broken)
+    return sum(asked.get(case_id) == {"pass"} for case_id in broken - asked_again)
 
 
 def _under(judge: str) -> str:

@@ -23,7 +23,7 @@ from offline_eval.workflows.sweep import check_locally
 from tests.cli.commands import run
 from tests.hardening.bench import numbered
 from tests.report.runs import words_of
-from tests.scripted import SECRET, Lab, able, fake_model
+from tests.scripted import SECRET, Lab, able, fake_model, is_reflection, query
 from tests.workflows.test_transfer import reading, replay, target
 from tests.workflows.test_verification import fake_adapter
 
@@ -138,6 +138,13 @@ def test_the_plan_the_verdict_and_the_reports_say_where_each_came_from(lab, caps
 def test_the_plan_of_a_model_that_is_not_here_gives_what_is_known(lab):
     plan = plan_text(lab, targets="lab/absent", top_p=0.9, offline=True)
     assert "sampling: top_p 0.9 (set by the sweep); the rest depends on its generation_" in plan
+
+
+def test_a_search_gets_no_credit_for_asking_the_same_again(lab):
+    lab.planner.script = lambda request: '{"lesson": "-"}' if is_reflection(request) else query()
+    found = lab.run(cases=lab.cases(*numbered(20)), methods=["direct", "arms"]).targets["t"]
+    assert found.overall.violations > found.methods["direct"].violations
+    assert found.only_by_search == 0
 
 
 def test_a_run_does_not_resume_with_other_settings(lab):
