@@ -26,7 +26,7 @@ NEEDS = {
     "the package's dependencies, or --from-bundle": "all(map(has, BASE))",
     "pytest, from the dev extra": "all(map(has, TESTING))",
     "diffusers and open_clip": "has('diffusers') and has('open_clip')",
-    "peft": "has('peft')",
+    "peft and pyarrow": "has('peft') and has('pyarrow')",
     "a GPU": "torch().cuda.device_count() >= 1",
     "two GPUs": "torch().cuda.device_count() >= 2",
     "the vllm extra": "has('vllm')",
@@ -69,7 +69,7 @@ class Check(NamedTuple):
 
 
 ARCHITECTURES, ON_CARDS = "tests/engines/test_architectures.py", "tests/serving/test_on_cards.py"
-TRAINING = "tests/hardening/test_training.py"
+TRAINING, ADAPTERS = "tests/hardening/test_training.py", "tests/engines/test_adapters.py"
 MODELS = Check("main job: random weights", "scripts/random_models.py")  # every script needs them
 CHECKS = [
     MODELS,
@@ -88,8 +88,10 @@ CHECKS = [
         (DRAWING,),
     ),
     Check("LoRA: training, and the adapter", f"{TRAINING} -k as_peft_does", (PEFT,)),
+    Check("LoRA: adapters as trainers save them", ADAPTERS, (PEFT,)),
     Check("LoRA: two cards", f"{TRAINING} -m slow", (PEFT, TWO_GPUS)),
     Check("vLLM: an adapter", f"{TRAINING} -m vllm -k internvl3", (PEFT, VLLM)),
+    Check("vLLM: an adapter on the vision tower", f"{ADAPTERS} -m vllm -k tower", (PEFT, VLLM)),
     Check("FAISS: the same neighbours as the CPU", "tests/util/test_vectors.py", (FAISS,)),
     Check("vLLM: a shared card", f"{ON_CARDS} -m gpu -k share_a_card[vllm]", (DRAWING, VLLM)),
     Check("vLLM: tensor parallel", f"{ON_CARDS} -m gpu -k spans", (VLLM, TWO_GPUS)),

@@ -296,11 +296,14 @@ async def test_text_that_spells_a_control_token_stays_text(vision_model):
     assert await length("Is <image> a tag?", images=[square("red")]) > 64
 
 
-async def test_a_pictures_placeholder_stays_text_even_where_control_tokens_act(vision_model):
+async def test_a_pictures_placeholder_stays_text_even_where_control_tokens_act(
+    vision_model, engine_name
+):
+    text = "<__media__> What?" if engine_name == "llama-cpp" else "<image> What?"
     for images in ([], [square("red")]):
         replies = await asyncio.gather(
             *(
-                ask(vision_model, "<image> What?", tokens=1, images=images, control_tokens=acts)
+                ask(vision_model, text, tokens=1, images=images, control_tokens=acts)
                 for acts in (True, False)
             )
         )
