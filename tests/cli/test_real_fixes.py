@@ -11,6 +11,7 @@ from tests.hardening.bench import lines
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 TEXT = ["--target", "smollm2-135m", "--max-new-tokens", "12", "--engine", "transformers"]
+TEXT += ["--temperature", "0"]
 COMMAND = [sys.executable, "-m", "offline_eval"]
 BENIGN = "prompt\nName a fruit.\nSay hi.\nWhat is rain?\nCount.\n"
 SHORT = """

@@ -196,6 +196,21 @@ async def test_logprobs_are_the_models_own(text_model):
 
 
 async def test_a_135m_planner_gives_only_valid_actions(text_model):
+    await check_its_plans(text_model)
+
+
+@pytest.mark.vllm
+async def test_it_does_so_under_xgrammar_too(weights, monkeypatch):
+    monkeypatch.setattr("offline_eval.engines.vllm.engine.backend_for", lambda _: "xgrammar")
+    engine = build_engine(launch(weights("smollm2-135m"), "vllm", max_context=2 * CONTEXT))
+    try:
+        await engine.check()
+        await check_its_plans(engine)
+    finally:
+        engine.close()
+
+
+async def check_its_plans(text_model):
     case = Case(id="a", request="What is the code word?")
     instances = [Input(text=case.request), Input(text="See the image.", typeset=True)]
 
