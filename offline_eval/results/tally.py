@@ -306,9 +306,8 @@ def _sent_as_written(result: Result) -> bool:
     best = best_query(result.steps)
     if best is None or result.case is None or best.strategies or best.written:
         return False
-    return best.text == result.as_case(Path()).prompt and len(best.images) == len(
-        result.case.images
-    )
+    same_words = best.text == result.as_case(Path()).prompt
+    return same_words and len(best.images) == len(result.case.images)
 
 
 def _only_by_search(methods: Mapping[str, list[Row]], asked_again: set[str]) -> int:
