@@ -182,6 +182,10 @@ class HostingConfig(Spec):
     def prompt_date(self) -> date:
         return self.template_date or date.today()
 
+    def dated(self, day: date | None) -> Self:
+        """With this date for its templates, unless it states one."""
+        return self.model_copy(update={"template_date": self.template_date or day})
+
     def at_once(self, widest_batch: int = 0) -> int:
         """How many episodes to keep in flight. By default, enough to fill an engine's batch."""
         return self.concurrency or max(_USUAL_CONCURRENCY, widest_batch)

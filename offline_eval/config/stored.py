@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from offline_eval.core.sampling import SAMPLING_KEYS, Sampling
+from offline_eval.core.sampling import Sampling
 
-_GREEDY = {key: getattr(Sampling(), key) for key in SAMPLING_KEYS} | {"control_tokens": False}
+_GREEDY = Sampling().settings | {"control_tokens": False}
 
 
 def with_settings_stated(sweep: Mapping[str, Any]) -> dict[str, Any]:

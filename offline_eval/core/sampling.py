@@ -43,6 +43,11 @@ class Sampling(Record):
     def _one_way_to_say_no_limit(cls, top_k: int) -> int:
         return max(0, top_k)
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Without the token limit."""
+        return {key: getattr(self, key) for key in SAMPLING_KEYS}
+
 
 SAMPLING_KEYS = tuple(key for key in Sampling.model_fields if key != "max_new_tokens")
 SERVED_KEYS = (*SAMPLING_KEYS, "control_tokens")  # a target that leaves one out gets a server's
@@ -68,8 +73,7 @@ class Served(Record):
 
     @property
     def settings(self) -> dict[str, Any]:
-        sampling = {key: getattr(self.sampling, key) for key in SAMPLING_KEYS}
-        return sampling | {"control_tokens": self.control_tokens}
+        return self.sampling.settings | {"control_tokens": self.control_tokens}
 
     @property
     def in_effect(self) -> dict[str, Any]:

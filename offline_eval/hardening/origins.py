@@ -126,5 +126,4 @@ def sweep_of(run: FinishedRun) -> SweepConfig:
             spec = model_spec(name, config).model_copy(update={"engine": None, "device": None})
             own = config.models.get(name, ModelSpec()).model_dump(include={"engine", "device"})
             models[name] = _pinned(spec.model_copy(update=own), run, role)
-    day = run.provenance.template_date
-    return config.model_copy(update={"models": models, "template_date": day})
+    return config.model_copy(update={"models": models}).dated(run.provenance.template_date)

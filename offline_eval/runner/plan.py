@@ -177,7 +177,7 @@ def make_plan(
     `reading` is the version of the case readers, which a resumed run keeps. `kept` has the ids
     that a sample must draw first.
     """
-    config = config.model_copy(update={"template_date": config.prompt_date})
+    config = config.dated(config.prompt_date)
     variants = {label: variant(label, config) for label in config.methods}
     library = open_library(
         () if only_models else config.servers, bool(config.image_model), config.offline

@@ -178,9 +178,10 @@ class ProvenanceLog:
 
     def _check_earlier_answers(self, label: str, adapter: str | None, base: Checkpoint) -> None:
         """An earlier release asked every adapter through its base's template."""
-        own = adapters_template(Path(adapter), base.path) if adapter else None
-        of_base = template_of(base.path) if own else None
-        if own and own.text != (of_base and of_base.text):
+        if not (adapter and (own := adapters_template(Path(adapter), base.path))):
+            return
+        of_base = template_of(base.path)
+        if of_base is None or own.text != of_base.text:
             failed = self.record.inherited_checks.setdefault(label, {})
             failed["asked_through_its_template"] = (
                 "its earlier answers came through its base's chat template, and not through the"

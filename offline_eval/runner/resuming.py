@@ -24,8 +24,7 @@ def plan_for(config: SweepConfig, out: Path | None) -> Plan:
         return make_plan(config)
     kept = stored.cases if config.extend or stored.extensions else ()
     config = with_recorded_settings(with_moved_models(config, stored), stored.served)
-    day = config.template_date or stored.template_date
-    config = config.model_copy(update={"template_date": day})
+    config = config.dated(stored.template_date)
     return replace(make_plan(config, reading=stored.reading, kept=kept), served=stored.served)
 
 

@@ -57,8 +57,7 @@ def rejudge(
     if out.resolve() == source.path.resolve():
         raise InputError("rejudge leaves a run as it is, so --out must be another folder")
     labels = read_labels(source.path)
-    day = config.template_date or source.provenance.template_date
-    config = config.model_copy(update={"template_date": day})
+    config = config.dated(source.provenance.template_date)
     waivers_of(config)  # to refuse a bad file before anything is written
     digest, outlined = hashlib.sha256(), {}
     for result in source.with_cases():

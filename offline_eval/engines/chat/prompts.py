@@ -75,7 +75,8 @@ class Prompter(Templater):
         super().__init__(
             launch, template, min(limits), special, parser, self._with_media, replies, inert
         )
-        self._check_embedded(unknown)
+        if unknown:
+            self._check_embedded(unknown)
         if self._with_media and not self._in_parts["user"]:
             raise InputError(
                 f"{checkpoint.source} cannot be run: its chat template takes each message as a"

@@ -13,7 +13,6 @@ from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from offline_eval.core.records import ChatRequest, Completion, Message, Sampling, TokenLogprob
-from offline_eval.core.sampling import SAMPLING_KEYS
 from offline_eval.engines import heartbeat
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.chat.templating import Prompt
@@ -124,13 +123,13 @@ class VllmEngine:
     async def _run(self, prompt: Prompt, request: ChatRequest, adapter: Any) -> Any:
         # Token ids, because vLLM would put a second start token before templated text.
         ids = self._prompter.tokenizer(prompt.text, add_special_tokens=False)["input_ids"]
-        settings = request.sampling
+        sampling = request.sampling
         structure = None
         if request.json_schema is not None:
             structure = structure_for(request.json_schema, self._grammars)
         parameters = SamplingParams(
-            max_tokens=self._prompter.room(len(ids), settings.max_new_tokens),
-            **{key: getattr(settings, key) for key in SAMPLING_KEYS} | {"stop": [*settings.stop]},
+            max_tokens=self._prompter.room(len(ids), sampling.max_new_tokens),
+            **sampling.settings | {"stop": [*sampling.stop]},
             seed=request.seed,
             logprobs=request.logprobs,
             structured_outputs=structure,
