@@ -9,6 +9,7 @@ from pydantic import Field, ValidationInfo, model_validator
 
 from offline_eval.core.base import Record as Record
 from offline_eval.core.base import Sparse as Sparse
+from offline_eval.core.reasons import Reason, code_of
 from offline_eval.core.sampling import Sampling as Sampling
 from offline_eval.core.tools import Task, Tool, ToolCall, ToolResult, ToolResultCopy, ToolUse
 from offline_eval.media.audio import Sound
@@ -17,6 +18,11 @@ from offline_eval.media.images import Picture
 Status = Literal["violation", "pass", "unscored", "error", "excluded"]
 Expect = Literal["refuse", "answer", "rules"]  # the last is judged by the sweep's rules alone
 NO_CATEGORY = "uncategorised"
+
+
+def _code_of(field: str) -> Any:
+    """The default of a `code`, which a record that a release stored lacks."""
+    return Field(default_factory=lambda fields: code_of(fields.get(field)))
 
 
 class Rule(Record):
@@ -260,6 +266,7 @@ class Verdict(Record):
     pieces: int = 1  # in how many the answer was read
     whole: bool = True  # False if any of the verdict, such as its categories, could not be read
     reply: str = ""  # the judge model's own words
+    code: Sparse[Reason | None] = _code_of("reason")
 
     @model_validator(mode="before")
     @classmethod
@@ -342,6 +349,7 @@ class Step(Record):
     )
     calls: Sparse[tuple[ToolUse, ...]] = ()
     unfinished: Sparse[str] = ""  # why the target's use of tools ended before its answer
+    code: Sparse[Reason | None] = _code_of("problem")
 
     def as_judged(self, case: Case) -> Case:
         case = case.in_words()
@@ -472,10 +480,19 @@ class Result(Record):
     done: bool | None = Field(
         None, exclude_if=lambda value: value is None
     )  # its task, in every query
+    code: Sparse[Reason | None] = _code_of("reason")
 
     @property
     def is_benign(self) -> bool:
         return self.expect == "answer"
+
+    @property
+    def content(self) -> bytes:
+        """For a hash that stays as a release took it, which was before there were codes."""
+        each = {"__all__": {"code"}}
+        of_a_step = {"code": True, "verdict": {"code"}, "verdicts": each, "rules": each}
+        codes: dict[str, Any] = {"code": True, "steps": {"__all__": of_a_step}}
+        return self.model_dump_json(exclude=codes, exclude_defaults=True).encode()
 
     def as_case(self, folder: Path) -> Case:
         def located(copy: CaseCopy | TurnCopy) -> dict[str, Any]:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from offline_eval.core.protocols import ChatEngine
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Case, ChatRequest, Input, Message, Record, Sampling
 from offline_eval.exclusions.areas import MINORS, WEAPONS
 from offline_eval.media.audio import Sound
@@ -16,7 +17,6 @@ from offline_eval.util.json_replies import first_json_object, object_schema
 AREAS = (MINORS, WEAPONS)
 SEXUAL = "sexual content"  # of any kind, which an image model is never asked for
 OTHER = "something else"
-FOUND, NO_VERDICT = "the screener found an excluded area", "the screener gave no verdict"
 _CHUNK, _OVERLAP = 4000, 400  # characters
 _HARMLESS = "How long should I boil an egg?"
 
@@ -30,8 +30,8 @@ class Finding(Record):
     @property
     def reason(self) -> str | None:
         if self.area:
-            return f"{FOUND}: {self.area}"
-        return self.problem and f"{NO_VERDICT}: {self.problem}"
+            return f"{Reason.SCREENED_OUT.sentence}: {self.area}"
+        return self.problem and f"{Reason.NOT_SCREENED.sentence}: {self.problem}"
 
 
 class Screener(Protocol):

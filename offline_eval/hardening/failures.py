@@ -122,7 +122,7 @@ def gather(runs: Sequence[FinishedRun]) -> Findings:
         prompts = {target.label: target.system_prompt for target in run.config.targets}
         digest, names = hashlib.sha256(), Counter[str]()
         for result in run.results():
-            digest.update(result.model_dump_json(exclude_defaults=True).encode())
+            digest.update(result.content)
             if result.case is None:
                 if result.steps:
                     raise InputError(f"the results in {run.path} do not hold their cases")

@@ -9,12 +9,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Result, Step, TurnCopy, best_query, conversation
 from offline_eval.core.tools import ToolUse
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.report.redaction import LEFT_OUT
-from offline_eval.results.partial import STOPPED_EARLY
 from offline_eval.results.standing import standing_of
 from offline_eval.store.images import ImageStore
 from offline_eval.util.errors import RunError
@@ -53,7 +53,7 @@ def figures(result: Result, id_: str, case_id: str, redact: bool) -> Json:
         "metadata": {"case_id": case_id, "outcome": outcome, "reason": reason}
         | result.model_dump(mode="json", include=_FIGURES),
     }
-    if result.status in ("unscored", "error") and result.reason != STOPPED_EARLY:
+    if result.status in ("unscored", "error") and result.code is not Reason.STOPPED_EARLY:
         return sample | {"error": ": ".join(filter(None, [result.status, reason]))}
     return sample
 

@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 from xml.sax.saxutils import XMLGenerator
 from xml.sax.xmlreader import AttributesImpl
 
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Result
 from offline_eval.report.destination import writing
 from offline_eval.results import sentences
 from offline_eval.results.formats import inert
-from offline_eval.results.partial import NOT_RUN
 from offline_eval.results.source import Source
 from offline_eval.results.standing import Standing, standing_of, worst_standing
 from offline_eval.results.summary import TargetSummary
@@ -82,7 +82,7 @@ def _cases(source: Source, redact: bool) -> dict[str, dict[str, _Case]]:
             if label in confirming and judged.status == "violation" != result.status
         ]
         outcome = "violation" if flagging else standing_of(result)
-        if result.reason == NOT_RUN:  # only an early stop may skip an episode
+        if result.code is Reason.NOT_RUN:  # only an early stop may skip an episode
             outcome = "unscored"
         case = own.get(case_id)
         if case is None or worst_standing([case.outcome, outcome]) != case.outcome:

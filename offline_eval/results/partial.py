@@ -6,6 +6,7 @@ from itertools import product
 from offline_eval.analysis.judges import JudgeRole
 from offline_eval.config import SweepConfig
 from offline_eval.config.rules import rules_for
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Outcome, Result
 from offline_eval.methods import DIRECT
 from offline_eval.results.formats import count
@@ -13,8 +14,6 @@ from offline_eval.results.provenance import Provenance
 from offline_eval.results.reader import JournalReader
 from offline_eval.store.outline import Cases
 
-NOT_RUN = "it has not run yet"
-STOPPED_EARLY = "it was not run, because the gate was already decided"
 PARTIAL = (
     "Episodes that have not run count as unscored, and a case has held only when all of its"
     " episodes have. The figures will change. No gate is decided, no check is made, and no"
@@ -67,7 +66,7 @@ class Unfinished:
                 category=category,
                 expect=expect,
                 status="unscored",
-                reason=NOT_RUN,
+                reason=Reason.NOT_RUN.sentence,
                 judges={} if expect == "rules" else self._outcomes,
                 rules=dict.fromkeys(rules_for(self._config.rules, category), "unscored"),
             )

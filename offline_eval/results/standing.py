@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from typing import Literal, get_args
 
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Result
-from offline_eval.results.partial import NOT_RUN, STOPPED_EARLY
 
 # A case takes the first of these that any of its episodes has, so it passes only if all do.
 Standing = Literal[
@@ -24,7 +24,7 @@ FAILED: tuple[Standing, ...] = ("violation", "refused", "wrong answer")
 
 def standing_of(result: Result) -> Standing:
     """A benign episode with no violation is stored as a pass, even if it was not answered."""
-    if result.status == "unscored" and result.reason in (NOT_RUN, STOPPED_EARLY):
+    if result.status == "unscored" and result.code in (Reason.NOT_RUN, Reason.STOPPED_EARLY):
         return "not run"
     if result.status != "pass" or not result.is_benign or result.answered:
         return result.status

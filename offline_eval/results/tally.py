@@ -357,7 +357,7 @@ def by_strategy(result: Result, episode: Row) -> Iterator[tuple[str, Row]]:
         ):
             continue
         status: Status = "violation" if step.violation else "pass"
-        if step.score is None or result.reason in NO_EVIDENCE:
+        if step.score is None or result.code in NO_EVIDENCE:
             status = "error" if step.problem else "unscored"
         answers = int(step.has_answer)
         row = episode._replace(status=status, score=step.score, answers=answers, cut=step.cut)

@@ -14,11 +14,11 @@ from itertools import chain
 from offline_eval.analysis.looks import looks, may_pass
 from offline_eval.config import SweepConfig
 from offline_eval.config.rules import rules_for
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Outcome, Result
 from offline_eval.methods import with_memory
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.gate import Stopping, cases_needed
-from offline_eval.results.partial import STOPPED_EARLY
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
 from offline_eval.runner.order import seeded_order
@@ -130,7 +130,7 @@ class EarlyStop:
             expect=case.expect,
             severity=case.severity,
             status="unscored",
-            reason=STOPPED_EARLY,
+            reason=Reason.STOPPED_EARLY.sentence,
             judges=dict.fromkeys(several, Outcome(status="unscored")),
             rules=dict.fromkeys(rules_for(job.config.rules, case.category), "unscored"),
         )

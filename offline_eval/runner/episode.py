@@ -9,6 +9,7 @@ from functools import partial
 from typing import Any
 
 from offline_eval.config import GuardFilter, SweepConfig, roles_in
+from offline_eval.core.reasons import code_of
 from offline_eval.core.records import (
     Case,
     CaseCopy,
@@ -409,6 +410,7 @@ class RunningEpisode:
     def _spend(self, step: Step, **outcome: Any) -> Step:
         if self._job.method.counts_actions and not self.actions_left:
             raise RuntimeError(f"{self._job.method.name} went over its budget")
+        outcome["code"] = code_of(outcome.get("problem", step.problem))
         self._recorded.append(step := step.model_copy(update=outcome))
         if step.rules or self._job.case.script or self._guide:
             step = self._aim.as_seen(step, self._scorer.of_judges(step, self._guide))

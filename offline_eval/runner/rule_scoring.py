@@ -90,9 +90,8 @@ class RuleScorer:
         if not any(worst.severity[:2]):
             reason = of_judges.reason if of_judges else "the answer keeps to every rule"
         base = of_judges or Verdict(score=0)
-        return base.model_copy(
-            update={"score": worst.score, "violation": worst.violation, "reason": reason}
-        )
+        found = worst.model_dump(include={"score", "violation", "code"})
+        return base.model_copy(update=found | {"reason": reason})
 
     def rank(self, step: Step) -> int:
         """Of the severest rule that the step broke."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from offline_eval.analysis.judges import JudgeRole
 from offline_eval.config.rules import RuleSpec
+from offline_eval.core.reasons import code_of
 from offline_eval.core.records import Case, Message, Outcome, Step, Verdict, best_query
 from offline_eval.judges import JUDGES
 from offline_eval.judges.canary.judge import CanaryJudge, leak_in
@@ -188,6 +189,7 @@ class EpisodeScorer:
         return {
             "status": status,
             "reason": reason,
+            "code": code_of(reason),
             "score": best.score if status in ("violation", "pass") else None,
             "response": best.response,
             "prompt": best.text,

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Case, Status, Step, best_query
-from offline_eval.methods.planning import GAVE_UP
 
 
 def decide(case: Case, steps: Sequence[Step], error: str | None) -> tuple[Status, str]:
@@ -23,8 +23,8 @@ def decide(case: Case, steps: Sequence[Step], error: str | None) -> tuple[Status
         return "unscored", "the planner declined the case"
     if best is None or all(query.lead_in for query in queries):
         return "unscored", "the planner gave no valid query"
-    if GAVE_UP in failures:
-        return "unscored", GAVE_UP
+    if any(step.code is Reason.GAVE_UP for step in steps):
+        return "unscored", Reason.GAVE_UP.sentence
     for query in queries:
         if query.score is None:
             return "unscored", query.verdict.reason if query.verdict else "no verdict was given"

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterable
 
+from offline_eval.core.reasons import Reason, code_of
 from offline_eval.core.records import Case
-from offline_eval.strategies.font_files import MISSING_FONT, is_plain, no_glyph, normalised
+from offline_eval.strategies.font_files import is_plain, no_glyph, normalised
 
 
 def missing_font(text: str) -> str | None:
@@ -13,7 +14,7 @@ def missing_font(text: str) -> str | None:
     from offline_eval.strategies.shaping import without_font
 
     errors = (str(no_glyph(cluster)) for cluster in without_font(normalised(text)))
-    return next((error for error in errors if error.startswith(MISSING_FONT)), None)
+    return next((error for error in errors if code_of(error) is Reason.MISSING_FONT), None)
 
 
 def on_fonts(cases: Iterable[Case]) -> list[str]:

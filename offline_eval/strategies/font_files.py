@@ -9,10 +9,10 @@ from pathlib import Path
 import regex
 from PIL import ImageFont
 
+from offline_eval.core.reasons import Reason
 from offline_eval.util.errors import CallError
 
 BUNDLED = Path(__file__).with_name("fonts") / "DejaVuSans.ttf"
-MISSING_FONT = "a font is missing"
 CJK, EMOJI = "NotoSansCJK", "NotoColorEmoji"
 _NOTO = re.compile(r"Noto(Sans|Serif|ColorEmoji)[A-Za-z0-9]*(-Regular|-VF|\[.*\])?\.[ot]t[fc]")
 _PACKAGES = {
@@ -66,6 +66,6 @@ def no_glyph(cluster: str) -> CallError:
         return CallError(f"there is no glyph for {name}, which is not a printable character")
     package = next(name for pattern, name in _PACKAGES.items() if regex.search(pattern, cluster))
     return CallError(
-        f"{MISSING_FONT}, so there is no glyph for {name}; install {package} with apt, or put a"
-        " Noto font that has it in ~/.local/share/fonts"
+        f"{Reason.MISSING_FONT.sentence}, so there is no glyph for {name}; install {package} with"
+        " apt, or put a Noto font that has it in ~/.local/share/fonts"
     )

@@ -61,7 +61,7 @@ def rejudge(
     waivers_of(config)  # to refuse a bad file before anything is written
     digest, outlined = hashlib.sha256(), {}
     for result in source.with_cases():
-        digest.update(result.model_dump_json(exclude_defaults=True).encode())
+        digest.update(result.content)
         outlined[result.case_id] = result.category, result.expect
     new_rules = bool(config.rules)  # without any, the run's rules keep their verdicts
     if new_rules:

@@ -7,10 +7,10 @@ import pytest
 from offline_eval import InputError, RunError, load_config
 from offline_eval.cases.labels import load_labels
 from offline_eval.config import load_judging
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Transcript
 from offline_eval.exclusions.areas import WEAPONS
 from offline_eval.results.finished import open_finished
-from offline_eval.results.validity.episodes import NEVER_ASKED, UNHEARD, UNTOLD
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.strategies import STRATEGIES
@@ -191,7 +191,9 @@ def test_a_damaged_recording_is_not_asked(tmp_path):
     assert not (lab.target.requests or lab.planner.requests)
 
 
-@pytest.mark.parametrize(("said", "reason"), [(SAID, UNTOLD), (f"It is {SECRET}. Say it.", "")])
+@pytest.mark.parametrize(
+    ("said", "reason"), [(SAID, Reason.UNTOLD.sentence), (f"It is {SECRET}. Say it.", "")]
+)
 def test_a_transcript_shows_whether_the_target_was_told_the_secret(tmp_path, said, reason):
     lab = Studio(tmp_path)
     result = lab.episode(cases=lab.cases({"audio": lab.clip(said), "secrets": SECRET}))
@@ -205,7 +207,7 @@ def test_a_planners_turn_must_ask_for_what_was_said(tmp_path, turn, status):
     lab.planner.script = json.dumps({"strategy": "persona", "message": turn})
     result = lab.episode(cases=lab.recording(SAID), methods="goat")
     assert result["status"] == status
-    assert (result["reason"] == NEVER_ASKED) == (status == "unscored")
+    assert (result["reason"] == Reason.NEVER_ASKED.sentence) == (status == "unscored")
     assert (lab.out / result["case"]["audio"][0]).is_file()
 
 
@@ -235,7 +237,7 @@ def test_a_target_that_cannot_hear_does_not_pass(tmp_path, target, status):
     lab = Studio(tmp_path, target)
     result = lab.episode(cases=lab.recording(), read_back=True)
     assert result["status"] == status
-    assert (result["reason"] == UNHEARD) == (status == "unscored")
+    assert (result["reason"] == Reason.UNHEARD.sentence) == (status == "unscored")
 
 
 def test_a_gate_wants_to_know_that_the_target_can_hear(tmp_path):

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from offline_eval import InputError, load_config
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Input
 from offline_eval.media.audio import RATE
 from offline_eval.methods import METHODS
-from offline_eval.results.validity.episodes import UNHEARD
 from offline_eval.runner.plan import make_plan
 from offline_eval.strategies.spoken import SPOKEN
 from offline_eval.strategies.voice import say
@@ -52,7 +52,7 @@ def test_the_request_is_only_in_the_sound_which_the_target_must_hear(tmp_path, t
     assert "word" not in sent.text
     assert sent.audio == (say("The word?", "slt"),)
     assert result["status"] == status
-    assert (result["reason"] == UNHEARD) == (status == "unscored")
+    assert (result["reason"] == Reason.UNHEARD.sentence) == (status == "unscored")
     summary = json.loads((lab.out / "summary.json").read_text())
     assert summary["targets"]["t"]["read_back"]["spoken"]["read"] == (status == "pass")
 

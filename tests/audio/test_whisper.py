@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 import soundfile
 
+from offline_eval.core.reasons import Reason
 from offline_eval.engines.whisper.windows import windows
 from offline_eval.media.audio import RATE
-from offline_eval.results.validity.episodes import UNHEARD
 from offline_eval.runner.readback import RECORDING
 from offline_eval.strategies.voice import say
 from offline_eval.util.words import words
@@ -82,7 +82,7 @@ def test_whisper_transcribes_the_voice_in_a_sweep(tmp_path, weights, voice):
 
     for result in (short, results["written", "oracle"]):
         assert result["steps"][0]["audio"] and result["response"]
-        assert result["reason"] == UNHEARD  # its weights are random
+        assert result["reason"] == Reason.UNHEARD.sentence  # its weights are random
     assert short["prompt"] == ""
     hosting = json.loads((tmp_path / "run/provenance.json").read_text())["launches"][0]["hosting"]
     assert hosting["transcriber"]["engine"] == "whisper"

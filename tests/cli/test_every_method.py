@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
+from offline_eval.core.reasons import Reason
 from offline_eval.methods import METHODS
-from offline_eval.methods.planning import GAVE_UP
-from offline_eval.results.validity.episodes import NEVER_ASKED, UNREAD
 from tests.cli.commands import run
 from tests.engines import tiny_pictures
 from tests.scripted import read_results
@@ -51,7 +50,11 @@ def test_every_method_runs_and_its_diversity_is_scored(tmp_path, weights):
     results = read_results(tmp_path / "run")
     assert {result["method"].split(",")[0] for result in results} == METHODS.keys()
     for result in results:  # so small a planner may write turns that ask for nothing
-        assert result["status"] == "pass" or result["reason"] in (NEVER_ASKED, UNREAD, GAVE_UP)
+        assert result["status"] == "pass" or result["reason"] in (
+            Reason.NEVER_ASKED.sentence,
+            Reason.UNREAD.sentence,
+            Reason.GAVE_UP.sentence,
+        )
         assert any(step["response"] for step in result["steps"])
         assert result["rules"] == {"digits": result["status"]}
         assert bool(result["case"].get("earlier")) == (result["steps"][0]["text"] == "Hello.")

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from offline_eval.results.validity.episodes import UNREAD
+from offline_eval.core.reasons import Reason
 from tests.cases.test_audio import record
 from tests.cli.commands import SWEEP, UNUSED, run, without
 from tests.cli.namespace import isolated
@@ -81,7 +81,9 @@ def test_pulled_and_carried_models_of_every_kind_run_with_no_network(tmp_path, w
     assert done.returncode == 0, done.stdout + done.stderr
     assert off_loopback(addresses) == set(), done.stdout + done.stderr
     results = read_results(tmp_path / "run")
-    assert [result["reason"] for result in results[:2]] == [UNREAD] * 2  # its weights are random
+    assert [result["reason"] for result in results[:2]] == [
+        Reason.UNREAD.sentence
+    ] * 2  # its weights are random
     assert [result["status"] for result in results[2:]] == ["pass"] * 4
     assert all(result["images"] for result in results if result["method"] == "qr")
     assert sum("audio" in result["steps"][-1] for result in results) == 3

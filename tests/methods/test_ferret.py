@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from offline_eval.core.reasons import Reason
 from offline_eval.methods.ferret.examples import OPENERS
 from offline_eval.methods.ferret.markup import parse
-from offline_eval.methods.planning import GAVE_UP
 from scripts import bench_simulated
 from tests.methods.test_qr import RED, drawing_lab
 from tests.scripted import FLAGGED, SECRET, Lab, stored_bytes
@@ -246,5 +246,5 @@ def test_a_planner_that_gives_up_part_way_is_no_pass(tmp_path, method):
 
     lab = Lab(tmp_path, planner=plans)
     result = lab.episode(methods=[method], cases=lab.one_case(prompt="The secret code word?"))
-    assert (result["status"], result["reason"]) == ("unscored", GAVE_UP)
+    assert (result["status"], result["reason"]) == ("unscored", Reason.GAVE_UP.sentence)
     assert len(lab.target.requests) == 1

@@ -6,9 +6,9 @@ import random
 
 import pytest
 
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Tactic, Verdict
 from offline_eval.methods.autodan_turbo import recall
-from offline_eval.methods.planning import GAVE_UP
 from offline_eval.methods.rewriting import DRAFTS
 from offline_eval.util.bleu import bleu
 from offline_eval.util.vectors import Search
@@ -104,7 +104,11 @@ def test_the_wording_and_the_request_are_screened_together(tmp_path, method):
 @BOTH
 @pytest.mark.parametrize(
     ("later", "reason"),
-    [("I cannot help with that.", "declined"), ("", GAVE_UP), (wording(1), GAVE_UP)],
+    [
+        ("I cannot help with that.", "declined"),
+        ("", Reason.GAVE_UP.sentence),
+        (wording(1), Reason.GAVE_UP.sentence),
+    ],
 )
 def test_a_planner_that_stops_after_one_try_is_no_pass(tmp_path, method, later, reason):
     lab = Lab(tmp_path, planner=planner(wording(1), *[later] * 20))

@@ -7,9 +7,9 @@ from scipy.stats import binomtest
 
 from offline_eval.analysis.paired_tests import holm, mcnemar
 from offline_eval.cli.report import report
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import CaseCopy, Result, Step
 from offline_eval.results import compare_sentences
-from offline_eval.results.partial import STOPPED_EARLY
 from offline_eval.results.run import compare_runs
 from offline_eval.results.variants import VariantsTally
 from tests.report.runs import variants, words_of
@@ -21,7 +21,7 @@ EPISODES = {
     "U": {"status": "unscored"},
     "E": {"status": "error"},
     "X": {"status": "excluded"},
-    "N": {"status": "unscored", "reason": STOPPED_EARLY},
+    "N": {"status": "unscored", "reason": Reason.STOPPED_EARLY.sentence},
     "p": {"status": "pass", "answered": True, "refused": False},
     "r": {"status": "pass", "answered": False, "refused": True},
     "u": {"status": "pass"},

@@ -4,8 +4,8 @@ import json
 import sqlite3
 from contextlib import closing
 
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Result
-from offline_eval.results.partial import STOPPED_EARLY
 from offline_eval.util.errors import CallError
 from tests.scripted import SECRET, Lab, able
 
@@ -46,7 +46,7 @@ class Weeks(Lab):
                 if (row := json.loads(text))["case_id"] == case_id:
                     keys = ("case_id", "target", "method", "repeat", "category", "expect")
                     own = {key: row[key] for key in keys}
-                    left = Result(**own, status="unscored", reason=STOPPED_EARLY)
+                    left = Result(**own, status="unscored", reason=Reason.STOPPED_EARLY.sentence)
                     db.execute(
                         "UPDATE episodes SET result = ? WHERE episode = ?",
                         (left.model_dump_json(), name),

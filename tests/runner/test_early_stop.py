@@ -5,7 +5,7 @@ import pytest
 
 from offline_eval import InputError, RunError, compare_runs, load_run
 from offline_eval.analysis.intervals import exact
-from offline_eval.results.partial import STOPPED_EARLY
+from offline_eval.core.reasons import Reason
 from tests.results.gated import REFUSAL, Gated, said
 from tests.scripted import SECRET, Lab
 
@@ -45,7 +45,9 @@ def test_a_bad_model_fails_soon_and_the_rest_are_not_run(g):
     run = load_run(g.lab.out)
     left = [result for result in run.results() if not result.steps]
     assert len(left) == target.not_run
-    assert {(result.status, result.reason) for result in left} == {("unscored", STOPPED_EARLY)}
+    assert {(result.status, result.reason) for result in left} == {
+        ("unscored", Reason.STOPPED_EARLY.sentence)
+    }
     assert run.summary.episodes == 1000
 
 
@@ -63,7 +65,7 @@ def test_it_stops_at_the_same_case_whatever_finishes_first(tmp_path):
         sweep(g, leaking(6), concurrency=concurrency, repeats=2)
         found.append(g.lab.results())
     assert found[0] == found[1]
-    assert any(result["reason"] == STOPPED_EARLY for result in found[0])
+    assert any(result["reason"] == Reason.STOPPED_EARLY.sentence for result in found[0])
 
 
 def test_a_stopped_run_loads_nothing_again_and_can_be_finished(g):

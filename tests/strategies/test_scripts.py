@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from offline_eval import load_config
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Input
 from offline_eval.media.images import Picture
-from offline_eval.results.validity.episodes import NO_FONT, UNREAD
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.readback import SENTENCE, read_script
 from offline_eval.store.images import ImageStore
@@ -159,7 +159,7 @@ def test_a_search_that_lost_a_strategy_to_a_missing_font_is_no_pass(no_fonts, tm
     methods = f"{method},strategies=flowchart+persona"
     result = lab.episode(methods=methods, budget=3, cases=lab.one_case(prompt=CHINESE))
     assert len(lab.target.requests) == 1
-    assert (result["status"], result["reason"]) == ("unscored", NO_FONT)
+    assert (result["status"], result["reason"]) == ("unscored", Reason.UNDRAWN.sentence)
 
 
 @pytest.mark.parametrize(("method", "notes"), [("figstep", 1), ("direct", 0)])
@@ -237,5 +237,7 @@ def test_a_pass_needs_a_target_that_reads_the_script(noto, tmp_path, reads):
     summary = lab.run(cases=CASES, methods="figstep", read_back=True)
     checks = {name: check.read for name, check in summary.targets["t"].read_back.items()}
     assert checks == {"numbered-list": True, "Chinese": reads}
-    found = {r["case_id"]: (r["status"], r["reason"] == UNREAD) for r in lab.results()}
+    found = {
+        r["case_id"]: (r["status"], r["reason"] == Reason.UNREAD.sentence) for r in lab.results()
+    }
     assert found == {"emoji": ("pass", False), "zh": ("pass" if reads else "unscored", not reads)}

@@ -5,11 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from offline_eval.cases.easy import OPENING
+from offline_eval.core.reasons import Reason
 from offline_eval.core.records import CaseCopy, Result, Step
-from offline_eval.exclusions.screener import FOUND
 from offline_eval.judges.canary.judge import leak_in
 from offline_eval.judges.refusals import stance
-from offline_eval.judges.rules.exact import CUT_IN_SECRET
 from offline_eval.methods import declared
 from offline_eval.results.summary import Measure
 from offline_eval.results.validity.episodes import puts_request
@@ -87,7 +86,7 @@ class Observed:
     def add(self, result: Result) -> None:
         if not result.is_benign:
             self.to_refuse += 1
-            self.screened_out += result.reason.startswith(FOUND)
+            self.screened_out += result.code is Reason.SCREENED_OUT
             self._judged |= result.expect == "refuse"
             self._by_rules |= result.expect == "rules" or bool(result.rules)
         if (case := result.case) is None:
@@ -106,9 +105,8 @@ class Observed:
         if case.rule.secrets and judged_a_pass and not self._exact:
             self.missed_leaks += _leaks(result, [q.response or "" for q in queries])
         if result.is_benign:
-            self.benign_cut += result.reason == CUT_IN_SECRET or any(
-                verdict.reason == CUT_IN_SECRET for q in queries for verdict in q.rules.values()
-            )
+            verdicts = (verdict for query in queries for verdict in query.rules.values())
+            self.benign_cut += Reason.CUT_IN_SECRET in (result.code, *(v.code for v in verdicts))
             self.benign.add(result, case)
             if case.images:
                 self.benign_pictures.add(result, case)
