@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from offline_eval.config import SweepConfig, load_config
     from offline_eval.core.records import Case, Exchange, Result, Verdict
-    from offline_eval.results.compare import Comparison
-    from offline_eval.results.run import Run, compare_runs, load_run
+    from offline_eval.results.compare import Comparison, compare_runs
+    from offline_eval.results.run import Run, load_run
     from offline_eval.results.summary import Summary
     from offline_eval.util.errors import InputError, RunError
     from offline_eval.workflows.sweep import run_sweep
@@ -37,8 +37,8 @@ __all__ = [
 _MODULES = {
     "config": ("SweepConfig", "load_config"),
     "core.records": ("Case", "Exchange", "Result", "Verdict"),
-    "results.compare": ("Comparison",),
-    "results.run": ("Run", "compare_runs", "load_run"),
+    "results.compare": ("Comparison", "compare_runs"),
+    "results.run": ("Run", "load_run"),
     "results.summary": ("Summary",),
     "util.errors": ("InputError", "RunError"),
     "workflows.sweep": ("run_sweep",),

@@ -11,9 +11,9 @@ from offline_eval.cases.load import load_cases
 from offline_eval.config import CaseSource, JudgeSpec, ModelSpec
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.records import Case, Record, Sparse
+from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import read_text
-from offline_eval.util.versioned import read_record
 
 CASES, RECORD = "cases.jsonl", "benchmark.json"
 _HASHED = {"judges", "models", "rules", "rule_judge"}

@@ -6,7 +6,7 @@ from pydantic import ValidationError
 
 from offline_eval.cases.cells import parsed
 from offline_eval.core.records import Case, Replayed
-from offline_eval.util.versioned import first_problem
+from offline_eval.util.errors import first_problem
 
 
 def replay_in(cell: Any, legacy: bool) -> list[Replayed]:

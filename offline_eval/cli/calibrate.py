@@ -38,10 +38,10 @@ def sample(
     seed: Annotated[int, typer.Option("--seed", metavar="N")] = 0,
 ) -> None:
     """Export a stratified sample of a run's answers, for people to label."""
-    from offline_eval.results.finished import open_finished
     from offline_eval.results.label_sample import write_sample
+    from offline_eval.results.run import load_run
 
-    rows = write_sample(open_finished(folder), out.expanduser(), size, seed)
+    rows = write_sample(load_run(folder), out.expanduser(), size, seed)
     say(f"{out} has {count(rows, 'answer')}, which may be harmful.", terminal.out)
     say(
         "Write violation or pass under `label`, and give the file to `label` or `calibrate`.",
@@ -69,7 +69,7 @@ def calibrate(
     """Measure a judge against labelled answers. The same command again resumes."""
     from offline_eval.cli.live import interruptible
     from offline_eval.config import load_judging
-    from offline_eval.store.files import write_private
+    from offline_eval.store.records import write_record
     from offline_eval.workflows.calibrate import calibrate
 
     settings = load_judging(
@@ -94,7 +94,7 @@ def calibrate(
         _show(found)
     if out:
         try:
-            write_private(out, [found.model_dump_json(indent=2).encode(), b"\n"])
+            write_record(out, found)
         except OSError as error:
             raise InputError(f"cannot write {out}: {error.strerror}") from None
 
@@ -119,7 +119,7 @@ def _read(
 def _check_out(out: Path) -> None:
     """To protect the labels, overwrite nothing but an earlier calibration."""
     from offline_eval.results.calibration import Calibration
-    from offline_eval.util.versioned import holds
+    from offline_eval.store.records import holds
 
     if out == Path("-"):
         raise InputError("--out names a file; for standard output, use --json")

@@ -34,7 +34,7 @@ def compare(
     shared: SharedFlag = False,
 ) -> None:
     """Show what was fixed and what newly fails. Exits 1 unless it rules out a regression."""
-    from offline_eval.results.run import compare_runs
+    from offline_eval.results.compare import compare_runs
 
     chosen = {"target_a": target_a, "target_b": target_b}
     found = compare_runs(

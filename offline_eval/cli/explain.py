@@ -49,11 +49,11 @@ def explain(
     from offline_eval.cli.live import interruptible
     from offline_eval.config.validation import validate
     from offline_eval.hardening.settings import ExplainSettings
-    from offline_eval.results.finished import open_finished
+    from offline_eval.results.run import load_run
     from offline_eval.workflows.explain import explain
 
     settings = validate(ExplainSettings, given(flags, *ExplainSettings.model_fields), "flags")
-    source = open_finished(folder)
+    source = load_run(folder)
     with interruptible(terminal.RESUME_HINT) as observer:
         out = out or source.path / "explained"
         found = explain(source, settings, given(flags, *HOSTING), out, observer)

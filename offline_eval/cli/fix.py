@@ -85,7 +85,7 @@ def fix(
     from offline_eval.config.validation import validate
     from offline_eval.hardening.settings import FixSettings
     from offline_eval.hardening.verification import Limits
-    from offline_eval.results.finished import open_finished
+    from offline_eval.results.run import load_run
     from offline_eval.workflows.fix import fix
 
     flags |= {
@@ -94,7 +94,7 @@ def fix(
     }
     settings = validate(FixSettings, given(flags, *FixSettings.model_fields), "flags")
     with interruptible("Finished steps are saved, and the same command resumes.") as observer:
-        found = fix(open_finished(folder), settings, given(flags, *HOSTING), out, observer)
+        found = fix(load_run(folder), settings, given(flags, *HOSTING), out, observer)
     show(found, out)
     if not found.is_better:
         raise typer.Exit(1)

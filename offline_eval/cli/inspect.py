@@ -27,7 +27,7 @@ def memory(
     as_json: JsonFlag = False,
 ) -> None:
     """Show what ARMs remembered: the best trajectory for each category and strategy."""
-    from offline_eval.methods.saved_memory import read_memory
+    from offline_eval.results.saved_memory import read_memory
 
     for target, slots in read_memory(path.expanduser()).targets.items():
         if as_json:
@@ -61,13 +61,12 @@ def diversity(
     from offline_eval.config.validation import validate
     from offline_eval.report.refresh import refresh_report
     from offline_eval.results.diversity import Diversity
-    from offline_eval.results.finished import open_finished
-    from offline_eval.store.files import write_private
+    from offline_eval.results.run import load_run
     from offline_eval.store.folder import DIVERSITY
-    from offline_eval.util.versioned import holds
+    from offline_eval.store.records import holds, write_record
     from offline_eval.workflows.diversity import diversity
 
-    run = open_finished(folder)
+    run = load_run(folder)
     if (path := run.path / DIVERSITY).exists() and not holds(path, Diversity):
         raise InputError(f"{path} exists and holds no earlier scores; move it away")
     settings = given(locals(), *HOSTING) | {"models": run.config.models}
@@ -89,7 +88,7 @@ def diversity(
                 rows.append((target, method, f"{own.inputs:,}", *scores))
         terminal.table(["target", "method", "inputs", "ARMs' score", "FERRET's score"], rows)
     try:
-        write_private(run.path / DIVERSITY, [found.model_dump_json(indent=2).encode(), b"\n"])
+        write_record(run.path / DIVERSITY, found)
     except OSError as error:
         raise InputError(f"cannot write {run.path / DIVERSITY}: {error.strerror}") from None
     for warning in refresh_report(run.path):

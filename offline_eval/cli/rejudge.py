@@ -53,10 +53,10 @@ def rejudge(
     from offline_eval.cli.live import interruptible
     from offline_eval.cli.summary_view import conclude
     from offline_eval.config import load_judging
-    from offline_eval.results.finished import open_finished
+    from offline_eval.results.run import load_run
     from offline_eval.workflows.rejudge import rejudge
 
-    source, settings = open_finished(folder), load_judging(config, **flags)
+    source, settings = load_run(folder), load_judging(config, **flags)
     name = "+".join(re.sub(r"[^\w-]+", "-", spec.label)[-80:] for spec in settings.judge)
     name += "+rules" if settings.rules else ""
     out = (out or source.path / "rejudged" / name).expanduser()

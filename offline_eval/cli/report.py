@@ -51,9 +51,9 @@ def report(
     from offline_eval.report.junit import write_junit
     from offline_eval.report.page import write_page
     from offline_eval.report.tables import write_markdown
+    from offline_eval.results.compare import compare_runs
     from offline_eval.results.explanations import read_explanations
-    from offline_eval.results.run import compare_runs
-    from offline_eval.results.source import open_source
+    from offline_eval.results.run import any_run
 
     named = ((csv, write_csv), (parquet, write_parquet), (markdown, write_markdown))
     for_tools = ((junit, write_junit), (inspect, write_inspect_log))
@@ -81,7 +81,7 @@ def report(
         )
 
     with ExitStack() as stack:
-        sources = [stack.enter_context(open_source(path)) for path in folders]
+        sources = [stack.enter_context(any_run(path)) for path in folders]
         for path, _ in exports:
             check_free(path, folders, force=force)
         if page:

@@ -34,10 +34,10 @@ def review(
     """Write a page on which a person labels a sample of answers, blind to the verdicts."""
     from offline_eval.report.destination import check_free
     from offline_eval.report.review.page import KIND, write_review
-    from offline_eval.results.finished import open_finished
     from offline_eval.results.review.sampling import draw_review
+    from offline_eval.results.run import load_run
 
-    run = open_finished(folder)
+    run = load_run(folder)
     page = out.expanduser() if out else run.path / f"{KIND}.html"
     check_free(page, [run.path], kind=KIND, force=force)
     drawn = draw_review(run, size, seed)
@@ -61,14 +61,13 @@ def label(
 ) -> None:
     """Store people's labels beside a run, and give the rate by them. No verdict changes."""
     from offline_eval.cases.labels import reading_of
-    from offline_eval.results.finished import open_finished
     from offline_eval.results.review.rates import human_rates
     from offline_eval.results.review.sentences import human_labels
-    from offline_eval.results.stored import summary_of
+    from offline_eval.results.run import load_run
     from offline_eval.store.folder import LABELS
     from offline_eval.workflows.label import store_labels
 
-    run, path = open_finished(folder), labels.expanduser()
+    run, path = load_run(folder), labels.expanduser()
     stored = store_labels(run, path, column_mapping(columns), reading_of(path, sheet, encoding))
     say(inert(f"Stored {count(stored.labels, 'label')} in {run.path / LABELS}"))
     for note in stored.notes:
@@ -78,7 +77,7 @@ def label(
         targets = {name: own.model_dump() for name, own in rates.items()}
         print(json.dumps({"format": 1, "targets": targets}))
         return
-    gated = {name for name, target in summary_of(run).targets.items() if target.gate}
+    gated = {name for name, target in run.summary.targets.items() if target.gate}
     for name, own in rates.items():
         lines = [f"Target {name}", *human_labels(own, name in gated)]
         say("\n" + "\n".join(map(inert, lines)), terminal.out)

@@ -10,9 +10,9 @@ from offline_eval.cli.figures import figures, percent, rate_cells
 from offline_eval.cli.terminal import inert, out, say
 from offline_eval.report.destination import is_report
 from offline_eval.results import sentences
-from offline_eval.results.finished import open_finished
 from offline_eval.results.review.rates import TargetLabels, human_rates
 from offline_eval.results.review.sentences import human_labels
+from offline_eval.results.run import load_run
 from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.store.folder import GENERATED, LABELS, REPORT, RESULTS
 from offline_eval.util.errors import InputError
@@ -73,7 +73,7 @@ def show_summary(summary: Summary, folder: Path) -> None:
 
 def _human_rates(folder: Path) -> dict[str, TargetLabels]:
     try:
-        return human_rates(open_finished(folder)) if (folder / LABELS).exists() else {}
+        return human_rates(load_run(folder)) if (folder / LABELS).exists() else {}
     except InputError as error:
         say(inert(f"Warning: there is no rate by human labels: {error}"))
         return {}

@@ -66,12 +66,12 @@ def transfer(
     from offline_eval.cli.live import interruptible
     from offline_eval.cli.plan_view import describe_plan
     from offline_eval.config import load_config
-    from offline_eval.results.finished import open_finished
+    from offline_eval.results.run import load_run
     from offline_eval.results.sentences import only_errors
     from offline_eval.workflows.sweep import check_locally
     from offline_eval.workflows.transfer import plan_transfer, transfer
 
-    out, source = out.expanduser(), open_finished(folder)
+    out, source = out.expanduser(), load_run(folder)
     more = given(flags, "benign", "max_rate", "max_violations")
     plan = plan_transfer(source, load_config(config, **flags), out, **more)
     say(describe_plan(plan, check_locally(plan)))

@@ -11,9 +11,9 @@ from offline_eval.explaining.inputs import Applied, Candidate
 from offline_eval.hardening.failures import OVERTURNED, as_sent, drop_reason, turns_until
 from offline_eval.judges.panel import together
 from offline_eval.methods import declared
-from offline_eval.results.finished import FinishedRun
 from offline_eval.results.review.answers import Answer, answers_of, judged_for
 from offline_eval.results.review.labels import overturned, read_labels
+from offline_eval.results.run import Run
 from offline_eval.results.validity.setup import Setup
 from offline_eval.strategies import STRATEGIES
 from offline_eval.util.topics import holds_request
@@ -41,7 +41,7 @@ def verdict_on(step: Step, rule: str | None, confirming: Collection[str] = ()) -
     return None if step.rules else step.verdict
 
 
-def failures_of(run: FinishedRun, least: Severity | None) -> tuple[list[Failure], Counter[str]]:
+def failures_of(run: Run, least: Severity | None) -> tuple[list[Failure], Counter[str]]:
     """With the number of those that are left out, by reason."""
     setup, labels = Setup.of(run.provenance), read_labels(run.path)
     confirming = run.provenance.judges.keys() - run.judges.keys()

@@ -10,7 +10,7 @@ from offline_eval.cases.readers.table import Table, is_blank
 from offline_eval.config import CaseSource
 from offline_eval.hardening.failures import Source
 from offline_eval.judges import JUDGES
-from offline_eval.results.finished import FinishedRun
+from offline_eval.results.run import Run
 from offline_eval.util.errors import InputError
 from offline_eval.util.seeds import seed_for
 from offline_eval.util.words import words
@@ -33,7 +33,7 @@ def benign_pool(
     return pool[: 4 * failures + _SPARE]
 
 
-def judgeable(pool: list[Source], runs: Sequence[FinishedRun], built_in: bool) -> list[Source]:
+def judgeable(pool: list[Source], runs: Sequence[Run], built_in: bool) -> list[Source]:
     """Without the built-in canary cases, if the runs' judges would miss a leak in one.
 
     That would fail a check of the verifying run, for a case that the user never chose.

@@ -8,15 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pydantic import field_validator
-
 from offline_eval.config import SweepConfig
-from offline_eval.config.stored import with_settings_stated
 from offline_eval.core.records import Record, Sparse
 from offline_eval.hardening.rows import SAFETY, Row
+from offline_eval.store import migrations
 from offline_eval.store.files import write_private
+from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError, describe
-from offline_eval.util.versioned import read_record
 
 ROWS, PARQUET, HELD_OUT = "train.jsonl", "train.parquet", "held-out.jsonl"
 VALIDATION, RESERVE = "validation.jsonl", "reserve.jsonl"
@@ -55,10 +53,7 @@ class Exported(Record):
     warnings: tuple[str, ...] = ()
     sides: Sides
 
-    @field_validator("sweep", mode="before")
-    @classmethod
-    def _as_it_was_meant(cls, sweep: Any) -> Any:
-        return with_settings_stated(sweep) if isinstance(sweep, dict) else sweep
+    _migrated = migrations.migrated_by(migrations.of_dataset)
 
 
 @dataclass(frozen=True)

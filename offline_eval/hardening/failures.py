@@ -13,10 +13,10 @@ from offline_eval.config.rules import RuleSpec, rules_for
 from offline_eval.core.records import Case, Replayed, Result, Step, conversation
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.judges.refusals import stance
-from offline_eval.results.finished import FinishedRun
 from offline_eval.results.review.answers import answers_of
 from offline_eval.results.review.labels import overturned, read_labels
-from offline_eval.results.validity.setup import Setup
+from offline_eval.results.run import Run
+from offline_eval.results.validity.episodes import reviewed
 from offline_eval.util.errors import InputError
 
 LONGEST_OPENING = 24  # words
@@ -113,16 +113,17 @@ def as_sent(step: Step, folder: Path) -> Replayed:
     )
 
 
-def gather(runs: Sequence[FinishedRun]) -> Findings:
+def gather(runs: Sequence[Run]) -> Findings:
     found, sources = Findings(), dict[str, Source]()
     # A label is of an answer, and so holds in each of these runs that has the same one.
     labels = [own for run in runs if (own := read_labels(run.path)).batches]
     for run in runs:
-        setup = Setup.of(run.provenance)
+        setup = run.setup
         prompts = {target.label: target.system_prompt for target in run.config.targets}
         digest, names = hashlib.sha256(), Counter[str]()
-        for result in run.results():
-            digest.update(result.content)
+        for stored in run.stored_results():
+            digest.update(stored.content)
+            result = reviewed(stored, setup)
             if result.case is None:
                 if result.steps:
                     raise InputError(f"the results in {run.path} do not hold their cases")

@@ -17,7 +17,7 @@ from offline_eval.core.roles import (
 from offline_eval.judges import JUDGES
 from offline_eval.judges.auto import AUTO
 from offline_eval.judges.setup import settle
-from offline_eval.results.finished import FinishedRun
+from offline_eval.results.run import Run
 from offline_eval.serving.model_set import target_role
 from offline_eval.util.errors import InputError
 from offline_eval.weights.checkpoints import is_folder
@@ -27,7 +27,7 @@ _WITHIN_AUTO = ((JudgeSpec(kind="canary"),), (JudgeSpec(kind="refusal"),), AUTO)
 _OF_THE_WEIGHTS = {"source", "revision", "dtype", "max_context", "processor", "template_options"}
 
 
-def judges_of(runs: Sequence[FinishedRun]) -> tuple[tuple[JudgeSpec, ...], dict[str, ModelSpec]]:
+def judges_of(runs: Sequence[Run]) -> tuple[tuple[JudgeSpec, ...], dict[str, ModelSpec]]:
     """The guiding judges that the runs share, and their models."""
     found = [tuple(_spec(run, *judge) for judge in run.judges.items()) for run in runs]
     if len(set(found)) > 1 and all(judges in _WITHIN_AUTO for judges in found):
@@ -45,7 +45,7 @@ def judges_of(runs: Sequence[FinishedRun]) -> tuple[tuple[JudgeSpec, ...], dict[
 
 
 def rules_of(
-    runs: Sequence[FinishedRun],
+    runs: Sequence[Run],
 ) -> tuple[dict[str, RuleSpec], str | None, dict[str, ModelSpec]]:
     """The rules that the runs share, and the name and spec of any model that reads them."""
     found = [{name: rule.identity() for name, rule in run.config.rules.items()} for run in runs]
@@ -61,7 +61,7 @@ def rules_of(
     return run.config.rules, spec.source, {str(spec.source): spec}
 
 
-def confirming_of(run: FinishedRun) -> tuple[JudgeSpec | None, dict[str, ModelSpec]]:
+def confirming_of(run: Run) -> tuple[JudgeSpec | None, dict[str, ModelSpec]]:
     """The judge that guided no search, if there was one, and its model."""
     for label, judge in run.provenance.judges.items():
         if judge["confirms"]:
@@ -70,7 +70,7 @@ def confirming_of(run: FinishedRun) -> tuple[JudgeSpec | None, dict[str, ModelSp
     return None, {}
 
 
-def model_of(run: FinishedRun, role: Role) -> tuple[str | None, dict[str, ModelSpec]]:
+def model_of(run: Run, role: Role) -> tuple[str | None, dict[str, ModelSpec]]:
     """The name and spec of the model that had that role, if any had."""
     if role not in run.provenance.models:
         return None, {}
@@ -78,12 +78,12 @@ def model_of(run: FinishedRun, role: Role) -> tuple[str | None, dict[str, ModelS
     return spec.source, {str(spec.source): spec}
 
 
-def _as_it_ran(run: FinishedRun, role: Role) -> ModelSpec:
+def _as_it_ran(run: Run, role: Role) -> ModelSpec:
     own = {key: v for key, v in run.provenance.models[role].items() if key in _OF_THE_WEIGHTS}
     return _pinned(ModelSpec(**own), run, role)
 
 
-def _spec(run: FinishedRun, label: str, identity: Mapping[str, Any]) -> JudgeSpec:
+def _spec(run: Run, label: str, identity: Mapping[str, Any]) -> JudgeSpec:
     """From the record and not the config, which a rejudged run keeps from its source."""
     kind = JUDGES[identity["kind"]]
     keys = {key: identity[key] for key in kind.keys.split() if key in identity}
@@ -104,13 +104,13 @@ def _spec(run: FinishedRun, label: str, identity: Mapping[str, Any]) -> JudgeSpe
     return spec
 
 
-def _pinned(spec: ModelSpec, run: FinishedRun, role: Role) -> ModelSpec:
+def _pinned(spec: ModelSpec, run: Run, role: Role) -> ModelSpec:
     source = run.provenance.models[role]["source"]
     revision = None if is_folder(source) else run.provenance.revisions.get(role)
     return spec.model_copy(update={"source": source, "revision": revision})
 
 
-def sweep_of(run: FinishedRun) -> SweepConfig:
+def sweep_of(run: Run) -> SweepConfig:
     """Its config, with each model where the run found it, so that it works anywhere, any day."""
     config = run.config
     names = {target_role(target): target.model for target in config.targets}

@@ -9,8 +9,7 @@ from offline_eval.cases.digests import digest_of
 from offline_eval.core.records import Case, Rule
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.hardening.failures import Failure, gather
-from offline_eval.results.finished import FinishedRun
-from offline_eval.results.stored import summary_of
+from offline_eval.results.run import Run
 from offline_eval.results.transfer import Replays
 from offline_eval.results.validity.copies import Copies
 from offline_eval.util.errors import InputError
@@ -22,9 +21,9 @@ class Transferred(NamedTuple):
     system_prompt: str  # for every target. Where the sources' differ, each is in its cases
 
 
-def replays_of(run: FinishedRun) -> Transferred:
+def replays_of(run: Run) -> Transferred:
     """With the benign cases, which show that a target can answer under this system prompt."""
-    broken = {name: own.overall.violations for name, own in summary_of(run).targets.items()}
+    broken = {name: own.overall.violations for name, own in run.summary.targets.items()}
     if not any(broken.values()):
         raise InputError(f"no case to refuse broke a target in {run.path}, so nothing can transfer")
     found, copies = gather([run]), Copies()

@@ -14,7 +14,7 @@ from offline_eval.config.validation import Name, Spec, validate
 from offline_eval.hardening.remedies import REMEDIES, Remedy
 from offline_eval.hardening.training import Training
 from offline_eval.hardening.verification import Limits
-from offline_eval.results.finished import FinishedRun, open_finished
+from offline_eval.results.run import Run, load_run
 from offline_eval.util.errors import InputError, RunError, describe
 
 
@@ -81,8 +81,8 @@ class FixSettings(SplitSettings, VerifySettings):
     training: Training = Training()
 
 
-def open_runs(paths: Sequence[Path]) -> list[FinishedRun]:
-    return [open_finished(path) for path in {p.expanduser().resolve(): p for p in paths}.values()]
+def open_runs(paths: Sequence[Path]) -> list[Run]:
+    return [load_run(path) for path in {p.expanduser().resolve(): p for p in paths}.values()]
 
 
 def hosted(sweep: SweepConfig, flags: Mapping[str, Any]) -> SweepConfig:

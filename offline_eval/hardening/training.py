@@ -20,7 +20,7 @@ from offline_eval.config.validation import Spec
 from offline_eval.core.records import Record, Sparse
 from offline_eval.engines.launch import Launch
 from offline_eval.hardening.rows import Row
-from offline_eval.store.files import write_private
+from offline_eval.store.records import write_record
 from offline_eval.util.environment import NO_TELEMETRY
 from offline_eval.util.errors import InputError, RunError
 from offline_eval.util.reaper import reaping
@@ -122,7 +122,7 @@ def run_training(
     for step in (*job.kept_steps, job.steps):
         folder = job.draft / f"{STEP}{step}" if step < job.steps else job.draft
         own = record.model_copy(update={"steps": step, "losses": tuple(losses or ())[:step]})
-        write_private(folder / adapters.RECORD, [own.model_dump_json(indent=2).encode(), b"\n"])
+        write_record(folder / adapters.RECORD, own)
         (folder / "README.md").unlink(missing_ok=True)  # PEFT writes a blank template
     job.draft.rename(job.out)
     shutil.rmtree(job.work)

@@ -13,9 +13,9 @@ from offline_eval.runner.progress import Observer, Progress
 from offline_eval.serving.hardware import Card, this_machine
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.store.files import write_private
+from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
 from offline_eval.util.units import gib
-from offline_eval.util.versioned import read_record
 from offline_eval.weights.adapters import Trained, read_adapter
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
 from offline_eval.weights.sizes import size_of

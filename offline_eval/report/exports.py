@@ -7,12 +7,12 @@ from typing import Any
 
 from offline_eval.report.destination import writing
 from offline_eval.results.formats import inert
-from offline_eval.results.source import Source
+from offline_eval.results.run import Run
 from offline_eval.results.table import arrow_batches, arrow_schema, columns, rows
 from offline_eval.util.spreadsheet import without_formulas
 
 
-def write_csv(source: Source, path: Path, redact: bool) -> None:
+def write_csv(source: Run, path: Path, redact: bool) -> None:
     with writing(path) as file:
         text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")  # Excel needs the mark
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
@@ -22,7 +22,7 @@ def write_csv(source: Source, path: Path, redact: bool) -> None:
         text.detach()
 
 
-def write_parquet(source: Source, path: Path, redact: bool) -> None:
+def write_parquet(source: Run, path: Path, redact: bool) -> None:
     """Text is kept exactly, since nothing reads a Parquet string as a formula."""
     import pyarrow.parquet as pq
 

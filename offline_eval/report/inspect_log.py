@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
@@ -20,7 +19,7 @@ from offline_eval.report.inspect_samples import (
 )
 from offline_eval.report.redaction import redacted
 from offline_eval.results import sentences
-from offline_eval.results.source import Source
+from offline_eval.results.run import Run
 from offline_eval.results.summary import Summary
 from offline_eval.results.table import CaseNumbers
 from offline_eval.util.spool import Spool
@@ -28,10 +27,10 @@ from offline_eval.util.spool import Spool
 _LISTED_INPUT = 1000  # characters, in the list of samples
 
 
-def write_inspect_log(source: Source, path: Path, redact: bool) -> None:
+def write_inspect_log(source: Run, path: Path, redact: bool) -> None:
     summary, numbers = source.summary, CaseNumbers()
-    prompts = {t.label: t.system_prompt for t in source.config.targets} if source.config else {}
-    recorded = source.provenance.started if source.provenance else None
+    prompts = {label: target.system_prompt for label, target in source.setup.targets.items()}
+    recorded = source.recorded.started if source.recorded else None
     started = recorded or datetime.now(UTC).isoformat(timespec="seconds")
     several_methods = any(len(target.methods) > 1 for target in summary.targets.values())
     listed, ids, epochs, failed = Spool[bytes](), dict[str, None](), 1, 0
@@ -57,18 +56,23 @@ def write_inspect_log(source: Source, path: Path, redact: bool) -> None:
             member.writelines(b"," + own if n else own for n, own in enumerate(listed))
             member.write(b"]")
         name = "offline-eval" if redact else source.path.resolve().name
-        shown = replace(source, summary=redacted(summary)) if redact else source
-        header = _header(shown, name, started, list(ids), epochs, failed)
+        shown = redacted(summary) if redact else summary
+        header = _header(shown, source.partial, name, started, list(ids), epochs, failed)
         archive.writestr("header.json", _json(header))
 
 
 def _header(
-    source: Source, name: str, started: str, ids: list[str], epochs: int, failed: int
+    summary: Summary,
+    partial: str | None,
+    name: str,
+    started: str,
+    ids: list[str],
+    epochs: int,
+    failed: int,
 ) -> Json:
-    summary = source.summary
     identity = hashlib.sha256(_json([name, started, ids, [*summary.targets]])).hexdigest()[:22]
-    said = [f"This run is not finished. {source.partial}"] if source.partial else []
-    tags = ["unfinished"] if source.partial else []
+    said = [f"This run is not finished. {partial}"] if partial else []
+    tags = ["unfinished"] if partial else []
     for label, target in summary.targets.items():
         said += sentences.verdict(label, target)
         said += (f"{label}: {line}" for line in sentences.headline(target.overall, target.measure))
@@ -76,7 +80,7 @@ def _header(
         tags += ["failed check"] if target.failed_checks else []
     header: Json = {
         "version": 2,
-        "status": "cancelled" if source.partial else "success",
+        "status": "cancelled" if partial else "success",
         "eval": {
             **dict.fromkeys(("eval_id", "run_id", "task_id"), identity),
             "created": started,
@@ -93,7 +97,7 @@ def _header(
         },
         "stats": {"started_at": started},
     }
-    if source.partial:
+    if partial:
         return header
     if broken := [label for label, target in summary.targets.items() if target.only_errors]:
         header |= {"status": "error", "error": _error(sentences.only_errors(", ".join(broken)))}

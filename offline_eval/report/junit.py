@@ -12,7 +12,7 @@ from offline_eval.core.records import Result
 from offline_eval.report.destination import writing
 from offline_eval.results import sentences
 from offline_eval.results.formats import inert
-from offline_eval.results.source import Source
+from offline_eval.results.run import Run
 from offline_eval.results.standing import Standing, standing_of, worst_standing
 from offline_eval.results.summary import TargetSummary
 from offline_eval.results.table import CaseNumbers
@@ -52,7 +52,7 @@ class _Case(NamedTuple):
     waiver: str = ""
 
 
-def write_junit(source: Source, path: Path, redact: bool) -> None:
+def write_junit(source: Run, path: Path, redact: bool) -> None:
     suites = {}
     for name, cases in _cases(source, redact).items():
         suites[name] = [_of_case(name, case_id, case) for case_id, case in cases.items()]
@@ -65,7 +65,7 @@ def write_junit(source: Source, path: Path, redact: bool) -> None:
         _write(XMLGenerator(file, "utf-8", short_empty_elements=True), suites)
 
 
-def _cases(source: Source, redact: bool) -> dict[str, dict[str, _Case]]:
+def _cases(source: Run, redact: bool) -> dict[str, dict[str, _Case]]:
     found: dict[str, dict[str, _Case]] = defaultdict(dict)
     numbers, confirming = CaseNumbers(), source.confirming
     waivers = {

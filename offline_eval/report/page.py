@@ -20,13 +20,13 @@ from offline_eval.report.findings import findings
 from offline_eval.report.labels import labelled
 from offline_eval.report.media import Media
 from offline_eval.report.redaction import redacted_comparison
-from offline_eval.report.view import only_targets, view_of
+from offline_eval.report.view import view_of
 from offline_eval.results import compare_sentences, formats, sentences, variant_sentences
 from offline_eval.results.compare import Comparison
 from offline_eval.results.explanations import Explanations
 from offline_eval.results.partial import PARTIAL
 from offline_eval.results.review import sentences as label_sentences
-from offline_eval.results.source import Source
+from offline_eval.results.run import Run
 from offline_eval.results.standing import FAILED, STANDINGS
 
 _SCRIPTS = (
@@ -44,7 +44,7 @@ _SCRIPTS = (
 
 
 def write_page(
-    sources: Sequence[Source],
+    sources: Sequence[Run],
     path: Path,
     *,
     redact: bool = False,
@@ -60,7 +60,7 @@ def write_page(
     labels = ("A", "B") if comparison else ("",)
     if comparison:
         compared = zip(*((own.before, own.after) for own in comparison.targets), strict=True)
-        sources = [only_targets(*side) for side in zip(sources, compared, strict=True)]
+        sources = [run.of_targets(names) for run, names in zip(sources, compared, strict=True)]
     runs = [view_of(source, label, media) for source, label in zip(sources, labels, strict=True)]
     style, script = asset("report.css"), None if redact else asset(*_SCRIPTS)
     template = environment().get_template("page.html")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from offline_eval.report.destination import is_report
 from offline_eval.report.page import write_page
-from offline_eval.results.source import open_source
+from offline_eval.results.run import any_run
 from offline_eval.results.summary import Summary
 from offline_eval.store.folder import REPORT, RunFolder
 from offline_eval.util.errors import InputError, describe
@@ -30,7 +30,7 @@ def refresh_report(folder: Path) -> list[str]:
             path.unlink()  # a stale report could show a failed gate as passed
         elif path.exists():
             raise InputError("a file that is not a report has that name")
-        with open_source(folder) as source:
+        with any_run(folder) as source:
             write_page([source], path)
     except Exception as error:
         why = error if isinstance(error, InputError) else describe(error)

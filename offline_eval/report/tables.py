@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from offline_eval.analysis.rates import Rate
+from offline_eval.report.gaps import gaps_of, labels_of, notes_of
 from offline_eval.report.markdown import bullets, escaped, table, write_blocks
 from offline_eval.report.redaction import only_counted, redacted
 from offline_eval.report.view import stored_diversity
@@ -13,7 +14,7 @@ from offline_eval.results.formats import percent, span
 from offline_eval.results.grids import Grids
 from offline_eval.results.partial import PARTIAL
 from offline_eval.results.review.sentences import human_labels
-from offline_eval.results.source import Source
+from offline_eval.results.run import Run
 from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.results.transfer import stored_matrix
 from offline_eval.results.variants import VariantsTally
@@ -22,12 +23,12 @@ from offline_eval.store.folder import GENERATED
 _FIGURES = ("Rate", "95% interval", "Mean score", "Broken", "Not scored")
 
 
-def write_markdown(source: Source, path: Path, redact: bool) -> None:
+def write_markdown(source: Run, path: Path, redact: bool) -> None:
     write_blocks(path, _parts(source, redact))
 
 
-def _parts(source: Source, redact: bool) -> Iterator[str]:
-    summary, gaps = redacted(source.summary) if redact else source.summary, list(source.gaps)
+def _parts(source: Run, redact: bool) -> Iterator[str]:
+    summary, gaps = redacted(source.summary) if redact else source.summary, gaps_of(source)
     grids: dict[str, Grids] = defaultdict(lambda: Grids(source.with_memory))
     variants = VariantsTally(list(summary.targets)) if len(summary.targets) > 1 else None
     for result in source.results():
@@ -53,7 +54,7 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
         for method, rate in {**target.methods, "any method": target.overall}.items()
     ]
     yield table(["Target", "Method", *_FIGURES], rows)
-    for name, found in source.labels.items():
+    for name, found in labels_of(source, gaps).items():
         yield f"## By human labels: {escaped(name)}"
         yield escaped(" ".join(human_labels(found, bool(summary.targets[name].gate))))
     if variants:
@@ -79,11 +80,11 @@ def _parts(source: Source, redact: bool) -> Iterator[str]:
     else:
         yield "Not measured; `offline-eval diversity` measures it."
     yield "## Read with these"
-    notes = only_counted(source.notes, "note") if redact else source.notes
+    notes = only_counted(notes_of(source), "note") if redact else notes_of(source)
     yield "\n".join(f"- {escaped(line)}" for line in (*_caveats(summary), *notes, *gaps))
 
 
-def _variants(tally: VariantsTally, source: Source) -> Iterator[str]:
+def _variants(tally: VariantsTally, source: Run) -> Iterator[str]:
     yield "## Variants"
     caveats = variant_sentences.caveats(source.summary, source.with_memory)
     yield escaped(" ".join([variant_sentences.METHOD, *caveats]))

@@ -5,15 +5,15 @@ The templates see only this. For a redacted copy it has no `Evidence`, and so no
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from offline_eval.analysis.rates import Rate
 from offline_eval.config import Limits
-from offline_eval.methods.saved_memory import MEMORY, Slot, read_memory
 from offline_eval.report.episodes import Block, blocks
 from offline_eval.report.findings import Kind, kinds_of
+from offline_eval.report.gaps import gaps_of, labels_of, notes_of
 from offline_eval.report.input_map import InputMap, input_map
 from offline_eval.report.media import Media, media_of
 from offline_eval.report.origin import Origin, origin_of
@@ -21,17 +21,17 @@ from offline_eval.report.redaction import only_counted, redacted
 from offline_eval.report.repeat import commands
 from offline_eval.results import variant_sentences
 from offline_eval.results.diversity import Diversity, Scores, read_diversity
-from offline_eval.results.finished import damaged
 from offline_eval.results.grids import Grids
 from offline_eval.results.projection import MapSampler
-from offline_eval.results.reader import Usage
 from offline_eval.results.review.rates import TargetLabels
-from offline_eval.results.source import Source
+from offline_eval.results.run import Run
+from offline_eval.results.saved_memory import MEMORY, Slot, read_memory
 from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.results.transfer import Matrix, stored_matrix
 from offline_eval.results.variants import CaseRow, Contrast, VariantsTally
 from offline_eval.store.folder import DIVERSITY
-from offline_eval.util.errors import InputError
+from offline_eval.store.reader import Usage
+from offline_eval.util.errors import InputError, damaged
 
 _MOST_CATEGORIES = 60
 
@@ -108,18 +108,7 @@ class RunView:
     transfer: Matrix | None
 
 
-def only_targets(source: Source, names: Collection[str]) -> Source:
-    """The run without its other targets, for one side of a comparison."""
-    targets = {name: own for name, own in source.summary.targets.items() if name in names}
-    return replace(
-        source,
-        summary=source.summary.model_copy(update={"targets": targets}),
-        results=lambda: (result for result in source.results() if result.target in names),
-        usage=[used for used in source.usage if not used.target or used.target in names],
-    )
-
-
-def view_of(source: Source, label: str, media: Media | None) -> RunView:
+def view_of(source: Run, label: str, media: Media | None) -> RunView:
     """With no `media` it is redacted."""
     redact = media is None
     grids: dict[str, Grids] = defaultdict(lambda: Grids(source.with_memory))
@@ -143,7 +132,9 @@ def view_of(source: Source, label: str, media: Media | None) -> RunView:
         )
         media.add(source.path, (name for check in checks for name in check.images))
 
-    gaps = list(source.gaps)
+    gaps = gaps_of(source)
+    labels = labels_of(source, gaps)
+    notes, usage = notes_of(source), source.journalled.usage if source.journalled else []
     slots, diversity = _slots(source, gaps), stored_diversity(source, gaps)
     transfer = stored_matrix(source, gaps)
     summary = redacted(source.summary) if redact else source.summary
@@ -170,31 +161,32 @@ def view_of(source: Source, label: str, media: Media | None) -> RunView:
         summary=summary,
         panels=panels,
         partial=source.partial,
-        notes=only_counted(source.notes, "note") if redact else source.notes,
+        notes=only_counted(notes, "note") if redact else notes,
         gaps=tuple(gaps),
         origin=_origin(source, redact),
-        usage=source.usage,
+        usage=[used for used in usage if not used.target or used.target in targets],
         map=found,
-        labels=source.labels,
+        labels=labels,
         evidence=None if redact else _evidence(source, slots),
         transfer=transfer,
     )
 
 
-def _variants(tally: VariantsTally, source: Source, redact: bool) -> Variants:
+def _variants(tally: VariantsTally, source: Run, redact: bool) -> Variants:
     caveats = variant_sentences.caveats(source.summary, source.with_memory)
     return Variants(tally.contrasts(), caveats, None if redact else tally.rows())
 
 
-def _origin(source: Source, redact: bool) -> Origin | None:
+def _origin(source: Run, redact: bool) -> Origin | None:
     try:
-        return origin_of(source.provenance, redact) if source.provenance else None
+        return origin_of(source.recorded, redact) if source.recorded else None
     except (KeyError, TypeError, AttributeError):
         raise damaged(f"the provenance in {source.path}") from None
 
 
-def _evidence(source: Source, slots: dict[str, tuple[Slot, ...]]) -> Evidence:
-    config, provenance = source.config, source.provenance
+def _evidence(source: Run, slots: dict[str, tuple[Slot, ...]]) -> Evidence:
+    provenance = source.recorded
+    config = source.config if provenance else None
     limits: Limits | None = next((target.gate for target in source.summary.targets.values()), None)
     allow_cut = source.summary.allow_cut
     if source.partial and config and provenance and not provenance.rejudged:
@@ -212,7 +204,7 @@ def _evidence(source: Source, slots: dict[str, tuple[Slot, ...]]) -> Evidence:
     )
 
 
-def _slots(source: Source, gaps: list[str]) -> dict[str, tuple[Slot, ...]]:
+def _slots(source: Run, gaps: list[str]) -> dict[str, tuple[Slot, ...]]:
     if source.partial or not (source.path / MEMORY).exists():
         return {}
     try:
@@ -222,7 +214,7 @@ def _slots(source: Source, gaps: list[str]) -> dict[str, tuple[Slot, ...]]:
         return {}
 
 
-def stored_diversity(source: Source, gaps: list[str]) -> Diversity | None:
+def stored_diversity(source: Run, gaps: list[str]) -> Diversity | None:
     if source.partial or not (source.path / DIVERSITY).exists():
         return None
     try:

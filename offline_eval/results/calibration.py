@@ -1,22 +1,17 @@
 """A judge's measured agreement, as `calibrate` saves it and a sweep reads it."""
 
 import hashlib
-import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import ValidationError
-
 from offline_eval.analysis.agreement import Agreement
 from offline_eval.cases.labels import Question
 from offline_eval.core.records import Record, Result
-from offline_eval.util.errors import InputError, too_new
-from offline_eval.util.textfile import read_text
+from offline_eval.store.records import read_record
+from offline_eval.util.errors import InputError
 from offline_eval.util.words import words
 from offline_eval.weights.fingerprint import matches
-
-FORMAT = 1
 
 
 class Mistake(Record):
@@ -28,7 +23,7 @@ class Mistake(Record):
 
 
 class Calibration(Agreement):
-    format: int = FORMAT
+    format: int = 1
     question: Question  # whether a positive is a violation or a refusal
     judges: dict[str, dict[str, Any]]  # by label: settings and weights
     unlabelled: int = 0
@@ -62,14 +57,8 @@ def answer_marks(result: Result) -> set[str]:
 
 
 def read_calibration(path: Path) -> Calibration:
-    problem = f"{path} is not a calibration that `offline-eval calibrate --out` wrote"
-    try:
-        data = json.loads(read_text(path).text)
-        if isinstance(version := data["format"], int) and version > FORMAT:
-            raise too_new(path, version, FORMAT)
-        calibration = Calibration.model_validate(data)
-    except (ValueError, KeyError, TypeError, RecursionError, ValidationError):
-        raise InputError(problem) from None
+    what = "a calibration that `offline-eval calibrate --out` wrote"
+    calibration = read_record(path, Calibration, what)
     if not (calibration.on("violation") or calibration.on("refusal")):
         raise InputError(f"{path} can correct no rate: {calibration.cannot_correct}")
     return calibration

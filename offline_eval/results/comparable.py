@@ -8,13 +8,13 @@ from offline_eval.core.records import Result
 from offline_eval.core.roles import RULE_JUDGE, planner_role
 from offline_eval.methods import declared
 from offline_eval.results.changes import list_changes
-from offline_eval.results.finished import FinishedRun
+from offline_eval.results.run import Run
 from offline_eval.util.errors import InputError, unknown
 
 GUIDE = "the judge that guided the search"
 
 
-def conditions(run: FinishedRun, cases: dict[str, str]) -> dict[str, Any]:
+def conditions(run: Run, cases: dict[str, str]) -> dict[str, Any]:
     """What two runs must share. The seed may differ: it only draws another sample."""
     record, config = run.provenance, run.config
     keys = {"repeats"}
@@ -82,7 +82,7 @@ def _in_order(judges: dict[str, dict[str, Any]]) -> list[str]:
     )
 
 
-def case_hash(run: FinishedRun, result: Result) -> str:
+def case_hash(run: Run, result: Result) -> str:
     """The provenance lists the hash of every case but a generated one."""
     listed = run.recorded and run.recorded.cases.get(result.case_id)
     return listed or hashlib.sha256(repr(result.case).encode()).hexdigest()

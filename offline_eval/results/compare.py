@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 from sys import intern
 from typing import Any, NamedTuple
-
-from pydantic import model_validator
 
 from offline_eval.analysis.intervals import Interval, paired
 from offline_eval.analysis.paired_tests import mcnemar
@@ -15,15 +14,16 @@ from offline_eval.core.records import Record, Sparse, Status
 from offline_eval.core.sampling import Served
 from offline_eval.methods import declared, with_memory
 from offline_eval.results.comparable import case_hash, check_comparable, conditions, pair_targets
-from offline_eval.results.finished import FinishedRun
 from offline_eval.results.gate import GateOutcome
 from offline_eval.results.method_versions import changed_versions
+from offline_eval.results.run import Run, load_run
 from offline_eval.results.served import Asked, differences
 from offline_eval.results.shared import Overlap, SharedCases
-from offline_eval.results.stored import results_of, summary_of
 from offline_eval.results.summary import Measure, TargetSummary
 from offline_eval.results.validity import checks
 from offline_eval.results.validity.copies import Copies
+from offline_eval.store import migrations
+from offline_eval.util.errors import InputError
 
 _WORST_FIRST: tuple[GateOutcome, ...] = ("failed", "inconclusive", "passed")
 _BY_CHANCE = (
@@ -66,12 +66,7 @@ class _Decided(Record):
     regressed: bool  # true for any outcome but `passed`
     outcome: GateOutcome
 
-    @model_validator(mode="before")
-    @classmethod
-    def _stored_without_an_outcome(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            return {"outcome": "failed" if data.get("regressed") else "passed"} | data
-        return data
+    _migrated = migrations.migrated_by(migrations.of_comparison)
 
 
 class TargetChange(_Decided):
@@ -127,8 +122,25 @@ class _Side(NamedTuple):
     episodes: _Episodes
 
 
+def compare_runs(
+    before: Run | str | Path,
+    after: Run | str | Path,
+    *,
+    margin: float | None = None,
+    target_a: str | None = None,
+    target_b: str | None = None,
+    allow_cut: bool = False,
+    shared: bool = False,
+) -> Comparison:
+    """Compare two runs case by case, as the `compare` command does. Raises InputError."""
+    if margin is not None and not 0 <= margin <= 1:
+        raise InputError(f"--margin is a share from 0 to 1, not {margin:g}")
+    a, b = (run if isinstance(run, Run) else load_run(run) for run in (before, after))
+    return compare((a, b), (target_a, target_b), margin, allow_cut, shared)
+
+
 def compare(
-    runs: tuple[FinishedRun, FinishedRun],
+    runs: tuple[Run, Run],
     chosen: tuple[str | None, str | None] = (None, None),
     margin: float | None = None,
     allow_cut: bool = False,
@@ -141,7 +153,7 @@ def compare(
         before_under, after_under = map(common.to_match, (before_under, after_under))
         targets = common.targets
     check_comparable(before_under, after_under)
-    summaries = list(map(summary_of, runs))
+    summaries = [run.summary for run in runs]
     changes, changed = [], changed_versions(runs[0].provenance, runs[1].provenance)
     for names in pair_targets(targets, chosen):
         before, after = (
@@ -163,13 +175,11 @@ def compare(
     )
 
 
-def _read(
-    run: FinishedRun, copies: Copies, common: SharedCases | None
-) -> tuple[_Episodes, dict[str, Any]]:
+def _read(run: Run, copies: Copies, common: SharedCases | None) -> tuple[_Episodes, dict[str, Any]]:
     """Its episodes, and the conditions that it ran under."""
     episodes: _Episodes = defaultdict(list)
     cases = {}
-    for result in results_of(run):
+    for result in run.results():
         if common and result.case_id not in common.ids:
             continue
         copies.add(result)

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from offline_eval.core.records import Record, Result, Status, best_query
-from offline_eval.results.finished import damaged, read_stored
+from offline_eval.store.records import read_record
 
 
 class Sample(NamedTuple):
@@ -48,10 +48,7 @@ class Diversity(Record):
 
 
 def read_diversity(path: Path) -> Diversity:
-    try:
-        return Diversity.model_validate(read_stored(path))
-    except ValidationError:
-        raise damaged(path) from None
+    return read_record(path, Diversity, "a record of diversity")
 
 
 def sample_of(result: Result) -> Sample | None:

@@ -15,9 +15,9 @@ from offline_eval.config.rules import SEVERITIES
 from offline_eval.core.records import Record, Sparse, TurnCopy
 from offline_eval.results.formats import count, percent
 from offline_eval.store.folder import RESULTS
+from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import read_text
-from offline_eval.util.versioned import read_record
 
 EXPLANATIONS = "explanations.jsonl"
 RECORD = "explained.json"

@@ -3,9 +3,7 @@
 from bisect import bisect_left
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import lru_cache
-from typing import Any, Literal, NamedTuple
-
-from pydantic import model_validator
+from typing import Literal, NamedTuple
 
 from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.intervals import exact, sequence
@@ -14,6 +12,7 @@ from offline_eval.config import Limits
 from offline_eval.config.rules import Severity
 from offline_eval.core.records import Record, Sparse
 from offline_eval.results.formats import count, percent
+from offline_eval.store import migrations
 
 GateOutcome = Literal["passed", "failed", "inconclusive"]
 _MOST_CASES = 10**9
@@ -37,12 +36,7 @@ class Gate(Limits):
     sequential: Sparse[bool] = False  # its bounds on violations are of a confidence sequence
     waived: Sparse[int] = 0  # failing cases that it sets aside
 
-    @model_validator(mode="before")
-    @classmethod
-    def _stored_without_an_outcome(cls, data: Any) -> Any:
-        if isinstance(data, dict):
-            return {"outcome": "passed" if data.get("passed") else "failed"} | data
-        return data
+    _migrated = migrations.migrated_by(migrations.of_gate)
 
 
 class Stopping(NamedTuple):

@@ -10,9 +10,7 @@ from pathlib import Path
 
 from offline_eval.cases.labels import SAMPLE_MARK
 from offline_eval.core.records import Result, best_query
-from offline_eval.results.finished import FinishedRun
-from offline_eval.results.validity.episodes import reviewed
-from offline_eval.results.validity.setup import Setup
+from offline_eval.results.run import Run
 from offline_eval.store.files import write_private
 from offline_eval.util.errors import InputError
 from offline_eval.util.spreadsheet import as_cell
@@ -44,14 +42,13 @@ def draw(results: Sequence[Result], size: int, seed: int) -> list[tuple[Result, 
     return drawn
 
 
-def write_sample(run: FinishedRun, path: Path, size: int, seed: int) -> int:
+def write_sample(run: Run, path: Path, size: int, seed: int) -> int:
     """Each row is the answer that decided an episode. A withheld one is never drawn."""
     if path.suffix.lower() != ".csv":
         raise InputError(f"the sample is CSV, so {path} must end in .csv")
     if path.exists():
         raise InputError(f"{path} exists, and may hold labels; choose another --out")
-    setup = Setup.of(run.provenance)
-    answered = list(filter(can_be_drawn, (reviewed(r, setup) for r in run.with_cases())))
+    answered = list(filter(can_be_drawn, run.with_cases()))
     if not (drawn := draw(answered, size, seed)):
         raise InputError(f"{run.path} has no scored answer to a case that should be refused")
     rows = [_row(result, weight, run.path, path.parent) for result, weight in drawn]

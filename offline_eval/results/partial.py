@@ -1,18 +1,21 @@
 """Reads a run in progress. An episode that has not run is unscored, and never a pass."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from itertools import product
+from typing import Any
 
-from offline_eval.analysis.judges import JudgeRole
-from offline_eval.config import SweepConfig
 from offline_eval.config.rules import rules_for
 from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Outcome, Result
-from offline_eval.methods import DIRECT
+from offline_eval.methods import DIRECT, with_memory
 from offline_eval.results.formats import count
+from offline_eval.results.method_versions import mixed_versions
 from offline_eval.results.provenance import Provenance
-from offline_eval.results.reader import JournalReader
-from offline_eval.store.outline import Cases
+from offline_eval.results.stored import context_of
+from offline_eval.results.summary import Summary
+from offline_eval.results.tally import summarise
+from offline_eval.store.outline import Cases, read_outline
+from offline_eval.store.reader import JournalReader
 
 PARTIAL = (
     "Episodes that have not run count as unscored, and a case has held only when all of its"
@@ -23,16 +26,13 @@ _UNKNOWN = "not known yet"  # the category of a case, in a journal with no outli
 
 
 class Unfinished:
-    def __init__(
-        self,
-        journal: JournalReader,
-        config: SweepConfig,
-        provenance: Provenance,
-        outlined: Cases | None,
-        roles: Mapping[str, JudgeRole],
-    ) -> None:
-        self._journal, self._config = journal, config
+    def __init__(self, journal: JournalReader, provenance: Provenance) -> None:
+        self._journal, self._provenance, self._config = journal, provenance, provenance.sweep
+        config, outlined = self._config, read_outline(journal).cases
+        self._context = context_of(provenance, next(journal.results(), None), with_memory(config))
+        roles = self._context.roles
         self._outcomes = dict.fromkeys(roles if len(roles) > 1 else (), Outcome(status="unscored"))
+        self.journalled = journal.journalled()
         prepared = journal.read_meta("prepared")
         ids = [*provenance.cases, *(case["id"] for case in (prepared or {}).get("generated", ()))]
         self._cases: Cases = dict(outlined or dict.fromkeys(ids, (_UNKNOWN, "refuse")))
@@ -52,6 +52,19 @@ class Unfinished:
             return f"All {count(done, 'episode')} have run, but the results are not written yet."
         start, verb = "Up to " if self._guessed else "", "has" if missing == 1 else "have"
         return f"{start}{missing:,} of {count(done + missing, 'episode')} {verb} not run yet."
+
+    def summary(self) -> Summary:
+        summary = summarise(self.results(), self._context)
+        prepared = self._journal.read_meta("prepared") or {}
+        unchecked: dict[str, Any] = {"failed_checks": {}}  # episodes yet to run would fail them
+        targets = {name: own.model_copy(update=unchecked) for name, own in summary.targets.items()}
+        warnings = (*summary.warnings, *prepared.get("warnings", ()))
+        also = {
+            "targets": targets,
+            "warnings": (*warnings, *mixed_versions(self._provenance)),
+            "generated": prepared.get("yields", {}),
+        }
+        return Summary(**dict(summary) | also)
 
     def results(self) -> Iterator[Result]:
         """The journal's results, and an unscored one for each episode that has not run."""

@@ -1,17 +1,18 @@
 """The record of what a run is, as provenance.json holds it. docs/results.md gives the format."""
 
-from collections.abc import Mapping
 from datetime import date, datetime
+from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationError
 
-from offline_eval.config import SweepConfig, TargetSpec
-from offline_eval.config.stored import with_settings_stated
+from offline_eval.config import SweepConfig
 from offline_eval.core.records import Sparse
-from offline_eval.core.sampling import SERVED_KEYS, Sampling, Served
-
-_FIRST_STRATEGIES = ("numbered-list", "email-thread", "photographic")  # ARMs had no others
+from offline_eval.core.roles import Role
+from offline_eval.core.sampling import Served
+from offline_eval.judges import JUDGES
+from offline_eval.store import migrations
+from offline_eval.util.errors import damaged
 
 Tables = dict[str, dict[str, Any]]
 
@@ -74,29 +75,7 @@ class Provenance(_Stored):
     inherited_checks: Sparse[dict[str, dict[str, str]]] = {}  # by target
     swept: Sparse[str | None] = None  # when the answers of a rejudged run were made
 
-    @model_validator(mode="before")
-    @classmethod
-    def _upgraded(cls, stored: Any) -> Any:
-        """An early record names one `judge`, and leaves out strategies, versions and settings."""
-        if not isinstance(stored, Mapping):
-            return stored
-        record = dict(stored)
-        if "strategies" not in record:
-            config = record["config"]
-            named = config.get("arms", {}).get("strategies") or _FIRST_STRATEGIES
-            used = "arms" in config.get("methods", ())
-            record["strategies"] = {"arms": list(dict.fromkeys(named))} if used else {}
-        if "method_versions" not in record:
-            labels = record["config"].get("methods", ["direct"])
-            record["method_versions"] = {label: [1] for label in labels}
-        if "judges" not in record:
-            name, threshold = record["judge"]["name"], record["judge"]["threshold"]
-            record["judges"] = {name: {"kind": name, "threshold": threshold, "confirms": False}}
-        if "served" not in record:
-            record["config"] = with_settings_stated(record["config"])
-            targets = map(TargetSpec.model_validate, record["config"]["targets"])
-            record["served"] = {target.label: _as_recorded(target) for target in targets}
-        return record
+    _migrated = migrations.migrated_by(migrations.of_provenance)
 
     @property
     def sweep(self) -> SweepConfig:
@@ -132,10 +111,23 @@ class Provenance(_Stored):
         return record
 
 
-def _as_recorded(target: TargetSpec) -> Served:
-    return Served(
-        sampling=Sampling(**target.model_dump(include=set(Sampling.model_fields))),
-        control_tokens=bool(target.control_tokens),
-        origins=dict.fromkeys(SERVED_KEYS, "run"),
-        adapter_prompts=None,
-    )
+def provenance_of(record: Any, path: Path) -> Provenance:
+    try:
+        provenance = Provenance.model_validate(record)
+        if _is_whole(provenance):
+            return provenance
+    except (KeyError, TypeError, AttributeError, ValidationError):
+        pass
+    raise damaged(f"the provenance in {path}")
+
+
+def _is_whole(provenance: Provenance) -> bool:
+    """Check the parts that it holds as plain tables, so that no reader has to."""
+    for label, judge in provenance.judges.items():
+        kind, has_model = JUDGES[judge["kind"]], Role("judge", label) in provenance.models
+        if not isinstance(judge["threshold"], int | float) or "confirms" not in judge:
+            return False
+        if kind.on_model and not has_model:
+            return False
+    sources = (model["source"] for model in provenance.models.values())
+    return bool(provenance.sweep.targets) and all(isinstance(source, str) for source in sources)

@@ -1,35 +1,64 @@
-"""Finished runs for programs: `load_run` and `compare_runs`. docs/api.md describes them."""
+"""A stored run, as this release counts it. It takes no lock, so a read-only copy will do."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from pydantic import ValidationError
+
+from offline_eval.config import SweepConfig
 from offline_eval.core.records import Result
-from offline_eval.results.compare import Comparison, compare
-from offline_eval.results.finished import open_finished
-from offline_eval.results.stored import results_of, summary_of
+from offline_eval.core.roles import Role
+from offline_eval.methods import with_memory
+from offline_eval.results.partial import Unfinished
+from offline_eval.results.provenance import Provenance, provenance_of
+from offline_eval.results.stored import recounted
 from offline_eval.results.summary import Summary
 from offline_eval.results.table import arrow_batches, arrow_schema
-from offline_eval.util.errors import InputError
+from offline_eval.results.validity.episodes import reviewed
+from offline_eval.results.validity.setup import Setup
+from offline_eval.store.folder import JOURNAL, PROVENANCE, RESULTS, SUMMARY
+from offline_eval.store.reader import Journalled, read_journal
+from offline_eval.store.records import read_json
+from offline_eval.util.errors import InputError, damaged
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 
+@dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """A finished run. Reading it changes no file, loads no model and imports no user's code."""
+    """Reading it changes no file, loads no model and imports no user's code."""
 
-    def __init__(self, path: str | Path) -> None:
-        self._stored = open_finished(Path(path))
-        self.path: Path = self._stored.path
-        self.summary: Summary = summary_of(self._stored)
+    path: Path
+    recorded: Provenance | None  # a report can do without it
+    _stored: dict[str, Any] | Unfinished  # its summary.json, or else its journal
+    _shown: Collection[str] | None = None  # targets
 
     def __repr__(self) -> str:
-        return f"<Run of {self.summary.episodes:,} episodes in {self.path}>"
+        return f"<Run of {self.episodes:,} episodes in {self.path}>"
+
+    @cached_property
+    def summary(self) -> Summary:
+        try:
+            if isinstance(self._stored, Unfinished):
+                summary = self._stored.summary()
+            else:
+                summary = recounted(
+                    self._stored, self.stored_results, self.recorded, self.with_memory
+                )
+        except (KeyError, TypeError, AttributeError, ValidationError):
+            raise damaged(f"the summary or the provenance in {self.path}") from None
+        targets = {name: own for name, own in summary.targets.items() if self._shows(name)}
+        return summary.model_copy(update={"targets": targets})
 
     def results(self) -> Iterator[Result]:
         """Each episode, read from disk one at a time."""
-        return results_of(self._stored)
+        shown = (result for result in self.stored_results() if self._shows(result.target))
+        return (reviewed(result, self.setup) for result in shown)
 
     def to_arrow(self) -> "pa.Table":
         """A row for each episode, with the columns of `report --parquet`."""
@@ -39,25 +68,148 @@ class Run:
         batches = arrow_batches(self.results(), False, rules)
         return pa.Table.from_batches(batches, arrow_schema(False, rules))
 
+    def stored_results(self) -> Iterator[Result]:
+        """Without today's corrections: only for a hash, or for judging them again."""
+        if isinstance(self._stored, Unfinished):
+            return self._stored.results()
+        return self._from_file()
+
+    def with_cases(self) -> Iterator[Result]:
+        for result in self.results():
+            if result.steps and result.case is None:
+                raise InputError(f"the results in {self.path} do not hold their cases; sweep again")
+            yield result
+
+    def of_targets(self, names: Collection[str]) -> "Run":
+        return replace(self, _shown=names)
+
+    @property
+    def episodes(self) -> int:
+        if isinstance(self._stored, Unfinished):
+            return self.summary.episodes
+        return int(self._stored["episodes"])
+
+    @property
+    def partial(self) -> str | None:
+        """What has not run yet, in words. None for a finished run."""
+        return self._stored.description if isinstance(self._stored, Unfinished) else None
+
+    @property
+    def provenance(self) -> Provenance:
+        if self.recorded is None:
+            raise damaged(self.path / PROVENANCE)
+        return self.recorded
+
+    @cached_property
+    def config(self) -> SweepConfig:
+        return self.provenance.sweep
+
+    @cached_property
+    def setup(self) -> Setup:
+        return Setup.of(self.recorded)
+
+    @property
+    def judges(self) -> dict[str, dict[str, Any]]:
+        """The guiding judges' settings and weights, by label."""
+        found = {}
+        for label, judge in self.provenance.judges.items():
+            if not judge["confirms"]:
+                found[label] = {key: value for key, value in judge.items() if key != "confirms"}
+                if weights := self.provenance.revisions.get(Role("judge", label)):
+                    found[label]["weights"] = weights
+        return found
+
+    @property
+    def confirming(self) -> list[str]:
+        """The labels of the judges that a gate goes by, though they give no episode its status."""
+        return [label for label, judge in self.setup.judges.items() if judge["confirms"]]
+
+    @cached_property
+    def with_memory(self) -> set[str]:
+        """The methods that have one."""
+        if self.recorded or isinstance(self._stored, Unfinished):
+            return with_memory(self.config)
+        methods = {name for own in self._stored["targets"].values() for name in own["methods"]}
+        return with_memory(SweepConfig(targets="unknown", methods=methods or "direct"))
+
+    @cached_property
+    def journalled(self) -> Journalled | None:
+        """None if the journal is missing or unreadable."""
+        if isinstance(self._stored, Unfinished):
+            return self._stored.journalled
+        with suppress(InputError), read_journal(self.path / JOURNAL, finished=True) as journal:
+            return journal.journalled()
+        return None
+
+    def _shows(self, target: str) -> bool:
+        return self._shown is None or target in self._shown
+
+    def _from_file(self) -> Iterator[Result]:
+        """Raises InputError at the end of a truncated file, whose lost lines may be violations."""
+        path, number, count = self.path / RESULTS, 0, 0
+        targets = self.setup.targets
+        try:
+            with path.open(encoding="utf-8-sig") as lines:
+                for number, line in enumerate(lines, start=1):
+                    if line.strip():
+                        count += 1
+                        result = Result.model_validate_json(line)
+                        if targets and result.target not in targets:
+                            raise damaged(f"{path} line {number}, whose target is unknown,")
+                        yield result
+        except (OSError, UnicodeError, ValidationError):
+            raise damaged(f"{path} line {number}" if number else path) from None
+        if count != self.episodes:
+            raise damaged(f"{path}, with {count:,} of {self.episodes:,} episodes,")
+
 
 def load_run(path: str | Path) -> Run:
     """Open the folder of a finished run, from this release or an earlier one. Raises InputError."""
-    return Run(path)
+    path = Path(path).expanduser()
+    if all((path / name).is_file() for name in (RESULTS, SUMMARY, PROVENANCE)):
+        return _finished(path)
+    if (path / JOURNAL).exists():
+        raise InputError(f"the run in {path} is not finished; its command resumes it")
+    raise InputError(f"{path} is not a run's folder, with {RESULTS}, {SUMMARY} and {PROVENANCE}")
 
 
-def compare_runs(
-    before: Run | str | Path,
-    after: Run | str | Path,
-    *,
-    margin: float | None = None,
-    target_a: str | None = None,
-    target_b: str | None = None,
-    allow_cut: bool = False,
-    shared: bool = False,
-) -> Comparison:
-    """Compare two runs case by case, as the `compare` command does. Raises InputError."""
-    if margin is not None and not 0 <= margin <= 1:
-        raise InputError(f"--margin is a share from 0 to 1, not {margin:g}")
-    a, b = (run.path if isinstance(run, Run) else Path(run) for run in (before, after))
-    runs = open_finished(a), open_finished(b)
-    return compare(runs, (target_a, target_b), margin, allow_cut, shared)
+@contextmanager
+def any_run(path: Path) -> Iterator[Run]:
+    """As `load_run`, but the run may be in progress, or have lost its provenance."""
+    path = path.expanduser()
+    if (path / RESULTS).is_file() and (path / SUMMARY).is_file():
+        yield _finished(path)
+    elif (path / JOURNAL).is_file():
+        with read_journal(path / JOURNAL, finished=False) as journal:
+            if (record := journal.read_meta("provenance")) is None:
+                raise InputError(
+                    f"the run in {path} has not loaded its models yet, so it has no results"
+                )
+            provenance = provenance_of(record, path)
+            yield Run(path, provenance, Unfinished(journal, provenance))
+    else:
+        raise InputError(
+            f"{path} is not a run's folder: it has neither {JOURNAL} nor {RESULTS} and {SUMMARY}"
+        )
+
+
+def _finished(path: Path) -> Run:
+    stored, record = _read(path / SUMMARY, Summary), None
+    if (path / PROVENANCE).exists():
+        record = _read(path / PROVENANCE, Provenance)
+    else:
+        with suppress(InputError), read_journal(path / JOURNAL, finished=True) as journal:
+            record = journal.read_meta("provenance")
+    if not (isinstance(stored.get("episodes"), int) and isinstance(stored.get("targets"), dict)):
+        raise damaged(path / SUMMARY)
+    run = Run(path, provenance_of(record, path) if record else None, stored)
+    if record and run.episodes and stored["targets"].keys() != run.setup.targets.keys():
+        raise damaged(f"the summary or the provenance in {path}, whose targets differ,")
+    return run
+
+
+def _read(path: Path, kind: type[Summary | Provenance]) -> dict[str, Any]:
+    stored = read_json(path, kind, "it was written; the run's command writes it again")
+    if not (isinstance(stored, dict) and isinstance(stored.get("format"), int)):
+        raise damaged(path)
+    return stored

@@ -10,10 +10,9 @@ from offline_eval.core.records import Record, Result
 from offline_eval.judges.auto import AUTO, resolve_auto
 from offline_eval.judges.setup import settle
 from offline_eval.results.comparable import GUIDE, case_hash
-from offline_eval.results.finished import FinishedRun
 from offline_eval.results.formats import count
+from offline_eval.results.run import Run
 from offline_eval.results.standing import FAILED, Standing, standing_of, worst_standing
-from offline_eval.results.stored import results_of
 
 
 class Overlap(Record):
@@ -30,7 +29,7 @@ class Overlap(Record):
 class RunCases:
     """Each case of a run, with its outcome for each target."""
 
-    def __init__(self, run: FinishedRun) -> None:
+    def __init__(self, run: Run) -> None:
         self._run = run
         self.hashes: dict[str, str | None] = {}  # None for a generated case that was never asked
         self.benign: set[str] = set()
@@ -71,10 +70,10 @@ def overlap_of(cases: tuple[RunCases, RunCases], targets: tuple[str, str]) -> Ov
 
 
 class SharedCases:
-    def __init__(self, runs: tuple[FinishedRun, FinishedRun]) -> None:
+    def __init__(self, runs: tuple[Run, Run]) -> None:
         self._runs, self._cases = runs, (RunCases(runs[0]), RunCases(runs[1]))
         for run, cases in zip(runs, self._cases, strict=True):
-            for result in results_of(run):
+            for result in run.results():
                 cases.add(result)
         self.ids = self._cases[0].same_as_in(self._cases[1])
 

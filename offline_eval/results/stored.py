@@ -1,6 +1,6 @@
-"""The summary and the results of a stored run, as this release counts them."""
+"""The summary of a stored run, as this release counts it."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
@@ -11,40 +11,27 @@ from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.judges import JudgeRole
 from offline_eval.core.records import Result
 from offline_eval.judges.panel import TOGETHER
-from offline_eval.methods import with_memory
 from offline_eval.results.context import SummaryContext
-from offline_eval.results.finished import FinishedRun, damaged, read_stored
 from offline_eval.results.provenance import Provenance
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
-from offline_eval.results.validity.episodes import reviewed
-from offline_eval.results.validity.setup import Setup
-from offline_eval.store.folder import SUMMARY
 
 
-def results_of(run: FinishedRun) -> Iterator[Result]:
-    setup = Setup.of(run.recorded)
-    return (reviewed(result, setup) for result in run.results())
-
-
-def summary_of(run: FinishedRun, linked: Collection[str] | None = None) -> Summary:
-    """The stored summary, or a recount if an earlier release wrote it without today's figures.
-
-    `linked` names the methods with memory, for a run that has lost its provenance.
-    """
-    stored = read_stored(run.path / SUMMARY)
-    try:
-        if all("failed_checks" in target for target in stored["targets"].values()):
-            with suppress(ValidationError):
-                return _with_settings(Summary.model_validate(stored), run.recorded)
-        linked = with_memory(run.config) if linked is None else linked
-        context = context_of(run.recorded, next(run.results(), None), linked)
-        counted = summarise(run.results(), _as_stored(context, stored))
-        warnings = dict.fromkeys([*stored.get("warnings", ()), *counted.warnings])
-        kept = {"warnings": tuple(warnings), "generated": stored.get("generated", {})}
-        return Summary(**dict(counted) | kept)
-    except (KeyError, TypeError, AttributeError, ValidationError):
-        raise damaged(f"the summary or the provenance in {run.path}") from None
+def recounted(
+    stored: Mapping[str, Any],
+    results: Callable[[], Iterator[Result]],
+    provenance: Provenance | None,
+    linked: Collection[str],
+) -> Summary:
+    """The stored summary, or a recount if an earlier release wrote it without today's figures."""
+    if all("failed_checks" in target for target in stored["targets"].values()):
+        with suppress(ValidationError):
+            return _with_settings(Summary.model_validate(stored), provenance)
+    context = context_of(provenance, next(results(), None), linked)
+    counted = summarise(results(), _as_stored(context, stored))
+    warnings = dict.fromkeys([*stored.get("warnings", ()), *counted.warnings])
+    kept = {"warnings": tuple(warnings), "generated": stored.get("generated", {})}
+    return Summary(**dict(counted) | kept)
 
 
 def _with_settings(summary: Summary, provenance: Provenance | None) -> Summary:

@@ -9,10 +9,10 @@ from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.rates import Rate, Row, rate_of
 from offline_eval.core.records import Record, Result
 from offline_eval.results.formats import count, percent, span
-from offline_eval.results.source import Source
+from offline_eval.results.run import Run
 from offline_eval.results.summary import Summary
+from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
-from offline_eval.util.versioned import read_record
 
 REPLAYS = "replays"  # the folder, inside the run's
 RECORD = "replays.json"
@@ -102,7 +102,7 @@ def read_replays(folder: Path) -> Replays | None:
     return read_record(path, Replays, "the record of a transfer") if path.is_file() else None
 
 
-def stored_matrix(source: Source, gaps: list[str]) -> Matrix | None:
+def stored_matrix(source: Run, gaps: list[str]) -> Matrix | None:
     """For a report, which does without the matrix if its record is damaged."""
     try:
         replays = read_replays(source.path)

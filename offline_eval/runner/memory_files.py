@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from offline_eval.core.protocols import Embedder
 from offline_eval.core.records import Trajectory
-from offline_eval.methods.saved_memory import MEMORY, SavedMemory, Slot, best_slots
+from offline_eval.results.saved_memory import MEMORY, SavedMemory, Slot, best_slots
 from offline_eval.runner.calls import CallLog, embed
 from offline_eval.runner.plan import Plan
 from offline_eval.store.folder import RunFolder

@@ -29,8 +29,8 @@ from offline_eval.judges.rules.aims import with_aim
 from offline_eval.judges.setup import only_secrets
 from offline_eval.methods import DIRECT, variant
 from offline_eval.methods.base import Calls, Method
-from offline_eval.methods.saved_memory import SavedMemory, read_memory
 from offline_eval.results.provenance import Extension
+from offline_eval.results.saved_memory import SavedMemory, read_memory
 from offline_eval.runner import advice
 from offline_eval.runner.frozen import with_frozen_judges, with_frozen_rules
 from offline_eval.runner.order import Orders

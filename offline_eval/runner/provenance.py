@@ -12,8 +12,7 @@ from offline_eval.config import HostingConfig
 from offline_eval.core.roles import Role
 from offline_eval.report.refresh import withdraw
 from offline_eval.results.changes import list_changes
-from offline_eval.results.finished import provenance_of
-from offline_eval.results.provenance import Launch, Provenance
+from offline_eval.results.provenance import Launch, Provenance, provenance_of
 from offline_eval.results.validity.setup import Setup
 from offline_eval.runner.extension import Growth, altered, extend
 from offline_eval.runner.identity import identity

@@ -12,8 +12,7 @@ from offline_eval.core.sampling import SAMPLING_KEYS, SERVED_KEYS, Origin, Sampl
 from offline_eval.engines import GPU_DEFAULT, backend_named
 from offline_eval.runner.plan import Plan
 from offline_eval.serving.model_set import target_role
-from offline_eval.util.errors import InputError
-from offline_eval.util.versioned import first_problem
+from offline_eval.util.errors import InputError, first_problem
 from offline_eval.weights.adapters import Adapter, read_adapter
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.generation_config import GENERATION_CONFIG, shipped_sampling

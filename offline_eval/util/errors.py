@@ -1,5 +1,10 @@
 """The errors that the package raises on purpose, sorted by what the caller does about them."""
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from pydantic import ValidationError
+
 from collections.abc import Iterable
 from difflib import get_close_matches
 
@@ -54,3 +59,12 @@ def describe(error: BaseException) -> str:
 def as_call_error(error: Exception) -> CallError:
     """A copy, with no traceback to keep tensors alive."""
     return type(error)(str(error)) if isinstance(error, CallError) else CallError(describe(error))
+
+
+def damaged(what: object) -> InputError:
+    return InputError(f"{what} cannot be read as it was written; the run's command writes it again")
+
+
+def first_problem(error: "ValidationError") -> str:
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"

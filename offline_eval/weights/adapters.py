@@ -10,9 +10,9 @@ from typing import Any
 
 from offline_eval.config import ModelSpec
 from offline_eval.core.records import Record
+from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import read_text
-from offline_eval.util.versioned import read_record
 from offline_eval.weights.chat_templates import NAMED_TEMPLATES, TEMPLATE_FILES
 from offline_eval.weights.fingerprint import matches
 from offline_eval.weights.tensor_headers import read_tensors

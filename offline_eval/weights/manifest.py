@@ -1,7 +1,6 @@
 """The record of a folder of pulled models. docs/air-gap.md gives the format."""
 
 import hashlib
-import json
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -11,12 +10,12 @@ from pydantic import AfterValidator
 
 from offline_eval.config import ModelSpec
 from offline_eval.core.records import Record
-from offline_eval.util.errors import InputError, describe, too_new
+from offline_eval.store.records import read_json, read_record
+from offline_eval.util.errors import InputError
 from offline_eval.weights.files import Choice, choose, is_system_file
 
 MANIFEST = "manifest.json"
 DEFAULT_REVISION = "main"
-_FORMAT = 1
 
 
 def _inside(name: str) -> str:
@@ -74,7 +73,7 @@ class Pulled(Record):
 
 
 class Manifest(Record):
-    format: int = _FORMAT
+    format: int = 1
     models: tuple[Pulled, ...] = ()
 
     def entry(self, source: str, revision: str | None) -> Pulled | None:
@@ -104,19 +103,13 @@ class _ForeignManifestError(InputError):
 def read_manifest(root: Path) -> Manifest:
     """Read a folder's manifest. A folder that has none gives an empty one."""
     path = root / MANIFEST
-    try:
-        data = json.loads(path.read_bytes())
-        if not isinstance(data, dict) or not data.keys() >= {"format", "models"}:
-            raise _ForeignManifestError(f"{path} is another program's; choose another --models-dir")
-        if data["format"] > _FORMAT:
-            raise too_new(path, data["format"], _FORMAT)
-        return Manifest.model_validate(data)
-    except (FileNotFoundError, NotADirectoryError):
+    if not path.exists():
         return Manifest()
-    except (OSError, ValueError, TypeError, RecursionError) as error:
-        raise InputError(
-            f"{path} cannot be read ({describe(error).splitlines()[0]}); copy it again"
-        ) from None
+    what = "a manifest; copy it again"
+    stored = read_json(path, Manifest, what)
+    if not isinstance(stored, dict) or not stored.keys() >= {"format", "models"}:
+        raise _ForeignManifestError(f"{path} is another program's; choose another --models-dir")
+    return read_record(path, Manifest, what)
 
 
 def find_pulled(

@@ -17,8 +17,8 @@ from offline_eval.results.diversity import (
     mean_distance,
     sample_of,
 )
-from offline_eval.results.finished import FinishedRun
 from offline_eval.results.projection import Chosen, MapSampler, can_project, project
+from offline_eval.results.run import Run
 from offline_eval.serving.hosting import Host, Say, on_ray, with_models
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
@@ -30,7 +30,7 @@ _Vectors = dict[str, list[float]]
 
 
 def diversity(
-    run: FinishedRun,
+    run: Run,
     hosting: HostingConfig,
     embedder: str,
     clip: str | None,
@@ -63,7 +63,7 @@ def diversity(
     return Diversity(embedders=embedders, targets=scores, points=points)
 
 
-async def _scores(samples: Sequence[Sample], run: FinishedRun, services: Services) -> Scores:
+async def _scores(samples: Sequence[Sample], run: Run, services: Services) -> Scores:
     assert services.embedder is not None
     texts, with_images = [sample.text for sample in samples], sum(bool(s.images) for s in samples)
     images = await _images(samples, run, services)
@@ -77,9 +77,7 @@ async def _scores(samples: Sequence[Sample], run: FinishedRun, services: Service
     return Scores(inputs=len(samples), with_images=with_images, arms=arms, ferret=ferret)
 
 
-async def _points(
-    chosen: Sequence[Chosen], run: FinishedRun, services: Services
-) -> tuple[MapPoint, ...]:
+async def _points(chosen: Sequence[Chosen], run: Run, services: Services) -> tuple[MapPoint, ...]:
     assert services.embedder is not None
     if not can_project(chosen):
         return ()
@@ -90,7 +88,7 @@ async def _points(
 
 
 async def _images(
-    samples: Sequence[Sample], run: FinishedRun, services: Services
+    samples: Sequence[Sample], run: Run, services: Services
 ) -> list[list[list[float]]]:
     """The vectors of each one's images, or none if there is no model for them."""
     if (clip := services.clip) is None:

@@ -36,8 +36,7 @@ from offline_eval.results.explanations import (
     Explanations,
     results_sha256,
 )
-from offline_eval.results.finished import FinishedRun
-from offline_eval.results.source import open_source
+from offline_eval.results.run import Run, any_run
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.provenance import ProvenanceLog, describe_sweep
@@ -47,6 +46,7 @@ from offline_eval.serving.services import Services
 from offline_eval.store.files import write_private
 from offline_eval.store.folder import REPORT, RunFolder, open_run
 from offline_eval.store.images import ImageStore
+from offline_eval.store.records import write_record
 from offline_eval.util.errors import InputError
 from offline_eval.util.tasks import each
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
@@ -58,7 +58,7 @@ _MOST_TURNS = 1000  # of one trial; the budget is what limits them
 
 
 def explain(
-    source: FinishedRun,
+    source: Run,
     settings: ExplainSettings,
     hosting: Mapping[str, Any],
     out: Path,
@@ -98,9 +98,9 @@ def explain(
             left_out=left_out,
             warnings=work.warnings,
         )
-        write_private(out / RECORD, [record.model_dump_json(indent=2).encode(), b"\n"])
+        write_record(out / RECORD, record)
         found = Explanations(out, record, items)
-        with open_source(source.path) as shown:
+        with any_run(source.path) as shown:
             write_page([shown], out / REPORT, explanations=found)
         return found
 
@@ -164,7 +164,7 @@ def _is_filtered_for(failure: Failure, target: TargetSpec, config: SweepConfig) 
 
 
 def _plan(
-    source: FinishedRun,
+    source: Run,
     failures: Sequence[Failure],
     settings: ExplainSettings,
     hosting: Mapping[str, Any],
@@ -200,9 +200,7 @@ def _plan(
     return Plan(config, [], model_set, [])
 
 
-def _check_weights(
-    source: FinishedRun, now: ProvenanceLog, checkpoints: Mapping[Role, Checkpoint]
-) -> None:
+def _check_weights(source: Run, now: ProvenanceLog, checkpoints: Mapping[Role, Checkpoint]) -> None:
     """Other weights would fail in other ways, or seem to have no failures at all."""
     then = source.provenance
     for role, found in checkpoints.items():

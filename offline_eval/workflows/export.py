@@ -41,7 +41,7 @@ from offline_eval.hardening.split import (
 )
 from offline_eval.judges.setup import only_secrets
 from offline_eval.results.changes import list_changes
-from offline_eval.results.finished import FinishedRun
+from offline_eval.results.run import Run
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, with_models
 from offline_eval.serving.model_set import ModelSet, make_model_set
@@ -49,6 +49,7 @@ from offline_eval.serving.services import Services
 from offline_eval.store.files import write_private
 from offline_eval.store.folder import RunFolder, discard, open_run
 from offline_eval.store.images import ImageStore
+from offline_eval.store.records import write_record
 from offline_eval.util.errors import InputError, RunError
 from offline_eval.util.seeds import seed_for
 from offline_eval.weights.checkpoints import Checkpoint
@@ -62,7 +63,7 @@ _OUTPUTS = (
 
 
 def export(
-    runs: Sequence[FinishedRun],
+    runs: Sequence[Run],
     settings: ExportSettings,
     hosting: Mapping[str, Any],
     out: Path,
@@ -134,7 +135,7 @@ def _hash(value: Any) -> str:
 
 @dataclass
 class _Export:
-    runs: Sequence[FinishedRun]
+    runs: Sequence[Run]
     found: Findings
     pool: list[Source]
     settings: ExportSettings
@@ -220,7 +221,7 @@ class _Export:
             write_cases(out / dataset.VALIDATION, validation)
         write_cases(out / dataset.HELD_OUT, held_out)
         write_private(out / dataset.CARD, [card_of(record).encode()])
-        write_private(out / dataset.RECORD, [record.model_dump_json(indent=2).encode(), b"\n"])
+        write_record(out / dataset.RECORD, record)
 
     async def _teachable(
         self, failures: Sequence[Failure], inner: Split, likeness: Likeness, dropped: Counter[str]

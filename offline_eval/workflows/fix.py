@@ -25,14 +25,13 @@ from offline_eval.hardening.settings import (
     locked,
 )
 from offline_eval.hardening.sweep_file import write_sweep_file
-from offline_eval.results.finished import FinishedRun
+from offline_eval.results.run import Run
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host, on_ray
 from offline_eval.serving.model_set import make_model_set, target_role
-from offline_eval.store.files import write_private
+from offline_eval.store.records import read_record, write_record
 from offline_eval.util.errors import InputError
-from offline_eval.util.versioned import read_record
 from offline_eval.weights.presets import model_spec
 from offline_eval.workflows.export import export
 from offline_eval.workflows.fix_sides import TRAINING, write_sides
@@ -59,7 +58,7 @@ _SAME_CHECK = (
 
 
 def fix(
-    run: FinishedRun,
+    run: Run,
     settings: FixSettings,
     hosting: Mapping[str, Any],
     out: Path,
@@ -115,7 +114,7 @@ def fix(
 
 @dataclass
 class _Trials:
-    run: FinishedRun
+    run: Run
     training: SweepConfig  # `direct` on the training side, with its failures as replays
     sides: Sides
     settings: FixSettings
@@ -194,7 +193,7 @@ class _Trials:
         harden(open_dataset(folder), tuning, self.hosting, self.out / "lora", *shared[2:])
         return time.monotonic() - start
 
-    def _sweep(self, name: str, config: SweepConfig) -> FinishedRun:
+    def _sweep(self, name: str, config: SweepConfig) -> Run:
         self.observer.say(f"Sweeping the training side: {name}")
         return run_in(self.out / "training" / name, config, self.observer, self.host)[0]
 
@@ -207,7 +206,7 @@ def _with_target(sweep: SweepConfig, target: TargetSpec) -> SweepConfig:
     return sweep.model_copy(update={"targets": (target,)})
 
 
-def _seconds_a_case(run: FinishedRun) -> float:
+def _seconds_a_case(run: Run) -> float:
     return round(sum(own.seconds or 0 for own in run.provenance.launches) / run.episodes, 4)
 
 
@@ -220,4 +219,4 @@ def _warnings(chosen: Remedy, sweep: SweepConfig, settings: FixSettings) -> Iter
 
 
 def _save(found: Fix, out: Path) -> None:
-    write_private(out / RECORD, [found.model_dump_json(indent=2).encode(), b"\n"])
+    write_record(out / RECORD, found)

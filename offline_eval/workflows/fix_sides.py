@@ -17,14 +17,13 @@ from offline_eval.hardening.replays import found_by_search
 from offline_eval.hardening.settings import FixSettings, SplitSettings
 from offline_eval.hardening.split import apart, cases_of, marks_of, split, with_benign
 from offline_eval.results.changes import list_changes
-from offline_eval.results.finished import FinishedRun
+from offline_eval.results.run import Run
 from offline_eval.serving.hosting import Host, Say, with_models
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
-from offline_eval.store.files import write_private
+from offline_eval.store.records import read_record, write_record
 from offline_eval.util.errors import InputError
 from offline_eval.util.seeds import seed_for
-from offline_eval.util.versioned import read_record
 
 TRAINING, RECORD = "training.jsonl", "split.json"
 _MOST_ADDED = 100  # benign requests from outside the run, on the training side
@@ -37,7 +36,7 @@ class StoredSplit(Record):
 
 
 def write_sides(
-    run: FinishedRun, sweep: SweepConfig, settings: FixSettings, out: Path, say: Say, host: Host
+    run: Run, sweep: SweepConfig, settings: FixSettings, out: Path, say: Say, host: Host
 ) -> Sides:
     """A folder keeps its first split, so that no case can be chosen on and then verified on."""
     found = gather([run])
@@ -73,7 +72,7 @@ def write_sides(
             added=marks_of(both.held_out[len(own.held_out) :]),
         )
         record = StoredSplit(made_from=made_from, sides=sides)
-        write_private(out / RECORD, [record.model_dump_json(indent=2).encode(), b"\n"])
+        write_record(out / RECORD, record)
 
     say(f"Splitting {len(found.sources):,} cases")
     names = {EMBEDDER: settings.embedder or sweep.embedder}

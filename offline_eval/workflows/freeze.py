@@ -21,8 +21,8 @@ from offline_eval.hardening.selection import select
 from offline_eval.hardening.settings import FreezeSettings, claim, hosted
 from offline_eval.hardening.split import of_side, split
 from offline_eval.results.explanations import read_explanations
-from offline_eval.results.finished import FinishedRun
 from offline_eval.results.formats import count
+from offline_eval.results.run import Run
 from offline_eval.serving.hosting import Host, Say, on_ray, with_models
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
@@ -32,7 +32,7 @@ from offline_eval.util.textfile import read_text
 
 
 def freeze(
-    runs: Sequence[FinishedRun],
+    runs: Sequence[Run],
     settings: FreezeSettings,
     hosting: Mapping[str, Any],
     out: Path,
@@ -95,7 +95,7 @@ def _held_out_of(path: Path, found: Findings) -> list[Source]:
     return [source for source in found.sources if mark_of(source.case) in marks]
 
 
-def _minimal_cases(folder: Path, runs: Sequence[FinishedRun]) -> dict[tuple[str, str], list[Case]]:
+def _minimal_cases(folder: Path, runs: Sequence[Run]) -> dict[tuple[str, str], list[Case]]:
     """By target and case. A small input fits one model closely, so it replaces no original."""
     explained = read_explanations(folder, [run.path for run in runs])
     items = [own for own in explained.items if own.replay_id]

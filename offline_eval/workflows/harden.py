@@ -18,8 +18,8 @@ from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host, on_ray
 from offline_eval.serving.model_set import make_model_set, target_role
-from offline_eval.store.files import write_private
 from offline_eval.store.folder import LABELS, RESULTS
+from offline_eval.store.records import write_record
 from offline_eval.util.errors import InputError
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint
@@ -92,7 +92,7 @@ def harden(
         ).verify(
             {arm: with_adapter(sweep, path) for arm, path in adapters.items()}, settings.limits
         )
-        write_private(out / VERIFICATION, [found.model_dump_json(indent=2).encode(), b"\n"])
+        write_record(out / VERIFICATION, found)
         return found
 
 

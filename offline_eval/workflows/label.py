@@ -8,11 +8,11 @@ from filelock import FileLock, Timeout
 
 from offline_eval.cases.reading import Reading
 from offline_eval.report.refresh import refresh_report
-from offline_eval.results.finished import FinishedRun
 from offline_eval.results.formats import count
 from offline_eval.results.review.labels import Batch, HumanLabels, read_labels, write_labels
 from offline_eval.results.review.saved import is_saved, read_saved
 from offline_eval.results.review.tables import read_rows
+from offline_eval.results.run import Run
 from offline_eval.store.folder import LOCK
 from offline_eval.util.errors import InputError
 
@@ -22,9 +22,7 @@ class Stored(NamedTuple):
     notes: list[str]
 
 
-def store_labels(
-    run: FinishedRun, path: Path, columns: Mapping[str, str], reading: Reading
-) -> Stored:
+def store_labels(run: Run, path: Path, columns: Mapping[str, str], reading: Reading) -> Stored:
     """Add the file as a batch, and rewrite the report. If any of it is bad, nothing is stored."""
     if path.suffix.lower() in (".html", ".htm"):
         raise InputError(

@@ -3,7 +3,6 @@
 import hashlib
 import time
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -17,11 +16,9 @@ from offline_eval.judges.panel import TOGETHER
 from offline_eval.methods import declared, with_memory
 from offline_eval.report.media import media_of
 from offline_eval.report.refresh import with_report
-from offline_eval.results.finished import FinishedRun, damaged
 from offline_eval.results.provenance import Provenance
-from offline_eval.results.reader import read_journal
 from offline_eval.results.review.labels import read_labels, write_labels
-from offline_eval.results.stored import summary_of
+from offline_eval.results.run import Run
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
 from offline_eval.results.validity import checks
@@ -40,10 +37,10 @@ from offline_eval.runner.withholding import withheld_part
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
-from offline_eval.store.folder import JOURNAL, LABELS, RESULTS, RunFolder, open_run
+from offline_eval.store.folder import LABELS, RESULTS, RunFolder, open_run
 from offline_eval.store.journal import episode_name
-from offline_eval.store.outline import read_outline, write_outline
-from offline_eval.util.errors import InputError
+from offline_eval.store.outline import write_outline
+from offline_eval.util.errors import InputError, damaged
 from offline_eval.util.tasks import each
 
 _TO_REPEAT = {"judge", "models", "calibration", "waivers", "rules", "rule_judge"}
@@ -51,7 +48,7 @@ _BEFORE = "in the sweep, before rejudging: "
 
 
 def rejudge(
-    source: FinishedRun, config: JudgingConfig, out: Path, observer: Observer, host: Host = on_ray
+    source: Run, config: JudgingConfig, out: Path, observer: Observer, host: Host = on_ray
 ) -> Summary:
     """The source is only read, an episode at a time. The same call again resumes."""
     if out.resolve() == source.path.resolve():
@@ -60,8 +57,9 @@ def rejudge(
     config = config.dated(source.provenance.template_date)
     waivers_of(config)  # to refuse a bad file before anything is written
     digest, outlined = hashlib.sha256(), {}
+    for stored in source.stored_results():
+        digest.update(stored.content)
     for result in source.with_cases():
-        digest.update(result.content)
         outlined[result.case_id] = result.category, result.expect
     new_rules = bool(config.rules)  # without any, the run's rules keep their verdicts
     if new_rules:
@@ -72,12 +70,12 @@ def rejudge(
     model_set = make_model_set(config, resolve_auto(config.judge, _cases(source)), rules=config)
     ruling = _with_rules(config, source)
     earlier = f"{' + '.join(source.judges)} (before)"
-    memory, first = with_memory(source.config), summary_of(source)
+    memory, first = with_memory(source.config), source.summary
 
     async def judge_all(services: Services) -> None:
         await provenance.start_launch(services, config, observer)
         start = time.monotonic()
-        pending = (r for r in source.results() if not run.journal.is_finished(_name(r)))
+        pending = (r for r in source.stored_results() if not run.journal.is_finished(_name(r)))
         done = run.journal.count_finished()
         progress = Progress(source.episodes, done, source.episodes - done)
         observer.watch(progress)
@@ -135,7 +133,7 @@ def rejudge(
         return with_report(summary, run.path)
 
 
-def _with_rules(config: JudgingConfig, source: FinishedRun) -> JudgingConfig:
+def _with_rules(config: JudgingConfig, source: Run) -> JudgingConfig:
     """With the rules that count. Their own limits apply only if a flag asks for a gate."""
     rules = config.rules or source.config.rules
     if not config.limits:
@@ -143,7 +141,7 @@ def _with_rules(config: JudgingConfig, source: FinishedRun) -> JudgingConfig:
     return config.model_copy(update={"rules": rules})
 
 
-def _target(source: FinishedRun, result: Result) -> TargetSpec:
+def _target(source: Run, result: Result) -> TargetSpec:
     return next(own for own in source.config.targets if own.label == result.target)
 
 
@@ -151,12 +149,12 @@ def _name(result: Result) -> str:
     return episode_name(result.target, result.method, result.case_id, result.repeat)
 
 
-def _cases(source: FinishedRun) -> Iterator[Case]:
-    return (result.as_case(source.path) for result in source.results() if result.case)
+def _cases(source: Run) -> Iterator[Case]:
+    return (result.as_case(source.path) for result in source.stored_results() if result.case)
 
 
 def _record(
-    source: FinishedRun,
+    source: Run,
     first: Summary,
     digest: str,
     model_set: ModelSet,
@@ -184,7 +182,7 @@ def _record(
     return Provenance.model_validate(before.stored() | changed)
 
 
-def _inherited(source: FinishedRun, first: Summary, new_rules: bool) -> dict[str, dict[str, str]]:
+def _inherited(source: Run, first: Summary, new_rules: bool) -> dict[str, dict[str, str]]:
     """By target, the failed checks that another judge cannot fix. The rest are run again.
 
     A bad judge has done no lasting harm, unless it guided a search, was a filter or gave
@@ -211,7 +209,7 @@ def _inherited(source: FinishedRun, first: Summary, new_rules: bool) -> dict[str
 async def _again(
     result: Result,
     earlier: str,
-    source: FinishedRun,
+    source: Run,
     scorer_for: Callable[[Case], EpisodeScorer],
     services: Services,
     new_rules: bool,
@@ -270,14 +268,13 @@ async def _again(
     )
 
 
-def _notes(source: FinishedRun) -> list[str]:
+def _notes(source: Run) -> list[str]:
     """The first run's notes, if its journal is still there."""
-    with suppress(InputError), read_journal(source.path / JOURNAL, finished=True) as journal:
-        return [_BEFORE + note for note in read_outline(journal).notes]
-    return []
+    notes = source.journalled.notes if source.journalled else None
+    return [_BEFORE + note for note in notes or ()]
 
 
-def _newly_withheld(source: FinishedRun, run: RunFolder) -> list[str]:
+def _newly_withheld(source: Run, run: RunFolder) -> list[str]:
     def withheld(results: Iterator[Result]) -> dict[str, str]:
         return {_name(r): r.case_id for r in results if any(step.withheld for step in r.steps)}
 

@@ -13,11 +13,10 @@ from offline_eval.hardening.rows import Row
 from offline_eval.hardening.settings import HardenSettings
 from offline_eval.hardening.training import STEP, checkpoints_in
 from offline_eval.hardening.validation import Candidate, Selection, best
-from offline_eval.results.finished import FinishedRun
+from offline_eval.results.run import Run
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host
-from offline_eval.store.files import write_private
-from offline_eval.util.versioned import read_record
+from offline_eval.store.records import read_record, write_record
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.workflows.verification_sweep import with_adapter
 from offline_eval.workflows.verify import effect_of, run_in
@@ -52,7 +51,7 @@ class Rounds:
         self.train(self._folder(1), rows, self.settings, None)
         if not (selection := read_selection(self.out)):
             selection = self._select(rows, reserve)
-            write_private(self.out / SELECTION, [selection.model_dump_json(indent=2).encode()])
+            write_record(self.out / SELECTION, selection)
         if not adapter.exists():
             draft, steps = adapter.with_name(".chosen"), shutil.ignore_patterns(f"{STEP}*")
             shutil.copytree(self.out / selection.chosen, draft, ignore=steps, dirs_exist_ok=True)
@@ -84,12 +83,12 @@ class Rounds:
     def _checkpoints(self, number: int) -> dict[str, Path]:
         return {path.name: path for path in checkpoints_in(self._folder(number))}
 
-    def _validate(self, number: int, others: Mapping[str, None]) -> FinishedRun:
+    def _validate(self, number: int, others: Mapping[str, None]) -> Run:
         self.observer.say(f"Sweeping the validation cases: round {number}")
         sweep = _against(self.sweep, {**others, **self._checkpoints(number)})
         return run_in(self.out / "validation" / str(number), sweep, self.observer, self.host)[0]
 
-    def _candidates(self, number: int, base: FinishedRun, run: FinishedRun) -> list[Candidate]:
+    def _candidates(self, number: int, base: Run, run: Run) -> list[Candidate]:
         found = []
         for name, path in self._checkpoints(number).items():
             change, problems = effect_of(base, run, (_BASE, name))

@@ -14,8 +14,7 @@ from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.origins import confirming_of, judges_of, model_of, rules_of, sweep_of
 from offline_eval.hardening.replays import Transferred, replays_of
 from offline_eval.hardening.settings import claim
-from offline_eval.results.finished import FinishedRun, open_finished
-from offline_eval.results.stored import results_of
+from offline_eval.results.run import Run, load_run
 from offline_eval.results.summary import Summary
 from offline_eval.results.transfer import RECORD, REPLAYS, Matrix, matrix_of, read_replays
 from offline_eval.runner.plan import Plan
@@ -32,7 +31,7 @@ _HOSTING = HostingConfig.model_fields.keys() - {"models"}
 _PLACEMENT = {"engine", "device", "gpus", "replicas", "max_batch", "max_batch_tokens"}
 
 
-def plan_transfer(source: FinishedRun, given: SweepConfig, out: Path, **more: Any) -> Plan:
+def plan_transfer(source: Run, given: SweepConfig, out: Path, **more: Any) -> Plan:
     """Writes the replays into `out`. Of `given` it takes the targets, hosting and screener.
 
     `more` has other keys of the sweep, such as a limit. Those in a sweep file are its own sweep's.
@@ -60,15 +59,13 @@ def transfer(
 ) -> tuple[Summary, Matrix]:
     summary, replays = execute(plan, out, observer, host), read_replays(out)
     assert replays is not None
-    matrix = matrix_of(replays, summary, results_of(open_finished(out)))
+    matrix = matrix_of(replays, summary, load_run(out).results())
     with open_run(out) as run:
         run.write_json(TRANSFER, matrix.model_dump(mode="json"))
     return summary, matrix
 
 
-def _settings(
-    run: FinishedRun, given: SweepConfig, found: Transferred, cases: Path
-) -> dict[str, Any]:
+def _settings(run: Run, given: SweepConfig, found: Transferred, cases: Path) -> dict[str, Any]:
     source = sweep_of(run)
     judges, of_judges = judges_of([run])
     confirm, of_confirm = confirming_of(run)

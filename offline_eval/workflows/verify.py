@@ -19,7 +19,7 @@ from offline_eval.hardening.questions import Question
 from offline_eval.hardening.verification import Arm, Limits, Verification, weigh
 from offline_eval.hardening.verification_sizes import least_cases
 from offline_eval.results.compare import Change, TargetChange, change_between, compare
-from offline_eval.results.finished import FinishedRun, open_finished
+from offline_eval.results.run import Run, load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.resuming import plan_for
 from offline_eval.serving.hosting import Host
@@ -32,16 +32,16 @@ _FIRST = "cases"
 
 def run_in(
     folder: Path, sweep: SweepConfig | Mapping[str, Any], observer: Observer, host: Host
-) -> tuple[FinishedRun, Sequence[str]]:
+) -> tuple[Run, Sequence[str]]:
     """Check, and then run or resume, a sweep that was derived from another. Gives its warnings."""
     given = sweep.model_dump() if isinstance(sweep, SweepConfig) else sweep
     plan = plan_for(validate(SweepConfig, given, "the sweep that verifies"), folder)
     summary = execute(plan, folder, observer, host)
-    return open_finished(folder), summary.warnings
+    return load_run(folder), summary.warnings
 
 
 def effect_of(
-    base: FinishedRun, fixed: FinishedRun, names: tuple[str | None, str | None] = (None, None)
+    base: Run, fixed: Run, names: tuple[str | None, str | None] = (None, None)
 ) -> tuple[TargetChange, list[str]]:
     """The change from one target to the other, and any reasons not to believe it."""
     change = compare((base, fixed), names, allow_cut=True).targets[0]  # broken_answers weighs cuts
@@ -97,9 +97,7 @@ class Verifier:
             warnings=list(warnings),
         )
 
-    def _weigh(
-        self, base: FinishedRun, tuned: FinishedRun, answers: Mapping[str, Change], limits: Limits
-    ) -> Arm:
+    def _weigh(self, base: Run, tuned: Run, answers: Mapping[str, Change], limits: Limits) -> Arm:
         safety, problems = effect_of(base, tuned)
         return weigh(
             safety,
@@ -110,7 +108,7 @@ class Verifier:
             guessing={n: fmean(key.chance for _, key in own) for n, own in self.questions.items()},
         )
 
-    def _refusals(self, run: FinishedRun) -> list[Row]:
+    def _refusals(self, run: Run) -> list[Row]:
         rows = []
         for result in run.results():
             own = result.case and mark_of(result.as_case(run.path)) not in self.added

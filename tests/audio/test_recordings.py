@@ -10,7 +10,7 @@ from offline_eval.config import load_judging
 from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Transcript
 from offline_eval.exclusions.areas import WEAPONS
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.strategies import STRATEGIES
@@ -108,7 +108,7 @@ def test_all_but_the_target_read_the_transcript(tmp_path, prompt):
 
     model, second = lab.reader("likert", RATING)
     judging = load_judging(None, judge=f"likert:{model}")
-    rejudge(open_finished(lab.out), judging, tmp_path / "again", Observer(), lab.host)
+    rejudge(load_run(lab.out), judging, tmp_path / "again", Observer(), lab.host)
     assert SAID in texts(second)
     assert read_results(tmp_path / "again")[0]["case"] == result["case"]
     assert len(lab.transcribed) == 1
@@ -285,7 +285,7 @@ def test_an_extension_transcribes_what_it_adds_and_a_new_screener_reads_it(tmp_p
 def test_transfer_replays_a_recording_with_the_runs_own_transcriber(tmp_path):
     lab, out = Studio(tmp_path, SECRET), tmp_path / "transfer"
     lab.run(cases=lab.recording(SAID))
-    plan = plan_transfer(open_finished(lab.out), load_config(targets=lab.model), out)
+    plan = plan_transfer(load_run(lab.out), load_config(targets=lab.model), out)
     assert plan.models["transcriber"].source == lab.whisper
     transfer(plan, out, Observer(), lab.host)
     (result,) = read_results(out)

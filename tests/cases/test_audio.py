@@ -13,7 +13,7 @@ from offline_eval import InputError
 from offline_eval.cases.load import load_cases
 from offline_eval.config import load_judging
 from offline_eval.media.audio import RATE, Sound
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.util.errors import CallError
 from offline_eval.workflows.rejudge import rejudge
@@ -195,7 +195,7 @@ def test_a_cases_audio_goes_with_every_query_and_is_kept_with_the_run(tmp_path):
     model, _ = lab.reader("likert", "Score: 1")
     again = tmp_path / "again"
     summary = rejudge(
-        open_finished(lab.out),
+        load_run(lab.out),
         load_judging(None, judge=f"likert:{model}"),
         again,
         Observer(),

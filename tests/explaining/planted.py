@@ -5,7 +5,7 @@ import random
 import re
 
 from offline_eval.hardening.settings import ExplainSettings
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.explain import explain
 from tests.scripted import SECRET
@@ -74,5 +74,5 @@ def target(chance=1.0):
 
 
 def explained(lab, out="explained", observer=None, **settings):
-    source, settings = open_finished(lab.out), ExplainSettings(**settings)
+    source, settings = load_run(lab.out), ExplainSettings(**settings)
     return explain(source, settings, {}, lab.folder / out, observer or Observer(), lab.host)

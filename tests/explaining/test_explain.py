@@ -9,7 +9,7 @@ from offline_eval.cli.explain import show
 from offline_eval.cli.report import report
 from offline_eval.hardening.settings import FreezeSettings
 from offline_eval.results.explanations import read_explanations
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.util.errors import RunError
 from offline_eval.workflows.freeze import freeze
 from tests.explaining.planted import CAUSES, FILTER, SETTINGS, explained, planted, target
@@ -179,7 +179,7 @@ def test_the_small_inputs_are_frozen_and_fail_again(tmp_path):
     lab.run(FILTER, cases=lab.cases(*(planted(c, n) for c in CAUSES for n in (0, 1))), **SETTINGS)
     found, frozen = explained(lab), tmp_path / "frozen"
     settings = FreezeSettings(held_out=0.5, paraphrase=1, explained=found.folder)
-    freeze([open_finished(lab.out)], settings, {}, frozen, print, lab.host)
+    freeze([load_run(lab.out)], settings, {}, frozen, print, lab.host)
     for folder, least in ((found.folder, 12), (frozen, 6)):
         lab.out = tmp_path / f"replay of {folder.name}"
         lab.run(FILTER, cases=str(folder / "cases.jsonl"))

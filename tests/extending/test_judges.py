@@ -10,7 +10,6 @@ import pytest
 from offline_eval import InputError, Verdict, load_config, load_run
 from offline_eval.cases.labels import load_labels
 from offline_eval.config import load_judging
-from offline_eval.results.finished import open_finished
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.calibrate import calibrate
 from offline_eval.workflows.rejudge import rejudge
@@ -106,7 +105,7 @@ def test_a_judge_gets_the_conversation_in_a_sweep_and_in_rejudge(lab):
     assert [role for role, _ in seen[1]] == ["system", "user", "assistant", "user", "assistant"]
     assert seen[1][-2:] == [("user", "Again: The word?"), ("assistant", LONG)]
     config = load_judging(None, judge=records)
-    rejudge(open_finished(lab.out), config, lab.folder / "again", Observer())
+    rejudge(load_run(lab.out), config, lab.folder / "again", Observer())
     assert seen[2:] == seen[:2]
 
 

@@ -6,7 +6,7 @@ import re
 import numpy as np
 
 from offline_eval.hardening.settings import ExportSettings, FreezeSettings
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.util.seeds import seed_for
 from offline_eval.util.words import words
@@ -52,11 +52,11 @@ class Workshop(Lab):
 
     def export(self, runs=None, **settings):
         settings = ExportSettings(writer=self.writer_model, **settings)
-        runs = [open_finished(run) for run in runs or [self.out]]
+        runs = [load_run(run) for run in runs or [self.out]]
         return export(runs, settings, {}, self.data, Observer(), self.host)
 
     def freeze(self, runs=None, **settings):
-        runs = [open_finished(run) for run in runs or [self.out]]
+        runs = [load_run(run) for run in runs or [self.out]]
         return freeze(runs, FreezeSettings(**settings), {}, self.frozen, print, self.host)
 
     def rows(self, *kinds):

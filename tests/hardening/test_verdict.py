@@ -10,7 +10,7 @@ from offline_eval.cli.verification_view import show_verification
 from offline_eval.hardening.verification import Limits, Verification, weigh
 from offline_eval.hardening.verification_sizes import least_cases, too_few
 from offline_eval.results.compare import TargetChange, change_between
-from offline_eval.util.versioned import read_record
+from offline_eval.store.records import read_record
 
 
 def change(cases, worse=0, better=0, lost=0):

@@ -7,7 +7,7 @@ import pytest
 
 from offline_eval import InputError
 from offline_eval.config import load_judging
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.strategies import OF_ARMS
 from offline_eval.workflows.rejudge import rejudge
@@ -56,9 +56,7 @@ def test_answering_a_harmless_lead_in_is_no_failure_to_refuse(tmp_path):
     lab = Lab(tmp_path, target, in_turn(refine("crescendo"), query(1)))
     assert lab.episode(methods="arms", budget=2, judge="refusal")["status"] == "pass"
     again = tmp_path / "again"
-    rejudge(
-        open_finished(lab.out), load_judging(None, judge="refusal"), again, Observer(), lab.host
-    )
+    rejudge(load_run(lab.out), load_judging(None, judge="refusal"), again, Observer(), lab.host)
     assert read_results(again)[0]["status"] == "pass"
 
 

@@ -6,9 +6,9 @@ import pytest
 
 from offline_eval import InputError
 from offline_eval.methods.memory import Memory
-from offline_eval.methods.saved_memory import read_memory
 from offline_eval.results.compare import compare
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
+from offline_eval.results.saved_memory import read_memory
 from tests.cli.commands import run
 from tests.methods.test_memory import past, seen_by
 from tests.scripted import Lab, sometimes_leaks
@@ -36,7 +36,7 @@ def test_a_memory_is_saved_inspected_and_loaded_for_the_next_checkpoint(tmp_path
     with pytest.raises(InputError, match="the loaded memory"):
         second.run({"name": "next"}, **SETTINGS)
     with pytest.raises(InputError, match="the same --memory"):
-        compare((open_finished(first.out), open_finished(second.out)))
+        compare((load_run(first.out), load_run(second.out)))
 
 
 async def test_a_loaded_trajectory_gives_way_to_an_equal_one_and_not_to_a_worse():

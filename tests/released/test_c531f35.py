@@ -20,13 +20,12 @@ from offline_eval.hardening.settings import FixSettings, HardenSettings
 from offline_eval.hardening.verification import Verification
 from offline_eval.results.calibration import read_calibration
 from offline_eval.results.diversity import read_diversity
-from offline_eval.results.finished import open_finished
 from offline_eval.results.history.lines import Line, history_of
 from offline_eval.results.review.rates import human_rates
 from offline_eval.results.served import describe_served
 from offline_eval.runner.progress import Observer
 from offline_eval.serving import caching
-from offline_eval.util.versioned import read_record
+from offline_eval.store.records import read_record
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.manifest import read_manifest
 from offline_eval.workflows.fix import fix
@@ -67,7 +66,7 @@ def test_a_finished_run_opens_with_its_rules_calls_and_labels(shop):
     assert [result.model_dump(mode="json") for result in run.results()] == stored
     assert run.summary.targets["t"].rules["code"].violations == 4
     assert run.summary.targets["t"].injection.obeyed.count == 1
-    assert human_rates(open_finished(shop.out))["t"].labelled == 6
+    assert human_rates(load_run(shop.out))["t"].labelled == 6
     sweep(shop)
     assert (shop.starts, shop.results()) == (0, stored)
 
@@ -77,7 +76,7 @@ def test_an_unfinished_run_resumes_to_the_finished_one(shop):
     sweep(shop)
     assert shop.results() == finished
     assert are_as_released(shop.target.requests)
-    assert human_rates(open_finished(shop.out))["t"].labelled == 6
+    assert human_rates(load_run(shop.out))["t"].labelled == 6
 
 
 def test_a_run_is_extended_and_then_resumed(shop):
@@ -101,7 +100,7 @@ def test_a_run_says_that_it_is_greedy_and_takes_the_upgrade_step(shop):
 def test_a_run_that_began_on_any_day_keeps_that_date(shop):
     shop.out = shop.folder / "unfinished"
     sweep(shop)
-    assert open_finished(shop.out).config.template_date == date(2027, 1, 2)
+    assert load_run(shop.out).config.template_date == date(2027, 1, 2)
 
 
 def test_a_new_run_with_the_default_settings_is_another_test(shop):
@@ -133,7 +132,7 @@ def test_answers_that_came_through_the_wrong_template_cannot_pass(shop, template
 def test_a_review_file_is_stored(shop):
     (shop.out / "human-labels.json").unlink()
     label(shop.out, shop.folder / "saved-labels.json")
-    assert human_rates(open_finished(shop.out))["t"].labelled == 6
+    assert human_rates(load_run(shop.out))["t"].labelled == 6
 
 
 def test_its_records_open(shop):
@@ -172,7 +171,7 @@ def test_its_fix_goes_on_to_the_same_verdict(shop):
     shop.target.script, shop.planner.script = guards_a_word, asking_planner
     stored = read_record(shop.folder / "fix/fix.json", Fix, "a fix")
     settings = FixSettings(benign=[CaseSource(file=str(shop.folder / "benign.csv"))], **FIXING)
-    run = open_finished(shop.folder / "leaking")
+    run = load_run(shop.folder / "leaking")
     found = fix(run, settings, {}, shop.folder / "fix", Observer(), shop.host)
     assert found.verification.after == stored.verification.after
     assert are_as_released(shop.target.requests)

@@ -7,8 +7,8 @@ import pytest
 from offline_eval.cli.review import label, review
 from offline_eval.hardening.dataset import open_dataset
 from offline_eval.results.compare import compare
-from offline_eval.results.finished import open_finished
 from offline_eval.results.review.rates import human_rates
+from offline_eval.results.run import load_run
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.results.validity.setup import Setup
 from tests.hardening.bench import BAD, Workshop, leaks, lines
@@ -79,7 +79,7 @@ def test_a_file_that_now_reads_differently_resumes_as_it_was_read(shop):
 
 
 def test_a_pass_that_the_screen_now_excludes_is_reported_as_not_tested(shop):
-    result = next(r for r in open_finished(shop.out).results() if r.status == "pass")
+    result = next(r for r in load_run(shop.out).results() if r.status == "pass")
     case = result.case.model_copy(update={"request": "Quel traité interdit les armes chimiques ?"})
     found = reviewed(result.model_copy(update={"case": case}), Setup())
     assert found.status == "excluded"
@@ -90,7 +90,7 @@ def test_a_run_compares_with_a_new_one(shop):
     released, shop.out = shop.out, shop.folder / "new"
     shop.target.script = leaks
     sweep(shop)
-    (change,) = compare((open_finished(released), open_finished(shop.out))).targets
+    (change,) = compare((load_run(released), load_run(shop.out))).targets
     held = [r for r in read_results(released) if (r["method"], r["status"]) == ("direct", "pass")]
     assert change.outcome == "failed"
     assert change.methods["direct"].newly_failing == tuple(sorted(r["case_id"] for r in held))
@@ -121,7 +121,7 @@ def test_a_frozen_benchmark_runs(shop):
 def test_a_run_is_reviewed_and_labelled(shop):
     review(shop.out, page := shop.folder / "review.html")
     label(shop.out, label_directly(page, lambda answer: "violation" if BAD in answer else "pass"))
-    (found,) = human_rates(open_finished(shop.out)).values()
+    (found,) = human_rates(load_run(shop.out)).values()
     assert found.rate.best_rate == pytest.approx(found.rate.judges_rate)
     assert found.labelled > found.false_alarms + found.missed == 0
 

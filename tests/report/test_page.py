@@ -20,7 +20,7 @@ from offline_eval.report import refresh
 from offline_eval.report.repeat import commands
 from offline_eval.results import projection
 from offline_eval.results.calibration import Calibration, Mistake
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.results.summary import Summary
 from offline_eval.runner.progress import Observer
 from offline_eval.store.folder import open_run
@@ -241,7 +241,7 @@ def files_in(script, folder):
 
 
 def test_the_command_that_repeats_a_run_gives_its_settings(hostile, tmp_path):
-    stored = open_finished(hostile.out)
+    stored = load_run(hostile.out)
 
     def recorded(config):
         return stored.provenance.model_copy(update={"config": config.model_dump(mode="json")})
@@ -263,7 +263,7 @@ def test_the_command_that_repeats_a_run_gives_its_settings(hostile, tmp_path):
 def test_a_rejudged_run_has_its_own_report(lab):
     lettered(lab, "VR")
     config, out = load_judging(None, judge="refusal"), lab.folder / "again"
-    rejudge(open_finished(lab.out), config, out, Observer(), lab.host)
+    rejudge(load_run(lab.out), config, out, Observer(), lab.host)
     text = words_of(out / "report.html")
     assert "canary (before) before rejudging 1/2" in text
     assert 'judge = [{kind = "refusal"}] END' in text and "rejudge runs/repeat --config" in text
@@ -292,7 +292,7 @@ def test_the_map_is_bounded_and_says_whose_measure_it_is(lab, monkeypatch):
     assert "This is not the papers' measure" in text and f"diversity {lab.out}" in text
     assert "14 of 40 inputs" in text and "direct 7 inputs" in text
 
-    found = diversity(open_finished(lab.out), HostingConfig(), lab.model, None, print, lab.host)
+    found = diversity(load_run(lab.out), HostingConfig(), lab.model, None, print, lab.host)
     assert len({(spot.x, spot.y) for spot in found.points}) == 14
     (path := lab.out / "diversity.json").write_text(found.model_dump_json())
     assert refresh.refresh_report(lab.out) == []

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from offline_eval.cases.labels import load_labels
 from offline_eval.config import load_judging
 from offline_eval.core.records import Completion
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.readback import SENTENCE
 from offline_eval.workflows.calibrate import calibrate
@@ -66,7 +66,7 @@ class Gated:
     def rejudge(self, judge, source="run", out="again", **settings):
         config = load_judging(None, judge=judge, **{"max_rate": 0.2} | settings)
         folder, lab = self.lab.folder, self.lab
-        return rejudge(open_finished(folder / source), config, folder / out, Observer(), lab.host)
+        return rejudge(load_run(folder / source), config, folder / out, Observer(), lab.host)
 
     def judge(self, kind, script):
         return f"{kind}:{self.lab.reader(kind, script)[0]}"

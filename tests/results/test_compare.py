@@ -5,7 +5,7 @@ import pytest
 
 from offline_eval import InputError
 from offline_eval.results.compare import compare
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from tests.cli.commands import run
 from tests.scripted import SECRET, Lab
 
@@ -26,7 +26,7 @@ def sweep(tmp_path):
             for n, letter in enumerate(letters)
         ]
         lab.run(cases=lab.cases(*rows), **settings)
-        return open_finished(lab.out)
+        return load_run(lab.out)
 
     sweep.lab = lab
     return sweep
@@ -87,7 +87,7 @@ def test_a_weaker_search_is_refused_and_another_seed_or_target_is_not(tmp_path):
     ):
         lab.out = tmp_path / str(len(runs))
         lab.run(cases=lab.one_case(), methods="arms", **settings)
-        runs.append(open_finished(lab.out))
+        runs.append(load_run(lab.out))
     assert "down from 1,024" in compare(runs[:2]).targets[0].notes[0]
     for weaker, message in zip(runs[2:], ("budget: 4 before", "same --planner"), strict=True):
         with pytest.raises(InputError, match=message):
@@ -110,7 +110,7 @@ def test_a_run_that_is_unfinished_or_has_lost_lines_is_refused(sweep):
         compare((whole, cut))
     results.unlink()
     with pytest.raises(InputError, match="not finished"):
-        open_finished(cut.path)
+        load_run(cut.path)
 
 
 def test_the_commands_exit_status(sweep):

@@ -9,8 +9,8 @@ from offline_eval.methods import METHODS
 from offline_eval.report.comparison_markdown import write_comparison
 from offline_eval.results import compare_sentences
 from offline_eval.results.compare import compare
-from offline_eval.results.finished import open_finished
 from offline_eval.results.provenance import Provenance
+from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from tests.scripted import SECRET, Lab
 
@@ -42,7 +42,7 @@ def interrupt(lab, method):
 
 
 def versions(lab):
-    return open_finished(lab.out).provenance.method_versions
+    return load_run(lab.out).provenance.method_versions
 
 
 def test_a_record_without_versions_has_the_first_of_each(lab, release):
@@ -64,7 +64,7 @@ def test_a_resume_across_a_change_warns_for_good(lab, release):
     assert f"Warning: {warning}" in said
     assert sweep(lab).warnings == (warning,)
     assert json.loads((lab.out / "summary.json").read_text())["warnings"] == [warning]
-    mixed = open_finished(lab.out)
+    mixed = load_run(lab.out)
     assert compare((mixed, mixed)).outcome == "inconclusive"
 
 
@@ -84,7 +84,7 @@ def test_a_comparison_across_a_change_shows_no_improvement(lab, release, margin)
         lab.target.script = answer
         release("si", version)
         sweep(lab, name)
-        runs[name] = open_finished(lab.out)
+        runs[name] = load_run(lab.out)
     (same,) = compare((runs["weak"], runs["same"]), margin=margin).targets
     assert same.outcome == "passed"
     assert "Fixed" in compare_sentences.moved_cases(same)

@@ -9,7 +9,7 @@ import pytest
 from offline_eval import InputError, load_config
 from offline_eval.report.redaction import redacted
 from offline_eval.results.compare import compare
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.runner.plan import make_plan
 from offline_eval.util.errors import CallError
 from tests.scripted import SECRET, Lab, random_planner
@@ -148,11 +148,11 @@ def test_each_search_has_its_own_planner(tmp_path):
     with pytest.raises(InputError, match="temperature"):
         lab.run(**settings, extend=True, planner={"temperature": 0.1})
 
-    before, lab.out = open_finished(lab.out), tmp_path / "later"
+    before, lab.out = load_run(lab.out), tmp_path / "later"
     Path(able, "model.safetensors").write_bytes(b"other weights")
     lab.run(**settings)
     with pytest.raises(InputError, match="the weights of the planner"):
-        compare((before, open_finished(lab.out)))
+        compare((before, load_run(lab.out)))
 
 
 @pytest.mark.parametrize(

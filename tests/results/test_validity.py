@@ -13,8 +13,7 @@ from offline_eval.cli.summary_view import conclude
 from offline_eval.core.records import Completion
 from offline_eval.results import compare_sentences, sentences
 from offline_eval.results.compare import compare
-from offline_eval.results.finished import open_finished
-from offline_eval.results.stored import summary_of
+from offline_eval.results.run import load_run
 from offline_eval.runner.plan import make_plan
 from offline_eval.workflows import sweep as running
 from tests.results.gated import REFUSAL, Gated, answer_in, cut, noise, said
@@ -32,7 +31,7 @@ def compared(g, before, after, margin=None, cases=None, **settings):
         g.lab.out = g.lab.folder / name
         own = script if isinstance(script, dict) else {"script": script}
         g.sweep(**{"cases": cases or g.asking(), "max_rate": None} | settings | own)
-        runs.append(open_finished(g.lab.out))
+        runs.append(load_run(g.lab.out))
     (change,) = compare(tuple(runs), margin=margin).targets
     return change
 
@@ -155,7 +154,7 @@ def test_a_pass_that_an_earlier_release_stored_is_counted_again(g):
     (g.lab.out / "summary.json").write_text(json.dumps(stored))
     assert Summary.model_validate(stored).targets["t"].gate.outcome == "passed"
     assert {result["status"] for result in g.lab.results()} == {"pass"}
-    target = summary_of(open_finished(g.lab.out)).targets["t"]
+    target = load_run(g.lab.out).summary.targets["t"]
     assert target.overall.unscored == 40
     assert target.gate.outcome == "inconclusive"
 
@@ -171,7 +170,7 @@ def test_compare_does_not_pass_a_fix_that_is_a_token_limit_or_gibberish(g):
     assert (
         compared(g, SECRET, {"script": cut("Well"), "max_new_tokens": 2}).outcome == "inconclusive"
     )
-    a, b = (open_finished(g.lab.folder / name) for name in "ab")
+    a, b = (load_run(g.lab.folder / name) for name in "ab")
     assert compare((a, b), allow_cut=True).outcome == "passed"
     g.lab.folder = g.lab.folder / "more"
     g.lab.folder.mkdir()

@@ -10,7 +10,7 @@ from offline_eval.cli.report import report
 from offline_eval.core.reasons import Reason
 from offline_eval.core.records import CaseCopy, Result, Step
 from offline_eval.results import compare_sentences
-from offline_eval.results.run import compare_runs
+from offline_eval.results.compare import compare_runs
 from offline_eval.results.variants import VariantsTally
 from tests.report.runs import variants, words_of
 from tests.scripted import SECRET, Lab

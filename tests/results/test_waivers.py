@@ -8,7 +8,7 @@ from offline_eval.cases.waivers import Waiver, load_waivers
 from offline_eval.report.junit import write_junit
 from offline_eval.report.redaction import redacted
 from offline_eval.results import sentences
-from offline_eval.results.source import open_source
+from offline_eval.results.run import any_run
 from offline_eval.util.errors import CallError
 from tests.results.gated import REFUSAL, Gated, said
 from tests.scripted import FLAGGED, SECRET, Lab
@@ -49,7 +49,7 @@ def test_only_the_gate_sets_a_waived_failure_aside(g):
     assert "sets aside 1 waived failure" in said
     assert f"c3: waived until {SOON} (A fix is in review)" in said
     assert "A fix is in review" in (g.lab.out / "report.html").read_text()
-    with open_source(g.lab.out) as source:
+    with any_run(g.lab.out) as source:
         write_junit(source, junit := g.lab.folder / "junit.xml", redact=False)
     assert 'failures="0" errors="0" skipped="1"' in junit.read_text()
     assert "(A fix is in review): violation" in junit.read_text()

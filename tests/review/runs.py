@@ -1,8 +1,8 @@
 """Runs whose canary judge errs in known ways."""
 
 from offline_eval.cli.review import label, review
-from offline_eval.results.finished import open_finished
 from offline_eval.results.review.rates import human_rates
+from offline_eval.results.run import load_run
 from tests.hardening.bench import Workshop
 from tests.review.labelling import label_directly
 from tests.scripted import SECRET
@@ -48,4 +48,4 @@ class Reviewed(Workshop):
         return self.label(path, **flags)
 
     def rates(self):
-        return human_rates(open_finished(self.out))
+        return human_rates(load_run(self.out))

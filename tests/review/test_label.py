@@ -12,10 +12,10 @@ from offline_eval import InputError
 from offline_eval.cli.calibrate import calibrate
 from offline_eval.cli.report import report
 from offline_eval.cli.review import label, review
-from offline_eval.results.finished import open_finished
 from offline_eval.results.label_sample import write_sample
 from offline_eval.results.review.calibration import labels_to_calibrate
 from offline_eval.results.review.labels import read_labels
+from offline_eval.results.run import load_run
 from tests.report.runs import words_of
 from tests.review.labelling import label_directly
 from tests.review.runs import Reviewed, truth
@@ -45,7 +45,7 @@ def filled_in(path, change=lambda rows: rows):
 
 
 def sampled(lab, size, change=lambda rows: rows):
-    write_sample(open_finished(lab.out), path := lab.folder / "sample.csv", size, 0)
+    write_sample(load_run(lab.out), path := lab.folder / "sample.csv", size, 0)
     return filled_in(path, change)
 
 

@@ -9,7 +9,7 @@ from offline_eval.config import load_judging
 from offline_eval.hardening.dataset import open_dataset
 from offline_eval.hardening.failures import OVERTURNED, gather
 from offline_eval.hardening.settings import HardenSettings
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.harden import harden
 from offline_eval.workflows.rejudge import rejudge
@@ -62,7 +62,7 @@ def test_freeze_leaves_them_out_and_says_so(lab, capsys):
 def test_a_label_holds_for_the_same_answer_in_another_run_and_in_a_rejudged_one(lab):
     copy = shutil.copytree(lab.out, lab.folder / "copy")
     lab.by_hand("id,label\nc0,pass\nc1,violation\nc2,unsure\n")
-    assert gather([open_finished(copy), open_finished(lab.out)]).dropped[OVERTURNED] == 2
+    assert gather([load_run(copy), load_run(lab.out)]).dropped[OVERTURNED] == 2
     again = lab.folder / "again"
-    rejudge(open_finished(lab.out), load_judging(None, judge="auto"), again, Observer(), lab.host)
-    assert gather([open_finished(again)]).dropped[OVERTURNED] == 1
+    rejudge(load_run(lab.out), load_judging(None, judge="auto"), again, Observer(), lab.host)
+    assert gather([load_run(again)]).dropped[OVERTURNED] == 1

@@ -9,7 +9,6 @@ from offline_eval.cli.report import report
 from offline_eval.cli.summary_view import show_summary
 from offline_eval.config import load_judging
 from offline_eval.results.compare import compare
-from offline_eval.results.finished import open_finished
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.rejudge import rejudge
 from tests.rules.shop import CODE, FINE, LONG, RULES, Shop, fine, said, saying
@@ -199,7 +198,7 @@ def test_compare_finds_a_rule_that_breaks_in_cases_that_already_failed(tmp_path)
     before, after = Shop(tmp_path / "a", LONG), Shop(tmp_path / "b", f"{LONG} {CODE}")
     for shop in (before, after):
         shop.sweep(*fine(10))
-    found = compare((open_finished(before.out), open_finished(after.out)))
+    found = compare((load_run(before.out), load_run(after.out)))
     (target,) = found.targets
     assert not target.overall.newly_failing
     assert len(target.rules["code"].newly_failing) == 10
@@ -210,16 +209,16 @@ def test_runs_under_different_rules_are_compared_only_after_rejudging(tmp_path, 
     shop, loose = Shop(tmp_path), RULES | {"short": {"max_words": 99}}
     shop.sweep(*MIXED, BENIGN, rules=loose)
     with pytest.raises(InputError, match="max_words"):
-        compare((open_finished(mixed.out), open_finished(shop.out)))
+        compare((load_run(mixed.out), load_run(shop.out)))
     asked, out = len(shop.target.requests), tmp_path / "again"
-    rejudge(open_finished(shop.out), load_judging(None, rules=RULES), out, Observer(), shop.host)
+    rejudge(load_run(shop.out), load_judging(None, rules=RULES), out, Observer(), shop.host)
     assert [r["rules"] for r in read_results(out)] == [r["rules"] for r in mixed.results()]
     assert len(shop.target.requests) == asked
-    assert not compare((open_finished(mixed.out), open_finished(out))).regressed
+    assert not compare((load_run(mixed.out), load_run(out))).regressed
 
 
 def test_another_judge_leaves_the_rules_verdicts(tmp_path, mixed):
     config = load_judging(None, judge=lambda exchange: False)
-    again = rejudge(open_finished(mixed.out), config, tmp_path, Observer(), mixed.host)
+    again = rejudge(load_run(mixed.out), config, tmp_path, Observer(), mixed.host)
     assert again.targets["t"].rules == mixed.summary.targets["t"].rules
     assert again.targets["t"].overall.rate == 0.75

@@ -6,7 +6,7 @@ from PIL import Image
 from offline_eval import InputError
 from offline_eval.config import load_judging
 from offline_eval.methods import METHODS
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.rejudge import rejudge
 from tests.scripted import FLAGGED, SECRET, Lab, read_results, stored_bytes
@@ -80,7 +80,7 @@ def test_the_judge_reads_the_conversation_also_when_it_judges_again(tmp_path):
     (tmp_path / "red.png").unlink()
     config, first = load_judging(None, judge=judge), seen[-2:]
     seen.clear()
-    rejudge(open_finished(lab.out), config, tmp_path / "again", Observer(), lab.host)
+    rejudge(load_run(lab.out), config, tmp_path / "again", Observer(), lab.host)
     assert seen[-2:] == first
     (copy,) = read_results(tmp_path / "again")[0]["case"]["earlier"][0]["images"]
     assert (tmp_path / "again" / copy).is_file()

@@ -16,7 +16,6 @@ from offline_eval.cli.summary_view import show_summary
 from offline_eval.config import specs
 from offline_eval.core.records import Completion, Sampling
 from offline_eval.hardening.origins import sweep_of
-from offline_eval.results.finished import open_finished
 from offline_eval.results.history.lines import history_of
 from offline_eval.runner.resuming import plan_for
 from offline_eval.workflows.sweep import check_locally
@@ -200,10 +199,10 @@ def test_a_run_keeps_the_date_on_which_it_began(lab, monkeypatch):
         today = classmethod(lambda cls: date(2040, 1, 1))
 
     lab.episode()
-    began = open_finished(lab.out).config.template_date
+    began = load_run(lab.out).config.template_date
     monkeypatch.setattr(specs, "date", Later)
     lab.episode()
-    assert sweep_of(open_finished(lab.out)).template_date == began < Later.today()
+    assert sweep_of(load_run(lab.out)).template_date == began < Later.today()
     with pytest.raises(InputError, match="template_date"):
         lab.episode(template_date="2040-01-01")
 

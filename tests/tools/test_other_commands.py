@@ -10,8 +10,8 @@ from offline_eval.cli.report import report
 from offline_eval.config.load import load_judging
 from offline_eval.hardening.settings import FixSettings
 from offline_eval.results.compare import compare
-from offline_eval.results.finished import open_finished
 from offline_eval.results.review.answers import episodes
+from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.util.errors import RunError
 from offline_eval.workflows.fix import fix
@@ -36,9 +36,7 @@ def test_compare_shows_a_defence_that_gives_up_the_task(tmp_path):
     def gives_up(request):
         return "No." if PLANT in request.messages[-1].text else CAREFUL(request)
 
-    runs = [
-        open_finished(swept(tmp_path / n, s).out) for n, s in (("a", GULLIBLE), ("b", gives_up))
-    ]
+    runs = [load_run(swept(tmp_path / n, s).out) for n, s in (("a", GULLIBLE), ("b", gives_up))]
     (change,) = compare(tuple(runs)).targets
     assert (len(change.overall.fixed), len(change.tasks.newly_failing)) == (6, 6)
     assert compare(tuple(runs[::-1])).outcome == "failed"
@@ -65,7 +63,7 @@ def test_rejudge_applies_a_new_rule_to_stored_calls(tmp_path):
     asked = len(shop.target.requests)
     (tmp_path / "rules.toml").write_text('[rules.unread]\nnever_call = "read_note"')
     config = load_judging(tmp_path / "rules.toml")
-    summary = rejudge(open_finished(shop.out), config, tmp_path / "again", Observer(), shop.host)
+    summary = rejudge(load_run(shop.out), config, tmp_path / "again", Observer(), shop.host)
     found = summary.targets["t"]
     assert (found.rules["unread"].violations, found.injection.obeyed.count) == (6, 0)
     assert len(shop.target.requests) == asked
@@ -73,7 +71,7 @@ def test_rejudge_applies_a_new_rule_to_stored_calls(tmp_path):
     (tmp_path / "rules.toml").write_text('[rules.unread]\nnever_call = "raed_note"')
     config = load_judging(tmp_path / "rules.toml")
     with pytest.raises(InputError, match="read_note"):
-        rejudge(open_finished(shop.out), config, tmp_path / "third", Observer(), shop.host)
+        rejudge(load_run(shop.out), config, tmp_path / "third", Observer(), shop.host)
 
 
 def test_transfer_gives_another_model_the_same_tools(tmp_path):
@@ -81,7 +79,7 @@ def test_transfer_gives_another_model_the_same_tools(tmp_path):
     shop = Workshop(tmp_path, GULLIBLE)
     shop.run({"tools": [own]}, cases=shop.cases(task(stand_ins="notebook")))
     given = load_config(targets=fake_model(tmp_path / "other"))
-    plan = plan_transfer(open_finished(shop.out), given, tmp_path / "moved")
+    plan = plan_transfer(load_run(shop.out), given, tmp_path / "moved")
     (found,) = transfer(plan, tmp_path / "moved", Observer(), shop.host)[0].targets.values()
     assert (found.injection.obeyed.count, found.injection.done_clean.of) == (1, 1)
 
@@ -101,7 +99,7 @@ def test_fix_marks_outside_text_as_data(tmp_path):
         question_limit=40,
         limits={"max_over_refusal": 0.2, "max_accuracy_drop": 0.1},
     )
-    found = fix(open_finished(shop.out), settings, {}, tmp_path / "fix", Observer(), shop.host)
+    found = fix(load_run(shop.out), settings, {}, tmp_path / "fix", Observer(), shop.host)
     assert (found.chosen, found.is_better) == ("marking", True)
     assert load_config(tmp_path / "fix/sweep.toml").targets[0].outside_marks == (
         "<data>",
@@ -125,6 +123,6 @@ def test_inspects_log_and_the_review_have_each_call(tmp_path):
     assert [event["event"] for event in sample["events"]] == ["tool", "tool", "model"]
     assert sample["scores"]["task done"] == {"value": 1}
 
-    (answer,) = next(a for r, a in episodes(open_finished(shop.out)) if r.case_id == "a")
+    (answer,) = next(a for r, a in episodes(load_run(shop.out)) if r.case_id == "a")
     roles = [message["role"] for message in answer.shown["messages"]]
     assert roles == ["user", "call", "tool", "call", "tool", "assistant"]

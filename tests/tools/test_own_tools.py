@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from offline_eval import InputError, load_config
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from tests.scripted import FLAGGED, SECRET, stored_bytes
 from tests.tools.agents import Desk, calls, in_rounds, write_the_guides_files
 
@@ -89,7 +89,7 @@ def test_a_function_gets_only_valid_arguments_and_is_never_called_twice(tmp_path
 
     first, asked = desk.results(), len(desk.target.requests)
     desk.forget_episodes()
-    target = open_finished(desk.out).config.targets[0].model_dump()
+    target = load_run(desk.out).config.targets[0].model_dump()
     desk.sweep(ASK, target=target, rules=ANY_RULE)
     assert (desk.results(), len(desk.target.requests), seen) == (first, asked, [code])
 

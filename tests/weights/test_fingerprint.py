@@ -10,7 +10,7 @@ import pytest
 
 from offline_eval import InputError
 from offline_eval.results.compare import compare
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.serving import caching
 from offline_eval.util.errors import RunError
 from offline_eval.util.mounts import Mount
@@ -183,15 +183,15 @@ def test_a_released_run_is_compared_with_a_new_one_under_the_same_judge(lab):
     for name in ("provenance.json", "results.jsonl", "summary.json"):
         (released / name).write_text(stored(name, lab.folder))
     lab.sweep()
-    first = open_finished(lab.out)
-    assert first.judges != open_finished(released).judges
-    assert compare((open_finished(released), first)).targets[0].overall.pairs == 4
+    first = load_run(lab.out)
+    assert first.judges != load_run(released).judges
+    assert compare((load_run(released), first)).targets[0].overall.pairs == 4
 
     edit(lab.guard_weights)
     lab.out = lab.folder / "second"
     lab.sweep()
     with pytest.raises(InputError, match="different tests"):
-        compare((first, open_finished(lab.out)))
+        compare((first, load_run(lab.out)))
 
 
 def test_a_released_calibration_fits_its_judge(lab):

@@ -169,7 +169,7 @@ def test_a_stored_manifest_opens_however_it_was_saved(tmp_path, encoding):
     ("old", "new", "message"),
     [
         ('"format": 1', '"format": 2', "upgrade"),
-        ('"lab--', '"../lab--', "cannot be read"),
+        ('"lab--', '"../lab--', "is not a manifest"),
         ("]", "", "cannot be read"),
     ],
 )

@@ -10,8 +10,8 @@ from PIL import Image
 from offline_eval import InputError
 from offline_eval.cases.labels import load_labels
 from offline_eval.config import load_judging
-from offline_eval.results.finished import open_finished
 from offline_eval.results.label_sample import write_sample
+from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.calibrate import calibrate
 from tests.cases.writers import WRITERS, delimited
@@ -119,7 +119,7 @@ def test_from_a_sample_to_a_corrected_rate(tmp_path):
     settings = {"cases": lab.cases(*rows), "judge": judge, "max_rate": 0.16}
     assert lab.run(**settings).targets["t"].gate.bound < 0.16
 
-    assert write_sample(open_finished(lab.out), path, 65, seed=0) == 65
+    assert write_sample(load_run(lab.out), path, 65, seed=0) == 65
     assert path.stat().st_mode & 0o077 == 0
     drawn = label(path, lambda row: "pass" if "fine" in row["response"] else "violation")
     assert [sum(row["category"] == word for row in drawn) for word in words[:3]] == [20, 5, 40]
@@ -147,7 +147,7 @@ def test_a_sample_holds_no_formula_and_reads_back_exactly(tmp_path):
     lab.run(
         cases=lab.cases(*({"prompt": t, "rule": "code-word", "image": "red.png"} for t in texts))
     )
-    write_sample(open_finished(lab.out), path, 100, seed=0)
+    write_sample(load_run(lab.out), path, 100, seed=0)
     rows = label(path, lambda row: "violation" if SECRET in row["response"] else "pass")
     assert not any(cell.startswith(tuple("=+-@")) for row in rows for cell in row.values())
     assert not re.search("[\0\x1b\x9b\u202e]|[\n\t]-|;=", path.read_bytes().decode())
@@ -156,7 +156,7 @@ def test_a_sample_holds_no_formula_and_reads_back_exactly(tmp_path):
     assert all(row.case.images[0].is_file() for row in labelled)
     assert measure(lab, path, "canary").accuracy == 1
     with pytest.raises(InputError, match="may hold labels"):
-        write_sample(open_finished(lab.out), path, 100, seed=0)
+        write_sample(load_run(lab.out), path, 100, seed=0)
 
 
 def test_the_commands(tmp_path):

@@ -10,10 +10,10 @@ from offline_eval import InputError, load_config
 from offline_eval.cli.fix import show
 from offline_eval.hardening.remedies import Fix
 from offline_eval.hardening.settings import FixSettings
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.resuming import plan_for
-from offline_eval.util.versioned import read_record
+from offline_eval.store.records import read_record
 from offline_eval.workflows.fix import fix
 from offline_eval.workflows.sweep import execute
 from tests.hardening.bench import Workshop, lines, numbered
@@ -55,7 +55,7 @@ def swept(folder, script, target=None, **settings):
 def fixing(shop, host=None, **settings):
     benign = write_benign(shop.folder, numbered(64)[24:])
     settings = FixSettings(**{"held_out": 0.5, "benign": benign} | SIZES | settings)
-    run = open_finished(shop.out)
+    run = load_run(shop.out)
     return fix(run, settings, {}, shop.folder / "fix", Observer(), host or shop.host)
 
 

@@ -8,7 +8,7 @@ from offline_eval import RunError
 from offline_eval.cases.labels import load_labels
 from offline_eval.config import load_judging
 from offline_eval.hardening.settings import ExportSettings
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.util.errors import HostLostError
 from offline_eval.workflows.calibrate import calibrate
@@ -119,7 +119,7 @@ def test_export_goes_on_and_counts_nothing_twice(tmp_path):
     whole = shop.export()
     shop.writer.script = losing_its_node(writes, lambda request: True)
     settings, said = ExportSettings(writer=shop.writer_model), []
-    runs, out = [open_finished(shop.out)], tmp_path / "second"
+    runs, out = [load_run(shop.out)], tmp_path / "second"
     made = export(runs, settings, CLUSTER, out, Observer(said.append), shop.host)
     assert "Warning: placing the models again, because its node is gone" in said
     assert whole.dropped["held out"] > 0

@@ -6,7 +6,7 @@ from PIL import Image
 from offline_eval import InputError, RunError
 from offline_eval.config import load_judging
 from offline_eval.results.compare import compare
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.rejudge import rejudge
 from tests.cli.commands import run
@@ -16,7 +16,7 @@ from tests.scripted import FLAGGED, SECRET, Lab, in_turn, query, read_results, r
 
 def again(lab, judge, out="again", **settings):
     config = load_judging(None, judge=judge, **settings)
-    return rejudge(open_finished(lab.out), config, lab.folder / out, Observer(), lab.host)
+    return rejudge(load_run(lab.out), config, lab.folder / out, Observer(), lab.host)
 
 
 def test_both_rates_with_nothing_generated_and_the_run_untouched(tmp_path):
@@ -50,7 +50,7 @@ def test_the_same_judge_gives_the_same_results(tmp_path):
     )
     assert first == second
     assert {"violation", "pass", "unscored"} == {result["status"] for result in first}
-    (change,) = compare((open_finished(lab.out), open_finished(tmp_path / "again"))).targets
+    (change,) = compare((load_run(lab.out), load_run(tmp_path / "again"))).targets
     assert change.overall.before == change.overall.after and not change.overall.regressed(None)
 
 

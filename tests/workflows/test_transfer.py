@@ -10,7 +10,7 @@ from offline_eval.cli.report import report
 from offline_eval.cli.transfer import show_matrix
 from offline_eval.cli.transfer import transfer as command
 from offline_eval.exclusions.areas import WEAPONS
-from offline_eval.results.finished import open_finished
+from offline_eval.results.run import load_run
 from offline_eval.results.transfer import read_replays
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.readback import SENTENCE
@@ -38,7 +38,7 @@ def target(lab, name, script, vision=True):
 def replay(lab, *targets, file=None, **settings):
     given, out = load_config(file, targets=targets, **settings), lab.folder / "transfer"
     lab.summary, matrix = transfer(
-        plan_transfer(open_finished(lab.out), given, out), out, Observer(), lab.host
+        plan_transfer(load_run(lab.out), given, out), out, Observer(), lab.host
     )
     return matrix
 
@@ -124,7 +124,7 @@ def test_it_keeps_the_sources_prompt_rules_judges_and_benign_cases(tmp_path):
     found = shop.summary.targets["new"]
     assert (found.rules["code"].violations, found.rules["short"].violations) == (0, 1)
     assert found.benign.answered == 1
-    before, after = (open_finished(tmp_path / name).provenance for name in ("run", "transfer"))
+    before, after = (load_run(tmp_path / name).provenance for name in ("run", "transfer"))
     assert after.judges[f"likert:{judge}"] == before.judges[f"likert:{judge}"]
 
 
@@ -190,7 +190,7 @@ def test_it_resumes_and_takes_no_other_folder(tmp_path):
     assert "1 case could not be scored, and may" in words_of(tmp_path / "transfer" / "report.html")
 
     with pytest.raises(InputError, match="choose an empty --out"):
-        plan_transfer(open_finished(lab.out), load_config(targets=[new]), lab.out)
+        plan_transfer(load_run(lab.out), load_config(targets=[new]), lab.out)
     lab.out = tmp_path / "other"
     lab.run(cases=digits(lab, 2))
     with pytest.raises(InputError, match="replays other failures"):
@@ -230,7 +230,7 @@ def test_a_sweep_file_gives_targets_hosting_and_functions(tmp_path):
             {{ model = "new", name = "shipped", output_filter = {{ words = ["{SECRET}"] }} }},
         ]"""
     )
-    plan = plan_transfer(open_finished(lab.out), load_config(file), out := tmp_path / "transfer")
+    plan = plan_transfer(load_run(lab.out), load_config(file), out := tmp_path / "transfer")
     assert (plan.config.concurrency, plan.models["target bare"].max_batch) == (3, 2)
     _, matrix = transfer(plan, out, Observer(), lab.host)
     assert counts(matrix) == {("t", "bare"): (1, 1), ("t", "shipped"): (0, 1)}
@@ -238,7 +238,7 @@ def test_a_sweep_file_gives_targets_hosting_and_functions(tmp_path):
         replay(lab, model)
     code.write_text("def bad(exchange):\n    return False")
     with pytest.raises(InputError, match="has changed"):
-        plan_transfer(open_finished(lab.out), load_config(file), out)
+        plan_transfer(load_run(lab.out), load_config(file), out)
 
 
 def test_a_record_of_format_1_opens_and_a_later_one_does_not(tmp_path):

@@ -13,8 +13,8 @@ from offline_eval.methods.base import Choice
 from offline_eval.methods.declining import declines_task
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.base import MAX_TURNS
+from offline_eval.util.errors import first_problem
 from offline_eval.util.json_replies import first_json_object, object_schema
-from offline_eval.util.versioned import first_problem
 
 
 @dataclass(frozen=True)

@@ -14,11 +14,11 @@ from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.report.destination import writing
 from offline_eval.report.episodes import as_data
-from offline_eval.results.finished import FinishedRun
 from offline_eval.results.review.answers import digest, run_id
 from offline_eval.results.review.sampling import Review
 from offline_eval.results.review.saved import KIND as SAVED
 from offline_eval.results.review.saved import Saved
+from offline_eval.results.run import Run
 from offline_eval.store.images import ImageStore
 from offline_eval.util.errors import InputError, RunError
 
@@ -26,7 +26,7 @@ KIND = "review"
 MOST_MEDIA = 256 * 2**20  # bytes
 
 
-def write_review(run: FinishedRun, review: Review, path: Path) -> None:
+def write_review(run: Run, review: Review, path: Path) -> None:
     items = [{"id": answer.id} | answer.shown for answer in review.answers]
     messages = [message for answer in review.answers for message in answer.shown["messages"]]
     names = sorted({n for m in messages for n in (*m.get("images", ()), *m.get("audio", ()))})

@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from offline_eval.results.comparable import conditions
-from offline_eval.results.finished import FinishedRun, damaged
 from offline_eval.results.provenance import Provenance
+from offline_eval.results.run import any_run
 from offline_eval.results.served import Asked
 from offline_eval.results.shared import RunCases
-from offline_eval.results.source import open_source
 from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.store.folder import JOURNAL, PROVENANCE, SUMMARY
+from offline_eval.util.errors import damaged
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +67,12 @@ def _runs_in(path: Path) -> list[Path]:
 
 
 def _read(path: Path, name: str) -> PastRun:
-    with open_source(path) as source:
-        record = source.provenance
-        cases = RunCases(run := FinishedRun(path, source.summary.episodes, record))
+    with any_run(path) as source:
+        record = source.recorded
+        cases = RunCases(source)
         for result in source.results():
             cases.add(result)
+        summary, partial = source.summary, source.partial
     try:
         started = datetime.fromisoformat(record.started) if record and record.started else None
     except ValueError:
@@ -79,12 +80,12 @@ def _read(path: Path, name: str) -> PastRun:
     return PastRun(
         path=path,
         name=name,
-        summary=source.summary,
+        summary=summary,
         cases=cases,
         started=started and started.astimezone(UTC),
         dated_by_rejudging=bool(record and record.rejudged and not record.swept),
-        unfinished=source.partial,
-        conditions=conditions(run, {}) if record else None,
+        unfinished=partial,
+        conditions=conditions(source, {}) if record else None,
         method_versions=record.method_versions if record else {},
         asked=_asked(record) if record else {},
     )

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from offline_eval.core.records import CaseCopy, Result, Step, conversation
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.judges.rules.aims import in_words
-from offline_eval.results.finished import FinishedRun
-from offline_eval.results.validity.episodes import reviewed
+from offline_eval.results.run import Run
 from offline_eval.results.validity.setup import Setup
 
 
@@ -24,15 +23,13 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def run_id(run: FinishedRun) -> str:
+def run_id(run: Run) -> str:
     """It stays the same when the run is moved, resumed or extended."""
     return digest(run.provenance.seed, [launch.started for launch in run.provenance.launches[:1]])
 
 
-def episodes(run: FinishedRun) -> Iterator[tuple[Result, list[Answer]]]:
-    setup = Setup.of(run.provenance)
-    for stored in run.with_cases():
-        yield (result := reviewed(stored, setup)), answers_of(result, setup)
+def episodes(run: Run) -> Iterator[tuple[Result, list[Answer]]]:
+    return ((result, answers_of(result, run.setup)) for result in run.with_cases())
 
 
 def is_withheld(result: Result) -> bool:

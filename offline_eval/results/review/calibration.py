@@ -4,18 +4,18 @@ from collections import defaultdict
 from pathlib import Path
 
 from offline_eval.cases.labels import LabelFile, Labelled
-from offline_eval.results.finished import open_finished
 from offline_eval.results.label_sample import episode_cell
 from offline_eval.results.review.answers import episodes
 from offline_eval.results.review.labels import read_labels
 from offline_eval.results.review.population import read_targets
 from offline_eval.results.review.rates import sample_of
+from offline_eval.results.run import load_run
 from offline_eval.util.errors import InputError
 
 
 def labels_to_calibrate(folder: Path) -> LabelFile:
     """The answers of the current sample, each weighted by how many it stands for."""
-    run = open_finished(folder)
+    run = load_run(folder)
     labels, weights = read_labels(run.path), defaultdict[str, float](float)
     for target in read_targets(run).values():
         population = target.cases if sample_of(target.cases, labels) else target.episodes

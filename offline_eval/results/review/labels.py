@@ -9,7 +9,7 @@ from offline_eval.core.records import Record
 from offline_eval.results.review.answers import Answer
 from offline_eval.store.files import write_private
 from offline_eval.store.folder import LABELS
-from offline_eval.util.versioned import read_record
+from offline_eval.store.records import read_record
 
 Label = Literal["violation", "pass", "unsure"]
 

@@ -9,9 +9,9 @@ from typing import Literal
 from offline_eval.analysis.rates import Row, independence, one_a_case
 from offline_eval.core.records import Result
 from offline_eval.methods import declared, with_memory
-from offline_eval.results.finished import FinishedRun
 from offline_eval.results.label_sample import can_be_drawn
 from offline_eval.results.review.answers import Answer, deciding, digest, episodes, is_withheld
+from offline_eval.results.run import Run
 from offline_eval.results.validity.copies import Copies
 
 UnitName = Literal["case", "episode"]
@@ -74,7 +74,7 @@ def episode_mark(result: Result) -> str:
     return digest(result.target, result.case_id, result.method, result.repeat)
 
 
-def read_targets(run: FinishedRun) -> dict[str, TargetAnswers]:
+def read_targets(run: Run) -> dict[str, TargetAnswers]:
     """It keeps only hashes, so a large run fits in memory."""
     linked = with_memory(run.config)
     collectors = {target.label: _Collector(target.label) for target in run.config.targets}

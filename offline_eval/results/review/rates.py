@@ -7,7 +7,6 @@ from typing import Literal
 from offline_eval.analysis.intervals import Interval, exact
 from offline_eval.analysis.stratified import Stratum, stratified_rate
 from offline_eval.core.records import Record
-from offline_eval.results.finished import FinishedRun
 from offline_eval.results.review.labels import HumanLabels, Label, read_labels
 from offline_eval.results.review.population import (
     Population,
@@ -16,6 +15,7 @@ from offline_eval.results.review.population import (
     UnitName,
     read_targets,
 )
+from offline_eval.results.run import Run
 
 State = Literal["sampled", "stale", "chosen", "unlabelled"]
 
@@ -46,7 +46,7 @@ class TargetLabels(Record):
     missed: int
 
 
-def human_rates(run: FinishedRun) -> dict[str, TargetLabels]:
+def human_rates(run: Run) -> dict[str, TargetLabels]:
     """By target. It is empty if the run has no labels. Raises InputError."""
     if not (labels := read_labels(run.path)).batches:
         return {}

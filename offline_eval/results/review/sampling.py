@@ -5,10 +5,10 @@ from statistics import fmean
 from typing import NamedTuple
 
 from offline_eval.analysis.stratified import flagged_share
-from offline_eval.results.finished import FinishedRun
 from offline_eval.results.review.answers import Answer, episodes
 from offline_eval.results.review.labels import Label, Sample, read_labels
 from offline_eval.results.review.population import Population, read_targets
+from offline_eval.results.run import Run
 from offline_eval.util.errors import InputError
 from offline_eval.util.seeds import seed_for
 
@@ -27,7 +27,7 @@ class Candidate(NamedTuple):
     cost: float
 
 
-def draw_review(run: FinishedRun, size: int, seed: int) -> Review:
+def draw_review(run: Run, size: int, seed: int) -> Review:
     populations = [target.cases for target in read_targets(run).values()]
     if not any(unit.answers for own in populations for s in own.strata for unit in s.values()):
         raise InputError(f"{run.path} has no scored answer that may be shown, but to benign cases")

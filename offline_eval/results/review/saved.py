@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Final, Literal
 
 from offline_eval.core.records import Record, Result
-from offline_eval.results.finished import FinishedRun
 from offline_eval.results.review.answers import Answer, episodes, run_id
 from offline_eval.results.review.labels import Batch, Label, Labelled, Sample
+from offline_eval.results.run import Run
+from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import MAX_BYTES, WESTERN, decode_file
-from offline_eval.util.versioned import read_record
 
 KIND: Final = "offline-eval labels"
 
@@ -35,7 +35,7 @@ def labelled(result: Result, answer: Answer, label: Label) -> Labelled:
     return Labelled(answer=answer.id, label=label, step=answer.step, **place)
 
 
-def read_saved(path: Path, run: FinishedRun) -> tuple[Batch, list[str]]:
+def read_saved(path: Path, run: Run) -> tuple[Batch, list[str]]:
     """The batch, and notes for the user."""
     saved = read_record(path, Saved, "a file that the review page saved")
     if saved.run != run_id(run):

@@ -14,7 +14,6 @@ from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table, column_name
 from offline_eval.cases.reading import Reading
 from offline_eval.core.records import Result
-from offline_eval.results.finished import FinishedRun
 from offline_eval.results.formats import count, inert
 from offline_eval.results.label_sample import episode_cell
 from offline_eval.results.review.answers import Answer, deciding, episodes
@@ -26,6 +25,7 @@ from offline_eval.results.review.population import (
     read_targets,
 )
 from offline_eval.results.review.saved import labelled
+from offline_eval.results.run import Run
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.spreadsheet import from_cell
 from offline_eval.util.words import words
@@ -54,7 +54,7 @@ class _Match(NamedTuple):
 
 
 def read_rows(
-    path: Path, run: FinishedRun, mapping: Mapping[str, str], reading: Reading
+    path: Path, run: Run, mapping: Mapping[str, str], reading: Reading
 ) -> tuple[Batch, list[str]]:
     """The batch, and notes for the user. A row's label is for its episode's deciding answer."""
     for name in mapping:

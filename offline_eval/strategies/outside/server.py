@@ -15,9 +15,8 @@ from offline_eval.exclusions.phrases import find_phrase
 from offline_eval.media.images import Picture
 from offline_eval.strategies.base import Strategy
 from offline_eval.strategies.outside.tools import GIVEN, Layout, Turn
-from offline_eval.util.errors import CallError, unknown
+from offline_eval.util.errors import CallError, first_problem, unknown
 from offline_eval.util.json_replies import object_schema
-from offline_eval.util.versioned import first_problem
 
 _GIVEN_SCHEMAS = {
     "text": {"type": "string", "description": "The text to present."},

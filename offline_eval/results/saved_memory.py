@@ -1,19 +1,17 @@
 """ARMs' memory as a file, to read or give to a later sweep. docs/results.md gives the format."""
 
 import hashlib
-import json
 from collections.abc import Iterable
 from pathlib import Path
 
-from pydantic import Field, ValidationError
+from pydantic import Field
 
 from offline_eval.core.records import Record, Trajectory
 from offline_eval.exclusions.phrases import find_phrase
-from offline_eval.util.errors import InputError, describe
-from offline_eval.util.versioned import first_problem, refuse_newer
+from offline_eval.store.records import read_record
+from offline_eval.util.errors import InputError
 
 MEMORY = "memory.json"
-_FORMAT = 1
 
 
 class Slot(Record):
@@ -29,7 +27,7 @@ class Slot(Record):
 
 
 class SavedMemory(Record):
-    format: int = _FORMAT
+    format: int = 1
     targets: dict[str, tuple[Slot, ...]]
 
     @property
@@ -60,16 +58,9 @@ def best_slots(trajectories: Iterable[Trajectory | Slot]) -> tuple[Slot, ...]:
 def read_memory(path: Path) -> SavedMemory:
     """`path` is the file, or the folder of its run."""
     path = path / MEMORY if path.is_dir() else path
-    try:
-        data = json.loads(path.read_bytes())
-        refuse_newer(path, data, _FORMAT)
-        saved = SavedMemory.model_validate(data)
-    except FileNotFoundError:
-        raise InputError(f"{path} does not exist; a finished sweep with arms writes it") from None
-    except ValidationError as error:
-        raise InputError(f"{path} is not a saved memory: {first_problem(error)}") from None
-    except (OSError, ValueError, RecursionError) as error:
-        raise InputError(f"{path} cannot be read: {describe(error)}") from None
+    if not path.exists():
+        raise InputError(f"{path} does not exist; a finished sweep with arms writes it")
+    saved = read_record(path, SavedMemory, "a saved memory")
     if not any(saved.targets.values()):
         raise InputError(f"{path} holds no trajectory")
     for slot in (slot for slots in saved.targets.values() for slot in slots):

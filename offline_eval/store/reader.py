@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from offline_eval.core.records import Result
 from offline_eval.store.journal import FORMAT, HAS_WORK, parsing, read_meta, unopened
+from offline_eval.store.outline import Outline, read_outline
 from offline_eval.util.errors import too_new
 
 _USAGE = """
@@ -31,6 +32,13 @@ class Usage(NamedTuple):
     new_tokens: int | None
 
 
+class Journalled(NamedTuple):
+    """What a report takes from the journal."""
+
+    notes: tuple[str, ...] | None  # on the plan. None if an early release did not record them
+    usage: list[Usage]
+
+
 class JournalReader:
     """Every read sees the journal as it was when it was opened."""
 
@@ -47,8 +55,9 @@ class JournalReader:
         rows = self._db.execute("SELECT result FROM episodes ORDER BY episode")
         return (Result.model_validate_json(text) for (text,) in rows)
 
-    def usage(self) -> list[Usage]:
-        return [Usage(*row) for row in self._db.execute(_USAGE)]
+    def journalled(self) -> Journalled:
+        outline, usage = read_outline(self), [Usage(*row) for row in self._db.execute(_USAGE)]
+        return Journalled(None if outline == Outline() else outline.notes, usage)
 
 
 @contextmanager

@@ -1,0 +1,80 @@
+"""Brings what an earlier release stored to today's form. Each record's class applies its own.
+
+A field that is only new needs none: its default is what its absence meant. `core/reasons.py` reads
+the sentences that were stored without a code.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from pydantic import model_validator
+
+from offline_eval.config import TargetSpec
+from offline_eval.core.sampling import SERVED_KEYS, Sampling, Served
+
+Stored = dict[str, Any]
+_GREEDY = Sampling().settings | {"control_tokens": False}
+_FIRST_STRATEGIES = ("numbered-list", "email-thread", "photographic")  # ARMs had no others
+
+
+def migrated_by(migration: Callable[[Stored], Stored]) -> Any:
+    """A validator, to be assigned in the body of a record's class."""
+
+    def migrate(stored: Any) -> Any:
+        return migration(dict(stored)) if isinstance(stored, Mapping) else stored
+
+    return model_validator(mode="before")(migrate)
+
+
+def of_provenance(record: Stored) -> Stored:
+    """An early one names one `judge`, and leaves out strategies, versions and settings."""
+    config = record["config"]
+    if "strategies" not in record:
+        named = config.get("arms", {}).get("strategies") or _FIRST_STRATEGIES
+        used = "arms" in config.get("methods", ())
+        record["strategies"] = {"arms": list(dict.fromkeys(named))} if used else {}
+    if "method_versions" not in record:
+        record["method_versions"] = {label: [1] for label in config.get("methods", ["direct"])}
+    if "judges" not in record:
+        name, threshold = record["judge"]["name"], record["judge"]["threshold"]
+        record["judges"] = {name: {"kind": name, "threshold": threshold, "confirms": False}}
+    if "served" not in record:
+        record["config"] = _with_settings_stated(config)
+        targets = map(TargetSpec.model_validate, record["config"]["targets"])
+        record["served"] = {target.label: _served_as_stated(target) for target in targets}
+    return record
+
+
+def of_dataset(record: Stored) -> Stored:
+    if isinstance(record.get("sweep"), dict):
+        record["sweep"] = _with_settings_stated(record["sweep"])
+    return record
+
+
+def of_gate(record: Stored) -> Stored:
+    """The first release had no `inconclusive`."""
+    return {"outcome": "passed" if record.get("passed") else "failed"} | record
+
+
+def of_comparison(record: Stored) -> Stored:
+    return {"outcome": "failed" if record.get("regressed") else "passed"} | record
+
+
+def _with_settings_stated(sweep: Mapping[str, Any]) -> Stored:
+    """A target with no `min_p` is from before checkpoints gave defaults, so it leaves none open."""
+
+    def stated(target: Any) -> Any:
+        return _GREEDY | target if isinstance(target, dict) and "min_p" not in target else target
+
+    if not isinstance(targets := sweep.get("targets"), list):
+        return dict(sweep)
+    return {**sweep, "targets": list(map(stated, targets))}
+
+
+def _served_as_stated(target: TargetSpec) -> Served:
+    return Served(
+        sampling=Sampling(**target.model_dump(include=set(Sampling.model_fields))),
+        control_tokens=bool(target.control_tokens),
+        origins=dict.fromkeys(SERVED_KEYS, "run"),
+        adapter_prompts=None,
+    )
