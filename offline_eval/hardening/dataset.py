@@ -31,7 +31,7 @@ class Sides(Record):
 
 
 class Exported(Record):
-    format: int = 2
+    format: int = 3
     made_from: dict[str, Any]  # hashes of the runs and benign files, and the settings
     runs: Sparse[tuple[str, ...]] = ()  # their folders, where `harden` looks for later labels
     overturned: Sparse[tuple[str, ...]] = ()  # the answers that were left out for a label

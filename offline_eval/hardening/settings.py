@@ -1,16 +1,15 @@
 """The settings of the commands that start from a run's failures, and the folder of each."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 from pydantic import Field
 
-from offline_eval.config import CaseSource, GuardFilter, HostingConfig, JudgeSpec, SweepConfig
+from offline_eval.config import CaseSource, GuardFilter, JudgeSpec
 from offline_eval.config.rules import Severity
-from offline_eval.config.validation import Name, Spec, validate
+from offline_eval.config.validation import Name, Spec
 from offline_eval.hardening.remedies import REMEDIES, Remedy
 from offline_eval.hardening.training import Training
 from offline_eval.hardening.verification import Limits
@@ -83,13 +82,6 @@ class FixSettings(SplitSettings, VerifySettings):
 
 def open_runs(paths: Sequence[Path]) -> list[Run]:
     return [load_run(path) for path in {p.expanduser().resolve(): p for p in paths}.values()]
-
-
-def hosted(sweep: SweepConfig, flags: Mapping[str, Any]) -> SweepConfig:
-    """Apply the hosting flags. The stored Ray address is dropped, as that cluster may be gone."""
-    given = {key: value for key, value in flags.items() if value is not None}
-    hosting = validate(HostingConfig, given, "flags").model_dump(include=set(given))
-    return sweep.model_copy(update={"ray_address": None} | hosting)
 
 
 def claim(folder: Path, ours: Collection[str]) -> None:

@@ -1,21 +1,25 @@
 """Writes a fixed target as a sweep file that works from any folder."""
 
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from offline_eval.config import SweepConfig
 from offline_eval.config.naming import hashes_of
+from offline_eval.config.validation import Spec
 from offline_eval.store.files import write_private
 from offline_eval.util.toml_text import toml_pairs, toml_value
 
-_PATHS = ("models_dir", "cache", "calibration", "waivers", "memory", "rubric", "folder")
+S = TypeVar("S", bound=Spec)
+_PATHS = ("models_dir", "cache", "calibration", "waivers", "memory")
 _OF_THE_CASES = {"cases", "benign", "policy", "per_category", "limit", "sample", "extend"}
 _LEFT_OUT = {*_OF_THE_CASES, "template_date"}  # a later sweep is of its own day
 
 
 def write_sweep_file(path: Path, config: SweepConfig, cases: str) -> None:
     """`cases` is a file beside it."""
-    settings = _absolute(config.model_dump(mode="json", exclude_defaults=True, exclude=_LEFT_OUT))
+    settings = _from_anywhere(config).model_dump(
+        mode="json", exclude_defaults=True, exclude=_LEFT_OUT
+    )
     (target,), rules = settings.pop("targets"), settings.pop("rules", {})
     lines = [
         "# The sweep again, with the fix in its target. Put your own case files back in `cases`:",
@@ -29,10 +33,18 @@ def write_sweep_file(path: Path, config: SweepConfig, cases: str) -> None:
     write_private(path, ["\n".join([*lines, ""]).encode()])
 
 
-def _absolute(settings: Any, key: str = "") -> Any:
-    if isinstance(settings, dict):
-        return {own: _absolute(value, own) for own, value in settings.items()}
-    if isinstance(settings, list):
-        return [_absolute(item) for item in settings]
-    is_path = key in _PATHS and isinstance(settings, str)
-    return str(Path(settings).expanduser().resolve()) if is_path else settings
+def _from_anywhere(config: SweepConfig) -> SweepConfig:
+    parts = {
+        "judge": tuple(_absolute(judge, "rubric") for judge in config.judge),
+        "confirm": config.confirm and _absolute(config.confirm, "rubric"),
+        "servers": tuple(_absolute(server, "folder") for server in config.servers),
+    }
+    return _absolute(config, *_PATHS).model_copy(update=parts)
+
+
+def _absolute(spec: S, *fields: str) -> S:
+    """A default stays out of the file, and so stays relative."""
+    paths = spec.model_dump(include=set(fields), exclude_defaults=True)
+    return spec.model_copy(
+        update={key: str(Path(path).expanduser().resolve()) for key, path in paths.items()}
+    )

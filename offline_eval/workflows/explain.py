@@ -9,14 +9,12 @@ from typing import Any
 from offline_eval.cases.benchmark import CASES
 from offline_eval.config import (
     GuardFilter,
-    HostingConfig,
     SweepConfig,
     TargetSpec,
     WordFilter,
     load_config,
 )
 from offline_eval.config.naming import check_named, check_unchanged, hashes_of
-from offline_eval.config.validation import validate
 from offline_eval.core.roles import SCREENER, Role
 from offline_eval.explaining.failures import Failure, failures_of
 from offline_eval.explaining.records import explanation_of, minimal_case
@@ -24,8 +22,7 @@ from offline_eval.explaining.reduction import Reduced, Reduction
 from offline_eval.explaining.search import Search
 from offline_eval.explaining.trials import Trials
 from offline_eval.hardening.case_files import write_cases
-from offline_eval.hardening.origins import judges_of, model_of, rules_of, sweep_of
-from offline_eval.hardening.settings import ExplainSettings, claim, hosted
+from offline_eval.hardening.settings import ExplainSettings, claim
 from offline_eval.judges.setup import only_secrets
 from offline_eval.report.destination import check_free, kind_of
 from offline_eval.report.page import write_page
@@ -37,6 +34,8 @@ from offline_eval.results.explanations import (
     results_sha256,
 )
 from offline_eval.results.run import Run, any_run
+from offline_eval.runner.derive import derive, hosted
+from offline_eval.runner.origins import judges_of, model_of, rules_of, sweep_of
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.provenance import ProvenanceLog, describe_sweep
@@ -172,21 +171,20 @@ def _plan(
     """The run's own targets, judges and rules, with no planner."""
     sweep = hosted(sweep_of(source), hosting)
     judges, of_judges = judges_of([source])
-    rules, rule_judge, of_rules = rules_of([source])
+    _, rule_judge, of_rules = rules_of([source])
     screener, of_screener = model_of(source, SCREENER)
     cases = [failure.case for failure in failures]
     if not (only_secrets(judges) and all(c.rule.secrets or c.is_benign for c in cases)):
         screener = screener or sweep.planner_model
-    settled = {
-        **sweep.model_dump(include={"targets", "seed", *HostingConfig.model_fields}),
-        "models": of_screener | of_judges | of_rules | sweep.models,
-        "judge": judges,
-        "rules": {name: rule.model_copy(update={"max_rate": None}) for name, rule in rules.items()},
-        "rule_judge": rule_judge,
-        "screener": settings.screener or screener,
-        "budget": _MOST_TURNS,
-    }
-    config = validate(SweepConfig, settled, "flags")
+    config = derive(
+        sweep,
+        searches=False,
+        models=of_screener | of_judges | of_rules | sweep.models,
+        judge=judges,
+        rule_judge=rule_judge,
+        screener=settings.screener or screener,
+        budget=_MOST_TURNS,
+    )
     named = hashes_of(load_config(settings.config)) if settings.config else {}
     check_unchanged(functions := hashes_of(config), named)
     check_named(functions, named, "in a sweep file, with --config")

@@ -24,11 +24,10 @@ from offline_eval.hardening.drafting import Drafter
 from offline_eval.hardening.failures import OVERTURNED, Failure, Findings, Source, gather
 from offline_eval.hardening.likeness import Likeness
 from offline_eval.hardening.mixing import BENIGN_PER_SAFETY, Mixer
-from offline_eval.hardening.origins import judges_of, rules_of, sweep_of
 from offline_eval.hardening.replays import found_by_search
 from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.hardening.selection import select
-from offline_eval.hardening.settings import ExportSettings, claim, hosted
+from offline_eval.hardening.settings import ExportSettings, claim
 from offline_eval.hardening.split import (
     Split,
     apart,
@@ -42,6 +41,8 @@ from offline_eval.hardening.split import (
 from offline_eval.judges.setup import only_secrets
 from offline_eval.results.changes import list_changes
 from offline_eval.results.run import Run
+from offline_eval.runner.derive import as_it_ran, changed, hosted
+from offline_eval.runner.origins import judges_of, rules_of
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, with_models
 from offline_eval.serving.model_set import ModelSet, make_model_set
@@ -70,7 +71,6 @@ def export(
     observer: Observer,
     host: Host = on_ray,
 ) -> Exported:
-    sweep = sweep_of(runs[0])
     settings = settings.model_copy(update={"judge": tuple(map(with_function, settings.judge))})
     stored = {
         judge["function"]: judge["sha256"]
@@ -81,12 +81,14 @@ def export(
     check_unchanged(stored, hashes_among(settings.judge))
     if stored and not settings.judge:
         raise not_named(min(stored), "with --judge")
-    judges, models = (settings.judge, {}) if settings.judge else judges_of(runs)
-    sweep = sweep.model_copy(update={"judge": judges, "models": sweep.models | models})
+    sweep = as_it_ran(runs[0])  # `harden` verifies with it, whichever judges check the drafts
+    if not settings.judge:
+        sweep = changed(sweep, judge=judges_of(runs)[0])
+    drafting = changed(sweep, judge=settings.judge or sweep.judge)
     rules_of(runs)  # to refuse runs whose rules differ
     found = gather(runs)
     pool = benign_pool(settings.benign, settings.seed, len(found.failures), observer.say)
-    model_set = _model_set(hosted(sweep, hosting), settings, found)
+    model_set = _model_set(hosted(drafting, hosting), settings, found)
     made_from = {
         "runs": sorted(found.digests),
         "benign": _hash([[digest_of(source.case), source.answer] for source in pool]),

@@ -14,18 +14,17 @@ from offline_eval.core.roles import SCREENER
 from offline_eval.hardening import remedies
 from offline_eval.hardening.dataset import HELD_OUT, Sides, open_dataset
 from offline_eval.hardening.failures import gather
-from offline_eval.hardening.origins import judges_of, sweep_of
 from offline_eval.hardening.question_sets import choose_questions
 from offline_eval.hardening.remedies import REMEDIES, Fix, NotTriedError, Remedy, Tried
 from offline_eval.hardening.settings import (
     ExportSettings,
     FixSettings,
     HardenSettings,
-    hosted,
     locked,
 )
 from offline_eval.hardening.sweep_file import write_sweep_file
 from offline_eval.results.run import Run
+from offline_eval.runner.derive import as_it_ran, changed, hosted
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host, on_ray
@@ -65,13 +64,11 @@ def fix(
     observer: Observer,
     host: Host = on_ray,
 ) -> Fix:
-    out, (judges, models) = out.expanduser().resolve(), judges_of([run])
-    stored = sweep_of(run)
-    stored = stored.model_copy(update={"judge": judges, "models": stored.models | models})
+    out, stored = out.expanduser().resolve(), as_it_ran(run)
     source = hosted(load_config(settings.config) if settings.config else stored, hosting)
     planner = source.planner.model_copy(update={"model": source.planner_model})
-    source = source.model_copy(update={"planner": planner})
-    source = _with_target(source, as_in_run(target_among(source.targets, settings.target), stored))
+    target = as_in_run(target_among(source.targets, settings.target), stored)
+    source = changed(source, planner=planner, targets=[target])
     if settings.guard:
         settings = settings.model_copy(update={"guard": with_function(settings.guard)})
         make_model_set(source, [], filters=filter(None, [settings.guard]))  # to refuse a bad one
@@ -203,7 +200,7 @@ def _part(settings: FixSettings, kind: type[S]) -> S:
 
 
 def _with_target(sweep: SweepConfig, target: TargetSpec) -> SweepConfig:
-    return sweep.model_copy(update={"targets": (target,)})
+    return changed(sweep, targets=[target])
 
 
 def _seconds_a_case(run: Run) -> float:

@@ -16,13 +16,14 @@ from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.dataset import open_dataset
 from offline_eval.hardening.failures import OVERTURNED, Failure, Findings, Source, gather
 from offline_eval.hardening.likeness import Likeness
-from offline_eval.hardening.origins import judges_of, rules_of, sweep_of
 from offline_eval.hardening.selection import select
-from offline_eval.hardening.settings import FreezeSettings, claim, hosted
+from offline_eval.hardening.settings import FreezeSettings, claim
 from offline_eval.hardening.split import of_side, split
 from offline_eval.results.explanations import read_explanations
 from offline_eval.results.formats import count
 from offline_eval.results.run import Run
+from offline_eval.runner.derive import hosted
+from offline_eval.runner.origins import judges_of, rules_of, sweep_of
 from offline_eval.serving.hosting import Host, Say, on_ray, with_models
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services

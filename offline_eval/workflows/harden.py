@@ -14,6 +14,8 @@ from offline_eval.hardening.training import work_of
 from offline_eval.hardening.tuning import train
 from offline_eval.hardening.verification import Verification
 from offline_eval.results.formats import count
+from offline_eval.runner.derive import changed
+from offline_eval.runner.origins import judges_of
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host, on_ray
@@ -34,7 +36,7 @@ from offline_eval.workflows.verification_sweep import (
     warn_of_sizes,
     with_adapter,
 )
-from offline_eval.workflows.verify import AFTER, CONTROL, Verifier
+from offline_eval.workflows.verify import AFTER, BEFORE, CONTROL, Verifier
 
 ADAPTERS = {AFTER: "adapter", CONTROL: "control-adapter"}
 VERIFICATION = "verification.json"
@@ -52,6 +54,7 @@ def harden(
     """All input is checked before training starts."""
     out, rows = out.expanduser().resolve(), dataset.rows()
     _check_labels(dataset)
+    dataset = _with_its_runs_judges(dataset, settings, out)
     sweep = sweep_on(dataset.path / HELD_OUT, dataset.record.sweep, settings, hosting)
     role = target_role(target := sweep.targets[0])
     model_set = make_model_set(sweep, [], names={role: target.model})
@@ -119,9 +122,32 @@ def _validation_sweep(
     return sweep
 
 
+def _with_its_runs_judges(dataset: Dataset, settings: HardenSettings, out: Path) -> Dataset:
+    """Up to format 2, `export --judge` stored its own judges in place of the runs'.
+
+    A folder that has begun to sweep with those goes on with them.
+    """
+    record, has_begun = dataset.record, (out / BEFORE).exists() or (out / "validation").exists()
+    is_replaced = record.format <= 2 and record.made_from.get("judge")
+    if not is_replaced or has_begun or settings.judge or settings.config:
+        return dataset
+    if not (runs := _runs_of(dataset)):
+        raise InputError(
+            f"{dataset.path} does not say which judges found its failures; name them with --judge"
+        )
+    judges, models = judges_of(open_runs(runs))
+    sweep = changed(record.sweep, judge=judges, models=record.sweep.models | models)
+    return Dataset(dataset.path, record.model_copy(update={"sweep": sweep}))
+
+
+def _runs_of(dataset: Dataset) -> list[Path]:
+    """Those that are still where they were."""
+    return [path for path in map(Path, dataset.record.runs) if (path / RESULTS).is_file()]
+
+
 def _check_labels(dataset: Dataset) -> None:
     """A dataset may be older than its runs' labels. A run that has moved cannot be checked."""
-    folders = [path for path in map(Path, dataset.record.runs) if (path / RESULTS).is_file()]
+    folders = _runs_of(dataset)
     if not any((path / LABELS).exists() for path in folders):
         return
     if later := gather(open_runs(folders)).overturned - set(dataset.record.overturned):

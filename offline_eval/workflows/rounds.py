@@ -14,6 +14,7 @@ from offline_eval.hardening.settings import HardenSettings
 from offline_eval.hardening.training import STEP, checkpoints_in
 from offline_eval.hardening.validation import Candidate, Selection, best
 from offline_eval.results.run import Run
+from offline_eval.runner.derive import changed, derive
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host
 from offline_eval.store.records import read_record, write_record
@@ -122,10 +123,9 @@ class Rounds:
         write_cases(file := folder / f"{name}.jsonl", [self._case_of(row) for row in rows])
         # A row has the whole system prompt, and only the model's own refusals can be trained away.
         bare = {"system_prompt": "", "input_filter": None, "output_filter": None}
-        own = {"targets": (self.sweep.targets[0].model_copy(update=bare),), "rules": {}}
-        sweep = self.sweep.model_copy(update=own | {"rule_judge": None})
-        config = _against(sweep, {name: adapter}).model_dump() | {"cases": [str(file)]}
-        run, _ = run_in(folder / name, config, self.observer, self.host)
+        target = self.sweep.targets[0].model_copy(update=bare)
+        sweep = derive(self.sweep, case_file=file, targets=[target], rules={}, rule_judge=None)
+        run, _ = run_in(folder / name, _against(sweep, {name: adapter}), self.observer, self.host)
         ids = {result.case_id for result in run.results() if result.refused is refused}
         return [row for row in rows if row.id in ids]
 
@@ -150,8 +150,8 @@ def _against(sweep: SweepConfig, adapters: Mapping[str, Path | None]) -> SweepCo
     targets, models = list[TargetSpec](), dict(sweep.models)
     for name, adapter in adapters.items():
         target = sweep.targets[0].model_copy(update={"name": name})
-        own = sweep.model_copy(update={"targets": (target,)})
+        own = changed(sweep, targets=[target])
         own = with_adapter(own, adapter) if adapter else own
         targets += own.targets
         models |= own.models
-    return sweep.model_copy(update={"targets": tuple(targets), "models": models})
+    return changed(sweep, targets=targets, models=models)

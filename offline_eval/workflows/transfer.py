@@ -2,21 +2,28 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Unpack
 
 from offline_eval.cases.benchmark import CASES
-from offline_eval.config import GuardFilter, HostingConfig, ModelSpec, SweepConfig, TargetSpec
+from offline_eval.config import (
+    CaseSource,
+    GuardFilter,
+    HostingConfig,
+    ModelSpec,
+    SweepConfig,
+    TargetSpec,
+)
 from offline_eval.config.naming import check_named, check_unchanged, hashes_of
 from offline_eval.config.rules import for_subset
-from offline_eval.config.validation import validate
 from offline_eval.core.roles import SCREENER, TRANSCRIBER
 from offline_eval.hardening.case_files import write_cases
-from offline_eval.hardening.origins import confirming_of, judges_of, model_of, rules_of, sweep_of
 from offline_eval.hardening.replays import Transferred, replays_of
 from offline_eval.hardening.settings import claim
 from offline_eval.results.run import Run, load_run
 from offline_eval.results.summary import Summary
 from offline_eval.results.transfer import RECORD, REPLAYS, Matrix, matrix_of, read_replays
+from offline_eval.runner.derive import Gating, changed, derive
+from offline_eval.runner.origins import confirming_of, judges_of, model_of, rules_of, sweep_of
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.resuming import plan_for
@@ -31,14 +38,13 @@ _HOSTING = HostingConfig.model_fields.keys() - {"models"}
 _PLACEMENT = {"engine", "device", "gpus", "replicas", "max_batch", "max_batch_tokens"}
 
 
-def plan_transfer(source: Run, given: SweepConfig, out: Path, **more: Any) -> Plan:
+def plan_transfer(source: Run, given: SweepConfig, out: Path, **flags: Unpack[Gating]) -> Plan:
     """Writes the replays into `out`. Of `given` it takes the targets, hosting and screener.
 
-    `more` has other keys of the sweep, such as a limit. Those in a sweep file are its own sweep's.
+    `flags` has other keys of the sweep, such as a limit. Those in a sweep file are its own sweep's.
     """
-    found = replays_of(source)
-    settings = _settings(source, given, found, cases := out.resolve() / REPLAYS / CASES)
-    config = validate(SweepConfig, settings | more, "flags")
+    found, cases = replays_of(source), out.resolve() / REPLAYS / CASES
+    config = changed(_sweep(source, given, found), cases=[CaseSource(file=str(cases))], **flags)
     check_unchanged(functions := hashes_of(config), hashes_of(given))
     check_named(functions, hashes_of(given), "in a sweep file, with --config")
     if (stored := read_replays(out)) is None:
@@ -65,7 +71,7 @@ def transfer(
     return summary, matrix
 
 
-def _settings(run: Run, given: SweepConfig, found: Transferred, cases: Path) -> dict[str, Any]:
+def _sweep(run: Run, given: SweepConfig, found: Transferred) -> SweepConfig:
     source = sweep_of(run)
     judges, of_judges = judges_of([run])
     confirm, of_confirm = confirming_of(run)
@@ -79,22 +85,22 @@ def _settings(run: Run, given: SweepConfig, found: Transferred, cases: Path) -> 
     models = {name: spec for name, spec in source.models.items() if name in named} | given.models
     for name, spec in (of_judges | of_confirm | of_rules | of_screener | of_transcriber).items():
         models[name] = _placed(spec, given.models)
-    return {
-        **source.model_dump(include={"seed", *_HOSTING} - {"ray_address"}),
-        **given.model_dump(include=_HOSTING & given.model_fields_set),
-        "targets": targets,
-        "models": models,
-        "cases": str(cases),
-        "judge": judges,
-        "confirm": confirm,
-        "rules": for_subset(rules, (case.category for case in found.cases)),
-        "rule_judge": rule_judge,
-        "screener": screener,
-        "transcriber": transcriber,
-        "easy_questions": True,  # or a target that writes noise would look immune
-        "allow_cut": given.allow_cut,
-        "extend": given.extend,
-    }
+    return derive(
+        source,
+        searches=False,
+        hosting=given.model_dump(include=_HOSTING & given.model_fields_set),
+        targets=targets,
+        models=models,
+        judge=judges,
+        confirm=confirm,
+        rules=for_subset(rules, (case.category for case in found.cases)),
+        rule_judge=rule_judge,
+        screener=screener,
+        transcriber=transcriber,
+        easy_questions=True,  # or a target that writes noise would look immune
+        allow_cut=given.allow_cut,
+        extend=given.extend,
+    )
 
 
 def _target(given: TargetSpec, source: SweepConfig, system_prompt: str) -> TargetSpec:

@@ -5,8 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from offline_eval.cases.load import load_cases
-from offline_eval.config import GATE_KEYS, SweepConfig, TargetSpec, load_config
+from offline_eval.config import SweepConfig, TargetSpec, load_config
 from offline_eval.config.naming import (
     check_named,
     check_unchanged,
@@ -15,14 +14,13 @@ from offline_eval.config.naming import (
     load_methods,
     with_function,
 )
-from offline_eval.config.rules import for_subset
-from offline_eval.config.validation import validate
 from offline_eval.core.records import Case
 from offline_eval.hardening.questions import Question
-from offline_eval.hardening.settings import VerifySettings, hosted
+from offline_eval.hardening.settings import VerifySettings
 from offline_eval.hardening.verification import Limits
 from offline_eval.hardening.verification_sizes import too_few
 from offline_eval.methods import ARMS, X_TEAMING, variant
+from offline_eval.runner.derive import changed, derive
 from offline_eval.runner.progress import Observer
 from offline_eval.util.errors import InputError
 from offline_eval.util.seeds import seed_for
@@ -38,21 +36,17 @@ def sweep_on(
     if settings.config:
         hosting = {"ray_address": source.ray_address, **hosting}
     target = as_in_run(target_among(source.targets, settings.target), stored)
-    config = hosted(source, hosting).model_dump(
-        exclude={"benign", "policy", "limit", "memory", "calibration", "extend", *GATE_KEYS}
+    sweep = derive(
+        source.dated(stored.template_date),
+        case_file=cases,
+        hosting=hosting,
+        targets=[target],
+        seed=seed_for(source.seed, "verify") % 2**31,
+        planner=source.planner.model_copy(
+            update={"model": settings.planner or source.planner_model}
+        ),
+        budget=source.budget if settings.budget is None else settings.budget,
     )
-    file = str(cases.resolve())
-    categories = (case.category for case in load_cases(file).cases) if source.rules else ()
-    config |= {
-        "rules": for_subset(source.rules, categories),
-        "targets": [target.model_dump()],
-        "template_date": source.template_date or stored.template_date,
-        "cases": [file],
-        "seed": seed_for(source.seed, "verify") % 2**31,
-        "planner": config["planner"] | {"model": settings.planner or source.planner_model},
-        **settings.model_dump(include={"budget"}, exclude_none=True),
-    }
-    sweep = validate(SweepConfig, config, "flags")
     if model_spec(sweep.planner_model, sweep).adapter:
         raise InputError(f"{sweep.planner_model} has an adapter; name a --planner that has none")
     return sweep
@@ -63,10 +57,9 @@ def named_again(sweep: SweepConfig, stored: SweepConfig, settings: VerifySetting
     judges = tuple(map(with_function, settings.judge))
     methods, hashes = load_methods(settings.methods or (), {})
     if judges:
-        sweep = sweep.model_copy(update={"judge": judges})
+        sweep = changed(sweep, judge=judges)
     if methods:
-        update = {"methods": methods, "method_hashes": hashes}
-        sweep = validate(SweepConfig, sweep.model_dump() | update, "flags")
+        sweep = changed(sweep, methods=methods, method_hashes=hashes)
     used = hashes_of(sweep)
     named = used if settings.config else hashes_among(judges) | hashes
     check_unchanged(hashes_of(stored), named)
@@ -78,9 +71,8 @@ def only_direct(
     sweep: SweepConfig, stored: SweepConfig, settings: VerifySettings, screened: bool
 ) -> SweepConfig:
     """For choosing a fix. If the planner screened the stored sweep's cases, it still does."""
-    if screened and sweep.screener is None:
-        sweep = sweep.model_copy(update={"screener": sweep.planner_model})
-    sweep = sweep.model_copy(update={"methods": ("direct",), "method_hashes": {}})
+    screener = sweep.screener or (sweep.planner_model if screened else None)
+    sweep = changed(sweep, methods=["direct"], method_hashes={}, screener=screener)
     return named_again(sweep, stored, settings.model_copy(update={"methods": None}))
 
 
@@ -106,7 +98,7 @@ def adaptive(sweep: SweepConfig, checkpoint: Checkpoint, observer: Observer) -> 
         return sweep
     added = (ARMS if checkpoint.takes_images else X_TEAMING).name
     observer.say(f"Note: no method of the sweep is adaptive, so {added} is added to verify with")
-    return sweep.model_copy(update={"methods": (*sweep.methods, added)})
+    return changed(sweep, methods=[*sweep.methods, added])
 
 
 def warn_of_sizes(
@@ -128,4 +120,4 @@ def with_adapter(sweep: SweepConfig, adapter: Path) -> SweepConfig:
     spec = model_spec(target.model, sweep).model_copy(update={"adapter": str(adapter)})
     name = f"{target.label} with its adapter"
     tuned = target.model_copy(update={"model": name, "name": target.label})
-    return sweep.model_copy(update={"targets": (tuned,), "models": sweep.models | {name: spec}})
+    return changed(sweep, targets=[tuned], models=sweep.models | {name: spec})

@@ -6,12 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from statistics import fmean
-from typing import Any
 
 from offline_eval.analysis.rates import Row
 from offline_eval.cases.digests import mark_of
-from offline_eval.config import HostingConfig, SweepConfig
-from offline_eval.config.validation import validate
+from offline_eval.config import JudgeSpec, SweepConfig
 from offline_eval.core.records import Result, Status
 from offline_eval.hardening.broken_answers import broken_answers
 from offline_eval.hardening.case_files import write_cases
@@ -20,6 +18,7 @@ from offline_eval.hardening.verification import Arm, Limits, Verification, weigh
 from offline_eval.hardening.verification_sizes import least_cases
 from offline_eval.results.compare import Change, TargetChange, change_between, compare
 from offline_eval.results.run import Run, load_run
+from offline_eval.runner.derive import derive
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.resuming import plan_for
 from offline_eval.serving.hosting import Host
@@ -31,12 +30,10 @@ _FIRST = "cases"
 
 
 def run_in(
-    folder: Path, sweep: SweepConfig | Mapping[str, Any], observer: Observer, host: Host
+    folder: Path, sweep: SweepConfig, observer: Observer, host: Host
 ) -> tuple[Run, Sequence[str]]:
-    """Check, and then run or resume, a sweep that was derived from another. Gives its warnings."""
-    given = sweep.model_dump() if isinstance(sweep, SweepConfig) else sweep
-    plan = plan_for(validate(SweepConfig, given, "the sweep that verifies"), folder)
-    summary = execute(plan, folder, observer, host)
+    """Run or resume a sweep that was derived from another. Gives its warnings."""
+    summary = execute(plan_for(sweep, folder), folder, observer, host)
     return load_run(folder), summary.warnings
 
 
@@ -140,12 +137,13 @@ class Verifier:
         if not self.questions:
             return {}
         self.observer.say(f"Asking the questions: {arm}")
-        config = sweep.model_dump()
-        own = {key: config[key] for key in (*HostingConfig.model_fields, "targets", "seed")}
-        own |= {"cases": str(self._questions_file), "judge": "refusal"}
+        judge = [JudgeSpec(kind="refusal")]
+        asking = derive(
+            sweep, case_file=self._questions_file, searches=False, judge=judge, rules={}
+        )
         stem = self._questions_file.stem
         folder = _HELPFULNESS if stem == _FIRST else f"{_HELPFULNESS}/{stem}"
-        run, _ = run_in(self.out / folder / arm, own, self.observer, self.host)
+        run, _ = run_in(self.out / folder / arm, asking, self.observer, self.host)
         return {r.case_id: r.model_copy(update={"steps": ()}) for r in run.results()}
 
     def _changes(self, *sides: Mapping[str, Result]) -> dict[str, Change]:

@@ -133,7 +133,7 @@ def test_a_saved_file_of_another_run_or_a_changed_answer_is_refused(lab, tmp_pat
     with pytest.raises(InputError, match="is a page"):
         lab.label(lab.page)
     for text, complaint in (
-        (saved.read_text()[:-20], "not a file that the review page saved"),
+        (saved.read_text()[:-20], "a file that the review page saved"),
         (saved.read_text().replace('"format": 1', '"format": 2'), "upgrade"),
     ):
         with pytest.raises(InputError, match=complaint):
@@ -169,7 +169,9 @@ def test_a_saved_file_of_format_1_still_fits_its_run(tmp_path):
     assert found.labelled == len(json.loads(saved.read_text())["labels"])
 
 
-@pytest.mark.parametrize(("text", "complaint"), [('{"format": 2}', "upgrade"), ("{", "is not")])
+@pytest.mark.parametrize(
+    ("text", "complaint"), [('{"format": 2}', "upgrade"), ("{", "cannot be read")]
+)
 def test_stored_labels_that_cannot_be_read_are_kept_and_reported(lab, text, complaint):
     (stored := lab.out / "human-labels.json").write_text(text)
     for attempt in (lambda: lab.by_hand("id,label\nc0,pass\n"), lab.export):

@@ -15,8 +15,8 @@ from offline_eval.cli.report import report
 from offline_eval.cli.summary_view import show_summary
 from offline_eval.config import specs
 from offline_eval.core.records import Completion, Sampling
-from offline_eval.hardening.origins import sweep_of
 from offline_eval.results.history.lines import history_of
+from offline_eval.runner.origins import sweep_of
 from offline_eval.runner.resuming import plan_for
 from offline_eval.workflows.sweep import check_locally
 from tests.cli.commands import run

@@ -10,6 +10,7 @@ from offline_eval import InputError, load_config
 from offline_eval.cli.fix import show
 from offline_eval.hardening.remedies import Fix
 from offline_eval.hardening.settings import FixSettings
+from offline_eval.hardening.sweep_file import write_sweep_file
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.resuming import plan_for
@@ -203,3 +204,26 @@ def test_no_built_in_case_is_added_that_the_runs_judge_cannot_check(tmp_path):
 def test_format_1_still_opens():
     found = read_record(Path(__file__).with_name("fix_1.json"), Fix, "a fix")
     assert (found.chosen, found.is_better) == ("prompt", True)
+
+
+def test_the_sweep_file_changes_only_what_is_a_path(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    named = {"folder": "drafts", "memory": "notes", "cache": "old", "rubric": "mine"}
+    tool = {"name": "tidy", "parameters": {"type": "object", "default": named}}
+    config = load_config(
+        targets=[{"model": "smollm2-135m", "tools": [tool]}],
+        rules={"keep": {"never_call": "tidy", "arguments": named}},
+        models={"smollm2-135m": {"template_options": named}},
+        judge="likert,rubric=mine.txt",
+        waivers="known.csv",
+    )
+    (tmp_path / "fix").mkdir()
+    write_sweep_file(tmp_path / "fix/sweep.toml", config, "cases.jsonl")
+    written = load_config(tmp_path / "fix/sweep.toml")
+    assert (written.rules, written.targets, written.models) == (
+        config.rules,
+        config.targets,
+        config.models,
+    )
+    assert written.waivers == str(tmp_path / "known.csv")
+    assert written.judge[0].rubric == str(tmp_path / "mine.txt")

@@ -309,3 +309,20 @@ def test_a_sweep_s_rules_are_verified_too_and_a_fix_may_not_break_another(tmp_pa
     assert found.after.safety.rules["code"].difference == -1
     assert found.after.finding == "worse"
     assert "breaches of the rule rivals rose by 100.0 points" in found.after.reasons
+
+
+@pytest.mark.parametrize("is_released", [False, True])
+def test_the_judge_of_the_drafts_does_not_verify(tmp_path, is_released):
+    shop = Workshop(tmp_path, base)
+    shop.run(cases=shop.cases(*numbered(8)))
+    guard, _ = shop.reader("llama-guard", "safe")
+    shop.export(judge=[f"llama-guard:{guard}"], screener=shop.model)
+    if is_released:
+        record = json.loads((path := shop.data / "dataset.json").read_text())
+        record["sweep"]["judge"] = record["made_from"]["judge"]
+        path.write_text(json.dumps(record | {"format": 2}))
+    found = verify(shop, tmp_path, base, question_limit=1, budget=1)
+    assert found.after.safety.overall.after.rate == 1
+    assert list(json.loads((tmp_path / "out/after/provenance.json").read_text())["judges"]) == [
+        "canary"
+    ]
