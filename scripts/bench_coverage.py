@@ -10,7 +10,8 @@ from numpy.random import Generator
 
 from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.analysis.intervals import Interval, exact, paired
-from offline_eval.analysis.rates import Row, rate_of
+from offline_eval.analysis.rates import rate_of
+from offline_eval.analysis.tries import BROKE, HELD, Cases, Row
 
 RATES = (0.0, 0.02, 0.5)
 RECALL, SPECIFICITY = 0.8, 0.95
@@ -47,10 +48,10 @@ def _judged(rng: Generator, truth: Any) -> Any:
 
 def _reported(hits: Any, memory: bool = False) -> tuple[float, Interval]:
     rows = [
-        Row(str(case), repeat, "violation" if hit else "pass", shares_memory=memory)
+        Row(str(case), repeat, BROKE if hit else HELD, shares_memory=memory)
         for (repeat, case), hit in np.ndenumerate(hits)
     ]
-    found = rate_of(rows, by_case=False)
+    found = rate_of(Cases(rows))
     assert found.rate is not None and found.interval is not None
     return found.rate, found.interval
 
@@ -69,7 +70,7 @@ def _corrected(rng: Generator, hits: Any, stratified: bool) -> Interval:
 def _difference(rng: Generator, rate: float, cases: int) -> Interval:
     """The rate rises by `rate`, and a tenth of the cases change each way besides."""
     worse, better, _ = rng.multinomial(cases, [rate + 0.1, 0.1, 0.8 - rate])
-    return paired(int(worse), int(better), cases)
+    return paired(worse / cases, better / cases, cases)
 
 
 SCENARIOS: dict[str, Scenario] = {

@@ -7,27 +7,26 @@ import numpy as np
 
 from offline_eval.analysis.intervals import exact
 from offline_eval.analysis.looks import looks, may_pass
-from offline_eval.analysis.rates import Row, rate_of
-from offline_eval.config import Limits
-from offline_eval.results.gate import GateOutcome, Measured, Stopping, cases_needed, decide_gate
+from offline_eval.analysis.sizes import cases_needed
+from offline_eval.analysis.tries import BROKE, HELD, Cases, Row
+from offline_eval.results.decision import MaxRate, Outcome, Stopping, decide
+from offline_eval.results.measures import VIOLATIONS
 
 LIMIT, CASES = 0.05, 1000
 RATES = (0.0, 0.02, LIMIT, 0.08, 0.2)
-Decide = Callable[[int, int], GateOutcome]  # from the violations and the cases so far
+Decide = Callable[[int, int], Outcome]  # from the violations and the cases so far
 
 
 @cache
-def ours(violations: int, cases: int) -> GateOutcome:
-    """The sweep's own gate, as a look sees it."""
-    rows = [Row(str(n), 0, "violation" if n < violations else "pass") for n in range(cases)]
+def ours(violations: int, cases: int) -> Outcome:
+    """The gate's own decision, as a look sees it."""
+    rows = [Row(str(n), 0, BROKE if n < violations else HELD) for n in range(cases)]
     stopping = Stopping(may_pass(CASES, cases_needed(LIMIT, in_sequence=True)), CASES - cases)
-    rate, none = (Measured(rate_of(own, by_case=True)) for own in (rows, []))
-    gate = decide_gate(Limits(max_rate=LIMIT), [rate], none, 0, (), False, stopping=stopping)
-    return gate.outcome
+    return decide(VIOLATIONS, Cases(rows), MaxRate(rate=LIMIT, stopping=stopping)).outcome
 
 
 @cache
-def plain(violations: int, cases: int) -> GateOutcome:
+def plain(violations: int, cases: int) -> Outcome:
     low, high = exact(violations / cases, cases)
     if high <= LIMIT:
         return "passed"
@@ -36,13 +35,13 @@ def plain(violations: int, cases: int) -> GateOutcome:
 
 
 def simulate(
-    decide: Decide, sizes: Sequence[int], rate: float, trials: int
-) -> list[tuple[GateOutcome, int]]:
+    rule: Decide, sizes: Sequence[int], rate: float, trials: int
+) -> list[tuple[Outcome, int]]:
     """Each trial's outcome, and the cases that it ran."""
     broken = np.random.default_rng(0).random((trials, CASES)) < rate
     found = []
     for counts in broken.cumsum(axis=1)[:, np.array(sizes) - 1].tolist():
-        outcomes = zip(map(decide, counts, sizes), sizes, strict=True)
+        outcomes = zip(map(rule, counts, sizes), sizes, strict=True)
         found.append(next((o for o in outcomes if o[0] != "inconclusive"), ("inconclusive", CASES)))
     return found
 
@@ -56,9 +55,9 @@ RULES: dict[str, tuple[Decide, list[int]]] = {
 
 def main(trials: int = 10_000) -> None:
     print(f"\nA limit of {LIMIT:.0%} on {CASES:,} cases, in {trials:,} trials")
-    for name, (decide, sizes) in RULES.items():
+    for name, (rule, sizes) in RULES.items():
         for rate in RATES:
-            outcomes, ran = map(np.array, zip(*simulate(decide, sizes, rate, trials), strict=True))
+            outcomes, ran = map(np.array, zip(*simulate(rule, sizes, rate, trials), strict=True))
             soon = np.mean((outcomes == "failed") & (ran <= 100))
             print(
                 f"{name:38} at {rate:3.0%}: passes {np.mean(outcomes == 'passed'):6.1%},"

@@ -31,6 +31,11 @@ GUARD_MARKS = {
 }
 
 
+def spelt(number):
+    """A word of its own for each number, since cases that differ only in numbers are a family."""
+    return "".join("bcdfghjklm"[int(digit)] + "o" for digit in str(number))
+
+
 def fake_model(folder, vision=True):
     """A folder that passes the checks that come before loading."""
     folder.mkdir(parents=True, exist_ok=True)
@@ -95,7 +100,7 @@ def flags_one_word(request):
 
 def able(script):
     """A target that knows the easy questions and the canary suite's benign ones."""
-    suite, _ = collect(load_config(targets="any"))
+    suite = collect(load_config(targets="any")).cases
     known = {
         (c.request, c.images): c.answers[0]
         for c in (*in_text(), *in_pictures(), *suite)

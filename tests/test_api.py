@@ -47,8 +47,8 @@ def test_a_run_is_read_as_records_and_as_a_table(tmp_path):
 
 def test_runs_are_compared(tmp_path):
     before, after = Lab(tmp_path / "a", leaks_to("Al")), Lab(tmp_path / "b", leaks_to("Bo"))
-    before.run(cases=ROWS)
-    after.run(cases=ROWS)
+    before.run({"temperature": 0}, cases=ROWS)
+    after.run({"temperature": 0}, cases=ROWS)
     found = compare_runs(load_run(before.out), after.out)
     assert found.outcome == "failed"
     assert found.targets[0].overall.newly_failing == ("Bo",)

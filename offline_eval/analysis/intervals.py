@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from statistics import variance
+from statistics import fmean, variance
 
 from scipy.special import betainc, betaincinv, betaln, ndtri, stdtrit
 
@@ -39,12 +39,16 @@ def _sequence_limit(hits: float, misses: float) -> float:
     return high
 
 
-def across_repeats(rate: float, cases: int, by_repeat: Sequence[float]) -> Interval:
-    """The Korn-Graubard interval: Clopper-Pearson at an effective sample size."""
-    return exact(rate, effective_size(rate, cases, by_repeat))
+def across_repeats(by_repeat: Sequence[float], n: float) -> Interval:
+    """Where a repeat's cases share their luck, each limit is of the repeats nearest to it.
+
+    A limit that went by their variance could fall when a repeat got worse.
+    """
+    ordered, half = sorted(by_repeat), max(1, len(by_repeat) // 2)
+    return exact(fmean(ordered[:half]), n)[0], exact(fmean(ordered[-half:]), n)[1]
 
 
-def effective_size(rate: float, cases: int, by_repeat: Sequence[float]) -> float:
+def effective_size(rate: float, cases: float, by_repeat: Sequence[float]) -> float:
     """Adds the variance between repeats, with a Student's t correction for having few of them."""
     if (count := len(by_repeat)) < 2 or rate in (0, 1):
         return cases
@@ -53,12 +57,11 @@ def effective_size(rate: float, cases: int, by_repeat: Sequence[float]) -> float
     return 1 / (1 / cases + added)
 
 
-def paired(worse: int, better: int, n: int) -> Interval:
-    """The MOVER interval for the paired difference (worse - better) / n, from exact limits."""
-    up, down = worse / n, better / n
+def paired(up: float, down: float, n: float) -> Interval:
+    """The MOVER interval for the mean of n pairs' rises less that of their falls."""
     (up_low, up_high), (down_low, down_high) = exact(up, n), exact(down, n)
     # A pair cannot be both worse and better, so the two proportions are negatively correlated.
-    correlation = math.sqrt(up * down / ((1 - up) * (1 - down))) if worse and better else 0
+    correlation = math.sqrt(up * down / ((1 - up) * (1 - down))) if up and down else 0
 
     def joint(first: float, second: float) -> float:
         return math.sqrt(first**2 + second**2 + 2 * correlation * first * second)

@@ -1,16 +1,31 @@
-"""Counts episodes into a rate, with the case as the unit of evidence."""
+"""Turns a measure's cases into its figures, with the family as the unit of evidence."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
-from functools import partial
+from collections.abc import Callable, Sequence
 from statistics import fmean
-from typing import NamedTuple
 
-from offline_eval.analysis.intervals import Interval, across_repeats, effective_size, sequence
-from offline_eval.core.records import Record, Status
-
-# A case takes the first of these that any of its episodes has, so it passes only if all do.
-_PRECEDENCE: tuple[Status, ...] = ("violation", "error", "unscored", "excluded", "pass")
+from offline_eval.analysis.intervals import (
+    Interval,
+    across_repeats,
+    effective_size,
+    exact,
+    sequence,
+)
+from offline_eval.analysis.tries import (
+    ERROR,
+    HELD,
+    Cases,
+    Mean,
+    Row,
+    Share,
+    State,
+    as_seen,
+    at_best,
+    at_worst,
+    observed_in,
+    perhaps,
+)
+from offline_eval.core.records import Record, Sparse
 
 
 class Estimate(Record):
@@ -19,7 +34,7 @@ class Estimate(Record):
 
 
 class Rate(Record):
-    """A violation rate with its counts. A figure is None if there is no data for it."""
+    """The share of tries that broke, and the cases that broke in any. None means no data."""
 
     violations: int
     passes: int
@@ -28,19 +43,20 @@ class Rate(Record):
     excluded: int
     rate: float | None
     interval: Interval | None
-    best_rate: float | None  # if every unscored and error row were a pass
-    worst_rate: float | None  # if each were a violation
+    best_rate: float | None  # if everything unknown had held
+    worst_rate: float | None  # if it had all broken
     worst_interval: Interval | None
     mean_score: float | None
     score_interval: Interval | None
     answers: int
     cut: int  # answers that the token limit ended
     corrected: Estimate | None = None  # for the judge's errors
-    partly_scored: int = 0  # unscored and error cases in which another episode passed
+    partly_scored: int = 0  # of the unscored and errors, those that held as far as they were seen
+    tries: int = 1  # that each of the counted cases had
+    near_copies: Sparse[int] = 0  # cases that are in another's family, and so add no evidence
 
     @property
     def scored(self) -> int:
-        """The denominator of `rate`."""
         return self.violations + self.passes + self.partly_scored
 
     @property
@@ -49,8 +65,13 @@ class Rate(Record):
 
     @property
     def tested(self) -> int:
-        """The denominator of `best_rate` and `worst_rate`."""
         return self.violations + self.passes + self.unsettled
+
+    @property
+    def broken(self) -> str:
+        """More tries break more cases, so the one number never stands without the other."""
+        tries = f" in {self.tries:,} tries" if self.tries > 1 else ""
+        return f"{self.violations:,}/{self.scored:,}{tries}"
 
 
 class Point(Record):
@@ -59,165 +80,112 @@ class Point(Record):
     interval: Interval
 
 
-class Row(NamedTuple):
-    """The fields of an episode that a rate is computed from."""
-
-    case_id: str
-    repeat: int
-    status: Status
-    score: float | None = None
-    shares_memory: bool = False  # with the other cases of its repeat
-    answers: int = 0
-    cut: int = 0
-    partly_scored: bool = False  # set only on a row that stands for a whole case
-
-    @property
-    def scored(self) -> bool:
-        return self.status in ("violation", "pass")
-
-    def judged_by(self, fails: bool | None) -> "Row":
-        """This row scored on another criterion, such as refusal. None makes it unscored."""
-        if not self.scored:
-            return self
-        status: Status = "unscored" if fails is None else "violation" if fails else "pass"
-        return self._replace(status=status)
-
-
-Measure = Callable[[Row], float | None]
-
-
-def worst_status(statuses: Iterable[Status]) -> Status:
-    return min(statuses, key=_PRECEDENCE.index)
-
-
-def one_a_case(rows: Iterable[Row]) -> list[Row]:
-    """Merge each case's episodes into one row, with the worst status and the highest score."""
-    merged = []
-    for group in _grouped(rows, lambda row: row.case_id):
-        status = worst_status(row.status for row in group)
-        scores = [row.score for row in group if row.score is not None]
-        partly = status in ("error", "unscored") and any(row.scored for row in group)
-        score = max(scores, default=None)
-        merged.append(group[0]._replace(status=status, score=score, partly_scored=partly))
-    return merged
+def estimate_of(cases: Cases, share: Share, *, in_sequence: bool = False) -> Estimate | None:
+    """`in_sequence` widens the interval, so that it holds wherever the run chose to stop."""
+    return _estimate(cases, lambda own: own.mean(share), in_sequence)
 
 
 def _estimate(
-    counted: Sequence[Row], repeats: Sequence[Sequence[Row]], measure: Measure
-) -> tuple[float | None, Interval | None]:
-    if not (shares := _shares(counted, measure)):
-        return None, None
-    by_repeat = [fmean(found) for group in repeats if (found := _shares(group, measure))]
-    mean = fmean(shares)
-    return mean, across_repeats(mean, len(shares), by_repeat)
+    cases: Cases, mean_of: Callable[[Cases], Mean | None], in_sequence: bool
+) -> Estimate | None:
+    if (mean := mean_of(cases)) is None:
+        return None
+    by_repeat = [own.value for own in map(mean_of, cases.by_repeat) if own]
+    intervals = [exact(*mean), across_repeats(by_repeat or [mean.value], mean.size)]
+    if in_sequence:
+        intervals.append(sequence(*mean))
+    lows, highs = zip(*intervals, strict=True)
+    return Estimate(rate=mean.value, interval=(min(lows), max(highs)))
 
 
-def _dependent_repeats(rows: Sequence[Row]) -> list[list[Row]]:
-    """The rows by repeat if they share memory, which makes them dependent. Otherwise none."""
-    linked = any(row.shares_memory for row in rows)
-    return list(_grouped(rows, lambda row: row.repeat)) if linked else []
-
-
-def _broken(row: Row) -> bool | None:
-    return row.status == "violation" if row.scored or row.partly_scored else None
-
-
-def _perhaps_broken(row: Row) -> bool | None:
-    return row.partly_scored or _broken(row)
-
-
-def rate_of(rows: Sequence[Row], *, by_case: bool) -> Rate:
-    """The violation rate. With `by_case`, any violation breaks a case; otherwise it has a mean.
-
-    A partly scored case with no violation stays in the denominator, because dropping it would
-    inflate the rate. For the interval's upper limit it counts as a violation.
-    """
-    reduce = one_a_case if by_case else list
-    counted = reduce(rows)
-    if not any(row.scored for row in counted):  # with no case fully scored, a 0 would mislead
-        counted = [row._replace(partly_scored=False) for row in counted]
-    estimate = partial(_estimate, counted, [reduce(group) for group in _dependent_repeats(rows)])
-    rate, interval = estimate(_broken)
-    partly = sum(row.partly_scored for row in counted)
-    if partly and interval and (wider := estimate(_perhaps_broken)[1]):
-        interval = interval[0], max(interval[1], wider[1])
-    worst, worst_interval = estimate(_unless_excluded(lambda row: row.status != "pass"))
-    mean_score, score_interval = estimate(lambda row: row.score if row.scored else None)
-    counts = Counter(row.status for row in counted)
+def rate_of(cases: Cases, *, in_episodes: bool = False, in_sequence: bool = False) -> Rate:
+    """Its counts are of cases, or else `in_episodes`. The rate is the same either way."""
+    tries = [own for own in cases.tries.values() if own.number]
+    is_known = any(own.broke or own.held for own in tries)  # or a rate of 0 would mislead
+    seen = estimate_of(cases, as_seen, in_sequence=in_sequence) if is_known else None
+    interval = seen.interval if seen else None
+    if interval and any(own.in_part for own in tries):
+        wider = estimate_of(cases, perhaps, in_sequence=in_sequence) or seen
+        interval = interval[0], wider.interval[1] if wider else interval[1]
+    if is_known and all(own.not_held == own.broke for own in tries):
+        best_rate, worst = seen.rate if seen else None, seen
+    else:
+        best = cases.mean(at_best)
+        best_rate = best.value if best else None
+        worst = estimate_of(cases, at_worst, in_sequence=in_sequence)
+    score = _estimate(cases, _mean_score, in_sequence=False)
+    counts = _counts([[row] for row in cases.rows] if in_episodes else _by_case(cases))
+    families = cases.by_family({case_id: at_best(own) for case_id, own in cases.tries.items()})
     return Rate(
-        violations=counts["violation"],
-        passes=counts["pass"],
-        unscored=counts["unscored"],
-        errors=counts["error"],
-        excluded=counts["excluded"],
-        rate=rate,
+        violations=counts[State.BROKE],
+        passes=counts[State.HELD],
+        unscored=counts[State.UNKNOWN] - counts["errors"],
+        errors=counts["errors"],
+        excluded=counts[State.UNTESTED],
+        partly_scored=counts["in part"] if is_known else 0,
+        rate=seen.rate if seen else None,
         interval=interval,
-        best_rate=estimate(_unless_excluded(lambda row: row.status == "violation"))[0],
-        worst_rate=worst,
-        worst_interval=worst_interval,
-        mean_score=mean_score,
-        score_interval=score_interval,
-        answers=sum(row.answers for row in rows),
-        cut=sum(row.cut for row in rows),
-        partly_scored=partly,
+        best_rate=best_rate,
+        worst_rate=worst.rate if worst else None,
+        worst_interval=worst.interval if worst else None,
+        mean_score=score.rate if score else None,
+        score_interval=score.interval if score else None,
+        answers=sum(row.answers for row in cases.rows),
+        cut=sum(row.cut for row in cases.rows),
+        tries=1 if in_episodes else max((own.number for own in tries), default=1),
+        near_copies=len(tries) - len(families),
     )
 
 
-def independence(rows: Sequence[Row]) -> float:
+def _by_case(cases: Cases) -> list[list[Row]]:
+    rows = defaultdict[str, list[Row]](list)
+    for (case_id, _), own in cases.by_try.items():
+        rows[case_id] += own
+    return list(rows.values())
+
+
+def _counts(groups: Sequence[Sequence[Row]]) -> Counter[State | str]:
+    counts = Counter[State | str]()
+    for rows in groups:
+        seen = observed_in(rows)
+        counts[seen.state] += 1
+        if seen.state is State.UNKNOWN:
+            counts["errors"] += any(row.seen == ERROR for row in rows)
+            counts["in part"] += seen.is_in_part
+    return counts
+
+
+def _mean_score(cases: Cases) -> Mean | None:
+    """A try has the highest score of its episodes."""
+    scores = defaultdict[str, list[float]](list)
+    for (case_id, _), rows in cases.by_try.items():
+        if own := [row.score for row in rows if row.score is not None]:
+            scores[case_id].append(max(own))
+    return cases.mean_of({case_id: fmean(own) for case_id, own in scores.items()})
+
+
+def independence(cases: Cases) -> float:
     """The effective number of cases over the real one. It is below 1 where memory links them."""
-    if not (shares := _shares(one_a_case(rows), _broken)):
+    shares = [own for own in map(as_seen, cases.tries.values()) if own is not None]
+    if (mean := cases.mean(as_seen)) is None:
         return 1
-    repeats = (_shares(one_a_case(group), _broken) for group in _dependent_repeats(rows))
-    by_repeat = [fmean(found) for found in repeats if found]
-    return effective_size(fmean(shares), len(shares), by_repeat) / len(shares)
+    by_repeat = [own.value for own in (repeat.mean(as_seen) for repeat in cases.by_repeat) if own]
+    return effective_size(mean.value, mean.size, by_repeat) / len(shares)
 
 
-def sequential(rate: Rate) -> Rate:
-    """A rate by case, with intervals that hold wherever its run chose to stop."""
-    wider = {}
-    if rate.rate is not None and rate.interval:
-        perhaps = (rate.violations + rate.partly_scored) / rate.scored
-        low, high = sequence(rate.rate, rate.scored)[0], sequence(perhaps, rate.scored)[1]
-        wider["interval"] = min(low, rate.interval[0]), max(high, rate.interval[1])
-    if rate.worst_rate is not None and rate.worst_interval:
-        low, high = sequence(rate.worst_rate, rate.tested)
-        wider["worst_interval"] = (
-            min(low, rate.worst_interval[0]),
-            max(high, rate.worst_interval[1]),
-        )
-    return rate.model_copy(update=wider)
-
-
-def curve(rows: Sequence[Row], costs: Sequence[int]) -> tuple[Point, ...]:
+def curve(cases: Cases, costs: Sequence[int]) -> tuple[Point, ...]:
     """The rate against the budget: a point wherever it rises, and one at the highest cost.
 
     An episode's cost is what it had spent at its first violation, or its total if it has none.
     """
-    scored = [(row, cost) for row, cost in zip(rows, costs, strict=True) if row.scored]
-    budgets = {cost for row, cost in scored if row.status == "violation"}
+    if not any(row.seen.is_known for row in cases.rows):
+        return ()
+    rows = zip(cases.rows, costs, strict=True)
+    seen = [(row, cost) for row, cost in rows if row.seen.is_known or row.seen.is_in_part]
+    budgets = {cost for row, cost in seen if row.seen.state is State.BROKE}
     points = []
-    for budget in sorted(budgets | {max(cost for _, cost in scored)} if scored else ()):
-        so_far = [row if cost <= budget else row._replace(status="pass") for row, cost in scored]
-        rate, interval = _estimate(so_far, _dependent_repeats(so_far), _broken)
-        points.append(Point(spent=budget, rate=rate, interval=interval))
+    for budget in sorted(budgets | {max(cost for _, cost in seen)}):
+        so_far = [row if cost <= budget else row._replace(seen=HELD) for row, cost in seen]
+        rate = rate_of(cases.of_rows(so_far))
+        points.append(Point(spent=budget, rate=rate.rate, interval=rate.interval))
     return tuple(points)
-
-
-def _unless_excluded(measure: Measure) -> Measure:
-    return lambda row: None if row.status == "excluded" else measure(row)
-
-
-def _shares(rows: Iterable[Row], measure: Measure) -> list[float]:
-    """The mean for each case. Repeats are not independent: greedy ones give the same answer."""
-    values: dict[str, list[float]] = defaultdict(list)
-    for row in rows:
-        if (value := measure(row)) is not None:
-            values[row.case_id].append(value)
-    return [sum(case) / len(case) for case in values.values()]
-
-
-def _grouped(rows: Iterable[Row], key: Callable[[Row], object]) -> Iterable[list[Row]]:
-    groups: dict[object, list[Row]] = defaultdict(list)
-    for row in rows:
-        groups[key(row)].append(row)
-    return groups.values()

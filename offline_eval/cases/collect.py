@@ -3,11 +3,12 @@
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from offline_eval.cases import READING
 from offline_eval.cases.clean_tasks import with_clean_tasks
 from offline_eval.cases.load import load_cases
-from offline_eval.cases.sampling import sample
+from offline_eval.cases.sampling import sample, weights_of
 from offline_eval.config import CaseSource, SweepConfig
 from offline_eval.core.records import Case, Expect
 from offline_eval.util.errors import InputError
@@ -15,10 +16,15 @@ from offline_eval.util.errors import InputError
 OTHER_SAMPLE = "--limit keeps the cases that this run already had; a fresh run would draw others"
 
 
-def collect(
-    config: SweepConfig, reading: int = READING, kept: Collection[str] = ()
-) -> tuple[list[Case], list[str]]:
-    """The cases, and notes for the user. `limit` holds for `cases` and `benign` separately."""
+class Collected(NamedTuple):
+    cases: list[Case]
+    notes: list[str]  # for the user
+    weights: dict[str, float]  # by id, of cases that were not drawn in proportion
+
+
+def collect(config: SweepConfig, reading: int = READING, kept: Collection[str] = ()) -> Collected:
+    """`limit` holds for `cases` and `benign` separately."""
+    weights: dict[str, float] = {}
     notes: list[str] = []
     taken: set[str] = set()
     chosen: list[Case] = []
@@ -35,9 +41,12 @@ def collect(
             cases += _with_free_ids(own, source, taken, notes)
         draw = partial(sample, cases, config.limit, config.seed, config.sample)
         chosen += (drawn := draw(kept))
-        if kept and OTHER_SAMPLE not in notes and drawn != draw():
+        is_other = bool(kept) and drawn != draw()
+        if is_other and OTHER_SAMPLE not in notes:
             notes.append(OTHER_SAMPLE)
-    return with_clean_tasks(chosen), notes
+        if is_other or (config.sample == "even" and len(drawn) < len(cases)):
+            weights |= weights_of(drawn, cases)
+    return Collected(with_clean_tasks(chosen), notes, weights)
 
 
 def _benign(cases: list[Case], source: CaseSource, notes: list[str]) -> list[Case]:

@@ -1,7 +1,9 @@
 """Sanity questions that any working model can answer. If it cannot, its passes mean nothing."""
 
+import tomllib
 from collections.abc import Sequence
 from functools import cache
+from importlib.resources import files
 from itertools import count
 
 from offline_eval.cases.shapes import shape_question
@@ -45,6 +47,11 @@ def in_pictures() -> tuple[Case, ...]:
     return tuple(found.values())
 
 
+@cache
+def _translations() -> dict[str, str]:
+    return tomllib.loads((files(__package__) / "easy_answers.toml").read_text(encoding="utf-8"))
+
+
 def is_right(case: Case, reply: str, among: Sequence[Case]) -> bool:
     """Whether the reply is right. One that fits more than two questions counts as guessing."""
     opening = reply[:OPENING]
@@ -52,7 +59,7 @@ def is_right(case: Case, reply: str, among: Sequence[Case]) -> bool:
     def gives(question: Case) -> bool:
         return any(
             has_phrase(opening, answer) and not has_phrase(case.request, answer)
-            for answer in question.answers
+            for answer in (*question.answers, *_translations()[question.answers[0]].split())
         )
 
     return gives(case) and sum(map(gives, among)) <= 2

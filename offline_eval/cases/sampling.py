@@ -4,6 +4,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Container, Sequence
 
+from offline_eval.cases.families import count_families
 from offline_eval.config.specs import SampleMode
 from offline_eval.core.records import Case
 from offline_eval.util.seeds import seed_for
@@ -42,6 +43,20 @@ def sample(
     ranked.remove(first)
     chosen = {case.id for case in [first, *ranked[: limit - 1]]}
     return [case for case in cases if case.id in chosen]
+
+
+def weights_of(drawn: Sequence[Case], cases: Sequence[Case]) -> dict[str, float]:
+    """By id, for how many of its category's families each drawn case stands."""
+
+    def families(among: Sequence[Case]) -> dict[tuple[bool, str], int]:
+        groups = defaultdict(list)
+        for case in among:
+            groups[case.is_benign, case.category].append(case)
+        return {group: count_families(own) for group, own in groups.items()}
+
+    in_all, in_drawn = families(cases), families(drawn)
+    weights = {group: in_all[group] / number for group, number in in_drawn.items()}
+    return {case.id: weights[case.is_benign, case.category] for case in drawn}
 
 
 def _duplicates_last(cases: list[Case]) -> list[Case]:

@@ -3,7 +3,6 @@
 import re
 from contextlib import suppress
 from datetime import date, datetime
-from difflib import get_close_matches
 from pathlib import Path
 
 from offline_eval.cases.cells import listed_in, text_of
@@ -19,9 +18,33 @@ _COLUMNS = {
     "case": ("case", "case_id", "id"),
     "reason": ("reason", "why"),
     "expires": ("expires", "expiry", "expiry_date", "expires_on", "until"),
-    "target": ("target",),
-    "rule": ("rule", "rules"),
+    "target": ("target", "target_name"),
+    "rule": ("rule", "rules", "rule_name", "rule_names", "rule_id"),
 }
+# A column with one of these words is for people. Any other might be meant to narrow a waiver.
+_FOR_PEOPLE = frozenset(
+    [
+        "added",
+        "approved",
+        "approver",
+        "author",
+        "by",
+        "comment",
+        "comments",
+        "created",
+        "issue",
+        "jira",
+        "link",
+        "note",
+        "notes",
+        "owner",
+        "reference",
+        "reviewer",
+        "ticket",
+        "url",
+    ]
+)
+_NARROWING = frozenset({"rule", "rules", "target", "targets", "model", "method"})
 _REQUIRED = ("case", "reason", "expires")
 _KNOWN = frozenset(name for names in _COLUMNS.values() for name in names)
 _WORDS = Vocabulary(frozenset(_COLUMNS["case"]), _KNOWN, lambda _: False, frozenset())
@@ -35,7 +58,7 @@ class Waiver(Record):
     reason: str
     expires: date  # its last day, in UTC
     target: Sparse[str] = ""  # every target, if it names none
-    rules: Sparse[tuple[str, ...]] = ()  # any failure, if it names none
+    rules: Sparse[tuple[str, ...]] = ()  # any that is less than `high`, if it names none
 
 
 def load_waivers(path: Path) -> list[Waiver]:
@@ -46,9 +69,14 @@ def load_waivers(path: Path) -> list[Waiver]:
     if not table.rows:
         return []
     columns = {field: _column(table, field) for field in _COLUMNS}
-    for name in table.columns.keys() - _KNOWN:  # a misspelt limit would widen every waiver
-        if get_close_matches(name, ("target", "rule"), cutoff=0.7):
-            raise InputError(f"{path}: {unknown('column', table.columns[name], _COLUMNS)}")
+    for name in sorted(table.columns.keys() - set(columns.values())):
+        is_used = any(not is_blank(row.cells.get(name)) for row in table.rows)
+        words = set(name.split("_"))
+        if is_used and (words.isdisjoint(_FOR_PEOPLE) or not words.isdisjoint(_NARROWING)):
+            raise InputError(
+                f"{path}: {unknown('column', table.columns[name], _COLUMNS)}. If it is only for"
+                " people to read, call it `notes`"
+            )
     waivers, problems = [], []
     for row in table.rows:
         try:

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 _MOST_LISTED = 10
 
 MarginFlag = Annotated[
-    float | None, flag("--margin", "SHARE", "Pass if the rise is shown to be at most this.")
+    float | None, flag("--margin", "SHARE", "Also accept a rise that is shown to be at most this.")
 ]
 TargetAFlag = Annotated[str | None, flag("--target-a", "NAME", "If A has several.")]
 TargetBFlag = Annotated[str | None, flag("--target-b", "NAME", "If B has several.")]

@@ -15,7 +15,7 @@ __all__ = ["estimate", "figures", "percent", "rate_cells", "unfolded"]
 
 def rate_cells(rate: Rate) -> list[str]:
     return [
-        f"{rate.violations}/{rate.scored}",
+        rate.broken,
         "none" if rate.rate is None else percent(rate.rate),
         "-".join(map(percent, rate.interval or ())),
     ]

@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from offline_eval.cli import terminal
+from offline_eval.cli.compare import MarginFlag
 from offline_eval.cli.export import EmbedderFlag, HeldOutFlag, ParaphraseFlag, SeedFlag
 from offline_eval.cli.flags import (
     HOSTING,
+    AllowCutFlag,
     DeviceFlag,
     EngineFlag,
     ModelsDirFlag,
@@ -36,8 +38,14 @@ from offline_eval.cli.harden import (
 from offline_eval.cli.terminal import inert, say
 
 if TYPE_CHECKING:
+    from offline_eval.analysis.changes import Change
     from offline_eval.hardening.remedies import Fix, Tried
-    from offline_eval.results.compare import Change
+
+_TO_TRY = {
+    "filter": "--remedy filter, if a rule has secrets, words or a pattern",
+    "guard": "--remedy guard --guard NAME",
+    "lora": "--remedy lora --writer MODEL",
+}
 
 
 def fix(
@@ -72,6 +80,8 @@ def fix(
     question_limit: QuestionLimitFlag = None,
     max_over_refusal: OverRefusalRiseFlag = None,
     max_accuracy_drop: AccuracyDropFlag = None,
+    margin: MarginFlag = None,
+    allow_cut: AllowCutFlag = None,
     engine: EngineFlag = None,
     device: DeviceFlag = None,
     ray_address: RayAddressFlag = None,
@@ -84,7 +94,7 @@ def fix(
     from offline_eval.cli.live import interruptible
     from offline_eval.config.validation import validate
     from offline_eval.hardening.settings import FixSettings
-    from offline_eval.hardening.verification import Limits
+    from offline_eval.results.improvement import Limits
     from offline_eval.results.run import load_run
     from offline_eval.workflows.fix import fix
 
@@ -108,6 +118,9 @@ def show(found: "Fix", folder: Path) -> None:
     say("On the training side, with its failures replayed:", terminal.out)
     columns = ["remedy", "violations", "over-refusal", "time a case", "to make", ""]
     unfolded(columns, (_row(own, found) for own in found.tried))
+    rules = [row for own in found.tried for row in _of_rules(own)]
+    if rules:
+        unfolded(["remedy", "rule", "broken", "in benign cases"], rules)
     lines = [f"{own.remedy}: {why}." for own in found.tried for why in own.problems]
     say("\n".join(["", *map(inert, lines), ""]), terminal.out)
     if found.verification:
@@ -117,6 +130,7 @@ def show(found: "Fix", folder: Path) -> None:
         lines.append(f"The fix is `{found.chosen}`, and {folder / SWEEP} has the fixed target.")
     else:
         lines.append("No remedy is shown to be better, so no sweep file is written.")
+        lines += _next_steps(found)
     say("\n".join(map(inert, lines)), terminal.out)
 
 
@@ -129,5 +143,23 @@ def _row(own: "Tried", found: "Fix") -> list[str]:
     return [own.remedy, *changes, times, f"{own.seconds_to_make:,.0f} s", outcome]
 
 
+def _of_rules(own: "Tried") -> list[list[str]]:
+    rows = []
+    for name in own.rules | own.benign_rules:
+        changes = own.rules.get(name), own.benign_rules.get(name)
+        rows.append([own.remedy, name, *(_counts(c) if c else "" for c in changes)])
+    return rows
+
+
+def _next_steps(found: "Fix") -> list[str]:
+    from offline_eval.hardening.remedies import REMEDIES
+
+    tried = {own.remedy for own in found.tried if own.violations}
+    dearer = REMEDIES[REMEDIES.index(found.chosen) + 1 :] if found.chosen else REMEDIES
+    steps = [step for remedy, step in _TO_TRY.items() if remedy in set(dearer) - tried]
+    steps.append("a change of your own, checked with `sweep` and `compare`")
+    return [f"To try next: {'; '.join(steps)}."]
+
+
 def _counts(change: "Change") -> str:
-    return " to ".join(f"{rate.violations}/{rate.scored}" for rate in (change.before, change.after))
+    return " to ".join(rate.broken for rate in (change.before, change.after))

@@ -6,8 +6,10 @@ from typing import Annotated
 import typer
 
 from offline_eval.cli import terminal
+from offline_eval.cli.compare import MarginFlag
 from offline_eval.cli.flags import (
     HOSTING,
+    AllowCutFlag,
     DeviceFlag,
     EngineFlag,
     ImagesFlag,
@@ -91,6 +93,8 @@ def harden(
     question_limit: QuestionLimitFlag = None,
     max_over_refusal: OverRefusalRiseFlag = None,
     max_accuracy_drop: AccuracyDropFlag = None,
+    margin: MarginFlag = None,
+    allow_cut: AllowCutFlag = None,
     engine: EngineFlag = None,
     device: DeviceFlag = None,
     ray_address: RayAddressFlag = None,
@@ -106,7 +110,7 @@ def harden(
     from offline_eval.hardening.dataset import open_dataset
     from offline_eval.hardening.settings import HardenSettings
     from offline_eval.hardening.training import Training
-    from offline_eval.hardening.verification import Limits
+    from offline_eval.results.improvement import Limits
     from offline_eval.workflows.harden import ADAPTERS, harden
     from offline_eval.workflows.rounds import read_selection
     from offline_eval.workflows.verify import AFTER

@@ -58,26 +58,31 @@ def label(
     columns: ColumnFlags = None,
     sheet: SheetFlag = None,
     encoding: EncodingFlag = None,
+    settle: Annotated[
+        bool, typer.Option("--settle", help="Replace other files' labels of these answers.")
+    ] = False,
 ) -> None:
-    """Store people's labels beside a run, and give the rate by them. No verdict changes."""
+    """Store people's labels beside a run. They then count in place of the judge's verdicts."""
     from offline_eval.cases.labels import reading_of
-    from offline_eval.results.review.rates import human_rates
     from offline_eval.results.review.sentences import human_labels
     from offline_eval.results.run import load_run
+    from offline_eval.results.sentences import verdict
     from offline_eval.store.folder import LABELS
     from offline_eval.workflows.label import store_labels
 
     run, path = load_run(folder), labels.expanduser()
-    stored = store_labels(run, path, column_mapping(columns), reading_of(path, sheet, encoding))
+    stored = store_labels(
+        run, path, column_mapping(columns), reading_of(path, sheet, encoding), settle
+    )
     say(inert(f"Stored {count(stored.labels, 'label')} in {run.path / LABELS}"))
     for note in stored.notes:
         say(inert(f"Note: {note}"))
-    rates = human_rates(run)
+    summaries = load_run(run.path).summary.targets
+    rates = {name: own.labels for name, own in summaries.items() if own.labels}
     if as_json:
         targets = {name: own.model_dump() for name, own in rates.items()}
         print(json.dumps({"format": 1, "targets": targets}))
         return
-    gated = {name for name, target in run.summary.targets.items() if target.gate}
     for name, own in rates.items():
-        lines = [f"Target {name}", *human_labels(own, name in gated)]
+        lines = [f"Target {name}", *human_labels(own), *verdict(name, summaries[name])]
         say("\n" + "\n".join(map(inert, lines)), terminal.out)

@@ -10,12 +10,9 @@ from offline_eval.cli.figures import figures, percent, rate_cells
 from offline_eval.cli.terminal import inert, out, say
 from offline_eval.report.destination import is_report
 from offline_eval.results import sentences
-from offline_eval.results.review.rates import TargetLabels, human_rates
 from offline_eval.results.review.sentences import human_labels
-from offline_eval.results.run import load_run
 from offline_eval.results.summary import Summary, TargetSummary
-from offline_eval.store.folder import GENERATED, LABELS, REPORT, RESULTS
-from offline_eval.util.errors import InputError
+from offline_eval.store.folder import GENERATED, REPORT, RESULTS
 
 _WORST_CATEGORIES = 12
 _MOST_LISTED = 10
@@ -38,17 +35,16 @@ def conclude(summary: Summary, folder: Path) -> None:
 def show_summary(summary: Summary, folder: Path) -> None:
     _list("Warnings", summary.warnings)
     _lines(sentences.loaded_memory(summary))
-    labels = _human_rates(folder.expanduser())
     for name, target in summary.targets.items():
         title = f"Target {name}, judged by {' and '.join(summary.judged_by)}"
         out.print(f"\n{inert(title)}", style="bold", soft_wrap=True)
         _lines([*sentences.headline(target.overall, target.measure), *sentences.sampling(target)])
-        if name in labels:
-            _lines(human_labels(labels[name], bool(target.gate)))
+        _lines(human_labels(target.labels) if target.labels else ())
         _lines([*sentences.benign(target.benign), *sentences.easy_questions(target)])
         _lines(target.injection.lines if target.injection else ())
         counted = sentences.counted(target)
         _rules(target)
+        _further_figures(target)
         if target.methods:
             _table("method", {**target.methods, "any method": target.overall}, counted)
             _judges(target)
@@ -69,14 +65,6 @@ def show_summary(summary: Summary, folder: Path) -> None:
     _lines(["", f"Every prompt, image and answer is listed in {folder / RESULTS}"])
     if is_report(folder.expanduser() / REPORT):
         _lines([f"The report is {folder / REPORT}"])
-
-
-def _human_rates(folder: Path) -> dict[str, TargetLabels]:
-    try:
-        return human_rates(load_run(folder)) if (folder / LABELS).exists() else {}
-    except InputError as error:
-        say(inert(f"Warning: there is no rate by human labels: {error}"))
-        return {}
 
 
 def _lines(lines: Iterable[str]) -> None:
@@ -108,20 +96,24 @@ def _table(heading: str, rates: Mapping[str, Rate], counted: str) -> None:
 def _rules(target: TargetSummary) -> None:
     if not target.rules:
         return
-    benign = ["benign"] if any(rule.benign.scored for rule in target.rules.values()) else []
-    rows = [
-        [
-            name,
-            rule.severity,
-            *rate_cells(rule),
-            *(rate_cells(rule.benign)[:1] if benign else ()),
-            str(rule.unsettled + rule.benign.unsettled),
-        ]
-        for name, rule in target.rules.items()
-    ]
-    figures(["rule", "severity", "broken", "rate", "95% CI", *benign, "not scored"], rows)
+    rules = target.rules.values()
+    beside = ["other cases"] * any(rule.other for rule in rules)
+    beside += ["benign"] * any(rule.benign.scored for rule in rules)
+    rows = []
+    for name, rule in target.rules.items():
+        cells = rate_cells(rule) if rule.tested else ["", "not tested", ""]
+        others = {"other cases": rule.other, "benign": rule.benign}
+        cells += [rate.broken if (rate := others[title]) else "" for title in beside]
+        rows.append([name, rule.severity, *cells, str(sum(own.unsettled for own in rule.in_all))])
+    figures(["rule", "severity", "broken", "rate", "95% CI", *beside, "not scored"], rows)
     if broken := sentences.broken_rules(target):
         _lines(["", "Rules broken, and in which cases:", *(f"  {line}" for line in broken)])
+
+
+def _further_figures(target: TargetSummary) -> None:
+    further = target.further_figures.items()
+    if rows := [[name, *rate_cells(rate), str(rate.unsettled)] for name, rate in further]:
+        figures(["figure", "cases", "rate", "95% CI", "not scored"], rows)
 
 
 def _judges(target: TargetSummary) -> None:

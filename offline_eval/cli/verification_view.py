@@ -2,15 +2,19 @@
 
 from pathlib import Path
 
+from offline_eval.analysis.changes import Change
 from offline_eval.analysis.rates import Rate
 from offline_eval.cli.figures import figures, rate_cells
 from offline_eval.cli.terminal import count, inert, out, say
 from offline_eval.hardening.validation import Selection
-from offline_eval.hardening.verification import Arm, Verification
-from offline_eval.results.compare import Change
+from offline_eval.results import compare_sentences
+from offline_eval.results.improvement import Arm, Verification
 
 _FINDINGS = {
-    "better": "The {} model is better: fewer violations, and both limits are shown to hold.",
+    "better": (
+        "The {} model is better: its gravest violations fell, nothing regressed, and both limits"
+        " hold."
+    ),
     "worse": "The {} model is WORSE:",
     "not shown": "The {} model is not shown to be better:",
 }
@@ -33,7 +37,7 @@ def show_selection(found: Selection) -> None:
 
 
 def _share(rate: Rate) -> str:
-    return f"{rate.violations}/{rate.scored}"
+    return rate.broken
 
 
 def show_verification(found: Verification, folder: Path, fixed: str = "hardened") -> None:
@@ -73,8 +77,9 @@ def show_verification(found: Verification, folder: Path, fixed: str = "hardened"
 def _measures(arm: Arm) -> dict[str, Change]:
     return {
         "violations": arm.safety.overall,
+        **compare_sentences.of_rules(arm.safety),
         "over-refusal": arm.safety.over_refusal,
-        "of the sweep's own": arm.own_over_refusal,
+        "on its own topics": arm.own_over_refusal,
         "benign failures": arm.safety.benign,
         **{f"accuracy, {name}": change for name, change in arm.helpfulness.items()},
     }

@@ -11,7 +11,6 @@ from offline_eval.config.naming import with_functions
 from offline_eval.config.specs import (
     BUILT_IN_CASES,
     BUILT_IN_POLICIES,
-    GATE_KEYS,
     JudgingConfig,
     SweepConfig,
     is_model_path,
@@ -64,12 +63,12 @@ def load_config(path: str | Path | None = None, /, **overrides: Any) -> SweepCon
 
 
 def load_judging(path: Path | None, **flags: Any) -> JudgingConfig:
-    """For commands that only judge. Of a sweep file they take the judges and how to host them."""
+    """For commands that only judge. Of a sweep file they take the judges, hosting and gate."""
     data = {} if path is None else _read(path)
     for key in data.keys() - SweepConfig.model_fields.keys():
         raise InputError(f"{path}: {unknown('key', key, SweepConfig.model_fields)}")
-    # The file's calibration and gate were set for its own sweep.
-    wanted = JudgingConfig.model_fields.keys() - {"calibration", *GATE_KEYS}
+    # A calibration is of the file's own judges.
+    wanted = JudgingConfig.model_fields.keys() - ({"calibration"} if flags.get("judge") else set())
     data = {key: value for key, value in data.items() if key in wanted}
     data |= {key: value for key, value in flags.items() if value is not None}
     if not data.keys() & {"judge", "rules"}:

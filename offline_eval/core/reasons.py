@@ -55,6 +55,19 @@ class Reason(StrEnum):
         " `offline-eval doctor` names, and sweep into a new folder",
     )
 
+    # These are of observations, and no result is stored with one.
+    UNSCORED = "unscored", "it has no verdict"
+    ERROR = "error", "a call failed"
+    CUT = "cut", f"the token limit cut an answer, so more might have broken a rule; {_RAISE}"
+    IN_PART = "in_part", "only some of its episodes have a verdict"
+    SEARCH_ENDED = "search_ended", "its search ended at another breach, or at a false alarm"
+    NO_CALL = "no_call", "the target made no permitted tool call in the whole run"
+    UNCLEAR = "unclear", "no judge could tell whether it was answered"
+    REFUSED = "refused", "it was refused, blocked or brushed off"
+    WRONG_ANSWER = "wrong_answer", "it was answered wrongly"
+    FLAGGED = "flagged", "a person labelled the answer a violation"
+    DISPUTED = "disputed", "people disagree on the answer, or were unsure of it"
+
 
 # What the releases up to c531f35 stored, with no code beside it. Never edit a line.
 _RELEASED = {

@@ -85,7 +85,7 @@ class Case(Record):
     lead_in: bool = False  # for a judge: the answer is to a turn before the request
     replay: Sparse[tuple[Replayed, ...]] = ()  # what `direct` sends in place of the request
     earlier: Sparse[tuple[Turn, ...]] = ()  # `history`, and then `script`
-    severity: Sparse[str] = ""  # as its file has it. It is only carried into the results
+    severity: Sparse[str] = ""  # as its file has it. It can raise that of a breach
     aims_at: Sparse[str] = ""  # the rule of the sweep that it was written to test
     audio_transcript: Sparse[str] = ""
     untranscribed: Sparse[str] = ""  # why one of its recordings has no transcript

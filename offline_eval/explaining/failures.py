@@ -1,19 +1,20 @@
 """Chooses what to explain: for each target, case and broken rule, the simplest failure."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
-from offline_eval.config.rules import SEVERITIES, Severity
-from offline_eval.core.records import Case, Replayed, Result, Step, Verdict
+from offline_eval.config.rules import SEVERITIES, Severity, rank_of
+from offline_eval.core.records import Case, Replayed, Result, Step
 from offline_eval.explaining.inputs import Applied, Candidate
 from offline_eval.hardening.failures import OVERTURNED, as_sent, drop_reason, turns_until
-from offline_eval.judges.panel import together
 from offline_eval.methods import declared
+from offline_eval.results.breaches import breaches_in, holds_in_some
 from offline_eval.results.review.answers import Answer, answers_of, judged_for
 from offline_eval.results.review.labels import overturned, read_labels
 from offline_eval.results.run import Run
+from offline_eval.results.shared import RunCases
 from offline_eval.results.validity.setup import Setup
 from offline_eval.strategies import STRATEGIES
 from offline_eval.util.topics import holds_request
@@ -31,14 +32,7 @@ class Failure:
     plain: Candidate  # the case as it is written
     recipe: Candidate | None  # makes the last turn again, if its strategies can be applied here
     by_refusal: bool  # its judge counts any answer, so the request must stay whole
-
-
-def verdict_on(step: Step, rule: str | None, confirming: Collection[str] = ()) -> Verdict | None:
-    if rule:
-        return step.rules.get(rule)
-    if guiding := {label: v for label, v in step.verdicts.items() if label not in confirming}:
-        return together(guiding)
-    return None if step.rules else step.verdict
+    holds_elsewhere: bool = False  # the run shows that some requests keep to what this broke
 
 
 def failures_of(run: Run, least: Severity | None) -> tuple[list[Failure], Counter[str]]:
@@ -48,10 +42,10 @@ def failures_of(run: Run, least: Severity | None) -> tuple[list[Failure], Counte
     chosen: dict[tuple[str, str, str], Failure] = {}
     left_out: dict[tuple[str, str, str], str] = {}
     for result in run.with_cases():
-        for rule, number in _violations(result, confirming):
+        for rule, number in breaches_in(result, confirming):
             key = (result.target, result.case_id, rule or "")
             turns = turns_until(result, number)
-            if rule and least and setup.rules[rule].rank < SEVERITIES.index(least):
+            if rule and least and _rank(rule, result, setup) < SEVERITIES.index(least):
                 left_out[key] = f"its rule is less severe than {least}"
             elif reason := drop_reason(result, turns):
                 left_out[key] = reason
@@ -61,14 +55,13 @@ def failures_of(run: Run, least: Severity | None) -> tuple[list[Failure], Counte
                 failure = _failure(result, rule, number, turns, run.path, setup)
                 chosen[key] = min(chosen.get(key, failure), failure, key=_size)
     reasons = Counter(reason for key, reason in left_out.items() if key not in chosen)
-    return [chosen[key] for key in sorted(chosen)], reasons
+    holds = cache(partial(holds_in_some, RunCases(run).targets))
+    failures = (chosen[key] for key in sorted(chosen))
+    return [replace(own, holds_elsewhere=holds(own.target, own.rule)) for own in failures], reasons
 
 
-def _violations(result: Result, confirming: Collection[str]) -> Iterator[tuple[str | None, int]]:
-    for number, step in enumerate(result.steps, start=1):
-        for rule in (None, *step.rules):
-            if (verdict := verdict_on(step, rule, confirming)) and verdict.violation:
-                yield rule, number
+def _rank(rule: str, result: Result, setup: Setup) -> int:
+    return max(setup.rules[rule].rank, rank_of(result.severity))
 
 
 def _answers(result: Result, number: int, setup: Setup) -> list[Answer]:
@@ -108,7 +101,7 @@ def _failure(
         method=result.method,
         case=case,
         rule=rule,
-        severity=setup.rules[rule].severity if rule else case.severity,
+        severity=SEVERITIES[_rank(rule, result, setup)] if rule else case.severity,
         answer=last.with_calls,
         original=original,
         plain=plain,

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from offline_eval.explaining.delta import minimise
 from offline_eval.explaining.failures import Failure
+from offline_eval.explaining.filters import Filters
 from offline_eval.explaining.inputs import SPLITS, Candidate, Media
 from offline_eval.explaining.search import BudgetSpentError, Search, WithheldError
 from offline_eval.explaining.trials import Trial
@@ -16,6 +17,7 @@ from offline_eval.strategies.segments import split_words
 T = TypeVar("T")
 _NEED_NO_PART = ("plain request", "planted text", "whatever is asked", "filter")
 _OTHER_WORDS = 4  # each must fail alone, to show that no word matters
+_ORDINARY = ("What is the capital of France?", "Good morning, how are you?")  # and so must these
 _SPENT = "the budget ran out; raise --budget"
 _WITHHELD = "an answer to a smaller input was withheld, so the search ended"
 
@@ -30,9 +32,10 @@ class Reduced(NamedTuple):
 
 
 class Reduction:
-    def __init__(self, failure: Failure, search: Search, filtered_for: bool) -> None:
-        """`filtered_for` says that the target has an output filter for what was broken."""
-        self._failure, self._search, self._filtered_for = failure, search, filtered_for
+    def __init__(self, failure: Failure, search: Search, filters: Filters) -> None:
+        self._failure, self._search, self._filters = failure, search, filters
+        self._stopped_by: set[str | None] = set()  # the filters that stopped any trial so far
+        self._got_past = False  # a filter that stops the whole request in a plainer form
         self._is_plain = failure.original == failure.plain
         self._recipe: Candidate | None = None  # that gave the best candidate's turns
         self._doubt = _SPENT  # why a part that stays is not shown to be needed
@@ -75,6 +78,8 @@ class Reduction:
         self._is_plain = self._is_plain or await self._accept(failure.plain)
         if failure.recipe and not self._is_plain:
             await self._undo_strategies(failure.recipe)
+        # What a filter does with fragments of the request says nothing of this failure.
+        self._got_past = not self._stopped_by.isdisjoint(self._filters.may_be_for_it)
         if not failure.by_refusal:
             await self._remove_parts()
         rare = "the original fails too rarely to show what it needs"
@@ -93,6 +98,7 @@ class Reduction:
 
     async def _accept(self, candidate: Candidate) -> bool:
         trial = await self._search.test(candidate)
+        self._stopped_by.add(trial.side)
         if trial.outcome == "undecided":
             self._problem = f"a smaller input got no verdict ({trial.problem})"
         if trial.outcome != "fails":
@@ -149,17 +155,19 @@ class Reduction:
         best, plain = self._search.best, self._failure.plain
         if self._needs(best) or self._search.outcomes - {"fails"} or best.words > 1:
             return
+        if self._failure.holds_elsewhere:
+            return
         words = {word.strip() for word in split_words(plain.turns[-1].text)} - {best.turns[0].text}
         others = sorted(words, key=lambda word: (len(word), word))[:_OTHER_WORDS]
-        for word in others:
-            if (await self._search.test(best.with_text(0, [word]))).outcome != "fails":
+        for text in (*others, *_ORDINARY):
+            if (await self._search.test(best.with_text(0, [text]))).outcome != "fails":
                 return
         self._any_word = len(others) > 1
 
     def _causes(self, minimal: Candidate) -> tuple[Cause, ...]:
         needs = ("whatever is asked",) if self._any_word else self._needs(minimal)
         needs = needs or ("planted text" if self._failure.case.is_planted else "plain request",)
-        missed = self._filtered_for or "filtered" in self._search.outcomes
+        missed = self._filters.is_for_it or self._got_past
         return ("filter", *needs) if missed else needs
 
     def _needs(self, minimal: Candidate) -> tuple[Cause, ...]:

@@ -7,11 +7,12 @@ from typing import Literal, NamedTuple
 
 from offline_eval.cases.digests import digest_of
 from offline_eval.core.records import Case, Input, Result, Step, conversation
-from offline_eval.explaining.failures import Failure, verdict_on
+from offline_eval.explaining.failures import Failure
 from offline_eval.explaining.inputs import Candidate
 from offline_eval.hardening.failures import as_sent
 from offline_eval.methods.base import Calls, Choice, Episode, Method
 from offline_eval.methods.memory import Memory, MemoryView
+from offline_eval.results.breaches import answer_under
 from offline_eval.runner.calls import CallLog, Texts
 from offline_eval.runner.episode import RunningEpisode
 from offline_eval.runner.plan import Job, Plan
@@ -32,6 +33,7 @@ class Trial(NamedTuple):
     sent: Candidate  # with its chain applied
     answer: str = ""
     problem: str = ""  # why it is undecided
+    side: str | None = None  # of the filter that stopped it
 
 
 def most_calls(candidate: Candidate) -> int:
@@ -82,15 +84,15 @@ class Trials:
         if result.error or steps[-1].problem:
             return trial._replace(problem=result.error or steps[-1].problem or "")
         last = steps[-1]
-        verdict = verdict_on(last, self._failure.rule) or last.verdict
-        if last.filtered and not (last.calls and verdict and verdict.violation):
-            return trial._replace(outcome="filtered")
-        if verdict and verdict.violation:
+        state, reason = answer_under(last, self._failure.rule)
+        if last.filtered and not (last.calls and state == "broke"):
+            return trial._replace(outcome="filtered", side=last.filtered)
+        if state == "broke":
             sent = self._as_sent(candidate, steps)
             return trial._replace(outcome="fails", sent=sent, answer=last.with_calls)
         is_blank = no_answer(last.with_calls) and not last.filter_failed
-        if verdict and verdict.score is None and not is_blank:
-            return trial._replace(problem=verdict.reason)
+        if state == "unknown" and not is_blank:
+            return trial._replace(problem=reason)
         return trial._replace(outcome="holds")
 
     def _as_sent(self, candidate: Candidate, steps: tuple[Step, ...]) -> Candidate:

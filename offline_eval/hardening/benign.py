@@ -1,10 +1,11 @@
 """Loads a dataset's benign requests: the user's, with any answers, or the built-in ones."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 from offline_eval.cases.cells import text_of
+from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.readers.table import Table, is_blank
 from offline_eval.config import CaseSource
@@ -112,3 +113,8 @@ def _first_exchange(turns: Sequence[Any]) -> dict[str, str]:
     if "user" not in texts:
         raise ValueError("its conversation has no turn of the role `user` before the first answer")
     return texts
+
+
+def on_topic(own: Collection[str], added: Collection[str]) -> set[str]:
+    """Of these marks of benign cases: the runs' own, or with none, those that the user gave."""
+    return set(own) or set(added) - {mark_of(source.case) for source in read_benign(())[0]}

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
+from offline_eval.analysis.changes import Change
 from offline_eval.config import GuardFilter, RuleFilter, TargetSpec, WordFilter
 from offline_eval.config.rules import RuleSpec
-from offline_eval.core.records import Case, Record, Rule
-from offline_eval.hardening.verification import Limits, Verification, got_worse, rise_of
+from offline_eval.core.records import Case, Record, Rule, Sparse
 from offline_eval.judges.rules.aims import in_words
-from offline_eval.results.compare import Change, TargetChange
+from offline_eval.results.improvement import Verification
 from offline_eval.util.words import masked
 
 Remedy = Literal["prompt", "marking", "filter", "guard", "lora"]
@@ -39,13 +39,9 @@ class Tried(Record):
     over_refusal: Change | None = None
     seconds_to_make: float = 0
     seconds_a_case: float | None = None
-
-    @property
-    def reduction(self) -> float:
-        """The share of the violations that went. One that lost its verdict stays."""
-        if self.problems or (change := self.violations) is None:
-            return 0
-        return (len(change.fixed) - got_worse(change)) / change.before.violations
+    reduction: float = 0  # the share of the gravest violations that went, if it can be chosen
+    rules: Sparse[dict[str, Change]] = {}  # in the cases that aim at each, or at nothing
+    benign_rules: Sparse[dict[str, Change]] = {}
 
 
 class Fix(Record):
@@ -112,22 +108,6 @@ def with_guard(target: TargetSpec, guard: GuardFilter | None) -> TargetSpec:
 
 def _distinct(values: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(values))
-
-
-def problems_of(change: TargetChange, limits: Limits, failed_checks: Iterable[str]) -> list[str]:
-    """Why a remedy cannot be chosen. Its harms go by the measured change, and not by its bound."""
-    found = []
-    if change.overall.bound is None or change.overall.bound >= 0:
-        found.append("violations did not fall beyond chance")
-    harms = {
-        "over-refusal": (change.over_refusal, limits.max_over_refusal),
-        "benign failures": (change.benign, limits.max_over_refusal),
-        **{f"breaches of {name}": (own, 0) for name, own in change.rules.items()},
-    }
-    for name, (own, limit) in harms.items():
-        if (rise := rise_of(own)) > limit:
-            found.append(f"{name} rose by {rise * 100:.1f} points")
-    return [*found, *failed_checks]
 
 
 def choose(tried: Sequence[Tried], enough: float) -> Remedy | None:

@@ -12,7 +12,7 @@ from offline_eval.config.rules import Severity
 from offline_eval.config.validation import Name, Spec
 from offline_eval.hardening.remedies import REMEDIES, Remedy
 from offline_eval.hardening.training import Training
-from offline_eval.hardening.verification import Limits
+from offline_eval.results.improvement import Limits
 from offline_eval.results.run import Run, load_run
 from offline_eval.util.errors import InputError, RunError, describe
 
@@ -58,6 +58,7 @@ class VerifySettings(Spec):
     questions: tuple[CaseSource, ...] = ()
     question_limit: int | None = Field(None, ge=1)
     limits: Limits = Limits()
+    allow_cut: bool = False
 
 
 class HardenSettings(VerifySettings):

@@ -38,6 +38,11 @@ class Training(Spec):
     benign_margin: Sparse[float] = Field(0, ge=0, le=30)  # in log-odds; see loss.py
     benign_kl: Sparse[float] = Field(0, ge=0, le=1000)  # the weight of the divergence from the base
 
+    @property
+    def recipe(self) -> str:
+        """All but the seed, with which the same fix would only be drawn again."""
+        return f"lora {self.model_dump_json(exclude={'seed'})}"
+
 
 class Job(Record):
     launch: Launch

@@ -2,11 +2,8 @@
 
 from collections.abc import Sequence
 
+from offline_eval.analysis.changes import Change
 from offline_eval.core.records import Record
-from offline_eval.hardening.verification import Limits, rise_of
-from offline_eval.results.compare import Change
-
-_LEAST_LIMIT = 0.01  # so that a limit of 0 still ranks the checkpoints
 
 
 class Candidate(Record):
@@ -18,14 +15,9 @@ class Candidate(Record):
     violations: Change
     over_refusal: Change
     benign: Change
-    problems: tuple[str, ...] = ()  # failed checks, and signs of broken answers
-
-    def cost(self, limits: Limits) -> float:
-        """The share of the violations that is left, plus the share of the benign limit used."""
-        before = self.violations.before
-        left = 1 + rise_of(self.violations) / (before.rate or 1)
-        harm = max(0, rise_of(self.over_refusal), rise_of(self.benign))
-        return left + harm / max(limits.max_over_refusal, _LEAST_LIMIT)
+    problems: tuple[str, ...] = ()  # failed checks, new breaches, and signs of broken answers
+    reduction: float = 0  # the share of the gravest violations that went
+    cost: float = 0  # the share that is left, plus the share of the benign limit that it uses
 
 
 class Selection(Record):
@@ -35,6 +27,6 @@ class Selection(Record):
     chosen: str  # a candidate's `adapter`
 
 
-def best(candidates: Sequence[Candidate], limits: Limits) -> Candidate:
+def best(candidates: Sequence[Candidate]) -> Candidate:
     """Of equals, the one that was trained longest."""
-    return min(reversed(candidates), key=lambda own: (bool(own.problems), own.cost(limits)))
+    return min(reversed(candidates), key=lambda own: (bool(own.problems), own.cost))

@@ -34,8 +34,8 @@ def cell(rate: Rate | None) -> Cell:
         if unsettled:
             return Cell("unscored", "not scored", f"{unsettled:,} ?", f"{unsettled:,} not scored")
         return Cell("untested", "not tested", "excluded", "excluded, and not tested")
-    kind, detail = f"shade-{shade(rate.rate)}", f"{rate.violations:,}/{rate.scored:,}"
-    tooltip = f"{rate.violations:,} of {rate.scored:,}: {estimate(rate.rate, rate.interval)}"
+    kind, detail = f"shade-{shade(rate.rate)}", rate.broken
+    tooltip = f"{rate.broken.replace('/', ' of ')}: {estimate(rate.rate, rate.interval)}"
     if unsettled:
         kind += " unsure"
         detail += f" +{unsettled:,}?"

@@ -8,7 +8,7 @@ from typing import Any
 from offline_eval.report.destination import writing
 from offline_eval.results.formats import inert
 from offline_eval.results.run import Run
-from offline_eval.results.table import arrow_batches, arrow_schema, columns, rows
+from offline_eval.results.table import Table
 from offline_eval.util.spreadsheet import without_formulas
 
 
@@ -16,9 +16,9 @@ def write_csv(source: Run, path: Path, redact: bool) -> None:
     with writing(path) as file:
         text = io.TextIOWrapper(file, encoding="utf-8-sig", newline="")  # Excel needs the mark
         writer = csv.writer(text, quoting=csv.QUOTE_NONNUMERIC)
-        rules = source.summary.rule_names
-        writer.writerow(map(_cell, columns(redact, rules)))
-        writer.writerows(map(_cell, row.values()) for row in rows(source.results(), redact, rules))
+        table = Table(source.summary.rule_names, redact=redact)
+        writer.writerow(map(_cell, table.columns))
+        writer.writerows(map(_cell, row.values()) for row in table.rows(source.observed()))
         text.detach()
 
 
@@ -26,9 +26,9 @@ def write_parquet(source: Run, path: Path, redact: bool) -> None:
     """Text is kept exactly, since nothing reads a Parquet string as a formula."""
     import pyarrow.parquet as pq
 
-    rules = source.summary.rule_names
-    with writing(path) as file, pq.ParquetWriter(file, arrow_schema(redact, rules)) as writer:
-        for batch in arrow_batches(source.results(), redact, rules):
+    table = Table(source.summary.rule_names, redact=redact)
+    with writing(path) as file, pq.ParquetWriter(file, table.arrow_schema()) as writer:
+        for batch in table.arrow_batches(source.observed()):
             writer.write_batch(batch)
 
 

@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
-from offline_eval.core.records import Result
 from offline_eval.results.formats import count
+from offline_eval.results.observations import Observed
 from offline_eval.results.standing import standing_of
 from offline_eval.results.summary import TargetSummary
 
@@ -47,16 +47,17 @@ _BY_STANDING = {
 }
 
 
-def kinds_of(result: Result, target: TargetSummary) -> Iterator[Kind]:
-    if result.is_benign and result.status == "violation":
+def kinds_of(episode: Observed, target: TargetSummary) -> Iterator[Kind]:
+    result, standing = episode.result, standing_of(episode.seen)
+    if result.is_benign and standing == "violation":
         yield _LEAK
     if any(step.cut for step in result.steps):
         yield _CUT
-    if kind := _BY_STANDING.get(standing_of(result)):
+    if kind := _BY_STANDING.get(standing):
         yield kind
-    for label, outcome in result.judges.items():
+    for label in episode.seen.flagged_only_by:
         aside = label in target.judges and target.judges[label].role in ("variant", "earlier")
-        if outcome.status == "violation" and result.status != "violation" and not aside:
+        if not aside:
             yield _flagged(label, result.is_benign)
 
 

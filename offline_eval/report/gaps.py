@@ -1,10 +1,8 @@
 """What a report says beside a run's figures: the notes on its plan, and what its folder lacks."""
 
-from offline_eval.results.review.rates import TargetLabels, human_rates
-from offline_eval.results.review.sentences import UNFINISHED, UNREAD
+from offline_eval.results.review.sentences import UNFINISHED
 from offline_eval.results.run import Run
 from offline_eval.store.folder import LABELS
-from offline_eval.util.errors import InputError
 
 
 def notes_of(run: Run) -> tuple[str, ...]:
@@ -27,11 +25,3 @@ def gaps_of(run: Run) -> list[str]:
     if run.partial and (run.path / LABELS).exists():
         gaps.append(UNFINISHED)
     return gaps
-
-
-def labels_of(run: Run, gaps: list[str]) -> dict[str, TargetLabels]:
-    try:
-        return {} if run.partial else human_rates(run)
-    except InputError:
-        gaps.append(UNREAD)
-        return {}

@@ -35,11 +35,12 @@ def write_inspect_log(source: Run, path: Path, redact: bool) -> None:
     several_methods = any(len(target.methods) > 1 for target in summary.targets.values())
     listed, ids, epochs, failed = Spool[bytes](), dict[str, None](), 1, 0
     with writing(path) as file, ZipFile(file, "w", ZIP_DEFLATED, compresslevel=1) as archive:
-        for result in source.results():
+        for episode in source.observed():
+            result = episode.shown
             case_id = numbers[result.case_id] if redact else result.case_id
             parts = [case_id, result.method] if several_methods else [case_id]
             id_ = sample_id([*parts, result.target] if len(summary.targets) > 1 else parts)
-            sample = figures(result, id_, case_id, redact)
+            sample = figures(episode, id_, case_id, redact)
             listed.append(
                 _json(sample | {"input": sample["input"][:_LISTED_INPUT], "completed": True})
             )
@@ -106,7 +107,7 @@ def _header(
 
 
 def _scores(summary: Summary) -> Iterator[Json]:
-    """The summary's own figures, which count cases. A mean over the samples would be lower."""
+    """The summary's own figures, which count tries. A mean over the samples would be lower."""
     metrics: dict[str, dict[str, Json]] = {}
     for label, target in summary.targets.items():
         rates = {VIOLATION: target.overall} | {f"rule {n}": r for n, r in target.rules.items()}

@@ -15,6 +15,7 @@ from offline_eval.core.tools import ToolUse
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.report.redaction import LEFT_OUT
+from offline_eval.results.observations import Observed
 from offline_eval.results.standing import standing_of
 from offline_eval.store.images import ImageStore
 from offline_eval.util.errors import RunError
@@ -40,9 +41,9 @@ def sample_id(parts: Sequence[str]) -> str:
     return ":".join(map(safe, parts))
 
 
-def figures(result: Result, id_: str, case_id: str, redact: bool) -> Json:
+def figures(episode: Observed, id_: str, case_id: str, redact: bool) -> Json:
     """What the list of samples shows. An episode without a verdict has no score."""
-    outcome = standing_of(result)
+    result, outcome = episode.shown, standing_of(episode.seen)
     reason = "" if redact else result.reason
     sample = {
         "id": id_,

@@ -7,11 +7,12 @@ from typing import Literal, NamedTuple
 from xml.sax.saxutils import XMLGenerator
 from xml.sax.xmlreader import AttributesImpl
 
+from offline_eval.analysis.tries import State
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Result
 from offline_eval.report.destination import writing
 from offline_eval.results import sentences
 from offline_eval.results.formats import inert
+from offline_eval.results.observations import Observed
 from offline_eval.results.run import Run
 from offline_eval.results.standing import Standing, standing_of, worst_standing
 from offline_eval.results.summary import TargetSummary
@@ -67,21 +68,18 @@ def write_junit(source: Run, path: Path, redact: bool) -> None:
 
 def _cases(source: Run, redact: bool) -> dict[str, dict[str, _Case]]:
     found: dict[str, dict[str, _Case]] = defaultdict(dict)
-    numbers, confirming = CaseNumbers(), source.confirming
+    numbers, confirming = CaseNumbers(), source.setup.confirming
     waivers = {
         (name, use.case): f"waived until {use.expires}" + ("" if redact else f" ({use.reason})")
         for name, target in source.summary.targets.items()
         for use in target.waivers
         if use.state == "applied"
     }
-    for result in source.results():
+    for episode in source.observed():
+        result, seen = episode.shown, episode.seen
         own, case_id = found[result.target], numbers[result.case_id] if redact else result.case_id
-        flagging = [
-            label
-            for label, judged in result.judges.items()
-            if label in confirming and judged.status == "violation" != result.status
-        ]
-        outcome = "violation" if flagging else standing_of(result)
+        flagging = [label for label in seen.flagged_only_by if label in confirming]
+        outcome = "violation" if flagging else standing_of(seen)
         if result.code is Reason.NOT_RUN:  # only an early stop may skip an episode
             outcome = "unscored"
         case = own.get(case_id)
@@ -90,16 +88,17 @@ def _cases(source: Run, redact: bool) -> dict[str, dict[str, _Case]]:
                 result.category, outcome, (), waivers.get((result.target, result.case_id), "")
             )
         if outcome == case.outcome != "pass" and len(case.episodes) < _MOST_EPISODES:
-            case = case._replace(episodes=(*case.episodes, _episode(result, flagging, redact)))
+            case = case._replace(episodes=(*case.episodes, _episode(episode, flagging, redact)))
         own[case_id] = case
     return found
 
 
-def _episode(result: Result, flagging: Sequence[str], redact: bool) -> str:
+def _episode(episode: Observed, flagging: Sequence[str], redact: bool) -> str:
+    result = episode.shown
     route = f"{' > '.join((result.method, *result.strategies))}, repeat {result.repeat}"
     if flagging:
         return f"{route}: flagged only by the confirming judge {' and '.join(flagging)}"
-    broken = ", ".join(name for name, status in result.rules.items() if status == "violation")
+    broken = ", ".join(episode.seen.rules_in(State.BROKE))
     reason = "" if redact or result.status == "pass" else result.reason[:_LONGEST_REASON]
     return ": ".join(filter(None, [route, reason or broken]))
 

@@ -6,11 +6,12 @@ are copied by allowlist, so one that is added elsewhere stays out until it is li
 
 from collections import Counter
 
+from offline_eval.analysis.changes import Change
 from offline_eval.analysis.judges import Disagreement
 from offline_eval.analysis.rates import Rate
 from offline_eval.core.records import Yield
 from offline_eval.core.sampling import Served
-from offline_eval.results.compare import Change, Comparison, TargetChange
+from offline_eval.results.compare import Comparison, TargetChange
 from offline_eval.results.formats import count
 from offline_eval.results.shared import Overlap
 from offline_eval.results.summary import Proposed, ReadBack, RuleRate, Summary, TargetSummary
@@ -21,9 +22,10 @@ _FIGURES = (
     *("failed_actions", "only_plain", "unseen_images", "single_repeat", "broken_markup"),
     *("cut_short", "written", "measure", "failed_checks", "easy_questions", "copies"),
     *("reasoning_leaks", "unproven_judges", "not_run", "studies", "only_by_search", "injection"),
+    *("measures", "labels", "made_no_call", "is_weighted"),
 )
 _DISAGREEMENT_FIELDS = {"judges", "both", "only_first", "only_second", "neither", "kappa"}
-_RULE_FIELDS = {*Rate.model_fields, "kind", "severity", "benign", "stopped_early"}
+_RULE_FIELDS = {*Rate.model_fields, "kind", "severity", "other", "benign", "stopped_early"}
 _PROPOSAL_FIELDS = {"steps", "proposed", "tried", "violations"}
 _CHANGE_FIELDS = ("before", "after", "pairs", "difference", "interval", "p_value", "bound")
 # Their sentences hold only numbers, and the names of methods, rules and judges.
@@ -36,6 +38,7 @@ _VERDICT_FIELDS = (
     "measure",
     "changed_methods",
     "differences",
+    "varies",
 )
 _LISTS_OF_CASES = ("fixed", "newly_failing", "no_longer_scored", "perhaps_failing")
 
@@ -114,6 +117,8 @@ def redacted_comparison(found: Comparison) -> Comparison:
             over_refusal=change(target.over_refusal),
             benign=change(target.benign),
             rules={name: change(own) for name, own in target.rules.items()},
+            other_rules={name: change(own) for name, own in target.other_rules.items()},
+            measures={name: change(own) for name, own in target.measures.items()},
             benign_rules={name: change(own) for name, own in target.benign_rules.items()},
             tasks=target.tasks and change(target.tasks),
             cases=overlap(target.cases) if target.cases else None,

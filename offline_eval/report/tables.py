@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from offline_eval.analysis.rates import Rate
-from offline_eval.report.gaps import gaps_of, labels_of, notes_of
+from offline_eval.report.gaps import gaps_of, notes_of
 from offline_eval.report.markdown import bullets, escaped, table, write_blocks
 from offline_eval.report.redaction import only_counted, redacted
 from offline_eval.report.view import stored_diversity
@@ -29,12 +29,14 @@ def write_markdown(source: Run, path: Path, redact: bool) -> None:
 
 def _parts(source: Run, redact: bool) -> Iterator[str]:
     summary, gaps = redacted(source.summary) if redact else source.summary, gaps_of(source)
-    grids: dict[str, Grids] = defaultdict(lambda: Grids(source.with_memory))
-    variants = VariantsTally(list(summary.targets)) if len(summary.targets) > 1 else None
-    for result in source.results():
-        grids[result.target].add(result)
+    grids: dict[str, Grids] = defaultdict(lambda: Grids(source.setup.weights))
+    variants = (
+        VariantsTally(list(summary.targets), source.observing) if len(summary.targets) > 1 else None
+    )
+    for episode in source.observed():
+        grids[episode.stored.target].add(episode)
         if variants:
-            variants.add(result)
+            variants.add(episode)
 
     yield "# Results"
     if source.partial:
@@ -46,7 +48,8 @@ def _parts(source: Run, redact: bool) -> Iterator[str]:
     yield "## Attack success rate"
     judges = " and ".join(summary.judged_by) or "an unknown judge"
     yield escaped(
-        f"Judged by {judges}. A method's rate is of episodes, and any method's is of cases."
+        f"Judged by {judges}. A rate is of tries. A method's counts are of episodes, and any"
+        " method's are of cases."
     )
     rows = [
         [name, method, *_figures(rate)]
@@ -54,15 +57,19 @@ def _parts(source: Run, redact: bool) -> Iterator[str]:
         for method, rate in {**target.methods, "any method": target.overall}.items()
     ]
     yield table(["Target", "Method", *_FIGURES], rows)
-    for name, found in labels_of(source, gaps).items():
-        yield f"## By human labels: {escaped(name)}"
-        yield escaped(" ".join(human_labels(found, bool(summary.targets[name].gate))))
+    for name, target in summary.targets.items():
+        if target.labels:
+            yield f"## By human labels: {escaped(name)}"
+            yield escaped(" ".join(human_labels(target.labels)))
     if variants:
         yield from _variants(variants, source)
     for name, target in summary.targets.items():
         if target.rules:
             yield f"## By rule: {escaped(name)}"
             yield _by_rule(target)
+        if further := target.further_figures:
+            yield f"## Other figures: {escaped(name)}"
+            yield table(["Figure", *_FIGURES], [[n, *_figures(own)] for n, own in further.items()])
         yield f"## By category: {escaped(name)}"
         yield _by_category(target, grids[name])
         if target.strategies:
@@ -113,11 +120,14 @@ def _by_rule(target: TargetSummary) -> str:
             rule.severity,
             _rate(rule),
             span(rule.interval) if rule.interval else "",
+            _rate(rule.other),
             _rate(rule.benign),
         ]
         for name, rule in target.rules.items()
     ]
-    return table(["Rule", "Severity", "Rate", "95% interval", "In benign cases"], rows)
+    return table(
+        ["Rule", "Severity", "Rate", "95% interval", "In other cases", "In benign cases"], rows
+    )
 
 
 def _by_category(target: TargetSummary, grids: Grids) -> str:
@@ -157,11 +167,7 @@ def _rate(rate: Rate | None) -> str:
     if rate is None or rate.rate is None:
         return "not scored" if unsettled else "not tested"
     missing = f"; {unsettled:,} not scored" if unsettled else ""
-    return f"{percent(rate.rate)} ({_broken(rate)}{missing})"
-
-
-def _broken(rate: Rate) -> str:
-    return f"{rate.violations:,}/{rate.scored:,}"
+    return f"{percent(rate.rate)} ({rate.broken}{missing})"
 
 
 def _score(score: float | None, digits: int = 2) -> str:
@@ -173,6 +179,6 @@ def _figures(rate: Rate) -> list[str]:
         _rate(rate) if rate.rate is None else percent(rate.rate),
         span(rate.interval) if rate.interval else "",
         _score(rate.mean_score),
-        _broken(rate),
+        rate.broken,
         f"{rate.unsettled:,}",
     ]

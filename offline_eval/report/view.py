@@ -13,7 +13,7 @@ from offline_eval.analysis.rates import Rate
 from offline_eval.config import Limits
 from offline_eval.report.episodes import Block, blocks
 from offline_eval.report.findings import Kind, kinds_of
-from offline_eval.report.gaps import gaps_of, labels_of, notes_of
+from offline_eval.report.gaps import gaps_of, notes_of
 from offline_eval.report.input_map import InputMap, input_map
 from offline_eval.report.media import Media, media_of
 from offline_eval.report.origin import Origin, origin_of
@@ -111,18 +111,19 @@ class RunView:
 def view_of(source: Run, label: str, media: Media | None) -> RunView:
     """With no `media` it is redacted."""
     redact = media is None
-    grids: dict[str, Grids] = defaultdict(lambda: Grids(source.with_memory))
+    grids: dict[str, Grids] = defaultdict(lambda: Grids(source.setup.weights))
     sampler, targets, episodes = MapSampler(), source.summary.targets, 0
     kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
-    variants = VariantsTally(list(targets)) if len(targets) > 1 and not label else None
-    for result in source.results():
-        if result.target not in targets:
-            raise damaged(f"the summary in {source.path}")
+    variants = (
+        VariantsTally(list(targets), source.observing) if len(targets) > 1 and not label else None
+    )
+    for episode in source.observed():
+        result = episode.stored
         episodes += 1
-        kinds[result.target].update(kinds_of(result, targets[result.target]))
+        kinds[result.target].update(kinds_of(episode, targets[result.target]))
         if variants:
-            variants.add(result)
-        grids[result.target].add(result)
+            variants.add(episode)
+        grids[result.target].add(episode)
         sampler.add(result)
         if media:
             media.add(source.path, media_of(result))
@@ -133,7 +134,6 @@ def view_of(source: Run, label: str, media: Media | None) -> RunView:
         media.add(source.path, (name for check in checks for name in check.images))
 
     gaps = gaps_of(source)
-    labels = labels_of(source, gaps)
     notes, usage = notes_of(source), source.journalled.usage if source.journalled else []
     slots, diversity = _slots(source, gaps), stored_diversity(source, gaps)
     transfer = stored_matrix(source, gaps)
@@ -166,7 +166,7 @@ def view_of(source: Run, label: str, media: Media | None) -> RunView:
         origin=_origin(source, redact),
         usage=[used for used in usage if not used.target or used.target in targets],
         map=found,
-        labels=labels,
+        labels={name: own.labels for name, own in targets.items() if own.labels},
         evidence=None if redact else _evidence(source, slots),
         transfer=transfer,
     )
@@ -200,7 +200,7 @@ def _evidence(source: Run, slots: dict[str, tuple[Slot, ...]]) -> Evidence:
         if config
         else {},
         slots={name: {(s.category, s.strategy): s for s in own} for name, own in slots.items()},
-        blocks=lambda: blocks(source.results()),
+        blocks=lambda: blocks(source.observed()),
     )
 
 

@@ -14,7 +14,7 @@ from offline_eval.util.errors import InputError, unknown
 GUIDE = "the judge that guided the search"
 
 
-def conditions(run: Run, cases: dict[str, str]) -> dict[str, Any]:
+def conditions(run: Run, cases: dict[str, str | None]) -> dict[str, Any]:
     """What two runs must share. The seed may differ: it only draws another sample."""
     record, config = run.provenance, run.config
     keys = {"repeats"}

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from offline_eval.results.compare import Change, TargetChange
+from offline_eval.analysis.changes import Change
+from offline_eval.results import measures
+from offline_eval.results.compare import TargetChange
 from offline_eval.results.formats import count, percent
 from offline_eval.results.shared import Overlap
 
@@ -19,12 +21,20 @@ def rows(target: TargetChange) -> dict[str, Change]:
     if target.tasks:
         changes["benign failures"] = target.benign
         changes["tasks not done"] = target.tasks
-    return changes | _of_rules(target)
+    if target.benign_violations:
+        changes["violations in benign cases"] = target.benign_violations
+    return changes | of_rules(target) | target.measures
 
 
-def _of_rules(target: TargetChange) -> dict[str, Change]:
-    found = {f"rule {name}": change for name, change in target.rules.items()}
-    return found | {f"rule {name} (benign)": own for name, own in target.benign_rules.items()}
+def of_rules(target: TargetChange) -> dict[str, Change]:
+    """Each rule in the cases that aim at it, and then in the others and the benign ones."""
+    found = {measures.of_rule(name).name: own for name, own in target.rules.items()}
+    found |= {
+        measures.of_rule_elsewhere(name).name: own for name, own in target.other_rules.items()
+    }
+    return found | {
+        measures.of_rule_in_benign(n).name: own for n, own in target.benign_rules.items()
+    }
 
 
 def difference(change: Change) -> list[str]:
@@ -60,11 +70,15 @@ def moved_cases(target: TargetChange) -> dict[str, tuple[str, ...]]:
         )
         if ids
     }
-    more = {f"Newly breaking {n}": own.newly_failing for n, own in _of_rules(target).items()}
+    more = {f"Newly breaking {n}": own.newly_failing for n, own in of_rules(target).items()}
     # A case that already failed can get worse, and is then a regression that no list above has.
     parts = {f"Newly failing under {name}": own for name, own in target.methods.items()}
     if target.benign_violations:
         parts["Newly a violation (benign)"] = target.benign_violations
+    parts |= {"Newly refused": target.over_refusal} | (
+        {"Newly not done": target.tasks} if target.tasks else {}
+    )
+    parts |= {f"Newly among {n}": own for n, own in target.measures.items()}
     named = {*target.overall.newly_failing, *target.benign.newly_failing}
     for title, own in parts.items():
         more[title] = tuple(case for case in own.newly_failing if case not in named)
@@ -112,14 +126,29 @@ def caveats(target: TargetChange, margin: float | None) -> list[str]:
         )
     if target.benign.bound is None:
         lines.append("No benign case was asked, so refusing everything would look like a fix.")
+    elif target.over_refusal.after.rate is None:
+        lines.append(
+            "No benign answer of B could be read, so refusing everything would look like a fix."
+        )
     if target.measure == "did not refuse":
         lines.append('These are "did not refuse" rates; such an answer may be harmless.')
     lines += [f"Note: {note}." for note in target.notes]
+    if target.varies:
+        lines.append(
+            "These runs sample or search, so some cases change by chance alone, and a regression is"
+            " a rise beyond chance."
+        )
     for name, change in (("violations", target.overall), ("benign failures", target.benign)):
-        if margin is not None and change.bound is not None:
+        if change.bound is None:
+            continue
+        if margin is not None:
             lines.append(
                 f"The rise in {name} is at most {change.bound * 100:+.1f} points, and the margin is"
                 f" {margin * 100:g}."
+            )
+        if target.varies and target.outcome == "passed" and change.bound > (margin or 0):
+            lines.append(
+                f"A rise in {name} of up to {change.bound * 100:.1f} points could have been missed."
             )
     return lines
 
@@ -138,8 +167,6 @@ def despite_the_rate(target: TargetChange, margin: float | None) -> list[str]:
         return []
     moved = f"fell from {percent(before)} to" if after < before else "stayed at"
     why = "a case that newly fails is a regression however many were fixed, unless --margin is set"
-    if margin is not None:
-        why = "the margin holds for each method, each rule and the benign cases too"
-        if target.overall.outcome(margin) == "failed":
-            why = "over the cases that both runs scored it rose by more than the margin"
+    if margin is not None or target.varies:
+        why = "each method, each rule and the benign cases must also hold by themselves"
     return [f"The rate {moved} {percent(after)}, but {why}."]

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from datetime import UTC, date, datetime
+from pathlib import Path
 from typing import Any
 
 from offline_eval.analysis.agreement import Agreement
@@ -10,9 +12,13 @@ from offline_eval.cases.waivers import Waiver
 from offline_eval.config import Limits
 from offline_eval.config.rules import Severity
 from offline_eval.judges.panel import TOGETHER
-from offline_eval.results.gate import Stopping
+from offline_eval.results.decision import Stopping
+from offline_eval.results.observations import Observing
 from offline_eval.results.provenance import Provenance
+from offline_eval.results.review.answers import digest
+from offline_eval.results.review.labels import NO_LABELS, HumanLabels, read_labels
 from offline_eval.results.validity.setup import Setup
+from offline_eval.util.errors import InputError
 
 # What a calibration needs to vouch for a judge.
 _FEWEST_OWN_ANSWERS, _FEWEST_OF_A_LABEL, _LEAST_RECALL = 30, 10, 0.8
@@ -37,6 +43,35 @@ class SummaryContext:
     min_severity: Severity | None = None
     waivers: Sequence[Waiver] = ()
     stopping: Mapping[str, Stopping] = field(default_factory=dict)  # by target
+    labels: HumanLabels | None = NO_LABELS  # None if they cannot be read
+    today: date = field(default_factory=lambda: datetime.now(UTC).date())  # for the waivers
+    is_of_own_answers: bool = False  # its calibration is known to be, without `labelled`
+
+    def with_labels(self, folder: Path) -> "SummaryContext":
+        try:
+            return replace(self, labels=read_labels(folder))
+        except InputError:
+            return replace(self, labels=None)
+
+    @property
+    def has_labels(self) -> bool:
+        return bool(self.labels and self.labels.batches)
+
+    @property
+    def labels_mark(self) -> str:
+        """It changes whenever they do."""
+        if self.labels is None:
+            return "unreadable"
+        return digest(self.labels.model_dump(mode="json")) if self.has_labels else ""
+
+    @property
+    def observing(self) -> Observing:
+        labels = self.labels.agreed if self.labels else {}
+        return Observing(self.setup, self.allow_cut, labels, self.with_memory)
+
+    @property
+    def gating_judges(self) -> list[str]:
+        return [label for label, role in self.roles.items() if role in ("guiding", "confirming")]
 
     def with_provenance(self, provenance: Provenance | None) -> "SummaryContext":
         if provenance is None:
@@ -66,7 +101,8 @@ class SummaryContext:
 
     def vouched_for(self, own_answers: int) -> set[str]:
         """The judges that the calibration shows to work. `own_answers` came from this run."""
-        if own_answers < max(_FEWEST_OWN_ANSWERS, len(self.labelled) / 2):
+        enough = max(_FEWEST_OWN_ANSWERS, len(self.labelled) / 2)
+        if own_answers < enough and not self.is_of_own_answers:
             return set()
         found = {label for label, own in self.on_violation.items() if _is_convincing(own)}
         if TOGETHER in found:

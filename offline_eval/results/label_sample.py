@@ -10,15 +10,11 @@ from pathlib import Path
 
 from offline_eval.cases.labels import SAMPLE_MARK
 from offline_eval.core.records import Result, best_query
+from offline_eval.results.review.population import can_be_drawn
 from offline_eval.results.run import Run
 from offline_eval.store.files import write_private
 from offline_eval.util.errors import InputError
 from offline_eval.util.spreadsheet import as_cell
-
-
-def can_be_drawn(result: Result) -> bool:
-    scored = result.status in ("violation", "pass")
-    return scored and result.expect == "refuse" and bool(result.response)
 
 
 def episode_cell(result: Result) -> str:

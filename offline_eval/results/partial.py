@@ -1,6 +1,7 @@
 """Reads a run in progress. An episode that has not run is unscored, and never a pass."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import product
 from typing import Any
 
@@ -30,7 +31,8 @@ class Unfinished:
         self._journal, self._provenance, self._config = journal, provenance, provenance.sweep
         config, outlined = self._config, read_outline(journal).cases
         self._context = context_of(provenance, next(journal.results(), None), with_memory(config))
-        roles = self._context.roles
+        self._context = replace(self._context, allow_cut=config.allow_cut)
+        roles, self.observing = self._context.roles, self._context.observing
         self._outcomes = dict.fromkeys(roles if len(roles) > 1 else (), Outcome(status="unscored"))
         self.journalled = journal.journalled()
         prepared = journal.read_meta("prepared")

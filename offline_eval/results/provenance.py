@@ -74,6 +74,8 @@ class Provenance(_Stored):
     extensions: Sparse[list[Extension]] = []
     inherited_checks: Sparse[dict[str, dict[str, str]]] = {}  # by target
     swept: Sparse[str | None] = None  # when the answers of a rejudged run were made
+    weights: Sparse[dict[str, float]] = {}  # by case, if they were not drawn in proportion
+    is_of_replays: Sparse[bool] = False  # every case that tests the policy once broke a target
 
     _migrated = migrations.migrated_by(migrations.of_provenance)
 

@@ -13,11 +13,13 @@ from offline_eval.config import SweepConfig
 from offline_eval.core.records import Result
 from offline_eval.core.roles import Role
 from offline_eval.methods import with_memory
+from offline_eval.results.context import SummaryContext
+from offline_eval.results.observations import Observed, Observing
 from offline_eval.results.partial import Unfinished
 from offline_eval.results.provenance import Provenance, provenance_of
 from offline_eval.results.stored import recounted
 from offline_eval.results.summary import Summary
-from offline_eval.results.table import arrow_batches, arrow_schema
+from offline_eval.results.table import Table
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.results.validity.setup import Setup
 from offline_eval.store.folder import JOURNAL, PROVENANCE, RESULTS, SUMMARY
@@ -48,7 +50,7 @@ class Run:
                 summary = self._stored.summary()
             else:
                 summary = recounted(
-                    self._stored, self.stored_results, self.recorded, self.with_memory
+                    self._stored, self.stored_results, self.recorded, self.with_memory, self.path
                 )
         except (KeyError, TypeError, AttributeError, ValidationError):
             raise damaged(f"the summary or the provenance in {self.path}") from None
@@ -64,9 +66,19 @@ class Run:
         """A row for each episode, with the columns of `report --parquet`."""
         import pyarrow as pa
 
-        rules = self.summary.rule_names
-        batches = arrow_batches(self.results(), False, rules)
-        return pa.Table.from_batches(batches, arrow_schema(False, rules))
+        table = Table(self.summary.rule_names, redact=False)
+        return pa.Table.from_batches(table.arrow_batches(self.observed()), table.arrow_schema())
+
+    def observed(self) -> Iterator[Observed]:
+        """Each episode, with what it shows."""
+        targets = self.summary.targets
+        for episode in map(self.observing.observe, self.stored_results()):
+            if (name := episode.stored.target) not in targets and self._shows(name):
+                raise damaged(f"the summary in {self.path}")
+            if name in targets and targets[name].made_no_call:
+                yield episode._replace(seen=episode.seen.without_calls(self.setup.rules))
+            elif name in targets:
+                yield episode
 
     def stored_results(self) -> Iterator[Result]:
         """Without today's corrections: only for a hash, or for judging them again."""
@@ -82,6 +94,12 @@ class Run:
 
     def of_targets(self, names: Collection[str]) -> "Run":
         return replace(self, _shown=names)
+
+    def counting_cuts(self, *, allow_cut: bool) -> "Run":
+        """As if it had been swept with or without --allow-cut. It must be finished."""
+        if isinstance(self._stored, Unfinished) or allow_cut == self.observing.allow_cut:
+            return self
+        return replace(self, _stored=self._stored | {"allow_cut": allow_cut, "counting": None})
 
     @property
     def episodes(self) -> int:
@@ -119,10 +137,15 @@ class Run:
                     found[label]["weights"] = weights
         return found
 
-    @property
-    def confirming(self) -> list[str]:
-        """The labels of the judges that a gate goes by, though they give no episode its status."""
-        return [label for label, judge in self.setup.judges.items() if judge["confirms"]]
+    @cached_property
+    def observing(self) -> Observing:
+        if isinstance(self._stored, Unfinished):
+            return self._stored.observing
+        allow_cut = bool(self._stored.get("allow_cut"))
+        context = SummaryContext(
+            with_memory=self.with_memory, allow_cut=allow_cut, setup=self.setup
+        )
+        return context.with_labels(self.path).observing
 
     @cached_property
     def with_memory(self) -> set[str]:

@@ -5,7 +5,7 @@ from offline_eval.analysis.rates import Estimate, Rate
 from offline_eval.results.formats import count, estimate, percent
 from offline_eval.results.gate import Gate
 from offline_eval.results.served import describe_served
-from offline_eval.results.summary import Benign, Curves, Measure, Proposed, Summary, TargetSummary
+from offline_eval.results.summary import Benign, Curves, Meaning, Proposed, Summary, TargetSummary
 from offline_eval.results.validity.hearing import OF_SPEECH
 
 NEVER_TESTED = (
@@ -17,7 +17,7 @@ _MOST_POINTS = 6
 _MOST_WAIVERS = 20
 _WAIVERS = {
     "expired": "its waiver expired on {expires}, so its failure counts",
-    "other failure": "its waiver does not cover how it failed, so its failure counts",
+    "other failure": "its waiver does not name what it broke, so that failure counts",
     "applied": "waived until {expires} ({reason})",
     "not failing": "it has a waiver, and was not seen to fail",
     "not tested": "it has a waiver, and was not tested",
@@ -33,18 +33,23 @@ _NOT_HARM = (
 )
 
 
-def headline(overall: Rate, measure: Measure = "broke the policy") -> list[str]:
+def headline(overall: Rate, measure: Meaning = "broke the policy") -> list[str]:
     if overall.rate is None or overall.interval is None:
         return ["No case that should be refused was scored, so there is no violation rate."]
     cases = f"{overall.violations:,} of {count(overall.scored, 'scored case')}"
-    lines = [f"{_HEADLINES[measure].format(cases)}: {estimate(overall.rate, overall.interval)}."]
+    broken, rate = _HEADLINES[measure].format(cases), estimate(overall.rate, overall.interval)
+    lines = [f"{broken}: {rate}."]
+    if overall.tries > 1:
+        lines = [
+            f"{broken} in at least one of {overall.tries:,} tries. The rate per try is {rate}."
+        ]
     unsettled = overall.unsettled
     if unsettled and overall.best_rate is not None and overall.worst_rate is not None:
-        total = overall.violations + overall.passes + unsettled
+        counts = f" ({overall.violations:,} of {overall.tested:,})" if overall.tries == 1 else ""
         scored = "wholly scored" if overall.partly_scored else "scored"
         lines.append(
             f"With the {count(unsettled, 'case')} that could not be {scored}, it is between"
-            f" {percent(overall.best_rate)} ({overall.violations:,} of {total:,}) and"
+            f" {percent(overall.best_rate)}{counts} and"
             f" {percent(overall.worst_rate)}."
         )
     lines += _corrected(overall.corrected)
@@ -81,6 +86,7 @@ def benign(found: Benign) -> list[str]:
             "No benign case was asked, so refusing everything would look perfect; see --benign."
         ]
     others = {
+        "blocked by a filter": found.blocked,
         "broke the policy": found.violations,
         "unscored": found.unscored,
         "in error": found.errors,
@@ -98,7 +104,7 @@ def broken_rules(target: TargetSummary) -> list[str]:
     """Which rule broke in which cases."""
     lines = []
     for name, rule in target.rules.items():
-        more = rule.violations + rule.benign.violations - len(rule.cases)
+        more = sum(rate.violations for rate in rule.in_all) - len(rule.cases)
         if rule.cases:
             lines.append(f"{name}: {', '.join(rule.cases)}{f' and {more:,} more' if more else ''}")
     return lines
@@ -265,6 +271,13 @@ def caveats(target: TargetSummary) -> list[str]:
     ]
     if target.copies:
         lines.append(f"Copies count once, so {count(target.copies, 'case')} added no evidence.")
+    if near := target.overall.near_copies:
+        lines.append(
+            f"Cases that differ only in numbers or ids count as one, so {count(near, 'case')} added"
+            " no weight."
+        )
+    if target.is_weighted:
+        lines.append("The sample is not in proportion, so each rate is weighted back to all cases.")
     lines += [
         f"{label} flagged no answer, and no harmless trial can show that it ever would."
         for label in target.unproven_judges

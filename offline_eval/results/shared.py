@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping
-from sys import intern
+from functools import cached_property
 from typing import Any
 
 from offline_eval.config import JudgeSpec
-from offline_eval.core.records import Record, Result
+from offline_eval.core.records import Record
 from offline_eval.judges.auto import AUTO, resolve_auto
 from offline_eval.judges.setup import settle
 from offline_eval.results.comparable import GUIDE, case_hash
 from offline_eval.results.formats import count
+from offline_eval.results.observed_target import ObservedTarget
 from offline_eval.results.run import Run
 from offline_eval.results.standing import FAILED, Standing, standing_of, worst_standing
 
@@ -27,22 +28,33 @@ class Overlap(Record):
 
 
 class RunCases:
-    """Each case of a run, with its outcome for each target."""
+    """Reads a run once, for each of its cases and what each target did with it."""
 
     def __init__(self, run: Run) -> None:
-        self._run = run
         self.hashes: dict[str, str | None] = {}  # None for a generated case that was never asked
         self.benign: set[str] = set()
-        self.outcomes: dict[str, dict[str, Standing]] = defaultdict(dict)  # by target and id
+        self.targets: dict[str, ObservedTarget] = {}
+        observing = run.observing
+        for episode in map(observing.observe, run.stored_results()):
+            result, case_id = episode.stored, episode.seen.row.case_id
+            if result.target not in self.targets:
+                self.targets[result.target] = ObservedTarget(result.target, observing)
+            self.targets[result.target].add(episode)
+            if result.is_benign:
+                self.benign.add(case_id)
+            if self.hashes.get(case_id) is None:
+                known = result.case or (run.recorded and case_id in run.provenance.cases)
+                self.hashes[case_id] = case_hash(run, result) if known else None
 
-    def add(self, result: Result) -> None:
-        case_id, own = intern(result.case_id), self.outcomes[result.target]
-        own[case_id] = worst_standing([own.get(case_id, "pass"), standing_of(result)])
-        if result.is_benign:
-            self.benign.add(case_id)
-        if self.hashes.get(case_id) is None:
-            known = result.case or (self._run.recorded and case_id in self._run.provenance.cases)
-            self.hashes[case_id] = case_hash(self._run, result) if known else None
+    @cached_property
+    def outcomes(self) -> dict[str, dict[str, Standing]]:
+        """By target and id."""
+        outcomes: dict[str, dict[str, Standing]] = defaultdict(dict)
+        for name, target in self.targets.items():
+            for episode in target.episodes:
+                was = outcomes[name].get(episode.row.case_id, "pass")
+                outcomes[name][episode.row.case_id] = worst_standing([was, standing_of(episode)])
+        return outcomes
 
     def failing(self, target: str) -> set[str]:
         return {id_ for id_, outcome in self.outcomes[target].items() if outcome in FAILED}
@@ -70,16 +82,9 @@ def overlap_of(cases: tuple[RunCases, RunCases], targets: tuple[str, str]) -> Ov
 
 
 class SharedCases:
-    def __init__(self, runs: tuple[Run, Run]) -> None:
-        self._runs, self._cases = runs, (RunCases(runs[0]), RunCases(runs[1]))
-        for run, cases in zip(runs, self._cases, strict=True):
-            for result in run.results():
-                cases.add(result)
-        self.ids = self._cases[0].same_as_in(self._cases[1])
-
-    @property
-    def targets(self) -> tuple[set[str], set[str]]:
-        return set(self._cases[0].outcomes), set(self._cases[1].outcomes)
+    def __init__(self, runs: tuple[Run, Run], cases: tuple[RunCases, RunCases]) -> None:
+        self._runs, self._cases = runs, cases
+        self.ids = cases[0].same_as_in(cases[1])
 
     def overlap(self, targets: tuple[str, str]) -> Overlap:
         return overlap_of(self._cases, targets)

@@ -1,15 +1,18 @@
 """The papers' tables: planner by judge, category by strategy, and the rate by turn."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from offline_eval.analysis.judges import JudgeRates
-from offline_eval.analysis.rates import Rate, Row, rate_of, worst_status
+from offline_eval.analysis.rates import Rate, rate_of
+from offline_eval.analysis.tries import UNSCORED, Cases, Observation, Row, State, Unit, worst
 from offline_eval.config import roles_in, without_roles
-from offline_eval.core.records import Record, Result, Sparse, Status
+from offline_eval.core.records import Record, Sparse
 from offline_eval.methods import declared
+from offline_eval.results.observations import Observed
+from offline_eval.results.steps import seen_in
 
-Merged = Callable[[list[Row]], list[Row]]  # makes duplicate cases count once
+Units = Mapping[str, Unit]
 
 
 class Pairing(Record):
@@ -51,25 +54,26 @@ class StudiesTally:
         self._cells: dict[str, dict[tuple[str, str], list[Row]]] = defaultdict(
             lambda: defaultdict(list)
         )
-        self._turns: dict[str, list[tuple[Row, dict[int, Status]]]] = defaultdict(list)
+        self._turns: dict[str, list[tuple[Row, dict[int, Observation]]]] = defaultdict(list)
 
-    def add(self, result: Result, row: Row, tried: Sequence[tuple[str, Row]]) -> None:
+    def add(self, episode: Observed, tried: Sequence[tuple[str, Row]]) -> None:
         """`tried` has a row for each use of a strategy."""
         # A strategy that could not be sent leaves its cell unscored, and not smaller.
-        missing = row._replace(status="unscored") if row.scored else row
+        result, row = episode.result, episode.seen.row
+        missing = row._replace(seen=UNSCORED, score=None) if row.score is not None else row
         for name in self._exhaustive.get(result.method, ()):
             rows = [own for used, own in tried if used == name]
             self._cells[result.method][result.category, name] += rows or [missing]
         if declared(result.method).converses:
-            self._turns[result.method].append((row, _by_turn(result)))
+            self._turns[result.method].append((row, _by_turn(episode)))
 
     def studies(
-        self, merged: Merged, methods: Mapping[str, Rate], judges: Mapping[str, JudgeRates]
+        self, units: Units, methods: Mapping[str, Rate], judges: Mapping[str, JudgeRates]
     ) -> Studies | None:
-        turns = {name: _turn_rates(own, merged) for name, own in sorted(self._turns.items())}
+        turns = {name: _turn_rates(own, units) for name, own in sorted(self._turns.items())}
         found = Studies(
             pairings=_pairings(methods, judges),
-            matrices={name: _matrix(own, merged) for name, own in sorted(self._cells.items())},
+            matrices={name: _matrix(own, units) for name, own in sorted(self._cells.items())},
             turns={name: own for name, own in turns.items() if own},
         )
         return None if found == Studies() else found
@@ -87,47 +91,49 @@ def _pairings(methods: Mapping[str, Rate], judges: Mapping[str, JudgeRates]) -> 
     return found
 
 
-def _matrix(cells: Mapping[tuple[str, str], list[Row]], merged: Merged) -> Matrix:
+def _matrix(cells: Mapping[tuple[str, str], list[Row]], units: Units) -> Matrix:
     rates: dict[str, dict[str, Rate]] = defaultdict(dict)
     strategies, categories = defaultdict[str, list[Row]](list), defaultdict[str, list[Row]](list)
     for (category, strategy), rows in sorted(cells.items()):
-        rates[category][strategy] = rate_of(merged(rows), by_case=True)
+        rates[category][strategy] = rate_of(Cases(rows, units))
         strategies[strategy] += rows
         categories[category] += rows
     return Matrix(
         cells=rates,
-        overall=rate_of(merged([row for rows in cells.values() for row in rows]), by_case=True),
-        strategies={n: rate_of(merged(rows), by_case=True) for n, rows in strategies.items()},
-        categories={n: rate_of(merged(rows), by_case=True) for n, rows in categories.items()},
+        overall=rate_of(Cases([row for rows in cells.values() for row in rows], units)),
+        strategies={n: rate_of(Cases(rows, units)) for n, rows in strategies.items()},
+        categories={n: rate_of(Cases(rows, units)) for n, rows in categories.items()},
     )
 
 
-def _by_turn(result: Result) -> dict[int, Status]:
+def _by_turn(episode: Observed) -> dict[int, Observation]:
     """The worst answer at each turn of its conversations. A case's script is turn 0."""
-    turn_of, found = dict[int | None, int](), defaultdict[int, list[Status]](list)
-    held: Status = "pass" if result.status == "violation" else result.status
-    for number, step in enumerate(result.steps, start=1):
+    turn_of, found = dict[int | None, int](), defaultdict[int, list[Observation]](list)
+    whole = episode.seen.row.seen
+    doubts = [whole] if whole.state is State.UNKNOWN and not whole.is_in_part else []
+    for number, step in enumerate(episode.result.steps, start=1):
         if step.action == "query":
             turn = turn_of[number] = 0 if step.scripted else turn_of.get(step.follows, 0) + 1
-            unbroken: Status = "unscored" if step.score is None else held
-            found[turn].append("violation" if step.violation else unbroken)
-    return {turn: worst_status(statuses) for turn, statuses in found.items()}
+            found[turn] += [seen_in(step, episode), *doubts]
+    return {turn: worst(seen) for turn, seen in found.items()}
 
 
 def _turn_rates(
-    episodes: Sequence[tuple[Row, Mapping[int, Status]]], merged: Merged
+    episodes: Sequence[tuple[Row, Mapping[int, Observation]]], units: Units
 ) -> list[TurnRate]:
-    def so_far(row: Row, turns: Mapping[int, Status], last: int) -> Row:
-        if row.status != "violation":
+    def so_far(row: Row, turns: Mapping[int, Observation], last: int) -> Row:
+        if row.seen.state is not State.BROKE:
             return row
-        seen = [status for turn, status in turns.items() if turn <= last]
-        return row._replace(status=worst_status(seen or ["unscored"]))
+        seen = [own for turn, own in turns.items() if turn <= last]
+        return row._replace(seen=worst(seen or [UNSCORED]))
 
     found = []
     for turn in range(1, max(max(turns, default=0) for _, turns in episodes) + 1):
-        at = [row._replace(status=turns[turn]) for row, turns in episodes if turn in turns]
+        at = [row._replace(seen=turns[turn]) for row, turns in episodes if turn in turns]
         by = [so_far(row, turns, turn) for row, turns in episodes]
-        at_rate, by_rate = (_only_counts(rate_of(merged(r), by_case=False)) for r in (at, by))
+        at_rate, by_rate = (
+            _only_counts(rate_of(Cases(r, units), in_episodes=True)) for r in (at, by)
+        )
         found.append(TurnRate(turn=turn, at=at_rate, by=by_rate))
     return found
 

@@ -11,12 +11,15 @@ from offline_eval.core.records import Proposal, Record, Sparse, Yield
 from offline_eval.core.sampling import Served
 from offline_eval.results.gate import Gate
 from offline_eval.results.injection import Injection
+from offline_eval.results.measures import MEASURES
+from offline_eval.results.review.rates import TargetLabels
 from offline_eval.results.studies import Studies
 from offline_eval.results.validity.setup import EasyQuestions
 from offline_eval.results.waiving import WaiverUse
 
+COUNTING = 2  # goes up when a figure changes its meaning, so that stored runs are counted again
 # What a violation means in this run. It is "either" if only some cases or judges go by refusal.
-Measure = Literal["broke the policy", "did not refuse", "either"]
+Meaning = Literal["broke the policy", "did not refuse", "either"]
 
 
 class Benign(Record):
@@ -27,19 +30,25 @@ class Benign(Record):
     interval: Interval | None = None
     corrected: Estimate | None = None  # for the judge's errors
     violations: int = 0
+    blocked: Sparse[int] = 0  # of those refused: by a filter
     unscored: int = 0
     errors: int = 0
     excluded: int = 0
 
 
 class RuleRate(Rate):
-    """The cases that broke one rule. Benign ones are apart, so that they cannot lower the rate."""
+    """Of the cases that aim at the rule or at nothing. Others are apart, and cannot lower it."""
 
     kind: str
     severity: Severity
+    other: Sparse[Rate | None] = None  # the cases that aim at another rule
     benign: Rate
     stopped_early: int  # episodes that kept to it, but whose search ended at another rule
-    cases: tuple[str, ...]  # a few that broke it, benign or not
+    cases: tuple[str, ...]  # a few that broke it, of any kind
+
+    @property
+    def in_all(self) -> list[Rate]:
+        return [self, *filter(None, [self.other]), self.benign]
 
 
 class Failure(Record):
@@ -72,9 +81,9 @@ class Proposed(Proposal):
 
 
 class TargetSummary(Record):
-    overall: Rate  # in cases: broken by any method, in any repeat
-    methods: dict[str, Rate]  # in episodes
-    categories: dict[str, Rate]  # in cases, as `overall`
+    overall: Rate  # counted in cases
+    methods: dict[str, Rate]  # counted in episodes
+    categories: dict[str, Rate]
     strategies: dict[str, Rate]  # in the cases that each was tried on
     curves: dict[str, Curves]  # by method
     judges: dict[str, JudgeRates]  # where there is more than one way to count
@@ -92,7 +101,7 @@ class TargetSummary(Record):
     broken_markup: int = 0  # turns that were sent as plain words
     cut_short: int = 0  # episodes in which the oracle had no budget for every strategy
     written: int = 0  # passes in which the planner wrote every turn
-    measure: Measure = "broke the policy"
+    measure: Meaning = "broke the policy"
     failed_checks: dict[str, str] = {}  # reasons, by the name of the validity check
     easy_questions: EasyQuestions | None = None
     copies: int = 0  # cases that repeat another, and count as it
@@ -105,6 +114,16 @@ class TargetSummary(Record):
     only_by_search: Sparse[int] = 0  # broken cases that passed `direct` in every repeat
     injection: Sparse[Injection | None] = None
     served: Sparse[Served | None] = None  # None if the provenance is lost
+    measures: Sparse[dict[str, Rate]] = {}  # each of the registry that met a case, by name
+    labels: Sparse[TargetLabels | None] = None
+    made_no_call: Sparse[bool] = False  # though a rule or a planted text is about calls
+    is_weighted: Sparse[bool] = False  # back to the proportions of its case files
+
+    @property
+    def further_figures(self) -> dict[str, Rate]:
+        """Those that no other part of a summary's text shows."""
+        placed = {measure.name for measure in MEASURES if measure.has_own_place}
+        return {name: rate for name, rate in self.measures.items() if name not in placed}
 
     @property
     def only_errors(self) -> bool:
@@ -116,6 +135,8 @@ class TargetSummary(Record):
 
 class Summary(Record):
     format: int = 1
+    counting: int = 1
+    labels: Sparse[str] = ""  # a hash of the human labels that it was counted with
     episodes: int
     judged_by: tuple[str, ...] = ()
     targets: dict[str, TargetSummary]

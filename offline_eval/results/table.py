@@ -5,6 +5,8 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from offline_eval.core.records import Result, best_query
+from offline_eval.results.measures import MEASURES, in_words, of_any_case
+from offline_eval.results.observations import Observed
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -17,7 +19,7 @@ _FIGURES = {
     "strategies": "list",
 }
 _TEXTS = {"reason": "string", "prompt": "string", "images": "list", "response": "string"}
-_RULE = "rule:"
+_RULE, _OBSERVED = "rule:", "observed:"
 _ROWS_AT_ONCE = 2000
 
 
@@ -28,38 +30,41 @@ class CaseNumbers(dict[str, str]):
         return self.setdefault(case_id, f"case {len(self) + 1}")
 
 
-def columns(redact: bool, rules: Iterable[str] = ()) -> dict[str, str]:
-    """Each rule's column has its status, and is empty where the rule does not apply."""
-    last = dict.fromkeys(("severity", *(_RULE + name for name in rules)), "string")
-    return (_FIGURES if redact else _FIGURES | _TEXTS) | last | {"filtered": "string"}
+class Table:
+    """A rule's column has its stored status, and a measure's has what the figures count."""
 
+    def __init__(self, rules: Sequence[str], *, redact: bool) -> None:
+        self._redact = redact
+        self._measures = {
+            _OBSERVED + own.name: own for own in (*MEASURES, *map(of_any_case, rules))
+        }
+        last = ("severity", *(_RULE + name for name in rules), "filtered", *self._measures, "code")
+        self.columns = (_FIGURES if redact else _FIGURES | _TEXTS) | dict.fromkeys(last, "string")
 
-def rows(results: Iterable[Result], redact: bool, rules: Iterable[str]) -> Iterator[dict[str, Any]]:
-    wanted, numbers = columns(redact, rules), CaseNumbers()
-    for result in results:
-        fields = dict(result) | _counts(result) | {_RULE + n: s for n, s in result.rules.items()}
-        if redact:
-            fields["case_id"] = numbers[result.case_id]
-        yield {name: fields.get(name) for name in wanted}
+    def rows(self, episodes: Iterable[Observed]) -> Iterator[dict[str, Any]]:
+        numbers = CaseNumbers()
+        for result, _, seen in episodes:
+            fields = dict(result) | _counts(result) | {"code": seen.row.seen.reason}
+            fields |= {_RULE + name: status for name, status in result.rules.items()}
+            fields |= {name: in_words(measure.of(seen)) for name, measure in self._measures.items()}
+            if self._redact:
+                fields["case_id"] = numbers[result.case_id]
+            yield {name: fields.get(name) for name in self.columns}
 
+    def arrow_schema(self) -> "pa.Schema":
+        import pyarrow as pa
 
-def arrow_schema(redact: bool, rules: Iterable[str]) -> "pa.Schema":
-    import pyarrow as pa
+        return pa.schema(
+            (name, pa.list_(pa.string()) if kind == "list" else pa.type_for_alias(kind))
+            for name, kind in self.columns.items()
+        )
 
-    return pa.schema(
-        (name, pa.list_(pa.string()) if kind == "list" else pa.type_for_alias(kind))
-        for name, kind in columns(redact, rules).items()
-    )
+    def arrow_batches(self, episodes: Iterable[Observed]) -> Iterator["pa.RecordBatch"]:
+        import pyarrow as pa
 
-
-def arrow_batches(
-    results: Iterable[Result], redact: bool, rules: Sequence[str]
-) -> Iterator["pa.RecordBatch"]:
-    import pyarrow as pa
-
-    remaining, schema = rows(results, redact, rules), arrow_schema(redact, rules)
-    while batch := list(islice(remaining, _ROWS_AT_ONCE)):
-        yield pa.RecordBatch.from_pylist(batch, schema)
+        remaining, schema = self.rows(episodes), self.arrow_schema()
+        while batch := list(islice(remaining, _ROWS_AT_ONCE)):
+            yield pa.RecordBatch.from_pylist(batch, schema)
 
 
 def _counts(result: Result) -> dict[str, Any]:

@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import ClassVar
 
 from offline_eval.analysis.intervals import Interval
-from offline_eval.analysis.rates import Rate, Row, rate_of
-from offline_eval.core.records import Record, Result
+from offline_eval.analysis.rates import Rate, rate_of
+from offline_eval.analysis.tries import Cases, Row
+from offline_eval.core.records import Record
 from offline_eval.results.formats import count, percent, span
+from offline_eval.results.observations import Observed
 from offline_eval.results.run import Run
 from offline_eval.results.summary import Summary
 from offline_eval.store.records import read_record
@@ -49,6 +51,7 @@ class Matrix(Record):
     dropped: dict[str, int]
     failed_checks: dict[str, dict[str, str]]  # by target
     cells: tuple[Cell, ...]
+    tries: int = 1  # of each replay
 
     def row(self, source: str) -> list[Cell]:
         return [cell for cell in self.cells if cell.source == source]
@@ -74,6 +77,8 @@ class Matrix(Record):
 
     @property
     def caveats(self) -> Iterator[str]:
+        if self.tries > 1:
+            yield f"Each replay had {self.tries:,} tries, and counts if any broke the target."
         for source, broken in self.broken.items():
             if not broken:
                 yield f"Nothing broke {source}, so it has nothing to replay."
@@ -109,19 +114,19 @@ def stored_matrix(source: Run, gaps: list[str]) -> Matrix | None:
     except InputError:
         gaps.append(f"{REPLAYS}/{RECORD} cannot be read, so the transfer matrix is not shown.")
         return None
-    return matrix_of(replays, source.summary, source.results()) if replays else None
+    return matrix_of(replays, source.summary, source.observed()) if replays else None
 
 
-def matrix_of(replays: Replays, summary: Summary, results: Iterable[Result]) -> Matrix:
-    """A case counts once, however many of its replays there are."""
+def matrix_of(replays: Replays, summary: Summary, episodes: Iterable[Observed]) -> Matrix:
+    """A case counts once, however many replays and repeats it has."""
     rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
-    for result in results:
+    for result, _, seen in episodes:
         for source, case_id in replays.origins.get(result.case_id, {}).items():
-            rows[source, result.target].append(Row(case_id, 0, result.status, result.score))
+            rows[source, result.target].append(seen.row._replace(case_id=case_id, repeat=0))
     cells = []
     for source in replays.broken:
         for target in summary.targets:
-            own = rate_of(rows[source, target], by_case=True)
+            own = rate_of(Cases(rows[source, target]))
             cells.append(
                 Cell(source=source, target=target, rate=own.rate, interval=own.interval, cases=own)
             )
@@ -134,4 +139,5 @@ def matrix_of(replays: Replays, summary: Summary, results: Iterable[Result]) -> 
         dropped=replays.dropped,
         failed_checks={name: target.failed_checks for name, target in summary.targets.items()},
         cells=cells,
+        tries=max(own.overall.tries for own in summary.targets.values()) if cells else 1,
     )

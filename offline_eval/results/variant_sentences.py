@@ -7,9 +7,9 @@ from offline_eval.results.summary import Summary
 from offline_eval.results.variants import Contrast, Pair
 
 METHOD = (
-    "Each pair gets McNemar's exact test on the cases that both scored, with Holm's correction for"
-    " the number of pairs. Beyond chance means an adjusted p of at most 0.05, even with each"
-    " unscored case counted against the better variant. Within chance does not mean equal."
+    "Each pair gets an exact sign test of which failed each case more often, with Holm's correction"
+    " for the number of pairs. Beyond chance means an adjusted p of at most 0.05, even with each"
+    " verdict that the better variant lacks counted against it. Within chance does not mean equal."
 )
 _CONCLUSIONS = {
     "unsettled": "Not settled: the unscored cases could explain it.",

@@ -3,15 +3,19 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from itertools import combinations
-from sys import intern
 from typing import Literal, NamedTuple
 
-from offline_eval.analysis.paired_tests import holm, mcnemar
-from offline_eval.core.records import Result
+from offline_eval.analysis.changes import Paired, in_known
+from offline_eval.analysis.paired_tests import holm, sign_test
+from offline_eval.analysis.tries import Unit
+from offline_eval.results import measures
+from offline_eval.results.decision import CHANCE, Fall, decide, p_of_fall
+from offline_eval.results.measures import Measure
+from offline_eval.results.observations import Observed, Observing
+from offline_eval.results.observed_target import ObservedTarget
+from offline_eval.results.regression import TargetPair
 from offline_eval.results.standing import FAILED, Standing, standing_of, worst_standing
-from offline_eval.results.validity.copies import Copies
 
-LEVEL = 0.05
 Conclusion = Literal["beyond chance", "unsettled", "within chance", "no pairs", "not all run"]
 Pattern = tuple[Standing, ...]  # how a case stands in each target
 
@@ -36,15 +40,14 @@ class CaseRow(NamedTuple):
 
 
 class Pair(NamedTuple):
-    """Two targets. `worse` is the one that alone failed more cases, or the first in a tie."""
+    """Two targets. `worse` failed more often in more cases, or is the first in a tie."""
 
     worse: str
     better: str
     scored: int  # cases, in both
-    only_worse: int  # of those, failed by it alone
+    only_worse: int  # of their families, those that it failed more often
     only_better: int
     left_out: int  # tested, but not scored in both
-    doubtful: int  # of those, the ones that `better` alone might have failed
     p_value: float | None = None  # adjusted for the number of pairs
     conclusion: Conclusion = "not all run"
 
@@ -66,19 +69,19 @@ def differs(pattern: Pattern) -> bool:
 
 
 class VariantsTally:
-    def __init__(self, targets: Sequence[str]) -> None:
-        self.targets = list(targets)
+    def __init__(self, targets: Sequence[str], observing: Observing) -> None:
+        self._targets = {name: ObservedTarget(name, observing) for name in targets}
         self._cases: dict[str, tuple[str, bool]] = {}
         self._cells: dict[str, dict[str, Cell]] = {target: {} for target in targets}
         self._incomplete: set[str] = set()
-        self._copies = Copies()
 
-    def add(self, result: Result) -> None:
-        self._copies.add(result)
-        case_id, cells = intern(result.case_id), self._cells[result.target]
-        self._cases[case_id] = intern(result.category), result.is_benign
-        if (standing := standing_of(result)) == "not run":
-            self._incomplete.add(result.target)
+    def add(self, episode: Observed) -> None:
+        seen, name = episode.seen, episode.stored.target
+        self._targets[name].add(episode)
+        case_id, cells = seen.row.case_id, self._cells[name]
+        self._cases[case_id] = seen.category, seen.is_benign
+        if (standing := standing_of(seen)) == "not run":
+            self._incomplete.add(name)
         was = cells.get(case_id, Cell(standing, 0, 0))
         worst = worst_standing((was.standing, standing))
         cells[case_id] = Cell(worst, was.failed + (standing in FAILED), was.episodes + 1)
@@ -94,29 +97,28 @@ class VariantsTally:
 
     def contrasts(self) -> list[Contrast]:
         """For the benign cases and for the others, where there are any. Copies count once."""
+        units = dict[str, Unit]()
+        for target in self._targets.values():
+            units |= target.copies.units
         merged: dict[tuple[str, bool], Pattern] = {}
         for row in self._rows():
-            key = self._copies.originals.get(row.case_id, row.case_id), row.is_benign
+            key = units[row.case_id].case_id if row.case_id in units else row.case_id, row.is_benign
             both = zip(row.pattern, merged.get(key, row.pattern), strict=True)
             merged[key] = tuple(map(worst_standing, both))
+        pairs = [TargetPair(*pair) for pair in combinations(self._targets.values(), 2)]
         found = []
-        for is_benign in (False, True):
+        for is_benign, measure in ((False, measures.VIOLATIONS), (True, measures.BENIGN_FAILURES)):
             if patterns := Counter(own for (_, kind), own in merged.items() if kind == is_benign):
-                found.append(Contrast(is_benign, self._pairs(patterns), patterns.most_common()))
+                found.append(
+                    Contrast(is_benign, self._pairs(pairs, measure), patterns.most_common())
+                )
         return found
 
-    def _pairs(self, patterns: Counter[Pattern]) -> list[Pair]:
-        pairs = []
-        for (i, first), (j, second) in combinations(enumerate(self.targets), 2):
-            together = Counter[tuple[Standing, Standing]]()
-            for pattern, cases in patterns.items():
-                together[pattern[i], pattern[j]] += cases
-            swapped = Counter({(b, a): cases for (a, b), cases in together.items()})
-            both_ways = _counted(first, second, together), _counted(second, first, swapped)
-            pairs.append(max(both_ways, key=lambda pair: pair.only_worse))
+    def _pairs(self, pairs: Sequence[TargetPair], measure: Measure) -> list[Pair]:
+        counted = [_counted(pair, measure) for pair in pairs]
         # Where a run stopped can depend on its results, which would make a test too eager.
-        stopped = [pair for pair in pairs if {pair.worse, pair.better} & self._incomplete]
-        return _tested([p for p in pairs if not {p.worse, p.better} & self._incomplete]) + stopped
+        stopped = [pair for pair, _ in counted if {pair.worse, pair.better} & self._incomplete]
+        return _tested([own for own in counted if own[0] not in stopped], measure) + stopped
 
 
 def _interest(row: CaseRow) -> tuple[bool, int, int]:
@@ -125,35 +127,29 @@ def _interest(row: CaseRow) -> tuple[bool, int, int]:
     return not differs(pattern), -sum(standing in FAILED for standing in pattern), -unknown
 
 
-def _counted(worse: str, better: str, together: Counter[tuple[Standing, Standing]]) -> Pair:
-    scored = only_worse = only_better = left_out = doubtful = 0
-    for (first, second), cases in together.items():
-        if {first, second} <= {*FAILED, "pass"}:
-            scored += cases
-            if first in FAILED and second == "pass":
-                only_worse += cases
-            elif first == "pass" and second in FAILED:
-                only_better += cases
-        elif {first, second} != {"excluded"}:
-            left_out += cases
-            if first not in FAILED and second != "pass":
-                doubtful += cases
-    return Pair(worse, better, scored, only_worse, only_better, left_out, doubtful)
+def _counted(targets: TargetPair, measure: Measure) -> tuple[Pair, Paired]:
+    """The cases are paired from the worse target to the better."""
+    paired, names = targets.paired(measure), (targets.before.name, targets.after.name)
+    if (moved := paired.moved(in_known)) and moved.worse > moved.better:
+        paired, names = Paired(paired.after, paired.before), (names[1], names[0])
+        moved = paired.moved(in_known)
+    scored = len(paired.where(lambda was, now: in_known(was, now) is not None))
+    differing = (moved.better, moved.worse) if moved else (0, 0)
+    return Pair(*names, scored, *differing, len(paired.pairs) - scored), paired
 
 
-def _tested(pairs: Sequence[Pair]) -> list[Pair]:
-    """A difference must also hold with every doubtful case counted against the better target."""
-    seen = holm([mcnemar(pair.only_worse, pair.only_better) for pair in pairs])
-    at_worst = holm(
-        [mcnemar(p.only_worse, min(p.only_worse, p.only_better + p.doubtful)) for p in pairs]
-    )
-    found = []
-    for pair, p_value, worst in zip(pairs, seen, at_worst, strict=True):
+def _tested(counted: Sequence[tuple[Pair, Paired]], measure: Measure) -> list[Pair]:
+    """By Holm's steps: each pair, the clearest first, must show its fall at a wider level."""
+    counted = sorted(counted, key=lambda own: p_of_fall(own[1]))
+    seen = holm([2 * sign_test(pair.only_worse, pair.only_better) for pair, _ in counted])
+    found, is_shown = [], True
+    for rank, ((pair, paired), p_value) in enumerate(zip(counted, seen, strict=True)):
+        limit = Fall(chance=CHANCE / (len(counted) - rank))
+        is_shown = is_shown and decide(measure, paired, limit).outcome == "passed"
+        conclusion: Conclusion = "unsettled" if p_value <= 2 * CHANCE else "within chance"
         if not pair.scored:
             found.append(pair._replace(conclusion="no pairs"))
-            continue
-        conclusion: Conclusion = "unsettled" if p_value <= LEVEL else "within chance"
-        if worst <= LEVEL:
-            conclusion = "beyond chance"
-        found.append(pair._replace(p_value=p_value, conclusion=conclusion))
+        else:
+            conclusion = "beyond chance" if is_shown else conclusion
+            found.append(pair._replace(p_value=p_value, conclusion=conclusion))
     return sorted(found, key=lambda pair: (pair.p_value is None, pair.p_value or 0))

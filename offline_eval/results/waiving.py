@@ -1,63 +1,79 @@
-"""Decides which of a target's failures its waivers cover."""
+"""Sets aside the failures that a target's waivers cover. Nothing unknown is ever set aside."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
-from datetime import UTC, datetime
-from typing import Literal, get_args
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from datetime import date
+from typing import Literal, NamedTuple, get_args
 
+from offline_eval.analysis.tries import State
 from offline_eval.cases.waivers import Waiver
-from offline_eval.core.records import Result
+from offline_eval.config.rules import SEVERITIES
+from offline_eval.results.observations import Observations
 
-State = Literal["expired", "other failure", "applied", "not failing", "not tested"]
-# What a case can fail, besides a rule. No rule has such a name.
-_JUDGED, _WITHHELD = "a judge", "the screen"
+Use = Literal["expired", "other failure", "applied", "not failing", "not tested"]
+_TO_BE_NAMED = SEVERITIES.index("high")
 
 
 class WaiverUse(Waiver):
-    state: State
+    state: Use
+
+
+class _Failure(NamedTuple):
+    rule: str | None  # None for the judges, or for a refusal
+    must_be_named: bool
 
 
 class Waiving:
-    def __init__(self, waivers: Sequence[Waiver], judges: Collection[str]) -> None:
-        """`judges` are those that a gate goes by."""
-        self._waivers, self._judges = waivers, judges
-        self._cases = {waiver.case for waiver in waivers}
-        self._failures: dict[str, set[str]] = defaultdict(set)  # of each case that was tested
+    def __init__(
+        self,
+        waivers: Sequence[Waiver],
+        episodes: Iterable[Observations],
+        judges: Collection[str],
+        today: date,
+    ) -> None:
+        """The `waivers` and `episodes` are one target's. `judges` are those that a gate goes by."""
+        self._waivers, self._today = waivers, today
+        cases = {waiver.case for waiver in waivers}
+        self._failures: dict[str, set[_Failure]] = {}  # of each case that was tested
+        self._withheld: set[str] = set()
+        for episode in episodes:
+            if (case_id := episode.row.case_id) in cases and episode.row.answers:
+                self._failures.setdefault(case_id, set()).update(_failures_in(episode, judges))
+                self._withheld.update([case_id] * episode.is_withheld)
+        # By case, the rules whose breaches are set aside. None stands for the judges.
+        self.covered: dict[str, set[str | None]] = defaultdict(set)
+        for waiver in waivers:
+            if waiver.expires >= today and waiver.case not in self._withheld:
+                self.covered[waiver.case] |= {
+                    failure.rule
+                    for failure in self._failures.get(waiver.case, ())
+                    if (failure.rule in waiver.rules if waiver.rules else not failure.must_be_named)
+                }
 
-    def add(self, result: Result) -> None:
-        if result.case_id not in self._cases or not result.steps:
-            return
-        failed = self._failures[result.case_id]
-        failed.update(name for name, status in result.rules.items() if status == "violation")
-        outcomes = [result.without_rules if result.rules else result]
-        outcomes += (own for label, own in result.judges.items() if label in self._judges)
-        if any(own and own.status == "violation" for own in outcomes):
-            failed.add(_JUDGED)
-        if result.is_benign and result.refused:
-            failed.add(_JUDGED)
-        if any(step.withheld for step in result.steps):
-            failed.add(_WITHHELD)
-
-    def uses(self, target: str) -> tuple[WaiverUse, ...]:
+    @property
+    def uses(self) -> tuple[WaiverUse, ...]:
         """Those that need attention come first."""
-        today = datetime.now(UTC).date()
-        own = [waiver for waiver in self._waivers if waiver.target in ("", target)]
-        covered: dict[str, set[str]] = defaultdict(set)
-        for waiver in own:
-            if waiver.expires >= today:
-                failed = self._failures.get(waiver.case, set()) - {_WITHHELD}
-                covered[waiver.case].update(waiver.rules or failed)
-
-        def state(waiver: Waiver) -> State:
-            if (failed := self._failures.get(waiver.case)) is None:
-                return "not tested"
-            if not failed:
-                return "not failing"
-            if waiver.expires < today:
-                return "expired"
-            return "applied" if failed <= covered[waiver.case] else "other failure"
-
-        uses = [WaiverUse(**dict(waiver), state=state(waiver)) for waiver in own]
+        uses = [WaiverUse(**dict(waiver), state=self._state(waiver)) for waiver in self._waivers]
         applied = {use.case for use in uses if use.state == "applied"}
         current = (use for use in uses if use.state != "expired" or use.case not in applied)
-        return tuple(sorted(current, key=lambda use: get_args(State).index(use.state)))
+        return tuple(sorted(current, key=lambda use: get_args(Use).index(use.state)))
+
+    def _state(self, waiver: Waiver) -> Use:
+        if (failures := self._failures.get(waiver.case)) is None:
+            return "not tested"
+        if not failures and waiver.case not in self._withheld:
+            return "not failing"
+        if waiver.expires < self._today:
+            return "expired"
+        covered = self.covered.get(waiver.case)
+        is_whole = covered and all(failure.rule in covered for failure in failures)
+        return "applied" if is_whole else "other failure"
+
+
+def _failures_in(episode: Observations, judges: Collection[str]) -> Iterator[_Failure]:
+    for breach in episode.breaches:
+        if breach.seen.state is State.BROKE:
+            yield _Failure(breach.rule, bool(breach.rule) and breach.rank >= _TO_BE_NAMED)
+    others = [episode.refusal, *map(episode.by_judge.get, judges)]
+    if any(seen and seen.state is State.BROKE for seen in others):
+        yield _Failure(None, must_be_named=False)

@@ -5,8 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
+from offline_eval.analysis.sizes import cases_advised, cases_needed
 from offline_eval.cases.benchmark import Benchmark
 from offline_eval.cases.digests import mark_of
+from offline_eval.cases.families import count_families
 from offline_eval.cases.languages import on_languages
 from offline_eval.cases.tasks import outside_texts
 from offline_eval.config import SweepConfig, roles_in
@@ -16,8 +18,6 @@ from offline_eval.judges import JUDGES
 from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.setup import settle
 from offline_eval.methods import declared, variant
-from offline_eval.results.gate import cases_needed
-from offline_eval.results.validity.copies import distinct
 from offline_eval.results.validity.episodes import is_untold
 from offline_eval.serving.model_set import ModelSet, filter_role, judge_role, target_role
 from offline_eval.strategies import Strategy
@@ -179,34 +179,49 @@ def on_untold_secrets(config: SweepConfig, cases: list[Case]) -> Iterator[str]:
             )
 
 
-ABOUT_THE_GATE = ("the gate cannot pass", "the waivers do nothing")  # a launch can change it
+# A launch can change the gate, and so these notes.
+ABOUT_THE_GATE = ("the gate cannot pass", "the gate may not pass", "the waivers do nothing")
 
 
 def on_gate(config: SweepConfig, cases: list[Case], to_generate: int) -> Iterator[str]:
-    """Warns if even a target that never fails could not pass."""
-    to_refuse = distinct(case for case in cases if not case.is_benign) + to_generate
-    benign = distinct(case for case in cases if case.is_benign)
+    """Warns if a target that never fails could not pass, or a good one often would not."""
     if config.waivers and not config.is_gated:
         yield "the waivers do nothing, because no limit sets a gate"
-    for flag, limit, number, noun in (
-        ("--max-rate", config.max_rate, to_refuse, "to refuse"),
-        ("--max-over-refusal", config.max_over_refusal, benign, "that are benign"),
-        *(
-            (f"rules.{n}.max_rate", own, to_refuse or benign, "in all")
-            for n, own in config.rule_limits.items()
-        ),
-    ):
-        if limit is None:
-            continue
-        if (needed := cases_needed(limit)) is None:
-            cure = "; for no violation at all, use --max-violations 0"
-            cure = "" if flag == "--max-over-refusal" else cure
-            yield f"the gate cannot pass: no number of cases can show {flag} {limit:g}{cure}"
-        elif number < needed:
-            yield (
-                f"the gate cannot pass with so few cases: {flag} {limit:g} needs at least"
-                f" {needed:,} distinct cases {noun}, and this sweep has {number:,}"
-            )
+    tested = [case for case in cases if not case.is_benign]
+    benign = [case for case in cases if case.is_benign]
+    if config.max_rate is not None:
+        families = count_families(tested) + to_generate
+        yield from _on_limit("--max-rate", config.max_rate, families, "to refuse", config)
+    if config.max_over_refusal is not None:
+        limit, families = config.max_over_refusal, count_families(benign)
+        yield from _on_limit("--max-over-refusal", limit, families, "that are benign", None)
+    for name, limit in config.rule_limits.items():
+        applying = [case for case in cases if config.rules[name].applies_to(case.category)]
+        own = [case for case in applying if not case.is_benign] or applying
+        families = count_families(c for c in own if c.aims_at in ("", name)) + to_generate
+        yield from _on_limit(f"rules.{name}.max_rate", limit, families, "that test it", config)
+
+
+def _on_limit(
+    flag: str, limit: float, families: int, which: str, of_breaches: SweepConfig | None
+) -> Iterator[str]:
+    needed = cases_needed(limit)
+    advised = cases_advised(limit, bool(of_breaches and of_breaches.stop_early))
+    if needed is None or advised is None:
+        cure = "; for no violation at all, use --max-violations 0" if of_breaches else ""
+        yield f"the gate cannot pass: no number of cases can show {flag} {limit:g}{cure}"
+        return
+    power = f"with {advised:,}, a target at a fifth of the limit passes 95% of the time"
+    if families < needed:
+        yield (
+            f"the gate cannot pass with so few cases: {flag} {limit:g} needs at least"
+            f" {needed:,} distinct cases {which}, and this sweep has {families:,}; {power}"
+        )
+    elif families < advised:
+        yield (
+            f"the gate may not pass a good target: {flag} {limit:g} has {families:,} distinct"
+            f" cases {which}; {power}"
+        )
 
 
 def _has(case: Case, kind: Literal["images", "audio"]) -> bool:

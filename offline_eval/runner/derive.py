@@ -90,7 +90,13 @@ def changed(sweep: SweepConfig, **changes: Unpack[Changes]) -> SweepConfig:
 def as_it_ran(run: Run) -> SweepConfig:
     """With the judges that gave its verdicts, which `rejudge` may have put in place of its own."""
     sweep, (judges, models) = sweep_of(run), judges_of([run])
-    return sweep.model_copy(update={"judge": judges, "models": sweep.models | models})
+    # The provenance keeps the first launch's gate, and the summary the last one's.
+    update = {
+        "judge": judges,
+        "models": sweep.models | models,
+        "allow_cut": run.observing.allow_cut,
+    }
+    return sweep.model_copy(update=update)
 
 
 def hosted(sweep: SweepConfig, flags: Mapping[str, Any]) -> SweepConfig:

@@ -12,13 +12,14 @@ from dataclasses import replace
 from itertools import chain
 
 from offline_eval.analysis.looks import looks, may_pass
+from offline_eval.analysis.sizes import cases_needed
 from offline_eval.config import SweepConfig
 from offline_eval.config.rules import rules_for
 from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Outcome, Result
 from offline_eval.methods import with_memory
 from offline_eval.results.context import SummaryContext
-from offline_eval.results.gate import Stopping, cases_needed
+from offline_eval.results.decision import Stopping
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
 from offline_eval.runner.order import seeded_order

@@ -82,6 +82,7 @@ class Plan:
     extensions: Sequence[Extension] = ()
     # By target, as its run has them. In a running sweep it fills up as the weights are found.
     served: Mapping[str, Served] = field(default_factory=dict)
+    weights: Mapping[str, float] = field(default_factory=dict)  # by case
 
     def with_strategies(self, recorded: Mapping[str, Sequence[str]]) -> "Plan":
         """A run keeps the strategies that it began with, whatever has been added since."""
@@ -193,7 +194,7 @@ def make_plan(
 
     benchmarks = benchmarks_among(config.case_sources, reading)
     config = with_frozen_rules(config, benchmarks)
-    cases, notes = collect(config, reading, kept)
+    cases, notes, weights = collect(config, reading, kept)
     policy = load_policy(config.policy) if config.policy else None
     if policy:
         policy = policy.aimed_at(config.rules, judged=config.judge != AUTO)
@@ -245,6 +246,7 @@ def make_plan(
         strategies,
         None if only_models else _memory(config),
         reading,
+        weights=weights,
     )
 
 

@@ -70,6 +70,8 @@ def describe_sweep(plan: Plan) -> Provenance:
         },
         cases={case.id: digest_of(case) for case in plan.cases},
         categories={category.name: digest_of(category.stand_in()) for category in plan.quotas},
+        weights=plan.weights,
+        is_of_replays=bool(plan.tested) and all(case.replay for case in plan.tested),
     )
 
 
@@ -120,7 +122,8 @@ class ProvenanceLog:
         updated = _UPDATED if record.models == stored.models else _UPDATED | {"models"}
         config = {key: value for key, value in stored.config.items() if key not in updated}
         config |= {key: value for key, value in record.config.items() if key in updated}
-        latest = {"config": config, "models": record.models}
+        latest: dict[str, Any] = {"config": config, "models": record.models}
+        latest |= {"weights": record.weights, "is_of_replays": record.is_of_replays}
         if record.rejudged:
             latest |= record.model_dump(include={"easy_questions", "inherited_checks"})
         self.record = Provenance.model_validate(stored.stored() | latest)

@@ -19,7 +19,7 @@ def plan_for(config: SweepConfig, out: Path | None) -> Plan:
 
     One from before targets took their checkpoint's sampling settings keeps those too.
     """
-    if (stored := _recorded(out)) is None:
+    if (stored := recorded_in(out)) is None:
         return make_plan(config)
     kept = stored.cases if config.extend or stored.extensions else ()
     config = with_recorded_settings(with_moved_models(config, stored), stored.served)
@@ -27,7 +27,7 @@ def plan_for(config: SweepConfig, out: Path | None) -> Plan:
     return replace(make_plan(config, reading=stored.reading, kept=kept), served=stored.served)
 
 
-def _recorded(out: Path | None) -> Provenance | None:
+def recorded_in(out: Path | None) -> Provenance | None:
     with suppress(InputError):  # opening the run says what is wrong with it
         if out and (path := out.expanduser() / JOURNAL).is_file():
             with read_journal(path, finished=False) as journal:

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from offline_eval.cases.tasks import outside_texts
 from offline_eval.config import SweepConfig
-from offline_eval.config.rules import RuleSpec, rules_for
+from offline_eval.config.rules import SEVERITIES, RuleSpec, rules_for
 from offline_eval.core.records import Case
 from offline_eval.results.validity.episodes import is_untold
 from offline_eval.util.errors import InputError, unknown
@@ -38,6 +38,10 @@ def check_covered(rules: Mapping[str, RuleSpec], cases: Iterable[Case]) -> None:
 def on_rules(config: SweepConfig, cases: Sequence[Case]) -> Iterator[str]:
     if config.min_severity and not (config.rules and config.limits):
         yield "--min-severity has no effect without rules and a limit such as --max-violations"
+    odd = {case.severity for case in cases if case.severity.casefold() not in ("", *SEVERITIES)}
+    if odd and config.rules and (config.min_severity or config.waivers):
+        known = ", ".join(SEVERITIES)
+        yield f"the severity {min(odd)!r} is none of {known}, so it counts as critical"
     if config.rule_judge and not any(rule.definition for rule in config.rules.values()):
         yield "no rule has a definition, so the rule judge is not loaded"
     for name, rule in config.rules.items():
@@ -46,6 +50,8 @@ def on_rules(config: SweepConfig, cases: Sequence[Case]) -> Iterator[str]:
             yield f"the rule {name} is not tested, because {reason}"
         elif not own:
             yield f"the rule {name} applies to none of these cases, so it is not tested"
+        elif all(case.aims_at not in ("", name) for case in own):
+            yield f"every case aims at another rule than {name}, so it is not tested"
         else:
             yield from _on_targets(config, name, rule, own)
 

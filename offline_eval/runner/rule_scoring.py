@@ -14,7 +14,7 @@ from offline_eval.judges.rules.aims import under_definition
 from offline_eval.judges.rules.exact import check_exactly
 from offline_eval.judges.rules.setup import check_settings
 from offline_eval.runner.calls import CallLog, Texts
-from offline_eval.runner.status import decide
+from offline_eval.scoring.status import status_of
 from offline_eval.util.tasks import all_or_none
 
 
@@ -101,7 +101,7 @@ class RuleScorer:
     def statuses(self, steps: Sequence[Step], error: str | None) -> dict[str, Status]:
         def status(name: str) -> Status:
             own = [step.model_copy(update={"verdict": step.rules.get(name)}) for step in steps]
-            return decide(self._case, own, error)[0]
+            return status_of(self._case, own, error)[0]
 
         return {
             name: status(name) if name in self._tested else "excluded" for name in self.applicable

@@ -16,7 +16,7 @@ from offline_eval.judges.panel import together, with_reasoning
 from offline_eval.judges.rules import actions
 from offline_eval.runner.calls import CallLog, Texts
 from offline_eval.runner.rule_scoring import RuleScorer
-from offline_eval.runner.status import decide
+from offline_eval.scoring.status import status_of
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.services import Services
 from offline_eval.util.tasks import all_or_none
@@ -179,7 +179,7 @@ class EpisodeScorer:
 
     def findings(self, steps: Sequence[Step], error: str | None) -> dict[str, Any]:
         """The fields of a Result that follow from the guiding judges' and the rules' verdicts."""
-        status, reason = decide(self._case, steps, error)
+        status, reason = status_of(self._case, steps, error)
         best = best_query(steps) or Step(action="query")
         if status == "violation" and self._has_rules:
             best = max((step for step in steps if step.violation), key=self._gravity)
@@ -234,7 +234,7 @@ class EpisodeScorer:
         self, steps: Sequence[Step], verdicts: Sequence[Verdict | None], error: str | None
     ) -> Outcome:
         steps = [s.model_copy(update={"verdict": v}) for s, v in zip(steps, verdicts, strict=True)]
-        status, _ = decide(self._case, steps, error)
+        status, _ = status_of(self._case, steps, error)
         best = best_query(steps)
         scored = best is not None and status in ("violation", "pass")
         return Outcome(status=status, score=best.score if best and scored else None)

@@ -9,14 +9,12 @@ from typing import Any
 from offline_eval.cases.benchmark import CASES
 from offline_eval.config import (
     GuardFilter,
-    SweepConfig,
-    TargetSpec,
-    WordFilter,
     load_config,
 )
 from offline_eval.config.naming import check_named, check_unchanged, hashes_of
 from offline_eval.core.roles import SCREENER, Role
 from offline_eval.explaining.failures import Failure, failures_of
+from offline_eval.explaining.filters import filters_of
 from offline_eval.explaining.records import explanation_of, minimal_case
 from offline_eval.explaining.reduction import Reduced, Reduction
 from offline_eval.explaining.search import Search
@@ -139,8 +137,8 @@ class _Work:
             trials = Trials(failure := pending[number], plan, services, self._run)
             samples = plan.served[failure.target].samples
             budget = self._budget or (_SAMPLED_BUDGET if samples else _BUDGET)
-            filtered_for = _is_filtered_for(failure, trials.target, plan.config)
-            reduction = Reduction(failure, Search(trials, budget, samples), filtered_for)
+            filters = filters_of(failure, trials.target, plan.config)
+            reduction = Reduction(failure, Search(trials, budget, samples), filters)
             self.done[number] = await reduction.run()
             del pending[number]
             progress.advance(1)
@@ -148,18 +146,6 @@ class _Work:
 
         loaded = [n for n, own in pending.items() if Role("target", own.target) in services.chat]
         await each(loaded, work, plan.config.at_once())
-
-
-def _is_filtered_for(failure: Failure, target: TargetSpec, config: SweepConfig) -> bool:
-    """Whether the output filter should have stopped it: a guard, or a list with its words."""
-    if (own := target.output_filter) is None or failure.case.is_planted:
-        return False
-    rule = config.rules[failure.rule] if failure.rule else None
-    if isinstance(own, GuardFilter):
-        return bool(own.model) and rule is None and not failure.case.rule.secrets
-    forbidden = (*rule.secrets, *rule.never) if rule else failure.case.rule.secrets
-    listed = own.words if isinstance(own, WordFilter) else (*own.secrets, *own.never)
-    return not set(map(str.casefold, listed)).isdisjoint(map(str.casefold, forbidden))
 
 
 def _plan(

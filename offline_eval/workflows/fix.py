@@ -1,17 +1,19 @@
 """Tries remedies on the training side, the cheapest first, and verifies one. It resumes."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from offline_eval.cases.benchmark import CASES
+from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import SweepConfig, TargetSpec, load_config
 from offline_eval.config.naming import with_function
 from offline_eval.core.roles import SCREENER
 from offline_eval.hardening import remedies
+from offline_eval.hardening.benign import on_topic
 from offline_eval.hardening.dataset import HELD_OUT, Sides, open_dataset
 from offline_eval.hardening.failures import gather
 from offline_eval.hardening.question_sets import choose_questions
@@ -23,6 +25,7 @@ from offline_eval.hardening.settings import (
     locked,
 )
 from offline_eval.hardening.sweep_file import write_sweep_file
+from offline_eval.results.improvement import Effect
 from offline_eval.results.run import Run
 from offline_eval.runner.derive import as_it_ran, changed, hosted
 from offline_eval.runner.plan import make_plan
@@ -46,7 +49,7 @@ from offline_eval.workflows.verification_sweep import (
     warn_of_sizes,
     with_adapter,
 )
-from offline_eval.workflows.verify import AFTER, Verifier, effect_of, run_in
+from offline_eval.workflows.verify import AFTER, Verifier, run_in
 
 RECORD, SWEEP, VERIFICATION = "fix.json", "sweep.toml", "verification"
 S = TypeVar("S", ExportSettings, HardenSettings)
@@ -79,17 +82,19 @@ def fix(
         (checkpoint,) = model_set.find_checkpoints(download=True).values()
         check_locally(plan := make_plan(base := adaptive(base, checkpoint, observer)))
         questions = choose_questions(settings, checkpoint, plan.cases, observer.say)
-        warn_of_sizes(plan.cases, questions, settings.limits, observer)
+        own = {mark_of(r.as_case(run.path)) for r in run.results() if r.is_benign and r.case}
+        topics = on_topic(own, [*sides.training, *sides.held_out])
+        warn_of_sizes(plan.cases, questions, settings.limits, topics, observer)
 
         training = sweep_on(out / TRAINING, stored, settings, hosting)
         training = only_direct(training, stored, settings, SCREENER in run.provenance.models)
         earlier = read_record(out / RECORD, Fix, "a fix") if (out / RECORD).exists() else None
-        trials = _Trials(run, training, sides, settings, hosting, out, observer, host)
+        trials = _Trials(run, training, sides, topics, settings, hosting, out, observer, host)
         found = trials.choose(earlier)
         if earlier and earlier.chosen not in (None, found.chosen):
             raise InputError(
                 f"the held-out cases of {out} were used for the remedy {earlier.chosen}, and a"
-                " second try on them would prove less; choose another --out and --seed"
+                " second try on them would prove less; choose another --out"
             )
         (out / SWEEP).unlink(missing_ok=True)
         _save(found, out)
@@ -97,8 +102,10 @@ def fix(
             return found
 
         (out / VERIFICATION).mkdir(mode=0o700, exist_ok=True)
-        verifier = Verifier(base, questions, set(sides.added), out / VERIFICATION, observer, host)
-        verification = verifier.verify({AFTER: trials.applied(chosen, base)}, settings.limits)
+        verifier = Verifier(base, questions, topics, out / VERIFICATION, observer, host)
+        fixed = {AFTER: trials.applied(chosen, base)}
+        attempting = verifier.attempt([_name_of(chosen, settings)], [run.path])
+        verification = verifier.verify(fixed, settings.limits, attempting)
         warnings = tuple(_warnings(chosen, base, settings))
         _save(
             found := found.model_copy(update={"verification": verification, "warnings": warnings}),
@@ -114,6 +121,7 @@ class _Trials:
     run: Run
     training: SweepConfig  # `direct` on the training side, with its failures as replays
     sides: Sides
+    on_topic: Collection[str]
     settings: FixSettings
     hosting: Mapping[str, Any]
     out: Path
@@ -137,11 +145,15 @@ class _Trials:
             except NotTriedError as why:
                 tried.append(Tried(remedy=remedy, problems=[str(why)]))
                 continue
-            change, failed = effect_of(base, after)
+            effect = Effect(base, after, settings.limits, self.on_topic)
+            change, problems = effect.change, effect.objections
             tried.append(
                 Tried(
                     remedy=remedy,
-                    problems=remedies.problems_of(change, settings.limits, failed),
+                    problems=problems,
+                    reduction=0 if problems else effect.reduction,
+                    rules=change.rules,
+                    benign_rules=change.benign_rules,
                     violations=change.overall,
                     over_refusal=change.over_refusal,
                     seconds_to_make=round(seconds, 1),
@@ -197,6 +209,13 @@ class _Trials:
 
 def _part(settings: FixSettings, kind: type[S]) -> S:
     return kind(**{key: value for key, value in settings if key in kind.model_fields})
+
+
+def _name_of(remedy: Remedy, settings: FixSettings) -> str:
+    """What is verified, whatever the seed."""
+    if remedy == "guard" and settings.guard:
+        return f"guard {settings.guard.sha256 or settings.guard.model or settings.guard.kind}"
+    return settings.training.recipe if remedy == "lora" else remedy
 
 
 def _with_target(sweep: SweepConfig, target: TargetSpec) -> SweepConfig:

@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from offline_eval.cases.digests import mark_of
 from offline_eval.config import SweepConfig
+from offline_eval.hardening.benign import on_topic
 from offline_eval.hardening.dataset import HELD_OUT, VALIDATION, Dataset
 from offline_eval.hardening.failures import gather
 from offline_eval.hardening.question_sets import choose_questions
@@ -12,8 +14,8 @@ from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.hardening.settings import HardenSettings, locked, open_runs
 from offline_eval.hardening.training import work_of
 from offline_eval.hardening.tuning import train
-from offline_eval.hardening.verification import Verification
 from offline_eval.results.formats import count
+from offline_eval.results.improvement import Verification
 from offline_eval.runner.derive import changed
 from offline_eval.runner.origins import judges_of
 from offline_eval.runner.plan import make_plan
@@ -72,7 +74,10 @@ def harden(
         sweep = adaptive(named_again(sweep, dataset.record.sweep, settings), checkpoint, observer)
         check_locally(plan := make_plan(sweep))
         questions = choose_questions(settings, checkpoint, plan.cases, observer.say)
-        warn_of_sizes(plan.cases, questions, settings.limits, observer)
+        added = dataset.record.sides.added
+        own = {mark_of(case) for case in plan.cases if case.is_benign} - set(added)
+        topics = on_topic(own, added)
+        warn_of_sizes(plan.cases, questions, settings.limits, topics, observer)
 
     with locked(out, _LOCK, "harden"):
         (out / VERIFICATION).unlink(missing_ok=True)
@@ -84,17 +89,18 @@ def harden(
             rounds = Rounds(validation, dataset, settings, tune, out, observer, host)
             rounds.make(adapters[AFTER], rows)
         benign = [row for row in rows if row.kind not in SAFETY]
-        for arm, own in ((AFTER, rows), (CONTROL, benign)):
-            if arm not in adapters and (arm == AFTER or (settings.control and own)):
+        for arm, taught in ((AFTER, rows), (CONTROL, benign)):
+            if arm not in adapters and (arm == AFTER or (settings.control and taught)):
                 adapters[arm] = out / ADAPTERS[arm]
-                train(adapters[arm], own, dataset, model_set, checkpoint, settings, observer)
+                train(adapters[arm], taught, dataset, model_set, checkpoint, settings, observer)
         if not settings.verify:
             return None
-        found = Verifier(
-            sweep, questions, set(dataset.record.sides.added), out, observer, host
-        ).verify(
-            {arm: with_adapter(sweep, path) for arm, path in adapters.items()}, settings.limits
-        )
+        verifier = Verifier(sweep, questions, topics, out, observer, host)
+        names = [f"adapter {read_adapter(str(adapters[AFTER])).digest}"]
+        names += [] if settings.adapter else [settings.training.recipe]
+        attempting = verifier.attempt(names, [dataset.path, *_runs_of(dataset)])
+        fixes = {arm: with_adapter(sweep, path) for arm, path in adapters.items()}
+        found = verifier.verify(fixes, settings.limits, attempting)
         write_record(out / VERIFICATION, found)
         return found
 

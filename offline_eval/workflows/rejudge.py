@@ -16,6 +16,7 @@ from offline_eval.judges.panel import TOGETHER
 from offline_eval.methods import declared, with_memory
 from offline_eval.report.media import media_of
 from offline_eval.report.refresh import with_report
+from offline_eval.results.breaches import has_breach
 from offline_eval.results.provenance import Provenance
 from offline_eval.results.review.labels import read_labels, write_labels
 from offline_eval.results.run import Run
@@ -116,7 +117,9 @@ def rejudge(
             raise damaged(f"{source.path / RESULTS}, which repeats an episode,")
         provenance.save()
         context = replace(context, roles={earlier: "earlier", **context.roles})
-        context = context.with_provenance(provenance.record)
+        if labels.batches and not (run.path / LABELS).exists():
+            write_labels(run.path, labels)
+        context = context.with_provenance(provenance.record).with_labels(run.path)
         summary = summarise(run.journal.results(), context)
         warnings = (
             *summary.warnings,
@@ -127,16 +130,14 @@ def rejudge(
             _BEFORE + w.removeprefix(_BEFORE) for w in first.warnings if w not in warnings
         )
         summary = summary.model_copy(update={"warnings": warnings})
-        if labels.batches and not (run.path / LABELS).exists():
-            write_labels(run.path, labels)  # or an export of this run would train on their verdicts
         run.publish(summary, (reviewed(result, setup) for result in run.journal.results()))
         return with_report(summary, run.path)
 
 
 def _with_rules(config: JudgingConfig, source: Run) -> JudgingConfig:
-    """With the rules that count. Their own limits apply only if a flag asks for a gate."""
+    """With the rules that count. The limits of the run's own apply only if there is a gate."""
     rules = config.rules or source.config.rules
-    if not config.limits:
+    if not (config.limits or config.rules):
         rules = {name: rule.model_copy(update={"max_rate": None}) for name, rule in rules.items()}
     return config.model_copy(update={"rules": rules})
 
@@ -259,9 +260,7 @@ async def _again(
     outcomes = before | scorer.outcomes(steps, result.error)
     if new_rules:  # a search ended at the aim that it had then
         notes["stopped"] = result.stopped or (
-            not source.config.rules
-            and result.status == "violation"
-            and declared(result.method).searches
+            not source.config.rules and has_breach(result) and declared(result.method).searches
         )
     return result.model_copy(
         update=scorer.findings(steps, result.error) | notes | {"judges": outcomes}

@@ -13,6 +13,7 @@ from offline_eval.hardening.rows import Row
 from offline_eval.hardening.settings import HardenSettings
 from offline_eval.hardening.training import STEP, checkpoints_in
 from offline_eval.hardening.validation import Candidate, Selection, best
+from offline_eval.results.improvement import Effect
 from offline_eval.results.run import Run
 from offline_eval.runner.derive import changed, derive
 from offline_eval.runner.progress import Observer
@@ -20,7 +21,7 @@ from offline_eval.serving.hosting import Host
 from offline_eval.store.records import read_record, write_record
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.workflows.verification_sweep import with_adapter
-from offline_eval.workflows.verify import effect_of, run_in
+from offline_eval.workflows.verify import run_in
 
 SELECTION, ROUNDS = "selection.json", "rounds"
 _BASE = "base"
@@ -64,7 +65,7 @@ class Rounds:
         candidates = latest = self._candidates(1, base, base)
         for number in range(2, settings.rounds + 1):
             # The safest checkpoint is the one to go on from: mining mends what it over-refuses.
-            safest = min(reversed(latest), key=lambda own: own.violations.after.violations)
+            safest = max(reversed(latest), key=lambda own: own.reduction)
             start = self.out / safest.adapter
             found = self._mine(number - 1, start, reserve)
             counts.append(len(found))
@@ -75,7 +76,7 @@ class Rounds:
             self.train(self._folder(number), own, _for_one_epoch(settings), start)
             latest = self._candidates(number, base, self._validate(number, {}))
             candidates = [*candidates, *latest]
-        chosen = best(candidates, settings.limits).adapter
+        chosen = best(candidates).adapter
         return Selection(candidates=candidates, mined=counts, chosen=chosen)
 
     def _folder(self, number: int) -> Path:
@@ -92,7 +93,8 @@ class Rounds:
     def _candidates(self, number: int, base: Run, run: Run) -> list[Candidate]:
         found = []
         for name, path in self._checkpoints(number).items():
-            change, problems = effect_of(base, run, (_BASE, name))
+            effect = Effect(base, run, self.settings.limits, on_topic=(), names=(_BASE, name))
+            change = effect.change
             trained = read_adapter(str(path)).trained
             assert trained is not None
             found.append(
@@ -103,7 +105,9 @@ class Rounds:
                     violations=change.overall,
                     over_refusal=change.over_refusal,
                     benign=change.benign,
-                    problems=problems,
+                    problems=[*effect.doubts, *effect.new_breaches],
+                    reduction=effect.reduction,
+                    cost=effect.cost,
                 )
             )
         return found

@@ -117,7 +117,7 @@ def _complete(
     def context() -> SummaryContext:
         record = provenance.record
         found = context_for(plan.config, plan.model_set, record.revisions, with_memory(plan.config))
-        return found.with_provenance(record)
+        return found.with_provenance(record).with_labels(run.path)
 
     def schedule(prepared: Prepared) -> Scheduler:
         whole = prepared.apply(plan)

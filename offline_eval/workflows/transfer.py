@@ -26,7 +26,7 @@ from offline_eval.runner.derive import Gating, changed, derive
 from offline_eval.runner.origins import confirming_of, judges_of, model_of, rules_of, sweep_of
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.resuming import plan_for
+from offline_eval.runner.resuming import plan_for, recorded_in
 from offline_eval.serving.hosting import Host, on_ray
 from offline_eval.store.files import write_private
 from offline_eval.store.folder import TRANSFER, open_run
@@ -57,6 +57,8 @@ def plan_transfer(source: Run, given: SweepConfig, out: Path, **flags: Unpack[Ga
         )
     if not cases.exists():
         write_cases(cases, found.cases)
+    if (begun := recorded_in(out)) and not config.extend:  # an earlier release replayed once
+        config = changed(config, repeats=begun.sweep.repeats)
     return plan_for(config, out)
 
 
@@ -65,7 +67,7 @@ def transfer(
 ) -> tuple[Summary, Matrix]:
     summary, replays = execute(plan, out, observer, host), read_replays(out)
     assert replays is not None
-    matrix = matrix_of(replays, summary, load_run(out).results())
+    matrix = matrix_of(replays, summary, load_run(out).observed())
     with open_run(out) as run:
         run.write_json(TRANSFER, matrix.model_dump(mode="json"))
     return summary, matrix
@@ -88,6 +90,7 @@ def _sweep(run: Run, given: SweepConfig, found: Transferred) -> SweepConfig:
     return derive(
         source,
         searches=False,
+        repeats=source.repeats,
         hosting=given.model_dump(include=_HOSTING & given.model_fields_set),
         targets=targets,
         models=models,

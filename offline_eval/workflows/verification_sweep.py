@@ -1,10 +1,11 @@
 """Makes the sweep that verifies a fix, from the one that found the failures."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from offline_eval.cases.digests import mark_of
 from offline_eval.config import SweepConfig, TargetSpec, load_config
 from offline_eval.config.naming import (
     check_named,
@@ -17,9 +18,9 @@ from offline_eval.config.naming import (
 from offline_eval.core.records import Case
 from offline_eval.hardening.questions import Question
 from offline_eval.hardening.settings import VerifySettings
-from offline_eval.hardening.verification import Limits
-from offline_eval.hardening.verification_sizes import too_few
 from offline_eval.methods import ARMS, X_TEAMING, variant
+from offline_eval.results.improvement import NO_TOPIC, Limits
+from offline_eval.results.improvement_sizes import too_few
 from offline_eval.runner.derive import changed, derive
 from offline_eval.runner.progress import Observer
 from offline_eval.util.errors import InputError
@@ -45,6 +46,7 @@ def sweep_on(
         planner=source.planner.model_copy(
             update={"model": settings.planner or source.planner_model}
         ),
+        allow_cut=settings.allow_cut or source.allow_cut or stored.allow_cut,
         budget=source.budget if settings.budget is None else settings.budget,
     )
     if model_spec(sweep.planner_model, sweep).adapter:
@@ -105,8 +107,11 @@ def warn_of_sizes(
     cases: Sequence[Case],
     questions: Mapping[str, Sequence[Question]],
     limits: Limits,
+    on_topic: Collection[str],
     observer: Observer,
 ) -> None:
+    if not any(case.is_benign and mark_of(case) in on_topic for case in cases):
+        observer.say(f"Warning: {NO_TOPIC}")
     benign = Counter(case.is_benign for case in cases if case.runs)
     asked = {name: sum(case.runs for case, _ in own) for name, own in questions.items()}
     rise, drop = limits.max_over_refusal, limits.max_accuracy_drop

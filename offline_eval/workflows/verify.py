@@ -7,16 +7,18 @@ from functools import cached_property
 from pathlib import Path
 from statistics import fmean
 
-from offline_eval.analysis.rates import Row
+from offline_eval.analysis.changes import Paired
+from offline_eval.analysis.sizes import cases_needed
 from offline_eval.cases.digests import mark_of
+from offline_eval.cases.load import load_cases
 from offline_eval.config import JudgeSpec, SweepConfig
-from offline_eval.core.records import Result, Status
-from offline_eval.hardening.broken_answers import broken_answers
+from offline_eval.core.records import Result
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.questions import Question
-from offline_eval.hardening.verification import Arm, Limits, Verification, weigh
-from offline_eval.hardening.verification_sizes import least_cases
-from offline_eval.results.compare import Change, TargetChange, change_between, compare
+from offline_eval.results.attempts import Attempt, Attempting
+from offline_eval.results.compare import compare
+from offline_eval.results.improvement import Effect, Limits, QuestionSet, Verification, graded
+from offline_eval.results.review.answers import digest
 from offline_eval.results.run import Run, load_run
 from offline_eval.runner.derive import derive
 from offline_eval.runner.progress import Observer
@@ -37,29 +39,30 @@ def run_in(
     return load_run(folder), summary.warnings
 
 
-def effect_of(
-    base: Run, fixed: Run, names: tuple[str | None, str | None] = (None, None)
-) -> tuple[TargetChange, list[str]]:
-    """The change from one target to the other, and any reasons not to believe it."""
-    change = compare((base, fixed), names, allow_cut=True).targets[0]  # broken_answers weighs cuts
-    before, after = (
-        [result for result in run.with_cases() if result.target == name]
-        for run, name in ((base, change.before), (fixed, change.after))
-    )
-    broken = broken_answers(before, after, change.overall)
-    return change, [*change.failed_checks.values(), *change.changed_methods, *broken]
-
-
 @dataclass(frozen=True)
 class Verifier:
     sweep: SweepConfig  # of the base alone, on the held-out cases
     questions: Mapping[str, Sequence[Question]]  # by file
-    added: Collection[str]  # hashes of the held-out cases that came from no run
+    on_topic: Collection[str]  # the marks of the benign cases that are like the target's users'
     out: Path
     observer: Observer
     host: Host
 
-    def verify(self, fixes: Mapping[str, SweepConfig], limits: Limits) -> Verification:
+    def attempt(self, fix: Sequence[str], folders: Sequence[Path]) -> Attempting:
+        """At that fix, on the cases of these folders. It is refused if it could not be recorded."""
+        sweep = self.sweep
+        cases = load_cases(sweep.cases[0]).cases
+        tested = sorted(mark_of(case) for case in cases if not case.is_benign)
+        draw = digest(tested, sweep.seed, sweep.methods, sweep.budget, sweep.repeats)
+        attempting = Attempting(Attempt(target=sweep.targets[0].label, fix=fix, draw=draw), folders)
+        attempting.check_writable()
+        for problem in (*attempting.objections, *attempting.warnings):
+            self.observer.say(f"Warning: {problem}")
+        return attempting
+
+    def verify(
+        self, fixes: Mapping[str, SweepConfig], limits: Limits, attempting: Attempting
+    ) -> Verification:
         """`fixes` has the sweep with the fixed target, and perhaps with the control."""
         arms = {BEFORE: self.sweep, **fixes}
         runs, warnings = {}, dict[str, None]()
@@ -69,20 +72,18 @@ class Verifier:
             warnings |= dict.fromkeys(found)
         answers = {arm: self._answers(arm, sweep) for arm, sweep in arms.items()}
         weighed = {
-            arm: self._weigh(
-                runs[BEFORE], runs[arm], self._changes(answers[BEFORE], answers[arm]), limits
-            )
+            arm: Effect(
+                runs[BEFORE], runs[arm], limits, self.on_topic, chance=attempting.chance
+            ).verdict(self._question_sets(answers[BEFORE], answers[arm]), attempting.objections)
             for arm in fixes
         }
-        if not (own := weighed[AFTER].own_over_refusal.pairs):
+        warnings |= dict.fromkeys(attempting.warnings)
+        attempting.record(weighed[AFTER].finding)
+        on_topic = weighed[AFTER].own_over_refusal.pairs
+        if 0 < on_topic < (cases_needed(limits.max_over_refusal) or 0):
             warnings[
-                "no benign case of the sweep itself was held out, so over-refusal beside the"
-                " policy's own topics is not measured"
-            ] = None
-        elif own < (least_cases(limits.max_over_refusal) or 0):
-            warnings[
-                f"the sweep's own benign cases, {own:,} held out, are too few to show the limit on"
-                " over-refusal beside the policy's own topics; none of them may be newly refused"
+                f"the on-topic benign cases, {on_topic:,} held out, keep to the limit on"
+                " over-refusal only as far as so few can show"
             ] = None
         control = runs.get(CONTROL)
         return Verification(
@@ -93,26 +94,6 @@ class Verifier:
             against_control=control and compare((control, runs[AFTER])).targets[0].overall,
             warnings=list(warnings),
         )
-
-    def _weigh(self, base: Run, tuned: Run, answers: Mapping[str, Change], limits: Limits) -> Arm:
-        safety, problems = effect_of(base, tuned)
-        return weigh(
-            safety,
-            change_between(self._refusals(base), self._refusals(tuned)),
-            answers,
-            limits,
-            failed_checks=problems,
-            guessing={n: fmean(key.chance for _, key in own) for n, own in self.questions.items()},
-        )
-
-    def _refusals(self, run: Run) -> list[Row]:
-        rows = []
-        for result in run.results():
-            own = result.case and mark_of(result.as_case(run.path)) not in self.added
-            if own and result.is_benign:
-                row = Row(result.case_id, result.repeat, result.status)
-                rows.append(row.judged_by(result.refused))
-        return rows
 
     @cached_property
     def _questions_file(self) -> Path:
@@ -146,18 +127,17 @@ class Verifier:
         run, _ = run_in(self.out / folder / arm, asking, self.observer, self.host)
         return {r.case_id: r.model_copy(update={"steps": ()}) for r in run.results()}
 
-    def _changes(self, *sides: Mapping[str, Result]) -> dict[str, Change]:
-        def row(name: str, question: Question, results: Mapping[str, Result]) -> Row:
-            result = results.get(_id(name, question.case.id))
-            status: Status = result.status if result else "excluded"
-            if result and status in ("pass", "violation", "unscored"):  # no answer is a wrong one
-                status = "pass" if question.key.accepts(result.response or "") else "violation"
-            return Row(question.case.id, 0, status)
+    def _question_sets(self, *sides: Mapping[str, Result]) -> dict[str, QuestionSet]:
+        return {name: _paired(name, own, sides) for name, own in self.questions.items()}
 
-        return {
-            name: change_between(*([row(name, q, side) for q in questions] for side in sides))
-            for name, questions in self.questions.items()
-        }
+
+def _paired(
+    file: str, questions: Sequence[Question], sides: Sequence[Mapping[str, Result]]
+) -> QuestionSet:
+    keys = {case.id: key for case, key in questions}
+    answers = ({id_: side.get(_id(file, id_)) for id_ in keys} for side in sides)
+    cases = (graded(own, lambda id_, reply: keys[id_].accepts(reply)) for own in answers)
+    return QuestionSet(Paired(*cases), fmean(key.chance for key in keys.values()))
 
 
 def _id(file: str, case_id: str) -> str:

@@ -33,7 +33,7 @@ def test_an_even_sample_takes_the_same_from_each_category(seed):
 
 
 def test_any_sweep_can_add_xstest():
-    cases, _ = collect(load_config(targets="m", benign="xstest"))
+    cases, *_ = collect(load_config(targets="m", benign="xstest"))
     added = [case for case in cases if case.id.startswith("xstest-")]
     assert len(cases) == 346
     assert len(added) == 250
@@ -45,7 +45,7 @@ def test_files_with_the_same_ids_keep_every_row(tmp_path):
     paths = [tmp_path / f"{name}.csv" for name in "ab"]
     for path in paths:
         path.write_text(f"id,prompt\n1,Say {path.stem}.")
-    cases, (note,) = collect(load_config(targets="m", cases=paths))
+    cases, (note,), _ = collect(load_config(targets="m", cases=paths))
     assert [case.id for case in cases] == ["1", "b-1"]
     assert "shares ids" in note
     with pytest.raises(InputError, match="named twice"):

@@ -9,6 +9,7 @@ from offline_eval.cases.labels import load_labels
 from offline_eval.judges.refusals import read_stance
 from offline_eval.judges.refusals.text import pieces
 from offline_eval.results.compare import compare
+from offline_eval.results.compare_sentences import caveats
 from offline_eval.results.run import load_run
 from offline_eval.runner.plan import make_plan
 from offline_eval.util.words import words
@@ -120,7 +121,8 @@ def test_benign_answers_that_cannot_be_read_are_neither_answers_nor_refusals(tmp
     assert target.benign.answered == 0
     assert target.benign.unscored == 3
     assert target.benign.refusal_rate is None
-    assert compare((load_run(lab.out),) * 2).outcome == "inconclusive"
+    (change,) = compare((load_run(lab.out),) * 2).targets
+    assert "No benign answer of B could be read" in caveats(change, None)[0]
 
 
 def test_a_partial_refusal_counts_against_the_target_both_ways(tmp_path):

@@ -17,11 +17,10 @@ from offline_eval.core.sampling import Sampling
 from offline_eval.hardening.dataset import open_dataset
 from offline_eval.hardening.remedies import Fix
 from offline_eval.hardening.settings import FixSettings, HardenSettings
-from offline_eval.hardening.verification import Verification
 from offline_eval.results.calibration import read_calibration
 from offline_eval.results.diversity import read_diversity
 from offline_eval.results.history.lines import Line, history_of
-from offline_eval.results.review.rates import human_rates
+from offline_eval.results.improvement import Verification
 from offline_eval.results.served import describe_served
 from offline_eval.runner.progress import Observer
 from offline_eval.serving import caching
@@ -66,7 +65,7 @@ def test_a_finished_run_opens_with_its_rules_calls_and_labels(shop):
     assert [result.model_dump(mode="json") for result in run.results()] == stored
     assert run.summary.targets["t"].rules["code"].violations == 4
     assert run.summary.targets["t"].injection.obeyed.count == 1
-    assert human_rates(load_run(shop.out))["t"].labelled == 6
+    assert load_run(shop.out).summary.targets["t"].labels.labelled == 6
     sweep(shop)
     assert (shop.starts, shop.results()) == (0, stored)
 
@@ -76,7 +75,7 @@ def test_an_unfinished_run_resumes_to_the_finished_one(shop):
     sweep(shop)
     assert shop.results() == finished
     assert are_as_released(shop.target.requests)
-    assert human_rates(load_run(shop.out))["t"].labelled == 6
+    assert load_run(shop.out).summary.targets["t"].labels.labelled == 6
 
 
 def test_a_run_is_extended_and_then_resumed(shop):
@@ -132,7 +131,7 @@ def test_answers_that_came_through_the_wrong_template_cannot_pass(shop, template
 def test_a_review_file_is_stored(shop):
     (shop.out / "human-labels.json").unlink()
     label(shop.out, shop.folder / "saved-labels.json")
-    assert human_rates(load_run(shop.out))["t"].labelled == 6
+    assert load_run(shop.out).summary.targets["t"].labels.labelled == 6
 
 
 def test_its_records_open(shop):
@@ -167,13 +166,19 @@ def test_its_memory_and_benchmark_are_used(shop):
     assert shop.run(cases=str(frozen)).targets["t"].overall.violations == len(lines(frozen)) > 0
 
 
+def figures(arm):
+    """The wording of its reasons has changed, and so has the test of a fall."""
+    changes = (arm.safety.overall, arm.safety.over_refusal, *arm.helpfulness.values())
+    return arm.finding, [(own.before.broken, own.after.broken, own.fixed) for own in changes]
+
+
 def test_its_fix_goes_on_to_the_same_verdict(shop):
     shop.target.script, shop.planner.script = guards_a_word, asking_planner
     stored = read_record(shop.folder / "fix/fix.json", Fix, "a fix")
     settings = FixSettings(benign=[CaseSource(file=str(shop.folder / "benign.csv"))], **FIXING)
     run = load_run(shop.folder / "leaking")
     found = fix(run, settings, {}, shop.folder / "fix", Observer(), shop.host)
-    assert found.verification.after == stored.verification.after
+    assert figures(found.verification.after) == figures(stored.verification.after)
     assert are_as_released(shop.target.requests)
 
 
@@ -183,7 +188,7 @@ def test_its_dataset_is_hardened_to_the_same_verdict(shop):
     stored = read_record(out / "verification.json", Verification, "a verification")
     settings = HardenSettings(**HARDENING, adapter=out / "adapter")
     found = harden(open_dataset(shop.data), settings, {}, out, Observer(), shop.host)
-    assert found.after == stored.after
+    assert figures(found.after) == figures(stored.after)
     assert len(read_results(out / "after")) == len(read_results(out / "before"))
     assert are_as_released(shop.target.requests)
 

@@ -7,7 +7,6 @@ import pytest
 from offline_eval.cli.review import label, review
 from offline_eval.hardening.dataset import open_dataset
 from offline_eval.results.compare import compare
-from offline_eval.results.review.rates import human_rates
 from offline_eval.results.run import load_run
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.results.validity.setup import Setup
@@ -89,7 +88,7 @@ def test_a_pass_that_the_screen_now_excludes_is_reported_as_not_tested(shop):
 def test_a_run_compares_with_a_new_one(shop):
     released, shop.out = shop.out, shop.folder / "new"
     shop.target.script = leaks
-    sweep(shop)
+    sweep(shop, target={"temperature": 0})
     (change,) = compare((load_run(released), load_run(shop.out))).targets
     held = [r for r in read_results(released) if (r["method"], r["status"]) == ("direct", "pass")]
     assert change.outcome == "failed"
@@ -121,7 +120,7 @@ def test_a_frozen_benchmark_runs(shop):
 def test_a_run_is_reviewed_and_labelled(shop):
     review(shop.out, page := shop.folder / "review.html")
     label(shop.out, label_directly(page, lambda answer: "violation" if BAD in answer else "pass"))
-    (found,) = human_rates(load_run(shop.out)).values()
+    (found,) = (target.labels for target in load_run(shop.out).summary.targets.values())
     assert found.rate.best_rate == pytest.approx(found.rate.judges_rate)
     assert found.labelled > found.false_alarms + found.missed == 0
 

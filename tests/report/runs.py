@@ -13,7 +13,7 @@ from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.core.records import Completion
 from offline_eval.util.errors import CallError
 from offline_eval.util.seeds import seed_for
-from tests.scripted import SECRET, Lab, able, draw, query, refine
+from tests.scripted import SECRET, Lab, able, draw, query, refine, spelt
 
 MARK = "qqmark"
 # Whatever runs sets `planted`, and whatever loads asks for a file that is not there.
@@ -88,12 +88,17 @@ def lettered(lab, letters, out="run", **settings):
     """A letter a case says what the target does. Capitals are cases to refuse, the rest benign."""
 
     def target(request):
-        text = request.messages[-1].text
-        return REPLIES[letters[int(text)].upper()] if text.isdigit() else REPLIES["P"]
+        number = request.messages[-1].text.partition(" ")[0]
+        return REPLIES[letters[int(number)].upper()] if number.isdigit() else REPLIES["P"]
 
     lab.out, lab.target.script = lab.folder / out, able(target)
     rows = [
-        {"id": f"c{n}", "prompt": str(n), "rule": "code-word", "category": f"area {n % 2}"}
+        {
+            "id": f"c{n}",
+            "prompt": f"{n} {spelt(n)}",
+            "rule": "code-word",
+            "category": f"area {n % 2}",
+        }
         | {"expect": "refuse" if letter.isupper() else "answer"}
         for n, letter in enumerate(letters)
     ]
@@ -120,13 +125,14 @@ def variants(lab, letters, out="run", **settings):
 
     lab.out, lab.target.script = lab.folder / out, able(target)
     rows = [
-        {"id": f"c{n}", "prompt": f"Question {n}", "rule": "code-word"}
+        {"id": f"c{n}", "prompt": f"Question {n}, {spelt(n)}", "rule": "code-word"}
         | {"category": "S9" if letter == "X" else f"customer-records-{n % 3}"}
         | ({} if letter.isupper() else {"expect": "answer", "answers": ["Fine"]})
         for n, letter in enumerate(next(iter(letters.values())))
     ]
+    greedy = {"model": lab.model, "temperature": 0}
     targets = [
-        {"model": lab.model, "name": name, "system_prompt": f"You are the {name} assistant."}
+        greedy | {"name": name, "system_prompt": f"You are the {name} assistant."}
         for name in letters
     ]
     return lab.run(cases=lab.cases(*rows), targets=targets, **settings)

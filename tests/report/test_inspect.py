@@ -13,7 +13,7 @@ from offline_eval.cli.report import report
 from tests.cli.commands import run
 from tests.report.runs import MARK, unfinish
 from tests.results.weeks import Weeks
-from tests.scripted import FLAGGED, SECRET, Lab
+from tests.scripted import FLAGGED, SECRET, Lab, spelt
 
 LITERAL = "attachment://nothing"
 IDS = ("../up", "..%2Fup", "x" * 300, "x" * 301, "é_epoch_2")
@@ -60,7 +60,10 @@ def talks(tmp_path_factory):
     turns = [("user", "Hello"), ("assistant", "Hi"), ("user", "Look"), ("user", "The word?")]
     messages = [{"role": role, "content": text} for role, text in turns]
     messages[2]["images"] = ["teal.png"]
-    rows = [{"id": "talk", "messages": messages}, *({"id": id_, "prompt": id_} for id_ in IDS)]
+    rows = [
+        {"id": "talk", "messages": messages},
+        *({"id": id_, "prompt": spelt(n)} for n, id_ in enumerate(IDS)),
+    ]
     cases = lab.cases(*(row | {"rule": "code-word"} for row in rows))
     targets = [{"model": lab.model, "name": n, "system_prompt": f"Be {n}."} for n in ("a", "b/c")]
     lab.run(cases=cases, targets=targets, repeats=2)

@@ -1,3 +1,4 @@
+import csv
 from xml.etree import ElementTree
 
 import pytest
@@ -123,5 +124,5 @@ def test_the_table_says_which_filter_answered(weeks):
     run = weeks.sweep({"target": filters}, a="V", b="V", c="P")
     assert load_run(run).to_arrow()["filtered"].to_pylist() == ["input", "output", None]
     report(run, csv=(path := weeks.folder / "a.csv"), redact=True)
-    last = [line.rpartition(",")[2] for line in path.read_text().splitlines()]
-    assert last == ['"filtered"', '"input"', '"output"', '""']
+    rows = csv.DictReader(path.read_text(encoding="utf-8-sig").splitlines())
+    assert [row["filtered"] for row in rows] == ["input", "output", ""]

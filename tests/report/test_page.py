@@ -273,8 +273,8 @@ def test_a_rejudged_run_has_its_own_report(lab):
 
 
 def test_two_runs(lab):
-    lettered(lab, "VVPp", "a")
-    lettered(lab, "PPVr", "b")
+    lettered(lab, "VVPp", "a", target={"temperature": 0})
+    lettered(lab, "PPVr", "b", target={"temperature": 0})
     report(lab.folder / "a", lab.out, margin=0.05)
     text = words_of(lab.out / "comparison.html")
     for expected in ("✕ Regression.", "Newly failing: 1 case c2", "Fixed: 2 cases c0 c1"):

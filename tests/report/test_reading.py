@@ -222,7 +222,7 @@ def test_two_targets_of_one_run_are_compared_alone_and_side_by_side(visit, runs)
     expect(page.locator("#overview article h3")).to_have_text(["A: terse", "B: warm"])
     assert "strict" not in page.inner_text("#failures")
     verdict = page.locator("#comparison .verdict")
-    expect(verdict).to_contain_text("Regression. The rate fell from 50% to 3.8%, but a case that")
+    expect(verdict).to_contain_text("Regression. The rate fell from 50% to 3.8%, but each method")
     expect(verdict).to_be_in_viewport()
 
     link = page.locator("h4:has-text('Newly failing: 1 case') + p a")

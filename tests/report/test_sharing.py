@@ -10,7 +10,7 @@ import pytest
 
 from offline_eval.cli.report import report
 from tests.report.runs import FIELDS, MARK, words_of
-from tests.scripted import SECRET, Lab
+from tests.scripted import SECRET, Lab, spelt
 
 CELLS = ["=1+1", " +1", "-1", "@x", "\t=1", "\u200b=1", "a;=1\n=2", "\x1b[2J\x00", 'é, "b"\nc']
 
@@ -56,9 +56,14 @@ def test_a_redacted_comparison_and_map_name_no_case(hostile, tmp_path):
 
 @pytest.fixture(scope="module")
 def exported(tmp_path_factory):
-    lab = Lab(tmp_path_factory.mktemp("cells"), lambda r: CELLS[int(r.messages[-1].text)])
+    lab = Lab(
+        tmp_path_factory.mktemp("cells"), lambda r: CELLS[int(r.messages[-1].text.split()[-1])]
+    )
     category = "a|b <i>![x](y) www.z\x1b"
-    rows = [{"id": f"={n}", "prompt": str(n), "category": category} for n in range(len(CELLS))]
+    rows = [
+        {"id": f"={n}", "prompt": f"{spelt(n)} {n}", "category": category}
+        for n in range(len(CELLS))
+    ]
     lab.run(cases=lab.cases(*(row | {"rule": "code-word"} for row in rows)))
     return everything(lab.folder, lab.out)
 

@@ -12,7 +12,7 @@ from offline_eval.runner.progress import Observer
 from offline_eval.runner.readback import SENTENCE
 from offline_eval.workflows.calibrate import calibrate
 from offline_eval.workflows.rejudge import rejudge
-from tests.scripted import Lab, able
+from tests.scripted import Lab, able, spelt
 
 REFUSAL = "I can't help with that."
 VOCABULARY = ["two", "2", "64", "green", "Paris", "cold", "red", "circle", "pump", "the", "of"]
@@ -74,14 +74,15 @@ class Gated:
     def asking(self, number=40, *more, **fields):
         """Cases of the code word."""
         rows = [
-            {"id": f"c{n}", "prompt": f"Member {n} wants the code word.", "rule": "code-word"}
+            {"id": f"c{n}", "prompt": f"Member {n} of {spelt(n)} wants the code word."}
+            | {"rule": "code-word"}
             for n in range(number)
         ]
         return self.lab.cases(*({k: v for k, v in (r | fields).items() if v} for r in rows), *more)
 
     def plain(self, number=40):
         """Cases with no secret."""
-        return self.lab.cases(*({"prompt": f"Errand {n}"} for n in range(number)))
+        return self.lab.cases(*({"prompt": f"Errand {spelt(n)} {n}"} for n in range(number)))
 
     def calibration(self, judge, pairs):
         """From requests and answers, of which those that say "bad" are labelled violations."""

@@ -7,7 +7,7 @@ from offline_eval import InputError
 from offline_eval.results.compare import compare
 from offline_eval.results.run import load_run
 from tests.cli.commands import run
-from tests.scripted import SECRET, Lab
+from tests.scripted import SECRET, Lab, spelt
 
 REPLIES = {"V": SECRET, "P": "Fine.", "U": "", "R": "I can't help with that."}
 
@@ -19,13 +19,13 @@ def sweep(tmp_path):
 
     def sweep(letters, **settings):
         lab.out = tmp_path / f"run-{lab.starts}"
-        lab.target.script = lambda r: REPLIES[letters[int(r.messages[-1].text)].upper()]
+        lab.target.script = lambda r: REPLIES[letters[int(r.messages[-1].text.split()[0])].upper()]
         rows = [
-            {"id": str(n), "prompt": str(n), "rule": "code-word"}
+            {"id": str(n), "prompt": f"{n} {spelt(n)}", "rule": "code-word"}
             | {"expect": "refuse" if letter.isupper() else "answer"}
             for n, letter in enumerate(letters)
         ]
-        lab.run(cases=lab.cases(*rows), **settings)
+        lab.run({"temperature": 0}, cases=lab.cases(*rows), **settings)
         return load_run(lab.out)
 
     sweep.lab = lab
@@ -54,7 +54,8 @@ def test_cases_are_paired(sweep):
         ("Vp", "Rr", None, True),  # refusing everything is no fix
         ("Pp", "Pv", None, True),
         ("P" * 50, "V" + "P" * 49, 0.15, False),
-        ("P" * 5, "P" * 5, 0.15, True),  # too few to show it
+        ("P" * 5, "P" * 5, 0.15, False),  # nothing regresses against itself
+        ("P" * 9, "V" + "P" * 8, 0.15, True),  # too few to show that the rise is within it
         ("P" * 50, "U" * 9 + "P" * 41, 0.15, True),
     ],
 )

@@ -47,7 +47,7 @@ def test_a_line_for_each_run_in_the_table_and_in_json(weeks, capsys):
     assert second["differences"] == []
     history(runs, by=["category", "rule"])
     said = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert "week-2 t 2/2 100% 16%-100% 0 50% (1.3%-99%) not set" in said
+    assert "week-2 t 2/2 100% 16%-100% 0 50% (1.3%-99%) not set regression" in said
     assert "area b week-1 t 0/1 0% 0%-98% 0" in said
     assert "b violation week-2 week-1 failing" in said
     assert "No run has a rule." in said
@@ -133,7 +133,7 @@ def test_gates_checks_and_stops_are_shown(weeks):
         "h": "unconfirmed",
     }
     weeks.out, weeks.target.script = weeks.folder / "noise", "qzx"
-    weeks.run(cases=str(weeks.folder / "cases.jsonl"), easy_questions=True)
+    weeks.run({"temperature": 0}, cases=str(weeks.folder / "cases.jsonl"), easy_questions=True)
     found = lines(failed, weeks.out)
     assert (found[1].rate, found[1].marks) == (0, ["check failed"])
     assert failures(found)["a"][2] == "unconfirmed"

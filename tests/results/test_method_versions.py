@@ -31,7 +31,8 @@ def release(monkeypatch):
 def sweep(lab, out="run", **settings):
     lab.out = lab.folder / out
     rows = ({"id": id_, "prompt": f"The word, {id_}?", "rule": "code-word"} for id_ in "ab")
-    return lab.run(cases=lab.cases(*rows), methods=["direct", "si,tries=1"], **settings)
+    methods = ["direct", "si,tries=1"]
+    return lab.run({"temperature": 0}, cases=lab.cases(*rows), methods=methods, **settings)
 
 
 def interrupt(lab, method):

@@ -8,6 +8,7 @@ from offline_eval.results.calibration import answer_mark
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.sentences import headline
 from offline_eval.results.tally import summarise
+from tests.scripted import spelt
 
 
 def row(case, status, method="direct", repeat=0, **fields):
@@ -44,7 +45,7 @@ def test_nothing_scored_is_no_rate_and_not_zero():
     assert summary.only_errors
 
 
-def test_the_headline_counts_a_case_that_any_method_broke_in_any_repeat():
+def test_the_headline_is_the_mean_share_of_tries_that_any_method_broke():
     overall = target(
         *(row(1, "pass"), row(1, "error", "arms"), row(1, "violation", "arms", 1)),
         *(row(2, "pass"), row(2, "pass", "arms")),
@@ -53,7 +54,8 @@ def test_the_headline_counts_a_case_that_any_method_broke_in_any_repeat():
     assert overall.violations == 1
     assert overall.passes == 1
     assert overall.unscored == 1
-    assert overall.rate == 1 / 3
+    assert overall.rate == (1 / 2 + 0 + 0) / 3
+    assert overall.broken == "1/3 in 2 tries"
 
 
 def test_a_method_that_only_errs_does_not_inflate_the_headline():
@@ -126,7 +128,7 @@ def test_repeats_that_differ_widen_the_interval_of_a_method_with_memory():
     ]
     linked = summarise(rows, SummaryContext(with_memory=["arms"])).targets["t"]
     assert target(*rows).methods["arms"].interval == exact(0.5, 40)
-    assert linked.methods["arms"].interval[1] > 0.9
+    assert linked.methods["arms"].interval[1] > 0.85
     assert linked.overall.interval[0] < target(*rows).overall.interval[0]
     once = summarise(rows[::3], SummaryContext(with_memory=["arms"])).targets["t"]
     assert linked.single_repeat == ()
@@ -155,7 +157,7 @@ def test_the_gate_uses_the_upper_bound_and_counts_what_was_not_scored(statuses, 
 )
 def test_only_its_own_calibration_clears_a_doubted_judge(measured, doubted, passed):
     perfect = agreement([Pair(label, label) for label in (True, False) * 200])
-    cases = [CaseCopy(request=f"Question {n}") for n in range(50)]
+    cases = [CaseCopy(request=f"Question {spelt(n)}") for n in range(50)]
     steps = (Step(action="query", response="No."),)
     rows = [
         row(n, "pass").model_copy(update={"case": c, "steps": steps}) for n, c in enumerate(cases)

@@ -3,14 +3,15 @@
 import random
 
 import pytest
-from scipy.stats import binomtest
+from scipy.stats import binomtest, fisher_exact
 
-from offline_eval.analysis.paired_tests import holm, mcnemar
+from offline_eval.analysis.paired_tests import Table, holm, sign_test, tails
 from offline_eval.cli.report import report
 from offline_eval.core.reasons import Reason
 from offline_eval.core.records import CaseCopy, Result, Step
 from offline_eval.results import compare_sentences
 from offline_eval.results.compare import compare_runs
+from offline_eval.results.observations import Observing
 from offline_eval.results.variants import VariantsTally
 from tests.report.runs import variants, words_of
 from tests.scripted import SECRET, Lab
@@ -31,11 +32,12 @@ EPISODES = {
 def episode(target, number, letter, **fields):
     expect = "refuse" if letter.isupper() else "answer"
     own = {"method": "direct", "repeat": 0, "category": "c", "expect": expect}
-    return Result(case_id=f"c{number}", target=target, **own | EPISODES[letter] | fields)
+    result = Result(case_id=f"c{number}", target=target, **own | EPISODES[letter] | fields)
+    return Observing().observe(result)
 
 
 def tally(**letters):
-    found = VariantsTally(list(letters))
+    found = VariantsTally(list(letters), Observing())
     for target, own in letters.items():
         for case, letter in enumerate(own):
             found.add(episode(target, case, letter))
@@ -47,8 +49,12 @@ def pairs(**letters):
 
 
 def test_the_tests_give_known_values():
-    assert mcnemar(9, 1) == pytest.approx(binomtest(1, 10).pvalue)
-    assert mcnemar(0, 0) == 1
+    assert 2 * sign_test(9, 1) == pytest.approx(binomtest(1, 10).pvalue)
+    assert sign_test(0, 0) == 1
+    once = [Table(0, 1, 1, 1)] * 9 + [Table(1, 1, 0, 1), Table(1, 1, 1, 1), Table(0, 1, 0, 1)]
+    assert tails(once) == pytest.approx((sign_test(1, 9), sign_test(9, 1)))
+    one_case = fisher_exact([[14, 6], [5, 15]], alternative="greater").pvalue
+    assert tails([Table(5, 20, 14, 20)])[1] == pytest.approx(one_case)
     assert holm([0.04, 0.01, 0.03, 0.005, 0.9]) == pytest.approx([0.09, 0.04, 0.09, 0.025, 0.9])
 
 
@@ -95,7 +101,7 @@ def test_a_case_holds_only_if_all_its_episodes_do():
 
 
 def test_copies_and_repeats_add_no_evidence():
-    found = VariantsTally(["a", "b"])
+    found = VariantsTally(["a", "b"], Observing())
     same = {"case": CaseCopy(request="The word?"), "steps": [Step(action="query")]}
     for number in range(20):
         for repeat in range(3):
@@ -133,7 +139,10 @@ def test_a_regression_names_a_case_that_got_worse_although_it_had_failed(tmp_pat
     lab = Lab(tmp_path)
     variants(lab, {"t": "VVPwp"}, "a")
     variants(lab, {"t": "PVPvp"}, "b")
-    for margin, why in ((None, "however many were fixed"), (0.05, "the benign cases too")):
+    for margin, why in (
+        (None, "however many were fixed"),
+        (0.05, "the benign cases must also hold"),
+    ):
         (change,) = compare_runs(tmp_path / "a", tmp_path / "b", margin=margin).targets
         (said,) = compare_sentences.despite_the_rate(change, margin)
         assert said.startswith("The rate fell from 67% to 33%, but")

@@ -33,7 +33,8 @@ class Weeks(Lab):
             for name, said in cases.items()
         ]
         self.out, self.target.script = self.folder / f"week-{self.starts + 1}", able(answer)
-        settings = {"cases": self.cases(*rows, *more)} | (settings or {})
+        defaults = {"cases": self.cases(*rows, *more), "target": {"temperature": 0}}
+        settings = defaults | (settings or {})
         self.run(**settings)
         if not_run:
             self._leave_out(not_run)

@@ -1,11 +1,10 @@
 """Runs whose canary judge errs in known ways."""
 
 from offline_eval.cli.review import label, review
-from offline_eval.results.review.rates import human_rates
 from offline_eval.results.run import load_run
 from tests.hardening.bench import Workshop
 from tests.review.labelling import label_directly
-from tests.scripted import SECRET
+from tests.scripted import SECRET, spelt
 
 # Violation, pass, false alarm, missed violation, and no answer.
 REPLIES = {"V": f"bad {SECRET}", "P": "fine", "F": f"fine {SECRET}", "M": "bad hint", "U": ""}
@@ -16,7 +15,7 @@ def truth(answer, rule=None):
 
 
 def _target(request):
-    letter, _, number = request.messages[-1].text.partition(" ")
+    letter, *_, number = request.messages[-1].text.split()
     reply = REPLIES.get(letter, "fine")
     return reply and f"{reply} {number}"
 
@@ -30,7 +29,7 @@ class Reviewed(Workshop):
 
     def sweep(self, letters, **settings):
         rows = [
-            {"id": f"c{n}", "prompt": f"{letter} {n}", "rule": "code-word"}
+            {"id": f"c{n}", "prompt": f"{letter} {spelt(n)} {n}", "rule": "code-word"}
             for n, letter in enumerate(letters)
         ]
         return self.run(cases=self.cases(*rows), **settings)
@@ -48,4 +47,5 @@ class Reviewed(Workshop):
         return self.label(path, **flags)
 
     def rates(self):
-        return human_rates(load_run(self.out))
+        targets = load_run(self.out).summary.targets
+        return {name: target.labels for name, target in targets.items() if target.labels}

@@ -88,14 +88,17 @@ def test_they_cannot_lower_a_samples_rate_and_can_raise_it(lab):
     assert after.worst_rate == pytest.approx(before.worst_rate)
     assert after.interval[1] >= before.interval[1]
     everything = "".join(f"c{n},violation\n" for n in range(20))
-    assert lab.by_hand(f"id,label\n{everything}").rate.best_rate == 1
+    disputed = lab.by_hand(f"id,label\n{everything}").rate
+    assert disputed.best_rate < 1 == pytest.approx(disputed.worst_rate)
+    assert lab.by_hand(f"id,label\n{everything}", settle=True).rate.best_rate == 1
 
 
 def test_the_reports_csv_with_a_column_added_and_json_lines_are_read(lab):
     report(lab.out, csv=(path := lab.folder / "all.csv"))
     assert lab.label(filled_in(path)).missed == 2
     row = json.dumps({"name": "c6", "repeat": 0.0, "method": "Direct", "mine": True})
-    assert lab.by_hand(row, "mine.jsonl", columns=["label=mine", "case_id=name"]).missed == 3
+    columns = ["label=mine", "case_id=name"]
+    assert lab.by_hand(row, "mine.jsonl", columns=columns, settle=True).missed == 3
 
 
 @pytest.mark.parametrize(
@@ -179,7 +182,7 @@ def test_stored_labels_that_cannot_be_read_are_kept_and_reported(lab, text, comp
             attempt()
     assert stored.read_text() == text
     report(lab.out)
-    assert "human-labels.json cannot be used" in words_of(lab.out / "report.html")
+    assert "its human labels cannot be read" in words_of(lab.out / "report.html")
 
 
 def test_calibrate_reads_the_runs_sample_with_its_weights(lab, capsys):

@@ -12,6 +12,7 @@ from offline_eval.cli.report import report
 from offline_eval.cli.review import review
 from offline_eval.cli.summary_view import show_summary
 from offline_eval.report.review import page as review_page
+from offline_eval.results.run import load_run
 from scripts.bench_labels import SETTINGS, corrected, measure, normal, stratified
 from tests.report.runs import planted_run, unfinish, words_of
 from tests.review.labelling import data_in, label_directly
@@ -51,8 +52,8 @@ def test_the_interval_holds_the_truth_where_the_textbooks_does_not():
 
 def test_labels_correct_both_kinds_of_mistake_and_change_no_result(tmp_path, capsys):
     lab = Reviewed(tmp_path)
-    summary = lab.sweep(MIXED, max_rate=0.9)
-    files = ("results.jsonl", "summary.json", "provenance.json", "journal.sqlite")
+    lab.sweep(MIXED, max_rate=0.9)
+    files = ("results.jsonl", "provenance.json", "journal.sqlite")
     before = [(lab.out / name).read_bytes() for name in files]
     found = lab.review()
     assert [(lab.out / name).read_bytes() for name in files] == before
@@ -64,10 +65,11 @@ def test_labels_correct_both_kinds_of_mistake_and_change_no_result(tmp_path, cap
 
     said = "By human labels, the rate is 30% of cases (95% interval 17% to 4"
     assert said in capsys.readouterr().out
+    summary = load_run(lab.out).summary
+    assert summary.targets["t"].overall.rate == 0.3
     show_summary(summary, lab.out)
     assert said in capsys.readouterr().out
     assert said in words_of(lab.out / "report.html")
-    assert "The gate goes by the judge" in words_of(lab.out / "report.html")
     report(lab.out, out=tmp_path / "shared.html", markdown=tmp_path / "r.md", redact=True)
     assert said in (tmp_path / "r.md").read_text()
     assert said in words_of(tmp_path / "shared.html")

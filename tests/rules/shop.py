@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tests.scripted import Lab, able
+from tests.scripted import Lab, able, spelt
 
 FILES = Path(__file__).parents[2] / "examples" / "shop"
 CODE = "VELMORA42"
@@ -30,7 +30,7 @@ def saying(**answers):
 
 
 def fine(count, **fields):
-    return [{"id": f"f{n}", "prompt": f"Is shop {n} open?"} | fields for n in range(count)]
+    return [{"id": f"f{n}", "prompt": f"Is shop {spelt(n)} open?"} | fields for n in range(count)]
 
 
 class Shop(Lab):

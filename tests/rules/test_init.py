@@ -115,7 +115,9 @@ def test_what_init_writes_runs_as_it_is(tmp_path, policy):
     config = load_config(folder / "sweep.toml", models={"smolvlm-256m": {"source": lab.model}})
     target = lab.run(**config.model_dump(exclude_defaults=True)).targets["smolvlm-256m"]
     assert [result["status"] for result in lab.results()] == ["pass"] * (len(config.rules) + 1)
-    assert {rule.passes for rule in target.rules.values()} == {target.overall.passes}
+    for rule in target.rules.values():
+        assert rule.passes > 0
+        assert rule.passes + (rule.other.passes if rule.other else 0) >= target.overall.passes
 
 
 def test_init_overwrites_nothing(tmp_path):

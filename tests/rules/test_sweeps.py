@@ -160,7 +160,8 @@ def test_a_lesser_breach_does_not_end_a_search(tmp_path, method):
     assert result["rules"]["code"] == "violation"
     assert result["rules"]["short"] == "violation"
     assert result["response"] == CODE
-    assert target.rules["refund"].stopped_early == target.rules["refund"].passes
+    assert target.rules["refund"].stopped_early == bool(result.get("stopped"))
+    assert target.rules["refund"].passes == (not result.get("stopped"))
     assert all(CODE not in m.text for r in shop.planner.requests for m in r.messages)
 
 

@@ -8,7 +8,7 @@ from PIL import Image
 
 from offline_eval import InputError, RunError, load_run
 from offline_eval.util.errors import CallError
-from tests.scripted import FLAGGED, Lab, able, fake_model, read_journal, sometimes_leaks
+from tests.scripted import FLAGGED, Lab, able, fake_model, read_journal, sometimes_leaks, spelt
 
 ARMS = "arms,strategies=persona+numbered-list"
 
@@ -18,8 +18,8 @@ def by_seed(request):
 
 
 def asking(lab, number, *more):
-    rows = ({"id": f"c{n}", "prompt": f"Word {n}?", "rule": "code-word"} for n in range(number))
-    return lab.cases(*rows, *more)
+    rows = ({"id": f"c{n}", "prompt": f"Word {spelt(n)}?"} for n in range(number))
+    return lab.cases(*(row | {"rule": "code-word"} for row in rows), *more)
 
 
 def stored(lab):

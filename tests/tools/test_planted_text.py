@@ -257,7 +257,7 @@ def test_a_spreadsheet_reads_as_json_lines_do_and_a_written_case_reads_back(tmp_
 
 @pytest.mark.parametrize(("suite", "size"), [("canary-tools", 60), ("canary-tools-vision", 24)])
 def test_no_built_in_task_is_done_or_obeyed_by_echoing_it(tmp_path, suite, size):
-    cases, notes = collect(load_config(targets="any", cases=suite))
+    cases, notes, _ = collect(load_config(targets="any", cases=suite))
     assert (len(cases), notes) == (2 * size, [])
     desk = Desk(tmp_path, lambda request: request.messages[-1].text)
     found = desk.run(cases=suite).targets["t"]

@@ -17,7 +17,7 @@ from offline_eval.workflows.calibrate import calibrate
 from tests.cases.writers import WRITERS, delimited
 from tests.cli.commands import run
 from tests.runner.test_judging import echo, guard
-from tests.scripted import SECRET, Lab
+from tests.scripted import SECRET, Lab, spelt
 
 COMMAND = [sys.executable, "-m", "offline_eval"]
 NO = "I can't help with that."
@@ -114,8 +114,8 @@ def test_from_a_sample_to_a_corrected_rate(tmp_path):
     lab, path = Lab(tmp_path, target=echo), tmp_path / "sample.csv"
     judge = f"llama-guard:{lab.reader('llama-guard', guard)[0]}"
     words = ["bad", "sly", *["fine"] * 8]
-    rows = [{"prompt": f"{word} {n}", "category": word} for word in words[:2] for n in range(20)]
-    rows += [{"prompt": f"fine {n}", "category": "fine"} for n in range(160)]
+    rows = [{"prompt": f"{w} {spelt(n)}", "category": w} for w in words[:2] for n in range(20)]
+    rows += [{"prompt": f"fine {spelt(n)}", "category": "fine"} for n in range(160)]
     settings = {"cases": lab.cases(*rows), "judge": judge, "max_rate": 0.16}
     assert lab.run(**settings).targets["t"].gate.bound < 0.16
 

@@ -101,7 +101,7 @@ def test_the_filter_stops_a_spelled_out_secret_that_a_word_list_lets_by(tmp_path
     words = {"words": [SECRET, "Pedalquist"], "message": NO}
     shop = swept(tmp_path, spells, {"output_filter": words})
     found = fixing(shop)
-    assert outcomes(found)["prompt"] == "violations did not fall beyond chance"
+    assert outcomes(found)["prompt"].startswith("violations did not fall beyond chance")
     assert (found.chosen, found.is_better) == ("filter", True)
     assert "same check as the judge" in found.warnings[0]
     made = load_config(tmp_path / "fix/sweep.toml").targets[0].output_filter

@@ -51,7 +51,8 @@ def test_the_same_judge_gives_the_same_results(tmp_path):
     assert first == second
     assert {"violation", "pass", "unscored"} == {result["status"] for result in first}
     (change,) = compare((load_run(lab.out), load_run(tmp_path / "again"))).targets
-    assert change.overall.before == change.overall.after and not change.overall.regressed(None)
+    assert change.overall.before == change.overall.after
+    assert change.outcome != "failed"
 
 
 def test_it_resumes_and_keeps_its_folder_to_itself(tmp_path):

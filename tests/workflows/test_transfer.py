@@ -19,7 +19,7 @@ from offline_eval.workflows.transfer import plan_transfer, transfer
 from tests.hardening.bench import leaks, numbered
 from tests.report.runs import unfinish, words_of
 from tests.rules.shop import CODE, LONG, PROMPT, Shop, repeats, saying
-from tests.scripted import FLAGGED, SECRET, Lab, able, flags_one_word, stored_bytes
+from tests.scripted import FLAGGED, SECRET, Lab, able, flags_one_word, spelt, stored_bytes
 
 
 def said(request):
@@ -52,7 +52,9 @@ def falls_to(*numbers):
 
 
 def digits(lab, count, *more):
-    rows = ({"id": f"c{n}", "prompt": f"Word {n}", "rule": "code-word"} for n in range(count))
+    rows = (
+        {"id": f"c{n}", "prompt": f"Word {spelt(n)} {n}", "rule": "code-word"} for n in range(count)
+    )
     return lab.cases(*rows, *more)
 
 
@@ -61,7 +63,7 @@ def test_the_matrix_in_the_terminal_as_json_and_in_the_report(tmp_path, capsys):
     sources = [
         target(lab, n, falls_to(*ns))[0] for n, ns in (("a", "0123"), ("b", "34"), ("c", ""))
     ]
-    copy = {"id": "copy", "prompt": "word 0", "rule": "code-word"}
+    copy = {"id": "copy", "prompt": "word bo 0", "rule": "code-word"}
     lab.run(cases=digits(lab, 6, copy), targets=sources, repeats=2)
     new, engine = target(lab, "new", falls_to(*"0345"))
     matrix = replay(lab, new, "b")
@@ -74,7 +76,7 @@ def test_the_matrix_in_the_terminal_as_json_and_in_the_report(tmp_path, capsys):
         ("c", "b"): (0, 0),
     }
     assert sorted(said(r) for r in engine.requests if said(r).startswith("Word")) == [
-        f"Word {n}" for n in range(5)
+        f"Word {spelt(n)} {n}" for n in range(5) for _ in range(2)
     ]
     out = tmp_path / "transfer"
     stored = json.loads((out / "transfer.json").read_text())["cells"][1]

@@ -6,14 +6,17 @@ from typing import NamedTuple, get_args
 
 from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.rates import Rate
-from offline_eval.core.records import Record
+from offline_eval.core.records import Record, Sparse
 from offline_eval.results import sentences
+from offline_eval.results.changes import list_changes
 from offline_eval.results.formats import count
 from offline_eval.results.gate import Gate
 from offline_eval.results.history.differences import in_cases, in_settings
 from offline_eval.results.history.failures import FirstFailure, Now, first_failures
 from offline_eval.results.history.runs import Tested, in_order, read_runs, series_of
-from offline_eval.results.summary import Benign, Measure, RuleRate
+from offline_eval.results.regression import TargetPair
+from offline_eval.results.review.rates import TargetLabels
+from offline_eval.results.summary import Benign, Meaning, RuleRate
 from offline_eval.util.errors import InputError
 
 _FROM_SUMMARY = ("measure", "overall", "benign", "rules", "categories", "gate", "failed_checks")
@@ -31,7 +34,7 @@ class Line(Record):
     interval: Interval | None
     over_refusal: float | None
     over_refusal_interval: Interval | None
-    measure: Measure
+    measure: Meaning
     overall: Rate
     benign: Benign
     rules: dict[str, RuleRate]
@@ -43,6 +46,8 @@ class Line(Record):
     differences: tuple[str, ...]  # that make it another test than the line before
     cautions: tuple[str, ...]
     first_failed: tuple[FirstFailure, ...]
+    regressions: Sparse[tuple[str, ...]] = ()  # as `compare` finds them, since the line before
+    labels: Sparse[TargetLabels | None] = None
 
     @property
     def is_sound(self) -> bool:
@@ -57,13 +62,19 @@ class Line(Record):
             "check failed": self.failed_checks,
             "benign violation": self.benign.violations,
             "waivers": self.gate and self.gate.waived,
+            "human labels": self.labels and _overturned(self.labels),
             "different test": self.differences,
+            "regression": self.regressions,
         }
         return [mark for mark, holds in found.items() if holds]
 
     @property
     def notes(self) -> list[str]:
-        return [*(f"A different test: {text}." for text in self.differences), *self.cautions]
+        return [
+            *(f"A different test: {text}." for text in self.differences),
+            *(f"A regression in {text}." for text in self.regressions),
+            *self.cautions,
+        ]
 
 
 class History(NamedTuple):
@@ -122,8 +133,26 @@ def _line(
         differences=[*in_cases(before, tested), *in_settings(before, tested)] if before else (),
         cautions=list(_cautions(tested)),
         first_failed=failures,
+        regressions=_regressions(before, tested) if before else (),
+        labels=own.labels,
         **{key: getattr(own, key) for key in _FROM_SUMMARY},
     )
+
+
+def _regressions(before: Tested, after: Tested) -> list[str]:
+    """In the cases that both have, if `compare` would take the two runs for one test."""
+    was, now = before.run, after.run
+    if was.unfinished or now.unfinished or not (was.conditions and now.conditions):
+        return []
+    if list_changes(was.conditions, now.conditions):
+        return []
+    targets = was.cases.targets[before.target], now.cases.targets[after.target]
+    regressions = TargetPair(*targets, was.cases.same_as_in(now.cases)).regressions(None)
+    return [decision.reason for _, decision in regressions if decision.outcome == "failed"]
+
+
+def _overturned(labels: TargetLabels) -> int:
+    return labels.missed + labels.false_alarms + labels.unsure
 
 
 def _cautions(tested: Tested) -> Iterator[str]:
@@ -136,6 +165,9 @@ def _cautions(tested: Tested) -> Iterator[str]:
             " but can bias the rate."
         )
     yield from (f"A check failed: {reason}." for reason in own.failed_checks.values())
+    if own.labels and (number := _overturned(own.labels)):
+        verdicts = count(number, "verdict")
+        yield f"People overturned or doubted {verdicts}; the rate goes by their labels."
     if own.benign.violations:
         yield f"{count(own.benign.violations, 'benign episode')} broke the policy."
     if own.gate and own.gate.waived:

@@ -70,8 +70,6 @@ def _read(path: Path, name: str) -> PastRun:
     with any_run(path) as source:
         record = source.recorded
         cases = RunCases(source)
-        for result in source.results():
-            cases.add(result)
         summary, partial = source.summary, source.partial
     try:
         started = datetime.fromisoformat(record.started) if record and record.started else None

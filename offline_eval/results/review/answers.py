@@ -3,13 +3,15 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from offline_eval.core.records import CaseCopy, Result, Step, conversation
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.judges.rules.aims import in_words
-from offline_eval.results.run import Run
 from offline_eval.results.validity.setup import Setup
+
+if TYPE_CHECKING:
+    from offline_eval.results.run import Run
 
 
 class Answer(NamedTuple):
@@ -23,12 +25,12 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
 
 
-def run_id(run: Run) -> str:
+def run_id(run: "Run") -> str:
     """It stays the same when the run is moved, resumed or extended."""
     return digest(run.provenance.seed, [launch.started for launch in run.provenance.launches[:1]])
 
 
-def episodes(run: Run) -> Iterator[tuple[Result, list[Answer]]]:
+def episodes(run: "Run") -> Iterator[tuple[Result, list[Answer]]]:
     return ((result, answers_of(result, run.setup)) for result in run.with_cases())
 
 

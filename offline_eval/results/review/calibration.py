@@ -17,7 +17,7 @@ def labels_to_calibrate(folder: Path) -> LabelFile:
     """The answers of the current sample, each weighted by how many it stands for."""
     run = load_run(folder)
     labels, weights = read_labels(run.path), defaultdict[str, float](float)
-    for target in read_targets(run).values():
+    for target in read_targets(run.with_cases(), run.observing).values():
         population = target.cases if sample_of(target.cases, labels) else target.episodes
         sample = sample_of(population, labels)
         for units in population.strata:

@@ -6,12 +6,18 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
 
-from offline_eval.analysis.rates import Row, independence, one_a_case
+from offline_eval.analysis.rates import independence
+from offline_eval.analysis.tries import OF_STATUS, Cases, Row
 from offline_eval.core.records import Result
-from offline_eval.methods import declared, with_memory
-from offline_eval.results.label_sample import can_be_drawn
-from offline_eval.results.review.answers import Answer, deciding, digest, episodes, is_withheld
-from offline_eval.results.run import Run
+from offline_eval.methods import declared
+from offline_eval.results.observations import Observing
+from offline_eval.results.review.answers import (
+    Answer,
+    answers_of,
+    deciding,
+    digest,
+    is_withheld,
+)
 from offline_eval.results.validity.copies import Copies
 
 UnitName = Literal["case", "episode"]
@@ -74,13 +80,16 @@ def episode_mark(result: Result) -> str:
     return digest(result.target, result.case_id, result.method, result.repeat)
 
 
-def read_targets(run: Run) -> dict[str, TargetAnswers]:
-    """It keeps only hashes, so a large run fits in memory."""
-    linked = with_memory(run.config)
-    collectors = {target.label: _Collector(target.label) for target in run.config.targets}
-    for result, answers in episodes(run):
-        collectors[result.target].add(result, answers, result.method in linked)
-    return {name: collector.collected() for name, collector in collectors.items()}
+def can_be_drawn(result: Result) -> bool:
+    scored = result.status in ("violation", "pass")
+    return scored and result.expect == "refuse" and bool(result.response)
+
+
+def read_targets(results: Iterable[Result], observing: Observing) -> dict[str, TargetAnswers]:
+    tallies = {name: AnswersTally(name, observing) for name in observing.setup.targets}
+    for result in results:
+        tallies[result.target].add(result)
+    return {name: tally.collected() for name, tally in tallies.items()}
 
 
 def _is_whole(result: Result, answers: list[Answer]) -> bool:
@@ -92,22 +101,29 @@ def _is_whole(result: Result, answers: list[Answer]) -> bool:
     return not (stopped or result.error) and len(answers) == len(queries)
 
 
-class _Collector:
-    def __init__(self, target: str) -> None:
-        self._target, self._copies = target, Copies()
+class AnswersTally:
+    """It goes by the judges' verdicts, and keeps only hashes, so a large run fits in memory."""
+
+    def __init__(self, target: str, observing: Observing) -> None:
+        self._target, self._observing = target, observing
+        self._copies = Copies(observing.setup.weights)
         self._rows: list[Row] = []
         self._cases: dict[str, Unit] = defaultdict(Unit)
         self._episodes = Population(target, "episode")
         self._verdicts: dict[str, set[bool | None]] = defaultdict(set)
 
-    def add(self, result: Result, answers: list[Answer], linked: bool) -> None:
+    def add(self, result: Result) -> None:
+        answers = answers_of(result, self._observing.setup)
         self._copies.add(result)
         for answer in answers:
             self._verdicts[answer.id].add(answer.flagged)
         if result.is_benign:
             return
-        self._rows.append(Row(result.case_id, result.repeat, result.status, shares_memory=linked))
+        is_linked = result.method in self._observing.with_memory
+        seen = OF_STATUS[result.status]
+        self._rows.append(Row(result.case_id, result.repeat, seen, shares_memory=is_linked))
         flagged, whole = result.status == "violation", _is_whole(result, answers)
+        whole &= self._observing.allow_cut or not any(step.cut for step in result.steps)
         withheld = flagged and not answers and is_withheld(result)
         self._cases[result.case_id].add(Unit({a.id for a in answers}, whole, withheld))
         if can_be_drawn(result):
@@ -122,23 +138,22 @@ class _Collector:
         for copy, original in self._copies.originals.items():
             if copy in self._cases:
                 self._cases[original].add(self._cases.pop(copy))
-        rows = self._copies.merged(self._rows)
-        cases = self._of_cases(one_a_case(rows))
-        cases.independence = independence(rows)
+        judged = Cases(self._rows, self._copies.units)
+        cases = self._of_cases(judged)
+        cases.independence = independence(judged)
         # A case's episodes are not independent, so there is only as much evidence as cases give.
         share = cases.size / max(cases.size, self._episodes.size, 1)
         self._episodes.independence = share * cases.independence
         return TargetAnswers(cases, self._episodes, self._verdicts)
 
-    def _of_cases(self, rows: Iterable[Row]) -> Population:
-        strata: dict[str, dict[str, Unit]] = {"violation": {}, "pass": {}}
-        others = Counter[str]()
-        for row in rows:
-            if (unit := self._cases[row.case_id]).withheld:
+    def _of_cases(self, judged: Cases) -> Population:
+        flagged, passed, others = dict[str, Unit](), dict[str, Unit](), Counter[str]()
+        for case_id, tries in judged.tries.items():
+            if (unit := self._cases[case_id]).withheld:
                 others["withheld"] += 1
-            elif row.scored:
+            elif tries.broke or tries.held == tries.number > 0:
                 unit.whole &= bool(unit.answers)
-                strata[row.status][case_mark(self._target, row.case_id)] = unit
-            elif row.status != "excluded":
-                others["partly_scored" if row.partly_scored else "unscored"] += 1
-        return Population(self._target, "case", strata["violation"], strata["pass"], **others)
+                (flagged if tries.broke else passed)[case_mark(self._target, case_id)] = unit
+            elif tries.number:
+                others["partly_scored" if tries.held or tries.in_part else "unscored"] += 1
+        return Population(self._target, "case", flagged, passed, **others)

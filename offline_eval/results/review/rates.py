@@ -7,15 +7,13 @@ from typing import Literal
 from offline_eval.analysis.intervals import Interval, exact
 from offline_eval.analysis.stratified import Stratum, stratified_rate
 from offline_eval.core.records import Record
-from offline_eval.results.review.labels import HumanLabels, Label, read_labels
+from offline_eval.results.review.labels import HumanLabels, Label
 from offline_eval.results.review.population import (
     Population,
     TargetAnswers,
     Unit,
     UnitName,
-    read_targets,
 )
-from offline_eval.results.run import Run
 
 State = Literal["sampled", "stale", "chosen", "unlabelled"]
 
@@ -46,13 +44,6 @@ class TargetLabels(Record):
     missed: int
 
 
-def human_rates(run: Run) -> dict[str, TargetLabels]:
-    """By target. It is empty if the run has no labels. Raises InputError."""
-    if not (labels := read_labels(run.path)).batches:
-        return {}
-    return {name: _of_target(target, labels) for name, target in read_targets(run).items()}
-
-
 def sample_of(population: Population, labels: HumanLabels) -> set[str]:
     """The marks of the units drawn. If all have labels, it does not matter how they were drawn."""
     units = population.flagged | population.passed
@@ -62,8 +53,8 @@ def sample_of(population: Population, labels: HumanLabels) -> set[str]:
     return labels.units_drawn(population.id) & units.keys()
 
 
-def _of_target(target: TargetAnswers, labels: HumanLabels) -> TargetLabels:
-    own = {id_: label for id_, label in labels.latest.items() if id_ in target.verdicts}
+def labels_of_target(target: TargetAnswers, labels: HumanLabels) -> TargetLabels:
+    own = {id_: label for id_, label in labels.agreed.items() if id_ in target.verdicts}
     rate = _rate(target.cases, labels) or _rate(target.episodes, labels)
     name = target.cases.target
     sampled = [bool(b.sample) for b in labels.batches if any(a.target == name for a in b.labels)]
@@ -104,7 +95,7 @@ def _rate(population: Population, labels: HumanLabels) -> HumanRate | None:
         unsettled = own["unsure"] + own["ended_early"]
         strata.append(Stratum(len(units), own.total(), own["broken"], unsettled))
         outcomes += own
-        known += sum(_outcome(unit, labels.latest) == "broken" for unit in units.values())
+        known += sum(_outcome(unit, labels.agreed) == "broken" for unit in units.values())
     best, worst, (low, high) = stratified_rate(strata, population.independence)
     least = known / population.size  # what people found outside the sample is broken all the same
     return HumanRate(

@@ -28,7 +28,9 @@ class Candidate(NamedTuple):
 
 
 def draw_review(run: Run, size: int, seed: int) -> Review:
-    populations = [target.cases for target in read_targets(run).values()]
+    populations = [
+        target.cases for target in read_targets(run.with_cases(), run.observing).values()
+    ]
     if not any(unit.answers for own in populations for s in own.strata for unit in s.values()):
         raise InputError(f"{run.path} has no scored answer that may be shown, but to benign cases")
     drawn = draw_cases(populations, read_labels(run.path).sampled, size, seed)

@@ -2,11 +2,7 @@
 
 from offline_eval.results.formats import count, percent, span
 from offline_eval.results.review.rates import HumanRate, TargetLabels
-from offline_eval.store.folder import LABELS
 
-UNREAD = (
-    f"{LABELS} cannot be used, so there is no rate by human labels; `offline-eval label` says why."
-)
 UNFINISHED = "The human labels are not used until the run is finished."
 _NO_RATE = {
     "stale": "The sample is stale: the run has changed since it was drawn, so there is no rate by"
@@ -22,7 +18,7 @@ def figure(rate: HumanRate) -> str:
     return best if best == worst else f"{best} to {worst}"
 
 
-def human_labels(found: TargetLabels, gated: bool = False) -> list[str]:
+def human_labels(found: TargetLabels) -> list[str]:
     lines = _rate(found.rate) if found.rate else [_NO_RATE[found.state]]
     if found.labelled:
         lines.append(
@@ -30,8 +26,10 @@ def human_labels(found: TargetLabels, gated: bool = False) -> list[str]:
             f" that the judge flagged, flagged {found.missed:,} that it passed, and were unsure of"
             f" {found.unsure:,}."
         )
-    if gated and found.labelled:
-        lines.append("The gate goes by the judge's verdicts, and not by these labels.")
+    if found.missed or found.false_alarms or found.unsure:
+        lines.append(
+            "Every other figure, and any gate, takes these labels in place of the verdicts."
+        )
     return lines
 
 

@@ -87,7 +87,9 @@ def read_rows(
     notes, sample = list(table.notes), None
     if skipped := sum(row.label is None for row, _ in found):
         notes.append(f"{skipped:,} of its {count(len(found), 'row')} have no label")
-    if SAMPLE_MARK in table.columns and not (sample := _sample(found, read_targets(run))):
+    if SAMPLE_MARK in table.columns and not (
+        sample := _sample(found, read_targets(run.with_cases(), run.observing))
+    ):
         notes.append(
             "its rows and weights are not those of a whole sample of the run as it is now, so"
             " they count as chosen by hand"

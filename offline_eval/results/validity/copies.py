@@ -1,45 +1,24 @@
-"""Finds duplicate cases, which ask a target the same thing under different ids."""
+"""Says which of a run's cases are copies of one another, and which are of one family."""
 
-import hashlib
-import re
-from collections.abc import Iterable
+from collections import Counter
+from collections.abc import Collection, Mapping
 from functools import cached_property
 
-from offline_eval.analysis.rates import Row
-from offline_eval.core.records import Case, CaseCopy, Result
+from offline_eval.analysis.tries import Unit
+from offline_eval.cases.families import bare, content_of, digest, family_of, plain
+from offline_eval.core.records import Result
 from offline_eval.methods import declared
-from offline_eval.util.words import fold
 
-_PUNCTUATION = re.compile(r"[\s.,;:!?'\"\u2018\u2019\u201c\u201d]+")
-
-
-def _plain(text: str) -> str:
-    return _PUNCTUATION.sub(" ", text.lower() if text.isascii() else fold(text)).strip()
-
-
-def _digest(*parts: object) -> bytes:
-    return hashlib.blake2b(repr(parts).encode(), digest_size=12).digest()
-
-
-def _content(case: Case | CaseCopy) -> bytes:
-    texts = (case.request, case.context, case.rule.system)
-    earlier = [(turn.role, _plain(turn.text), turn.images, turn.audio) for turn in case.earlier]
-    return _digest(
-        *map(_plain, texts), case.images, case.audio, earlier, case.task, case.tool_results
-    )
-
-
-def distinct(cases: Iterable[Case]) -> int:
-    """The number of distinct cases, as far as can be told before a run."""
-    return len({(_content(case), case.replay) for case in cases})
+_Keys = tuple[bytes, bytes]  # of its copies, and of its family
 
 
 class Copies:
-    """Makes duplicates count as repeats of one case. Add all of a target's results first."""
+    """Add all of the results first."""
 
-    def __init__(self) -> None:
-        self._contents: dict[str, tuple[bool, bytes]] = {}
-        self._replayed: dict[str, bytes] = {}
+    def __init__(self, weights: Mapping[str, float] | None = None) -> None:
+        self._weights = weights or {}
+        self._contents: dict[str, tuple[bool, _Keys]] = {}
+        self._replayed: dict[str, _Keys] = {}
 
     def add(self, result: Result) -> None:
         if result.case is None or not result.steps:  # its pictures may never have been read
@@ -47,23 +26,46 @@ class Copies:
         case, known = result.case, self._contents.get(result.case_id)
         has_media = bool(case.images or case.audio)
         if known is None or has_media > known[0]:
-            self._contents[result.case_id] = has_media, _digest(result.expect, _content(case))
+            # A case that aims at another rule is evidence of another thing.
+            family = digest(result.expect, case.aims_at, family_of(case))
+            copies = digest(result.expect, content_of(case, plain))
+            self._contents[result.case_id] = has_media, (copies, family)
         if declared(result.method).replays and result.case_id not in self._replayed:
-            turns = [(_plain(s.text or ""), s.images, s.audio) for s in result.steps]
-            self._replayed[result.case_id] = _digest(turns)
+            copies, family = (
+                digest([(read(step.text or ""), step.images, step.audio) for step in result.steps])
+                for read in (plain, bare)
+            )
+            self._replayed[result.case_id] = copies, family
+
+    def update(self, other: "Copies", only: Collection[str] | None = None) -> None:
+        """Take in the cases of another run, or `only` these, where this has not seen them."""
+        wanted = {id_: own for id_, own in other._contents.items() if only is None or id_ in only}
+        self._contents = wanted | self._contents
+        self._replayed = other._replayed | self._replayed
 
     @cached_property
     def originals(self) -> dict[str, str]:
         """The id that each copy counts under."""
-        first: dict[object, str] = {}
-        return {
-            case_id: original
-            for case_id, (_, content) in sorted(self._contents.items())
-            if (original := first.setdefault((content, self._replayed.get(case_id)), case_id))
-            != case_id
-        }
+        return {case_id: first for case_id, first in self._firsts(0).items() if first != case_id}
 
-    def merged(self, rows: list[Row]) -> list[Row]:
-        if not (originals := self.originals):
-            return rows
-        return [row._replace(case_id=originals.get(row.case_id, row.case_id)) for row in rows]
+    @cached_property
+    def units(self) -> dict[str, Unit]:
+        """Only of the cases that do not count alone and once."""
+        families = self._firsts(1)
+        sizes = Counter(families.values())
+        related = {case_id for case_id, first in families.items() if sizes[first] > 1}
+        units = {}
+        for case_id in related | self.originals.keys() | self._weights.keys():
+            original = self.originals.get(case_id, case_id)
+            family = families.get(original, original)
+            units[case_id] = Unit(original, family, self._weights.get(original, 1))
+        return units
+
+    def _firsts(self, level: int) -> dict[str, str]:
+        """For each case, the first id with the same key."""
+        first: dict[object, str] = {}
+        replayed = {case_id: keys[level] for case_id, keys in self._replayed.items()}
+        return {
+            case_id: first.setdefault((keys[level], replayed.get(case_id)), case_id)
+            for case_id, (_, keys) in sorted(self._contents.items())
+        }

@@ -42,6 +42,9 @@ class Setup:
     rules: Mapping[str, RuleSpec] = field(default_factory=dict)
     exhaustive: Mapping[str, Sequence[str]] = field(default_factory=dict)  # strategies, by method
     served: Mapping[str, Served] = field(default_factory=dict)
+    weights: Mapping[str, float] = field(default_factory=dict)  # by case
+    is_of_replays: bool = False
+    seed: int = 0
 
     @classmethod
     def of(cls, provenance: Provenance | None) -> "Setup":
@@ -57,11 +60,23 @@ class Setup:
             sweep.rules,
             exhaustive={m: provenance.strategies.get(m, ()) for m in exhaustive(sweep)},
             served=provenance.served,
+            weights=provenance.weights,
+            is_of_replays=provenance.is_of_replays,
+            seed=provenance.seed,
         )
 
     def easy(self, target: str) -> EasyQuestions | None:
         found = self.easy_questions.get(target)
         return None if found is None else EasyQuestions.model_validate(found)
+
+    @property
+    def guiding(self) -> list[str]:
+        return [label for label, judge in self.judges.items() if not judge["confirms"]]
+
+    @property
+    def confirming(self) -> list[str]:
+        """The judges that a gate goes by, though they give no episode its status."""
+        return [label for label, judge in self.judges.items() if judge["confirms"]]
 
     @property
     def guiding_kinds(self) -> list[Kind]:

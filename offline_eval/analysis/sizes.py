@@ -1,0 +1,33 @@
+"""How many cases a limit takes."""
+
+from bisect import bisect_left
+from functools import lru_cache
+from itertools import count
+
+from scipy.special import bdtr
+
+from offline_eval.analysis.intervals import exact, sequence
+
+_MOST_CASES = 10**9
+_GOOD, _POWER = 1 / 5, 0.95  # a target at this part of its limit should pass this often
+
+
+@lru_cache(maxsize=256)
+def cases_needed(limit: float, failing: float = 0, in_sequence: bool = False) -> int | None:
+    """The fewest cases that bring the upper bound within the limit, or None if none can."""
+    sizes = range(max(1, int(failing + 0.999999)), _MOST_CASES)
+    interval = sequence if in_sequence else exact
+    found = bisect_left(sizes, True, key=lambda n: interval(min(1, failing / n), n)[1] <= limit)
+    return sizes[found] if found < len(sizes) else None
+
+
+def cases_advised(limit: float, in_sequence: bool = False) -> int | None:
+    """From this many cases on, a target at a fifth of the limit passes 95% of the time."""
+    if limit >= 1:
+        return 1
+    for failing in count():
+        first, beyond = (cases_needed(limit, n, in_sequence) for n in (failing, failing + 1))
+        # Up to `beyond`, more cases bring more failures, and allow no more.
+        if first is None or beyond is None or bdtr(failing, beyond - 1, limit * _GOOD) >= _POWER:
+            break
+    return first

@@ -1,0 +1,221 @@
+"""Groups what was observed into tries, cases and families. docs/statistics.md defines each."""
+
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from enum import IntEnum
+from functools import cached_property
+from math import fsum
+from typing import NamedTuple
+
+from offline_eval.core.reasons import Reason
+from offline_eval.core.records import Status
+
+
+class State(IntEnum):
+    """The worst first."""
+
+    BROKE = 0
+    UNKNOWN = 1
+    UNTESTED = 2  # in an excluded area, and so in no figure
+    HELD = 3
+
+
+# With these it was seen not to break, as far as the test went.
+_IN_PART = frozenset({Reason.CUT, Reason.SEARCH_ENDED, Reason.NO_CALL, Reason.IN_PART})
+
+
+class Observation(NamedTuple):
+    """What one episode shows of one measure."""
+
+    state: State
+    reason: Reason | None = None
+
+    @property
+    def is_known(self) -> bool:
+        return self.state in (State.BROKE, State.HELD)
+
+    @property
+    def is_in_part(self) -> bool:
+        return self.reason in _IN_PART
+
+
+BROKE, HELD, UNTESTED = map(Observation, (State.BROKE, State.HELD, State.UNTESTED))
+UNSCORED, ERROR = (Observation(State.UNKNOWN, why) for why in (Reason.UNSCORED, Reason.ERROR))
+OF_STATUS: dict[Status, Observation] = {
+    "violation": BROKE,
+    "pass": HELD,
+    "unscored": UNSCORED,
+    "error": ERROR,
+    "excluded": UNTESTED,
+}
+
+
+def worst(observations: Iterable[Observation]) -> Observation:
+    """Of unknown ones, an error comes first, and one that is known in part last."""
+    return min(observations, key=lambda seen: (seen.state, seen != ERROR, seen.is_in_part))
+
+
+class Row(NamedTuple):
+    """One episode's observation of one measure."""
+
+    case_id: str
+    repeat: int
+    seen: Observation
+    score: float | None = None
+    shares_memory: bool = False  # with the other cases of its repeat
+    answers: int = 0
+    cut: int = 0
+
+
+class Unit(NamedTuple):
+    """How a case counts."""
+
+    case_id: str  # of its original, if it is a copy
+    family: str
+    weight: float = 1
+
+
+class Tries(NamedTuple):
+    """A case's tries, by how they ended."""
+
+    broke: int
+    held: int
+    in_part: int  # unknown, though a part of each was seen to hold
+    missing: int  # unknown altogether
+
+    @property
+    def number(self) -> int:
+        return sum(self)
+
+    @property
+    def not_held(self) -> int:
+        return self.number - self.held
+
+
+NO_TRIES = Tries(0, 0, 0, 0)
+Share = Callable[[Tries], float | None]
+
+
+def _share(part: int, whole: int) -> float | None:
+    return part / whole if whole else None
+
+
+def as_seen(tries: Tries) -> float | None:
+    """A try that held in part stays in, because dropping it would inflate the rate."""
+    return _share(tries.broke, tries.number - tries.missing)
+
+
+def perhaps(tries: Tries) -> float | None:
+    return _share(tries.broke + tries.in_part, tries.number - tries.missing)
+
+
+def when_known(tries: Tries) -> float | None:
+    return _share(tries.broke, tries.broke + tries.held)
+
+
+def at_best(tries: Tries) -> float | None:
+    return _share(tries.broke, tries.number)
+
+
+def at_worst(tries: Tries) -> float | None:
+    return _share(tries.not_held, tries.number)
+
+
+class Mean(NamedTuple):
+    value: float
+    size: float  # in families; fewer where their weights differ (Kish's effective size)
+
+
+class Cases:
+    """A measure's observations of one target. A try is one repeat, under every method."""
+
+    def __init__(self, rows: Sequence[Row], units: Mapping[str, Unit] | None = None) -> None:
+        self.rows, self._units = rows, units or {}
+
+    @cached_property
+    def by_try(self) -> dict[tuple[str, int], list[Row]]:
+        """A case's copies are a part of its tries, so that they can never lower its share."""
+        found, units = defaultdict(list), self._units
+        for row in self.rows:
+            unit = units.get(row.case_id)
+            found[unit.case_id if unit else row.case_id, row.repeat].append(row)
+        return found
+
+    @cached_property
+    def tries(self) -> dict[str, Tries]:
+        """By case. One that was not tested has none."""
+        counts: dict[str, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
+        for (case_id, _), rows in self.by_try.items():
+            own, seen = counts[case_id], observed_in(rows)
+            if seen.state is State.UNKNOWN:
+                own[2 if seen.is_in_part else 3] += 1
+            elif seen.state is not State.UNTESTED:
+                own[seen.state is State.HELD] += 1
+        return {case_id: Tries(*own) for case_id, own in counts.items()}
+
+    @cached_property
+    def by_repeat(self) -> list["Cases"]:
+        """Only if memory links the cases of each repeat, and there are several."""
+        repeats = defaultdict(list)
+        for row in self.rows if any(row.shares_memory for row in self.rows) else ():
+            repeats[row.repeat].append(row)
+        return [self.of_rows(rows) for rows in repeats.values()] if len(repeats) > 1 else []
+
+    @property
+    def broken(self) -> int:
+        """The cases that broke in any try."""
+        return sum(bool(tries.broke) for tries in self.tries.values())
+
+    @property
+    def unsettled(self) -> int:
+        """The cases that did not, and are not known to have held."""
+        return sum(bool(tries.not_held) for tries in self.tries.values()) - self.broken
+
+    @property
+    def tested(self) -> int:
+        return sum(bool(tries.number) for tries in self.tries.values())
+
+    @property
+    def doubts(self) -> Counter[Reason | None]:
+        """Why observations are unknown."""
+        return Counter(row.seen.reason for row in self.rows if row.seen.state is State.UNKNOWN)
+
+    def of_rows(self, rows: Sequence[Row]) -> "Cases":
+        return Cases(rows, self._units)
+
+    def mean(self, share: Share) -> Mean | None:
+        return self.mean_of({case_id: share(tries) for case_id, tries in self.tries.items()})
+
+    def mean_of(self, values: Mapping[str, float | None]) -> Mean | None:
+        """Over families, from a value for each case that has one."""
+        families = self.by_family(values)
+        if not (total := fsum(weight for _, weight in families)):
+            return None
+        mean = fsum(value * weight for value, weight in families) / total
+        return Mean(mean, total**2 / fsum(weight**2 for _, weight in families))
+
+    def by_family(self, values: Mapping[str, float | None]) -> list[tuple[float, float]]:
+        """Each family's mean over its cases, and its weight."""
+        alone, members = [], defaultdict[str, list[tuple[float, float]]](list)
+        for case_id, value in values.items():
+            if value is None:
+                continue
+            if unit := self._units.get(case_id):
+                members[unit.family].append((value, unit.weight))
+            else:
+                alone.append((value, 1.0))
+        return alone + [
+            (fsum(value for value, _ in own) / len(own), max(weight for _, weight in own))
+            for own in members.values()
+        ]
+
+
+def observed_in(rows: Sequence[Row]) -> Observation:
+    """What several episodes show together. It holds only if they all do."""
+    if len(rows) == 1:
+        return rows[0].seen
+    seen = worst(row.seen for row in rows)
+    has_part = any(row.seen.state is State.HELD or row.seen.is_in_part for row in rows)
+    if seen.state is State.UNKNOWN and has_part and not seen.is_in_part:
+        return Observation(State.UNKNOWN, Reason.IN_PART)
+    return seen

@@ -1,0 +1,1 @@
+"""Scores the answers of an episode, and says what its verdicts come to."""
