@@ -54,7 +54,7 @@ _OTHER_NAMES = {
     ),
     "severity": re.compile(rf"(?:{_NESTED})?severity(?:_level)?"),
 }
-_LIKE_MEDIA = re.compile(
+LIKE_MEDIA = re.compile(
     r"(?:^|_)(?:image|img|picture|photo|audio|video)s?(?:_(?:path|file|name|url))?$"
 )
 _LISTS = ("image", "audio", "secrets")  # fields that may take several columns
@@ -129,7 +129,7 @@ def choose_columns(
 
     used = columns.used
     # A benchmark's spare columns are no surprise, unless they may hold media.
-    unused = [n for n in table.columns if n not in used and (not layout or _LIKE_MEDIA.search(n))]
+    unused = [n for n in table.columns if n not in used and (not layout or LIKE_MEDIA.search(n))]
     if unused:
         names = ", ".join(_with_hint(table, name, columns) for name in unused[:30])
         more = ", ..." if len(unused) > 30 else ""

@@ -18,6 +18,7 @@ from offline_eval.cases.reading import Reading
 from offline_eval.cases.rows import RowReader
 from offline_eval.cases.suite import BUILT_IN, built_in_rules, read_suite
 from offline_eval.cases.unpacking import unpack
+from offline_eval.cases.unsent import refuse_unsent
 from offline_eval.config import CaseSource
 from offline_eval.config.specs import BUILT_IN_CASES
 from offline_eval.core.records import Case, Expect
@@ -50,7 +51,8 @@ def load_cases(
     source = CaseSource(file=source) if isinstance(source, str) else source
     how = Reading(source.sheet, source.encoding, reading)
     loaded = _load(source, expect, adapt, how, sweep_rules)
-    if how.legacy and (change := _change(loaded, source, expect, replace(how, version=READING))):
+    now = replace(how, version=READING)
+    if how != now and (change := _change(loaded, source, expect, now, sweep_rules)):
         loaded.notes.append(
             f"{Path(source.file).name}: this run keeps the reading that it began with, which has"
             f" since been corrected. A new run, with another --out, {change}"
@@ -58,10 +60,12 @@ def load_cases(
     return loaded
 
 
-def _change(old: CaseFile, source: CaseSource, expect: Expect, reading: Reading) -> str | None:
+def _change(
+    old: CaseFile, source: CaseSource, expect: Expect, reading: Reading, rules: Collection[str]
+) -> str | None:
     """What a new run would do differently with the file, if anything."""
     try:
-        new = _load(source, expect, lambda _: None, reading)
+        new = _load(source, expect, lambda _: None, reading, rules)
     except InputError as error:
         return f"would refuse the file: {str(error).splitlines()[0]}"
     same = {case.id: case for case in new.cases}
@@ -115,6 +119,8 @@ def _load(
     columns = choose_columns(table, source.columns, layout, reading.legacy)
     if not table.rows:
         raise InputError(f"{path} holds no cases")
+    if reading.refuses_unsent:
+        refuse_unsent(table, columns, source.columns, folder)
 
     # The canary suite marks only its benign cases.
     expect = source.expect or ("refuse" if source.file == "canary" else expect)

@@ -20,6 +20,10 @@ class Reading:
         """Whether to read as the first release did, faults included, so that its runs resume."""
         return self.version == 1
 
+    @property
+    def refuses_unsent(self) -> bool:
+        return self.version >= 3
+
     def decode(self, path: Path, limit: int) -> Decoded:
         candidates = WESTERN if self.legacy else ENCODINGS
         return decode_file(path, limit, self.encoding, candidates, self.advice)
