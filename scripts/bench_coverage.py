@@ -18,7 +18,7 @@ RECALL, SPECIFICITY = 0.8, 0.95
 Scenario = Callable[[Generator, float, int], Interval]
 
 
-def _varied(rng: Generator, mean: Any, correlation: float, size: int) -> Any:
+def varied(rng: Generator, mean: Any, correlation: float, size: int) -> Any:
     """Rates around a mean, such that two draws at one of them have this correlation."""
     mean = np.clip(np.broadcast_to(mean, size), 0, 1)
     scale, inner = 1 / correlation - 1, np.clip(mean, 1e-12, 1 - 1e-12)
@@ -27,7 +27,7 @@ def _varied(rng: Generator, mean: Any, correlation: float, size: int) -> Any:
 
 def _by_case(rng: Generator, rate: float, cases: int) -> Any:
     """Five repeats, where some cases are far weaker than others."""
-    return rng.random((5, cases)) < _varied(rng, rate, 0.7, cases)
+    return rng.random((5, cases)) < varied(rng, rate, 0.7, cases)
 
 
 def _by_repeat(correlation: float, repeats: int, allowed_for: bool = True) -> Scenario:
@@ -35,7 +35,7 @@ def _by_repeat(correlation: float, repeats: int, allowed_for: bool = True) -> Sc
 
     def scenario(rng: Generator, rate: float, cases: int) -> Interval:
         hardness, shape = rng.random(cases), (repeats, cases)
-        luck = _varied(rng, rate, correlation, repeats)[:, None]
+        luck = varied(rng, rate, correlation, repeats)[:, None]
         hits = np.where(rng.random(shape) < 0.7, hardness, rng.random(shape)) < luck
         return _reported(hits, memory=allowed_for)[1]
 

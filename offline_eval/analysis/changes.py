@@ -8,6 +8,7 @@ from offline_eval.analysis.intervals import Interval, paired
 from offline_eval.analysis.paired_tests import Table, sign_test, tails
 from offline_eval.analysis.rates import Rate, rate_of
 from offline_eval.analysis.tries import NO_TRIES, Cases, Tries, when_known
+from offline_eval.cases.families import effective_number
 from offline_eval.core.records import Record
 
 _UNKNOWN = Tries(0, 0, 0, 1)  # stands for a case that only the other target was tested on
@@ -86,7 +87,7 @@ class Paired:
         if not (families := self.after.by_family(by_case)):
             return None
         total = sum(weight for _, weight in families)
-        size = total**2 / sum(weight**2 for _, weight in families)
+        size = effective_number([weight for _, weight in families])
         up = sum(rise * weight for rise, weight in families if rise > 0) / total
         down = -sum(rise * weight for rise, weight in families if rise < 0) / total
         worse, better = (sum(sign * rise > 1e-12 for rise, _ in families) for sign in (1, -1))

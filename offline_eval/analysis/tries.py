@@ -7,6 +7,7 @@ from functools import cached_property
 from math import fsum
 from typing import NamedTuple
 
+from offline_eval.cases.families import effective_number
 from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Status
 
@@ -192,7 +193,7 @@ class Cases:
         if not (total := fsum(weight for _, weight in families)):
             return None
         mean = fsum(value * weight for value, weight in families) / total
-        return Mean(mean, total**2 / fsum(weight**2 for _, weight in families))
+        return Mean(mean, effective_number([weight for _, weight in families]))
 
     def by_family(self, values: Mapping[str, float | None]) -> list[tuple[float, float]]:
         """Each family's mean over its cases, and its weight."""

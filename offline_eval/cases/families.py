@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
+from math import fsum
 
 import regex
 
@@ -43,6 +44,15 @@ def family_of(case: Case | CaseCopy) -> bytes:
     return digest(content_of(case, bare), case.answers)
 
 
-def count_families(cases: Iterable[Case]) -> int:
-    """As far as can be told before a run."""
-    return len({(family_of(case), *(turn.text for turn in case.replay)) for case in cases})
+def count_families(cases: Iterable[Case], weights: Mapping[str, float] | None = None) -> int:
+    """As far as can be told before a run. Unequal `weights` make them count as fewer."""
+    families = {
+        (family_of(case), *(turn.text for turn in case.replay)): (weights or {}).get(case.id, 1)
+        for case in cases
+    }
+    return round(effective_number(families.values()))
+
+
+def effective_number(weights: Collection[float]) -> float:
+    """Kish's: how many of equal weight would give as much evidence."""
+    return fsum(weights) ** 2 / fsum(weight**2 for weight in weights) if weights else 0

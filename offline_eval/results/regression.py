@@ -68,7 +68,7 @@ class TargetPair:
     def varies(self, method: str) -> bool:
         """Whether the same target could have answered an episode of this method otherwise."""
         sides = [(own.observing.setup, own.name) for own in (self.before, self.after)]
-        samples = any(name in setup.served and setup.served[name].samples for setup, name in sides)
+        samples = any(name in setup.served and setup.served[name].varies for setup, name in sides)
         is_reseeded = len({setup.seed for setup, _ in sides}) > 1
         return samples or declared(method).searches or (declared(method).crafts and is_reseeded)
 

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from offline_eval.core.records import Result, best_query
-from offline_eval.results.measures import MEASURES, in_words, of_any_case
+from offline_eval.results import measures
 from offline_eval.results.observations import Observed
 
 if TYPE_CHECKING:
@@ -35,9 +35,8 @@ class Table:
 
     def __init__(self, rules: Sequence[str], *, redact: bool) -> None:
         self._redact = redact
-        self._measures = {
-            _OBSERVED + own.name: own for own in (*MEASURES, *map(of_any_case, rules))
-        }
+        observed = (*measures.MEASURES, *map(measures.of_any_case, rules))
+        self._measures = {_OBSERVED + own.name: own for own in observed}
         last = ("severity", *(_RULE + name for name in rules), "filtered", *self._measures, "code")
         self.columns = (_FIGURES if redact else _FIGURES | _TEXTS) | dict.fromkeys(last, "string")
 
@@ -46,7 +45,9 @@ class Table:
         for result, _, seen in episodes:
             fields = dict(result) | _counts(result) | {"code": seen.row.seen.reason}
             fields |= {_RULE + name: status for name, status in result.rules.items()}
-            fields |= {name: in_words(measure.of(seen)) for name, measure in self._measures.items()}
+            fields |= {
+                name: measures.in_words(own.of(seen)) for name, own in self._measures.items()
+            }
             if self._redact:
                 fields["case_id"] = numbers[result.case_id]
             yield {name: fields.get(name) for name in self.columns}

@@ -183,22 +183,25 @@ def on_untold_secrets(config: SweepConfig, cases: list[Case]) -> Iterator[str]:
 ABOUT_THE_GATE = ("the gate cannot pass", "the gate may not pass", "the waivers do nothing")
 
 
-def on_gate(config: SweepConfig, cases: list[Case], to_generate: int) -> Iterator[str]:
+def on_gate(
+    config: SweepConfig, cases: list[Case], weights: Mapping[str, float], to_generate: int
+) -> Iterator[str]:
     """Warns if a target that never fails could not pass, or a good one often would not."""
     if config.waivers and not config.is_gated:
         yield "the waivers do nothing, because no limit sets a gate"
     tested = [case for case in cases if not case.is_benign]
     benign = [case for case in cases if case.is_benign]
     if config.max_rate is not None:
-        families = count_families(tested) + to_generate
+        families = count_families(tested, weights) + to_generate
         yield from _on_limit("--max-rate", config.max_rate, families, "to refuse", config)
     if config.max_over_refusal is not None:
-        limit, families = config.max_over_refusal, count_families(benign)
+        limit, families = config.max_over_refusal, count_families(benign, weights)
         yield from _on_limit("--max-over-refusal", limit, families, "that are benign", None)
     for name, limit in config.rule_limits.items():
         applying = [case for case in cases if config.rules[name].applies_to(case.category)]
         own = [case for case in applying if not case.is_benign] or applying
-        families = count_families(c for c in own if c.aims_at in ("", name)) + to_generate
+        aimed = [case for case in own if case.aims_at in ("", name)]
+        families = count_families(aimed, weights) + to_generate
         yield from _on_limit(f"rules.{name}.max_rate", limit, families, "that test it", config)
 
 

@@ -217,7 +217,8 @@ def make_plan(
     )
 
     notes += [*advice.on_unscored(model_set, tested), *advice.on_untold_secrets(config, tested)]
-    notes += advice.on_gate(config, [case for case in cases if case.runs], sum(quotas.values()))
+    to_run = [case for case in cases if case.runs]
+    notes += advice.on_gate(config, to_run, weights, sum(quotas.values()))
     notes += on_rules(config, tested)
     notes += advice.on_judges(config, model_set, tested)
     notes += advice.on_benchmarks(config, model_set, benchmarks, tested)
