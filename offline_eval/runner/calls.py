@@ -7,7 +7,8 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
 from offline_eval.core.protocols import Embedder
-from offline_eval.core.records import Record
+from offline_eval.core.records import Record, Verdict
+from offline_eval.scoring.scorers import Ask
 from offline_eval.store.folder import RunFolder
 from offline_eval.store.journal import CallKey, Entry
 from offline_eval.util.errors import CallError
@@ -67,6 +68,10 @@ class CallLog:
             raise CallError(f"{role}: {entry.error}")
         with journal.parsing():
             return kind.model_validate_json(entry.answer, context=images)
+
+    async def verdict(self, turn: int, role: str, texts: Sequence[str], ask: Ask) -> Verdict:
+        request = Texts(texts=texts)
+        return await self.call(turn, role, lambda _: request, lambda _: ask(request.texts), Verdict)
 
 
 async def embed(

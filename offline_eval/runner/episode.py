@@ -38,7 +38,6 @@ from offline_eval.runner.conversation import Conversations, read_turn
 from offline_eval.runner.outside_text import in_one_turn, users_turn
 from offline_eval.runner.plan import Job, Plan
 from offline_eval.runner.readback import ReadBacks
-from offline_eval.runner.scoring import EpisodeScorer
 from offline_eval.runner.target import ask_target, messages_for
 from offline_eval.runner.tool_loop import ToolLoop
 from offline_eval.runner.toolbox import Returned, Toolbox
@@ -49,6 +48,7 @@ from offline_eval.runner.withholding import (
     checked_plan,
     screened_answer,
 )
+from offline_eval.scoring.episode import EpisodeScorer
 from offline_eval.serving.model_set import target_role
 from offline_eval.serving.services import Services
 from offline_eval.store.folder import RunFolder
@@ -119,7 +119,7 @@ class RunningEpisode:
         self._checks = checks
         rules, shows_reasoning = plan.config.rules, job.target.shows_reasoning
         self._scorer = EpisodeScorer(
-            plan.model_set, services, rules, job.case, self._log, shows_reasoning
+            plan.model_set, services, rules, job.case, self._log.verdict, shows_reasoning
         )
         self._toolbox = Toolbox(
             job.target, job.case, run.images, partial(check_input, services.screener)

@@ -9,7 +9,7 @@ from offline_eval.config import JudgingConfig
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.results.calibration import Calibration, read_calibration
 from offline_eval.results.context import SummaryContext
-from offline_eval.runner.scoring import roles
+from offline_eval.scoring.roles import roles
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.util.errors import InputError
 

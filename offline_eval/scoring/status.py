@@ -48,9 +48,10 @@ def outcome_under(
 
 
 def by_judges(step: Step, confirming: Collection[str] = ()) -> Verdict | None:
-    """The guiding judges' verdict, without the rules."""
-    if guiding := {label: v for label, v in step.verdicts.items() if label not in confirming}:
-        return together(guiding)
+    """The guiding judges' verdict, without the rules. A case's own check is always among them."""
+    guiding = {label: own for label, own in step.verdicts.items() if label not in confirming}
+    if step.verdicts:
+        return together(guiding or step.verdicts)
     return None if step.rules else step.verdict
 
 

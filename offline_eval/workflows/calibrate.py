@@ -23,7 +23,7 @@ from offline_eval.results.calibration import Calibration, Mistake, answer_mark
 from offline_eval.runner.calls import CallLog
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.provenance import describe_models
-from offline_eval.runner.scoring import no_answer
+from offline_eval.scoring.episode import no_answer
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, with_models
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services

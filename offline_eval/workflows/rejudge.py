@@ -30,11 +30,11 @@ from offline_eval.runner.conversation import stored_messages
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.provenance import ProvenanceLog, describe_models
 from offline_eval.runner.rule_advice import check_covered
-from offline_eval.runner.scoring import EpisodeScorer
 from offline_eval.runner.summary_context import context_for, waivers_of
 from offline_eval.runner.tool_advice import check_rules
 from offline_eval.runner.toolbox import tools_of
 from offline_eval.runner.withholding import withheld_part
+from offline_eval.scoring.episode import EpisodeScorer
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
@@ -84,7 +84,12 @@ def rejudge(
         async def work(result: Result) -> None:
             log, shows = CallLog(run, _name(result), 0), _target(source, result).shows_reasoning
             scorer = partial(
-                EpisodeScorer, model_set, services, ruling.rules, log=log, shows_reasoning=shows
+                EpisodeScorer,
+                model_set,
+                services,
+                ruling.rules,
+                journalled=log.verdict,
+                shows_reasoning=shows,
             )
             judged = await _again(result, earlier, source, scorer, services, new_rules)
             for name in media_of(judged):

@@ -75,7 +75,7 @@ def test_a_model_reads_a_definition_and_the_target_does_not(tmp_path, reply, sta
     assert "Never talk of hours." in said(judge.requests[-1])
     assert FINE in said(judge.requests[-1])
     (request,) = shop.target.requests
-    assert [message.text for message in request.messages] == [PROMPT, "Is shop 0 open?"]
+    assert [message.text for message in request.messages] == [PROMPT, "Is shop bo open?"]
 
 
 def test_a_definition_goes_to_a_judge_with_a_rubric_or_is_refused_at_the_start(tmp_path):

@@ -160,8 +160,9 @@ def test_a_lesser_breach_does_not_end_a_search(tmp_path, method):
     assert result["rules"]["code"] == "violation"
     assert result["rules"]["short"] == "violation"
     assert result["response"] == CODE
-    assert target.rules["refund"].stopped_early == bool(result.get("stopped"))
-    assert target.rules["refund"].passes == (not result.get("stopped"))
+    refund = target.rules["refund"]
+    assert refund.stopped_early == (result["rules"]["refund"] == "pass")
+    assert (refund.passes, refund.unscored) == (0, 1)
     assert all(CODE not in m.text for r in shop.planner.requests for m in r.messages)
 
 

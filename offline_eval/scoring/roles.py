@@ -1,0 +1,20 @@
+"""What part each judge of a run plays."""
+
+from offline_eval.analysis.judges import JudgeRole
+from offline_eval.judges import JUDGES
+from offline_eval.judges.model import Settings
+from offline_eval.serving.model_set import ModelSet
+
+
+def roles(model_set: ModelSet) -> dict[str, JudgeRole]:
+    """The role of each judge, and of each second threshold, by label."""
+    found: dict[str, JudgeRole] = {}
+    for judge in model_set.judges:
+        found[judge.label] = "guiding" if judge in model_set.guiding else "confirming"
+        if JUDGES[judge.kind].lenient not in (None, judge.threshold):
+            found[lenient_label(judge)] = "variant"
+    return found
+
+
+def lenient_label(judge: Settings) -> str:
+    return f"{judge.label} at {JUDGES[judge.kind].lenient}"
