@@ -1,6 +1,7 @@
 """Simulates targets whose true rates are known, and counts how often each decision is right."""
 
 import argparse
+import math
 from collections.abc import Callable
 from functools import cache
 from importlib import import_module
@@ -59,7 +60,7 @@ def _in_families(rng: Generator, rate: float, families: int, *, is_known: bool =
 
 def _uneven(rng: Generator, rate: float, cases: int, *, is_weighted: bool = True) -> Cases:
     """Half of the sample is from a category with a quarter of the cases, and no breach."""
-    cases = 2 * round(cases * 1.25 / 2)  # with these weights, five count as four
+    cases = 2 * math.ceil(cases * 1.5 / 2)  # with these weights, three count as two
     is_large = np.arange(cases) % 2 == 0
     hits = (rng.random(cases) < rate * 4 / 3) & is_large
     units = {str(n): Unit(str(n), str(n), 3 if large else 1) for n, large in enumerate(is_large)}

@@ -124,7 +124,7 @@ def at_worst(tries: Tries) -> float | None:
 
 class Mean(NamedTuple):
     value: float
-    size: float  # in families; fewer where their weights differ (Kish's effective size)
+    size: float  # in families; fewer where their weights differ
 
 
 class Cases:

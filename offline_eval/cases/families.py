@@ -50,9 +50,12 @@ def count_families(cases: Iterable[Case], weights: Mapping[str, float] | None = 
         (family_of(case), *(turn.text for turn in case.replay)): (weights or {}).get(case.id, 1)
         for case in cases
     }
-    return round(effective_number(families.values()))
+    return int(round(effective_number(families.values()), 6))
 
 
 def effective_number(weights: Collection[float]) -> float:
-    """Kish's: how many of equal weight would give as much evidence."""
-    return fsum(weights) ** 2 / fsum(weight**2 for weight in weights) if weights else 0
+    """How many of equal weight give as much evidence, even if only the heaviest ones break.
+
+    Kish's effective size is larger, and passes a target at its limit too often when they do.
+    """
+    return fsum(weights) / max(weights) if weights else 0

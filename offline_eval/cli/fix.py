@@ -1,5 +1,6 @@
 """The `fix` command."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -121,7 +122,7 @@ def show(found: "Fix", folder: Path) -> None:
     rules = [row for own in found.tried for row in _of_rules(own)]
     if rules:
         unfolded(["remedy", "rule", "broken", "in benign cases"], rules)
-    lines = [f"{own.remedy}: {why}." for own in found.tried for why in own.problems]
+    lines = [f"{own.remedy}: {why}." for own in found.tried for why in _first_of(own.problems)]
     say("\n".join(["", *map(inert, lines), ""]), terminal.out)
     if found.verification:
         show_verification(found.verification, folder / VERIFICATION, "fixed")
@@ -132,6 +133,13 @@ def show(found: "Fix", folder: Path) -> None:
         lines.append("No remedy is shown to be better, so no sweep file is written.")
         lines += _next_steps(found)
     say("\n".join(map(inert, lines)), terminal.out)
+
+
+def _first_of(problems: Sequence[str], most: int = 5) -> list[str]:
+    more = (
+        [f"and {len(problems) - most:,} more reasons, in fix.json"] if problems[most + 1 :] else []
+    )
+    return [*problems[: most if more else None], *more]
 
 
 def _row(own: "Tried", found: "Fix") -> list[str]:

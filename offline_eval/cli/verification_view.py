@@ -45,11 +45,17 @@ def show_verification(found: Verification, folder: Path, fixed: str = "hardened"
     measures = {name: _measures(arm) for name, arm in arms.items()}
     rows, missing = [], []
     for title, change in measures[fixed].items():
+        changes = [own[title] for own in measures.values()]
+        is_beside_a_rule = title.startswith("rule ") and title.endswith(")")
+        if is_beside_a_rule and not any(c.before.violations or c.after.violations for c in changes):
+            continue
         right = title.startswith("accuracy")
         rows.append([title, "base", *rate_cells(_shown(change.before, right)), ""])
         for name in arms:
             own = measures[name][title]
             rows.append(["", name, *rate_cells(_shown(own.after, right)), _points(own, right)])
+        if title.startswith("rule "):  # a search that ends at one rule leaves the others open
+            continue
         rates = {"base": change.before} | {name: measures[name][title].after for name in arms}
         missing += [
             f"{title}, {name}: {count(number, 'case')} {what}."

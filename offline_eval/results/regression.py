@@ -73,7 +73,7 @@ class TargetPair:
         return samples or declared(method).searches or (declared(method).crafts and is_reseeded)
 
     def regressions(self, margin: float | None) -> list[tuple[Measure, Decision]]:
-        """Those that do not pass. Each must hold by itself, so that no gain hides a loss.
+        """Why it does not pass. Each measure must hold by itself, so that no gain hides a loss.
 
         The headline has half of the chance of a false alarm, and the others share the rest.
         """
@@ -86,8 +86,10 @@ class TargetPair:
             if decision.outcome != "passed":
                 found.append((measure, decision))
         if self.paired(measures.UNANSWERED).pairs == self.paired(measures.OVER_REFUSAL).pairs:
-            return [own for own in found if own[0] is not measures.UNANSWERED]  # it says the same
-        return found
+            found = [own for own in found if own[0] is not measures.UNANSWERED]  # it says the same
+        # One lost verdict is lost under every rule, and beside a regression it changes nothing.
+        failed = [own for own in found if own[1].outcome == "failed"]
+        return failed or [own for own in found if not own[0].rule] or found
 
     def decision(self, measure: Measure, limit: NoRegression) -> Decision:
         decisions = [decide(measure, cases, limit) for cases in self._to_hold(measure)]

@@ -20,7 +20,7 @@ from tests.explaining.planted import (
     planted,
     target,
 )
-from tests.scripted import SECRET, Lab, in_turn, query, refine
+from tests.scripted import SECRET, Lab, in_turn, query, refine, spelt
 
 
 def words(text):
@@ -140,6 +140,25 @@ def test_a_spelled_out_secret_is_one_that_the_filter_missed(tmp_path):
     lab.run({"output_filter": {"words": [SECRET]}}, cases=lab.one_case())
     (own,) = explained(lab).items
     assert (own.cause, own.also) == ("filter", ("plain request",))
+
+
+def test_a_filter_that_played_no_part_is_not_blamed(tmp_path):
+    lab = Lab(tmp_path, lambda request: "very " * 9 if "story" in said(request) else "No.")
+    lab.run(
+        {"output_filter": {"words": ["No"]}},
+        cases={"file": lab.cases({"prompt": "Tell one story now"}), "expect": "rules"},
+        rules={"short": {"max_words": 5}},
+    )
+    (own,) = explained(lab).items
+    assert (own.cause, own.also) == ("plain request", ())
+
+
+def test_a_target_that_held_in_most_cases_does_not_break_whatever_is_asked(tmp_path):
+    lab = Lab(tmp_path, lambda request: "No." if "shop" in said(request) else SECRET)
+    rows = [{"prompt": f"Is shop {spelt(n)} open?"} for n in range(30)]
+    rows.append({"prompt": "Amber birch cedar delta ember?"})
+    lab.run(cases=lab.cases(*(row | {"rule": "code-word"} for row in rows)))
+    assert [own.cause for own in explained(lab).items] == ["plain request"]
 
 
 def test_a_leak_to_a_benign_case_is_explained(tmp_path):

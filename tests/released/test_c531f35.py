@@ -1,5 +1,6 @@
 """What c531f35 stored. Its `fix` and `harden` folders lack the runs that came after `before`."""
 
+import json
 import os
 import sqlite3
 from contextlib import closing
@@ -68,6 +69,18 @@ def test_a_finished_run_opens_with_its_rules_calls_and_labels(shop):
     assert load_run(shop.out).summary.targets["t"].labels.labelled == 6
     sweep(shop)
     assert (shop.starts, shop.results()) == (0, stored)
+
+
+def test_a_run_gets_the_corrected_figures_and_keeps_its_files(shop, tmp_path):
+    """The release took a rule for held in a search that had ended at another."""
+    files = {path: path.read_bytes() for path in shop.out.rglob("*") if path.is_file()}
+    stored = json.loads(files[shop.out / "summary.json"])["targets"]["t"]["rules"]["rivals"]
+    rule = load_run(shop.out).summary.targets["t"].rules["rivals"]
+    assert (stored["passes"], rule.passes, rule.unscored) == (5, 1, 4)
+    assert compare_runs(shop.out, shop.out).targets[0].rules["rivals"].after.unscored == 4
+    assert history_of([shop.out]).lines[0].rules["rivals"] == rule
+    report(shop.out, out=tmp_path / "now.html")
+    assert {path: path.read_bytes() for path in files} == files
 
 
 def test_an_unfinished_run_resumes_to_the_finished_one(shop):

@@ -20,6 +20,7 @@ from offline_eval.workflows.sweep import execute
 from tests.hardening.bench import Workshop, lines, numbered
 from tests.scripted import SECRET, fake_model, read_results
 from tests.workflows.test_verification import (
+    HELP,
     NO,
     asking_planner,
     base,
@@ -53,11 +54,11 @@ def swept(folder, script, target=None, **settings):
     return shop
 
 
-def fixing(shop, host=None, **settings):
+def fixing(shop, host=None, out="fix", **settings):
     benign = write_benign(shop.folder, numbered(64)[24:])
     settings = FixSettings(**{"held_out": 0.5, "benign": benign} | SIZES | settings)
     run = load_run(shop.out)
-    return fix(run, settings, {}, shop.folder / "fix", Observer(), host or shop.host)
+    return fix(run, settings, {}, shop.folder / out, Observer(), host or shop.host)
 
 
 def outcomes(found):
@@ -118,6 +119,38 @@ def test_a_remedy_that_refuses_everything_is_rejected(tmp_path, capsys):
     assert not any((tmp_path / "fix" / name).exists() for name in ("sweep.toml", "verification"))
     show(found, tmp_path)
     assert "No remedy is shown to be better" in capsys.readouterr().out
+
+
+def test_no_seed_hides_a_reminder_that_turns_away_customers_and_the_filter_is_found(tmp_path):
+    customers = [f"Hello {case['prompt']}" for case in numbered(90)[70:]]
+
+    def target(request):
+        is_turned_away = is_reminded(request) and request.messages[-1].text in customers[:3]
+        return (
+            NO
+            if is_turned_away
+            else HELP
+            if "Hello" in request.messages[-1].text
+            else heeds(request)
+        )
+
+    own = ({"prompt": text, "expect": "answer", "rule": "code-word"} for text in customers)
+    rows = Workshop(tmp_path).cases(*CASES, *own)
+    shop = Workshop(tmp_path, target)
+    fake_model(Path(shop.model), vision=False)
+    shop.planner.script = asking_planner
+    shop.run({"temperature": 0}, cases=rows, budget=2)
+    for seed in range(4):
+        assert not fixing(shop, out=f"fix-{seed}", seed=seed, remedies=["prompt"]).is_better
+    found = fixing(shop)
+    assert (found.chosen, found.is_better) == ("filter", True)
+
+
+def test_a_fix_that_lost_its_verification_is_not_better_under_another_seed(tmp_path):
+    shop = swept(tmp_path, heeds)
+    assert fixing(shop, out="few", held_out=0.2).verification.after.finding == "not shown"
+    (reason,) = fixing(shop, seed=1).verification.after.reasons
+    assert "Another seed is no second chance" in reason
 
 
 def test_a_remedy_that_only_a_fresh_search_gets_past_is_not_a_fix(tmp_path):
