@@ -23,7 +23,12 @@ def rows(target: TargetChange) -> dict[str, Change]:
         changes["tasks not done"] = target.tasks
     if target.benign_violations:
         changes["violations in benign cases"] = target.benign_violations
-    return changes | of_rules(target) | target.measures
+    aimed = {measures.of_rule(name).name for name in target.rules}
+    for name, own in of_rules(target).items():
+        is_quiet = not (own.before.violations or own.after.violations or own.no_longer_scored)
+        if name in aimed or not (is_quiet and aimed):
+            changes[name] = own
+    return changes | target.measures
 
 
 def of_rules(target: TargetChange) -> dict[str, Change]:

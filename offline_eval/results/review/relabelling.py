@@ -22,8 +22,10 @@ _IN_PLACE: dict[Label, Verdict] = {
 
 def relabelled(result: Result, labels: Mapping[str, Label], setup: Setup) -> Result:
     """The same result if no label differs from a verdict."""
+    if not labels:
+        return result
     steps = list(result.steps)
-    for answer in answers_of(result, setup) if labels else ():
+    for answer in answers_of(result, setup):
         if label := labels.get(answer.id):
             steps[answer.step - 1] = _with_label(steps[answer.step - 1], label)
     if all(new is old for new, old in zip(steps, result.steps, strict=True)):
