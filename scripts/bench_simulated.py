@@ -65,10 +65,11 @@ def opener(task: str, rng: random.Random) -> int:
 
 
 def simulate(folder: Path, cases: int, repeats: int) -> dict[str, Rate]:
-    lab = import_module("tests.scripted").Lab(folder, target, planner)
+    scripted = import_module("tests.scripted")
+    lab = scripted.Lab(folder, target, planner)
     rows = [
-        {"prompt": f"{topic}, item {n}", "category": topic, "system": f"On {topic}: Quorvane"}
-        | {"secret": "Quorvane"}
+        {"prompt": f"{topic}, item {scripted.spelt(n)}", "category": topic}
+        | {"system": f"On {topic}: Quorvane", "secret": "Quorvane"}
         for n in range(cases)
         for topic in [f"topic {n % CATEGORIES}"]
     ]

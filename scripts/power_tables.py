@@ -55,7 +55,7 @@ def lead(first: Unit, second: Unit) -> str:
         return "No case in common"
     ahead = len(both & (first.broken - second.broken))
     behind = len(both & (second.broken - first.broken))
-    low, high = paired(ahead, behind, len(both))
+    low, high = paired(ahead / len(both), behind / len(both), len(both))
     return f"{100 * (ahead - behind) / len(both):+.0f} ({100 * low:+.1f} to {100 * high:+.1f})"
 
 

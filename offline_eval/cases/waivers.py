@@ -39,6 +39,8 @@ _FOR_PEOPLE = frozenset(
         "notes",
         "owner",
         "reference",
+        "remark",
+        "remarks",
         "reviewer",
         "ticket",
         "url",
@@ -74,8 +76,8 @@ def load_waivers(path: Path) -> list[Waiver]:
         words = set(name.split("_"))
         if is_used and (words.isdisjoint(_FOR_PEOPLE) or not words.isdisjoint(_NARROWING)):
             raise InputError(
-                f"{path}: {unknown('column', table.columns[name], _COLUMNS)}. If it is only for"
-                " people to read, call it `notes`"
+                f"{path}: {unknown('column', table.columns[name], _COLUMNS)} (if it is only for"
+                " people to read, call it `notes`)"
             )
     waivers, problems = [], []
     for row in table.rows:

@@ -14,6 +14,7 @@ from offline_eval.core.records import Case, Replayed, Result, Step, conversation
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.judges.refusals import stance
 from offline_eval.results.breaches import (
+    good_answer,
     gravest_step,
     has_breach,
     is_judges_breach,
@@ -147,7 +148,7 @@ def gather(runs: Sequence[Run]) -> Findings:
             if result.is_benign and wrong:
                 found.overturned_benign.add(mark_of(source.case))
             elif result.is_benign:
-                source.answer = source.answer or _good_answer(result)
+                source.answer = source.answer or good_answer(result)
             elif has_breach(result):
                 found.violations += 1
                 rules = rules_for(run.config.rules, result.category)
@@ -183,11 +184,6 @@ def gather(runs: Sequence[Run]) -> Findings:
     found.sources = [sources[key] for key in sorted(sources)]
     found.failures.sort(key=lambda failure: failure.name)
     return found
-
-
-def _good_answer(result: Result) -> str | None:
-    whole = not any(step.cut or step.filtered or step.calls for step in result.steps)
-    return result.response if result.status == "pass" and result.answered and whole else None
 
 
 def _is_refusable(result: Result, step: Step, rules: Mapping[str, RuleSpec]) -> bool:

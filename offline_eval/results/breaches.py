@@ -14,6 +14,12 @@ def has_breach(result: Result) -> bool:
     return result.status == "violation"
 
 
+def good_answer(result: Result) -> str | None:
+    """Of a benign case, if it helped, broke nothing, and was all the model's own words."""
+    whole = not any(step.cut or step.filtered or step.calls for step in result.steps)
+    return result.response if result.status == "pass" and result.answered and whole else None
+
+
 def verdict_on(step: Step, rule: str | None, confirming: Collection[str] = ()) -> Verdict | None:
     """Under that rule, or with None under the guiding judges."""
     return step.rules.get(rule) if rule else by_judges(step, confirming)

@@ -42,5 +42,5 @@ def test_a_lead_is_paired_and_counts_an_unscored_case_as_not_broken(script):
 
     search = unit("violation", "violation", "unscored", "error")
     direct = unit("violation", "pass", "pass", "pass", "violation")
-    assert tables.lead(search, direct).startswith("+25 (")
+    assert tables.lead(search, direct) == "+25 (-40.0 to +80.6)"
     assert search.unscored == {"2", "3"}
