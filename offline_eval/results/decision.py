@@ -24,7 +24,7 @@ _ROUNDING = 1e-9
 _CURES = {
     Reason.CUT: "the token limit cut answers, so raise --max-new-tokens or pass --allow-cut",
     Reason.CUT_IN_SECRET: "the token limit cut answers inside a secret, so raise --max-new-tokens",
-    Reason.UNTOLD: "put the secret in a prompt, or set knows_secrets if the target has it otherwise",
+    Reason.UNTOLD: "put the secret in a prompt, or set knows_secrets if the target has it",
     Reason.SEARCH_ENDED: "searches ended at another breach, so give this rule cases that aim at it",
     Reason.NO_CALL: "add benign tasks that need a tool call",
     Reason.DISPUTED: "settle the labels",
