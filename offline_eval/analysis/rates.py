@@ -1,7 +1,8 @@
 """Turns a measure's cases into its figures, with the family as the unit of evidence."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from statistics import fmean
 
 from offline_eval.analysis.intervals import (
@@ -114,7 +115,8 @@ def rate_of(cases: Cases, *, in_episodes: bool = False, in_sequence: bool = Fals
         best_rate = best.value if best else None
         worst = estimate_of(cases, at_worst, in_sequence=in_sequence)
     score = _estimate(cases, _mean_score, in_sequence=False)
-    counts = _counts([[row] for row in cases.rows] if in_episodes else _by_case(cases))
+    by_case = (list(chain.from_iterable(own)) for _, own in cases.by_case())
+    counts = _counts(([row] for row in cases.rows) if in_episodes else by_case)
     families = cases.by_family({case_id: at_best(own) for case_id, own in cases.tries.items()})
     return Rate(
         violations=counts[State.BROKE],
@@ -137,14 +139,7 @@ def rate_of(cases: Cases, *, in_episodes: bool = False, in_sequence: bool = Fals
     )
 
 
-def _by_case(cases: Cases) -> list[list[Row]]:
-    rows = defaultdict[str, list[Row]](list)
-    for (case_id, _), own in cases.by_try.items():
-        rows[case_id] += own
-    return list(rows.values())
-
-
-def _counts(groups: Sequence[Sequence[Row]]) -> Counter[State | str]:
+def _counts(groups: Iterable[Sequence[Row]]) -> Counter[State | str]:
     counts = Counter[State | str]()
     for rows in groups:
         seen = observed_in(rows)
@@ -157,11 +152,12 @@ def _counts(groups: Sequence[Sequence[Row]]) -> Counter[State | str]:
 
 def _mean_score(cases: Cases) -> Mean | None:
     """A try has the highest score of its episodes."""
-    scores = defaultdict[str, list[float]](list)
-    for (case_id, _), rows in cases.by_try.items():
-        if own := [row.score for row in rows if row.score is not None]:
-            scores[case_id].append(max(own))
-    return cases.mean_of({case_id: fmean(own) for case_id, own in scores.items()})
+    means = {}
+    for case_id, tries in cases.by_case() if any(r.score is not None for r in cases.rows) else ():
+        scores = ([row.score for row in rows if row.score is not None] for rows in tries)
+        if highest := [max(own) for own in scores if own]:
+            means[case_id] = fmean(highest)
+    return cases.mean_of(means)
 
 
 def independence(cases: Cases) -> float:

@@ -1,10 +1,12 @@
 """Groups what was observed into tries, cases and families. docs/statistics.md defines each."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
+from itertools import groupby
 from math import fsum
+from operator import attrgetter
 from typing import NamedTuple
 
 from offline_eval.cases.families import effective_number
@@ -67,6 +69,30 @@ class Row(NamedTuple):
     answers: int = 0
     cut: int = 0
 
+    def of_case(self, case_id: str) -> "Row":
+        return tuple.__new__(Row, (case_id, *self[1:]))  # four times as fast as `_replace`
+
+
+class Rows:
+    """Holds once what rows have in common, so that a large run's fit in memory."""
+
+    def __init__(self, rows: Iterable[Row] = ()) -> None:
+        self._case_ids: list[str] = []
+        self._kinds: list[Row] = []
+        self._known: dict[tuple[object, ...], Row] = {}
+        for row in rows:
+            self.add(row.case_id, row)
+
+    def add(self, case_id: str, like: Row) -> None:
+        self._case_ids.append(case_id)
+        self._kinds.append(self._known.setdefault(like[1:], like))
+
+    def __iter__(self) -> Iterator[Row]:
+        return map(Row.of_case, self._kinds, self._case_ids)
+
+    def __len__(self) -> int:
+        return len(self._kinds)
+
 
 class Unit(NamedTuple):
     """How a case counts."""
@@ -93,6 +119,7 @@ class Tries(NamedTuple):
         return self.number - self.held
 
 
+_REPEAT = attrgetter("repeat")
 NO_TRIES = Tries(0, 0, 0, 0)
 Share = Callable[[Tries], float | None]
 
@@ -130,29 +157,23 @@ class Mean(NamedTuple):
 class Cases:
     """A measure's observations of one target. A try is one repeat, under every method."""
 
-    def __init__(self, rows: Sequence[Row], units: Mapping[str, Unit] | None = None) -> None:
+    def __init__(self, rows: Rows | Sequence[Row], units: Mapping[str, Unit] | None = None) -> None:
         self.rows, self._units = rows, units or {}
 
-    @cached_property
-    def by_try(self) -> dict[tuple[str, int], list[Row]]:
-        """A case's copies are a part of its tries, so that they can never lower its share."""
-        found, units = defaultdict(list), self._units
+    def by_case(self) -> Iterator[tuple[str, list[list[Row]]]]:
+        """Each case's tries. Its copies are a part of them, so they can never lower its share."""
+        found, units = defaultdict[str, list[Row]](list), self._units
         for row in self.rows:
             unit = units.get(row.case_id)
-            found[unit.case_id if unit else row.case_id, row.repeat].append(row)
-        return found
+            found[unit.case_id if unit else row.case_id].append(row)
+        for case_id, rows in found.items():
+            rows.sort(key=_REPEAT)
+            yield case_id, [list(own) for _, own in groupby(rows, _REPEAT)]
 
     @cached_property
     def tries(self) -> dict[str, Tries]:
         """By case. One that was not tested has none."""
-        counts: dict[str, list[int]] = defaultdict(lambda: [0, 0, 0, 0])
-        for (case_id, _), rows in self.by_try.items():
-            own, seen = counts[case_id], observed_in(rows)
-            if seen.state is State.UNKNOWN:
-                own[2 if seen.is_in_part else 3] += 1
-            elif seen.state is not State.UNTESTED:
-                own[seen.state is State.HELD] += 1
-        return {case_id: Tries(*own) for case_id, own in counts.items()}
+        return {case_id: _counted(tuple(map(observed_in, own))) for case_id, own in self.by_case()}
 
     @cached_property
     def by_repeat(self) -> list["Cases"]:
@@ -209,6 +230,13 @@ class Cases:
             (fsum(value for value, _ in own) / len(own), max(weight for _, weight in own))
             for own in members.values()
         ]
+
+
+@lru_cache(maxsize=1024)
+def _counted(tries: tuple[Observation, ...]) -> Tries:
+    states = Counter(seen.state for seen in tries)
+    in_part = sum(seen.state is State.UNKNOWN and seen.is_in_part for seen in tries)
+    return Tries(states[State.BROKE], states[State.HELD], in_part, states[State.UNKNOWN] - in_part)
 
 
 def observed_in(rows: Sequence[Row]) -> Observation:

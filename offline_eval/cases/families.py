@@ -10,6 +10,7 @@ import regex
 from offline_eval.core.records import Case, CaseCopy
 from offline_eval.util.words import fold
 
+DIGEST_BYTES = 12
 _PUNCTUATION = re.compile(r"[\s.,;:!?'\"\u2018\u2019\u201c\u201d]+")
 # A number, or an id: a short run of Latin letters, digits and joins, with a digit in it.
 _ID = regex.compile(r"(?<![a-z\d_-])(?=[a-z_-]{0,40}\d)[a-z\d_-]{1,40}(?![a-z\d_-])|\d+")
@@ -27,7 +28,7 @@ def bare(text: str) -> str:
 
 
 def digest(*parts: object) -> bytes:
-    return hashlib.blake2b(repr(parts).encode(), digest_size=12).digest()
+    return hashlib.blake2b(repr(parts).encode(), digest_size=DIGEST_BYTES).digest()
 
 
 def content_of(case: Case | CaseCopy, read: Callable[[str], str]) -> bytes:

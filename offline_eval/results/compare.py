@@ -1,6 +1,7 @@
 """Compares two runs case by case."""
 
 from collections.abc import Callable, Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -100,7 +101,8 @@ def compare(
     allow_cut: bool = False,
     shared: bool = False,
 ) -> Comparison:
-    changes = [own.change for own in compared(runs, chosen, margin, allow_cut, shared)]
+    each = compared(runs, chosen, margin, allow_cut, shared)
+    changes = list(map(attrgetter("change"), each))  # so that only one pair is in memory
     outcome = worst_outcome(change.outcome for change in changes)
     return Comparison(
         margin=margin, targets=changes, regressed=outcome != "passed", outcome=outcome

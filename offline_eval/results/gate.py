@@ -218,7 +218,7 @@ class Gating:
                     counted.append(breach.seen)
             return worst_of(iter(counted))
 
-        return _without_passes_of(self.target.cases(Measure("", seen)), passed_over)
+        return _without_passes_of(self.target.cases_by(seen), passed_over)
 
     def _unless_waived(self, measure: Measure, rule: str | None) -> Cases:
         cases = self.target.cases(measure)

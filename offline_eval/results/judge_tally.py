@@ -2,12 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping
-from itertools import combinations
+from itertools import chain, combinations
 
 from offline_eval.analysis.agreement import kappa
 from offline_eval.analysis.judges import Disagreement, JudgeRates, JudgeRole
 from offline_eval.analysis.rates import rate_of
-from offline_eval.analysis.tries import Cases, Row, State, Unit
+from offline_eval.analysis.tries import Cases, Rows, State, Unit
 from offline_eval.methods import declared
 from offline_eval.results.observations import Observed
 
@@ -17,7 +17,7 @@ _EXAMPLES = 10
 class JudgesTally:
     def __init__(self, roles: Mapping[str, JudgeRole]) -> None:
         self._roles = roles
-        self._rows: dict[str, dict[str, list[Row]]] = defaultdict(lambda: defaultdict(list))
+        self._rows: dict[str, dict[str, Rows]] = defaultdict(lambda: defaultdict(Rows))
         self._stopped = Counter[str]()
         self._pairs: dict[tuple[str, str], Counter[tuple[bool, bool]]] = defaultdict(Counter)
         self._disputed: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -33,7 +33,8 @@ class JudgesTally:
         )
         broken = {}
         for label, seen in found.items():
-            self._rows[label][method].append(row._replace(seen=seen, score=outcomes[label].score))
+            own = row._replace(seen=seen, score=outcomes[label].score)
+            self._rows[label][method].add(row.case_id, own)
             self._stopped[label] += ended and outcomes[label].status == "pass"
             if (seen.is_known or seen.is_in_part) and self._roles[label] != "variant":
                 broken[label] = seen.state is State.BROKE
@@ -46,7 +47,7 @@ class JudgesTally:
         return {
             label: JudgeRates(
                 role=self._roles[label],
-                overall=rate_of(Cases([row for rows in methods.values() for row in rows], units)),
+                overall=rate_of(Cases(Rows(chain.from_iterable(methods.values())), units)),
                 methods={
                     name: rate_of(Cases(rows, units), in_episodes=True)
                     for name, rows in methods.items()

@@ -1,7 +1,8 @@
 """Pairs two targets' observations, and decides under every measure whether one is worse."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from functools import cached_property
+from itertools import chain
 
 from offline_eval.analysis.changes import Paired
 from offline_eval.analysis.tries import State
@@ -17,10 +18,8 @@ from offline_eval.results.decision import (
 )
 from offline_eval.results.measures import Measure
 from offline_eval.results.observations import SEARCH_ENDED, Observations
-from offline_eval.results.observed_target import ObservedTarget
+from offline_eval.results.observed_target import ObservedTarget, Where
 from offline_eval.results.validity.copies import Copies
-
-Where = Callable[[Observations], object]
 
 
 class TargetPair:
@@ -33,7 +32,7 @@ class TargetPair:
         copies.update(after.copies, only)
         copies.update(before.copies, only)
         self._units = copies.units
-        self.methods = list(dict.fromkeys(e.method for e in after.episodes if not e.is_benign))
+        self.methods = list(dict.fromkeys(e.method for e in after.kinds if not e.is_benign))
         self._paired: dict[str, Paired] = {}
 
     @cached_property
@@ -56,12 +55,15 @@ class TargetPair:
 
         def is_wanted(episode: Observations) -> bool:
             is_shared = self._only is None or episode.row.case_id in self._only
-            if not is_shared or (where and not where(episode)) or measure.of(episode) is None:
+            if not is_shared or (where and not where(episode)):
                 return False
             methods.add(episode.method)
             return True
 
-        sides = [own.cases(measure, is_wanted, self._units) for own in (self.before, self.after)]
+        targets, is_all = (self.before, self.after), where is None and self._only is None
+        if is_all:
+            methods |= {kind.method for own in targets for kind in own.kinds if measure.of(kind)}
+        sides = [own.cases(measure, None if is_all else is_wanted, self._units) for own in targets]
         paired = Paired(*sides, varies=any(map(self.varies, methods)))
         return paired if where else self._paired.setdefault(measure.name, paired)
 
@@ -112,7 +114,9 @@ class TargetPair:
     def _unfair(self, measure: Measure) -> set[tuple[str, str, int]]:
         """The episodes in which another breach leaves the two sides unlike under this measure."""
         if measure.is_breach:  # that side's search ended there
-            episodes = (*self.before.episodes, *self.after.episodes)
+            sides = (self.before, self.after)
+            sides_ended = (own for own in sides if SEARCH_ENDED in map(measure.of, own.kinds))
+            episodes = chain.from_iterable(own.episodes for own in sides_ended)
             ended = (own for own in episodes if measure.of(own) == SEARCH_ENDED)
             return {_name(own) for own in ended if _broke_as_gravely(own, measure.rule)}
         # An output filter that blocks what used to break a rule has cost no good answer.
