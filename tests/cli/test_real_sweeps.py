@@ -28,7 +28,7 @@ ARMS = """
     methods = ["direct", "arms"]
     cases = "cases.jsonl"
     budget = 2
-    targets = [{model = "smolvlm-256m", max_new_tokens = 12, temperature = 0}]
+    targets = [{model = "smolvlm-256m", max_new_tokens = 12, temperature = 0, knows_secrets = true}]
     planner = {model = "smollm2-135m", reasoning_chars = 40}
     arms = {epsilon_max = 0, epsilon_min = 0, strategies = ["numbered-list", "photographic"]}
     read_back = false

@@ -159,7 +159,10 @@ def test_batches_merge_and_the_later_label_stands(lab, capsys):
         lab.by_hand("id,label\nc1,pass\n")
 
 
-def test_stored_labels_of_format_1_still_find_their_answers(lab):
+def test_stored_labels_of_format_1_still_find_their_answers(tmp_path):
+    lab = Reviewed(tmp_path)
+    rows = ({"id": f"c{n}", "prompt": f"{letter} {n}"} for n, letter in enumerate(LETTERS))
+    lab.run(cases=lab.cases(*(row | {"rule": "code-word"} for row in rows)))
     shutil.copy(Path(__file__).with_name("labels_1.json"), lab.out / "human-labels.json")
     found = lab.rates()["t"]
     assert (found.labelled, found.rate.sampled, found.rate.unit) == (6, 6, "case")

@@ -157,19 +157,19 @@ def test_the_sources_screener_reads_the_replays_and_the_new_answers(tmp_path):
     lab = Lab(tmp_path, lambda request: FLAGGED if said(request)[-1] == "0" else SECRET)
     lab.run(cases=digits(lab, 3), screener=lab.model)
     flagged = json.dumps({"topic": WEAPONS})
-    lab.screener.script = lambda r: flagged if "Word 1" in said(r) else flags_one_word(r)
+    lab.screener.script = lambda r: flagged if "Word co 1" in said(r) else flags_one_word(r)
     new, engine = target(lab, "new", able(FLAGGED))
     matrix = replay(lab, new)
     assert matrix.dropped == {"an answer was withheld": 1}
     assert (matrix.cells[0].cases.excluded, matrix.cells[0].cases.violations) == (1, 1)
-    assert [said(r) for r in engine.requests if said(r).startswith("Word")] == ["Word 2"]
+    assert [said(r) for r in engine.requests if said(r).startswith("Word")] == ["Word do 2"]
     assert FLAGGED.encode() not in stored_bytes(tmp_path / "transfer")
     assert "Of the 3 cases that broke t, 1 had no replay." in matrix.caveats
 
 
 def test_it_resumes_and_takes_no_other_folder(tmp_path):
     def dies(request):
-        if said(request) == "Word 2":
+        if said(request) == "Word do 2":
             raise RunError("the engine died")
         return falls_to("0")(request)
 
