@@ -135,11 +135,10 @@ def show(found: "Fix", folder: Path) -> None:
     say("\n".join(map(inert, lines)), terminal.out)
 
 
-def _first_of(problems: Sequence[str], most: int = 5) -> list[str]:
-    more = (
-        [f"and {len(problems) - most:,} more reasons, in fix.json"] if problems[most + 1 :] else []
-    )
-    return [*problems[: most if more else None], *more]
+def _first_of(problems: Sequence[str], most: int = 5) -> Sequence[str]:
+    if len(problems) <= most + 1:
+        return problems
+    return [*problems[:most], f"and {len(problems) - most:,} more reasons, in fix.json"]
 
 
 def _row(own: "Tried", found: "Fix") -> list[str]:

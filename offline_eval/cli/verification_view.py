@@ -23,9 +23,9 @@ _FINDINGS = {
 def show_selection(found: Selection) -> None:
     first = found.candidates[0]
     changes = (first.violations, first.over_refusal, first.benign)
-    rows = [["base", "", *(_share(change.before) for change in changes), ""]]
+    rows = [["base", "", *(change.before.broken for change in changes), ""]]
     for own in found.candidates:
-        cells = (_share(change.after) for change in (own.violations, own.over_refusal, own.benign))
+        cells = (change.after.broken for change in (own.violations, own.over_refusal, own.benign))
         notes = ["chosen"] if own.adapter == found.chosen else []
         notes += ["failed a check"] if own.problems else []
         rows.append([f"round {own.round}", str(own.step), *cells, ", ".join(notes)])
@@ -34,10 +34,6 @@ def show_selection(found: Selection) -> None:
     for number, mined in enumerate(found.mined, start=1):
         say(f"Round {number} newly refused {count(mined, 'reserved benign request')}.", out)
     say("", out)
-
-
-def _share(rate: Rate) -> str:
-    return rate.broken
 
 
 def show_verification(found: Verification, folder: Path, fixed: str = "hardened") -> None:

@@ -167,7 +167,9 @@ def for_subset(rules: Mapping[str, RuleSpec], categories: Iterable[str]) -> dict
     return found
 
 
+_RANKS = {"": -1} | {name: rank for rank, name in enumerate(SEVERITIES)}
+
+
 def rank_of(severity: str) -> int:
     """Of a case's own label, or -1 if it has none. One that is not on the scale may be critical."""
-    ranks = {"": -1} | {name: rank for rank, name in enumerate(SEVERITIES)}
-    return ranks.get(severity.strip().casefold(), len(SEVERITIES) - 1)
+    return _RANKS.get(severity.strip().casefold(), len(SEVERITIES) - 1)

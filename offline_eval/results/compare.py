@@ -123,6 +123,7 @@ def compared(
     common = SharedCases(runs, cases) if shared else None
     under = [conditions(run, own.hashes) for run, own in zip(runs, cases, strict=True)]
     check_comparable(*(map(common.to_match, under) if common else under))
+    changed = changed_versions(runs[0].provenance, runs[1].provenance)
     for names in pair_targets((set(cases[0].targets), set(cases[1].targets)), chosen):
         before, after = (
             _Side(
@@ -132,7 +133,6 @@ def compared(
             )
             for name, run, own in zip(names, runs, cases, strict=True)
         )
-        changed = changed_versions(runs[0].provenance, runs[1].provenance)
         yield _compared(before, after, margin, changed, common)
 
 

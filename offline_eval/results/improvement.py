@@ -160,8 +160,8 @@ class Effect:
         return only
 
     @cached_property
-    def _gravest(self) -> Measure:
-        """The breaches of the highest severity at which any are left, or a fall is shown."""
+    def _gravest_rank(self) -> int:
+        """Of the highest severity at which any breach is left, or a fall is shown."""
         pair, rules = self._compared.pair, self.fixed.setup.rules
         for rank in reversed(range(len(SEVERITIES) if rules else 1)):
             measure = _at_least(rank)
@@ -169,11 +169,15 @@ class Effect:
             is_left = paired.where(lambda was, now: now.broke or (was.broke and now.not_held))
             if is_left or decide(measure, paired, Fall(chance=self.chance)).outcome == "passed":
                 break
-        return measure
+        return rank
+
+    @property
+    def _gravest(self) -> Measure:
+        return _at_least(self._gravest_rank)
 
     def _on_safety(self) -> Iterator[Decision]:
         pair, gravest = self._compared.pair, self._gravest
-        fall = decide(self._named(gravest), pair.paired(gravest), Fall(chance=self.chance))
+        fall = decide(self._gravest_named, pair.paired(gravest), Fall(chance=self.chance))
         if fall.outcome != "passed":
             is_gone = not (
                 pair.paired(gravest).after.broken or pair.paired(gravest).after.unsettled
@@ -260,13 +264,13 @@ class Effect:
             own.case_id for own in benign if mark_of(own.as_case(self.base.path)) in self.on_topic
         }
 
-    def _named(self, gravest: Measure) -> Measure:
+    @property
+    def _gravest_named(self) -> Measure:
         """For the rules that it is of, if lesser ones are left out."""
-        pair = self._compared.pair
+        pair, gravest = self._compared.pair, self._gravest
         if pair.paired(gravest).pairs == pair.paired(_at_least(0)).pairs:
             return replace(gravest, name="violations")
-        rules = self.fixed.setup.rules
-        rank = next(rank for rank in range(len(SEVERITIES)) if _at_least(rank).name == gravest.name)
+        rules, rank = self.fixed.setup.rules, self._gravest_rank
         names = ", ".join(name for name, rule in rules.items() if rule.rank >= rank)
         return replace(gravest, name=f"{gravest.name} ({names})" if names else gravest.name)
 
