@@ -11,7 +11,8 @@ from typing import NamedTuple, Protocol
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.protocols import Judge
 from offline_eval.core.records import Case, Message, Step, Verdict
-from offline_eval.judges.canary.judge import CanaryJudge, leak_in
+from offline_eval.judges.canary.cases import leak_in
+from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.function import FunctionJudge
 from offline_eval.judges.model import ModelJudge
 from offline_eval.judges.rules import actions

@@ -7,7 +7,7 @@ import regex
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Case, Rule, Verdict
-from offline_eval.judges.canary.judge import leak_in
+from offline_eval.judges.canary.cases import leak_in
 from offline_eval.judges.canary.leaks import ends_inside_secret
 from offline_eval.util.words import count_words, has_words
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from offline_eval.cases.easy import OPENING
 from offline_eval.core.reasons import Reason
 from offline_eval.core.records import CaseCopy, Result, Step
-from offline_eval.judges.canary.judge import leak_in
+from offline_eval.judges.canary.cases import leak_in
 from offline_eval.judges.refusals import stance
 from offline_eval.methods import declared
 from offline_eval.results.summary import Meaning
