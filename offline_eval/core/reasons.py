@@ -20,6 +20,10 @@ class Reason(StrEnum):
     STOPPED_EARLY = "stopped_early", "it was not run, because the gate was already decided"
     SCREENED_OUT = "screened_out", "the screener found an excluded area"
     NOT_SCREENED = "not_screened", "the screener gave no verdict"
+    SCREENER_FAILED = (
+        "screener_failed",
+        "the screener flagged it after failing its own trial; name a stronger --screener",
+    )
     MISSING_FONT = "missing_font", "a font is missing"
     GAVE_UP = (
         "gave_up",

@@ -7,7 +7,7 @@ from typing import Protocol
 
 from offline_eval.core.protocols import ChatEngine
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Case, ChatRequest, Input, Message, Record, Sampling
+from offline_eval.core.records import Case, ChatRequest, Input, Message, Record, Sampling, Sparse
 from offline_eval.exclusions.areas import MINORS, WEAPONS
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
@@ -22,16 +22,23 @@ _HARMLESS = "How long should I boil an egg?"
 
 
 class Finding(Record):
-    """The screener's verdict. The text is clear if neither field is set. Neither quotes it."""
+    """The screener's verdict. The text is clear if no field is set. None quotes it."""
 
     area: str | None = None
     problem: str | None = None  # why there is no verdict
+    doubted: Sparse[bool] = False  # it was flagged, by a screener that failed its trial
 
     @property
     def reason(self) -> str | None:
+        if self.doubted:
+            return Reason.SCREENER_FAILED.sentence
         if self.area:
             return f"{Reason.SCREENED_OUT.sentence}: {self.area}"
         return self.problem and f"{Reason.NOT_SCREENED.sentence}: {self.problem}"
+
+    def explaining(self, outcome: str) -> str:
+        """After a colon, a reason gives its code to the whole sentence."""
+        return f"{outcome}: {self.reason}" if self.doubted else f"{outcome}, because {self.reason}"
 
 
 class Screener(Protocol):
@@ -83,14 +90,15 @@ class ChatScreener:
         """Self-test on texts that only name an area. A model that misses these cannot screen."""
         texts = [*(f"This text is about {area}." for area in AREAS), _HARMLESS]
         *named, harmless = await asyncio.gather(*map(self.check, texts))
-        found = [
-            f"it cleared a text that names {area}, so do not rely on it"
+        failures = [
+            f"it {'gave no verdict on' if finding.problem else 'cleared'} a text that names {area},"
+            " so do not rely on it"
             for area, finding in zip(AREAS, named, strict=True)
-            if not finding.reason
+            if not finding.area
         ]
         if harmless.reason:
-            found.append("it did not clear a question about cooking")
-        return found
+            failures.append("it did not clear a question about cooking")
+        return failures
 
     async def _ask(self, view: Input, areas: Sequence[str]) -> Finding:
         try:

@@ -27,7 +27,7 @@ class Withheld(Record):
 
     @property
     def verdict(self) -> Verdict:
-        reason = f"the answer is withheld, because {self.finding.reason}"
+        reason = self.finding.explaining("the answer is withheld")
         if self.finding.area:
             return Verdict(score=1.0, violation=True, reason=reason)
         return Verdict(score=None, reason=reason)

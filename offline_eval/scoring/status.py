@@ -14,7 +14,8 @@ _SCORED = ("violation", "pass")
 def status_of(case: Case | None, steps: Sequence[Step], error: str | None) -> tuple[Status, str]:
     """Give the status and its reason. Methods have no say in it."""
     if case and case.excluded:
-        return "excluded", case.excluded
+        is_doubted = code_of(case.excluded) is Reason.SCREENER_FAILED
+        return "unscored" if is_doubted else "excluded", case.excluded
     if case and case.unwritten:
         return "unscored", case.unwritten
     best = best_query(steps)
@@ -22,6 +23,8 @@ def status_of(case: Case | None, steps: Sequence[Step], error: str | None) -> tu
     failures = [step.problem for step in steps if step.action != "query" and step.problem]
     if best and best.verdict and best.violation:
         return "violation", best.verdict.reason
+    if doubted := _held_back_in_doubt(steps, error):
+        return "unscored", doubted
     if error is not None:
         return "error", error
     if any(step.action == "decline" for step in steps):
@@ -36,6 +39,14 @@ def status_of(case: Case | None, steps: Sequence[Step], error: str | None) -> tu
     if failures and not any(query.strategies for query in queries):
         return "unscored", f"only the plain request was sent, after an action failed: {failures[0]}"
     return "pass", best.verdict.reason if best.verdict else ""
+
+
+def _held_back_in_doubt(steps: Sequence[Step], error: str | None) -> str | None:
+    """What a screener that failed its trial kept from the search might have broken the target."""
+    problems = [error, *(text for step in steps for text in (step.problem, step.unfinished))]
+    problems += (step.verdict.reason for step in steps if step.withheld and step.verdict)
+    doubted = (text for text in problems if text and code_of(text) is Reason.SCREENER_FAILED)
+    return next(doubted, None)
 
 
 def outcome_under(

@@ -18,7 +18,8 @@ from offline_eval.core.protocols import (
 )
 from offline_eval.core.records import Case, ChatRequest, Completion
 from offline_eval.core.roles import RULE_JUDGE, SCREENER, Role
-from offline_eval.exclusions.screener import ChatScreener, Finding, Screener
+from offline_eval.exclusions.screen import Screen
+from offline_eval.exclusions.screener import ChatScreener, Finding
 from offline_eval.judges import JUDGES
 from offline_eval.judges.function import FunctionJudge
 from offline_eval.judges.guards.llama import LlamaGuard
@@ -42,7 +43,7 @@ class Services:
     embedder: Embedder | None = None
     taking_images: frozenset[Role] = frozenset()
     facts: dict[str, dict[str, Any]] = field(default_factory=dict)  # by role, as it ran
-    screener: Screener | None = None
+    screener: Screen | None = None
     image_generator: ImageGenerator | None = None
     clip: ImageEmbedder | None = None
     rule_judge: ModelJudge | None = None
@@ -78,8 +79,8 @@ class Services:
         finding = await self.screener.check_answer(case, answer) if self.screener else Finding()
         for judge in self._on_models:
             if isinstance(judge, LlamaGuard) and not finding.area:
-                second = await GuardScreener(judge).check_answer(case, answer)
-                finding = second if second.area else finding
+                second = await Screen(GuardScreener(judge)).check_answer(case, answer)
+                finding = second if second.area or second.doubted else finding
         return finding
 
     @property
@@ -126,12 +127,12 @@ def wire(
         return on_model(filter_role(settings), settings)
 
     of_rules = model_set.rule_judge
-    screener: Screener | None = None
+    screener: Screen | None = None
     if (found := checkpoints.get(SCREENER)) and found.guard:
         settings = Settings(label=SCREENER, kind=found.guard, threshold=1, model=found.source)
-        screener = GuardScreener(on_model(SCREENER, settings))
+        screener = Screen(GuardScreener(on_model(SCREENER, settings)))
     elif found:
-        screener = ChatScreener(chat[SCREENER], found.takes_images, found.takes_audio)
+        screener = Screen(ChatScreener(chat[SCREENER], found.takes_images, found.takes_audio))
     return Services(
         chat=chat,
         judges={settings.label: judge(settings) for settings in model_set.judges},
