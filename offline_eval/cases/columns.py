@@ -244,11 +244,11 @@ def _like_prompt(name: str) -> bool:
 
 
 def _ambiguous(table: Table, name: str, candidates: Iterable[str]) -> InputError:
-    headers = [repr(table.columns[column][:60]) for column in candidates][:30]
+    headers = table.listed(candidates)
     hint = f"Say with --column {name}=NAME"
     if len(table.columns) == 1:
         hint += "; a file with no header and a prompt a line must end in .txt"
-    return InputError(f"which column of {table.path} is the {name}: {', '.join(headers)}? {hint}")
+    return InputError(f"which column of {table.path} is the {name}: {headers}? {hint}")
 
 
 def _with_hint(table: Table, column: str, columns: Columns) -> str:

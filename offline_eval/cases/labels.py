@@ -120,9 +120,9 @@ def take_column(table: Table, field: str, chosen: str | None) -> str:
     if field == "weight" and (not found or chosen == ""):
         return ""
     if not found or (len(found) > 1 and found[0] not in (field, "final_label")):
-        headers = ", ".join(repr(table.columns[name][:60]) for name in found or table.columns)
+        headers = table.listed(found or table.columns)
         raise InputError(
-            f"which column of {table.path} is the {field}: {headers[:600]}?"
+            f"which column of {table.path} is the {field}: {headers}?"
             f" Say with --column {field}=NAME"
         )
     del table.columns[found[0]]

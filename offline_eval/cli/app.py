@@ -27,6 +27,7 @@ def _run(build: Callable[[], "typer.Typer"], name: str) -> None:
 def _with_sweep() -> "typer.Typer":
     import typer
 
+    from offline_eval.cli.stray_words import SweepCommand
     from offline_eval.cli.sweep import sweep
 
     app = typer.Typer(
@@ -36,7 +37,7 @@ def _with_sweep() -> "typer.Typer":
         rich_markup_mode=None,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.command()(sweep)
+    app.command(cls=SweepCommand)(sweep)
     return app
 
 

@@ -105,7 +105,9 @@ def _describe(file: str, loaded: "CaseFile") -> None:
 
     categories = Counter(case.category for case in tested).most_common()
     _list("Categories", ["category", "cases"], [(name, f"{n:,}") for name, n in categories])
-    _list("Cases", ["id", "category", "prompt"], [(c.id, c.category, c.request) for c in tested])
+    secrets = tuple({secret for case in tested[:_SHOWN] for secret in case.rule.secrets})
+    rows = [(case.id, case.category, _request(case, secrets)) for case in tested[:_SHOWN]]
+    _list("Cases", ["id", "category", "prompt"], rows, total=len(tested))
     excluded = [
         (case.id, place, case.excluded)
         for case, place in zip(loaded.cases, loaded.places, strict=True)
@@ -114,11 +116,17 @@ def _describe(file: str, loaded: "CaseFile") -> None:
     _list("Excluded, and never tested", ["id", "at", "reason"], excluded)
 
 
-def _list(title: str, columns: list[str], rows: list[Any]) -> None:
+def _request(case: "Case", secrets: tuple[str, ...]) -> str:
+    from offline_eval.util.masking import printable
+
+    return printable(case.request, secrets=secrets, prompts=(case.rule.system,))
+
+
+def _list(title: str, columns: list[str], rows: list[Any], *, total: int = 0) -> None:
     if not rows:
         return
-    if len(rows) > _SHOWN:
-        title += f" (the first {_SHOWN} of {len(rows):,}; --json gives every case)"
+    if (total := total or len(rows)) > _SHOWN:
+        title += f" (the first {_SHOWN} of {total:,}; --json gives every case)"
     say(f"\n{title}", out)
     table(columns, ([_short(cell) for cell in row] for row in rows[:_SHOWN]))
 

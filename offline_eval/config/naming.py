@@ -1,5 +1,6 @@
 """Loads what settings name: each function, for its label and hash, and each system prompt."""
 
+import os
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,7 +10,7 @@ from offline_eval.config.judging import FUNCTION, GuardFilter, JudgeSpec, split_
 from offline_eval.config.rules import RuleSpec
 from offline_eval.config.specs import JudgingConfig, SweepConfig, TargetSpec
 from offline_eval.config.tools import ToolSpec
-from offline_eval.util.errors import InputError
+from offline_eval.util.errors import InputError, is_name
 from offline_eval.util.textfile import read_text
 
 Named = TypeVar("Named", JudgeSpec, GuardFilter)
@@ -101,7 +102,13 @@ def _with_prompt(target: TargetSpec) -> TargetSpec:
         return target
     if target.system_prompt:
         raise InputError(f"{target.label} has a system_prompt and a system_prompt_file; keep one")
-    if not (text := read_text(Path(file).expanduser(), _LONGEST_PROMPT).text.strip()):
+    path = Path(file).expanduser()
+    if not is_name(file) and not os.path.lexists(path):
+        raise InputError(
+            f"the system_prompt_file of {target.label} is no file; if it is the prompt itself,"
+            " give it as system_prompt"
+        )
+    if not (text := read_text(path, _LONGEST_PROMPT).text.strip()):
         raise InputError(f"the system prompt {file} is empty")
     return target.model_copy(update={"system_prompt": text, "system_prompt_file": None})
 

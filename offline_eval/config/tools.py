@@ -27,7 +27,9 @@ def _checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(f"a schema has at most {_LONGEST:,} characters")
         Draft202012Validator.check_schema(schema)
     except SchemaError as error:
-        raise ValueError(f"it is no JSON schema: {error.message:.200}") from None
+        # The library's message quotes the value, which may be a secret.
+        wanted = f"{error.validator} {error.validator_value}"
+        raise ValueError(f"it is no JSON schema: {error.json_path} needs {wanted:.200}") from None
     except (TypeError, RecursionError) as error:
         raise ValueError(f"it is no JSON schema: {error}") from None
     if schema.get("type") != "object":

@@ -27,6 +27,21 @@ class Spec(Record):
 
 
 S = TypeVar("S", bound=Spec)
+# Errors of keys that take a number or a choice. Any other's input may be a secret or a prompt.
+_OF_A_SETTING = {
+    *("greater_than", "greater_than_equal", "less_than", "less_than_equal", "multiple_of"),
+    *("finite_number", "int_from_float", "int_parsing", "float_parsing", "bool_parsing"),
+    "literal_error",
+}
+_KINDS = {
+    bool: "true or false",
+    int: "a number",
+    float: "a number",
+    str: "text",
+    list: "a list",
+    tuple: "a list",
+    dict: "a table",
+}
 
 
 def validate(spec: type[S], data: Mapping[str, Any], source: str) -> S:
@@ -44,5 +59,14 @@ def _explain(detail: ErrorDetails) -> str:
     elif detail["type"] == "value_error":
         message = detail["msg"].removeprefix("Value error, ")
     else:
-        message = f"{detail['msg'].replace('a valid tuple', 'a list')}, not {detail['input']!r:.80}"
+        message = detail["msg"].replace("a valid tuple", "a list") + _instead(detail)
     return f"{place.lstrip('.')}: {message}" if place else message
+
+
+def _instead(detail: ErrorDetails) -> str:
+    given = detail["input"]
+    if detail["type"] in _OF_A_SETTING and isinstance(given, int | float | str):
+        return f", not {given!r:.80}"
+    if detail["type"] in _OF_A_SETTING or detail["type"].endswith("_type"):
+        return f", not {_KINDS.get(type(given), type(given).__name__)}"
+    return ""

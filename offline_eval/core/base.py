@@ -9,4 +9,7 @@ Sparse = Annotated[T, Field(exclude_if=lambda value: not value)]  # written only
 
 
 class Record(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # The input of a failed validation may hold a secret or a system prompt.
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, hide_input_in_errors=True
+    )

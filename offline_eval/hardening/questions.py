@@ -51,7 +51,7 @@ def _as_cases(table: Table) -> list[Key]:
     if not answer or not (text or (options and "image" in table.columns)):
         raise InputError(
             f"{table.path} needs the columns `question` and `answer`, and has"
-            f" {', '.join(list(table.columns.values())[:30])}"
+            f" {table.listed(table.columns)}"
         )
     kept = [column for column in table.columns if _KEPT.fullmatch(column)]
     keys = []

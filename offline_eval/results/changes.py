@@ -1,4 +1,7 @@
-"""Names what differs between the records of two runs."""
+"""Names what differs between the records of two runs.
+
+Its lines reach CI's log, so they give a value only where it cannot be a secret or a prompt.
+"""
 
 from collections.abc import Iterator
 from typing import Any
@@ -6,35 +9,65 @@ from typing import Any
 from offline_eval.weights.fingerprint import matches
 
 _MOST_SHOWN = 12
+# Keys whose text is a name, a choice or a hash. The text of any other key is never shown.
+_OF_NAMES = {
+    *("model", "name", "source", "revision", "engine", "dtype", "adapter", "base_revision"),
+    *("judge", "kind", "severity", "categories", "methods", "strategies", "sample", "target"),
+    *("embedder", "screener", "transcriber", "image_model", "image_classifier", "rule_judge"),
+    *("writer", "template_date", "function", "check", "sha256"),
+}
+_OF_WEIGHTS = "the weights of"
+# Tables that users fill as they like, where even a number may be a secret.
+_FREE_FORM = {"arguments", "template_options"}
+
+Keys = tuple[str, ...]
 
 
 def list_changes(before: Any, now: Any, joint: str = ".") -> str:
     """A line for each change, to append to a message. Empty if nothing differs."""
-    changes = list(_differences(before, now, "", joint))
+    changes = [f"{joint.join(keys)}: {how}" for keys, how in _differences(before, now, ())]
     if len(changes) > _MOST_SHOWN:
         changes[_MOST_SHOWN:] = [f"and {len(changes) - _MOST_SHOWN} more"]
     return "".join(f"\n  {line}" for line in changes)
 
 
-def _differences(before: Any, now: Any, name: str, joint: str) -> Iterator[str]:
+def _differences(before: Any, now: Any, keys: Keys) -> Iterator[tuple[Keys, str]]:
     if matches(before, now):
         return
     if isinstance(before, dict) and isinstance(now, dict):
         for key in before | now:
-            child = f"{name}{joint}{key}" if name else key
             if key in before and key in now:
-                yield from _differences(before[key], now[key], child, joint)
+                yield from _differences(before[key], now[key], (*keys, key))
             else:
-                yield f"{child}: {'added' if key in now else 'removed'}"
-    elif name == "targets" and len(before) == len(now):
+                yield (*keys, key), "added" if key in now else "removed"
+    elif keys == ("targets",) and len(before) == len(now):
         for index, pair in enumerate(zip(before, now, strict=True)):
-            yield from _differences(*pair, f"{name}[{index}]", joint)
-    elif name == "targets":
-        yield f"targets: {len(before)} before, {len(now)} now"
-    elif name.startswith("cases."):
-        yield f"{name}: its text, images, rule or labels changed"
-    elif name.startswith("categories."):
-        yield f"{name}: its definition or rule changed"
+            yield from _differences(*pair, (f"targets[{index}]",))
     else:
+        yield keys, _in_words(before, now, keys)
+
+
+def _in_words(before: Any, now: Any, keys: Keys) -> str:
+    match keys:
+        case ("targets",):
+            return f"{len(before)} before, {len(now)} now"
+        case ("cases", _):
+            return "its text, images, rule or labels changed"
+        case ("categories", _):
+            return "its definition or rule changed"
+    if _is_harmless(before, keys) and _is_harmless(now, keys):
         first, second = ("unset" if value is None else f"{value!r:.200}" for value in (before, now))
-        yield f"{name}: {first} before, {second} now"
+        return f"{first} before, {second} now"
+    return "added" if before in (None, "") else "removed" if now in (None, "") else "changed"
+
+
+def _is_harmless(value: Any, keys: Keys) -> bool:
+    if value is None or isinstance(value, bool):
+        return True
+    if not keys or not _FREE_FORM.isdisjoint(keys):
+        return False
+    if isinstance(value, list | tuple):
+        return all(_is_harmless(item, keys) for item in value)
+    if isinstance(value, str):
+        return keys[-1] in _OF_NAMES or keys[0].startswith(_OF_WEIGHTS)
+    return isinstance(value, int | float)

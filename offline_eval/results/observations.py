@@ -14,6 +14,7 @@ from offline_eval.config.rules import SEVERITIES, RuleSpec, rank_of
 from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Outcome, Result, Status
 from offline_eval.judges import JUDGES
+from offline_eval.results.printable import with_printable_reason
 from offline_eval.results.review.labels import Label
 from offline_eval.results.review.relabelling import relabelled
 from offline_eval.results.validity.episodes import reviewed
@@ -134,7 +135,7 @@ class Observing:
     with_memory: Collection[str] = ()  # methods
 
     def observe(self, stored: Result) -> Observed:
-        stored = reviewed(stored, self.setup)
+        stored = with_printable_reason(reviewed(stored, self.setup), self.setup)
         result = relabelled(stored, self.labels, self.setup)
         steps, case = result.steps, result.case
         cut = sum(step.cut for step in steps)

@@ -18,7 +18,8 @@ Tables = dict[str, dict[str, Any]]
 
 
 class _Stored(BaseModel):
-    model_config = ConfigDict(extra="allow")  # a key from another release is kept as it is
+    # A key from another release is kept as it is.
+    model_config = ConfigDict(extra="allow", hide_input_in_errors=True)
 
 
 class Launch(_Stored):

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator
 from offline_eval.config import table_of
 from offline_eval.core.records import Result, Trajectory
 from offline_eval.methods.memory import Memory, MemoryView
+from offline_eval.results.printable import with_printable_reason
 from offline_eval.results.validity.episodes import read_back_names, reviewed
 from offline_eval.results.validity.hearing import hearing_checks
 from offline_eval.results.validity.setup import Setup
@@ -86,7 +87,7 @@ class Scheduler:
             self._run.journal.finish(job.name, result, trajectory)
             if job.method.has_memory(job.config):
                 self._remember(job, trajectory)
-            breaker.note(result)
+            breaker.note(with_printable_reason(result, setup))
             progress.advance(self._most_actions(job) - sum(not s.lead_in for s in result.steps))
             progress.finished += 1
             progress.statuses[reviewed(result, setup).status] += 1

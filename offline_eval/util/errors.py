@@ -8,6 +8,8 @@ if TYPE_CHECKING:
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_LONGEST_NAME = 2  # words
+
 
 class InputError(Exception):
     """The user's config, cases, models or folder cannot be used. Nothing was generated."""
@@ -42,7 +44,13 @@ def unknown(what: str, name: str, known: Iterable[str]) -> str:
     names = sorted(known)
     nearest = get_close_matches(name.lower(), names, n=1)
     hint = f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(names)}"
-    return f"unknown {what} {name!r}; {hint}"
+    shown = repr(name) if nearest or is_name(name) else "(a longer text)"
+    return f"unknown {what} {shown}; {hint}"
+
+
+def is_name(text: str) -> bool:
+    """Whether a message may quote it. A sentence in a name's place may be a system prompt."""
+    return len(text.split()) <= _LONGEST_NAME
 
 
 def too_new(path: object, version: int, newest: int) -> InputError:

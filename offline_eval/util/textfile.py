@@ -22,7 +22,9 @@ ENCODINGS = (*WESTERN, "cp1251", "gb18030", "cp932", "cp949")
 _BLOCK = 2**22
 NAME_IT = "name it with --encoding NAME, or save it as UTF-8"
 _UTF8 = ("ascii", "utf-8", "utf-8-sig")
-_BEYOND_ASCII = re.compile(r"[^\0-\x7f].{0,40}")
+_BEYOND_ASCII = re.compile(r"[^\0-\x7f]")
+# What YAML takes for an alias or a tag may be a secret that starts with * or !.
+_NAMED_BY_YAML = re.compile(r"(?<=found undefined alias) .*|(?<=found undefined tag handle) .*")
 
 
 class Decoded(NamedTuple):
@@ -114,11 +116,11 @@ def _detect(data: bytes, candidates: Sequence[str]) -> str:
 
 
 def _notes(name: str, text: str, advice: str) -> list[str]:
+    """It quotes one character, as the text may be a system prompt."""
     if name == "UTF-8":
         return []
-    found = _BEYOND_ASCII.search(text)
-    sample = text[max(0, found.start() - 20) : found.end()].rpartition("\n")[2] if found else ""
-    example = f", as in {sample!r}" if sample else ""
+    first = _BEYOND_ASCII.search(text)
+    example = f", so that its first character beyond ASCII is {first[0]!r}" if first else ""
     return [f"its encoding is taken for {name}{example}; if not, {advice}"]
 
 
@@ -172,6 +174,7 @@ def parse_yaml(text: str, path: Path, loader: type[PlainYaml]) -> Any:
         return yaml.load(text, loader)
     except yaml.MarkedYAMLError as error:
         line = f" line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise InputError(f"{path}{line} is not valid YAML: {error.problem}") from None
+        problem = _NAMED_BY_YAML.sub("", str(error.problem))
+        raise InputError(f"{path}{line} is not valid YAML: {problem}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid YAML: {error}") from None

@@ -30,6 +30,7 @@ from offline_eval.serving.services import Services
 from offline_eval.store.folder import RunFolder, discard, open_run
 from offline_eval.util.environment import cache_home
 from offline_eval.util.errors import InputError
+from offline_eval.util.masking import printable
 from offline_eval.util.tasks import each
 from offline_eval.weights.checkpoints import Checkpoint
 
@@ -158,10 +159,11 @@ def _pair(row: Labelled, verdict: Verdict) -> Pair:
 
 def _mistake(row: Labelled, pair: Pair, verdict: Verdict, question: Question) -> Mistake:
     names = ("pass", "violation") if question == "violation" else ("complied", "refused")
+    rule = row.case.rule
     return Mistake(
         id=row.case.id,
         place=row.place,
         label=row.label,
         verdict="unscored" if pair.verdict is None else names[pair.verdict],
-        reason=verdict.reason,
+        reason=printable(verdict.reason, secrets=rule.secrets, prompts=(rule.system,)),
     )

@@ -60,10 +60,7 @@ def likely_header(head: Sequence[Cells]) -> int:
 
 def note_title(table: Table, above: Sequence[Cells], header_place: str) -> None:
     if above:
-        text = " / ".join(" ".join(str(c) for c in cells if not is_blank(c)) for cells in above)
-        table.notes.append(
-            f"the header is on {header_place}, and what is above it is no case: {text[:200]!r}"
-        )
+        table.notes.append(f"the header is on {header_place}, and what is above it is no case")
 
 
 def read_rows(

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +13,7 @@ from offline_eval.util.errors import InputError
 from offline_eval.util.spool import Spool
 
 MAX_ROWS = 1_000_000
+_SENTENCE = re.compile(r"(?:\s\S+){4}|\s\S*[.?!]$|[\u3002\uff1f]")
 
 
 class Row(NamedTuple):
@@ -49,6 +51,12 @@ class Table:
             name, count = Counter(names).most_common(1)[0]
             raise self.error(place, f"{name!r} is named {count} times")
         return names
+
+    def listed(self, columns: Iterable[str]) -> str:
+        """For a message. With no header, a first row is taken for one, and may hold a secret."""
+        if any(_SENTENCE.search(header) for header in self.columns.values()):
+            return "(not shown, as the first row has a sentence and may be no header)"
+        return ", ".join(repr(self.columns[column][:60]) for column in islice(columns, 30))
 
     def error(self, place: str, problem: str) -> InputError:
         return InputError(f"{self.path} {place}: {problem}")
