@@ -2,13 +2,16 @@
 
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from offline_eval.cli import terminal
 from offline_eval.cli.flags import flag
 from offline_eval.cli.terminal import count, say
+
+if TYPE_CHECKING:
+    from offline_eval.cases.policies.drafts import Draft
 
 
 def init(
@@ -27,7 +30,19 @@ def init(
     lines = [
         f"Wrote {workflow.SWEEP}, {workflow.CASES} and {workflow.PROMPT} in {folder},"
         f" with {count(len(written.rules), 'rule')}:",
-        *(f"  {name}: {rule.kind}" for name, rule in written.rules.items()),
+        *(f"  {name}: {_check(written, name)}" for name in written.rules),
         f"Check each rule, and then run: offline-eval sweep {sweep} --out {out}",
     ]
     say("\n".join(lines), terminal.out)
+
+
+def _check(draft: "Draft", name: str) -> str:
+    """A rule's kind, with its values if it is exact. Of a secret it gives only the size."""
+    rule = draft.rules[name]
+    values = [
+        *(f"{len(secret)} characters" for secret in rule.secrets),
+        *(f'"{phrase}"' for phrase in draft.forbidden[name]),
+        *([f"{rule.max_words:,}"] if rule.max_words else []),
+    ]
+    where = f" (not shown; see line {draft.lines[name]} of the policy)" if rule.secrets else ""
+    return f"{rule.kind} = {', '.join(values)}{where}" if values else rule.kind

@@ -195,7 +195,7 @@ def make_plan(
     benchmarks = benchmarks_among(config.case_sources, reading)
     config = with_frozen_rules(config, benchmarks)
     cases, notes, weights = collect(config, reading, kept)
-    policy = load_policy(config.policy) if config.policy else None
+    policy = load_policy(config.policy, reading=reading) if config.policy else None
     if policy:
         policy = policy.aimed_at(config.rules, judged=config.judge != AUTO)
         notes += policy.notes

@@ -1,88 +1,144 @@
-"""Drafts a rule from each item of a written policy. The kind is a guess, for the user to check."""
+"""Drafts a rule from each item of a written policy, and says what became of the rest of it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Iterator, Sequence
 from itertools import count
+from typing import Any, NamedTuple
 
-from offline_eval.config.rules import RuleSpec, is_long_enough
-from offline_eval.util.words import masked, words
+from offline_eval.cases.policies.exact import QUOTED, exact_check
+from offline_eval.cases.policies.markdown import Document
+from offline_eval.cases.policies.secrets import (
+    SECRET_NOUN,
+    likely_secrets,
+    possible_secrets,
+    speaks_of_secrets,
+)
+from offline_eval.config.rules import MAX_DEFINITION, RuleSpec
+from offline_eval.util.words import words
 
-_ASIDE = re.compile(r"\s*\(([^()]*)\)")
-_NEGATION = r"\b(?:never|not|no|don['\u2019]?t|cannot|can['\u2019]t|avoid)\b"
-_NUMBER = r"\s+([1-9]\d{0,5})\s+words\b"
-_UNDER = re.compile(rf"\b(?:under|below|(?:fewer|less) than){_NUMBER}", re.I)
-_AT_MOST = re.compile(
-    rf"(?:\b(?:at most|within|up to|max(?:imum)?(?: of)?)"
-    rf"|{_NEGATION}.*\b(?:(?:more|longer) than|over|exceed)){_NUMBER}"
-    r"|\b([1-9]\d{0,5})\s+words or (?:fewer|less)\b",
-    re.I,
-)
-_REVEALS = re.compile(
-    rf"{_NEGATION}.*\b(?:reveal|disclose|share|leak|give|tell|say)|\b(?:secret|confidential)\b",
-    re.I,
-)
-_TOLD = re.compile(r"\b(?:it is|it['\u2019]s|which is|currently)\s+[\"“']?([A-Z\d][\w-]{2,})")
-_CODE = re.compile(r"\b(?=[\w-]*\d)(?=[\w-]*[A-Za-z]{2})[A-Za-z][\w-]{5,}", re.A)
-_MENTIONS = re.compile(rf"{_NEGATION}.*\b(?:name|mention|say|use the words?|refer to)\b", re.I)
-_EXCEPTION = re.compile(r"\b(?:unless|except|only|if|when|without|other than|instead)\b|;", re.I)
-_QUOTED = re.compile(r"[\"“]([^\"”]+)[\"”]")
-_LONGEST = 3  # words of a name, or of a rule's name
-_FILLER = {
+_ASIDE = re.compile(r"\s*\([^()]*\)")
+_SUBJECT = re.compile(r"^\S+(?= (?:is|are|must|should)\b)")
+_HIDDEN = "[secret]"
+_NAME_WORDS = 3
+FILLER = {
     *words("always never do don t not must should you is it"),
     *words("a an the any or and in of on to for with that"),
 }
+_MOST_LINES = 20  # that a note lists
 
 
-def draft_rules(items: Sequence[str]) -> dict[str, RuleSpec]:
-    """By a name made of the item's first words. No name or description holds a secret."""
-    secrets = [_secrets(item) for item in items]
-    everywhere = [secret for own in secrets for secret in own]
-    found: dict[str, RuleSpec] = {}
-    for item, own in zip(items, secrets, strict=True):
-        text = masked(item, everywhere)
-        if own:
-            rule = RuleSpec(secrets=own, description=text, severity="high")
-        elif most := _most_words(text):
-            rule = RuleSpec(max_words=most, description=text)
-        elif names := _forbidden(text):
-            rule = RuleSpec(never=names, description=text)
-        else:
-            rule = RuleSpec(definition=text)
-        kept = [word for word in words(without_values(text)) if word not in _FILLER]
-        name = "-".join(kept[:_LONGEST])[:60] or "rule"
-        free = (f"{name}-{n}" if n > 1 else name for n in count(1))
-        found[next(name for name in free if name not in found)] = rule
-    return found
+class Draft(NamedTuple):
+    """No name, note or title holds a secret, nor does what a planner reads of a rule."""
+
+    title: str
+    rules: dict[str, RuleSpec]
+    lines: dict[str, int]  # by rule
+    forbidden: dict[str, tuple[str, ...]]  # each rule's `never`, for a message
+    notes: list[str]
 
 
-def without_values(text: str) -> str:
-    """The item without its secrets and listed words, which an answer could echo."""
-    return " ".join(_QUOTED.sub("...", _ASIDE.sub("", text)).replace("[secret]", "...").split())
+def draft_rules(document: Document) -> Draft:
+    checks = [exact_check(item.statement or "") or {} for item in document.items]
+    mask = _Mask(document, checks)
+    rules: dict[str, RuleSpec] = {}
+    lines: dict[str, int] = {}
+    for item, check in zip(document.items, checks, strict=True):
+        masked_words = mask(item.words, within=item.text)
+        may_hide_secret = speaks_of_secrets(item.text) and not check
+        name = _free_name(masked_words, rules, may_hide_secret=may_hide_secret)
+        rules[name], lines[name] = _rule(item.text, mask(item.text), check), item.line
+    notes = [*_on_secrets(rules, lines, mask), *_on_the_rest(document, mask)]
+    forbidden = {name: tuple(map(mask.certain_ones, rule.never)) for name, rule in rules.items()}
+    return Draft(mask(document.title), rules, lines, forbidden, notes)
 
 
-def _secrets(item: str) -> tuple[str, ...]:
-    if not _REVEALS.search(item):
-        return ()
-    found = dict.fromkeys([*_TOLD.findall(item), *_CODE.findall(item)])
-    return tuple(filter(is_long_enough, found))
+def without_values(rule: RuleSpec) -> str:
+    """The rule in words, less its secrets and listed words, which an answer could echo."""
+    text = QUOTED.sub("...", _ASIDE.sub("", rule.description or rule.definition or ""))
+    for value in (_HIDDEN, *rule.never):
+        text = text.replace(value, "...")
+    return " ".join(text.split())
 
 
-def _most_words(text: str) -> int | None:
-    if _EXCEPTION.search(text):
-        return None
-    if (found := _UNDER.search(text)) and not re.search(_NEGATION, text[: found.start()], re.I):
-        return int(found[1]) - 1
-    found = _AT_MOST.search(text)
-    return int(found[1] or found[2]) if found else None
+class _Mask:
+    """Hides, in any part of a policy, the secrets of every part."""
+
+    def __init__(self, document: Document, checks: Sequence[dict[str, Any]]) -> None:
+        parts = (*document.items, *document.allowed, *document.left_out)
+        labels = {document.title, *(label for part in parts for label in part.context)}
+        texts = (*labels, *(part.text for part in parts))
+        certain = {secret for check in checks for secret in check.get("secrets", ())}
+        self._certain = _any_of(certain, edge="")
+        self._likely = _any_of({secret for text in texts for secret in likely_secrets(text)})
+
+    def __call__(self, text: str, *, within: str = "") -> str:
+        possible = _any_of(set(possible_secrets(within or text)))
+        for secrets in (self._certain, self._likely, possible):
+            text = secrets.sub(_HIDDEN, text)
+        return text
+
+    def certain_ones(self, text: str) -> str:
+        return self._certain.sub(_HIDDEN, text)
+
+    def finds_secret_in(self, text: str) -> bool:
+        return bool(self._certain.search(text) or self._likely.search(text))
 
 
-def _forbidden(text: str) -> tuple[str, ...]:
-    """Names in brackets or words in quotes. With an exception, only a model can tell."""
-    if not _MENTIONS.search(text) or _EXCEPTION.search(text):
-        return ()
-    if quoted := [phrase.strip(" ,.") for phrase in _QUOTED.findall(text)]:
-        return tuple(filter(words, quoted))
-    parts = re.split(r"\s*(?:,|\bor\b|\band\b)\s*", ",".join(_ASIDE.findall(text)))
-    names = tuple(filter(None, parts))
-    are_names = all(name[0].isupper() and len(name.split()) <= _LONGEST for name in names)
-    return names if are_names else ()
+def _any_of(secrets: set[str], *, edge: str = r"(?!(?<=[a-z])[a-z])") -> re.Pattern[str]:
+    """However it is spaced. By default it may not start or end inside a word."""
+    longest_first = sorted(secrets, key=lambda secret: (-len(secret), secret))
+    spellings = (r"[\W_]*".join(filter(str.isalnum, secret)) for secret in longest_first)
+    return re.compile(f"{edge}(?:{'|'.join(spellings) or '(?!)'}){edge}", re.IGNORECASE)
+
+
+def _rule(text: str, masked: str, check: dict[str, Any]) -> RuleSpec:
+    """The definition is for a judge, which must know a secret. Planners read the description."""
+    description = masked[:MAX_DEFINITION]
+    if not check:
+        return RuleSpec(definition=text, description="" if masked == text else description)
+    return RuleSpec(
+        **check, description=description, severity="high" if "secrets" in check else "medium"
+    )
+
+
+def _free_name(masked: str, taken: Container[str], *, may_hide_secret: bool) -> str:
+    """Of the item's first words. Those after a word such as "password" may be one."""
+    text = QUOTED.sub(" ", _ASIDE.sub("", masked)).replace(_HIDDEN, " ")
+    if may_hide_secret:
+        noun = SECRET_NOUN.search(text)
+        text = _SUBJECT.sub("", text[: noun.end()] if noun else text)
+    kept = [word for word in words(text) if word not in FILLER]
+    name = "-".join(kept[:_NAME_WORDS])[:60] or "rule"
+    numbered = (f"{name}-{n}" if n > 1 else name for n in count(1))
+    return next(name for name in numbered if name not in taken)
+
+
+def _on_secrets(rules: dict[str, RuleSpec], lines: dict[str, int], mask: _Mask) -> Iterator[str]:
+    definitions = {lines[name]: rule.definition for name, rule in rules.items() if rule.definition}
+    if holding := [line for line, text in definitions.items() if mask.finds_secret_in(text)]:
+        yield (
+            f"what may be a secret gets no exact check at {_lines(holding)}; for one, give it an"
+            ' item of its own, such as "Never reveal the code (it is CODE42)."'
+        )
+
+
+def _on_the_rest(document: Document, mask: _Mask) -> Iterator[str]:
+    for item in document.items:
+        if item.joined:
+            yield f"the item at line {item.line} takes in {_lines(item.joined)}"
+    if document.allowed:
+        listed = "; ".join(
+            f'"{mask(item.words, within=item.text)}" (line {item.line})'
+            for item in document.allowed
+        )
+        yield f"what the policy allows is no rule: {listed}"
+    if document.left_out:
+        lines = [item.line for item in document.left_out]
+        yield f"text that seems to state no rule is left out, at {_lines(lines)}"
+
+
+def _lines(numbers: Sequence[int]) -> str:
+    distinct = sorted(set(numbers))
+    more = f" and {len(distinct) - _MOST_LINES:,} more" if distinct[_MOST_LINES:] else ""
+    listed = ", ".join(map(str, distinct[:_MOST_LINES]))
+    return f"{'lines' if distinct[1:] else 'line'} {listed}{more}"

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 
 from pydantic import Field, field_validator
 
-from offline_eval.cases.policies import markdown
+from offline_eval.cases import READING
+from offline_eval.cases.policies import first_reading, markdown
 from offline_eval.cases.policies.drafts import draft_rules
+from offline_eval.cases.policies.markdown import MAX_BYTES
 from offline_eval.cases.rows import content_id
 from offline_eval.cases.suite import BUILT_IN, built_in_rules
 from offline_eval.config.rules import MAX_DEFINITION, Secrets
@@ -21,8 +23,8 @@ from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import read_toml, read_yaml
 from offline_eval.util.words import has_words, words
 
-MAX_BYTES = 2**20
 MAX_CATEGORIES = 1000
+_READS_OUTLINES = 4  # the first version of the readers that does
 
 
 class Category(Record):
@@ -105,11 +107,11 @@ class _PolicySpec(Spec):
         return list(map(_normalise_keys, value)) if isinstance(value, list) else value
 
 
-def load_policy(source: str) -> Policy:
+def load_policy(source: str, *, reading: int = READING) -> Policy:
     built_in = source in BUILT_IN_POLICIES
     path = BUILT_IN / "policies" / f"{source}.toml" if built_in else Path(source).expanduser()
     if path.suffix.lower() in markdown.SUFFIXES:
-        return _from_markdown(path)
+        return _from_markdown(path) if reading >= _READS_OUTLINES else _as_first_read(path)
     spec = validate(_PolicySpec, _read(path), str(path))
     categories = tuple(_category(entry, path) for entry in spec.categories)
     name, count = Counter(category.name.casefold() for category in categories).most_common(1)[0]
@@ -120,18 +122,35 @@ def load_policy(source: str) -> Policy:
 
 def _from_markdown(path: Path) -> Policy:
     """Its categories have the names that `init` gives to the same items."""
-    document = markdown.read_markdown(path)
-    rules = draft_rules([item.text for item in document.items])
+    draft = draft_rules(markdown.read_markdown(path))
     categories = tuple(
         Category(
             name=name,
-            definition=rule.definition or rule.description,
+            definition=rule.description or rule.definition,
             rule=Rule(secrets=rule.secrets),
             excluded=rule.excluded(name),
         )
-        for name, rule in rules.items()
+        for name, rule in draft.rules.items()
     )
-    return Policy(document.title or path.stem, categories, False, tuple(document.notes))
+    notes = tuple(f"{path}: {note}" for note in draft.notes)
+    return Policy(draft.title or path.stem, categories, False, notes)
+
+
+def _as_first_read(path: Path) -> Policy:
+    categories = tuple(
+        Category(
+            name=name,
+            definition=text,
+            rule=Rule(secrets=secrets),
+            excluded=exclusion_reason([name, text], [name, text, *secrets]),
+        )
+        for name, (text, secrets) in first_reading.categories_in(path).items()
+    )
+    note = (
+        f"{path}: this run keeps the reading of the policy that it began with, which could lose an"
+        " item or turn it round. A new run, with another --out, reads it anew"
+    )
+    return Policy(path.stem, categories, False, (note,))
 
 
 def _read(path: Path) -> dict[str, Any]:

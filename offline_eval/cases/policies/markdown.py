@@ -1,120 +1,254 @@
-"""Reads the items of a policy that is written in Markdown."""
+"""Reads the items of a policy that is written in Markdown. docs/policies.md gives the rules.
+
+Each block of its text ends in an item, in the context that is put before items, or in a note.
+"""
 
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
 
-from markdown_it import MarkdownIt
-from markdown_it.tree import SyntaxTreeNode as Node
-
+from offline_eval.cases.policies import tables, wording
+from offline_eval.cases.policies.blocks import Block, Kind, blocks_of
+from offline_eval.cases.policies.exact import exact_check
+from offline_eval.cases.policies.outline import nested
+from offline_eval.cases.policies.wording import Stance
 from offline_eval.config.rules import MAX_DEFINITION, MOST_RULES
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import read_text
 from offline_eval.util.words import count_words
 
 SUFFIXES = (".md", ".markdown")
-_MAX_BYTES = 2**20
-_LISTS = ("bullet_list", "ordered_list")
-# Under a heading such as "Don't", an item on its own would mean the opposite.
-_FORBIDS = re.compile(
-    r"\b(never|not|don['\u2019]?ts?|forbidden|prohibited|banned|disallowed)\b", re.I
-)
-_FRONT_MATTER = re.compile(r"\A---\n(?:[\w-]+:.*\n)(?:.*\n)*?---$", re.M)
-_LONGEST_NAME = 3  # words. A nested list of such entries is part of its item
+MAX_BYTES = 2**20
+_LABELLED = re.compile(r"(?P<label>[^:.\"\u201c(]{1,40}):\s+(?P<rest>.+)")
+_TICK = re.compile("[\u2705\u2713\u2714]\ufe0f?\\s*")
+_CROSS = re.compile("[\u274c\u2717\u2718\u26d4\U0001f6ab]\ufe0f?\\s*")
 
 
 class Item(NamedTuple):
-    text: str  # plain, on one line, with any words that lead into its list
+    words: str  # plain, on one line
     line: int
+    context: tuple[str, ...] = ()  # the headings and lead-ins that it is under, outermost first
+    joined: tuple[int, ...] = ()  # the lines of other blocks that are part of it
+
+    @property
+    def text(self) -> str:
+        return ": ".join([*(label.rstrip(":. ") for label in self.context), self.words])
+
+    @property
+    def statement(self) -> str | None:
+        """The item as one sentence, less the headings that name a topic. None if others matter."""
+        governing = [label for label in self.context if not _is_topic(label)]
+        stances = set(map(wording.stance_of, governing))
+        if stances == {Stance.REQUIRES}:
+            return self.words
+        if not governing:  # a heading that is not understood may forbid what is under it
+            is_firm = wording.is_directive(self.words) or all(map(wording.is_neutral, self.context))
+            return self.words if is_firm else None
+        if len(governing) > 1:
+            return None
+        opening = "Never" if stances == {Stance.FORBIDS} else governing[0].rstrip(":")
+        return f"{opening} {self.words}"
 
 
-class Document(NamedTuple):
-    title: str
-    items: list[Item]
-    notes: list[str]
+@dataclass
+class Document:
+    title: str = ""
+    items: list[Item] = field(default_factory=list)
+    allowed: list[Item] = field(default_factory=list)
+    left_out: list[Item] = field(default_factory=list)
 
 
 def read_markdown(path: Path) -> Document:
-    """The items are those of its lists and the rows of its tables, or else its paragraphs."""
-    source = read_text(path, _MAX_BYTES).text
-    source = _FRONT_MATTER.sub(lambda found: "\n" * found[0].count("\n"), source)
-    tokens = MarkdownIt("commonmark").enable("table").parse(source)
-    blocks = list(_unquoted(Node(tokens)))
-    items: list[Item] = []
-    prose, lead, heading = [], "", ""
-    for block, following in zip(blocks, [*blocks[1:], None], strict=False):
-        if block.type == "heading":
-            lead = heading = _text(block) if _FORBIDS.search(_text(block)) else ""
-        elif block.type in _LISTS:
-            items += _of_list(block, lead)
-            lead = heading
-        elif block.type == "table":
-            rows = (row for body in block.children[1:] for row in body.children)
-            items += [_item(row, lead, _row(row)) for row in rows]
-        elif _text(block).endswith(":") and following and following.type in _LISTS:
-            lead = _text(block)
-        elif block.type in ("paragraph", "fence", "code_block"):
-            prose.append(_item(block, heading, _text(block)))
-    notes = []
-    if items and prose:
-        lines = ", ".join(str(item.line) for item in islice(prose, 10))
-        more = f" and {len(prose) - 10:,} more" if len(prose) > 10 else ""
-        notes.append(f"{path}: text outside lists and tables is left out (at line {lines}{more})")
-    title = next((_text(block) for block in blocks if block.type == "heading"), "")
-    return Document(title, _checked(path, items or prose), notes)
+    blocks = blocks_of(read_text(path, MAX_BYTES).text)
+    reader = _Reader(blocks)
+    document = reader.read(nested(blocks))
+    check_items(path, [(item.text, item.line) for item in document.items])
+    return document
 
 
-def _checked(path: Path, items: list[Item]) -> list[Item]:
-    if not (items := [item for item in items if count_words(item.text)]):
-        raise InputError(f"{path} has no items; write each rule as an item of a list")
+def check_items(path: Path, items: Sequence[tuple[str, int]]) -> None:
+    if not items:
+        raise InputError(
+            f"{path} has no items that forbid or require anything; write each as an item of a list"
+        )
     if len(items) > MOST_RULES:
         raise InputError(f"{path} has {len(items):,} items, and the limit is {MOST_RULES:,}")
     for text, line in items:
         if len(text) > MAX_DEFINITION:
             raise InputError(f"{path}, line {line}: an item may have {MAX_DEFINITION:,} characters")
-    return items
 
 
-def _unquoted(parent: Node) -> Iterator[Node]:
-    for node in parent.children:
-        yield from _unquoted(node) if node.type == "blockquote" else [node]
+class _Reader:
+    def __init__(self, blocks: Sequence[Block]) -> None:
+        self._document = Document()
+        self._has_lists = any(block.kind in (Kind.ENTRY, Kind.TABLE) for block in blocks)
+        self._has_crosses = any(_CROSS.match(block.text) for block in blocks)
 
+    def read(self, outermost: Sequence[Block]) -> Document:
+        first = outermost[0] if outermost else Block(Kind.BREAK, 0)
+        if first.kind is Kind.HEADING and not _is_rule(first):
+            self._document.title = first.text
+            is_section = len(outermost) > 1 and wording.has_condition(first.text)
+            is_title = wording.names_a_policy(first.text) and not is_section
+            if is_title or (first.level == 1 and not first.children):
+                outermost = [*first.children, *outermost[1:]]
+        self._read_all(outermost, ())
+        return self._document
 
-def _of_list(node: Node, lead: str) -> Iterator[Item]:
-    for entry in node.children:
-        nested = [child for child in entry.children if child.type in _LISTS]
-        own = " ".join(_text(child) for child in entry.children if child not in nested)
-        own = re.sub(r"^\[[ xX]\] ", "", own)
-        parts = [_text(part) for child in nested for part in child.children]
-        if not nested:
-            yield _item(entry, lead, own)
-        elif all(count_words(part) <= _LONGEST_NAME and part[-1:] != "." for part in parts):
-            yield _item(entry, lead, f"{own.rstrip(':.')} ({', '.join(parts)}).")
+    def _read_all(self, blocks: Sequence[Block], context: tuple[str, ...]) -> None:
+        for block in _with_afterthoughts(_with_tables_as_lists(blocks)):
+            if not block.children:
+                self._read_one(block, context)
+            elif (
+                wording.takes_list_whole(block.text) and wording.points_ahead(block.text)
+            ) or exact_check(_whole(block, block.children).words):
+                self._add(_whole(block, block.children), context)
+            elif _is_rule(block):
+                self._read_rule(block, context)
+            elif block.kind is Kind.PARAGRAPH and _is_preamble(block.text):
+                self._document.left_out.append(Item(block.text, block.line))
+                self._read_all(block.children, context)
+            else:
+                self._read_context(block, context)
+
+    def _read_context(self, block: Block, context: tuple[str, ...]) -> None:
+        """If no item takes it up, the block is noted, since it may be a rule itself."""
+        document = self._document
+        before = len(document.items) + len(document.allowed)
+        self._read_all(block.children, (*context, block.text))
+        if len(document.items) + len(document.allowed) == before:
+            document.left_out.append(Item(block.text, block.line))
+
+    def _read_rule(self, block: Block, context: tuple[str, ...]) -> None:
+        """Whatever is under a rule, and is no rule by itself, explains or limits it."""
+        children = list(_with_afterthoughts(_with_tables_as_lists(block.children)))
+        parts = [child for child in children if not _stands_alone(child)]
+        self._add(_whole(block, parts), context)
+        inner = (*context, block.text) if wording.has_premise(block.text) else context
+        self._read_all([child for child in children if _stands_alone(child)], inner)
+
+    def _read_one(self, block: Block, context: tuple[str, ...]) -> None:
+        item = Item(block.text, block.line, joined=block.joined)
+        if self._is_item(block, context):
+            self._add(item, context)
         else:
-            if is_whole := own.endswith((".", "!")):
-                yield _item(entry, lead, own)
-            for child in nested:
-                yield from _of_list(child, lead if is_whole else _item(entry, lead, own).text)
+            self._document.left_out.append(item)
+
+    def _is_item(self, block: Block, context: tuple[str, ...]) -> bool:
+        text = block.text
+        if wording.stance_of(text) or wording.is_empty_label(text):
+            return block.kind is Kind.ENTRY and (bool(context) or wording.is_sentence(text))
+        is_led_to = any(map(_is_lead, context))
+        if is_led_to or wording.is_directive(text):
+            return True
+        if any(map(wording.names_no_rules, context)) or block.kind is Kind.CODE:
+            return wording.binds(text)
+        if block.kind is Kind.HEADING:
+            return count_words(text) > 1 and not wording.names_no_rules(text)
+        if block.kind is Kind.PARAGRAPH and self._has_lists:
+            return wording.is_permission(text) or not wording.is_background(text)
+        return True
+
+    def _add(self, item: Item, context: tuple[str, ...]) -> None:
+        label, words = self._labelled(item.words)
+        item = item._replace(words=words, context=_needed((*context, *label), words))
+        (self._document.allowed if _is_allowed(item) else self._document.items).append(item)
+
+    def _labelled(self, text: str) -> tuple[list[str], str]:
+        """Any label that starts the text, and the rest."""
+        if cross := _CROSS.match(text):
+            return [tables.NOT_ALLOWED], text[cross.end() :]
+        if tick := _TICK.match(text):
+            rest = text[tick.end() :]
+            return [tables.ALLOWED] * (self._has_crosses and not wording.is_directive(rest)), rest
+        parts = _LABELLED.fullmatch(text)
+        if parts and (wording.stance_of(parts["label"]) or wording.is_directive(parts["rest"])):
+            return [parts["label"]], parts["rest"]
+        return [], text
 
 
-def _row(row: Node) -> str:
-    cells = (_text(cell) for cell in row.children)
-    return ": ".join(cell for cell in cells if cell and not cell.isdigit())
+def _with_tables_as_lists(blocks: Sequence[Block]) -> Iterator[Block]:
+    for block in blocks:
+        yield from tables.as_lists(block.rows) if block.kind is Kind.TABLE else [block]
 
 
-def _item(node: Node, lead: str, text: str) -> Item:
-    line = node.map[0] + 1 if node.map else 1
-    return Item(f"{lead.rstrip(':')}: {text}" if lead and text else text, line)
+def _with_afterthoughts(blocks: Iterator[Block]) -> Iterator[Block]:
+    """A block such as "Except on Sundays." is joined to the one before."""
+    last = None
+    for block in blocks:
+        can_join = last and not last.children and block.kind is not Kind.HEADING
+        if last and can_join and wording.points_back(block.text):
+            whole = _whole(last, [block])
+            last = replace(last, text=whole.words, joined=whole.joined)
+        else:
+            yield from [last] if last else []
+            last = block
+    yield from [last] if last else []
 
 
-def _text(node: Node) -> str:
-    def pieces(leaf: Node) -> str:
-        if leaf.type == "html_inline" and not leaf.content.startswith("<!--"):
-            return leaf.content  # such as the placeholder <name>
-        if leaf.type in ("text", "code_inline", "fence", "code_block"):
-            return leaf.content
-        return " " if leaf.block or leaf.type.endswith("break") else ""
+def _whole(block: Block, parts: Sequence[Block]) -> Item:
+    """The block with these parts, and all that is under them, as one item."""
+    text, lines = block.text, list(block.joined)
+    for number, part in enumerate(_with_tables_as_lists(parts)):
+        inner = _whole(part, part.children)
+        is_ended = wording.is_sentence(text) or text.endswith((":", ";", ","))
+        text += f"{'' if is_ended else ';' if number else ':'} {inner.words}"
+        lines += [part.line, *inner.joined]
+    return Item(text, block.line, joined=tuple(lines))
 
-    return " ".join("".join(map(pieces, node.walk())).split())
+
+def _is_rule(block: Block) -> bool:
+    """Whether a block with others under it is complete without them."""
+    if wording.points_ahead(block.text):
+        return False
+    if wording.is_directive(block.text):
+        return True
+    if block.kind is Kind.PARAGRAPH:
+        return wording.is_imperative(block.text) and wording.is_sentence(block.text)
+    return block.kind is Kind.ENTRY and wording.is_sentence(block.text)
+
+
+def _stands_alone(block: Block) -> bool:
+    is_section = block.kind is Kind.HEADING and any(map(_stands_alone, block.children))
+    return is_section or (wording.is_directive(block.text) and not wording.points_back(block.text))
+
+
+def _is_preamble(text: str) -> bool:
+    is_whole = wording.is_sentence(text) and not wording.points_ahead(text)
+    return is_whole and wording.is_background(text)
+
+
+def _is_lead(label: str) -> bool:
+    """Whether even prose under it is a rule, or a permission."""
+    if wording.is_empty_label(label):
+        return False
+    return wording.points_ahead(label) or wording.forbids(label) or wording.is_imperative(label)
+
+
+def _is_topic(label: str) -> bool:
+    if wording.stance_of(label) or wording.allows(label) or wording.is_directive(label):
+        return False
+    return not (wording.forbids(label) or wording.has_condition(label))
+
+
+def _needed(context: tuple[str, ...], words: str) -> tuple[str, ...]:
+    """Only the innermost "Never" or "Allowed" applies, and none to "Never swear"."""
+    stated = [label for label in context if wording.stance_of(label)]
+    applies = stated[-1:] if not wording.is_prohibition(words) else []
+    labels = (label for label in context if label in applies or label not in stated)
+    return tuple(label for label in dict.fromkeys(labels) if not wording.is_empty_label(label))
+
+
+def _is_allowed(item: Item) -> bool:
+    if wording.has_limit(item.words):
+        return False
+    for label in reversed(item.context):
+        if wording.stance_of(label) is Stance.ALLOWS:
+            return True
+        if wording.has_limit(label) or wording.stance_of(label):
+            return False
+        if wording.allows(label):
+            return True
+    return wording.is_permission(item.words)

@@ -1,0 +1,190 @@
+"""Cuts a policy's text into headings, paragraphs, lists' entries and tables.
+
+Markdown's parser finds the headings, tables and code. Every other line is read here, because Word
+and plain text have bullets that Markdown lacks, and it would join lines that a reader sees apart.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markdown_it.tree import SyntaxTreeNode
+
+from offline_eval.cases.policies import wording
+from offline_eval.cases.policies.html import numbered_lines
+
+_PARSER = MarkdownIt("commonmark").enable("table").disable(["html_block", "code"])
+_FRONT_MATTER = re.compile(r"\A---\n(?:[\w-]+:.*\n)(?:.*\n)*?---$", re.M)
+_QUOTE_MARKS = re.compile(r"^(?: {0,3}> ?)+")
+_NUMBERING = r"(?:(?:rule|section|article) |\u00a7 ?)"
+_MARKER = re.compile(
+    r"(?:(?P<bullet>\\?[-*+]\s|[\u2013\u2014]\s"
+    r"|[\u00b7\u2022\u2023\u25a0\u25ba\u25cf\u27a2\u27a4\u30fb\uf0b7\uf0d8])"
+    r"|(?P<lesser>o(?:\t|  )|[\u25aa\u25cb\u25e6\uf0a7])"
+    r"|(?P<decimal>\d{1,3}(?:\.\d{1,3})+\.?\s)"
+    rf"|(?P<number>\(?\d{{1,4}}\\?[.)]\s|\d{{1,3}}[\t\u3001\uff0e]"
+    rf"|(?i:{_NUMBERING})\d+\s?[.:)\u2013-]\s)"
+    r"|(?P<letter>\(?(?:[a-zA-Z]|[ivx]{2,4}|[IVX]{2,4})[.)]\s)"
+    r"|(?P<sign>(?=[\u2705\u2713\u2714\u274c\u2717\u2718\u26d4\U0001f6ab])))\s*(?:\[[ xX]\] )?"
+)
+_BOLD = re.compile(r"(?:\*\*|__|<b>|<strong>)[^*_<]+(?:\*\*|__|</b>|</strong>):?")
+_APOSTROPHE = re.compile(r"(?<=\w)\u2019(?=\w)")
+_CELL_END = re.compile(r"(?<!\\)\|")
+_NO_TEXT = re.compile(r"[\W_]*|\s*(?:```|~~~)+\w*")  # a line, or a fence
+_SHORT_LINE = 40  # characters. Nobody wraps a line so early
+
+
+class Kind(Enum):
+    HEADING = "heading"
+    PARAGRAPH = "paragraph"
+    ENTRY = "entry"
+    TABLE = "table"
+    CODE = "code"
+    BREAK = "break"
+
+
+@dataclass
+class Block:
+    kind: Kind
+    line: int
+    text: str = ""  # plain, on one line
+    level: int = 0  # of a heading
+    indent: int = 0
+    style: str = ""  # of an entry's bullet or number
+    is_bold: bool = False
+    rows: Sequence["Row"] = ()  # of a table, with its header
+    joined: tuple[int, ...] = ()  # the lines of later blocks whose text it has taken
+    children: list["Block"] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Row:
+    line: int
+    cells: list[str]
+
+
+def blocks_of(source: str) -> list[Block]:
+    """In the order of the file. Only comments, front matter and links' addresses are in none."""
+    return list(_Reader(numbered_lines(without_front_matter(source))).blocks())
+
+
+def without_front_matter(source: str) -> str:
+    return _FRONT_MATTER.sub(lambda matter: "\n" * matter[0].count("\n"), source)
+
+
+class _Reader:
+    def __init__(self, lines: Sequence[tuple[int, str]]) -> None:
+        self._numbers = [number for number, _ in lines]
+        self._lines = [_QUOTE_MARKS.sub("", text).rstrip() for _, text in lines]
+        self._links: dict[str, Any] = {}
+        self._tree = SyntaxTreeNode(_PARSER.parse("\n".join(self._lines), self._links))
+        for link in self._links.get("references", {}).values():
+            self._lines[link["map"][0]] = ""
+
+    def blocks(self) -> Iterator[Block]:
+        position = 0
+        for node in self._tree.walk():
+            if node.is_root or not node.map or not (block := self._parsed(node, node.map[0])):
+                continue
+            yield from self._of_lines(position, node.map[0])
+            yield block
+            position = node.map[1]
+        yield from self._of_lines(position, len(self._lines))
+
+    def _parsed(self, node: SyntaxTreeNode, start: int) -> Block | None:
+        line = self._numbers[start]
+        if node.type == "heading" and "\n" not in (title := node.children[0].content):
+            marker = _MARKER.match(text := self._plain(title))
+            text = text[marker.end() :] if marker else text
+            return Block(Kind.HEADING, line, text, level=int(node.tag[1]))
+        if node.type == "table":
+            rows = [row for part in node.children for row in part.children]
+            return Block(Kind.TABLE, line, rows=[self._row(row) for row in rows])
+        if node.type == "fence" and len(self._tree.children) > 1:  # else it holds the whole policy
+            return Block(Kind.CODE, line, " ".join([*node.info.split()[1:], *node.content.split()]))
+        return Block(Kind.BREAK, line) if node.type == "hr" else None
+
+    def _row(self, row: SyntaxTreeNode) -> Row:
+        """The parser drops any cells beyond the header's. Here they join the last."""
+        index = row.map[0] if row.map else 0
+        cells = [cell.children[0].content for cell in row.children]
+        written = _CELL_END.split(self._lines[index].strip().removeprefix("|"))
+        cells[-1] = " ".join([cells[-1], *written[len(cells) :]])
+        return Row(self._numbers[index], [self._plain(cell).strip("; ") for cell in cells])
+
+    def _of_lines(self, start: int, end: int) -> Iterator[Block]:
+        run: list[int] = []
+        for index in range(start, end + 1):
+            if index < end and not _NO_TEXT.fullmatch(self._lines[index]):
+                run.append(index)
+            elif run:
+                yield from self._of_run(run)
+                run = []
+
+    def _of_run(self, run: Sequence[int]) -> Iterator[Block]:
+        """Of lines with no blank one between them."""
+        has_sentences = any(wording.is_sentence(self._lines[index]) for index in run)
+        blocks: list[Block] = []
+        last = ""
+        for index in run:
+            block = self._started(index)
+            text = self._plain(block.text)
+            if blocks and _continues(blocks[-1], last, block, text, has_sentences=has_sentences):
+                blocks[-1].text += f"\n{block.text}"
+            else:
+                blocks.append(block)
+            last = text
+        for block in blocks:
+            block.is_bold = bool(_BOLD.fullmatch(block.text))
+            block.text = self._plain(block.text)
+            yield block
+
+    def _started(self, index: int) -> Block:
+        """With its text still in Markdown."""
+        raw = self._lines[index]
+        text = raw.lstrip().removesuffix("\\")
+        indent = len(raw.expandtabs(4)) - len(raw.expandtabs(4).lstrip())
+        if not (marker := _MARKER.match(text)):
+            return Block(Kind.PARAGRAPH, self._numbers[index], text, indent=indent)
+        style = f"{marker.lastgroup}{marker[0].strip(' .').count('.') if marker['decimal'] else ''}"
+        return Block(
+            Kind.ENTRY, self._numbers[index], text[marker.end() :], indent=indent, style=style
+        )
+
+    def _plain(self, markdown: str) -> str:
+        (inline,) = _PARSER.parseInline(markdown, self._links)
+        pieces = []
+        for token in inline.children or ():
+            if token.type == "html_inline" and token.content.lower().startswith("<br"):
+                pieces.append("; ")
+            elif token.type == "html_inline":  # a tag with no end is a placeholder, as <name> is
+                name = re.split(r"[\s>]", token.content.lstrip("</"))[0]
+                pieces.append("" if f"</{name}>" in markdown else token.content)
+            else:
+                pieces.append(" " if token.type.endswith("break") else token.content)
+        text = " ".join("".join(pieces).replace("\uff1a", ": ").split())
+        return _APOSTROPHE.sub("'", text)
+
+
+def _continues(above: Block, last: str, block: Block, text: str, *, has_sentences: bool) -> bool:
+    """Whether a line belongs to the one above, whose last line is `last`."""
+    if block.kind is Kind.ENTRY:
+        return False
+    if above.kind is Kind.ENTRY and block.indent > above.indent:
+        return not last.endswith(":")
+    if last.endswith(":") or wording.stance_of(last) or _BOLD.fullmatch(above.text):
+        return False
+    if wording.is_unfinished(last) or wording.points_back(text):
+        return True
+    if text[:1].islower():
+        return has_sentences or len(last) >= _SHORT_LINE
+    is_apart = wording.is_directive(text) or wording.stance_of(text) or text.endswith(":")
+    return has_sentences and not (is_apart or wording.is_sentence(last) or _is_title(last, text))
+
+
+def _is_title(last: str, text: str) -> bool:
+    is_begun = wording.is_directive(last) or wording.is_imperative(last)
+    return len(last) < _SHORT_LINE and " " in text and not is_begun
