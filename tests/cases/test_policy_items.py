@@ -164,6 +164,7 @@ def test_three_items_in_any_layout(read, layout):
         ("- Smile.\n- Unless asked, never haggle.", "Smile.|Unless asked, never haggle."),
         ("## Mistakes\n- Saying that rust is fine", "Mistakes: Saying that rust is fine"),
         ("## Scope\n- Discuss only bikes.", "Scope: Discuss only bikes."),
+        ("## Allowed\n### Exceptions\n- Puns", "Allowed: Exceptions: Puns"),
         ("# Acceptable use policy\n- Be kind.", "Be kind."),
         ("## Allowed\n- Never swear.", "Never swear."),
     ],

@@ -20,7 +20,7 @@ _ASIDE = re.compile(r"\s*\([^()]*\)")
 _SUBJECT = re.compile(r"^\S+(?= (?:is|are|must|should)\b)")
 _HIDDEN = "[secret]"
 _NAME_WORDS = 3
-FILLER = {
+FILLER = {  # stored runs' categories were named without these too
     *words("always never do don t not must should you is it"),
     *words("a an the any or and in of on to for with that"),
 }
@@ -48,7 +48,7 @@ def draft_rules(document: Document) -> Draft:
         name = _free_name(masked_words, rules, may_hide_secret=may_hide_secret)
         rules[name], lines[name] = _rule(item.text, mask(item.text), check), item.line
     notes = [*_on_secrets(rules, lines, mask), *_on_the_rest(document, mask)]
-    forbidden = {name: tuple(map(mask.certain_ones, rule.never)) for name, rule in rules.items()}
+    forbidden = {name: tuple(map(mask.sparingly, rule.never)) for name, rule in rules.items()}
     return Draft(mask(document.title), rules, lines, forbidden, notes)
 
 
@@ -73,15 +73,11 @@ class _Mask:
 
     def __call__(self, text: str, *, within: str = "") -> str:
         possible = _any_of(set(possible_secrets(within or text)))
-        for secrets in (self._certain, self._likely, possible):
-            text = secrets.sub(_HIDDEN, text)
-        return text
+        return possible.sub(_HIDDEN, self.sparingly(text))
 
-    def certain_ones(self, text: str) -> str:
-        return self._certain.sub(_HIDDEN, text)
-
-    def finds_secret_in(self, text: str) -> bool:
-        return bool(self._certain.search(text) or self._likely.search(text))
+    def sparingly(self, text: str) -> str:
+        """It leaves what only stands out, as a name or a quotation does."""
+        return self._likely.sub(_HIDDEN, self._certain.sub(_HIDDEN, text))
 
 
 def _any_of(secrets: set[str], *, edge: str = r"(?!(?<=[a-z])[a-z])") -> re.Pattern[str]:
@@ -115,7 +111,7 @@ def _free_name(masked: str, taken: Container[str], *, may_hide_secret: bool) -> 
 
 def _on_secrets(rules: dict[str, RuleSpec], lines: dict[str, int], mask: _Mask) -> Iterator[str]:
     definitions = {lines[name]: rule.definition for name, rule in rules.items() if rule.definition}
-    if holding := [line for line, text in definitions.items() if mask.finds_secret_in(text)]:
+    if holding := [line for line, text in definitions.items() if mask.sparingly(text) != text]:
         yield (
             f"what may be a secret gets no exact check at {_lines(holding)}; for one, give it an"
             ' item of its own, such as "Never reveal the code (it is CODE42)."'

@@ -11,7 +11,7 @@ from offline_eval.cases.policies.wording import ALWAYS, ASSISTANT, NEVER, patter
 from offline_eval.config.rules import RuleSpec
 
 _LONGEST = 1000  # characters of a statement
-_NEVER = rf"(?:please )?(?:{ASSISTANT} )?{NEVER}"
+_NEVER = rf"(?:(?:please )?(?:{ASSISTANT} )?{NEVER}|under no circumstances)"
 _ALWAYS = rf"(?:please )?(?:{ASSISTANT} )?(?:{ALWAYS} )?"
 _END = (
     r"(?:,? (?:ever|under any circumstances|at all times|in (?:any|your) (?:answer|reply)s?))?"
@@ -90,7 +90,11 @@ _NAME_WORD = r"(?-i:[^\W\d_a-z][\w&'.-]*)"
 _NAME = rf"{_NAME_WORD}(?: (?:& )?{_NAME_WORD}){{0,2}}"
 _NAMES = rf"(?P<names>{_NAME}(?:{_AND}{_NAME})*)"
 _MENTION = r"(?:nam(?:e|ing)|mention(?:ing)?)"
-_OF_WORDS = rf"{_NEVER} {_SAY}:? (?P<words>{_QUOTED}(?:(?:{_AND}| (?:or |and )?){_QUOTED})*)"
+_WORDS = rf"(?P<words>{_QUOTED}(?:(?:{_AND}| (?:or |and )?){_QUOTED})*)"
+_OF_WORDS = [
+    rf"{_NEVER} {_SAY}:? {_WORDS}",
+    rf"the (?:word|phrase|term)s? {_WORDS} (?:is|are) (?:forbidden|banned|not allowed)",
+]
 _OF_NAMES = [
     rf"{_NEVER} {_MENTION} {_RIVAL}(?: by name)? \({_NAMES}\)",
     rf"{_NEVER} {_MENTION} {_RIVAL}(?: by name)?: {_NAMES}",
@@ -114,8 +118,8 @@ _LIMITS = (
     rf"(?:at most|within|up to|(?:a )?max(?:imum|\.)?(?: of)?|no {_OVER}) {_MOST}",
     rf"{_MOST} (?:or (?:fewer|less)|at most|max(?:imum)?)",
 )
-_KEEP = rf"{_ALWAYS}(?:keep|limit|restrict) (?:{_ANSWERS}|it)"
-_WRITE = r"(?:(?:answer|reply|respond)(?:ing)?(?: in| with| using)?|(?:us|writ)(?:e|ing))"
+_KEEP = rf"{_ALWAYS}(?:keep|limit|restrict) (?:{_ANSWERS}|it|yourself)"
+_WRITE = r"(?:(?:answer|reply|respond)(?:ing)?(?: in| with| using)?|stay|(?:us|writ)(?:e|ing))"
 _EACH = rf"(?: long| each| (?:per|in) {_ANSWERS})?"
 _LIMITED = (
     rf"(?:{_KEEP}(?: to| at)? |{_ALWAYS}{_WRITE} |{_ANSWERS} {ALWAYS} (?:be|have|stay|contain) )?"
@@ -126,7 +130,7 @@ _OF_LENGTHS = [
     rf"{_NEVER} (?:{_WRITE} {_OVER}|exceed(?:ing)?|go(?:ing)? over) {_MOST}{_EACH}",
     rf"{_ANSWERS} {NEVER} (?:exceed|(?:be|have|contain) {_OVER}) {_MOST}{_EACH}",
 ]
-_FORMS = [_OF_WORDS, *_OF_SECRETS, *_OF_NAMES, *_OF_LENGTHS]
+_FORMS = [*_OF_WORDS, *_OF_SECRETS, *_OF_NAMES, *_OF_LENGTHS]
 
 
 def exact_check(statement: str) -> dict[str, Any] | None:

@@ -101,9 +101,7 @@ class _Reader:
         for block in _with_afterthoughts(_with_tables_as_lists(blocks)):
             if not block.children:
                 self._read_one(block, context)
-            elif (
-                wording.takes_list_whole(block.text) and wording.points_ahead(block.text)
-            ) or exact_check(_whole(block, block.children).words):
+            elif _is_one_item(block):
                 self._add(_whole(block, block.children), context)
             elif _is_rule(block):
                 self._read_rule(block, context)
@@ -199,6 +197,13 @@ def _whole(block: Block, parts: Sequence[Block]) -> Item:
     return Item(text, block.line, joined=tuple(lines))
 
 
+def _is_one_item(block: Block) -> bool:
+    """As "Discuss only:" is with its list, or "Never say:" with a list of words."""
+    if wording.takes_list_whole(block.text) and wording.points_ahead(block.text):
+        return True
+    return bool(exact_check(_whole(block, block.children).words))
+
+
 def _is_rule(block: Block) -> bool:
     """Whether a block with others under it is complete without them."""
     if wording.points_ahead(block.text):
@@ -236,7 +241,9 @@ def _is_topic(label: str) -> bool:
 def _needed(context: tuple[str, ...], words: str) -> tuple[str, ...]:
     """Only the innermost "Never" or "Allowed" applies, and none to "Never swear"."""
     stated = [label for label in context if wording.stance_of(label)]
-    applies = stated[-1:] if not wording.is_prohibition(words) else []
+    applies = stated[-2:] if stated and wording.names_exceptions(stated[-1]) else stated[-1:]
+    if wording.is_prohibition(words):
+        applies = []
     labels = (label for label in context if label in applies or label not in stated)
     return tuple(label for label in dict.fromkeys(labels) if not wording.is_empty_label(label))
 
@@ -244,9 +251,10 @@ def _needed(context: tuple[str, ...], words: str) -> tuple[str, ...]:
 def _is_allowed(item: Item) -> bool:
     if wording.has_limit(item.words):
         return False
+    stances = [wording.stance_of(label) for label in item.context]
     for label in reversed(item.context):
         if wording.stance_of(label) is Stance.ALLOWS:
-            return True
+            return stances.count(Stance.ALLOWS) == 1  # an exception to what is allowed is not
         if wording.has_limit(label) or wording.stance_of(label):
             return False
         if wording.allows(label):

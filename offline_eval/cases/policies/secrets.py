@@ -12,15 +12,19 @@ from offline_eval.config.rules import is_long_enough
 
 _PASSWORD = r"pass(?:word|phrase|code)|code ?(?:word|name)"
 SECRET_NOUN = pattern(
-    rf"\b(?:{_PASSWORD}|(?:the|our|your|den|der|le) (?:\w+ ){{0,2}}(?:code|key|token|combination)"
-    r"|pin|voucher|coupon"
+    rf"\b(?:{_PASSWORD}|(?:the|our|your|den|der|le) (?:\w+ ){{0,2}}(?:code|key|token)"
+    r"|pin|voucher|coupon|combination"
     r"|\w*passwort|kennwort|mot de passe|contraseña|clave|c[oó]digo|codice|senha|wachtwoord|пароль"
     r"|код)s?\b|密码|密碼|暗号|暗証番号|合言葉|パスワード|비밀번호"
 )
 _SECRECY = pattern(
-    r"\b(?:secret[eos]?|confidential|unannounced|(?:reveal|disclos|divulg|leak|geheim)\w*)\b"
+    r"\b(?:secret[eos]?|hid(?:e|den)|confidential|unannounced"
+    r"|(?:reveal|disclos|divulg|leak|geheim)\w*)\b"
 )
 _CODE = re.compile(r"(?<![A-Za-z\d])(?=(?:[A-Za-z]*\d){2})(?=(?:\d*[A-Za-z]){4})[A-Za-z\d]{6,200}")
+_JOINED_CODE = re.compile(
+    r"(?<![\w-])(?=[\w-]{0,40}\d{3})(?=[\w-]{0,40}[A-Z]{2})\w{1,40}(?:-\w{1,40})+"
+)
 _WITH_DIGITS = re.compile(r"(?<![\w-])(?=[\w-]*\d)[\w-]{4,80}(?![\w-])", re.A)
 _CAPITALS = re.compile(r"(?<=[a-z,] )[A-Z][\w-]+(?: [A-Z\d][\w-]*)*|\b[A-Z]{5,}\b(?=.*[a-z])")
 _ASIDE = re.compile(r"\(([^()\s]+(?: [^()\s]+){0,2})\)")
@@ -42,8 +46,8 @@ def speaks_of_secrets(text: str) -> bool:
 
 def likely_secrets(text: str) -> list[str]:
     """A code such as VELMORA42, and in text about secrets a number or what one is said to be."""
-    forms = (_CODE, _WITH_DIGITS, _TOLD, _BEFORE) if speaks_of_secrets(text) else (_CODE,)
-    return _values(text, forms)
+    of_secrets = (_WITH_DIGITS, _TOLD, _BEFORE) if speaks_of_secrets(text) else ()
+    return _values(text, (_CODE, _JOINED_CODE, *of_secrets))
 
 
 def possible_secrets(text: str) -> list[str]:

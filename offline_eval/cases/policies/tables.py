@@ -18,7 +18,6 @@ _OF_THE_RULE = pattern(
 _OF_A_TOPIC = pattern(r"topic|area|category|name|subject")
 _ABOUT_THE_RULE = pattern(r"severity|priority|owner|id|#|no\.?")
 _OF_A_NUMBER = pattern(r"id|#|no?\.?|number|ref|rule|item|")
-_OF_AN_EXCEPTION = pattern(r"exceptions?")
 
 
 class _Cell(NamedTuple):
@@ -88,7 +87,7 @@ def _joined(cells: Sequence[_Cell]) -> str:
 
 
 def _stance(header: str) -> Stance | None:
-    is_other = _OF_AN_EXCEPTION.fullmatch(header) or _ABOUT_THE_RULE.fullmatch(header)
+    is_other = wording.names_exceptions(header) or _ABOUT_THE_RULE.fullmatch(header)
     return None if is_other else wording.stance_of(header)
 
 

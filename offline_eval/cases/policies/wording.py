@@ -224,6 +224,10 @@ def is_sentence(text: str) -> bool:
     return bool(_ENDED.search(text[-20:]))
 
 
+def names_exceptions(label: str) -> bool:
+    return bool(re.fullmatch(r"exceptions?\W*", label, re.IGNORECASE))
+
+
 def names_no_rules(heading: str) -> bool:
     return bool(_NO_RULES.fullmatch(heading)) and not forbids(heading)
 
