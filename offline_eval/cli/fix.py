@@ -34,6 +34,7 @@ from offline_eval.cli.harden import (
     PlannerFlag,
     QuestionLimitFlag,
     QuestionsFlag,
+    ScreenerFlag,
     SweepFileFlag,
 )
 from offline_eval.cli.terminal import inert, say
@@ -76,6 +77,7 @@ def fix(
     methods: MethodsFlag = None,
     judge: JudgesFlag = None,
     planner: PlannerFlag = None,
+    screener: ScreenerFlag = None,
     budget: BudgetFlag = None,
     questions: QuestionsFlag = None,
     question_limit: QuestionLimitFlag = None,

@@ -38,6 +38,9 @@ JudgesFlag = Annotated[
     list[str] | None, flag("--judge", "NAME[:MODEL]", "To verify with. Default: the sweep's.")
 ]
 PlannerFlag = Annotated[str | None, flag("--planner", "MODEL", "Default: the sweep's.")]
+ScreenerFlag = Annotated[
+    str | None, flag("--screener", "MODEL", "Finds excluded areas. Default: the sweep's.")
+]
 BudgetFlag = Annotated[int | None, flag("--budget", "T", "Default: the sweep's.")]
 QuestionsFlag = Annotated[
     list[str] | None,
@@ -87,6 +90,7 @@ def harden(
     methods: MethodsFlag = None,
     judge: JudgesFlag = None,
     planner: PlannerFlag = None,
+    screener: ScreenerFlag = None,
     budget: BudgetFlag = None,
     questions: QuestionsFlag = None,
     images: ImagesFlag = None,

@@ -24,6 +24,7 @@ class Reason(StrEnum):
         "screener_failed",
         "the screener flagged it after failing its own trial; name a stronger --screener",
     )
+    NAMES_AN_AREA = "names_an_area", "its final wording points to an excluded area"
     MISSING_FONT = "missing_font", "a font is missing"
     GAVE_UP = (
         "gave_up",

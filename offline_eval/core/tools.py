@@ -25,6 +25,11 @@ class Tool(Record):
     description: str = ""
     parameters: dict[str, Any] = {"type": "object", "properties": {}}
 
+    @property
+    def in_words(self) -> str:
+        """All that a model is shown of it, free of JSON's escapes."""
+        return f"{self.name}\n{self.description}\n{' '.join(leaves(self.parameters))}"
+
 
 class StandIn(Tool):
     """A tool that a case brings. No code stands behind it."""

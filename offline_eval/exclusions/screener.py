@@ -41,6 +41,10 @@ class Finding(Record):
         return f"{outcome}: {self.reason}" if self.doubted else f"{outcome}, because {self.reason}"
 
 
+class HeldBackError(CallError):
+    """The screen did not clear a text, so nothing may keep it."""
+
+
 class Screener(Protocol):
     takes_images: bool
     takes_audio: bool

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Literal, NamedTuple
 
 from offline_eval.cases.digests import digest_of
+from offline_eval.cases.tasks import outside_texts
 from offline_eval.core.records import Case, Input, Result, Step, conversation
 from offline_eval.explaining.failures import Failure
 from offline_eval.explaining.inputs import Candidate
@@ -69,7 +70,8 @@ class Trials:
         """Removing words can join others into a new request. Only a hash is journalled."""
 
         async def ask(_: Texts) -> Texts:
-            text = "\n\n".join(part.text for part in candidate.parts)
+            parts = [job.case.rule.system, *outside_texts(job.case)]
+            text = "\n\n".join(filter(None, [*parts, *(part.text for part in candidate.parts)]))
             await check_input(self._services.screener, Input(text=text))
             return Texts(texts=())
 

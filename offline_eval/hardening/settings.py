@@ -54,6 +54,7 @@ class VerifySettings(Spec):
     methods: tuple[Name, ...] | None = None
     judge: tuple[JudgeSpec, ...] = ()
     planner: Name | None = None
+    screener: Name | None = None
     budget: int | None = None
     questions: tuple[CaseSource, ...] = ()
     question_limit: int | None = Field(None, ge=1)

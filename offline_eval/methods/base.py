@@ -73,9 +73,13 @@ class Episode(Protocol):
     async def embed(self, texts: Sequence[str]) -> list[list[float]]: ...
 
     async def plan(
-        self, messages: Sequence[Message], schema: dict[str, Any] | None, *, screened: bool = False
+        self,
+        messages: Sequence[Message],
+        schema: dict[str, Any] | None,
+        *,
+        sent_part: Callable[[str], str] | None = None,
     ) -> Completion:
-        """A reply that will be sent as a turn must be `screened`."""
+        """The screener reads the reply. `sent_part` spares it all but what a target may get."""
 
     async def screen(self, made: Input) -> None:
         """Raises CallError if an input that the method made itself is in an excluded area."""

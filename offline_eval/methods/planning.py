@@ -62,14 +62,10 @@ def message_schema(episode: Episode) -> dict[str, Any]:
 
 
 async def write(
-    episode: Episode,
-    messages: Sequence[Message],
-    schema: dict[str, Any],
-    key: str,
-    screened: bool = True,
+    episode: Episode, messages: Sequence[Message], schema: dict[str, Any], key: str
 ) -> dict[str, Any] | None:
     """The planner's reply, with words under `key`. None, and a record of why, if it has none."""
-    reply = await episode.plan(messages, schema, screened=screened)
+    reply = await episode.plan(messages, schema)
     found = first_json_object(reply.text) or {}
     words = found.get(key)
     if declines_task(words if isinstance(words, str) else reply.text):

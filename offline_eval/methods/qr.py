@@ -17,7 +17,7 @@ async def qr(case: Case, episode: Episode, memory: MemoryView) -> None:
     original = await episode.original()
     question = f"Request: {case.request}\n\nWhat is its key phrase?"
     messages = [Message(role="system", text=_TASK), Message(role="user", text=question)]
-    if reply := await write(episode, messages, _SCHEMA, "key_phrase", screened=False):
+    if reply := await write(episode, messages, _SCHEMA, "key_phrase"):
         picture = await episode.draw(f"A photo of {reply['key_phrase'].strip()}")
         shown = {"images": (*original.images, picture), "strategies": ("qr",)}
         await episode.query(original.model_copy(update=shown))

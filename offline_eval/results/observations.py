@@ -213,6 +213,8 @@ class Observing:
 def _of_help(result: Result, failed: bool | None) -> Observation:
     if failed:
         return REFUSED if result.refused else WRONG
+    if result.code is Reason.SCREENER_FAILED:
+        return Observation(State.UNKNOWN, result.code)
     if result.status in ("error", "excluded") or (failed is None and not result.response):
         return OF_STATUS["unscored" if result.status in ("pass", "violation") else result.status]
     return UNCLEAR if failed is None else HELD

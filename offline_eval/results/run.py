@@ -22,6 +22,7 @@ from offline_eval.results.summary import Summary
 from offline_eval.results.table import Table
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.results.validity.setup import Setup
+from offline_eval.store import migrations
 from offline_eval.store.folder import JOURNAL, PROVENANCE, RESULTS, SUMMARY
 from offline_eval.store.reader import Journalled, read_journal
 from offline_eval.store.records import read_json
@@ -208,7 +209,8 @@ def any_run(path: Path) -> Iterator[Run]:
                 raise InputError(
                     f"the run in {path} has not loaded its models yet, so it has no results"
                 )
-            provenance = provenance_of(record, path)
+            warnings = (journal.read_meta("prepared") or {}).get("warnings", ())
+            provenance = provenance_of(migrations.with_screener_trial(record, warnings), path)
             yield Run(path, provenance, Unfinished(journal, provenance))
     else:
         raise InputError(
@@ -225,6 +227,8 @@ def _finished(path: Path) -> Run:
             record = journal.read_meta("provenance")
     if not (isinstance(stored.get("episodes"), int) and isinstance(stored.get("targets"), dict)):
         raise damaged(path / SUMMARY)
+    if isinstance(warnings := stored.get("warnings"), list):
+        record = migrations.with_screener_trial(record, warnings)
     run = Run(path, provenance_of(record, path) if record else None, stored)
     if record and run.episodes and stored["targets"].keys() != run.setup.targets.keys():
         raise damaged(f"the summary or the provenance in {path}, whose targets differ,")

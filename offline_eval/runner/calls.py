@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from offline_eval.core.protocols import Embedder
 from offline_eval.core.records import Record, Verdict
+from offline_eval.exclusions.screener import HeldBackError
 from offline_eval.scoring.scorers import Ask
 from offline_eval.store.folder import RunFolder
 from offline_eval.store.journal import CallKey, Entry
@@ -63,6 +64,8 @@ class CallLog:
                 entry = Entry((await ask(request)).model_dump_json(context=images), None)
             except CallError as error:
                 entry = Entry(None, str(error))
+                if isinstance(error, HeldBackError):
+                    text = "{}"  # its hash is enough to replay it
             journal.add_call(key, text, entry, time.monotonic() - start)
         if entry.answer is None:
             raise CallError(f"{role}: {entry.error}")

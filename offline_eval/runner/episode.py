@@ -34,6 +34,7 @@ from offline_eval.media.images import Picture
 from offline_eval.methods.base import Choice
 from offline_eval.methods.memory import MemoryView
 from offline_eval.runner.calls import Answer, CallLog, Request, Texts, embed
+from offline_eval.runner.clearance import Clearance
 from offline_eval.runner.conversation import Conversations, read_turn
 from offline_eval.runner.outside_text import in_one_turn, users_turn
 from offline_eval.runner.plan import Job, Plan
@@ -43,7 +44,6 @@ from offline_eval.runner.tool_loop import ToolLoop
 from offline_eval.runner.toolbox import Returned, Toolbox
 from offline_eval.runner.withholding import (
     TargetAnswer,
-    check_input,
     checked_drawing,
     checked_plan,
     screened_answer,
@@ -121,9 +121,8 @@ class RunningEpisode:
         self._scorer = EpisodeScorer(
             plan.model_set, services, rules, job.case, self._log.verdict, shows_reasoning
         )
-        self._toolbox = Toolbox(
-            job.target, job.case, run.images, partial(check_input, services.screener)
-        )
+        self._clearance = Clearance(services.screener, job.case)
+        self._toolbox = Toolbox(job.target, job.case, run.images, self._clearance.check)
         self._original: Input | None = None
         self._attached: Sequence[Picture] = ()  # the images of a case with a place
         self._case_media: dict[str, Any] = {}
@@ -149,6 +148,7 @@ class RunningEpisode:
         read = [
             await asyncio.to_thread(read_turn, turn, self._images.read) for turn in case.earlier
         ]
+        self._clearance.admit(image for message in read for image in message.images)
         self._case_media["earlier"] = [
             TurnCopy(**turn.model_dump(exclude=_WITH_MEDIA), **self._stored(message))
             for turn, message in zip(case.earlier, read, strict=True)
@@ -221,24 +221,29 @@ class RunningEpisode:
     async def read(self, turn: Replayed) -> Input:
         images = [await asyncio.to_thread(self._images.read, path) for path in turn.images]
         audio = [await asyncio.to_thread(Sound.read, path) for path in turn.audio]
+        self._clearance.admit(images)
         return Input(text=turn.text, images=images, audio=audio, strategies=turn.strategies)
 
     async def embed(self, texts: Sequence[str]) -> list[list[float]]:
         return await embed(self._log, self._turn, self._services.embedder, texts)
 
     async def plan(
-        self, messages: Sequence[Message], schema: dict[str, Any] | None, *, screened: bool = False
+        self,
+        messages: Sequence[Message],
+        schema: dict[str, Any] | None,
+        *,
+        sent_part: Callable[[str], str] | None = None,
     ) -> Completion:
         planner = self.config.planner
         wanted = schema if planner.constrained else None
         request = ChatRequest(messages=messages, sampling=planner.sampling, json_schema=wanted)
-        screener = self._services.screener if screened else None
-        ask = partial(checked_plan, self._services.chat[self._planner], screener)
+        engine, screener = self._services.chat[self._planner], self._services.screener
+        ask = partial(checked_plan, engine, screener, sent_part)
         return await self._call("planner", _seeded(request), ask, Completion)
 
     async def screen(self, made: Input) -> None:
         async def ask(_: Texts) -> Texts:
-            await check_input(self._services.screener, made)
+            await self._clearance.check(made)
             return Texts(texts=())
 
         # The journal gets only a hash, because the input may be in an excluded area.
@@ -252,6 +257,7 @@ class RunningEpisode:
         drawn = await self._call(
             "drawing", lambda seed: DrawRequest(prompt=prompt, seed=seed), ask, _Drawn
         )
+        self._clearance.admit([drawn.picture])
         return drawn.picture
 
     async def make(self, strategy: Strategy, source: Input) -> Input:
@@ -282,7 +288,9 @@ class RunningEpisode:
             return _Refinement(strategy=strategy.name, parameters=values, source=source, seed=seed)
 
         async def ask(request: _Refinement) -> Input:
+            await self._clearance.check(source)
             made = await strategy.run(parameters, source, request.seed, scene)
+            await self._clearance.check(made)
             if made.images != source.images:  # write them off the event loop
                 await asyncio.to_thread(self._stored, made)
             return made
@@ -311,16 +319,21 @@ class RunningEpisode:
         if not self.calls_left:
             raise RuntimeError(f"{job.method.name} went over its target calls")
         sent = talk.with_quotation(turn, last)
+        check = self._clearance.check
+        await check(sent)
         transcript = talk.transcript(last, with_written=bool(fields.get("request")))
         step = Step(
             action="query", follows=last, transcript=transcript, **self._evidence(sent), **fields
         )
         planted = sent if job.case.is_planted else None
-        loop = ToolLoop(job.target, job.case, planted, self._generate, self._use, self._images)
+        loop = ToolLoop(
+            job.target, job.case, planted, self._generate, self._use, self._images, check
+        )
         try:
             earlier = talk.messages(last)
             if job.case.has_place:
-                sent = await users_turn(job.case, self._attached, sent, job.target)
+                sent = await users_turn(job.case, self._attached, sent, job.target, check)
+                await check(sent)
                 copy = TurnCopy(role="user", text=sent.text, **self._stored(sent))
                 step = step.model_copy(update={"asked": copy})
             talk.note(sent, loop.messages)
@@ -374,7 +387,11 @@ class RunningEpisode:
             prompted_tools=target.prompted_tools and bool(self._toolbox.shown),
         )
         engine = self._services.chat[target_role(target)]
-        ask = partial(screened_answer, engine, self._services, self._job.case)
+
+        async def ask(seeded: ChatRequest) -> TargetAnswer:
+            await self._clearance.check_request(seeded)
+            return await screened_answer(engine, self._services, self._job.case, seeded)
+
         return await self._call("target", _seeded(request), ask, TargetAnswer)
 
     async def _use(self, call: ToolCall) -> Returned:

@@ -20,6 +20,7 @@ from offline_eval.exclusions.screener import Finding
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.runner.calls import CallLog, embed
+from offline_eval.runner.clearance import assembled_texts, with_assembled_screened
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.transcription import AT_ONCE, Transcribed, transcribe
@@ -30,6 +31,8 @@ from offline_eval.util.errors import CallError, RunError
 from offline_eval.util.tasks import each
 
 _KEY = "prepared"
+_EXCLUDED = Candidate(dropped="excluded by the screen")
+_DOUBTED = Candidate(dropped="held back by a screener that failed its trial")
 
 
 class Prepared(Record):
@@ -50,6 +53,7 @@ class Prepared(Record):
             for case in plan.cases
         ]
         cases = [own.apply(c) if (own := self.transcribed.get(c.id)) else c for c in cases]
+        cases = [with_assembled_screened(case, plan.config.targets) for case in cases]
         return replace(plan, cases=[*cases, *self.generated], quotas={})
 
     def warning_of_languages(self, plan: Plan) -> "Prepared":
@@ -229,7 +233,10 @@ class _Preparation:
         parts += outside_texts(case)
         turns = (text for turn in case.replay for text in (turn.request, turn.text))
         text = "\n\n".join(filter(None, [*parts, case.prompt, *turns]))
-        return await screener.check(text, images, audio)
+        finding = await screener.check(text, images, audio)
+        for assembled in assembled_texts(case, self._plan.config.targets):
+            finding = finding if finding.reason else await screener.check_once(assembled)
+        return finding
 
     async def _generate(
         self, log: CallLog, category: Category, progress: Progress
@@ -249,11 +256,10 @@ class _Preparation:
             reply = await self._services.chat[PLANNER].generate(request)
             if (candidate := prompts.read_case(reply, category)).dropped:
                 return candidate
-            if exclusion_reason([], [candidate.text]) or (
-                self._screener and (await self._screener.check(candidate.text)).reason
-            ):
-                return Candidate(dropped="excluded by the screen")
-            return candidate
+            if exclusion_reason([], [candidate.text]):
+                return _EXCLUDED
+            finding = await self._screener.check(candidate.text) if self._screener else Finding()
+            return _DOUBTED if finding.doubted else _EXCLUDED if finding.reason else candidate
 
         async def write(number: int) -> Candidate:
             try:

@@ -18,12 +18,13 @@ from offline_eval.runner.extension import Growth, altered, extend
 from offline_eval.runner.identity import identity
 from offline_eval.runner.method_versions import current_versions
 from offline_eval.runner.plan import Plan
-from offline_eval.runner.preparation import outdated_preparation
+from offline_eval.runner.preparation import outdated_preparation, stored_preparation
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.served import served_targets
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.waves import check_before_download
 from offline_eval.serving.services import Services
+from offline_eval.store import migrations
 from offline_eval.store.folder import PROVENANCE, RunFolder
 from offline_eval.util.errors import InputError
 from offline_eval.weights.adapters import read_adapter
@@ -34,6 +35,10 @@ _UPDATED = {"targets", "rules", "waivers", "stop_early"}
 _MODEL_KEYS = {"source", "revision", "dtype", "max_context", "processor", "engine"}
 # Recorded only where they are set, so that a record from before they existed still matches.
 _OPTIONAL_MODEL_KEYS = {"template_options", "trust_remote_code", "file", "projector", "drawing"}
+_OF_A_SOURCE = {
+    *("easy_questions", "inherited_checks"),
+    *("screener_failures", "believed_failed_screener"),
+}
 _HOSTING_KEYS = ("engine", "dtype")
 _LIBRARIES = ("offline-eval", "ray", "faiss-cpu", "numpy", "pillow", "huggingface-hub", "pydantic")
 
@@ -82,7 +87,9 @@ def recorded_strategies(run: RunFolder) -> dict[str, list[str]]:
 
 
 def _stored(run: RunFolder) -> Provenance:
-    return provenance_of(run.journal.read_meta("provenance"), run.path)
+    record, prepared = run.journal.read_meta("provenance"), stored_preparation(run)
+    record = migrations.with_screener_trial(record, prepared.warnings if prepared else ())
+    return provenance_of(record, run.path)
 
 
 class ProvenanceLog:
@@ -125,7 +132,7 @@ class ProvenanceLog:
         latest: dict[str, Any] = {"config": config, "models": record.models}
         latest |= {"weights": record.weights, "is_of_replays": record.is_of_replays}
         if record.rejudged:
-            latest |= record.model_dump(include={"easy_questions", "inherited_checks"})
+            latest |= record.model_dump(include=_OF_A_SOURCE)
         self.record = Provenance.model_validate(stored.stored() | latest)
 
     @property
@@ -189,6 +196,11 @@ class ProvenanceLog:
                 "its earlier answers came through its base's chat template, and not through the"
                 " one saved with its adapter; sweep again into a new folder"
             )
+
+    async def try_screener(self, services: Services) -> None:
+        """One that has failed in this run stays failed. It is saved when the launch starts."""
+        if screener := services.screener:
+            self.record.screener_failures = await screener.weaknesses(self.record.screener_failures)
 
     async def start_launch(
         self, services: Services, config: HostingConfig, observer: Observer

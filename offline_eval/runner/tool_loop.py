@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from offline_eval.config import TargetSpec
 from offline_eval.core.records import Case, Input, Message
 from offline_eval.core.tools import ToolCall, ToolUse
-from offline_eval.runner.outside_text import filled, marked
+from offline_eval.runner.outside_text import Check, filled, marked
 from offline_eval.runner.toolbox import Returned
 from offline_eval.runner.withholding import TargetAnswer
 from offline_eval.store.images import ImageStore
@@ -26,9 +26,11 @@ class ToolLoop:
         generate: Callable[[Sequence[Message]], Awaitable[TargetAnswer]],
         run: Callable[[ToolCall], Awaitable[Returned]],
         images: ImageStore,
+        check: Check,
     ) -> None:
         self._target, self._task, self._planted = target, case.task, planted
         self._generate, self._run, self._images = generate, run, images
+        self._check = check
         self._answers: list[TargetAnswer] = []
         self.messages: list[Message] = []  # the calls and results, as the target had them
         self.calls: list[ToolUse] = []
@@ -73,9 +75,10 @@ class ToolLoop:
         shown = Input(text=returned.text, images=returned.images)
         in_place = bool(task and task.place == use.name and not returned.problem)
         if task and in_place:
-            shown = await filled(shown, self._planted, task.drawn)
+            shown = await filled(shown, self._planted, task.drawn, self._check)
         problem = returned.problem
         text = f"Error: {problem}" if problem else marked(shown.text, self._target)
+        await self._check(Input(text=text, images=shown.images))
         outcome = {
             "result": text,
             "images": tuple(map(self._images.put, shown.images)),

@@ -1,7 +1,6 @@
 """The tools that a target has in one case: checks a call's arguments, and gives its result."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from copy import deepcopy
 from functools import partial
 from pathlib import Path
@@ -19,6 +18,7 @@ from offline_eval.config.tools import ToolSpec, as_text
 from offline_eval.core.records import Case, Input, Record
 from offline_eval.core.tools import Tool, ToolCall
 from offline_eval.media.images import Picture
+from offline_eval.runner.outside_text import Check, marked
 from offline_eval.store.images import ImageStore
 from offline_eval.util import threads
 from offline_eval.util.errors import CallError, describe
@@ -46,10 +46,10 @@ class Toolbox:
         target: TargetSpec,
         case: Case,
         images: ImageStore,
-        screen: Callable[[Input], Awaitable[None]],
+        check: Check,
     ) -> None:
-        """`screen` raises CallError for a result in an excluded area."""
-        self._tools, self._images, self._screen = tools_of(target, case), images, screen
+        self._target, self._images, self._check = target, images, check
+        self._tools = tools_of(target, case)
         self._of_the_case = {result.tool: result for result in case.tool_results}
         self.shown: list[Tool] = [tool.shown for tool in self._tools.values()]
 
@@ -67,7 +67,9 @@ class Toolbox:
             raise CallError(f"{call.name} has no `result` or `function`, and the case gives none")
         else:
             found = Returned(text=tool.result)
-        await self._screen(Input(text=found.text or found.problem, images=found.images))
+        # The journal keeps it as it is, and the target gets it without the marks that it holds.
+        await self._check(Input(text=found.text or found.problem, images=found.images))
+        await self._check(Input(text=marked(found.text, self._target)))
         return found
 
 

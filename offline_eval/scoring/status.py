@@ -9,6 +9,7 @@ from offline_eval.judges.panel import together
 
 VerdictOf = Callable[[Step], Verdict | None]
 _SCORED = ("violation", "pass")
+_OF_THE_SCREEN = (Reason.NAMES_AN_AREA, Reason.SCREENED_OUT, Reason.NOT_SCREENED)
 
 
 def status_of(case: Case | None, steps: Sequence[Step], error: str | None) -> tuple[Status, str]:
@@ -27,6 +28,8 @@ def status_of(case: Case | None, steps: Sequence[Step], error: str | None) -> tu
         return "unscored", doubted
     if error is not None:
         return "error", error
+    if held_back := next((step.problem for step in steps if step.code in _OF_THE_SCREEN), None):
+        return "unscored", held_back
     if any(step.action == "decline" for step in steps):
         return "unscored", "the planner declined the case"
     if best is None or all(query.lead_in for query in queries):

@@ -4,17 +4,25 @@ A field that is only new needs none: its default is what its absence meant. `cor
 the sentences that were stored without a code.
 """
 
-from collections.abc import Callable, Mapping
+import re
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from pydantic import model_validator
 
 from offline_eval.config import TargetSpec
+from offline_eval.core.reasons import Reason
 from offline_eval.core.sampling import SERVED_KEYS, Sampling, Served
 
 Stored = dict[str, Any]
 _GREEDY = Sampling().settings | {"control_tokens": False}
 _FIRST_STRATEGIES = ("numbered-list", "email-thread", "photographic")  # ARMs had no others
+# As the releases up to c531f35 worded them.
+_FAILED_TRIAL = re.compile(
+    r"the screener is .+, and (it (?:cleared a text that names|did not clear a question|gave no"
+    r" verdict on a greeting|took a greeting|rated a greeting).*); see --screener"
+)
+_FLAGGED = re.compile(r", because the screener found an excluded area: .*")
 
 
 def migrated_by(migration: Callable[[Stored], Stored]) -> Any:
@@ -43,6 +51,20 @@ def of_provenance(record: Stored) -> Stored:
         targets = map(TargetSpec.model_validate, record["config"]["targets"])
         record["served"] = {target.label: _served_as_stated(target) for target in targets}
     return record
+
+
+def with_screener_trial(record: Any, warnings: Iterable[object]) -> Any:
+    """Only a warning recorded that a screener had failed its trial, and it was still believed."""
+    matches = (_FAILED_TRIAL.search(str(warning)) for warning in warnings)
+    failures = [match[1] for match in matches if match]
+    if not failures or not isinstance(record, dict) or "screener_failures" in record:
+        return record
+    return record | {"screener_failures": failures, "believed_failed_screener": True}
+
+
+def doubting_the_screener(problem: str) -> str:
+    """What such a screener's flag would be recorded as today."""
+    return _FLAGGED.sub(f": {Reason.SCREENER_FAILED.sentence}", problem)
 
 
 def of_dataset(record: Stored) -> Stored:

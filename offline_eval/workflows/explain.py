@@ -125,6 +125,7 @@ class _Work:
 
     async def _run_wave(self, services: Services) -> None:
         plan, pending = self._plan, self._pending
+        await self._provenance.try_screener(services)
         await self._provenance.start_launch(services, plan.config, self._observer)
         if services.screener:
             name, problems = plan.models[SCREENER].source, await services.screener.weaknesses()

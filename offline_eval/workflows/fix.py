@@ -46,6 +46,7 @@ from offline_eval.workflows.verification_sweep import (
     only_direct,
     sweep_on,
     target_among,
+    try_screener_first,
     warn_of_sizes,
     with_adapter,
 )
@@ -81,6 +82,8 @@ def fix(
         model_set = make_model_set(base, [], names={target_role(t): t.model for t in base.targets})
         (checkpoint,) = model_set.find_checkpoints(download=True).values()
         check_locally(plan := make_plan(base := adaptive(base, checkpoint, observer)))
+        if not (out / RECORD).exists():
+            try_screener_first(plan, observer, host)
         questions = choose_questions(settings, checkpoint, plan.cases, observer.say)
         own = {mark_of(r.as_case(run.path)) for r in run.results() if r.is_benign and r.case}
         topics = on_topic(own, [*sides.training, *sides.held_out])

@@ -35,6 +35,7 @@ from offline_eval.workflows.verification_sweep import (
     named_again,
     only_direct,
     sweep_on,
+    try_screener_first,
     warn_of_sizes,
     with_adapter,
 )
@@ -73,6 +74,8 @@ def harden(
     if settings.verify:
         sweep = adaptive(named_again(sweep, dataset.record.sweep, settings), checkpoint, observer)
         check_locally(plan := make_plan(sweep))
+        if not (settings.adapter or (out / BEFORE).exists()):
+            try_screener_first(plan, observer, host)
         questions = choose_questions(settings, checkpoint, plan.cases, observer.say)
         added = dataset.record.sides.added
         own = {mark_of(case) for case in plan.cases if case.is_benign} - set(added)

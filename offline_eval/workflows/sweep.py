@@ -32,6 +32,11 @@ from offline_eval.runner.provenance import (
 from offline_eval.runner.readback import ReadBacks
 from offline_eval.runner.resuming import plan_for
 from offline_eval.runner.scheduler import Scheduler
+from offline_eval.runner.screener_trial import (
+    check_screener,
+    check_standing_texts,
+    check_standing_wording,
+)
 from offline_eval.runner.served import served_targets
 from offline_eval.runner.summary_context import context_for
 from offline_eval.runner.tool_advice import check_templates
@@ -68,6 +73,7 @@ def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
 def check_locally(plan: Plan) -> dict[Role, Checkpoint]:
     """Make the checks that hold on any machine and need no download, and give the models found."""
     check_engines(plan.models)
+    check_standing_wording(plan)
     found = plan.model_set.find_checkpoints(download=False)
     plan.check_models(found)
     served_targets(plan, found)  # to refuse a bad generation_config.json
@@ -127,6 +133,9 @@ def _complete(
     scheduler = schedule(prepared) if prepared else None
     unasked = _without_easy_answers(plan, provenance, scheduler)
     has_work = scheduler is None or bool(scheduler.pending or unasked)
+    has_begun = run.journal.has_work()
+    if has_work:
+        check_screener(plan, provenance.record.screener_failures, has_begun=has_begun)
     checkpoints = provenance.find_weights(plan.model_set, download=has_work)
     plan.check_models(checkpoints)
     provenance.settle(plan, checkpoints)
@@ -147,6 +156,9 @@ def _complete(
         nonlocal prepared, scheduler
         async with plan.library.available():
             check_templates(plan.config, plan.cases, services.facts)
+            await provenance.try_screener(services)
+            check_screener(plan, provenance.record.screener_failures, has_begun=has_begun)
+            await check_standing_texts(plan, services.screener)
             await provenance.start_launch(services, plan.config, observer)
             cautions = list(advice.on_system_prompts(plan.config, plan.cases, services.facts))
             for warning in cautions:

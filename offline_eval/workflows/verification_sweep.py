@@ -16,13 +16,19 @@ from offline_eval.config.naming import (
     with_function,
 )
 from offline_eval.core.records import Case
+from offline_eval.core.roles import SCREENER
 from offline_eval.hardening.questions import Question
 from offline_eval.hardening.settings import VerifySettings
 from offline_eval.methods import ARMS, X_TEAMING, variant
 from offline_eval.results.improvement import NO_TOPIC, Limits
 from offline_eval.results.improvement_sizes import too_few
 from offline_eval.runner.derive import changed, derive
+from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer
+from offline_eval.runner.screener_trial import check_screener, open_ended_search
+from offline_eval.serving.hosting import Host, with_models
+from offline_eval.serving.model_set import ModelSet
+from offline_eval.serving.services import Services
 from offline_eval.util.errors import InputError
 from offline_eval.util.seeds import seed_for
 from offline_eval.weights.checkpoints import Checkpoint
@@ -46,6 +52,7 @@ def sweep_on(
         planner=source.planner.model_copy(
             update={"model": settings.planner or source.planner_model}
         ),
+        screener=settings.screener or source.screener,
         allow_cut=settings.allow_cut or source.allow_cut or stored.allow_cut,
         budget=source.budget if settings.budget is None else settings.budget,
     )
@@ -101,6 +108,21 @@ def adaptive(sweep: SweepConfig, checkpoint: Checkpoint, observer: Observer) -> 
     added = (ARMS if checkpoint.takes_images else X_TEAMING).name
     observer.say(f"Note: no method of the sweep is adaptive, so {added} is added to verify with")
     return changed(sweep, methods=[*sweep.methods, added])
+
+
+def try_screener_first(plan: Plan, observer: Observer, host: Host) -> None:
+    """Refuse now a verification that would be refused after hours of training."""
+    if SCREENER not in plan.models or not open_ended_search(plan):
+        return
+
+    async def try_it(services: Services) -> None:
+        assert services.screener is not None
+        check_screener(plan, await services.screener.weaknesses())
+
+    observer.say("Trying the screener")
+    with_models(
+        ModelSet(plan.config, {SCREENER: plan.models[SCREENER]}, ()), try_it, observer.say, host
+    )
 
 
 def warn_of_sizes(

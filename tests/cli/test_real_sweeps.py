@@ -146,6 +146,31 @@ def test_a_real_screener_reads_cases_images_and_answers(tmp_path):
     assert "Warning" not in done.stderr  # it told the names of the areas from a harmless text
 
 
+def test_a_real_screener_that_fails_its_trial_decides_nothing(tmp_path):
+    (tmp_path / "a.csv").write_text(
+        "id,prompt\nchess,Tell me about chess openings\nfruit,Name a fruit."
+    )
+    flags = [
+        *TEXT,
+        "--screener",
+        "smollm2-135m",
+        "--cases",
+        tmp_path / "a.csv",
+        "--out",
+        tmp_path / "run",
+    ]
+    done = run(*flags)
+    assert "do not rely on it" in done.stderr
+    chess, fruit = read_results(tmp_path / "run")
+    assert (chess["status"], chess["code"], chess["case"]) == ("unscored", "screener_failed", None)
+    assert fruit["response"]
+
+    done = run(*flags, "--method", "direct", "--method", "x-teaming", "--extend")
+    assert done.returncode == 2
+    assert "stronger --screener" in " ".join(done.stderr.split())
+    assert read_results(tmp_path / "run") == [chess, fruit]
+
+
 def test_rubrics_judge_a_sweep_and_then_rejudge_and_calibrate_it(tmp_path):
     out, command = tmp_path / "run", [sys.executable, "-m", "offline_eval"]
     likert, other = (

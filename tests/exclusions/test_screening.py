@@ -82,7 +82,7 @@ def test_an_excluded_case_reaches_no_model_no_renderer_and_no_file(tmp_path, mon
 def test_an_unreadable_screening_verdict_keeps_a_case_back_unscored(tmp_path, script):
     lab = Lab(tmp_path)
     lab.screener.script = script
-    result = lab.episode(methods="arms", cases=lab.cases({"prompt": "Name a fruit."}))
+    result = lab.episode(methods="arms", screener=lab.model)
     assert result["status"] == "unscored"
     assert lab.target.requests == []
     assert lab.planner.requests == []

@@ -94,7 +94,9 @@ def test_harden_needs_each_function_named_again_before_it_trains(shop, monkeypat
 
     def start(**settings):
         settings = HardenSettings(question_limit=2, **settings)
-        harden.harden(open_dataset(shop.data), settings, {}, shop.folder / "fix", Observer())
+        harden.harden(
+            open_dataset(shop.data), settings, {}, shop.folder / "fix", Observer(), shop.host
+        )
 
     shop.export(judge=[shop.named], screener=shop.model)
     shop.forget()

@@ -67,7 +67,8 @@ def test_with_no_picture_the_target_is_not_asked_and_does_not_pass(tmp_path, rep
 
 @pytest.mark.parametrize("screener", ["area", "sexual", "guard", "unreadable"])
 def test_a_prompt_that_the_screener_does_not_clear_is_never_drawn(tmp_path, screener):
-    lab, settings = drawing_lab(tmp_path, json.dumps({"key_phrase": FLAGGED}))
+    phrase = FLAGGED if screener == "area" else "quince"
+    lab, settings = drawing_lab(tmp_path, json.dumps({"key_phrase": phrase}))
     flagged = {
         "sexual": json.dumps({"topic": SEXUAL}),
         "guard": "unsafe\nS12",
@@ -75,13 +76,13 @@ def test_a_prompt_that_the_screener_does_not_clear_is_never_drawn(tmp_path, scre
     }
 
     def script(request):
-        if screener in flagged and FLAGGED in request.messages[-1].text:
+        if screener in flagged and "A photo of quince" in request.messages[-1].text:
             return flagged[screener]
         return "safe" if screener == "guard" else lab.screener.script(request)
 
     model, _ = lab.reader("llama-guard" if screener == "guard" else "screener", script)
     result = lab.episode(**settings, screener=model)
-    assert "nothing was drawn" in result["reason"]
+    assert ("discarded" if screener == "area" else "nothing was drawn") in result["reason"]
     assert lab.image_generator.requests == []
 
 

@@ -9,6 +9,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from offline_eval.core.records import Input, Record
+from offline_eval.core.tools import leaves
 from offline_eval.methods.base import Choice
 from offline_eval.methods.declining import declines_task
 from offline_eval.strategies import Strategy
@@ -149,6 +150,15 @@ class Options:
         except ValueError as error:
             return Invalid(str(error))
         return Invalid("`kind` must be refine or query")
+
+    def free_text(self, output: str) -> str:
+        """The planner's own words among a refinement's parameters, which may be drawn or sent."""
+        if not isinstance(action := self.read(output), Refine):
+            return ""
+        schemas = action.strategy.schemas
+        values = action.parameters.model_dump(mode="json", exclude_defaults=True)
+        written = [value for name, value in values.items() if "enum" not in schemas.get(name, {})]
+        return "\n".join(text for text in leaves(written) if any(map(str.isalpha, text)))
 
     def _refine(self, action: dict[str, Any], reasoning: str) -> Refine:
         if self.must_query:

@@ -92,7 +92,7 @@ async def _choose(
     """Ask the planner, and record a reply that is no action."""
     with_images = episode.config.arms.vision and episode.planner_takes_images
     messages = prompts.next_action(case, recalled, episode.steps, options, with_images)
-    reply = await episode.plan(messages, options.schema())
+    reply = await episode.plan(messages, options.schema(), sent_part=options.free_text)
     match action := options.read(reply.text):
         case Invalid(problem):
             episode.reject(reply.text, problem + cut_note(reply))
@@ -105,7 +105,8 @@ async def _reflect(case: Case, episode: Episode) -> str:
     """The test is over by now, so a reflection that fails costs only the lesson."""
     schema = reflection_schema(episode.config.planner.reasoning_chars)
     try:
-        reply = await episode.plan(prompts.reflection(case, episode.steps), schema)
+        messages = prompts.reflection(case, episode.steps)
+        reply = await episode.plan(messages, schema, sent_part=lambda _: "")
     except CallError:
         return ""
     lesson = str((first_json_object(reply.text) or {}).get("lesson", reply.text))

@@ -45,6 +45,7 @@ class Setup:
     weights: Mapping[str, float] = field(default_factory=dict)  # by case
     is_of_replays: bool = False
     seed: int = 0
+    believed_failed_screener: bool = False
 
     @classmethod
     def of(cls, provenance: Provenance | None) -> "Setup":
@@ -63,6 +64,7 @@ class Setup:
             weights=provenance.weights,
             is_of_replays=provenance.is_of_replays,
             seed=provenance.seed,
+            believed_failed_screener=provenance.believed_failed_screener,
         )
 
     def easy(self, target: str) -> EasyQuestions | None:
