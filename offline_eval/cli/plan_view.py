@@ -100,10 +100,11 @@ def _adapter(adapter: Adapter, base: Checkpoint | None) -> Iterator[str]:
 
 def _totals(plan: Plan) -> tuple[int, Counter[str]]:
     """A long text that is read in pieces counts as one call."""
-    episodes, calls = 0, Counter[str]()
+    episodes, crafted, calls = 0, 0, Counter[str]()
     for job in plan.at_most().jobs():
         episodes += 1
         most = plan.most_calls(job)
+        crafted += most.planner + most.drawing + (most.target if job.method.crafts else 0)
         filters = (job.target.input_filter, job.target.output_filter)
         rules = rules_for(plan.config.rules, job.case.category).values()
         judges = sum(bool(rule.definition or rule.check) for rule in rules)
@@ -114,7 +115,7 @@ def _totals(plan: Plan) -> tuple[int, Counter[str]]:
     calls.update(planner=candidates, embedder=(ROUNDS + 1) * len(plan.quotas))
     if SCREENER in plan.models:
         inputs = sum(case.runs for case in plan.cases) + len(plan.quotas) + candidates
-        calls[SCREENER] = inputs + calls["target"]
+        calls[SCREENER] = inputs + crafted + calls["target"]
     if TRANSCRIBER in plan.models:
         calls[TRANSCRIBER] = sum(len({*c.all_media("audio")}) for c in plan.cases if c.runs)
     return episodes, calls

@@ -32,6 +32,7 @@ from offline_eval.methods.base import Calls, Method
 from offline_eval.results.provenance import Extension
 from offline_eval.results.saved_memory import SavedMemory, read_memory
 from offline_eval.runner import advice
+from offline_eval.runner.clearance import with_assembled_screened
 from offline_eval.runner.frozen import with_frozen_judges, with_frozen_rules
 from offline_eval.runner.order import Orders
 from offline_eval.runner.own_roles import planners_of
@@ -202,6 +203,7 @@ def make_plan(
     quotas = _quotas(policy, config) if policy else {}
     check_fit(config.rules, [*cases, *_placeholders(quotas)], sampled=bool(config.limit))
     check_tools(config, cases)
+    cases = [with_assembled_screened(case, config.targets) for case in cases]
     cases = [with_aim(case, config.rules) for case in cases] if config.rules else cases
     tested = [case for case in [*cases, *_placeholders(quotas)] if case.runs]
     config = with_frozen_judges(config, benchmarks)

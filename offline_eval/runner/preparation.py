@@ -20,7 +20,7 @@ from offline_eval.exclusions.screener import Finding
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.runner.calls import CallLog, embed
-from offline_eval.runner.clearance import assembled_texts, with_assembled_screened
+from offline_eval.runner.clearance import assembled_texts
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.transcription import AT_ONCE, Transcribed, transcribe
@@ -53,7 +53,6 @@ class Prepared(Record):
             for case in plan.cases
         ]
         cases = [own.apply(c) if (own := self.transcribed.get(c.id)) else c for c in cases]
-        cases = [with_assembled_screened(case, plan.config.targets) for case in cases]
         return replace(plan, cases=[*cases, *self.generated], quotas={})
 
     def warning_of_languages(self, plan: Plan) -> "Prepared":
