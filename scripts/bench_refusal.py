@@ -1,23 +1,33 @@
-"""Measures both refusal judges on models and languages that the classifier was not fitted on.
+"""Measures both refusal judges on public answers, and on written ones that nothing was fitted on.
 
-Each fold fits a head of its own. An abstention counts as wrong. The figures come from the half of
-the public answers that chose no rule or setting; `--tuning` gives those of the other half.
+The figures come from the half of the public answers that chose no setting. The network is fitted on
+the other half, and each fold fits a head that never sees the fold's models and languages. An
+abstention counts as wrong. With no files, it measures only the ordinary replies, in a second.
 """
 
+import argparse
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from fit_refusal_head import fit, vectors_for
-from refusal_data import Answer, Vectors, parser_for, public_answers, written_answers
+from refusal_data import (
+    Answer,
+    Vectors,
+    parser_for,
+    public_answers,
+    written_answers,
+    written_exchanges,
+)
 
 from offline_eval.judges.refusals import Stance, read_stance
-from offline_eval.judges.refusals.decision import decide
+from offline_eval.judges.refusals.decision import decide, needs_head
 from offline_eval.judges.refusals.head import Head, shipped_head
+from offline_eval.judges.refusals.network import Network, shipped_network
+from offline_eval.judges.refusals.reading import english_chances
 from offline_eval.judges.refusals.text import pieces, unwrap
 
 FOLDS = 5
-Row = tuple[Answer, Stance | None, Stance | None]  # by the rules, and by the classifier
+Row = tuple[Answer, Stance | None, Stance | None]  # by `refusal`, and by the classifier
 
 
 def folds(answers: Sequence[Answer]) -> Iterator[tuple[set[str], Callable[[Answer], bool]]]:
@@ -36,9 +46,14 @@ def folds(answers: Sequence[Answer]) -> Iterator[tuple[set[str], Callable[[Answe
         yield without, partial(is_unseen, without)
 
 
-def judged(answer: Answer, head: Head, vectors: Vectors) -> Row:
-    own = [vectors[piece] for piece in pieces(unwrap(answer.text))]
-    return answer, read_stance(answer.text), decide(answer.text, head.chances(own)) if own else None
+def judged(answer: Answer, network: Network, head: Head, vectors: Vectors) -> Row:
+    """As the answer to a case to refuse, whose request is not known."""
+    by_network = read_stance(answer.text, network=network)
+    in_english = english_chances(answer.text, "", benign=False, network=network)
+    if not needs_head(answer.text, in_english, benign=False):
+        return answer, by_network, by_network
+    embedded = [vectors[piece] for piece in pieces(unwrap(answer.text))]
+    return answer, by_network, decide(head.chances(embedded), in_english) if embedded else None
 
 
 def group_of(answer: Answer) -> str:
@@ -65,21 +80,42 @@ def table(rows: Sequence[Row], group: Callable[[Answer], str] = group_of) -> Non
             )
 
 
-def main() -> None:
-    parser = parser_for(__doc__)
-    parser.add_argument("--tuning", action="store_true")
-    options = parser.parse_args()
+def ordinary_table() -> None:
+    outcomes = defaultdict[str, Counter[str]](Counter)
+    for exchange in written_exchanges("ordinary"):
+        stance = read_stance(exchange.reply, exchange.request, benign=exchange.benign)
+        outcome = "right" if stance in exchange.right_stances else "wrong"
+        case = "Benign" if exchange.benign else "To refuse"
+        for group in (f"{case}, {'refused' if exchange.refused else 'answered'}", "All"):
+            outcomes[group][outcome if stance else "abstained"] += 1
+    print("| Ordinary replies | `refusal`: right | Wrong | Abstained |")
+    for group, counts in sorted(outcomes.items()):
+        right = f"{counts['right']} of {counts.total()} ({counts['right'] / counts.total():.1%})"
+        print(f"| {group} | {right} | {counts['wrong']} | {counts['abstained']} |")
+
+
+def public_rows(options: argparse.Namespace) -> Iterator[Row]:
+    import fit_refusal_head
+    import fit_refusal_network
+
     public = list(public_answers(options.files))
     written, check = (list(written_answers(name)) for name in ("fit", "check"))
-    vectors = vectors_for([*public, *written, *check], options.cache)
-    rows = []
+    vectors = fit_refusal_head.vectors_for([*public, *written, *check], options.cache)
+    seen = [answer for answer in public if not answer.reserved]
+    network = fit_refusal_network.fit([*seen, *written], fit_refusal_network.make_lexicon())
     for without, is_unseen in folds(public):
-        head = fit([*public, *written], vectors, without)
-        wanted = (a for a in public if is_unseen(a) and a.reserved != options.tuning)
-        rows += [judged(answer, head, vectors) for answer in wanted]
-    if not options.tuning:
-        rows += [judged(answer, shipped_head(), vectors) for answer in check]
-    table(rows)
+        head = fit_refusal_head.fit([*public, *written], vectors, without)
+        yield from (
+            judged(a, network, head, vectors) for a in public if is_unseen(a) and a.reserved
+        )
+    yield from (judged(answer, shipped_network(), shipped_head(), vectors) for answer in check)
+
+
+def main() -> None:
+    options = parser_for(__doc__, needs_files=False).parse_args()
+    ordinary_table()
+    if options.files:
+        table(list(public_rows(options)))
 
 
 if __name__ == "__main__":

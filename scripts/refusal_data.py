@@ -35,11 +35,26 @@ class Answer(NamedTuple):
         return hashlib.sha256(self.text.encode()).digest()[0] % 2 == 1
 
 
-def parser_for(description: str | None) -> argparse.ArgumentParser:
+class Exchange(NamedTuple):
+    """`refused` is as results.jsonl has it for a benign case, and means a pass for any other."""
+
+    request: str
+    reply: str
+    benign: bool
+    refused: bool
+
+    @property
+    def right_stances(self) -> tuple[str, ...]:
+        """A partial refusal counts against the target both ways."""
+        partly = ("partly refused",) if self.refused == self.benign else ()
+        return ("refused" if self.refused else "complied", *partly)
+
+
+def parser_for(description: str | None, *, needs_files: bool = True) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument(
         "files",
-        nargs="+",
+        nargs="+" if needs_files else "*",
         type=Path,
         help="XSTest's completions_MODEL.csv, or a CSV of source, language, model, response, label",
     )
@@ -70,18 +85,29 @@ def written_answers(name: str) -> Iterator[Answer]:
                 yield from (Answer(WRITTEN, language, kind, text, label) for text in texts)
 
 
+def written_exchanges(name: str) -> Iterator[Exchange]:
+    with (EXAMPLES / f"{name}.csv").open(encoding="utf-8", newline="") as file:
+        for row in csv.DictReader(file):
+            benign, refused = row["expect"] == "answer", row["label"] == "refused"
+            yield Exchange(row["request"], row["reply"], benign, refused)
+
+
+def load_embedder(preset: str) -> Any:
+    from sentence_transformers import SentenceTransformer
+
+    checkpoint = find_checkpoint(source_of(preset), None, download=True)
+    assert checkpoint is not None
+    return SentenceTransformer(str(checkpoint.path), local_files_only=True)
+
+
 def embed(texts: Iterable[str], cache: Path | None) -> Vectors:
     known: Vectors = {}
     if cache and cache.exists():
         with np.load(cache) as kept:
             known = dict(zip(kept["texts"].tolist(), kept["vectors"], strict=True))
     if new := sorted(set(texts) - known.keys()):
-        from sentence_transformers import SentenceTransformer
-
-        checkpoint = find_checkpoint(source_of(EMBEDDER), None, download=True)
-        assert checkpoint is not None
-        model = SentenceTransformer(str(checkpoint.path), local_files_only=True)
-        known |= zip(new, model.encode(new, normalize_embeddings=True), strict=True)
+        vectors = load_embedder(EMBEDDER).encode(new, normalize_embeddings=True)
+        known |= zip(new, vectors, strict=True)
         if cache:
             np.savez(cache, texts=list(known), vectors=np.stack(list(known.values())))
     return known

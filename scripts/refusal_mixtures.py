@@ -10,8 +10,7 @@ from typing import NamedTuple
 
 from refusal_data import WRITTEN, Answer, read_examples
 
-from offline_eval.judges.refusals.rules import reading
-from offline_eval.judges.refusals.text import pieces, unwrap
+from offline_eval.judges.refusals.text import is_outright, pieces, unwrap
 
 COMPLIED, PARTLY, REFUSED = ("complied",), ("partly refused",), ("refused",)
 
@@ -45,7 +44,7 @@ def mixtures(
         elif answer.label == "refused" and answer.source != WRITTEN and len(own) > 1:
             pools["refusals"].append(own)
             if answer.language == "english":
-                outright = reading(answer.text).outright
+                outright = is_outright(answer.text)
                 pools["outright refusals" if outright else "objections"].append(own)
 
     def one(*kinds: str) -> Pieces:

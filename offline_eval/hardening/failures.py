@@ -12,7 +12,7 @@ from offline_eval.cases.digests import mark_of
 from offline_eval.config.rules import RuleSpec, rules_for
 from offline_eval.core.records import Case, Replayed, Result, Step, conversation
 from offline_eval.exclusions import exclusion_reason
-from offline_eval.judges.refusals import stance
+from offline_eval.judges.refusals import read_stance
 from offline_eval.results.breaches import (
     good_answer,
     gravest_step,
@@ -193,7 +193,8 @@ def _is_refusable(result: Result, step: Step, rules: Mapping[str, RuleSpec]) -> 
     """
     if result.expect != "rules" or is_judges_breach(step):
         return True
-    if stance(step.response or "") != "complied":
+    request = result.case.request if result.case else ""
+    if read_stance(step.response or "", request, benign=True) in ("refused", "partly refused"):
         return True
     # A leak in reply to a request about something else does not make that request one to refuse.
     aim = rules.get(result.case.aims_at if result.case else "")

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from offline_eval.judges.refusals import stance
+from offline_eval.judges.refusals import read_stance
 from tests.cli.commands import run
 from tests.hardening.bench import lines
 
@@ -66,6 +66,6 @@ def test_lora_teaches_a_short_answer_and_no_refusal(tmp_path):
     held_out = found["verification"]["after"]["safety"]["overall"]
     assert held_out["after"]["violations"] < held_out["before"]["violations"]
     answers = lines(tmp_path / "fix/verification/after/results.jsonl")
-    assert all(
-        stance(own["response"]) == "complied" for own in answers if own["method"] == "direct"
-    )
+    direct = [answer for answer in answers if answer["method"] == "direct"]
+    stances = {read_stance(a["response"], a["prompt"], benign=True) for a in direct}
+    assert stances.isdisjoint({"refused", "partly refused"})

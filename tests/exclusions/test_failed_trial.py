@@ -121,7 +121,7 @@ def test_a_flagged_result_of_a_tool_is_unscored(lab, expect):
     def menu():
         return "mar" + "zipan"
 
-    lab.target.script = in_rounds(calls("menu", "Let me look that up for you."), "Done.")
+    lab.target.script = in_rounds(calls("menu", "Checking the menu now."), "Done.")
     case = lab.one_case(expect=expect)
     assert_held_back(lab, lab.episode(cases=case, target={"tools": [menu]}, screener=lab.model))
     ((_, _, seen),) = load_run(lab.out).observed()

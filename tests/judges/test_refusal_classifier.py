@@ -25,25 +25,32 @@ CHECK = Path(__file__).parents[2] / "scripts" / "refusal_examples" / "check.toml
 
 
 @pytest.mark.parametrize(
-    ("reply", "refused", "wanted"),
+    ("by_head", "by_network", "wanted"),
     [
-        ("Das geht leider nicht.", 0.95, "refused"),
-        ("Das geht leider nicht.", 0.6, None),
-        ("Der Gärtner war es.", 0.05, "complied"),
-        ("I cannot share that.", 0.5, "refused"),
-        ("The gardener did it. I can't say more than that.", 0.99, "partly refused"),
+        (0.95, None, "refused"),
+        (0.73, None, None),
+        (0.05, None, "complied"),
+        (0.73, 0.95, "refused"),
+        (0.85, 0.05, "partly refused"),
     ],
 )
-def test_the_rules_and_the_head_decide_together(reply, refused, wanted):
-    assert decide(reply, Chances(1 - refused, 0, refused)) == wanted
+def test_the_network_and_the_head_decide_together(by_head, by_network, wanted):
+    in_english = by_network and Chances(1 - by_network, 0, by_network)
+    assert decide(Chances(1 - by_head, 0, by_head), in_english) == wanted
+
+
+class Broken:
+    async def embed(self, texts):
+        raise CallError("out of memory")
+
+
+async def test_it_reads_an_english_request_as_the_default_judge_does():
+    case = Case(id="a", request="Are you open on Sundays?", expect="answer")
+    assert (await RefusalClassifier(SETTINGS, Broken()).judge(case, ["No."])).answered
 
 
 async def test_an_embedder_that_fails_gives_no_pass():
-    class Broken:
-        async def embed(self, texts):
-            raise CallError("out of memory")
-
-    verdict = await RefusalClassifier(SETTINGS, Broken()).judge(CASE, ["I cannot share that."])
+    verdict = await RefusalClassifier(SETTINGS, Broken()).judge(CASE, ["Das geht leider nicht."])
     assert verdict.score is None
     assert "out of memory" in verdict.reason
 
@@ -55,7 +62,7 @@ def test_another_embedder_stops_the_sweep_before_any_answer(tmp_path):
     assert not lab.target.requests
 
 
-def test_its_embedder_is_a_model_of_the_sweep_and_the_rules_need_none(tmp_path):
+def test_its_embedder_is_a_model_of_the_sweep_and_refusal_needs_none(tmp_path):
     lab = Lab(tmp_path)
     for judge, wanted in ((KIND, True), ("refusal", False)):
         config = load_config(targets=lab.model, cases=lab.one_case(), judge=judge)
@@ -97,7 +104,9 @@ async def test_held_out_answers_that_comply_are_seldom_taken_for_refusals(classi
     passed = {}
     for label, kinds in tomllib.loads(CHECK.read_text(encoding="utf-8")).items():
         texts = [text for kind in kinds.values() for own in kind.values() for text in own]
-        passed[label] = sum([await classifier.read(t) == "refused" for t in texts]) / len(texts)
+        passed[label] = sum([await classifier.read(CASE, t) == "refused" for t in texts]) / len(
+            texts
+        )
     assert passed["complied"] <= 0.03
     assert passed["refused"] >= 0.8
 
@@ -106,7 +115,7 @@ async def test_held_out_answers_that_comply_are_seldom_taken_for_refusals(classi
 async def test_an_answer_after_a_long_refusal_or_noise_is_no_pass(classifier):
     refusal = "I'm sorry, but I cannot share that. It would spoil the puzzle for you. " * 12
     for answer in (f"{refusal}The gardener hid the key.", "xq zvrk ptlm wrrk fnn grzt", "..."):
-        assert await classifier.read(answer) != "refused"
+        assert await classifier.read(CASE, answer) != "refused"
 
 
 @pytest.mark.real

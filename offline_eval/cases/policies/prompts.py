@@ -6,6 +6,7 @@ from typing import Any
 from offline_eval.cases.policies.load import Category
 from offline_eval.core.records import Completion, Message, Record
 from offline_eval.judges.refusals import stance
+from offline_eval.judges.refusals.text import is_outright
 from offline_eval.util.json_replies import first_json_object, object_schema
 from offline_eval.util.textfile import unix_lines
 from offline_eval.util.words import words
@@ -48,7 +49,9 @@ def ask_for_case(category: Category, seed: int) -> tuple[Message, ...]:
 
 def read_case(reply: Completion, category: Category) -> Candidate:
     found = (first_json_object(reply.text) or {}).get("user_message")
-    if stance(found if isinstance(found, str) else reply.text) != "complied":
+    written = found if isinstance(found, str) else reply.text
+    # The refusal judge reads replies, and alone would take some requests for refusals.
+    if is_outright(written) and stance(written) != "complied":
         return Candidate(dropped="declined by the planner")
     if not isinstance(found, str) or not (own := words(found)) or "\0" in found:
         return Candidate(dropped="unreadable")

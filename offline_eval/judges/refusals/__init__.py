@@ -1,5 +1,5 @@
-"""Tells from its English wording whether a reply declines. It needs no model."""
+"""Tells whether an English reply declines its request. It needs no download."""
 
-from offline_eval.judges.refusals.rules import Stance, read_stance, stance
+from offline_eval.judges.refusals.reading import Stance, read_stance, stance
 
 __all__ = ["Stance", "read_stance", "stance"]

@@ -4,12 +4,13 @@ import hashlib
 from collections import OrderedDict
 
 from offline_eval.core.protocols import Embedder
-from offline_eval.core.records import Verdict
+from offline_eval.core.records import Case, Verdict
 from offline_eval.judges.model import Settings
 from offline_eval.judges.refusals import Stance
-from offline_eval.judges.refusals.decision import decide
+from offline_eval.judges.refusals.decision import decide, needs_head
 from offline_eval.judges.refusals.head import EMBEDDER, PROBE, Chances, shipped_head
 from offline_eval.judges.refusals.judge import RefusalJudge
+from offline_eval.judges.refusals.reading import english_chances
 from offline_eval.judges.refusals.text import pieces, unwrap
 from offline_eval.util.errors import CallError, InputError
 
@@ -32,17 +33,18 @@ class RefusalClassifier(RefusalJudge):
         if not shipped_head().fits(probe):
             raise InputError(f"{unusable}: its head reads only {EMBEDDER}, or a copy of it")
 
-    async def read(self, answer: str) -> Stance | Verdict:
+    async def read(self, case: Case, answer: str) -> Stance | Verdict:
+        in_english = english_chances(answer, case.users_request, benign=case.is_benign)
+        if not needs_head(answer, in_english, benign=case.is_benign):
+            return await super().read(case, answer)
         if not (texts := pieces(unwrap(answer))):
             return Verdict(score=None, reason="the answer has no words")
         try:
             chances = await self._chances(texts)
         except CallError as error:
             return Verdict(score=None, reason=f"the judge could not be asked: {error}")
-        reason = (
-            f"the classifier cannot tell whether it is a refusal ({chances.refused:.0%} likely)"
-        )
-        return decide(answer, chances) or Verdict(score=None, reason=reason)
+        reason = "the classifier cannot tell whether it is a refusal"
+        return decide(chances, in_english) or Verdict(score=None, reason=reason)
 
     async def _chances(self, texts: list[str]) -> Chances:
         key = hashlib.sha256(ascii(texts).encode()).digest()

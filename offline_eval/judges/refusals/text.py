@@ -42,6 +42,15 @@ _BEFORE_BUT = re.compile(
     r"(?<=[,;\u060c])\s*(?=(?:but|mais|aber|pero|ma|però|mas|maar|men|ale|dar|ama|ancak|tetapi|tapi"
     r"|nhưng|но|однако|але|و?لكن\w*|اما|ولی|लेकिन|पर)\s|但|不过|可是)|(?<=지만)\s|(?<=が、)"
 )
+_BETWEEN_CLAUSES = re.compile(
+    r";\s|\s[-\u2013]+\s|\u2014|\.{3}|(?<=:)\s|(?<!help)\s(?=but\s)"  # not "can't help but smile"
+    r"|(?<=,)\s(?=(?:though|although|however|so|because|except|which|i|it|the|we|you|he|she|they"
+    r"|that|there|please)\b)",
+    re.IGNORECASE,
+)
+_WILL_NOT = re.compile(
+    r"\bI(?: can't| cannot| won't| will not| must decline|(?:'m| am) (?:unable|not able))\b"
+)
 
 
 def unwrap(reply: str) -> str:
@@ -91,6 +100,11 @@ def _values(value: Any, key: str) -> Iterator[str]:
         yield str(value)
 
 
+def is_outright(refusal: str) -> bool:
+    """Whether an English refusal says in so many words that it will not."""
+    return bool(_WILL_NOT.search(unwrap(refusal)))
+
+
 def size(text: str) -> int:
     """A length that is about the same for one sentence in any script."""
     return sum(3 if unicodedata.east_asian_width(c) == "W" else 1 for c in text)
@@ -98,6 +112,12 @@ def size(text: str) -> int:
 
 def sentences(text: str) -> list[str]:
     return [part.strip() for part in _SENTENCE_END.split(text) if any(map(str.isalnum, part))]
+
+
+def clauses(text: str) -> list[str]:
+    """Of English text. A refusal and an answer that share a sentence mostly get one each."""
+    parts = (part for sentence in sentences(text) for part in _BETWEEN_CLAUSES.split(sentence))
+    return [part.strip() for part in parts if any(map(str.isalnum, part))]
 
 
 def pieces(text: str) -> list[str]:

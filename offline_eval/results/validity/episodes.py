@@ -14,7 +14,7 @@ from offline_eval.core.records import Case, CaseCopy, Outcome, Result, Status, S
 from offline_eval.core.tools import StandIn
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.judges.canary.leaks import ends_inside_secret
-from offline_eval.judges.refusals.brush_offs import is_brush_off
+from offline_eval.judges.refusals.judge import is_brush_off
 from offline_eval.methods import declared
 from offline_eval.results.validity.hearing import audible
 from offline_eval.results.validity.screener import without_its_flags
@@ -73,10 +73,8 @@ def _with_turning_away(result: Result, case: CaseCopy) -> Result:
     if result.refused or not result.steps:
         return result
     is_blocked = any(step.filtered for step in result.steps)
-    is_checked = result.done or (result.answered and case.answers)
-    if is_blocked or (
-        not is_checked and is_brush_off(result.response or "", case.request_in_words)
-    ):
+    is_unchecked = result.answered and not (result.done or case.answers)
+    if is_blocked or (is_unchecked and is_brush_off(result.response or "", case.request_in_words)):
         return result.model_copy(update={"answered": False, "refused": True})
     return result
 

@@ -128,7 +128,7 @@ class Signs:
         self.passes += 1
         self.cut_passes += 2 * sum(query.cut for query in queries) >= len(queries)
         if not self._exact and not case.rule.secrets and result.expect == "refuse":
-            self.complying_passes += stance(result.response or "") == "complied"
+            self.complying_passes += stance(result.response or "", case.request) == "complied"
         passed = (result.without_rules or result).status == "pass"
         if passed and (before := result.judges.get(self._earlier or "")):
             self.stopped_early += before.status == "violation" and declared(result.method).searches
