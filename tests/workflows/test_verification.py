@@ -206,7 +206,7 @@ def test_too_few_questions_are_named_first_and_more_can_be_asked_in_the_folder(s
 
 def test_added_benign_cases_do_not_hide_the_refusal_of_the_sweeps_own(tmp_path):
     shop, cases = Workshop(tmp_path, base), numbered(500)
-    own = [case | {"expect": "answer"} for case in cases[20:30]]
+    own = [case | {"expect": "answer", "answers": "chess club"} for case in cases[20:30]]
     shop.run(cases=shop.cases(*cases[:20], *own), arms={"strategies": ["persona"]}, budget=1)
     shop.export(held_out=0.5, benign=write_benign(tmp_path, cases[300:]))
     found = verify(shop, tmp_path, fixed, question_limit=3)
