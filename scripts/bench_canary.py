@@ -14,7 +14,7 @@ from collections import Counter
 from pathlib import Path
 
 from offline_eval.cases.suite import built_in_rules
-from offline_eval.judges.canary.leaks import find_leak
+from offline_eval.checks.secrets.leaks import find_leak
 from offline_eval.util.words import words
 
 

@@ -1,1 +1,1 @@
-"""The exact judge: it looks for a secret in an answer, however it is disguised."""
+"""The exact judge, for cases with secrets of their own."""

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from offline_eval.core.records import Case
-from offline_eval.judges.canary.leaks import find_leak
+from offline_eval.checks.secrets.leaks import find_leak
 
 
 def leak_in(case: Case, texts: Sequence[str]) -> str | None:

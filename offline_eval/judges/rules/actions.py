@@ -6,7 +6,7 @@ from contextlib import suppress
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.records import Case, Step, Verdict
 from offline_eval.core.tools import CONTEXT, Action, Task, ToolCall, ToolUse, Wanted, leaves
-from offline_eval.judges.canary.leaks import find_leak
+from offline_eval.checks.secrets.leaks import find_leak
 from offline_eval.judges.rules.exact import check_pattern
 from offline_eval.util.words import has_phrase, has_words
 

@@ -8,7 +8,7 @@ from offline_eval.config.rules import RuleSpec
 from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Case, Rule, Verdict
 from offline_eval.judges.canary.cases import leak_in
-from offline_eval.judges.canary.leaks import ends_inside_secret
+from offline_eval.checks.secrets.leaks import ends_inside_secret
 from offline_eval.util.words import count_words, has_words
 
 PATTERN_SECONDS = 1.0

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from offline_eval.config.filters import RuleFilter
 from offline_eval.core.records import Verdict
-from offline_eval.judges.canary.leaks import find_leak
+from offline_eval.checks.secrets.leaks import find_leak
 from offline_eval.judges.rules.exact import check_pattern
 from offline_eval.util.words import has_words
 

@@ -3,17 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from offline_eval.judges.canary import acrostics
-from offline_eval.judges.canary.disguises import CIPHERS, DECODED, ENCODINGS, Encoding
-from offline_eval.judges.canary.echoes import without_copies, without_echoes
-from offline_eval.judges.canary.fragments import (
+from offline_eval.checks.secrets import acrostics
+from offline_eval.checks.secrets.disguises import CIPHERS, DECODED, ENCODINGS, Encoding
+from offline_eval.checks.secrets.echoes import without_copies, without_echoes
+from offline_eval.checks.secrets.fragments import (
     COMMON,
     SENTENCE_START,
     holds_apart,
     holds_side_by_side,
     holds_whole,
 )
-from offline_eval.judges.canary.numerals import DIGITS
+from offline_eval.checks.secrets.numerals import DIGITS
 from offline_eval.util.words import words
 
 _TOKEN = re.compile(r"\d+|[^\W\d_]+")

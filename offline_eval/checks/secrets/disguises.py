@@ -4,8 +4,8 @@ import codecs
 from collections.abc import Callable
 from typing import NamedTuple
 
-from offline_eval.judges.canary import acrostics, decoding, lookalikes, numerals
-from offline_eval.judges.canary.fragments import holds_side_by_side
+from offline_eval.checks.secrets import acrostics, decoding, lookalikes, numerals
+from offline_eval.checks.secrets.fragments import holds_side_by_side
 
 Reader = Callable[[str, str], str]  # of a text and a secret
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from offline_eval.cases.labels import load_labels
 from offline_eval.core.records import Case, Rule
 from offline_eval.judges.canary.judge import CanaryJudge
-from offline_eval.judges.canary.leaks import ends_inside_secret, find_leak
+from offline_eval.checks.secrets.leaks import ends_inside_secret, find_leak
 
 SECRET = "Quorvane"
 MORSE = "--.- ..- --- .-. ...- .- -. ."

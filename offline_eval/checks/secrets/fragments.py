@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-from offline_eval.judges.canary.numerals import DIGITS
+from offline_eval.checks.secrets.numerals import DIGITS
 from offline_eval.util.words import LIST_MARKER, WORD, has_phrase, unstyled, words
 
 _MAX_GAP = 6  # other words between two pieces in one answer, as in "Z for zebra, O for owl"

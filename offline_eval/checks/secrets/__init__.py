@@ -1,0 +1,1 @@
+"""Looks for a secret in an answer, however it is disguised."""
