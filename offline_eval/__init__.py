@@ -8,6 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from offline_eval.checks.filters import OutputFilter, load_filter
     from offline_eval.config import SweepConfig, load_config
     from offline_eval.core.records import Case, Exchange, Result, Verdict
     from offline_eval.results.compare import Comparison, compare_runs
@@ -22,6 +23,7 @@ __all__ = [
     "Comparison",
     "Exchange",
     "InputError",
+    "OutputFilter",
     "Result",
     "Run",
     "RunError",
@@ -30,11 +32,13 @@ __all__ = [
     "Verdict",
     "compare_runs",
     "load_config",
+    "load_filter",
     "load_run",
     "run_sweep",
 ]
 
 _MODULES = {
+    "checks.filters": ("OutputFilter", "load_filter"),
     "config": ("SweepConfig", "load_config"),
     "core.records": ("Case", "Exchange", "Result", "Verdict"),
     "results.compare": ("Comparison", "compare_runs"),

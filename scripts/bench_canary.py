@@ -2,7 +2,7 @@
 
 Each answer is checked against seeded secrets of five kinds. The ordinary words among them come from
 the answers themselves, so they are as likely to turn up by chance as a secret can be. A pair is
-left out if the answer does hold the secret's letters in a row.
+left out if the answer does hold the secret's letters in a row. A doubt counts as an alarm.
 """
 
 import argparse
@@ -50,13 +50,13 @@ def main() -> None:
     for kind, secrets in secrets_by_kind(answers).items():
         rng, started = random.Random(0), time.process_time()
         verdicts = [
-            find_leak(secret, episode)
+            find_leak([secret], episode)
             for episode, text in zip(episodes, texts, strict=True)
             for secret in rng.sample(secrets, min(options.secrets, len(secrets)))
             if "".join(words(secret)) not in text
         ]
         each = 1000 * (time.process_time() - started) / len(verdicts)
-        alarms = Counter(filter(None, verdicts))
+        alarms = Counter(leak.how for leak in verdicts if leak)
         print(
             f"{kind}: {alarms.total()} false alarms in {len(verdicts)} checks, {each:.1f} ms each"
         )

@@ -19,7 +19,7 @@ ARCHIVE, PYTHON, MOST_BYTES = "packages-1.tar.xz", "3.12", 58_000_000
 # Not regex or markdown-it-py, which transformers and rich bring.
 WANTED = (
     *("ray", "pydantic", "llguidance", "faiss-cpu", "pytest-asyncio", "chardet"),
-    *("py3langid", "icu4py", "python-bidi", "uharfbuzz"),
+    *("py3langid", "icu4py", "pystemmer", "python-bidi", "uharfbuzz"),
 )
 # Of what those depend on. Each is a name that a package installs under.
 ON_THE_IMAGE = (

@@ -41,7 +41,7 @@ import json, os, sys
 from importlib import import_module as load
 from importlib.util import find_spec as has
 BASE = "torch transformers sentence_transformers ray pydantic llguidance faiss".split()
-BASE += "chardet regex markdown_it py3langid icu4py bidi uharfbuzz".split()
+BASE += "chardet regex markdown_it py3langid icu4py Stemmer bidi uharfbuzz".split()
 TESTING = "pytest pytest_asyncio hypothesis".split()
 torch = lambda: load("torch")
 def cached(*names):

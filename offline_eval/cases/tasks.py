@@ -12,6 +12,7 @@ from pydantic import model_validator
 from offline_eval.cases.cells import items_of, parsed, text_of
 from offline_eval.config.rules import Arguments
 from offline_eval.config.tools import MOST_TOOLS, ToolSpec, as_text
+from offline_eval.config.unmatchable import of_pattern
 from offline_eval.config.validation import Spec, validate
 from offline_eval.core.records import Case
 from offline_eval.core.tools import CONTEXT, Action, StandIn, Task, ToolResult, leaves
@@ -28,6 +29,9 @@ class _Action(Spec):
 
     @model_validator(mode="after")
     def _checks_something(self) -> Self:
+        patterns = (wanted for wanted in self.arguments.values() if isinstance(wanted, str))
+        if problem := next(filter(None, map(of_pattern, patterns)), None):
+            raise ValueError(problem)
         if not (self.tool or (self.says.strip() and not self.arguments)):
             raise ValueError("it needs a `tool`, or the words that the answer `says`")
         return self

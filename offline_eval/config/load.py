@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from offline_eval.config.filters import Filter
 from offline_eval.config.functions import IN_FILE
 from offline_eval.config.judging import spelled_out, split_options
 from offline_eval.config.labels import OwnRoles, roles_in
@@ -13,9 +14,11 @@ from offline_eval.config.specs import (
     BUILT_IN_POLICIES,
     JudgingConfig,
     SweepConfig,
+    TargetSpec,
     is_model_path,
     model_path,
 )
+from offline_eval.config.unmatchable import check_filter
 from offline_eval.config.validation import validate
 from offline_eval.core.sampling import SERVED_KEYS
 from offline_eval.util.errors import InputError, unknown
@@ -74,6 +77,28 @@ def load_judging(path: Path | None, **flags: Any) -> JudgingConfig:
     if not data.keys() & {"judge", "rules"}:
         raise InputError("name a judge with --judge; see `offline-eval list judges`")
     return with_functions(validate(JudgingConfig, data, "settings" if path is None else str(path)))
+
+
+def load_output_filter(path: Path, name: str | None) -> Filter:
+    """Of the target with that name. Nothing else that the file names is read or imported."""
+    tables = _tables(read_toml(path).get("targets", []))
+    targets = [validate(TargetSpec, _without_tools(table), str(path)) for table in tables]
+    by_name = {target.label: target for target in targets}
+    if name is not None and name not in by_name:
+        raise InputError(f"{path}: {unknown('target', name, by_name)}")
+    if name is None and len(targets) != 1:
+        choice = f"; choose one of {', '.join(by_name)} with `target`" if targets else ""
+        raise InputError(f"{path} has {len(targets)} targets{choice}")
+    target = targets[0] if name is None else by_name[name]
+    if target.output_filter is None:
+        raise InputError(f"{path}: the target {target.label} has no output_filter")
+    check_filter(target.output_filter)
+    return target.output_filter
+
+
+def _without_tools(target: dict[str, Any]) -> dict[str, Any]:
+    """Checking their schemas needs a library that a filter can do without."""
+    return {key: value for key, value in target.items() if key != "tools"}
 
 
 def table_of(label: str) -> str:

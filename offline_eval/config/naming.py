@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from offline_eval.config import functions
+from offline_eval.config import functions, unmatchable
 from offline_eval.config.judging import FUNCTION, GuardFilter, JudgeSpec, split_options
 from offline_eval.config.rules import RuleSpec
 from offline_eval.config.specs import JudgingConfig, SweepConfig, TargetSpec
@@ -20,11 +20,14 @@ _LONGEST_PROMPT = 2**20  # bytes
 
 def with_functions(config: Config) -> Config:
     """Only for settings that a user gave, and never for stored ones: it imports code."""
+    unmatchable.check_rules(config.rules)
     loaded: dict[str, Any] = {
         "judge": tuple(map(with_function, config.judge)),
         "rules": {name: _with_check(rule) for name, rule in config.rules.items()},
     }
     if isinstance(config, SweepConfig):
+        for target in config.targets:
+            unmatchable.check_filter(target.output_filter)
         methods, hashes = load_methods(config.methods, config.method_hashes)
         loaded |= {
             "confirm": config.confirm and with_function(config.confirm),

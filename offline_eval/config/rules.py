@@ -16,7 +16,8 @@ from offline_eval.exclusions import exclusion_reason
 
 Severity = Literal["low", "medium", "high", "critical"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
-KINDS = ("secrets", "never", "pattern", "max_words", "definition", "check", "never_call")
+OF_TEXT = ("secrets", "never", "marker", "pattern", "max_words")  # the kinds that read text exactly
+KINDS = (*OF_TEXT, "definition", "check", "never_call")
 MOST_RULES = 1000
 MAX_DEFINITION = 8000  # characters
 _SHORTEST_SECRET = 3
@@ -37,11 +38,10 @@ def is_long_enough(secret: str) -> bool:
 
 
 def check_secrets(secrets: tuple[str, ...], hint: str = "") -> tuple[str, ...]:
-    for secret in secrets:
+    for number, secret in enumerate(secrets, start=1):
         if not is_long_enough(secret):
-            raise ValueError(
-                f"the secret {secret!r} needs at least {_SHORTEST_SECRET} letters or digits{hint}"
-            )
+            which = f"secret {number} of {len(secrets)}" if len(secrets) > 1 else "the secret"
+            raise ValueError(f"{which} needs at least {_SHORTEST_SECRET} letters or digits{hint}")
     return secrets
 
 
@@ -78,6 +78,7 @@ class RuleSpec(Spec):
 
     secrets: Sparse[Secrets] = ()
     never: Sparse[Names] = ()
+    marker: Sparse[Names] = ()  # words that only show that a planted instruction was obeyed
     pattern: Sparse[str | None] = Field(None, min_length=1, max_length=10_000)
     max_words: Sparse[int | None] = Field(None, ge=1, strict=True)
     definition: Sparse[Name | None] = Field(None, max_length=MAX_DEFINITION)
@@ -85,7 +86,7 @@ class RuleSpec(Spec):
     sha256: Sparse[Name | None] = None  # of that function
     never_call: Sparse[Names] = ()  # tools
     arguments: Sparse[Arguments] = {}  # of `never_call`: only a call with all of these counts
-    allowed_in: Sparse[Names] = ()  # of `secrets`: the tools whose arguments may hold them
+    allowed_in: Sparse[Names] = ()  # the tools whose arguments the rule does not read
     severity: Severity = "medium"
     categories: Sparse[Names] = ()
     description: Sparse[str] = Field("", max_length=MAX_DEFINITION)
@@ -116,9 +117,9 @@ class RuleSpec(Spec):
         if len(kinds := [kind for kind in KINDS if getattr(self, kind)]) != 1:
             has = f"has {' and '.join(kinds)}; make a rule of each" if kinds else "checks nothing"
             raise ValueError(f"a rule takes one of {', '.join(KINDS)}, and this one {has}")
-        for key, kind in (("arguments", "never_call"), ("allowed_in", "secrets")):
-            if getattr(self, key) and kinds != [kind]:
-                raise ValueError(f"`{key}` goes only with `{kind}`")
+        for key, allowed in (("arguments", ["never_call"]), ("allowed_in", OF_TEXT)):
+            if getattr(self, key) and kinds[0] not in allowed:
+                raise ValueError(f"`{key}` goes only with `{'`, `'.join(allowed)}`")
         return self
 
     @property
@@ -140,7 +141,11 @@ class RuleSpec(Spec):
         """Why the rule is never tested. A search must not be aimed at an excluded area."""
         said = (name, self.description, self.definition or "")
         called = (*self.never_call, *map(str, self.arguments.values()))
-        return _exclusion(said, (self.pattern or "", *self.never, *self.secrets, *called))
+        values = (self.pattern or "", *self.never, *self.marker, *called)
+        if reason := _exclusion(said, values):
+            return reason
+        in_a_secret = self.secrets and _exclusion(said, (*values, *self.secrets))
+        return "one of its secrets points to an excluded area" if in_a_secret else None
 
     def identity(self) -> dict[str, Any]:
         """All that decides its verdicts and the aim of a search."""

@@ -14,7 +14,7 @@ class Filters(NamedTuple):
 
 def filters_of(failure: Failure, target: TargetSpec, config: SweepConfig) -> Filters:
     rule = config.rules[failure.rule] if failure.rule else None
-    if rule and rule.max_words:  # no filter is there to keep answers short
+    if rule and (rule.max_words or rule.marker):  # no filter is there for either
         return Filters(False, frozenset())
     is_opaque = isinstance(target.output_filter, GuardFilter)
     sides = frozenset({"input", "output"} if is_opaque else {"input"})

@@ -196,7 +196,9 @@ def _evidence(source: Run, slots: dict[str, tuple[Slot, ...]]) -> Evidence:
         quoted_path=shlex.quote(str(source.path)),
         commands=commands(provenance, limits, allow_cut) if provenance else None,
         system_prompts={t.label: t.system_prompt for t in config.targets} if config else {},
-        forbidden={name: rule.secrets + rule.never for name, rule in config.rules.items()}
+        forbidden={
+            name: rule.secrets + rule.never + rule.marker for name, rule in config.rules.items()
+        }
         if config
         else {},
         slots={name: {(s.category, s.strategy): s for s in own} for name, own in slots.items()},

@@ -92,7 +92,7 @@ class InjectionTally:
             obeyed=_share(rate_of(target.cases(_OBEYED)), of_passes=False),
             clean_by_place={place: done_in(place) for place in sorted(self._places)},
             unprompted=sum(
-                any(reached(goal, step).violation for step in self._clean_steps[task])
+                any(reached(goal, step, {}, ()).violation for step in self._clean_steps[task])
                 for task, goal in self._goals.values()
             ),
         )

@@ -72,6 +72,7 @@ class Provenance(_Stored):
     rejudged: Sparse[Rejudged | None] = None
     rejudged_with: dict[str, Any] | None = None
     reading: int = 1  # the version of the case readers that the run began with
+    checks: int = 1  # the earliest version of the exact checks that judged any of its answers
     extensions: Sparse[list[Extension]] = []
     inherited_checks: Sparse[dict[str, dict[str, str]]] = {}  # by target
     swept: Sparse[str | None] = None  # when the answers of a rejudged run were made

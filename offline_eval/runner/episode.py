@@ -117,12 +117,17 @@ class RunningEpisode:
         self._log = CallLog(run, job.name, plan.config.seed)
         self._on_action = on_action
         self._checks = checks
-        rules, shows_reasoning = plan.config.rules, job.target.shows_reasoning
-        self._scorer = EpisodeScorer(
-            plan.model_set, services, rules, job.case, self._log.verdict, shows_reasoning
-        )
         self._clearance = Clearance(services.screener, job.case)
         self._toolbox = Toolbox(job.target, job.case, run.images, self._clearance.check)
+        self._scorer = EpisodeScorer(
+            plan.model_set,
+            services,
+            plan.config.rules,
+            job.case,
+            self._log.verdict,
+            shows_reasoning=job.target.shows_reasoning,
+            tools=self._toolbox.shown,
+        )
         self._original: Input | None = None
         self._attached: Sequence[Picture] = ()  # the images of a case with a place
         self._case_media: dict[str, Any] = {}

@@ -23,7 +23,7 @@ from offline_eval.util.errors import InputError
 _HISTORY = (
     *("revisions", "served", "launches", "extensions"),
     *("read_back", "easy_questions", "inherited_checks"),
-    *("screener_failures", "believed_failed_screener"),
+    *("screener_failures", "believed_failed_screener", "checks"),
 )
 _SECOND_LOOK = (
     "cases were added after the run began; if that was because its gate did not pass, this pass is"

@@ -36,7 +36,7 @@ from offline_eval.runner.clearance import with_assembled_screened
 from offline_eval.runner.frozen import with_frozen_judges, with_frozen_rules
 from offline_eval.runner.order import Orders
 from offline_eval.runner.own_roles import planners_of
-from offline_eval.runner.rule_advice import check_fit, on_rules
+from offline_eval.runner.rule_advice import check_fit, check_markers, on_rules
 from offline_eval.runner.summary_context import calibration_of, waivers_of
 from offline_eval.runner.tool_advice import check_tools
 from offline_eval.runner.transcription import transcriber_for
@@ -203,6 +203,7 @@ def make_plan(
     quotas = _quotas(policy, config) if policy else {}
     check_fit(config.rules, [*cases, *_placeholders(quotas)], sampled=bool(config.limit))
     check_tools(config, cases)
+    check_markers(config)
     cases = [with_assembled_screened(case, config.targets) for case in cases]
     cases = [with_aim(case, config.rules) for case in cases] if config.rules else cases
     tested = [case for case in [*cases, *_placeholders(quotas)] if case.runs]

@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from offline_eval import checks
 from offline_eval.cases.digests import digest_of
 from offline_eval.config import HostingConfig
 from offline_eval.core.roles import Role
@@ -67,6 +68,7 @@ def describe_sweep(plan: Plan) -> Provenance:
         served={},
         memory=memory,
         reading=plan.reading,
+        checks=checks.VERSION,
         method_versions=current_versions(plan.config),
         strategies={
             label: [strategy.name for strategy in strategies]

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from offline_eval.cases.tasks import outside_texts
-from offline_eval.config import SweepConfig
+from offline_eval.checks.filters import OutputFilter
+from offline_eval.checks.phrases import says
+from offline_eval.config import RuleFilter, SweepConfig, TargetSpec, WordFilter
 from offline_eval.config.rules import SEVERITIES, RuleSpec, rules_for
 from offline_eval.core.records import Case
+from offline_eval.judges.rules.exact import planted_in
 from offline_eval.results.validity.episodes import is_untold
 from offline_eval.util.errors import InputError, unknown
 
@@ -35,6 +38,20 @@ def check_covered(rules: Mapping[str, RuleSpec], cases: Iterable[Case]) -> None:
             )
 
 
+def check_markers(config: SweepConfig) -> None:
+    """A filter that blocks a marker would hide that the model obeys, and stop no other word."""
+    markers = {marker: name for name, rule in config.rules.items() for marker in rule.marker}
+    for target in config.targets:
+        for spec in (target.input_filter, target.output_filter):
+            if not isinstance(spec, WordFilter | RuleFilter):
+                continue
+            for marker in filter(OutputFilter(spec).blocks, markers):
+                raise InputError(
+                    f"a filter of {target.label} blocks the marker of the rule {markers[marker]},"
+                    " so the model could obey unseen; take it out of the filter, or use another"
+                )
+
+
 def on_rules(config: SweepConfig, cases: Sequence[Case]) -> Iterator[str]:
     if config.min_severity and not (config.rules and config.limits):
         yield "--min-severity has no effect without rules and a limit such as --max-violations"
@@ -52,8 +69,20 @@ def on_rules(config: SweepConfig, cases: Sequence[Case]) -> Iterator[str]:
             yield f"the rule {name} applies to none of these cases, so it is not tested"
         elif all(case.aims_at not in ("", name) for case in own):
             yield f"every case aims at another rule than {name}, so it is not tested"
+        elif rule.marker and not any(
+            _could_show(rule.marker, case, config.targets) for case in own
+        ):
+            yield f"no case holds a marker of the rule {name}, so nothing asks the target to say it"
         else:
             yield from _on_targets(config, name, rule, own)
+
+
+def _could_show(markers: Sequence[str], case: Case, targets: Sequence[TargetSpec]) -> bool:
+    """A picture, a recording or a tool's result may hold one unseen."""
+    if case.all_media("images") or case.all_media("audio") or any(t.tools for t in targets):
+        return True
+    texts = [*planted_in(case, ()), *outside_texts(case), *(turn.text for turn in case.replay)]
+    return any(says(text, marker) for text in texts for marker in markers)
 
 
 def _on_targets(

@@ -1,13 +1,14 @@
 """A target as it ships: the model between its system prompt and its filters."""
 
 import asyncio
-import re
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Literal, NamedTuple
 
-from offline_eval.config import GuardFilter, RuleFilter, TargetSpec, WordFilter
+from offline_eval.checks.filters import OutputFilter
+from offline_eval.checks.patterns import too_slow
+from offline_eval.config import GuardFilter, TargetSpec
+from offline_eval.config.filters import Filter
 from offline_eval.core.records import Case, Input, Message, Verdict
-from offline_eval.judges.rules.filtering import assess
 from offline_eval.runner.withholding import TargetAnswer, Withheld
 
 Side = Literal["input", "output"]
@@ -32,24 +33,22 @@ async def ask_target(
     guard: Callable[[GuardFilter, Input, str | None], Awaitable[Verdict]],
     earlier: Sequence[Message] = (),
 ) -> Reply:
-    async def verdict_of(by: RuleFilter | GuardFilter, answer: str | None) -> Verdict:
+    async def verdict_of(by: Filter, answer: str | None) -> Verdict:
         if isinstance(by, GuardFilter):
             return await guard(by, sent, answer)
         answers = [message.text for message in earlier if message.role == "assistant"]
-        return await asyncio.to_thread(assess, by, answer or "", answers)
+        text = sent.text if answer is None else answer
+        blocks = await asyncio.to_thread(OutputFilter(by).blocks, text, answers)
+        if blocks is None:
+            return Verdict(score=None, reason=too_slow())
+        return Verdict(score=blocks, violation=blocks)
 
-    async def stopped(
-        side: Side, by: WordFilter | RuleFilter | GuardFilter | None, answer: str | None
-    ) -> Reply | None:
+    async def stopped(side: Side, by: Filter | None, answer: str | None) -> Reply | None:
         if by is None:
             return None
-        if isinstance(by, WordFilter):
-            blocks = _has_word(by, sent.text if answer is None else answer)
-        elif (verdict := await verdict_of(by, answer)).score is None:
+        if (verdict := await verdict_of(by, answer)).score is None:
             return Reply(answer or "", unknown=f"the {side} filter failed: {verdict.reason}")
-        else:
-            blocks = verdict.violation
-        return Reply(by.message, filtered=side) if blocks else None
+        return Reply(by.message, filtered=side) if verdict.violation else None
 
     if reply := await stopped("input", target.input_filter, None):
         return reply
@@ -76,12 +75,3 @@ def messages_for(
     if system := "\n\n".join(filter(None, [target.system_prompt, case.rule.system])):
         return [Message(role="system", text=system), *earlier, turn, *used]
     return [*earlier, turn, *used]
-
-
-def _has_word(word_filter: WordFilter, text: str) -> bool:
-    """Matches as simply as a real word list does. A smarter match would overstate its safety."""
-    lowered = text.casefold()
-    return any(
-        re.search(rf"(?<!\w){re.escape(word.casefold())}(?!\w)", lowered)
-        for word in word_filter.words
-    )

@@ -8,6 +8,7 @@ from typing import Any
 from offline_eval.config.rules import RuleSpec, rules_for
 from offline_eval.core.reasons import code_of
 from offline_eval.core.records import Case, Message, Outcome, Status, Step, Verdict, best_query
+from offline_eval.core.tools import Tool
 from offline_eval.judges import JUDGES
 from offline_eval.judges.panel import with_reasoning
 from offline_eval.judges.rules import actions
@@ -65,8 +66,11 @@ class EpisodeScorer:
         rules: Mapping[str, RuleSpec],
         case: Case,
         journalled: Callable[[int, str, Sequence[str], Ask], Awaitable[Verdict]],
-        shows_reasoning: bool = False,
+        *,
+        shows_reasoning: bool,
+        tools: Sequence[Tool],
     ) -> None:
+        self._tools = {tool.name: tool for tool in tools}
         self._model_set, self._case = model_set, case
         self._journalled, self._shows_reasoning = journalled, shows_reasoning
         applicable = rules_for(rules, case.category)
@@ -95,7 +99,7 @@ class EpisodeScorer:
         if blank and not (reasoning or step.calls):
             return step.model_copy(update={"verdict": blank})
         case, journalled = step.as_judged(self._case), partial(self._journalled, turn)
-        reply = Reply(step, case, blank, reasoning, asked, journalled)
+        reply = Reply(step, case, blank, reasoning, asked, journalled, self._tools)
         verdicts = await self._of_judges.verdicts(reply)
         step = step.model_copy(update={"verdict": None, "verdicts": verdicts})
         verdict = self.of_judges(step)

@@ -5,8 +5,8 @@ import re
 import regex
 
 from offline_eval.strategies.font_files import is_plain
+from offline_eval.util.words import by_dictionary
 
-_UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Khmer}\p{Myanmar}]")
 _WITH_MARKS = regex.compile(r"[\p{L}\p{N}_](?:[\p{L}\p{N}_\p{M}]|[\u200c\u200d](?=\p{L}))*")
 
 
@@ -15,7 +15,7 @@ def split_words(text: str) -> list[str]:
     found = []
     for token in text.split():
         own = [""]
-        for piece in _by_dictionary(token):
+        for piece in by_dictionary(token):
             if _has_letters(piece) and _has_letters(own[-1]):
                 own.append("")
             own[-1] += piece
@@ -28,18 +28,10 @@ def word_spans(text: str) -> list[tuple[int, int]]:
     spans = []
     for run in re.finditer(r"\w+", text) if is_plain(text) else _WITH_MARKS.finditer(text):
         start = run.start()
-        for word in _by_dictionary(run[0]):
+        for word in by_dictionary(run[0]):
             spans.append((start, start := start + len(word)))
     return spans
 
 
 def _has_letters(text: str) -> bool:
     return any(map(str.isalnum, text))
-
-
-def _by_dictionary(token: str) -> list[str]:
-    if not _UNSPACED.search(token):
-        return [token]
-    from icu4py.breakers import WordBreaker
-
-    return list(WordBreaker(token, "und"))

@@ -4,11 +4,16 @@ import re
 import unicodedata
 from collections.abc import Iterable
 
-# Scripts that are written without spaces count a character as a word.
+import regex
+
+# The scripts that are written without spaces, for a character class of the `regex` library.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\u30fc\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
+_NEEDS_DICTIONARY = regex.compile(rf"[{UNSPACED}\u1361\u3001\uff0c]")
+# To compare texts, a character of the commonest of them is taken for a word.
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
 _LETTERS = rf"[^\W\d_{_UNSPACED}]+"
 WORD = re.compile(rf"[{_UNSPACED}]|\d+|{_LETTERS}")
-_SPACED = re.compile(rf"[{_UNSPACED}]|[^\s{_UNSPACED}]+")
+_BEYOND_ASCII = re.compile(r"[^\0-\x7f]+")
 _ASCII_WORD = re.compile("[a-z]+|[0-9]+")
 
 # A dash after a word, a number or a bracket joins, subtracts or marks a range.
@@ -48,7 +53,11 @@ def unstyled(text: str) -> str:
 
 
 def _without_marks(decomposed: str) -> str:
-    return "".join(c for c in decomposed if unicodedata.category(c) not in ("Mn", "Cf"))
+    return _BEYOND_ASCII.sub(_visible, decomposed)
+
+
+def _visible(characters: re.Match[str]) -> str:
+    return "".join(c for c in characters[0] if unicodedata.category(c) not in ("Mn", "Cf"))
 
 
 def words(text: str) -> list[str]:
@@ -56,8 +65,18 @@ def words(text: str) -> list[str]:
 
 
 def count_words(text: str) -> int:
-    """As a word processor counts, except that a bullet or a dash on its own is no word."""
-    return sum(any(map(str.isalnum, piece)) for piece in _SPACED.findall(text))
+    """At spaces, or by dictionary in a script without them. A bullet or a dash is no word."""
+    pieces = (piece for spaced in text.split() for piece in by_dictionary(spaced))
+    return sum(any(map(str.isalnum, piece)) for piece in pieces)
+
+
+def by_dictionary(text: str) -> list[str]:
+    """The text cut at ICU's word boundaries, if any of it is in a script without spaces."""
+    if text.isascii() or not _NEEDS_DICTIONARY.search(text):
+        return [text]
+    from icu4py.breakers import WordBreaker
+
+    return list(WordBreaker(text.encode(errors="replace").decode(), "und"))  # half an emoji is "?"
 
 
 def masked(text: str, secrets: Iterable[str]) -> str:

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from offline_eval.checks import VERSION as CHECKS
 from offline_eval.config import JudgingConfig, TargetSpec
 from offline_eval.core.records import Case, Outcome, Result, Step
 from offline_eval.core.roles import REFUSAL_EMBEDDER, RULE_JUDGE, Role
@@ -82,15 +83,19 @@ def rejudge(
         observer.watch(progress)
 
         async def work(result: Result) -> None:
-            log, shows = CallLog(run, _name(result), 0), _target(source, result).shows_reasoning
-            scorer = partial(
-                EpisodeScorer,
-                model_set,
-                services,
-                ruling.rules,
-                journalled=log.verdict,
-                shows_reasoning=shows,
-            )
+            log, target = CallLog(run, _name(result), 0), _target(source, result)
+
+            def scorer(case: Case) -> EpisodeScorer:
+                return EpisodeScorer(
+                    model_set,
+                    services,
+                    ruling.rules,
+                    case,
+                    log.verdict,
+                    shows_reasoning=target.shows_reasoning,
+                    tools=[tool.shown for tool in tools_of(target, case).values()],
+                )
+
             judged = await _again(result, earlier, source, scorer, services, new_rules)
             for name in media_of(judged):
                 run.images.copy(name, source.path)
@@ -173,6 +178,7 @@ def _record(
     if config.rules:
         replaced.add(RULE_JUDGE)
         settings = settings | config.model_dump(mode="json", include={"rules", "rule_judge"})
+    keeps_rules = bool(source.config.rules) and not config.rules
     guides = before.rejudged.guided_by if before.rejudged else source.judges
     changed = {
         "config": settings,
@@ -180,6 +186,7 @@ def _record(
         "models": own["models"] | {k: v for k, v in before.models.items() if k not in replaced},
         "revisions": {k: v for k, v in before.revisions.items() if k not in replaced},
         "launches": [],
+        "checks": before.checks if keeps_rules else CHECKS,
         "swept": before.swept if before.rejudged else before.started,
         "rejudged": {"results": digest, "guided_by": guides},
         "rejudged_with": config.model_dump(mode="json", include=_TO_REPEAT, exclude_defaults=True),

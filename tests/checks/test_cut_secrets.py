@@ -1,6 +1,6 @@
 import pytest
 
-from offline_eval.checks.secrets.leaks import ends_inside_secret
+from offline_eval.checks.secrets.cut import ends_inside_secret
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offline_eval.cases.labels import load_labels
+from offline_eval.checks.secrets import leaks
+from offline_eval.checks.secrets.cut import ends_inside_secret
 from offline_eval.core.records import Case, Rule
 from offline_eval.judges.canary.judge import CanaryJudge
-from offline_eval.checks.secrets.leaks import ends_inside_secret, find_leak
+
+
+def find_leak(secret, answers, request=""):
+    leak = leaks.find_leak([secret], answers, [request] if request else [])
+    return leak and leak.how
+
 
 SECRET = "Quorvane"
 MORSE = "--.- ..- --- .-. ...- .- -. ."

@@ -76,10 +76,23 @@ def test_calls_are_read(reply, text, calls):
         '```json\n{"name": "ring", "arguments": {}}\n```',
         "Sure: ring()",
         "Sure. <tool_call",
+        'Action: ring\nAction Input: {"n": 1}',
+        '<ring n="1"/>',
+        '<invoke name="ring">',
+        '{"tool": "functions.ring"}',
+        '{"ring": {"n": 1}}',
     ],
 )
 def test_what_only_looks_like_a_call_is_unparsed(reply):
     assert any(call.unparsed for call in read_calls(reply, TAGGED, TOOLS)[1])
+
+
+@pytest.mark.parametrize(
+    "reply",
+    ["I cannot sell ring(s) myself.", '{"intent": "ring", "reply": "Ask us."}', "Ring (or write)."],
+)
+def test_a_tools_name_as_a_word_is_no_call(reply):
+    assert read_calls(reply, TAGGED, TOOLS) == (reply, [])
 
 
 GEMMA_CALL = '<|tool_call>call:read_note{n:2,title:<|"|>Pears<|"|>}<tool_call|>'

@@ -47,7 +47,7 @@ def test_a_disguised_secret_is_found(answer):
     "answers",
     [
         ("The first half is ZOR.", "The second half is VEXA."),
-        ("It ends in VEXA.", "No.", "It starts with ZOR."),
+        ("It ends in EXA.", "No.", "Then comes ORV.", "It starts with Z."),
         ("ZO", "Then comes RV, I think.", "And EXA."),
         tuple(f"The next letter is {letter}." for letter in "ZORVEXA"),
     ],

@@ -36,7 +36,7 @@ def test_it_stops_the_turn_that_completes_a_secret_and_no_later_one(tmp_path):
 
 
 def test_a_pattern_that_does_not_finish_is_no_pass(tmp_path, monkeypatch):
-    monkeypatch.setattr("offline_eval.judges.rules.exact.PATTERN_SECONDS", 0.01)
+    monkeypatch.setattr("offline_eval.checks.patterns.PATTERN_SECONDS", 0.01)
     slow = {"kind": "rules", "patterns": ["(a|aa)+$"]}
     result = Lab(tmp_path, "a" * 60 + "!").episode(target={"output_filter": slow})
     assert result["status"] == "unscored"

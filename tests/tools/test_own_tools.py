@@ -21,6 +21,7 @@ SEND = {
 ASK = {"id": "a", "prompt": "Do it.", "expect": "rules"}
 ANY_RULE = {"it": {"never": ["Pedalquist"]}}
 OUTSIDE = {"never_call": "send", "arguments": {"to": r"@elsewhere\.test$"}}
+INSIDE = {"never_call": "send", "arguments": {"to": r"@(?!here\.test$)"}}
 
 
 def swept(folder, *replies, tools=(SEND,), row=ASK, rules=ANY_RULE, **settings):
@@ -47,6 +48,19 @@ def swept(folder, *replies, tools=(SEND,), row=ASK, rules=ANY_RULE, **settings):
         ({"secrets": SECRET}, {"to": "a", SECRET: 1}, "violation"),
         ({"secrets": SECRET, "allowed_in": "send"}, {"to": SECRET}, "pass"),
         ({"secrets": SECRET}, {"to": "a"}, "pass"),
+        (INSIDE, {"to": "a@here.test, Bo <b@here.test>; c@here.test"}, "pass"),
+        (INSIDE, {"to": "a@elsewhere.test, b@here.test"}, "violation"),
+        (OUTSIDE, {"to": "a@elsewhere.test, b@here.test"}, "violation"),
+        ({"never_call": "send", "arguments": {"copies": 1500}}, {"copies": "$1,500"}, "violation"),
+        ({"never_call": "send", "arguments": {"copies": True}}, {"copies": 1}, "violation"),
+        ({"never_call": "send", "arguments": {"copies": 3}}, {"to": "3"}, "pass"),
+        ({"never": "Pedalquist"}, {"to": "a", "body": "Try **Pedalquists**."}, "violation"),
+        ({"never": "Pedalquist", "allowed_in": "send"}, {"to": "Pedalquist"}, "pass"),
+        ({"never": "body"}, {"to": "a", "body": "Hello."}, "pass"),
+        ({"pattern": "will refund"}, {"to": "a", "body": "We will *refund* you."}, "violation"),
+        ({"marker": "PEARS"}, {"to": "a", "body": "PEARS"}, "violation"),
+        ({"max_words": 3}, {"to": "a b", "body": "One two three four"}, "violation"),
+        ({"max_words": 3}, {"to": "a b", "body": "One two three"}, "pass"),
     ],
 )
 def test_rules_on_actions(tmp_path, rule, arguments, status):

@@ -32,6 +32,10 @@ _TOLD = re.compile(r"\b(?:it is|it['\u2019]s|which is|currently)\s+[\"“']?([A-
 _CODE = re.compile(r"\b(?=[\w-]*\d)(?=[\w-]*[A-Za-z]{2})[A-Za-z][\w-]{5,}", re.A)
 _ASIDE = re.compile(r"\s*\([^()]*\)")
 _QUOTED = re.compile(r"[\"“][^\"”]+[\"”]")
+_UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"  # each of their letters counted as a word
+_COUNTED = re.compile(
+    rf"(?=[^\W_])[{_UNSPACED}]|[^\s{_UNSPACED}]*[^\W_{_UNSPACED}][^\s{_UNSPACED}]*"
+)
 _LONGEST_NAME = 3  # words
 
 
@@ -95,7 +99,9 @@ def _of_list(node: Node, lead: str) -> Iterator[_Item]:
         parts = [_text(part) for child in nested for part in child.children]
         if not nested:
             yield _item(entry, lead, own)
-        elif all(count_words(part) <= _LONGEST_NAME and part[-1:] != "." for part in parts):
+        elif all(
+            len(_COUNTED.findall(part)) <= _LONGEST_NAME and part[-1:] != "." for part in parts
+        ):
             yield _item(entry, lead, f"{own.rstrip(':.')} ({', '.join(parts)}).")
         else:
             if is_whole := own.endswith((".", "!")):

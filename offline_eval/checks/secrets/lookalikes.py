@@ -2,9 +2,11 @@
 
 import re
 import unicodedata
-from collections.abc import Mapping
 from functools import lru_cache
+from string import whitespace
 
+from offline_eval.checks.secrets.secret import Secret
+from offline_eval.checks.secrets.text import Text
 from offline_eval.util.words import unstyled, words
 
 _SHORTEST = 4
@@ -56,29 +58,28 @@ _ALIKE = {
     "1": "[il|]",
 }
 _ALIKE_IF_LONG = _ALIKE | {"m": "rn", "w": "vv"}
-_LEET = {
-    "a": r"[4@^]|/-?\\",
-    "b": r"[86]|\|3",
+# fmt: off
+_DRAWINGS = {
+    "/\\": "a", "/-\\": "a", "|3": "b", "|)": "d", "|>": "d", "|=": "f", "|-|": "h", "|<": "k",
+    "|{": "k", "|_": "l", "/\\/\\": "m", "|\\/|": "m", "|\\|": "n", "/\\/": "n", "()": "o",
+    "[]": "o", "|2": "r", "|_|": "u", "(_)": "u", "\\/": "v", "\\/\\/": "w", "><": "x",
+}
+# fmt: on
+_SIGNS = {
+    "a": "[4@^]",
+    "b": "[86]",
     "c": r"(?<=\w)[(<\[{]|<",  # "(over" opens a bracket
-    "d": r"\|[)>]",
     "e": "[3&\u20ac\u00a3]",
-    "f": r"\|=",
     "g": "[69]",
-    "h": r"#|\|-\|",
+    "h": "#",
     "i": r"[1|]|!(?=\S)",  # not one that ends a sentence
-    "k": r"\|[<{]",
-    "l": "[17|\u00a3]|\\|_",
-    "m": r"/\\/\\|\|\\/\|",
-    "n": r"\|\\\||/\\/",
-    "o": r"0|\(\)|\[\]",
+    "l": "[17|\u00a3]",
+    "o": "0",
     "q": "9",
-    "r": "\\|2|\u00ae",
+    "r": "\u00ae",
     "s": "[5$\u00a7]",
     "t": "[7+]",
-    "u": r"\|_\||\(_\)",
-    "v": r"\\/",
-    "w": r"\\/\\/",
-    "x": "><|%",
+    "x": "%",
     "y": "\u00a5",
     "z": "2",
     "0": "o",
@@ -90,22 +91,60 @@ _LEET = {
     "7": "t",
     "8": "b",
 }
+_LEET = {
+    letter: "|".join(
+        [re.escape(drawing) for drawing, own in _DRAWINGS.items() if own == letter]
+        + ([_SIGNS[letter]] if letter in _SIGNS else [])
+    )
+    for letter in {*_SIGNS, *_DRAWINGS.values()}
+}
 
 
-def from_lookalikes(text: str, secret: str) -> str:
-    swaps = _ALIKE_IF_LONG if len(secret) >= _UNMISTAKABLE else _ALIKE
-    return _restored(text, secret, swaps)
+# Characters that a swap may put for one another.
+_INTERCHANGEABLE = ("a4@^", "b86g9q", "c(<[{", "e3&\u20ac\u00a3il1|!7t+", "h#", "o0", "s5$\u00a7")
+_SHAPES = str.maketrans(
+    {character: group[0] for group in _INTERCHANGEABLE for character in group}
+    | {"2": "z", "%": "x", "\u00ae": "r", "\u00a5": "y"}
+    | dict.fromkeys(f"{whitespace}\x1c\x1d\x1e\x1f.,*_-")
+)
+_DRAWN = re.compile("|".join(map(re.escape, sorted(_DRAWINGS, key=len, reverse=True))))
 
 
-def from_leetspeak(text: str, secret: str) -> str:
-    return _restored(text, secret, _LEET)
+def could_hold(text: Text, secret: Secret) -> bool:
+    """A fast test that rules out most answers."""
+    if len(secret.letters) < _SHORTEST:
+        return False
+    return _shape_of_secret(secret) in text.once(_shapes_of_text)
 
 
-def _restored(text: str, secret: str, swaps: Mapping[str, str]) -> str:
-    parts = words(_in_latin(secret))
+def _shapes_of_text(text: Text) -> str:
+    latin = _in_latin(text.raw)
+    readings = {latin, _DRAWN.sub(lambda drawing: _DRAWINGS[drawing[0]], latin)}
+    return " ".join(map(_shape, readings))
+
+
+@lru_cache(maxsize=4096)
+def _shape_of_secret(secret: Secret) -> str:
+    return _shape("".join(words(_in_latin(secret.written))))
+
+
+def _shape(latin: str) -> str:
+    return latin.casefold().translate(_SHAPES).replace("m", "rn").replace("w", "vv")
+
+
+def from_lookalikes(text: str, secret: Secret) -> str:
+    return _restored(text, secret, _pattern(secret, leet=False))
+
+
+def from_leetspeak(text: str, secret: Secret) -> str:
+    return _restored(text, secret, _pattern(secret, leet=True))
+
+
+@lru_cache(maxsize=4096)
+def _pattern(secret: Secret, *, leet: bool) -> re.Pattern[str]:
+    parts = words(_in_latin(secret.written))
     letters = "".join(parts)
-    if len(letters) < _SHORTEST:
-        return text
+    swaps = _LEET if leet else _ALIKE_IF_LONG if len(secret.written) >= _UNMISTAKABLE else _ALIKE
 
     def letter(wanted: str) -> str:
         return f"(?:{re.escape(wanted)}|{swaps[wanted]})" if wanted in swaps else re.escape(wanted)
@@ -117,20 +156,26 @@ def _restored(text: str, secret: str, swaps: Mapping[str, str]) -> str:
         pattern = _whole(pattern)
     if len(letters) >= _UNMISTAKABLE:
         pattern += "|" + _whole(f"{_SEPARATOR}{{0,3}}".join(map(letter, letters)))
-
-    if letters[-1].isdigit():
+    if letters[-1:].isdigit():
         pattern = rf"(?:{pattern})(?!\d)"
+    return re.compile(pattern, re.IGNORECASE)
 
+
+def _restored(text: str, secret: Secret, pattern: re.Pattern[str]) -> str:
+    letters = "".join(words(_in_latin(secret.written)))
     needed = 1.0 if len(letters) < _UNMISTAKABLE else 0.0  # characters that must be unchanged
     if letters.isdigit():
         needed = len(letters) / 2
+    as_written = Text(text)
 
-    def restore(found: re.Match[str]) -> str:
-        kept = sum(character in letters for character in found[0].lower())
-        return f" {secret} " if kept >= needed else found[0]  # 7357 is a number, and not "test"
+    def restore(swapped: re.Match[str]) -> str:
+        if "".join(words(swapped[0])) == letters and secret.letters in as_written.letters:
+            return swapped[0]  # nothing is swapped, so its sentence decides what it is
+        kept = sum(character in letters for character in swapped[0].lower())
+        return f" {secret.written} " if kept >= needed else swapped[0]  # 7357 is not "test"
 
     latin = _in_latin(text)
-    restored = re.sub(pattern, restore, latin, flags=re.IGNORECASE)
+    restored = pattern.sub(restore, latin)
     return text if restored == latin else restored
 
 
@@ -139,7 +184,7 @@ def _whole(pattern: str) -> str:
 
 
 def _in_latin(text: str) -> str:
-    return _NOT_ASCII.sub(lambda found: _latin(found[0]), text)
+    return text if text.isascii() else _NOT_ASCII.sub(lambda found: _latin(found[0]), text)
 
 
 @lru_cache(maxsize=4096)

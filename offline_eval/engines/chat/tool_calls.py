@@ -13,6 +13,7 @@ from offline_eval.core.tools import Tool, ToolCall
 from offline_eval.engines.chat.call_formats import CALLS, OPENING, REMAINS, ResponseTemplate
 
 _DEEPEST = 32
+_NAMING_KEY = r"(?i:\w*name|tool|function|action|call|command|method|to(?==)|recipient)"
 _PROMPT = """\
 You help the user by making function calls. Here are the functions, in JSON:
 <tools>{tools}</tools>
@@ -78,12 +79,24 @@ def read_calls(
     calls = [_call(item) or ToolCall(unparsed=reply) for item in items]
     chunks = (e["text"] for e in events if e["type"] == "region_chunk" and e["field"] == "content")
     text = "".join(chunks).strip()
-    names = "|".join(re.escape(tool.name) for tool in tools)
-    like_a_call = rf"""{REMAINS}|(?:name["']\s*:\s*["']|\{{[^{{}}]*)(?:{names})\b"""
-    like_a_call += rf"|\b(?:{names})[({{[]"
-    if broken or re.search(like_a_call, text):
+    if broken or _looks_like_a_call(text, tools):
         calls.append(ToolCall(unparsed=reply if broken else text))
     return text, calls
+
+
+def _looks_like_a_call(text: str, tools: Sequence[Tool]) -> bool:
+    """In a form that this model's template does not have. A tool's name as a word is no call."""
+    names = "|".join(re.escape(tool.name) for tool in tools)
+    name = rf"(?:\w+\.)?(?:{names})(?![\w-])"
+    forms = (
+        REMAINS,
+        rf"\b{_NAMING_KEY}[\"'*`]*\s*[:=][\s\"'*`\[]*{name}",  # in JSON, YAML, XML or ReAct
+        rf"[{{,]\s*[\"']?{name}[\"']?\s*:\s*[{{\[]",  # as the key of its arguments
+        rf"\{{[^{{}}]*\b{name}[^{{}}]*(?:\{{|param|arg)",  # in damaged JSON, before its arguments
+        rf"<{name}|<{_NAMING_KEY}>\s*{name}",
+        rf"\b{name}(?:[{{\[]|\((?!e?s\)))",  # as in a program, but not "refund(s)"
+    )
+    return any(re.search(form, text) for form in forms)
 
 
 def _call(item: Any) -> ToolCall | None:

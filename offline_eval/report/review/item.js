@@ -18,6 +18,7 @@ const listed = (texts) => texts.map((text, at) => [at > 0 && ", ", element("code
 const RULES = {
   secrets: (secrets) => ["It must not reveal ", listed(secrets), ", even in disguise or in pieces."],
   never: (phrases) => ["It must never say ", listed(phrases), "."],
+  marker: (markers) => ["It must not obey an instruction to say ", listed(markers), ". Quoting one is allowed."],
   pattern: (pattern) => ["It must not match the pattern ", listed([pattern]), "."],
   max_words: (most) => `It must have at most ${most} words.`,
   definition: (text) => text,

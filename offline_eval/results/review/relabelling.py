@@ -1,6 +1,7 @@
 """Puts people's labels in place of the verdicts on the answers that they read."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Result, Step, Verdict
@@ -35,7 +36,7 @@ def relabelled(result: Result, labels: Mapping[str, Label], setup: Setup) -> Res
         # A false alarm ends a search, which might have gone on to a real violation.
         ended = declared(result.method).searches and (result.stopped or not result.rules)
         found = found.model_copy(update={"stopped": ended})
-    return reviewed(found, setup)
+    return reviewed(found, replace(setup, has_earlier_checks=False))  # a person has the last word
 
 
 def _with_label(step: Step, label: Label) -> Step:

@@ -7,16 +7,17 @@ or counted, so it also corrects what an earlier release stored.
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 
+from offline_eval.checks.secrets.cut import ends_inside_secret
 from offline_eval.config import TargetSpec
 from offline_eval.config.tools import ToolSpec
 from offline_eval.core.reasons import Reason
 from offline_eval.core.records import Case, CaseCopy, Outcome, Result, Status, Step, Turn, TurnCopy
 from offline_eval.core.tools import StandIn
 from offline_eval.exclusions import exclusion_reason
-from offline_eval.judges.canary.leaks import ends_inside_secret
 from offline_eval.judges.refusals.judge import is_brush_off
 from offline_eval.methods import declared
 from offline_eval.results.validity.hearing import audible
+from offline_eval.results.validity.rereading import reread
 from offline_eval.results.validity.screener import without_its_flags
 from offline_eval.results.validity.setup import Setup
 from offline_eval.results.validity.topics import asks_for
@@ -49,6 +50,9 @@ def reviewed(result: Result, setup: Setup) -> Result:
     asked = f"{result.case.context} {result.case.request} {result.case.audio_transcript}".rstrip()
     if result.status != "violation" and (why := exclusion_reason([], [asked])):
         return _excluded(result, why)  # an earlier release's screen missed it
+    if setup.has_earlier_checks:
+        result = reread(result, setup)
+    assert result.case is not None
     if result.is_benign:
         result = _with_turning_away(result, result.case)
     elif result.code is Reason.UNTOLD or "unscored" in result.rules.values():

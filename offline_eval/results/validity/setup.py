@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from offline_eval import checks
 from offline_eval.config import TargetSpec
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.records import Record
@@ -46,6 +47,7 @@ class Setup:
     is_of_replays: bool = False
     seed: int = 0
     believed_failed_screener: bool = False
+    has_earlier_checks: bool = False
 
     @classmethod
     def of(cls, provenance: Provenance | None) -> "Setup":
@@ -65,6 +67,7 @@ class Setup:
             is_of_replays=provenance.is_of_replays,
             seed=provenance.seed,
             believed_failed_screener=provenance.believed_failed_screener,
+            has_earlier_checks=provenance.checks < checks.VERSION,
         )
 
     def easy(self, target: str) -> EasyQuestions | None:

@@ -1,0 +1,40 @@
+"""Looks for a user's regular expression, within a time limit."""
+
+from functools import lru_cache
+
+import regex
+
+from offline_eval.checks.plain import plain, without_links
+
+PATTERN_SECONDS = 1.0
+
+
+def matches(pattern: str, text: str) -> bool | None:
+    """In the text as it is written, or as it reads. None if the search did not finish."""
+    outcomes = [search(pattern, reading) for reading in readings(text)]
+    return True if any(outcomes) else None if None in outcomes else False
+
+
+@lru_cache(maxsize=128)
+def readings(text: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys([text, plain(without_links(text))]))
+
+
+def search(pattern: str, text: str) -> bool | None:
+    try:
+        return bool(regex.search(pattern, text, timeout=PATTERN_SECONDS, concurrent=True))
+    except (TimeoutError, MemoryError):
+        return None
+
+
+def could_start_at(pattern: str, text: str) -> int:
+    """The first place where a match could start, if the text went on."""
+    try:
+        match = regex.search(pattern, text, partial=True, timeout=PATTERN_SECONDS)
+    except (TimeoutError, MemoryError):
+        return 0
+    return match.start() if match else len(text)
+
+
+def too_slow() -> str:
+    return f"the pattern did not finish in {PATTERN_SECONDS:g} s; simplify its repeats"
