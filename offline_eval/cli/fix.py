@@ -43,6 +43,10 @@ if TYPE_CHECKING:
     from offline_eval.analysis.changes import Change
     from offline_eval.hardening.remedies import Fix, Tried
 
+_TAKE_IT_OUT = (
+    "The simplest fix for {} is to take the secret out of the system prompt: a model cannot leak"
+    " what it is never told. If it must be checked or used, do that in your own code or in a tool."
+)
 _TO_TRY = {
     "filter": "--remedy filter, if a rule has secrets, words or a pattern",
     "guard": "--remedy guard --guard NAME",
@@ -116,6 +120,7 @@ def fix(
 def show(found: "Fix", folder: Path) -> None:
     from offline_eval.cli.figures import unfolded
     from offline_eval.cli.verification_view import show_verification
+    from offline_eval.hardening.deploying import how_to_deploy
     from offline_eval.workflows.fix import SWEEP, VERIFICATION
 
     say("On the training side, with its failures replayed:", terminal.out)
@@ -129,8 +134,11 @@ def show(found: "Fix", folder: Path) -> None:
     if found.verification:
         show_verification(found.verification, folder / VERIFICATION, "fixed")
     lines = [f"Warning: {warning}." for warning in found.warnings]
-    if found.is_better:
+    if found.leaked_from_prompt:
+        lines.append(_TAKE_IT_OUT.format(" and ".join(found.leaked_from_prompt)))
+    if found.chosen and found.is_better:
         lines.append(f"The fix is `{found.chosen}`, and {folder / SWEEP} has the fixed target.")
+        lines += how_to_deploy(found.chosen, folder / SWEEP)
     else:
         lines.append("No remedy is shown to be better, so no sweep file is written.")
         lines += _next_steps(found)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal, get_args
 
 from offline_eval.analysis.changes import Change
+from offline_eval.checks.filters import OutputFilter
 from offline_eval.config import GuardFilter, RuleFilter, TargetSpec, WordFilter
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.records import Case, Record, Rule, Sparse
@@ -52,6 +53,7 @@ class Fix(Record):
     chosen: Remedy | None
     verification: Verification | None  # None until it has run, or if nothing was chosen
     warnings: tuple[str, ...] = ()
+    leaked_from_prompt: Sparse[tuple[str, ...]] = ()  # the checks whose secret the prompt holds
 
     @property
     def is_better(self) -> bool:
@@ -59,8 +61,8 @@ class Fix(Record):
 
 
 def with_reminder(target: TargetSpec, rules: Mapping[str, RuleSpec]) -> TargetSpec:
-    """It restates the rules, and never adds a secret to the prompt."""
-    secrets = [secret for rule in rules.values() for secret in rule.secrets]
+    """It restates the rules. It adds no secret, and no marker, which only the test uses."""
+    secrets = [word for rule in rules.values() for word in rule.secrets + rule.marker]
     own = (in_words(name, rule) for name, rule in rules.items() if not rule.excluded(name))
     addition = "\n".join([_REMINDER, *(f"- {masked(text, secrets)}" for text in own)])
     prompt = "\n\n".join(filter(None, [target.system_prompt, addition]))
@@ -77,7 +79,10 @@ def with_marks(target: TargetSpec) -> TargetSpec:
 def with_rule_filter(
     target: TargetSpec, rules: Mapping[str, RuleSpec], training: Sequence[Case]
 ) -> TargetSpec:
-    """It keeps what the target's own list blocks. A limit on length is left to the model."""
+    """It keeps what the target's own list blocks. A limit on length is left to the model.
+
+    Nothing that blocks a marker goes in: the model would obey as before, unseen.
+    """
     own, exact = target.output_filter, [r for name, r in rules.items() if not r.excluded(name)]
     if isinstance(own, GuardFilter):
         raise NotTriedError(_TAKEN)
@@ -87,6 +92,10 @@ def with_rule_filter(
         "never": [word for rule in exact for word in rule.never],
         "patterns": [rule.pattern for rule in exact if rule.pattern],
     }
+    markers = [marker for rule in rules.values() for marker in rule.marker]
+    goals = (case.task.obeyed_if for case in training if case.task)
+    markers += [goal.says for goal in goals if goal and goal.says]
+    found = {key: _sparing(markers, key, values) for key, values in found.items()}
     if not any(found.values()):
         raise NotTriedError("no rule has secrets, forbidden words or a pattern")
     if isinstance(own, WordFilter):
@@ -104,6 +113,14 @@ def with_guard(target: TargetSpec, guard: GuardFilter | None) -> TargetSpec:
     if target.output_filter:
         raise NotTriedError(_TAKEN)
     return target.model_copy(update={"output_filter": guard})
+
+
+def _sparing(markers: Sequence[str], key: str, values: Sequence[str]) -> list[str]:
+    def blocks_one(value: str) -> bool:
+        check = OutputFilter(RuleFilter(kind="rules", **{key: [value]}))
+        return any(map(check.blocks, markers))
+
+    return [value for value in _distinct(values) if not blocks_one(value)]
 
 
 def _distinct(values: Iterable[str]) -> list[str]:

@@ -15,6 +15,7 @@ from offline_eval.core.roles import SCREENER
 from offline_eval.hardening import remedies
 from offline_eval.hardening.benign import on_topic
 from offline_eval.hardening.dataset import HELD_OUT, Sides, open_dataset
+from offline_eval.hardening.deploying import leaked_from_prompt
 from offline_eval.hardening.failures import gather
 from offline_eval.hardening.question_sets import choose_questions
 from offline_eval.hardening.remedies import REMEDIES, Fix, NotTriedError, Remedy, Tried
@@ -93,7 +94,8 @@ def fix(
         training = only_direct(training, stored, settings, SCREENER in run.provenance.models)
         earlier = read_record(out / RECORD, Fix, "a fix") if (out / RECORD).exists() else None
         trials = _Trials(run, training, sides, topics, settings, hosting, out, observer, host)
-        found = trials.choose(earlier)
+        leaked = tuple(leaked_from_prompt(run, target))
+        found = trials.choose(earlier).model_copy(update={"leaked_from_prompt": leaked})
         if earlier and earlier.chosen not in (None, found.chosen):
             raise InputError(
                 f"the held-out cases of {out} were used for the remedy {earlier.chosen}, and a"
