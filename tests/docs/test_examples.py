@@ -22,7 +22,7 @@ from tests.review.runs import Reviewed
 
 FILES = ("toml", "yaml", "csv", "markdown")
 # Their Python builds on itself, and has tests of its own.
-PROGRAMMING_PAGES = ("docs/api.md", "docs/extending.md", "CONTRIBUTING.md")
+PROGRAMMING_PAGES = ("docs/api.md", "docs/deploying.md", "docs/extending.md", "CONTRIBUTING.md")
 
 
 def example(page, language, folder):
