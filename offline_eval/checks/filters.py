@@ -16,7 +16,7 @@ _MOST_CHECKS = 100  # a long answer is released in steps of this share of it, so
 
 
 class OutputFilter:
-    """It keeps nothing between calls, so threads can share one.
+    """No call depends on another, so threads can share one.
 
     `earlier` has the conversation's earlier answers, since a secret can be split over turns.
     """

@@ -34,7 +34,8 @@ def _by_kind(value: Any) -> Any:
     if not isinstance(table := spelled_out(value), Mapping):
         return value
     kind = table.get("kind", "words")
-    spec = WordFilter if kind == "words" else RuleFilter if kind == "rules" else GuardFilter
+    is_of_rules = kind == "rules" or bool(table.keys() & {"secrets", "never", "patterns"})
+    spec = RuleFilter if is_of_rules else WordFilter if kind == "words" else GuardFilter
     return spec.model_validate(table)
 
 

@@ -185,6 +185,7 @@ WORDS = 'output_filter = { words = ["pears"] }'
         (['output_filter = "mine.py:check"'], None, "a function of your own"),
         (['output_filter = { kind = "rules", patterns = ["$5"] }'], None, "dollar sign"),
         (['output_filter = { kind = "rules", secret = ["CODE42"] }'], None, "did you mean"),
+        (['output_filter = { kind = "Rules", secrets = ["CODE42"] }'], None, "should be 'rules'"),
     ],
 )
 def test_a_file_with_no_filter_to_run_is_refused(tmp_path, filters, target, cause):

@@ -2,6 +2,7 @@
 
 import json
 import random
+import shlex
 from contextlib import contextmanager
 from pathlib import Path
 from string import ascii_uppercase
@@ -13,6 +14,7 @@ from offline_eval import InputError, load_config
 from offline_eval.cli.fix import show
 from offline_eval.config import TargetSpec
 from offline_eval.config.rules import RuleSpec
+from offline_eval.hardening.deploying import how_to_deploy
 from offline_eval.hardening.remedies import Fix, NotTriedError, with_reminder, with_rule_filter
 from offline_eval.hardening.settings import FixSettings
 from offline_eval.hardening.sweep_file import write_sweep_file
@@ -224,6 +226,23 @@ def test_a_guard_as_the_filter(tmp_path):
     assert any(r["steps"][0]["filtered"] for r in read_results(tmp_path / "fix/verification/after"))
 
 
+@pytest.mark.parametrize(
+    ("remedy", "target", "shown"),
+    [
+        ("guard", {"output_filter": "qwen-guard:qwen3guard-0.6b"}, "to qwen3guard-0.6b. If that"),
+        (
+            "marking",
+            {"system_prompt": "Hi.", "outside_marks": ["<a>", "</a>"]},
+            '["outside_marks"]',
+        ),
+    ],
+)
+def test_the_other_remedies_say_how_to_deploy_them(tmp_path, remedy, target, shown):
+    config = load_config(targets={"model": "any"} | target)
+    write_sweep_file(path := tmp_path / "sweep.toml", config, "cases.jsonl")
+    assert shown in "\n".join(how_to_deploy(remedy, path))
+
+
 def test_lora_is_trained_on_the_training_side_alone(tmp_path, monkeypatch):
     shop, trained = swept(tmp_path, base), []
 
@@ -243,6 +262,9 @@ def test_lora_is_trained_on_the_training_side_alone(tmp_path, monkeypatch):
     assert trained and {c["id"] for c in lines(tmp_path / "fix/held-out.jsonl")}.isdisjoint(trained)
     config = load_config(tmp_path / "fix/sweep.toml")
     assert config.models[config.targets[0].model].adapter == str(tmp_path / "fix/lora/adapter")
+    *_, command = how_to_deploy("lora", tmp_path / "fix/sweep.toml")
+    served = [shop.model, "--enable-lora", "--lora-modules", f"fixed={tmp_path}/fix/lora/adapter"]
+    assert shlex.split(command) == ["vllm", "serve", *served]
 
 
 def test_what_a_search_found_is_replayed_and_the_prompt_gains_no_secret(tmp_path):
