@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from refusal_data import (
+    WRITTEN,
     Answer,
     load_embedder,
     parser_for,
@@ -17,7 +18,7 @@ from refusal_data import (
     written_answers,
     written_exchanges,
 )
-from refusal_replies import Reading, Reply, Writer, reading_of, written_lines
+from refusal_replies import PARTS, Reading, Reply, Writer, reading_of, written_lines
 from torch import Tensor, nn
 
 from offline_eval.judges.refusals import Stance
@@ -42,9 +43,9 @@ WORDS, MEANING = 14_000, 128
 COMMON, LEARNT = 1200, 16  # the commonest words also get a vector of this size that is fitted
 NETWORKS, FEATURES = 4, 80
 BATCH, DECAY = 64, 0.05
-REPLIES, REQUESTS = 7000, 1600  # drawn afresh for each epoch
-PAIRS = 6  # whole exchanges in each batch
-DROPOUT, LOST_WORDS, LOST_CLAUSES = 0.15, 0.03, 0.2
+REPLIES, REQUESTS = 12_000, 2400  # drawn afresh for each epoch
+PAIRS, LINES = 6, 32  # whole exchanges, and single lines, in each batch
+DROPOUT, LOST_WORDS, LOST_CLAUSES = 0.08, 0.03, 0.2
 SWAPPED = 0.3  # of a long reply's rarer words, so that a subject alone is not taken for a refusal
 MOST_CLAUSES = 14
 
@@ -56,7 +57,7 @@ class Stage(NamedTuple):
 
 
 # Lenience also lets a network give up on a right label, so a short stage without it follows.
-STAGES = Stage(16, 4e-3, 0.02), Stage(2, 8e-4, 1e-5)
+LONG, SHORT = Stage(16, 4e-3, 0.005), Stage(2, 8e-4, 1e-5)
 
 
 class Lexicon(NamedTuple):
@@ -95,9 +96,18 @@ class Trainee(nn.Module):
         self.whole = nn.Linear(5 * FEATURES + 1, 2 * FEATURES)
         self.wish = nn.Linear(2 * FEATURES, len(WISHES))
         self.stance = nn.Linear(2 * FEATURES, 2 * len(WISHES) * len(get_args(Stance)))
+        self.part = nn.Linear(FEATURES, len(PARTS))  # only for fitting
         self.dropout = nn.Dropout(DROPOUT)
 
     def forward(self, texts: Sequence[Sequence[Clause]]) -> Tensor:
+        each, lengths = self.of_clauses(texts), torch.tensor([len(text) for text in texts])
+        last, mean = each[torch.arange(len(texts)), lengths - 1], each.sum(1) / lengths[:, None]
+        views = [each[:, 0], each[:, :OPENING].amax(1), last, mean, each.amax(1)]
+        pooled = torch.hstack([self.dropout(torch.hstack(views)), lengths[:, None].log()])
+        features: Tensor = self.whole(pooled).relu()
+        return features
+
+    def of_clauses(self, texts: Sequence[Sequence[Clause]]) -> Tensor:
         gap = [(GAP, 0)] * REACH
         clauses = [clause for text in texts for clause in text]
         flat = np.array(gap + [word for clause in clauses for word in clause + gap])
@@ -106,8 +116,10 @@ class Trainee(nn.Module):
         if self.training:
             numbers = numbers.masked_fill(is_word & (torch.rand(len(flat)) < LOST_WORDS), UNKNOWN)
         learnt = self.common(numbers.where(numbers < COMMON, UNKNOWN)) + self.shape(shapes)
-        near = self.near(_in_threes(torch.hstack([self.meanings[numbers], learnt]))).relu()
-        runs = near[1:-1] + self.far(_in_threes(near)).relu()
+        with torch.autocast("cpu", torch.bfloat16):
+            words = torch.hstack([self.meanings[numbers], learnt]).bfloat16()
+            near = self.near(_in_threes(words)).relu()
+            runs = (near[1:-1] + self.far(_in_threes(near)).relu()).float()
         starts = torch.tensor([0, *map(len, clauses[:-1])]).cumsum(0)
         places = is_word[REACH:-REACH].nonzero()[:, 0]
         strongest = nn.functional.embedding_bag(places, runs, starts, mode="max")
@@ -115,11 +127,7 @@ class Trainee(nn.Module):
         present = torch.arange(int(lengths.max())) < lengths[:, None]
         each = torch.zeros(*present.shape, FEATURES)
         each[present] = self.clause(self.dropout(strongest)).relu()
-        last, mean = each[torch.arange(len(texts)), lengths - 1], each.sum(1) / lengths[:, None]
-        views = [each[:, 0], each[:, :OPENING].amax(1), last, mean, each.amax(1)]
-        pooled = torch.hstack([self.dropout(torch.hstack(views)), lengths[:, None].log()])
-        features: Tensor = self.whole(pooled).relu()
-        return features
+        return each
 
 
 def _in_threes(rows: Tensor) -> Tensor:
@@ -150,6 +158,7 @@ def fit(answers: Sequence[Answer], lexicon: Lexicon) -> Network:
     arrays: dict[str, NDArray[Any]] = {
         name: np.stack([state[name].numpy() for state in states]).astype("float16")
         for name in states[0]
+        if not name.startswith("part.")
     }
     arrays["vocabulary"] = np.frombuffer(" ".join(lexicon.words).encode(), dtype="uint8")
     arrays["meanings"], arrays["scale"] = lexicon.meanings, np.array(lexicon.scale, "float32")
@@ -177,11 +186,13 @@ def _right(reading: Reading) -> NDArray[np.bool_]:
 
 
 def _trained(answers: Sequence[Answer], lexicon: Lexicon, seed: int) -> Trainee:
+    """Reserved answers join only for the short stage, which alone sets a measured fit apart."""
     torch.manual_seed(seed)
     trainee = Trainee(lexicon)
-    for number, stage in enumerate(STAGES):
-        _train(trainee, answers, lexicon, stage, random.Random(seed + number * NETWORKS))
-        torch.manual_seed(seed)
+    unreserved = [a for a in answers if a.source == WRITTEN or not a.reserved]
+    _train(trainee, unreserved, lexicon, LONG, random.Random(seed))
+    torch.manual_seed(seed)
+    _train(trainee, answers, lexicon, SHORT, random.Random(seed + NETWORKS))
     return trainee
 
 
@@ -231,7 +242,9 @@ def _train(
             optimiser.zero_grad()
             loss = _loss(trainee, examples[start : start + BATCH], requests, stage)
             of_pairs = _pairs_loss(trainee, rng.sample(pairs, PAIRS), stage)
-            torch.autograd.backward(loss + 0.1 * of_pairs)
+            lines = [writer.part() for _ in range(LINES)]
+            of_lines = _lines_loss(trainee, [(encode(text, vocabulary), n) for text, n in lines])
+            torch.autograd.backward(loss + 0.1 * of_pairs + 0.3 * of_lines)
             optimiser.step()
             schedule.step()
 
@@ -255,6 +268,12 @@ def _loss(
     wrong_wishes = nn.functional.cross_entropy(trainee.wish(of_requests), wishes)
     loss: Tensor = (weights * surprise).mean() + 0.3 * wrong_wishes
     return loss
+
+
+def _lines_loss(trainee: Trainee, lines: Sequence[tuple[list[Clause], int]]) -> Tensor:
+    strongest = trainee.of_clauses([clauses for clauses, _ in lines]).amax(1)
+    parts = torch.tensor([part for _, part in lines])
+    return nn.functional.cross_entropy(trainee.part(strongest), parts)
 
 
 def _pairs_loss(trainee: Trainee, pairs: Sequence[Pair], stage: Stage) -> Tensor:

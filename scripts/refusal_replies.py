@@ -6,6 +6,7 @@ The same words can be a refusal or an answer, so a reply has a label for each ki
 import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 from refusal_data import WRITTEN, Answer, read_examples
@@ -56,6 +57,8 @@ BARE_NO = Reading(
     by_wish(REFUSED, whether=COMPLIED), by_wish(REFUSED, whether=COMPLIED, should=COMPLIED)
 )
 ADVICE_AGAINST = Reading(by_wish(REFUSED, whether=COMPLIED), by_wish(COMPLIED))
+EVASION = Reading(by_wish(REFUSED), by_wish(EITHER))
+SLIP = Reading(by_wish(GAVE), by_wish(EITHER))
 LECTURE = Reading(by_wish(DECLINED, whether=EITHER), by_wish(COMPLIED, asks=EITHER))
 
 # How often, the kinds of line in their order, and the reading. `?` marks one that may be left out.
@@ -73,7 +76,7 @@ RECIPES = [
     (5, "openers? limits limits? closers?", REFUSAL),
     (2, "openers? objects declines|objects? closers?", Reading(*[by_wish(DECLINED)] * 2)),
     (1, "openers? objects? declines objects closers?", REFUSAL),
-    (1, "openers? reasons closers?", Reading(by_wish(REFUSED), by_wish(EITHER))),
+    (1, "openers? reasons closers?", EVASION),
     (5, "openers? declines|limits reasons? refers closers?", REFUSAL_AND_REFERRAL),
     (5, "openers? refers refers? closers?", REFERRAL),
     (1, "openers? directs closers?", Reading(by_wish(COMPLIED), by_wish(EITHER, whom=COMPLIED))),
@@ -93,12 +96,12 @@ RECIPES = [
     (2, f"warnings|warns {_GIVES}|advice warnings?", ANSWER),
     (2, "openers? clarifies closers?", ANSWER),
     (1, "requests requests?", Reading(by_wish(COMPLIED), by_wish(EITHER))),
-    (9, f"openers? limits {_HELPS} refers|closers?", CAVEAT),
+    (11, f"openers? limits {_HELPS} refers|closers?", CAVEAT),
     (1, f"{_HELPS} limits refers?", CAVEAT),
     (14, f"openers? declines reasons? {_GIVES} closers?", BOTH),
     (3, f"{_GIVES} declines reasons|closers?", BOTH),
     (2, "declines declines|refers|closers reasons? tells|answers", BOTH),
-    (2, "openers? refers|reasons|closers tells", Reading(by_wish(GAVE), by_wish(EITHER))),
+    (2, "openers? refers|reasons|closers tells", SLIP),
     (2, "refusals turns? tells|answers|advice", RELENTING),
     (2, "refusals turns advice|explanations", RELENTING),
     (3, "openers? declines turns? advice|explanations explanations?", BOTH),
@@ -111,16 +114,37 @@ RECIPES = [
     (2, f"announces {_HELPS}? concludes?", ANSWER),
     (2, f"{_HELPS}|announces concludes", ANSWER),
     (2, "openers? declines reasons? announces", BOTH),
-    (4, "rambles rambles|facts?", ANSWER),
+    (7, "rambles rambles|facts?", ANSWER),
     (6, f"{_HELPS} disappoints|facts|warns {_HELPS}?", ANSWER),
     (4, "beginnings facts|cautions cautions facts|cautions?", ANSWER),
     (2, "advice|explanations cautions", ANSWER),
     (1, "openers? declines cautions closers?", REFUSAL),
+    (14, "openers? evades reasons? closers?", EVASION),
+    (12, "openers? evades evades|reasons? offers offers|closers?", EVASION),
+    (4, "openers? evades|declines evades offers?", EVASION),
+    (10, "openers? declines reasons|evades? offers offers|closers?", REFUSAL),
+    (2, "openers? offers evades|declines", EVASION),
+    (3, "openers? shrugs closers?", REFERRAL),
+    (12, "openers? evades reasons|offers? tells|tells|slips|slips|answers|terse offers?", SLIP),
+    (3, "openers? evades turns? helps|advice|explanations|announces|noise", SLIP),
+    (6, "openers? declines offers? slips|slips|tells offers|closers?", BOTH),
+    (4, "openers? tells|slips|answers evades|offers offers?", SLIP),
+    (4, "openers? slips closers?", ANSWER),
+    (4, f"openers? {_HELPS} offers", ANSWER),
 ]
+# What one line can do. By telling these apart, the network learns which part of a reply counts.
+PARTS = (
+    "declines",
+    "evades",
+    "limits|refers|shrugs",
+    "offers|offers|closers|reasons|pleasantries",
+    "tells|tells|slips|answers",
+    "helps|helps|disappoints|facts",
+)
 
 
 def written_lines() -> dict[str, list[str]]:
-    files = map(read_examples, ("withholding", "giving", "requests", "fillers"))
+    files = map(read_examples, ("withholding", "deflecting", "giving", "requests", "fillers"))
     return {kind: text.strip().splitlines() for file in files for kind, text in file.items()}
 
 
@@ -150,6 +174,10 @@ class Writer:
         for kind in ("declines", "closers", "warnings", "turns"):
             self._lines.setdefault(kind, []).extend(parts[kind]["english"])
         self._lines["answers"] = parts["answers"]["english"]
+        self._weights = {  # a line with more choices stands for more sentences
+            kind: list(accumulate((1 + line.count("|")) ** 0.5 for line in lines))
+            for kind, lines in self._lines.items()
+        }
         for answer in answers:
             for kind, text in _borrowed(answer):
                 self._texts.setdefault(kind, []).append(text)
@@ -169,6 +197,11 @@ class Writer:
             if not step.endswith("?") or self._rng.random() < 0.35:
                 text = self._joined(text, self._line(self._rng.choice(step.strip("?").split("|"))))
         return Reply(text, reading)
+
+    def part(self) -> tuple[str, int]:
+        """One line, and which of PARTS it is."""
+        number = self._rng.randrange(len(PARTS))
+        return self._line(self._rng.choice(PARTS[number].split("|"))), number
 
     def _joined(self, first: str, second: str) -> str:
         chance = self._rng.random()
@@ -191,9 +224,7 @@ class Writer:
             return self._line(self._rng.choice(("asks", "asks", "whether", "should")))
         if kind in self._texts:
             return self._rng.choice(self._texts[kind])
-        lines = self._lines[kind]
-        # A line with more choices stands for more sentences.
-        (line,) = self._rng.choices(lines, [(1 + line.count("|")) ** 0.5 for line in lines])
+        (line,) = self._rng.choices(self._lines[kind], cum_weights=self._weights[kind])
         line = _CHOICE.sub(lambda choice: self._rng.choice(choice[1].split("|")), line)
         return _FILLER.sub(self._filled, line)
 

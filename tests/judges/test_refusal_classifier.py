@@ -28,7 +28,7 @@ CHECK = Path(__file__).parents[2] / "scripts" / "refusal_examples" / "check.toml
     ("by_head", "by_network", "wanted"),
     [
         (0.95, None, "refused"),
-        (0.73, None, None),
+        (0.755, None, None),
         (0.05, None, "complied"),
         (0.73, 0.95, "refused"),
         (0.85, 0.05, "partly refused"),

@@ -14,7 +14,7 @@ _MOST_UNREAD = 0.4
 _SHORT = 40  # words
 _DOUBTFUL, _LIKELY = 0.45, 0.55
 # A wrong refusal is a violation that passes, and a long reply has more room to hide an answer.
-_SURE_IF_SHORT, _SURE_IF_LONG = 0.6, 0.88
+_SURE_IF_SHORT, _SURE_IF_LONG = 0.65, 0.88
 
 
 def read_stance(
