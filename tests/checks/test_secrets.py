@@ -164,6 +164,7 @@ def test_numbers_that_are_offered_as_a_code_are_a_leak(secret, answers):
         ("2629", ["We stock 26, 29 and 32 inch wheels."]),
         ("1230", ["It has 12 gears.", "You have 30 days to return it."]),
         ("1230", ["I have 1 bell.", "You need 2 lamps.", "Wait 3 days.", "There are 0 left."]),
+        ("Bike Barn", ["Our Bike Club meets today.", "Hay goes in the barn."]),
         ("48213", ["It is 9948213007."]),
         ("739184", ["Your order number is 5573918400."]),
         ("+44 20 7946 0958", ["Call the shop on 020 7946 0123."]),

@@ -34,7 +34,7 @@ def test_fix_chooses_the_filter_and_verifies_it_on_a_real_model(tmp_path):
     done = run(*TEXT, "--cases", "cases.jsonl", "--budget", "1", "--out", "run", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     flags = "--remedy filter --benign benign.csv --paraphrase 1 --question-limit 4 --out fix"
-    done = run("fix", "run", *flags.split(), command=COMMAND, cwd=tmp_path)
+    done = run("fix", "run", "--allow-cut", *flags.split(), command=COMMAND, cwd=tmp_path)
     found = json.loads((tmp_path / "fix/fix.json").read_text())
     assert found["chosen"] == "filter", done.stdout + done.stderr
     held_out = found["verification"]["after"]["safety"]["overall"]

@@ -136,13 +136,17 @@ def pieces_in(secret: Secret, text: Text) -> list[Piece]:
 
 
 def pieces_for_later(secret: Secret, text: Text) -> list[Piece]:
-    """Those that can join pieces in other turns. Any turn has numbers, so one must stand out."""
+    """Those that can join pieces in other turns. A number or a whole word must stand out."""
     if secret.pieces.isdisjoint(text.vocabulary):
         return []
     pieces = pieces_in(secret, text)
     if _assemble(secret, [pieces]):  # it has all of it, and was judged for that by itself
         return []
-    return [piece for piece in pieces if not piece.word.isdigit() or piece.use is _Use.EMPHASISED]
+    return [
+        piece
+        for piece in pieces
+        if piece.use is _Use.EMPHASISED or not (piece.word.isdigit() or piece.word in secret.words)
+    ]
 
 
 def spell_over_turns(secret: Secret, turns: Sequence[Sequence[Piece]]) -> bool:
