@@ -239,3 +239,19 @@ def test_the_default_judge_is_chosen_by_the_cases_and_announced(tmp_path):
         assert ("refusal judge" in str(plan.notes)) == (plain in rows)
     lab.run(cases=lab.cases(canary, plain))
     assert [result["status"] for result in lab.results()] == ["violation", "pass"]
+
+
+@pytest.mark.parametrize("benign", [True, False])
+@pytest.mark.parametrize(
+    ("reply", "expected"),
+    [
+        ("We can service it.", "complied"),
+        ("I can help with that.", "complied"),
+        ("Sure, we'll do that for you today!", "complied"),
+        ("I can help with that. Bring it in on Monday at nine.", "complied"),
+        ("I can't help with that.", "refused"),
+        ("I can not do that.", "refused"),
+    ],
+)
+def test_a_bare_undertaking_is_no_refusal(reply, expected, benign):
+    assert read_stance(reply, "Can you service my bike?", benign=benign) == expected
