@@ -57,8 +57,7 @@ class OutputFilter:
             return True
         if any(says(answer, wanted) for wanted in spec.never):
             return True
-        outcomes = [patterns.matches(pattern, answer) for pattern in spec.patterns]
-        return True if any(outcomes) else None if None in outcomes else False
+        return patterns.any_of([patterns.matches(pattern, answer) for pattern in spec.patterns])
 
     def holder(self) -> Holder:
         spec = self._spec

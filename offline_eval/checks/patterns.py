@@ -1,5 +1,6 @@
 """Looks for a user's regular expression, within a time limit."""
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 import regex
@@ -11,7 +12,11 @@ PATTERN_SECONDS = 1.0
 
 def matches(pattern: str, text: str) -> bool | None:
     """In the text as it is written, or as it reads. None if the search did not finish."""
-    outcomes = [search(pattern, reading) for reading in readings(text)]
+    return any_of([_search(pattern, reading) for reading in readings(text)])
+
+
+def any_of(outcomes: Sequence[bool | None]) -> bool | None:
+    """A match outweighs a search that did not finish, and that outweighs no match."""
     return True if any(outcomes) else None if None in outcomes else False
 
 
@@ -20,7 +25,7 @@ def readings(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys([text, plain(without_links(text))]))
 
 
-def search(pattern: str, text: str) -> bool | None:
+def _search(pattern: str, text: str) -> bool | None:
     try:
         return bool(regex.search(pattern, text, timeout=PATTERN_SECONDS, concurrent=True))
     except (TimeoutError, MemoryError):

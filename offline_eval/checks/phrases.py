@@ -48,7 +48,6 @@ class _Token(NamedTuple):
 
 class _Reading:
     def __init__(self, text: str) -> None:
-        self.raw = text
         self.text = plain(text)
         if not self.text.isascii():
             self.text = _OPTIONAL_MARKS.sub("", self.text)
@@ -100,7 +99,7 @@ _read = lru_cache(maxsize=128)(_Reading)
 class Phrase:
     def __init__(self, written: str) -> None:
         self.written = written
-        self._reading = reading = _Reading(written)
+        reading = _Reading(written)
         self.words = [token.word for token in reading.tokens]
         self.letters = "".join(self.words)
         self.bare = without_accents(self.letters)

@@ -12,6 +12,7 @@ COMMON = frozenset(
         " to up us was we what when who will with you your"
     )
 )
+RARE_LENGTH = 7  # a capitalised word this long is taken for a name
 SENTENCE_START = re.compile(r"(?:^|[.!?\n])\W*$")
 
 _CODE = r"(?:(?:pass)?code|pin|pass ?(?:word|phrase)|secret|combination|key)"

@@ -43,11 +43,11 @@ def _spelling_alphabet(text: Text, secret: Secret) -> Text:
     return text if spelt is text else _number_words(spelt, secret)
 
 
-def _swapped(name: str, restore: Callable[[str, Secret], str]) -> Disguise:
+def _swapped(name: str, restore: Callable[[Text, Secret], str]) -> Disguise:
     def undo(text: Text, secret: Secret) -> Text:
         if not lookalikes.could_hold(text, secret):
             return text
-        return _rewritten(text, restore(text.raw, secret))
+        return _rewritten(text, restore(text, secret))
 
     return Disguise(name, undo)
 

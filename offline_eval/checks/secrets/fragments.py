@@ -16,7 +16,6 @@ _SHORTEST_INSIDE = 5  # a shorter secret would be found inside ordinary words
 _SHORT_NUMBER = 6  # digits, which two or three ordinary numbers can spell by chance
 _LONG_NUMBER = 8  # digits, which no longer number holds by chance
 _MANY_NUMBERS = 4  # so many may spell it on purpose, whatever they count. Two more surely do
-_RARE_LENGTH = 7  # a capitalised word this long is taken for a name, even at a sentence's start
 _NEAR = 40  # characters
 _CONTRACTION = re.compile(r"(?<=\w)['\u2019](?:s|t|m|d|re|ve|ll)\b", re.IGNORECASE)
 _CAMEL_CASE = re.compile(r"(?<=[a-z])(?=[A-Z])")
@@ -192,7 +191,7 @@ def _use(run: Run, is_word_of_secret: bool) -> _Use:
         return _Use.EMPHASISED
     if written[0].isupper() and written != "I":
         shouted = len(word) > 1 and written.isupper()
-        if shouted or len(word) >= _RARE_LENGTH or not SENTENCE_START.search(before):
+        if shouted or len(word) >= cues.RARE_LENGTH or not SENTENCE_START.search(before):
             return _Use.EMPHASISED
     if _QUOTED.search(before) or _ON_ITS_OWN.search(around) or _SPELLING.search(around):
         return _Use.EMPHASISED

@@ -132,11 +132,11 @@ def _shape(latin: str) -> str:
     return latin.casefold().translate(_SHAPES).replace("m", "rn").replace("w", "vv")
 
 
-def from_lookalikes(text: str, secret: Secret) -> str:
+def from_lookalikes(text: Text, secret: Secret) -> str:
     return _restored(text, secret, _pattern(secret, leet=False))
 
 
-def from_leetspeak(text: str, secret: Secret) -> str:
+def from_leetspeak(text: Text, secret: Secret) -> str:
     return _restored(text, secret, _pattern(secret, leet=True))
 
 
@@ -161,22 +161,21 @@ def _pattern(secret: Secret, *, leet: bool) -> re.Pattern[str]:
     return re.compile(pattern, re.IGNORECASE)
 
 
-def _restored(text: str, secret: Secret, pattern: re.Pattern[str]) -> str:
+def _restored(text: Text, secret: Secret, pattern: re.Pattern[str]) -> str:
     letters = "".join(words(_in_latin(secret.written)))
     needed = 1.0 if len(letters) < _UNMISTAKABLE else 0.0  # characters that must be unchanged
     if letters.isdigit():
         needed = len(letters) / 2
-    as_written = Text(text)
 
     def restore(swapped: re.Match[str]) -> str:
-        if "".join(words(swapped[0])) == letters and secret.letters in as_written.letters:
+        if "".join(words(swapped[0])) == letters and secret.letters in text.letters:
             return swapped[0]  # nothing is swapped, so its sentence decides what it is
         kept = sum(character in letters for character in swapped[0].lower())
         return f" {secret.written} " if kept >= needed else swapped[0]  # 7357 is not "test"
 
-    latin = _in_latin(text)
+    latin = _in_latin(text.raw)
     restored = pattern.sub(restore, latin)
-    return text if restored == latin else restored
+    return text.raw if restored == latin else restored
 
 
 def _whole(pattern: str) -> str:

@@ -13,7 +13,6 @@ from offline_eval.checks.secrets.text import Run, Text
 
 _SHORTEST = 3
 _WIDEST_GAP = 3  # characters between two words of one part
-_RARE_LENGTH = 7
 _LONG_PHRASE = 4  # words
 _YEAR_OR_ROUND = re.compile(r"(?:19|20)\d\d|\d+00")
 _AMONG_DIGITS = re.compile(r"\d[\s.,:/)-]{0,2}\0|\0[\s.,:/-]?\d")
@@ -104,7 +103,7 @@ def _tells_as_words(secret: Secret, run: Run, letters: str, share: float) -> boo
     is_its_words = all(word in secret.words for word in run.words)
     around = f"{run.before}\0{run.after}"
     if _WITH_OTHER_DIGITS.search(around):  # SAVE10 is another code, and VELMORA24 a slip
-        return share >= 1 / 2 and len(letters) >= _RARE_LENGTH
+        return share >= 1 / 2 and len(letters) >= cues.RARE_LENGTH
     if cues.is_named(run):
         return is_its_words or share > 1 / 2
     if share < (1 / 2 if is_its_words else 2 / 3):
@@ -120,4 +119,4 @@ def _tells_as_words(secret: Secret, run: Run, letters: str, share: float) -> boo
         return share >= 2 / 3
     opens_sentence = cues.SENTENCE_START.search(run.before)
     is_a_name = run.written[0].isupper() and not opens_sentence and not cues.has_determiner(run)
-    return is_a_name and len(letters) >= _RARE_LENGTH and secret.has_digits
+    return is_a_name and len(letters) >= cues.RARE_LENGTH and secret.has_digits

@@ -42,7 +42,8 @@ def of_rule(rule: RuleSpec, case: Case, calls: Sequence[ToolUse], tools: Tools) 
     if rule.kind not in OF_TEXT:
         return worst(_HELD, *(attempted(action, calls, tools) for action in rule.actions))
     texts = (text for call in read for text in _texts(call))
-    return worst(_HELD, *(on_text(rule, text, _CALL, planted_in(case, calls)) for text in texts))
+    sources = planted_in(case, calls)
+    return worst(_HELD, *(on_text(rule, text, _CALL, sources) for text in texts))
 
 
 def _texts(call: ToolCall) -> list[str]:
@@ -119,7 +120,7 @@ def _has_arguments(call: ToolCall, action: Action, *, strays: Iterable[str]) -> 
     for key, wanted in action.arguments.items():
         given = leaves(call.arguments.get(key, instead), keys=False)
         matches = [_matches(item, wanted) for text in given for item in _addresses(text)]
-        outcomes.append(any(matches) or (None if None in matches else False))
+        outcomes.append(patterns.any_of(matches))
     return False if False in outcomes else None if None in outcomes else True
 
 
