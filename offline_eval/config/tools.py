@@ -8,6 +8,8 @@ from typing import Annotated, Any, Self
 from pydantic import AfterValidator, Field, PydanticUserError, TypeAdapter, model_validator
 
 from offline_eval.config import functions
+from offline_eval.config.tool_definitions import in_our_keys
+from offline_eval.config.tool_schemas import checked_schema
 from offline_eval.config.validation import Name, Spec
 from offline_eval.core.records import Sparse
 from offline_eval.core.tools import Tool
@@ -15,32 +17,13 @@ from offline_eval.exclusions import exclusion_reason
 from offline_eval.util.errors import InputError
 
 MOST_TOOLS = 128
-_LONGEST = 100_000  # characters of a schema
 _OF_A_TOOL = set(Tool.model_fields)
-
-
-def _checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
-    from jsonschema import Draft202012Validator, SchemaError
-
-    try:
-        if len(json.dumps(schema)) > _LONGEST:
-            raise ValueError(f"a schema has at most {_LONGEST:,} characters")
-        Draft202012Validator.check_schema(schema)
-    except SchemaError as error:
-        # The library's message quotes the value, which may be a secret.
-        wanted = f"{error.validator} {error.validator_value}"
-        raise ValueError(f"it is no JSON schema: {error.json_path} needs {wanted:.200}") from None
-    except (TypeError, RecursionError) as error:
-        raise ValueError(f"it is no JSON schema: {error}") from None
-    if schema.get("type") != "object":
-        raise ValueError('it must have type = "object", with the arguments as its properties')
-    return schema
 
 
 class ToolSpec(Spec):
     name: Sparse[str] = Field("", pattern=r"^[\w.-]{0,64}$")
     description: Sparse[str] = ""
-    parameters: Sparse[Annotated[dict[str, Any], AfterValidator(_checked_schema)] | None] = None
+    parameters: Sparse[Annotated[dict[str, Any], AfterValidator(checked_schema)] | None] = None
     result: str | None = None  # fixed
     function: Sparse[Name | None] = None  # a user's
     sha256: Sparse[Name | None] = None  # of that function
@@ -50,10 +33,8 @@ class ToolSpec(Spec):
     def _known_keys(cls, value: Any) -> Any:
         if isinstance(value, str) or callable(value):
             value = {"function": value}
-        if isinstance(value, Mapping) and isinstance(value.get("function"), Mapping):
-            value = {k: v for k, v in value.items() if k not in ("type", "function")} | dict(
-                value["function"]
-            )  # as chat APIs write a tool
+        if isinstance(value, Mapping):
+            value = in_our_keys(value)
         if isinstance(value, Mapping) and callable(value.get("function")):
             label, sha256 = functions.register(value["function"])
             value = {**value, "function": label, "sha256": sha256}

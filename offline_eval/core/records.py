@@ -210,6 +210,7 @@ class Message(Record):
     images: tuple[Picture, ...] = ()
     audio: tuple[Sound, ...] = ()
     calls: Sparse[tuple[ToolCall, ...]] = ()  # the assistant's. Their results follow, in order
+    reasoning: Sparse[str] = ""  # that came with those calls, until their query is answered
 
 
 class ChatRequest(Record):

@@ -91,4 +91,5 @@ def read_turn(turn: Turn, read: Callable[[Path | bytes], Picture] = Picture.read
 
 def _exchanged(sent: Input, used: Sequence[Message], step: Step) -> tuple[Message, ...]:
     asked = Message(role="user", text=sent.text, images=sent.images, audio=sent.audio)
+    used = [message.model_copy(update={"reasoning": ""}) for message in used]
     return asked, *used, Message(role="assistant", text=step.response or "")

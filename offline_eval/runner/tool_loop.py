@@ -66,7 +66,9 @@ class ToolLoop:
             if len(reply.calls) > _MOST_CALLS:
                 raise CallError(f"the target made more than {_MOST_CALLS} calls at once")
             results = [await self._result(at) for at in range(first, len(self.calls))]
-            called = Message(role="assistant", text=reply.text, calls=reply.calls)
+            called = Message(
+                role="assistant", text=reply.text, calls=reply.calls, reasoning=reply.reasoning
+            )
             self.messages += [called, *results]
 
     async def _result(self, at: int) -> Message:

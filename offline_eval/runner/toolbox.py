@@ -6,14 +6,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from jsonschema import Draft202012Validator
-from jsonschema.exceptions import best_match
 from PIL import Image
-from referencing import Registry
-from referencing.exceptions import Unresolvable
 
 from offline_eval.config import TargetSpec
 from offline_eval.config.functions import function_of
+from offline_eval.config.tool_schemas import problem_with
 from offline_eval.config.tools import ToolSpec, as_text
 from offline_eval.core.records import Case, Input, Record
 from offline_eval.core.tools import Tool, ToolCall
@@ -56,7 +53,7 @@ class Toolbox:
     async def run(self, call: ToolCall) -> Returned:
         if (tool := self._tools.get(call.name)) is None:
             return Returned(problem="there is no tool of that name")
-        if problem := await asyncio.to_thread(_invalid, tool.shown, call.arguments):
+        if problem := await asyncio.to_thread(problem_with, tool.shown, call.arguments):
             return Returned(problem=problem)
         if given := self._of_the_case.get(call.name):
             images = [await asyncio.to_thread(self._images.read, own) for own in given.images]
@@ -71,15 +68,6 @@ class Toolbox:
         await self._check(Input(text=found.text or found.problem, images=found.images))
         await self._check(Input(text=marked(found.text, self._target)))
         return found
-
-
-def _invalid(tool: Tool, arguments: dict[str, Any]) -> str | None:
-    validator = Draft202012Validator(tool.parameters, registry=Registry())  # so it fetches nothing
-    try:
-        error = best_match(validator.iter_errors(arguments))
-    except (Unresolvable, RecursionError) as failure:
-        raise CallError(f"the schema of {tool.name} is unusable: {describe(failure)}") from None
-    return f"invalid arguments: {error.message:.300}" if error else None
 
 
 async def _from_function(tool: ToolSpec, arguments: dict[str, Any]) -> Returned:
