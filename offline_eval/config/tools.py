@@ -21,7 +21,7 @@ _OF_A_TOOL = set(Tool.model_fields)
 
 
 class ToolSpec(Spec):
-    name: Sparse[str] = Field("", pattern=r"^[\w.-]{0,64}$")
+    name: Sparse[str] = Field("", pattern=r"^[\w./:-]{0,128}$")
     description: Sparse[str] = ""
     parameters: Sparse[Annotated[dict[str, Any], AfterValidator(checked_schema)] | None] = None
     result: str | None = None  # fixed
