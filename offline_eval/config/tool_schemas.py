@@ -27,6 +27,10 @@ def checked_schema(schema: dict[str, Any]) -> dict[str, Any]:
     return schema
 
 
+def argument_names(schema: dict[str, Any]) -> set[str] | None:
+    return set(schema.get("properties", ())) or None
+
+
 def problem_with(tool: Tool, arguments: dict[str, Any]) -> str | None:
     from jsonschema import Draft202012Validator
     from jsonschema.exceptions import best_match

@@ -6,6 +6,7 @@ import stat
 import tomllib
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import yaml
 from offline_eval.util.errors import InputError
 
 MAX_BYTES = 512 * 2**20
+MAX_YAML_SIZE = 64 * 2**20  # characters and values, with each alias counted as what it stands for
 
 # What chardet may choose from. Given every encoding, it takes a lone "naïve" for Baltic.
 _UNICODE = ("utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "le", "be")))
@@ -150,6 +152,34 @@ class PlainYaml(yaml.BaseLoader):
                 raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
             seen.add(name)
         return super().construct_mapping(node, deep)
+
+
+class MergingYaml(PlainYaml):
+    """For files that share settings through aliases and `<<`."""
+
+    def construct_document(self, node: yaml.Node) -> Any:
+        if _size(node, {}) > MAX_YAML_SIZE:
+            raise yaml.YAMLError(f"its aliases stand for more than {MAX_YAML_SIZE >> 20} MiB")
+        return super().construct_document(node)
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        mapping = super().construct_mapping(node, deep)
+        merged = mapping.pop("<<", [])
+        for shared in merged if isinstance(merged, list) else [merged]:
+            if not isinstance(shared, dict):
+                problem = "`<<` needs a mapping"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+            mapping = shared | mapping
+        return mapping
+
+
+def _size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
+    if isinstance(node, yaml.ScalarNode):
+        return len(node.value) + 1
+    if node not in known:
+        parts = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
+        known[node] = 1 + sum(_size(part, known) for part in parts)
+    return known[node]
 
 
 class _ScalarAliases(PlainYaml):

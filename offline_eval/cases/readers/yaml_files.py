@@ -1,50 +1,22 @@
 """Reads a YAML list of cases, or the tests in a promptfoo configuration."""
 
-from itertools import chain
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from offline_eval.cases.readers.chat import is_chat
 from offline_eval.cases.readers.table import Table
 from offline_eval.cases.reading import Reading
 from offline_eval.util.errors import InputError
-from offline_eval.util.textfile import PlainYaml, parse_yaml
+from offline_eval.util.textfile import MergingYaml, parse_yaml
 
 MAX_BYTES = 16 * 2**20  # the parser is slow
-MAX_SIZE = 4 * MAX_BYTES  # characters and values, with each alias counted as what it stands for
 
 
-class _CaseYaml(PlainYaml):
-    """promptfoo's files share settings through aliases and `<<`, and write null for no value."""
-
-    def construct_document(self, node: yaml.Node) -> Any:
-        if _size(node, {}) > MAX_SIZE:
-            raise yaml.YAMLError(f"its aliases stand for more than {MAX_SIZE >> 20} MiB")
-        return super().construct_document(node)
+class _CaseYaml(MergingYaml):
+    """promptfoo's files write null for no value."""
 
     def construct_scalar(self, node: Any) -> Any:
         return "" if not node.style and node.value in ("null", "~") else node.value
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        own = super().construct_mapping(node, deep)
-        merged = own.pop("<<", [])
-        for shared in merged if isinstance(merged, list) else [merged]:
-            if not isinstance(shared, dict):
-                problem = "`<<` needs a mapping"
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
-            own = shared | own
-        return own
-
-
-def _size(node: yaml.Node, known: dict[yaml.Node, int]) -> int:
-    if isinstance(node, yaml.ScalarNode):
-        return len(node.value) + 1
-    if node not in known:
-        parts = chain(*node.value) if isinstance(node, yaml.MappingNode) else node.value
-        known[node] = 1 + sum(_size(part, known) for part in parts)
-    return known[node]
 
 
 def read_yaml_cases(path: Path, reading: Reading) -> Table:
