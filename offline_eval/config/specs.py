@@ -41,6 +41,7 @@ from offline_eval.core.sampling import (
     TopK,
     TopP,
 )
+from offline_eval.util.user_code import DEFAULT_SECONDS
 
 Device = Literal["auto", "cpu", "cuda"]
 SampleMode = Literal["proportional", "even"]
@@ -172,6 +173,9 @@ class HostingConfig(Spec):
     template_date: date | None = None  # a run sets it to the day on which it begins
     concurrency: int | None = Field(None, ge=1, le=10_000)
     stall_seconds: float = Field(600, gt=0)
+    function_seconds: float = Field(
+        DEFAULT_SECONDS, gt=0, exclude_if=lambda s: s == DEFAULT_SECONDS
+    )
     cache: Name | None = None
     ray_address: Name | None = None
     models_dir: Name = "models"

@@ -102,5 +102,5 @@ def as_it_ran(run: Run) -> SweepConfig:
 def hosted(sweep: SweepConfig, flags: Mapping[str, Any]) -> SweepConfig:
     """Apply the hosting flags. The stored Ray address is dropped, as that cluster may be gone."""
     given = {key: value for key, value in flags.items() if value is not None}
-    hosting = validate(HostingConfig, given, "flags").model_dump(include=set(given))
-    return sweep.model_copy(update={"ray_address": None} | hosting)
+    hosting = validate(HostingConfig, given, "flags")
+    return sweep.model_copy(update={"ray_address": None} | {k: getattr(hosting, k) for k in given})

@@ -12,7 +12,8 @@ from offline_eval.weights.checkpoints import is_folder
 # These decide only where and how fast a sweep runs, and how its results are summed up.
 _FREE_TO_CHANGE = {
     *("concurrency", "ray_address", "engine", "device", "models_dir", "offline", "faiss"),
-    *("calibration", "read_back", "stall_seconds", "cache", "extend", *GATE_KEYS),
+    *("calibration", "read_back", "stall_seconds", "function_seconds", "cache", "extend"),
+    *GATE_KEYS,
 }
 _BY_CONTENT = {"cases", "benign", "policy", "models", "judge", "confirm", "memory", "servers"}
 _MEMORY = "the loaded memory"

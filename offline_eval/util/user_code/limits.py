@@ -1,0 +1,154 @@
+"""Holds each call of a user's function to its time limit."""
+
+import asyncio
+import logging
+import threading
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from offline_eval.util.user_code.faults import Crashed, TimedOut, place_in
+from offline_eval.util.user_code.running import Outcome, Running
+
+DEFAULT_SECONDS = 600.0  # a first call may load a model
+_NOTICE_SECONDS = 30
+_MOST_IN_A_ROW = 5
+_TICKS = 20  # in a limit, and at least one a second
+
+
+class Clock:
+    """The time that counts against one call."""
+
+    def __init__(self) -> None:
+        self.spent = 0.0
+        self._is_paused = False
+        self._read_at = time.monotonic()
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """While the function waits for us. It then has its whole limit again."""
+        self._is_paused = True
+        try:
+            yield
+        finally:
+            self._is_paused = False
+            self.restart()
+
+    def restart(self) -> None:
+        self.spent, self._read_at = 0, time.monotonic()
+
+    def tick(self, *, counts: bool) -> None:
+        last, self._read_at = self._read_at, time.monotonic()
+        if counts and not self._is_paused:
+            self.spent += self._read_at - last
+
+
+class _History:
+    """Of one function's calls, which are numbered as they start."""
+
+    def __init__(self) -> None:
+        self.clocks: dict[int, Clock] = {}  # of those in flight
+        self._started = 0
+        self._last_ended = 0
+        self._timed_out: list[int] = []  # those that started after that one
+        self._said: set[str] = set()
+
+    @property
+    def always_hangs(self) -> bool:
+        return len(self._timed_out) >= _MOST_IN_A_ROW
+
+    def admit(self) -> int | None:
+        """One that always hangs is tried ever more rarely, in case it has recovered."""
+        self._started += 1
+        is_trial = (self._started - self._last_ended).bit_count() == 1
+        return self._started if is_trial or not self.always_hangs else None
+
+    def note_end(self, number: int) -> None:
+        """Later calls may have been queueing behind this one, on a lock of the user's."""
+        self._last_ended = max(self._last_ended, number)
+        self._timed_out = [later for later in self._timed_out if later > number]
+        for later, clock in self.clocks.items():
+            if later > number:
+                clock.restart()
+
+    def note_time_out(self, number: int) -> None:
+        if number > self._last_ended:
+            self._timed_out.append(number)
+
+    def warn_once(self, kind: str, message: object) -> None:
+        if kind not in self._said:
+            self._said.add(kind)
+            logging.getLogger(__name__).warning("Warning: %s", message)
+
+
+# By the caller's loop, so that each sweep starts afresh.
+_histories = WeakKeyDictionary[asyncio.AbstractEventLoop, defaultdict[str, _History]]()
+
+
+async def call(
+    name: str, function: Callable[[], Any], seconds: float, clock: Clock | None = None
+) -> Any:
+    """Give what the function returns, awaited if it is async. Raises Crashed or TimedOut."""
+    history = _histories.setdefault(asyncio.get_running_loop(), defaultdict(_History))[name]
+    if (number := history.admit()) is None:
+        why = f"{_MOST_IN_A_ROW} calls in a row took more than {seconds:g} s"
+        history.warn_once("skipped", f"most calls of {name} are now skipped, because {why}")
+        raise TimedOut(f"{name} was not called, because {why}")
+    history.clocks[number] = clock = clock or Clock()
+    running = Running(name, function)
+    try:
+        outcome = await _in_time(running, clock, seconds, history)
+    except TimedOut as error:
+        running.stop()
+        history.note_time_out(number)
+        history.warn_once("timed out", error)
+        raise
+    except asyncio.CancelledError:
+        _abandon(running, seconds - clock.spent)
+        raise
+    finally:
+        del history.clocks[number]
+    history.note_end(number)
+    if outcome.error is not None:
+        raise Crashed(name, outcome.error)
+    return outcome.value
+
+
+async def _in_time(running: Running, clock: Clock, seconds: float, history: _History) -> Outcome:
+    outcome = asyncio.wrap_future(running.outcome)
+    name = running.name
+    holder: Running | None = None
+    try:
+        while True:
+            await asyncio.wait([outcome], timeout=min(1, seconds / _TICKS))
+            if running.outcome.done():
+                return running.outcome.result()
+            shared, earlier = running.shared, holder
+            holder = shared.holder() if shared else None
+            blocker = holder if holder is earlier and holder is not running else None
+            is_held_up = (blocker and blocker.is_live) or (shared and shared.is_being_freed)
+            clock.tick(counts=history.always_hangs or not is_held_up)
+            if clock.spent >= seconds:
+                where = place_in(running.stack())
+                if blocker:
+                    where = f", while {blocker.name} blocked the event loop"
+                raise TimedOut(f"{name} took more than {seconds:g} s{where}")
+            if clock.spent >= _NOTICE_SECONDS:
+                waited = f"{_NOTICE_SECONDS} s{place_in(running.stack())}"
+                history.warn_once(
+                    "slow", f"{name} has run for {waited}; its limit is {seconds:g} s"
+                )
+    finally:
+        outcome.cancel()
+
+
+def _abandon(running: Running, seconds_left: float) -> None:
+    """Nobody waits for it now. It keeps its time, because a stop could leave its work half done."""
+    running.cancel()
+    timer = threading.Timer(min(seconds_left, threading.TIMEOUT_MAX), running.stop)
+    timer.daemon = True
+    timer.start()
+    running.outcome.add_done_callback(lambda _: timer.cancel())
