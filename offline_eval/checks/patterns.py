@@ -6,8 +6,7 @@ from functools import lru_cache
 import regex
 
 from offline_eval.checks.plain import plain, without_links
-
-PATTERN_SECONDS = 1.0
+from offline_eval.config.rules import PATTERN_SECONDS
 
 
 def matches(pattern: str, text: str) -> bool | None:

@@ -20,6 +20,7 @@ OF_TEXT = ("secrets", "never", "marker", "pattern", "max_words")  # the kinds th
 KINDS = (*OF_TEXT, "definition", "check", "never_call")
 MOST_RULES = 1000
 MAX_DEFINITION = 8000  # characters
+PATTERN_SECONDS = 1.0  # for one search
 _SHORTEST_SECRET = 3
 _MOST_REPEATS = 100_000
 
@@ -48,12 +49,16 @@ def check_secrets(secrets: tuple[str, ...], hint: str = "") -> tuple[str, ...]:
 Secrets = Annotated[Names, AfterValidator(lambda secrets: check_secrets(secrets))]
 
 
-def compilable(pattern: str) -> str:
-    # Compiling unrolls each counted repeat, and has no time limit.
+def check_repeats(pattern: str) -> None:
+    """Compiling unrolls each counted repeat, and has no time limit."""
     of_groups = math.prod(map(int, regex.findall(r"\)\s*\{0*([1-9]\d*)", pattern)))
     of_others = max(map(int, regex.findall(r"[^)]\{0*([1-9]\d*)", pattern)), default=1)
     if of_groups * of_others > _MOST_REPEATS:
         raise ValueError(f"its counted repeats multiply to more than {_MOST_REPEATS:,}")
+
+
+def compilable(pattern: str) -> str:
+    check_repeats(pattern)
     if "\b" in pattern:
         raise ValueError(r"it holds a backspace; in TOML, write '\b' in single quotes")
     try:

@@ -8,7 +8,7 @@ from typing import Any
 
 from pydantic.alias_generators import to_snake
 
-from offline_eval.config.tool_schemas import checked_schema
+from offline_eval.config.tool_schemas import check_usable
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import MergingYaml, parse_toml, parse_yaml, read_text
 
@@ -59,7 +59,7 @@ def _unwrapped(written: Mapping[str, Any]) -> dict[str, Any]:
     for key, value in written.items():
         if _snake(key) in _WRAPPERS and isinstance(value, Mapping):
             inner |= value
-        elif _snake(key) in _LISTS and isinstance(value, list):
+        elif _snake(key) in ("tools", "function_declarations") and isinstance(value, list):
             raise ValueError(f"`{key}` is a list of tools; give each by itself, or name their file")
         else:
             flat[key] = value
@@ -110,7 +110,7 @@ def _definition(entry: Any, place: str) -> dict[str, Any]:
         if not (name and isinstance(name, str)):
             raise ValueError("a tool needs a `name`")
         if "parameters" in tool:
-            checked_schema(tool["parameters"])
+            check_usable(tool["parameters"])
     except ValueError as error:
         raise InputError(f"{place}: {error}") from None
     return tool
