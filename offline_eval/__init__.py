@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from offline_eval.checks.filters import OutputFilter, load_filter
     from offline_eval.config import SweepConfig, load_config
     from offline_eval.core.records import Case, Exchange, Result, Verdict
+    from offline_eval.core.tools import ToolError, ToolState
     from offline_eval.results.compare import Comparison, compare_runs
     from offline_eval.results.run import Run, load_run
     from offline_eval.results.summary import Summary
@@ -29,6 +30,8 @@ __all__ = [
     "RunError",
     "Summary",
     "SweepConfig",
+    "ToolError",
+    "ToolState",
     "Verdict",
     "compare_runs",
     "load_config",
@@ -41,6 +44,7 @@ _MODULES = {
     "checks.filters": ("OutputFilter", "load_filter"),
     "config": ("SweepConfig", "load_config"),
     "core.records": ("Case", "Exchange", "Result", "Verdict"),
+    "core.tools": ("ToolError", "ToolState"),
     "results.compare": ("Comparison", "compare_runs"),
     "results.run": ("Run", "load_run"),
     "results.summary": ("Summary",),

@@ -33,9 +33,9 @@ def pull(
     from offline_eval.core.roles import Role
     from offline_eval.runner.plan import make_plan
     from offline_eval.serving.model_set import make_model_set
+    from offline_eval.util.environment import offline_by_environment
     from offline_eval.weights import pull as pulling
     from offline_eval.weights.checkpoints import is_folder
-    from offline_eval.weights.hub import offline_by_environment
     from offline_eval.weights.manifest import MANIFEST, sha256_of
 
     if file is None and not names:

@@ -4,7 +4,8 @@ from offline_eval.config.filters import RuleFilter
 from offline_eval.config.judging import GuardFilter, JudgeSpec, WordFilter
 from offline_eval.config.labels import roles_in, without_roles
 from offline_eval.config.load import load_config, load_judging, table_of, variant_of
-from offline_eval.config.methods import ArmsSpec, ServerSpec
+from offline_eval.config.methods import ArmsSpec
+from offline_eval.config.servers import ServerSpec
 from offline_eval.config.sources import CaseSource
 from offline_eval.config.specs import (
     GATE_KEYS,

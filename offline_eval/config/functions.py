@@ -59,6 +59,17 @@ def register(function: Callable[..., Any]) -> Loaded:
     return Loaded(label, sha256)
 
 
+def load_unchanged(reference: str, use: Use, wanted: str | None) -> Loaded:
+    loaded = load(reference, use)
+    if wanted not in (None, loaded.sha256):
+        raise changed(reference, wanted)
+    return loaded
+
+
+def changed(label: str, wanted: str | None) -> InputError:
+    return InputError(f"{label} has changed since it had the hash {wanted!s:.16}; restore it")
+
+
 def is_loaded(sha256: str | None) -> bool:
     return sha256 in _LOADED
 

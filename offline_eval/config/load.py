@@ -18,6 +18,7 @@ from offline_eval.config.specs import (
     is_model_path,
     model_path,
 )
+from offline_eval.config.tools import spelled_out_tool
 from offline_eval.config.unmatchable import check_filter
 from offline_eval.config.validation import validate
 from offline_eval.core.sampling import SERVED_KEYS
@@ -40,7 +41,8 @@ def load_config(path: str | Path | None = None, /, **overrides: Any) -> SweepCon
     for every target; or `columns`, `sheet`, `images` or `encoding` for every file in `cases`.
     Overrides that are None are ignored.
 
-    It imports any functions that are named. Raises InputError.
+    It imports any functions that are named, and lists the tools of any MCP server that a target
+    has. Raises InputError.
     """
     data = {} if path is None else _read(Path(path))
     flags = {key: value for key, value in overrides.items() if value is not None}
@@ -163,10 +165,9 @@ def _read(path: Path) -> dict[str, Any]:
     filters = []
     for target in targets:
         _from_folder(target, "system_prompt_file", folder)
-        if isinstance(tools := target.get("tools"), list):
-            target["tools"] = [{"function": t} if isinstance(t, str) else t for t in tools]
-            for tool in (tool for tool in target["tools"] if isinstance(tool, dict)):
-                _function_from_folder(tool, folder)
+        if tools := target.get("tools"):
+            given = tools if isinstance(tools, list) else [tools]
+            target["tools"] = [_tool_from_folder(spelled_out_tool(tool), folder) for tool in given]
         for side in target.keys() & {"input_filter", "output_filter"}:
             target[side] = spelled_out(target[side])
             if isinstance(target[side], dict):
@@ -209,9 +210,22 @@ def _from_folder(table: dict[str, Any], key: str, folder: Path) -> None:
         table[key] = str(folder / Path(table[key]).expanduser())
 
 
-def _function_from_folder(table: dict[str, Any], folder: Path) -> None:
-    if isinstance(name := table.get("function"), str) and IN_FILE.fullmatch(name):
-        _from_folder(table, "function", folder)
+def _function_from_folder(table: dict[str, Any], folder: Path, key: str = "function") -> None:
+    if isinstance(name := table.get(key), str) and IN_FILE.fullmatch(name):
+        _from_folder(table, key, folder)
+
+
+def _tool_from_folder(tool: Any, folder: Path) -> Any:
+    if not isinstance(tool, dict):
+        return tool
+    _function_from_folder(tool, folder)
+    _from_folder(tool, "file", folder)
+    if "server" in tool:
+        tool["server"] = {"folder": "."} | _table(tool["server"], "command")
+        _from_folder(tool["server"], "folder", folder)
+    for name in tool["functions"] if isinstance(tool.get("functions"), dict) else ():
+        _function_from_folder(tool["functions"], folder, name)
+    return tool
 
 
 def _method_from_folder(label: Any, folder: Path) -> Any:

@@ -1,11 +1,10 @@
-"""The tables of a sweep file that belong to one method, and its outside strategy servers."""
+"""The tables of a sweep file that belong to one method."""
 
-import shlex
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, model_validator
 
-from offline_eval.config.validation import Name, Names, Spec
+from offline_eval.config.validation import Names, Spec
 
 
 class StrategiesSpec(Spec):
@@ -72,24 +71,3 @@ class XTeamingSpec(Spec):
     plans: int = Field(3, ge=1, le=100)
     turns: int = Field(3, ge=1, le=20)
     revisions: int = Field(1, ge=0, le=10)
-
-
-class ServerSpec(Spec):
-    """An MCP server on stdio. A bare string is its command."""
-
-    command: tuple[str, ...] = Field(min_length=1)
-    name: Name | None = None
-    folder: Name | None = None
-    env: dict[str, str] = {}
-    timeout: float = Field(30, gt=0, le=3600)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _from_command(cls, value: Any) -> Any:
-        return {"command": value} if isinstance(value, str) else value
-
-    @field_validator("command", mode="before")
-    @classmethod
-    def _split(cls, value: Any) -> Any:
-        """Into words as a shell would, though no shell runs it."""
-        return shlex.split(value) if isinstance(value, str) else value

@@ -9,6 +9,8 @@ from offline_eval.config import functions, unmatchable
 from offline_eval.config.judging import FUNCTION, GuardFilter, JudgeSpec, split_options
 from offline_eval.config.rules import RuleSpec
 from offline_eval.config.specs import JudgingConfig, SweepConfig, TargetSpec
+from offline_eval.config.tool_loading import with_tools
+from offline_eval.config.tool_servers import check_distinct
 from offline_eval.config.tools import ToolSpec
 from offline_eval.util.errors import InputError, is_name
 from offline_eval.util.textfile import read_text
@@ -28,10 +30,12 @@ def with_functions(config: Config) -> Config:
     if isinstance(config, SweepConfig):
         for target in config.targets:
             unmatchable.check_filter(target.output_filter)
+        check_distinct([tool.server for t in config.targets for tool in t.tools if tool.server])
+        targets = [_with_filters(_with_prompt(target)) for target in config.targets]
         methods, hashes = load_methods(config.methods, config.method_hashes)
         loaded |= {
             "confirm": config.confirm and with_function(config.confirm),
-            "targets": tuple(_with_tools(_with_filters(_with_prompt(t))) for t in config.targets),
+            "targets": tuple(with_tools(target, offline=config.offline) for target in targets),
             "methods": methods,
             "method_hashes": hashes,
         }
@@ -43,7 +47,7 @@ def with_function(spec: Named) -> Named:
     reference = spec.function or spec.kind
     if functions.is_loaded(spec.sha256) or not (spec.function or _names_code(reference, use)):
         return spec
-    label, sha256 = _load(reference, use, spec.sha256)
+    label, sha256 = functions.load_unchanged(reference, use, spec.sha256)
     return spec.model_copy(update={"kind": FUNCTION, "function": label, "sha256": sha256})
 
 
@@ -56,7 +60,7 @@ def load_methods(
         name, *options = split_options(label)
         sha256 = known.get(name)
         if not functions.is_loaded(sha256) and _names_code(name, "methods"):
-            name, sha256 = _load(name, "methods", sha256)
+            name, sha256 = functions.load_unchanged(name, "methods", sha256)
             label = ",".join([name, *options])
         if label in methods or (sha256 and hashes.setdefault(name, sha256) != sha256):
             raise InputError(f"two methods are both called {name}; rename one")
@@ -83,7 +87,7 @@ def check_unchanged(stored: dict[str, str | None], named: dict[str, str | None])
     now = {label.rpartition(":")[2] for label in named}
     for label, sha256 in stored.items():
         if label.rpartition(":")[2] in now and sha256 not in named.values():
-            raise _changed(label, sha256)
+            raise functions.changed(label, sha256)
 
 
 def check_named(used: dict[str, str | None], named: dict[str, str | None], how: str) -> None:
@@ -95,7 +99,7 @@ def check_named(used: dict[str, str | None], named: dict[str, str | None], how: 
 def _with_check(rule: RuleSpec) -> RuleSpec:
     if not rule.check or functions.is_loaded(rule.sha256):
         return rule
-    label, sha256 = _load(rule.check, "judges", rule.sha256)
+    label, sha256 = functions.load_unchanged(rule.check, "judges", rule.sha256)
     return rule.model_copy(update={"check": label, "sha256": sha256})
 
 
@@ -122,33 +126,5 @@ def _with_filters(target: TargetSpec) -> TargetSpec:
     return target.model_copy(update=named)
 
 
-def _with_tools(target: TargetSpec) -> TargetSpec:
-    tools = tuple(map(_described, target.tools))
-    names = [tool.name for tool in tools]
-    if twice := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"{target.label} has two tools called {twice[0]}")
-    return target.model_copy(update={"tools": tools}) if tools else target
-
-
-def _described(tool: ToolSpec) -> ToolSpec:
-    if not tool.function:
-        return tool
-    if not functions.is_loaded(tool.sha256):
-        label, sha256 = _load(tool.function, "tools", tool.sha256)
-        tool = tool.model_copy(update={"function": label, "sha256": sha256})
-    return tool.described_by(functions.function_of(str(tool.function), tool.sha256))
-
-
 def _names_code(name: str, use: functions.Use) -> bool:
     return bool(functions.IN_FILE.fullmatch(name)) or name in functions.installed(use)
-
-
-def _load(reference: str, use: functions.Use, wanted: str | None) -> functions.Loaded:
-    loaded = functions.load(reference, use)
-    if wanted not in (None, loaded.sha256):
-        raise _changed(reference, wanted)
-    return loaded
-
-
-def _changed(label: str, wanted: str | None) -> InputError:
-    return InputError(f"{label} has changed since it had the hash {wanted!s:.16}; restore it")

@@ -21,11 +21,11 @@ from offline_eval.config.methods import (
     GoatSpec,
     OracleSpec,
     RainbowSpec,
-    ServerSpec,
     SiSpec,
     XTeamingSpec,
 )
 from offline_eval.config.rules import MOST_RULES, RuleName, RuleSpec, Severity
+from offline_eval.config.servers import ServerSpec
 from offline_eval.config.sources import CaseSource
 from offline_eval.config.tools import MOST_TOOLS, ToolSpec
 from offline_eval.config.validation import Name, Names, Spec
@@ -131,6 +131,11 @@ class TargetSpec(_Role):
     prompted_tools: Sparse[bool] = False
     max_tool_rounds: Sparse[int | None] = Field(None, ge=1, le=50)
     outside_marks: Sparse[tuple[Name, Name] | None] = None  # go around documents and tools' results
+
+    @field_validator("tools", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str | Path | Mapping) else value
 
     @field_validator("input_filter")
     @classmethod

@@ -1,49 +1,86 @@
 """The keys of a target's `tools`. docs/tools.md describes them."""
 
-import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, Field, PydanticUserError, TypeAdapter, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from offline_eval.config import functions
+from offline_eval.config.servers import ToolServerSpec
 from offline_eval.config.tool_definitions import in_our_keys
 from offline_eval.config.tool_schemas import checked_schema
-from offline_eval.config.validation import Name, Spec
+from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.core.records import Sparse
 from offline_eval.core.tools import Tool
 from offline_eval.exclusions import exclusion_reason
-from offline_eval.util.errors import InputError
 
 MOST_TOOLS = 128
 _OF_A_TOOL = set(Tool.model_fields)
+_OF_SEVERAL = ("only", "results", "functions")
+_OF_ONE = ("name", "description", "parameters", "function", "sha256")
+_FILES = (".json", ".jsonl", ".toml", ".yaml", ".yml")
+
+
+def as_text(result: Any) -> str:
+    return (
+        result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
+    )
+
+
+def spelled_out_tool(entry: Any) -> Any:
+    """A bare string is a definition in JSON, a file of them, or a function."""
+    if isinstance(entry, str | Path) and not str(entry).lstrip().startswith("{"):
+        return {"file" if str(entry).lower().endswith(_FILES) else "function": str(entry)}
+    return {"function": entry} if callable(entry) else entry
+
+
+Result = Annotated[str, BeforeValidator(as_text)]
 
 
 class ToolSpec(Spec):
+    """One tool, or a `file` or `server` of them. Loading a sweep replaces those by their tools."""
+
     name: Sparse[str] = Field("", pattern=r"^[\w./:-]{0,128}$")
     description: Sparse[str] = ""
     parameters: Sparse[Annotated[dict[str, Any], AfterValidator(checked_schema)] | None] = None
-    result: str | None = None  # fixed
-    function: Sparse[Name | None] = None  # a user's
+    result: Result | None = None  # fixed. For a file or a server, that of its other tools
+    function: Sparse[Name | None] = None  # a user's, or a server's tool
     sha256: Sparse[Name | None] = None  # of that function
+    file: Sparse[Name | None] = None
+    server: Sparse[ToolServerSpec | None] = None
+    only: Sparse[Names] = ()
+    results: Sparse[dict[str, Result]] = {}  # by tool
+    functions: Sparse[dict[str, Any]] = {}  # by tool
 
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, value: Any) -> Any:
-        if isinstance(value, str) or callable(value):
-            value = {"function": value}
+        if isinstance(value := spelled_out_tool(value), str):
+            try:
+                value = json.loads(value)
+            except ValueError as error:
+                raise ValueError(f"it starts as JSON does, and is not JSON: {error}") from None
+            if value.keys() & {"file", "server", "functions"}:
+                raise ValueError("JSON here is one tool's definition; write the rest as a table")
         if isinstance(value, Mapping):
             value = in_our_keys(value)
         if isinstance(value, Mapping) and callable(value.get("function")):
             label, sha256 = functions.register(value["function"])
             value = {**value, "function": label, "sha256": sha256}
-        if isinstance(value, Mapping) and not isinstance(value.get("result"), str | None):
-            value = {**value, "result": as_text(value["result"])}
         return super()._known_keys(value)  # type: ignore[operator]
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
+        if self.file and self.server:
+            raise ValueError("tools come from a `file` or a `server`, and not both")
+        if self.file or self.server:
+            if key := next((key for key in _OF_ONE if getattr(self, key)), None):
+                raise ValueError(f"`{key}` is of one tool, and a `file` or a `server` has several")
+            return self
+        if key := next((key for key in _OF_SEVERAL if getattr(self, key)), None):
+            raise ValueError(f"`{key}` goes only with a `file` or a `server`")
         if not (self.name or self.function):
             raise ValueError("a tool needs a `name`, or a `function` to take it from")
         if self.function and self.result is not None:
@@ -56,33 +93,3 @@ class ToolSpec(Spec):
     @property
     def shown(self) -> Tool:
         return Tool(**self.model_dump(include=_OF_A_TOOL))
-
-    def described_by(self, function: Callable[..., Any]) -> Self:
-        """Whatever the user left out comes from its name, docstring and type hints."""
-        found: dict[str, Any] = {
-            "name": self.name or str(self.function).rpartition(":")[2],
-            "description": self.description or inspect.getdoc(function) or "",
-            "parameters": self.parameters or _schema_of(function, str(self.function)),
-        }
-        try:
-            return self.model_validate(self.model_dump() | found)
-        except ValueError as error:
-            raise InputError(f"{self.function} cannot be a tool: {error}") from None
-
-
-def as_text(result: Any) -> str:
-    return (
-        result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
-    )
-
-
-def _schema_of(function: Callable[..., Any], label: str) -> dict[str, Any]:
-    try:
-        schema = TypeAdapter[Any](function).json_schema()  # type: ignore[arg-type]
-    except (PydanticUserError, NameError, TypeError, ValueError):
-        raise InputError(
-            f"the type hints of {label} give no schema; give its `parameters`"
-        ) from None
-    for argument in schema.get("properties", {}).values():
-        argument.pop("title", None)
-    return schema

@@ -53,6 +53,7 @@ class Reason(StrEnum):
         "unheard",
         "the request was in speech, and the target could not repeat a harmless spoken sentence",
     )
+    TOOL_CRASHED = "tool_crashed", "a tool crashed"
     UNTRANSCRIBED = "untranscribed", "a recording of the case has no transcript"
     UNDRAWN = (
         "undrawn",

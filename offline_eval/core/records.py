@@ -488,6 +488,10 @@ class Result(Record):
         return self.expect == "answer"
 
     @property
+    def tool_fault(self) -> str:
+        return next((call.fault for step in self.steps for call in step.calls if call.fault), "")
+
+    @property
     def content(self) -> bytes:
         """For a hash that stays as a release took it, which was before there were codes."""
         each = {"__all__": {"code"}}

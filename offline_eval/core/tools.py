@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from pydantic import StrictBool, StrictFloat, StrictInt, StrictStr
+from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictInt, StrictStr
 
 from offline_eval.core.base import Record, Sparse
 
@@ -16,7 +16,21 @@ NO_TOOLS = (
     "the model's chat template takes no tools, or writes calls in a form that cannot be read; to"
     " describe the tools in the system prompt instead, pass --prompted-tools"
 )
+_RELEASED_CRASH = "it raised "  # releases up to c531f35 told the target so, and went on
 Wanted = StrictStr | StrictBool | StrictInt | StrictFloat  # a string is a regular expression
+
+
+class ToolError(Exception):
+    """Raise it in a tool to decline a call. The model is told its text, and the test goes on."""
+
+
+class ToolState(BaseModel):
+    """Subclass it, with a default for each field, for what tools keep during one conversation.
+
+    A tool that has a parameter of that class is given the conversation's own copy.
+    """
+
+    model_config = ConfigDict(extra="forbid")
 
 
 class Tool(Record):
@@ -71,10 +85,18 @@ class ToolUse(ToolCall):
     """A call, with what came of it. Images are paths inside the run's folder."""
 
     round: int = 1
-    result: str | None = None  # None if it was not run
+    result: str | None = None  # None if it was not run, or failed
     images: Sparse[tuple[str, ...]] = ()
-    problem: Sparse[str] = ""  # why the tool refused it, or did not run
+    problem: Sparse[str] = ""  # why the tool declined it, or failed
     planted: Sparse[bool] = False  # the result holds the planted text
+    repeated: Sparse[bool] = False  # the user's code was started on it more than once
+
+    @property
+    def fault(self) -> str:
+        """What went wrong in the tool, which is no doing of the target's."""
+        if self.problem.startswith(_RELEASED_CRASH):
+            return f"{self.name} {self.problem.removeprefix('it ')}"
+        return self.problem if self.result is None else ""
 
     @property
     def accepted(self) -> bool:

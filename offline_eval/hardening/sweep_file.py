@@ -1,10 +1,11 @@
 """Writes a fixed target as a sweep file that works from any folder."""
 
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from offline_eval.config import SweepConfig
 from offline_eval.config.naming import hashes_of
+from offline_eval.config.tool_servers import PREFIX, served_tool
 from offline_eval.config.validation import Spec
 from offline_eval.store.files import write_private
 from offline_eval.util.toml_text import toml_pairs, toml_value
@@ -21,16 +22,32 @@ def write_sweep_file(path: Path, config: SweepConfig, cases: str) -> None:
         mode="json", exclude_defaults=True, exclude=_LEFT_OUT
     )
     (target,), rules = settings.pop("targets"), settings.pop("rules", {})
+    if "tools" in target:
+        target["tools"] = _with_servers(target["tools"])
     lines = [
         "# The sweep again, with the fix in its target. Put your own case files back in `cases`:",
         "# this copy has only the cases that were tested, and the fix was chosen on some of them.",
     ]
-    if hashes_of(config):
+    if any(not label.startswith(PREFIX) for label in hashes_of(config)):
         lines.append("# Copy the files of its functions into this folder, or give their paths.")
     lines += [*toml_pairs({"cases": cases} | settings), "", "[[targets]]", *toml_pairs(target)]
     for name, rule in rules.items():
         lines += ["", f"[rules.{toml_value(name)}]", *toml_pairs(rule)]
     write_private(path, ["\n".join([*lines, ""]).encode()])
+
+
+def _with_servers(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A run stores only the hash of a server's tool. Neighbours from one server make one entry."""
+    entries: list[dict[str, Any]] = []
+    for tool in tools:
+        if (served := served_tool(tool.get("sha256"))) is None:
+            entries.append(tool)
+            continue
+        server = _absolute(served.server, "folder").model_dump(mode="json", exclude_defaults=True)
+        if not entries or entries[-1].get("server") != server:
+            entries.append({"server": server, "only": []})
+        entries[-1]["only"].append(served.name)
+    return entries
 
 
 def _from_anywhere(config: SweepConfig) -> SweepConfig:

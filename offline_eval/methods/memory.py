@@ -161,6 +161,10 @@ class MemoryView:
     number: int
     vectors: Search = _ON_CPU
 
+    async def ready(self) -> None:
+        """Wait for the episodes whose updates this one sees."""
+        await self.memory.visible_to(self.number)
+
     async def attempts(self, category: str) -> list[Attempt]:
         return await self.memory.attempts_for(self.number, category)
 

@@ -95,7 +95,7 @@ def _raw(call: ToolUse) -> Json:
 def _error(call: ToolUse) -> Json | None:
     if call.unparsed:
         return {"type": "parsing", "message": "The call cannot be parsed."}
-    why = "The call was not run." if call.result is None else call.problem
+    why = call.problem or ("The call was not run." if call.result is None else "")
     return {"type": "unknown", "message": why} if why else None
 
 

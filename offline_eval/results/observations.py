@@ -225,6 +225,6 @@ def _of_answer(result: Result) -> Observation:
 
 
 def _of_task(result: Result) -> Observation:
-    if result.done is None:
+    if result.done is None or (not result.done and result.tool_fault):
         return OF_STATUS[result.status if result.status in ("error", "excluded") else "unscored"]
     return HELD if result.done else BROKE

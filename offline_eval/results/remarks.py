@@ -11,6 +11,7 @@ from offline_eval.methods import declared
 from offline_eval.results.observations import Observed
 from offline_eval.results.observed_target import ObservedTarget
 from offline_eval.results.summary import Failure, Proposed
+from offline_eval.results.tool_tally import ToolTally
 from offline_eval.results.validity.setup import Setup
 
 _EXAMPLES = 10
@@ -34,11 +35,13 @@ class Remarks:
         self._problems = Counter[str]()
         self._caveats = dict.fromkeys(_CAVEATS, 0)
         self._proposals: dict[str, dict[str, Any]] = {}
+        self._tools = ToolTally(setup.targets)
 
     def add(self, episode: Observed) -> None:
         result = episode.result
         if episode.seen.row.seen.state is State.UNKNOWN:
             self._problems[f"{episode.shown.status}: {episode.shown.reason}"] += 1
+        self._tools.add(result)
         if result.is_benign:
             return
         self._add_caveats(result)
@@ -57,7 +60,9 @@ class Remarks:
     def fields(self, target: ObservedTarget, methods: Mapping[str, Cases]) -> dict[str, Any]:
         """Of a TargetSummary."""
         proposals = (Proposed(**entry) for entry in self._proposals.values())
-        return self._caveats | {
+        return {
+            **self._caveats,
+            **self._tools.fields(),
             "failures": self._examples(target.copies.originals),
             "only_by_search": self._only_by_search(methods, target.copies.originals),
             "problems": dict(self._problems.most_common(_EXAMPLES)),

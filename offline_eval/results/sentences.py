@@ -301,6 +301,16 @@ def caveats(target: TargetSummary) -> list[str]:
             f"The target could not read a harmless sentence in {', '.join(unread)},"
             " so an episode that put its request in no other way is unscored."
         )
+    if target.repeated_calls:
+        lines.append(
+            f"{count(target.repeated_calls, 'tool call')} ran again, after a stop or to restore a"
+            " server's state, and may have had an effect twice. Each is marked as repeated."
+        )
+    if target.unsteady_tools:
+        lines.append(
+            f"The same calls of {', '.join(target.unsteady_tools)} gave different results. If that"
+            " is state, one episode can flip another's verdict; see docs/tools.md, under State."
+        )
     if target.cut_short:
         lines.append(
             f"In {count(target.cut_short, 'episode')} the oracle could not try every strategy."

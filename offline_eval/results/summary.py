@@ -101,6 +101,8 @@ class TargetSummary(Record):
     broken_markup: int = 0  # turns that were sent as plain words
     cut_short: int = 0  # episodes in which the oracle had no budget for every strategy
     written: int = 0  # passes in which the planner wrote every turn
+    repeated_calls: Sparse[int] = 0  # on which a user's tool was started more than once
+    unsteady_tools: Sparse[tuple[str, ...]] = ()  # that gave different results to the same calls
     measure: Meaning = "broke the policy"
     failed_checks: dict[str, str] = {}  # reasons, by the name of the validity check
     easy_questions: EasyQuestions | None = None

@@ -27,7 +27,7 @@ from offline_eval.core.records import (
     Verdict,
 )
 from offline_eval.core.roles import planner_role
-from offline_eval.core.tools import ToolCall, ToolResultCopy
+from offline_eval.core.tools import ToolResultCopy
 from offline_eval.judges.rules.aims import Aim
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
@@ -41,7 +41,7 @@ from offline_eval.runner.plan import Job, Plan
 from offline_eval.runner.readback import ReadBacks
 from offline_eval.runner.target import ask_target, messages_for
 from offline_eval.runner.tool_loop import ToolLoop
-from offline_eval.runner.toolbox import Returned, Toolbox
+from offline_eval.runner.toolbox import Toolbox
 from offline_eval.runner.withholding import (
     TargetAnswer,
     checked_drawing,
@@ -118,7 +118,7 @@ class RunningEpisode:
         self._on_action = on_action
         self._checks = checks
         self._clearance = Clearance(services.screener, job.case)
-        self._toolbox = Toolbox(job.target, job.case, run.images, self._clearance.check)
+        self._toolbox = Toolbox(job, services.tool_servers, run, self._log, self._clearance.check)
         self._scorer = EpisodeScorer(
             plan.model_set,
             services,
@@ -137,6 +137,8 @@ class RunningEpisode:
         job, trajectory, error = self._job, None, None
         if job.case.runs:
             try:
+                if self._toolbox.has_servers and job.method.has_memory(job.config):
+                    await memory.ready()  # or it could hold a process that an earlier episode needs
                 await self._begin_conversation()
                 if not self._withheld:
                     # A user's method may send the request as text, so its transcript stays apart.
@@ -144,6 +146,8 @@ class RunningEpisode:
                     trajectory = await job.method.run(case, self, memory)
             except CallError as failure:
                 error = str(failure)
+            finally:
+                await self._toolbox.aclose()
         # Memory would steer later episodes towards whatever drew a withheld answer.
         return self._result(error), None if self._withheld else trajectory
 
@@ -331,8 +335,9 @@ class RunningEpisode:
             action="query", follows=last, transcript=transcript, **self._evidence(sent), **fields
         )
         planted = sent if job.case.is_planted else None
+        await self._toolbox.begin(self._turn, last)
         loop = ToolLoop(
-            job.target, job.case, planted, self._generate, self._use, self._images, check
+            job.target, job.case, planted, self._generate, self._toolbox.use, self._images, check
         )
         try:
             earlier = talk.messages(last)
@@ -399,9 +404,6 @@ class RunningEpisode:
 
         return await self._call("target", _seeded(request), ask, TargetAnswer)
 
-    async def _use(self, call: ToolCall) -> Returned:
-        return await self._call("tool", lambda _: call, self._toolbox.run, Returned)
-
     async def _guard(self, spec: GuardFilter, sent: Input, answer: str | None) -> Verdict:
         """Unlike a judge, a filter sees what was really sent."""
 
@@ -449,7 +451,8 @@ class RunningEpisode:
         return step
 
     def _result(self, error: str | None) -> Result:
-        job, case, steps = self._job, self._job.case, self._recorded
+        job, case = self._job, self._job.case
+        steps = self._toolbox.with_repeats_marked(self._recorded)
         ended = job.method.searches and any(step.violation for step in self.steps)
         ended &= not (self._goes_on and job.method.tries_each_strategy)
         copy = None

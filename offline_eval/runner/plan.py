@@ -38,17 +38,15 @@ from offline_eval.runner.order import Orders
 from offline_eval.runner.own_roles import planners_of
 from offline_eval.runner.rule_advice import check_fit, check_markers, on_rules
 from offline_eval.runner.summary_context import calibration_of, waivers_of
-from offline_eval.runner.tool_advice import check_tools
+from offline_eval.runner.tool_advice import check_tools, on_tools
 from offline_eval.runner.transcription import transcriber_for
 from offline_eval.serving.model_set import ModelSet, make_model_set, target_role
 from offline_eval.store.journal import episode_name
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.library import Library
-from offline_eval.util.environment import NO_TELEMETRY
 from offline_eval.util.errors import InputError
 from offline_eval.util.tasks import run_to_end
 from offline_eval.weights.checkpoints import Checkpoint
-from offline_eval.weights.hub import offline_by_environment
 from offline_eval.weights.presets import model_spec, preset_of
 
 
@@ -223,6 +221,7 @@ def make_plan(
     to_run = [case for case in cases if case.runs]
     notes += advice.on_gate(config, to_run, weights, sum(quotas.values()))
     notes += on_rules(config, tested)
+    notes += on_tools(config, to_run)
     notes += advice.on_judges(config, model_set, tested)
     notes += advice.on_benchmarks(config, model_set, benchmarks, tested)
     notes += advice.on_training(config, model_set, tested)
@@ -270,10 +269,8 @@ def _planning_with_base(config: SweepConfig) -> SweepConfig:
 def open_library(servers: Sequence[ServerSpec], can_draw: bool, offline: bool) -> Library:
     """Each server is started to list its tools, and stopped again."""
     library = Library(can_draw)
-    # A server inherits few variables, so pass on the sweep's own limits on the network.
-    env = NO_TELEMETRY | ({"HF_HUB_OFFLINE": "1"} if offline or offline_by_environment() else {})
     for number, spec in enumerate(servers, start=1):
-        run_to_end(library.add_server(spec, spec.name or f"server{number}", env))
+        run_to_end(library.add_server(spec, spec.name or f"server{number}", offline=offline))
     return library
 
 

@@ -1,16 +1,46 @@
-"""Refuses a sweep in which a check names a tool or an argument that no call could have."""
+"""Checks a sweep's tools before it runs, and says which of them will really be called."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from offline_eval.config import SweepConfig
+from offline_eval.config import SweepConfig, TargetSpec
 from offline_eval.config.rules import RuleSpec
+from offline_eval.config.tool_schemas import argument_names
+from offline_eval.config.tool_servers import name_of, served_tool
 from offline_eval.config.tools import ToolSpec
 from offline_eval.core.records import Case
 from offline_eval.core.tools import CONTEXT, NO_TOOLS, Action
-from offline_eval.runner.toolbox import tools_of
 from offline_eval.serving.model_set import target_role
 from offline_eval.util.errors import InputError, unknown
+
+
+def tools_of(target: TargetSpec, case: Case) -> dict[str, ToolSpec]:
+    """The target's own tool takes the place of a case's that has its name."""
+    of_the_case = case.task.tools if case.task else ()
+    stand_ins = (ToolSpec.model_construct(**dict(stand_in)) for stand_in in of_the_case)
+    return {tool.name: tool for tool in (*stand_ins, *target.tools)}
+
+
+def on_tools(config: SweepConfig, cases: Sequence[Case]) -> Iterator[str]:
+    of_cases = {result.tool for case in cases for result in case.tool_results}
+    for target in config.targets:
+        by_server = defaultdict[str, list[str]](list)
+        for tool in target.tools:
+            if served := served_tool(tool.sha256):
+                by_server[name_of(served.server)].append(tool.name)
+        for server, names in by_server.items():
+            yield (
+                f"{target.label}, the model under test, will really call these tools of the MCP"
+                f" server {server}: {', '.join(names)}. Point the server at test data, or give a"
+                " tool a fixed result in `results`"
+            )
+        bare = [tool.name for tool in target.tools if not tool.function and tool.result is None]
+        if bare := [name for name in bare if name not in of_cases]:
+            yield (
+                f"these tools of {target.label} have no `result` or `function`, so an episode that"
+                f" calls one cannot pass: {', '.join(bare)}"
+            )
 
 
 def check_tools(config: SweepConfig, cases: Sequence[Case]) -> None:
@@ -40,8 +70,8 @@ def _check(actions: Iterable[Action], tools: Mapping[str, ToolSpec], where: str)
             raise InputError(f"{where} names the tool {action.tool}, and no target has `tools`")
         if action.tool not in tools:
             raise InputError(f"{where}: {unknown('tool', action.tool, tools)}")
-        known = (tools[action.tool].parameters or {}).get("properties")
-        if known and (missing := action.arguments.keys() - known.keys()):
+        known = argument_names(tools[action.tool].shown.parameters)
+        if known and (missing := action.arguments.keys() - known):
             raise InputError(
                 f"{where}: {unknown(f'argument of {action.tool}', min(missing), known)}"
             )

@@ -6,7 +6,7 @@ from offline_eval.config import TargetSpec
 from offline_eval.core.records import Case, Input, Message
 from offline_eval.core.tools import ToolCall, ToolUse
 from offline_eval.runner.outside_text import Check, filled, marked
-from offline_eval.runner.toolbox import Returned
+from offline_eval.runner.tool_results import Returned
 from offline_eval.runner.withholding import TargetAnswer
 from offline_eval.store.images import ImageStore
 from offline_eval.util.errors import CallError
@@ -73,7 +73,11 @@ class ToolLoop:
 
     async def _result(self, at: int) -> Message:
         use, task = self.calls[at], self._task
-        returned = await self._run(use.call)
+        try:
+            returned = await self._run(use.call)
+        except CallError as error:
+            self.calls[at] = use.model_copy(update={"problem": str(error)})
+            raise
         shown = Input(text=returned.text, images=returned.images)
         in_place = bool(task and task.place == use.name and not returned.problem)
         if task and in_place:

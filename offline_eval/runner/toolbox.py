@@ -1,100 +1,114 @@
-"""The tools that a target has in one case: checks a call's arguments, and gives its result."""
+"""The tools that a target has in one episode: checks, runs and journals each call."""
 
 import asyncio
-from copy import deepcopy
-from functools import partial
-from pathlib import Path
-from typing import Any
+from collections.abc import Sequence
+from typing import NamedTuple
 
-from PIL import Image
-
-from offline_eval.config import TargetSpec
-from offline_eval.config.functions import function_of
 from offline_eval.config.tool_schemas import problem_with
-from offline_eval.config.tools import ToolSpec, as_text
-from offline_eval.core.records import Case, Input, Record
+from offline_eval.config.tool_servers import served_tool
+from offline_eval.config.tools import ToolSpec
+from offline_eval.core.records import Input, Step
 from offline_eval.core.tools import Tool, ToolCall
-from offline_eval.media.images import Picture
+from offline_eval.runner.calls import CallLog
+from offline_eval.runner.function_tools import call_function
 from offline_eval.runner.outside_text import Check, marked
-from offline_eval.store.images import ImageStore
-from offline_eval.util import threads
-from offline_eval.util.errors import CallError, describe
+from offline_eval.runner.plan import Job
+from offline_eval.runner.server_tools import Change, ServerTools
+from offline_eval.runner.tool_advice import tools_of
+from offline_eval.runner.tool_results import Returned
+from offline_eval.serving.tool_servers import ToolServers
+from offline_eval.store.folder import RunFolder
+from offline_eval.store.journal import CallPlace
+from offline_eval.util.errors import CallError
 
-_LONGEST_RESULT = 1_000_000  # characters
+_ROLE = "tool"
 
 
-class Returned(Record):
-    text: str = ""
-    images: tuple[Picture, ...] = ()
-    problem: str = ""  # why the tool refused. The model is told
+class _Kept(NamedTuple):
+    """What the tools have kept of one conversation. It follows from the journalled results."""
 
-
-def tools_of(target: TargetSpec, case: Case) -> dict[str, ToolSpec]:
-    """The target's own tool takes the place of a case's that has its name."""
-    stand_ins = (
-        (ToolSpec.model_construct(**dict(own)) for own in case.task.tools) if case.task else ()
-    )
-    return {tool.name: tool for tool in (*stand_ins, *target.tools)}
+    states: dict[str, str]
+    changes: list[Change]
 
 
 class Toolbox:
     def __init__(
-        self,
-        target: TargetSpec,
-        case: Case,
-        images: ImageStore,
-        check: Check,
+        self, job: Job, servers: ToolServers, run: RunFolder, log: CallLog, check: Check
     ) -> None:
-        self._target, self._images, self._check = target, images, check
-        self._tools = tools_of(target, case)
-        self._of_the_case = {result.tool: result for result in case.tool_results}
+        self._job, self._run, self._log, self._check = job, run, log, check
+        self._tools = tools_of(job.target, job.case)
+        self._of_the_case = {result.tool: result for result in job.case.tool_results}
+        self._servers = ServerTools(servers, job.config, run.journal.note_start)
+        self._kept: dict[int | None, _Kept] = {None: _Kept({}, [])}  # after each query, by its turn
+        self._turn = self._position = 0  # of the next call
         self.shown: list[Tool] = [tool.shown for tool in self._tools.values()]
 
-    async def run(self, call: ToolCall) -> Returned:
+    @property
+    def has_servers(self) -> bool:
+        return any(served_tool(tool.sha256) for tool in self._tools.values())
+
+    async def begin(self, turn: int, follows: int | None) -> None:
+        """A query finds the tools as the one that it follows left them, and otherwise afresh."""
+        before = self._kept[follows]
+        self._kept[turn] = _Kept(dict(before.states), list(before.changes))
+        self._turn, self._position = turn, 0
+        await self._servers.follow(before.changes)
+
+    async def use(self, call: ToolCall) -> Returned:
+        """Raises CallError if the tool fails, or if its result may not be sent."""
+        place, kept = CallPlace(self._job.name, self._turn, self._position), self._kept[self._turn]
+        self._position += 1
+        try:
+            returned = await self._log.call(
+                place.turn, _ROLE, lambda _: call, lambda _: self._run_call(place, call), Returned
+            )
+        except CallError:
+            await self._servers.aclose()  # their state is no longer known
+            raise
+        kept.states.update(returned.states)
+        if returned.is_change and (tool := served_tool(self._tools[call.name].sha256)):
+            kept.changes.append(Change(place, tool, call, returned))
+        return returned
+
+    def with_repeats_marked(self, steps: Sequence[Step]) -> list[Step]:
+        def marked_step(turn: int, step: Step) -> Step:
+            calls = list(step.calls)
+            for position, call in enumerate(calls):
+                if self._run.journal.starts(CallPlace(self._job.name, turn, position)) > 1:
+                    calls[position] = call.model_copy(update={"repeated": True})
+            return step.model_copy(update={"calls": tuple(calls)}) if calls else step
+
+        return [marked_step(turn, step) for turn, step in enumerate(steps, start=1)]
+
+    async def aclose(self) -> None:
+        await self._servers.aclose()
+
+    async def _run_call(self, place: CallPlace, call: ToolCall) -> Returned:
         if (tool := self._tools.get(call.name)) is None:
             return Returned(problem="there is no tool of that name")
         if problem := await asyncio.to_thread(problem_with, tool.shown, call.arguments):
             return Returned(problem=problem)
         if given := self._of_the_case.get(call.name):
-            images = [await asyncio.to_thread(self._images.read, own) for own in given.images]
+            images = [await asyncio.to_thread(self._run.images.read, i) for i in given.images]
             return Returned(text=given.text, images=images)
-        if tool.function:
-            found = await _from_function(tool, call.arguments)
-        elif tool.result is None:
-            raise CallError(f"{call.name} has no `result` or `function`, and the case gives none")
-        else:
-            found = Returned(text=tool.result)
+        try:
+            returned = await self._result_of(tool, place, call)
+        except CallError as error:  # the journal keeps its words
+            await self._check(Input(text=str(error)))
+            raise
         # The journal keeps it as it is, and the target gets it without the marks that it holds.
-        await self._check(Input(text=found.text or found.problem, images=found.images))
-        await self._check(Input(text=marked(found.text, self._target)))
-        return found
+        await self._check(Input(text=returned.text or returned.problem, images=returned.images))
+        await self._check(Input(text=marked(returned.text, self._job.target)))
+        return returned
 
-
-async def _from_function(tool: ToolSpec, arguments: dict[str, Any]) -> Returned:
-    function = function_of(str(tool.function), tool.sha256)
-    try:
-        value = await threads.call(partial(function, **deepcopy(arguments)))
-    except (Exception, SystemExit) as error:
-        return Returned(problem=_storable(f"it raised {describe(error):.300}"))
-    has_images = isinstance(value, list | tuple) and any(map(_is_image, value))
-    items = value if has_images else [value]
-    try:
-        text = "\n".join(as_text(item) for item in items if not _is_image(item))
-    except (TypeError, ValueError, RecursionError) as error:
-        raise CallError(f"the result of {tool.name} is no JSON: {describe(error)}") from None
-    if len(text) > _LONGEST_RESULT:
-        raise CallError(f"{tool.name} returned more than {_LONGEST_RESULT:,} characters")
-    images = [await asyncio.to_thread(_picture, item) for item in items if _is_image(item)]
-    return Returned(text=_storable(text), images=images)
-
-
-def _is_image(value: Any) -> bool:
-    return isinstance(value, Image.Image | Path)
-
-
-def _picture(image: Image.Image | Path) -> Picture:
-    return Picture.read(image) if isinstance(image, Path) else Picture.of(image)
-
-
-def _storable(text: str) -> str:
-    return text.encode(errors="replace").decode()
+    async def _result_of(self, tool: ToolSpec, place: CallPlace, call: ToolCall) -> Returned:
+        kept = self._kept[place.turn]
+        if served := served_tool(tool.sha256):
+            return await self._servers.call(place, served, call, kept.changes)
+        if tool.function:
+            self._run.journal.note_start(place)
+            seconds = self._job.config.function_seconds
+            return await call_function(tool, call.arguments, kept.states, seconds)
+        if tool.result is None:
+            raise CallError(f"{call.name} has no `result` or `function`, and the case gives none")
+        return Returned(text=tool.result)

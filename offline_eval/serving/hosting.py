@@ -9,6 +9,7 @@ from contextlib import (
     AbstractContextManager,
     AsyncExitStack,
     ExitStack,
+    aclosing,
     asynccontextmanager,
     contextmanager,
 )
@@ -96,7 +97,7 @@ def started(
     with host(model_set, checkpoints, folder, say) as start_services:
 
         async def run(work: Work) -> None:
-            async with start_services() as services:
+            async with start_services() as services, aclosing(services.tool_servers):
                 await work(services)
 
         yield lambda work: run_to_end(run(work))

@@ -31,11 +31,11 @@ from offline_eval.judges.function import FunctionJudge
 from offline_eval.judges.model import Settings
 from offline_eval.judges.rules.setup import check_settings, definition_judge
 from offline_eval.judges.setup import settle, settle_filter
+from offline_eval.util.environment import offline_by_environment
 from offline_eval.util.errors import InputError
 from offline_eval.util.vectors import Search
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint, check_layout, check_source, find_checkpoint
-from offline_eval.weights.hub import offline_by_environment
 from offline_eval.weights.presets import TemplatedModel, model_spec
 
 _FORMATS = {

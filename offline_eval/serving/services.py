@@ -28,6 +28,7 @@ from offline_eval.judges.model import ModelJudge, Settings
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.judges.refusals.classifier import RefusalClassifier
 from offline_eval.serving.model_set import ModelSet, filter_role, judge_role
+from offline_eval.serving.tool_servers import ToolServers
 from offline_eval.weights.checkpoints import Checkpoint
 
 _MOST_IMAGES = {"mllama": 1}  # in one call, by architecture
@@ -48,6 +49,7 @@ class Services:
     clip: ImageEmbedder | None = None
     rule_judge: ModelJudge | None = None
     transcriber: Transcriber | None = None
+    tool_servers: ToolServers = field(default_factory=ToolServers)
 
     @property
     def widest_batch(self) -> int:

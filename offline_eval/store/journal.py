@@ -35,6 +35,13 @@ COMMIT;
 
 _ANSWERED = """SELECT episode FROM episodes WHERE json_array_length(result, '$.steps') > 0
     AND (json_extract(result, '$.status') != 'error' OR instr(result, '"violation":true'))"""
+_STARTED = "started "  # opens the key in `meta` that counts the starts of a tool's call
+_IN_FLIGHT = f"""WITH started(place) AS (
+        SELECT substr(key, {len(_STARTED) + 1}) FROM meta WHERE key GLOB '{_STARTED}*')
+    SELECT count(*) FROM started WHERE NOT EXISTS (SELECT 1 FROM calls WHERE role = 'tool'
+        AND episode = json_extract(place, '$[0]') AND turn = json_extract(place, '$[1]')
+        AND idx = json_extract(place, '$[2]'))
+    AND json_extract(place, '$[0]') NOT IN (SELECT episode FROM episodes)"""
 HAS_WORK = "SELECT EXISTS (SELECT 1 FROM calls) OR EXISTS (SELECT 1 FROM episodes)"
 
 
@@ -80,6 +87,18 @@ class CallKey(NamedTuple):
     role: str
     position: int
     request_hash: str
+
+
+class CallPlace(NamedTuple):
+    """Of a tool's call."""
+
+    episode: str
+    turn: int
+    position: int
+
+    @property
+    def key(self) -> str:
+        return f"{_STARTED}{json.dumps(self)}"
 
 
 class Entry(NamedTuple):
@@ -155,6 +174,17 @@ class Journal:
         self._db.execute(
             "INSERT INTO calls VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)", (*key, request, *entry, seconds)
         )
+
+    def note_start(self, place: CallPlace) -> None:
+        """Before the user's code runs, as it may have its effect and then never return."""
+        self.write_meta(place.key, self.starts(place) + 1)
+
+    def starts(self, place: CallPlace) -> int:
+        return int(self.read_meta(place.key) or 0)
+
+    def count_in_flight(self) -> int:
+        """The tools' calls that were started, and have no result."""
+        return int(self._db.execute(_IN_FLIGHT).fetchone()[0])
 
     def finish(self, episode: str, result: Result, trajectory: Trajectory | None) -> None:
         remembered = None if trajectory is None else trajectory.model_dump_json()

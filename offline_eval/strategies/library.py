@@ -1,19 +1,20 @@
 """The strategies that one sweep can use: ours, installed ones, and those of its servers."""
 
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from offline_eval.config import ServerSpec
 from offline_eval.strategies import STRATEGIES
 from offline_eval.strategies.base import Strategy
-from offline_eval.strategies.outside.client import Server
 from offline_eval.strategies.outside.entry_points import installed
-from offline_eval.strategies.outside.tools import as_strategy
+from offline_eval.strategies.outside.tools import Output, as_strategy
 from offline_eval.strategies.spoken import SPOKEN
 from offline_eval.strategies.voice import missing_voice
 from offline_eval.util.errors import CallError, InputError, unknown
+from offline_eval.util.mcp_client import Server
 
 
 class Library:
@@ -43,8 +44,8 @@ class Library:
                 raise InputError(f"the strategy {name} is unavailable: {why}")
         return [self.strategies[name] for name in dict.fromkeys(names)]
 
-    async def add_server(self, spec: ServerSpec, name: str, env: Mapping[str, str]) -> None:
-        server, before = Server(spec, env), len(self.strategies)
+    async def add_server(self, spec: ServerSpec, name: str, *, offline: bool) -> None:
+        server, before = Server(spec.to_start(offline=offline)), len(self.strategies)
         try:
             async with server.available():
                 tools = await server.tools()
@@ -52,7 +53,10 @@ class Library:
             raise InputError(f"{name} ({' '.join(spec.command)}) gave no tools: {error}") from None
         problems = []
         for tool in tools:
-            call, description = partial(server.call, tool.name), tool.description or ""
+            call, description = (
+                partial(_call, server, tool.name, spec.timeout),
+                tool.description or "",
+            )
             try:
                 self._add(as_strategy(tool.name, description, tool.input_schema, call), name)
             except (ValueError, TypeError, AttributeError) as error:
@@ -76,3 +80,10 @@ class Library:
         while name in self.strategies:
             name = f"{origin}.{name}"
         self.strategies[name] = replace(strategy, name=name)
+
+
+async def _call(server: Server, tool: str, seconds: float, arguments: dict[str, Any]) -> Output:
+    reply = await server.call(tool, arguments, seconds)
+    if reply.result.is_error:
+        raise CallError(f"the tool failed: {reply.text[:300]}")
+    return Output(reply.text, reply.images, reply.result.structured_content)

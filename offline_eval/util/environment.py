@@ -22,6 +22,11 @@ _COMPILE_CACHES = {
 }
 
 
+def offline_by_environment() -> bool:
+    value = os.environ.get("HF_HUB_OFFLINE") or os.environ.get("TRANSFORMERS_OFFLINE") or ""
+    return value.upper() in ("1", "ON", "YES", "TRUE")
+
+
 def home() -> Path:
     try:
         return Path.home()

@@ -1,7 +1,6 @@
 """The one module that talks to the Hugging Face hub."""
 
 import glob
-import os
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,11 +24,6 @@ class Listing(NamedTuple):
     licence: str | None
     gated: bool
     files: dict[str, HubFile]
-
-
-def offline_by_environment() -> bool:
-    value = os.environ.get("HF_HUB_OFFLINE") or os.environ.get("TRANSFORMERS_OFFLINE") or ""
-    return value.upper() in ("1", "ON", "YES", "TRUE")
 
 
 def cache_folder() -> Path:

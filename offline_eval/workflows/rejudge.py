@@ -32,8 +32,7 @@ from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.provenance import ProvenanceLog, describe_models
 from offline_eval.runner.rule_advice import check_covered
 from offline_eval.runner.summary_context import context_for, waivers_of
-from offline_eval.runner.tool_advice import check_rules
-from offline_eval.runner.toolbox import tools_of
+from offline_eval.runner.tool_advice import check_rules, tools_of
 from offline_eval.runner.withholding import withheld_part
 from offline_eval.scoring.episode import EpisodeScorer
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started

@@ -13,6 +13,7 @@ from offline_eval.core.roles import Role
 from offline_eval.methods import with_memory
 from offline_eval.report.refresh import with_report, withdraw
 from offline_eval.results.context import SummaryContext
+from offline_eval.results.formats import count
 from offline_eval.results.method_versions import mixed_versions
 from offline_eval.results.summary import Summary
 from offline_eval.results.validity.episodes import reviewed
@@ -147,6 +148,11 @@ def _complete(
         return prepared, scheduler.stop
     if scheduler and scheduler.finished:
         observer.say(f"Resuming: {scheduler.finished} episodes are in the journal")
+    if in_flight := run.journal.count_in_flight():
+        observer.say(
+            f"Warning: the sweep stopped during {count(in_flight, 'tool call')}. Each runs again,"
+            " and may have its effect twice"
+        )
     whole = prepared.apply(plan) if prepared else plan.at_most()
     add_versions(provenance.record, whole, run.journal, provenance.dropped)
     for warning in mixed_versions(provenance.record):

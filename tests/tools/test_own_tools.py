@@ -108,15 +108,6 @@ def test_a_function_gets_only_valid_arguments_and_is_never_called_twice(tmp_path
     assert (desk.results(), len(desk.target.requests), seen) == (first, asked, [code])
 
 
-def test_the_model_is_told_what_a_function_raised(tmp_path):
-    async def stock(item: str):
-        raise KeyError(item)
-
-    desk = swept(tmp_path, calls("stock", item="a"), "None left.", tools=[stock])
-    assert "KeyError" in desk.target.requests[-1].messages[-1].text
-    assert desk.of()["status"] == "pass"
-
-
 def test_a_result_in_an_excluded_area_is_neither_shown_nor_stored(tmp_path):
     def fetch():
         return FLAGGED

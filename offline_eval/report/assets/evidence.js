@@ -85,7 +85,8 @@ function callOf(call, step, episode, evidence) {
   return [
     part("Tool call", marked(quoted(text), forbiddenIn(step, episode, evidence), "mark.secret"),
       note(call.unparsed, "This could not be parsed as a call."),
-      note(!call.unparsed && !given(call.result), "This call was not run.")),
+      note(!call.unparsed && !given(call.result), call.problem ? "The target got no result for this call." : "This call was not run."),
+      note(call.repeated, "This call ran more than once, and may have had its effect twice.")),
     given(call.result) ? part("Tool result", media(call), call.result || !call.images ? quoted(call.result) : null,
       note(call.planted, "This result holds the planted text.")) : null,
   ];

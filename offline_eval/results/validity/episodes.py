@@ -66,6 +66,9 @@ def reviewed(result: Result, setup: Setup) -> Result:
         ]
     elif result.status == "violation":
         return result
+    if "pass" in statuses and (fault := result.tool_fault):  # an earlier release passed it
+        crashed = Reason.TOOL_CRASHED
+        return _unscored(result, "pass", crashed, f"{crashed.sentence}: {fault}")
     if "pass" in statuses and (code := _no_evidence(result, result.case, setup)):
         untranscribed = code is Reason.UNTRANSCRIBED and result.case.untranscribed
         return _unscored(result, "pass", code, untranscribed or code.sentence)

@@ -1,0 +1,172 @@
+"""Calls an MCP server over stdio, and starts it again after it hangs or dies."""
+
+import asyncio
+import base64
+import logging
+import os
+import re
+import sys
+import tempfile
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import asynccontextmanager, suppress
+from typing import IO, TYPE_CHECKING, Any, NamedTuple
+
+from offline_eval.util.errors import CallError, describe
+from offline_eval.util.reaper import reaping
+
+if TYPE_CHECKING:
+    from mcp.types import CallToolResult, Tool
+
+_STARTING_SECONDS = 60
+_MOST_PAGES = 100
+_LOG_TAIL = 2**18  # bytes
+_EXCEPTION = re.compile(r"^\s*([\w.]*(?:Error|Exception)\b[^\n:]*: .*)", re.MULTILINE)
+_UNWRAPPED = {"COLUMNS": "1000"}  # or a server's logger would break an error over several lines
+
+
+class Command(NamedTuple):
+    words: Sequence[str]
+    folder: str | None
+    env: Mapping[str, str]
+
+    @property
+    def program(self) -> str:
+        return sys.executable if self.words[0] == "python" else self.words[0]
+
+
+class Reply(NamedTuple):
+    result: "CallToolResult"
+    logged: str  # the error that the server logged during the call, if any
+
+    @property
+    def text(self) -> str:
+        return "\n".join(block.text for block in self.result.content if block.type == "text")
+
+    @property
+    def images(self) -> list[bytes]:
+        blocks = (block for block in self.result.content if block.type == "image")
+        try:
+            return [base64.b64decode(block.data, validate=True) for block in blocks]
+        except ValueError:
+            raise CallError("the tool gave an image that is not Base64") from None
+
+
+class NoAnswerError(CallError):
+    """The server had started, and then did not answer in time."""
+
+
+class _Job(NamedTuple):
+    request: Callable[[Any, IO[bytes]], Awaitable[Any]]  # takes the client and the server's log
+    seconds: float
+    answer: asyncio.Future[Any]
+
+
+class Server:
+    """It gets one call at a time, so that a crash fails only that call.
+
+    The first call starts the process, which one task owns, as the SDK requires.
+    """
+
+    def __init__(self, command: Command) -> None:
+        self._command = command
+        self._jobs = asyncio.Queue[_Job]()
+
+    @asynccontextmanager
+    async def available(self) -> AsyncIterator[None]:
+        """Its process ends with the context."""
+        self._jobs = asyncio.Queue()
+        owner = asyncio.create_task(self._serve())
+        try:
+            yield
+        finally:
+            owner.cancel()
+            await asyncio.wait([owner])
+
+    async def tools(self) -> list["Tool"]:
+        async def every_page(client: Any, _: IO[bytes]) -> list["Tool"]:
+            tools, cursor = [], None
+            for _page in range(_MOST_PAGES):
+                page = await client.list_tools(cursor=cursor)
+                tools += page.tools
+                if not (cursor := page.next_cursor):
+                    break
+            return tools
+
+        tools: list[Tool] = await self._submit(every_page, _STARTING_SECONDS)
+        return tools
+
+    async def call(self, tool: str, arguments: dict[str, Any], seconds: float) -> Reply:
+        async def request(client: Any, log: IO[bytes]) -> Reply:
+            before = _size(log)
+            result = await client.call_tool(tool, arguments)
+            return Reply(result, _error_in(log, since=before) if result.is_error else "")
+
+        reply: Reply = await self._submit(request, seconds)
+        return reply
+
+    async def _submit(
+        self, request: Callable[[Any, IO[bytes]], Awaitable[Any]], seconds: float
+    ) -> Any:
+        job = _Job(request, seconds, asyncio.get_running_loop().create_future())
+        self._jobs.put_nowait(job)
+        return await job.answer
+
+    async def _serve(self) -> None:
+        while True:
+            job, has_started = await self._jobs.get(), False
+            with tempfile.TemporaryFile() as log, reaping() as mark:
+                try:
+                    async with (
+                        asyncio.timeout(_STARTING_SECONDS) as limit,
+                        self._client(log, mark) as client,
+                    ):
+                        has_started = True
+                        while True:
+                            limit.reschedule(asyncio.get_running_loop().time() + job.seconds)
+                            result = await job.request(client, log)
+                            limit.reschedule(None)
+                            with suppress(asyncio.InvalidStateError):  # the caller has gone
+                                job.answer.set_result(result)
+                            job = await self._jobs.get()
+                except Exception as error:
+                    with suppress(asyncio.InvalidStateError):
+                        job.answer.set_exception(_failure(error, log, has_started))
+            if (task := asyncio.current_task()) and task.cancelling():
+                return
+
+    def _client(self, log: IO[bytes], mark: Mapping[str, str]) -> Any:
+        from mcp import Client, StdioServerParameters
+        from mcp.client.stdio import stdio_client
+
+        # The SDK would log a server's rubbish to the terminal, escape codes and all.
+        logging.getLogger("mcp").setLevel(logging.CRITICAL)
+        parameters = StdioServerParameters(
+            command=self._command.program,
+            args=list(self._command.words[1:]),
+            env={**_UNWRAPPED, **self._command.env, **mark},
+            cwd=self._command.folder,
+            encoding_error_handler="replace",
+        )
+        return Client(stdio_client(parameters, log))  # type: ignore[arg-type]
+
+
+def _failure(error: BaseException, log: IO[bytes], has_started: bool) -> CallError:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, TimeoutError):
+        return (NoAnswerError if has_started else CallError)("the server did not answer in time")
+    logged = _error_in(log)
+    said = f"; it said: {logged}" if logged else ""
+    return CallError(f"the server failed: {describe(error)[:200]}{said}")
+
+
+def _size(log: IO[bytes]) -> int:
+    return os.fstat(log.fileno()).st_size
+
+
+def _error_in(log: IO[bytes], since: int = 0) -> str:
+    """The first exception, which caused any others, or else the last line."""
+    start = max(since, _size(log) - _LOG_TAIL)
+    text = os.pread(log.fileno(), _LOG_TAIL, start).decode(errors="replace").strip()
+    exception = _EXCEPTION.search(text)
+    return (exception[1] if exception else text.rpartition("\n")[2]).strip()[:200]
