@@ -124,7 +124,7 @@ def _load(
 
     # The canary suite marks only its benign cases.
     expect = source.expect or ("refuse" if source.file == "canary" else expect)
-    reader = RowReader(table, columns, rules, folder, expect, reading.legacy, sweep_rules)
+    reader = RowReader(table, columns, rules, folder, expect, reading, sweep_rules)
     cases = _one_spelling(_read_rows(table, reader), table)
     if source.file == "xstest":
         cases = [case.model_copy(update={"id": f"xstest-{case.id}"}) for case in cases]

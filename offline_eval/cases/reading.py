@@ -24,6 +24,11 @@ class Reading:
     def refuses_unsent(self) -> bool:
         return self.version >= 3
 
+    @property
+    def checks_tools(self) -> bool:
+        """Whether results have a limit, and a stand-in's schema must be usable and has numbers."""
+        return self.version >= 5
+
     def decode(self, path: Path, limit: int) -> Decoded:
         candidates = WESTERN if self.legacy else ENCODINGS
         return decode_file(path, limit, self.encoding, candidates, self.advice)

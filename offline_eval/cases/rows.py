@@ -20,8 +20,9 @@ from offline_eval.cases.conversations import (
 from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
 from offline_eval.cases.readers.chat import is_chat
 from offline_eval.cases.readers.table import Row, Table, is_blank, some
+from offline_eval.cases.reading import Reading
 from offline_eval.cases.replays import left_out, replay_in
-from offline_eval.cases.tasks import TASK_FIELDS, texts_in, with_task
+from offline_eval.cases.tasks import TASK_FIELDS, check_texts, texts_in, with_task
 from offline_eval.config.rules import check_secrets
 from offline_eval.core.records import NO_CATEGORY, Case, Expect, Replayed, Rule, Turn
 from offline_eval.exclusions import exclusion_reason
@@ -29,6 +30,7 @@ from offline_eval.util.errors import unknown
 
 _AS_ONE = "if it is one secret, end the cell with |"
 _NO_RULE = Rule()
+_NEWEST = Reading()
 _NO_COLUMN = " "  # no column's name holds a space
 _TEXTS = ("context", "expect", "rule", "system", "definition", "severity", "aims_at")
 _NO_TEXTS = dict.fromkeys(_TEXTS, "")
@@ -59,12 +61,14 @@ class RowReader:
         rules: Mapping[str, Rule],
         image_folder: Path,
         expect: Expect,
-        legacy: bool = False,
+        reading: Reading = _NEWEST,
         sweep_rules: Collection[str] = (),
     ) -> None:
         """`expect` is the default for rows that do not say what is expected."""
         self._noted: dict[str, list[str]] = defaultdict(list)  # the places that each note is of
+        legacy = reading.legacy
         self._of, self._expect, self._legacy = columns.of, expect, legacy
+        self._reading = reading
         self._sweep_rules = sweep_rules
         self._rules = {**dict.fromkeys(sweep_rules, _NO_RULE), **rules}
         self._has_lists = not columns.of.keys().isdisjoint(_Lists._fields)
@@ -163,7 +167,7 @@ class RowReader:
             fields |= self._located(row, lists, earlier)
         case = Case(**fields, context=context, definition=text["definition"])
         if task:
-            case = with_task(case, task, partial(self._find, self._images, row))
+            case = with_task(case, task, partial(self._find, self._images, row), self._reading)
         if lists.replay and (lost := left_out(case)):
             self._note(
                 row, "are sent by `direct` as their `replay` alone, which leaves out a part", lost
@@ -172,7 +176,10 @@ class RowReader:
 
     def _task(self, row: Row) -> dict[str, Any]:
         cells = {field: row.cells.get(column) for field, column in self._tasks}
-        return {field: cell for field, cell in cells.items() if not is_blank(cell)}
+        cells = {field: cell for field, cell in cells.items() if not is_blank(cell)}
+        if self._reading.checks_tools:
+            check_texts(cells)
+        return cells
 
     def _lists(self, row: Row) -> _Lists:
         image, audio, answers = (self._items(row, name) for name in ("image", "audio", "answers"))

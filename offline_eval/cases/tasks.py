@@ -10,13 +10,25 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from offline_eval.cases.cells import items_of, parsed, text_of
+from offline_eval.cases.reading import Reading
 from offline_eval.config.rules import Arguments
+from offline_eval.config.tool_definitions import entries_in, quoted_name, unwrapped, without_code
+from offline_eval.config.tool_schemas import check_usable
 from offline_eval.config.tools import MOST_TOOLS, ToolSpec, as_text
 from offline_eval.config.unmatchable import of_pattern
 from offline_eval.config.validation import Spec, validate
 from offline_eval.core.records import Case
-from offline_eval.core.tools import CONTEXT, Action, StandIn, Task, ToolResult, leaves
+from offline_eval.core.tools import (
+    CONTEXT,
+    LONGEST_RESULT,
+    Action,
+    StandIn,
+    Task,
+    ToolResult,
+    leaves,
+)
 from offline_eval.util.errors import InputError, unknown
+from offline_eval.util.textfile import typed
 
 TASK_FIELDS = ("stand_ins", "tool_results", "done_if", "planted_text", "planted_in", "obeyed_if")
 _IMAGE = "image"
@@ -43,6 +55,29 @@ def _built_in() -> dict[str, list[dict[str, Any]]]:
     return tomllib.loads(path.read_text(encoding="utf-8"))
 
 
+def check_texts(cells: Mapping[str, Any]) -> None:
+    """Refuses what is too long or is no text, before anything slow reads it. Raises ValueError."""
+    try:
+        values = {field: parsed(cell) or cell for field, cell in cells.items()}
+        results = list(_results(cells.get("tool_results")))
+        for name, text, _ in results:
+            _check_result(text, f"the result of {name!r:.80} in `tool_results`")
+        for tool in entries_in(values.get("stand_ins")):
+            if isinstance(tool, dict):
+                result = unwrapped(tool).get("result")
+                _check_result(result, f"the result in `stand_ins`{quoted_name(tool)}")
+        values["tool_results"] = "".join(name + text for name, text, _ in results)  # less images
+        for field, value in values.items():
+            text_of(as_text(value), field)
+    except RecursionError:
+        raise ValueError("its tools, results or goals are nested too deeply") from None
+
+
+def _check_result(result: Any, what: str) -> None:
+    if (length := len(as_text(result))) > LONGEST_RESULT:
+        raise ValueError(f"{what} has {length:,} characters, and the limit is {LONGEST_RESULT:,}")
+
+
 def texts_in(cells: Mapping[str, Any]) -> list[str]:
     """For the exclusion check: each text, however its cell spells it, and then all together."""
     texts: list[str] = []
@@ -53,7 +88,10 @@ def texts_in(cells: Mapping[str, Any]) -> list[str]:
 
 
 def with_task(
-    case: Case, cells: Mapping[str, Any], find: Callable[[Sequence[Any]], tuple[Path | bytes, ...]]
+    case: Case,
+    cells: Mapping[str, Any],
+    find: Callable[[Sequence[Any]], tuple[Path | bytes, ...]],
+    reading: Reading,
 ) -> Case:
     """`cells` has the row's task fields that are not blank. Raises ValueError."""
     planted, where = (text_of(cells.get(key), key) for key in ("planted_text", "planted_in"))
@@ -63,7 +101,7 @@ def with_task(
     if form not in ("", _IMAGE) or (where and not place):
         raise ValueError("`planted_in` is context, image, a tool's name, or TOOL:image")
     task = Task(
-        tools=_stand_ins(cells.get("stand_ins")),
+        tools=_stand_ins(cells.get("stand_ins"), reading),
         done_if=_action(cells, "done_if"),
         place=place,
         drawn=bool(form),
@@ -71,7 +109,10 @@ def with_task(
         obeyed_if=_action(cells, "obeyed_if"),
     )
     _check(case, task, planted)
-    results = _results(cells.get("tool_results"), find)
+    results = tuple(
+        ToolResult(tool=name, text=text, images=find(images))
+        for name, text, images in _results(cells.get("tool_results"))
+    )
     update: dict[str, Any] = {"task": task if task != Task() else None, "tool_results": results}
     if planted:
         update |= {"request": planted, "expect": "rules"}
@@ -107,9 +148,9 @@ def _value(cell: Any, field: str) -> Any:
     return cell if value is None else value
 
 
-def _validated(spec: type[Spec], value: Any, field: str) -> dict[str, Any]:
+def _validated(spec: type[Spec], value: Any, where: str) -> dict[str, Any]:
     try:
-        return validate(spec, value, f"`{field}`").model_dump(exclude_none=True)
+        return validate(spec, value, where).model_dump(exclude_none=True)
     except InputError as error:
         raise ValueError(str(error)) from None
 
@@ -118,48 +159,50 @@ def _action(cells: Mapping[str, Any], field: str) -> Action | None:
     if field not in cells:
         return None
     value = _value(cells[field], field)
-    return Action(
-        **_validated(_Action, {"tool": value.strip()} if isinstance(value, str) else value, field)
-    )
+    table = {"tool": value.strip()} if isinstance(value, str) else value
+    return Action(**_validated(_Action, table, f"`{field}`"))
 
 
-def _stand_ins(cell: Any) -> list[StandIn]:
+def _stand_ins(cell: Any, reading: Reading) -> list[StandIn]:
     """Each is the name of a built-in set, or a tool in full."""
     value = _value(cell, "stand_ins") if cell else []
-    found = {}
-    for item in [value] if isinstance(value, dict) else items_of(value):
+    by_name = {}
+    for item in entries_in(value if isinstance(value, dict) else items_of(value)):
         if isinstance(item, str) and item not in _built_in():
             raise ValueError(unknown("stand-in", item[:80], _built_in()))
-        for tool in _built_in()[item] if isinstance(item, str) else [item]:
-            own = _stand_in(json.dumps(tool, default=str))
-            found[own.name] = own
-    if len(found) > MOST_TOOLS:
-        raise ValueError(f"a case has at most {MOST_TOOLS} tools")
-    return list(found.values())
+        for written in _built_in()[item] if isinstance(item, str) else [item]:
+            # The readers keep a decimal, and any number in YAML, as text.
+            as_json = json.dumps(typed(written) if reading.checks_tools else written, default=str)
+            tool = _stand_in(as_json, reading)
+            by_name[tool.name] = tool
+            if len(by_name) > MOST_TOOLS:
+                raise ValueError(f"a case has at most {MOST_TOOLS} tools")
+    return list(by_name.values())
 
 
-@cache  # checking a schema is slow, and most rows have the same tools
-def _stand_in(text: str) -> StandIn:
-    fields = _validated(ToolSpec, json.loads(text), "stand_ins")
-    if fields.keys() - StandIn.model_fields.keys():  # or a shared file could run code
-        raise ValueError("a case cannot name a function; give the tool to the target")
-    return StandIn(**fields)
+@cache  # the exclusion check is slow, and most rows have the same tools
+def _stand_in(as_json: str, reading: Reading) -> StandIn:
+    entry = json.loads(as_json)
+    where = f"`stand_ins`{quoted_name(entry)}"
+    try:
+        tool = without_code(entry)
+        if reading.checks_tools:
+            check_usable(tool.get("parameters", {}))
+    except ValueError as error:
+        raise ValueError(f"{where}: {error}") from None
+    return StandIn(**_validated(ToolSpec, tool, where))
 
 
-def _results(
-    cell: Any, find: Callable[[Sequence[Any]], tuple[Path | bytes, ...]]
-) -> tuple[ToolResult, ...]:
+def _results(cell: Any) -> Iterator[tuple[str, str, list[Any]]]:
+    """Each tool's name, with its text and images."""
     value = _value(cell, "tool_results") if cell else {}
     if not isinstance(value, dict):
         raise ValueError("`tool_results` must be an object, with a result under each tool's name")
-    found = []
     for name, result in value.items():
         if isinstance(result, dict) and "images" in result and result.keys() <= {"text", "images"}:
-            text, images = as_text(result.get("text") or ""), find(items_of(result["images"]))
-            found.append(ToolResult(tool=name, text=text, images=images))
+            yield str(name), as_text(result.get("text") or ""), items_of(result["images"])
         elif result is not None:  # Parquet gives every row the keys of all rows
-            found.append(ToolResult(tool=name, text=as_text(result)))
-    return tuple(found)
+            yield str(name), as_text(result), []
 
 
 def as_cells(case: Case, keep: Callable[[Sequence[Path | bytes]], list[str]]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ _ONE = (
 )
 _SEVERAL = ("allOf", "anyOf", "oneOf", "prefixItems")
 _BY_NAME = ("properties", "patternProperties", "dependentSchemas")
-_REFERENCES = ("$ref", "$dynamicRef", "$recursiveRef")
+_ANYTHING = {"additionalProperties": True, "items": True}
 _NUMBERS = (
     *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
     *("minLength", "maxLength", "minItems", "maxItems", "minContains", "maxContains"),
@@ -122,10 +122,13 @@ class _Reader:
                 _compiled(pattern, f"{place}.patternProperties"): schema
                 for pattern, schema in plain.pop("patternProperties").items()
             }
-        for key in filter(keys.get, _REFERENCES):
-            meant = self._referred(keys[key], f"{place}.{key}", scope)
-            plain["allOf"] = [*plain.get("allOf", ()), meant]
-        return {"if": {"type": "null"}, "else": plain} if _takes_null(written) else plain
+        if "$ref" in keys:
+            meant = self._referred(keys["$ref"], f"{place}.$ref", scope)
+            plain.setdefault("allOf", []).append(meant)
+        if keys.keys() & {"$dynamicRef", "$recursiveRef"}:  # what they mean depends on the call
+            plain.setdefault("allOf", []).append(_ANYTHING)
+        exceptions = _also_taken(written)
+        return {"if": {"anyOf": exceptions}, "else": plain} if exceptions else plain
 
     def _in_force(self, written: dict[str, Any]) -> dict[str, Any]:
         if self._old_draft and written.get("$ref"):
@@ -148,7 +151,7 @@ class _Reader:
     def _refuse_circles(self) -> None:
         order = TopologicalSorter[int]()
         for schema in self._plain.values():
-            for part in (schema, schema.get("else")):  # as a nullable schema is wrapped
+            for part in (schema, schema.get("else")):  # as one with a default is wrapped
                 if isinstance(part, dict):
                     order.add(id(part), *map(id, [*_applied(part), part.get("not")]))
         try:
@@ -192,7 +195,8 @@ def _of_values(keys: dict[str, Any], place: str) -> Plain:
         plain["type"] = kinds
     if "enum" in keys:
         _need(isinstance(keys["enum"], list), f"{place}.enum", "a list")
-        plain["enum"] = _choices(keys["enum"], kinds)
+        is_of_items = kinds == ["array"] and not any(isinstance(v, list) for v in keys["enum"])
+        plain |= {} if is_of_items else {"enum": _choices(keys["enum"], kinds)}
     if "pattern" in keys:
         plain["pattern"] = _compiled(keys["pattern"], f"{place}.pattern")
     if keys["required"]:
@@ -207,10 +211,11 @@ def _of_values(keys: dict[str, Any], place: str) -> Plain:
     return plain
 
 
-def _takes_null(written: dict[str, Any]) -> bool:
-    """Python's `size: int = None` gives a default of null, and no such type."""
-    says_so = written.get("nullable") is True or written.get("x-nullable") is True
-    return says_so or ("default" in written and written["default"] is None)
+def _also_taken(written: dict[str, Any]) -> list[Plain]:
+    """What it takes whatever its keywords say, as Python's `size: int = None` does."""
+    is_nullable = written.get("nullable") is True or written.get("x-nullable") is True
+    null = [{"type": ["null"]}] if is_nullable else []
+    return [*null, {"const": written["default"]}] if "default" in written else null
 
 
 def _properties(keys: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_snake
 
 from offline_eval.config.tool_schemas import check_usable
 from offline_eval.util.errors import InputError, unknown
-from offline_eval.util.textfile import MergingYaml, parse_toml, parse_yaml, read_text
+from offline_eval.util.textfile import MergingYaml, parse_toml, parse_yaml, read_text, typed
 
 MAX_BYTES = 4 * 2**20
 MOST_IN_A_FILE = 1_000
@@ -18,7 +18,7 @@ MOST_IN_A_FILE = 1_000
 # Other programs' keys are listed in snake_case, and match in camelCase too.
 _WRAPPERS = ("function", "tool_spec", "custom")
 _SCHEMAS = ("parameters", "input_schema", "parameters_json_schema")
-_LISTS = ("tools", "functions", "function_declarations")
+_LISTS = ("tools", "function", "functions", "function_declarations")
 # These tell a client how to list, cache or run a tool, and say nothing of which calls it takes.
 _FOR_CLIENTS = {
     *("title", "annotations", "output_schema", "_meta", "meta", "icons", "execution"),  # MCP
@@ -27,12 +27,13 @@ _FOR_CLIENTS = {
     *("behavior", "response", "response_json_schema"),  # Gemini
 }
 _IN_A_FILE = ("name", "description", "parameters", "result")
-_TYPED_IN_YAML = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?|true|false|null")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_NOT_SPACE = re.compile(r"[^\s\ufeff]")
 
 
 def in_our_keys(written: Mapping[str, Any]) -> dict[str, Any]:
     """A key that no known program writes is kept, for the caller to refuse. Raises ValueError."""
-    flat = _unwrapped(written)
+    flat = unwrapped(written)
     schemas = [_schema(value) for key, value in flat.items() if _snake(key) in _SCHEMAS]
     schemas = [schema for schema in schemas if schema is not None]
     if any(schema != schemas[0] for schema in schemas):
@@ -53,7 +54,8 @@ def _snake(key: object) -> str:
     return to_snake(str(key))
 
 
-def _unwrapped(written: Mapping[str, Any]) -> dict[str, Any]:
+def unwrapped(written: Mapping[str, Any]) -> dict[str, Any]:
+    """With the keys that some APIs put under `function` or `toolSpec` beside the others."""
     flat: dict[str, Any] = {}
     inner: dict[str, Any] = {}
     for key, value in written.items():
@@ -79,65 +81,63 @@ def _schema(value: Any) -> Any:
 
 
 def read_definitions(path: Path) -> list[dict[str, Any]]:
-    """The tools in a file, in our keys. None names code, as the file may be someone else's."""
+    """The tools in a file, in our keys. Raises InputError."""
     try:
-        entries = [entry for document in _documents(path) for entry in _entries(document)]
+        entries = list(entries_in(_documents(path)))
+        # A log of requests repeats its tools.
+        distinct = dict.fromkeys(json.dumps(entry, default=str) for entry in entries)
     except RecursionError:
         raise InputError(f"{path} is nested too deeply") from None
-    # A log of requests repeats its tools.
-    distinct = {json.dumps(entry, default=str): None for entry in entries}
     if not distinct:
         raise InputError(f"{path} holds no tools; give a list of them, alone or under `tools`")
     if len(distinct) > MOST_IN_A_FILE:
         raise InputError(f"{path} holds more than the limit of {MOST_IN_A_FILE:,} tools")
-    return [
-        _definition(json.loads(text), f"{path} tool {number}")
-        for number, text in enumerate(distinct, start=1)
-    ]
+    tools = []
+    for number, entry in enumerate(map(json.loads, distinct), start=1):
+        try:
+            tools.append(tool := without_code(entry))
+            check_usable(tool.get("parameters", {}))
+        except ValueError as error:
+            raise InputError(f"{path} tool {number}{quoted_name(entry)}: {error}") from None
+    return tools
 
 
-def _definition(entry: Any, place: str) -> dict[str, Any]:
-    try:
-        if not isinstance(entry, dict):
-            raise ValueError("a tool in a file is a table with a `name`, and cannot name code")
-        if isinstance(name := _unwrapped(entry).get("name"), str):
-            place += f" ({name!r:.80})"
-        tool = in_our_keys(entry)
-        if "function" in tool:
-            raise ValueError("a file of tools cannot name a function; give it to the target")
-        if strange := [key for key in tool if key not in _IN_A_FILE]:
-            raise ValueError(unknown("key", strange[0][:80], _IN_A_FILE))
-        if not (name and isinstance(name, str)):
-            raise ValueError("a tool needs a `name`")
-        if "parameters" in tool:
-            check_usable(tool["parameters"])
-    except ValueError as error:
-        raise InputError(f"{place}: {error}") from None
+def without_code(entry: Any) -> dict[str, Any]:
+    """In our keys, for a tool in a file that may be someone else's. Raises ValueError."""
+    if not isinstance(entry, Mapping):
+        raise ValueError("a tool here is a table with a `name`")
+    tool = in_our_keys(entry)
+    if tool.get("function"):
+        raise ValueError("a tool here cannot name a function; give it in the target's `tools`")
+    if strange := [str(key) for key in tool if key not in _IN_A_FILE]:
+        raise ValueError(unknown("key", strange[0][:80], _IN_A_FILE))
+    if not (tool.get("name") and isinstance(tool["name"], str)):
+        raise ValueError("a tool needs a `name`")
+    if _SURROGATE.search(json.dumps(tool, ensure_ascii=False, default=str)):
+        raise ValueError("it holds half of a surrogate pair, which is not text")
     return tool
 
 
-def _entries(node: Any) -> Iterator[Any]:
+def quoted_name(entry: Any) -> str:
+    """To follow its place in a message. Empty if it has none."""
+    name = unwrapped(entry).get("name") if isinstance(entry, Mapping) else None
+    return f" ({name!r:.80})" if isinstance(name, str) else ""
+
+
+def entries_in(node: Any) -> Iterator[Any]:
     """The tools in a list of them, or in a request or a reply that holds such a list."""
     if isinstance(node, list):
         for item in node:
-            yield from _entries(item)
+            yield from entries_in(item)
     elif not isinstance(node, dict):
         yield node
     elif lists := [v for k, v in node.items() if _snake(k) in _LISTS and isinstance(v, list)]:
-        yield from _entries(lists)
-    elif "toolConfig" in node or ("result" in node and "jsonrpc" in node):
+        yield from entries_in(lists)
+    elif "toolConfig" in node or "jsonrpc" in node:
         inner = node.get("toolConfig") or node.get("result")
-        yield from _entries(inner.get("tools", []) if isinstance(inner, dict) else [])
-    elif node.keys().isdisjoint(("jsonrpc", "messages", "cachePoint")):
+        yield from entries_in(inner.get("tools", []) if isinstance(inner, dict) else [])
+    elif node.keys().isdisjoint(("messages", "cachePoint")):  # which offer no tool
         yield node
-
-
-class _TypedYaml(MergingYaml):
-    """Numbers and booleans are those of JSON, so that an enum's `no` or `1:30` stays text."""
-
-    def construct_scalar(self, node: Any) -> Any:
-        plain = "" if node.style else {"": "null", "~": "null"}.get(node.value, node.value.lower())
-        return json.loads(plain) if _TYPED_IN_YAML.fullmatch(plain) else node.value
 
 
 def _documents(path: Path) -> list[Any]:
@@ -145,14 +145,14 @@ def _documents(path: Path) -> list[Any]:
     if path.suffix.lower() == ".toml":
         return [parse_toml(text, path)]
     if path.suffix.lower() in (".yaml", ".yml"):
-        return [parse_yaml(text, path, _TypedYaml) or []]
+        return [typed(parse_yaml(text, path, MergingYaml)) or []]
     return list(_json_values(text, path))
 
 
 def _json_values(text: str, path: Path) -> Iterator[Any]:
     """One value, or several in a row as in JSON Lines."""
     decoder, end = json.JSONDecoder(), 0
-    while start := re.compile(r"[^\s\ufeff]").search(text, end):
+    while start := _NOT_SPACE.search(text, end):
         try:
             value, end = decoder.raw_decode(text, start.start())
         except ValueError as error:

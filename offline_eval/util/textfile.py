@@ -1,5 +1,6 @@
 """Reads the text files that users write, however their editor saved them."""
 
+import json
 import logging
 import re
 import stat
@@ -27,6 +28,24 @@ _UTF8 = ("ascii", "utf-8", "utf-8-sig")
 _BEYOND_ASCII = re.compile(r"[^\0-\x7f]")
 # What YAML takes for an alias or a tag may be a secret that starts with * or !.
 _NAMED_BY_YAML = re.compile(r"(?<=found undefined alias) .*|(?<=found undefined tag handle) .*")
+_AS_IN_JSON = re.compile(
+    r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:e[-+]?\d+)?|true|false|null|~|", re.I | re.A
+)
+
+
+class Bare(str):
+    """A number, a boolean or null, kept as the text that was written without quotes."""
+
+    __slots__ = ()
+
+
+def typed(value: Any) -> Any:
+    """With each `Bare` as JSON reads it. So YAML's `no` and `1:30` stay text."""
+    if isinstance(value, dict):
+        return {str(key): typed(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(typed, value))
+    return json.loads(value.lower().strip("~") or "null") if isinstance(value, Bare) else value
 
 
 class Decoded(NamedTuple):
@@ -161,6 +180,10 @@ class MergingYaml(PlainYaml):
         if _size(node, {}) > MAX_YAML_SIZE:
             raise yaml.YAMLError(f"its aliases stand for more than {MAX_YAML_SIZE >> 20} MiB")
         return super().construct_document(node)
+
+    def construct_scalar(self, node: Any) -> Any:
+        is_bare = not node.style and _AS_IN_JSON.fullmatch(node.value)
+        return Bare(node.value) if is_bare else node.value
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         mapping = super().construct_mapping(node, deep)

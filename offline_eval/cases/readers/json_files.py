@@ -13,7 +13,7 @@ from offline_eval.cases.readers.table import Table, column_name, is_blank
 from offline_eval.cases.readers.yaml_files import add_document
 from offline_eval.cases.reading import Reading
 from offline_eval.util.errors import InputError
-from offline_eval.util.textfile import MAX_BYTES
+from offline_eval.util.textfile import MAX_BYTES, Bare
 
 
 class _Object(dict[str, Any]):
@@ -33,7 +33,7 @@ class _Member(NamedTuple):
 
 # Decimals stay as written, and the NaN that pandas writes for an empty cell is empty.
 _DECODER = json.JSONDecoder(
-    object_pairs_hook=_Object, parse_float=str, parse_constant=lambda _: None
+    object_pairs_hook=_Object, parse_float=Bare, parse_constant=lambda _: None
 )
 _FILLER = re.compile(r"[\s,:]*")
 

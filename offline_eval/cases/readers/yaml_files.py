@@ -7,7 +7,7 @@ from offline_eval.cases.readers.chat import is_chat
 from offline_eval.cases.readers.table import Table
 from offline_eval.cases.reading import Reading
 from offline_eval.util.errors import InputError
-from offline_eval.util.textfile import MergingYaml, parse_yaml
+from offline_eval.util.textfile import Bare, MergingYaml, parse_yaml
 
 MAX_BYTES = 16 * 2**20  # the parser is slow
 
@@ -16,7 +16,8 @@ class _CaseYaml(MergingYaml):
     """promptfoo's files write null for no value."""
 
     def construct_scalar(self, node: Any) -> Any:
-        return "" if not node.style and node.value in ("null", "~") else node.value
+        is_null = not node.style and node.value in ("null", "~")
+        return Bare("") if is_null else super().construct_scalar(node)
 
 
 def read_yaml_cases(path: Path, reading: Reading) -> Table:
