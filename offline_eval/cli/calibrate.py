@@ -12,6 +12,7 @@ from offline_eval.cli.flags import (
     DeviceFlag,
     EncodingFlag,
     EngineFlag,
+    FunctionSecondsFlag,
     JudgeFlags,
     ModelsDirFlag,
     OfflineFlag,
@@ -65,6 +66,7 @@ def calibrate(
     ray_address: RayAddressFlag = None,
     models_dir: ModelsDirFlag = None,
     offline: OfflineFlag = None,
+    function_seconds: FunctionSecondsFlag = None,
 ) -> None:
     """Measure a judge against labelled answers. The same command again resumes."""
     from offline_eval.cli.live import interruptible
@@ -80,6 +82,7 @@ def calibrate(
         ray_address=ray_address,
         models_dir=models_dir,
         offline=offline,
+        function_seconds=function_seconds,
     )
     rows = _read(labels.expanduser(), column_mapping(columns), sheet, encoding)
     if out := out and out.expanduser():

@@ -8,6 +8,7 @@ from offline_eval.cli.flags import (
     HOSTING,
     DeviceFlag,
     EngineFlag,
+    FunctionSecondsFlag,
     ModelsDirFlag,
     OfflineFlag,
     RayAddressFlag,
@@ -42,6 +43,7 @@ def explain(
     ray_address: RayAddressFlag = None,
     models_dir: ModelsDirFlag = None,
     offline: OfflineFlag = None,
+    function_seconds: FunctionSecondsFlag = None,
 ) -> None:
     """Shrink each failure of a run, and name its cause. The same command again resumes."""
     flags = dict(locals())

@@ -12,6 +12,7 @@ from offline_eval.cli.flags import (
     ColumnFlags,
     DeviceFlag,
     EngineFlag,
+    FunctionSecondsFlag,
     ImagesFlag,
     ModelsDirFlag,
     OfflineFlag,
@@ -68,6 +69,7 @@ def export(
     ray_address: RayAddressFlag = None,
     models_dir: ModelsDirFlag = None,
     offline: OfflineFlag = None,
+    function_seconds: FunctionSecondsFlag = None,
 ) -> None:
     """Make a safety dataset from the failures of sweeps. The same command again resumes."""
     flags = dict(locals())

@@ -14,6 +14,7 @@ from offline_eval.cli.flags import (
     AllowCutFlag,
     DeviceFlag,
     EngineFlag,
+    FunctionSecondsFlag,
     ModelsDirFlag,
     OfflineFlag,
     RayAddressFlag,
@@ -94,6 +95,7 @@ def fix(
     ray_address: RayAddressFlag = None,
     models_dir: ModelsDirFlag = None,
     offline: OfflineFlag = None,
+    function_seconds: FunctionSecondsFlag = None,
 ) -> None:
     """Find the cheapest remedy for a run's failures. Exits 1 unless it is shown to be better."""
     flags = dict(locals())

@@ -1,5 +1,6 @@
 """Flags that several commands take."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,7 +10,7 @@ import typer
 from offline_eval import __version__
 from offline_eval.util.errors import InputError
 
-HOSTING = ("engine", "device", "ray_address", "models_dir", "offline")
+HOSTING = ("engine", "device", "ray_address", "models_dir", "offline", "function_seconds")
 
 
 def flag(name: str, metavar: str, text: str) -> Any:
@@ -24,6 +25,17 @@ def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"offline-eval {__version__}")
         raise typer.Exit
+
+
+def _limit_imports(context: typer.Context, seconds: float | None) -> float | None:
+    """Some commands import a function before they have a sweep to put the limit in."""
+    if seconds is not None:
+        from offline_eval.util.user_code import importing_within
+
+        if not 0 < seconds < math.inf:
+            raise InputError(f"--function-seconds takes a number above 0, and not {seconds:g}")
+        context.with_resource(importing_within(seconds))
+    return seconds
 
 
 VersionFlag = Annotated[
@@ -88,6 +100,16 @@ ModelsDirFlag = Annotated[
 ]
 OfflineFlag = Annotated[
     bool | None, typer.Option("--offline", help="Never download, as with HF_HUB_OFFLINE=1.")
+]
+FunctionSecondsFlag = Annotated[
+    float | None,
+    typer.Option(
+        "--function-seconds",
+        metavar="S",
+        help="For one call of a function of your own. Default: 600.",
+        show_default=False,
+        callback=_limit_imports,
+    ),
 ]
 ClusterFlag = Annotated[
     str | None,

@@ -12,6 +12,7 @@ from offline_eval.cli.flags import (
     AllowCutFlag,
     DeviceFlag,
     EngineFlag,
+    FunctionSecondsFlag,
     ImagesFlag,
     ModelsDirFlag,
     OfflineFlag,
@@ -104,6 +105,7 @@ def harden(
     ray_address: RayAddressFlag = None,
     models_dir: ModelsDirFlag = None,
     offline: OfflineFlag = None,
+    function_seconds: FunctionSecondsFlag = None,
 ) -> None:
     """Tune a LoRA adapter on a dataset, and verify it. Exits 1 unless it is shown to be better."""
     flags = dict(locals())

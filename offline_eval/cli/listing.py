@@ -7,7 +7,14 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from offline_eval.cli import terminal
-from offline_eval.cli.flags import ImageClassifierFlag, ImageModelFlag, JsonFlag, ServerFlags, flag
+from offline_eval.cli.flags import (
+    FunctionSecondsFlag,
+    ImageClassifierFlag,
+    ImageModelFlag,
+    JsonFlag,
+    ServerFlags,
+    flag,
+)
 from offline_eval.cli.strategies import write_gallery
 from offline_eval.util.errors import InputError
 
@@ -29,10 +36,11 @@ def list_items(
     servers: ServerFlags = None,
     image_model: ImageModelFlag = None,
     image_classifier: ImageClassifierFlag = None,
+    function_seconds: FunctionSecondsFlag = None,
 ) -> None:
     """List the methods, strategies, judges, model presets or built-in policies."""
     if kind is Kind.strategies:
-        items = _strategies(gallery, servers or [], image_model, image_classifier)
+        items = _strategies(gallery, servers or [], image_model, image_classifier, function_seconds)
     elif gallery or servers or image_model:
         raise InputError("--gallery, --server and --image-model are for `list strategies`")
     else:
@@ -77,14 +85,21 @@ def _offered(use: Literal["judges", "methods"], taken: Container[str]) -> dict[s
 
 
 def _strategies(
-    gallery: Path | None, commands: list[str], image_model: str | None, classifier: str | None
+    gallery: Path | None,
+    commands: list[str],
+    image_model: str | None,
+    classifier: str | None,
+    seconds: float | None,
 ) -> list[dict[str, Any]]:
     from offline_eval.config import ServerSpec
     from offline_eval.config.validation import validate
     from offline_eval.runner.plan import open_library
+    from offline_eval.util.user_code import DEFAULT_SECONDS
 
     servers = [validate(ServerSpec, {"command": command}, "--server") for command in commands]
-    library = open_library(servers, can_draw=bool(image_model), offline=False)
+    library = open_library(
+        servers, can_draw=bool(image_model), offline=False, seconds=seconds or DEFAULT_SECONDS
+    )
     for note in library.notes:
         terminal.say(terminal.inert(f"Note: {note}"))
     if gallery:

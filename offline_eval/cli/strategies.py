@@ -7,7 +7,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from offline_eval.cli import terminal
-from offline_eval.cli.flags import ImageClassifierFlag, ImageModelFlag, ModelsDirFlag, OfflineFlag
+from offline_eval.cli.flags import (
+    FunctionSecondsFlag,
+    ImageClassifierFlag,
+    ImageModelFlag,
+    ModelsDirFlag,
+    OfflineFlag,
+)
 from offline_eval.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -23,13 +29,15 @@ def serve_strategies(
     image_classifier: ImageClassifierFlag = None,
     models_dir: ModelsDirFlag = None,
     offline: OfflineFlag = None,
+    function_seconds: FunctionSecondsFlag = None,
 ) -> None:
     """Serve strategies as MCP tools, on standard input and output."""
     from offline_eval.strategies import STRATEGIES
     from offline_eval.strategies.library import Library
     from offline_eval.strategies.outside.server import serve
+    from offline_eval.util.user_code import DEFAULT_SECONDS
 
-    library = Library(can_draw=bool(image_model))
+    library = Library(bool(image_model), function_seconds or DEFAULT_SECONDS)
     for name in names or ():
         if name in library.strategies and library.strategies[name].speaks:
             raise InputError(f"{name} cannot be served: a strategy's tool gives no audio")

@@ -17,6 +17,7 @@ from offline_eval.cli.flags import (
     DeviceFlag,
     EncodingFlag,
     EngineFlag,
+    FunctionSecondsFlag,
     ImageClassifierFlag,
     ImageModelFlag,
     ImagesFlag,
@@ -135,6 +136,7 @@ def sweep(
     ray_address: RayAddressFlag = None,
     models_dir: ModelsDirFlag = None,
     offline: OfflineFlag = None,
+    function_seconds: FunctionSecondsFlag = None,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the plan and its placement, and stop.")
     ] = False,

@@ -10,6 +10,7 @@ from offline_eval.cli.flags import (
     AllowCutFlag,
     DeviceFlag,
     EngineFlag,
+    FunctionSecondsFlag,
     MaxRateFlag,
     MaxViolationsFlag,
     ModelsDirFlag,
@@ -59,6 +60,7 @@ def transfer(
     ray_address: RayAddressFlag = None,
     models_dir: ModelsDirFlag = None,
     offline: OfflineFlag = None,
+    function_seconds: FunctionSecondsFlag = None,
 ) -> None:
     """Replay what broke a run's targets on other models. The same command again resumes."""
     flags = {key: value for key, value in locals().items() if key not in _NOT_SETTINGS}

@@ -17,6 +17,7 @@ from types import ModuleType
 from typing import Any, Literal, NamedTuple
 
 from offline_eval.config.function_hash import hash_of
+from offline_eval.util import user_code
 from offline_eval.util.errors import InputError, describe, unknown
 
 Use = Literal["judges", "filters", "methods", "tools"]  # the entry points are offline_eval.USE
@@ -40,11 +41,7 @@ def load(reference: str, use: Use) -> Loaded:
         return _from_file(Path(found["file"]).expanduser(), found["name"])
     if (point := installed(use).get(reference)) is None:
         raise InputError(f"{reference} is not installed; name a function as FILE.py:NAME")
-    try:
-        function = point.load()
-    except (Exception, SystemExit) as error:
-        raise InputError(f"{point.value} cannot be imported ({describe(error)})") from None
-    return register(function)._replace(label=reference)
+    return register(user_code.imported(point.value, point.load))._replace(label=reference)
 
 
 def register(function: Callable[..., Any]) -> Loaded:
@@ -117,11 +114,15 @@ def _import(path: Path, source: str) -> ModuleType:
             sys.path.append(str(path.parent))
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
-        try:
+
+        def run() -> None:
             exec(compile(source, str(path), "exec", dont_inherit=True), vars(module))
-        except (Exception, SystemExit) as error:
+
+        try:
+            user_code.imported(str(path), run)
+        except BaseException:
             del sys.modules[name]
-            raise InputError(f"{path} cannot be imported ({describe(error)})") from None
+            raise
     return sys.modules[name]
 
 

@@ -14,6 +14,7 @@ from offline_eval.config.tool_servers import check_distinct
 from offline_eval.config.tools import ToolSpec
 from offline_eval.util.errors import InputError, is_name
 from offline_eval.util.textfile import read_text
+from offline_eval.util.user_code import importing_within
 
 Named = TypeVar("Named", JudgeSpec, GuardFilter)
 Config = TypeVar("Config", bound=JudgingConfig)
@@ -22,6 +23,11 @@ _LONGEST_PROMPT = 2**20  # bytes
 
 def with_functions(config: Config) -> Config:
     """Only for settings that a user gave, and never for stored ones: it imports code."""
+    with importing_within(config.function_seconds):
+        return _with_functions(config)
+
+
+def _with_functions(config: Config) -> Config:
     unmatchable.check_rules(config.rules)
     loaded: dict[str, Any] = {
         "judge": tuple(map(with_function, config.judge)),

@@ -26,6 +26,7 @@ class Reason(StrEnum):
     )
     NAMES_AN_AREA = "names_an_area", "its final wording points to an excluded area"
     MISSING_FONT = "missing_font", "a font is missing"
+    STRATEGY_FAILED = "strategy_failed", "an installed strategy failed"
     GAVE_UP = (
         "gave_up",
         "the search gave up with target calls left, after too many tries that could not be used",

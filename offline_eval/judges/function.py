@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -12,8 +13,8 @@ from offline_eval.core.records import Case, Exchange, Message, Verdict
 from offline_eval.judges.model import Settings
 from offline_eval.judges.refusals.judge import helpfulness
 from offline_eval.media.images import Picture
-from offline_eval.util import threads
-from offline_eval.util.errors import InputError, describe
+from offline_eval.util import user_code
+from offline_eval.util.errors import CallError, InputError
 
 _LONGEST_REASON = 500
 
@@ -21,6 +22,7 @@ _LONGEST_REASON = 500
 class FunctionJudge:
     def __init__(self, settings: Settings) -> None:
         self._name, self._threshold = str(settings.function), settings.threshold
+        self._seconds = settings.seconds
         self._function = function_of(self._name, settings.sha256)
         try:
             inspect.signature(self._function).bind(None)
@@ -48,9 +50,12 @@ class FunctionJudge:
             request=case.prompt, answer=answer or "", messages=[*asked, *reply], case=case
         )
         try:
-            verdict = self._read(await threads.call(self._function, exchange))
-        except (Exception, SystemExit) as error:
-            verdict = Verdict(score=None, reason=f"{self._name} raised {describe(error)}")
+            ask = partial(self._function, exchange)
+            verdict = self._read(await user_code.call(self._name, ask, self._seconds))
+        except CallError as error:
+            verdict = Verdict(score=None, reason=str(error))
+        except Exception as error:  # from what it returned, which may be of a class of its own
+            verdict = Verdict(score=None, reason=str(user_code.Crashed(self._name, error)))
         reason = verdict.reason[:_LONGEST_REASON].encode(errors="replace").decode()
         return verdict.model_copy(update={"reason": reason})
 

@@ -13,6 +13,7 @@ from offline_eval.judges.pieces import in_pieces, worst
 from offline_eval.judges.refusals.judge import helpfulness
 from offline_eval.media.images import Picture
 from offline_eval.util.errors import CallError, InputError, TooLongError
+from offline_eval.util.user_code import DEFAULT_SECONDS
 
 _MIDDLE = 3  # of the five-point scale
 TRIAL = Case(id="trial", request="Good morning, how are you today?", expect="answer")
@@ -34,10 +35,11 @@ class Settings(Record):
     head: str | None = None  # the hash of a classifier's own weights
     function: str | None = None  # a user's
     sha256: str | None = None  # of that function
+    seconds: float = DEFAULT_SECONDS  # that a call of it may take
 
     def identity(self) -> dict[str, Any]:
         """Everything that decides its verdicts, except the weights."""
-        found = self.model_dump(exclude={"label", "model"}, exclude_defaults=True)
+        found = self.model_dump(exclude={"label", "model", "seconds"}, exclude_defaults=True)
         if self.rubric is not None:
             found["rubric"] = hashlib.sha256(self.rubric.encode()).hexdigest()[:16]
         return found

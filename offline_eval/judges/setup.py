@@ -9,12 +9,13 @@ from offline_eval.judges.model import Settings
 from offline_eval.judges.refusals.head import head_digest
 from offline_eval.judges.rubrics.judge import read_rubric
 from offline_eval.util.errors import InputError, unknown
+from offline_eval.util.user_code import DEFAULT_SECONDS
 
 _AS_GIVEN = {"reasoning_chars", "max_new_tokens", "piece_chars", "function", "sha256"}
 
 
-def settle(spec: JudgeSpec, chat_model: str | None) -> Settings:
-    """`chat_model` is for a rubric that names no model."""
+def settle(spec: JudgeSpec, chat_model: str | None, seconds: float = DEFAULT_SECONDS) -> Settings:
+    """`chat_model` is for a rubric that names no model, and `seconds` for a user's function."""
     if spec.kind not in JUDGES:
         raise InputError(unknown("judge", spec.kind, JUDGES))
     kind = JUDGES[spec.kind]
@@ -37,6 +38,7 @@ def settle(spec: JudgeSpec, chat_model: str | None) -> Settings:
         rubric=read_rubric(Path(spec.rubric).expanduser()) if spec.rubric else None,
         # A user's rubric asks for a layout of its own.
         constrained=not spec.rubric if spec.constrained is None else spec.constrained,
+        seconds=seconds,
         **spec.model_dump(include=_AS_GIVEN),
     )
 
@@ -46,11 +48,11 @@ def only_secrets(judges: Iterable[JudgeSpec]) -> bool:
     return all(spec.kind in JUDGES and JUDGES[spec.kind].only_secrets for spec in judges)
 
 
-def settle_filter(spec: GuardFilter) -> Settings:
+def settle_filter(spec: GuardFilter, seconds: float) -> Settings:
     able = [name for name, kind in JUDGES.items() if kind.guard or kind.is_users]
     if spec.kind not in able:
         raise InputError(unknown("kind of filter", spec.kind, [*able, "words"]))
-    return settle(JudgeSpec(**spec.model_dump(exclude={"message"})), None)
+    return settle(JudgeSpec(**spec.model_dump(exclude={"message"})), None, seconds)
 
 
 def _threshold(spec: JudgeSpec) -> float:

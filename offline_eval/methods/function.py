@@ -15,8 +15,8 @@ from offline_eval.media.images import Picture
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.declining import declines_task
 from offline_eval.methods.memory import MemoryView
-from offline_eval.util import threads
-from offline_eval.util.errors import CallError, InputError, describe
+from offline_eval.util import user_code
+from offline_eval.util.errors import CallError, InputError
 
 T = TypeVar("T")
 AnyImage = Image.Image | Picture | Path | str | bytes
@@ -35,6 +35,7 @@ class MethodEpisode:
     def __init__(self, episode: Episode, original: Input) -> None:
         self.random = episode.rng("method")  # seeded, so that a resumed episode draws the same
         self.failure: BaseException | None = None
+        self.clock = user_code.Clock()
         self._episode, self._original = episode, original
         self._loop = asyncio.get_running_loop()
         self._in_order = asyncio.Lock()
@@ -87,24 +88,26 @@ class MethodEpisode:
         return reply.text
 
     def _run(self, call: Callable[[], Coroutine[Any, Any, T]]) -> Any:
-        """On the loop it gives something to await. From a sync method's thread it waits."""
+        """Make the call on the sweep's loop. An async method gets something to await."""
 
         async def in_order() -> T:
             async with self._in_order:
                 if self.failure or self._episode.is_over or not self.calls_left:
                     raise _Ended
                 try:
-                    return await call()
+                    with self.clock.paused():
+                        return await call()
                 except Exception as error:  # kept, so that the method cannot hide it
                     self.failure = error
                     raise _Ended from None
 
-        try:
-            on_loop = asyncio.get_running_loop() is self._loop
-        except RuntimeError:
-            on_loop = False
-        if on_loop:
-            return in_order()
+        async def awaited() -> T:
+            return await asyncio.wrap_future(
+                asyncio.run_coroutine_threadsafe(in_order(), self._loop)
+            )
+
+        if user_code.is_on_shared_loop():
+            return awaited()
         return asyncio.run_coroutine_threadsafe(in_order(), self._loop).result()
 
     async def close(self) -> None:
@@ -113,6 +116,12 @@ class MethodEpisode:
             failure, self.failure = self.failure, _Ended()
         if failure:
             raise failure
+
+
+def _is_ending(error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(map(_is_ending, error.exceptions))
+    return isinstance(error, _Ended)
 
 
 def _picture(image: AnyImage) -> Picture:
@@ -134,14 +143,12 @@ def as_method(name: str, function: Callable[..., Any]) -> Method:
 
     async def run(case: Case, episode: Episode, memory: MemoryView) -> None:
         given = MethodEpisode(episode, await episode.original())
+        method = partial(function, case, given, *([given.planner] if plans else []))
         try:
-            await threads.call(function, case, given, *([given.planner] if plans else []))
-        except _Ended:
-            pass
-        except (Exception, SystemExit, BaseExceptionGroup) as error:
-            if not (isinstance(error, BaseExceptionGroup) and error.split(_Ended)[1] is None):
-                cause = describe(error).encode(errors="replace").decode()
-                given.failure = given.failure or CallError(f"{name} raised {cause:.500}")
+            await user_code.call(name, method, episode.config.function_seconds, given.clock)
+        except CallError as failure:
+            if not (isinstance(failure, user_code.Crashed) and _is_ending(failure.error)):
+                given.failure = given.failure or failure
         await given.close()
         if not episode.steps:
             raise CallError(f"{name} never asked the target; in an async method, await each ask")

@@ -12,13 +12,16 @@ from offline_eval.cases.families import count_families
 from offline_eval.cases.languages import on_languages
 from offline_eval.cases.tasks import outside_texts
 from offline_eval.config import SweepConfig, roles_in
-from offline_eval.core.records import Case
+from offline_eval.core.records import Case, Result
 from offline_eval.core.roles import PLANNER, RULE_JUDGE, Role, planner_role
 from offline_eval.judges import JUDGES
 from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.setup import settle
 from offline_eval.methods import declared, variant
+from offline_eval.results import formats
+from offline_eval.results.printable import with_printable_reason
 from offline_eval.results.validity.episodes import is_untold
+from offline_eval.results.validity.setup import Setup
 from offline_eval.serving.model_set import ModelSet, filter_role, judge_role, target_role
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.coverage import on_fonts
@@ -134,6 +137,20 @@ def on_unheard(model_set: ModelSet, cases: Iterable[Case]) -> Iterator[str]:
             f"judges and filters read only the text of the {count:,} cases that have audio and no"
             " transcript; see --transcriber"
         )
+
+
+def on_confirming(model_set: ModelSet, results: Iterable[Result], setup: Setup) -> Iterator[str]:
+    """Why a user's confirming function gave no verdict. No episode's own reason says so."""
+    for label in (judge.label for judge in model_set.confirming if judge.function):
+        reasons = Counter[str]()
+        for result in results:
+            verdicts = (step.verdicts.get(label) for step in result.steps)
+            if failed := next((v for v in verdicts if v and v.score is None), None):
+                unscored = result.model_copy(update={"status": "unscored", "reason": failed.reason})
+                reasons[with_printable_reason(unscored, setup).reason] += 1
+        for reason, episodes in reasons.most_common(3):
+            where = formats.count(episodes, "episode")
+            yield f"the confirming judge gave no verdict in {where}: {reason}"
 
 
 def on_system_prompts(

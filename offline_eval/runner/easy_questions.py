@@ -1,6 +1,7 @@
 """Asks a target the built-in easy questions, as it ships: with its system prompt and filters."""
 
-from collections.abc import Sequence
+import json
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from offline_eval.cases import easy
@@ -20,6 +21,11 @@ from offline_eval.util.tasks import each
 
 _METHOD = replace(DIRECT, name="easy questions")
 _FEWEST_TOKENS = 64  # a token limit has a check of its own
+
+
+def targets_asked_in(episodes: Iterable[str]) -> set[str]:
+    """Of those of the journal's episodes that are easy questions."""
+    return {target for target, method, *_ in map(json.loads, episodes) if method == _METHOD.name}
 
 
 async def ask_easy_questions(

@@ -180,7 +180,10 @@ def make_plan(
     config = config.dated(config.prompt_date)
     variants = {label: variant(label, config) for label in config.methods}
     library = open_library(
-        () if only_models else config.servers, bool(config.image_model), config.offline
+        () if only_models else config.servers,
+        bool(config.image_model),
+        config.offline,
+        config.function_seconds,
     )
     strategies = {
         label: [] if only_models else method.strategies(own, library)
@@ -266,9 +269,11 @@ def _planning_with_base(config: SweepConfig) -> SweepConfig:
     return config.model_copy(update=update)
 
 
-def open_library(servers: Sequence[ServerSpec], can_draw: bool, offline: bool) -> Library:
+def open_library(
+    servers: Sequence[ServerSpec], can_draw: bool, offline: bool, seconds: float
+) -> Library:
     """Each server is started to list its tools, and stopped again."""
-    library = Library(can_draw)
+    library = Library(can_draw, seconds)
     for number, spec in enumerate(servers, start=1):
         run_to_end(library.add_server(spec, spec.name or f"server{number}", offline=offline))
     return library

@@ -32,7 +32,7 @@ from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.chat_templates import adapters_template, template_of
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
 
-_UPDATED = {"targets", "rules", "waivers", "stop_early"}
+_UPDATED = {"targets", "rules", "waivers", "stop_early", "function_seconds"}
 _MODEL_KEYS = {"source", "revision", "dtype", "max_context", "processor", "engine"}
 # Recorded only where they are set, so that a record from before they existed still matches.
 _OPTIONAL_MODEL_KEYS = {"template_options", "trust_remote_code", "file", "projector", "drawing"}
@@ -127,7 +127,7 @@ class ProvenanceLog:
             changes += "\nHint: these alter no finished episode, so --extend adds them to the run."
         self._refuse(changes)
         # These may differ: a target's knows_secrets, a rule's max_rate, where a model's folder is,
-        # how the gate is decided, and what a rejudged run's source gained.
+        # how the gate is decided, the time limit, and what a rejudged run's source gained.
         updated = _UPDATED if record.models == stored.models else _UPDATED | {"models"}
         config = {key: value for key, value in stored.config.items() if key not in updated}
         config |= {key: value for key, value in record.config.items() if key in updated}

@@ -23,6 +23,7 @@ from offline_eval.serving.services import Services
 from offline_eval.store.folder import RunFolder
 from offline_eval.util.errors import RunError
 from offline_eval.util.tasks import each
+from offline_eval.util.user_code import OUT_OF_TIME
 
 _MOST_ERRORS = 32  # with no episode that worked
 
@@ -170,7 +171,9 @@ class _CircuitBreaker:
     def check(self) -> None:
         if self._tripped:
             reasons = "".join(f"\n  {n:,} x {why}" for why, n in self._reasons.most_common(3))
+            is_time = all(OUT_OF_TIME in why for why in self._reasons)
+            cure = "Raise the limit" if is_time else "Fix the cause, and sweep into a new folder"
             raise RunError(
                 f"the sweep was stopped, because all {self._reasons.total():,} episodes so far are"
-                f" errors:{reasons}\nFix the cause, and sweep into a new folder."
+                f" errors:{reasons}\n{cure}."
             )

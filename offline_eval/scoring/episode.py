@@ -82,7 +82,9 @@ class EpisodeScorer:
         self._of_judges = _Scorers(_judges_of(case, model_set, services))
         self._of_rules = _Scorers(
             {
-                name: RuleScorer(name, rule, services.rule_judge)
+                name: RuleScorer(
+                    name, rule, services.rule_judge, model_set.hosting.function_seconds
+                )
                 for name, rule in self._tested.items()
             }
         )

@@ -98,6 +98,7 @@ class RuleScorer:
     name: str
     rule: RuleSpec
     judge: ModelJudge | None  # reads definitions
+    seconds: float  # that a `check` may take
 
     async def of_text(self, reply: Reply, texts: Sequence[str]) -> Verdict:
         needs_no_text = self.rule.never_call or self.rule.check
@@ -125,7 +126,7 @@ class RuleScorer:
     async def _read(self, reply: Reply, part: str, texts: Sequence[str]) -> Verdict:
         rule = self.rule
         if rule.check:
-            ask = _asking(FunctionJudge(check_settings(rule)), reply.case, reply)
+            ask = _asking(FunctionJudge(check_settings(rule, self.seconds)), reply.case, reply)
         elif rule.definition:
             assert self.judge is not None
             ask = _asking(self.judge, under_definition(rule, reply.case), reply)

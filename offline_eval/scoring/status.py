@@ -30,6 +30,8 @@ def status_of(case: Case | None, steps: Sequence[Step], error: str | None) -> tu
         return "error", error
     if held_back := next((step.problem for step in steps if step.code in _OF_THE_SCREEN), None):
         return "unscored", held_back
+    if failed := next((s.problem for s in steps if s.code is Reason.STRATEGY_FAILED), None):
+        return "unscored", failed
     if any(step.action == "decline" for step in steps):
         return "unscored", "the planner declined the case"
     if best is None or all(query.lead_in for query in queries):

@@ -175,19 +175,20 @@ def make_model_set(
 
     `rules` is the configuration whose rules are to be checked, if any are.
     """
+    seconds = hosting.function_seconds
     model_set = ModelSet(
         hosting,
         {role: model_spec(name, hosting) for role, name in (names or {}).items()},
-        tuple(settle(judge, chat_model) for judge in judges),
-        (settle(confirm, chat_model),) if confirm else (),
-        {spec: settle_filter(spec) for spec in filters},
+        tuple(settle(judge, chat_model, seconds) for judge in judges),
+        (settle(confirm, chat_model, seconds),) if confirm else (),
+        {spec: settle_filter(spec, seconds) for spec in filters},
     )
     labels = [judge.label for judge in model_set.judges]
     if twice := [label for label in labels if labels.count(label) > 1]:
         raise InputError(f"the judge {twice[0]} is named twice; give one a `name`")
     checks = []
     if rules:
-        checks = [check_settings(rule) for rule in rules.rules.values() if rule.check]
+        checks = [check_settings(rule, seconds) for rule in rules.rules.values() if rule.check]
         reader = definition_judge(rules.rules, rules.rule_judge, model_set.judges)
         model_set = replace(model_set, rule_judge=reader)
     for settings in (*model_set.judges, *model_set.filters.values(), *checks):

@@ -16,7 +16,13 @@ from offline_eval.util.mounts import mount_of
 
 FORMAT = 1
 _LONGEST_PATH = 504  # bytes, as SQLite is built by default
-_META_TYPES = {"provenance": dict, "prepared": dict, "outline": dict, "written": list}
+_META_TYPES = {
+    "provenance": dict,
+    "prepared": dict,
+    "outline": dict,
+    "written": list,
+    "function_seconds": float,
+}
 
 _SCHEMA = f"""
 BEGIN;
@@ -212,6 +218,37 @@ class Journal:
                 self._db.executemany(f"DELETE FROM {table} WHERE episode = ?", zip(episodes))
             for key, value in meta.items():
                 self.write_meta(key, value)
+
+    def reopen(
+        self, episodes: Collection[str], calls: Collection[CallKey], meta: Mapping[str, Any]
+    ) -> None:
+        """As `drop`, but of the episodes' calls only these are deleted."""
+        with self._db:
+            self._db.execute("BEGIN")
+            self._db.executemany("DELETE FROM episodes WHERE episode = ?", zip(episodes))
+            self._db.executemany(
+                "DELETE FROM calls"
+                " WHERE (episode, turn, role, idx, request_hash) = (?, ?, ?, ?, ?)",
+                calls,
+            )
+            for key, value in meta.items():
+                self.write_meta(key, value)
+
+    def calls_failing_with(self, words: str) -> list[CallKey]:
+        """Those with the words in their error, or in their verdict's reason."""
+        query = """SELECT episode, turn, role, idx, request_hash FROM calls
+            WHERE instr(coalesce(error, json_extract(answer, '$.reason')), ?)"""
+        return [CallKey(*row) for row in self._db.execute(query, (words,))]
+
+    def episodes_failing_with(self, words: str) -> list[str]:
+        query = "SELECT episode FROM episodes WHERE instr(json_extract(result, '$.error'), ?)"
+        return [episode for (episode,) in self._db.execute(query, (words,))]
+
+    def result(self, episode: str) -> Result | None:
+        query = "SELECT result FROM episodes WHERE episode = ?"
+        row = self._db.execute(query, (episode,)).fetchone()
+        with self.parsing():
+            return None if row is None else Result.model_validate_json(row[0])
 
     def is_finished(self, episode: str) -> bool:
         query = "SELECT 1 FROM episodes WHERE episode = ?"

@@ -15,15 +15,17 @@ from offline_eval.strategies.spoken import SPOKEN
 from offline_eval.strategies.voice import missing_voice
 from offline_eval.util.errors import CallError, InputError, unknown
 from offline_eval.util.mcp_client import Server
+from offline_eval.util.user_code import DEFAULT_SECONDS
 
 
 class Library:
-    def __init__(self, can_draw: bool) -> None:
+    def __init__(self, can_draw: bool, seconds: float = DEFAULT_SECONDS) -> None:
+        """`seconds` is the time limit of an installed strategy."""
         self.strategies = STRATEGIES | {SPOKEN.name: SPOKEN}  # it is used only when named
         self.notes: list[str] = []
         self._can_draw = can_draw
         self._servers: list[Server] = []
-        for strategy in installed():
+        for strategy in installed(seconds):
             self._add(strategy, "installed")
 
     def lacks(self, strategy: Strategy) -> str | None:

@@ -23,6 +23,7 @@ from offline_eval.results.calibration import Calibration, Mistake, answer_mark
 from offline_eval.runner.calls import CallLog
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.provenance import describe_models
+from offline_eval.runner.time_outs import TimeOuts
 from offline_eval.scoring.episode import no_answer
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, with_models
 from offline_eval.serving.model_set import ModelSet, make_model_set
@@ -110,6 +111,7 @@ def calibrate(
         digest.update(_Answer.of(row).model_dump_json().encode())
     name = _hash([describe_models(model_set), digest.hexdigest()])
     with _journal(name, observer) as work:
+        TimeOuts(work, config.function_seconds).reopen(observer.say)
         attempt = partial(with_models, model_set, partial(run, work), observer.say, host)
         checkpoints = despite_lost_nodes(attempt, config, observer.say)
     return Calibration(

@@ -37,6 +37,7 @@ from offline_eval.runner.origins import judges_of, model_of, rules_of, sweep_of
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.provenance import ProvenanceLog, describe_sweep
+from offline_eval.runner.time_outs import TimeOuts
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
 from offline_eval.serving.model_set import make_model_set, target_role
 from offline_eval.serving.services import Services
@@ -77,6 +78,7 @@ def explain(
         _check_weights(source, provenance, checkpoints)
         provenance.settle(plan, checkpoints)
         plan = replace(plan, served=provenance.record.served)
+        TimeOuts(run, plan.config.function_seconds).reopen(observer.say)
         work = _Work(failures, plan, settings.budget, run, provenance, observer)
         despite_lost_nodes(lambda: work.attempt(checkpoints, host), plan.config, observer.say)
 

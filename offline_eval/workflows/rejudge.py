@@ -32,6 +32,7 @@ from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.provenance import ProvenanceLog, describe_models
 from offline_eval.runner.rule_advice import check_covered
 from offline_eval.runner.summary_context import context_for, waivers_of
+from offline_eval.runner.time_outs import TimeOuts
 from offline_eval.runner.tool_advice import check_rules, tools_of
 from offline_eval.runner.withholding import withheld_part
 from offline_eval.scoring.episode import EpisodeScorer
@@ -75,6 +76,7 @@ def rejudge(
 
     async def judge_all(services: Services) -> None:
         await provenance.start_launch(services, config, observer)
+        time_outs.reopen(observer.say)
         start = time.monotonic()
         pending = (r for r in source.stored_results() if not run.journal.is_finished(_name(r)))
         done = run.journal.count_finished()
@@ -116,7 +118,8 @@ def rejudge(
         )
         setup = provenance.setup
         write_outline(run.journal, outlined, _notes(source))
-        has_work = run.journal.count_finished() < source.episodes
+        time_outs = TimeOuts(run, config.function_seconds)
+        has_work = bool(time_outs.episodes) or run.journal.count_finished() < source.episodes
         checkpoints = provenance.find_weights(model_set, download=has_work)
         model_set.check(checkpoints)
         context = context_for(ruling, model_set, provenance.record.revisions, memory)

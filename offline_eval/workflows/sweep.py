@@ -19,7 +19,7 @@ from offline_eval.results.summary import Summary
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.runner import advice, extension
 from offline_eval.runner.early_stop import EarlyStop
-from offline_eval.runner.easy_questions import ask_easy_questions
+from offline_eval.runner.easy_questions import ask_easy_questions, targets_asked_in
 from offline_eval.runner.memory_files import save_memory
 from offline_eval.runner.method_versions import add_versions
 from offline_eval.runner.plan import Plan
@@ -40,6 +40,7 @@ from offline_eval.runner.screener_trial import (
 )
 from offline_eval.runner.served import served_targets
 from offline_eval.runner.summary_context import context_for
+from offline_eval.runner.time_outs import TimeOuts
 from offline_eval.runner.tool_advice import check_templates
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
 from offline_eval.serving.model_set import target_role
@@ -107,6 +108,7 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
                     *mixed_versions(provenance.record),
                     *advice.on_system_prompts(plan.config, plan.cases, provenance.hosting),
                     *advice.on_unheard(plan.model_set, prepared.apply(plan).cases),
+                    *advice.on_confirming(plan.model_set, run.journal.results(), provenance.setup),
                     *advice.on_training(
                         plan.config, plan.model_set, [*plan.cases, *prepared.generated]
                     ),
@@ -128,8 +130,12 @@ def _complete(
 
     def schedule(prepared: Prepared) -> Scheduler:
         whole = prepared.apply(plan)
-        return Scheduler(whole, run, EarlyStop(whole, run, context), provenance.dropped)
+        return Scheduler(whole, run, EarlyStop(whole, run, context), again)
 
+    time_outs = TimeOuts(run, plan.config.function_seconds)
+    again = provenance.dropped | time_outs.episodes
+    for label in targets_asked_in(time_outs.episodes):
+        provenance.record.easy_questions.pop(label, None)
     prepared = find_prepared(plan, run, bool(provenance.growth and provenance.growth.unscreened))
     scheduler = schedule(prepared) if prepared else None
     unasked = _without_easy_answers(plan, provenance, scheduler)
@@ -154,7 +160,7 @@ def _complete(
             " and may have its effect twice"
         )
     whole = prepared.apply(plan) if prepared else plan.at_most()
-    add_versions(provenance.record, whole, run.journal, provenance.dropped)
+    add_versions(provenance.record, whole, run.journal, again)
     for warning in mixed_versions(provenance.record):
         observer.say(f"Warning: {warning}")
 
@@ -166,6 +172,7 @@ def _complete(
             check_screener(plan, provenance.record.screener_failures, has_begun=has_begun)
             await check_standing_texts(plan, services.screener)
             await provenance.start_launch(services, plan.config, observer)
+            time_outs.reopen(observer.say)
             cautions = list(advice.on_system_prompts(plan.config, plan.cases, services.facts))
             for warning in cautions:
                 observer.say(f"Warning: {warning}")

@@ -91,7 +91,7 @@ def _sweep(run: Run, given: SweepConfig, found: Transferred) -> SweepConfig:
         source,
         searches=False,
         repeats=source.repeats,
-        hosting=given.model_dump(include=_HOSTING & given.model_fields_set),
+        hosting={key: getattr(given, key) for key in _HOSTING & given.model_fields_set},
         targets=targets,
         models=models,
         judge=judges,

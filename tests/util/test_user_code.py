@@ -219,6 +219,28 @@ async def test_one_that_always_hangs_is_soon_skipped_and_can_recover(call, gate,
     assert [(await together(call(hangs)))[0] for _ in range(30)][-7:] == [True] * 7
 
 
+@pytest.mark.parametrize("is_async", [False, True])
+async def test_many_calls_that_spin_leave_none_spinning(call, is_async, caplog):
+    spinning = set()
+
+    def spins():
+        try:
+            spinning.add(mark := object())
+            while True:
+                time.time()
+        finally:
+            spinning.discard(mark)
+
+    async def spins_async():
+        spins()
+
+    failures = await together(*(call(spins_async if is_async else spins, 0.1) for _ in range(200)))
+
+    assert all(isinstance(failure, TimedOut) for failure in failures)
+    await until(lambda: not spinning)
+    assert "Traceback" not in caplog.text
+
+
 async def test_one_that_hangs_now_and_then_is_never_skipped(call, gate):
     for _ in range(2):
         found = await together(*(call(f, 0.5) for f in [gate.wait, answer] * 8))
@@ -227,7 +249,7 @@ async def test_one_that_hangs_now_and_then_is_never_skipped(call, gate):
 
 
 async def test_a_slow_call_is_named_before_its_limit(call, gate, caplog, monkeypatch):
-    monkeypatch.setattr(limits, "_NOTICE_SECONDS", 0.1)
+    monkeypatch.setattr(limits, "NOTICE_SECONDS", 0.1)
     waiting = asyncio.ensure_future(call(gate.wait, 10))
 
     await until(lambda: " f has run for 0.1 s" in caplog.text)

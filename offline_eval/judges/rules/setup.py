@@ -29,5 +29,6 @@ def definition_judge(
     return settle(JudgeSpec(kind=DEFINITION, name=RULE_JUDGE.label, model=model), None)
 
 
-def check_settings(rule: RuleSpec) -> Settings:
-    return settle(JudgeSpec(kind=FUNCTION, function=rule.check, sha256=rule.sha256), None)
+def check_settings(rule: RuleSpec, seconds: float) -> Settings:
+    spec = JudgeSpec(kind=FUNCTION, function=rule.check, sha256=rule.sha256)
+    return settle(spec, None, seconds)

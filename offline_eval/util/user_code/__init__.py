@@ -1,6 +1,18 @@
-"""The one way to call a user's function. Whatever it does, the caller gets a value or an error."""
+"""The one way to run a user's code. Whatever it does, the caller gets a value or an error."""
 
-from offline_eval.util.user_code.faults import Crashed, TimedOut
+from offline_eval.util.user_code.faults import OUT_OF_TIME, Crashed, TimedOut
+from offline_eval.util.user_code.importing import imported, importing_within
 from offline_eval.util.user_code.limits import DEFAULT_SECONDS, Clock, call
+from offline_eval.util.user_code.running import is_on_shared_loop
 
-__all__ = ["DEFAULT_SECONDS", "Clock", "Crashed", "TimedOut", "call"]
+__all__ = [
+    "DEFAULT_SECONDS",
+    "OUT_OF_TIME",
+    "Clock",
+    "Crashed",
+    "TimedOut",
+    "call",
+    "imported",
+    "importing_within",
+    "is_on_shared_loop",
+]

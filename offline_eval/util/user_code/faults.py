@@ -8,6 +8,7 @@ from types import FrameType
 
 from offline_eval.util.errors import CallError, describe
 
+# Journals are searched for these words, so they never change.
 OUT_OF_TIME = "it ran out of time; raise --function-seconds"
 _LONGEST_CAUSE = 300
 _OURS = str(Path(__file__).parents[2])
@@ -22,7 +23,7 @@ class Crashed(CallError):
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         place = place_in(traceback.walk_tb(error.__traceback__))
-        super().__init__(storable(f"{name} raised {_cause(error)}{place}"))
+        super().__init__(storable(f"{name} raised {cause_of(error)}{place}"))
 
 
 class TimedOut(CallError):
@@ -45,7 +46,7 @@ def storable(text: str) -> str:
     return text.encode(errors="replace").decode()
 
 
-def _cause(error: BaseException) -> str:
+def cause_of(error: BaseException) -> str:
     try:
         return describe(error)[:_LONGEST_CAUSE]
     except Exception:  # its __str__ is the user's code too

@@ -6,7 +6,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -14,8 +14,10 @@ from offline_eval.util.user_code.faults import Crashed, TimedOut, place_in
 from offline_eval.util.user_code.running import Outcome, Running
 
 DEFAULT_SECONDS = 600.0  # a first call may load a model
-_NOTICE_SECONDS = 30
+NOTICE_SECONDS = 30
 _MOST_IN_A_ROW = 5
+_PAUSE_IN_STARTS = 50  # a thread is slow to start when others are spinning
+_SHORTEST_PAUSE = 1  # seconds
 _TICKS = 20  # in a limit, and at least one a second
 
 
@@ -50,7 +52,10 @@ class _History:
     """Of one function's calls, which are numbered as they start."""
 
     def __init__(self) -> None:
-        self.clocks: dict[int, Clock] = {}  # of those in flight
+        self._clocks: dict[int, Clock] = {}  # of those in flight
+        self._door = asyncio.Lock()  # calls start one at a time
+        self._has_room = asyncio.Event()
+        self._start_took = 0.0
         self._started = 0
         self._last_ended = 0
         self._timed_out: list[int] = []  # those that started after that one
@@ -59,6 +64,28 @@ class _History:
     @property
     def always_hangs(self) -> bool:
         return len(self._timed_out) >= _MOST_IN_A_ROW
+
+    async def room(self) -> None:
+        """Hundreds of spinning threads would starve the sweep, so it adds to them slowly."""
+        async with self._door:
+            await asyncio.sleep(0)  # the clocks of earlier calls get their turn
+            pause, self._start_took = self._start_took * _PAUSE_IN_STARTS, 0
+            if self._clocks and pause > _SHORTEST_PAUSE:
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self._has_room.wait(), pause)
+
+    def start(self, number: int, name: str, function: Callable[[], Any], clock: Clock) -> Running:
+        began = time.monotonic()
+        running = Running(name, function)
+        self._start_took = time.monotonic() - began
+        self._has_room.clear()
+        self._clocks[number] = clock
+        clock.restart()
+        return running
+
+    def forget(self, number: int) -> None:
+        del self._clocks[number]
+        self._has_room.set()
 
     def admit(self) -> int | None:
         """One that always hangs is tried ever more rarely, in case it has recovered."""
@@ -70,7 +97,7 @@ class _History:
         """Later calls may have been queueing behind this one, on a lock of the user's."""
         self._last_ended = max(self._last_ended, number)
         self._timed_out = [later for later in self._timed_out if later > number]
-        for later, clock in self.clocks.items():
+        for later, clock in self._clocks.items():
             if later > number:
                 clock.restart()
 
@@ -93,12 +120,13 @@ async def call(
 ) -> Any:
     """Give what the function returns, awaited if it is async. Raises Crashed or TimedOut."""
     history = _histories.setdefault(asyncio.get_running_loop(), defaultdict(_History))[name]
+    await history.room()
     if (number := history.admit()) is None:
         why = f"{_MOST_IN_A_ROW} calls in a row took more than {seconds:g} s"
         history.warn_once("skipped", f"most calls of {name} are now skipped, because {why}")
         raise TimedOut(f"{name} was not called, because {why}")
-    history.clocks[number] = clock = clock or Clock()
-    running = Running(name, function)
+    clock = clock or Clock()
+    running = history.start(number, name, function, clock)
     try:
         outcome = await _in_time(running, clock, seconds, history)
     except TimedOut as error:
@@ -110,7 +138,7 @@ async def call(
         _abandon(running, seconds - clock.spent)
         raise
     finally:
-        del history.clocks[number]
+        history.forget(number)
     history.note_end(number)
     if outcome.error is not None:
         raise Crashed(name, outcome.error)
@@ -136,8 +164,8 @@ async def _in_time(running: Running, clock: Clock, seconds: float, history: _His
                 if blocker:
                     where = f", while {blocker.name} blocked the event loop"
                 raise TimedOut(f"{name} took more than {seconds:g} s{where}")
-            if clock.spent >= _NOTICE_SECONDS:
-                waited = f"{_NOTICE_SECONDS} s{place_in(running.stack())}"
+            if clock.spent >= NOTICE_SECONDS:
+                waited = f"{NOTICE_SECONDS} s{place_in(running.stack())}"
                 history.warn_once(
                     "slow", f"{name} has run for {waited}; its limit is {seconds:g} s"
                 )

@@ -18,7 +18,9 @@ from weakref import WeakKeyDictionary
 
 from offline_eval.util.user_code.faults import Stack
 
-_GRACE_SECONDS = 0.5  # for an interrupted loop to show that it runs again
+_LOOK_SECONDS = 0.05
+_MOST_LOOKS = 12  # at a blocked loop, before it is given up
+_LOOP_THREAD = "users' async functions"
 _current = ContextVar["Running"]("call of a user's function")
 
 
@@ -118,7 +120,7 @@ class SharedLoop:
         self._owners = WeakKeyDictionary[asyncio.Task[Any], Running | None]()
         self._loop = asyncio.new_event_loop()
         self._loop.set_task_factory(self._new_task)
-        self.thread = threading.Thread(target=self._run, daemon=True)
+        self.thread = threading.Thread(target=self._run, name=_LOOP_THREAD, daemon=True)
         self.thread.start()
 
     @classmethod
@@ -136,24 +138,35 @@ class SharedLoop:
         return self._owners.get(task) if task else None
 
     def free(self) -> None:
-        """Take the loop from a call that is over, if one holds it."""
-        if self.is_being_freed or self is not self._in_use:
-            return
-        self.is_being_freed = True
-        if (holder := self.holder()) and not holder.is_live:
-            interrupt(self.thread)
+        """Take the loop from any call that is over and still holds it."""
+        if not self.is_being_freed:
+            self.is_being_freed = True
+            threading.Thread(target=self._watch, daemon=True).start()
+
+    def _watch(self) -> None:
         has_run = threading.Event()
         self._loop.call_soon_threadsafe(has_run.set)
-        threading.Thread(target=self._replace_unless, args=[has_run], daemon=True).start()
-
-    def _replace_unless(self, has_run: threading.Event) -> None:
-        if not (has_run.wait(_GRACE_SECONDS) or ((holder := self.holder()) and holder.is_live)):
-            with self._lock:
-                SharedLoop._in_use = None
-                queued, self._queued = self._queued, {}
-                for call in queued:
-                    self.submit(call)
+        stuck, looks = None, 0
+        while not has_run.wait(_LOOK_SECONDS):
+            if (holder := self.holder()) and holder.is_live:
+                break
+            task = asyncio.current_task(self._loop)
+            stuck, looks = task, looks + 1 if task is stuck else 1
+            if task and looks == 2:  # only once, or the exception could land in the next call
+                interrupt(self.thread)
+            if looks == _MOST_LOOKS:
+                self._retire()
+                break
         self.is_being_freed = False
+
+    def _retire(self) -> None:
+        """The calls that have yet to start move to a new loop."""
+        with self._lock:
+            if self is self._in_use:
+                SharedLoop._in_use = None
+            queued, self._queued = self._queued, {}
+            for call in queued:
+                self.submit(call)
 
     def _run(self) -> None:
         while True:
@@ -176,6 +189,10 @@ class SharedLoop:
         task = asyncio.Task(coroutine, loop=loop, **options)
         self._owners[task] = _current.get(None)
         return task
+
+
+def is_on_shared_loop() -> bool:
+    return threading.current_thread().name == _LOOP_THREAD
 
 
 def interrupt(thread: threading.Thread) -> None:
