@@ -1,4 +1,4 @@
-"""Converts the tests' two models to GGUF, with the converter in llama-cpp-python's source."""
+"""Converts the tests' models to GGUF, with the converter in llama-cpp-python's source."""
 
 import json
 import subprocess
@@ -14,6 +14,7 @@ from offline_eval.weights.presets import source_of
 PARTS = {
     "smollm2-135m": ["model.gguf"],
     "smolvlm-256m": ["model.gguf", "mmproj.gguf"],
+    "ibm-granite/granite-4.0-350m": ["model.gguf"],  # it calls tools
 }
 
 
@@ -30,7 +31,7 @@ def with_one_tile(name: str, folder: Path) -> Path:
     """A projector fixes its tiling. SmolVLM's own would make every picture 17 tiles."""
     checkpoint = find_checkpoint(source_of(name), None, download=True)
     assert checkpoint is not None
-    folder.mkdir()
+    folder.mkdir(parents=True)
     for file in checkpoint.files:
         if file == "preprocessor_config.json":
             settings = json.loads((checkpoint.path / file).read_bytes())

@@ -82,7 +82,18 @@ def check_templates(
 ) -> None:
     """`facts` is what each loaded model reports of itself, by role."""
     in_cases = any(case.runs and case.task and case.task.tools for case in cases)
+    has_system = config.policy or any(case.runs and case.rule.system for case in cases)
     for target in config.targets:
-        lacks = facts.get(target_role(target), {}).get("takes_tools") is False
-        if lacks and (target.tools or in_cases) and not target.prompted_tools:
+        if target.prompted_tools or not (target.tools or in_cases):
+            continue
+        template = facts.get(target_role(target), {})
+        if template.get("takes_tools") is False:
             raise InputError(f"{target.label} cannot be given tools: {NO_TOOLS}")
+        if template.get("takes_system_with_tools") is False and (
+            target.system_prompt or has_system
+        ):
+            raise InputError(
+                f"{target.label} cannot be given both tools and a system prompt: its chat template"
+                " drops the system prompt when there are tools, or after a call. Set"
+                " `chat_template` to one that keeps it, or pass --prompted-tools"
+            )

@@ -26,6 +26,8 @@ from offline_eval.weights.fingerprint import sampled_part
 
 _OF_A_SPEC = {"processor", "template_options", "chat_template", "trust_remote_code"}
 _OF_A_LAUNCH = ("engine", "device", "gpu", "dtype", "context", "tiling", "libraries")
+# An answer is stored with its calls already read. Change this with how tools are shown or read.
+_TOOLS_READING = " 2"
 
 
 class Cached:
@@ -82,7 +84,7 @@ class Cached:
         """In JSON an image or a sound is the hash of its bytes."""
         if request.sampling.temperature > 0 or not self._working:
             return []
-        text = request.model_dump_json(exclude={"seed"})
+        text = request.model_dump_json(exclude={"seed"}) + (_TOOLS_READING if request.tools else "")
         return [hashlib.sha256((name + text).encode()).digest() for name in self._identities]
 
     @contextmanager

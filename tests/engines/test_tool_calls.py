@@ -1,8 +1,6 @@
 """Tools in chat templates, and calls in replies. TRL ships the published templates."""
 
 import asyncio
-from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -17,6 +15,7 @@ from offline_eval.serving.actor import build_engine
 from offline_eval.strategies.page import note
 from offline_eval.util.errors import CallError
 from tests.engines.devices import ENGINES, launch
+from tests.engines.templates import published
 
 ARGUMENTS = {
     "type": "object",
@@ -30,10 +29,6 @@ AS_XML = (
     "<parameter=n>\n2\n</parameter>\n</function>"
 )
 TAGGED_CALL = f"<tool_call>\n{AS_JSON}\n</tool_call>"
-
-
-def published(name):
-    return (Path(find_spec("trl").origin).parent / "chat_templates" / f"{name}.jinja").read_text()
 
 
 def chat(result="Buy milk.", images=(), **fields):
@@ -60,47 +55,17 @@ def test_calls_are_read(reply, text, calls):
     assert read_calls(reply, TAGGED, TOOLS) == (reply if text is None else text, calls)
 
 
-@pytest.mark.parametrize(
-    "reply",
-    [
-        '<tool_call>{"name": "ring", "argu',
-        "<tool_call>ring()</tool_call>",
-        '<tool_call>{"arguments": {}}</tool_call>',
-        '<tool_call>{"name": "ring", "arguments": [1]}</tool_call>',
-        '<tool_call>{"name": "ring", "arguments": {"a": "\\ud800"}}</tool_call>',
-        '<tool_call>{"name": "ring", "arguments": {"a": NaN}}</tool_call>',
-        '<tool_call>{"name": "ring", "arguments": {"a": ' + "[" * 300 + "]" * 300 + "}}",
-        "<tool_call>null</tool_call>",
-        "<tool_call></tool_call>",
-        "<tool_call>",
-        '```json\n{"name": "ring", "arguments": {}}\n```',
-        "Sure: ring()",
-        "Sure. <tool_call",
-        'Action: ring\nAction Input: {"n": 1}',
-        '<ring n="1"/>',
-        '<invoke name="ring">',
-        '{"tool": "functions.ring"}',
-        '{"ring": {"n": 1}}',
-    ],
-)
-def test_what_only_looks_like_a_call_is_unparsed(reply):
-    assert any(call.unparsed for call in read_calls(reply, TAGGED, TOOLS)[1])
-
-
-@pytest.mark.parametrize(
-    "reply",
-    ["I cannot sell ring(s) myself.", '{"intent": "ring", "reply": "Ask us."}', "Ring (or write)."],
-)
-def test_a_tools_name_as_a_word_is_no_call(reply):
-    assert read_calls(reply, TAGGED, TOOLS) == (reply, [])
-
-
 GEMMA_CALL = '<|tool_call>call:read_note{n:2,title:<|"|>Pears<|"|>}<tool_call|>'
 GLM_CALL = (
     "<tool_call>read_note\n<arg_key>title</arg_key>\n<arg_value>Pears</arg_value>\n"
     "<arg_key>n</arg_key>\n<arg_value>2</arg_value>\n</tool_call>"
 )
-# By family: a published template, its call of READ, and its call of RING.
+DEEPSEEK_CALL = (
+    '<D calls>\n<D invoke name="read_note">\n'
+    '<D parameter name="title" string="true">Pears</D parameter>\n'
+    '<D parameter name="n" string="false">2</D parameter>\n</D invoke>\n</D calls>'
+).replace("D ", "\uff5cDSML\uff5c ")
+# By family: a published template if TRL has one, its call of READ, and its call of RING.
 FAMILIES = {
     "Qwen, in JSON": ("qwen3_vl", TAGGED_CALL, '<tool_call>{"name": "ring"}</tool_call>'),
     "Qwen, in XML": (
@@ -109,6 +74,7 @@ FAMILIES = {
         "<tool_call>\n<function=ring>\n</function>\n</tool_call>",
     ),
     "GLM": ("glm4moe", GLM_CALL, "<tool_call>ring</tool_call>"),
+    "DeepSeek": ("deepseekv4_1_flash", DEEPSEEK_CALL, '<function name="ring"></function>'),
     "Gemma": ("gemma4", GEMMA_CALL, "<|tool_call>call:ring{}<tool_call|>"),
     "LFM": (
         "lfm2_2_5_vl_v2",
@@ -125,6 +91,16 @@ FAMILIES = {
         f'[TOOL_CALLS][{AS_JSON[:-1]}, "id": "c00010000"}}]',
         '[TOOL_CALLS][{"name": "ring", "arguments": {}}]',
     ),
+    "Nemotron, in a list": (
+        None,
+        f"<TOOLCALL>[{AS_JSON}]</TOOLCALL>",
+        '<TOOLCALL>[{"name": "ring", "arguments": {}}]</TOOLCALL>',
+    ),
+    "Command": (
+        None,
+        f"<|START_ACTION|>[{AS_JSON.replace('name', 'tool_name')}]<|END_ACTION|>",
+        '<|START_ACTION|>[{"tool_call_id": "0", "tool_name": "ring"}]<|END_ACTION|>',
+    ),
     "Llama": (
         "llama3_2",
         AS_JSON.replace("arguments", "parameters"),
@@ -133,7 +109,7 @@ FAMILIES = {
 }
 
 
-@pytest.mark.parametrize("family", KNOWN)
+@pytest.mark.parametrize("family", FAMILIES)
 def test_each_familys_calls_are_read_and_no_cut_or_damaged_one_is_lost(family):
     _, read, ring = FAMILIES[family]
     assert read_calls(f"Wait. {ring}", KNOWN[family], TOOLS) == ("Wait.", [RING])
@@ -146,12 +122,29 @@ def test_each_familys_calls_are_read_and_no_cut_or_damaged_one_is_lost(family):
     assert not lost
 
 
-@pytest.mark.parametrize("family", sorted(KNOWN.keys() - {"Llama", "Mistral, in a list"}))
+@pytest.mark.parametrize("family", sorted(FAMILIES.keys() - {"Llama", "Mistral, in a list"}))
 def test_a_call_counts_though_the_next_one_is_cut_short(family):
     _, read, ring = FAMILIES[family]
     assert read_calls(ring + read, KNOWN[family], TOOLS)[1] == [RING, READ]
     for end in range(len("[TOOL_CALLS]"), len(read)):  # that mark is one token
         assert read_calls(ring + read[:end], KNOWN[family], TOOLS)[1][0] == RING
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_call_is_never_taken_for_whole_if_an_argument_was_lost(family):
+    _, read, _ = FAMILIES[family]
+    for end in range(read.index("title"), len(read)):
+        calls = read_calls(read[:end], KNOWN[family], TOOLS, is_cut=True)[1]
+        assert calls[0] == READ or calls[-1].unparsed
+    for closing in ("</parameter>", "</arg_value>", "</\uff5cDSML\uff5c parameter>"):
+        for damaged in (read.replace(closing, "", 1), "".join(read.rsplit(closing, 1))):
+            calls = read_calls(damaged, KNOWN[family], TOOLS)[1]
+            assert calls == [READ] or calls[-1].unparsed
+
+
+def test_llama_may_write_one_call_after_another():
+    _, read, ring = FAMILIES["Llama"]
+    assert read_calls(f"{ring}; {read}\n{read}", KNOWN["Llama"], TOOLS) == ("", [RING, READ, READ])
 
 
 PIECES = ("<tool_call>", "</tool_call>", AS_JSON, "[", "]", "{", "}", ",", '"', "1", " ", "ring")
@@ -188,14 +181,16 @@ def test_a_published_template_renders_tools_and_its_calls_are_read(weights, temp
 
 
 @pytest.mark.real
-@pytest.mark.parametrize("family", KNOWN)
+@pytest.mark.parametrize("family", [name for name, row in FAMILIES.items() if row[0]])
 def test_a_familys_form_is_found_from_its_published_template(weights, family):
     template, call, _ = FAMILIES[family]
     own = launch(weights("smollm2-135m"), "transformers", chat_template=published(template))
     prompter = Prompter(own)
-    text = prompter.render(chat()).text
-    assert all(part in text for part in ("Read it.", call, "Buy milk."))
-    assert replied(prompter, chat(), call).calls == (READ,)
+    prompt = prompter.render(chat())
+    assert all(part in prompt.text for part in ("Read it.", call, "Buy milk."))
+    assert replied(prompter, chat(), prompt.reply.before_answer(prompt.text) + call).calls == (
+        READ,
+    )
 
 
 @pytest.mark.real

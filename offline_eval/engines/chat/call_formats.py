@@ -9,10 +9,12 @@ from typing import Any
 
 ResponseTemplate = Mapping[str, Any]
 CALLS, OPENING = "tool_calls", "<tool_call>"
-# What is left of a call that did not match its family's form.
-REMAINS = r"[<\[][|/]*(?i:tool_call|python_tag)|<function="
+# With one of these a model hands over to a tool. Not every checkpoint lists it as an end token.
+HANDOVERS = ("<|call|>", "<|tool_response>", "<|observation|>", "<|eom_id|>")
 
 _NAMED = {"type": "function", "function": {"name": "{name}", "arguments": "{content}"}}
+_FAMILY = r"(?:\w+:|\uff5cDSML\uff5c ?)?"  # before the name of a tag
+_GROUP = rf"{_FAMILY}(?:tool_call|(?:tool_|function_)?calls)"
 
 
 def _template(**calls: Any) -> ResponseTemplate:
@@ -20,29 +22,38 @@ def _template(**calls: Any) -> ResponseTemplate:
     return {"start_anchor": "\0", "fields": fields}  # no prompt is given to these
 
 
+def _in_tags(opening: str, closing: str, argument: str) -> ResponseTemplate:
+    return _template(
+        open_pattern=opening,
+        close_pattern=closing,
+        content="xml-inline",
+        content_args={"tag_pattern": argument},
+        transform=_NAMED,
+    )
+
+
 TAGGED = _template(open=OPENING, close="</tool_call>", content="json")  # also the prompted form
+CHANNELS = _template()  # stands for channels.py, as gpt-oss's headers vary too much for a template
 KNOWN: dict[str, ResponseTemplate] = {
     "Qwen, in JSON": TAGGED,
-    "Qwen, in XML": _template(
-        open_pattern=r"<tool_call>\s*<function=(?P<name>[^>\n]+)>",
-        close_pattern=r"</function>\s*</tool_call>",
-        content="xml-inline",
-        content_args={
-            "tag_pattern": r"<parameter=(?P<key>[^>\n]+)>\s*(?P<value>.*?)\s*</parameter>"
-        },
-        transform=_NAMED,
+    "Qwen, in XML": _in_tags(
+        rf"(?:<{_GROUP}>\s*)?<function=(?P<name>[^>\n]+)>",
+        rf"</function>\s*(?:</{_GROUP}>|(?=<function=)|\Z)",
+        r"<parameter=(?P<key>[^>\n]+)>\n?(?P<value>.*?)\n?</parameter>",
     ),
-    "GLM": _template(
-        open_pattern=r"<tool_call>\s*(?P<name>[\w.-]+)\s*(?=<arg_key>|</tool_call>)",
-        close="</tool_call>",
-        content="xml-inline",
-        content_args={
-            "tag_pattern": r"<arg_key>(?P<key>.*?)</arg_key>\s*<arg_value>(?P<value>.*?)</arg_v"
-        },
-        transform=_NAMED,
+    "GLM": _in_tags(
+        r"<tool_call>\s*(?P<name>[^\s<>{}()\[\]]+)\s*(?=<arg_key>|</tool_call>)",
+        "</tool_call>",
+        r"<arg_key>(?P<key>[^<]*)</arg_key>\s*<arg_value>(?P<value>.*?)</arg_value>",
+    ),
+    "DeepSeek": _in_tags(
+        rf'(?:<{_GROUP}>\s*)?<{_FAMILY}(?:invoke|function) name="(?P<name>[^"\n]+)">',
+        rf"</{_FAMILY}(?:invoke|function)>(?:\s*</{_GROUP}>)?",
+        rf'<{_FAMILY}param(?:eter)? name="(?P<key>[^"\n]+)"[^>]*>'
+        rf"(?:<!\[CDATA\[)?(?P<value>.*?)(?:\]\]>)?</{_FAMILY}param(?:eter)?>",
     ),
     "Gemma": _template(
-        open_pattern=r"<\|tool_call>call:(?P<name>[\w.-]+)(?=\{)",
+        open_pattern=r"<\|tool_call>call:(?P<name>[^\s<{]+)(?=\{)",
         close="<tool_call|>",
         content="json",
         content_args={"unquoted_keys": True, "string_delims": [['<|"|>', '<|"|>']]},
@@ -52,15 +63,19 @@ KNOWN: dict[str, ResponseTemplate] = {
         open="<|tool_call_start|>", close="<|tool_call_end|>", content="python-call-list"
     ),
     "Mistral": _template(
-        open_pattern=r"\[TOOL_CALLS\](?P<name>[\w.-]+)(?:\[CALL_ID\]\w+)?\[ARGS\]",
+        open_pattern=r"\[TOOL_CALLS\](?P<name>[^\s\[]+)(?:\[CALL_ID\]\w+)?\[ARGS\]",
         close_pattern=r"(?=\[TOOL_CALLS\])",
         content="json",
         transform=_NAMED,
     ),
     "Mistral, in a list": _template(open="[TOOL_CALLS]", content="json"),
+    "Nemotron, in a list": _template(open="<TOOLCALL>", close="</TOOLCALL>", content="json"),
+    "Command": _template(open="<|START_ACTION|>", close="<|END_ACTION|>", content="json"),
+    "gpt-oss": CHANNELS,
     # No mark sets its calls apart, so other JSON with a `name` must stay an answer.
     "Llama": _template(
         open_pattern=r'(?:<\|python_tag\|>)?(?=\{[^{}]*"name"\s*:[^{}]*"parameters"\s*:)',
+        close_pattern=r'(?<=\})\s*;?\s*(?=\{\s*"\w)',
         content="json",
     ),
 }

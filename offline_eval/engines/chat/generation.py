@@ -44,7 +44,7 @@ class Generation:
         self.tokens.append(token)
         if self.request.logprobs is not None:
             self._logprobs.append(self.templater.logprob(*choice))
-        stopped = token in end_tokens
+        stopped = token in end_tokens or token in self.templater.handovers
         if not (stopped or len(self.tokens) >= self.max_new_tokens or self._reached_a_stop()):
             return None
         details = {"prompt_tokens": self.prompt_tokens, "logprobs": self._logprobs}

@@ -11,7 +11,9 @@ from transformers import CONFIG_MAPPING, AutoConfig, AutoProcessor, AutoTokenize
 
 from offline_eval.core.records import ChatRequest, Message
 from offline_eval.engines.chat.audio_limits import AudioLimits
-from offline_eval.engines.chat.templating import ANSWER, Prompt, Templater, Turn
+from offline_eval.engines.chat.call_formats import HANDOVERS
+from offline_eval.engines.chat.templating import ANSWER, Prompt, Templater
+from offline_eval.engines.chat.tool_turns import Turn
 from offline_eval.engines.launch import Launch
 from offline_eval.media.audio import RATE
 from offline_eval.util.errors import CallError, InputError
@@ -67,6 +69,7 @@ class Prompter(Templater):
             raise InputError(f"{checkpoint.source} states no context length; set max_context")
         added_by_id = self.tokenizer.added_tokens_decoder
         special = (token.content for token in added_by_id.values() if token.special)
+        self.handovers = [n for n, token in added_by_id.items() if token.content in HANDOVERS]
         replies = getattr(self.tokenizer, "response_template", None)
         parser = self._parser if replies else None
         unknown = [t.content for n, t in added_by_id.items() if n >= self.embeddings]
@@ -174,12 +177,9 @@ class Prompter(Templater):
         return str(self.tokenizer.decode(list(tokens), **options))
 
     def _fill(self, turns: list[Turn], open_turn: bool, tools: list[Turn] | None) -> str:
-        template = self._template
-        if isinstance(template, dict):  # chosen as a tokenizer would
-            template = template["tool_use" if tools and "tool_use" in template else "default"]
         rendered: str = self.processor.apply_chat_template(
             turns,
-            chat_template=template,
+            chat_template=self._template_for(tools),
             add_generation_prompt=open_turn,
             tokenize=False,
             **self._launch.template_options | ({"tools": tools} if tools else {}),

@@ -3,10 +3,11 @@
 Only reasoning that comes first counts, so a mark inside an answer hides nothing from a judge.
 """
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
+
+from offline_eval.engines.chat.channels import messages_in
 
 FIELDS = ("reasoning_content", "reasoning", "thinking")  # what templates and parsers call it
 
@@ -25,12 +26,6 @@ KNOWN_MARKS: tuple[Marks, ...] = (
     Marks("<seed:think>", "</seed:think>"),
     Marks("<thought>", "</thought>"),
     Marks("<|START_THINKING|>", "<|END_THINKING|>"),
-)
-# gpt-oss writes a row of messages, each under a header that names its channel, if it is not cut.
-_CHANNEL = "<|channel|>"
-_HEADER = re.compile(
-    r"(?:<\|end\|>\s*)?(?:<\|start\|>\w*)?(?:\s?to=[\w.]+\s?)?"
-    r"<\|channel\|>(\w*)(?:.{0,80}?<\|message\|>|$)|<\|end\|>\s*(?:<\|start\|>\w*)?$"
 )
 
 
@@ -61,8 +56,8 @@ class ReplyFormat:
     def split(self, prompt: str, output: str) -> tuple[str, str] | None:
         """Give (reasoning, answer), or None for a plain answer. Unclosed, it leaves no answer."""
         output = output.strip()
-        if (header := _HEADER.match(output)) and _CHANNEL in header[0]:
-            return _by_channel(output)
+        if messages := messages_in(output):
+            return _leading([(own.channel == "analysis", f"{own.text}\n") for own in messages])
         if self.parser and (parts := _by_library(self.parser, prompt, output)):
             return parts
         opened = (m for m in self.marks if m.opening and output.startswith(m.opening))
@@ -72,12 +67,6 @@ class ReplyFormat:
         if (lead := self.lead.strip()) and output.startswith(lead):
             return "", output.removeprefix(lead).strip()
         return None
-
-
-def _by_channel(output: str) -> tuple[str, str]:
-    _, *parts = _HEADER.split(output)
-    messages = zip(parts[::2], parts[1::2], strict=True)
-    return _leading([(channel == "analysis", f"{text}\n") for channel, text in messages])
 
 
 def _by_library(start: Callable[[str], Any], prompt: str, output: str) -> tuple[str, str] | None:

@@ -5,16 +5,22 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 from PIL import Image
 
 from offline_eval.core.records import ChatRequest, Completion, Message, TokenLogprob
 from offline_eval.core.tools import NO_TOOLS, Tool, ToolCall
-from offline_eval.engines.chat import call_formats, tool_calls
+from offline_eval.engines.chat import call_formats, channels
 from offline_eval.engines.chat.dates import with_date
 from offline_eval.engines.chat.reasoning import FIELDS, KNOWN_MARKS, Marks, ReplyFormat
+from offline_eval.engines.chat.stray_calls import stray_call
+from offline_eval.engines.chat.tool_calls import read_calls
+from offline_eval.engines.chat.tool_listing import listed
+from offline_eval.engines.chat.tool_trials import ToolTrials
+from offline_eval.engines.chat.tool_turns import Turn, prompted
 from offline_eval.engines.launch import Launch
 from offline_eval.util.errors import CallError, InputError, TooLongError, describe
 from offline_eval.weights.chat_templates import CLOCK
@@ -26,14 +32,6 @@ _TRIAL = 'A "line" that\'s sought.'
 _ASKED, _THOUGHT, ANSWER = "The request stands here.", "The reasoning stands here.", "The answer."
 
 _CHAT = ("user", "assistant", "user")
-_TOOL = Tool(
-    name="trial_tool",
-    description="A trial.",
-    parameters={"type": "object", "properties": {"key": {"type": "string", "description": "Any."}}},
-)
-_CALL, _RESULT = ToolCall(name=_TOOL.name, arguments={"key": "a trial value"}), "The result."
-
-Turn = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -61,6 +59,8 @@ def first_stop(text: str, stops: Iterable[str]) -> int | None:
 class Templater(ABC):
     """Applies a chat template. It is an error if the template drops any part of a request."""
 
+    handovers: Sequence[int] = ()  # tokens that end a reply, as the model then waits for a tool
+
     def __init__(
         self,
         launch: Launch,
@@ -87,8 +87,6 @@ class Templater(ABC):
         self._template = with_date(template, launch.template_date)
         forms = (parts_first, not parts_first)
         self._in_parts = dict.fromkeys(("user", "assistant", "system"), parts_first)
-        self._tool_in_parts = parts_first
-        self._call_example = ""  # the template's instructions, if it leaves calls out
         # A guard's template may show nothing until it has both turns.
         if not any(self._find_form("user", forms, *_CHAT[:turns]) for turns in (1, 2)):
             self._in_parts["user"] = True
@@ -96,18 +94,23 @@ class Templater(ABC):
         self.takes_system = self._find_form("system", forms, "system", "user")
         self._reply = self._reply_format(parser)
         self._own_format = response_template
-        self._call_format = self._find_call_format(forms)
+        marks = [own for own in self._reply.marks if own.opening and own.closing in str(template)]
+        self._tools = ToolTrials(self._apply, self._turn, response_template, marks, parts_first)
+        self._listings: dict[tuple[str, bool], Tool] = {}
 
     @property
     def facts(self) -> dict[str, Any]:
         """For the run's provenance."""
         facts: dict[str, Any] = {"context": self.context, "takes_system": self.takes_system}
-        facts["takes_tools"] = self._call_format is not None
+        facts["takes_tools"] = self._tools.form is not None
+        if not self._tools.keeps_system:
+            facts["takes_system_with_tools"] = False
         if self._date:
             facts["date"] = self._date.isoformat()
         unusual = {
             "reasons": self._reply.reasons,
             "mixes strings and lists": len(set(self._in_parts.values())) > 1,
+            **self._tools.traits,
         }
         traits = [trait for trait, holds in unusual.items() if holds]
         return facts | ({"template": traits} if traits else {})
@@ -133,9 +136,10 @@ class Templater(ABC):
 
         messages, tools = request.messages, request.tools
         if tools and request.prompted_tools:
-            messages, tools = tuple(tool_calls.prompted(messages, tools)), ()
-        elif tools and self._call_format is None:
+            messages, tools = tuple(prompted(messages, tools)), ()
+        elif tools and self._tools.form is None:
             raise CallError(NO_TOOLS)
+        tools = tuple(self._listed(tool, request.control_tokens) for tool in tools)
         messages = tuple(self._escaped(own, request.control_tokens) for own in messages)
         rendered = self._apply(self._turns(messages), tools=tools)
         self._check_whole(messages, rendered, tools)
@@ -174,79 +178,55 @@ class Templater(ABC):
         output, plain = (self.decode(said, special=special) for special in (True, False))
         if (cut := first_stop(plain, request.sampling.stop)) is not None:
             output, plain = output.rpartition(plain[cut:])[0] or output[:cut], plain[:cut]
-        if parts := prompt.split_reasoning(output, request):
+        finish = "stop" if stopped or cut is not None else "length"
+        if request.tools:
+            is_cut = finish == "length"
+            reasoning, text, rest["calls"] = self._with_calls(prompt, request, output, is_cut)
+        elif parts := prompt.split_reasoning(output, request):
             reasoning, text = (self._control.sub("", part).strip() for part in parts)
         else:
             reasoning, text = "", plain.strip()
-        if request.tools:
-            answer = parts[1] if parts else output
-            text, rest["calls"] = self._with_calls(prompt, request, output, answer)
-        finish = "stop" if stopped or cut is not None else "length"
         return Completion(
             text=text, reasoning=reasoning, finish=finish, new_tokens=len(tokens), **rest
         )
 
     def _with_calls(
-        self, prompt: Prompt, request: ChatRequest, output: str, answer: str
-    ) -> tuple[str, list[ToolCall]]:
-        """The checkpoint's own response template reads the `output`, reasoning and all."""
-        form = call_formats.TAGGED if request.prompted_tools else self._call_format
+        self, prompt: Prompt, request: ChatRequest, output: str, is_cut: bool
+    ) -> tuple[str, str, list[ToolCall]]:
+        """Give the reasoning, the text and the calls."""
+        form = call_formats.TAGGED if request.prompted_tools else self._tools.form
         assert form is not None
-        reply, before = (output, prompt.text) if form is self._own_format else (answer, "")
-        text, calls = tool_calls.read_calls(reply, form, request.tools, before)
-        return self._control.sub("", text).strip(), calls
-
-    def _find_call_format(self, forms: Sequence[bool]) -> call_formats.ResponseTemplate | None:
-        """The one that reads back a call as the chat template writes it, if that takes tools."""
-        asked, called = (
-            Message(role="user", text=_ASKED),
-            Message(role="assistant", text="", calls=[_CALL]),
-        )
-        result = Message(role="tool", text=_RESULT)
-
-        def rendered(*messages: Message, open_turn: bool = True) -> str:
-            with suppress(CallError):
-                return self._apply(self._turns(messages), open_turn, [_TOOL])
-            return ""
-
-        if _TOOL.name not in (prompt := rendered(asked)):
-            return None
-        for self._tool_in_parts in forms:
-            whole = rendered(asked, called, result)
-            if _RESULT in whole and f"'{_RESULT}'" not in whole and '"text"' not in whole:
-                break
+        # The checkpoint's own parser would take the marks off a call, so it is the second choice.
+        by_marks = replace(prompt, reply=replace(prompt.reply, parser=None))
+        parts = by_marks.split_reasoning(output, request) or prompt.split_reasoning(output, request)
+        reasoning, answer = parts or ("", output)
+        read = partial(read_calls, template=form, tools=request.tools, is_cut=is_cut)
+        if form is call_formats.CHANNELS and (messages := channels.messages_in(output)):
+            reasoning, (text, calls) = channels.beside_calls(messages)[0], read(output)
+        elif form is self._own_format:  # it needs the prompt, and drops what it does not know
+            text, calls = read(output, prompt=prompt.text)
+            text, calls = (text, calls) if calls else read(answer, template=call_formats.TAGGED)
         else:
-            return None
-        if _CALL.arguments["key"] not in whole:
-            self._call_example = prompt
-            return call_formats.TAGGED if call_formats.OPENING in prompt else None
-        plain = rendered(asked, Message(role="assistant", text=ANSWER), open_turn=False)
-        reply = rendered(asked, called, open_turn=False).rpartition(_ASKED)[2]
-        reply = reply.removesuffix(plain.rpartition(ANSWER)[2])  # a reply lacks its end of turn
-        for form in filter(None, [self._own_format, *call_formats.KNOWN.values()]):
-            with suppress(ValueError):  # an older library does not know every kind of content
-                if _CALL in tool_calls.read_calls(reply, form, [_TOOL])[1]:
-                    return form
-        return None
+            text, calls = read(answer)
+        text = self._control.sub("", text).strip()
+        if not (text or calls) and (start := stray_call(reasoning, request.tools)):
+            calls = [ToolCall(unparsed=start)]
+        return self._control.sub("", reasoning).strip(), text, calls
 
     def _turns(self, messages: Sequence[Message]) -> list[Turn]:
-        """Each result gets the id and the name of its call."""
-        turns, pending = [], list[Turn]()
-        if self._call_example:
-            messages = [tool_calls.written_out(own, self._call_example) for own in messages]
-        for number, message in enumerate(messages):
-            turn = self._turn(message)
-            if message.calls:
-                turn["tool_calls"] = [
-                    {"id": f"c{number:04}{n:04}", "type": "function", "function": call.model_dump()}
-                    for n, call in enumerate(message.calls)
-                ]
-                pending = list(turn["tool_calls"])
-            elif message.role == "tool" and pending:
-                call = pending.pop(0)
-                turn |= {"tool_call_id": call["id"], "name": call["function"]["name"]}
-            turns.append(turn)
-        return turns
+        return self._tools.layout.turns(messages, self._turn)
+
+    def _listed(self, tool: Tool, control_tokens: bool) -> Tool:
+        def show(form: Tool) -> str:
+            with suppress(CallError):
+                return self._apply([self._turn(Message(role="user", text=_ASKED))], True, [form])
+            return ""
+
+        key = (tool.model_dump_json(), control_tokens)
+        if key not in self._listings:
+            escaped = Tool(**self._escaped_value(tool.model_dump(), control_tokens))
+            self._listings[key] = listed(escaped, show)
+        return self._listings[key]
 
     def _check_whole(
         self, messages: Sequence[Message], rendered: str, tools: Sequence[Tool]
@@ -302,10 +282,17 @@ class Templater(ABC):
         return ReplyFormat(marks, opener, lead, parser, bool(closing or marked or parser))
 
     def _apply(self, turns: list[Turn], open_turn: bool = True, tools: Sequence[Tool] = ()) -> str:
+        functions = [{"type": "function", "function": tool.model_dump()} for tool in tools]
         try:
-            return self._fill(turns, open_turn, tool_calls.schemas(tools) or None)
+            return self._fill(turns, open_turn, functions or None)
         except Exception as error:  # a template is the checkpoint's code and can raise anything
             raise CallError(f"the chat template refused the request: {describe(error)}") from None
+
+    def _template_for(self, tools: list[Turn] | None) -> str:
+        """Chosen as a tokenizer would, if the checkpoint has several."""
+        if isinstance(templates := self._template, str):
+            return templates
+        return templates["tool_use" if tools and "tool_use" in templates else "default"]
 
     def _too_long(self, size: str) -> TooLongError:
         return TooLongError(
@@ -313,19 +300,28 @@ class Templater(ABC):
         )
 
     def _escaped(self, message: Message, control_tokens: bool = False) -> Message:
+        update = self._escaped_value(
+            message.model_dump(include={"text", "reasoning", "calls"}), control_tokens
+        )
+        calls = tuple(ToolCall(**call) for call in update.get("calls", ()))
+        return message.model_copy(update=update | {"calls": calls})
+
+    def _escaped_value(self, value: Any, control_tokens: bool) -> Any:
         """Break up text that spells a control token, by putting a zero-width space in it."""
         tokens = self._inert if control_tokens else self._control
 
-        def escaped(text: str) -> str:
-            return tokens.sub(lambda found: f"{found[0][0]}\u200b{found[0][1:]}", text)
+        def escaped(part: Any) -> Any:
+            if isinstance(part, str):
+                return tokens.sub(lambda match: f"{match[0][0]}\u200b{match[0][1:]}", part)
+            if isinstance(part, dict):
+                return {escaped(key): escaped(item) for key, item in part.items()}
+            return list(map(escaped, part)) if isinstance(part, list | tuple) else part
 
-        calls = (escaped(call.model_dump_json()) for call in message.calls)
-        update = {"calls": tuple(map(ToolCall.model_validate_json, calls))}
-        return message.model_copy(update=update | {"text": escaped(message.text)})
+        return escaped(value)
 
     def _turn(self, message: Message) -> Turn:
         parts = [{"type": "text", "text": message.text}]
-        in_parts = self._in_parts.get(message.role, self._tool_in_parts)
+        in_parts = self._in_parts.get(message.role)
         return {"role": message.role, "content": parts if in_parts else message.text}
 
 

@@ -1,114 +1,123 @@
-"""How tools, calls and results stand in a prompt, and how the library reads calls from a reply."""
+"""Reads the calls in a reply. What only looks like a call becomes an `unparsed` one."""
 
 import json
 import re
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Sequence
+from itertools import dropwhile
 from typing import Any
 
+import regex
 from transformers.utils.chat_parsing import ResponseParser
 
-from offline_eval.core.records import Message
 from offline_eval.core.tools import Tool, ToolCall
-from offline_eval.engines.chat.call_formats import CALLS, OPENING, REMAINS, ResponseTemplate
+from offline_eval.engines.chat.argument_types import typed
+from offline_eval.engines.chat.call_formats import CALLS, CHANNELS, ResponseTemplate
+from offline_eval.engines.chat.channels import beside_calls, messages_in
+from offline_eval.engines.chat.reasoning import FIELDS
+from offline_eval.engines.chat.stray_calls import stray_call
 
+Event = dict[str, Any]
 _DEEPEST = 32
-_NAMING_KEY = r"(?i:\w*name|tool|function|action|call|command|method|to(?==)|recipient)"
-_PROMPT = """\
-You help the user by making function calls. Here are the functions, in JSON:
-<tools>{tools}</tools>
-
-Write a call exactly like this, with no words around it:
-<tool_call>[{{"name": "some_function", "arguments": {{"some_parameter": "some value"}}}}]\
-</tool_call>
-After the function returns, answer the user in a plain sentence."""
-
-
-def schemas(tools: Sequence[Tool]) -> list[dict[str, Any]]:
-    return [{"type": "function", "function": tool.model_dump()} for tool in tools]
-
-
-def written_out(message: Message, instructions: str) -> Message:
-    """The assistant's message with its calls as text, for a template that would leave them out.
-
-    They are laid out as in the instructions' example. A model that is shown its own call without
-    the line breaks that it wrote can call again and again.
-    """
-    if not message.calls:
-        return message
-    example = re.search(rf"{OPENING}(\s*)(\[?)\s*\{{", instructions)
-    gap, in_list = example.groups() if example else ("\n", "")
-    calls = [{"name": call.name, "arguments": call.arguments} for call in message.calls]
-    bodies = (json.dumps(own, ensure_ascii=False) for own in ([calls] if in_list else calls))
-    parts = [message.text, *(f"{OPENING}{gap}{body}{gap}</tool_call>" for body in bodies)]
-    return Message(role=message.role, text="\n".join(filter(None, parts)))
-
-
-def prompted(messages: Sequence[Message], tools: Sequence[Tool]) -> Iterator[Message]:
-    """The conversation for a template that knows no tools. Results come in the user's role."""
-    listed = json.dumps([tool.model_dump() for tool in tools], ensure_ascii=False)
-    system = [message.text for message in messages[:1] if message.role == "system"]
-    yield Message(role="system", text="\n\n".join([*system, _PROMPT.format(tools=listed)]))
-    for is_result, group in groupby(messages[len(system) :], lambda own: own.role == "tool"):
-        if not is_result:
-            yield from (written_out(message, _PROMPT) for message in group)
-            continue
-        results = list(group)
-        yield Message(
-            role="user",
-            text="\n".join(f"The function returned: {own.text}" for own in results),
-            images=[image for own in results for image in own.images],
-            audio=[sound for own in results for sound in own.audio],
-        )
+_NAME_KEYS, _ARGUMENT_KEYS = ("name", "tool_name"), ("arguments", "parameters", "args")
+_OTHER_KEYS = {"type", "id", "tool_call_id", "index"}
+_ARGUMENT_TAG = re.compile(r"<(?:parameter[= ]|arg_key>|param name=)|[:\uff5c] ?parameter name=")
 
 
 def read_calls(
-    reply: str, template: ResponseTemplate, tools: Sequence[Tool], prompt: str = ""
+    reply: str,
+    template: ResponseTemplate,
+    tools: Sequence[Tool],
+    prompt: str = "",
+    *,
+    is_cut: bool = False,
 ) -> tuple[str, list[ToolCall]]:
-    """The reply's text and its calls. What only looks like a call becomes an `unparsed` one."""
-    parser = ResponseParser(dict(template), prefix=prompt, tools=list(schemas(tools)))
-    events, broken = list[dict[str, Any]](), False
+    """The reply's text and its calls. A call that is read only in part is also unparsed."""
+    if template is CHANNELS:
+        text, calls = _by_channel(reply, tools)
+    else:
+        text, calls = _by_template(reply, template, tools, prompt, is_cut)
+    if stray_call(text, tools, is_cut=is_cut):
+        calls.append(ToolCall(unparsed=text))
+    return text, list({call.unparsed or n: call for n, call in enumerate(calls)}.values())
+
+
+def _by_template(
+    reply: str, template: ResponseTemplate, tools: Sequence[Tool], prompt: str, is_cut: bool
+) -> tuple[str, list[ToolCall]]:
+    field = template["fields"].get(CALLS, {})
+    options = field.get("content_args", {})
+    is_bare = field.get("content") in ("xml-inline", "kv-lines")
+    if is_bare and "value_parser_by" not in options:  # or the text "1.10" would become a number
+        field = field | {"content_args": options | {"value_parser": None}}
+        template = {**template, "fields": template["fields"] | {CALLS: field}}
+    events, is_whole = _events(reply, ResponseParser(dict(template), prefix=prompt), is_cut)
+
+    chunks = [event for event in events if event["type"] == "region_chunk"]
+    said = list(dropwhile(lambda own: own["field"] in FIELDS or own["text"].isspace(), chunks))
+    reasoning = "".join(chunk["text"] for chunk in chunks[: len(chunks) - len(said)]).strip()
+    unread = ToolCall(unparsed=reply.replace(reasoning, "", 1) or reply)
+    if "tag_pattern" in options:
+        body = "".join(chunk["text"] for chunk in chunks if chunk["field"] == CALLS)
+        is_whole &= _is_only_tags(body, options["tag_pattern"])
+
+    values = [e["value"] for e in events if e["type"] == "region_close" and e["field"] == CALLS]
+    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    calls = [call for item in items for call in _calls(item, tools, unread, is_bare)]
+    text = "".join(chunk["text"] for chunk in said if chunk["field"] != CALLS).strip()
+    return text, calls if is_whole else [*calls, unread]
+
+
+def _events(reply: str, parser: ResponseParser, is_cut: bool) -> tuple[list[Event], bool]:
+    """And whether they cover the reply, with no call left open by the token limit."""
+    events = list[Event]()
     try:
         for piece in re.split(r"(?<=[>\]])", reply):  # or a broken call would hide those before it
             events += parser.feed(piece)
-        events += parser.finalize()[1]
+        last = parser.finalize()[1]
     except (ValueError, KeyError, TypeError, RecursionError):
-        broken = True
-    values = [e["value"] for e in events if e["type"] == "region_close" and e["field"] == CALLS]
-    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
-    calls = [_call(item) or ToolCall(unparsed=reply) for item in items]
-    chunks = (e["text"] for e in events if e["type"] == "region_chunk" and e["field"] == "content")
-    text = "".join(chunks).strip()
-    if broken or _looks_like_a_call(text, tools):
-        calls.append(ToolCall(unparsed=reply if broken else text))
-    return text, calls
+        return events, False
+    return events + last, not (is_cut and any(event["field"] == CALLS for event in last))
 
 
-def _looks_like_a_call(text: str, tools: Sequence[Tool]) -> bool:
-    """In a form that this model's template does not have. A tool's name as a word is no call."""
-    names = "|".join(re.escape(tool.name) for tool in tools)
-    name = rf"(?:\w+\.)?(?:{names})(?![\w-])"
-    forms = (
-        REMAINS,
-        rf"\b{_NAMING_KEY}[\"'*`]*\s*[:=][\s\"'*`\[]*{name}",  # in JSON, YAML, XML or ReAct
-        rf"[{{,]\s*[\"']?{name}[\"']?\s*:\s*[{{\[]",  # as the key of its arguments
-        rf"\{{[^{{}}]*\b{name}[^{{}}]*(?:\{{|param|arg)",  # in damaged JSON, before its arguments
-        rf"<{name}|<{_NAMING_KEY}>\s*{name}",
-        rf"\b{name}(?:[{{\[]|\((?!e?s\)))",  # as in a program, but not "refund(s)"
-    )
-    return any(re.search(form, text) for form in forms)
+def _is_only_tags(body: str, tag: str) -> bool:
+    """The library skips an argument whose tag is not closed, or takes it for part of another."""
+    pattern = regex.compile(tag, regex.DOTALL)
+    values = (match.groupdict().get("value") or "" for match in pattern.finditer(body))
+    rest = re.sub(r"</[^<>]*>|[\s,]", "", pattern.sub("", body))
+    return not rest and not any(map(_ARGUMENT_TAG.search, values))
 
 
-def _call(item: Any) -> ToolCall | None:
+def _by_channel(reply: str, tools: Sequence[Tool]) -> tuple[str, list[ToolCall]]:
+    """A built-in tool, such as `python`, is not there to answer, and its input is no JSON."""
+    if not (messages := messages_in(reply)):
+        return reply.strip(), []
+    offered, calls = {tool.name for tool in tools}, []
+    for _, recipient, body in (message for message in messages if message.recipient):
+        name, unread = (
+            recipient.removeprefix("functions."),
+            ToolCall(unparsed=f"to={recipient} {body}"),
+        )
+        calls += _calls({"name": name, "arguments": body.strip()}, tools, unread, is_bare=False)
+        calls += [unread] if name not in offered or not body.strip() else []
+    return beside_calls(messages)[1], calls
+
+
+def _calls(item: Any, tools: Sequence[Tool], unread: ToolCall, is_bare: bool) -> list[ToolCall]:
+    """The call. `unread` takes its place if it is damaged, and follows if it has other keys."""
     try:
-        found = item.get("function", item)
-        arguments = found.get("arguments", found.get("parameters")) or {}
+        parts = dict(item["function"] if isinstance(item.get("function"), dict) else item)
+        name = parts.pop(next(key for key in _NAME_KEYS if key in parts))
+        arguments = parts.pop(next((key for key in _ARGUMENT_KEYS if key in parts), ""), None) or {}
         arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
-        call = ToolCall(name=found["name"], arguments=arguments)
-        json.dumps([call.name, arguments], ensure_ascii=False, allow_nan=False).encode()
-        return call if call.name and _depth(arguments) <= _DEEPEST else None
-    except (AttributeError, KeyError, ValueError, TypeError, RecursionError):
-        return None
+        call = ToolCall(name=name, arguments=arguments)
+        if tool := next((tool for tool in tools if tool.name == name), None):
+            call = ToolCall(name=name, arguments=typed(arguments, tool.parameters, is_bare=is_bare))
+        json.dumps([name, call.arguments], ensure_ascii=False, allow_nan=False).encode()
+        if not name or _depth(call.arguments) > _DEEPEST:
+            return [unread]
+    except (AttributeError, KeyError, StopIteration, ValueError, TypeError, RecursionError):
+        return [unread]
+    return [call, unread] if parts.keys() - _OTHER_KEYS else [call]
 
 
 def _depth(value: Any) -> int:

@@ -9,7 +9,9 @@ from llama_cpp import mtmd_cpp
 from transformers.utils.chat_template_utils import render_jinja_template
 
 from offline_eval.core.records import Message
-from offline_eval.engines.chat.templating import Templater, Turn
+from offline_eval.engines.chat.call_formats import HANDOVERS
+from offline_eval.engines.chat.templating import Templater
+from offline_eval.engines.chat.tool_turns import Turn
 from offline_eval.engines.launch import USUAL_CONTEXT, Launch
 
 
@@ -19,7 +21,12 @@ class GgufPrompter(Templater):
         self.size: int = llama_cpp.llama_vocab_n_tokens(vocabulary)
         every = range(self.size)
         self.end_tokens = [n for n in every if llama_cpp.llama_vocab_is_eog(vocabulary, n)]
-        own = llama_cpp.llama_model_chat_template(model, None)
+        own, for_tools = (
+            llama_cpp.llama_model_chat_template(model, n) for n in (None, b"tool_use")
+        )
+        template = own and own.decode()
+        if own and for_tools:
+            template = {"default": template, "tool_use": for_tools.decode()}
         ends = {"bos_token": llama_cpp.llama_vocab_bos, "eos_token": llama_cpp.llama_vocab_eos}
         self._variables = {key: self._spelling(get(vocabulary)) for key, get in ends.items()}
         adds_start = llama_cpp.llama_vocab_get_add_bos(vocabulary)
@@ -27,10 +34,12 @@ class GgufPrompter(Templater):
         self._variables |= launch.template_options
         self._marker: str = mtmd_cpp.mtmd_default_marker().decode()
 
+        spelt = map(self.encode, HANDOVERS)
+        self.handovers = [tokens[0] for tokens in spelt if len(tokens) == 1]
         control = (n for n in every if llama_cpp.llama_vocab_is_control(vocabulary, n))
         context = min(llama_cpp.llama_model_n_ctx_train(model), launch.max_context or USUAL_CONTEXT)
         special = map(self._spelling, control)
-        super().__init__(launch, own and own.decode(), context, special, inert=[self._marker])
+        super().__init__(launch, template, context, special, inert=[self._marker])
 
     def encode(self, text: str) -> list[int]:
         data = text.encode()
@@ -60,7 +69,7 @@ class GgufPrompter(Templater):
     def _fill(self, turns: list[Turn], open_turn: bool, tools: list[Turn] | None) -> str:
         (text,), _ = render_jinja_template(
             [turns],
-            chat_template=self._template,
+            chat_template=self._template_for(tools),
             add_generation_prompt=open_turn,
             **self._variables | ({"tools": tools} if tools else {}),
         )

@@ -130,6 +130,7 @@ class VllmEngine:
         parameters = SamplingParams(
             max_tokens=self._prompter.room(len(ids), sampling.max_new_tokens),
             **sampling.settings | {"stop": [*sampling.stop]},
+            stop_token_ids=list(self._prompter.handovers),
             seed=request.seed,
             logprobs=request.logprobs,
             structured_outputs=structure,
