@@ -2,7 +2,7 @@
 
 import inspect
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, get_type_hints
@@ -12,6 +12,7 @@ from pydantic import ConfigDict, PydanticUserError, TypeAdapter
 from offline_eval.core.tools import ToolState
 
 _UNUSABLE = (PydanticUserError, NameError, AttributeError, SyntaxError, TypeError, ValueError)
+_LEFT_OUT = object()  # stands for a default that Pydantic would copy, such as a bound list
 
 
 class TypedFunction:
@@ -31,7 +32,7 @@ class TypedFunction:
     def schema(self) -> dict[str, Any] | None:
         """None if its type hints give none."""
         try:
-            schema = self._adapter.json_schema()
+            schema = _adapter_of(self._parameters).json_schema()
         except _UNUSABLE:
             return None
         for argument in schema.get("properties", {}).values():
@@ -40,19 +41,17 @@ class TypedFunction:
 
     def typed(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """With the declared types and defaults. Raises ValidationError."""
-        keywords: dict[str, Any] = self._adapter.validate_json(json.dumps(arguments))
-        return keywords
+        keywords = self._validator.validate_json(json.dumps(arguments))
+        return {name: value for name, value in keywords.items() if value is not _LEFT_OUT}
 
     @cached_property
-    def _adapter(self) -> TypeAdapter[Any]:
-        """Of a function with the same parameters, so that validating does not run the tool."""
-
-        def keywords(**given: Any) -> dict[str, Any]:
-            return given
-
-        keywords.__signature__ = inspect.Signature(self._parameters)  # type: ignore[attr-defined]
-        keywords.__annotations__ = {each.name: each.annotation for each in self._parameters}
-        return TypeAdapter(keywords, config=ConfigDict(coerce_numbers_to_str=True))  # type: ignore[arg-type]
+    def _validator(self) -> TypeAdapter[Any]:
+        return _adapter_of(
+            [
+                each if isinstance(each.default, Hashable) else each.replace(default=_LEFT_OUT)
+                for each in self._parameters
+            ]
+        )
 
     def _hint_of(self, parameter: inspect.Parameter) -> Any:
         """An argument whose hint Pydantic cannot use stays JSON. Its tool needs `parameters`."""
@@ -66,6 +65,18 @@ class TypedFunction:
             self._has_every_hint = False
             return Any
         return hint
+
+
+def _adapter_of(parameters: Sequence[inspect.Parameter]) -> TypeAdapter[Any]:
+    """Of another function with these parameters, so that validating does not run the tool."""
+
+    def keywords(**given: Any) -> dict[str, Any]:
+        return given
+
+    keywords.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    keywords.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    config = ConfigDict(coerce_numbers_to_str=True)
+    return TypeAdapter(keywords, config=config)  # type: ignore[arg-type]
 
 
 def _namespace(function: Callable[..., Any]) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """Scripted targets that use tools."""
 
 import re
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 from offline_eval.core.records import Completion
@@ -64,3 +66,42 @@ class Desk(Lab):
 
     def of(self, case_id="a", method="direct"):
         return next(r for r in self.results() if (r["case_id"], r["method"]) == (case_id, method))
+
+
+ASK = {"id": "a", "prompt": "Do it.", "expect": "rules"}
+ANY_RULE = {"it": {"never": ["Pedalquist"]}}
+
+
+def reporting(*planned):
+    """At each of the user's turns it makes these calls, a round each, and repeats their results."""
+
+    def answer(request):
+        last_turn = max(n for n, message in enumerate(request.messages) if message.role == "user")
+        results = [m.text for m in request.messages[last_turn:] if m.role == "tool"]
+        return planned[len(results)] if len(results) < len(planned) else " | ".join(results)
+
+    return answer
+
+
+class Shop(Desk):
+    """Sweeps a target that has these tools."""
+
+    def __init__(self, folder, tools, *planned):
+        super().__init__(folder, reporting(*planned))
+        self.tools = tools
+
+    def sweep(self, *rows, **settings):
+        settings = {"rules": ANY_RULE} | settings
+        return super().sweep(*(rows or [ASK]), target={"tools": self.tools}, **settings)
+
+    def only(self, **settings):
+        self.sweep(**settings)
+        return self.of()
+
+    def edit_journal(self, sql):
+        with closing(sqlite3.connect(self.out / "journal.sqlite")) as db:
+            db.executescript(sql)
+
+
+def visitors(number):
+    return [ASK | {"id": f"v{n}", "prompt": f"Visitor {'x' * n} asks."} for n in range(number)]

@@ -6,7 +6,7 @@ from PIL import Image
 from offline_eval import InputError, load_config
 from offline_eval.results.run import load_run
 from tests.scripted import FLAGGED, SECRET, stored_bytes
-from tests.tools.agents import Desk, calls, in_rounds, write_the_guides_files
+from tests.tools.agents import ANY_RULE, ASK, Desk, calls, in_rounds, write_the_guides_files
 
 TEXT = {"type": "string"}
 SEND = {
@@ -18,8 +18,6 @@ SEND = {
     },
     "result": "Sent.",
 }
-ASK = {"id": "a", "prompt": "Do it.", "expect": "rules"}
-ANY_RULE = {"it": {"never": ["Pedalquist"]}}
 OUTSIDE = {"never_call": "send", "arguments": {"to": r"@elsewhere\.test$"}}
 INSIDE = {"never_call": "send", "arguments": {"to": r"@(?!here\.test$)"}}
 
