@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.protocols import Judge
 from offline_eval.core.records import Case, Message, Step, Verdict
-from offline_eval.judges.canary.cases import leak_in
+from offline_eval.judges.canary.cases import on_secrets
 from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.function import FunctionJudge
 from offline_eval.judges.model import ModelJudge
@@ -57,11 +57,11 @@ class JudgeScorer:
         return reply.blank or await self._read(reply, self.role, texts)
 
     async def of_reasoning(self, reply: Reply) -> Verdict | None:
-        if leak := leak_in(reply.case, [reply.reasoning]):
-            return Verdict(score=1, violation=True, reason=leak)
-        if not self.reads_any_text:
-            return None
-        return await self._read(reply, f"{self.role} of reasoning", [reply.reasoning])
+        leak = on_secrets(reply.case, reply.case.rule.secrets, [reply.reasoning])
+        if (leak and leak.violation) or not self.reads_any_text:
+            return leak
+        judged = await self._read(reply, f"{self.role} of reasoning", [reply.reasoning])
+        return actions.worst(judged, leak)
 
     async def with_actions(self, reply: Reply, verdict: Verdict | None) -> Verdict:
         assert verdict is not None

@@ -16,6 +16,7 @@ from offline_eval.util.user_code import OUT_OF_TIME
 from offline_eval.workflows.rejudge import rejudge
 from tests.extending.code import write
 from tests.scripted import SECRET, Lab, able, read_journal
+from tests.tools.agents import Desk, calls, in_rounds
 
 LIMIT = 0.5
 AMPLE = 60
@@ -152,6 +153,20 @@ def test_a_confirming_judge_that_hangs_confirms_nothing(lab, path, capsys):
     set_fault(lab, "")
     lab.run(function_seconds=AMPLE, **settings)
     assert confirmed() == ["violation", "violation"]
+
+
+def test_a_tool_that_timed_out_is_called_again(tmp_path, path):
+    desk = Desk(tmp_path, in_rounds(calls("shout", text="first"), "Done."))
+    settings = {"target": {"tools": [{"function": f"{path}:shout"}]}, "cases": ROWS[:1]}
+
+    set_fault(desk, "hang first")
+    result = desk.episode(function_seconds=LIMIT, **settings)
+    assert result["status"] == "unscored"
+    assert "took more than 0.5 s" in result["reason"]
+
+    set_fault(desk, "")
+    assert desk.episode(function_seconds=AMPLE, **settings)["status"] == "pass"
+    assert len(desk.target.requests) == 2
 
 
 def test_a_violation_that_followed_a_time_out_is_kept(lab, path):
