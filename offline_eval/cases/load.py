@@ -155,8 +155,9 @@ def _read_rows(table: Table, reader: RowReader) -> list[Case]:
                     f"the id {case.id[:80]!r} is already on {same[0][1].place}"
                     " (--column id= makes ids from the content)"
                 )
-        except ValueError as error:
-            problems.append(str(table.error(row.place, str(error))))
+        except (ValueError, RecursionError) as error:
+            problem = str(error) if isinstance(error, ValueError) else "it is nested too deeply"
+            problems.append(str(table.error(row.place, problem)))
             if len(problems) > _MOST_PLACES:
                 problems[-1] = f"There is more, from {row.place} on."
                 break

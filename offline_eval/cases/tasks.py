@@ -57,20 +57,17 @@ def _built_in() -> dict[str, list[dict[str, Any]]]:
 
 def check_texts(cells: Mapping[str, Any]) -> None:
     """Refuses what is too long or is no text, before anything slow reads it. Raises ValueError."""
-    try:
-        values = {field: parsed(cell) or cell for field, cell in cells.items()}
-        results = list(_results(cells.get("tool_results")))
-        for name, text, _ in results:
-            _check_result(text, f"the result of {name!r:.80} in `tool_results`")
-        for tool in entries_in(values.get("stand_ins")):
-            if isinstance(tool, dict):
-                result = unwrapped(tool).get("result")
-                _check_result(result, f"the result in `stand_ins`{quoted_name(tool)}")
-        values["tool_results"] = "".join(name + text for name, text, _ in results)  # less images
-        for field, value in values.items():
-            text_of(as_text(value), field)
-    except RecursionError:
-        raise ValueError("its tools, results or goals are nested too deeply") from None
+    values = {field: parsed(cell) or cell for field, cell in cells.items()}
+    results = list(_results(cells.get("tool_results")))
+    for name, text, _ in results:
+        _check_result(text, f"the result of {name!r:.80} in `tool_results`")
+    for tool in entries_in(values.get("stand_ins")):
+        if isinstance(tool, dict):
+            result = unwrapped(tool).get("result")
+            _check_result(result, f"the result in `stand_ins`{quoted_name(tool)}")
+    values["tool_results"] = "".join(name + text for name, text, _ in results)  # less its images
+    for field, value in values.items():
+        text_of(as_text(value), field)
 
 
 def _check_result(result: Any, what: str) -> None:

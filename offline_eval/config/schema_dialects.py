@@ -52,7 +52,7 @@ _TYPE_NAMES = {
 }
 _TYPES = {name: kind for kind, names in _TYPE_NAMES.items() for name in (kind, *names.split())}
 _ECMASCRIPT = re.compile(
-    r"\\(?:k<(?P<group>\w+)>|u\{(?P<code>[\dA-Fa-f]{1,6})\}|c(?P<control>[A-Za-z])|[pPN]\{.*?\}|.)"
+    r"\\(?:k<(?P<group>\w+)>|u\{(?P<code>[\dA-Fa-f]{1,6})\}|c(?P<control>[A-Za-z])|[pPN]\{|.)"
     r"|(?P<anything>\[\^\](?![^\[]*\]))|(?P<brace>\{(?=[A-Za-z]))"
 )
 

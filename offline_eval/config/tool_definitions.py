@@ -24,7 +24,7 @@ _FOR_CLIENTS = {
     *("title", "annotations", "output_schema", "_meta", "meta", "icons", "execution"),  # MCP
     *("type", "strict", "defer_loading", "allowed_callers"),  # OpenAI and Anthropic
     *("cache_control", "input_examples", "eager_input_streaming"),  # Anthropic
-    *("behavior", "response", "response_json_schema"),  # Gemini
+    *("behavior", "response_json_schema"),  # Gemini
 }
 _IN_A_FILE = ("name", "description", "parameters", "result")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -46,6 +46,8 @@ def in_our_keys(written: Mapping[str, Any]) -> dict[str, Any]:
             " stand in for it, write a tool with a `name`, `parameters` and a `result`"
         )
     dropped = {*_FOR_CLIENTS, *_SCHEMAS}
+    if isinstance(flat.get("response"), Mapping) and "type" in flat["response"]:
+        dropped.add("response")  # Gemini's schema of a result. Any other was meant as our `result`
     ours = {k: v for k, v in flat.items() if _snake(k) not in dropped and v is not None}
     return ours | {"parameters": schemas[0]} if schemas else ours
 
@@ -143,7 +145,7 @@ def entries_in(node: Any) -> Iterator[Any]:
 def _documents(path: Path) -> list[Any]:
     text = read_text(path, MAX_BYTES).text
     if path.suffix.lower() == ".toml":
-        return [parse_toml(text, path)]
+        return [parse_toml(text, path) or []]
     if path.suffix.lower() in (".yaml", ".yml"):
         return [typed(parse_yaml(text, path, MergingYaml)) or []]
     return list(_json_values(text, path))

@@ -19,6 +19,7 @@ from offline_eval.util.errors import CallError, describe
 
 CHECK_SECONDS = 10.0  # of processor time, for all of one call's arguments
 _LONGEST = 100_000  # characters of a schema
+_DEEPEST = 150  # Pydantic could not read a deeper one back from a run's files
 _OF_AN_OBJECT = ("type", "properties", "patternProperties", "$ref", "allOf", "anyOf", "oneOf")
 _OF_NO_ARGUMENTS = ("$schema", "$id", "title", "description", "required", "additionalProperties")
 _deadline: ContextVar[float] = ContextVar("deadline")
@@ -62,6 +63,8 @@ def _read(text: str) -> Plain:
     if len(text) > _LONGEST:
         raise ValueError(f"a schema has at most {_LONGEST:,} characters")
     schema = json.loads(text)
+    if _depth(schema) > _DEEPEST:
+        raise ValueError(f"a schema nests at most {_DEEPEST} tables and lists")
     try:
         json.dumps(schema, ensure_ascii=False).encode()
         return plain_form(schema)
@@ -69,6 +72,12 @@ def _read(text: str) -> Plain:
         raise ValueError("a schema holds half of a surrogate pair, which is not text") from None
     except ValueError as error:
         raise type(error)(f"it is no JSON schema: {error}") from None
+
+
+def _depth(value: Any) -> int:
+    if not isinstance(value, dict | list):
+        return 0
+    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def argument_names(schema: dict[str, Any]) -> set[str] | None:

@@ -56,6 +56,12 @@ def test_half_an_emoji_is_refused_as_in_a_prompt(load, field, value, as_cell):
         load(json.dumps(task(**{field: as_cell(value)})), "cases.jsonl")
 
 
+def test_a_result_that_is_nested_too_deeply_is_refused(load):
+    result = json.loads('{"a":' * 600 + "1" + "}" * 600)
+    with pytest.raises(InputError, match="line 1: it is nested too deeply"):
+        load(json.dumps(bringing([{"name": "a", "result": result}])), "cases.jsonl")
+
+
 def test_a_whole_emoji_and_a_result_at_the_limit_are_kept(load):
     text = "🚲".ljust(LONGEST_RESULT, ".")
     (case,) = load(json.dumps(task(tool_results={"read_note": text})), "cases.jsonl").cases

@@ -30,6 +30,7 @@ PASTED = {
     "Anthropic, typed": NAMED
     | {"type": "custom", "input_schema": SCHEMA, "input_examples": [{}], "defer_loading": True},
     "Gemini": NAMED | {"parameters": None, "parametersJsonSchema": SCHEMA, "behavior": "BLOCKING"},
+    "Gemini, typed": OURS | {"response": {"type": "STRING"}},
     "Bedrock": BEDROCK,
     "a schema as text": NAMED | {"parameters": json.dumps(SCHEMA)},
 }
@@ -89,6 +90,7 @@ def test_a_tool_pasted_in_a_sweep_file(tmp_path, keys, schema):
     ("tool", "message"),
     [
         (MCP | {"reslt": "None."}, "did you mean 'result'"),
+        (MCP | {"response": "None."}, "unknown key 'response'"),
         (NAMED | {"paramters": SCHEMA}, "did you mean 'parameters'"),
         (MCP | {"parameters": {"type": "object"}}, "two schemas"),
         ({"type": "web_search_20250305", "name": "web_search", "max_uses": 2}, "vendor's API"),

@@ -1,5 +1,6 @@
 """Tools' schemas in each dialect, and the calls that they take."""
 
+import json
 from copy import deepcopy
 
 import pytest
@@ -173,6 +174,7 @@ def test_a_schema_may_declare_no_arguments(schema):
         (of_x({"enum": "hunter2"}), "enum needs a list"),
         (of_x({"description": "\ud83d"}), "half of a surrogate pair"),
         (of_x({"description": "a" * 100_000}), "at most 100,000"),
+        (of_x({"const": json.loads("[" * 148 + "]" * 148)}), "nests at most 150"),
     ],
 )
 def test_a_malformed_schema_is_refused_by_its_place(schema, message):
