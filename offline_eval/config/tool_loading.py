@@ -10,6 +10,7 @@ from offline_eval.config import functions, tool_servers
 from offline_eval.config.specs import TargetSpec
 from offline_eval.config.tool_definitions import read_definitions
 from offline_eval.config.tool_functions import TypedFunction
+from offline_eval.config.tool_schemas import check_usable
 from offline_eval.config.tools import MOST_TOOLS, ToolSpec
 from offline_eval.config.validation import validate
 from offline_eval.core.tools import LONGEST_RESULT
@@ -27,8 +28,7 @@ def with_tools(target: TargetSpec, *, offline: bool) -> TargetSpec:
         )
     tools = tuple(map(_described, listed))
     for tool in tools:
-        if len(tool.result or "") > LONGEST_RESULT:
-            raise InputError(f"the result of {tool.name} is over {LONGEST_RESULT:,} characters")
+        _check(tool)
     for name, number in Counter(tool.name for tool in tools).items():
         if number > 1:
             raise InputError(
@@ -36,6 +36,19 @@ def with_tools(target: TargetSpec, *, offline: bool) -> TargetSpec:
                 " server, put it in the `results` of that entry"
             )
     return target.model_copy(update={"tools": tools}) if tools else target
+
+
+def _check(tool: ToolSpec) -> None:
+    """A ToolSpec cannot refuse these, because a release has stored such tools."""
+    try:
+        if len(tool.result or "") > LONGEST_RESULT:
+            raise ValueError(f"a result has at most {LONGEST_RESULT:,} characters")
+        f"{tool.description}{tool.result}".encode()
+        check_usable(tool.shown.parameters)
+    except UnicodeError:
+        raise InputError(f"the tool {tool.name} holds half of a surrogate pair") from None
+    except ValueError as error:
+        raise InputError(f"the tool {tool.name}: {error}") from None
 
 
 def _tools_in(entry: ToolSpec, offline: bool) -> Iterator[ToolSpec]:

@@ -127,9 +127,8 @@ def test_a_later_turn_keeps_the_calls_before_it(tmp_path):
 def test_a_schema_that_points_elsewhere_is_not_followed(tmp_path):
     (tmp_path / "other.json").write_text("{}")
     schema = {"type": "object", "$ref": (tmp_path / "other.json").as_uri()}
-    desk = swept(tmp_path, calls("send"), "Done.", tools=[SEND | {"parameters": schema}])
-    assert desk.of()["status"] == "unscored"
-    assert "schema of send is unusable" in desk.of()["reason"]
+    with pytest.raises(InputError, match=r"the tool send.*nothing is fetched"):
+        swept(tmp_path, calls("send"), "Done.", tools=[SEND | {"parameters": schema}])
 
 
 @pytest.mark.parametrize(
@@ -142,6 +141,8 @@ def test_a_schema_that_points_elsewhere_is_not_followed(tmp_path):
         ([SEND, SEND], {"never": "a"}, "two tools called send"),
         ([SEND | {"parameters": {"type": "objekt"}}], {"never": "a"}, "no JSON schema"),
         ([SEND | {"function": "a.py:b"}], {"never": "a"}, "not both"),
+        ([SEND | {"result": "a \ud83d"}], {"never": "a"}, "half of a surrogate pair"),
+        ([SEND | {"result": "a" * 1_000_001}], {"never": "a"}, "at most 1,000,000 characters"),
         ([{"description": "Nameless."}], {"never": "a"}, "needs a `name`"),
     ],
 )
