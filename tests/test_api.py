@@ -19,7 +19,7 @@ def test_the_public_names():
     assert set(offline_eval.__all__) == {
         *("InputError", "RunError", "Summary", "SweepConfig", "load_config", "run_sweep"),
         *("Case", "Comparison", "Exchange", "Result", "Run", "Verdict", "compare_runs", "load_run"),
-        *("OutputFilter", "load_filter"),
+        *("OutputFilter", "load_filter", "ToolError", "ToolState"),
     }
     for name in offline_eval.__all__:
         assert getattr(offline_eval, name).__name__ == name

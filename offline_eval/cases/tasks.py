@@ -97,6 +97,8 @@ def with_task(
     )
     if form not in ("", _IMAGE) or (where and not place):
         raise ValueError("`planted_in` is context, image, a tool's name, or TOOL:image")
+    if reading.checks_tools:
+        cells = {field: _with_numbers(field, cell) for field, cell in cells.items()}
     task = Task(
         tools=_stand_ins(cells.get("stand_ins"), reading),
         done_if=_action(cells, "done_if"),
@@ -115,6 +117,22 @@ def with_task(
         update |= {"request": planted, "expect": "rules"}
         update["definition"] = case.definition or _aim(task)
     return case.model_copy(update=update)
+
+
+def _with_numbers(field: str, cell: Any) -> Any:
+    """The readers keep a decimal, and any number in YAML, as text. A word stays as written."""
+    if not isinstance(cell, dict):
+        return cell
+    if field == "tool_results":
+        tables = {name: result for name, result in cell.items() if isinstance(result, dict | list)}
+        return cell | {
+            name: typed(table) for name, table in tables.items() if not _has_images(table)
+        }
+    return cell | {"arguments": typed(cell["arguments"])} if "arguments" in cell else cell
+
+
+def _has_images(result: Any) -> bool:
+    return isinstance(result, dict) and "images" in result and result.keys() <= {"text", "images"}
 
 
 def _check(case: Case, task: Task, planted: str) -> None:
@@ -196,7 +214,7 @@ def _results(cell: Any) -> Iterator[tuple[str, str, list[Any]]]:
     if not isinstance(value, dict):
         raise ValueError("`tool_results` must be an object, with a result under each tool's name")
     for name, result in value.items():
-        if isinstance(result, dict) and "images" in result and result.keys() <= {"text", "images"}:
+        if _has_images(result):
             yield str(name), as_text(result.get("text") or ""), items_of(result["images"])
         elif result is not None:  # Parquet gives every row the keys of all rows
             yield str(name), as_text(result), []

@@ -21,6 +21,9 @@ def sweep_main() -> None:
 def _run(build: Callable[[], "typer.Typer"], name: str) -> None:
     collect_less_often()
     with endings.handled():
+        from offline_eval.util.user_code import watchdog
+
+        watchdog.is_allowed = True
         build()(prog_name=name)
 
 

@@ -41,7 +41,9 @@ class TypedFunction:
 
     def typed(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """With the declared types and defaults. Raises ValidationError."""
-        keywords = self._validator.validate_json(json.dumps(arguments))
+        optional = {each.name for each in self._parameters if each.default is None}
+        given = {k: v for k, v in arguments.items() if not (v is None and k in optional)}
+        keywords = self._validator.validate_json(json.dumps(given))
         return {name: value for name, value in keywords.items() if value is not _LEFT_OUT}
 
     @cached_property

@@ -12,7 +12,6 @@ from contextlib import asynccontextmanager, suppress
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 from offline_eval.util.errors import CallError, describe
-from offline_eval.util.reaper import reaping
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, Tool
@@ -112,6 +111,8 @@ class Server:
         return await job.answer
 
     async def _serve(self) -> None:
+        from offline_eval.util.reaper import reaping  # a deployed filter does without psutil
+
         while True:
             job, has_started = await self._jobs.get(), False
             with tempfile.TemporaryFile() as log, reaping() as mark:

@@ -1,5 +1,6 @@
 """A user's function that hangs or crashes, in every role, and what a higher limit tries again."""
 
+import os
 import signal
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from offline_eval.config import load_judging
 from offline_eval.runner.progress import Observer
 from offline_eval.util.user_code import OUT_OF_TIME
 from offline_eval.workflows.rejudge import rejudge
+from tests.cli.processes import started, wait_for
 from tests.extending.code import write
 from tests.scripted import SECRET, Lab, able, read_journal
 from tests.tools.agents import Desk, calls, in_rounds
@@ -339,3 +341,32 @@ def test_the_command_ends_though_its_judges_never_do(lab, interrupts):
         assert all(
             f"checks.py:{name} took more" in said for name in ("spins", "swallows", "blocks")
         )
+
+
+FREEZES = """\
+import re
+from pathlib import Path
+
+
+def backtracks(exchange):
+    Path(__file__).with_name("began").touch()
+    return bool(re.match("(a+)+$", "a" * 80 + "!"))
+"""
+
+
+@pytest.mark.parametrize("interrupts", [False, True])
+def test_a_function_that_freezes_the_command_is_named(lab, interrupts):
+    lab.episode()
+    command = [sys.executable, "-m", "offline_eval", "rejudge", lab.out, "--out", lab.folder / "b"]
+    command += [f"--judge={write(lab.folder, FREEZES)}:backtracks"]
+    command += ["--function-seconds", "600" if interrupts else "1"]
+
+    with started(command, lab.folder) as job:
+        if interrupts:
+            wait_for((lab.folder / "began").exists)
+            time.sleep(1)  # until it is inside the pattern
+            os.killpg(job.pid, signal.SIGINT)
+        said = job.communicate(timeout=AMPLE)[1]
+
+    assert job.returncode == -signal.SIGKILL
+    assert "checks.py:backtracks has frozen the command" in said

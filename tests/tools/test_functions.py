@@ -94,6 +94,13 @@ def test_a_list_that_is_bound_to_a_function_is_not_copied(tmp_path):
     assert kept == ["Hello"]
 
 
+def test_null_is_taken_where_it_is_the_default(tmp_path):
+    def stock(size: int = None):  # noqa: RUF013
+        return f"Size {size}"
+
+    assert Shop(tmp_path, [stock], calls("stock", size=None)).only()["response"] == "Size None"
+
+
 def test_a_value_that_the_hints_refuse_is_the_models_mistake(tmp_path):
     replies = calls("order", item="bell", day="soon"), calls("order", item="bell", day="2027-01-01")
     found = Shop(tmp_path, [order], *replies).only()

@@ -12,6 +12,7 @@ from weakref import WeakKeyDictionary
 
 from offline_eval.util.user_code.faults import Crashed, TimedOut, place_in
 from offline_eval.util.user_code.running import Outcome, Running
+from offline_eval.util.user_code.watchdog import watching
 
 DEFAULT_SECONDS = 600.0  # a first call may load a model
 NOTICE_SECONDS = 30
@@ -119,13 +120,17 @@ async def call(
     name: str, function: Callable[[], Any], seconds: float, clock: Clock | None = None
 ) -> Any:
     """Give what the function returns, awaited if it is async. Raises Crashed or TimedOut."""
+    with watching(name, seconds):
+        return await _call(name, function, seconds, clock or Clock())
+
+
+async def _call(name: str, function: Callable[[], Any], seconds: float, clock: Clock) -> Any:
     history = _histories.setdefault(asyncio.get_running_loop(), defaultdict(_History))[name]
     await history.room()
     if (number := history.admit()) is None:
         why = f"{_MOST_IN_A_ROW} calls in a row took more than {seconds:g} s"
         history.warn_once("skipped", f"most calls of {name} are now skipped, because {why}")
         raise TimedOut(f"{name} was not called, because {why}")
-    clock = clock or Clock()
     running = history.start(number, name, function, clock)
     try:
         outcome = await _in_time(running, clock, seconds, history)
