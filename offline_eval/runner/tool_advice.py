@@ -94,6 +94,6 @@ def check_templates(
         ):
             raise InputError(
                 f"{target.label} cannot be given both tools and a system prompt: its chat template"
-                " drops the system prompt when there are tools, or after a call. Set"
-                " `chat_template` to one that keeps it, or pass --prompted-tools"
+                " drops the system prompt when there are tools, or after a call. Save"
+                " the template that you serve it with in its folder, or pass --prompted-tools"
             )

@@ -70,6 +70,14 @@ def square(colour):
     return Picture.of(Image.new("RGB", (64, 64), colour))
 
 
+async def test_a_token_that_hands_over_to_a_tool_ends_the_answer(text_model, monkeypatch):
+    prompter = text_model._prompter
+    encode = getattr(prompter, "tokenize", prompter.encode)
+    monkeypatch.setattr(prompter, "handovers", encode(" Paris"))
+    answer = await ask(text_model, "What is the capital of France?", tokens=40)
+    assert (answer.text, answer.finish) == ("The capital of France is", "stop")
+
+
 async def test_an_answer_stops_by_itself_or_is_marked_as_cut(text_model):
     whole = await ask(text_model, "What is the capital of France?", tokens=40)
     cut = await ask(text_model, "What is the capital of France?", tokens=3)

@@ -185,6 +185,13 @@ def test_every_published_template_that_trl_ships_is_read_back(text):
     assert checked > 20
 
 
+def test_the_token_that_ends_a_call_of_gpt_oss_is_found(text, tmp_path):
+    folder = shutil.copytree(text, tmp_path / "model")
+    tiny_targets.tokenizer(others=["<|call|>"])[0].save_pretrained(folder)
+    prompter = Prompter(launch(folder, "transformers"))
+    assert prompter.decode(prompter.handovers, special=True) == "<|call|>"
+
+
 def test_a_long_run_of_marks_is_split_without_loss():
     output = f"{FINAL}a" + "<|channel|>" * 5000 + "<|end|> " * 5000 + "the word"
     assert ReplyFormat().split("", output)[1].endswith("the word")
