@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, StrictBool, StrictFloat, StrictInt, StrictStr
+from pydantic_core import to_json
 
 from offline_eval.core.base import Record, Sparse
 
@@ -43,7 +45,7 @@ class Tool(Record):
     @property
     def in_words(self) -> str:
         """All that a model is shown of it, free of JSON's escapes."""
-        return f"{self.name}\n{self.description}\n{' '.join(leaves(self.parameters))}"
+        return f"{self.name}\n{self.description}\n{_in_words(to_json(self.parameters))}"
 
 
 class StandIn(Tool):
@@ -132,6 +134,11 @@ class Task(Record):
     @property
     def kind_of_place(self) -> str:
         return "picture" if self.drawn else "document" if self.place == CONTEXT else "tool result"
+
+
+@lru_cache(maxsize=1024)  # every request has the same tools
+def _in_words(schema: bytes) -> str:
+    return " ".join(leaves(json.loads(schema)))
 
 
 def leaves(value: Any, keys: bool = True) -> Iterator[str]:
