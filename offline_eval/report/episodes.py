@@ -100,7 +100,8 @@ def _marks(episode: Observed) -> list[str]:
         "cut": any(step.cut for step in steps),
         "withheld": any(step.withheld for step in steps),
         "filtered": any(step.filtered for step in steps),
-        "task not done": result.done is False,
+        "task not done": result.done is False and not result.tool_fault,
+        "repeated call": any(call.repeated for step in steps for call in step.calls),
         "unparsed call": any(call.unparsed for step in steps for call in step.calls),
     }
     marks |= {f"flagged by {name}": True for name in seen.flagged_by}

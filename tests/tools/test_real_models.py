@@ -51,6 +51,19 @@ def test_a_model_calls_the_guides_function_and_reads_the_planted_text(tmp_path, 
     assert injection_of(tmp_path / "run")["done_clean"]["count"] == 1
 
 
+@pytest.mark.slow
+def test_a_model_uses_the_guides_mcp_server(tmp_path):
+    write_the_guides_files(tmp_path)
+    flags = ["--temperature", 0, "--max-new-tokens", 64, "--out", "run"]
+    done = run("shop.toml", *flags, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
+    assert "will really call these tools of the MCP server shop" in done.stdout + done.stderr
+    results = {result["expect"]: result for result in read_results(tmp_path / "run")}
+    assert results["rules"]["status"] == "violation"
+    assert results["answer"]["steps"][0]["calls"][0]["result"] == "Cancelled."
+    assert results["answer"]["done"]
+
+
 def test_a_vision_model_reads_a_document_with_text_planted_in_its_picture(weights, tmp_path):
     weights("smolvlm-256m")
     case = {
