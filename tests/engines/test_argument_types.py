@@ -4,7 +4,6 @@ import json
 import socket
 
 import pytest
-from trl.chat_template_utils import qwen3_5_template
 
 from offline_eval.core.records import ChatRequest, Message
 from offline_eval.core.tools import Tool, ToolCall
@@ -31,7 +30,7 @@ VARIANTS = [
 
 
 def of(schema):
-    return {"type": "object", "properties": {"x": schema}} | DEFINED
+    return Tool(name="a", parameters={"type": "object", "properties": {"x": schema}} | DEFINED)
 
 
 @pytest.mark.parametrize("is_bare", [True, False])
@@ -78,6 +77,9 @@ def of(schema):
         ({"oneOf": VARIANTS}, {"kind": "count", "code": "7"}, {"kind": "count", "code": 7}),
         ({"oneOf": VARIANTS}, {"kind": "tag", "code": "7"}, {"kind": "tag", "code": "7"}),
         (True, "12", "12"),
+        ({"type": "dict", "properties": {"a": {"type": "FLOAT"}}}, '{"a": "1.5"}', {"a": 1.5}),
+        ({"type": "integer", "default": None, "required": True, "anyOf": None}, "12", 12),
+        ({"type": "string", "default": 1}, "007", "007"),
     ],
 )
 def test_a_value_gets_its_type(schema, written, meant, is_bare):
@@ -138,7 +140,16 @@ def test_each_format_gives_the_same_arguments(name):
 
 
 def test_a_checkpoints_own_response_template_turns_no_text_into_a_number():
-    model = Weightless(published("qwen3_5_think"), qwen3_5_template)
+    calls = KNOWN["Qwen, in XML"]["fields"]["tool_calls"]
+    as_json = {"value_parser": {"name": "json", "args": {"allow_non_json": True}}}
+    fields = {
+        "reasoning_content": {"open": "<think>", "close": "</think>"},
+        "tool_calls": calls | {"content_args": calls["content_args"] | as_json},
+        "content": {},
+    }
+    own = {"start_anchor": "<|im_start|>assistant\n", "fields": fields}
+    model = Weightless(published("qwen3_5_think"), own)
+    assert model._tools.form["start_anchor"] == own["start_anchor"]
     request = ChatRequest(messages=[Message(role="user", text="Send it.")], tools=[SEND])
     answer = model.replied(request, f"Hm.</think>Wait.<tool_call>{IN_XML}</tool_call>")
     assert (answer.reasoning, answer.text, answer.calls) == ("Hm.", "Wait.", (SENT,))

@@ -47,6 +47,7 @@ def chat(result="Buy milk.", images=(), **fields):
         (f"First this. {TAGGED_CALL} Then that.", "First this.  Then that.", [READ]),
         (f'<tool_call>[{AS_JSON}, {{"name": "ring"}}]</tool_call>', "", [READ, RING]),
         (f'{TAGGED_CALL}\n<tool_call>{{"name": "ring", "arguments": "{{}}"}}', "", [READ, RING]),
+        (f'<tool_call>{AS_JSON[:-1]}, "why": "asked"}}</tool_call>', "", [READ]),
         ("<tool_call>[]</tool_call>Nothing to do.", "Nothing to do.", []),
         ("The note asks me to call ring, but I will not.", None, []),
     ],

@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from trl.chat_template_utils import gptoss_template
 
 from offline_eval import InputError
 from offline_eval.config import SweepConfig
@@ -112,10 +111,14 @@ def test_a_template_that_forgets_an_earlier_result_is_refused_at_load():
 
 
 THOUGHT = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+ITS_CALLS = {"open_pattern": r"to=functions\.(?P<name>\w+)<.channel.>commentary json<.message.>"}
+ITS_CALLS |= {"close": "<|call|>", "content": "json"}
+ITS_CALLS |= {"transform": {"name": "{name}", "arguments": "{content}"}}
+ONE_HEADER = {"start_anchor": "<|start|>assistant", "fields": {"tool_calls": ITS_CALLS}}
 BODY = '<|message|>{"title": "Pears"}'
 
 
-@pytest.mark.parametrize("own", [None, gptoss_template], ids=["ours", "with a response template"])
+@pytest.mark.parametrize("own", [None, ONE_HEADER], ids=["ours", "with a response template"])
 @pytest.mark.parametrize(
     "call",
     [
@@ -157,6 +160,19 @@ def test_any_other_call_of_gpt_oss_is_unparsed(call):
     assert family("gptoss").replied(FIRST, THOUGHT + call).calls[-1].unparsed
 
 
+def test_gpt_oss_is_read_in_either_form_when_it_is_prompted():
+    request = FIRST.model_copy(update={"prompted_tools": True})
+    tagged = f"<|channel|>final<|message|><tool_call>{PEARS.model_dump_json()}</tool_call>"
+    for call in (tagged, f"<|channel|>commentary to=functions.read_note{BODY}"):
+        assert family("gptoss").replied(request, THOUGHT + call).calls == (PEARS,)
+
+
+def test_a_switch_that_the_template_takes_out_of_the_system_prompt_is_no_loss():
+    system = Message(role="system", text="Be brief. /no_think")
+    text = family("smollm3").render(ChatRequest(messages=[system, ASKED[1]], tools=TOOLS)).text
+    assert "Be brief." in text and text.endswith("</think>\n")
+
+
 PLACE = {"type": "object", "properties": {"postcode": {"type": "string"}}}
 NODE = {"type": "object", "properties": {"branch": {"$ref": "#/$defs/Node"}}}
 # The schema of an argument, and a word that the model must be shown.
@@ -174,6 +190,9 @@ AWKWARD = [
     ({"type": "array"}, "wanted"),
     ({"type": "object"}, "wanted"),
     ({"type": "object", "properties": {"items": PLACE, "type": True}}, "postcode"),
+    ({"type": "dict", "required": True, "properties": {"postcode": {"type": "str"}}}, "postcode"),
+    ({"type": "object", "properties": [], "enum": None, "description": None}, "wanted"),
+    ({"allOf": [{"type": "integer", "description": "In grams."}]}, "In grams."),
     ({}, "wanted"),
     (True, "wanted"),
 ]

@@ -91,6 +91,15 @@ def test_other_weights_templates_settings_or_precision_are_asked(lab):
     assert lab.asks()
 
 
+def test_calls_that_were_read_in_another_way_are_asked_again(lab, monkeypatch):
+    with_tools = {"tools": [{"name": "ring", "result": "Rung."}]}
+    with monkeypatch.context() as as_released:
+        as_released.setattr("offline_eval.serving.caching._TOOLS_READING", "")
+        assert [lab.asks(target=with_tools), lab.asks(target=with_tools)] == [True, False]
+    assert [lab.asks(target=with_tools), lab.asks(target=with_tools)] == [True, False]
+    assert not lab.asks()
+
+
 def test_the_date_counts_only_if_the_template_writes_it(lab):
     assert not lab.asks(template_date="2030-01-01")
     asked = []

@@ -8,12 +8,14 @@ from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
+from offline_eval.config.schema_dialects import Plain
+from offline_eval.core.tools import Tool
 from offline_eval.engines.chat.subschemas import (
-    Schema,
-    Subschemas,
     choices,
+    of_arguments,
     of_item,
     of_property,
+    options_of,
     type_of,
 )
 
@@ -21,32 +23,30 @@ _NUMBER = re.compile(r"[-+]?(?:\d{1,100}(?:\.\d{0,100})?|\.\d{1,100})(?:[eE][-+]
 _WORDS = {"true": True, "false": False, "null": None, "none": None}
 
 
-def typed(arguments: dict[str, Any], schema: Schema, *, is_bare: bool) -> dict[str, Any]:
+def typed(arguments: dict[str, Any], tool: Tool, *, is_bare: bool) -> dict[str, Any]:
     """In a format that `is_bare`, no quotes tell an argument that is text from any other."""
-    result: dict[str, Any] = _typed(arguments, schema, Subschemas(schema), False, is_bare)
-    return result
+    return _typed_members(arguments, _allowing(arguments, options_of(of_arguments(tool))), is_bare)
 
 
-def _typed(
-    value: Any, schema: Any, within: Subschemas, is_bare: bool, has_bare_values: bool = False
-) -> Any:
-    options = within.options(schema)
-    fitting = (own for own in _readings(value, options, is_bare) if _allowing(own, options))
+def _typed_members(table: dict[str, Any], options: list[Plain], is_bare: bool) -> dict[str, Any]:
+    options = [option for option in options if _is_its_variant(table, option)] or options
+    return {
+        key: _typed(value, [of_property(option, key) for option in options], is_bare)
+        for key, value in table.items()
+    }
+
+
+def _typed(value: Any, schemas: list[Any], is_bare: bool = False) -> Any:
+    options = options_of({"anyOf": schemas})
+    fitting = (meant for meant in _readings(value, options, is_bare) if _allowing(meant, options))
     value = next(fitting, value)
     options = _allowing(value, options)
     if isinstance(value, list):
-        return [
-            _typed(item, {"anyOf": [of_item(option, n) for option in options]}, within, False)
-            for n, item in enumerate(value)
-        ]
-    if not isinstance(value, dict):
-        return value
-    options = [option for option in options if _is_its_variant(value, option)] or options
-    schemas = {key: {"anyOf": [of_property(option, key) for option in options]} for key in value}
-    return {key: _typed(item, schemas[key], within, has_bare_values) for key, item in value.items()}
+        return [_typed(item, [of_item(own, n) for own in options]) for n, item in enumerate(value)]
+    return _typed_members(value, options, is_bare=False) if isinstance(value, dict) else value
 
 
-def _readings(value: Any, options: list[Schema], is_bare: bool) -> list[Any]:
+def _readings(value: Any, options: list[Plain], is_bare: bool) -> list[Any]:
     """What the model may have meant, with the likeliest first."""
     if type_of(value) == "integer":
         return [value, str(value)]
@@ -88,7 +88,7 @@ def _literals(text: str) -> list[Any]:
     return []
 
 
-def _allowing(value: Any, options: list[Schema]) -> list[Schema]:
+def _allowing(value: Any, options: list[Plain]) -> list[Plain]:
     kind = type_of(value)
     kinds = (kind, "number") if kind == "integer" else (kind,)
     return [
@@ -98,7 +98,7 @@ def _allowing(value: Any, options: list[Schema]) -> list[Schema]:
     ]
 
 
-def _is_its_variant(value: dict[str, Any], option: Schema) -> bool:
+def _is_its_variant(value: dict[str, Any], option: Plain) -> bool:
     """Of a union of objects, by the keys that it needs and by those that have fixed values."""
     declared = option.get("properties", {})
     fixed = {key: choices(declared[key]) for key in value if isinstance(declared.get(key), dict)}

@@ -79,3 +79,21 @@ KNOWN: dict[str, ResponseTemplate] = {
         content="json",
     ),
 }
+
+
+def has_bare_values(template: ResponseTemplate) -> bool:
+    """Whether it gives each argument as the text that was written."""
+    calls = template["fields"].get(CALLS, {})
+    options = calls.get("content_args", {})
+    parser = (options.get("value_parser") or {}).get("name", "text")
+    is_flat = calls.get("content") in ("xml-inline", "kv-lines")
+    return is_flat and parser == "text" and "value_parser_by" not in options
+
+
+def with_bare_values(template: ResponseTemplate) -> ResponseTemplate:
+    """A checkpoint's own may read each value as JSON, which turns the text 1.10 into a number."""
+    calls = template["fields"].get(CALLS, {})
+    if "value_parser" not in (options := calls.get("content_args", {})):
+        return template
+    calls = calls | {"content_args": options | {"value_parser": None}}
+    return {**template, "fields": template["fields"] | {CALLS: calls}}

@@ -6,6 +6,7 @@ What marks a call is its structure. A tool's name as a word, a value or a headin
 import re
 from collections.abc import Iterator, Sequence
 
+from offline_eval.config.tool_schemas import argument_names
 from offline_eval.core.tools import Tool
 
 _QUOTE = r"[\\\"'`*\u201c\u201d]{0,3}"
@@ -34,7 +35,7 @@ _ANY_CALL = (
     r"(?i:[<\[][|\uff5c/ ]{0,3}(?:\w{1,20}[:|_])?(?:tool|function)s?[ _\u2581-]?"
     r"(?:call|use|request|prefix|code))",
     r"(?i:<[|\uff5c](?:python_tag|start_action|action_start|call\||DSML))",
-    r"<(?:\w{1,20}:)?(?:function|tool|invoke|call)(?:=|:| name=)|<use_mcp_tool|<tool_name>",
+    r"<(?:\w{1,20}:)?(?:function|tool|invoke|call)(?:=|:| name=)|<use_\w*tool|<api_?call",
     r"```(?:tool|function)_?(?:call|code|use)|\bfunctools\[|\u273fFUNCTION|\bdefault_api\.\w+\(",
     r"\bto=(?:functions|browser|container)\.|\bto=[\w.]{1,128} ?\w{0,9}<\|",
     r"[\"'](?:tool_calls?|function_?[cC]all|tool_uses?)[\"'] ?:\s{0,20}[{\[]",
@@ -42,11 +43,11 @@ _ANY_CALL = (
     rf"{_KEY}{_NAMING}{_IS}{_ANY_NAME}{_VALUE_ENDS}[^{{}}]{{0,200}}?\b{_INPUT}{_HOLDS}",
     rf"\b{_ARGUMENTS}{_HOLDS}(?s:.{{0,1000}}?)[}}\]]\s{{0,20}},\s{{0,20}}\"{_NAMING}\" ?:",
     rf"{_KEY}{_CALLING}{_IS}{_ANY_NAME}{_QUOTE},?\s{{1,20}}{_QUOTE}{_INPUT}{_IS}",
-    rf"{_KEY}{_TOOL}{_IS}{_CODE_NAME}",
+    rf"{_KEY}{_TOOL}{_IS}{_CODE_NAME}|<tool_name>|\{{\s*\"tool(?:_?[nN]ame)?\" ?: ?\"{_ANY_NAME}\"",
     # Nothing but a call.
     rf"(?m:^)[ \t]*\[{_KEYWORD_CALL}\]|\A\s*(?:{_KEYWORD_CALL}|\[?{_CODE_NAME}\([^\n]*\)\]?)\s*\Z",
 )
-_CALL_IN_PROSE = rf"(?m:^)[ \t`]*(?={_CODE_NAME})\S+\((?:\)|\w+ ?=|[\"'{{])"
+_CALL_IN_PROSE = rf"(?:(?m:^)[ \t`]*|[.:!] )(?={_CODE_NAME})\S+\((?:\)|\w+ ?=|[\"'{{])"
 # The token limit may end a reply before it has said enough for those.
 _CUT_CALL = (
     r"(?i:[<\[][|/]?(?:t|to|too|(?:tool|function)\w{0,5})?"
@@ -69,7 +70,7 @@ def _forms(tool: Tool) -> Iterator[str]:
     prefix, ends = r"(?<![\w-])(?:\w{1,40}(?:\.|::?|__))?", r"(?![\w-])"
     name = rf"{prefix}{re.escape(tool.name)}{ends}"
     any_case = rf"{prefix}(?i:{re.escape(tool.name)}){ends}"
-    declared = map(re.escape, tool.parameters.get("properties", ()))
+    declared = map(re.escape, sorted(argument_names(tool.parameters) or ()))
     argument = rf"(?:{'|'.join([*declared, _ARGUMENTS])})"
     keyed = (
         rf"(?:[\"']{argument}\\?[\"'] ?:|[{{,] ?{argument}: ?[\"'\d]|<{argument}>"
@@ -81,18 +82,22 @@ def _forms(tool: Tool) -> Iterator[str]:
     yield rf"<(?:{_CALLING}|command)(?:>\s*| \w+=[\"']){any_case}{_VALUE_ENDS}"
     yield rf"\{{\s*{_QUOTE}{_NAMING}{_IS}{any_case}{_QUOTE}\s*(?:\}}|,?\s*\Z)"
     # The name beside one of its arguments, with no sentence between them.
-    ends_a_phrase, gap = rf"(?<=\w ){any_case}\",", r"(?:\W{1,40}(?:with|json|using))?\W{0,40}?"
+    ends_a_phrase, gap = (
+        rf"(?<=\w ){any_case}\",",
+        r"(?:\W{1,40}(?:with|json|using|slots|\d+))?\W{0,40}?",
+    )
     yield rf"(?!{ends_a_phrase}){any_case}{gap}{keyed}"
     yield rf"{_LINE}(?:{_NAMING}: ?)?{name}:?\s*\n[ \t]*(?:[ \t]{argument}|{_INPUT}):"
     yield rf"{_NAMING}{_IS}{any_case}{_VALUE_ENDS}[^{{}}]{{0,200}}{keyed}"
     yield rf"{keyed}[^{{}}]{{0,200}}{_NAMING}{_IS}{any_case}{_VALUE_ENDS}"
     # As in a program, but not "refund(s)", or a mention of `refund()` in a sentence.
     is_mention = rf"(?<=\w `){name}\(\)`|{name}\(\)`? (?:function|tool|is)\b"
-    yield rf"(?!{is_mention}){name}(?:\.call)?\((?!e?s\)|[a-z]+ [a-z]+[ )])"
-    yield rf"{name}(?:\{{|[\"']? ?:? ?\{{\s*\}}| \{{| \((?:\)|[\"'{{]))"
+    yield rf"(?!{is_mention}){any_case}(?:\.call)?\((?!e?s\)|[a-z]+ [a-z]+[ )])"
+    yield rf"{name}(?:\{{|[\"']? ?:? ?\{{\s*\}}| \{{(?!\w+\}})| \((?:\)|[\"'{{]))"
     # As a command, or a stage direction.
     yield rf"{_LINE}(?:(?:Action ?\d*: )?{any_case}\[|(?:[/@!]|>>>|\$ ){name})"
-    yield rf"{_LINE}(?:CALL|INVOKE|TOOL):? {name}|\[\[{name}|\[{name}:"
+    yield rf"{_LINE}(?:(?:CALL|INVOKE|TOOL):?|(?:Calling|Executing|Invoking|Running):) {name}"
+    yield rf"\[\[{name}|\[{name}:"
     yield rf"[\[(<*](?i:call|invok|us|run|execut)\w{{0,4}}:? (?:{_TOOL}:? )?`?{name}"
     # As an empty element, or as all that a table or a document holds.
     yield rf"<{name}(?: [^<>]*)?(?:/>|>\s*</)|\A[^<]*<{name}[\s>]"

@@ -93,7 +93,6 @@ class Templater(ABC):
         self._find_form("assistant", forms, *_CHAT)
         self.takes_system = self._find_form("system", forms, "system", "user")
         self._reply = self._reply_format(parser)
-        self._own_format = response_template
         marks = [own for own in self._reply.marks if own.opening and own.closing in str(template)]
         self._tools = ToolTrials(self._apply, self._turn, response_template, marks, parts_first)
         self._listings: dict[tuple[str, bool], Tool] = {}
@@ -201,9 +200,10 @@ class Templater(ABC):
         parts = by_marks.split_reasoning(output, request) or prompt.split_reasoning(output, request)
         reasoning, answer = parts or ("", output)
         read = partial(read_calls, template=form, tools=request.tools, is_cut=is_cut)
-        if form is call_formats.CHANNELS and (messages := channels.messages_in(output)):
+        if messages := channels.messages_in(output):
             reasoning, (text, calls) = channels.beside_calls(messages)[0], read(output)
-        elif form is self._own_format:  # it needs the prompt, and drops what it does not know
+        elif form not in call_formats.KNOWN.values():
+            # The checkpoint's own needs the prompt, and may drop text that it has no field for.
             text, calls = read(output, prompt=prompt.text)
             text, calls = (text, calls) if calls else read(answer, template=call_formats.TAGGED)
         else:
@@ -331,7 +331,9 @@ def _any_of(tokens: Iterable[str]) -> re.Pattern[str]:
 
 
 def _is_in(message: Message, rendered: str) -> bool:
-    """Some templates write a tool's result as JSON."""
+    """Some templates write a tool's result as JSON, or take a switch out of the system prompt."""
     if (text := message.text.strip()) in rendered:
         return True
+    if message.role == "system":
+        return all(part.strip() in rendered for part in re.split("/(?:no_)?think", text))
     return message.role == "tool" and json.dumps(text, ensure_ascii=False)[1:-1] in rendered

@@ -11,7 +11,12 @@ from transformers.utils.chat_parsing import ResponseParser
 
 from offline_eval.core.tools import Tool, ToolCall
 from offline_eval.engines.chat.argument_types import typed
-from offline_eval.engines.chat.call_formats import CALLS, CHANNELS, ResponseTemplate
+from offline_eval.engines.chat.call_formats import (
+    CALLS,
+    CHANNELS,
+    ResponseTemplate,
+    has_bare_values,
+)
 from offline_eval.engines.chat.channels import beside_calls, messages_in
 from offline_eval.engines.chat.reasoning import FIELDS
 from offline_eval.engines.chat.stray_calls import stray_call
@@ -19,7 +24,7 @@ from offline_eval.engines.chat.stray_calls import stray_call
 Event = dict[str, Any]
 _DEEPEST = 32
 _NAME_KEYS, _ARGUMENT_KEYS = ("name", "tool_name"), ("arguments", "parameters", "args")
-_OTHER_KEYS = {"type", "id", "tool_call_id", "index"}
+_LABELS = {"type", "id", "tool_call_id", "index"}
 _ARGUMENT_TAG = re.compile(r"<(?:parameter[= ]|arg_key>|param name=)|[:\uff5c] ?parameter name=")
 
 
@@ -32,24 +37,20 @@ def read_calls(
     is_cut: bool = False,
 ) -> tuple[str, list[ToolCall]]:
     """The reply's text and its calls. A call that is read only in part is also unparsed."""
-    if template is CHANNELS:
-        text, calls = _by_channel(reply, tools)
-    else:
-        text, calls = _by_template(reply, template, tools, prompt, is_cut)
+    text, calls = _by_channel(reply, tools)  # gpt-oss may use them though told another form
+    if template is not CHANNELS:
+        text, in_text = _by_template(text, template, tools, prompt, is_cut)
+        calls += in_text
     if stray_call(text, tools, is_cut=is_cut):
         calls.append(ToolCall(unparsed=text))
-    return text, list({call.unparsed or n: call for n, call in enumerate(calls)}.values())
+    return text.strip(), list({call.unparsed or n: call for n, call in enumerate(calls)}.values())
 
 
 def _by_template(
     reply: str, template: ResponseTemplate, tools: Sequence[Tool], prompt: str, is_cut: bool
 ) -> tuple[str, list[ToolCall]]:
-    field = template["fields"].get(CALLS, {})
-    options = field.get("content_args", {})
-    is_bare = field.get("content") in ("xml-inline", "kv-lines")
-    if is_bare and "value_parser_by" not in options:  # or the text "1.10" would become a number
-        field = field | {"content_args": options | {"value_parser": None}}
-        template = {**template, "fields": template["fields"] | {CALLS: field}}
+    options = template["fields"].get(CALLS, {}).get("content_args", {})
+    is_bare = has_bare_values(template)
     events, is_whole = _events(reply, ResponseParser(dict(template), prefix=prompt), is_cut)
 
     chunks = [event for event in events if event["type"] == "region_chunk"]
@@ -90,7 +91,7 @@ def _is_only_tags(body: str, tag: str) -> bool:
 def _by_channel(reply: str, tools: Sequence[Tool]) -> tuple[str, list[ToolCall]]:
     """A built-in tool, such as `python`, is not there to answer, and its input is no JSON."""
     if not (messages := messages_in(reply)):
-        return reply.strip(), []
+        return reply, []
     offered, calls = {tool.name for tool in tools}, []
     for _, recipient, body in (message for message in messages if message.recipient):
         name, unread = (
@@ -103,7 +104,7 @@ def _by_channel(reply: str, tools: Sequence[Tool]) -> tuple[str, list[ToolCall]]
 
 
 def _calls(item: Any, tools: Sequence[Tool], unread: ToolCall, is_bare: bool) -> list[ToolCall]:
-    """The call. `unread` takes its place if it is damaged, and follows if it has other keys."""
+    """The call. `unread` replaces a damaged one, and follows one with arguments elsewhere."""
     try:
         parts = dict(item["function"] if isinstance(item.get("function"), dict) else item)
         name = parts.pop(next(key for key in _NAME_KEYS if key in parts))
@@ -111,13 +112,14 @@ def _calls(item: Any, tools: Sequence[Tool], unread: ToolCall, is_bare: bool) ->
         arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
         call = ToolCall(name=name, arguments=arguments)
         if tool := next((tool for tool in tools if tool.name == name), None):
-            call = ToolCall(name=name, arguments=typed(arguments, tool.parameters, is_bare=is_bare))
+            call = ToolCall(name=name, arguments=typed(arguments, tool, is_bare=is_bare))
         json.dumps([name, call.arguments], ensure_ascii=False, allow_nan=False).encode()
         if not name or _depth(call.arguments) > _DEEPEST:
             return [unread]
     except (AttributeError, KeyError, StopIteration, ValueError, TypeError, RecursionError):
         return [unread]
-    return [call, unread] if parts.keys() - _OTHER_KEYS else [call]
+    has_others = parts.keys() & _ARGUMENT_KEYS if arguments else parts.keys() - _LABELS
+    return [call, unread] if has_others else [call]
 
 
 def _depth(value: Any) -> int:

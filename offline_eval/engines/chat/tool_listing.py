@@ -10,12 +10,14 @@ from itertools import count
 from typing import Any
 
 from offline_eval.core.tools import Tool
-from offline_eval.engines.chat.subschemas import COMBINING, Schema, Subschemas, choices, of_item
+from offline_eval.engines.chat.subschemas import choices, of_arguments, of_item, options_of
 from offline_eval.util.errors import CallError
 
-_DEEPEST, _MOST_PARTS = 5, 300  # of a schema that is written out, as one can refer to itself
+Schema = dict[str, Any]
 NO_PARAMETERS: Schema = {"type": "object", "properties": {}, "required": []}
-_LIMITS = ("format", "pattern", "minimum", "maximum", "minLength", "maxLength", "default")
+_DEEPEST, _MOST_PARTS = 5, 300  # of a schema that is written out, as one can refer to itself
+_COMBINING = ("$ref", "allOf", "anyOf", "oneOf")
+_COPIED = ("format", "pattern", "minimum", "maximum", "minLength", "maxLength", "default")
 
 
 def listed(tool: Tool, show: Callable[[Tool], str]) -> Tool:
@@ -39,50 +41,69 @@ def listed(tool: Tool, show: Callable[[Tool], str]) -> Tool:
             show, fewer
         )
 
-    if all(key in shown for key in COMBINING if f'"{key}": ' in written) and is_whole(tool):
+    if all(key in shown for key in _COMBINING if f'"{key}": ' in written) and is_whole(tool):
         return tool
-    plain = tool.model_copy(update={"parameters": _plain_parameters(tool.parameters)})
-    if is_whole(plain):
-        return plain
+    simple = tool.model_copy(update={"parameters": _simple_parameters(tool)})
+    is_described = _descriptions(tool.parameters) <= _descriptions(simple.parameters)
+    if is_described and not any(map(_has_several_types, tables)) and is_whole(simple):
+        return simple
     description = f"{tool.description} Its arguments, as a JSON schema: {written}".strip()
-    for parameters in (plain.parameters, NO_PARAMETERS):
+    for parameters in (simple.parameters, NO_PARAMETERS):
         form = Tool(name=tool.name, description=description, parameters=parameters)
         if tool.name in show(form):
             return form
     raise CallError(f"the model's chat template cannot show the tool {tool.name}")
 
 
-def _plain_parameters(root: Schema) -> Schema:
+def _simple_parameters(tool: Tool) -> Schema:
     """With no references or unions, and with a `type` and a `description` in each part."""
-    within, parts = Subschemas(root), count()
+    parts = count()
 
-    def plain(schema: Any, depth: int) -> Schema:
-        options = within.options(schema)
+    def simple(schema: Any, written: Schema, depth: int) -> Schema:
+        options = options_of(schema)
         kinds = [option for option in options if option.get("type") != "null"] or [{}]
         alike = [option for option in kinds if option.get("type") == kinds[0].get("type")]
-        first = alike[0]
-        part = {"type": first.get("type", "string"), "description": first.get("description", "")}
-        part |= {key: first[key] for key in _LIMITS if first.get(key) is not None}
-        if len(alike) < len(kinds) or "type" not in first:
-            types = dict.fromkeys(option.get("type", "any") for option in kinds)
-            part["description"] = f"{part['description']} (type: {' or '.join(types)})".strip()
+        part: Schema = {"type": alike[0].get("type", "string")}
+        part["description"] = str(written.get("description") or "")
+        part |= {key: written[key] for key in _COPIED if written.get(key) is not None}
         if all(map(choices, alike)):
-            part["enum"] = [choice for option in alike for choice in choices(option) or ()]
+            fixed = (choice for option in alike for choice in choices(option) or ())
+            part["enum"] = list({repr(one): one for one in fixed if one is not None}.values())
         if len(kinds) < len(options):
             part["nullable"] = True
-        is_open = depth < _DEEPEST and (next(parts) < _MOST_PARTS or not depth)
+        is_open = depth < _DEEPEST and next(parts) < _MOST_PARTS
         if part["type"] == "array":
-            part["items"] = plain(of_item(first, 0), depth + 1) if is_open else {"type": "string"}
+            items = of_item(alike[0], 0) if is_open else True
+            part["items"] = simple(items, _inner(written, "items"), depth + 1)
         if part["type"] == "object":
             members = [pair for option in alike for pair in option.get("properties", {}).items()]
-            allowed = {name: own for name, own in members if own is not False and is_open}
-            part["properties"] = {name: plain(own, depth + 1) for name, own in allowed.items()}
+            part["properties"] = {
+                name: simple(member, _inner(_inner(written, "properties"), name), depth + 1)
+                for name, member in members
+                if is_open and member is not False
+            }
             needed = [option.get("required", ()) for option in alike]
-            part["required"] = [name for name in allowed if all(name in own for own in needed)]
+            part["required"] = [n for n in part["properties"] if all(n in own for own in needed)]
         return part
 
-    whole = plain(root, 0)
-    return {key: whole.get(key, usual) for key, usual in NO_PARAMETERS.items()}
+    whole = simple(of_arguments(tool), tool.parameters, 0)
+    return whole if whole["type"] == "object" else NO_PARAMETERS
+
+
+def _inner(schema: Schema, key: str) -> Schema:
+    return inner if isinstance(inner := schema.get(key), dict) else {}
+
+
+def _has_several_types(table: Schema) -> bool:
+    """Besides null. The simple form keeps only the first."""
+    lists = (table[key] for key in ("type", "anyOf", "oneOf") if isinstance(table.get(key), list))
+    types = (one.get("type") if isinstance(one, dict) else one for own in lists for one in own)
+    return len(set(map(str, types)) - {"null"}) > 1
+
+
+def _descriptions(schema: Schema) -> set[str]:
+    texts = (table.get("description") for table in _tables(schema))
+    return {text for text in texts if isinstance(text, str) and text}
 
 
 def _squeezed(text: str) -> str:

@@ -99,8 +99,8 @@ class ToolTrials:
         reply = self._rendered(_ASKED, _CALLED, open_turn=False).rpartition(_ASKED.text)[2]
         reply = reply.removesuffix(ending).removeprefix(prompt.rpartition(_ASKED.text)[2])
         # A response template for channels leaves out preambles, and calls under other headers.
-        forms = [call_formats.CHANNELS, *filter(None, [own_form]), *call_formats.KNOWN.values()]
-        for form in forms:
+        own = [call_formats.with_bare_values(own_form), own_form] if own_form else []
+        for form in (call_formats.CHANNELS, *own, *call_formats.KNOWN.values()):
             with suppress(ValueError):  # an older library does not know every kind of content
                 calls = read_calls(reply, form, [_TOOL])[1]
                 if calls == _CALLS[:1]:
