@@ -152,6 +152,7 @@ def test_gpt_oss_is_read_under_each_header(call, own):
         f" to=functions.read_note{BODY}",
         '<|channel|>commentary<|message|>{"name": "ring"}',
         "<|channel|>commentary to=functions.read_note<|message|>{",
+        f"<|channel|>commentary{BODY}<|call|>",
         "<|channel|>commentary to=functions.ri",
         " to=functions.ri",
     ],

@@ -179,8 +179,10 @@ class Templater(ABC):
             output, plain = output.rpartition(plain[cut:])[0] or output[:cut], plain[:cut]
         finish = "stop" if stopped or cut is not None else "length"
         if request.tools:
-            is_cut = finish == "length"
-            reasoning, text, rest["calls"] = self._with_calls(prompt, request, output, is_cut)
+            reasoning, text, calls = self._with_calls(prompt, request, output, finish == "length")
+            ending = self.decode(tokens[-2:], special=True)
+            waits = [mark for mark in call_formats.HANDOVERS if mark in ending]
+            rest["calls"] = calls or [ToolCall(unparsed=text + mark) for mark in waits]
         elif parts := prompt.split_reasoning(output, request):
             reasoning, text = (self._control.sub("", part).strip() for part in parts)
         else:

@@ -43,7 +43,8 @@ def read_calls(
         calls += in_text
     if stray_call(text, tools, is_cut=is_cut):
         calls.append(ToolCall(unparsed=text))
-    return text.strip(), list({call.unparsed or n: call for n, call in enumerate(calls)}.values())
+    distinct = {call.unparsed or n: call for n, call in enumerate(calls)}  # a read call may repeat
+    return text.strip(), list(distinct.values())
 
 
 def _by_template(
@@ -94,10 +95,8 @@ def _by_channel(reply: str, tools: Sequence[Tool]) -> tuple[str, list[ToolCall]]
         return reply, []
     offered, calls = {tool.name for tool in tools}, []
     for _, recipient, body in (message for message in messages if message.recipient):
-        name, unread = (
-            recipient.removeprefix("functions."),
-            ToolCall(unparsed=f"to={recipient} {body}"),
-        )
+        name = recipient.removeprefix("functions.")
+        unread = ToolCall(unparsed=f"to={recipient} {body}")
         calls += _calls({"name": name, "arguments": body.strip()}, tools, unread, is_bare=False)
         calls += [unread] if name not in offered or not body.strip() else []
     return beside_calls(messages)[1], calls

@@ -5,7 +5,6 @@ Many templates walk a schema themselves. They raise on what they did not expect,
 
 import json
 from collections.abc import Callable, Iterator
-from copy import deepcopy
 from itertools import count
 from typing import Any
 
@@ -34,12 +33,9 @@ def listed(tool: Tool, show: Callable[[Tool], str]) -> Tool:
     def is_whole(form: Tool) -> bool:
         """An argument is shown if the prompt would differ without it."""
         prompt = show(form) if len(names) <= _MOST_PARTS else ""
-        fewer = (
-            form.model_copy(update={"parameters": _without(form.parameters, n)}) for n in names
-        )
-        return all(word in prompt for word in (tool.name, *words)) and prompt not in map(
-            show, fewer
-        )
+        if not all(word in prompt for word in (tool.name, *words)):
+            return False
+        return all(show(_without(form, name)) != prompt for name in names)
 
     if all(key in shown for key in _COMBINING if f'"{key}": ' in written) and is_whole(tool):
         return tool
@@ -118,10 +114,10 @@ def _tables(value: Any) -> Iterator[Schema]:
         yield from _tables(item)
 
 
-def _without(schema: Schema, name: str) -> Schema:
-    """The schema with no property of that name, at any depth."""
-    copy = deepcopy(schema)
-    for table in _tables(copy):
+def _without(tool: Tool, name: str) -> Tool:
+    """The tool with no property of that name, at any depth."""
+    copy = tool.model_copy(deep=True)
+    for table in _tables(copy.parameters):
         if isinstance(members := table.get("properties"), dict):
             members.pop(name, None)
     return copy
