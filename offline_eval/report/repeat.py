@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from offline_eval.config import GATE_KEYS, Limits
+from offline_eval.config.naming import hashes_of
+from offline_eval.config.tool_servers import PREFIX
 from offline_eval.results.provenance import Provenance
 from offline_eval.util.toml_text import toml_pairs
 
@@ -30,6 +32,10 @@ def commands(record: Provenance, limits: Limits | None, allow_cut: bool = False)
     sweep = "offline-eval sweep repeat.toml --out runs/repeat"
     settings = {key: value for key, value in settings.items() if key not in GATE_KEYS}
     lines = _file("repeat.toml", settings)
+    if any(label.startswith(PREFIX) for label in hashes_of(record.sweep)):
+        lines.append(
+            f"# A run stores no MCP server: put its `server` in place of the {PREFIX} tools."
+        )
     if not record.rejudged:
         return "\n".join([*lines, sweep + gate])
     if (judging := record.rejudged_with) is not None:
