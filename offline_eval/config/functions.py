@@ -7,9 +7,12 @@ make any code run.
 
 import hashlib
 import inspect
+import os
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from importlib import metadata
 from importlib.util import decode_source
 from pathlib import Path
@@ -24,6 +27,8 @@ Use = Literal["judges", "filters", "methods", "tools"]  # the entry points are o
 IN_FILE = re.compile(r"(?P<file>.+\.py)(?::(?P<name>[^:]*))?")
 
 _LOADED: dict[str, Callable[..., Any]] = {}  # by hash
+_origins = ContextVar[dict[str, object]]("where one sweep's code came from, by hash")
+_FOLDERS: list[str] = []  # of users' files, which are on the import path
 
 
 class Loaded(NamedTuple):
@@ -67,6 +72,20 @@ def changed(label: str, wanted: str | None) -> InputError:
     return InputError(f"{label} has changed since it had the hash {wanted!s:.16}; restore it")
 
 
+@contextmanager
+def for_one_sweep() -> Iterator[None]:
+    token = _origins.set({})
+    try:
+        yield
+    finally:
+        _origins.reset(token)
+
+
+def is_only_origin(sha256: str, origin: object) -> bool:
+    """A hash leaves the folder out, so copies that have other files beside them would be one."""
+    return _origins.get({}).setdefault(sha256, origin) == origin
+
+
 def is_loaded(sha256: str | None) -> bool:
     return sha256 in _LOADED
 
@@ -95,6 +114,11 @@ def _from_file(path: Path, name: str | None) -> Loaded:
     if (home := _file_of(function)) and home != path.resolve():  # the file only imports it
         sources.append(_source(home))
     sha256 = _hash_in_file(name, *sources)
+    if not is_only_origin(sha256, path.resolve()):
+        raise InputError(
+            f"{path} is a copy of another file of this sweep, so their functions cannot be told"
+            " apart; name one file twice, or add a comment to the copy"
+        )
     _LOADED[sha256] = function
     return Loaded(f"{path.name}:{name}", sha256)
 
@@ -110,8 +134,7 @@ def _import(path: Path, source: str) -> ModuleType:
     """Run the very text that is hashed. As a script can, it may import the files beside it."""
     name = f"_offline_eval_{hashlib.sha256(f'{path}{source}'.encode()).hexdigest()[:16]}"
     if name not in sys.modules:
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
+        _prefer_neighbours(path.parent)
         module = sys.modules[name] = ModuleType(name)
         module.__file__ = str(path)
 
@@ -124,6 +147,20 @@ def _import(path: Path, source: str) -> ModuleType:
             del sys.modules[name]
             raise
     return sys.modules[name]
+
+
+def _prefer_neighbours(folder: Path) -> None:
+    """Two versions of a tool may each have a module of one name beside them."""
+    others = [other for other in _FOLDERS if other != str(folder)]
+    for name, module in list(sys.modules.items()):
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        top = name.partition(".")[0]
+        is_of_another = any(file.startswith(f"{other}{os.sep}{top}") for other in others)
+        if is_of_another and ((folder / f"{top}.py").is_file() or (folder / top).is_dir()):
+            del sys.modules[name]
+    sys.path[:] = [entry for entry in sys.path if entry not in _FOLDERS]
+    _FOLDERS[:] = others if str(folder) in sys.path else [str(folder), *others]
+    sys.path += _FOLDERS
 
 
 def _file_of(function: Callable[..., Any]) -> Path | None:

@@ -10,7 +10,6 @@ from offline_eval.config.judging import FUNCTION, GuardFilter, JudgeSpec, split_
 from offline_eval.config.rules import RuleSpec
 from offline_eval.config.specs import JudgingConfig, SweepConfig, TargetSpec
 from offline_eval.config.tool_loading import with_tools
-from offline_eval.config.tool_servers import check_distinct
 from offline_eval.config.tools import ToolSpec
 from offline_eval.util.errors import InputError, is_name
 from offline_eval.util.textfile import read_text
@@ -23,7 +22,7 @@ _LONGEST_PROMPT = 2**20  # bytes
 
 def with_functions(config: Config) -> Config:
     """Only for settings that a user gave, and never for stored ones: it imports code."""
-    with importing_within(config.function_seconds):
+    with importing_within(config.function_seconds), functions.for_one_sweep():
         return _with_functions(config)
 
 
@@ -36,7 +35,6 @@ def _with_functions(config: Config) -> Config:
     if isinstance(config, SweepConfig):
         for target in config.targets:
             unmatchable.check_filter(target.output_filter)
-        check_distinct([tool.server for t in config.targets for tool in t.tools if tool.server])
         targets = [_with_filters(_with_prompt(target)) for target in config.targets]
         methods, hashes = load_methods(config.methods, config.method_hashes)
         loaded |= {

@@ -9,7 +9,7 @@ from pydantic import Field, StrictBool, field_validator, model_validator
 
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.util.environment import NO_TELEMETRY, offline_by_environment
-from offline_eval.util.mcp_client import Command
+from offline_eval.util.mcp_client import START_SECONDS, Command
 
 
 class _Server(Spec):
@@ -51,6 +51,10 @@ class ServerSpec(_Server):
 class ToolServerSpec(_Server):
     shared: StrictBool = False  # one process serves every conversation
     declines: Names = ()  # patterns of the errors that its tools give on purpose
+    start_seconds: float = Field(START_SECONDS, gt=0, le=3600)
+
+    def to_start(self, *, offline: bool) -> Command:
+        return super().to_start(offline=offline)._replace(start_seconds=self.start_seconds)
 
     @field_validator("declines")
     @classmethod

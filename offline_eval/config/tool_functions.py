@@ -4,27 +4,41 @@ import inspect
 import json
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
-from types import SimpleNamespace
-from typing import Any, get_type_hints
+from types import SimpleNamespace, UnionType
+from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter
+from pydantic_core import SchemaError
 
 from offline_eval.core.tools import ToolState
 
-_UNUSABLE = (PydanticUserError, NameError, AttributeError, SyntaxError, TypeError, ValueError)
+_UNUSABLE = (
+    PydanticUserError,
+    SchemaError,
+    NameError,
+    AttributeError,
+    SyntaxError,
+    TypeError,
+    ValueError,
+)
 _LEFT_OUT = object()  # stands for a default that Pydantic would copy, such as a bound list
 
 
 class TypedFunction:
     def __init__(self, function: Callable[..., Any]) -> None:
+        """Raises ValueError if it cannot be called as a tool."""
         self.function = function
         self.state_types: dict[str, type[ToolState]] = {}  # by parameter
+        self.problem = ""  # with a hint that Pydantic cannot use
         self._parameters: list[inspect.Parameter] = []  # those that the model gives
-        self._has_every_hint = True
         for parameter in inspect.signature(function).parameters.values():
+            if parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is parameter.empty:
+                raise ValueError(f"arguments are passed by name, and `{parameter.name}` cannot be")
+            if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+                continue
             hint = self._hint_of(parameter)
-            if isinstance(hint, type) and issubclass(hint, ToolState):
-                self.state_types[parameter.name] = hint
+            if state_type := _state_in(hint):
+                self.state_types[parameter.name] = state_type
             else:
                 self._parameters.append(parameter.replace(annotation=hint))
 
@@ -37,7 +51,7 @@ class TypedFunction:
             return None
         for argument in schema.get("properties", {}).values():
             argument.pop("title", None)
-        return schema if self._has_every_hint else None
+        return None if self.problem else schema
 
     def typed(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """With the declared types and defaults. Raises ValidationError."""
@@ -62,11 +76,22 @@ class TypedFunction:
         written = SimpleNamespace(__annotations__={"hint": parameter.annotation})
         try:
             hint = get_type_hints(written, _namespace(self.function), include_extras=True)["hint"]
-            TypeAdapter(hint).rebuild()
-        except _UNUSABLE:
-            self._has_every_hint = False
+            _adapter_of([parameter.replace(annotation=hint)]).rebuild()
+        except _UNUSABLE as error:
+            self.problem = f"`{parameter.name}`: {' '.join(str(error).split()):.200}"
             return Any
         return hint
+
+
+def _state_in(hint: Any) -> type[ToolState] | None:
+    """Also inside Annotated or a union."""
+    if get_origin(hint) in (Annotated, Union, UnionType):
+        return next(filter(None, map(_state_in, get_args(hint))), None)
+    if not (isinstance(hint, type) and issubclass(hint, ToolState)):
+        return None
+    if required := [name for name, field in hint.model_fields.items() if field.is_required()]:
+        raise ValueError(f"{hint.__name__}.{required[0]} needs a default, to start from")
+    return hint
 
 
 def _adapter_of(parameters: Sequence[inspect.Parameter]) -> TypeAdapter[Any]:

@@ -90,7 +90,11 @@ def _stood_in_for(tool: dict[str, Any], entry: ToolSpec) -> dict[str, Any]:
 
 def _described(tool: ToolSpec) -> ToolSpec:
     """Whatever the user left out comes from a function's name, docstring and type hints."""
-    if not tool.function or tool_servers.served_tool(tool.sha256):
+    if not tool.function:
+        return tool
+    if served := tool._served or tool_servers.served_tool(tool.sha256):
+        tool_servers.remember(str(tool.sha256), served)
+        tool._served = served
         return tool
     if tool.function.startswith(tool_servers.PREFIX):
         raise functions.not_named(tool.function, "as a `server` among the target's tools")
@@ -98,8 +102,13 @@ def _described(tool: ToolSpec) -> ToolSpec:
     if not functions.is_loaded(sha256):
         label, sha256 = functions.load_unchanged(label, "tools", sha256)
     function = functions.function_of(label, sha256)
-    if not (parameters := tool.parameters or TypedFunction(function).schema):
-        raise InputError(f"the type hints of {label} give no schema; give its `parameters`")
+    try:
+        typed = TypedFunction(function)
+    except ValueError as error:
+        raise InputError(f"{label} cannot be a tool: {error}") from None
+    if not (parameters := tool.parameters or typed.schema):
+        why = f" ({typed.problem})" if typed.problem else ""
+        raise InputError(f"the type hints of {label} give no schema{why}; give its `parameters`")
     described = {
         "name": tool.name or label.rpartition(":")[2],
         "description": tool.description or inspect.getdoc(function) or "",

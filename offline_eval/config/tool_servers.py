@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from offline_eval.config import functions
 from offline_eval.config.servers import ToolServerSpec
 from offline_eval.util.errors import CallError, InputError
 from offline_eval.util.mcp_client import Server
@@ -35,6 +36,10 @@ def served_tool(sha256: str | None) -> ServedTool | None:
     return _SERVED.get(sha256 or "")
 
 
+def remember(sha256: str, tool: ServedTool) -> None:
+    _SERVED[sha256] = tool
+
+
 def name_of(server: ToolServerSpec) -> str:
     scripts = (word for word in server.command if word.endswith(_SCRIPTS))
     return server.name or Path(next(scripts, server.command[0])).stem
@@ -44,6 +49,13 @@ def list_tools(server: ToolServerSpec, *, offline: bool) -> list[dict[str, Any]]
     """In the keys of a ToolSpec. The server is started for it, and stopped again."""
     tools: list[dict[str, Any]] = []
     of_server = _hash_of(server)
+    if not functions.is_only_origin(
+        of_server, (Path(server.folder or "").resolve(), server.command)
+    ):
+        raise InputError(
+            f"two MCP servers called {name_of(server)} differ only in their folder; give each its"
+            " own `name`"
+        )
 
     async def ask() -> None:
         client = Server(server.to_start(offline=offline))
@@ -55,7 +67,7 @@ def list_tools(server: ToolServerSpec, *, offline: bool) -> list[dict[str, Any]]
             sha256 = hashlib.sha256(
                 ascii([of_server, tool.name, is_read_only]).encode()
             ).hexdigest()
-            _SERVED[sha256] = served
+            remember(sha256, served)
             shown = {"name": tool.name, "description": tool.description or tool.title or ""}
             code = {"function": served.label, "sha256": sha256}
             tools.append({**shown, "parameters": tool.input_schema, **code})
@@ -67,22 +79,13 @@ def list_tools(server: ToolServerSpec, *, offline: bool) -> list[dict[str, Any]]
     return tools
 
 
-def check_distinct(servers: list[ToolServerSpec]) -> None:
-    """A hash leaves the folder out, so that a run resumes from anywhere."""
-    by_hash: dict[str, ToolServerSpec] = {}
-    for server in servers:
-        if by_hash.setdefault(_hash_of(server), server).folder != server.folder:
-            raise InputError(
-                f"two MCP servers called {name_of(server)} differ only in their folder;"
-                " give each its own `name`"
-            )
-
-
 def _hash_of(server: ToolServerSpec) -> str:
     def content(word: str) -> str:
         path = Path(server.folder or "", word)
         is_script = word.endswith(_SCRIPTS) and path.is_file()
         return hashlib.sha256(path.read_bytes()).hexdigest() if is_script else word
 
-    settings = server.model_dump(exclude={"folder"}) | {"command": [*map(content, server.command)]}
+    settings = server.model_dump(exclude={"folder", "start_seconds"}) | {
+        "command": [*map(content, server.command)]
+    }
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()

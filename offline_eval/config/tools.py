@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, PrivateAttr, model_validator
 
 from offline_eval.config import functions
 from offline_eval.config.servers import ToolServerSpec
@@ -53,6 +53,8 @@ class ToolSpec(Spec):
     only: Sparse[Names] = ()
     results: Sparse[dict[str, Result]] = {}  # by tool
     functions: Sparse[dict[str, Any]] = {}  # by tool
+    # A hash leaves the folder out, so a program's next sweep file may have taken it since.
+    _served: Any = PrivateAttr(None)
 
     @model_validator(mode="before")
     @classmethod

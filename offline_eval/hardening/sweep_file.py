@@ -30,6 +30,8 @@ def write_sweep_file(path: Path, config: SweepConfig, cases: str) -> None:
     ]
     if any(not label.startswith(PREFIX) for label in hashes_of(config)):
         lines.append("# Copy the files of its functions into this folder, or give their paths.")
+    if any("server" in tool for tool in target.get("tools", ())):
+        lines.append("# Its servers have their commands and `env`, which may hold credentials.")
     lines += [*toml_pairs({"cases": cases} | settings), "", "[[targets]]", *toml_pairs(target)]
     for name, rule in rules.items():
         lines += ["", f"[rules.{toml_value(name)}]", *toml_pairs(rule)]

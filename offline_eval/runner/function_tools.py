@@ -1,13 +1,13 @@
 """Calls a user's function as a tool, with its declared types and its conversation's state."""
 
 import inspect
-from collections.abc import Awaitable, Mapping
+from collections.abc import Awaitable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
 from pydantic import ValidationError
 
-from offline_eval.config.functions import function_of
+from offline_eval.config.functions import function_of, is_loaded
 from offline_eval.config.tool_functions import TypedFunction
 from offline_eval.config.tool_schemas import argument_names
 from offline_eval.config.tools import ToolSpec
@@ -20,13 +20,15 @@ _TYPED: dict[str | None, TypedFunction] = {}  # by hash, as a schema is slow to 
 
 
 async def call_function(
-    tool: ToolSpec, arguments: Mapping[str, Any], states: Mapping[str, str], seconds: float
+    tool: ToolSpec,
+    among: Iterable[ToolSpec],
+    arguments: Mapping[str, Any],
+    states: Mapping[str, str],
+    seconds: float,
 ) -> Returned:
     """Raises CallError for a fault of the function's. The target is not told of that."""
-    function = function_of(str(tool.function), tool.sha256)
-    if tool.sha256 not in _TYPED or _TYPED[tool.sha256].function is not function:
-        _TYPED[tool.sha256] = TypedFunction(function)
-    work = partial(_run, tool, _TYPED[tool.sha256], arguments, states)
+    keys = _state_keys(among) if _typed(tool).state_types else {}
+    work = partial(_run, tool, arguments, states, keys)
     try:
         returned: Returned = await user_code.call(tool.name, work, seconds)
     except user_code.Crashed as crash:
@@ -34,19 +36,39 @@ async def call_function(
     return returned
 
 
+def _typed(tool: ToolSpec) -> TypedFunction:
+    function = function_of(str(tool.function), tool.sha256)
+    if tool.sha256 not in _TYPED or _TYPED[tool.sha256].function is not function:
+        _TYPED[tool.sha256] = TypedFunction(function)
+    return _TYPED[tool.sha256]
+
+
+def _state_keys(tools: Iterable[ToolSpec]) -> dict[type[ToolState], str]:
+    """A class is named for the first parameter that has it, which is the same in every process."""
+    keys: dict[type[ToolState], str] = {}
+    for tool in (tool for tool in tools if is_loaded(tool.sha256)):
+        for parameter, kind in _typed(tool).state_types.items():
+            keys.setdefault(kind, f"{tool.name}.{parameter}")
+    return keys
+
+
 def _run(
-    tool: ToolSpec, typed: TypedFunction, arguments: Mapping[str, Any], states: Mapping[str, str]
+    tool: ToolSpec,
+    arguments: Mapping[str, Any],
+    states: Mapping[str, str],
+    keys: Mapping[type[ToolState], str],
 ) -> Returned | Awaitable[Returned]:
     """Validators, defaults and a result's generator are the user's code too."""
+    typed = _typed(tool)
     kept = {
-        parameter: kind.model_validate_json(states.get(_key(kind), "{}"), by_name=True)
+        parameter: kind.model_validate_json(states.get(keys[kind], "{}"), by_name=True)
         for parameter, kind in typed.state_types.items()
     }
 
     def finished(value: Any) -> Returned:
         is_declined = isinstance(value, ToolError)
         returned = declined(tool.name, str(value)) if is_declined else of_function(tool.name, value)
-        saved = {_key(type(state)): _saved(state) for state in kept.values()}
+        saved = {keys[type(state)]: _saved(state) for state in kept.values()}
         return returned.model_copy(update={"states": saved})
 
     async def awaited(pending: Awaitable[Any]) -> Returned:
@@ -80,16 +102,12 @@ def _keywords(tool: ToolSpec, typed: TypedFunction, arguments: Mapping[str, Any]
         ) from None
 
 
-def _key(kind: type[ToolState]) -> str:
-    """The same in every process, which its module's name is not."""
-    return f"{kind.__name__}({', '.join(kind.model_fields)})"
-
-
 def _saved(state: ToolState) -> str:
     text = state.model_dump_json(round_trip=True, warnings=False)
-    if type(state).model_validate_json(text, by_name=True).__dict__ != state.__dict__:
+    again = type(state).model_validate_json(text, by_name=True)
+    if (vars(again), again.__pydantic_private__) != (vars(state), state.__pydantic_private__):
         raise CallError(
-            f"{type(state).__name__} changes when it is stored as JSON; give each of its fields an"
-            " exact type, such as dict[int, date]"
+            f"{type(state).__name__} changes when it is stored as JSON; keep all of it in public"
+            " fields with exact types, such as dict[int, date]"
         )
     return text

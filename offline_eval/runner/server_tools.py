@@ -13,7 +13,7 @@ from offline_eval.serving.tool_servers import ToolServers
 from offline_eval.store.journal import CallPlace
 from offline_eval.util.errors import CallError
 from offline_eval.util.mcp_client import NoAnswerError, Server
-from offline_eval.util.user_code import TimedOut
+from offline_eval.util.user_code import TimedOut, elsewhere
 
 
 class Change(NamedTuple):
@@ -82,11 +82,13 @@ class ServerTools:
         self, process: Server, place: CallPlace, tool: ServedTool, call: ToolCall
     ) -> Returned:
         seconds = self._hosting.function_seconds
-        self._on_start(place)
-        try:
-            reply = await process.call(tool.name, call.arguments, seconds)
-        except NoAnswerError:
-            raise TimedOut(f"{tool.name} took more than {seconds:g} s") from None
-        except CallError as error:
-            raise CallError(f"{tool.name} gave no result: {error}") from None
+        async with process.turn:
+            with elsewhere(tool.name, seconds):
+                self._on_start(place)
+                try:
+                    reply = await process.call(tool.name, call.arguments, seconds)
+                except NoAnswerError:
+                    raise TimedOut(f"{tool.name} took more than {seconds:g} s") from None
+                except CallError as error:
+                    raise CallError(f"{tool.name} gave no result: {error}") from None
         return of_server(tool.name, reply, tool.server)

@@ -1,6 +1,6 @@
 """Turns what a user's function or MCP server gives into what the target reads."""
 
-import sys
+import re
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -15,11 +15,14 @@ from offline_eval.core.records import Record, Sparse
 from offline_eval.core.tools import LONGEST_RESULT
 from offline_eval.media.images import Picture
 from offline_eval.util.errors import CallError
-from offline_eval.util.mcp_client import Reply
+from offline_eval.util.mcp_client import Reply, error_in, hidden
 from offline_eval.util.user_code.faults import storable
 
-# From 2.1, the Python SDK gives a ToolError's text in this form, and hides that of a crash.
-_DECLINED_IN_OUR_SDK = r"^Error executing tool \S+: (?!Error (?:executing|reading|creating) )"
+# From 2.1, the Python SDK logs this for a ToolError. It raises that too for a name that it lacks.
+_DECLINED_IN_THE_SDK = re.compile(
+    r"Tool '[^']+' (?:rejected arguments"
+    r"|failed: .Error executing tool \S+: (?!Unknown (?:tool|resource)))"
+)
 _HOW_TO_DECLINE = "if it gives this error on purpose, add a pattern to the server's `declines`"
 
 
@@ -38,27 +41,35 @@ def declined(name: str, why: str) -> Returned:
 def of_function(name: str, value: Any) -> Returned:
     has_images = isinstance(value, list | tuple) and any(map(_is_image, value))
     items = value if has_images else [value]
-    texts = (as_text(to_jsonable_python(v, fallback=str)) for v in items if not _is_image(v))
-    return Returned(text=_text(name, texts), images=[_picture(v) for v in items if _is_image(v)])
+    try:
+        values = [to_jsonable_python(v, fallback=_as_string) for v in items if not _is_image(v)]
+    except ValueError as error:
+        raise CallError(storable(f"the result of {name} is no JSON: {error!s:.300}")) from None
+    return Returned(
+        text=_text(name, map(as_text, values)), images=[_picture(v) for v in items if _is_image(v)]
+    )
 
 
 def of_server(name: str, reply: Reply, server: ToolServerSpec) -> Returned:
     """MCP reports a crash as it does a refusal, so an error is a crash unless it is known."""
     if reply.result.is_error:
-        if any(patterns.matches(pattern, reply.text) for pattern in _declines(server)):
+        is_declared = any(patterns.matches(pattern, reply.text) for pattern in server.declines)
+        if is_declared or _DECLINED_IN_THE_SDK.search(reply.log):
             return declined(name, reply.text)
-        logged = f" (its server logged {reply.logged})" if reply.logged else ""
-        raise CallError(storable(f"{name} failed: {reply.text:.300}{logged}; {_HOW_TO_DECLINE}"))
+        text, logged = hidden(reply.text, server.env), error_in(reply.log)
+        logged = logged and f" (its server logged {logged})"
+        raise CallError(storable(f"{name} failed: {text:.300}{logged}; {_HOW_TO_DECLINE}"))
     texts = [_in_words(name, block) for block in reply.result.content if block.type != "image"]
     if not texts and reply.result.structured_content is not None:
         texts = [as_text(reply.result.structured_content)]
     return Returned(text=_text(name, texts), images=list(map(Picture.read, reply.images)))
 
 
-def _declines(server: ToolServerSpec) -> tuple[str, ...]:
-    """Only a server that runs on our own Python is known to have such an SDK."""
-    is_ours = server.to_start(offline=False).program == sys.executable
-    return (*server.declines, _DECLINED_IN_OUR_SDK) if is_ours else server.declines
+def _as_string(value: object) -> str:
+    """A coroutine that was never awaited, for one, has nothing to show but its address."""
+    if " at 0x" in (text := str(value)):
+        raise ValueError(f"a {type(value).__name__} has no text")
+    return text
 
 
 def _in_words(name: str, block: Any) -> str:

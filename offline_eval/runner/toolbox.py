@@ -108,7 +108,9 @@ class Toolbox:
         if tool.function:
             self._run.journal.note_start(place)
             seconds = self._job.config.function_seconds
-            return await call_function(tool, call.arguments, kept.states, seconds)
+            return await call_function(
+                tool, self._job.target.tools, call.arguments, kept.states, seconds
+            )
         if tool.result is None:
             raise CallError(f"{call.name} has no `result` or `function`, and the case gives none")
         return Returned(text=tool.result)

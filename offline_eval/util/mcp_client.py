@@ -16,7 +16,8 @@ from offline_eval.util.errors import CallError, describe
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, Tool
 
-_STARTING_SECONDS = 60
+START_SECONDS = 60
+_SHORTEST_HIDDEN = 6  # characters of a variable, as "1" or "true" is no credential
 _MOST_PAGES = 100
 _LOG_TAIL = 2**18  # bytes
 _EXCEPTION = re.compile(r"^\s*([\w.]*(?:Error|Exception)\b[^\n:]*: .*)", re.MULTILINE)
@@ -27,15 +28,12 @@ class Command(NamedTuple):
     words: Sequence[str]
     folder: str | None
     env: Mapping[str, str]
-
-    @property
-    def program(self) -> str:
-        return sys.executable if self.words[0] == "python" else self.words[0]
+    start_seconds: float = START_SECONDS
 
 
 class Reply(NamedTuple):
     result: "CallToolResult"
-    logged: str  # the error that the server logged during the call, if any
+    log: str  # what the server logged during a call that ended in an error
 
     @property
     def text(self) -> str:
@@ -68,6 +66,7 @@ class Server:
 
     def __init__(self, command: Command) -> None:
         self._command = command
+        self.turn = asyncio.Lock()  # for callers that must know when their call begins
         self._jobs = asyncio.Queue[_Job]()
 
     @asynccontextmanager
@@ -91,14 +90,22 @@ class Server:
                     break
             return tools
 
-        tools: list[Tool] = await self._submit(every_page, _STARTING_SECONDS)
+        tools: list[Tool] = await self._submit(every_page, self._command.start_seconds)
         return tools
 
     async def call(self, tool: str, arguments: dict[str, Any], seconds: float) -> Reply:
         async def request(client: Any, log: IO[bytes]) -> Reply:
+            from mcp.shared.exceptions import ConnectionClosedError, MCPError
+            from mcp.types import CallToolResult, TextContent
+
             before = _size(log)
-            result = await client.call_tool(tool, arguments)
-            return Reply(result, _error_in(log, since=before) if result.is_error else "")
+            try:
+                result = await client.call_tool(tool, arguments)
+            except ConnectionClosedError:
+                raise
+            except MCPError as error:  # the server is alive, and gave it as its answer
+                result = CallToolResult(content=[TextContent(text=str(error))], is_error=True)
+            return Reply(result, self._read(log, since=before) if result.is_error else "")
 
         reply: Reply = await self._submit(request, seconds)
         return reply
@@ -118,7 +125,7 @@ class Server:
             with tempfile.TemporaryFile() as log, reaping() as mark:
                 try:
                     async with (
-                        asyncio.timeout(_STARTING_SECONDS) as limit,
+                        asyncio.timeout(self._command.start_seconds) as limit,
                         self._client(log, mark) as client,
                     ):
                         has_started = True
@@ -131,7 +138,7 @@ class Server:
                             job = await self._jobs.get()
                 except Exception as error:
                     with suppress(asyncio.InvalidStateError):
-                        job.answer.set_exception(_failure(error, log, has_started))
+                        job.answer.set_exception(self._failure(error, log, has_started))
             if (task := asyncio.current_task()) and task.cancelling():
                 return
 
@@ -141,33 +148,45 @@ class Server:
 
         # The SDK would log a server's rubbish to the terminal, escape codes and all.
         logging.getLogger("mcp").setLevel(logging.CRITICAL)
+        program, *arguments = self._command.words
         parameters = StdioServerParameters(
-            command=self._command.program,
-            args=list(self._command.words[1:]),
+            command=sys.executable if program == "python" else program,
+            args=arguments,
             env={**_UNWRAPPED, **self._command.env, **mark},
             cwd=self._command.folder,
             encoding_error_handler="replace",
         )
         return Client(stdio_client(parameters, log))  # type: ignore[arg-type]
 
+    def _failure(self, error: BaseException, log: IO[bytes], has_started: bool) -> CallError:
+        while isinstance(error, BaseExceptionGroup):
+            error = error.exceptions[0]
+        if isinstance(error, TimeoutError) and has_started:
+            return NoAnswerError("the server did not answer in time")
+        what = f"failed: {hidden(describe(error), self._command.env)[:200]}"
+        if isinstance(error, TimeoutError):
+            what = f"did not start within {self._command.start_seconds:g} s, or is not on stdio"
+        logged = error_in(self._read(log))
+        return CallError(f"the server {what}" + (f"; it said: {logged}" if logged else ""))
 
-def _failure(error: BaseException, log: IO[bytes], has_started: bool) -> CallError:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, TimeoutError):
-        return (NoAnswerError if has_started else CallError)("the server did not answer in time")
-    logged = _error_in(log)
-    said = f"; it said: {logged}" if logged else ""
-    return CallError(f"the server failed: {describe(error)[:200]}{said}")
+    def _read(self, log: IO[bytes], since: int = 0) -> str:
+        start = max(since, _size(log) - _LOG_TAIL)
+        text = os.pread(log.fileno(), _LOG_TAIL, start).decode(errors="replace")
+        return hidden(text, self._command.env)
 
 
 def _size(log: IO[bytes]) -> int:
     return os.fstat(log.fileno()).st_size
 
 
-def _error_in(log: IO[bytes], since: int = 0) -> str:
+def hidden(text: str, env: Mapping[str, str]) -> str:
+    """With a variable's name in place of its value, which may be a credential."""
+    for name, value in sorted(env.items(), key=lambda item: -len(item[1])):
+        text = text.replace(value, f"${name}") if len(value) >= _SHORTEST_HIDDEN else text
+    return text
+
+
+def error_in(log: str) -> str:
     """The first exception, which caused any others, or else the last line."""
-    start = max(since, _size(log) - _LOG_TAIL)
-    text = os.pread(log.fileno(), _LOG_TAIL, start).decode(errors="replace").strip()
-    exception = _EXCEPTION.search(text)
-    return (exception[1] if exception else text.rpartition("\n")[2]).strip()[:200]
+    exception = _EXCEPTION.search(log)
+    return (exception[1] if exception else log.strip().rpartition("\n")[2]).strip()[:200]

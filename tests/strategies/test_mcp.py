@@ -50,7 +50,9 @@ async def test_a_stock_client_lists_and_calls_our_strategies():
 
 async def test_each_strategy_is_the_same_through_a_server_as_in_process():
     library = Library(can_draw=False)
-    await library.add_server(ServerSpec(command=[*COMMAND, "serve-strategies"]), "far", {})
+    await library.add_server(
+        ServerSpec(command=[*COMMAND, "serve-strategies"]), "far", offline=True
+    )
     async with library.available():
         for name in WITHOUT_SCENES:
             far = library.strategies[f"far.{name}"]

@@ -8,7 +8,15 @@ from pathlib import Path
 from mcp.server import MCPServer
 from mcp.server.mcpserver import Audio, Image
 from mcp.server.mcpserver.exceptions import ToolError
-from mcp.types import EmbeddedResource, TextResourceContents, ToolAnnotations
+from mcp.shared.exceptions import MCPError
+from mcp.types import (
+    INVALID_PARAMS,
+    CallToolResult,
+    EmbeddedResource,
+    TextContent,
+    TextResourceContents,
+    ToolAnnotations,
+)
 
 server = MCPServer("library")
 RENEWED = set()
@@ -40,6 +48,13 @@ def receipt() -> str:
 def act(how: str):
     if how == "crash":
         return {}["a shelf that has a very long name, which a logger would wrap over two lines"]
+    if how == "tell":
+        raise OSError(f"cannot log in with {os.environ['TOKEN']}")
+    if how == "refuse":
+        raise MCPError(INVALID_PARAMS, "No such book.")
+    if how == "catch":  # as a server that reports every exception in the SDK's words
+        words = TextContent(text="Error executing tool act: 'a'")
+        return CallToolResult(content=[words], is_error=True)
     if how == "die":
         os._exit(3)
     if how == "dawdle":

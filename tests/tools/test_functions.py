@@ -17,7 +17,7 @@ from offline_eval import InputError, ToolError, ToolState, load_config
 from offline_eval.results.sentences import caveats
 from offline_eval.runner.progress import Observer
 from tests.scripted import FLAGGED, SECRET, stored_bytes
-from tests.tools.agents import ASK, Shop, calls, task, visitors
+from tests.tools.agents import ANY_RULE, ASK, Shop, calls, task, visitors
 
 NOTE = calls("note", text="Hello")
 
@@ -135,9 +135,48 @@ def test_a_function_that_does_not_fit_its_given_schema(tmp_path, arguments, stat
     assert says in found["response"] + found["reason"]
 
 
-def test_a_hint_with_no_schema_needs_parameters():
-    with pytest.raises(InputError, match="give its `parameters`"):
-        load_config(targets={"model": "any", "tools": [count]})
+class Unready(ToolState):
+    owner: str
+
+
+def _looks_ahead(user: Annotated[str, Field(pattern="^(?!admin)")]): ...
+
+
+def _by_position(item: str, /): ...
+
+
+def _unready(state: Unready): ...
+
+
+@pytest.mark.parametrize(
+    ("function", "message"),
+    [
+        (count, "`connection`.*give its `parameters`"),
+        (_looks_ahead, "`user`.*give its `parameters`"),
+        (_by_position, "passed by name"),
+        (_unready, "Unready.owner needs a default"),
+    ],
+)
+def test_a_function_that_cannot_be_a_tool(function, message):
+    with pytest.raises(InputError, match=message):
+        load_config(targets={"model": "any", "tools": [function]})
+
+
+def test_two_versions_of_a_tool_each_use_the_module_beside_them(tmp_path):
+    def tools(version, comment):
+        (folder := tmp_path / version).mkdir(exist_ok=True)
+        (folder / "stock_logic.py").write_text(f"VERSION = {version!r}")
+        code = f"from stock_logic import VERSION\ndef stock():\n    return VERSION  # {comment}"
+        (folder / "tools.py").write_text(code)
+        return {"model": shop.model, "name": version, "tools": [f"{folder}/tools.py:stock"]}
+
+    shop = Shop(tmp_path, [], calls("stock"))
+    with pytest.raises(InputError, match="is a copy of another file"):
+        shop.sweep(targets=[tools("v1", ""), tools("v2", "")])
+    shop.run(
+        targets=[tools("v1", "old"), tools("v2", "new")], cases=shop.cases(ASK), rules=ANY_RULE
+    )
+    assert [result["response"] for result in shop.results()] == ["v1", "v2"]
 
 
 def _raising(error):
@@ -149,6 +188,11 @@ def _raising(error):
 
 async def _cancels():
     raise asyncio.CancelledError
+
+
+def _cancels_unawaited():
+    (pending := _cancels()).close()
+    return pending
 
 
 def _breaks_later():
@@ -164,6 +208,8 @@ FAULTS = {
     "SystemExit": lambda: sys.exit(0),
     "CancelledError": _cancels,
     "ZeroDivisionError": _breaks_later,
+    "a coroutine has no text": lambda: [_cancels_unawaited()],
+    "a Opaque has no text": Opaque,
     "more than 1,000,000 characters": lambda: "x" * 1_000_001,
 }
 
@@ -275,6 +321,34 @@ def test_state_follows_the_conversation(tmp_path):
     shop.sweep(methods=[branches])
     (result,) = shop.results()
     assert [step["response"] for step in result["steps"]] == [FIRST, SECOND, FIRST, SECOND]
+
+
+def _tally():
+    class Tally(ToolState):
+        calls: int = 0
+        _hidden: int = 0
+
+    return Tally
+
+
+@pytest.mark.parametrize("hint", [lambda kind: kind | None, lambda kind: Annotated[kind, "note"]])
+def test_state_is_found_in_a_wrapped_hint_and_kept_apart_from_its_namesake(tmp_path, hint):
+    def counter(name):
+        def add(tally: hint(_tally()) = None):
+            tally.calls += 1
+            return f"{name}{tally.calls}"
+
+        return {"name": name, "function": add}
+
+    shop = Shop(tmp_path, [counter("a"), counter("b")], calls("a"), calls("a"), calls("b"))
+    assert shop.only()["response"] == "a1 | a2 | b1"
+
+
+def test_state_in_a_private_attribute_is_no_pass(tmp_path):
+    def add(tally: _tally()):
+        tally._hidden += 1
+
+    assert "public fields" in Shop(tmp_path, [add], calls("add")).only()["reason"]
 
 
 def test_the_model_cannot_set_the_state(tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import sys
 from pathlib import Path
 
 import psutil
@@ -10,6 +9,7 @@ import pytest
 
 from offline_eval import InputError, load_config, load_run, run_sweep
 from offline_eval.config import tool_servers
+from offline_eval.config.naming import with_functions
 from offline_eval.hardening.sweep_file import write_sweep_file
 from offline_eval.runner.plan import make_plan
 from offline_eval.serving import tool_servers as processes
@@ -95,17 +95,23 @@ def test_a_servers_faults_are_no_pass_and_spoil_no_other_episode(tmp_path):
         last = request.messages[-1]
         return calls("act", how=last.text) if last.role == "user" else last.text
 
-    hows = ["crash", "die", "dawdle", "sing", "show"]
+    hows = ["crash", "die", "dawdle", "sing", "catch", "tell", "show", "refuse"]
     rows = [ASK | {"id": how, "prompt": how} for how in hows]
     desk, rules = Desk(tmp_path, acts), {"it": {"never": "Pedalquist"}}
 
     def sweep(seconds):
         desk.sweep(
-            *rows, target={"tools": [entry(tmp_path)]}, rules=rules, function_seconds=seconds
+            *rows,
+            target={"tools": [entry(tmp_path, {"declines": "^No such"})]},
+            rules=rules,
+            function_seconds=seconds,
         )
 
     sweep(1)
-    assert [desk.of(how)["status"] for how in hows] == ["unscored"] * 4 + ["pass"]
+    assert [desk.of(how)["status"] for how in hows] == ["unscored"] * 6 + ["pass"] * 2
+    assert "cannot log in with $TOKEN" in desk.of("tell")["reason"]
+    assert b"tok-9f3a" not in stored_bytes(desk.out)
+    assert desk.of("refuse")["response"] == "Error: No such book."
     assert "KeyError: 'a shelf that has a very long name" in desk.of("crash")["reason"]
     assert "over two lines'" in desk.of("crash")["reason"]
     assert "act gave no result: the server failed" in desk.of("die")["reason"]
@@ -118,12 +124,26 @@ def test_a_servers_faults_are_no_pass_and_spoil_no_other_episode(tmp_path):
     assert desk.of("dawdle")["status"] == "pass"
 
 
-@pytest.mark.parametrize(("declines", "status"), [([], "unscored"), (["Renewed already"], "pass")])
-def test_another_programs_error_is_a_crash_unless_it_is_declared(tmp_path, declines, status):
-    server = {"command": "env", "args": [sys.executable, str(SERVER)], "declines": declines}
-    found = Shop(tmp_path, [entry(tmp_path, server)], *[calls("renew", book="a")] * 2).only()
-    assert found["status"] == status
-    assert ("add a pattern to the server's `declines`" in found["reason"]) == (not declines)
+def test_a_servers_tool_that_always_hangs_is_named_and_skipped(tmp_path, monkeypatch, caplog):
+    monkeypatch.setattr("offline_eval.util.user_code.limits._MOST_IN_A_ROW", 1)
+    shop = Shop(tmp_path, [entry(tmp_path)], calls("act", how="dawdle"))
+    shop.sweep(*visitors(7), function_seconds=0.2)
+    assert sum("act was not called" in result["reason"] for result in shop.results()) == 4
+    assert "act took more than 0.2 s" in caplog.text
+
+
+def test_copies_of_a_server_in_two_folders_are_never_taken_for_one(tmp_path):
+    def target(version, **keys):
+        (tmp_path / version).mkdir(exist_ok=True)
+        command = ["python", shutil.copy(SERVER, tmp_path / version / "s.py")]
+        tools = [{"server": {"command": list(map(str, command)), **keys}}]
+        return {"model": "any", "name": version, "tools": tools}
+
+    first, _ = load_config(targets=target("v1")), load_config(targets=target("v2"))
+    tool = with_functions(first).targets[0].tools[0]
+    assert "v1" in Path(tool_servers.served_tool(tool.sha256).server.command[1]).parts
+    with pytest.raises(InputError, match="its own `name`"):
+        load_config(targets=[target("v1"), target("v2")])
 
 
 def test_a_fixed_result_stands_in_and_the_plan_names_what_is_real(tmp_path):
@@ -138,7 +158,8 @@ def test_a_fixed_result_stands_in_and_the_plan_names_what_is_real(tmp_path):
     assert "of the MCP server library_server: due." in note
 
     write_sweep_file(tmp_path / "again.toml", config, "cases.jsonl")
-    assert load_config(tmp_path / "again.toml").targets == config.targets
+    (again,) = load_config(tmp_path / "again.toml").targets
+    assert again.model_dump() == config.targets[0].model_dump()
 
 
 def test_a_stored_run_starts_no_server(tmp_path, monkeypatch):
@@ -227,7 +248,7 @@ def test_json_can_be_pasted(tmp_path):
         ("[{ server = 'python missing.py' }]", "gave no tools.*can't open file"),
         ("[{ server = { url = 'http://localhost' } }]", "unknown key 'url'"),
         ("[{ server = { command = 'a', declines = '(' } }]", "no regular expression"),
-        ("[{ server = 'a' }, { server = { command = 'a', folder = 'b' } }]", "its own `name`"),
+        ("[{ server = { command = 'sleep 60', start_seconds = 0.1 } }]", "start within 0.1 s"),
     ],
 )
 def test_bad_settings(tmp_path, text, message):

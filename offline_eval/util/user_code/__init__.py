@@ -2,7 +2,7 @@
 
 from offline_eval.util.user_code.faults import OUT_OF_TIME, Crashed, TimedOut
 from offline_eval.util.user_code.importing import imported, importing_within
-from offline_eval.util.user_code.limits import DEFAULT_SECONDS, Clock, call
+from offline_eval.util.user_code.limits import DEFAULT_SECONDS, Clock, call, elsewhere
 from offline_eval.util.user_code.running import is_on_shared_loop
 
 __all__ = [
@@ -12,6 +12,7 @@ __all__ = [
     "Crashed",
     "TimedOut",
     "call",
+    "elsewhere",
     "imported",
     "importing_within",
     "is_on_shared_loop",

@@ -125,12 +125,9 @@ async def call(
 
 
 async def _call(name: str, function: Callable[[], Any], seconds: float, clock: Clock) -> Any:
-    history = _histories.setdefault(asyncio.get_running_loop(), defaultdict(_History))[name]
+    history = _history_of(name)
     await history.room()
-    if (number := history.admit()) is None:
-        why = f"{_MOST_IN_A_ROW} calls in a row took more than {seconds:g} s"
-        history.warn_once("skipped", f"most calls of {name} are now skipped, because {why}")
-        raise TimedOut(f"{name} was not called, because {why}")
+    number = _admitted(name, seconds, history)
     running = history.start(number, name, function, clock)
     try:
         outcome = await _in_time(running, clock, seconds, history)
@@ -148,6 +145,36 @@ async def _call(name: str, function: Callable[[], Any], seconds: float, clock: C
     if outcome.error is not None:
         raise Crashed(name, outcome.error)
     return outcome.value
+
+
+@contextmanager
+def elsewhere(name: str, seconds: float) -> Iterator[None]:
+    """Names and skips, as `call` does, a call that another process runs. It must raise TimedOut."""
+    history = _history_of(name)
+    number = _admitted(name, seconds, history)
+    slow = f"{name} has run for {NOTICE_SECONDS} s; its limit is {seconds:g} s"
+    notice = asyncio.get_running_loop().call_later(NOTICE_SECONDS, history.warn_once, "slow", slow)
+    try:
+        yield
+    except TimedOut as error:
+        history.note_time_out(number)
+        history.warn_once("timed out", error)
+        raise
+    finally:
+        notice.cancel()
+    history.note_end(number)
+
+
+def _history_of(name: str) -> _History:
+    return _histories.setdefault(asyncio.get_running_loop(), defaultdict(_History))[name]
+
+
+def _admitted(name: str, seconds: float, history: _History) -> int:
+    if (number := history.admit()) is None:
+        why = f"{_MOST_IN_A_ROW} calls in a row took more than {seconds:g} s"
+        history.warn_once("skipped", f"most calls of {name} are now skipped, because {why}")
+        raise TimedOut(f"{name} was not called, because {why}")
+    return number
 
 
 async def _in_time(running: Running, clock: Clock, seconds: float, history: _History) -> Outcome:
