@@ -35,6 +35,7 @@ class TypedFunction:
             if parameter.kind is parameter.POSITIONAL_ONLY and parameter.default is parameter.empty:
                 raise ValueError(f"arguments are passed by name, and `{parameter.name}` cannot be")
             if parameter.kind in (parameter.POSITIONAL_ONLY, parameter.VAR_POSITIONAL):
+                self.problem = f"`{parameter.name}` cannot be passed by name"
                 continue
             hint = self._hint_of(parameter)
             if state_type := _state_in(hint):

@@ -31,7 +31,7 @@ def as_text(result: Any) -> str:
 
 def spelled_out_tool(entry: Any) -> Any:
     """A bare string is a definition in JSON, a file of them, or a function."""
-    if isinstance(entry, str | Path) and not str(entry).lstrip().startswith("{"):
+    if isinstance(entry, str | Path) and not str(entry).lstrip().startswith(("{", "[{", "[\n")):
         return {"file" if str(entry).lower().endswith(_FILES) else "function": str(entry)}
     return {"function": entry} if callable(entry) else entry
 
@@ -64,8 +64,8 @@ class ToolSpec(Spec):
                 value = json.loads(value)
             except ValueError as error:
                 raise ValueError(f"it starts as JSON does, and is not JSON: {error}") from None
-            if value.keys() & {"file", "server", "functions"}:
-                raise ValueError("JSON here is one tool's definition; write the rest as a table")
+            if isinstance(value, list) or value.keys() & {"file", "server", "functions"}:
+                raise ValueError("JSON here defines one tool; put a list of them in a file")
         if isinstance(value, Mapping):
             value = in_our_keys(value)
         if isinstance(value, Mapping) and callable(value.get("function")):

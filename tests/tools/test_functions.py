@@ -154,6 +154,7 @@ def _unready(state: Unready): ...
         (count, "`connection`.*give its `parameters`"),
         (_looks_ahead, "`user`.*give its `parameters`"),
         (_by_position, "passed by name"),
+        (lambda *names: names, "`names` cannot be passed by name"),
         (_unready, "Unready.owner needs a default"),
     ],
 )

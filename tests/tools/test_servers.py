@@ -242,6 +242,7 @@ def test_json_can_be_pasted(tmp_path):
         ("[{ file = 'tools.json', server = 'a' }]", "not both"),
         ("[{ file = 'tools.json', results.book = 'a', functions.book = 'code.py:count' }]", "keep"),
         ("[{ name = 'a', results.a = 'b' }]", "only with a `file` or a `server`"),
+        ('[\'[{"name": "a"}]\']', "put a list of them in a file"),
         ("['missing.json']", "missing.json"),
         ("['{\"name\": }']", "is not JSON"),
         ("[{ server = 'no-such-program-here' }]", "gave no tools.*no-such-program-here"),
