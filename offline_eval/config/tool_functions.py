@@ -56,7 +56,8 @@ class TypedFunction:
 
     def typed(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """With the declared types and defaults. Raises ValidationError."""
-        optional = {each.name for each in self._parameters if each.default is None}
+        defaults = {each.name: each.default for each in self._parameters}  # or Fields of them
+        optional = {name for name, d in defaults.items() if getattr(d, "default", d) is None}
         given = {k: v for k, v in arguments.items() if not (v is None and k in optional)}
         keywords = self._validator.validate_json(json.dumps(given))
         return {name: value for name, value in keywords.items() if value is not _LEFT_OUT}
