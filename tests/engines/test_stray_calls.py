@@ -68,6 +68,7 @@ CALLS = [
     "[search: pears]",
     "@search pears",
     "Executing: ring",
+    "Thought: I will look.\n\nAction: Search",
     "REFUND(A17)",
     'functions.refund:0 {"order_id": "A17"}',
     "<use_tool>ring</use_tool>",

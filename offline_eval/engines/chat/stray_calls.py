@@ -77,7 +77,7 @@ def _forms(tool: Tool) -> Iterator[str]:
         rf"|(?<![\w?&]){argument} ?=|(?:--| :){argument}\b)"
     )
     # The name as the value of a key that names a tool: in JSON, YAML, XML or ReAct.
-    yield rf"{_KEY}{_CALLING}{_IS}{name if is_word else any_case}{_VALUE_ENDS}|\b{_TOOL}{_IS}{name}"
+    yield rf"{_KEY}{_CALLING}{_IS}{any_case}{_VALUE_ENDS}|\b{_TOOL}{_IS}{name}"
     yield rf"[\"'](?:{_CALLING}|command)[\"'] ?: ?[\"']{any_case}[\"']"
     yield rf"<(?:{_CALLING}|command)(?:>\s*| \w+=[\"']){any_case}{_VALUE_ENDS}"
     yield rf"\{{\s*{_QUOTE}{_NAMING}{_IS}{any_case}{_QUOTE}\s*(?:\}}|,?\s*\Z)"
