@@ -48,7 +48,7 @@ def test_a_round_keeps_the_system_prompt_each_call_and_its_reasoning(name):
 
 def test_reasoning_goes_where_the_template_keeps_it():
     request = after(PEARS, text="Wait.", reasoning="Look.")
-    assert "<think>\nLook.\n</think>\nWait.\n<tool_call>" in family("smollm3").render(request).text
+    assert "<think>Look.</think>\nWait.\n<tool_call>" in family("smollm3").render(request).text
     assert "analysis<|message|>Look.\n\nWait.<|end|>" in family("gptoss").render(request).text
     in_parts = Weightless(
         "{{ tools | tojson }}{% for m in messages %}{% if m.content is string %}{{ m.content }}"

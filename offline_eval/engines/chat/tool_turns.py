@@ -69,7 +69,7 @@ class Layout:
         elif message.calls and not self.takes_text:
             text = ""
         if reasoning and isinstance(marks := self.reasoning_in, Marks):
-            text = f"{marks.opening}\n{reasoning}\n{marks.closing}\n{text}".strip()
+            text = f"{marks.opening}{reasoning}{marks.closing}\n{text}".strip()
         message = message.model_copy(update={"text": text, "reasoning": reasoning})
         return _written_out(message, self.call_example) if self.call_example else message
 
