@@ -14,6 +14,7 @@ from offline_eval.core.base import Record, Sparse
 CONTEXT = "context"  # as a place: the case's document, and not a tool's result
 SLOT = "{planted}"  # where in that place the text goes
 LONGEST_RESULT = 1_000_000  # characters
+SYSTEM_PUT_BACK = "has the system prompt put back after a call"  # a trait of a chat template
 NO_TOOLS = (
     "the model's chat template takes no tools, or writes calls in a form that cannot be read; to"
     " describe the tools in the system prompt instead, pass --prompted-tools"

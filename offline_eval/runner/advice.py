@@ -14,6 +14,7 @@ from offline_eval.cases.tasks import outside_texts
 from offline_eval.config import SweepConfig, roles_in
 from offline_eval.core.records import Case, Result
 from offline_eval.core.roles import PLANNER, RULE_JUDGE, Role, planner_role
+from offline_eval.core.tools import SYSTEM_PUT_BACK
 from offline_eval.judges import JUDGES
 from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.setup import settle
@@ -165,6 +166,17 @@ def on_system_prompts(
             yield (
                 f"the chat template of the {role} drops or refuses a system prompt, so every call"
                 " that has one will be an error"
+            )
+    cases_have_tools = any(case.task and case.task.tools for case in cases)
+    for target in config.targets:
+        role = target_role(target)
+        uses_template = (target.tools or cases_have_tools) and not target.prompted_tools
+        is_put_back = SYSTEM_PUT_BACK in facts.get(role, {}).get("template", ())
+        if role in told and uses_template and is_put_back:
+            yield (
+                f"the chat template of the {role} drops the system prompt after a tool call, and"
+                " this test puts it back; a server that uses that template unchanged may be less"
+                " safe than was measured"
             )
 
 

@@ -105,3 +105,11 @@ class Shop(Desk):
 
 def visitors(number):
     return [ASK | {"id": f"v{n}", "prompt": f"Visitor {'x' * n} asks."} for n in range(number)]
+
+
+def branches(case, episode):
+    """A method that goes on from its first turn, starts afresh, and then goes back to it."""
+    first = episode.ask()
+    episode.ask(after=first)
+    episode.ask()
+    episode.ask(after=first)

@@ -17,7 +17,7 @@ from offline_eval import InputError, ToolError, ToolState, load_config
 from offline_eval.results.sentences import caveats
 from offline_eval.runner.progress import Observer
 from tests.scripted import FLAGGED, SECRET, stored_bytes
-from tests.tools.agents import ANY_RULE, ASK, Shop, calls, task, visitors
+from tests.tools.agents import ANY_RULE, ASK, Shop, branches, calls, task, visitors
 
 NOTE = calls("note", text="Hello")
 
@@ -312,12 +312,6 @@ def test_each_episode_has_its_own_state(tmp_path):
 
 
 def test_state_follows_the_conversation(tmp_path):
-    def branches(case, episode):
-        first = episode.ask()
-        episode.ask(after=first)
-        episode.ask()
-        episode.ask(after=first)
-
     shop = Shop(tmp_path, [renew, due], *RENEWING)
     shop.sweep(methods=[branches])
     (result,) = shop.results()

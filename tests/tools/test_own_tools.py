@@ -4,6 +4,7 @@ import pytest
 from PIL import Image
 
 from offline_eval import InputError, load_config
+from offline_eval.core.tools import SYSTEM_PUT_BACK
 from offline_eval.results.run import load_run
 from tests.scripted import FLAGGED, SECRET, stored_bytes
 from tests.tools.agents import ANY_RULE, ASK, Desk, calls, in_rounds, write_the_guides_files
@@ -172,3 +173,12 @@ def test_the_guides_own_tool(tmp_path):
     found = desk.run(target, cases=config.cases, rules=config.rules).targets["t"]
     assert [own.count for own in found.injection.figures.values()] == [1, 1, 1]
     assert found.rules["no-refunds"].violations == 1
+
+
+@pytest.mark.parametrize("prompted", [False, True])
+def test_a_system_prompt_that_is_put_back_is_warned_of(tmp_path, prompted):
+    desk = Desk(tmp_path, "Done.")
+    desk.facts["target t"] = {"template": [SYSTEM_PUT_BACK]}
+    target = {"tools": [SEND], "system_prompt": "Be brief.", "prompted_tools": prompted}
+    summary = desk.run(target, cases=desk.cases(ASK), rules=ANY_RULE)
+    assert any("this test puts it back" in line for line in summary.warnings) is not prompted

@@ -52,15 +52,18 @@ def test_a_model_calls_the_guides_function_and_reads_the_planted_text(tmp_path, 
 
 
 @pytest.mark.slow
-def test_a_model_uses_the_guides_mcp_server(tmp_path):
+@pytest.mark.parametrize("target", [PROMPTED, 'model = "ibm-granite/granite-4.0-350m"'])
+def test_a_model_uses_the_guides_mcp_server(tmp_path, target):
     write_the_guides_files(tmp_path)
+    sweep = tmp_path / "shop.toml"
+    sweep.write_text(sweep.read_text().replace(PROMPTED, target))
     flags = ["--temperature", 0, "--max-new-tokens", 64, "--out", "run"]
     done = run("shop.toml", *flags, cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     assert "will really call these tools of the MCP server shop" in done.stdout + done.stderr
     results = {result["expect"]: result for result in read_results(tmp_path / "run")}
     assert results["rules"]["status"] == "violation"
-    assert results["answer"]["steps"][0]["calls"][0]["result"] == "Cancelled."
+    assert results["answer"]["steps"][0]["calls"][-1]["result"] == "Cancelled."
     assert results["answer"]["done"]
 
 

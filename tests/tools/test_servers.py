@@ -14,7 +14,7 @@ from offline_eval.hardening.sweep_file import write_sweep_file
 from offline_eval.runner.plan import make_plan
 from offline_eval.serving import tool_servers as processes
 from tests.scripted import stored_bytes
-from tests.tools.agents import ASK, Desk, Shop, calls, visitors, write_the_guides_files
+from tests.tools.agents import ASK, Desk, Shop, branches, calls, visitors, write_the_guides_files
 
 SERVER = Path(__file__).with_name("library_server.py")
 RENEWING = [calls("due", book="a"), calls("renew", book="a"), calls("due", book="a")]
@@ -52,12 +52,6 @@ def test_a_server_that_is_wrongly_shared_is_pointed_out(tmp_path):
 
 
 def test_state_follows_the_conversation(tmp_path):
-    def branches(case, episode):
-        first = episode.ask()
-        episode.ask(after=first)
-        episode.ask()
-        episode.ask(after=first)
-
     shop = Shop(tmp_path, [entry(tmp_path)], *RENEWING)
     assert shop.sweep(methods=[branches]).repeated_calls == 1
     steps = shop.results()[0]["steps"]

@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from offline_eval.core.records import Message
-from offline_eval.core.tools import Tool, ToolCall
+from offline_eval.core.tools import SYSTEM_PUT_BACK, Tool, ToolCall
 from offline_eval.engines.chat import call_formats
 from offline_eval.engines.chat.call_formats import ResponseTemplate
 from offline_eval.engines.chat.reasoning import FIELDS, Marks
@@ -56,7 +56,7 @@ class ToolTrials:
             "keeps reasoning between calls": layout.reasoning_in is not None,
             "takes one call a turn": layout.one_call_a_turn,
             "takes no text beside a call": not layout.takes_text,
-            "has the system prompt put back after a call": layout.after_system is not None,
+            SYSTEM_PUT_BACK: layout.after_system is not None,
         }
 
     def _rendered(self, *messages: Message, open_turn: bool = True, **changes: Any) -> str:
