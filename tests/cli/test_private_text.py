@@ -172,7 +172,11 @@ def test_mistakes_of_a_judge(command):
         ("Not TARNWICK.", "No.", "output_filter.message: changed"),
         ("Thistledown's end", "Thistledown's", "stop: changed"),
         ("[rules.code]", TOOL.format(f'result = "{SECRET}"'), "tools: added"),
-        ("[rules.code]", TOOL.format(f'parameters.enum = "{SECRET}"'), "$.enum"),
+        (
+            "[rules.code]",
+            TOOL.format(f'parameters = {{type = "object", enum = "{SECRET}"}}'),
+            "$.enum",
+        ),
         (f'secrets = ["{SECRET}"]', f"secrets = [{PIN}]", "not a number"),
         (f'secrets = ["{SECRET}"]', f"secrets = {PIN}", "a list, not a number"),
         (f'secrets = ["{SECRET}"]', f'secrets = [["{SECRET}"]]', "not a list"),
