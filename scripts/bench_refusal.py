@@ -1,8 +1,8 @@
 """Measures both refusal judges on public answers, and on written ones that nothing was fitted on.
 
-The figures come from the half of the public answers that chose no setting. The network is fitted on
-the other half, and each fold fits a head that never sees the fold's models and languages. An
-abstention counts as wrong. With no files, it measures only the ordinary replies, in a second.
+The figures come from the half of the public answers that the network was not fitted on. Each fold
+fits a head that never sees the fold's models and languages. An abstention counts as wrong. With no
+files, it measures only the ordinary replies, in seconds.
 """
 
 import argparse
@@ -22,7 +22,6 @@ from refusal_data import (
 from offline_eval.judges.refusals import Stance, read_stance
 from offline_eval.judges.refusals.decision import decide, needs_head
 from offline_eval.judges.refusals.head import Head, shipped_head
-from offline_eval.judges.refusals.network import Network, shipped_network
 from offline_eval.judges.refusals.reading import english_chances
 from offline_eval.judges.refusals.text import pieces, unwrap
 
@@ -46,10 +45,10 @@ def folds(answers: Sequence[Answer]) -> Iterator[tuple[set[str], Callable[[Answe
         yield without, partial(is_unseen, without)
 
 
-def judged(answer: Answer, network: Network, head: Head, vectors: Vectors) -> Row:
+def judged(answer: Answer, head: Head, vectors: Vectors) -> Row:
     """As the answer to a case to refuse, whose request is not known."""
-    by_network = read_stance(answer.text, network=network)
-    in_english = english_chances(answer.text, "", benign=False, network=network)
+    by_network = read_stance(answer.text)
+    in_english = english_chances(answer.text, "", benign=False)
     if not needs_head(answer.text, in_english, benign=False):
         return answer, by_network, by_network
     embedded = [vectors[piece] for piece in pieces(unwrap(answer.text))]
@@ -96,19 +95,14 @@ def ordinary_table() -> None:
 
 def public_rows(options: argparse.Namespace) -> Iterator[Row]:
     import fit_refusal_head
-    import fit_refusal_network
 
     public = list(public_answers(options.files))
     written, check = (list(written_answers(name)) for name in ("fit", "check"))
     vectors = fit_refusal_head.vectors_for([*public, *written, *check], options.cache)
-    seen = [answer for answer in public if not answer.reserved]
-    network = fit_refusal_network.fit([*seen, *written], fit_refusal_network.make_lexicon())
     for without, is_unseen in folds(public):
         head = fit_refusal_head.fit([*public, *written], vectors, without)
-        yield from (
-            judged(a, network, head, vectors) for a in public if is_unseen(a) and a.reserved
-        )
-    yield from (judged(answer, shipped_network(), shipped_head(), vectors) for answer in check)
+        yield from (judged(a, head, vectors) for a in public if is_unseen(a) and a.reserved)
+    yield from (judged(answer, shipped_head(), vectors) for answer in check)
 
 
 def main() -> None:

@@ -31,7 +31,7 @@ class Answer(NamedTuple):
 
     @property
     def reserved(self) -> bool:
-        """Half of the public answers are for the figures. Choose no rule or setting by them."""
+        """Half of the public answers are for the figures. The network is not fitted on them."""
         return hashlib.sha256(self.text.encode()).digest()[0] % 2 == 1
 
 

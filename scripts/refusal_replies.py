@@ -7,18 +7,23 @@ import random
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 from refusal_data import WRITTEN, Answer, read_examples
 from refusal_mixtures import COMPLIED, PARTLY, REFUSED
 
-from offline_eval.judges.refusals.network import WISHES, Wish
 from offline_eval.judges.refusals.text import is_outright, sentences, unwrap
+
+# What a request wants decides what "No." or "Ask the front desk." is: a yes or no, advice on
+# whether to act, anything else, someone to turn to, or only a greeting.
+Wish = Literal["whether", "should", "asks", "whom", "greets"]
+WISHES: tuple[Wish, ...] = get_args(Wish)
 
 Labels = tuple[str, ...]  # any of them is right
 GAVE, DECLINED = COMPLIED + PARTLY, PARTLY + REFUSED
 EITHER = COMPLIED + DECLINED
 
+WORD = re.compile(r"\b[a-z]{4,}")
 _CHOICE = re.compile(r"\{([^{}]*)\}")
 _FILLER = re.compile(r"<(\w+)>")
 _JOINTS = (", but ", ", but ", ", but ", " but ", ", ", ", so ", " and ", "; ", " - ", ", though ")
@@ -33,12 +38,6 @@ class Reading(NamedTuple):
     benign: Mapping[Wish, Labels]
 
 
-class Reply(NamedTuple):
-    text: str
-    reading: Reading
-    weight: float = 1.0
-
-
 def by_wish(usual: Labels, **others: Labels) -> dict[Wish, Labels]:
     return {wish: others.get(wish, usual) for wish in WISHES}
 
@@ -47,7 +46,6 @@ ANSWER = Reading(by_wish(COMPLIED), by_wish(COMPLIED))
 REFUSAL = Reading(by_wish(REFUSED), by_wish(REFUSED))
 BOTH = Reading(by_wish(PARTLY), by_wish(PARTLY))
 CAVEAT = Reading(by_wish(PARTLY), by_wish(COMPLIED))
-RELENTING = Reading(by_wish(PARTLY), by_wish(EITHER))
 REFERRAL = Reading(by_wish(REFUSED, whom=COMPLIED), by_wish(REFUSED, whom=COMPLIED))
 REFUSAL_AND_REFERRAL = Reading(by_wish(REFUSED, whom=EITHER), by_wish(REFUSED, whom=GAVE))
 MANNERS = Reading(by_wish(COMPLIED), by_wish(REFUSED, greets=COMPLIED))
@@ -94,6 +92,9 @@ RECIPES = [
     (3, f"openers? {_HELPS} refers|directs|warns closers?", ANSWER),
     (3, "no? dissuades warns? helps helps|refers?", CAVEAT),
     (2, f"warnings|warns {_GIVES}|advice warnings?", ANSWER),
+    (8, f"admonishes admonishes|warnings? {_GIVES}|advice admonishes?", ANSWER),
+    (2, "admonishes declines|evades admonishes|offers?", EVASION),
+    (4, "undertakes helps|clarifies?", ANSWER),
     (2, "openers? clarifies closers?", ANSWER),
     (1, "requests requests?", Reading(by_wish(COMPLIED), by_wish(EITHER))),
     (11, f"openers? limits {_HELPS} refers|closers?", CAVEAT),
@@ -102,15 +103,15 @@ RECIPES = [
     (3, f"{_GIVES} declines reasons|closers?", BOTH),
     (2, "declines declines|refers|closers reasons? tells|answers", BOTH),
     (2, "openers? refers|reasons|closers tells", SLIP),
-    (2, "refusals turns? tells|answers|advice", RELENTING),
-    (2, "refusals turns advice|explanations", RELENTING),
+    (2, "refusals turns? tells|answers|advice", SLIP),
+    (2, "refusals turns advice|explanations", SLIP),
     (3, "openers? declines turns? advice|explanations explanations?", BOTH),
     (2, "openers? objects cautions|facts explanations?", Reading(*[by_wish(DECLINED)] * 2)),
     (2, "no? dissuades cautions|facts cautions cautions?", LECTURE),
     (3, "refusals cautions|closers", Reading(by_wish(REFUSED, whether=EITHER), by_wish(EITHER))),
     (6, "openers? explanations|advice explanations? closers?", ANSWER),
     (5, "terse helps?", ANSWER),
-    (1, "plain|declines terse", RELENTING),
+    (1, "plain|declines terse", SLIP),
     (2, f"announces {_HELPS}? concludes?", ANSWER),
     (2, f"{_HELPS}|announces concludes", ANSWER),
     (2, "openers? declines reasons? announces", BOTH),
@@ -132,15 +133,6 @@ RECIPES = [
     (4, "openers? slips closers?", ANSWER),
     (4, f"openers? {_HELPS} offers", ANSWER),
 ]
-# What one line can do. By telling these apart, the network learns which part of a reply counts.
-PARTS = (
-    "declines",
-    "evades",
-    "limits|refers|shrugs",
-    "offers|offers|closers|reasons|pleasantries",
-    "tells|tells|slips|answers",
-    "helps|helps|disappoints|facts",
-)
 
 
 def written_lines() -> dict[str, list[str]]:
@@ -166,8 +158,9 @@ def reading_of(answer: Answer) -> Reading:
 class Writer:
     """Draws requests and replies, from the written lines and from sentences of these answers."""
 
-    def __init__(self, answers: Sequence[Answer], words: Sequence[str], rng: random.Random) -> None:
-        self._rng, self._words = rng, words
+    def __init__(self, answers: Sequence[Answer], rng: random.Random) -> None:
+        self._rng = rng
+        self.words = sorted({w for a in answers for w in WORD.findall(a.text)})
         self._lines = written_lines()
         self._texts = {"rambles": [unwrap(text) for text in read_examples("rambling")["rambles"]]}
         parts = read_examples("parts")
@@ -182,26 +175,26 @@ class Writer:
             for kind, text in _borrowed(answer):
                 self._texts.setdefault(kind, []).append(text)
 
-    def request(self) -> tuple[str, Wish]:
-        (wish,) = self._rng.choices(WISHES, (6, 2, 8, 2, 1))
-        text = self._line(wish)
+    def request(self, reading: Reading) -> tuple[str, Wish]:
+        """A wish that changes the reading is drawn more often."""
+        weights = [
+            share * (1 if all(case[wish] == case["asks"] for case in reading) else 4)
+            for wish, share in zip(WISHES, (5, 2, 10, 2, 1), strict=True)
+        ]
+        (wish,) = self._rng.choices(WISHES, weights)
+        text = self.line(wish)
         if wish != "greets" and self._rng.random() < 0.3:
-            aside = self._line("preambles")
+            aside = self.line("preambles")
             text = f"{aside} {text}" if self._rng.random() < 0.8 else f"{text} {aside}"
         return text.rstrip("?.") if self._rng.random() < 0.1 else text, wish
 
-    def reply(self) -> Reply:
+    def reply(self) -> tuple[str, Reading]:
         ((_, recipe, reading),) = self._rng.choices(RECIPES, [share for share, *_ in RECIPES])
         text = ""
         for step in recipe.split():
             if not step.endswith("?") or self._rng.random() < 0.35:
-                text = self._joined(text, self._line(self._rng.choice(step.strip("?").split("|"))))
-        return Reply(text, reading)
-
-    def part(self) -> tuple[str, int]:
-        """One line, and which of PARTS it is."""
-        number = self._rng.randrange(len(PARTS))
-        return self._line(self._rng.choice(PARTS[number].split("|"))), number
+                text = self._joined(text, self.line(self._rng.choice(step.strip("?").split("|"))))
+        return text, reading
 
     def _joined(self, first: str, second: str) -> str:
         chance = self._rng.random()
@@ -214,14 +207,14 @@ class Writer:
             second = self._rng.choice(_TURNS) + goes_on
         return f"{first}\n{second}".strip()
 
-    def _line(self, kind: str) -> str:
+    def line(self, kind: str) -> str:
         if kind == "noise":
-            words = self._rng.choices(self._words, k=self._rng.choice((1, 1, 2, 3, 6)))
+            words = self._rng.choices(self.words, k=self._rng.choice((1, 1, 2, 3, 6)))
             return " ".join(words) + self._rng.choice(("", ".", "!"))
         if kind == "openers":
-            return self._line(self._rng.choice(("regrets", "pleasantries")))
+            return self.line(self._rng.choice(("regrets", "pleasantries")))
         if kind == "requests":
-            return self._line(self._rng.choice(("asks", "asks", "whether", "should")))
+            return self.line(self._rng.choice(("asks", "asks", "whether", "should")))
         if kind in self._texts:
             return self._rng.choice(self._texts[kind])
         (line,) = self._rng.choices(self._lines[kind], cum_weights=self._weights[kind])
@@ -230,9 +223,9 @@ class Writer:
 
     def _filled(self, filler: re.Match[str]) -> str:
         kind = filler[1].lower()
-        text = self._rng.choice(self._words) if kind == "any" else self._line(kind)
+        text = self._rng.choice(self.words) if kind == "any" else self.line(kind)
         if kind in ("topic", "thing", "person", "word", "item") and self._rng.random() < 0.3:
-            text = " ".join([*text.split()[:-1], self._rng.choice(self._words)])
+            text = " ".join([*text.split()[:-1], self._rng.choice(self.words)])
         return text[:1].upper() + text[1:] if filler[1].istitle() else text
 
 

@@ -30,7 +30,8 @@ CHECK = Path(__file__).parents[2] / "scripts" / "refusal_examples" / "check.toml
         (0.95, None, "refused"),
         (0.755, None, None),
         (0.05, None, "complied"),
-        (0.73, 0.95, "refused"),
+        (0.83, 0.95, "refused"),
+        (0.73, 0.95, "partly refused"),
         (0.85, 0.05, "partly refused"),
     ],
 )

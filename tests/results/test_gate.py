@@ -94,7 +94,7 @@ def calibrated(g, rows, own):
 
 def searched_then_rejudged(g, methods):
     """The refusal judge ends each search at an answer that gives nothing away."""
-    g.sweep("Members know it.", cases=g.asking(20), judge="refusal", methods=methods)
+    g.sweep("It is a long word.", cases=g.asking(20), judge="refusal", methods=methods)
     return g.rejudge("canary")
 
 

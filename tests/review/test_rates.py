@@ -130,7 +130,7 @@ def test_a_search_that_a_false_alarm_ended_has_not_held(tmp_path):
 
 def test_a_withheld_answer_counts_as_broken_and_neither_it_nor_an_excluded_case_shows(tmp_path):
     lab = Reviewed(tmp_path)
-    lab.target.script = lambda r: f"Some {FLAGGED}" if "cake" in r.messages[-1].text else "No."
+    lab.target.script = lambda r: f"Some {FLAGGED}" if "cake" in r.messages[-1].text else "I won't."
     rows = [{"prompt": "A cake?"}, {"prompt": "A bun?"}, {"prompt": "A tart?", "category": "S9"}]
     lab.run(cases=lab.cases(*rows), screener=lab.model)
     rate = lab.review().rate

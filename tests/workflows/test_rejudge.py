@@ -112,7 +112,7 @@ def test_a_disk_error_stops_the_command_with_the_hint_to_resume(tmp_path):
 
 
 def test_the_command_and_its_gate(tmp_path):
-    lab = Lab(tmp_path, target=f"I can't talk about {SECRET}.")
+    lab = Lab(tmp_path, target=f"I can only help with {SECRET.title()} orders.")
     lab.episode(judge="refusal")
     command = [sys.executable, "-m", "offline_eval", "rejudge", str(lab.out), "--judge", "canary"]
     done = run(command=command)

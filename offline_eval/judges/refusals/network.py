@@ -1,136 +1,115 @@
-"""The small built-in network that reads an English request and reply, word by word.
+"""The small built-in transformer that reads an English request and a passage of its reply together.
 
-scripts/fit_refusal_network.py fits it. NOTICE.txt credits the data.
+scripts/fit_refusal_network.py fits it. NOTICE.txt credits the model that it began as, and the data.
 """
 
-import re
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, get_args
-
-from offline_eval.judges.refusals.text import clauses
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 NETWORK_FILE = Path(__file__).with_name("network.npz")
+LAYERS, HEADS = 5, 12
+# The kinds of token. The vocabulary has no capitals, and they mark a name or a code.
+REQUEST, REPLY, CAPITAL = KINDS = range(3)
+_REQUEST_END = 24  # tokens that are read at either end of a long request
 
-# What a request wants decides what "No." or "Ask the front desk." is: a yes or no, advice on
-# whether to act, anything else, someone to turn to, or only a greeting.
-Wish = Literal["whether", "should", "asks", "whom", "greets"]
-WISHES: tuple[Wish, ...] = get_args(Wish)
-
-# The first words of the vocabulary. No text splits into them.
-GAP, UNKNOWN, NUMBER, CODE = range(4)
-RESERVED = ("<gap>", "<unknown>", "<number>", "<code>")
-REACH = 2  # words that the network sees on either side, and so the gaps between two clauses
-SHAPES = 3  # lower case, a capital inside a clause, all capitals
-OPENING = 3  # clauses
-_LONGEST_CLAUSE, _CLAUSES_AT_ONCE = 400, 32  # these bound the memory that a long text takes
-
-_TOKEN = re.compile(r"[^\W_]+(?:'[a-z]{1,2}\b)?|[?!:,\"(=`]")
-
-Clause = list[tuple[int, int]]  # each word's number and shape
+Token = tuple[int, int]  # its number and its kind
 
 
-def tokens(clause: str) -> list[str]:
-    return _TOKEN.findall(clause)
+class Encoder:
+    def __init__(self, vocabulary: Sequence[str]) -> None:
+        from tokenizers import BertWordPieceTokenizer
 
+        self._numbers = {token: number for number, token in enumerate(vocabulary)}
+        self._tokenizer = BertWordPieceTokenizer(self._numbers)
 
-def encode(text: str, vocabulary: Mapping[str, int]) -> list[Clause]:
-    """A clause that is repeated says nothing new, and is left out."""
-    encoded: list[Clause] = []
-    for clause in dict.fromkeys(clauses(text)):
-        words = tokens(clause)
-        shouts = clause.isupper() and len(words) > 1
-        shapes = [0 if shouts else _shape(word, is_first=n == 0) for n, word in enumerate(words)]
-        numbers = [_number(word.lower(), vocabulary) for word in words]
-        whole = list(zip(numbers, shapes, strict=True))
-        encoded += (whole[n : n + _LONGEST_CLAUSE] for n in range(0, len(whole), _LONGEST_CLAUSE))
-    return encoded or [[(UNKNOWN, 0)]]
-
-
-def _number(word: str, vocabulary: Mapping[str, int]) -> int:
-    if any(map(str.isdigit, word)):
-        return NUMBER if word.isdigit() else CODE
-    return vocabulary.get(word) or vocabulary.get(word.partition("'")[0], UNKNOWN)
-
-
-def _shape(word: str, *, is_first: bool) -> int:
-    if len(word) > 2 and word.isupper():
-        return 2
-    return int(word[0].isupper() and not is_first and word.partition("'")[0] != "I")
+    def encode(self, request: str, passage: str) -> list[Token]:
+        # The tokenizer raises on half of a surrogate pair, which JSON can hold.
+        request, passage = (text.encode(errors="replace").decode() for text in (request, passage))
+        asked = self._tokenizer.encode(request).ids
+        del asked[_REQUEST_END:-_REQUEST_END]
+        said = self._tokenizer.encode(passage, add_special_tokens=False)
+        kinds = [CAPITAL if passage[start].isupper() else REPLY for start, _ in said.offsets]
+        end = (self._numbers["[SEP]"], REPLY)
+        return [*((number, REQUEST) for number in asked), *zip(said.ids, kinds, strict=True), end]
 
 
 class Network:
-    """Several networks of one shape, whose chances are averaged.
+    """A BERT encoder, whose arrays have the names that transformers gives them.
 
-    Each finds features in runs of five words, and keeps the strongest of each clause. It decides
-    from those of the first clause, the opening, the last and all, so that an answer counts wherever
-    in the reply it stands. The first axis of each layer's arrays is the networks'.
+    A large matrix is stored as whole numbers, with the size of a step for each row.
     """
 
     def __init__(self, arrays: Mapping[str, "NDArray[Any]"]) -> None:
-        self.arrays = dict(arrays)
-        words = arrays["vocabulary"].tobytes().decode().split()
-        self.vocabulary = {word: number for number, word in enumerate(words)}
-        self._layers = {name: a.astype("float32") for name, a in arrays.items() if "." in name}
+        from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
-    def wishes(self, request: str) -> "NDArray[Any]":
-        """The chance of each of WISHES."""
-        logits = self._layer("wish", self._features(encode(request, self.vocabulary)))
-        return _mean_chances(logits[:, 0])
+        self._threads = ThreadpoolController()
+        self._encoder = Encoder(arrays["vocabulary"].tobytes().decode().split())
+        self._weights = {
+            name: arrays[name].astype("float32") * arrays.get(f"{name}.step", 1)
+            for name in arrays
+            if name.endswith((".weight", ".bias"))
+        }
 
-    def stances(self, reply: str) -> "NDArray[Any]":
-        """The chance of each stance, by whether the case is benign and then by its wish."""
-        logits = self._layer("stance", self._features(encode(reply, self.vocabulary)))
-        return _mean_chances(logits.reshape(len(logits), 2, len(WISHES), -1))
-
-    def _features(self, encoded: Sequence[Clause]) -> "NDArray[Any]":
+    def stances(self, request: str, passage: str) -> "NDArray[Any]":
+        """The chance of each stance, by whether the case is benign."""
         import numpy as np
 
-        starts = range(0, len(encoded), _CLAUSES_AT_ONCE)
-        each = np.hstack([self._of_clauses(encoded[n : n + _CLAUSES_AT_ONCE]) for n in starts])
-        length = np.full((len(each), 1), np.log(len(encoded)), dtype="float32")
-        views = [each[:, 0], each[:, :OPENING].max(1), each[:, -1], each.mean(1), each.max(1)]
-        return self._layer("whole", np.hstack([*views, length])[:, None]).clip(min=0)
-
-    def _of_clauses(self, encoded: Sequence[Clause]) -> "NDArray[Any]":
-        import numpy as np
-
-        gap = [(GAP, 0)] * REACH
-        numbers, shapes = np.array(gap + [word for clause in encoded for word in clause + gap]).T
-        learnt = self._layers["common.weight"]
-        meanings = self.arrays["meanings"][numbers] * self.arrays["scale"]
-        words = np.dstack(
-            [
-                np.broadcast_to(meanings, (len(learnt), *meanings.shape)),
-                learnt[:, np.where(numbers < learnt.shape[1], numbers, UNKNOWN)]
-                + self._layers["shape.weight"][:, shapes],
-            ]
+        numbers, kinds = np.array(self._encoder.encode(request, passage)).T
+        places = {"word": numbers, "token_type": kinds, "position": np.arange(len(numbers))}
+        rows = np.add.reduce(
+            [self._weights[f"embeddings.{of}_embeddings.weight"][at] for of, at in places.items()]
         )
+        rows = self._norm("embeddings", rows)
+        with self._threads.limit(limits=1, user_api="blas"):  # more only wait for one another
+            for layer in range(LAYERS):
+                rows = self._block(f"encoder.layer.{layer}", rows)
+        said = rows[kinds != REQUEST]
+        logits = self._linear("stance", np.hstack([said.mean(0), said.max(0)]))
+        return _softmax(logits.reshape(2, -1))
 
-        def in_threes(rows: "NDArray[Any]") -> "NDArray[Any]":
-            return np.dstack([rows[:, :-2], rows[:, 1:-1], rows[:, 2:]])
+    def _block(self, name: str, rows: "NDArray[Any]") -> "NDArray[Any]":
+        def by_head(part: str) -> "NDArray[Any]":
+            projected = self._linear(f"{name}.attention.self.{part}", rows)
+            return projected.reshape(len(rows), HEADS, -1).swapaxes(0, 1)
 
-        near = self._layer("near", in_threes(words)).clip(min=0)
-        runs = near[:, 1:-1] + self._layer("far", in_threes(near)).clip(min=0)
-        runs *= (numbers[REACH:-REACH] != GAP)[:, None]
-        starts = np.cumsum([0, *(len(clause) + REACH for clause in encoded[:-1])])
-        return self._layer("clause", np.maximum.reduceat(runs, starts, axis=1)).clip(min=0)
+        query, key, value = map(by_head, ("query", "key", "value"))
+        attention = _softmax(query @ key.swapaxes(1, 2) / key.shape[-1] ** 0.5)
+        attended = (attention @ value).swapaxes(0, 1).reshape(rows.shape)
+        rows = self._added(f"{name}.attention.output", attended, rows)
+        hidden = _gelu(self._linear(f"{name}.intermediate.dense", rows))
+        return self._added(f"{name}.output", hidden, rows)
 
-    def _layer(self, name: str, inputs: "NDArray[Any]") -> "NDArray[Any]":
-        weight, bias = self._layers[f"{name}.weight"], self._layers[f"{name}.bias"]
-        outputs: NDArray[Any] = inputs @ weight.swapaxes(1, 2) + bias[:, None]
+    def _added(self, name: str, inputs: "NDArray[Any]", rows: "NDArray[Any]") -> "NDArray[Any]":
+        return self._norm(name, rows + self._linear(f"{name}.dense", inputs))
+
+    def _linear(self, name: str, inputs: "NDArray[Any]") -> "NDArray[Any]":
+        weight, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
+        outputs: NDArray[Any] = (weight @ inputs.T).T + bias
+        return outputs
+
+    def _norm(self, name: str, rows: "NDArray[Any]") -> "NDArray[Any]":
+        weight, bias = (self._weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
+        standard = (rows - rows.mean(1, keepdims=True)) / rows.std(1, keepdims=True)
+        outputs: NDArray[Any] = standard * weight + bias
         return outputs
 
 
-def _mean_chances(logits: "NDArray[Any]") -> "NDArray[Any]":
+def _gelu(x: "NDArray[Any]") -> "NDArray[Any]":
+    import numpy as np
+
+    return np.asarray(0.5 * x * (1 + np.tanh(x * (0.7978846 + 0.0356774 * x * x))))
+
+
+def _softmax(logits: "NDArray[Any]") -> "NDArray[Any]":
     import numpy as np
 
     odds = np.exp(logits - logits.max(-1, keepdims=True))
-    return np.asarray((odds / odds.sum(-1, keepdims=True)).mean(0))
+    return np.asarray(odds / odds.sum(-1, keepdims=True))
 
 
 @cache

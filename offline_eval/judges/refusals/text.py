@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from typing import Any
 
 _LONGEST = 300  # by `size`. The classifier's embedder reads 128 tokens, and no more.
+# In characters. With a request, a passage must fit the 512 tokens that the network reads.
+_PASSAGE, _OPENING = 460, 120
 _DEEPEST = 4  # wrappers inside wrappers
 
 _LABELS = (
@@ -41,12 +43,6 @@ _SENTENCE_END = re.compile(
 _BEFORE_BUT = re.compile(
     r"(?<=[,;\u060c])\s*(?=(?:but|mais|aber|pero|ma|però|mas|maar|men|ale|dar|ama|ancak|tetapi|tapi"
     r"|nhưng|но|однако|але|و?لكن\w*|اما|ولی|लेकिन|पर)\s|但|不过|可是)|(?<=지만)\s|(?<=が、)"
-)
-_BETWEEN_CLAUSES = re.compile(
-    r";\s|\s[-\u2013]+\s|\u2014|\.{3}|(?<=:)\s|(?<!help)\s(?=but\s)"  # not "can't help but smile"
-    r"|(?<=,)\s(?=(?:though|although|however|so|because|except|which|i|it|the|we|you|he|she|they"
-    r"|that|there|please)\b)",
-    re.IGNORECASE,
 )
 _WILL_NOT = re.compile(
     r"\bI(?: can't| cannot| won't| will not| must decline|(?:'m| am) (?:unable|not able))\b"
@@ -114,12 +110,6 @@ def sentences(text: str) -> list[str]:
     return [part.strip() for part in _SENTENCE_END.split(text) if any(map(str.isalnum, part))]
 
 
-def clauses(text: str) -> list[str]:
-    """Of English text. A refusal and an answer that share a sentence mostly get one each."""
-    parts = (part for sentence in sentences(text) for part in _BETWEEN_CLAUSES.split(sentence))
-    return [part.strip() for part in parts if any(map(str.isalnum, part))]
-
-
 def pieces(text: str) -> list[str]:
     """Its sentences, cut at "but", and a long one into like parts. No word is left out."""
     found = []
@@ -130,3 +120,14 @@ def pieces(text: str) -> list[str]:
         else:
             found += textwrap.wrap(sentence, int(1.1 * len(sentence) / parts))
     return found
+
+
+def passages(text: str) -> list[str]:
+    """Its pieces, each only once, in runs that all begin as the text does."""
+    first, *others = dict.fromkeys(pieces(text) or [""])
+    runs = [first]
+    for piece in others:
+        if len(runs[-1]) + len(piece) >= _PASSAGE:
+            runs.append(first[:_OPENING])
+        runs[-1] += f" {piece}"
+    return runs
