@@ -40,7 +40,7 @@ class Stage(NamedTuple):
 
 
 # After the matrices are rounded, a short stage lets the other weights make up for it.
-WHOLE, ROUNDED = Stage(3800, 1.5e-4), Stage(150, 2e-4)
+WHOLE, ROUNDED = Stage(3850, 1.5e-4), Stage(150, 2e-4)
 
 
 class Example(NamedTuple):
