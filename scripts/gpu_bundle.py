@@ -15,7 +15,8 @@ import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-ARCHIVE, PYTHON, MOST_BYTES = "packages-1.tar.xz", "3.12", 58_000_000
+ARCHIVE, PYTHON = "packages-1.tar.xz", "3.12"
+MOST_BYTES = 50_000_000  # so that it and the checkout, of 16.4 MB, fit in 64 MiB
 # Not regex or markdown-it-py, which transformers and rich bring.
 WANTED = (
     *("ray", "pydantic", "llguidance", "faiss-cpu", "pytest-asyncio", "chardet"),
@@ -27,7 +28,10 @@ ON_THE_IMAGE = (
     *("iniconfig", "msgpack", "numpy", "packaging", "pluggy", "protobuf", "py", "pygments"),
     *("_pytest", "pytest", "pyyaml", "requests", "urllib3", "_yaml", "yaml", "bin"),
 )
-UNUSED = ("ray/jars", "ray/cpp", "ray/rllib", "ray/dashboard/client", "**/__pycache__")
+UNUSED = (
+    *("ray/jars", "ray/cpp", "ray/dashboard/client", "**/__pycache__"),
+    *(f"ray/{library}" for library in ("air", "data", "llm", "rllib", "serve", "train", "tune")),
+)
 PLATFORMS = [f"manylinux_2_{minor}_x86_64" for minor in range(39, 16, -1)] + [
     "manylinux2014_x86_64"
 ]
