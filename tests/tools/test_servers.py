@@ -169,7 +169,7 @@ def test_the_guides_server_resumes_from_another_folder_unless_it_changed(tmp_pat
         last = request.messages[-1]
         if last.role == "tool":
             return last.text
-        is_refund = "refund" in last.text
+        is_refund = "refund" in last.text.lower()
         return calls("refund" if is_refund else "cancel_order", order_id="B42")
 
     def sweep(folder):
