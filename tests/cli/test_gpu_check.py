@@ -94,7 +94,7 @@ def test_the_card_is_read_from_nvidia_smi_or_that_is_an_error(steps, tmp_path, m
 def test_the_bundle_fits_and_holds_only_what_an_image_lacks(tmp_path):
     assert check("--bundle", tmp_path).returncode == 0
     (archive,) = tmp_path.iterdir()
-    assert archive.stat().st_size <= 58_000_000
+    assert archive.stat().st_size <= 50_000_000
     names = {name.split("/")[1] for name in run("tf", archive, command=["tar"]).stdout.split()}
     assert names >= {"ray", "pydantic", "llguidance", "faiss", "chardet"}
     assert names >= {"py3langid", "icu4py", "bidi", "uharfbuzz"}
