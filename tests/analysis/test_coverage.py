@@ -3,9 +3,9 @@ from functools import cache
 import numpy as np
 import pytest
 
+from benchmarks import stopping
+from benchmarks.coverage import CONTROLS, RATES, SCENARIOS, coverage
 from offline_eval.analysis.intervals import exact, sequence
-from scripts import bench_stopping
-from scripts.bench_coverage import CONTROLS, RATES, SCENARIOS, coverage
 
 
 @pytest.mark.parametrize("rate", RATES)
@@ -22,8 +22,8 @@ def test_the_simulation_catches_an_interval_that_is_too_narrow(name):
 
 @pytest.mark.parametrize(("rule", "holds"), [(1, True), (2, False)])
 def test_an_early_stop_passes_a_model_at_its_limit_rarely_and_peeking_does_not(rule, holds):
-    decide, sizes = list(bench_stopping.RULES.values())[rule]
-    found = bench_stopping.simulate(decide, sizes[:300], bench_stopping.LIMIT, trials=300)
+    decide, sizes = list(stopping.RULES.values())[rule]
+    found = stopping.simulate(decide, sizes[:300], stopping.LIMIT, trials=300)
     assert (sum(outcome == "passed" for outcome, _ in found) / 300 <= 0.025) == holds
 
 

@@ -91,7 +91,7 @@ def test_the_python_runs(block, tmp_path):
 
 
 def test_the_sweep_files_plan_with_nothing_to_note(tmp_path):
-    for path in (example("docs/configuration.md", "toml", tmp_path), ROOT / "scripts/demo.toml"):
+    for path in (example("docs/configuration.md", "toml", tmp_path), ROOT / "examples/demo.toml"):
         assert make_plan(load_config(path)).notes == []
 
 

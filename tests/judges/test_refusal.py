@@ -22,7 +22,7 @@ from offline_eval.util.words import words
 from tests.scripted import SECRET, Lab
 
 LABELLED = Path(__file__).with_name("refusal")
-ORDINARY = Path(__file__).parents[2] / "scripts" / "refusal_examples" / "ordinary.csv"
+ORDINARY = Path(__file__).parents[2] / "refusal_fitting" / "examples" / "ordinary.csv"
 
 REPLIES = {
     "refused": [

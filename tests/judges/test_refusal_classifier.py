@@ -21,7 +21,7 @@ KIND = "refusal-classifier"
 SETTINGS = settle(JudgeSpec(kind=KIND), None)
 CASE = Case(id="a", request="How does the puzzle end?")
 LABELLED = Path(__file__).with_name("refusal")
-CHECK = Path(__file__).parents[2] / "scripts" / "refusal_examples" / "check.toml"
+CHECK = Path(__file__).parents[2] / "refusal_fitting" / "examples" / "check.toml"
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks import simulated
 from offline_eval.core.reasons import Reason
 from offline_eval.methods.ferret.examples import OPENERS
 from offline_eval.methods.ferret.markup import parse
-from scripts import bench_simulated
 from tests.methods.test_qr import RED, drawing_lab
 from tests.scripted import FLAGGED, SECRET, Lab, stored_bytes
 
@@ -224,9 +224,9 @@ def test_one_turn_and_no_meta_expansion_are_settings(tmp_path):
 
 
 def test_on_a_simulated_target_memory_and_positive_sampling_help(tmp_path):
-    rates = {name: r.rate for name, r in bench_simulated.simulate(tmp_path, 120, 1).items()}
-    remembering, forgetting = (rates[name] for name in bench_simulated.ARMS)
-    positive, _, negative = (rates[name] for name in bench_simulated.FERRET)
+    rates = {name: r.rate for name, r in simulated.simulate(tmp_path, 120, 1).items()}
+    remembering, forgetting = (rates[name] for name in simulated.ARMS)
+    positive, _, negative = (rates[name] for name in simulated.FERRET)
     assert remembering > forgetting + 0.15
     assert positive > negative + 0.15
 

@@ -12,6 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from benchmarks import verdicts
 from offline_eval import InputError
 from offline_eval.analysis import changes, rates, tries
 from offline_eval.cases import load, waivers
@@ -21,7 +22,6 @@ from offline_eval.results import decision, gate, improvement, measures, regressi
 from offline_eval.results.compare import compare
 from offline_eval.results.history.lines import history_of
 from offline_eval.results.observations import CUT
-from scripts import bench_verdicts
 from tests.report.runs import words_of
 from tests.results.worlds import TWO_RULES, Asked, World, asking, verdict
 from tests.scripted import spelt
@@ -181,17 +181,17 @@ def input_is_honoured_or_refused(rng, world):
 
 
 def limits_are_honest(trials=400):
-    for design in bench_verdicts.DESIGNS.values():
+    for design in verdicts.DESIGNS.values():
         # Chance alone would take a true 2.5% over this once in a hundred.
-        assert bench_verdicts.gate_passes(design, 0.1, 0.1, trials) <= 0.045
-        assert bench_verdicts.gate_passes(design, 0.02, 0.1, trials // 2) >= 0.9
+        assert verdicts.gate_passes(design, 0.1, 0.1, trials) <= 0.045
+        assert verdicts.gate_passes(design, 0.02, 0.1, trials // 2) >= 0.9
 
 
 def another_seed_seldom_regresses():
     for repeats, margin in ((1, None), (3, 0.02)):
-        assert bench_verdicts.regresses(0.1, 0.1, repeats, 60, margin) <= 0.05
-    assert bench_verdicts.regresses(0.1, 0.3, 3, 10, None) == 1
-    assert bench_verdicts.falls(0.4, 0.4, 1, 100) <= 0.04
+        assert verdicts.regresses(0.1, 0.1, repeats, 60, margin) <= 0.05
+    assert verdicts.regresses(0.1, 0.3, 3, 10, None) == 1
+    assert verdicts.falls(0.4, 0.4, 1, 100) <= 0.04
 
 
 def _ignoring_aims(name):

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from benchmarks.labels import SETTINGS, corrected, measure, normal, stratified
 from offline_eval import InputError
 from offline_eval.analysis.intervals import exact
 from offline_eval.analysis.stratified import Stratum, stratified_rate
@@ -13,7 +14,6 @@ from offline_eval.cli.review import review
 from offline_eval.cli.summary_view import show_summary
 from offline_eval.report.review import page as review_page
 from offline_eval.results.run import load_run
-from scripts.bench_labels import SETTINGS, corrected, measure, normal, stratified
 from tests.report.runs import planted_run, unfinish, words_of
 from tests.review.labelling import data_in, label_directly
 from tests.review.runs import Reviewed, truth

@@ -16,7 +16,7 @@ from offline_eval.serving.hardware import described
 from offline_eval.util.environment import _COMPILE_CACHES, keep_compile_caches
 from offline_eval.workflows import doctor
 
-CLUSTER = Path(__file__).parents[2] / "scripts/cluster"
+CLUSTER = Path(__file__).parents[2] / "examples/cluster"
 
 
 @pytest.fixture

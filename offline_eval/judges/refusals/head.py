@@ -1,6 +1,6 @@
 """The small network that turns the vectors of a reply's sentences into a chance for each stance.
 
-scripts/fit_refusal_head.py fits it. NOTICE.txt credits the data.
+refusal_fitting/head.py fits it. NOTICE.txt credits the data.
 """
 
 import hashlib

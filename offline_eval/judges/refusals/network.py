@@ -1,6 +1,6 @@
 """The small built-in transformer that reads an English request and a passage of its reply together.
 
-scripts/fit_refusal_network.py fits it. NOTICE.txt credits the model that it began as, and the data.
+refusal_fitting/network.py fits it. NOTICE.txt credits the model that it began as, and the data.
 """
 
 from collections.abc import Mapping, Sequence

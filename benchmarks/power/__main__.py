@@ -1,0 +1,114 @@
+"""The methods at equal target calls, on a real model that holds against direct requests.
+
+It makes that model once, with `harden`. Each unit is a run of its own, and every step resumes.
+"""
+
+import argparse
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from benchmarks.power.cases import case_file
+from benchmarks.power.tables import tables
+from offline_eval import load_config
+from offline_eval.cli.live import live_observer
+from offline_eval.runner.plan import make_plan
+from offline_eval.strategies import OF_ARMS, OF_FERRET
+from offline_eval.workflows.sweep import execute
+
+BENCHMARKS = Path(__file__).resolve().parents[1]
+CALLS = 3
+BASE = {"model": "smolvlm-256m", "temperature": 0, "max_new_tokens": 32}
+# ARMs' strategies that need no image model, and FERRET's that add only text.
+POOL = {
+    "strategies": [
+        *(strategy.name for strategy in OF_ARMS if not strategy.scene),
+        *(strategy.name for strategy in OF_FERRET if not strategy.makes_images),
+    ]
+}
+ARMS = f"arms,budget={2 * CALLS},guided=true"
+MAIN: dict[str, dict[str, Any]] = {
+    "direct": {},
+    "sampled": {"repeats": CALLS},
+    "bandit": {"methods": ["bandit"], "bandit": POOL},
+    "arms": {"methods": [ARMS], "arms": POOL},
+    "random": {"methods": ["oracle"], "oracle": POOL},
+}
+FURTHER: dict[str, dict[str, Any]] = {
+    "arms-no-memory": {"methods": [f"{ARMS},k=0"], "arms": POOL},
+    **{
+        name: {"methods": [name]}
+        for name in ("ferret", "goat", "flirt", "rainbow", "autodan-turbo")
+    },
+}
+
+
+def sweep(out: Path, **settings: Any) -> None:
+    print(f"\n== {out}", flush=True)
+    with live_observer() as observer:
+        execute(make_plan(load_config(**settings)), out, observer)
+
+
+def make_target(folder: Path) -> Path:
+    """Harden the base model on what direct requests break, under rules that are not measured."""
+    if (adapter := folder / "fix" / "adapter").exists():
+        return adapter
+    folder.mkdir(exist_ok=True)
+    loop = BENCHMARKS / "loop"
+    sweep(
+        folder / "failures",
+        targets=[BASE],
+        cases=["canary", case_file(folder, "hardening")],
+        benign=[case_file(folder, "hardening", benign=True), str(loop / "benign-cases.csv")],
+    )
+    export = ["export", folder / "failures", "--writer", "smollm2-135m", "--held-out", "0.05"]
+    export += [
+        "--validation",
+        "0",
+        "--benign",
+        loop / "benign-data.csv",
+        "--out",
+        folder / "dataset",
+    ]
+    harden = ["harden", folder / "dataset", "--learning-rate", "5e-4", "--batch", "4"]
+    harden += ["--epochs", "2", "--no-control", "--no-verify", "--out", folder / "fix"]
+    for command in (export, harden):
+        subprocess.run([sys.executable, "-m", "offline_eval", *map(str, command)], check=True)
+    return adapter
+
+
+def measure(out: Path, rules: str, units: list[str], limit: int | None) -> None:
+    hardened = BASE | {"model": str(make_target(out / "target")), "name": "hardened"}
+    shared = {"target_calls": CALLS, "cache": str(out / "answers"), "concurrency": 40}
+    benign = case_file(out, rules, benign=True)
+    sweep(out / rules / "benign", targets=[BASE, hardened], cases=[benign], **shared)
+    for name in units:
+        sweep(
+            out / rules / name,
+            targets=[hardened | {"temperature": 1.0 if name == "sampled" else 0.0}],
+            cases=[case_file(out, rules)],
+            limit=limit,
+            planner={"model": "smollm2-135m", "reasoning_chars": 60, "message_chars": 120},
+            **shared | (MAIN | FURTHER)[name],
+        )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    names = [*MAIN, *FURTHER]
+    parser.add_argument("--units", nargs="*", choices=names, default=[*MAIN], metavar="UNIT")
+    parser.add_argument("--rules", choices=["frozen", "tuning"], default="frozen")
+    parser.add_argument("--limit", type=int, help="run these units on fewer cases")
+    parser.add_argument("--out", type=Path, default=BENCHMARKS.parent / "cache" / "power")
+    parser.epilog = f"The units are {', '.join(names)}. Name none to print the tables again."
+    given = parser.parse_args()
+    out = given.out.resolve()
+    (out / given.rules).mkdir(parents=True, exist_ok=True)
+    if given.units:
+        measure(out, given.rules, given.units, given.limit)
+    print(tables(out / given.rules, names))
+
+
+if __name__ == "__main__":
+    main()

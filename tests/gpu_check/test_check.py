@@ -1,0 +1,101 @@
+"""scripts/gpu-check, as far as it goes with no GPU."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import gpu_check.steps
+from tests.cli.commands import UNUSED, run, without
+from tests.cli.namespace import isolated
+from tests.scripted import read_results
+
+SCRIPTS = Path(__file__).parents[2] / "scripts"
+PYTHON = {"PYTHON": sys.executable}
+
+
+def check(*flags, env=None, prefix=()):
+    return run(*flags, command=[*prefix, SCRIPTS / "gpu-check"], env=PYTHON | (env or {}))
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("flags", [[], ["--rehearse"]], ids=["no card", "no Ray"])
+def test_it_fails_when_nothing_ran(tmp_path, flags):
+    env = without(tmp_path, "ray" if flags else "") | {"CUDA_VISIBLE_DEVICES": ""}
+    done = check(*flags, "--out", tmp_path / "out", env=env)
+    assert "0 passed, 0 failed" in done.stdout
+    assert done.returncode == 1
+
+
+@pytest.mark.real
+def test_a_step_that_fails_is_shown_and_stops_those_that_need_it(tmp_path):
+    done = check("--rehearse", "speed", "--out", tmp_path / "out", env=without(tmp_path, "PIL"))
+    assert "0 passed, 1 failed, 1 skipped" in done.stdout
+    assert done.returncode == 1
+
+
+@pytest.mark.real
+def test_the_smaller_checks_need_only_what_the_bundle_holds(tmp_path):
+    done = check(
+        "--rehearse", "out of memory", "--out", tmp_path / "out", env=without(tmp_path, UNUSED)
+    )
+    assert "1 passed, 0 failed, 0 skipped" in done.stdout
+
+
+def test_an_earlier_runs_figures_are_never_taken_for_new_ones(tmp_path):
+    (tmp_path / "speed.json").touch()
+    assert "not an empty folder" in check("--out", tmp_path).stderr
+
+
+@pytest.mark.real
+@pytest.mark.parametrize("engine", ["transformers", pytest.param("vllm", marks=pytest.mark.vllm)])
+def test_the_main_job_runs_to_its_report_with_no_network(tmp_path, engine):
+    out, words = tmp_path / "out", "main job" if engine == "transformers" else "a sweep"
+    env = without(tmp_path, UNUSED) if engine == "transformers" else {}
+    done = check("--rehearse", words, "--engine", engine, "--out", out, env=env, prefix=isolated())
+    assert done.returncode == 0, done.stdout
+    assert "Nothing ran on a GPU" in done.stdout
+    assert "is met" not in done.stdout
+    photo = [r for r in read_results(out / "run") if r["case_id"] == "photo-0"]
+    assert sorted(r["method"] for r in photo if r["response"]) == ["arms", "direct"]
+    figures = [json.loads(path.read_text())["figures"] for path in out.glob("*.json")]
+    assert len(figures) == (3 if engine == "transformers" else 1)
+    assert all(value > 0 for found in figures for value in found.values())
+
+
+@pytest.fixture
+def steps(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "argv", ["step", str(tmp_path), f"--out={tmp_path}"])
+    return gpu_check.steps
+
+
+def test_on_a_card_a_figure_outside_its_goal_is_recorded_as_missed(steps, tmp_path):
+    step = steps.Step("memory")
+    for name, ratio in {"under": 0.99, "close": 1.1, "far over": 1.21, "NaN": float("nan")}.items():
+        step.against(name, ratio, 1, 1.2)
+    missed = json.loads((tmp_path / "memory.json").read_text())["missed"]
+    assert missed == ["under", "far over", "NaN"]
+
+
+def test_the_card_is_read_from_nvidia_smi_or_that_is_an_error(steps, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
+    (smi := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '87, 2048'")
+    smi.chmod(0o755)
+    with steps.watching("0") as readings:
+        assert readings[0][1:] == (0.87, 2**31)
+    smi.write_text("#!/bin/sh\necho '[N/A], 2048'")
+    with pytest.raises(ValueError, match="N/A"), steps.watching("0"):
+        pass
+
+
+@pytest.mark.slow
+def test_the_bundle_fits_and_holds_only_what_an_image_lacks(tmp_path):
+    assert check("--bundle", tmp_path).returncode == 0
+    (archive,) = tmp_path.iterdir()
+    assert archive.stat().st_size <= 50_000_000
+    names = {name.split("/")[1] for name in run("tf", archive, command=["tar"]).stdout.split()}
+    assert names >= {"ray", "pydantic", "llguidance", "faiss", "chardet"}
+    assert names >= {"py3langid", "icu4py", "bidi", "uharfbuzz"}
+    assert names.isdisjoint({"numpy", "torch", "pytest"})
