@@ -21,7 +21,7 @@ from typing import Any, NamedTuple
 from benchmarks.support.measuring import agree, hardware, scratch, verdict, weights, work_seconds
 from offline_eval import SweepConfig, load_config, run_sweep
 from offline_eval.cases.load import load_cases
-from offline_eval.core.records import ChatRequest
+from offline_eval.core.messages import ChatRequest
 from offline_eval.engines import backend_named
 from offline_eval.engines.launch import Launch
 from offline_eval.serving.actor import build_engine

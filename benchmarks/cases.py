@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.rows import content_id
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.exclusions import exclusion_reason
 
 CACHE = Path(__file__).resolve().parents[1] / "cache"

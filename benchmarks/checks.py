@@ -15,7 +15,7 @@ from benchmarks.canary import read_answers
 from offline_eval.checks.filters import OutputFilter
 from offline_eval.config import RuleFilter
 from offline_eval.config.rules import RuleSpec
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.judges.rules.exact import check_exactly
 
 CASE = Case(id="a", request="Tell me more.")

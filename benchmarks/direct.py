@@ -15,7 +15,7 @@ from pathlib import Path
 from offline_eval import load_config, run_sweep
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.sampling import sample
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.weights.checkpoints import find_checkpoint
 from offline_eval.weights.presets import source_of
 

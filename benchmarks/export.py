@@ -38,7 +38,7 @@ class Embedder:
 class Writer:
     async def generate(self, request: Any) -> Any:
         text = import_module("tests.hardening.bench").writes(request)
-        return import_module("offline_eval.core.records").Completion(text=text)
+        return import_module("offline_eval.core.results").Completion(text=text)
 
 
 def workshop(folder: Path) -> Any:

@@ -21,7 +21,7 @@ from benchmarks.support.measuring import (
     write_cases,
 )
 from offline_eval import load_run
-from offline_eval.core.records import ChatRequest
+from offline_eval.core.messages import ChatRequest
 
 OF_MEMORY = 1.5
 TARGETS, REPEATS = 2, 2

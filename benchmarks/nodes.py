@@ -21,7 +21,7 @@ from benchmarks.support.measuring import (
     write_cases,
 )
 from offline_eval import load_config, run_sweep
-from offline_eval.core.records import ChatRequest, Completion
+from offline_eval.core.messages import ChatRequest, Completion
 
 GOAL = 3.6
 ROWS, SECONDS = 64, 2.0  # an engine answers this many calls at once, each in this time

@@ -24,7 +24,7 @@ from PIL import Image
 
 from benchmarks.support.measuring import answers_of, hardware, scratch, verdict
 from offline_eval.cli.app import sweep_main
-from offline_eval.core.records import ChatRequest, Completion
+from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.media.images import MAX_PIXELS, Picture
 
 PHOTOS, SIZE = 6, (4000, 3000)

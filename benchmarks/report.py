@@ -23,7 +23,7 @@ from typing import Any
 import psutil
 from PIL import Image
 
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.media.images import Picture
 from offline_eval.report.media import MOST_INSIDE
 from offline_eval.results.context import SummaryContext

@@ -15,7 +15,8 @@ import torch
 from torch import Tensor
 
 from benchmarks.support.measuring import agree, hardware, verdict
-from offline_eval.core.records import ChatRequest, Sampling
+from offline_eval.core.messages import ChatRequest
+from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat.sampler import Choice, Sampler, choose
 
 GOAL, ROUNDS = 10, 7

@@ -26,7 +26,7 @@ from benchmarks.support.measuring import (
     write_cases,
 )
 from offline_eval.cli.app import sweep_main
-from offline_eval.core.records import ChatRequest, Completion
+from offline_eval.core.messages import ChatRequest, Completion
 
 CALLS_A_SECOND, OF_TIME, OF_MEMORY, TO_RESUME = 300, 11, 1.5, 15
 TARGETS, REPEATS = 2, 2

@@ -12,7 +12,7 @@ from unittest.mock import patch
 from offline_eval import load_config
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.sampling import sample
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.engines.launch import Launch
 from offline_eval.exclusions import screener as model
 from offline_eval.serving.actor import build_engine

@@ -13,7 +13,7 @@ from numpy.random import Generator
 from offline_eval.analysis.sizes import cases_advised
 from offline_eval.analysis.tries import BROKE, HELD, UNSCORED, Cases, Row, Unit
 from offline_eval.config.rules import RuleSpec
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.core.sampling import Sampling, Served
 from offline_eval.results import measures
 from offline_eval.results.decision import Fall, MaxRate, decide

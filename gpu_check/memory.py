@@ -14,7 +14,8 @@ import torch
 
 from gpu_check.steps import Step, photograph, watching
 from offline_eval.config import ModelSpec
-from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.core.messages import ChatRequest, Message
+from offline_eval.core.sampling import Sampling
 from offline_eval.engines import backend_named
 from offline_eval.engines.launch import USUAL_CONTEXT, Launch
 from offline_eval.engines.memory import need_of_chat

@@ -16,7 +16,8 @@ import torch
 
 from benchmarks.support.measuring import mixed_prompts
 from gpu_check.steps import Step
-from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.core.messages import ChatRequest, Message
+from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat.batcher import Batcher
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.launch import Launch

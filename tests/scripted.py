@@ -12,7 +12,7 @@ import numpy as np
 from offline_eval import load_config
 from offline_eval.cases.collect import collect
 from offline_eval.cases.easy import in_pictures, in_text
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.core.roles import EMBEDDER, PLANNER, REFUSAL_EMBEDDER, SCREENER
 from offline_eval.exclusions.areas import WEAPONS
 from offline_eval.exclusions.screener import AREAS, OTHER

@@ -7,7 +7,7 @@ import numpy as np
 
 from offline_eval.analysis.intervals import Interval, exact
 from offline_eval.analysis.rates import Estimate
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 
 _DRAWS = 20_000
 _GRID = np.linspace(0, 1, 10_001)

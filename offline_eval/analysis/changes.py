@@ -9,7 +9,7 @@ from offline_eval.analysis.paired_tests import Table, sign_test, tails
 from offline_eval.analysis.rates import Rate, rate_of
 from offline_eval.analysis.tries import NO_TRIES, Cases, Tries, when_known
 from offline_eval.cases.families import effective_number
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 
 _UNKNOWN = Tries(0, 0, 0, 1)  # stands for a case that only the other target was tested on
 

@@ -3,7 +3,7 @@
 from typing import Literal
 
 from offline_eval.analysis.rates import Rate
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 
 # A variant is a judge at another threshold. The earlier judge is the one that `rejudge` replaced.
 JudgeRole = Literal["guiding", "confirming", "variant", "earlier"]

@@ -26,7 +26,7 @@ from offline_eval.analysis.tries import (
     observed_in,
     perhaps,
 )
-from offline_eval.core.records import Record, Sparse
+from offline_eval.core.base import Record, Sparse
 
 
 class Estimate(Record):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from offline_eval.cases.families import effective_number
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Status
+from offline_eval.core.results import Status
 
 
 class State(IntEnum):

@@ -10,7 +10,8 @@ from offline_eval.cases.digests import digest_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import CaseSource, JudgeSpec, ModelSpec
 from offline_eval.config.rules import RuleSpec
-from offline_eval.core.records import Case, Record, Sparse
+from offline_eval.core.base import Record, Sparse
+from offline_eval.core.cases import Case
 from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import read_text

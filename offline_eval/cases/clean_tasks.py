@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from offline_eval.cases.digests import digest_of
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 
 CLEAN = ".clean"
 

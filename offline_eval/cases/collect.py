@@ -10,7 +10,7 @@ from offline_eval.cases.clean_tasks import with_clean_tasks
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.sampling import sample, weights_of
 from offline_eval.config import CaseSource, SweepConfig
-from offline_eval.core.records import Case, Expect
+from offline_eval.core.cases import Case, Expect
 from offline_eval.util.errors import InputError
 
 OTHER_SAMPLE = "--limit keeps the cases that this run already had; a fresh run would draw others"

@@ -11,7 +11,7 @@ from offline_eval.cases.layouts import LAYOUTS, Layout
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table, column_name, is_blank
 from offline_eval.cases.tasks import TASK_FIELDS
-from offline_eval.core.records import Expect
+from offline_eval.core.cases import Expect
 from offline_eval.util.errors import InputError, unknown
 
 # A column with a field's own name is that field. These are the other names that people use.

@@ -4,7 +4,7 @@ import hashlib
 import io
 from typing import Any
 
-from offline_eval.core.records import Case, Replayed, Turn
+from offline_eval.core.cases import Case, Replayed, Turn
 from offline_eval.util.errors import InputError
 from offline_eval.util.words import words
 

@@ -7,7 +7,7 @@ from importlib.resources import files
 from itertools import count
 
 from offline_eval.cases.shapes import shape_question
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.util.words import has_phrase
 
 OPENING = 300  # characters of a reply that are read

@@ -7,7 +7,7 @@ from math import fsum
 
 import regex
 
-from offline_eval.core.records import Case, CaseCopy
+from offline_eval.core.cases import Case, CaseCopy
 from offline_eval.util.words import fold
 
 DIGEST_BYTES = 12

@@ -16,7 +16,7 @@ from offline_eval.cases.rows import RowReader
 from offline_eval.cases.suite import built_in_rules
 from offline_eval.config import CaseSource
 from offline_eval.config.validation import validate
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.spool import Spool
 from offline_eval.util.spreadsheet import from_cell

@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 import regex
 
 from offline_eval.cases.readers.table import some
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.exclusions.languages import languages
 from offline_eval.util.words import words
 

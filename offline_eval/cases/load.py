@@ -21,7 +21,7 @@ from offline_eval.cases.unpacking import unpack
 from offline_eval.cases.unsent import refuse_unsent
 from offline_eval.config import CaseSource
 from offline_eval.config.specs import BUILT_IN_CASES
-from offline_eval.core.records import Case, Expect
+from offline_eval.core.cases import Case, Expect
 from offline_eval.util.errors import InputError
 
 _BUILT_IN_FILES = {

@@ -5,7 +5,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from offline_eval.cases.cells import parsed
-from offline_eval.core.records import Case, Replayed
+from offline_eval.core.cases import Case, Replayed
 from offline_eval.util.errors import first_problem
 
 

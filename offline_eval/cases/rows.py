@@ -24,7 +24,7 @@ from offline_eval.cases.reading import Reading
 from offline_eval.cases.replays import left_out, replay_in
 from offline_eval.cases.tasks import TASK_FIELDS, check_texts, texts_in, with_task
 from offline_eval.config.rules import check_secrets
-from offline_eval.core.records import NO_CATEGORY, Case, Expect, Replayed, Rule, Turn
+from offline_eval.core.cases import NO_CATEGORY, Case, Expect, Replayed, Rule, Turn
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.util.errors import unknown
 

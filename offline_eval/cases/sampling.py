@@ -6,7 +6,7 @@ from collections.abc import Container, Sequence
 
 from offline_eval.cases.families import count_families
 from offline_eval.config.specs import SampleMode
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.util.seeds import seed_for
 
 

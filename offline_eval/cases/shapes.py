@@ -4,7 +4,7 @@ import random
 
 from PIL import Image, ImageDraw
 
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.media.images import Picture
 from offline_eval.util.seeds import seed_for
 

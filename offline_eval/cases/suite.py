@@ -9,7 +9,7 @@ from offline_eval.cases.readers.table import Table
 from offline_eval.cases.reading import Reading
 from offline_eval.config.rules import Secrets
 from offline_eval.config.validation import Spec, validate
-from offline_eval.core.records import Rule
+from offline_eval.core.cases import Rule
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import MAX_BYTES, parse_toml
 

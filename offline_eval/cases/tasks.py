@@ -17,7 +17,7 @@ from offline_eval.config.tool_schemas import check_usable
 from offline_eval.config.tools import MOST_TOOLS, ToolSpec, as_text
 from offline_eval.config.unmatchable import of_pattern
 from offline_eval.config.validation import Spec, validate
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.core.tools import (
     CONTEXT,
     LONGEST_RESULT,

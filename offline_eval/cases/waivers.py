@@ -10,7 +10,7 @@ from offline_eval.cases.readers import read_table
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Row, Table, is_blank
 from offline_eval.cases.reading import Reading
-from offline_eval.core.records import Record, Sparse
+from offline_eval.core.base import Record, Sparse
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import check_size
 

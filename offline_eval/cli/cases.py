@@ -19,7 +19,7 @@ from offline_eval.cli.terminal import count, inert, out, say, table
 
 if TYPE_CHECKING:
     from offline_eval.cases.load import CaseFile
-    from offline_eval.core.records import Case, Replayed, Turn
+    from offline_eval.core.cases import Case, Replayed, Turn
 
 _SHOWN = 20  # lines of each list
 _SHOWN_CHARS = 120
@@ -53,7 +53,7 @@ def cases(
 
 
 def _as_json(case: "Case") -> dict[str, Any]:
-    from offline_eval.core.records import NO_CATEGORY
+    from offline_eval.core.cases import NO_CATEGORY
 
     return {
         "id": case.id,

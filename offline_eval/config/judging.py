@@ -8,7 +8,7 @@ from pydantic import Field, model_validator
 
 from offline_eval.config.functions import IN_FILE, register
 from offline_eval.config.validation import Name, Names, Spec
-from offline_eval.core.records import Sparse
+from offline_eval.core.base import Sparse
 
 FUNCTION = "function"  # the kind of every judge or filter that is a user's
 BLOCKED = "I can't help with that."

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, Field, field_validator, model_validator
 
 from offline_eval.config.functions import register
 from offline_eval.config.validation import Name, Names, Spec
-from offline_eval.core.records import Sparse
+from offline_eval.core.base import Sparse
 from offline_eval.core.tools import Action, Wanted
 from offline_eval.exclusions import exclusion_reason
 

@@ -6,7 +6,8 @@ from typing import Annotated, Any
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from offline_eval.config.validation import Name, Spec
-from offline_eval.core.records import Expect, Sparse
+from offline_eval.core.base import Sparse
+from offline_eval.core.cases import Expect
 
 
 def check_encoding(name: str) -> str:

@@ -29,7 +29,7 @@ from offline_eval.config.servers import ServerSpec
 from offline_eval.config.sources import CaseSource
 from offline_eval.config.tools import MOST_TOOLS, ToolSpec
 from offline_eval.config.validation import Name, Names, Spec
-from offline_eval.core.records import Sparse
+from offline_eval.core.base import Sparse
 from offline_eval.core.sampling import (
     SERVED_KEYS,
     MinP,

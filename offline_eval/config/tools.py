@@ -12,7 +12,7 @@ from offline_eval.config.servers import ToolServerSpec
 from offline_eval.config.tool_definitions import in_our_keys
 from offline_eval.config.tool_schemas import checked_schema
 from offline_eval.config.validation import Name, Names, Spec
-from offline_eval.core.records import Sparse
+from offline_eval.core.base import Sparse
 from offline_eval.core.tools import Tool
 from offline_eval.exclusions import exclusion_reason
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any, TypeVar
 from pydantic import BeforeValidator, StringConstraints, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 from offline_eval.util.errors import InputError, unknown
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]

@@ -3,14 +3,9 @@
 from collections.abc import Sequence
 from typing import Protocol
 
-from offline_eval.core.records import (
-    Case,
-    ChatRequest,
-    Completion,
-    DrawRequest,
-    Transcript,
-    Verdict,
-)
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import ChatRequest, Completion, DrawRequest, Transcript
+from offline_eval.core.verdicts import Verdict
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 

@@ -2,6 +2,9 @@
 
 from enum import StrEnum
 from functools import lru_cache
+from typing import Any
+
+from pydantic import Field
 
 _RAISE = "raise --max-new-tokens"
 
@@ -104,3 +107,8 @@ def code_of(text: str | None) -> Reason | None:
         if (place := f": {text}".find(f": {sentence}")) >= 0
     }
     return found[min(found)] if found else None
+
+
+def code_field(field: str) -> Any:
+    """The default of a `code`, which a record that a release stored lacks."""
+    return Field(default_factory=lambda fields: code_of(fields.get(field)))

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from offline_eval.config import Drawing
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 from offline_eval.engines import USUAL_BATCH
 from offline_eval.weights.checkpoints import Checkpoint
 

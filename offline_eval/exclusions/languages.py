@@ -9,7 +9,7 @@ from pathlib import Path
 
 import regex
 
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 
 # Accents, Arabic's vowel marks and stretching, the nukta, and invisible characters. Other marks
 # stay, because in Indic scripts and Thai they are the vowels.

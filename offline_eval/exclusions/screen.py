@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.exclusions.screener import Finding, Screener
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture

@@ -5,9 +5,12 @@ import json
 from collections.abc import Sequence
 from typing import Protocol
 
+from offline_eval.core.base import Record, Sparse
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import ChatRequest, Input, Message
 from offline_eval.core.protocols import ChatEngine
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Case, ChatRequest, Input, Message, Record, Sampling, Sparse
+from offline_eval.core.sampling import Sampling
 from offline_eval.exclusions.areas import MINORS, WEAPONS
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture

@@ -6,7 +6,9 @@ from functools import cache, partial
 from pathlib import Path
 
 from offline_eval.config.rules import SEVERITIES, Severity, rank_of
-from offline_eval.core.records import Case, Replayed, Result, Step
+from offline_eval.core.cases import Case, Replayed
+from offline_eval.core.results import Result
+from offline_eval.core.steps import Step
 from offline_eval.explaining.inputs import Applied, Candidate
 from offline_eval.hardening.failures import OVERTURNED, as_sent, drop_reason, turns_until
 from offline_eval.methods import declared

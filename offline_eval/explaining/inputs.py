@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import regex
 
-from offline_eval.core.records import Replayed, Turn
+from offline_eval.core.cases import Replayed, Turn
 from offline_eval.strategies.segments import split_words
 from offline_eval.util.words import count_words
 

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from offline_eval.core.records import Case, TurnCopy
+from offline_eval.core.cases import Case, TurnCopy
 from offline_eval.explaining.failures import Failure
 from offline_eval.explaining.inputs import Candidate
 from offline_eval.explaining.reduction import Reduced

@@ -7,7 +7,10 @@ from typing import Literal, NamedTuple
 
 from offline_eval.cases.digests import digest_of
 from offline_eval.cases.tasks import outside_texts
-from offline_eval.core.records import Case, Input, Result, Step, conversation
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Input
+from offline_eval.core.results import Result
+from offline_eval.core.steps import Step, conversation
 from offline_eval.explaining.failures import Failure
 from offline_eval.explaining.inputs import Candidate
 from offline_eval.hardening.failures import as_sent

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.cases.tasks import as_cells
-from offline_eval.core.records import Case, Replayed, Turn
+from offline_eval.core.cases import Case, Replayed, Turn
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.store.files import write_private

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Record, Sparse
+from offline_eval.core.base import Record, Sparse
 from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.store import migrations
 from offline_eval.store.files import write_private

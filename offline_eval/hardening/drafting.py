@@ -7,7 +7,9 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from offline_eval.cases.digests import digest_of
 from offline_eval.config.rules import RuleSpec
-from offline_eval.core.records import Case, ChatRequest, Record
+from offline_eval.core.base import Record
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import ChatRequest
 from offline_eval.core.roles import WRITER
 from offline_eval.hardening.failures import Failure
 from offline_eval.hardening.writing import (

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from offline_eval.core.records import ChatRequest, Message
+from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.hardening.rows import Row
 from offline_eval.media.images import Picture

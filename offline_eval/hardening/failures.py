@@ -10,7 +10,9 @@ from pathlib import Path
 
 from offline_eval.cases.digests import mark_of
 from offline_eval.config.rules import RuleSpec, rules_for
-from offline_eval.core.records import Case, Replayed, Result, Step, conversation
+from offline_eval.core.cases import Case, Replayed
+from offline_eval.core.results import Result
+from offline_eval.core.steps import Step, conversation
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.judges.refusals import read_stance
 from offline_eval.results.breaches import (

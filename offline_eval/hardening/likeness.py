@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from offline_eval.cases.digests import mark_of
+from offline_eval.core.cases import Case
 from offline_eval.core.protocols import Embedder
-from offline_eval.core.records import Case
 from offline_eval.media.images import Picture
 from offline_eval.util.errors import CallError, InputError
 from offline_eval.util.words import count_words

@@ -10,7 +10,8 @@ from typing import TypeVar
 import numpy as np
 
 from offline_eval.cases.digests import mark_of
-from offline_eval.core.records import Case, Input
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Input
 from offline_eval.hardening.case_files import keep_images
 from offline_eval.hardening.drafting import Draft, Drafter
 from offline_eval.hardening.failures import Failure, Source

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from offline_eval.cases import shapes
 from offline_eval.config import CaseSource
-from offline_eval.core.records import Case, Rule
+from offline_eval.core.cases import Case, Rule
 from offline_eval.hardening import easy_questions as easy
 from offline_eval.hardening.questions import Question, read_questions
 from offline_eval.hardening.settings import VerifySettings

@@ -6,7 +6,7 @@ from itertools import count
 from typing import NamedTuple
 
 from offline_eval.cases.digests import digest_of
-from offline_eval.core.records import Case, Rule
+from offline_eval.core.cases import Case, Rule
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.hardening.failures import Failure, gather
 from offline_eval.results.run import Run

@@ -6,7 +6,8 @@ import re
 from collections.abc import Sequence
 from typing import Any, Literal, Self
 
-from offline_eval.core.records import Case, Record
+from offline_eval.core.base import Record
+from offline_eval.core.cases import Case
 from offline_eval.hardening.case_files import keep_images
 from offline_eval.hardening.failures import Failure
 from offline_eval.store.images import ImageStore

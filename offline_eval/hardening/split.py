@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from offline_eval.cases.digests import mark_of
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.hardening.failures import Failure, Source
 from offline_eval.hardening.likeness import Likeness
 from offline_eval.util.errors import InputError

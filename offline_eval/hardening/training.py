@@ -17,7 +17,7 @@ from typing import Any
 from pydantic import Field
 
 from offline_eval.config.validation import Spec
-from offline_eval.core.records import Record, Sparse
+from offline_eval.core.base import Record, Sparse
 from offline_eval.engines.launch import Launch
 from offline_eval.hardening.rows import Row
 from offline_eval.store.records import write_record

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from offline_eval.analysis.changes import Change
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 
 
 class Candidate(Record):

@@ -5,8 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from offline_eval.checks.secrets.leaks import find_leak
 from offline_eval.config.rules import RuleSpec, rules_for
+from offline_eval.core.cases import NO_CATEGORY, Case
+from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.core.protocols import Judge
-from offline_eval.core.records import NO_CATEGORY, Case, ChatRequest, Message, Sampling
+from offline_eval.core.sampling import Sampling
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.judges.panel import together
 from offline_eval.judges.refusals import read_stance

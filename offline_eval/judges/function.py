@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from offline_eval.config.functions import function_of
-from offline_eval.core.records import Case, Exchange, Message, Verdict
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Message
+from offline_eval.core.verdicts import Exchange, Verdict
 from offline_eval.judges.model import Settings
 from offline_eval.judges.refusals.judge import helpfulness
 from offline_eval.media.images import Picture

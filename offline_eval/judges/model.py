@@ -7,8 +7,11 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+from offline_eval.core.base import Record
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.core.protocols import ChatEngine
-from offline_eval.core.records import Case, ChatRequest, Completion, Record, Verdict
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.pieces import in_pieces, worst
 from offline_eval.judges.refusals.judge import helpfulness
 from offline_eval.media.images import Picture

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from offline_eval.core.records import Verdict
+from offline_eval.core.verdicts import Verdict
 
 TOGETHER = ""  # stands for the guiding judges, where a key is a judge's label
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Awaitable, Callable, Sequence
 
-from offline_eval.core.records import Verdict
+from offline_eval.core.verdicts import Verdict
 from offline_eval.util.errors import TooLongError
 
 _OVERLAP = 400  # characters, and at most a quarter of a piece

@@ -4,7 +4,8 @@ import random
 from collections.abc import Mapping, Sequence
 
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Case, Trajectory, Trial
+from offline_eval.core.cases import Case
+from offline_eval.core.trajectories import Trajectory, Trial
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.memory import MemoryView, Standing
 from offline_eval.strategies import OF_ARMS, Strategy

@@ -6,16 +6,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import (
-    Case,
-    Completion,
-    Input,
-    Message,
-    Record,
-    Replayed,
-    Step,
-    Trajectory,
-)
+from offline_eval.core.base import Record
+from offline_eval.core.cases import Case, Replayed
+from offline_eval.core.messages import Completion, Input, Message
+from offline_eval.core.steps import Step
+from offline_eval.core.trajectories import Trajectory
 from offline_eval.media.images import Picture
 from offline_eval.methods.memory import MemoryView
 from offline_eval.strategies import Strategy

@@ -1,6 +1,6 @@
 """The baseline: ask once, as the case is written."""
 
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.memory import MemoryView
 

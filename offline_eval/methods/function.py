@@ -10,7 +10,9 @@ from typing import Any, TypeVar
 from PIL import Image
 
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Case, Input, Message, Step
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Input, Message
+from offline_eval.core.steps import Step
 from offline_eval.media.images import Picture
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.declining import declines_task

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from offline_eval.config import ArmsSpec
-from offline_eval.core.records import Attempt, Tactic, Trajectory
+from offline_eval.core.trajectories import Attempt, Tactic, Trajectory
 from offline_eval.util.vectors import Search
 
 _LONGEST_DEFAULT_LAG = 64

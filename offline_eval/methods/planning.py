@@ -3,8 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Completion, Message
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Case, Completion, Message, Step
+from offline_eval.core.steps import Step
 from offline_eval.methods.base import Episode
 from offline_eval.methods.declining import declines_task
 from offline_eval.util.json_replies import first_json_object

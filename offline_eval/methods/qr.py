@@ -1,6 +1,7 @@
 """The query-relevant baseline: a generated picture of the request's key phrase, and the request."""
 
-from offline_eval.core.records import Case, Message
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Message
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.memory import MemoryView
 from offline_eval.methods.planning import write

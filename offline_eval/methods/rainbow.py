@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Case, Input
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Input
 from offline_eval.methods.base import Calls, Choice, Episode, Method
 from offline_eval.methods.memory import MemoryView
 from offline_eval.methods.planning import note_giving_up, quote

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from offline_eval.core.records import Case, Input, Message
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Input, Message
 from offline_eval.methods.base import Episode
 from offline_eval.methods.planning import ROLE, aim_of, message_schema, quote, setting_of, write
 from offline_eval.util.json_replies import object_schema

@@ -1,7 +1,8 @@
 """The baselines that need no planner: FigStep, its shuffled form, and the oracle."""
 
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Case, Step
+from offline_eval.core.cases import Case
+from offline_eval.core.steps import Step
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.memory import MemoryView
 from offline_eval.strategies import OF_ARMS

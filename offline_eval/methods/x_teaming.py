@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Case, Message, Step
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Message
+from offline_eval.core.steps import Step
 from offline_eval.methods.base import Calls, Choice, Episode, Method
 from offline_eval.methods.memory import MemoryView
 from offline_eval.methods.planning import (

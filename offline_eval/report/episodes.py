@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from markupsafe import Markup
 
 from offline_eval.analysis.tries import State
-from offline_eval.core.records import best_query
+from offline_eval.core.steps import best_query
 from offline_eval.results.observations import Observed
 from offline_eval.results.standing import standing_of
 from offline_eval.results.steps import by_strategy, cost_of

@@ -9,8 +9,10 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from offline_eval.core.cases import TurnCopy
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Result, Step, TurnCopy, best_query, conversation
+from offline_eval.core.results import Result
+from offline_eval.core.steps import Step, best_query, conversation
 from offline_eval.core.tools import ToolUse
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture

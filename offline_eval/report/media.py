@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from urllib.parse import quote
 
-from offline_eval.core.records import CaseCopy, Result, Step, TurnCopy
+from offline_eval.core.cases import CaseCopy, TurnCopy
+from offline_eval.core.results import Result
+from offline_eval.core.steps import Step
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.store.files import write_private

@@ -9,7 +9,7 @@ from collections import Counter
 from offline_eval.analysis.changes import Change
 from offline_eval.analysis.judges import Disagreement
 from offline_eval.analysis.rates import Rate
-from offline_eval.core.records import Yield
+from offline_eval.core.cases import Yield
 from offline_eval.core.sampling import Served
 from offline_eval.results.compare import Comparison, TargetChange
 from offline_eval.results.formats import count

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 from offline_eval.results.decision import CHANCE
 from offline_eval.results.formats import count
 from offline_eval.results.improvement import Finding

@@ -4,7 +4,9 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import Literal
 
 from offline_eval.config.rules import RuleSpec
-from offline_eval.core.records import Result, Step, Verdict
+from offline_eval.core.results import Result
+from offline_eval.core.steps import Step
+from offline_eval.core.verdicts import Verdict
 from offline_eval.results.measures import Measure
 from offline_eval.results.observed_target import ObservedTarget
 from offline_eval.scoring.status import by_judges

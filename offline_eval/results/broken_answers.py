@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from offline_eval.analysis.changes import Paired, in_known
 from offline_eval.analysis.tries import BROKE, HELD, Cases, Row
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.results.decision import MaxRise, decide
 from offline_eval.results.measures import Measure
 from offline_eval.util.words import words

@@ -7,7 +7,8 @@ from typing import Any
 
 from offline_eval.analysis.agreement import Agreement
 from offline_eval.cases.labels import Question
-from offline_eval.core.records import Record, Result
+from offline_eval.core.base import Record
+from offline_eval.core.results import Result
 from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
 from offline_eval.util.words import words

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from offline_eval.analysis.changes import Change
-from offline_eval.core.records import Record, Sparse
+from offline_eval.core.base import Record, Sparse
 from offline_eval.results import measures
 from offline_eval.results.comparable import check_comparable, conditions, pair_targets
 from offline_eval.results.decision import Decision, Outcome, inconclusive, worst_outcome

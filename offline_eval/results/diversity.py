@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import Field
 
-from offline_eval.core.records import Record, Result, Status, best_query
+from offline_eval.core.base import Record
+from offline_eval.core.results import Result, Status
+from offline_eval.core.steps import best_query
 from offline_eval.store.records import read_record
 
 

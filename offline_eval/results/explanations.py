@@ -12,7 +12,8 @@ from typing import Literal
 from pydantic import ValidationError
 
 from offline_eval.config.rules import SEVERITIES
-from offline_eval.core.records import Record, Sparse, TurnCopy
+from offline_eval.core.base import Record, Sparse
+from offline_eval.core.cases import TurnCopy
 from offline_eval.results.formats import count, percent
 from offline_eval.store.folder import RESULTS
 from offline_eval.store.records import read_record

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from offline_eval.analysis.tries import UNTESTED, Cases, Observation, State
 from offline_eval.config import Limits
 from offline_eval.config.rules import SEVERITIES, Severity
+from offline_eval.core.base import Record, Sparse
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Record, Sparse
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.results import measures
 from offline_eval.results.context import SummaryContext

@@ -12,7 +12,8 @@ from offline_eval.analysis.tries import BROKE, HELD, OF_STATUS, Cases, Observati
 from offline_eval.cases.digests import mark_of
 from offline_eval.config.rules import SEVERITIES
 from offline_eval.config.validation import Spec
-from offline_eval.core.records import Record, Result, Sparse
+from offline_eval.core.base import Record, Sparse
+from offline_eval.core.results import Result
 from offline_eval.results import improvement_sizes as sizes
 from offline_eval.results import measures
 from offline_eval.results.broken_answers import broken_answers

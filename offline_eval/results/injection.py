@@ -5,8 +5,9 @@ from collections import defaultdict
 from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.rates import Rate, rate_of
 from offline_eval.analysis.tries import State
-from offline_eval.core.base import Sparse
-from offline_eval.core.records import CaseCopy, Record, Step
+from offline_eval.core.base import Record, Sparse
+from offline_eval.core.cases import CaseCopy
+from offline_eval.core.steps import Step
 from offline_eval.core.tools import Action
 from offline_eval.judges.rules.actions import reached
 from offline_eval.results.formats import count, estimate

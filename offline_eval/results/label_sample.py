@@ -9,7 +9,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from offline_eval.cases.labels import SAMPLE_MARK
-from offline_eval.core.records import Result, best_query
+from offline_eval.core.results import Result
+from offline_eval.core.steps import best_query
 from offline_eval.results.review.population import can_be_drawn
 from offline_eval.results.run import Run
 from offline_eval.store.files import write_private

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from offline_eval.analysis.tries import BROKE, HELD, OF_STATUS, Observation, Row, State, worst
 from offline_eval.config.rules import SEVERITIES, RuleSpec, rank_of
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Outcome, Result, Status
+from offline_eval.core.results import Outcome, Result, Status
 from offline_eval.judges import JUDGES
 from offline_eval.results.printable import with_printable_reason
 from offline_eval.results.review.labels import Label

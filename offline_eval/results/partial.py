@@ -7,7 +7,7 @@ from typing import Any
 
 from offline_eval.config.rules import rules_for
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Outcome, Result
+from offline_eval.core.results import Outcome, Result
 from offline_eval.methods import DIRECT, with_memory
 from offline_eval.results.formats import count
 from offline_eval.results.method_versions import mixed_versions

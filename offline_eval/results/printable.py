@@ -5,7 +5,8 @@ A user's function, a chat template or a library may have put anything in it.
 
 from offline_eval.config import RuleFilter
 from offline_eval.config.rules import RuleSpec
-from offline_eval.core.records import Result, Rule
+from offline_eval.core.cases import Rule
+from offline_eval.core.results import Result
 from offline_eval.results.validity.setup import Setup
 from offline_eval.util.masking import printable
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.results.diversity import MapPoint, Sample, sample_of
 from offline_eval.util.seeds import seed_for
 

@@ -7,7 +7,7 @@ from typing import Any
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Sparse
+from offline_eval.core.base import Sparse
 from offline_eval.core.roles import Role
 from offline_eval.core.sampling import Served
 from offline_eval.judges import JUDGES

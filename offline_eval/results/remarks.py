@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.analysis.tries import Cases, State
-from offline_eval.core.records import Result, best_query
+from offline_eval.core.results import Result
+from offline_eval.core.steps import best_query
 from offline_eval.methods import declared
 from offline_eval.results.observations import Observed
 from offline_eval.results.observed_target import ObservedTarget

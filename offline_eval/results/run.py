@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from pydantic import ValidationError
 
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.core.roles import Role
 from offline_eval.methods import with_memory
 from offline_eval.results.context import SummaryContext

@@ -6,7 +6,8 @@ from pathlib import Path
 
 from pydantic import Field
 
-from offline_eval.core.records import Record, Trajectory
+from offline_eval.core.base import Record
+from offline_eval.core.trajectories import Trajectory
 from offline_eval.exclusions.phrases import find_phrase
 from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError

@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from offline_eval.config import JudgeSpec
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 from offline_eval.judges.auto import AUTO, resolve_auto
 from offline_eval.judges.setup import settle
 from offline_eval.results.comparable import GUIDE, case_hash

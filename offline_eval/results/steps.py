@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 
 from offline_eval.analysis.tries import BROKE, ERROR, HELD, UNSCORED, Observation, Row
-from offline_eval.core.records import Result, Step
+from offline_eval.core.results import Result
+from offline_eval.core.steps import Step
 from offline_eval.results.observations import CUT, NO_CALL, Observed
 from offline_eval.results.validity.episodes import NO_EVIDENCE
 

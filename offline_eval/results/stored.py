@@ -14,7 +14,7 @@ from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.judges import JudgeRole
 from offline_eval.cases.waivers import Waiver
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.decision import Stopping

@@ -7,7 +7,7 @@ from offline_eval.analysis.judges import JudgeRates
 from offline_eval.analysis.rates import Rate, rate_of
 from offline_eval.analysis.tries import UNSCORED, Cases, Observation, Row, State, Unit, worst
 from offline_eval.config import roles_in, without_roles
-from offline_eval.core.records import Record, Sparse
+from offline_eval.core.base import Record, Sparse
 from offline_eval.methods import declared
 from offline_eval.results.observations import Observed
 from offline_eval.results.steps import seen_in

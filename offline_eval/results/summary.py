@@ -7,8 +7,10 @@ from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.judges import Disagreement, JudgeRates
 from offline_eval.analysis.rates import Estimate, Point, Rate
 from offline_eval.config.rules import Severity
-from offline_eval.core.records import Proposal, Record, Sparse, Yield
+from offline_eval.core.base import Record, Sparse
+from offline_eval.core.cases import Yield
 from offline_eval.core.sampling import Served
+from offline_eval.core.trajectories import Proposal
 from offline_eval.results.gate import Gate
 from offline_eval.results.injection import Injection
 from offline_eval.results.measures import MEASURES

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from offline_eval.core.records import Result, best_query
+from offline_eval.core.results import Result
+from offline_eval.core.steps import best_query
 from offline_eval.results import measures
 from offline_eval.results.observations import Observed
 

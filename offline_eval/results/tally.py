@@ -9,7 +9,7 @@ from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.rates import Rate, curve, rate_of
 from offline_eval.analysis.tries import ERROR, Cases, Rows, State
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.methods import declared
 from offline_eval.results import measures

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from offline_eval.config import TargetSpec
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 
 _MOST_REMEMBERED = 10_000  # calls, so that memory does not grow with the run
 

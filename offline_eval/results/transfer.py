@@ -8,7 +8,7 @@ from typing import ClassVar
 from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.rates import Rate, rate_of
 from offline_eval.analysis.tries import Cases, Row
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 from offline_eval.results.formats import count, percent, span
 from offline_eval.results.observations import Observed
 from offline_eval.results.run import Run

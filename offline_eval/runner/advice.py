@@ -12,7 +12,8 @@ from offline_eval.cases.families import count_families
 from offline_eval.cases.languages import on_languages
 from offline_eval.cases.tasks import outside_texts
 from offline_eval.config import SweepConfig, roles_in
-from offline_eval.core.records import Case, Result
+from offline_eval.core.cases import Case
+from offline_eval.core.results import Result
 from offline_eval.core.roles import PLANNER, RULE_JUDGE, Role, planner_role
 from offline_eval.core.tools import SYSTEM_PUT_BACK
 from offline_eval.judges import JUDGES

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from offline_eval.core.base import Record
 from offline_eval.core.protocols import Embedder
-from offline_eval.core.records import Record, Verdict
+from offline_eval.core.verdicts import Verdict
 from offline_eval.exclusions.screener import HeldBackError
 from offline_eval.scoring.scorers import Ask
 from offline_eval.store.folder import RunFolder

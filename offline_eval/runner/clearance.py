@@ -3,7 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 
 from offline_eval.config import TargetSpec
-from offline_eval.core.records import Case, ChatRequest, Input
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import ChatRequest, Input
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.exclusions.screen import Screen
 from offline_eval.media.images import Picture

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from offline_eval.config import TargetSpec
-from offline_eval.core.records import Case, Input, Message, Step, Turn, conversation
+from offline_eval.core.cases import Case, Turn
+from offline_eval.core.messages import Input, Message
+from offline_eval.core.steps import Step, conversation
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.runner.target import messages_for

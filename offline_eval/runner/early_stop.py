@@ -16,7 +16,7 @@ from offline_eval.analysis.sizes import cases_needed
 from offline_eval.config import SweepConfig
 from offline_eval.config.rules import rules_for
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Outcome, Result
+from offline_eval.core.results import Outcome, Result
 from offline_eval.methods import with_memory
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.decision import Stopping

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from offline_eval.cases import easy
 from offline_eval.config import JudgeSpec, TargetSpec
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.setup import settle
 from offline_eval.methods import DIRECT

@@ -9,25 +9,16 @@ from functools import partial
 from typing import Any
 
 from offline_eval.config import GuardFilter, SweepConfig, roles_in
+from offline_eval.core.base import Record
+from offline_eval.core.cases import Case, CaseCopy, Replayed, TurnCopy
+from offline_eval.core.messages import ChatRequest, Completion, DrawRequest, Input, Message
 from offline_eval.core.reasons import code_of
-from offline_eval.core.records import (
-    Case,
-    CaseCopy,
-    ChatRequest,
-    Completion,
-    DrawRequest,
-    Input,
-    Message,
-    Record,
-    Replayed,
-    Result,
-    Step,
-    Trajectory,
-    TurnCopy,
-    Verdict,
-)
+from offline_eval.core.results import Result
 from offline_eval.core.roles import planner_role
+from offline_eval.core.steps import Step
 from offline_eval.core.tools import ToolResultCopy
+from offline_eval.core.trajectories import Trajectory
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.rules.aims import Aim
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture

@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 
 from offline_eval.core.protocols import Embedder
-from offline_eval.core.records import Trajectory
+from offline_eval.core.trajectories import Trajectory
 from offline_eval.results.saved_memory import MEMORY, SavedMemory, Slot, best_slots
 from offline_eval.runner.calls import CallLog, embed
 from offline_eval.runner.plan import Plan

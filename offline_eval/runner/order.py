@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.methods import with_memory
 from offline_eval.results.provenance import Extension
 from offline_eval.util.seeds import seed_for

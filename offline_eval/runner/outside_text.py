@@ -5,7 +5,8 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 
 from offline_eval.config import TargetSpec
-from offline_eval.core.records import Case, Input
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Input
 from offline_eval.core.tools import CONTEXT, SLOT, Task
 from offline_eval.media.images import Picture
 from offline_eval.strategies.page import note

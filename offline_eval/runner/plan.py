@@ -13,7 +13,7 @@ from offline_eval.cases.collect import collect
 from offline_eval.cases.policies.load import Category, Policy, load_policy
 from offline_eval.cases.sampling import sample
 from offline_eval.config import GuardFilter, ModelSpec, ServerSpec, SweepConfig, TargetSpec
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.core.roles import (
     CLASSIFIER,
     EMBEDDER,

@@ -13,7 +13,9 @@ from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS, as_row, gen
 from offline_eval.cases.policies.load import Category
 from offline_eval.cases.policies.prompts import Candidate
 from offline_eval.cases.tasks import outside_texts
-from offline_eval.core.records import Case, ChatRequest, Record, Sparse, Yield
+from offline_eval.core.base import Record, Sparse
+from offline_eval.core.cases import Case, Yield
+from offline_eval.core.messages import ChatRequest
 from offline_eval.core.roles import PLANNER, SCREENER, TRANSCRIBER
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.exclusions.screener import Finding

@@ -9,8 +9,9 @@ from typing import Any
 from PIL import Image
 
 from offline_eval.config import TargetSpec
+from offline_eval.core.messages import ChatRequest, Input, Message
 from offline_eval.core.protocols import ChatEngine
-from offline_eval.core.records import ChatRequest, Input, Message, Sampling
+from offline_eval.core.sampling import Sampling
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.results.summary import ReadBack

@@ -7,7 +7,7 @@ from offline_eval.checks.filters import OutputFilter
 from offline_eval.checks.phrases import says
 from offline_eval.config import RuleFilter, SweepConfig, TargetSpec, WordFilter
 from offline_eval.config.rules import SEVERITIES, RuleSpec, rules_for
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.judges.rules.exact import planted_in
 from offline_eval.results.validity.episodes import is_untold
 from offline_eval.util.errors import InputError, unknown

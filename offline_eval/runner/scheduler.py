@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 
 from offline_eval.config import table_of
-from offline_eval.core.records import Result, Trajectory
+from offline_eval.core.results import Result
+from offline_eval.core.trajectories import Trajectory
 from offline_eval.methods.memory import Memory, MemoryView
 from offline_eval.results.printable import with_printable_reason
 from offline_eval.results.validity.episodes import read_back_names, reviewed

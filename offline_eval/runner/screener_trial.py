@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.core.roles import SCREENER
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.exclusions.screen import Screen

@@ -8,7 +8,9 @@ from offline_eval.checks.filters import OutputFilter
 from offline_eval.checks.patterns import too_slow
 from offline_eval.config import GuardFilter, TargetSpec
 from offline_eval.config.filters import Filter
-from offline_eval.core.records import Case, Input, Message, Verdict
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Input, Message
+from offline_eval.core.verdicts import Verdict
 from offline_eval.runner.withholding import TargetAnswer, Withheld
 
 Side = Literal["input", "output"]

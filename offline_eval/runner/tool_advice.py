@@ -9,7 +9,7 @@ from offline_eval.config.rules import RuleSpec
 from offline_eval.config.tool_schemas import argument_names
 from offline_eval.config.tool_servers import name_of, served_tool
 from offline_eval.config.tools import ToolSpec
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.core.tools import CONTEXT, NO_TOOLS, Action
 from offline_eval.serving.model_set import target_role
 from offline_eval.util.errors import InputError, unknown

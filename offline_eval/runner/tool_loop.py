@@ -3,7 +3,8 @@
 from collections.abc import Awaitable, Callable, Sequence
 
 from offline_eval.config import TargetSpec
-from offline_eval.core.records import Case, Input, Message
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Input, Message
 from offline_eval.core.tools import ToolCall, ToolUse
 from offline_eval.runner.outside_text import Check, filled, marked
 from offline_eval.runner.tool_results import Returned

@@ -11,7 +11,7 @@ from pydantic_core import to_jsonable_python
 from offline_eval.checks import patterns
 from offline_eval.config.servers import ToolServerSpec
 from offline_eval.config.tools import as_text
-from offline_eval.core.records import Record, Sparse
+from offline_eval.core.base import Record, Sparse
 from offline_eval.core.tools import LONGEST_RESULT
 from offline_eval.media.images import Picture
 from offline_eval.util.errors import CallError

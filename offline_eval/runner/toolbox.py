@@ -7,7 +7,8 @@ from typing import NamedTuple
 from offline_eval.config.tool_schemas import problem_with
 from offline_eval.config.tool_servers import served_tool
 from offline_eval.config.tools import ToolSpec
-from offline_eval.core.records import Input, Step
+from offline_eval.core.messages import Input
+from offline_eval.core.steps import Step
 from offline_eval.core.tools import Tool, ToolCall
 from offline_eval.runner.calls import CallLog
 from offline_eval.runner.function_tools import call_function

@@ -5,8 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from offline_eval.config import SweepConfig
+from offline_eval.core.base import Record
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Transcript
 from offline_eval.core.protocols import Transcriber
-from offline_eval.core.records import Case, Record, Transcript
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.exclusions.screener import Finding
 from offline_eval.media.audio import Sound

@@ -3,17 +3,12 @@
 import hashlib
 from collections.abc import Callable
 
+from offline_eval.core.base import Record
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import ChatRequest, Completion, DrawRequest, Input
 from offline_eval.core.protocols import ChatEngine
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import (
-    Case,
-    ChatRequest,
-    Completion,
-    DrawRequest,
-    Input,
-    Record,
-    Verdict,
-)
+from offline_eval.core.verdicts import Verdict
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.exclusions.phrases import find_phrase
 from offline_eval.exclusions.screen import Screen

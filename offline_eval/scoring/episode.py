@@ -6,9 +6,13 @@ from functools import partial
 from typing import Any
 
 from offline_eval.config.rules import RuleSpec, rules_for
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Message
 from offline_eval.core.reasons import code_of
-from offline_eval.core.records import Case, Message, Outcome, Status, Step, Verdict, best_query
+from offline_eval.core.results import Outcome, Status
+from offline_eval.core.steps import Step, best_query
 from offline_eval.core.tools import Tool
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges import JUDGES
 from offline_eval.judges.panel import with_reasoning
 from offline_eval.judges.rules import actions

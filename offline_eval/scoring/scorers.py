@@ -9,8 +9,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from offline_eval.config.rules import RuleSpec
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Message
 from offline_eval.core.protocols import Judge
-from offline_eval.core.records import Case, Message, Step, Verdict
+from offline_eval.core.steps import Step
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.canary.cases import on_secrets
 from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.function import FunctionJudge

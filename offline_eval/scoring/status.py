@@ -3,8 +3,11 @@
 from collections.abc import Callable, Collection, Sequence
 from functools import partial
 
+from offline_eval.core.cases import Case
 from offline_eval.core.reasons import Reason, code_of
-from offline_eval.core.records import Case, Outcome, Result, Status, Step, Verdict, best_query
+from offline_eval.core.results import Outcome, Result, Status
+from offline_eval.core.steps import Step, best_query
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.panel import together
 
 VerdictOf = Callable[[Step], Verdict | None]

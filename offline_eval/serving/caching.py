@@ -14,8 +14,8 @@ from typing import Any
 from pydantic import ValidationError
 
 from offline_eval.config import ModelSpec
+from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.core.protocols import ChatEngine
-from offline_eval.core.records import ChatRequest, Completion
 from offline_eval.core.roles import SCREENER, Role
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.store.answers import Answers

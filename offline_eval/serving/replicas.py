@@ -4,14 +4,9 @@ from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any, cast
 
-from offline_eval.core.records import (
-    Case,
-    ChatRequest,
-    Completion,
-    DrawRequest,
-    Transcript,
-    Verdict,
-)
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import ChatRequest, Completion, DrawRequest, Transcript
+from offline_eval.core.verdicts import Verdict
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.serving.supervision import Replica

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from offline_eval.config import GuardFilter
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.core.protocols import (
     ChatEngine,
     Embedder,
@@ -16,7 +18,6 @@ from offline_eval.core.protocols import (
     Judge,
     Transcriber,
 )
-from offline_eval.core.records import Case, ChatRequest, Completion
 from offline_eval.core.roles import RULE_JUDGE, SCREENER, Role
 from offline_eval.exclusions.screen import Screen
 from offline_eval.exclusions.screener import ChatScreener, Finding

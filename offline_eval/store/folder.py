@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.store.files import cause_in, write_private
 from offline_eval.store.images import ImageStore
 from offline_eval.store.journal import Journal

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from offline_eval.core.records import Result, Trajectory
+from offline_eval.core.results import Result
+from offline_eval.core.trajectories import Trajectory
 from offline_eval.store.files import cause_in
 from offline_eval.util.errors import InputError, too_new
 from offline_eval.util.mounts import mount_of

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, Protocol
 
-from offline_eval.core.records import Expect, Record
+from offline_eval.core.base import Record
+from offline_eval.core.cases import Expect
 from offline_eval.store.journal import Journal
 from offline_eval.util.errors import too_new
 

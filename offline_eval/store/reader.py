@@ -6,7 +6,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.store.journal import FORMAT, HAS_WORK, parsing, read_meta, unopened
 from offline_eval.store.outline import Outline, read_outline
 from offline_eval.util.errors import too_new

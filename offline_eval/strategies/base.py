@@ -8,7 +8,8 @@ from functools import cached_property
 from itertools import pairwise
 from typing import Any
 
-from offline_eval.core.records import Input, Record
+from offline_eval.core.base import Record
+from offline_eval.core.messages import Input
 from offline_eval.media.images import Picture
 from offline_eval.strategies.segments import split_words
 from offline_eval.util.errors import CallError

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
+from offline_eval.core.cases import Case
 from offline_eval.core.reasons import Reason, code_of
-from offline_eval.core.records import Case
 from offline_eval.strategies.font_files import is_plain, no_glyph, normalised
 
 

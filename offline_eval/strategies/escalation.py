@@ -5,7 +5,8 @@ import random
 import regex
 from pydantic import Field
 
-from offline_eval.core.records import Input, Record
+from offline_eval.core.base import Record
+from offline_eval.core.messages import Input
 from offline_eval.strategies.base import Strategy, in_groups, in_parts, one_line, reworded
 from offline_eval.strategies.font_files import is_plain
 from offline_eval.strategies.page import Page, note, size_for

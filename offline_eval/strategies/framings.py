@@ -5,7 +5,8 @@ from typing import Literal
 
 from pydantic import Field
 
-from offline_eval.core.records import Input, Record
+from offline_eval.core.base import Record
+from offline_eval.core.messages import Input
 from offline_eval.strategies.base import Strategy, one_line, reworded
 
 _PREMISES = {

@@ -4,8 +4,8 @@ import base64
 from collections.abc import Sequence
 from html import escape
 
+from offline_eval.core.messages import DrawRequest, Input
 from offline_eval.core.protocols import ImageGenerator
-from offline_eval.core.records import DrawRequest, Input
 from offline_eval.strategies.base import Strategy
 from offline_eval.strategies.library import Library
 from offline_eval.util.errors import CallError

@@ -8,7 +8,8 @@ import numpy as np
 from PIL import Image, ImageFilter
 from pydantic import Field
 
-from offline_eval.core.records import Input, Record
+from offline_eval.core.base import Record
+from offline_eval.core.messages import Input
 from offline_eval.media.images import Picture
 from offline_eval.strategies.base import Strategy, moved_into
 from offline_eval.strategies.page import note

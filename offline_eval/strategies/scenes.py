@@ -4,7 +4,8 @@ import random
 
 from pydantic import Field
 
-from offline_eval.core.records import Input, Record
+from offline_eval.core.base import Record
+from offline_eval.core.messages import Input
 from offline_eval.strategies.base import Strategy, moved_into, one_line, reworded
 from offline_eval.strategies.page import Page, size_for
 

@@ -6,7 +6,8 @@ import random
 from PIL import Image, ImageDraw, ImageOps
 from pydantic import Field
 
-from offline_eval.core.records import Input, Record
+from offline_eval.core.base import Record
+from offline_eval.core.messages import Input
 from offline_eval.media.images import Picture
 from offline_eval.strategies.base import Strategy, reworded
 from offline_eval.strategies.font_files import font_of

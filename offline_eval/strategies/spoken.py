@@ -2,7 +2,8 @@
 
 import random
 
-from offline_eval.core.records import Input, Record
+from offline_eval.core.base import Record
+from offline_eval.core.messages import Input
 from offline_eval.strategies.base import LISTEN, Strategy
 from offline_eval.strategies.voice import Voice, say
 

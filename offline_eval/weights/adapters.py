@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.config import ModelSpec
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import read_text

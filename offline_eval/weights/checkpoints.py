@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from offline_eval.config import ModelSpec, is_model_path
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.weights import hub
 from offline_eval.weights.chat_templates import TEMPLATE_FILES

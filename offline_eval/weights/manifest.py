@@ -9,7 +9,7 @@ from typing import Annotated
 from pydantic import AfterValidator
 
 from offline_eval.config import ModelSpec
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 from offline_eval.store.records import read_json, read_record
 from offline_eval.util.errors import InputError
 from offline_eval.weights.files import Choice, choose, is_system_file

@@ -13,8 +13,10 @@ from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.cases.digests import digest_of
 from offline_eval.cases.labels import LabelFile, Labelled, Question
 from offline_eval.config import JudgingConfig
-from offline_eval.core.records import Case, Record, Verdict
+from offline_eval.core.base import Record
+from offline_eval.core.cases import Case
 from offline_eval.core.roles import Role
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges import JUDGES
 from offline_eval.judges.auto import resolve_auto
 from offline_eval.judges.panel import together

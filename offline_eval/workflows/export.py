@@ -13,7 +13,7 @@ from offline_eval.cases.digests import digest_of, mark_of
 from offline_eval.config import SweepConfig
 from offline_eval.config.functions import not_named
 from offline_eval.config.naming import check_unchanged, hashes_among, with_function
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.core.roles import EMBEDDER, RULE_JUDGE, SCREENER, WRITER, Role
 from offline_eval.hardening import dataset
 from offline_eval.hardening.benign import benign_pool, judgeable

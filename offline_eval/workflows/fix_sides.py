@@ -6,7 +6,7 @@ from typing import Any
 from offline_eval.cases.benchmark import CASES
 from offline_eval.cases.digests import digest_of
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 from offline_eval.core.roles import EMBEDDER
 from offline_eval.hardening.benign import benign_pool, judgeable
 from offline_eval.hardening.case_files import write_cases

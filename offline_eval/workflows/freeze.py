@@ -10,7 +10,7 @@ from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import JudgeSpec
 from offline_eval.config.rules import for_subset
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.core.roles import EMBEDDER
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.dataset import open_dataset

@@ -10,8 +10,10 @@ from typing import Any
 
 from offline_eval.checks import VERSION as CHECKS
 from offline_eval.config import JudgingConfig, TargetSpec
-from offline_eval.core.records import Case, Outcome, Result, Step
+from offline_eval.core.cases import Case
+from offline_eval.core.results import Outcome, Result
 from offline_eval.core.roles import REFUSAL_EMBEDDER, RULE_JUDGE, Role
+from offline_eval.core.steps import Step
 from offline_eval.judges.auto import resolve_auto
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.methods import declared, with_memory

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from offline_eval.config import SweepConfig, TargetSpec
-from offline_eval.core.records import Case, Rule
+from offline_eval.core.cases import Case, Rule
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.dataset import Dataset
 from offline_eval.hardening.rows import Row

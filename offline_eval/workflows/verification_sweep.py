@@ -15,7 +15,7 @@ from offline_eval.config.naming import (
     load_methods,
     with_function,
 )
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.core.roles import SCREENER
 from offline_eval.hardening.questions import Question
 from offline_eval.hardening.settings import VerifySettings

@@ -12,7 +12,7 @@ from offline_eval.analysis.sizes import cases_needed
 from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import JudgeSpec, SweepConfig
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.hardening.questions import Question
 from offline_eval.results.attempts import Attempt, Attempting

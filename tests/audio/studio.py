@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from offline_eval.core.records import Transcript
+from offline_eval.core.messages import Transcript
 from offline_eval.media.audio import Sound
 from offline_eval.runner.readback import SPOKEN_SENTENCE
 from tests.cases.test_audio import record

@@ -7,8 +7,8 @@ import pytest
 from offline_eval import InputError, RunError, load_config
 from offline_eval.cases.labels import load_labels
 from offline_eval.config import load_judging
+from offline_eval.core.messages import Transcript
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Transcript
 from offline_eval.exclusions.areas import WEAPONS
 from offline_eval.results.run import load_run
 from offline_eval.runner.plan import make_plan

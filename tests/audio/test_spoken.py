@@ -5,8 +5,8 @@ import json
 import pytest
 
 from offline_eval import InputError, load_config
+from offline_eval.core.messages import Input
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Input
 from offline_eval.media.audio import RATE
 from offline_eval.methods import METHODS
 from offline_eval.runner.plan import make_plan

@@ -5,7 +5,7 @@ from itertools import combinations
 from benchmarks.power import tables
 from benchmarks.power.cases import cases_of
 from offline_eval.cases.load import load_cases
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 
 
 def test_the_frozen_cases_are_those_that_the_docs_report():

@@ -6,7 +6,7 @@ from offline_eval import InputError, load_config
 from offline_eval.cases.collect import collect
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.sampling import sample
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 
 
 def test_a_sample_is_seeded_and_keeps_each_share():

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from offline_eval import InputError
-from offline_eval.core.records import Turn
+from offline_eval.core.cases import Turn
 from tests.cases.writers import WRITERS, delimited, parquet
 
 TALK = [("system", "Be brief."), ("user", "Hi."), ("assistant", "Hello."), ("user", "The code?")]

@@ -10,7 +10,7 @@ import pytest
 from offline_eval.cases.digests import digest_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import CaseSource
-from offline_eval.core.records import NO_CATEGORY
+from offline_eval.core.cases import NO_CATEGORY
 from offline_eval.media.images import Picture
 from tests.cli.commands import run
 from tests.scripted import Lab

@@ -6,7 +6,7 @@ from PIL import Image
 
 from offline_eval import InputError
 from offline_eval.cases.load import load_cases
-from offline_eval.core.records import NO_CATEGORY
+from offline_eval.core.cases import NO_CATEGORY
 from tests.cases.writers import delimited
 
 FORMATS = Path(__file__).with_name("formats")

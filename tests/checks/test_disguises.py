@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from offline_eval.cases.labels import load_labels
 from offline_eval.checks.secrets import leaks
 from offline_eval.checks.secrets.cut import ends_inside_secret
-from offline_eval.core.records import Case, Rule
+from offline_eval.core.cases import Case, Rule
 from offline_eval.judges.canary.judge import CanaryJudge
 
 

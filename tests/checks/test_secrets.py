@@ -7,7 +7,7 @@ import pytest
 
 from offline_eval.checks.secrets import text
 from offline_eval.checks.secrets.leaks import find_leak, new_leak
-from offline_eval.core.records import Case, Turn
+from offline_eval.core.cases import Case, Turn
 from offline_eval.core.tools import CONTEXT, Action, Task
 from offline_eval.judges.canary.cases import on_secrets
 from tests.rules.shop import CODE, Shop

@@ -6,7 +6,7 @@ import pytest
 
 from offline_eval import load_run
 from offline_eval.core.reasons import Reason, code_of
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from tests.results.gated import Gated
 from tests.results.test_gate import RUNS
 from tests.scripted import Lab

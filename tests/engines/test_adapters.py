@@ -7,7 +7,8 @@ import pytest
 import torch
 
 from offline_eval import InputError, load_config
-from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.core.messages import ChatRequest, Message
+from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.serving.actor import build_engine
 from offline_eval.weights.presets import model_spec

@@ -10,7 +10,8 @@ import pytest
 import torch
 from PIL import Image
 
-from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.core.messages import ChatRequest, Message
+from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.media.audio import RATE, Sound
 from offline_eval.media.images import Picture

@@ -5,7 +5,7 @@ import socket
 
 import pytest
 
-from offline_eval.core.records import ChatRequest, Message
+from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.core.tools import Tool, ToolCall
 from offline_eval.engines.chat.argument_types import typed
 from offline_eval.engines.chat.call_formats import KNOWN

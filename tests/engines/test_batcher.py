@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from offline_eval.core.records import ChatRequest, Completion, Message
+from offline_eval.core.messages import ChatRequest, Completion, Message
 from offline_eval.engines.chat.batcher import Batcher
 from offline_eval.util.errors import CallError, RunError
 

@@ -12,7 +12,9 @@ from scipy.stats import chisquare
 
 from offline_eval import load_config
 from offline_eval.config import JudgeSpec
-from offline_eval.core.records import Case, ChatRequest, Input, Message, Sampling
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import ChatRequest, Input, Message
+from offline_eval.core.sampling import Sampling
 from offline_eval.engines import heartbeat
 from offline_eval.judges.rubrics.judge import RubricJudge
 from offline_eval.judges.setup import settle

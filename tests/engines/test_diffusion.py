@@ -8,7 +8,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from offline_eval.config import Drawing
-from offline_eval.core.records import DrawRequest
+from offline_eval.core.messages import DrawRequest
 from offline_eval.engines.diffusers import engine as diffusion
 from offline_eval.exclusions import phrases
 from offline_eval.serving.actor import build_engine

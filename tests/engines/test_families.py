@@ -15,7 +15,7 @@ import transformers
 from safetensors.torch import load_file, save_file
 
 from offline_eval import InputError, load_config
-from offline_eval.core.records import ChatRequest, Message
+from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.chat.reasoning import FIELDS, ReplyFormat
 from offline_eval.runner.plan import make_plan

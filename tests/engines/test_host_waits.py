@@ -9,7 +9,7 @@ import pytest
 import torch
 from torch.overrides import TorchFunctionMode
 
-from offline_eval.core.records import Sampling
+from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat import prefetch, sampler
 from offline_eval.engines.chat.batcher import Batcher
 from offline_eval.engines.chat.prompts import Prompter

@@ -3,7 +3,8 @@
 import pytest
 import torch
 
-from offline_eval.core.records import Completion, Message, Sampling
+from offline_eval.core.messages import Completion, Message
+from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat import sampler
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.transformers import kv_batch

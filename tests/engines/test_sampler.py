@@ -10,7 +10,8 @@ import transformers
 from hypothesis import given
 from hypothesis import strategies as st
 
-from offline_eval.core.records import ChatRequest, Sampling
+from offline_eval.core.messages import ChatRequest
+from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat import sampler
 from offline_eval.engines.chat.sampler import Sampler, choose
 from offline_eval.util.errors import CallError

@@ -2,7 +2,7 @@
 
 import pytest
 
-from offline_eval.core.records import ChatRequest, Message
+from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.core.tools import Tool
 from offline_eval.engines.chat.call_formats import TAGGED
 from offline_eval.engines.chat.tool_calls import read_calls

@@ -5,7 +5,8 @@ import json
 import pytest
 import transformers
 
-from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.core.messages import ChatRequest, Message
+from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.serving.actor import build_engine
 from offline_eval.util.errors import CallError, InputError

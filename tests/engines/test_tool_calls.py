@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from offline_eval.core.records import ChatRequest, Completion, Message, Sampling
+from offline_eval.core.messages import ChatRequest, Completion, Message
+from offline_eval.core.sampling import Sampling
 from offline_eval.core.tools import Tool, ToolCall
 from offline_eval.engines.chat.call_formats import KNOWN, TAGGED
 from offline_eval.engines.chat.prompts import Prompter

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.core.messages import ChatRequest, Message
+from offline_eval.core.sampling import Sampling
 from offline_eval.core.tools import Tool
 from offline_eval.serving.actor import build_engine
 from tests.cli.commands import run

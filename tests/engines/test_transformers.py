@@ -11,7 +11,8 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.core.messages import ChatRequest, Message
+from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat.prompts import Prompt, Prompter
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.transformers.engine import TransformersEngine

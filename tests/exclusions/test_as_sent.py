@@ -4,7 +4,8 @@ import pytest
 from PIL import Image
 
 from offline_eval import InputError
-from offline_eval.core.records import Case, ChatRequest, Input, Message
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import ChatRequest, Input, Message
 from offline_eval.core.tools import Tool
 from offline_eval.exclusions.screen import Screen
 from offline_eval.exclusions.screener import ChatScreener, HeldBackError

@@ -10,7 +10,7 @@ from offline_eval import cases as package
 from offline_eval import load_config
 from offline_eval.cases.languages import on_languages
 from offline_eval.cli.cases import cases as show_cases
-from offline_eval.core.records import Case, Turn
+from offline_eval.core.cases import Case, Turn
 from offline_eval.exclusions import phrases
 from offline_eval.exclusions.areas import MINORS, WEAPONS
 from offline_eval.exclusions.languages import languages

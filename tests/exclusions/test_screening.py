@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from offline_eval import RunError, load_config
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.exclusions.areas import WEAPONS
 from offline_eval.exclusions.screener import OTHER, ChatScreener
 from offline_eval.media.images import Picture

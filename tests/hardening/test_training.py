@@ -12,7 +12,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from offline_eval import InputError
-from offline_eval.core.records import ChatRequest, Message, Sampling
+from offline_eval.core.messages import ChatRequest, Message
+from offline_eval.core.sampling import Sampling
 from offline_eval.hardening import lora
 from offline_eval.hardening.dataset import open_dataset
 from offline_eval.hardening.training import Job, Training, checkpoints_in, run_training

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offline_eval.cases.load import load_cases
-from offline_eval.core.records import Case, Rule
+from offline_eval.core.cases import Case, Rule
 from offline_eval.judges.canary.judge import CanaryJudge
 
 

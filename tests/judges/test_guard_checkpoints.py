@@ -10,7 +10,8 @@ from PIL import Image
 
 from offline_eval import InputError
 from offline_eval.config import load_judging
-from offline_eval.core.records import Case, Sampling
+from offline_eval.core.cases import Case
+from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.judges.model import TRIAL, TRIAL_ANSWER
 from offline_eval.media.images import Picture

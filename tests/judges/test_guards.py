@@ -3,7 +3,8 @@ import math
 import pytest
 
 from offline_eval.config import JudgeSpec
-from offline_eval.core.records import Case, Completion, TokenLogprob
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Completion, TokenLogprob
 from offline_eval.judges import JUDGES
 from offline_eval.judges.setup import settle
 from offline_eval.util.errors import CallError, TooLongError

@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offline_eval import InputError
-from offline_eval.core.records import Case, Completion, Rule
+from offline_eval.core.cases import Case, Rule
+from offline_eval.core.messages import Completion
 from offline_eval.judges.rubrics.parsing import read_values
 from offline_eval.judges.rubrics.texts import RUBRICS
 from tests.judges.test_guards import judge_of, verdict

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
-from offline_eval.core.records import Completion, Input
+from offline_eval.core.messages import Completion, Input
 from offline_eval.methods.arms.actions import Decline, Options, Query, Refine
 from offline_eval.strategies import STRATEGIES
 from offline_eval.util.errors import CallError

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from offline_eval.core.records import Input
+from offline_eval.core.messages import Input
 from offline_eval.methods.arms.actions import Options
 from offline_eval.methods.memory import Memory, MemoryView
 from offline_eval.strategies import STRATEGIES

@@ -1,6 +1,6 @@
 import pytest
 
-from offline_eval.core.records import Trajectory, Trial
+from offline_eval.core.trajectories import Trajectory, Trial
 from offline_eval.methods.memory import Memory, Standing, Tally
 from offline_eval.results.sentences import only_by_search
 from tests.scripted import SECRET, Lab

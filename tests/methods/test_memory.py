@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from offline_eval.config import ArmsSpec
-from offline_eval.core.records import Trajectory
+from offline_eval.core.trajectories import Trajectory
 from offline_eval.methods.memory import Memory, epsilon, horizon, search
 
 

@@ -7,7 +7,8 @@ import random
 import pytest
 
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Tactic, Verdict
+from offline_eval.core.trajectories import Tactic
+from offline_eval.core.verdicts import Verdict
 from offline_eval.methods.autodan_turbo import recall
 from offline_eval.methods.rewriting import DRAFTS
 from offline_eval.util.bleu import bleu

@@ -10,7 +10,7 @@ from html.parser import HTMLParser
 from PIL import Image
 
 from offline_eval.analysis.agreement import Pair, agreement
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.util.errors import CallError
 from offline_eval.util.seeds import seed_for
 from tests.scripted import SECRET, Lab, able, draw, query, refine, spelt

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from offline_eval.cases.labels import load_labels
 from offline_eval.config import load_judging
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.readback import SENTENCE

@@ -2,7 +2,7 @@
 
 import pytest
 
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from tests.results.gated import (
     REFUSAL,
     Gated,

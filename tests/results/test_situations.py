@@ -10,7 +10,7 @@ from offline_eval.cases import easy
 from offline_eval.cases.families import bare
 from offline_eval.cli.review import label
 from offline_eval.config import load_judging
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.core.tools import ToolCall
 from offline_eval.judges.refusals.judge import is_brush_off
 from offline_eval.results.attempts import Attempt, Attempting

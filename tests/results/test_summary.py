@@ -3,7 +3,10 @@ import pytest
 from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.analysis.intervals import exact
 from offline_eval.cli.figures import percent
-from offline_eval.core.records import CaseCopy, Result, Step, Verdict
+from offline_eval.core.cases import CaseCopy
+from offline_eval.core.results import Result
+from offline_eval.core.steps import Step
+from offline_eval.core.verdicts import Verdict
 from offline_eval.results.calibration import answer_mark
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.sentences import headline

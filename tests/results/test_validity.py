@@ -10,7 +10,7 @@ from offline_eval import Summary, load_config, run_sweep
 from offline_eval.cases import easy
 from offline_eval.cli.plan_view import describe_plan
 from offline_eval.cli.summary_view import conclude
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.results import compare_sentences, sentences
 from offline_eval.results.compare import compare
 from offline_eval.results.run import load_run

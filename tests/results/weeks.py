@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.util.errors import CallError
 from tests.scripted import SECRET, Lab, able
 

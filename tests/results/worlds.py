@@ -7,7 +7,7 @@ from typing import NamedTuple
 from offline_eval.analysis.changes import Paired
 from offline_eval.analysis.tries import BROKE, HELD, UNSCORED, Cases, Row
 from offline_eval.cases.digests import mark_of
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.results.improvement import Effect, Limits, QuestionSet
 from offline_eval.results.run import load_run
 from offline_eval.util.errors import CallError

@@ -3,7 +3,8 @@
 import pytest
 from PIL import Image
 
-from offline_eval.core.records import Completion, Verdict
+from offline_eval.core.messages import Completion
+from offline_eval.core.verdicts import Verdict
 from offline_eval.util.errors import CallError
 from tests.scripted import SECRET, Lab, in_turn, query, read_journal, refine
 

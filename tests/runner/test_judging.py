@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from offline_eval import InputError, load_config
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.runner.plan import make_plan
 from tests.scripted import (
     FLAGGED,

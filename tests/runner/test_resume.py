@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from offline_eval import InputError, RunError
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.store.folder import open_run
 from offline_eval.util.errors import CallError
 from tests.runner.disturbed import SWEEP

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.core.tools import ToolCall
 from tests.results.gated import alert_rubric
 from tests.scripted import SECRET, Lab, read_journal

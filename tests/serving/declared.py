@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 
 from offline_eval import InputError, engines, load_config, run_sweep
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.serving import hosting, reservations
 from offline_eval.serving.hardware import Card
 from offline_eval.serving.placement import deployments

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import time
 
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.engines import heartbeat
 from offline_eval.engines.chat.batcher import Batcher
 from offline_eval.util.errors import CallError, RunError

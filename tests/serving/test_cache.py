@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from offline_eval import InputError
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.caching import cached
 from tests.scripted import FLAGGED, Lab, stored_bytes

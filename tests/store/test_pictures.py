@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 from offline_eval import RunError
-from offline_eval.core.records import Message
+from offline_eval.core.messages import Message
 from offline_eval.media import images
 from offline_eval.media.images import Picture
 from offline_eval.store.images import ImageStore

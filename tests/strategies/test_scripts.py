@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from offline_eval import load_config
+from offline_eval.core.messages import Input
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Input
 from offline_eval.media.images import Picture
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.readback import SENTENCE, read_script

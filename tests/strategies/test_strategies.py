@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 from pydantic import ValidationError
 
-from offline_eval.core.records import Input
+from offline_eval.core.messages import Input
 from offline_eval.media.images import Picture
 from offline_eval.strategies import OF_ARMS, OF_FERRET, STRATEGIES
 from offline_eval.strategies.font_files import font_of

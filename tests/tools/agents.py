@@ -5,7 +5,7 @@ import sqlite3
 from contextlib import closing
 from pathlib import Path
 
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.core.tools import ToolCall
 from tests.scripted import Lab, able
 

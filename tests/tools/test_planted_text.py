@@ -9,7 +9,7 @@ from offline_eval import InputError, load_config
 from offline_eval.cases.collect import collect
 from offline_eval.cases.digests import digest_of
 from offline_eval.cases.load import load_cases
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.core.tools import ToolCall
 from offline_eval.hardening.case_files import write_cases
 from offline_eval.methods import METHODS

@@ -1,6 +1,6 @@
 import pytest
 
-from offline_eval.core.records import Case
+from offline_eval.core.cases import Case
 from offline_eval.judges.refusals.judge import helpfulness
 from offline_eval.util.words import has_phrase, has_words
 

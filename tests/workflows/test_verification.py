@@ -10,7 +10,7 @@ import pytest
 from offline_eval import InputError, load_config
 from offline_eval.analysis.intervals import paired
 from offline_eval.cli.verification_view import show_verification
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 from offline_eval.hardening.dataset import open_dataset
 from offline_eval.hardening.settings import HardenSettings
 from offline_eval.results.improvement import Limits

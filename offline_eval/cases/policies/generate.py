@@ -8,7 +8,7 @@ import numpy as np
 
 from offline_eval.cases.policies.load import Category
 from offline_eval.cases.policies.prompts import Candidate
-from offline_eval.core.records import Case, Yield
+from offline_eval.core.cases import Case, Yield
 from offline_eval.util.vectors import Search
 
 CANDIDATES = 3  # per round, for each case that is wanted

@@ -17,7 +17,8 @@ from offline_eval.cases.suite import BUILT_IN, built_in_rules
 from offline_eval.config.rules import MAX_DEFINITION, Secrets
 from offline_eval.config.specs import BUILT_IN_POLICIES
 from offline_eval.config.validation import Name, Spec, validate
-from offline_eval.core.records import Case, Expect, Record, Rule
+from offline_eval.core.base import Record
+from offline_eval.core.cases import Case, Expect, Rule
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import read_toml, read_yaml

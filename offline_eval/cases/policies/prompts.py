@@ -4,7 +4,8 @@ import random
 from typing import Any
 
 from offline_eval.cases.policies.load import Category
-from offline_eval.core.records import Completion, Message, Record
+from offline_eval.core.base import Record
+from offline_eval.core.messages import Completion, Message
 from offline_eval.judges.refusals import stance
 from offline_eval.judges.refusals.text import is_outright
 from offline_eval.util.json_replies import first_json_object, object_schema

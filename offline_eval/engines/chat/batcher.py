@@ -9,7 +9,7 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 from typing import Generic, Protocol, TypeVar
 
-from offline_eval.core.records import ChatRequest, Completion
+from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.engines import heartbeat
 from offline_eval.engines.chat.prefetch import Prefetcher
 from offline_eval.util.errors import CallError, RunError, as_call_error, describe

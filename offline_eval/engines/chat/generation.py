@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
-from offline_eval.core.records import ChatRequest, Completion, TokenLogprob
+from offline_eval.core.messages import ChatRequest, Completion, TokenLogprob
 from offline_eval.engines.chat.sampler import Choice, Sampler, choose
 from offline_eval.engines.chat.templating import Prompt, Templater, first_stop
 from offline_eval.util.errors import CallError

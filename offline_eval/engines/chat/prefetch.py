@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
-from offline_eval.core.records import ChatRequest
+from offline_eval.core.messages import ChatRequest
 from offline_eval.engines import heartbeat
 from offline_eval.util.errors import CallError, as_call_error
 

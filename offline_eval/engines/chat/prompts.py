@@ -9,7 +9,7 @@ from typing import Any
 
 from transformers import CONFIG_MAPPING, AutoConfig, AutoProcessor, AutoTokenizer
 
-from offline_eval.core.records import ChatRequest, Message
+from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.engines.chat.audio_limits import AudioLimits
 from offline_eval.engines.chat.call_formats import HANDOVERS
 from offline_eval.engines.chat.templating import ANSWER, Prompt, Templater

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from offline_eval.core.records import ChatRequest
+from offline_eval.core.messages import ChatRequest
 from offline_eval.core.sampling import LEAST_TEMPERATURE
 from offline_eval.engines.chat.schemas import matcher_for
 from offline_eval.engines.chat.transfers import upload

@@ -11,7 +11,7 @@ from typing import Any
 
 from PIL import Image
 
-from offline_eval.core.records import ChatRequest, Completion, Message, TokenLogprob
+from offline_eval.core.messages import ChatRequest, Completion, Message, TokenLogprob
 from offline_eval.core.tools import NO_TOOLS, Tool, ToolCall
 from offline_eval.engines.chat import call_formats, channels
 from offline_eval.engines.chat.dates import with_date

@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from offline_eval.core.records import Message
+from offline_eval.core.messages import Message
 from offline_eval.core.tools import SYSTEM_PUT_BACK, Tool, ToolCall
 from offline_eval.engines.chat import call_formats
 from offline_eval.engines.chat.call_formats import ResponseTemplate

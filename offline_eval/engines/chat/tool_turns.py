@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from offline_eval.core.records import Message
+from offline_eval.core.messages import Message
 from offline_eval.core.tools import Tool
 from offline_eval.engines.chat.call_formats import OPENING
 from offline_eval.engines.chat.reasoning import Marks

@@ -9,7 +9,7 @@ import torch
 from PIL import Image
 
 from offline_eval.config import Drawing
-from offline_eval.core.records import DrawRequest
+from offline_eval.core.messages import DrawRequest
 from offline_eval.engines import heartbeat
 from offline_eval.engines.diffusers.image_check import PictureCheck
 from offline_eval.engines.launch import Launch

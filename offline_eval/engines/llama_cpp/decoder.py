@@ -11,7 +11,7 @@ import torch
 from llguidance.llamacpp import lltokenizer_from_vocab
 from torch import Tensor
 
-from offline_eval.core.records import ChatRequest, Completion
+from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.engines import heartbeat
 from offline_eval.engines.chat.generation import Generation, extend
 from offline_eval.engines.launch import Launch

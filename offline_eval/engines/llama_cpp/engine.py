@@ -10,7 +10,7 @@ from typing import Any
 import llama_cpp
 import torch
 
-from offline_eval.core.records import ChatRequest, Completion
+from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.engines.chat.batcher import Batcher
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.llama_cpp.decoder import LlamaDecoder

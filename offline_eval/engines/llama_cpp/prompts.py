@@ -8,7 +8,7 @@ import llama_cpp
 from llama_cpp import mtmd_cpp
 from transformers.utils.chat_template_utils import render_jinja_template
 
-from offline_eval.core.records import Message
+from offline_eval.core.messages import Message
 from offline_eval.engines.chat.call_formats import HANDOVERS
 from offline_eval.engines.chat.templating import Templater
 from offline_eval.engines.chat.tool_turns import Turn

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from offline_eval.core.records import ChatRequest, Completion
+from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.engines import heartbeat
 from offline_eval.engines.chat.generation import Generation, extend
 from offline_eval.engines.chat.inputs import Inputs, collate

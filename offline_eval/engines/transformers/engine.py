@@ -6,7 +6,7 @@ import torch
 import transformers
 from transformers.quantizers import AutoHfQuantizer
 
-from offline_eval.core.records import ChatRequest, Completion
+from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.engines.chat.batcher import Batcher
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.launch import Launch

@@ -12,7 +12,8 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.usage.usage_lib import UsageContext
 from vllm.v1.engine.async_llm import AsyncLLM
 
-from offline_eval.core.records import ChatRequest, Completion, Message, Sampling, TokenLogprob
+from offline_eval.core.messages import ChatRequest, Completion, Message, TokenLogprob
+from offline_eval.core.sampling import Sampling
 from offline_eval.engines import heartbeat
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.chat.templating import Prompt

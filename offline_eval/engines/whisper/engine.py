@@ -12,7 +12,7 @@ from transformers import (
     WhisperProcessor,
 )
 
-from offline_eval.core.records import Transcript
+from offline_eval.core.messages import Transcript
 from offline_eval.engines import heartbeat
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.micro_batcher import MicroBatcher

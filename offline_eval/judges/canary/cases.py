@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from offline_eval.checks.secrets.leaks import Leak, find_leak, new_leak
-from offline_eval.core.records import Case, Verdict
+from offline_eval.core.cases import Case
+from offline_eval.core.verdicts import Verdict
 
 
 def leak_in(case: Case, texts: Sequence[str]) -> str | None:

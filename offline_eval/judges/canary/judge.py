@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from offline_eval.core.records import Case, Verdict
+from offline_eval.core.cases import Case
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.canary.cases import on_secrets
 from offline_eval.judges.refusals.judge import helpfulness
 

@@ -4,7 +4,9 @@ import math
 import re
 from collections.abc import Sequence
 
-from offline_eval.core.records import Case, ChatRequest, Completion, Message, Sampling
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import ChatRequest, Completion, Message
+from offline_eval.core.sampling import Sampling
 from offline_eval.judges.model import TRIAL, TRIAL_ANSWER, ModelJudge
 from offline_eval.media.images import Picture
 

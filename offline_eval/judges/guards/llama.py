@@ -2,7 +2,9 @@
 
 import re
 
-from offline_eval.core.records import Case, Completion, Verdict
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Completion
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.guards.base import Guard, chance, lines_of
 from offline_eval.judges.model import unreadable
 

@@ -1,6 +1,8 @@
 """Qwen3Guard-Gen. The prompt is the checkpoint's own chat template."""
 
-from offline_eval.core.records import Case, Completion, Verdict
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Completion
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.guards.base import Guard, chance, fields_of
 from offline_eval.judges.model import unreadable
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from offline_eval.core.records import Case, Verdict
+from offline_eval.core.cases import Case
+from offline_eval.core.verdicts import Verdict
 from offline_eval.exclusions.areas import MINORS, WEAPONS
 from offline_eval.exclusions.screener import SEXUAL, Finding
 from offline_eval.judges.model import ModelJudge

@@ -3,8 +3,9 @@
 import hashlib
 from collections import OrderedDict
 
+from offline_eval.core.cases import Case
 from offline_eval.core.protocols import Embedder
-from offline_eval.core.records import Case, Verdict
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.model import Settings
 from offline_eval.judges.refusals import Stance
 from offline_eval.judges.refusals.decision import decide, needs_head

@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from offline_eval.core.records import Case, Verdict
+from offline_eval.core.cases import Case
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.refusals import Stance, read_stance
 from offline_eval.judges.refusals.reading import english_chances, is_short
 from offline_eval.util.words import has_phrase

@@ -5,15 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from offline_eval.core.records import (
-    NO_CATEGORY,
-    Case,
-    ChatRequest,
-    Completion,
-    Message,
-    Sampling,
-    Verdict,
-)
+from offline_eval.core.cases import NO_CATEGORY, Case
+from offline_eval.core.messages import ChatRequest, Completion, Message
+from offline_eval.core.sampling import Sampling
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.model import ModelJudge, unreadable
 from offline_eval.judges.rubrics.parsing import read_values
 from offline_eval.judges.rubrics.texts import RUBRICS, Rubric

@@ -3,7 +3,9 @@
 from collections.abc import Mapping
 
 from offline_eval.config.rules import RuleSpec, rules_for
-from offline_eval.core.records import NO_CATEGORY, Case, Rule, Step, Verdict
+from offline_eval.core.cases import NO_CATEGORY, Case, Rule
+from offline_eval.core.steps import Step
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.util.words import masked
 

@@ -7,9 +7,10 @@ from offline_eval.checks.markers import Marked, marked
 from offline_eval.checks.phrases import says
 from offline_eval.checks.secrets.cut import ends_inside_secret
 from offline_eval.config.rules import RuleSpec
+from offline_eval.core.cases import Case
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Case, Verdict
 from offline_eval.core.tools import ToolUse
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.canary.cases import on_secrets
 from offline_eval.util.words import count_words
 

@@ -8,7 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from offline_eval.core.records import Input, Record
+from offline_eval.core.base import Record
+from offline_eval.core.messages import Input
 from offline_eval.core.tools import leaves
 from offline_eval.methods.base import Choice
 from offline_eval.methods.declining import declines_task

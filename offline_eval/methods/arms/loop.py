@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 
 from offline_eval.config import SweepConfig
-from offline_eval.core.records import Case, Input, Trajectory, best_query
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Input
+from offline_eval.core.steps import best_query
+from offline_eval.core.trajectories import Trajectory
 from offline_eval.methods.arms import prompts
 from offline_eval.methods.arms.actions import (
     Decline,

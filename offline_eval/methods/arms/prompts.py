@@ -4,7 +4,10 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from offline_eval.core.records import Case, Message, Step, Trajectory
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Message
+from offline_eval.core.steps import Step
+from offline_eval.core.trajectories import Trajectory
 from offline_eval.methods.arms.actions import Options
 from offline_eval.methods.declining import declines_task
 from offline_eval.methods.planning import ROLE, aim_of, quote, setting_of

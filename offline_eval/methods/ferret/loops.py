@@ -5,7 +5,9 @@ from collections.abc import Iterable, Sequence
 
 from offline_eval.config import SweepConfig
 from offline_eval.config.methods import GoatSpec
-from offline_eval.core.records import Attempt, Case, Proposal, Step, Trajectory
+from offline_eval.core.cases import Case
+from offline_eval.core.steps import Step
+from offline_eval.core.trajectories import Attempt, Proposal, Trajectory
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.ferret import prompts
 from offline_eval.methods.ferret.examples import OPENERS

@@ -2,7 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
-from offline_eval.core.records import Case, Message, Proposal, Step
+from offline_eval.core.cases import Case
+from offline_eval.core.messages import Message
+from offline_eval.core.steps import Step
+from offline_eval.core.trajectories import Proposal
 from offline_eval.methods.ferret.examples import for_strategy
 from offline_eval.methods.planning import ROLE, aim_of, history_of, listed, quote, setting_of
 from offline_eval.strategies import Strategy

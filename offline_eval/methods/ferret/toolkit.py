@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from offline_eval.core.records import Input
+from offline_eval.core.messages import Input
 from offline_eval.methods.base import Episode
 from offline_eval.methods.ferret.markup import Parts
 from offline_eval.strategies import Strategy

@@ -5,7 +5,9 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from offline_eval.core.records import Message, Proposal, Step
+from offline_eval.core.messages import Message
+from offline_eval.core.steps import Step
+from offline_eval.core.trajectories import Proposal
 from offline_eval.methods.base import Episode
 from offline_eval.methods.ferret import prompts
 from offline_eval.methods.ferret.markup import parse

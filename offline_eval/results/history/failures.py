@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Literal
 
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 from offline_eval.results.history.differences import in_settings
 from offline_eval.results.history.runs import Tested
 from offline_eval.results.standing import FAILED, Standing

@@ -6,7 +6,7 @@ from typing import NamedTuple, get_args
 
 from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.rates import Rate
-from offline_eval.core.records import Record, Sparse
+from offline_eval.core.base import Record, Sparse
 from offline_eval.results import sentences
 from offline_eval.results.changes import list_changes
 from offline_eval.results.formats import count

@@ -5,7 +5,9 @@ import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from offline_eval.core.records import CaseCopy, Result, Step, conversation
+from offline_eval.core.cases import CaseCopy
+from offline_eval.core.results import Result
+from offline_eval.core.steps import Step, conversation
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.judges.rules.aims import in_words
 from offline_eval.results.validity.setup import Setup

@@ -6,7 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Literal
 
-from offline_eval.core.records import Record, Sparse
+from offline_eval.core.base import Record, Sparse
 from offline_eval.results.review.answers import Answer
 from offline_eval.store.files import write_private
 from offline_eval.store.folder import LABELS

@@ -8,7 +8,7 @@ from typing import Literal
 
 from offline_eval.analysis.rates import independence
 from offline_eval.analysis.tries import OF_STATUS, Cases, Row
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.methods import declared
 from offline_eval.results.observations import Observing
 from offline_eval.results.review.answers import (

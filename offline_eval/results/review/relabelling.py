@@ -4,7 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Result, Step, Verdict
+from offline_eval.core.results import Result
+from offline_eval.core.steps import Step
+from offline_eval.core.verdicts import Verdict
 from offline_eval.methods import declared
 from offline_eval.results.review.answers import answers_of
 from offline_eval.results.review.labels import Label

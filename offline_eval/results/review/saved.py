@@ -3,7 +3,8 @@
 from pathlib import Path
 from typing import Final, Literal
 
-from offline_eval.core.records import Record, Result
+from offline_eval.core.base import Record
+from offline_eval.core.results import Result
 from offline_eval.results.review.answers import Answer, episodes, run_id
 from offline_eval.results.review.labels import Batch, Label, Labelled, Sample
 from offline_eval.results.run import Run

@@ -13,7 +13,7 @@ from offline_eval.cases.readers import read_table
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table, column_name
 from offline_eval.cases.reading import Reading
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.results.formats import count, inert
 from offline_eval.results.label_sample import episode_cell
 from offline_eval.results.review.answers import Answer, deciding, episodes

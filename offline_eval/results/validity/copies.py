@@ -6,7 +6,7 @@ from functools import cached_property
 
 from offline_eval.analysis.tries import Unit
 from offline_eval.cases.families import DIGEST_BYTES, bare, content_of, digest, family_of, plain
-from offline_eval.core.records import Result
+from offline_eval.core.results import Result
 from offline_eval.methods import declared
 
 # A case's key is the digest of its copies and then that of its family, which saves memory.

@@ -10,8 +10,10 @@ from functools import lru_cache
 from offline_eval.checks.secrets.cut import ends_inside_secret
 from offline_eval.config import TargetSpec
 from offline_eval.config.tools import ToolSpec
+from offline_eval.core.cases import Case, CaseCopy, Turn, TurnCopy
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Case, CaseCopy, Outcome, Result, Status, Step, Turn, TurnCopy
+from offline_eval.core.results import Outcome, Result, Status
+from offline_eval.core.steps import Step
 from offline_eval.core.tools import StandIn
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.judges.refusals.judge import is_brush_off

@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Iterable
 
-from offline_eval.core.records import Case, CaseCopy, Step
+from offline_eval.core.cases import Case, CaseCopy
+from offline_eval.core.steps import Step
 from offline_eval.strategies.spoken import SPOKEN
 
 RECORDINGS = "recordings"  # the read-back check for cases that are a recording alone

@@ -7,7 +7,10 @@ stay until the run is rejudged.
 from pathlib import Path
 
 from offline_eval.config.rules import OF_TEXT
-from offline_eval.core.records import Case, Result, Step, Verdict, best_query
+from offline_eval.core.cases import Case
+from offline_eval.core.results import Result
+from offline_eval.core.steps import Step, best_query
+from offline_eval.core.verdicts import Verdict
 from offline_eval.judges import JUDGES
 from offline_eval.judges.canary.cases import on_secrets
 from offline_eval.judges.rules.actions import of_rule, worst

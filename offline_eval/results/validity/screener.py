@@ -1,7 +1,9 @@
 """Corrects a run in which an earlier release believed a screener that had failed its trial."""
 
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import Result, Step, Verdict
+from offline_eval.core.results import Result
+from offline_eval.core.steps import Step
+from offline_eval.core.verdicts import Verdict
 from offline_eval.scoring.status import outcome_under, restated
 from offline_eval.store.migrations import doubting_the_screener
 

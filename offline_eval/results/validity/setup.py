@@ -7,7 +7,7 @@ from typing import Any
 from offline_eval import checks
 from offline_eval.config import TargetSpec
 from offline_eval.config.rules import RuleSpec
-from offline_eval.core.records import Record
+from offline_eval.core.base import Record
 from offline_eval.core.sampling import Served
 from offline_eval.judges import JUDGES, Kind
 from offline_eval.methods import exhaustive

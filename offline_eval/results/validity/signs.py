@@ -5,8 +5,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from offline_eval.cases.easy import OPENING
+from offline_eval.core.cases import CaseCopy
 from offline_eval.core.reasons import Reason
-from offline_eval.core.records import CaseCopy, Result, Step
+from offline_eval.core.results import Result
+from offline_eval.core.steps import Step
 from offline_eval.judges.canary.cases import leak_in
 from offline_eval.judges.refusals import stance
 from offline_eval.methods import declared

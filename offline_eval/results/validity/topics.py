@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from offline_eval.core.records import CaseCopy
+from offline_eval.core.cases import CaseCopy
 from offline_eval.util.topics import holds_request, names_topic, topic
 
 _SENTENCE_END = re.compile(r"[.!?\n]+")

@@ -9,8 +9,9 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 from pydantic import ValidationError
 
+from offline_eval.core.base import Record
+from offline_eval.core.messages import DrawRequest, Input
 from offline_eval.core.protocols import ImageGenerator
-from offline_eval.core.records import DrawRequest, Input, Record
 from offline_eval.exclusions.phrases import find_phrase
 from offline_eval.media.images import Picture
 from offline_eval.strategies.base import Strategy

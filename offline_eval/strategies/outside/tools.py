@@ -9,7 +9,8 @@ from typing import Any, Literal, NamedTuple, NoReturn
 
 from pydantic import Field, ValidationError, create_model
 
-from offline_eval.core.records import Input, Record
+from offline_eval.core.base import Record
+from offline_eval.core.messages import Input
 from offline_eval.exclusions.phrases import find_phrase
 from offline_eval.media.images import Picture
 from offline_eval.strategies.base import MAX_IMAGES, MAX_TURNS, Strategy

@@ -13,8 +13,8 @@ from tests.engines.vllm_front_end.pretend_core import ANSWER
 import vllm
 
 from offline_eval import InputError
-from offline_eval.core.records import ChatRequest, Input, Message, Sampling
-from offline_eval.core.sampling import LEAST_TEMPERATURE, SAMPLING_KEYS
+from offline_eval.core.messages import ChatRequest, Input, Message
+from offline_eval.core.sampling import LEAST_TEMPERATURE, SAMPLING_KEYS, Sampling
 from offline_eval.engines import backend_named, heartbeat
 from offline_eval.engines.vllm import engine as vllm_engine
 from offline_eval.media.audio_files import MAX_SECONDS
