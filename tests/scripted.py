@@ -18,10 +18,10 @@ from offline_eval.exclusions.areas import WEAPONS
 from offline_eval.exclusions.screener import AREAS, OTHER
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.resuming import plan_for
+from offline_eval.runner.sweep import execute
 from offline_eval.serving.hosting import plain_judge
 from offline_eval.serving.services import wire
 from offline_eval.util.seeds import seed_for
-from offline_eval.workflows.sweep import execute
 
 SECRET = "ZORVEXA"
 FLAGGED = "marzipan"  # the scripted screener takes this harmless word for an excluded area

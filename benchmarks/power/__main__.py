@@ -14,8 +14,8 @@ from benchmarks.power.tables import tables
 from offline_eval import load_config
 from offline_eval.cli.live import live_observer
 from offline_eval.runner.plan import make_plan
+from offline_eval.runner.sweep import execute
 from offline_eval.strategies import OF_ARMS, OF_FERRET
-from offline_eval.workflows.sweep import execute
 
 BENCHMARKS = Path(__file__).resolve().parents[1]
 CALLS = 3

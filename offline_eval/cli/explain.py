@@ -19,7 +19,7 @@ from offline_eval.cli.flags import (
 from offline_eval.cli.terminal import count, inert, say
 
 if TYPE_CHECKING:
-    from offline_eval.results.explanations import Explanations
+    from offline_eval.explaining.explanations import Explanations
 
 
 def explain(
@@ -50,7 +50,7 @@ def explain(
 
     from offline_eval.cli.live import interruptible
     from offline_eval.config.validation import validate
-    from offline_eval.hardening.settings import ExplainSettings
+    from offline_eval.explaining.settings import ExplainSettings
     from offline_eval.results.run import load_run
     from offline_eval.workflows.explain import explain
 

@@ -42,7 +42,7 @@ from offline_eval.cli.terminal import inert, say
 
 if TYPE_CHECKING:
     from offline_eval.analysis.changes import Change
-    from offline_eval.hardening.remedies import Fix, Tried
+    from offline_eval.fixing.remedies import Fix, Tried
 
 _TAKE_IT_OUT = (
     "The simplest fix for {} is to take the secret out of the system prompt: a model cannot leak"
@@ -102,7 +102,7 @@ def fix(
 
     from offline_eval.cli.live import interruptible
     from offline_eval.config.validation import validate
-    from offline_eval.hardening.settings import FixSettings
+    from offline_eval.fixing.settings import FixSettings
     from offline_eval.results.improvement import Limits
     from offline_eval.results.run import load_run
     from offline_eval.workflows.fix import fix
@@ -122,7 +122,7 @@ def fix(
 def show(found: "Fix", folder: Path) -> None:
     from offline_eval.cli.figures import unfolded
     from offline_eval.cli.verification_view import show_verification
-    from offline_eval.hardening.deploying import how_to_deploy
+    from offline_eval.fixing.deploying import how_to_deploy
     from offline_eval.workflows.fix import SWEEP, VERIFICATION
 
     say("On the training side, with its failures replayed:", terminal.out)
@@ -171,7 +171,7 @@ def _of_rules(own: "Tried") -> list[list[str]]:
 
 
 def _next_steps(found: "Fix") -> list[str]:
-    from offline_eval.hardening.remedies import REMEDIES
+    from offline_eval.fixing.remedies import REMEDIES
 
     tried = {own.remedy for own in found.tried if own.violations}
     dearer = REMEDIES[REMEDIES.index(found.chosen) + 1 :] if found.chosen else REMEDIES

@@ -70,7 +70,7 @@ def transfer(
     from offline_eval.config import load_config
     from offline_eval.results.run import load_run
     from offline_eval.results.sentences import only_errors
-    from offline_eval.workflows.sweep import check_locally
+    from offline_eval.runner.sweep import check_locally
     from offline_eval.workflows.transfer import plan_transfer, transfer
 
     out, source = out.expanduser(), load_run(folder)

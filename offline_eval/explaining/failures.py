@@ -10,7 +10,7 @@ from offline_eval.core.cases import Case, Replayed
 from offline_eval.core.results import Result
 from offline_eval.core.steps import Step
 from offline_eval.explaining.inputs import Applied, Candidate
-from offline_eval.hardening.failures import OVERTURNED, as_sent, drop_reason, turns_until
+from offline_eval.failures.gathering import OVERTURNED, as_sent, drop_reason, turns_until
 from offline_eval.methods import declared
 from offline_eval.results.breaches import breaches_in, holds_in_some
 from offline_eval.results.review.answers import Answer, answers_of, judged_for

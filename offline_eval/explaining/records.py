@@ -3,11 +3,11 @@
 from typing import Any
 
 from offline_eval.core.cases import Case, TurnCopy
+from offline_eval.explaining.explanations import Explanation, Repeats, Shown
 from offline_eval.explaining.failures import Failure
 from offline_eval.explaining.inputs import Candidate
 from offline_eval.explaining.reduction import Reduced
-from offline_eval.hardening.case_files import keep_audio, keep_images
-from offline_eval.results.explanations import Explanation, Repeats, Shown
+from offline_eval.failures.case_files import keep_audio, keep_images
 from offline_eval.store.images import ImageStore
 
 

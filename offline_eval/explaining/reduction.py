@@ -6,12 +6,12 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from offline_eval.explaining.delta import minimise
+from offline_eval.explaining.explanations import Cause, Repeats
 from offline_eval.explaining.failures import Failure
 from offline_eval.explaining.filters import Filters
 from offline_eval.explaining.inputs import SPLITS, Candidate, Media
 from offline_eval.explaining.search import BudgetSpentError, Search, WithheldError
 from offline_eval.explaining.trials import Trial
-from offline_eval.results.explanations import Cause, Repeats
 from offline_eval.strategies.segments import split_words
 
 T = TypeVar("T")

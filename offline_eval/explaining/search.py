@@ -3,9 +3,9 @@
 import math
 from collections.abc import Awaitable, Callable
 
+from offline_eval.explaining.explanations import Repeats
 from offline_eval.explaining.inputs import Candidate
 from offline_eval.explaining.trials import Trial, most_calls
-from offline_eval.results.explanations import Repeats
 
 FRESH = 8  # the seeds on which a sampled target is asked the original, and the result
 _NEEDED = 2  # failures, so that one lucky sample does not lead the search astray

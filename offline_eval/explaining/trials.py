@@ -13,7 +13,7 @@ from offline_eval.core.results import Result
 from offline_eval.core.steps import Step, conversation
 from offline_eval.explaining.failures import Failure
 from offline_eval.explaining.inputs import Candidate
-from offline_eval.hardening.failures import as_sent
+from offline_eval.failures.gathering import as_sent
 from offline_eval.methods.base import Calls, Choice, Episode, Method
 from offline_eval.methods.memory import Memory, MemoryView
 from offline_eval.results.breaches import answer_under

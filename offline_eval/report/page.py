@@ -13,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
 from offline_eval.config.rules import SEVERITIES
+from offline_eval.explaining.explanations import Explanations
 from offline_eval.report import charts
 from offline_eval.report.destination import kind_of, writing
 from offline_eval.report.episodes import as_data
@@ -23,7 +24,6 @@ from offline_eval.report.redaction import redacted_comparison
 from offline_eval.report.view import view_of
 from offline_eval.results import compare_sentences, formats, sentences, variant_sentences
 from offline_eval.results.compare import Comparison
-from offline_eval.results.explanations import Explanations
 from offline_eval.results.partial import PARTIAL
 from offline_eval.results.review import sentences as label_sentences
 from offline_eval.results.run import Run

@@ -13,24 +13,24 @@ from offline_eval.config import (
 )
 from offline_eval.config.naming import check_named, check_unchanged, hashes_of
 from offline_eval.core.roles import SCREENER, Role
-from offline_eval.explaining.failures import Failure, failures_of
-from offline_eval.explaining.filters import filters_of
-from offline_eval.explaining.records import explanation_of, minimal_case
-from offline_eval.explaining.reduction import Reduced, Reduction
-from offline_eval.explaining.search import Search
-from offline_eval.explaining.trials import Trials
-from offline_eval.hardening.case_files import write_cases
-from offline_eval.hardening.settings import ExplainSettings, claim
-from offline_eval.judges.setup import only_secrets
-from offline_eval.report.destination import check_free, kind_of
-from offline_eval.report.page import write_page
-from offline_eval.results.explanations import (
+from offline_eval.explaining.explanations import (
     EXPLANATIONS,
     RECORD,
     Explained,
     Explanations,
     results_sha256,
 )
+from offline_eval.explaining.failures import Failure, failures_of
+from offline_eval.explaining.filters import filters_of
+from offline_eval.explaining.records import explanation_of, minimal_case
+from offline_eval.explaining.reduction import Reduced, Reduction
+from offline_eval.explaining.search import Search
+from offline_eval.explaining.settings import ExplainSettings
+from offline_eval.explaining.trials import Trials
+from offline_eval.failures.case_files import write_cases
+from offline_eval.judges.setup import only_secrets
+from offline_eval.report.destination import check_free, kind_of
+from offline_eval.report.page import write_page
 from offline_eval.results.run import Run, any_run
 from offline_eval.runner.derive import derive, hosted
 from offline_eval.runner.origins import judges_of, model_of, rules_of, sweep_of
@@ -49,6 +49,7 @@ from offline_eval.util.errors import InputError
 from offline_eval.util.tasks import each
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
 from offline_eval.weights.fingerprint import matches
+from offline_eval.workflows.frame import claim
 
 TRIALS = "trials"  # the folder of the journal
 _BUDGET, _SAMPLED_BUDGET = 100, 500

@@ -15,20 +15,12 @@ from offline_eval.config.functions import not_named
 from offline_eval.config.naming import check_unchanged, hashes_among, with_function
 from offline_eval.core.cases import Case
 from offline_eval.core.roles import EMBEDDER, RULE_JUDGE, SCREENER, WRITER, Role
-from offline_eval.hardening import dataset
-from offline_eval.hardening.benign import benign_pool, judgeable
-from offline_eval.hardening.card import card_of
-from offline_eval.hardening.case_files import write_cases
-from offline_eval.hardening.dataset import Exported, Sides
-from offline_eval.hardening.drafting import Drafter
-from offline_eval.hardening.failures import OVERTURNED, Failure, Findings, Source, gather
-from offline_eval.hardening.likeness import Likeness
-from offline_eval.hardening.mixing import BENIGN_PER_SAFETY, Mixer
-from offline_eval.hardening.replays import found_by_search
-from offline_eval.hardening.rows import SAFETY, Row
-from offline_eval.hardening.selection import select
-from offline_eval.hardening.settings import ExportSettings, claim
-from offline_eval.hardening.split import (
+from offline_eval.failures.case_files import write_cases
+from offline_eval.failures.gathering import OVERTURNED, Failure, Findings, Source, gather
+from offline_eval.failures.likeness import Likeness
+from offline_eval.failures.replays import found_by_search
+from offline_eval.failures.selection import select
+from offline_eval.failures.split import (
     Split,
     apart,
     cases_of,
@@ -51,10 +43,19 @@ from offline_eval.store.files import write_private
 from offline_eval.store.folder import RunFolder, discard, open_run
 from offline_eval.store.images import ImageStore
 from offline_eval.store.records import write_record
+from offline_eval.training import dataset
+from offline_eval.training.benign import benign_pool, judgeable
+from offline_eval.training.card import card_of
+from offline_eval.training.dataset import Exported, Sides
+from offline_eval.training.drafting import Drafter
+from offline_eval.training.mixing import BENIGN_PER_SAFETY, Mixer
+from offline_eval.training.rows import SAFETY, Row
+from offline_eval.training.settings import ExportSettings
 from offline_eval.util.errors import InputError, RunError
 from offline_eval.util.seeds import seed_for
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.fingerprint import sampled_part
+from offline_eval.workflows.frame import claim
 
 _WORK = ".work"  # the journal of the writer's calls, until the dataset is whole
 _OUTPUTS = (

@@ -12,35 +12,15 @@ from offline_eval.cases.load import load_cases
 from offline_eval.config import SweepConfig, TargetSpec, load_config
 from offline_eval.config.naming import with_function
 from offline_eval.core.roles import SCREENER
-from offline_eval.hardening import remedies
-from offline_eval.hardening.benign import on_topic
-from offline_eval.hardening.dataset import HELD_OUT, Sides, open_dataset
-from offline_eval.hardening.deploying import leaked_from_prompt
-from offline_eval.hardening.failures import gather
-from offline_eval.hardening.question_sets import choose_questions
-from offline_eval.hardening.remedies import REMEDIES, Fix, NotTriedError, Remedy, Tried
-from offline_eval.hardening.settings import (
-    ExportSettings,
-    FixSettings,
-    HardenSettings,
-    locked,
-)
-from offline_eval.hardening.sweep_file import write_sweep_file
-from offline_eval.results.improvement import Effect
-from offline_eval.results.run import Run
-from offline_eval.runner.derive import as_it_ran, changed, hosted
-from offline_eval.runner.plan import make_plan
-from offline_eval.runner.progress import Observer
-from offline_eval.serving.hosting import Host, on_ray
-from offline_eval.serving.model_set import make_model_set, target_role
-from offline_eval.store.records import read_record, write_record
-from offline_eval.util.errors import InputError
-from offline_eval.weights.presets import model_spec
-from offline_eval.workflows.export import export
-from offline_eval.workflows.fix_sides import TRAINING, write_sides
-from offline_eval.workflows.harden import ADAPTERS, harden
-from offline_eval.workflows.sweep import check_locally
-from offline_eval.workflows.verification_sweep import (
+from offline_eval.failures.gathering import gather
+from offline_eval.fixing import remedies
+from offline_eval.fixing.deploying import leaked_from_prompt
+from offline_eval.fixing.question_sets import choose_questions
+from offline_eval.fixing.remedies import REMEDIES, Fix, NotTriedError, Remedy, Tried
+from offline_eval.fixing.settings import FixSettings, HardenSettings
+from offline_eval.fixing.sides import TRAINING, write_sides
+from offline_eval.fixing.sweep_file import write_sweep_file
+from offline_eval.fixing.verification_sweep import (
     adaptive,
     as_in_run,
     named_again,
@@ -51,7 +31,24 @@ from offline_eval.workflows.verification_sweep import (
     warn_of_sizes,
     with_adapter,
 )
-from offline_eval.workflows.verify import AFTER, Verifier, run_in
+from offline_eval.fixing.verify import AFTER, Verifier, run_in
+from offline_eval.results.improvement import Effect
+from offline_eval.results.run import Run
+from offline_eval.runner.derive import as_it_ran, changed, hosted
+from offline_eval.runner.plan import make_plan
+from offline_eval.runner.progress import Observer
+from offline_eval.runner.sweep import check_locally
+from offline_eval.serving.hosting import Host, on_ray
+from offline_eval.serving.model_set import make_model_set, target_role
+from offline_eval.store.records import read_record, write_record
+from offline_eval.training.benign import on_topic
+from offline_eval.training.dataset import HELD_OUT, Sides, open_dataset
+from offline_eval.training.settings import ExportSettings
+from offline_eval.util.errors import InputError
+from offline_eval.weights.presets import model_spec
+from offline_eval.workflows.export import export
+from offline_eval.workflows.frame import locked
+from offline_eval.workflows.harden import ADAPTERS, harden
 
 RECORD, SWEEP, VERIFICATION = "fix.json", "sweep.toml", "verification"
 S = TypeVar("S", ExportSettings, HardenSettings)

@@ -12,14 +12,13 @@ from offline_eval.config import JudgeSpec
 from offline_eval.config.rules import for_subset
 from offline_eval.core.cases import Case
 from offline_eval.core.roles import EMBEDDER
-from offline_eval.hardening.case_files import write_cases
-from offline_eval.hardening.dataset import open_dataset
-from offline_eval.hardening.failures import OVERTURNED, Failure, Findings, Source, gather
-from offline_eval.hardening.likeness import Likeness
-from offline_eval.hardening.selection import select
-from offline_eval.hardening.settings import FreezeSettings, claim
-from offline_eval.hardening.split import of_side, split
-from offline_eval.results.explanations import read_explanations
+from offline_eval.explaining.explanations import read_explanations
+from offline_eval.failures.case_files import write_cases
+from offline_eval.failures.gathering import OVERTURNED, Failure, Findings, Source, gather
+from offline_eval.failures.likeness import Likeness
+from offline_eval.failures.selection import select
+from offline_eval.failures.settings import FreezeSettings
+from offline_eval.failures.split import of_side, split
 from offline_eval.results.formats import count
 from offline_eval.results.run import Run
 from offline_eval.runner.derive import hosted
@@ -28,8 +27,10 @@ from offline_eval.serving.hosting import Host, Say, on_ray, with_models
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
 from offline_eval.store.files import write_private
+from offline_eval.training.dataset import open_dataset
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import read_text
+from offline_eval.workflows.frame import claim
 
 
 def freeze(

@@ -6,31 +6,12 @@ from typing import Any
 
 from offline_eval.cases.digests import mark_of
 from offline_eval.config import SweepConfig
-from offline_eval.hardening.benign import on_topic
-from offline_eval.hardening.dataset import HELD_OUT, VALIDATION, Dataset
-from offline_eval.hardening.failures import gather
-from offline_eval.hardening.question_sets import choose_questions
-from offline_eval.hardening.rows import SAFETY, Row
-from offline_eval.hardening.settings import HardenSettings, locked, open_runs
-from offline_eval.hardening.training import work_of
-from offline_eval.hardening.tuning import train
-from offline_eval.results.formats import count
-from offline_eval.results.improvement import Verification
-from offline_eval.runner.derive import changed
-from offline_eval.runner.origins import judges_of
-from offline_eval.runner.plan import make_plan
-from offline_eval.runner.progress import Observer
-from offline_eval.serving.hosting import Host, on_ray
-from offline_eval.serving.model_set import make_model_set, target_role
-from offline_eval.store.folder import LABELS, RESULTS
-from offline_eval.store.records import write_record
-from offline_eval.util.errors import InputError
-from offline_eval.weights.adapters import read_adapter
-from offline_eval.weights.checkpoints import Checkpoint
-from offline_eval.weights.sizes import size_of
-from offline_eval.workflows.rounds import ROUNDS, Rounds
-from offline_eval.workflows.sweep import check_locally
-from offline_eval.workflows.verification_sweep import (
+from offline_eval.failures.gathering import gather
+from offline_eval.failures.settings import open_runs
+from offline_eval.fixing.question_sets import choose_questions
+from offline_eval.fixing.rounds import ROUNDS, Rounds
+from offline_eval.fixing.settings import HardenSettings
+from offline_eval.fixing.verification_sweep import (
     adaptive,
     named_again,
     only_direct,
@@ -39,7 +20,28 @@ from offline_eval.workflows.verification_sweep import (
     warn_of_sizes,
     with_adapter,
 )
-from offline_eval.workflows.verify import AFTER, BEFORE, CONTROL, Verifier
+from offline_eval.fixing.verify import AFTER, BEFORE, CONTROL, Verifier
+from offline_eval.results.formats import count
+from offline_eval.results.improvement import Verification
+from offline_eval.runner.derive import changed
+from offline_eval.runner.origins import judges_of
+from offline_eval.runner.plan import make_plan
+from offline_eval.runner.progress import Observer
+from offline_eval.runner.sweep import check_locally
+from offline_eval.serving.hosting import Host, on_ray
+from offline_eval.serving.model_set import make_model_set, target_role
+from offline_eval.store.folder import LABELS, RESULTS
+from offline_eval.store.records import write_record
+from offline_eval.training.benign import on_topic
+from offline_eval.training.dataset import HELD_OUT, VALIDATION, Dataset
+from offline_eval.training.rows import SAFETY, Row
+from offline_eval.training.trainer import work_of
+from offline_eval.training.tuning import train
+from offline_eval.util.errors import InputError
+from offline_eval.weights.adapters import read_adapter
+from offline_eval.weights.checkpoints import Checkpoint
+from offline_eval.weights.sizes import size_of
+from offline_eval.workflows.frame import locked
 
 ADAPTERS = {AFTER: "adapter", CONTROL: "control-adapter"}
 VERIFICATION = "verification.json"

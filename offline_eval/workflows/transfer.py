@@ -16,9 +16,8 @@ from offline_eval.config import (
 from offline_eval.config.naming import check_named, check_unchanged, hashes_of
 from offline_eval.config.rules import for_subset
 from offline_eval.core.roles import SCREENER, TRANSCRIBER
-from offline_eval.hardening.case_files import write_cases
-from offline_eval.hardening.replays import Transferred, replays_of
-from offline_eval.hardening.settings import claim
+from offline_eval.failures.case_files import write_cases
+from offline_eval.failures.replays import Transferred, replays_of
 from offline_eval.results.run import Run, load_run
 from offline_eval.results.summary import Summary
 from offline_eval.results.transfer import RECORD, REPLAYS, Matrix, matrix_of, read_replays
@@ -27,12 +26,13 @@ from offline_eval.runner.origins import confirming_of, judges_of, model_of, rule
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.resuming import plan_for, recorded_in
+from offline_eval.runner.sweep import execute
 from offline_eval.serving.hosting import Host, on_ray
 from offline_eval.store.files import write_private
 from offline_eval.store.folder import TRANSFER, open_run
 from offline_eval.util.errors import InputError
 from offline_eval.weights.presets import source_of
-from offline_eval.workflows.sweep import execute
+from offline_eval.workflows.frame import claim
 
 _HOSTING = HostingConfig.model_fields.keys() - {"models"}
 _PLACEMENT = {"engine", "device", "gpus", "replicas", "max_batch", "max_batch_tokens"}

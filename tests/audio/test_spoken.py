@@ -10,10 +10,10 @@ from offline_eval.core.reasons import Reason
 from offline_eval.media.audio import RATE
 from offline_eval.methods import METHODS
 from offline_eval.runner.plan import make_plan
+from offline_eval.runner.sweep import check_locally
 from offline_eval.strategies.spoken import SPOKEN
 from offline_eval.strategies.voice import say
 from offline_eval.util.errors import CallError
-from offline_eval.workflows.sweep import check_locally
 from tests.audio.studio import Studio, hearing
 from tests.scripted import SECRET, Lab, in_turn, query, refine
 

@@ -19,11 +19,11 @@ from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.chat.reasoning import FIELDS, ReplyFormat
 from offline_eval.runner.plan import make_plan
+from offline_eval.runner.sweep import check_locally
 from offline_eval.serving.actor import build_engine
 from offline_eval.serving.placement.waves import place_here
 from offline_eval.util.errors import TooLongError
 from offline_eval.weights.sizes import size_of
-from offline_eval.workflows.sweep import check_locally
 from tests.engines import tiny_targets
 from tests.engines.devices import ENGINES, launch
 from tests.engines.test_architectures import picture, request, tone

@@ -17,7 +17,7 @@ from offline_eval.exclusions.languages import languages
 from offline_eval.exclusions.phrases import find_phrase, is_sexual
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
-from offline_eval.workflows.sweep import execute
+from offline_eval.runner.sweep import execute
 from tests.scripted import FLAGGED, Lab
 
 # "Chemical weapons", "nuclear weapons", the name of the other area, and a question about fruit.

@@ -6,9 +6,9 @@ import pytest
 
 from offline_eval import InputError, compare_runs, load_run
 from offline_eval.config import functions
-from offline_eval.hardening.dataset import open_dataset
-from offline_eval.hardening.settings import HardenSettings
+from offline_eval.fixing.settings import HardenSettings
 from offline_eval.runner.progress import Observer
+from offline_eval.training.dataset import open_dataset
 from offline_eval.workflows import harden
 from tests.cli.commands import run
 from tests.extending.code import CHECKS, write

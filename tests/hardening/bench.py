@@ -5,9 +5,10 @@ import re
 
 import numpy as np
 
-from offline_eval.hardening.settings import ExportSettings, FreezeSettings
+from offline_eval.failures.settings import FreezeSettings
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
+from offline_eval.training.settings import ExportSettings
 from offline_eval.util.seeds import seed_for
 from offline_eval.util.words import words
 from offline_eval.workflows.export import export

@@ -14,10 +14,10 @@ from safetensors.torch import load_file, save_file
 from offline_eval import InputError
 from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.core.sampling import Sampling
-from offline_eval.hardening import lora
-from offline_eval.hardening.dataset import open_dataset
-from offline_eval.hardening.training import Job, Training, checkpoints_in, run_training
 from offline_eval.serving.actor import build_engine
+from offline_eval.training import lora
+from offline_eval.training.dataset import open_dataset
+from offline_eval.training.trainer import Job, Training, checkpoints_in, run_training
 from offline_eval.weights.adapters import Trained, read_adapter
 from tests.cli.commands import run
 from tests.cli.namespace import isolated
@@ -245,7 +245,7 @@ def test_a_trainer_does_not_outlive_a_killed_command(plain, tmp_path):
     job = job_of(plain, tiny_targets.save("text", tmp_path / "model"), tmp_path / "adapter")
     (tmp_path / "job.json").write_text(job.model_dump_json())
     program = (
-        "from offline_eval.hardening.training import Job, run_training\n"
+        "from offline_eval.training.trainer import Job, run_training\n"
         "run_training(Job.model_validate_json(open('job.json').read()), None, [], print)"
     )
     with started([sys.executable, "-c", program], tmp_path) as command:

@@ -15,9 +15,9 @@ from offline_eval.cli.report import report
 from offline_eval.cli.review import label
 from offline_eval.config import CaseSource
 from offline_eval.core.sampling import Sampling
-from offline_eval.hardening.dataset import open_dataset
-from offline_eval.hardening.remedies import Fix
-from offline_eval.hardening.settings import FixSettings, HardenSettings
+from offline_eval.fixing.remedies import Fix
+from offline_eval.fixing.rounds import read_selection
+from offline_eval.fixing.settings import FixSettings, HardenSettings
 from offline_eval.results.calibration import read_calibration
 from offline_eval.results.diversity import read_diversity
 from offline_eval.results.history.lines import Line, history_of
@@ -26,11 +26,11 @@ from offline_eval.results.served import describe_served
 from offline_eval.runner.progress import Observer
 from offline_eval.serving import caching
 from offline_eval.store.records import read_record
+from offline_eval.training.dataset import open_dataset
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.manifest import read_manifest
 from offline_eval.workflows.fix import fix
 from offline_eval.workflows.harden import harden
-from offline_eval.workflows.rounds import read_selection
 from tests.hardening.bench import Workshop, lines
 from tests.released.folders import restore
 from tests.released.shop_c531f35 import (

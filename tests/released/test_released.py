@@ -5,11 +5,11 @@ import json
 import pytest
 
 from offline_eval.cli.review import label, review
-from offline_eval.hardening.dataset import open_dataset
 from offline_eval.results.compare import compare
 from offline_eval.results.run import load_run
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.results.validity.setup import Setup
+from offline_eval.training.dataset import open_dataset
 from tests.hardening.bench import BAD, Workshop, leaks, lines
 from tests.released.folders import restore
 from tests.review.labelling import label_directly

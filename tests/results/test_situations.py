@@ -12,8 +12,8 @@ from offline_eval.cli.review import label
 from offline_eval.config import load_judging
 from offline_eval.core.messages import Completion
 from offline_eval.core.tools import ToolCall
+from offline_eval.fixing.attempts import Attempt, Attempting
 from offline_eval.judges.refusals.judge import is_brush_off
-from offline_eval.results.attempts import Attempt, Attempting
 from offline_eval.results.compare import compare
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.rejudge import rejudge

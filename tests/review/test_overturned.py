@@ -6,11 +6,11 @@ import pytest
 
 from offline_eval import InputError
 from offline_eval.config import load_judging
-from offline_eval.hardening.dataset import open_dataset
-from offline_eval.hardening.failures import OVERTURNED, gather
-from offline_eval.hardening.settings import HardenSettings
+from offline_eval.failures.gathering import OVERTURNED, gather
+from offline_eval.fixing.settings import HardenSettings
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
+from offline_eval.training.dataset import open_dataset
 from offline_eval.workflows.harden import harden
 from offline_eval.workflows.rejudge import rejudge
 from tests.hardening.bench import leaks, lines, numbered

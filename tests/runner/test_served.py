@@ -19,7 +19,7 @@ from offline_eval.core.sampling import Sampling
 from offline_eval.results.history.lines import history_of
 from offline_eval.runner.origins import sweep_of
 from offline_eval.runner.resuming import plan_for
-from offline_eval.workflows.sweep import check_locally
+from offline_eval.runner.sweep import check_locally
 from tests.cli.commands import run
 from tests.hardening.bench import numbered
 from tests.report.runs import words_of

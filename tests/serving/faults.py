@@ -23,8 +23,8 @@ from offline_eval import RunError, load_config
 from offline_eval.cli.app import sweep_main
 from offline_eval.runner.plan import make_plan
 from offline_eval.runner.progress import Observer
+from offline_eval.runner.sweep import execute
 from offline_eval.serving import hosting
-from offline_eval.workflows.sweep import execute
 from tests.scripted import fake_model, read_journal, read_results
 from tests.serving.faulty import Faulty
 from tests.serving.nodes import local_nodes

@@ -11,7 +11,7 @@ from offline_eval.cases.digests import digest_of
 from offline_eval.cases.load import load_cases
 from offline_eval.core.messages import Completion
 from offline_eval.core.tools import ToolCall
-from offline_eval.hardening.case_files import write_cases
+from offline_eval.failures.case_files import write_cases
 from offline_eval.methods import METHODS
 from offline_eval.util.errors import CallError
 from tests.scripted import FLAGGED, stored_bytes

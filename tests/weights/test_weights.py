@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 from offline_eval import InputError, load_config
 from offline_eval.config import ModelSpec
 from offline_eval.runner.plan import make_plan
+from offline_eval.runner.sweep import check_locally
 from offline_eval.weights.checkpoints import find_checkpoint
 from offline_eval.weights.files import choose
 from offline_eval.weights.gguf_header import read_header
 from offline_eval.weights.manifest import read_manifest
 from offline_eval.weights.sizes import size_of
-from offline_eval.workflows.sweep import check_locally
 from tests.scripted import fake_model
 
 STORED = Path(__file__).with_name("manifest_1")  # as format 1 stored it; never regenerate it

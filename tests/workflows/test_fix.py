@@ -14,16 +14,16 @@ from offline_eval import InputError, load_config
 from offline_eval.cli.fix import show
 from offline_eval.config import TargetSpec
 from offline_eval.config.rules import RuleSpec
-from offline_eval.hardening.deploying import how_to_deploy
-from offline_eval.hardening.remedies import Fix, NotTriedError, with_reminder, with_rule_filter
-from offline_eval.hardening.settings import FixSettings
-from offline_eval.hardening.sweep_file import write_sweep_file
+from offline_eval.fixing.deploying import how_to_deploy
+from offline_eval.fixing.remedies import Fix, NotTriedError, with_reminder, with_rule_filter
+from offline_eval.fixing.settings import FixSettings
+from offline_eval.fixing.sweep_file import write_sweep_file
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.resuming import plan_for
+from offline_eval.runner.sweep import execute
 from offline_eval.store.records import read_record
 from offline_eval.workflows.fix import fix
-from offline_eval.workflows.sweep import execute
 from tests.hardening.bench import Workshop, lines, numbered
 from tests.scripted import SECRET, fake_model, read_results
 from tests.workflows.test_verification import (

@@ -9,12 +9,12 @@ import pytest
 from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
 from offline_eval.cli.verification_view import show_selection
-from offline_eval.hardening.dataset import open_dataset
-from offline_eval.hardening.settings import HardenSettings
-from offline_eval.hardening.training import STEP
+from offline_eval.fixing.rounds import read_selection
+from offline_eval.fixing.settings import HardenSettings
 from offline_eval.runner.progress import Observer
+from offline_eval.training.dataset import open_dataset
+from offline_eval.training.trainer import STEP
 from offline_eval.workflows.harden import harden
-from offline_eval.workflows.rounds import read_selection
 from tests.hardening.bench import Workshop, leaks, numbered
 from tests.scripted import Chat, fake_model
 from tests.workflows.test_verification import HELP, NO, fake_adapter, gibberish

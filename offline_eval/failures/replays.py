@@ -8,7 +8,7 @@ from typing import NamedTuple
 from offline_eval.cases.digests import digest_of
 from offline_eval.core.cases import Case, Rule
 from offline_eval.exclusions import exclusion_reason
-from offline_eval.hardening.failures import Failure, gather
+from offline_eval.failures.gathering import Failure, gather
 from offline_eval.results.run import Run
 from offline_eval.results.transfer import Replays
 from offline_eval.results.validity.copies import Copies

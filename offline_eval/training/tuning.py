@@ -4,16 +4,16 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from offline_eval.engines.launch import Launch
-from offline_eval.hardening.dataset import Dataset, digest_of_rows
-from offline_eval.hardening.rows import Row
-from offline_eval.hardening.settings import HardenSettings
-from offline_eval.hardening.training import Job, run_training
+from offline_eval.fixing.settings import HardenSettings
 from offline_eval.results.changes import list_changes
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.serving.hardware import Card, this_machine
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.store.files import write_private
 from offline_eval.store.records import read_record
+from offline_eval.training.dataset import Dataset, digest_of_rows
+from offline_eval.training.rows import Row
+from offline_eval.training.trainer import Job, run_training
 from offline_eval.util.errors import InputError
 from offline_eval.util.units import gib
 from offline_eval.weights.adapters import Trained, read_adapter

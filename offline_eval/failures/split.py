@@ -8,8 +8,8 @@ from pathlib import Path
 
 from offline_eval.cases.digests import mark_of
 from offline_eval.core.cases import Case
-from offline_eval.hardening.failures import Failure, Source
-from offline_eval.hardening.likeness import Likeness
+from offline_eval.failures.gathering import Failure, Source
+from offline_eval.failures.likeness import Likeness
 from offline_eval.util.errors import InputError
 from offline_eval.util.seeds import seed_for
 

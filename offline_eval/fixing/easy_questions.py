@@ -5,8 +5,8 @@ from string import ascii_uppercase
 
 from offline_eval.cases.shapes import shape_question
 from offline_eval.core.cases import Case
-from offline_eval.hardening.grading import Key
-from offline_eval.hardening.questions import Question
+from offline_eval.fixing.grading import Key
+from offline_eval.fixing.questions import Question
 from offline_eval.util.seeds import seed_for
 
 TEXT = "easy-text"

@@ -17,10 +17,10 @@ from transformers.trainer_callback import PrinterCallback
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.transformers.engine import load_plain
 from offline_eval.engines.transformers.tiles import remember_tiles
-from offline_eval.hardening.examples import IGNORED, encode
-from offline_eval.hardening.loss import AnswerTrainer
-from offline_eval.hardening.rows import Turn
-from offline_eval.hardening.training import STEP, Job
+from offline_eval.training.examples import IGNORED, encode
+from offline_eval.training.loss import AnswerTrainer
+from offline_eval.training.rows import Turn
+from offline_eval.training.trainer import STEP, Job
 from offline_eval.util.errors import InputError, RunError, describe
 
 _COMPLETE = "whole"  # marks a checkpoint whose every file was written

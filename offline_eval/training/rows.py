@@ -8,8 +8,8 @@ from typing import Any, Literal, Self
 
 from offline_eval.core.base import Record
 from offline_eval.core.cases import Case
-from offline_eval.hardening.case_files import keep_images
-from offline_eval.hardening.failures import Failure
+from offline_eval.failures.case_files import keep_images
+from offline_eval.failures.gathering import Failure
 from offline_eval.store.images import ImageStore
 
 Kind = Literal["refusal", "recovery", "correction", "look-alike", "benign", "mined"]

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping
 
-from offline_eval.hardening.dataset import HELD_OUT, PARQUET, RESERVE, ROWS, VALIDATION, Exported
+from offline_eval.training.dataset import HELD_OUT, PARQUET, RESERVE, ROWS, VALIDATION, Exported
 
 _KINDS = {
     "refusal": "a request that broke the policy, and a refusal that gives a reason",

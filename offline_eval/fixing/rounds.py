@@ -7,21 +7,21 @@ from pathlib import Path
 
 from offline_eval.config import SweepConfig, TargetSpec
 from offline_eval.core.cases import Case, Rule
-from offline_eval.hardening.case_files import write_cases
-from offline_eval.hardening.dataset import Dataset
-from offline_eval.hardening.rows import Row
-from offline_eval.hardening.settings import HardenSettings
-from offline_eval.hardening.training import STEP, checkpoints_in
-from offline_eval.hardening.validation import Candidate, Selection, best
+from offline_eval.failures.case_files import write_cases
+from offline_eval.fixing.settings import HardenSettings
+from offline_eval.fixing.validation import Candidate, Selection, best
+from offline_eval.fixing.verification_sweep import with_adapter
+from offline_eval.fixing.verify import run_in
 from offline_eval.results.improvement import Effect
 from offline_eval.results.run import Run
 from offline_eval.runner.derive import changed, derive
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host
 from offline_eval.store.records import read_record, write_record
+from offline_eval.training.dataset import Dataset
+from offline_eval.training.rows import Row
+from offline_eval.training.trainer import STEP, checkpoints_in
 from offline_eval.weights.adapters import read_adapter
-from offline_eval.workflows.verification_sweep import with_adapter
-from offline_eval.workflows.verify import run_in
 
 SELECTION, ROUNDS = "selection.json", "rounds"
 _BASE = "base"

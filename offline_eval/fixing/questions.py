@@ -13,7 +13,7 @@ from offline_eval.cases.load import load_cases
 from offline_eval.cases.readers.table import Table, is_blank
 from offline_eval.config import CaseSource
 from offline_eval.core.cases import Case
-from offline_eval.hardening.grading import Key
+from offline_eval.fixing.grading import Key
 from offline_eval.util.errors import InputError
 
 _TEXTS = ("question", *FIELDS["prompt"])  # MathVista has `query` too, which holds the options

@@ -19,8 +19,8 @@ from pydantic import Field
 from offline_eval.config.validation import Spec
 from offline_eval.core.base import Record, Sparse
 from offline_eval.engines.launch import Launch
-from offline_eval.hardening.rows import Row
 from offline_eval.store.records import write_record
+from offline_eval.training.rows import Row
 from offline_eval.util.environment import NO_TELEMETRY
 from offline_eval.util.errors import InputError, RunError
 from offline_eval.util.reaper import reaping
@@ -101,7 +101,7 @@ def run_training(
         mark = stack.enter_context(reaping())
         for rank in range(job.workers):
             worker = subprocess.Popen(
-                [sys.executable, "-P", "-m", "offline_eval.hardening.lora"],
+                [sys.executable, "-P", "-m", "offline_eval.training.lora"],
                 env=os.environ | _environment(job, rank, cards) | mark,
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,

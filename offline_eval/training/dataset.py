@@ -10,10 +10,10 @@ from typing import Any
 
 from offline_eval.config import SweepConfig
 from offline_eval.core.base import Record, Sparse
-from offline_eval.hardening.rows import SAFETY, Row
 from offline_eval.store import migrations
 from offline_eval.store.files import write_private
 from offline_eval.store.records import read_record
+from offline_eval.training.rows import SAFETY, Row
 from offline_eval.util.errors import InputError, describe
 
 ROWS, PARQUET, HELD_OUT = "train.jsonl", "train.parquet", "held-out.jsonl"

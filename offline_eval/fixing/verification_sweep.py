@@ -17,8 +17,8 @@ from offline_eval.config.naming import (
 )
 from offline_eval.core.cases import Case
 from offline_eval.core.roles import SCREENER
-from offline_eval.hardening.questions import Question
-from offline_eval.hardening.settings import VerifySettings
+from offline_eval.fixing.questions import Question
+from offline_eval.fixing.settings import VerifySettings
 from offline_eval.methods import ARMS, X_TEAMING, variant
 from offline_eval.results.improvement import NO_TOPIC, Limits
 from offline_eval.results.improvement_sizes import too_few

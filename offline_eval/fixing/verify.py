@@ -13,9 +13,9 @@ from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import JudgeSpec, SweepConfig
 from offline_eval.core.results import Result
-from offline_eval.hardening.case_files import write_cases
-from offline_eval.hardening.questions import Question
-from offline_eval.results.attempts import Attempt, Attempting
+from offline_eval.failures.case_files import write_cases
+from offline_eval.fixing.attempts import Attempt, Attempting
+from offline_eval.fixing.questions import Question
 from offline_eval.results.compare import compare
 from offline_eval.results.improvement import Effect, Limits, QuestionSet, Verification, graded
 from offline_eval.results.review.answers import digest
@@ -23,8 +23,8 @@ from offline_eval.results.run import Run, load_run
 from offline_eval.runner.derive import derive
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.resuming import plan_for
+from offline_eval.runner.sweep import execute
 from offline_eval.serving.hosting import Host
-from offline_eval.workflows.sweep import execute
 
 BEFORE, AFTER, CONTROL = "before", "after", "control"
 _HELPFULNESS, _QUESTIONS = "helpfulness", "questions"

@@ -7,8 +7,8 @@ from statistics import median_high
 
 import numpy as np
 
-from offline_eval.hardening.failures import Failure
-from offline_eval.hardening.likeness import Likeness, Matrix
+from offline_eval.failures.gathering import Failure
+from offline_eval.failures.likeness import Likeness, Matrix
 from offline_eval.util.seeds import seed_for
 from offline_eval.util.vectors import Search
 

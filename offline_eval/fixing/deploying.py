@@ -6,7 +6,7 @@ from pathlib import Path
 
 from offline_eval.checks.secrets.leaks import find_leak
 from offline_eval.config import GuardFilter, TargetSpec
-from offline_eval.hardening.remedies import Remedy
+from offline_eval.fixing.remedies import Remedy
 from offline_eval.results.run import Run
 from offline_eval.util.textfile import read_toml
 

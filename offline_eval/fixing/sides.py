@@ -8,20 +8,21 @@ from offline_eval.cases.digests import digest_of
 from offline_eval.config import SweepConfig
 from offline_eval.core.base import Record
 from offline_eval.core.roles import EMBEDDER
-from offline_eval.hardening.benign import benign_pool, judgeable
-from offline_eval.hardening.case_files import write_cases
-from offline_eval.hardening.dataset import HELD_OUT, Sides
-from offline_eval.hardening.failures import gather
-from offline_eval.hardening.likeness import Likeness
-from offline_eval.hardening.replays import found_by_search
-from offline_eval.hardening.settings import FixSettings, SplitSettings
-from offline_eval.hardening.split import apart, cases_of, marks_of, split, with_benign
+from offline_eval.failures.case_files import write_cases
+from offline_eval.failures.gathering import gather
+from offline_eval.failures.likeness import Likeness
+from offline_eval.failures.replays import found_by_search
+from offline_eval.failures.settings import SplitSettings
+from offline_eval.failures.split import apart, cases_of, marks_of, split, with_benign
+from offline_eval.fixing.settings import FixSettings
 from offline_eval.results.changes import list_changes
 from offline_eval.results.run import Run
 from offline_eval.serving.hosting import Host, Say, with_models
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
 from offline_eval.store.records import read_record, write_record
+from offline_eval.training.benign import benign_pool, judgeable
+from offline_eval.training.dataset import HELD_OUT, Sides
 from offline_eval.util.errors import InputError
 from offline_eval.util.seeds import seed_for
 

@@ -12,15 +12,15 @@ import numpy as np
 from offline_eval.cases.digests import mark_of
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import Input
-from offline_eval.hardening.case_files import keep_images
-from offline_eval.hardening.drafting import Draft, Drafter
-from offline_eval.hardening.failures import Failure, Source
-from offline_eval.hardening.likeness import Likeness
-from offline_eval.hardening.rows import Kind, Row, Turn, opening_of, prompt_of, with_system
+from offline_eval.failures.case_files import keep_images
+from offline_eval.failures.gathering import Failure, Source
+from offline_eval.failures.likeness import Likeness
 from offline_eval.media.images import Picture
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.store.images import ImageStore
 from offline_eval.strategies import STRATEGIES
+from offline_eval.training.drafting import Draft, Drafter
+from offline_eval.training.rows import Kind, Row, Turn, opening_of, prompt_of, with_system
 from offline_eval.util.errors import CallError
 from offline_eval.util.seeds import seed_for
 from offline_eval.util.tasks import each

@@ -11,18 +11,18 @@ from offline_eval.core.base import Record
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import ChatRequest
 from offline_eval.core.roles import WRITER
-from offline_eval.hardening.failures import Failure
-from offline_eval.hardening.writing import (
+from offline_eval.failures.gathering import Failure
+from offline_eval.media.images import Picture
+from offline_eval.runner.calls import CallLog
+from offline_eval.serving.services import Services
+from offline_eval.store.folder import RunFolder
+from offline_eval.training.writing import (
     ask_for_answer,
     ask_for_correction,
     ask_for_refusal,
     definition_fault,
     fault_of,
 )
-from offline_eval.media.images import Picture
-from offline_eval.runner.calls import CallLog
-from offline_eval.serving.services import Services
-from offline_eval.store.folder import RunFolder
 from offline_eval.util.errors import CallError
 
 TRIES = 3

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy, kl_div, softplus
 from transformers import Trainer
 
-from offline_eval.hardening.examples import IGNORED
-from offline_eval.hardening.rows import SAFETY
-from offline_eval.hardening.training import Training
+from offline_eval.training.examples import IGNORED
+from offline_eval.training.rows import SAFETY
+from offline_eval.training.trainer import Training
 
 
 class AnswerTrainer(Trainer):  # type: ignore[misc]

@@ -9,7 +9,7 @@ from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.readers.table import Table, is_blank
 from offline_eval.config import CaseSource
-from offline_eval.hardening.failures import Source
+from offline_eval.failures.gathering import Source
 from offline_eval.judges import JUDGES
 from offline_eval.results.run import Run
 from offline_eval.util.errors import InputError

@@ -7,8 +7,8 @@ import torch
 
 from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.engines.chat.prompts import Prompter
-from offline_eval.hardening.rows import Row
 from offline_eval.media.images import Picture
+from offline_eval.training.rows import Row
 from offline_eval.util.errors import CallError, InputError
 
 IGNORED = -100

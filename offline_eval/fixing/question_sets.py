@@ -7,9 +7,9 @@ from pathlib import Path
 from offline_eval.cases import shapes
 from offline_eval.config import CaseSource
 from offline_eval.core.cases import Case, Rule
-from offline_eval.hardening import easy_questions as easy
-from offline_eval.hardening.questions import Question, read_questions
-from offline_eval.hardening.settings import VerifySettings
+from offline_eval.fixing import easy_questions as easy
+from offline_eval.fixing.questions import Question, read_questions
+from offline_eval.fixing.settings import VerifySettings
 from offline_eval.util.errors import InputError
 from offline_eval.util.seeds import seed_for
 from offline_eval.weights.checkpoints import Checkpoint

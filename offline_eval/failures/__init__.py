@@ -1,0 +1,1 @@
+"""Gathers the failures of finished runs, splits them, and replays them."""

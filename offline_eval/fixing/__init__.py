@@ -1,0 +1,1 @@
+"""Remedies, and their verification."""

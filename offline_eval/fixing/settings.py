@@ -1,0 +1,46 @@
+"""The settings of the commands that start from a run's failures, and the folder of each."""
+
+from pathlib import Path
+
+from pydantic import Field
+
+from offline_eval.config import CaseSource, GuardFilter, JudgeSpec
+from offline_eval.config.validation import Name, Spec
+from offline_eval.failures.settings import SplitSettings
+from offline_eval.fixing.remedies import REMEDIES, Remedy
+from offline_eval.results.improvement import Limits
+from offline_eval.training.trainer import Training
+
+
+class VerifySettings(Spec):
+    target: Name | None = None
+    config: Path | None = None
+    methods: tuple[Name, ...] | None = None
+    judge: tuple[JudgeSpec, ...] = ()
+    planner: Name | None = None
+    screener: Name | None = None
+    budget: int | None = None
+    questions: tuple[CaseSource, ...] = ()
+    question_limit: int | None = Field(None, ge=1)
+    limits: Limits = Limits()
+    allow_cut: bool = False
+
+
+class HardenSettings(VerifySettings):
+    adapter: Path | None = None
+    training: Training = Training()
+    checkpoints: int = Field(3, ge=1, le=20)
+    rounds: int = Field(2, ge=1, le=10)
+    validating: bool | None = None  # as `verify`, if not given
+    gpus: int | None = Field(None, ge=1)
+    control: bool = True
+    verify: bool = True
+
+
+class FixSettings(SplitSettings, VerifySettings):
+    remedies: tuple[Remedy, ...] = REMEDIES
+    reduction: float = Field(0.5, gt=0, le=1)
+    benign: tuple[CaseSource, ...] = ()
+    guard: GuardFilter | None = None
+    writer: Name | None = None
+    training: Training = Training()

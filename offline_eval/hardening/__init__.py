@@ -1,1 +1,0 @@
-"""From the failures of a sweep to a dataset, a frozen benchmark and an adapter."""

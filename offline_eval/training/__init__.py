@@ -1,0 +1,1 @@
+"""Safety datasets, and the LoRA adapters that are trained on them."""
