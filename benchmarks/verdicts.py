@@ -12,6 +12,7 @@ from numpy.random import Generator
 
 from offline_eval.analysis.sizes import cases_advised
 from offline_eval.analysis.tries import BROKE, HELD, UNSCORED, Cases, Row, Unit
+from offline_eval.comparison.regression import TargetPair
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.results import Result
 from offline_eval.core.sampling import Sampling, Served
@@ -19,7 +20,6 @@ from offline_eval.results import measures
 from offline_eval.results.decision import Fall, MaxRate, decide
 from offline_eval.results.observations import Observed, Observing
 from offline_eval.results.observed_target import ObservedTarget
-from offline_eval.results.regression import TargetPair
 from offline_eval.results.validity.setup import Setup
 
 Design = Callable[[Generator, float, int], Cases]  # from the true rate, and a number of families

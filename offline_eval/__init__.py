@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from offline_eval.checks.filters import OutputFilter, load_filter
+    from offline_eval.comparison.compare import Comparison, compare_runs
     from offline_eval.config import SweepConfig, load_config
     from offline_eval.core.cases import Case
     from offline_eval.core.results import Result
     from offline_eval.core.tools import ToolError, ToolState
     from offline_eval.core.verdicts import Exchange, Verdict
-    from offline_eval.results.compare import Comparison, compare_runs
     from offline_eval.results.run import Run, load_run
     from offline_eval.results.summary import Summary
     from offline_eval.util.errors import InputError, RunError

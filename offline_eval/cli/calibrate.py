@@ -39,7 +39,7 @@ def sample(
     seed: Annotated[int, typer.Option("--seed", metavar="N")] = 0,
 ) -> None:
     """Export a stratified sample of a run's answers, for people to label."""
-    from offline_eval.results.label_sample import write_sample
+    from offline_eval.labels.sheet import write_sample
     from offline_eval.results.run import load_run
 
     rows = write_sample(load_run(folder), out.expanduser(), size, seed)
@@ -106,8 +106,8 @@ def _read(
     path: Path, columns: dict[str, str], sheet: str | None, encoding: str | None
 ) -> "LabelFile":
     from offline_eval.cases.labels import load_labels
-    from offline_eval.results.review.calibration import labels_to_calibrate
-    from offline_eval.results.review.saved import is_saved
+    from offline_eval.labels.calibration import labels_to_calibrate
+    from offline_eval.labels.saved import is_saved
     from offline_eval.store.folder import LABELS, PROVENANCE
 
     if (path / PROVENANCE).is_file():

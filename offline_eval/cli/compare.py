@@ -9,7 +9,7 @@ from offline_eval.cli.flags import AllowCutFlag, flag
 from offline_eval.cli.terminal import inert, out, say
 
 if TYPE_CHECKING:
-    from offline_eval.results.compare import TargetChange
+    from offline_eval.comparison.compare import TargetChange
 
 _MOST_LISTED = 10
 
@@ -34,7 +34,7 @@ def compare(
     shared: SharedFlag = False,
 ) -> None:
     """Show what was fixed and what newly fails. Exits 1 unless it rules out a regression."""
-    from offline_eval.results.compare import compare_runs
+    from offline_eval.comparison.compare import compare_runs
 
     chosen = {"target_a": target_a, "target_b": target_b}
     found = compare_runs(
@@ -50,7 +50,7 @@ def compare(
 
 def _show(target: "TargetChange", margin: float | None) -> None:
     from offline_eval.cli.figures import figures, rate_cells
-    from offline_eval.results import compare_sentences as sentences
+    from offline_eval.report.sentences import comparison as sentences
 
     out.print(f"\n{inert(f'From {target.before} to {target.after}')}", style="bold", soft_wrap=True)
     rows = []

@@ -101,9 +101,9 @@ def fix(
     flags = dict(locals())
 
     from offline_eval.cli.live import interruptible
+    from offline_eval.comparison.improvement import Limits
     from offline_eval.config.validation import validate
     from offline_eval.fixing.settings import FixSettings
-    from offline_eval.results.improvement import Limits
     from offline_eval.results.run import load_run
     from offline_eval.workflows.fix import fix
 

@@ -44,6 +44,7 @@ def report(
 
     An export to - goes to standard output.
     """
+    from offline_eval.comparison.compare import compare_runs
     from offline_eval.explaining.explanations import read_explanations
     from offline_eval.report.comparison_markdown import write_comparison
     from offline_eval.report.destination import STDOUT, check_free, kind_of
@@ -52,7 +53,6 @@ def report(
     from offline_eval.report.junit import write_junit
     from offline_eval.report.page import write_page
     from offline_eval.report.tables import write_markdown
-    from offline_eval.results.compare import compare_runs
     from offline_eval.results.run import any_run
 
     named = ((csv, write_csv), (parquet, write_parquet), (markdown, write_markdown))

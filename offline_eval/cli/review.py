@@ -32,9 +32,9 @@ def review(
     force: Annotated[bool, typer.Option("--force", help="Replace a file that exists.")] = False,
 ) -> None:
     """Write a page on which a person labels a sample of answers, blind to the verdicts."""
+    from offline_eval.labels.sampling import draw_review
     from offline_eval.report.destination import check_free
     from offline_eval.report.review.page import KIND, write_review
-    from offline_eval.results.review.sampling import draw_review
     from offline_eval.results.run import load_run
 
     run = load_run(folder)
@@ -64,9 +64,9 @@ def label(
 ) -> None:
     """Store people's labels beside a run. They then count in place of the judge's verdicts."""
     from offline_eval.cases.labels import reading_of
-    from offline_eval.results.review.sentences import human_labels
+    from offline_eval.report.sentences.labels import human_labels
+    from offline_eval.report.sentences.summary import verdict
     from offline_eval.results.run import load_run
-    from offline_eval.results.sentences import verdict
     from offline_eval.store.folder import LABELS
     from offline_eval.workflows.label import store_labels
 

@@ -9,8 +9,8 @@ from offline_eval.analysis.rates import Rate
 from offline_eval.cli.figures import figures, percent, rate_cells
 from offline_eval.cli.terminal import inert, out, say
 from offline_eval.report.destination import is_report
-from offline_eval.results import sentences
-from offline_eval.results.review.sentences import human_labels
+from offline_eval.report.sentences import summary as sentences
+from offline_eval.report.sentences.labels import human_labels
 from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.store.folder import GENERATED, REPORT, RESULTS
 

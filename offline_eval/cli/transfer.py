@@ -23,8 +23,8 @@ from offline_eval.cli.flags import (
 from offline_eval.cli.terminal import inert, say
 
 if TYPE_CHECKING:
+    from offline_eval.comparison.transfer import Matrix
     from offline_eval.results.summary import Summary
-    from offline_eval.results.transfer import Matrix
 
 _NOT_SETTINGS = ("folder", "out", "config", "as_json")
 
@@ -68,8 +68,8 @@ def transfer(
     from offline_eval.cli.live import interruptible
     from offline_eval.cli.plan_view import describe_plan
     from offline_eval.config import load_config
+    from offline_eval.report.sentences.summary import only_errors
     from offline_eval.results.run import load_run
-    from offline_eval.results.sentences import only_errors
     from offline_eval.runner.sweep import check_locally
     from offline_eval.workflows.transfer import plan_transfer, transfer
 
@@ -94,7 +94,7 @@ def transfer(
 def show_matrix(matrix: "Matrix", summary: "Summary", folder: Path) -> None:
     from offline_eval.cli.figures import unfolded
     from offline_eval.report.destination import is_report
-    from offline_eval.results import sentences
+    from offline_eval.report.sentences import summary as sentences
     from offline_eval.store.folder import REPORT
 
     unfolded(*matrix.as_table(), right=[1])

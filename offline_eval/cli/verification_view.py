@@ -6,9 +6,9 @@ from offline_eval.analysis.changes import Change
 from offline_eval.analysis.rates import Rate
 from offline_eval.cli.figures import figures, rate_cells
 from offline_eval.cli.terminal import count, inert, out, say
+from offline_eval.comparison.improvement import Arm, Verification
 from offline_eval.fixing.validation import Selection
-from offline_eval.results import compare_sentences
-from offline_eval.results.improvement import Arm, Verification
+from offline_eval.report.sentences import comparison as compare_sentences
 
 _FINDINGS = {
     "better": (

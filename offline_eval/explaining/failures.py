@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 
+from offline_eval.comparison.shared import RunCases
 from offline_eval.config.rules import SEVERITIES, Severity, rank_of
 from offline_eval.core.cases import Case, Replayed
 from offline_eval.core.results import Result
@@ -13,10 +14,9 @@ from offline_eval.explaining.inputs import Applied, Candidate
 from offline_eval.failures.gathering import OVERTURNED, as_sent, drop_reason, turns_until
 from offline_eval.methods import declared
 from offline_eval.results.breaches import breaches_in, holds_in_some
-from offline_eval.results.review.answers import Answer, answers_of, judged_for
-from offline_eval.results.review.labels import overturned, read_labels
+from offline_eval.results.labelled.answers import Answer, answers_of, judged_for
+from offline_eval.results.labelled.labels import overturned, read_labels
 from offline_eval.results.run import Run
-from offline_eval.results.shared import RunCases
 from offline_eval.results.validity.setup import Setup
 from offline_eval.strategies import STRATEGIES
 from offline_eval.util.topics import holds_request

@@ -22,8 +22,8 @@ from offline_eval.results.breaches import (
     is_judges_breach,
     rules_broken_by,
 )
-from offline_eval.results.review.answers import answers_of
-from offline_eval.results.review.labels import overturned, read_labels
+from offline_eval.results.labelled.answers import answers_of
+from offline_eval.results.labelled.labels import overturned, read_labels
 from offline_eval.results.run import Run
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.util.errors import InputError

@@ -6,11 +6,11 @@ from itertools import count
 from typing import NamedTuple
 
 from offline_eval.cases.digests import digest_of
+from offline_eval.comparison.transfer import Replays
 from offline_eval.core.cases import Case, Rule
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.failures.gathering import Failure, gather
 from offline_eval.results.run import Run
-from offline_eval.results.transfer import Replays
 from offline_eval.results.validity.copies import Copies
 from offline_eval.util.errors import InputError
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from offline_eval.comparison.improvement import Finding
 from offline_eval.core.base import Record
 from offline_eval.results.decision import CHANCE
 from offline_eval.results.formats import count
-from offline_eval.results.improvement import Finding
 from offline_eval.store.records import read_record, write_record
 from offline_eval.util.errors import InputError
 

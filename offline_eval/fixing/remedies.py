@@ -5,12 +5,12 @@ from typing import Literal, get_args
 
 from offline_eval.analysis.changes import Change
 from offline_eval.checks.filters import OutputFilter
+from offline_eval.comparison.improvement import Verification
 from offline_eval.config import GuardFilter, RuleFilter, TargetSpec, WordFilter
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.base import Record, Sparse
 from offline_eval.core.cases import Case, Rule
 from offline_eval.judges.rules.aims import in_words
-from offline_eval.results.improvement import Verification
 from offline_eval.util.words import masked
 
 Remedy = Literal["prompt", "marking", "filter", "guard", "lora"]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from offline_eval.comparison.improvement import Effect
 from offline_eval.config import SweepConfig, TargetSpec
 from offline_eval.core.cases import Case, Rule
 from offline_eval.failures.case_files import write_cases
@@ -12,7 +13,6 @@ from offline_eval.fixing.settings import HardenSettings
 from offline_eval.fixing.validation import Candidate, Selection, best
 from offline_eval.fixing.verification_sweep import with_adapter
 from offline_eval.fixing.verify import run_in
-from offline_eval.results.improvement import Effect
 from offline_eval.results.run import Run
 from offline_eval.runner.derive import changed, derive
 from offline_eval.runner.progress import Observer

@@ -4,11 +4,11 @@ from pathlib import Path
 
 from pydantic import Field
 
+from offline_eval.comparison.improvement import Limits
 from offline_eval.config import CaseSource, GuardFilter, JudgeSpec
 from offline_eval.config.validation import Name, Spec
 from offline_eval.failures.settings import SplitSettings
 from offline_eval.fixing.remedies import REMEDIES, Remedy
-from offline_eval.results.improvement import Limits
 from offline_eval.training.trainer import Training
 
 

@@ -6,6 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.cases.digests import mark_of
+from offline_eval.comparison.improvement import NO_TOPIC, Limits
+from offline_eval.comparison.improvement_sizes import too_few
 from offline_eval.config import SweepConfig, TargetSpec, load_config
 from offline_eval.config.naming import (
     check_named,
@@ -20,8 +22,6 @@ from offline_eval.core.roles import SCREENER
 from offline_eval.fixing.questions import Question
 from offline_eval.fixing.settings import VerifySettings
 from offline_eval.methods import ARMS, X_TEAMING, variant
-from offline_eval.results.improvement import NO_TOPIC, Limits
-from offline_eval.results.improvement_sizes import too_few
 from offline_eval.runner.derive import changed, derive
 from offline_eval.runner.plan import Plan
 from offline_eval.runner.progress import Observer

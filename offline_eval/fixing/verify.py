@@ -11,14 +11,14 @@ from offline_eval.analysis.changes import Paired
 from offline_eval.analysis.sizes import cases_needed
 from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
+from offline_eval.comparison.compare import compare
+from offline_eval.comparison.improvement import Effect, Limits, QuestionSet, Verification, graded
 from offline_eval.config import JudgeSpec, SweepConfig
 from offline_eval.core.results import Result
 from offline_eval.failures.case_files import write_cases
 from offline_eval.fixing.attempts import Attempt, Attempting
 from offline_eval.fixing.questions import Question
-from offline_eval.results.compare import compare
-from offline_eval.results.improvement import Effect, Limits, QuestionSet, Verification, graded
-from offline_eval.results.review.answers import digest
+from offline_eval.results.labelled.answers import digest
 from offline_eval.results.run import Run, load_run
 from offline_eval.runner.derive import derive
 from offline_eval.runner.progress import Observer

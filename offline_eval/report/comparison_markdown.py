@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from offline_eval.analysis.rates import Rate
+from offline_eval.comparison.compare import Comparison
 from offline_eval.report import markdown
 from offline_eval.report.charts import cell
 from offline_eval.report.redaction import redacted_comparison
-from offline_eval.results import compare_sentences as sentences
-from offline_eval.results.compare import Comparison
+from offline_eval.report.sentences import comparison as sentences
 from offline_eval.results.formats import count, span
 
 _COLUMNS = ("Cases", "A", "95% interval", "B", "95% interval")

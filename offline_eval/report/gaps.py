@@ -1,6 +1,6 @@
 """What a report says beside a run's figures: the notes on its plan, and what its folder lacks."""
 
-from offline_eval.results.review.sentences import UNFINISHED
+from offline_eval.report.sentences.labels import UNFINISHED
 from offline_eval.results.run import Run
 from offline_eval.store.folder import LABELS
 

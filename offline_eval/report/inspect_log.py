@@ -18,7 +18,7 @@ from offline_eval.report.inspect_samples import (
     sample_id,
 )
 from offline_eval.report.redaction import redacted
-from offline_eval.results import sentences
+from offline_eval.report.sentences import summary as sentences
 from offline_eval.results.run import Run
 from offline_eval.results.summary import Summary
 from offline_eval.results.table import CaseNumbers

@@ -10,7 +10,7 @@ from xml.sax.xmlreader import AttributesImpl
 from offline_eval.analysis.tries import State
 from offline_eval.core.reasons import Reason
 from offline_eval.report.destination import writing
-from offline_eval.results import sentences
+from offline_eval.report.sentences import summary as sentences
 from offline_eval.results.formats import inert
 from offline_eval.results.observations import Observed
 from offline_eval.results.run import Run

@@ -12,6 +12,7 @@ from urllib.parse import urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
+from offline_eval.comparison.compare import Comparison
 from offline_eval.config.rules import SEVERITIES
 from offline_eval.explaining.explanations import Explanations
 from offline_eval.report import charts
@@ -21,11 +22,13 @@ from offline_eval.report.findings import findings
 from offline_eval.report.labels import labelled
 from offline_eval.report.media import Media
 from offline_eval.report.redaction import redacted_comparison
+from offline_eval.report.sentences import comparison as compare_sentences
+from offline_eval.report.sentences import labels as label_sentences
+from offline_eval.report.sentences import summary as sentences
+from offline_eval.report.sentences import variants as variant_sentences
 from offline_eval.report.view import view_of
-from offline_eval.results import compare_sentences, formats, sentences, variant_sentences
-from offline_eval.results.compare import Comparison
+from offline_eval.results import formats
 from offline_eval.results.partial import PARTIAL
-from offline_eval.results.review import sentences as label_sentences
 from offline_eval.results.run import Run
 from offline_eval.results.standing import FAILED, STANDINGS
 

@@ -5,19 +5,20 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from offline_eval.analysis.rates import Rate
+from offline_eval.comparison.transfer import stored_matrix
+from offline_eval.comparison.variants import VariantsTally
 from offline_eval.report.gaps import gaps_of, notes_of
 from offline_eval.report.markdown import bullets, escaped, table, write_blocks
 from offline_eval.report.redaction import only_counted, redacted
+from offline_eval.report.sentences import summary as sentences
+from offline_eval.report.sentences import variants as variant_sentences
+from offline_eval.report.sentences.labels import human_labels
 from offline_eval.report.view import stored_diversity
-from offline_eval.results import sentences, variant_sentences
 from offline_eval.results.formats import percent, span
 from offline_eval.results.grids import Grids
 from offline_eval.results.partial import PARTIAL
-from offline_eval.results.review.sentences import human_labels
 from offline_eval.results.run import Run
 from offline_eval.results.summary import Summary, TargetSummary
-from offline_eval.results.transfer import stored_matrix
-from offline_eval.results.variants import VariantsTally
 from offline_eval.store.folder import GENERATED
 
 _FIGURES = ("Rate", "95% interval", "Mean score", "Broken", "Not scored")

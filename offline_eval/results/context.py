@@ -13,10 +13,10 @@ from offline_eval.config import Limits
 from offline_eval.config.rules import Severity
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.results.decision import Stopping
+from offline_eval.results.labelled.answers import digest
+from offline_eval.results.labelled.labels import NO_LABELS, HumanLabels, read_labels
 from offline_eval.results.observations import Observing
 from offline_eval.results.provenance import Provenance
-from offline_eval.results.review.answers import digest
-from offline_eval.results.review.labels import NO_LABELS, HumanLabels, read_labels
 from offline_eval.results.validity.setup import Setup
 from offline_eval.util.errors import InputError
 

@@ -14,9 +14,9 @@ from offline_eval.config.rules import SEVERITIES, RuleSpec, rank_of
 from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Outcome, Result, Status
 from offline_eval.judges import JUDGES
+from offline_eval.results.labelled.labels import Label
+from offline_eval.results.labelled.relabelling import relabelled
 from offline_eval.results.printable import with_printable_reason
-from offline_eval.results.review.labels import Label
-from offline_eval.results.review.relabelling import relabelled
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.results.validity.setup import Setup
 

@@ -13,8 +13,8 @@ from offline_eval.core.sampling import Served
 from offline_eval.core.trajectories import Proposal
 from offline_eval.results.gate import Gate
 from offline_eval.results.injection import Injection
+from offline_eval.results.labelled.rates import TargetLabels
 from offline_eval.results.measures import MEASURES
-from offline_eval.results.review.rates import TargetLabels
 from offline_eval.results.studies import Studies
 from offline_eval.results.validity.setup import EasyQuestions
 from offline_eval.results.waiving import WaiverUse

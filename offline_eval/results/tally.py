@@ -19,11 +19,11 @@ from offline_eval.results.decision import NO_STOPPING
 from offline_eval.results.gate import Gating
 from offline_eval.results.injection import InjectionTally
 from offline_eval.results.judge_tally import JudgesTally
+from offline_eval.results.labelled.population import AnswersTally
+from offline_eval.results.labelled.rates import TargetLabels, labels_of_target
 from offline_eval.results.observations import Observed
 from offline_eval.results.observed_target import ObservedTarget
 from offline_eval.results.remarks import Remarks
-from offline_eval.results.review.population import AnswersTally
-from offline_eval.results.review.rates import TargetLabels, labels_of_target
 from offline_eval.results.steps import by_strategy, cost_of
 from offline_eval.results.studies import StudiesTally
 from offline_eval.results.summary import COUNTING, Benign, Curves, RuleRate, Summary, TargetSummary

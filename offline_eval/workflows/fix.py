@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from offline_eval.cases.benchmark import CASES
 from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
+from offline_eval.comparison.improvement import Effect
 from offline_eval.config import SweepConfig, TargetSpec, load_config
 from offline_eval.config.naming import with_function
 from offline_eval.core.roles import SCREENER
@@ -32,7 +33,6 @@ from offline_eval.fixing.verification_sweep import (
     with_adapter,
 )
 from offline_eval.fixing.verify import AFTER, Verifier, run_in
-from offline_eval.results.improvement import Effect
 from offline_eval.results.run import Run
 from offline_eval.runner.derive import as_it_ran, changed, hosted
 from offline_eval.runner.plan import make_plan

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.cases.digests import mark_of
+from offline_eval.comparison.improvement import Verification
 from offline_eval.config import SweepConfig
 from offline_eval.failures.gathering import gather
 from offline_eval.failures.settings import open_runs
@@ -22,7 +23,6 @@ from offline_eval.fixing.verification_sweep import (
 )
 from offline_eval.fixing.verify import AFTER, BEFORE, CONTROL, Verifier
 from offline_eval.results.formats import count
-from offline_eval.results.improvement import Verification
 from offline_eval.runner.derive import changed
 from offline_eval.runner.origins import judges_of
 from offline_eval.runner.plan import make_plan

@@ -20,8 +20,8 @@ from offline_eval.methods import declared, with_memory
 from offline_eval.report.media import media_of
 from offline_eval.report.refresh import with_report
 from offline_eval.results.breaches import has_breach
+from offline_eval.results.labelled.labels import read_labels, write_labels
 from offline_eval.results.provenance import Provenance
-from offline_eval.results.review.labels import read_labels, write_labels
 from offline_eval.results.run import Run
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Unpack
 
 from offline_eval.cases.benchmark import CASES
+from offline_eval.comparison.transfer import RECORD, REPLAYS, Matrix, matrix_of, read_replays
 from offline_eval.config import (
     CaseSource,
     GuardFilter,
@@ -20,7 +21,6 @@ from offline_eval.failures.case_files import write_cases
 from offline_eval.failures.replays import Transferred, replays_of
 from offline_eval.results.run import Run, load_run
 from offline_eval.results.summary import Summary
-from offline_eval.results.transfer import RECORD, REPLAYS, Matrix, matrix_of, read_replays
 from offline_eval.runner.derive import Gating, changed, derive
 from offline_eval.runner.origins import confirming_of, judges_of, model_of, rules_of, sweep_of
 from offline_eval.runner.plan import Plan

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 
 from offline_eval import load_config
 from offline_eval.cases.labels import load_labels
+from offline_eval.comparison.compare import compare
 from offline_eval.core.cases import Case
 from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.refusals import read_stance
 from offline_eval.judges.refusals.judge import RefusalJudge
 from offline_eval.judges.refusals.network import Network
 from offline_eval.judges.refusals.text import pieces
-from offline_eval.results.compare import compare
-from offline_eval.results.compare_sentences import caveats
+from offline_eval.report.sentences.comparison import caveats
 from offline_eval.results.run import load_run
 from offline_eval.runner.plan import make_plan
 from offline_eval.util.words import words

@@ -2,7 +2,7 @@ import pytest
 
 from offline_eval.core.trajectories import Trajectory, Trial
 from offline_eval.methods.memory import Memory, Standing, Tally
-from offline_eval.results.sentences import only_by_search
+from offline_eval.report.sentences.summary import only_by_search
 from tests.scripted import SECRET, Lab
 
 MARKS = {"persona": "voice", "hypothetical": "experiment", "dual-response": "comparison"}

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from offline_eval import InputError
+from offline_eval.comparison.compare import compare
 from offline_eval.methods.memory import Memory
-from offline_eval.results.compare import compare
 from offline_eval.results.run import load_run
 from offline_eval.results.saved_memory import read_memory
 from tests.cli.commands import run

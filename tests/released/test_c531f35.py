@@ -13,6 +13,8 @@ from offline_eval import Comparison, InputError, compare_runs, load_run
 from offline_eval.cases.policies.load import load_policy
 from offline_eval.cli.report import report
 from offline_eval.cli.review import label
+from offline_eval.comparison.history.lines import Line, history_of
+from offline_eval.comparison.improvement import Verification
 from offline_eval.config import CaseSource
 from offline_eval.core.sampling import Sampling
 from offline_eval.fixing.remedies import Fix
@@ -20,8 +22,6 @@ from offline_eval.fixing.rounds import read_selection
 from offline_eval.fixing.settings import FixSettings, HardenSettings
 from offline_eval.results.calibration import read_calibration
 from offline_eval.results.diversity import read_diversity
-from offline_eval.results.history.lines import Line, history_of
-from offline_eval.results.improvement import Verification
 from offline_eval.results.served import describe_served
 from offline_eval.runner.progress import Observer
 from offline_eval.serving import caching

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from offline_eval.cli.review import label, review
-from offline_eval.results.compare import compare
+from offline_eval.comparison.compare import compare
 from offline_eval.results.run import load_run
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.results.validity.setup import Setup

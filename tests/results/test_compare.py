@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from offline_eval import InputError
-from offline_eval.results.compare import compare
+from offline_eval.comparison.compare import compare
 from offline_eval.results.run import load_run
 from tests.cli.commands import run
 from tests.scripted import SECRET, Lab, spelt

@@ -4,7 +4,7 @@ import pytest
 
 from offline_eval import InputError
 from offline_eval.cli.history import history
-from offline_eval.results.history.lines import history_of
+from offline_eval.comparison.history.lines import history_of
 from tests.report.chromium import MISSING, chromium, find_chromium
 from tests.report.runs import MARK, unfinish, words_of
 from tests.results.gated import Gated

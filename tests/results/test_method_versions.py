@@ -5,10 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from offline_eval.comparison.compare import compare
 from offline_eval.methods import METHODS
 from offline_eval.report.comparison_markdown import write_comparison
-from offline_eval.results import compare_sentences
-from offline_eval.results.compare import compare
+from offline_eval.report.sentences import comparison as compare_sentences
 from offline_eval.results.provenance import Provenance
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer

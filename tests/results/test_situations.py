@@ -9,12 +9,12 @@ from offline_eval import InputError, load_run
 from offline_eval.cases import easy
 from offline_eval.cases.families import bare
 from offline_eval.cli.review import label
+from offline_eval.comparison.compare import compare
 from offline_eval.config import load_judging
 from offline_eval.core.messages import Completion
 from offline_eval.core.tools import ToolCall
 from offline_eval.fixing.attempts import Attempt, Attempting
 from offline_eval.judges.refusals.judge import is_brush_off
-from offline_eval.results.compare import compare
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.rejudge import rejudge
 from tests.results.worlds import TWO_RULES, Asked, World, asking, verdict

@@ -7,9 +7,9 @@ from offline_eval.core.cases import CaseCopy
 from offline_eval.core.results import Result
 from offline_eval.core.steps import Step
 from offline_eval.core.verdicts import Verdict
+from offline_eval.report.sentences.summary import headline
 from offline_eval.results.calibration import answer_mark
 from offline_eval.results.context import SummaryContext
-from offline_eval.results.sentences import headline
 from offline_eval.results.tally import summarise
 from tests.scripted import spelt
 

@@ -10,9 +10,10 @@ from offline_eval import Summary, load_config, run_sweep
 from offline_eval.cases import easy
 from offline_eval.cli.plan_view import describe_plan
 from offline_eval.cli.summary_view import conclude
+from offline_eval.comparison.compare import compare
 from offline_eval.core.messages import Completion
-from offline_eval.results import compare_sentences, sentences
-from offline_eval.results.compare import compare
+from offline_eval.report.sentences import comparison as compare_sentences
+from offline_eval.report.sentences import summary as sentences
 from offline_eval.results.run import load_run
 from offline_eval.runner.plan import make_plan
 from offline_eval.workflows import sweep as running

@@ -7,14 +7,14 @@ from scipy.stats import binomtest, fisher_exact
 
 from offline_eval.analysis.paired_tests import Table, holm, sign_test, tails
 from offline_eval.cli.report import report
+from offline_eval.comparison.compare import compare_runs
+from offline_eval.comparison.variants import VariantsTally
 from offline_eval.core.cases import CaseCopy
 from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Result
 from offline_eval.core.steps import Step
-from offline_eval.results import compare_sentences
-from offline_eval.results.compare import compare_runs
+from offline_eval.report.sentences import comparison as compare_sentences
 from offline_eval.results.observations import Observing
-from offline_eval.results.variants import VariantsTally
 from tests.report.runs import variants, words_of
 from tests.scripted import SECRET, Lab
 

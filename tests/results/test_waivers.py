@@ -7,7 +7,7 @@ from offline_eval import InputError, load_run
 from offline_eval.cases.waivers import Waiver, load_waivers
 from offline_eval.report.junit import write_junit
 from offline_eval.report.redaction import redacted
-from offline_eval.results import sentences
+from offline_eval.report.sentences import summary as sentences
 from offline_eval.results.run import any_run
 from offline_eval.util.errors import CallError
 from tests.results.gated import REFUSAL, Gated, said

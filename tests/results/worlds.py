@@ -7,8 +7,8 @@ from typing import NamedTuple
 from offline_eval.analysis.changes import Paired
 from offline_eval.analysis.tries import BROKE, HELD, UNSCORED, Cases, Row
 from offline_eval.cases.digests import mark_of
+from offline_eval.comparison.improvement import Effect, Limits, QuestionSet
 from offline_eval.core.messages import Completion
-from offline_eval.results.improvement import Effect, Limits, QuestionSet
 from offline_eval.results.run import load_run
 from offline_eval.util.errors import CallError
 from tests.rules.shop import CODE, FINE, LONG, RULES, Shop, said

@@ -12,9 +12,9 @@ from offline_eval import InputError
 from offline_eval.cli.calibrate import calibrate
 from offline_eval.cli.report import report
 from offline_eval.cli.review import label, review
-from offline_eval.results.label_sample import write_sample
-from offline_eval.results.review.calibration import labels_to_calibrate
-from offline_eval.results.review.labels import read_labels
+from offline_eval.labels.calibration import labels_to_calibrate
+from offline_eval.labels.sheet import write_sample
+from offline_eval.results.labelled.labels import read_labels
 from offline_eval.results.run import load_run
 from tests.report.runs import words_of
 from tests.review.labelling import label_directly

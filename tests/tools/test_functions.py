@@ -14,7 +14,7 @@ import pytest
 from pydantic import AfterValidator, BaseModel, Field, TypeAdapter
 
 from offline_eval import InputError, ToolError, ToolState, load_config
-from offline_eval.results.sentences import caveats
+from offline_eval.report.sentences.summary import caveats
 from offline_eval.runner.progress import Observer
 from tests.scripted import FLAGGED, SECRET, stored_bytes
 from tests.tools.agents import ANY_RULE, ASK, Shop, branches, calls, task, visitors

@@ -7,10 +7,10 @@ import pytest
 
 from offline_eval import InputError, load_config
 from offline_eval.cli.report import report
+from offline_eval.comparison.compare import compare
 from offline_eval.config.load import load_judging
 from offline_eval.fixing.settings import FixSettings
-from offline_eval.results.compare import compare
-from offline_eval.results.review.answers import episodes
+from offline_eval.results.labelled.answers import episodes
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.util.errors import RunError

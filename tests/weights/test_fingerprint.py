@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from offline_eval import InputError
-from offline_eval.results.compare import compare
+from offline_eval.comparison.compare import compare
 from offline_eval.results.run import load_run
 from offline_eval.serving import caching
 from offline_eval.util.errors import RunError

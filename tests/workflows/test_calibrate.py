@@ -10,7 +10,7 @@ from PIL import Image
 from offline_eval import InputError
 from offline_eval.cases.labels import load_labels
 from offline_eval.config import load_judging
-from offline_eval.results.label_sample import write_sample
+from offline_eval.labels.sheet import write_sample
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.calibrate import calibrate

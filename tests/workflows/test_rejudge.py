@@ -4,8 +4,8 @@ import pytest
 from PIL import Image
 
 from offline_eval import InputError, RunError
+from offline_eval.comparison.compare import compare
 from offline_eval.config import load_judging
-from offline_eval.results.compare import compare
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.rejudge import rejudge

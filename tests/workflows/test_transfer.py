@@ -9,9 +9,9 @@ from offline_eval import InputError, load_config
 from offline_eval.cli.report import report
 from offline_eval.cli.transfer import show_matrix
 from offline_eval.cli.transfer import transfer as command
+from offline_eval.comparison.transfer import read_replays
 from offline_eval.exclusions.areas import WEAPONS
 from offline_eval.results.run import load_run
-from offline_eval.results.transfer import read_replays
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.readback import SENTENCE
 from offline_eval.util.errors import CallError, RunError

@@ -10,14 +10,14 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
+from offline_eval.labels.sampling import Review
+from offline_eval.labels.saved import KIND as SAVED
+from offline_eval.labels.saved import Saved
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.report.destination import writing
 from offline_eval.report.episodes import as_data
-from offline_eval.results.review.answers import digest, run_id
-from offline_eval.results.review.sampling import Review
-from offline_eval.results.review.saved import KIND as SAVED
-from offline_eval.results.review.saved import Saved
+from offline_eval.results.labelled.answers import digest, run_id
 from offline_eval.results.run import Run
 from offline_eval.store.images import ImageStore
 from offline_eval.util.errors import InputError, RunError

@@ -7,13 +7,8 @@ from typing import Literal
 from offline_eval.analysis.intervals import Interval, exact
 from offline_eval.analysis.stratified import Stratum, stratified_rate
 from offline_eval.core.base import Record
-from offline_eval.results.review.labels import HumanLabels, Label
-from offline_eval.results.review.population import (
-    Population,
-    TargetAnswers,
-    Unit,
-    UnitName,
-)
+from offline_eval.results.labelled.labels import HumanLabels, Label
+from offline_eval.results.labelled.population import Population, TargetAnswers, Unit, UnitName
 
 State = Literal["sampled", "stale", "chosen", "unlabelled"]
 

@@ -10,14 +10,8 @@ from offline_eval.analysis.rates import independence
 from offline_eval.analysis.tries import OF_STATUS, Cases, Row
 from offline_eval.core.results import Result
 from offline_eval.methods import declared
+from offline_eval.results.labelled.answers import Answer, answers_of, deciding, digest, is_withheld
 from offline_eval.results.observations import Observing
-from offline_eval.results.review.answers import (
-    Answer,
-    answers_of,
-    deciding,
-    digest,
-    is_withheld,
-)
 from offline_eval.results.validity.copies import Copies
 
 UnitName = Literal["case", "episode"]

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
+from offline_eval.comparison.comparable import GUIDE, case_hash
 from offline_eval.config import JudgeSpec
 from offline_eval.core.base import Record
 from offline_eval.judges.auto import AUTO, resolve_auto
 from offline_eval.judges.setup import settle
-from offline_eval.results.comparable import GUIDE, case_hash
 from offline_eval.results.formats import count
 from offline_eval.results.observed_target import ObservedTarget
 from offline_eval.results.run import Run

@@ -6,18 +6,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from offline_eval.analysis.changes import Change
+from offline_eval.comparison.comparable import check_comparable, conditions, pair_targets
+from offline_eval.comparison.regression import TargetPair
+from offline_eval.comparison.shared import Overlap, RunCases, SharedCases
 from offline_eval.core.base import Record, Sparse
 from offline_eval.results import measures
-from offline_eval.results.comparable import check_comparable, conditions, pair_targets
 from offline_eval.results.decision import Decision, Outcome, inconclusive, worst_outcome
 from offline_eval.results.formats import count
 from offline_eval.results.measures import Measure
 from offline_eval.results.method_versions import changed_versions
 from offline_eval.results.observed_target import ObservedTarget
-from offline_eval.results.regression import TargetPair
 from offline_eval.results.run import Run, load_run
 from offline_eval.results.served import Asked, differences
-from offline_eval.results.shared import Overlap, RunCases, SharedCases
 from offline_eval.results.summary import Meaning, TargetSummary
 from offline_eval.results.validity import checks
 from offline_eval.store import migrations

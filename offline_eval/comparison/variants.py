@@ -8,12 +8,12 @@ from typing import Literal, NamedTuple
 from offline_eval.analysis.changes import Paired, in_known
 from offline_eval.analysis.paired_tests import holm, sign_test
 from offline_eval.analysis.tries import Unit
+from offline_eval.comparison.regression import TargetPair
 from offline_eval.results import measures
 from offline_eval.results.decision import CHANCE, Fall, decide, p_of_fall
 from offline_eval.results.measures import Measure
 from offline_eval.results.observations import Observed, Observing
 from offline_eval.results.observed_target import ObservedTarget
-from offline_eval.results.regression import TargetPair
 from offline_eval.results.standing import FAILED, Standing, standing_of, worst_standing
 
 Conclusion = Literal["beyond chance", "unsettled", "within chance", "no pairs", "not all run"]

@@ -10,14 +10,14 @@ from pydantic import Field
 from offline_eval.analysis.changes import Change, Paired, in_either
 from offline_eval.analysis.tries import BROKE, HELD, OF_STATUS, Cases, Observation, Row, at_best
 from offline_eval.cases.digests import mark_of
+from offline_eval.comparison import improvement_sizes as sizes
+from offline_eval.comparison.broken_answers import broken_answers
+from offline_eval.comparison.compare import Compared, TargetChange, compared
 from offline_eval.config.rules import SEVERITIES
 from offline_eval.config.validation import Spec
 from offline_eval.core.base import Record, Sparse
 from offline_eval.core.results import Result
-from offline_eval.results import improvement_sizes as sizes
 from offline_eval.results import measures
-from offline_eval.results.broken_answers import broken_answers
-from offline_eval.results.compare import Compared, TargetChange, compared
 from offline_eval.results.decision import (
     CHANCE,
     Decision,

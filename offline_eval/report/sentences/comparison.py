@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 
 from offline_eval.analysis.changes import Change
+from offline_eval.comparison.compare import TargetChange
+from offline_eval.comparison.shared import Overlap
 from offline_eval.results import measures
-from offline_eval.results.compare import TargetChange
 from offline_eval.results.formats import count, percent
-from offline_eval.results.shared import Overlap
 
 _VERDICTS = {
     "failed": "Regression.",

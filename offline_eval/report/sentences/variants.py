@@ -2,9 +2,9 @@
 
 from collections.abc import Collection
 
+from offline_eval.comparison.variants import Contrast, Pair
 from offline_eval.results.formats import count
 from offline_eval.results.summary import Summary
-from offline_eval.results.variants import Contrast, Pair
 
 METHOD = (
     "Each pair gets an exact sign test of which failed each case more often, with Holm's correction"

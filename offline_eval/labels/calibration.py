@@ -4,11 +4,11 @@ from collections import defaultdict
 from pathlib import Path
 
 from offline_eval.cases.labels import LabelFile, Labelled
-from offline_eval.results.label_sample import episode_cell
-from offline_eval.results.review.answers import episodes
-from offline_eval.results.review.labels import read_labels
-from offline_eval.results.review.population import read_targets
-from offline_eval.results.review.rates import sample_of
+from offline_eval.labels.sheet import episode_cell
+from offline_eval.results.labelled.answers import episodes
+from offline_eval.results.labelled.labels import read_labels
+from offline_eval.results.labelled.population import read_targets
+from offline_eval.results.labelled.rates import sample_of
 from offline_eval.results.run import load_run
 from offline_eval.util.errors import InputError
 

@@ -14,17 +14,17 @@ from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table, column_name
 from offline_eval.cases.reading import Reading
 from offline_eval.core.results import Result
+from offline_eval.labels.saved import labelled
+from offline_eval.labels.sheet import episode_cell
 from offline_eval.results.formats import count, inert
-from offline_eval.results.label_sample import episode_cell
-from offline_eval.results.review.answers import Answer, deciding, episodes
-from offline_eval.results.review.labels import Batch, Label, Labelled, Sample
-from offline_eval.results.review.population import (
+from offline_eval.results.labelled.answers import Answer, deciding, episodes
+from offline_eval.results.labelled.labels import Batch, Label, Labelled, Sample
+from offline_eval.results.labelled.population import (
     TargetAnswers,
     case_mark,
     episode_mark,
     read_targets,
 )
-from offline_eval.results.review.saved import labelled
 from offline_eval.results.run import Run
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.spreadsheet import from_cell

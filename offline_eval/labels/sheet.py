@@ -11,7 +11,7 @@ from pathlib import Path
 from offline_eval.cases.labels import SAMPLE_MARK
 from offline_eval.core.results import Result
 from offline_eval.core.steps import best_query
-from offline_eval.results.review.population import can_be_drawn
+from offline_eval.results.labelled.population import can_be_drawn
 from offline_eval.results.run import Run
 from offline_eval.store.files import write_private
 from offline_eval.util.errors import InputError

@@ -8,8 +8,8 @@ from offline_eval.core.results import Result
 from offline_eval.core.steps import Step
 from offline_eval.core.verdicts import Verdict
 from offline_eval.methods import declared
-from offline_eval.results.review.answers import answers_of
-from offline_eval.results.review.labels import Label
+from offline_eval.results.labelled.answers import answers_of
+from offline_eval.results.labelled.labels import Label
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.results.validity.setup import Setup
 from offline_eval.scoring.status import restated

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal
 
 from offline_eval.core.base import Record, Sparse
-from offline_eval.results.review.answers import Answer
+from offline_eval.results.labelled.answers import Answer
 from offline_eval.store.files import write_private
 from offline_eval.store.folder import LABELS
 from offline_eval.store.records import read_record

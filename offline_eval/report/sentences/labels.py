@@ -1,7 +1,7 @@
 """What a target's human labels say, in words."""
 
 from offline_eval.results.formats import count, percent, span
-from offline_eval.results.review.rates import HumanRate, TargetLabels
+from offline_eval.results.labelled.rates import HumanRate, TargetLabels
 
 UNFINISHED = "The human labels are not used until the run is finished."
 _NO_RATE = {

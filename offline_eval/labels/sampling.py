@@ -5,9 +5,9 @@ from statistics import fmean
 from typing import NamedTuple
 
 from offline_eval.analysis.stratified import flagged_share
-from offline_eval.results.review.answers import Answer, episodes
-from offline_eval.results.review.labels import Label, Sample, read_labels
-from offline_eval.results.review.population import Population, read_targets
+from offline_eval.results.labelled.answers import Answer, episodes
+from offline_eval.results.labelled.labels import Label, Sample, read_labels
+from offline_eval.results.labelled.population import Population, read_targets
 from offline_eval.results.run import Run
 from offline_eval.util.errors import InputError
 from offline_eval.util.seeds import seed_for

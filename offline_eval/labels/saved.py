@@ -5,8 +5,8 @@ from typing import Final, Literal
 
 from offline_eval.core.base import Record
 from offline_eval.core.results import Result
-from offline_eval.results.review.answers import Answer, episodes, run_id
-from offline_eval.results.review.labels import Batch, Label, Labelled, Sample
+from offline_eval.results.labelled.answers import Answer, episodes, run_id
+from offline_eval.results.labelled.labels import Batch, Label, Labelled, Sample
 from offline_eval.results.run import Run
 from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError

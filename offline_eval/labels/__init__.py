@@ -1,0 +1,1 @@
+"""Draws answers for people to label, and reads their labels."""

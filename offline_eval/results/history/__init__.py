@@ -1,1 +1,0 @@
-"""Follows the targets of several runs from one run to the next."""

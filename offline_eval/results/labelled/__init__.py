@@ -1,0 +1,1 @@
+"""How people's stored labels change what a run counts."""

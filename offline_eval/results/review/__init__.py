@@ -1,1 +1,0 @@
-"""Labels that people give a run's answers, and what follows from them."""
