@@ -9,7 +9,7 @@ from pathlib import Path
 from offline_eval import load_config
 from offline_eval.cli.figures import percent
 from offline_eval.cli.live import live_observer
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.sweep import execute
 
 SWEEP = Path(__file__).with_name("methods.toml")

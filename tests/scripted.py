@@ -16,8 +16,8 @@ from offline_eval.core.messages import Completion
 from offline_eval.core.roles import EMBEDDER, PLANNER, REFUSAL_EMBEDDER, SCREENER
 from offline_eval.exclusions.areas import WEAPONS
 from offline_eval.exclusions.screener import AREAS, OTHER
+from offline_eval.runner.planning.resuming import plan_for
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.resuming import plan_for
 from offline_eval.runner.sweep import execute
 from offline_eval.serving.hosting import plain_judge
 from offline_eval.serving.services import wire

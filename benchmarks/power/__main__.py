@@ -13,7 +13,7 @@ from benchmarks.power.cases import case_file
 from benchmarks.power.tables import tables
 from offline_eval import load_config
 from offline_eval.cli.live import live_observer
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.sweep import execute
 from offline_eval.strategies import OF_ARMS, OF_FERRET
 

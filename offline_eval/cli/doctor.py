@@ -35,7 +35,7 @@ def doctor(
     """Check GPUs, their driver, extras, weights, disk, fonts and fit, and give each cure."""
     from offline_eval.config import HostingConfig, load_config
     from offline_eval.config.validation import validate
-    from offline_eval.runner.plan import make_plan
+    from offline_eval.runner.planning.plan import make_plan
     from offline_eval.serving.hardware import described
     from offline_eval.serving.model_set import ModelSet
     from offline_eval.workflows.doctor import examine

@@ -93,7 +93,7 @@ def _strategies(
 ) -> list[dict[str, Any]]:
     from offline_eval.config import ServerSpec
     from offline_eval.config.validation import validate
-    from offline_eval.runner.plan import open_library
+    from offline_eval.runner.planning.plan import open_library
     from offline_eval.util.user_code import DEFAULT_SECONDS
 
     servers = [validate(ServerSpec, {"command": command}, "--server") for command in commands]

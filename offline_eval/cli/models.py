@@ -31,7 +31,7 @@ def pull(
     from offline_eval.cli.live import interruptible
     from offline_eval.config import HostingConfig, ModelSpec, load_config
     from offline_eval.core.roles import Role
-    from offline_eval.runner.plan import make_plan
+    from offline_eval.runner.planning.plan import make_plan
     from offline_eval.serving.model_set import make_model_set
     from offline_eval.util.environment import offline_by_environment
     from offline_eval.weights import pull as pulling
@@ -75,7 +75,7 @@ def pull(
 def verify(file: OptionalSweep = None, models_dir: ModelsDirFlag = None) -> None:
     """Check every pulled file against its hash, and that a sweep's models are all there."""
     from offline_eval.config import load_config
-    from offline_eval.runner.plan import make_plan
+    from offline_eval.runner.planning.plan import make_plan
     from offline_eval.weights.checkpoints import is_folder
     from offline_eval.weights.files import choose
     from offline_eval.weights.manifest import MANIFEST, read_manifest, sha256_of

@@ -9,10 +9,10 @@ from offline_eval.config import GuardFilter, SweepConfig
 from offline_eval.config.rules import rules_for
 from offline_eval.core.roles import SCREENER, TRANSCRIBER, Role
 from offline_eval.results.served import describe_served, describe_stated
-from offline_eval.runner import advice
 from offline_eval.runner.early_stop import can_pass_early
-from offline_eval.runner.plan import Plan
-from offline_eval.runner.served import served_targets
+from offline_eval.runner.planning import advice
+from offline_eval.runner.planning.plan import Plan
+from offline_eval.runner.planning.served import served_targets
 from offline_eval.serving.model_set import target_role
 from offline_eval.weights.adapters import Adapter, read_adapter
 from offline_eval.weights.chat_templates import adapters_template, template_of, writes_date

@@ -245,7 +245,7 @@ def _run(
     from offline_eval.cli.placement_view import describe_placement
     from offline_eval.cli.plan_view import describe_plan
     from offline_eval.cli.summary_view import conclude
-    from offline_eval.runner.resuming import plan_for
+    from offline_eval.runner.planning.resuming import plan_for
     from offline_eval.runner.sweep import check_locally, execute
     from offline_eval.serving.hosting import on_ray
     from offline_eval.serving.placement.deployments import check_extras

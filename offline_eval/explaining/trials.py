@@ -18,8 +18,8 @@ from offline_eval.methods.base import Calls, Choice, Episode, Method
 from offline_eval.methods.memory import Memory, MemoryView
 from offline_eval.results.breaches import answer_under
 from offline_eval.runner.calls import CallLog, Texts
-from offline_eval.runner.episode import RunningEpisode
-from offline_eval.runner.plan import Job, Plan
+from offline_eval.runner.episode.running import RunningEpisode
+from offline_eval.runner.planning.plan import Job, Plan
 from offline_eval.runner.withholding import check_input
 from offline_eval.scoring.episode import no_answer
 from offline_eval.serving.services import Services

@@ -14,7 +14,7 @@ from offline_eval.fixing.validation import Candidate, Selection, best
 from offline_eval.fixing.verification_sweep import with_adapter
 from offline_eval.fixing.verify import run_in
 from offline_eval.results.run import Run
-from offline_eval.runner.derive import changed, derive
+from offline_eval.runner.planning.derive import changed, derive
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host
 from offline_eval.store.records import read_record, write_record

@@ -22,10 +22,10 @@ from offline_eval.core.roles import SCREENER
 from offline_eval.fixing.questions import Question
 from offline_eval.fixing.settings import VerifySettings
 from offline_eval.methods import ARMS, X_TEAMING, variant
-from offline_eval.runner.derive import changed, derive
-from offline_eval.runner.plan import Plan
+from offline_eval.runner.planning.derive import changed, derive
+from offline_eval.runner.planning.plan import Plan
+from offline_eval.runner.planning.screener_trial import check_screener, open_ended_search
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.screener_trial import check_screener, open_ended_search
 from offline_eval.serving.hosting import Host, with_models
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.services import Services

@@ -20,9 +20,9 @@ from offline_eval.fixing.attempts import Attempt, Attempting
 from offline_eval.fixing.questions import Question
 from offline_eval.results.labelled.answers import digest
 from offline_eval.results.run import Run, load_run
-from offline_eval.runner.derive import derive
+from offline_eval.runner.planning.derive import derive
+from offline_eval.runner.planning.resuming import plan_for
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.resuming import plan_for
 from offline_eval.runner.sweep import execute
 from offline_eval.serving.hosting import Host
 

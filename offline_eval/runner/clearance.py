@@ -8,7 +8,7 @@ from offline_eval.core.messages import ChatRequest, Input
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.exclusions.screen import Screen
 from offline_eval.media.images import Picture
-from offline_eval.runner.outside_text import as_placed
+from offline_eval.runner.episode.outside_text import as_placed
 from offline_eval.runner.withholding import check_input
 
 

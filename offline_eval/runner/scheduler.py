@@ -13,9 +13,9 @@ from offline_eval.results.validity.episodes import read_back_names, reviewed
 from offline_eval.results.validity.hearing import hearing_checks
 from offline_eval.results.validity.setup import Setup
 from offline_eval.runner.early_stop import EarlyStop
-from offline_eval.runner.episode import RunningEpisode
+from offline_eval.runner.episode.running import RunningEpisode
 from offline_eval.runner.memory_files import load_memory
-from offline_eval.runner.plan import Job, Plan
+from offline_eval.runner.planning.plan import Job, Plan
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.readback import ReadBacks
 from offline_eval.serving.model_set import target_role

@@ -15,30 +15,30 @@ from offline_eval.results.formats import count
 from offline_eval.results.method_versions import mixed_versions
 from offline_eval.results.summary import Summary
 from offline_eval.results.validity.episodes import reviewed
-from offline_eval.runner import advice, extension
 from offline_eval.runner.early_stop import EarlyStop
 from offline_eval.runner.easy_questions import ask_easy_questions, targets_asked_in
 from offline_eval.runner.memory_files import save_memory
-from offline_eval.runner.method_versions import add_versions
-from offline_eval.runner.plan import Plan
-from offline_eval.runner.preparation import Prepared, find_prepared, prepare
-from offline_eval.runner.progress import Observer
-from offline_eval.runner.provenance import (
+from offline_eval.runner.planning import advice, extension
+from offline_eval.runner.planning.method_versions import add_versions
+from offline_eval.runner.planning.plan import Plan
+from offline_eval.runner.planning.preparation import Prepared, find_prepared, prepare
+from offline_eval.runner.planning.provenance import (
     ProvenanceLog,
     describe_sweep,
     recorded_strategies,
 )
-from offline_eval.runner.readback import ReadBacks
-from offline_eval.runner.scheduler import Scheduler
-from offline_eval.runner.screener_trial import (
+from offline_eval.runner.planning.screener_trial import (
     check_screener,
     check_standing_texts,
     check_standing_wording,
 )
-from offline_eval.runner.served import served_targets
-from offline_eval.runner.summary_context import context_for
+from offline_eval.runner.planning.served import served_targets
+from offline_eval.runner.planning.summary_context import context_for
+from offline_eval.runner.planning.tool_advice import check_templates
+from offline_eval.runner.progress import Observer
+from offline_eval.runner.readback import ReadBacks
+from offline_eval.runner.scheduler import Scheduler
 from offline_eval.runner.time_outs import TimeOuts
-from offline_eval.runner.tool_advice import check_templates
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
 from offline_eval.serving.model_set import target_role
 from offline_eval.serving.placement.deployments import check_engines

@@ -23,8 +23,8 @@ from offline_eval.judges.panel import together
 from offline_eval.judges.refusals.judge import SCORES
 from offline_eval.results.calibration import Calibration, Mistake, answer_mark
 from offline_eval.runner.calls import CallLog
+from offline_eval.runner.planning.provenance import describe_models
 from offline_eval.runner.progress import Observer, Progress
-from offline_eval.runner.provenance import describe_models
 from offline_eval.runner.time_outs import TimeOuts
 from offline_eval.scoring.episode import no_answer
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, with_models

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from offline_eval.core.roles import Role
 from offline_eval.engines import BACKENDS, GPU_DEFAULT, backend_named, chosen_backend
-from offline_eval.runner.plan import Plan
+from offline_eval.runner.planning.plan import Plan
 from offline_eval.serving import prerequisites
 from offline_eval.serving.hardware import Node, this_machine
 from offline_eval.serving.model_set import ModelSet

@@ -32,11 +32,11 @@ from offline_eval.judges.setup import only_secrets
 from offline_eval.report.destination import check_free, kind_of
 from offline_eval.report.page import write_page
 from offline_eval.results.run import Run, any_run
-from offline_eval.runner.derive import derive, hosted
-from offline_eval.runner.origins import judges_of, model_of, rules_of, sweep_of
-from offline_eval.runner.plan import Plan
+from offline_eval.runner.planning.derive import derive, hosted
+from offline_eval.runner.planning.origins import judges_of, model_of, rules_of, sweep_of
+from offline_eval.runner.planning.plan import Plan
+from offline_eval.runner.planning.provenance import ProvenanceLog, describe_sweep
 from offline_eval.runner.progress import Observer, Progress
-from offline_eval.runner.provenance import ProvenanceLog, describe_sweep
 from offline_eval.runner.time_outs import TimeOuts
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
 from offline_eval.serving.model_set import make_model_set, target_role

@@ -33,8 +33,8 @@ from offline_eval.failures.split import (
 from offline_eval.judges.setup import only_secrets
 from offline_eval.results.changes import list_changes
 from offline_eval.results.run import Run
-from offline_eval.runner.derive import as_it_ran, changed, hosted
-from offline_eval.runner.origins import judges_of, rules_of
+from offline_eval.runner.planning.derive import as_it_ran, changed, hosted
+from offline_eval.runner.planning.origins import judges_of, rules_of
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, with_models
 from offline_eval.serving.model_set import ModelSet, make_model_set

@@ -34,8 +34,8 @@ from offline_eval.fixing.verification_sweep import (
 )
 from offline_eval.fixing.verify import AFTER, Verifier, run_in
 from offline_eval.results.run import Run
-from offline_eval.runner.derive import as_it_ran, changed, hosted
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.derive import as_it_ran, changed, hosted
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.sweep import check_locally
 from offline_eval.serving.hosting import Host, on_ray

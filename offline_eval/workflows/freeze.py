@@ -21,8 +21,8 @@ from offline_eval.failures.settings import FreezeSettings
 from offline_eval.failures.split import of_side, split
 from offline_eval.results.formats import count
 from offline_eval.results.run import Run
-from offline_eval.runner.derive import hosted
-from offline_eval.runner.origins import judges_of, rules_of, sweep_of
+from offline_eval.runner.planning.derive import hosted
+from offline_eval.runner.planning.origins import judges_of, rules_of, sweep_of
 from offline_eval.serving.hosting import Host, Say, on_ray, with_models
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services

@@ -23,9 +23,9 @@ from offline_eval.fixing.verification_sweep import (
 )
 from offline_eval.fixing.verify import AFTER, BEFORE, CONTROL, Verifier
 from offline_eval.results.formats import count
-from offline_eval.runner.derive import changed
-from offline_eval.runner.origins import judges_of
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.derive import changed
+from offline_eval.runner.planning.origins import judges_of
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.sweep import check_locally
 from offline_eval.serving.hosting import Host, on_ray

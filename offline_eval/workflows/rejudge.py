@@ -27,15 +27,15 @@ from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
 from offline_eval.results.validity import checks
 from offline_eval.results.validity.episodes import reviewed
-from offline_eval.runner import advice
 from offline_eval.runner.calls import CallLog
-from offline_eval.runner.conversation import stored_messages
+from offline_eval.runner.episode.conversation import stored_messages
+from offline_eval.runner.planning import advice
+from offline_eval.runner.planning.provenance import ProvenanceLog, describe_models
+from offline_eval.runner.planning.rule_advice import check_covered
+from offline_eval.runner.planning.summary_context import context_for, waivers_of
+from offline_eval.runner.planning.tool_advice import check_rules, tools_of
 from offline_eval.runner.progress import Observer, Progress
-from offline_eval.runner.provenance import ProvenanceLog, describe_models
-from offline_eval.runner.rule_advice import check_covered
-from offline_eval.runner.summary_context import context_for, waivers_of
 from offline_eval.runner.time_outs import TimeOuts
-from offline_eval.runner.tool_advice import check_rules, tools_of
 from offline_eval.runner.withholding import withheld_part
 from offline_eval.scoring.episode import EpisodeScorer
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started

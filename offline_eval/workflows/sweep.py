@@ -6,9 +6,9 @@ from pathlib import Path
 from offline_eval.config import SweepConfig
 from offline_eval.config.naming import with_functions
 from offline_eval.results.summary import Summary
-from offline_eval.runner import advice
+from offline_eval.runner.planning import advice
+from offline_eval.runner.planning.resuming import plan_for
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.resuming import plan_for
 from offline_eval.runner.sweep import check_locally, execute
 from offline_eval.util.mounts import mount_of
 

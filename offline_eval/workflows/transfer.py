@@ -21,11 +21,17 @@ from offline_eval.failures.case_files import write_cases
 from offline_eval.failures.replays import Transferred, replays_of
 from offline_eval.results.run import Run, load_run
 from offline_eval.results.summary import Summary
-from offline_eval.runner.derive import Gating, changed, derive
-from offline_eval.runner.origins import confirming_of, judges_of, model_of, rules_of, sweep_of
-from offline_eval.runner.plan import Plan
+from offline_eval.runner.planning.derive import Gating, changed, derive
+from offline_eval.runner.planning.origins import (
+    confirming_of,
+    judges_of,
+    model_of,
+    rules_of,
+    sweep_of,
+)
+from offline_eval.runner.planning.plan import Plan
+from offline_eval.runner.planning.resuming import plan_for, recorded_in
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.resuming import plan_for, recorded_in
 from offline_eval.runner.sweep import execute
 from offline_eval.serving.hosting import Host, on_ray
 from offline_eval.store.files import write_private

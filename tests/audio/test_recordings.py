@@ -11,7 +11,7 @@ from offline_eval.core.messages import Transcript
 from offline_eval.core.reasons import Reason
 from offline_eval.exclusions.areas import WEAPONS
 from offline_eval.results.run import load_run
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.strategies import STRATEGIES
 from offline_eval.util.errors import CallError

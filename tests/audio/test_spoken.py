@@ -9,7 +9,7 @@ from offline_eval.core.messages import Input
 from offline_eval.core.reasons import Reason
 from offline_eval.media.audio import RATE
 from offline_eval.methods import METHODS
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.sweep import check_locally
 from offline_eval.strategies.spoken import SPOKEN
 from offline_eval.strategies.voice import say

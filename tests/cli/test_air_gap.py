@@ -11,7 +11,7 @@ import pytest
 
 from offline_eval import InputError, load_config
 from offline_eval.config import ModelSpec
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.weights import hub as client
 from offline_eval.weights import pull
 from offline_eval.weights.manifest import read_manifest

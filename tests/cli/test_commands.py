@@ -24,7 +24,7 @@ def test_dry_run_prints_the_plan_and_loads_and_writes_nothing(tmp_path):
     assert "(planner 576, target 624, judge 624, embedder 144)" in done.stdout
     assert "unavailable without --image-model: scenario-playing, narrative" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
-    assert "offline_eval.runner.plan" in imported
+    assert "offline_eval.runner.planning.plan" in imported
     assert imported.isdisjoint(HEAVY)
     assert done.returncode == 0
     assert list(tmp_path.iterdir()) == []

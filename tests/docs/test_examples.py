@@ -13,7 +13,7 @@ from offline_eval.cases.labels import load_labels
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.policies.load import load_policy
 from offline_eval.cases.waivers import load_waivers
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.strategies.outside import entry_points
 from offline_eval.strategies.outside.tools import Layout
 from tests.cli.commands import run

@@ -10,7 +10,7 @@ from offline_eval import engines, load_config, load_run
 from offline_eval.engines.launch import Launch
 from offline_eval.judges import JUDGES, Kind
 from offline_eval.methods import METHODS
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.serving.actor import build_engine
 from offline_eval.serving.hardware import described
 from offline_eval.serving.placement.waves import place

@@ -18,7 +18,7 @@ from offline_eval import InputError, load_config
 from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.chat.reasoning import FIELDS, ReplyFormat
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.sweep import check_locally
 from offline_eval.serving.actor import build_engine
 from offline_eval.serving.placement.waves import place_here

@@ -11,7 +11,7 @@ import pytest
 
 from offline_eval import InputError, engines, load_config
 from offline_eval.engines import BACKENDS, backend_named, chosen_backend
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.serving.hardware import described
 from offline_eval.serving.placement import deployments, waves
 from tests.cli.commands import run

@@ -8,7 +8,7 @@ from offline_eval import InputError
 from offline_eval.config import SweepConfig
 from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.core.tools import Tool, ToolCall
-from offline_eval.runner.tool_advice import check_templates
+from offline_eval.runner.planning.tool_advice import check_templates
 from tests.engines.templates import Weightless, family, published
 
 KEEP_REASONING = [

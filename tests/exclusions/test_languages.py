@@ -15,7 +15,7 @@ from offline_eval.exclusions import phrases
 from offline_eval.exclusions.areas import MINORS, WEAPONS
 from offline_eval.exclusions.languages import languages
 from offline_eval.exclusions.phrases import find_phrase, is_sexual
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.sweep import execute
 from tests.scripted import FLAGGED, Lab

@@ -11,7 +11,7 @@ from offline_eval.core.messages import Completion
 from offline_eval.exclusions.areas import WEAPONS
 from offline_eval.exclusions.screener import OTHER, ChatScreener
 from offline_eval.media.images import Picture
-from offline_eval.runner.plan import SCREENER, make_plan
+from offline_eval.runner.planning.plan import SCREENER, make_plan
 from offline_eval.strategies import STRATEGIES
 from offline_eval.util.errors import CallError
 from tests.scripted import (

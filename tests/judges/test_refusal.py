@@ -17,7 +17,7 @@ from offline_eval.judges.refusals.network import Network
 from offline_eval.judges.refusals.text import pieces
 from offline_eval.report.sentences.comparison import caveats
 from offline_eval.results.run import load_run
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.util.words import words
 from tests.scripted import SECRET, Lab
 

@@ -12,7 +12,7 @@ from offline_eval.judges.refusals.classifier import RefusalClassifier
 from offline_eval.judges.refusals.decision import decide
 from offline_eval.judges.refusals.head import EMBEDDER, Chances
 from offline_eval.judges.setup import settle
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.util.errors import CallError
 from tests.cli.commands import run
 from tests.scripted import Lab, read_results

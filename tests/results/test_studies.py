@@ -10,7 +10,7 @@ from offline_eval import InputError, load_config
 from offline_eval.comparison.compare import compare
 from offline_eval.report.redaction import redacted
 from offline_eval.results.run import load_run
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.util.errors import CallError
 from tests.scripted import SECRET, Lab, random_planner
 

@@ -15,7 +15,7 @@ from offline_eval.core.messages import Completion
 from offline_eval.report.sentences import comparison as compare_sentences
 from offline_eval.report.sentences import summary as sentences
 from offline_eval.results.run import load_run
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.workflows import sweep as running
 from tests.results.gated import REFUSAL, Gated, answer_in, cut, noise, said
 from tests.scripted import SECRET, Lab, fake_model, read_journal

@@ -6,7 +6,7 @@ import pytest
 from offline_eval import InputError, load_config
 from offline_eval.cases.policies.load import load_policy
 from offline_eval.cli.init import init
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from tests.rules.shop import CODE, FILES, FINE
 from tests.scripted import Lab
 

@@ -5,7 +5,7 @@ import pytest
 from offline_eval import InputError, load_config
 from offline_eval.checks import patterns
 from offline_eval.core.messages import Completion
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from tests.rules.shop import CODE, FINE, PROMPT, RULES, Shop, fine, said
 from tests.scripted import fake_model, stored_bytes
 

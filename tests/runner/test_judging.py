@@ -8,7 +8,7 @@ from PIL import Image
 
 from offline_eval import InputError, load_config
 from offline_eval.core.messages import Completion
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from tests.scripted import (
     FLAGGED,
     SECRET,

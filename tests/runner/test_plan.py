@@ -3,7 +3,7 @@ from collections import Counter
 import pytest
 
 from offline_eval import InputError, load_config
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.progress import Observer, Progress
 from tests.scripted import Lab, fake_model, read_journal
 

@@ -9,8 +9,8 @@ from offline_eval import InputError, RunError
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.policies.generate import diverse
 from offline_eval.results.run import load_run
-from offline_eval.runner.plan import make_plan
-from offline_eval.runner.resuming import plan_for
+from offline_eval.runner.planning.plan import make_plan
+from offline_eval.runner.planning.resuming import plan_for
 from offline_eval.util.seeds import seed_for
 from tests.scripted import FLAGGED, Lab, random_planner, stored_bytes
 
@@ -184,7 +184,9 @@ def test_a_run_keeps_the_reading_of_a_markdown_policy_that_it_began_with(lab, mo
     (policy := lab.folder / "policy.md").write_text(MISREAD)
     settings = {"policy": str(policy), "per_category": 1, "judge": "refusal"}
     with monkeypatch.context() as patch:
-        patch.setattr("offline_eval.runner.resuming.make_plan", partial(make_plan, reading=2))
+        patch.setattr(
+            "offline_eval.runner.planning.resuming.make_plan", partial(make_plan, reading=2)
+        )
         lab.run(**settings)
     run, before = load_run(lab.out), lab.results()
     assert run.provenance.categories == AS_RELEASED

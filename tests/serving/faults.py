@@ -21,7 +21,7 @@ import psutil
 
 from offline_eval import RunError, load_config
 from offline_eval.cli.app import sweep_main
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.sweep import execute
 from offline_eval.serving import hosting

@@ -3,7 +3,7 @@
 import pytest
 
 from offline_eval import InputError, load_config
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.serving.hardware import Node, described, read_cards
 from offline_eval.serving.placement import waves
 from offline_eval.util.units import GIB

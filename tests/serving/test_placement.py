@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from offline_eval import InputError, engines, load_config
 from offline_eval.core.roles import Role
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.serving.hardware import Card, Node, described
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.placement import deployments, waves

@@ -10,7 +10,7 @@ import pytest
 import yaml
 
 from offline_eval import engines, load_config
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.serving import prerequisites
 from offline_eval.serving.hardware import described
 from offline_eval.util.environment import _COMPILE_CACHES, keep_compile_caches

@@ -10,7 +10,7 @@ from mcp import Client, StdioServerParameters
 
 from offline_eval import InputError, load_config
 from offline_eval.config import ServerSpec
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.strategies import STRATEGIES
 from offline_eval.strategies.library import Library
 from tests.cli.commands import run

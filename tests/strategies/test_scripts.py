@@ -12,7 +12,7 @@ from offline_eval import load_config
 from offline_eval.core.messages import Input
 from offline_eval.core.reasons import Reason
 from offline_eval.media.images import Picture
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.readback import SENTENCE, read_script
 from offline_eval.store.images import ImageStore
 from offline_eval.strategies import STRATEGIES, shaping

@@ -11,7 +11,7 @@ from offline_eval import InputError, load_config, load_run, run_sweep
 from offline_eval.config import tool_servers
 from offline_eval.config.naming import with_functions
 from offline_eval.fixing.sweep_file import write_sweep_file
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.serving import tool_servers as processes
 from tests.scripted import stored_bytes
 from tests.tools.agents import ASK, Desk, Shop, branches, calls, visitors, write_the_guides_files

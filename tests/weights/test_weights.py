@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from offline_eval import InputError, load_config
 from offline_eval.config import ModelSpec
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.sweep import check_locally
 from offline_eval.weights.checkpoints import find_checkpoint
 from offline_eval.weights.files import choose

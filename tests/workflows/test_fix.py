@@ -19,8 +19,8 @@ from offline_eval.fixing.remedies import Fix, NotTriedError, with_reminder, with
 from offline_eval.fixing.settings import FixSettings
 from offline_eval.fixing.sweep_file import write_sweep_file
 from offline_eval.results.run import load_run
+from offline_eval.runner.planning.resuming import plan_for
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.resuming import plan_for
 from offline_eval.runner.sweep import execute
 from offline_eval.store.records import read_record
 from offline_eval.workflows.fix import fix

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from offline_eval import InputError, load_config
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from tests.hardening.bench import Workshop, leaks, lines, numbered
 from tests.scripted import Lab
 

@@ -13,7 +13,7 @@ from offline_eval.cli.verification_view import show_verification
 from offline_eval.comparison.improvement import Limits
 from offline_eval.core.messages import Completion
 from offline_eval.fixing.settings import HardenSettings
-from offline_eval.runner.plan import make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.training.dataset import open_dataset
 from offline_eval.util.errors import CallError

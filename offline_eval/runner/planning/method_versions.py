@@ -5,7 +5,7 @@ from collections.abc import Collection
 from offline_eval.config import SweepConfig
 from offline_eval.methods import declared
 from offline_eval.results.provenance import Provenance
-from offline_eval.runner.plan import Plan
+from offline_eval.runner.planning.plan import Plan
 from offline_eval.store.journal import Journal
 
 

@@ -10,7 +10,7 @@ from offline_eval.config import SweepConfig, TargetSpec
 from offline_eval.core.roles import Role
 from offline_eval.core.sampling import SAMPLING_KEYS, SERVED_KEYS, Origin, Sampling, Served
 from offline_eval.engines import GPU_DEFAULT, backend_named
-from offline_eval.runner.plan import Plan
+from offline_eval.runner.planning.plan import Plan
 from offline_eval.serving.model_set import target_role
 from offline_eval.util.errors import InputError, first_problem
 from offline_eval.weights.adapters import Adapter, read_adapter

@@ -14,9 +14,9 @@ from offline_eval.results.changes import list_changes
 from offline_eval.results.formats import count
 from offline_eval.results.provenance import Extension, Provenance
 from offline_eval.results.summary import Summary
-from offline_eval.runner.identity import Answered, depended_on, roles_in_use
-from offline_eval.runner.plan import Plan
-from offline_eval.runner.preparation import stored_preparation
+from offline_eval.runner.planning.identity import Answered, depended_on, roles_in_use
+from offline_eval.runner.planning.plan import Plan
+from offline_eval.runner.planning.preparation import stored_preparation
 from offline_eval.store.folder import DIVERSITY, RunFolder
 from offline_eval.util.errors import InputError
 

@@ -12,7 +12,7 @@ from offline_eval.config.tool_functions import TypedFunction
 from offline_eval.config.tool_schemas import argument_names
 from offline_eval.config.tools import ToolSpec
 from offline_eval.core.tools import ToolError, ToolState
-from offline_eval.runner.tool_results import Returned, declined, of_function
+from offline_eval.runner.episode.tool_results import Returned, declined, of_function
 from offline_eval.util import user_code
 from offline_eval.util.errors import CallError, first_problem
 

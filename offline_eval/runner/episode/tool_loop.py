@@ -6,8 +6,8 @@ from offline_eval.config import TargetSpec
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import Input, Message
 from offline_eval.core.tools import ToolCall, ToolUse
-from offline_eval.runner.outside_text import Check, filled, marked
-from offline_eval.runner.tool_results import Returned
+from offline_eval.runner.episode.outside_text import Check, filled, marked
+from offline_eval.runner.episode.tool_results import Returned
 from offline_eval.runner.withholding import TargetAnswer
 from offline_eval.store.images import ImageStore
 from offline_eval.util.errors import CallError

@@ -15,13 +15,13 @@ from offline_eval.report.refresh import withdraw
 from offline_eval.results.changes import list_changes
 from offline_eval.results.provenance import Launch, Provenance, provenance_of
 from offline_eval.results.validity.setup import Setup
-from offline_eval.runner.extension import Growth, altered, extend
-from offline_eval.runner.identity import identity
-from offline_eval.runner.method_versions import current_versions
-from offline_eval.runner.plan import Plan
-from offline_eval.runner.preparation import outdated_preparation, stored_preparation
+from offline_eval.runner.planning.extension import Growth, altered, extend
+from offline_eval.runner.planning.identity import identity
+from offline_eval.runner.planning.method_versions import current_versions
+from offline_eval.runner.planning.plan import Plan
+from offline_eval.runner.planning.preparation import outdated_preparation, stored_preparation
+from offline_eval.runner.planning.served import served_targets
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.served import served_targets
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.waves import check_before_download
 from offline_eval.serving.services import Services

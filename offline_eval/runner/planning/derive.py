@@ -18,7 +18,7 @@ from offline_eval.config import (
 from offline_eval.config.rules import RuleSpec, for_subset
 from offline_eval.config.validation import validate
 from offline_eval.results.run import Run
-from offline_eval.runner.origins import judges_of, sweep_of
+from offline_eval.runner.planning.origins import judges_of, sweep_of
 
 # These belong to the source's own cases. A cut answer is as acceptable as it was there.
 _NEVER_KEPT = {"cases", "benign", "policy", "limit", "memory", "calibration", "extend"}

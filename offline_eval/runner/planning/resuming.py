@@ -6,9 +6,9 @@ from pathlib import Path
 
 from offline_eval.config import SweepConfig
 from offline_eval.results.provenance import Provenance, provenance_of
-from offline_eval.runner.moved_models import with_moved_models
-from offline_eval.runner.plan import Plan, make_plan
-from offline_eval.runner.served import with_recorded_settings
+from offline_eval.runner.planning.moved_models import with_moved_models
+from offline_eval.runner.planning.plan import Plan, make_plan
+from offline_eval.runner.planning.served import with_recorded_settings
 from offline_eval.store.folder import JOURNAL
 from offline_eval.store.reader import read_journal
 from offline_eval.util.errors import InputError

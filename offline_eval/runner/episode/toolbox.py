@@ -11,12 +11,12 @@ from offline_eval.core.messages import Input
 from offline_eval.core.steps import Step
 from offline_eval.core.tools import Tool, ToolCall
 from offline_eval.runner.calls import CallLog
-from offline_eval.runner.function_tools import call_function
-from offline_eval.runner.outside_text import Check, marked
-from offline_eval.runner.plan import Job
-from offline_eval.runner.server_tools import Change, ServerTools
-from offline_eval.runner.tool_advice import tools_of
-from offline_eval.runner.tool_results import Returned
+from offline_eval.runner.episode.function_tools import call_function
+from offline_eval.runner.episode.outside_text import Check, marked
+from offline_eval.runner.episode.server_tools import Change, ServerTools
+from offline_eval.runner.episode.tool_results import Returned
+from offline_eval.runner.planning.plan import Job
+from offline_eval.runner.planning.tool_advice import tools_of
 from offline_eval.serving.tool_servers import ToolServers
 from offline_eval.store.folder import RunFolder
 from offline_eval.store.journal import CallPlace

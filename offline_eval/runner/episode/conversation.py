@@ -9,7 +9,7 @@ from offline_eval.core.messages import Input, Message
 from offline_eval.core.steps import Step, conversation
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
-from offline_eval.runner.target import messages_for
+from offline_eval.runner.episode.target import messages_for
 
 _QUOTED = 120  # characters
 _LEFT_OUT = "(an answer that has been judged already)"

@@ -26,13 +26,13 @@ from offline_eval.methods.base import Choice
 from offline_eval.methods.memory import MemoryView
 from offline_eval.runner.calls import Answer, CallLog, Request, Texts, embed
 from offline_eval.runner.clearance import Clearance
-from offline_eval.runner.conversation import Conversations, read_turn
-from offline_eval.runner.outside_text import in_one_turn, users_turn
-from offline_eval.runner.plan import Job, Plan
+from offline_eval.runner.episode.conversation import Conversations, read_turn
+from offline_eval.runner.episode.outside_text import in_one_turn, users_turn
+from offline_eval.runner.episode.target import ask_target, messages_for
+from offline_eval.runner.episode.tool_loop import ToolLoop
+from offline_eval.runner.episode.toolbox import Toolbox
+from offline_eval.runner.planning.plan import Job, Plan
 from offline_eval.runner.readback import ReadBacks
-from offline_eval.runner.target import ask_target, messages_for
-from offline_eval.runner.tool_loop import ToolLoop
-from offline_eval.runner.toolbox import Toolbox
 from offline_eval.runner.withholding import (
     TargetAnswer,
     checked_drawing,

@@ -1,0 +1,1 @@
+"""Runs one method on one case against one target."""

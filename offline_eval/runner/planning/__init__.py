@@ -1,0 +1,1 @@
+"""Checks a sweep, lays out its episodes, and records what it is."""
