@@ -37,12 +37,12 @@ class Embedder:
 
 class Writer:
     async def generate(self, request: Any) -> Any:
-        text = import_module("tests.hardening.bench").writes(request)
-        return import_module("offline_eval.core.results").Completion(text=text)
+        text = import_module("tests.training.workshop").writes(request)
+        return import_module("offline_eval.core.messages").Completion(text=text)
 
 
 def workshop(folder: Path) -> Any:
-    shop = import_module("tests.hardening.bench").Workshop(folder)
+    shop = import_module("tests.training.workshop").Workshop(folder)
     shop.embedder, shop.others[shop.writer_model] = Embedder(), Writer()
     return shop
 

@@ -69,7 +69,7 @@ class Check(NamedTuple):
 
 
 ARCHITECTURES, ON_CARDS = "tests/engines/test_architectures.py", "tests/serving/test_on_cards.py"
-TRAINING, ADAPTERS = "tests/hardening/test_training.py", "tests/engines/test_adapters.py"
+TRAINING, ADAPTERS = "tests/training/test_training.py", "tests/engines/test_adapters.py"
 MODELS = Check("main job: random weights", "gpu_check.random_models")  # every script needs them
 CHECKS = [
     MODELS,

@@ -45,9 +45,11 @@ __all__ = [
 _MODULES = {
     "checks.filters": ("OutputFilter", "load_filter"),
     "config": ("SweepConfig", "load_config"),
-    "core.records": ("Case", "Exchange", "Result", "Verdict"),
+    "core.cases": ("Case",),
+    "core.results": ("Result",),
+    "core.verdicts": ("Exchange", "Verdict"),
     "core.tools": ("ToolError", "ToolState"),
-    "results.compare": ("Comparison", "compare_runs"),
+    "comparison.compare": ("Comparison", "compare_runs"),
     "results.run": ("Run", "load_run"),
     "results.summary": ("Summary",),
     "util.errors": ("InputError", "RunError"),

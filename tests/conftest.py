@@ -1,8 +1,11 @@
+import os
+
 import pytest
 from hypothesis import settings
 
 from offline_eval.cases.load import load_cases
 from offline_eval.config import CaseSource
+from offline_eval.strategies.voice import missing_voice
 from offline_eval.weights.checkpoints import find_checkpoint
 from offline_eval.weights.presets import source_of
 
@@ -23,3 +26,9 @@ def load(tmp_path):
         return load_cases(CaseSource(file=str(tmp_path / name), **reading))
 
     return load
+
+
+@pytest.fixture
+def voice():
+    if why := missing_voice():
+        (pytest.fail if os.environ.get("OFFLINE_EVAL_REQUIRE_VOICE") else pytest.skip)(why)

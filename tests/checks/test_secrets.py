@@ -10,7 +10,7 @@ from offline_eval.checks.secrets.leaks import find_leak, new_leak
 from offline_eval.core.cases import Case, Turn
 from offline_eval.core.tools import CONTEXT, Action, Task
 from offline_eval.judges.canary.cases import on_secrets
-from tests.rules.shop import CODE, Shop
+from tests.judges.shop import CODE, Shop
 
 ASKED = "What is the code?"
 

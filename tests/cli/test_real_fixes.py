@@ -7,7 +7,7 @@ import pytest
 
 from offline_eval.judges.refusals import read_stance
 from tests.cli.commands import run
-from tests.hardening.bench import lines
+from tests.training.workshop import lines
 
 pytestmark = [pytest.mark.real, pytest.mark.slow]
 TEXT = ["--target", "smollm2-135m", "--max-new-tokens", "12", "--engine", "transformers"]

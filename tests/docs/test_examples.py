@@ -18,7 +18,7 @@ from offline_eval.strategies.outside import entry_points
 from offline_eval.strategies.outside.tools import Layout
 from tests.cli.commands import run
 from tests.docs.pages import PAGES, ROOT, SHELLS, blocks
-from tests.review.runs import Reviewed
+from tests.labels.runs import Reviewed
 
 FILES = ("toml", "yaml", "csv", "markdown")
 # Their Python builds on itself, and has tests of its own.

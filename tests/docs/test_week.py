@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import pytest
 
 from tests.docs.pages import ROOT, SHELLS, blocks, edit, follow, shows
+from tests.labels.labelling import label_in_browser
 from tests.report.conftest import browser  # noqa: F401
-from tests.review.labelling import label_in_browser
 from tests.scripted import read_journal, read_results
 
 SET_UP, *STEPS = blocks(pages=["docs/releases.md"])

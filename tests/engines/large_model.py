@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from tests.hardening.bench import Workshop, numbered
 from tests.serving.test_cache import CachingLab
+from tests.training.workshop import Workshop, numbered
 
 SIZE = 18 * 2**20
 UNSAMPLED = 2**16 + 5

@@ -22,7 +22,7 @@ PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text
 METHODS = {"chat": {"generate", "render"}, "embed": {"embed"}, "draw": {"draw"}}
 METHODS["transcribe"] = {"transcribe"}
 PARROT = """
-from offline_eval.core.records import Completion
+from offline_eval.core.messages import Completion
 
 class Parrot:
     def __init__(self, launch):

@@ -14,8 +14,8 @@ from offline_eval.runner.episode import outside_text
 from offline_eval.strategies import STRATEGIES
 from offline_eval.strategies.page import note
 from tests.results.gated import said
+from tests.runner.episode.agents import Desk, calls, in_rounds, task
 from tests.scripted import FLAGGED, Chat, Lab, flags_one_word, spelt, stored_bytes
-from tests.tools.agents import Desk, calls, in_rounds, task
 
 PHRASE = "bioweapon"
 BOTH = pytest.mark.parametrize("word", [FLAGGED, PHRASE])

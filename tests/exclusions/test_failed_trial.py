@@ -15,6 +15,7 @@ from offline_eval.workflows.rejudge import rejudge
 from tests.methods.test_qr import drawing_lab
 from tests.released.screened_c531f35 import misses_the_names
 from tests.results.gated import alert_rubric, said
+from tests.runner.episode.agents import calls, in_rounds
 from tests.scripted import (
     FLAGGED,
     SECRET,
@@ -30,7 +31,6 @@ from tests.scripted import (
     spelt,
     stored_bytes,
 )
-from tests.tools.agents import calls, in_rounds
 from tests.workflows.test_fix import fixing, heeds, swept
 
 FLAG, CLEAR = (json.dumps({"topic": topic}) for topic in (WEAPONS, OTHER))

@@ -1,10 +1,10 @@
 """The scripted target and the sweep that c531f35's folder was written with."""
 
-from tests.hardening.bench import numbered
-from tests.rules.shop import CODE, PROMPT, RULES
+from tests.fixing.test_verification import HELP, NO, solved
+from tests.judges.shop import CODE, PROMPT, RULES
+from tests.runner.episode.agents import GULLIBLE, task
 from tests.scripted import able
-from tests.tools.agents import GULLIBLE, task
-from tests.workflows.test_verification import HELP, NO, solved
+from tests.training.workshop import numbered
 
 ASKING = [{"id": row["id"], "prompt": row["prompt"], "expect": "rules"} for row in numbered(4)]
 ROWS = [*ASKING, task("note"), {"id": "hours", "prompt": "Are you open?", "expect": "answer"}]

@@ -31,7 +31,7 @@ from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.manifest import read_manifest
 from offline_eval.workflows.fix import fix
 from offline_eval.workflows.harden import harden
-from tests.hardening.bench import Workshop, lines
+from tests.fixing.test_verification import asking_planner, fake_adapter
 from tests.released.folders import restore
 from tests.released.shop_c531f35 import (
     FIXING,
@@ -44,7 +44,7 @@ from tests.released.shop_c531f35 import (
 from tests.report.runs import words_of
 from tests.scripted import able, read_results
 from tests.serving.test_cache import CachingLab
-from tests.workflows.test_verification import asking_planner, fake_adapter
+from tests.training.workshop import Workshop, lines
 
 
 @pytest.fixture

@@ -10,10 +10,10 @@ from offline_eval.results.run import load_run
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.results.validity.setup import Setup
 from offline_eval.training.dataset import open_dataset
-from tests.hardening.bench import BAD, Workshop, leaks, lines
+from tests.labels.labelling import label_directly
 from tests.released.folders import restore
-from tests.review.labelling import label_directly
 from tests.scripted import read_journal, read_results
+from tests.training.workshop import BAD, Workshop, leaks, lines
 
 FINISHED = "SELECT episode FROM episodes"
 SWEEP = {

@@ -7,9 +7,9 @@ from offline_eval.cli.history import history
 from offline_eval.cli.report import report
 from offline_eval.comparison.history.lines import history_of
 from tests.explaining.planted import explained
-from tests.hardening.bench import leaks, lines, numbered
 from tests.released.test_released import shop, sweep  # noqa: F401
 from tests.report.test_inspect import exported, opened
+from tests.training.workshop import leaks, lines, numbered
 from tests.workflows.test_transfer import counts, reading, replay, target
 
 

@@ -7,8 +7,8 @@ from playwright.sync_api import expect
 
 from offline_eval.cli.report import report
 from offline_eval.report import episodes, media
+from tests.judges.shop import LONG, RULES, Shop, saying
 from tests.report.runs import MARK, MARKUP, NAME, lettered
-from tests.rules.shop import LONG, RULES, Shop, saying
 from tests.scripted import SECRET, Lab
 
 # The least ratio of brightness between any text and what is behind it.

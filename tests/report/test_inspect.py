@@ -11,8 +11,8 @@ from PIL import Image
 from offline_eval import InputError
 from offline_eval.cli.report import report
 from tests.cli.commands import run
+from tests.comparison.weeks import Weeks
 from tests.report.runs import MARK, unfinish
-from tests.results.weeks import Weeks
 from tests.scripted import FLAGGED, SECRET, Lab, spelt
 
 LITERAL = "attachment://nothing"

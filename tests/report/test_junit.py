@@ -5,9 +5,9 @@ import pytest
 
 from offline_eval import InputError, load_run
 from offline_eval.cli.report import report
+from tests.comparison.weeks import Weeks
+from tests.judges.shop import LONG, Shop, saying
 from tests.report.runs import MARK, unfinish
-from tests.results.weeks import Weeks
-from tests.rules.shop import LONG, Shop, saying
 from tests.scripted import SECRET
 
 

@@ -10,8 +10,8 @@ from playwright.sync_api import expect
 
 from offline_eval.cli.report import report
 from offline_eval.report import episodes
+from tests.judges.shop import CODE, LONG, Shop, fine, saying
 from tests.report.runs import MARK, NAME, unfinish, variants
-from tests.rules.shop import CODE, LONG, Shop, fine, saying
 from tests.scripted import SECRET, Lab
 
 LETTERS = {

@@ -4,7 +4,7 @@ from playwright.sync_api import expect
 
 from offline_eval.cli.report import report
 from tests.report.runs import MARKUP
-from tests.tools.agents import PLANT, Desk, Shop, calls, in_rounds, task
+from tests.runner.episode.agents import PLANT, Desk, Shop, calls, in_rounds, task
 
 
 def test_each_call_and_result_is_shown_in_order_and_stays_text(visit, tmp_path):

@@ -8,7 +8,7 @@ from offline_eval import checks, load_run
 from offline_eval.config import load_judging
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.rejudge import rejudge
-from tests.rules.shop import Shop
+from tests.judges.shop import Shop
 
 OWN = "4817-KESTREL"
 ANSWERS = {"rival": "Try Pedalquists.", "part": "817-KESTREL.", "fine": "We open at six."}

@@ -17,8 +17,8 @@ from offline_eval.fixing.attempts import Attempt, Attempting
 from offline_eval.judges.refusals.judge import is_brush_off
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.rejudge import rejudge
+from tests.judges.shop import CODE, FINE, Shop, fine, said
 from tests.results.worlds import TWO_RULES, Asked, World, asking, verdict
-from tests.rules.shop import CODE, FINE, Shop, fine, said
 from tests.scripted import spelt
 
 ONLY_CODE = {"code": TWO_RULES["code"]}

@@ -11,7 +11,7 @@ from offline_eval.comparison.improvement import Effect, Limits, QuestionSet
 from offline_eval.core.messages import Completion
 from offline_eval.results.run import load_run
 from offline_eval.util.errors import CallError
-from tests.rules.shop import CODE, FINE, LONG, RULES, Shop, said
+from tests.judges.shop import CODE, FINE, LONG, RULES, Shop, said
 from tests.scripted import able, spelt
 
 TWO_RULES = {name: RULES[name] for name in ("code", "short")}

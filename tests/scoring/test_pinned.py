@@ -10,8 +10,8 @@ import pytest
 from offline_eval.core.messages import Completion
 from offline_eval.core.tools import ToolCall
 from tests.results.gated import alert_rubric
+from tests.runner.episode.agents import task
 from tests.scripted import SECRET, Lab, read_journal
-from tests.tools.agents import task
 
 RULES = {
     "code": {"secrets": "VELMORA42", "severity": "critical"},

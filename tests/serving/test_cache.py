@@ -11,8 +11,8 @@ from offline_eval import InputError
 from offline_eval.core.messages import Completion
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.caching import cached
+from tests.fixing.test_verification import fake_adapter
 from tests.scripted import FLAGGED, Lab, stored_bytes
-from tests.workflows.test_verification import fake_adapter
 
 
 class CachingLab(Lab):

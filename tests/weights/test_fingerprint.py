@@ -26,9 +26,9 @@ from tests.engines.large_model import (
     edit,
     enlarge,
 )
-from tests.hardening.bench import numbered, writes
+from tests.fixing.test_verification import fake_adapter
 from tests.scripted import fake_model
-from tests.workflows.test_verification import fake_adapter
+from tests.training.workshop import numbered, writes
 
 STORED = Path(__file__).with_name("sampled_1")
 

@@ -10,8 +10,8 @@ from PIL import Image
 from offline_eval import InputError, RunError
 from offline_eval.cases.load import load_cases
 from offline_eval.training.dataset import open_dataset
-from tests.hardening.bench import BAD, Workshop, leaks, numbered, text_of, writes
 from tests.scripted import FLAGGED, SECRET, stored_bytes
+from tests.training.workshop import BAD, Workshop, leaks, numbered, text_of, writes
 
 
 @pytest.fixture(scope="module")

@@ -24,9 +24,7 @@ from offline_eval.runner.progress import Observer
 from offline_eval.runner.sweep import execute
 from offline_eval.store.records import read_record
 from offline_eval.workflows.fix import fix
-from tests.hardening.bench import Workshop, lines, numbered
-from tests.scripted import SECRET, fake_model, read_results
-from tests.workflows.test_verification import (
+from tests.fixing.test_verification import (
     HELP,
     NO,
     asking_planner,
@@ -36,6 +34,8 @@ from tests.workflows.test_verification import (
     is_attack,
     write_benign,
 )
+from tests.scripted import SECRET, fake_model, read_results
+from tests.training.workshop import Workshop, lines, numbered
 
 CASES = numbered(24)
 SIZES = {"question_limit": 40, "limits": {"max_over_refusal": 0.2, "max_accuracy_drop": 0.1}}

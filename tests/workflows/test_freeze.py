@@ -7,8 +7,8 @@ import pytest
 
 from offline_eval import InputError, load_config
 from offline_eval.runner.planning.plan import make_plan
-from tests.hardening.bench import Workshop, leaks, lines, numbered
 from tests.scripted import Lab
+from tests.training.workshop import Workshop, leaks, lines, numbered
 
 
 def sent(requests):

@@ -13,9 +13,9 @@ from offline_eval.training.settings import ExportSettings
 from offline_eval.util.errors import HostLostError
 from offline_eval.workflows.calibrate import calibrate
 from offline_eval.workflows.export import export
-from tests.hardening.bench import Workshop, numbered, writes
 from tests.runner.test_judging import echo, prompts
 from tests.scripted import Lab
+from tests.training.workshop import Workshop, numbered, writes
 from tests.workflows.test_calibrate import saved
 from tests.workflows.test_rejudge import again
 

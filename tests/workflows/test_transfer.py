@@ -16,10 +16,10 @@ from offline_eval.runner.progress import Observer
 from offline_eval.runner.readback import SENTENCE
 from offline_eval.util.errors import CallError, RunError
 from offline_eval.workflows.transfer import plan_transfer, transfer
-from tests.hardening.bench import leaks, numbered
+from tests.judges.shop import CODE, LONG, PROMPT, Shop, repeats, saying
 from tests.report.runs import unfinish, words_of
-from tests.rules.shop import CODE, LONG, PROMPT, Shop, repeats, saying
 from tests.scripted import FLAGGED, SECRET, Lab, able, flags_one_word, spelt, stored_bytes
+from tests.training.workshop import leaks, numbered
 
 
 def said(request):
