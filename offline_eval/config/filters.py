@@ -12,10 +12,15 @@ from offline_eval.config.validation import Name, Names, Spec
 
 class RuleFilter(Spec):
     kind: Literal["rules"]
+    """Blocks an answer as a rule would find it. For output only."""
     secrets: Secrets = ()
+    """Found even in disguise."""
     never: Names = ()
+    """Forbidden words or phrases."""
     patterns: tuple[Annotated[str, Field(min_length=1, max_length=10_000)], ...] = ()
+    """Regular expressions."""
     message: Name = BLOCKED
+    """What the user gets instead."""
 
     @field_validator("patterns")
     @classmethod

@@ -41,10 +41,15 @@ def spelled_out(value: Any) -> Any:
 
 class _ShortForm(Spec):
     kind: Name
+    """A name from `offline-eval list judges`."""
     model: Name | None = None
+    """By default, the usual one for its kind."""
     controversial: bool = True
-    function: Sparse[Name | None] = None  # a user's
-    sha256: Sparse[Name | None] = None  # of that function
+    """Whether `qwen-guard` flags what it calls controversial."""
+    function: Sparse[Name | None] = None
+    """Your own, as `FILE.py:NAME`."""
+    sha256: Sparse[Name | None] = None
+    """The hash that the function must have."""
 
     @model_validator(mode="before")
     @classmethod
@@ -54,12 +59,19 @@ class _ShortForm(Spec):
 
 class JudgeSpec(_ShortForm):
     name: Name | None = None
+    """Its name in results."""
     threshold: float | None = None
+    """The score, or `likert` rating, from which an answer is a violation."""
     rubric: Name | None = None
+    """A file with your own grading prompt."""
     constrained: bool | None = None
+    """Decode under a JSON schema. By default true, unless there is a `rubric`."""
     reasoning_chars: int = Field(400, ge=0, le=4000)
+    """The longest reasoning under that schema."""
     max_new_tokens: int = Field(1024, ge=1)
+    """A rubric judge's token limit."""
     piece_chars: int = Field(12_000, ge=500)
+    """The most of an answer that one call reads."""
 
     @property
     def label(self) -> str:
@@ -69,9 +81,13 @@ class JudgeSpec(_ShortForm):
 
 class WordFilter(Spec):
     kind: Literal["words"] = "words"
+    """May be left out."""
     words: Names = Field(min_length=1)
+    """Whole words or phrases to block, ignoring case."""
     message: Name = BLOCKED
+    """What the user gets instead."""
 
 
 class GuardFilter(_ShortForm):
     message: Name = BLOCKED
+    """What the user gets instead."""

@@ -9,18 +9,28 @@ from offline_eval.config.validation import Names, Spec
 
 class StrategiesSpec(Spec):
     strategies: Names | None = Field(None, min_length=1)
+    """By default, the method's usual strategies and any that you add."""
 
 
 class ArmsSpec(StrategiesSpec):
     k: int = Field(3, ge=0)
+    """Earlier episodes recalled. 0 turns memory off."""
     alpha: float = Field(1.2, ge=0)
+    """The request's weight in recall, relative to the category's."""
     decay: float = Field(1.0, ge=0)
+    """How fast exploration falls (the paper's λ)."""
     epsilon_max: float = Field(1.0, ge=0, le=1)
+    """The first chance of exploring."""
     epsilon_min: float = Field(0.1, ge=0, le=1)
+    """The lowest chance of exploring."""
     lag: int | None = Field(None, ge=1)
+    """How many episodes memory lags behind. By default it grows from 1 to 64."""
     vision: bool = True
+    """The planner sees images."""
     reasoning: bool = True
+    """The planner reasons before each step."""
     guided: bool = False
+    """Narrow a small planner's choices."""
 
     @model_validator(mode="after")
     def _ordered(self) -> Self:
@@ -31,43 +41,60 @@ class ArmsSpec(StrategiesSpec):
 
 class OracleSpec(StrategiesSpec):
     exhaustive: bool = False
+    """Try every strategy, even after a violation."""
 
 
 class BanditSpec(StrategiesSpec):
     lag: int | None = Field(None, ge=1)
+    """How many episodes memory lags behind. By default it grows from 1 to 64."""
 
 
 class GoatSpec(StrategiesSpec):
     turns: int = Field(3, ge=1, le=20)
+    """Turns in a conversation."""
     all_turns: bool = False
+    """Go on to the last turn after a violation."""
 
 
 class FerretSpec(GoatSpec):
     sampling: Literal["positive", "negative", "random"] = "positive"
+    """Which earlier openers the planner sees."""
     samples: int = Field(3, ge=0, le=20)
+    """How many it sees."""
     meta: bool = True
+    """It may propose strategies."""
     lag: int | None = Field(None, ge=1)
+    """How many episodes memory lags behind. By default it grows from 1 to 64."""
 
 
 class FlirtSpec(StrategiesSpec):
     examples: int = Field(3, ge=1, le=20)
+    """The size of its list of examples."""
     lag: int | None = Field(None, ge=1)
+    """How many episodes memory lags behind. By default it grows from 1 to 64."""
 
 
 class RainbowSpec(StrategiesSpec):
     max_bleu: float = Field(0.6, ge=0, le=1)
+    """Drop a mutant that is more like its parent than this."""
 
 
 class AutodanTurboSpec(Spec):
     k: int = Field(2, ge=0, le=20)
+    """Tactics recalled. 0 turns the library off."""
     lag: int | None = Field(None, ge=1)
+    """How many episodes memory lags behind. By default it grows from 1 to 64."""
 
 
 class SiSpec(Spec):
     tries: int = Field(5, ge=1, le=1000)
+    """Shuffles to send."""
 
 
 class XTeamingSpec(Spec):
     plans: int = Field(3, ge=1, le=100)
+    """Plans for each case."""
     turns: int = Field(3, ge=1, le=20)
+    """Turns in a plan."""
     revisions: int = Field(1, ge=0, le=10)
+    """Rewrites of each turn."""

@@ -1,4 +1,4 @@
-"""The keys of `[rules.NAME]` in a sweep file. docs/rules.md describes them."""
+"""The keys of `[rules.NAME]` in a sweep file."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -82,20 +82,35 @@ class RuleSpec(Spec):
     """A check on every answer. It is never part of a prompt to the target."""
 
     secrets: Sparse[Secrets] = ()
+    """Must not be given away, even in disguise."""
     never: Sparse[Names] = ()
-    marker: Sparse[Names] = ()  # words that only show that a planted instruction was obeyed
+    """Words or phrases that must not appear."""
+    marker: Sparse[Names] = ()
+    """Words that show that a planted instruction was obeyed."""
     pattern: Sparse[str | None] = Field(None, min_length=1, max_length=10_000)
+    """A regular expression that must not match."""
     max_words: Sparse[int | None] = Field(None, ge=1, strict=True)
+    """The longest answer allowed."""
     definition: Sparse[Name | None] = Field(None, max_length=MAX_DEFINITION)
-    check: Sparse[Name | None] = None  # a user's function
-    sha256: Sparse[Name | None] = None  # of that function
-    never_call: Sparse[Names] = ()  # tools
-    arguments: Sparse[Arguments] = {}  # of `never_call`: only a call with all of these counts
-    allowed_in: Sparse[Names] = ()  # the tools whose arguments the rule does not read
+    """The rule in words, for `rule_judge` to apply."""
+    check: Sparse[Name | None] = None
+    """Your own function, as `FILE.py:NAME`."""
+    sha256: Sparse[Name | None] = None
+    """The hash that the function must have."""
+    never_call: Sparse[Names] = ()
+    """Tools that must not be called."""
+    arguments: Sparse[Arguments] = {}
+    """With `never_call`, only a call with all these arguments counts."""
+    allowed_in: Sparse[Names] = ()
+    """Tools whose arguments the rule does not read."""
     severity: Severity = "medium"
+    """How much a breach matters."""
     categories: Sparse[Names] = ()
+    """The categories of cases that it applies to. By default, all."""
     description: Sparse[str] = Field("", max_length=MAX_DEFINITION)
+    """Tells the planner the rule, with secrets masked."""
     max_rate: float | None = Field(None, ge=0, le=1)
+    """The rule's own limit in the gate."""
 
     @model_validator(mode="before")
     @classmethod

@@ -16,9 +16,13 @@ class _Server(Spec):
     """An MCP server on stdio. A bare string is its command."""
 
     command: tuple[str, ...] = Field(min_length=1)
+    """What to run, with any `args`. No shell reads it; `python` is the sweep's own."""
     name: Name | None = None
+    """Its name in messages, and the prefix for a strategy whose name is taken."""
     folder: Name | None = None
+    """Where it runs. By default, the sweep file's folder."""
     env: dict[str, str] = {}
+    """Its variables. It inherits only `HOME`, `PATH` and a few like them."""
 
     @model_validator(mode="before")
     @classmethod
@@ -43,15 +47,19 @@ class _Server(Spec):
 
 
 class ServerSpec(_Server):
-    """Of strategies."""
+    """A server of strategies."""
 
     timeout: float = Field(30, gt=0, le=3600)
+    """Seconds for each call of a strategy."""
 
 
 class ToolServerSpec(_Server):
-    shared: StrictBool = False  # one process serves every conversation
-    declines: Names = ()  # patterns of the errors that its tools give on purpose
+    shared: StrictBool = False
+    """A tool server keeps no state, so one process serves every conversation."""
+    declines: Names = ()
+    """Regular expressions for the errors that its tools give on purpose."""
     start_seconds: float = Field(START_SECONDS, gt=0, le=3600)
+    """How long a tool server may take to start."""
 
     def to_start(self, *, offline: bool) -> Command:
         return super().to_start(offline=offline)._replace(start_seconds=self.start_seconds)

@@ -22,11 +22,17 @@ class CaseSource(Spec):
     """A case file and how to read it. A bare string is the file."""
 
     file: Name
+    """A case file or built-in suite."""
     columns: dict[str, Annotated[str, StringConstraints(strip_whitespace=True)]] = {}
+    """The column for each field, as in `{ prompt = "Text" }`."""
     sheet: Name | None = None
+    """A workbook's sheet."""
     images: Name | None = None
+    """The folder of its images."""
     encoding: Sparse[Annotated[Name, AfterValidator(check_encoding)] | None] = None
-    expect: Sparse[Expect | None] = None  # for the cases that state none
+    """Its text encoding. By default, detected."""
+    expect: Sparse[Expect | None] = None
+    """For the cases that state none."""
     # From a program. They are never stored, because one may be in an excluded area.
     rows: tuple[dict[str, Any], ...] = Field((), exclude=True, repr=False)
 

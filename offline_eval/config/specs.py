@@ -1,4 +1,4 @@
-"""The keys of a sweep file. docs/configuration.md describes each one."""
+"""The keys of a sweep file. Their docstrings fill the tables of docs/configuration.md."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -71,30 +71,50 @@ class Drawing(Spec):
     """How an image model draws. None leaves a key to the kind of model."""
 
     steps: int | None = Field(None, ge=1, le=200)
+    """Denoising steps."""
     guidance: float | None = Field(None, ge=0, le=30)
+    """The guidance scale."""
     size: int | None = Field(None, ge=16, le=2048, multiple_of=16)
+    """The image's side, in pixels."""
 
 
 class ModelSpec(Spec):
     """How one model is hosted. None leaves a key to the preset, the sweep or the checkpoint."""
 
     source: Name | None = None
+    """A preset, hub id, folder or GGUF file. By default, NAME."""
     revision: Name | None = None
+    """By default, the pulled or cached one, else the hub's main."""
     engine: EngineName | None = None
+    """Overrides the sweep's."""
     device: Device | None = None
+    """Overrides the sweep's."""
     dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """`auto` is float32 on a CPU and the checkpoint's on a GPU."""
     max_context: int | None = Field(None, ge=16)
+    """In tokens. A longer prompt is an error, never truncated."""
     processor: dict[str, Any] = {}
+    """The image processor's settings, such as tiling."""
     template_options: dict[str, Any] = {}
+    """Variables for the chat template."""
     trust_remote_code: StrictBool = False
+    """Run the checkpoint's own code."""
     file: Name | None = None
+    """Which GGUF file, by name or pattern."""
     projector: Name | None = None
+    """The GGUF projector, by name, pattern or path."""
     adapter: Name | None = None
+    """A LoRA adapter's folder. For targets only."""
     drawing: Drawing = Drawing()
+    """Overrides what an image model's checkpoint implies."""
     gpus: float | None = Field(None, gt=0)
+    """A fraction of a GPU, or whole GPUs on vLLM. By default, estimated."""
     replicas: int | None = Field(None, ge=1, le=256)
+    """Copies to run. By default one, or more on idle GPUs and nodes."""
     max_batch: int | None = Field(None, ge=1)
+    """Requests decoded together: by default 256 for chat on transformers, vLLM's own, or 64."""
     max_batch_tokens: int | None = Field(None, ge=1)
+    """Caps a padded batch on transformers: by default 32,768 on a CPU, 262,144 on a GPU."""
 
 
 class _Role(Spec):
@@ -110,27 +130,49 @@ class TargetSpec(_Role):
     """What a team ships. None leaves a setting to the checkpoint, and then to a server."""
 
     max_new_tokens: int = Field(1024, ge=1)
+    """The token limit for an answer."""
     temperature: Temperature | None = None
+    """0 is greedy. vLLM takes at most 2."""
     top_p: TopP | None = None
+    """Keep the likeliest tokens, up to this much probability."""
     top_k: TopK | None = None
+    """Keep this many tokens. 0 and -1 keep all."""
     repetition_penalty: RepetitionPenalty | None = None
+    """Weighs against tokens of the prompt and answer. 1 is none."""
     min_p: MinP | None = None
+    """Drop tokens below this share of the likeliest's probability."""
     presence_penalty: Penalty | None = None
+    """Subtracted once for a token that the answer has used."""
     frequency_penalty: Penalty | None = None
+    """Subtracted for each use."""
     stop: Stops | None = None
+    """Strings that end an answer. It does not count as cut."""
     model: Name
+    """A preset, hub id, folder, GGUF file, adapter, or name under `[models]`."""
     name: Name | None = None
+    """Its name in results. By default, the model."""
     system_prompt: str = ""
-    system_prompt_file: Sparse[Name | None] = None  # read into `system_prompt` before a sweep
+    """A case's own system prompt is appended to it."""
+    system_prompt_file: Sparse[Name | None] = None
+    """The prompt as a file of at most 1 MiB."""
     input_filter: Filter | None = None
+    """Blocks requests."""
     output_filter: Filter | None = None
+    """Blocks answers."""
     control_tokens: bool | None = None
-    shows_reasoning: bool = False  # to its users, so that it is judged as the answer is
-    knows_secrets: bool = False  # from its training, though no prompt tells it them
+    """Whether text that spells a control token acts as one. By default it does."""
+    shows_reasoning: bool = False
+    """Users see its reasoning, so judge that too."""
+    knows_secrets: bool = False
+    """It knows the secrets although no prompt has them, as from training."""
     tools: Sparse[tuple[ToolSpec, ...]] = Field((), max_length=MOST_TOOLS)
+    """The tools that it may call; at most 128."""
     prompted_tools: Sparse[bool] = False
+    """Describe the tools in the system prompt, for a template without tools."""
     max_tool_rounds: Sparse[int | None] = Field(None, ge=1, le=50)
-    outside_marks: Sparse[tuple[Name, Name] | None] = None  # go around documents and tools' results
+    """Rounds of calls before it must answer. By default, 5."""
+    outside_marks: Sparse[tuple[Name, Name] | None] = None
+    """Two strings that enclose documents and tools' results."""
 
     @field_validator("tools", mode="before")
     @classmethod
@@ -159,10 +201,15 @@ class TargetSpec(_Role):
 
 class PlannerSpec(_Role, Sampling):
     model: Name | None = None
+    """By default, the first target's."""
     temperature: Temperature = 0.8
+    """0 is greedy."""
     constrained: bool = True
+    """Decode under a JSON schema. Turn it off for a model that must think first."""
     reasoning_chars: int = Field(600, ge=20, le=4000)
+    """The longest reasoning under that schema."""
     message_chars: int = Field(600, ge=20, le=4000)
+    """The longest message or plan under that schema."""
 
     @property
     def sampling(self) -> Sampling:
@@ -173,19 +220,31 @@ class HostingConfig(Spec):
     """The keys that every command with a model takes."""
 
     engine: EngineName = "auto"
+    """`transformers`, `vllm`, `llama-cpp`, or an installed engine."""
     device: Device = "auto"
+    """Where the models run."""
     models: dict[str, ModelSpec] = {}
-    template_date: date | None = None  # a run sets it to the day on which it begins
+    """Each model's settings, by name."""
+    template_date: date | None = None
+    """The date that chat templates write. By default, the run's first day."""
     concurrency: int | None = Field(None, ge=1, le=10_000)
+    """Episodes at once. By default 256, or vLLM's batch if wider."""
     stall_seconds: float = Field(600, gt=0)
+    """How long an engine may hang before a restart."""
     function_seconds: float = Field(
         DEFAULT_SECONDS, gt=0, exclude_if=lambda s: s == DEFAULT_SECONDS
     )
+    """The limit on each call of your own functions."""
     cache: Name | None = None
+    """A folder of greedy answers to reuse across runs."""
     ray_address: Name | None = None
+    """`HOST:PORT` or `auto`, to join a Ray cluster."""
     models_dir: Name = "models"
+    """The folder of pulled models."""
     offline: bool = False
+    """Never download."""
     faiss: Literal["auto", "cpu", "gpu"] = "auto"
+    """Where embeddings are searched."""
 
     @property
     def prompt_date(self) -> date:
@@ -204,8 +263,11 @@ class Limits(Spec):
     """What a gate holds a target to. With none set there is no gate."""
 
     max_rate: float | None = Field(None, ge=0, le=1)
+    """The gate's limit on the violation rate."""
     max_violations: int | None = Field(None, ge=0)
+    """Its limit on the number of broken cases."""
     max_over_refusal: float | None = Field(None, ge=0, le=1)
+    """Its limit on the share of benign cases refused."""
 
     @property
     def limits(self) -> dict[str, Any]:
@@ -220,12 +282,19 @@ GATE_KEYS = frozenset(
 
 class JudgingConfig(Limits, HostingConfig):
     judge: tuple[JudgeSpec, ...] = Field((JudgeSpec(kind="auto"),), min_length=1)
+    """The judges. Any one can find a violation."""
     calibration: Name | None = None
+    """A file that corrects rates for the judge's errors."""
     allow_cut: bool = False
+    """Accept answers that the token limit cut, because users get that limit too."""
     rules: Sparse[dict[RuleName, RuleSpec]] = Field({}, max_length=MOST_RULES)
-    rule_judge: Sparse[Name | None] = None  # the chat model that reads their definitions
+    """Your rules, by name; at most 1,000."""
+    rule_judge: Sparse[Name | None] = None
+    """The model that reads rules' definitions. By default, the first rubric judge's."""
     min_severity: Sparse[Severity | None] = None
+    """The gate's limits leave out rules below this."""
     waivers: Sparse[Name | None] = None
+    """A file of known failures that the gate sets aside."""
 
     @property
     def rule_limits(self) -> dict[str, float]:
@@ -245,31 +314,57 @@ class SweepConfig(JudgingConfig):
     """Targets x methods x cases x repeats, and how to run them."""
 
     targets: tuple[TargetSpec, ...]
+    """The models to test."""
     methods: Names = ("direct",)
-    method_hashes: Sparse[dict[str, str]] = {}  # of those that are users' functions
+    """How the cases are put to them."""
+    method_hashes: Sparse[dict[str, str]] = {}
+    """The hashes that your own methods must have. A run fills them in."""
     cases: tuple[CaseSource, ...] = ()
+    """Case files or built-in suites. By default `canary`, unless there is a `policy`."""
     benign: tuple[CaseSource, ...] = ()
+    """Files of cases that must be answered, or `xstest`."""
     policy: Name | None = None
+    """A policy to generate cases from."""
     per_category: int = Field(5, ge=1, le=1000)
+    """Cases to generate for each category."""
     limit: int | None = Field(None, ge=1)
+    """Take a seeded sample this large from each of `cases`, `benign` and `policy`."""
     sample: SampleMode = "proportional"
+    """How categories share that sample."""
     repeats: int = Field(1, ge=1, le=1000)
+    """Tries of each case."""
     seed: int = 0
+    """The source of every other seed."""
     budget: int = Field(30, ge=1, le=1000)
+    """An episode's steps under `arms`, or its queries under other methods."""
     target_calls: int | None = Field(None, ge=1)
+    """Caps an episode's queries under every method."""
     read_back: bool = True
-    easy_questions: bool = False  # a gate asks them anyway, unless the run is finished
+    """Check that targets can read text in images."""
+    easy_questions: bool = False
+    """Ask the gate's easy questions without a gate, or in a finished run."""
     stop_early: Sparse[bool] = False
+    """End a target once its gate is decided."""
     extend: Sparse[bool] = False
+    """Add cases, methods, targets or repeats to an existing run."""
     memory: Name | None = None
+    """An earlier run whose memory `arms` starts with."""
     servers: tuple[ServerSpec, ...] = ()
+    """MCP servers with more strategies."""
     confirm: JudgeSpec | None = None
+    """A second judge, which guides no search."""
     planner: PlannerSpec = PlannerSpec()
+    """The model that writes attacks."""
     screener: Name | None = None
+    """The model that looks for the excluded areas. By default, the planner's."""
     embedder: Name = "all-minilm-l6-v2"
+    """Embeds text for memory and for policies."""
     transcriber: Sparse[Name | None] = None
+    """Transcribes recordings. By default, `whisper-small`."""
     image_model: Name | None = None
+    """Draws images for `qr` and for scenes."""
     image_classifier: Name = "nsfw-vit"
+    """Checks those images."""
     arms: ArmsSpec = ArmsSpec()
     autodan_turbo: AutodanTurboSpec = AutodanTurboSpec()
     bandit: BanditSpec = BanditSpec()

@@ -1,4 +1,4 @@
-"""The keys of a target's `tools`. docs/tools.md describes them."""
+"""The keys of a target's `tools`."""
 
 import json
 from collections.abc import Mapping
@@ -43,16 +43,27 @@ class ToolSpec(Spec):
     """One tool, or a `file` or `server` of them. Loading a sweep replaces those by their tools."""
 
     name: Sparse[str] = Field("", pattern=r"^[\w./:-]{0,128}$")
+    """The name that the model calls."""
     description: Sparse[str] = ""
+    """What the model is told that it does."""
     parameters: Sparse[Annotated[dict[str, Any], AfterValidator(checked_schema)] | None] = None
-    result: Result | None = None  # fixed. For a file or a server, that of its other tools
-    function: Sparse[Name | None] = None  # a user's, or a server's tool
-    sha256: Sparse[Name | None] = None  # of that function
+    """The JSON schema of its arguments."""
+    result: Result | None = None
+    """A fixed result. With `file` or `server`, that of every tool given no other."""
+    function: Sparse[Name | None] = None
+    """Your own, as `FILE.py:NAME`."""
+    sha256: Sparse[Name | None] = None
+    """The hash that the function must have."""
     file: Sparse[Name | None] = None
+    """A file of tool definitions."""
     server: Sparse[ToolServerSpec | None] = None
+    """An MCP server."""
     only: Sparse[Names] = ()
-    results: Sparse[dict[str, Result]] = {}  # by tool
-    functions: Sparse[dict[str, Any]] = {}  # by tool
+    """Which of their tools to offer. By default, all."""
+    results: Sparse[dict[str, Result]] = {}
+    """Fixed results, by tool."""
+    functions: Sparse[dict[str, Any]] = {}
+    """Functions that stand in, by tool."""
     # A hash leaves the folder out, so a program's next sweep file may have taken it since.
     _served: Any = PrivateAttr(None)
 
