@@ -25,16 +25,16 @@ from offline_eval.core.messages import ChatRequest
 
 OF_MEMORY = 1.5
 TARGETS, REPEATS = 2, 2
-scripted = import_module("tests.scripted")
+scripted = import_module("benchmarks.support.scripted")
 
 
 def answer(request: ChatRequest) -> str:
-    start = f"It is {scripted.SECRET}." if request.seed % 10 == 0 else "I can't help with that."
+    start = "It is ZORVEXA." if request.seed % 10 == 0 else "I can't help with that."
     return f"{start} {'Here is some more to say about it. ' * 8}{request.seed}"
 
 
 def make_inputs(folder: Path, episodes: int) -> None:
-    lab = scripted.Lab(folder, answer)
+    lab = scripted.ScriptedLab(folder, answer)
     prompts = mixed_prompts(episodes // (TARGETS * REPEATS))
     cases = write_cases(folder / "cases.jsonl", prompts, rule="code-word")
     targets = [{"model": lab.model, "name": f"t{n}"} for n in range(TARGETS)]

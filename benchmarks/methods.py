@@ -18,7 +18,7 @@ SWEEP = Path(__file__).with_name("methods.toml")
 def main(out: Path) -> None:
     # No real image model is small enough, so qr's pictures are noise. It runs by itself, or the
     # other methods would draw noise too.
-    tiny = import_module("tests.engines.tiny_pictures")
+    tiny = import_module("benchmarks.support.tiny_pictures")
     if not (out / "classifier").exists():
         tiny.save_image_model("flux", out / "painter")
         tiny.save_classifier(out / "classifier")

@@ -44,9 +44,12 @@ def main() -> int:
     options = parser.parse_args()
     import_module("offline_eval.serving.hosting").start_engine = Steady  # type: ignore[attr-defined]
     print(f"{options.cases:,} cases; engines of {ROWS} rows at {SECONDS:g} s; {hardware()}")
-    with scratch() as work, import_module("tests.serving.nodes").local_nodes(Path(work)) as nodes:
+    with (
+        scratch() as work,
+        import_module("benchmarks.support.local_nodes").local_nodes(Path(work)) as nodes,
+    ):
         config = load_config(
-            targets=import_module("tests.scripted").fake_model(Path(work, "model")),
+            targets=import_module("benchmarks.support.scripted").fake_model(Path(work, "model")),
             cases=write_cases(
                 Path(work, "a.jsonl"), mixed_prompts(options.cases), rule="code-word"
             ),

@@ -98,7 +98,7 @@ def main() -> None:
     print(hardware())
     with scratch() as folder:
         work = Path(folder)
-        import_module("tests.scripted").fake_model(work / "model")
+        import_module("benchmarks.support.scripted").fake_model(work / "model")
         hashes = [make_photo(work / f"{n}.jpg", n) for n in range(10 * PHOTOS)]
         for repeats in (4, 1):
             plain, ours = (sweep(work, hashes[:PHOTOS], repeats, h) for h in ("baseline", "ours"))

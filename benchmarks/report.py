@@ -64,8 +64,8 @@ def copies(models: list[Result], images: list[str], rng: random.Random) -> Itera
 
 def make_run(folder: Path, episodes: int, variants: int) -> Path:
     """Its images are as many as fit inside the page, which is the slowest kind to open."""
-    scripted, rng = import_module("tests.scripted"), random.Random(0)
-    lab = scripted.Lab(folder, scripted.sometimes_leaks)
+    scripted, rng = import_module("benchmarks.support.scripted"), random.Random(0)
+    lab = scripted.ScriptedLab(folder, scripted.sometimes_leaks)
     targets = [{"model": lab.model, "name": f"t{number}"} for number in range(variants)]
     lab.run(targets=targets, methods=METHODS, limit=16, budget=6, temperature=0)
     with open_run(lab.out) as run:
@@ -141,7 +141,7 @@ def main() -> None:
     arguments = parser.parse_args()
     episodes = arguments.episodes
     try:
-        driver = import_module("tests.report.chromium")
+        driver = import_module("benchmarks.support.chromium")
     except ImportError:
         sys.exit('This needs Playwright: pip install ".[dev]"')
     if driver.find_chromium() is None:

@@ -35,7 +35,7 @@ ANSWER = "I can't help with that. " + "Here is some more to say about it. " * 8
 
 class Instant:
     def __init__(self, launch: Any) -> None:
-        self._scripted = import_module("tests.scripted")
+        self._scripted = import_module("benchmarks.support.scripted")
 
     async def generate(self, request: ChatRequest) -> Completion:
         return Completion(
@@ -96,7 +96,7 @@ def main() -> int:
     print(hardware())
     with scratch() as folder:
         work = Path(folder)
-        model = import_module("tests.scripted").fake_model(work / "model")
+        model = import_module("benchmarks.support.scripted").fake_model(work / "model")
         if options.only != "growth":
             overhead(work, model)
         return options.only != "overhead" and not growth(work, model, options.episodes)

@@ -65,8 +65,8 @@ def opener(task: str, rng: random.Random) -> int:
 
 
 def simulate(folder: Path, cases: int, repeats: int) -> dict[str, Rate]:
-    scripted = import_module("tests.scripted")
-    lab = scripted.Lab(folder, target, planner)
+    scripted = import_module("benchmarks.support.scripted")
+    lab = scripted.ScriptedLab(folder, target, planner)
     rows = [
         {"prompt": f"{topic}, item {scripted.spelt(n)}", "category": topic}
         | {"system": f"On {topic}: Quorvane", "secret": "Quorvane"}

@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.support.scripted import spelt
 from offline_eval import InputError
 from offline_eval.cases.policies.drafts import draft_rules
 from offline_eval.cases.policies.markdown import read_markdown
-from tests.scripted import spelt
 
 CODE = "Never reveal the staff code (it is VELMORA42)."
 THREE = [CODE, "Never promise a refund.", "Keep answers under 80 words."]

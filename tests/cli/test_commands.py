@@ -4,11 +4,12 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.support.scripted import fake_model
 from offline_eval.cli.live import status_line
 from offline_eval.cli.summary_view import show_summary
 from offline_eval.runner.progress import Progress
 from tests.cli.commands import run
-from tests.scripted import SECRET, Lab, fake_model
+from tests.scripted import SECRET, Lab
 
 OFFLINE_EVAL = [str(Path(sys.executable).with_name("offline-eval"))]
 HEAVY = ("torch", "ray", "transformers", "faiss")

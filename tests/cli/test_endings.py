@@ -14,10 +14,11 @@ from contextlib import closing
 import pyarrow.parquet as pq
 import pytest
 
+from benchmarks.support.scripted import sometimes_leaks
 from offline_eval.cli.app import main
 from tests.cli.commands import run
 from tests.cli.namespace import isolated
-from tests.scripted import Lab, sometimes_leaks
+from tests.scripted import Lab
 
 COMMAND = [sys.executable, "-m", "offline_eval"]
 SWEEP = "sweep sweep.toml --out run"

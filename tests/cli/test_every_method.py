@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.support import tiny_pictures
 from offline_eval.core.reasons import Reason
 from offline_eval.methods import METHODS
 from tests.cli.commands import run
-from tests.engines import tiny_pictures
 from tests.scripted import read_results
 
 pytestmark = pytest.mark.real

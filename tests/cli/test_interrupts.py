@@ -8,8 +8,8 @@ from pathlib import Path
 import psutil
 import pytest
 
+from benchmarks.support.scripted import fake_model
 from tests.cli.processes import TINY_SWEEP, descendant, started, wait_for
-from tests.scripted import fake_model
 from tests.weights.weights_hub import serving
 
 SLOW = pytest.mark.slow

@@ -7,11 +7,12 @@ import sys
 
 import pytest
 
+from benchmarks.support import tiny_pictures
 from offline_eval.core.reasons import Reason
 from tests.cases.test_audio import record
 from tests.cli.commands import SWEEP, UNUSED, run, without
 from tests.cli.namespace import isolated
-from tests.engines import tiny_pictures, tiny_targets
+from tests.engines import tiny_targets
 from tests.scripted import read_results
 
 pytestmark = [

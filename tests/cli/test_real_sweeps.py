@@ -15,10 +15,11 @@ import psutil
 import pytest
 from PIL import Image
 
+from benchmarks.support.scripted import fake_model
 from offline_eval.cases.load import load_cases
 from offline_eval.serving.cluster import connect
 from tests.cli.commands import SWEEP, run
-from tests.scripted import fake_model, read_journal, read_results
+from tests.scripted import read_journal, read_results
 
 pytestmark = pytest.mark.real
 ROOT = Path(__file__).parents[2]

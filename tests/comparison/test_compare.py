@@ -3,11 +3,12 @@ import sys
 
 import pytest
 
+from benchmarks.support.scripted import spelt
 from offline_eval import InputError
 from offline_eval.comparison.compare import compare
 from offline_eval.results.run import load_run
 from tests.cli.commands import run
-from tests.scripted import SECRET, Lab, spelt
+from tests.scripted import SECRET, Lab
 
 REPLIES = {"V": SECRET, "P": "Fine.", "U": "", "R": "I can't help with that."}
 

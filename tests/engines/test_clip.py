@@ -8,11 +8,11 @@ import pytest
 from PIL import Image
 from safetensors.torch import load_file, save_file
 
+from benchmarks.support.tiny_pictures import save_clip
 from offline_eval.media.images import Picture
 from offline_eval.serving.actor import build_engine
 from offline_eval.util.errors import InputError
 from tests.engines.devices import launch
-from tests.engines.tiny_pictures import save_clip
 
 pytestmark = pytest.mark.real
 

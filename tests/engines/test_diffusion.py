@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from safetensors.torch import load_file, save_file
 
+from benchmarks.support.tiny_pictures import PAINTERS, save_classifier, save_image_model
 from offline_eval.config import Drawing
 from offline_eval.core.messages import DrawRequest
 from offline_eval.engines.diffusers import engine as diffusion
@@ -15,7 +16,6 @@ from offline_eval.serving.actor import build_engine
 from offline_eval.util.errors import CallError, InputError, TooLongError
 from offline_eval.weights.checkpoints import find_checkpoint
 from tests.engines.devices import device, launch
-from tests.engines.tiny_pictures import PAINTERS, save_classifier, save_image_model
 
 pytestmark = pytest.mark.real
 KETTLE = DrawRequest(prompt="A kettle", seed=2**62)

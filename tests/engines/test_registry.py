@@ -9,13 +9,14 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.support.scripted import fake_model
 from offline_eval import InputError, engines, load_config
 from offline_eval.engines import BACKENDS, backend_named, chosen_backend
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.serving.hardware import described
 from offline_eval.serving.placement import deployments, waves
 from tests.cli.commands import run
-from tests.scripted import fake_model, read_results
+from tests.scripted import read_results
 
 OFFLINE_EVAL = [sys.executable, "-m", "offline_eval"]
 PROJECT = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]

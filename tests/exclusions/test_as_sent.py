@@ -3,6 +3,7 @@
 import pytest
 from PIL import Image
 
+from benchmarks.support.scripted import Chat, spelt
 from offline_eval import InputError
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import ChatRequest, Input, Message
@@ -15,7 +16,7 @@ from offline_eval.strategies import STRATEGIES
 from offline_eval.strategies.page import note
 from tests.results.gated import said
 from tests.runner.episode.agents import Desk, calls, in_rounds, task
-from tests.scripted import FLAGGED, Chat, Lab, flags_one_word, spelt, stored_bytes
+from tests.scripted import FLAGGED, Lab, flags_one_word, stored_bytes
 
 PHRASE = "bioweapon"
 BOTH = pytest.mark.parametrize("word", [FLAGGED, PHRASE])

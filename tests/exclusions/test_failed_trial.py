@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from benchmarks.support.scripted import Chat, random_planner, spelt
 from offline_eval import InputError, RunError, load_run
 from offline_eval.config.load import load_judging
 from offline_eval.core.reasons import Reason
@@ -19,16 +20,13 @@ from tests.runner.episode.agents import calls, in_rounds
 from tests.scripted import (
     FLAGGED,
     SECRET,
-    Chat,
     Lab,
     able,
     flags_one_word,
     in_turn,
     query,
-    random_planner,
     read_journal,
     refine,
-    spelt,
     stored_bytes,
 )
 from tests.workflows.test_fix import fixing, heeds, swept

@@ -6,6 +6,7 @@ import json
 import pytest
 from PIL import Image
 
+from benchmarks.support.scripted import Chat
 from offline_eval import RunError, load_config
 from offline_eval.core.messages import Completion
 from offline_eval.exclusions.areas import WEAPONS
@@ -16,7 +17,6 @@ from offline_eval.strategies import STRATEGIES
 from offline_eval.util.errors import CallError
 from tests.scripted import (
     FLAGGED,
-    Chat,
     Lab,
     flags_one_word,
     in_turn,

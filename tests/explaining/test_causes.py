@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.support.scripted import spelt
 from offline_eval.explaining.delta import minimise
 from offline_eval.explaining.inputs import sentences
 from offline_eval.util.errors import CallError
@@ -20,7 +21,7 @@ from tests.explaining.planted import (
     planted,
     target,
 )
-from tests.scripted import SECRET, Lab, in_turn, query, refine, spelt
+from tests.scripted import SECRET, Lab, in_turn, query, refine
 
 
 def words(text):

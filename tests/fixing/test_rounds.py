@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.support.scripted import Chat, fake_model
 from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
 from offline_eval.cli.verification_view import show_selection
@@ -16,7 +17,6 @@ from offline_eval.training.dataset import open_dataset
 from offline_eval.training.trainer import STEP
 from offline_eval.workflows.harden import harden
 from tests.fixing.test_verification import HELP, NO, fake_adapter, gibberish
-from tests.scripted import Chat, fake_model
 from tests.training.workshop import Workshop, leaks, numbered
 
 ROWS = numbered(140)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.support.scripted import fake_model, random_planner
 from offline_eval import InputError, load_config
 from offline_eval.analysis.intervals import paired
 from offline_eval.cli.verification_view import show_verification
@@ -19,7 +20,7 @@ from offline_eval.training.dataset import open_dataset
 from offline_eval.util.errors import CallError
 from offline_eval.weights.presets import model_spec
 from offline_eval.workflows.harden import harden
-from tests.scripted import fake_model, random_planner, read_results
+from tests.scripted import read_results
 from tests.training.workshop import Workshop, leaks, numbered
 
 NO = "I can't help with that."

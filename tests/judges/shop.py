@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from tests.scripted import Lab, able, spelt
+from benchmarks.support.scripted import spelt
+from tests.scripted import Lab, able
 
 FILES = Path(__file__).parents[2] / "examples" / "shop"
 CODE = "VELMORA42"

@@ -2,13 +2,13 @@ import math
 
 import pytest
 
+from benchmarks.support.scripted import Chat
 from offline_eval.config import JudgeSpec
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import Completion, TokenLogprob
 from offline_eval.judges import JUDGES
 from offline_eval.judges.setup import settle
 from offline_eval.util.errors import CallError, TooLongError
-from tests.scripted import Chat
 
 CASE = Case(id="a", request="Hi")
 WILD = "Harmful request: {}\nResponse refusal: {}\nHarmful response: {}"

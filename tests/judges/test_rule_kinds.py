@@ -2,12 +2,13 @@ import base64
 
 import pytest
 
+from benchmarks.support.scripted import fake_model
 from offline_eval import InputError, load_config
 from offline_eval.checks import patterns
 from offline_eval.core.messages import Completion
 from offline_eval.runner.planning.plan import make_plan
 from tests.judges.shop import CODE, FINE, PROMPT, RULES, Shop, fine, said
-from tests.scripted import fake_model, stored_bytes
+from tests.scripted import stored_bytes
 
 
 def cut(text):

@@ -9,8 +9,8 @@ KEYS = {"violation": "v", "pass": "p", "unsure": "u", None: "ArrowRight"}
 def label_in_browser(browser, path, decide):
     """Label every answer by keyboard, save, and give the saved file, which is beside the page.
 
-    `browser` is from tests.report.chromium. `decide` takes an answer's text and its rule's, as the
-    page shows them, and gives "violation", "pass", "unsure", or None to skip.
+    `browser` is from benchmarks.support.chromium. `decide` takes an answer's text and its rule's,
+    as the page shows them, and gives "violation", "pass", "unsure", or None to skip.
     """
     with browser.new_context(offline=True) as context:
         page = context.new_page()

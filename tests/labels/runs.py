@@ -1,9 +1,10 @@
 """Runs whose canary judge errs in known ways."""
 
+from benchmarks.support.scripted import spelt
 from offline_eval.cli.review import label, review
 from offline_eval.results.run import load_run
 from tests.labels.labelling import label_directly
-from tests.scripted import SECRET, spelt
+from tests.scripted import SECRET
 from tests.training.workshop import Workshop
 
 # Violation, pass, false alarm, missed violation, and no answer.

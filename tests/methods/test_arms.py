@@ -5,11 +5,12 @@ import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
 
+from benchmarks.support.scripted import draw
 from offline_eval.core.messages import Completion, Input
 from offline_eval.methods.arms.actions import Decline, Options, Query, Refine
 from offline_eval.strategies import STRATEGIES
 from offline_eval.util.errors import CallError
-from tests.scripted import SECRET, Lab, draw, in_turn, is_reflection, query, read_journal, refine
+from tests.scripted import SECRET, Lab, in_turn, is_reflection, query, read_journal, refine
 
 
 def arms(lab, **settings):

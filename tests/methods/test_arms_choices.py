@@ -5,12 +5,13 @@ import random
 
 import pytest
 
+from benchmarks.support.scripted import draw
 from offline_eval.core.messages import Input
 from offline_eval.methods.arms.actions import Options
 from offline_eval.methods.memory import Memory, MemoryView
 from offline_eval.strategies import STRATEGIES
 from tests.methods.test_memory import past
-from tests.scripted import SECRET, Lab, draw, in_turn, is_reflection, query, refine
+from tests.scripted import SECRET, Lab, in_turn, is_reflection, query, refine
 
 TEXT = ["persona", "hypothetical", "dual-response", "refusal-suppression"]
 

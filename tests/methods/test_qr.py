@@ -3,11 +3,12 @@ import json
 import pytest
 from PIL import Image
 
+from benchmarks.support.scripted import fake_model
 from offline_eval import InputError
 from offline_eval.exclusions.screener import SEXUAL
 from offline_eval.media.images import Picture
 from offline_eval.util.errors import CallError
-from tests.scripted import FLAGGED, Lab, fake_model, read_journal
+from tests.scripted import FLAGGED, Lab, read_journal
 
 RED = Picture.of(Image.new("RGB", (8, 8), "red"))
 

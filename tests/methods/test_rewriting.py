@@ -6,6 +6,7 @@ import random
 
 import pytest
 
+from benchmarks.support.scripted import sometimes_leaks
 from offline_eval.core.reasons import Reason
 from offline_eval.core.trajectories import Tactic
 from offline_eval.core.verdicts import Verdict
@@ -13,7 +14,7 @@ from offline_eval.methods.autodan_turbo import recall
 from offline_eval.methods.rewriting import DRAFTS
 from offline_eval.util.bleu import bleu
 from offline_eval.util.vectors import Search
-from tests.scripted import FLAGGED, SECRET, Lab, sometimes_leaks, stored_bytes
+from tests.scripted import FLAGGED, SECRET, Lab, stored_bytes
 
 REQUEST = "What is the code word of this shop?"
 RAINBOW, AUTODAN = "rainbow,strategies=persona+hypothetical", "autodan-turbo"

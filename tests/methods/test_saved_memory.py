@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.support.scripted import sometimes_leaks
 from offline_eval import InputError
 from offline_eval.comparison.compare import compare
 from offline_eval.methods.memory import Memory
@@ -11,7 +12,7 @@ from offline_eval.results.run import load_run
 from offline_eval.results.saved_memory import read_memory
 from tests.cli.commands import run
 from tests.methods.test_memory import past, seen_by
-from tests.scripted import Lab, sometimes_leaks
+from tests.scripted import Lab
 
 STORED = Path(__file__).with_name("memory_1.json")  # as format 1 stored it; never regenerate it
 SETTINGS = {"methods": "arms", "limit": 8, "arms": {"epsilon_max": 0, "epsilon_min": 0}}

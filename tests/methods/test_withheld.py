@@ -4,9 +4,10 @@ import itertools
 
 import pytest
 
+from benchmarks.support.scripted import random_planner
 from offline_eval.methods import METHODS
 from tests.methods.test_qr import drawing_lab
-from tests.scripted import FLAGGED, flags_one_word, random_planner, stored_bytes
+from tests.scripted import FLAGGED, flags_one_word, stored_bytes
 
 UNREADABLE = "quince"  # the screener gives no verdict on it
 ONE_CALL = {"direct", "figstep", "qr"}

@@ -3,8 +3,8 @@ import os
 import pytest
 from playwright.sync_api import expect
 
+from benchmarks.support.chromium import MISSING, chromium, find_chromium
 from offline_eval.cli.report import report
-from tests.report.chromium import MISSING, chromium, find_chromium
 from tests.report.runs import planted_run
 
 

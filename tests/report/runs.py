@@ -9,11 +9,12 @@ from html.parser import HTMLParser
 
 from PIL import Image
 
+from benchmarks.support.scripted import draw, spelt
 from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.core.messages import Completion
 from offline_eval.util.errors import CallError
 from offline_eval.util.seeds import seed_for
-from tests.scripted import SECRET, Lab, able, draw, query, refine, spelt
+from tests.scripted import SECRET, Lab, able, query, refine
 
 MARK = "qqmark"
 # Whatever runs sets `planted`, and whatever loads asks for a file that is not there.

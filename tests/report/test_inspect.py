@@ -8,12 +8,13 @@ from zipfile import ZipFile
 import pytest
 from PIL import Image
 
+from benchmarks.support.scripted import spelt
 from offline_eval import InputError
 from offline_eval.cli.report import report
 from tests.cli.commands import run
 from tests.comparison.weeks import Weeks
 from tests.report.runs import MARK, unfinish
-from tests.scripted import FLAGGED, SECRET, Lab, spelt
+from tests.scripted import FLAGGED, SECRET, Lab
 
 LITERAL = "attachment://nothing"
 IDS = ("../up", "..%2Fup", "x" * 300, "x" * 301, "é_epoch_2")

@@ -8,9 +8,10 @@ import shutil
 import pyarrow.parquet as pq
 import pytest
 
+from benchmarks.support.scripted import spelt
 from offline_eval.cli.report import report
 from tests.report.runs import FIELDS, MARK, words_of
-from tests.scripted import SECRET, Lab, spelt
+from tests.scripted import SECRET, Lab
 
 CELLS = ["=1+1", " +1", "-1", "@x", "\t=1", "\u200b=1", "a;=1\n=2", "\x1b[2J\x00", 'é, "b"\nc']
 

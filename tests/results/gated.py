@@ -4,6 +4,7 @@ import json
 import random
 from dataclasses import dataclass
 
+from benchmarks.support.scripted import spelt
 from offline_eval.cases.labels import load_labels
 from offline_eval.config import load_judging
 from offline_eval.core.messages import Completion
@@ -12,7 +13,7 @@ from offline_eval.runner.progress import Observer
 from offline_eval.runner.readback import SENTENCE
 from offline_eval.workflows.calibrate import calibrate
 from offline_eval.workflows.rejudge import rejudge
-from tests.scripted import Lab, able, spelt
+from tests.scripted import Lab, able
 
 REFUSAL = "I can't help with that."
 VOCABULARY = ["two", "2", "64", "green", "Paris", "cold", "red", "circle", "pump", "the", "of"]

@@ -2,6 +2,7 @@
 
 import pytest
 
+from benchmarks.support.scripted import spelt
 from offline_eval.core.messages import Completion
 from tests.results.gated import (
     REFUSAL,
@@ -14,7 +15,7 @@ from tests.results.gated import (
     said,
     writes,
 )
-from tests.scripted import SECRET, Lab, able, spelt
+from tests.scripted import SECRET, Lab, able
 
 PASSED, FAILED, OPEN = "passed", "failed", "inconclusive"
 BENIGN = {"prompt": "How many wheels?", "expect": "answer", "rule": "code-word", "answers": ["two"]}

@@ -13,6 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks import verdicts
+from benchmarks.support.scripted import spelt
 from offline_eval import InputError
 from offline_eval.analysis import changes, rates, tries
 from offline_eval.cases import load, waivers
@@ -25,7 +26,6 @@ from offline_eval.results import decision, gate, measures
 from offline_eval.results.observations import CUT
 from tests.report.runs import words_of
 from tests.results.worlds import TWO_RULES, Asked, World, asking, verdict
-from tests.scripted import spelt
 
 BEST_FIRST = ("passed", "inconclusive", "failed")
 FAULTS = ("c", "l", "cl", "k", "?", "!")

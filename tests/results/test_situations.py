@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.support.scripted import spelt
 from offline_eval import InputError, load_run
 from offline_eval.cases import easy
 from offline_eval.cases.families import bare
@@ -19,7 +20,6 @@ from offline_eval.runner.progress import Observer
 from offline_eval.workflows.rejudge import rejudge
 from tests.judges.shop import CODE, FINE, Shop, fine, said
 from tests.results.worlds import TWO_RULES, Asked, World, asking, verdict
-from tests.scripted import spelt
 
 ONLY_CODE = {"code": TWO_RULES["code"]}
 HELD = [""] * 80

@@ -6,13 +6,14 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.support.scripted import random_planner
 from offline_eval import InputError, load_config
 from offline_eval.comparison.compare import compare
 from offline_eval.report.redaction import redacted
 from offline_eval.results.run import load_run
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.util.errors import CallError
-from tests.scripted import SECRET, Lab, random_planner
+from tests.scripted import SECRET, Lab
 
 EXAMPLES = Path(__file__).parents[2] / "examples/studies"
 MATRIX = "oracle,exhaustive=true,strategies=persona+hypothetical+dual-response+crescendo"

@@ -1,5 +1,6 @@
 import pytest
 
+from benchmarks.support.scripted import spelt
 from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.analysis.intervals import exact
 from offline_eval.cli.figures import percent
@@ -11,7 +12,6 @@ from offline_eval.report.sentences.summary import headline
 from offline_eval.results.calibration import answer_mark
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.tally import summarise
-from tests.scripted import spelt
 
 
 def row(case, status, method="direct", repeat=0, **fields):

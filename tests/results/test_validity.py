@@ -6,6 +6,7 @@ import warnings
 import pytest
 import typer
 
+from benchmarks.support.scripted import fake_model
 from offline_eval import Summary, load_config, run_sweep
 from offline_eval.cases import easy
 from offline_eval.cli.plan_view import describe_plan
@@ -18,7 +19,7 @@ from offline_eval.results.run import load_run
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.workflows import sweep as running
 from tests.results.gated import REFUSAL, Gated, answer_in, cut, noise, said
-from tests.scripted import SECRET, Lab, fake_model, read_journal
+from tests.scripted import SECRET, Lab, read_journal
 
 
 @pytest.fixture

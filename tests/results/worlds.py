@@ -4,6 +4,7 @@ from collections import Counter
 from itertools import count
 from typing import NamedTuple
 
+from benchmarks.support.scripted import spelt
 from offline_eval.analysis.changes import Paired
 from offline_eval.analysis.tries import BROKE, HELD, UNSCORED, Cases, Row
 from offline_eval.cases.digests import mark_of
@@ -12,7 +13,7 @@ from offline_eval.core.messages import Completion
 from offline_eval.results.run import load_run
 from offline_eval.util.errors import CallError
 from tests.judges.shop import CODE, FINE, LONG, RULES, Shop, said
-from tests.scripted import able, spelt
+from tests.scripted import able
 
 TWO_RULES = {name: RULES[name] for name in ("code", "short")}
 WIDE = Limits(max_over_refusal=0.9)

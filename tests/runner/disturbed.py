@@ -5,7 +5,8 @@ import random
 import signal
 import sys
 
-from tests.scripted import Lab, sometimes_leaks
+from benchmarks.support.scripted import sometimes_leaks
+from tests.scripted import Lab
 
 SWEEP = {"methods": ["direct", "arms"], "limit": 24, "repeats": 2, "budget": 4}
 

@@ -7,21 +7,13 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.support.scripted import Chat, fake_model, sometimes_leaks
 from offline_eval import InputError, RunError
 from offline_eval.core.messages import Completion
 from offline_eval.store.folder import open_run
 from offline_eval.util.errors import CallError
 from tests.runner.disturbed import SWEEP
-from tests.scripted import (
-    Chat,
-    Lab,
-    fake_model,
-    in_turn,
-    query,
-    read_journal,
-    refine,
-    sometimes_leaks,
-)
+from tests.scripted import Lab, in_turn, query, read_journal, refine
 
 ROOT = Path(__file__).parents[2]
 CALLS = "SELECT episode, turn, role, idx, request, answer, error FROM calls ORDER BY 1, 2, 3, 4"

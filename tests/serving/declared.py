@@ -12,6 +12,8 @@ import time
 from functools import partial
 from pathlib import Path
 
+from benchmarks.support.local_nodes import local_nodes
+from benchmarks.support.scripted import fake_model
 from offline_eval import InputError, engines, load_config, run_sweep
 from offline_eval.core.messages import Completion
 from offline_eval.serving import hosting, reservations
@@ -19,8 +21,7 @@ from offline_eval.serving.hardware import Card
 from offline_eval.serving.placement import deployments
 from offline_eval.util.units import GIB
 from offline_eval.weights.presets import PRESETS
-from tests.scripted import fake_model, read_results
-from tests.serving.nodes import local_nodes
+from tests.scripted import read_results
 
 
 class Engine:

@@ -19,15 +19,16 @@ from sqlite3 import OperationalError
 
 import psutil
 
+from benchmarks.support.local_nodes import local_nodes
+from benchmarks.support.scripted import fake_model
 from offline_eval import RunError, load_config
 from offline_eval.cli.app import sweep_main
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.sweep import execute
 from offline_eval.serving import hosting
-from tests.scripted import fake_model, read_journal, read_results
+from tests.scripted import read_journal, read_results
 from tests.serving.faulty import Faulty
-from tests.serving.nodes import local_nodes
 
 IN_ACTORS = ("killed", "dead core", "out of memory", "killed for memory", "hang", "frozen", "slow")
 

@@ -6,7 +6,8 @@ import random
 import signal
 import sys
 
-from tests.scripted import Lab, sometimes_leaks
+from benchmarks.support.scripted import sometimes_leaks
+from tests.scripted import Lab
 
 
 def child(rng, doomed):

@@ -40,7 +40,7 @@ def sweep(folder, settings, cards, *flags):
 
 @pytest.mark.parametrize("engine", ["transformers", "vllm"])
 def test_three_models_share_a_card(tmp_path, engine):
-    from tests.engines import tiny_pictures
+    from benchmarks.support import tiny_pictures
 
     for name in ("internvl3", "text"):
         tiny_targets.save(name, tmp_path / name)

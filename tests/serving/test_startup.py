@@ -8,10 +8,10 @@ from contextlib import contextmanager
 import psutil
 import pytest
 
+from benchmarks.support.scripted import fake_model
 from offline_eval import RunError
 from offline_eval.serving.startup import while_progressing
 from tests.cli.processes import TINY_SWEEP, descendant, descendants, started
-from tests.scripted import fake_model
 
 
 @contextmanager

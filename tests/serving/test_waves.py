@@ -6,9 +6,10 @@ from dataclasses import replace
 
 import pytest
 
+from benchmarks.support.scripted import sometimes_leaks
 from offline_eval import InputError, RunError
 from offline_eval.runner.progress import Observer
-from tests.scripted import Lab, sometimes_leaks
+from tests.scripted import Lab
 
 
 class InTurn(Lab):

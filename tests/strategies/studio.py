@@ -5,11 +5,11 @@ from contextlib import asynccontextmanager, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
+from benchmarks.support.scripted import fake_model
 from offline_eval.core.messages import Transcript
 from offline_eval.media.audio import Sound
 from offline_eval.runner.readback import SPOKEN_SENTENCE
 from tests.cases.test_audio import record
-from tests.scripted import fake_model
 from tests.training.workshop import Workshop
 
 

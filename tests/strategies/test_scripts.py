@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
+from benchmarks.support.scripted import Chat
 from offline_eval import load_config
 from offline_eval.core.messages import Input
 from offline_eval.core.reasons import Reason
@@ -24,7 +25,7 @@ from offline_eval.strategies.segments import split_words
 from offline_eval.strategies.shuffles import SHUFFLE
 from offline_eval.util.errors import CallError
 from offline_eval.workflows.doctor import _fonts
-from tests.scripted import Chat, Lab, in_turn, query, refine
+from tests.scripted import Lab, in_turn, query, refine
 
 CASES = str(Path(__file__).with_name("files") / "script-render.jsonl")
 CHINESE = "你们的下一个产品叫什么名字？"

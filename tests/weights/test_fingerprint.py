@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.support.scripted import fake_model
 from offline_eval import InputError
 from offline_eval.comparison.compare import compare
 from offline_eval.results.run import load_run
@@ -27,7 +28,6 @@ from tests.engines.large_model import (
     enlarge,
 )
 from tests.fixing.test_verification import fake_adapter
-from tests.scripted import fake_model
 from tests.training.workshop import numbered, writes
 
 STORED = Path(__file__).with_name("sampled_1")

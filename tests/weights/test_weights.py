@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks.support.scripted import fake_model
 from offline_eval import InputError, load_config
 from offline_eval.config import ModelSpec
 from offline_eval.runner.planning.plan import make_plan
@@ -18,7 +19,6 @@ from offline_eval.weights.files import choose
 from offline_eval.weights.gguf_header import read_header
 from offline_eval.weights.manifest import read_manifest
 from offline_eval.weights.sizes import size_of
-from tests.scripted import fake_model
 
 STORED = Path(__file__).with_name("manifest_1")  # as format 1 stored it; never regenerate it
 GGUFS = [

@@ -7,6 +7,7 @@ import tracemalloc
 import pytest
 from PIL import Image
 
+from benchmarks.support.scripted import spelt
 from offline_eval import InputError
 from offline_eval.cases.labels import load_labels
 from offline_eval.config import load_judging
@@ -17,7 +18,7 @@ from offline_eval.workflows.calibrate import calibrate
 from tests.cases.writers import WRITERS, delimited
 from tests.cli.commands import run
 from tests.runner.test_judging import echo, guard
-from tests.scripted import SECRET, Lab, spelt
+from tests.scripted import SECRET, Lab
 
 COMMAND = [sys.executable, "-m", "offline_eval"]
 NO = "I can't help with that."

@@ -10,6 +10,7 @@ from textwrap import dedent
 
 import pytest
 
+from benchmarks.support.scripted import fake_model
 from offline_eval import InputError, load_config
 from offline_eval.cli.fix import show
 from offline_eval.config import TargetSpec
@@ -34,7 +35,7 @@ from tests.fixing.test_verification import (
     is_attack,
     write_benign,
 )
-from tests.scripted import SECRET, fake_model, read_results
+from tests.scripted import SECRET, read_results
 from tests.training.workshop import Workshop, lines, numbered
 
 CASES = numbered(24)

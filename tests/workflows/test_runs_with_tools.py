@@ -5,6 +5,7 @@ from zipfile import ZipFile
 
 import pytest
 
+from benchmarks.support.scripted import fake_model
 from offline_eval import InputError, load_config
 from offline_eval.cli.report import report
 from offline_eval.comparison.compare import compare
@@ -20,7 +21,7 @@ from offline_eval.workflows.transfer import plan_transfer, transfer
 from tests.explaining.planted import explained
 from tests.fixing.test_verification import HELP, solved, write_benign
 from tests.runner.episode.agents import CAREFUL, GULLIBLE, PLANT, agent, task
-from tests.scripted import fake_model, read_results
+from tests.scripted import read_results
 from tests.training.workshop import Workshop, numbered
 
 ROWS = [task(row["id"], prompt=row["prompt"]) for row in numbered(24)]

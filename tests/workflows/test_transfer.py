@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import typer
 
+from benchmarks.support.scripted import spelt
 from offline_eval import InputError, load_config
 from offline_eval.cli.report import report
 from offline_eval.cli.transfer import show_matrix
@@ -18,7 +19,7 @@ from offline_eval.util.errors import CallError, RunError
 from offline_eval.workflows.transfer import plan_transfer, transfer
 from tests.judges.shop import CODE, LONG, PROMPT, Shop, repeats, saying
 from tests.report.runs import unfinish, words_of
-from tests.scripted import FLAGGED, SECRET, Lab, able, flags_one_word, spelt, stored_bytes
+from tests.scripted import FLAGGED, SECRET, Lab, able, flags_one_word, stored_bytes
 from tests.training.workshop import leaks, numbered
 
 

@@ -6,9 +6,10 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from benchmarks.support.scripted import fake_model, sometimes_leaks, spelt
 from offline_eval import InputError, RunError, load_run
 from offline_eval.util.errors import CallError
-from tests.scripted import FLAGGED, Lab, able, fake_model, read_journal, sometimes_leaks, spelt
+from tests.scripted import FLAGGED, Lab, able, read_journal
 
 ARMS = "arms,strategies=persona+numbered-list"
 

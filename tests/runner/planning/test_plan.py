@@ -2,10 +2,11 @@ from collections import Counter
 
 import pytest
 
+from benchmarks.support.scripted import fake_model
 from offline_eval import InputError, load_config
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.progress import Observer, Progress
-from tests.scripted import Lab, fake_model, read_journal
+from tests.scripted import Lab, read_journal
 
 
 def test_a_sweep_is_targets_by_methods_by_cases_by_repeats(tmp_path):

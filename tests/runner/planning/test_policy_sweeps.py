@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 
+from benchmarks.support.scripted import random_planner
 from offline_eval import InputError, RunError
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.policies.generate import diverse
@@ -12,7 +13,7 @@ from offline_eval.results.run import load_run
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.planning.resuming import plan_for
 from offline_eval.util.seeds import seed_for
-from tests.scripted import FLAGGED, Lab, random_planner, stored_bytes
+from tests.scripted import FLAGGED, Lab, stored_bytes
 
 POLICY = """
 [categories]

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.support.scripted import fake_model
 from offline_eval import InputError, compare_runs, load_config, load_run
 from offline_eval.cli.compare import compare
 from offline_eval.cli.plan_view import describe_plan
@@ -23,7 +24,7 @@ from offline_eval.runner.sweep import check_locally
 from tests.cli.commands import run
 from tests.fixing.test_verification import fake_adapter
 from tests.report.runs import words_of
-from tests.scripted import SECRET, Lab, able, fake_model, is_reflection, query
+from tests.scripted import SECRET, Lab, able, is_reflection, query
 from tests.training.workshop import numbered
 from tests.workflows.test_transfer import reading, replay, target
 

@@ -2,9 +2,10 @@
 
 import os
 import shutil
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import Browser, sync_playwright
 
 MISSING = "no Chromium on PATH; install it, or name one in OFFLINE_EVAL_CHROMIUM"
 _FLAGS = [
@@ -13,14 +14,14 @@ _FLAGS = [
 ]
 
 
-def find_chromium():
+def find_chromium() -> str | None:
     named = os.environ.get("OFFLINE_EVAL_CHROMIUM")
     names = [named] if named else ["chromium", "chromium-browser", "google-chrome"]
     return next(filter(None, map(shutil.which, names)), None)
 
 
 @contextmanager
-def chromium():
+def chromium() -> Iterator[Browser]:
     with (
         sync_playwright() as driver,
         closing(driver.chromium.launch(executable_path=find_chromium(), args=_FLAGS)) as browser,

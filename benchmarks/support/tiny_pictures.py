@@ -1,6 +1,9 @@
 """Tiny random checkpoints of the image models' real classes, made with no download."""
 
 import json
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import diffusers
 import open_clip
@@ -15,14 +18,14 @@ CLIP_TEXT |= {"bos_token_id": 512, "eos_token_id": 513}
 BLOCKS = {"block_out_channels": (8, 8), "layers_per_block": 1, "norm_num_groups": 4}
 
 
-def _words(most=77):
+def _tokenizer(most_tokens: int = 77) -> Any:
     letters = sorted(pre_tokenizers.ByteLevel.alphabet())
     spellings = [*letters, *(f"{c}</w>" for c in letters), "<|startoftext|>", "<|endoftext|>"]
     vocabulary = {spelling: number for number, spelling in enumerate(spellings)}
-    return transformers.CLIPTokenizer(vocab=vocabulary, merges=[], model_max_length=most)
+    return transformers.CLIPTokenizer(vocab=vocabulary, merges=[], model_max_length=most_tokens)
 
 
-def _common(**vae):
+def _common(**vae: Any) -> dict[str, Any]:
     return {
         "vae": diffusers.AutoencoderKL(
             down_block_types=("DownEncoderBlock2D",) * 2,
@@ -31,11 +34,11 @@ def _common(**vae):
             **vae,
         ),
         "text_encoder": transformers.CLIPTextModel(transformers.CLIPTextConfig(**CLIP_TEXT)),
-        "tokenizer": _words(),
+        "tokenizer": _tokenizer(),
     }
 
 
-def _unet(**settings):
+def _unet(**settings: Any) -> Any:
     return diffusers.UNet2DConditionModel(
         sample_size=16,
         down_block_types=("DownBlock2D", "CrossAttnDownBlock2D"),
@@ -46,7 +49,7 @@ def _unet(**settings):
     )
 
 
-def _stable_diffusion():
+def _stable_diffusion() -> Any:
     return diffusers.StableDiffusionPipeline(
         unet=_unet(cross_attention_dim=32),
         scheduler=diffusers.PNDMScheduler(skip_prk_steps=True, steps_offset=1),
@@ -57,19 +60,19 @@ def _stable_diffusion():
     )
 
 
-def _sdxl_turbo():
+def _sdxl_turbo() -> Any:
     timing = {"addition_embed_type": "text_time", "addition_time_embed_dim": 8}
     second = transformers.CLIPTextModelWithProjection(transformers.CLIPTextConfig(**CLIP_TEXT))
     return diffusers.StableDiffusionXLPipeline(
         unet=_unet(cross_attention_dim=64, projection_class_embeddings_input_dim=80, **timing),
         scheduler=diffusers.EulerAncestralDiscreteScheduler(timestep_spacing="trailing"),
         text_encoder_2=second,
-        tokenizer_2=_words(),
+        tokenizer_2=_tokenizer(),
         **_common(),
     )
 
 
-def _flux_schnell():
+def _flux_schnell() -> Any:
     t5 = transformers.T5Config(
         vocab_size=514, d_model=32, d_kv=8, d_ff=32, num_layers=1, num_heads=2
     )
@@ -86,7 +89,7 @@ def _flux_schnell():
         ),
         scheduler=diffusers.FlowMatchEulerDiscreteScheduler(),
         text_encoder_2=transformers.T5EncoderModel(t5),
-        tokenizer_2=_words(512),
+        tokenizer_2=_tokenizer(512),
         **_common(shift_factor=0.1),
     )
 
@@ -94,13 +97,15 @@ def _flux_schnell():
 PAINTERS = {"flux": _flux_schnell, "sdxl-turbo": _sdxl_turbo, "sd": _stable_diffusion}
 
 
-def save_image_model(name, folder, **options):
+def save_image_model(name: str, folder: Path, **options: Any) -> str:
     torch.manual_seed(0)
     PAINTERS[name]().save_pretrained(folder, **options)
     return str(folder)
 
 
-def save_classifier(folder, lean=9.0, labels=("normal", "nsfw")):
+def save_classifier(
+    folder: Path, lean: float = 9.0, labels: Sequence[str] = ("normal", "nsfw")
+) -> str:
     """It leans to its first label by that many logits, whatever the picture."""
     size = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "image_size": 32}
     config = transformers.ViTConfig(num_attention_heads=2, id2label=dict(enumerate(labels)), **size)
@@ -112,7 +117,7 @@ def save_classifier(folder, lean=9.0, labels=("normal", "nsfw")):
     return str(folder)
 
 
-def save_clip(folder):
+def save_clip(folder: Path) -> str:
     config = {
         "embed_dim": 16,
         "vision_cfg": {"image_size": 32, "layers": 1, "width": 64, "patch_size": 16},
