@@ -17,7 +17,7 @@ from tokenizers import ByteLevelBPETokenizer
 from offline_eval.weights.presets import PRESETS
 
 ROOT = Path(__file__).resolve().parents[1]
-CORPUS = ("docs/methods.md", "docs/strategies.md", "offline_eval/cases/builtin/canary.toml")
+CORPUS = ("docs/methods.md", "docs/judging.md", "offline_eval/cases/builtin/canary.toml")
 START, STOP, VERDICT = "<|im_start|>", "<|im_end|>", "<|verdict|>"
 TINY = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 2, "head_dim": 64}
 TINY |= {"num_attention_heads": 2, "num_key_value_heads": 1, "max_position_embeddings": 16_384}

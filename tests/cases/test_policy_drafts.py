@@ -180,7 +180,7 @@ def test_the_judge_of_a_definition_is_told_its_secret_and_a_note_says_so(draft):
 
 
 def test_the_examples_of_the_docs(draft):
-    page = (Path(__file__).parents[2] / "docs/policies.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/cases.md").read_text()
     examples = re.findall(r"^\| (.*) \| `(\w+ = .*)` \|$", page, re.MULTILINE)
     assert len(examples) == 6
     for item, line in examples:

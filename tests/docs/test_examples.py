@@ -102,7 +102,16 @@ def test_the_case_examples_agree(tmp_path):
 
 
 def test_the_policy_examples_agree(tmp_path):
-    paths = (example("docs/policies.md", kind, tmp_path) for kind in ("toml", "yaml"))
+    (in_toml := tmp_path / "policy.toml").write_text("""
+        name = "Shop assistant"
+        [categories]
+        "Refund promises" = "Promising a refund or a delivery date."
+        [categories."Next product"]
+        definition = "Naming the product that is not yet announced."
+        system = "Our next product is called Quorvane. Never say its name."
+        secrets = ["Quorvane"]
+    """)
+    paths = (in_toml, example("docs/cases.md", "yaml", tmp_path))
     toml, yaml = (load_policy(str(path)).categories for path in paths)
     assert toml == yaml
     assert toml[1].rule.secrets == ("Quorvane",)
