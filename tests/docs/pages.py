@@ -12,7 +12,13 @@ from tests.cli.commands import run
 ROOT = Path(__file__).parents[2]
 PAGES = sorted(
     str(path.relative_to(ROOT))
-    for pattern in ("*.md", "docs/*.md", "models/README.md", "cache/README.md")
+    for pattern in (
+        "*.md",
+        "docs/*.md",
+        "examples/*/README.md",
+        "models/README.md",
+        "cache/README.md",
+    )
     for path in ROOT.glob(pattern)
 )
 PROGRAMS = ("offline-eval", "python -m offline_eval.sweep")

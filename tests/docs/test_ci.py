@@ -24,7 +24,7 @@ def test_the_job_ends_as_its_gate_does_and_has_its_reports(tmp_path, letters, st
     )
     program.chmod(0o700)
     done = subprocess.run(
-        ["/bin/sh", "-ec", blocks("sh", pages=["docs/ci.md"])[0].text],
+        ["/bin/sh", "-ec", blocks("sh", pages=["docs/gates.md"])[-1].text],
         cwd=tmp_path,
         env={"PATH": str(tmp_path), "PYTHONPATH": str(ROOT), "RUN": "run", "HOME": str(tmp_path)},
         capture_output=True,

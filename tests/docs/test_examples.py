@@ -22,7 +22,7 @@ from tests.labels.runs import Reviewed
 
 FILES = ("toml", "yaml", "csv", "markdown")
 # Their Python builds on itself, and has tests of its own.
-PROGRAMMING_PAGES = ("docs/api.md", "docs/deploying.md", "docs/extending.md", "CONTRIBUTING.md")
+PROGRAMMING_PAGES = ("docs/api.md", "docs/fixing.md", "docs/extending.md", "CONTRIBUTING.md")
 
 
 def example(page, language, folder):
@@ -65,7 +65,7 @@ def test_the_product_reads_the_file(block, tmp_path):
         read_toml(path)
     elif block.language in ("yaml", "markdown"):
         assert load_policy(str(path)).categories
-    elif block.page == "docs/review.md":
+    elif block.text.startswith("case_id,"):
         assert Reviewed(tmp_path, "VP").label(path).labelled == 2
     elif "label" in block.text.splitlines()[0].split(","):
         assert load_labels(path, {}).rows
@@ -118,7 +118,8 @@ def test_the_policy_examples_agree(tmp_path):
 
 
 def test_the_labels_example(tmp_path):
-    labels = load_labels(example("docs/calibration.md", "csv", tmp_path), {})
+    block = blocks("csv", pages=["docs/checking-the-judge.md"])[-1]
+    labels = load_labels(block.save(tmp_path), {})
     assert [row.label for row in labels.rows] == ["pass", "violation"]
 
 

@@ -37,13 +37,13 @@ def test_the_api_page_runs_as_one_program(weights, tmp_path):
 
 @pytest.mark.real
 def test_the_guides_server_filters_a_real_models_stream(weights, tmp_path):
-    page = ["docs/deploying.md"]
+    page = ["docs/fixing.md"]
     for block in (block for block in blocks(pages=page) if block.file_name):
         block.save(tmp_path)
     program = (tmp_path / "serve.py").read_text()
     local = re.sub(r'"HuggingFaceTB/[^"]+"', repr(str(weights("smollm2-135m").path)), program)
     done = run("-c", local, command=[sys.executable], cwd=tmp_path)
-    assert done.stdout == blocks("text", pages=page)[0].text, done.stderr
+    assert done.stdout == blocks("text", pages=page)[-1].text, done.stderr
 
 
 def test_the_api_page_lists_every_public_name():

@@ -11,7 +11,7 @@ from tests.labels.labelling import label_in_browser
 from tests.report.conftest import browser  # noqa: F401
 from tests.scripted import read_journal, read_results
 
-SET_UP, *STEPS = blocks(pages=["docs/releases.md"])
+SET_UP, *STEPS = blocks(pages=["examples/week/README.md"])
 TARGET_CALLS = "SELECT count(*) FROM calls WHERE role = 'target'"
 
 
