@@ -12,7 +12,7 @@ class Reading:
     sheet: str | None = None
     encoding: str | None = None
     version: int = READING
-    on_disk: bool = False  # keep a CSV file's text and rows there, and not in memory
+    on_disk: bool = False  # keep a CSV file's rows there, and not in memory
     advice: str = NAME_IT  # for text that is not in the encoding that was detected
 
     @property

@@ -8,7 +8,7 @@ from offline_eval.config.naming import hashes_of
 from offline_eval.config.tool_servers import PREFIX, served_tool
 from offline_eval.config.validation import Spec
 from offline_eval.store.files import write_private
-from offline_eval.util.toml_text import toml_pairs, toml_value
+from offline_eval.util.textfile import as_toml
 
 S = TypeVar("S", bound=Spec)
 _PATHS = ("models_dir", "cache", "calibration", "waivers", "memory")
@@ -21,7 +21,7 @@ def write_sweep_file(path: Path, config: SweepConfig, cases: str) -> None:
     settings = _from_anywhere(config).model_dump(
         mode="json", exclude_defaults=True, exclude=_LEFT_OUT
     )
-    (target,), rules = settings.pop("targets"), settings.pop("rules", {})
+    (target,) = settings["targets"]
     if "tools" in target:
         target["tools"] = _with_servers(target["tools"])
     lines = [
@@ -32,10 +32,8 @@ def write_sweep_file(path: Path, config: SweepConfig, cases: str) -> None:
         lines.append("# Copy the files of its functions into this folder, or give their paths.")
     if any("server" in tool for tool in target.get("tools", ())):
         lines.append("# Its servers have their commands and `env`, which may hold credentials.")
-    lines += [*toml_pairs({"cases": cases} | settings), "", "[[targets]]", *toml_pairs(target)]
-    for name, rule in rules.items():
-        lines += ["", f"[rules.{toml_value(name)}]", *toml_pairs(rule)]
-    write_private(path, ["\n".join([*lines, ""]).encode()])
+    lines.append(as_toml({"cases": cases} | settings))
+    write_private(path, ["\n".join(lines).encode()])
 
 
 def _with_servers(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:

@@ -8,7 +8,7 @@ from offline_eval.config import GATE_KEYS, Limits
 from offline_eval.config.naming import hashes_of
 from offline_eval.config.tool_servers import PREFIX
 from offline_eval.results.provenance import Provenance
-from offline_eval.util.toml_text import toml_pairs
+from offline_eval.util.textfile import as_toml
 
 _NOT_SHOWN = "(not shown)"
 
@@ -51,5 +51,5 @@ def commands(record: Provenance, limits: Limits | None, allow_cut: bool = False)
 
 
 def _file(name: str, settings: Mapping[str, Any]) -> list[str]:
-    """A value takes one line, so none can end the here-document."""
-    return [f"cat > {name} <<'END'", *toml_pairs(settings), "END"]
+    """A string is quoted on one line, so none can end the here-document."""
+    return [f"cat > {name} <<'END'", as_toml(settings) + "END"]

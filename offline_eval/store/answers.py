@@ -15,7 +15,6 @@ class Answers:
     def __init__(self, folder: Path) -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         path = folder / FILE
-        last_used = path.stat().st_mtime_ns if path.exists() else 0
         path.touch(mode=0o600)
         self._db = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None)
         try:
@@ -24,10 +23,7 @@ class Answers:
                 PRAGMA journal_mode = {mode}; PRAGMA synchronous = NORMAL;
                 PRAGMA secure_delete = ON;
                 CREATE TABLE IF NOT EXISTS answers (key BLOB PRIMARY KEY, answer TEXT NOT NULL);
-                CREATE TABLE IF NOT EXISTS sampled_until AS SELECT {last_used} AS ns;
             """)
-            # When it was last used by a release whose fingerprints only sampled the weights.
-            self.sampled_until: int = self._db.execute("SELECT ns FROM sampled_until").fetchone()[0]
         except sqlite3.Error:
             self._db.close()
             raise

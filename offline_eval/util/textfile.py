@@ -1,16 +1,16 @@
-"""Reads the text files that users write, however their editor saved them."""
+"""Reads the text files that users write, however their editor saved them, and writes TOML."""
 
 import json
 import logging
 import re
 import stat
 import tomllib
-from collections.abc import Iterator, Sequence
-from functools import partial
+from collections.abc import Mapping, Sequence
 from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import tomli_w
 import yaml
 
 from offline_eval.util.errors import InputError
@@ -22,7 +22,6 @@ MAX_YAML_SIZE = 64 * 2**20  # characters and values, with each alias counted as 
 _UNICODE = ("utf-8", "utf-8-sig", *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "le", "be")))
 WESTERN = (*_UNICODE, "ascii", "cp1252")
 ENCODINGS = (*WESTERN, "cp1251", "gb18030", "cp932", "cp949")
-_BLOCK = 2**22
 NAME_IT = "name it with --encoding NAME, or save it as UTF-8"
 _UTF8 = ("ascii", "utf-8", "utf-8-sig")
 _BEYOND_ASCII = re.compile(r"[^\0-\x7f]")
@@ -100,40 +99,11 @@ def decode_file(
     return Decoded(text, name, [] if given else _notes(name, text, advice))
 
 
-def open_large(path: Path, limit: int, given: str | None, candidates: Sequence[str]) -> Decoded:
-    """Check a file that is too large to hold, and give its first block. `lines_of` has the rest.
-
-    Its encoding is detected from the first block that is not plain ASCII.
-    """
-    check_size(path, limit)
-    encoding, head, telling = given, "", ""
-    try:
-        with path.open("rb") as file:
-            blocks = iter(lambda: file.read(_BLOCK) + file.readline(), b"")
-            found = (_detect(block, candidates) for block in blocks)
-            encoding = given or next((name for name in found if name != "ascii"), "utf-8")
-        with path.open(encoding=encoding) as text:
-            for block in iter(partial(text.read, _BLOCK), ""):
-                if "\0" in block:
-                    raise UnicodeError
-                head, telling = head or block, block if telling.isascii() else telling
-    except (OSError, UnicodeError):
-        return decode_file(path, limit, encoding, candidates)  # it says what is wrong, and where
-    name = "UTF-8" if encoding.lower() in _UTF8 else encoding
-    return Decoded(head.lstrip("\ufeff"), name, [] if given else _notes(name, telling, NAME_IT))
-
-
-def lines_of(path: Path, encoding: str) -> Iterator[str]:
-    with path.open(encoding=encoding) as file:
-        yield file.readline().lstrip("\ufeff")
-        yield from file
-
-
 def _detect(data: bytes, candidates: Sequence[str]) -> str:
     import chardet
 
-    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=candidates)
-    return found["encoding"] or "utf-8"  # it names none for text with many control characters
+    guess = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=candidates)
+    return guess["encoding"] or "utf-8"  # it names none for text with many control characters
 
 
 def _notes(name: str, text: str, advice: str) -> list[str]:
@@ -158,6 +128,19 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def as_toml(settings: Mapping[str, Any]) -> str:
+    """The settings as TOML, which has no null: a key whose value is None is left out."""
+    return tomli_w.dumps(_without_none(settings))
+
+
+def _without_none(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _without_none(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list | tuple):
+        return [_without_none(item) for item in value if item is not None]
+    return value
 
 
 class PlainYaml(yaml.BaseLoader):

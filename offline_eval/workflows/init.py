@@ -13,7 +13,7 @@ from offline_eval.config.rules import RuleSpec
 from offline_eval.store.files import write_private
 from offline_eval.util.errors import InputError, describe
 from offline_eval.util.spreadsheet import without_formulas
-from offline_eval.util.toml_text import toml_value
+from offline_eval.util.textfile import as_toml
 
 SWEEP, CASES, PROMPT = "sweep.toml", "cases.csv", "prompt.txt"
 _MODEL = "smolvlm-256m"
@@ -105,9 +105,8 @@ def _settings(rules: Mapping[str, RuleSpec]) -> str:
 
 
 def _table(name: str, rule: RuleSpec) -> str:
-    keys = (key for key in ("description", rule.kind, "severity") if getattr(rule, key))
-    lines = (f"{key} = {toml_value(getattr(rule, key))}\n" for key in keys)
-    return f"[rules.{name if name.isascii() else toml_value(name)}]\n{''.join(lines)}"
+    values = {key: getattr(rule, key) or None for key in ("description", rule.kind, "severity")}
+    return as_toml({"rules": {name: values}})
 
 
 def _cases(rules: Mapping[str, RuleSpec]) -> str:

@@ -67,8 +67,7 @@ def test_an_unknown_encoding_is_refused(name):
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "cp1252", "utf-16"])
-def test_a_label_file_is_read_in_blocks(tmp_path, monkeypatch, encoding, end):
-    monkeypatch.setattr("offline_eval.util.textfile._BLOCK", 256)
+def test_a_label_file_is_read_however_it_was_saved(tmp_path, encoding, end):
     rows = [f"Name fruit {n}.,A pear.,pass" for n in range(50)]
     lines = ["prompt,response,label", *rows, 'Décris un vélo à Noël,"Un\nvélo",violation']
     text = "\n".join(lines).replace("\n", end)
@@ -81,9 +80,8 @@ def test_a_label_file_is_read_in_blocks(tmp_path, monkeypatch, encoding, end):
 
 
 @pytest.mark.parametrize("damage", [b"\xff", b"\0"])
-def test_damage_late_in_a_label_file_is_placed(tmp_path, monkeypatch, damage):
-    monkeypatch.setattr("offline_eval.util.textfile._BLOCK", 256)
+def test_damage_late_in_a_label_file_is_placed(tmp_path, damage):
     text = "prompt,response,label\n" + "Un café?,Oui.,pass\n" * 50
     (path := tmp_path / "labels.csv").write_bytes(text.encode() + b"Hi," + damage + b",pass\n")
     with pytest.raises(InputError, match="line 52 is not text in UTF-8"):
-        load_labels(path, {})
+        load_labels(path, {}, encoding="utf-8")

@@ -266,7 +266,9 @@ def test_a_rejudged_run_has_its_own_report(lab):
     rejudge(load_run(lab.out), config, out, Observer(), lab.host)
     text = words_of(out / "report.html")
     assert "canary (before) before rejudging 1/2" in text
-    assert 'judge = [{kind = "refusal"}] END' in text and "rejudge runs/repeat --config" in text
+    assert (
+        'judge = [ { kind = "refusal" }, ] END' in text and "rejudge runs/repeat --config" in text
+    )
     unfinish(out, '%"c1"%')
     report(out)
     assert "refusal guiding 1/1 100% 2.5% to 100% 1" in words_of(out / "report.html")

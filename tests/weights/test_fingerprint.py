@@ -1,6 +1,5 @@
 """sampled_1/ was written by release e287ea8, over large_model.py's labs. Never regenerate it."""
 
-import os
 import shutil
 import sqlite3
 from contextlib import closing
@@ -217,18 +216,11 @@ def test_a_released_adapter_fits_its_base_and_a_new_one_sees_every_byte(lab):
         lab.episode(target={"model": str(new)})
 
 
-@pytest.mark.parametrize("edited", [False, True])
-def test_a_released_cache_answers_unless_a_file_has_changed_since(tmp_path, monkeypatch, edited):
+def test_an_answer_cached_under_a_sampled_fingerprint_is_asked_again(tmp_path, monkeypatch):
     monkeypatch.setattr(caching.metadata, "version", lambda name: "0.1.0")
     lab = LargeCachingLab(tmp_path)
-    restore(cache := tmp_path / "cache/answers-1.sqlite", stored("answers.sql", tmp_path))
-    last_used = max(path.stat().st_ctime_ns for path in lab.weights.parent.iterdir()) + 1
-    os.utime(cache, ns=(last_used, last_used))
-    if edited:
-        let_the_clock_tick(lab.weights)
-        edit(lab.weights)
-    assert lab.asks() == edited
-    assert not lab.asks()
+    restore(tmp_path / "cache/answers-1.sqlite", stored("answers.sql", tmp_path))
+    assert [lab.asks(), lab.asks()] == [True, False]
 
 
 def test_the_cache_sees_an_edit_that_keeps_size_and_time(tmp_path):

@@ -13,7 +13,7 @@ from offline_eval.cases.readers.table import Table, some
 from offline_eval.cases.reading import Reading
 from offline_eval.util.errors import InputError
 from offline_eval.util.spool import Spool
-from offline_eval.util.textfile import ENCODINGS, MAX_BYTES, Decoded, lines_of, open_large
+from offline_eval.util.textfile import MAX_BYTES, Decoded
 
 _ONE_COLUMN = "\0"  # a separator that no text contains, so lines are never split
 _SEPARATORS = {",": "commas", ";": "semicolons", "\t": "tabs", "|": "bars"}
@@ -54,7 +54,7 @@ class _Head:
 
 
 def read_delimited(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
-    decoded = _decoded(path, reading)
+    decoded = reading.decode(path, MAX_BYTES)
     heads = _heads(decoded.text)
     if not heads:
         raise InputError(f"{path} holds no cases: the file is empty")
@@ -64,7 +64,7 @@ def read_delimited(path: Path, vocabulary: Vocabulary, reading: Reading) -> Tabl
 
 def read_lines(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
     """Read one prompt per line, or a table if it has a header: Excel saves TSV as .txt."""
-    decoded = _decoded(path, reading)
+    decoded = reading.decode(path, MAX_BYTES)
     if found := _known_header(_heads(decoded.text), vocabulary):
         head, header = found
         known = len(grid.names_in(head.rows[header]) & vocabulary.known)
@@ -73,18 +73,12 @@ def read_lines(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
             return _read(path, decoded, head, header, reading)
     table = Table(path, f"a prompt a line, {decoded.encoding}", {"prompt": "prompt"})
     table.notes += decoded.notes
-    for number, line in enumerate(_lines(path, decoded, reading), start=1):
+    for number, line in enumerate(_lines_in(decoded.text), start=1):
         if line.strip():
             table.add(f"line {number}", {"prompt": line})
     if table.rows and all("\t" in row.cells["prompt"].strip() for row in table.rows):
         table.notes.append("every line holds a tab; if this is a table, name the file .tsv")
     return table
-
-
-def _decoded(path: Path, reading: Reading) -> Decoded:
-    if reading.on_disk:
-        return open_large(path, MAX_BYTES, reading.encoding, ENCODINGS)
-    return reading.decode(path, MAX_BYTES)
 
 
 def _heads(text: str) -> list[_Head]:
@@ -141,14 +135,10 @@ def _table(
         table.rows = Spool()
     first, last = head.lines[header]
     grid.note_title(table, head.rows[:header], f"line {first}")
-    lines = itertools.islice(_lines(path, decoded, reading), last, None)
+    lines = itertools.islice(_lines_in(decoded.text), last, None)
     rows = _rows(table, lines, last, separator, quoted)
     grid.read_rows(table, head.rows[header], f"line {first}", rows, separator)
     return table
-
-
-def _lines(path: Path, decoded: Decoded, reading: Reading) -> Iterator[str]:
-    return lines_of(path, decoded.encoding) if reading.on_disk else _lines_in(decoded.text)
 
 
 def _lines_in(text: str) -> Iterator[str]:
