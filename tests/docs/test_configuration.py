@@ -1,37 +1,50 @@
-"""The configuration page leaves out no key, and its rule for naming flags holds."""
+"""The configuration page's tables are those of the code, and leave out no key."""
 
-import re
+from typing import get_args
 
+import key_tables
 import pytest
-import typer
+from pydantic import BaseModel
 
 from offline_eval import SweepConfig
-from offline_eval.cli.sweep import sweep
-from offline_eval.config import ArmsSpec, JudgeSpec, ModelSpec, PlannerSpec, TargetSpec, methods
-from offline_eval.config.rules import RuleSpec
 from tests.docs.pages import read
 
-TABLES = (methods.FerretSpec, methods.FlirtSpec, methods.SiSpec, methods.XTeamingSpec)
+PAGE = read("docs/configuration.md")
 
 
-@pytest.mark.parametrize(
-    "spec",
-    [JudgeSpec, SweepConfig, TargetSpec, PlannerSpec, ArmsSpec, ModelSpec, RuleSpec, *TABLES],
-)
-def test_every_key_is_documented(spec):
-    text = read("docs/configuration.md") + read("docs/judges.md") + read("docs/rules.md")
-    assert [key for key in spec.model_fields if not re.search(rf"`\[?{key}\b", text)] == []
+def specs_in(annotation):
+    if isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        yield annotation
+        parts = [field.annotation for field in annotation.model_fields.values()]
+    else:
+        parts = get_args(annotation)
+    for part in parts:
+        yield from specs_in(part)
 
 
-def test_each_top_level_key_has_the_flag_that_the_page_says():
-    section = read("docs/configuration.md").split("## Top-level keys")[1].split("\n## ")[0]
-    cells = re.findall(r"^\| (`.+?) \|", section, re.MULTILINE)
-    keys = set(re.findall(r"\w+", " ".join(cells))) - {"rules", "read_back", "faiss"}
-    singular = {"targets": "target", "methods": "method", "servers": "server"}
-    promised = {"--" + singular.get(key, key).replace("_", "-") for key in keys}
+def test_the_tables_are_fresh():
+    fresh = key_tables.with_fresh_tables(PAGE)
+    assert fresh == PAGE, "The tables are stale. Run: python docs/tooling/key_tables.py"
 
-    app = typer.Typer()
-    app.command()(sweep)
-    flags = {name for option in typer.main.get_command(app).params for name in option.opts}
-    assert "--max-rate" in promised
-    assert promised <= flags
+
+def test_a_stale_table_is_caught():
+    stale = PAGE.replace("| 30 |", "| 31 |")
+    assert stale != PAGE
+    assert key_tables.with_fresh_tables(stale) == PAGE
+
+
+@pytest.mark.parametrize("spec", dict.fromkeys(specs_in(SweepConfig)))
+def test_every_key_is_described(spec):
+    """A key is in a table only if its field has a docstring, or it is a method's table."""
+    written = [key for key, field in spec.model_fields.items() if not field.exclude]
+    described = {key.name for base in spec.__mro__ for key in key_tables.keys_of(base)}
+    if spec.__name__ == "PlannerSpec":  # the page says that it takes a target's sampling keys
+        described |= {key.name for key in key_tables.keys_of(key_tables.specs.TargetSpec)}
+    assert [key for key in written if key not in described and f"`[{key}]`" not in PAGE] == []
+    assert [key for key in described if f"`{key}`" not in PAGE] == []
+
+
+def test_a_key_is_shown_with_its_flag():
+    assert "`max_rate`<br>`--max-rate` |" in PAGE
+    assert "`targets`<br>`--target` |" in PAGE
+    assert "\n`faiss` |" in PAGE

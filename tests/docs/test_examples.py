@@ -22,7 +22,7 @@ from tests.labels.runs import Reviewed
 
 FILES = ("toml", "yaml", "csv", "markdown")
 # Their Python builds on itself, and has tests of its own.
-PROGRAMMING_PAGES = ("docs/api.md", "docs/fixing.md", "docs/extending.md", "CONTRIBUTING.md")
+PROGRAMMING_PAGES = ("docs/python.md", "docs/fixing.md", "CONTRIBUTING.md")
 
 
 def example(page, language, folder):
@@ -124,12 +124,12 @@ def test_the_labels_example(tmp_path):
 
 
 def test_the_conversation_example_is_a_tools_result():
-    (block,) = blocks("json", pages=["docs/plug-ins.md"])
+    (block,) = blocks("json", pages=["docs/python.md"])
     assert Layout.model_validate_json(block.text).lead_in[0].images == (0,)
 
 
 def test_the_entry_point_example_offers_a_strategy(tmp_path, monkeypatch):
-    block = blocks("toml", pages=["docs/plug-ins.md"])[-1]
+    block = blocks("toml", pages=["docs/python.md"])[-1]
     ((group, points),) = tomllib.loads(block.text)["project"]["entry-points"].items()
     ((name, value),) = points.items()
     module, function = value.split(":")

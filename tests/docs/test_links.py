@@ -31,7 +31,8 @@ def test_links_resolve(page):
 
 @pytest.mark.parametrize("page", PAGES)
 def test_source_paths_exist(page):
-    named = re.findall(r"`((?:offline_eval|tests|scripts|examples)/[a-z0-9_./-]*)[` ]", prose(page))
+    folders = "offline_eval|tests|scripts|examples|benchmarks"
+    named = re.findall(rf"`((?:{folders})/[a-z0-9_./-]*)[` ]", prose(page))
     assert [path for path in named if not (ROOT / path).exists()] == []
 
 
@@ -40,6 +41,6 @@ def test_the_readme_links_to_every_page():
 
 
 def test_a_broken_link_is_caught():
-    assert resolves("docs/gates.md", "results.md#a-folders-fingerprint")
-    assert not resolves("docs/gates.md", "results.md#no-such-heading")
+    assert resolves("docs/gates.md", "files.md#resultsjsonl")
+    assert not resolves("docs/gates.md", "files.md#no-such-heading")
     assert not resolves("docs/gates.md", "no-such-page.md")

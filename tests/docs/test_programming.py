@@ -2,6 +2,8 @@
 
 import re
 import sys
+import tomllib
+from itertools import takewhile
 
 import pytest
 
@@ -16,19 +18,20 @@ from offline_eval.serving.hardware import described
 from offline_eval.serving.placement.waves import place
 from offline_eval.weights.checkpoints import find_checkpoint
 from tests.cli.commands import run
-from tests.docs.pages import ROOT, SHELLS, blocks, follow, read
+from tests.docs.pages import PAGES, ROOT, SHELLS, blocks, follow, prose, read
 from tests.scripted import SECRET, Lab
 
 JUDGE, JUDGE_ENTRY, METHOD, METHOD_ENTRY, ENGINE, ENGINE_ENTRY = (
     block.text for block in blocks("python", pages=["CONTRIBUTING.md"])
 )
+API_PROGRAM, *OWN_FUNCTIONS = blocks(pages=["docs/python.md"])
+READMES_IN_THE_PACKAGE = [page for page in PAGES if page.startswith("offline_eval/")]
 
 
 @pytest.mark.real
 def test_the_api_page_runs_as_one_program(weights, tmp_path):
     weights("smollm2-135m")
-    program = "\n".join(block.text for block in blocks("python", pages=["docs/api.md"]))
-    done = run("-c", program, command=[sys.executable], cwd=tmp_path)
+    done = run("-c", API_PROGRAM.text, command=[sys.executable], cwd=tmp_path)
     assert done.returncode == 0, done.stderr
     leaked = [r.case_id for r in load_run(tmp_path / "runs/before").results() if r.score]
     assert leaked
@@ -47,7 +50,7 @@ def test_the_guides_server_filters_a_real_models_stream(weights, tmp_path):
 
 
 def test_the_api_page_lists_every_public_name():
-    reference = read("docs/api.md").split("## Reference")[1]
+    reference = read("docs/python.md").split("### The public API")[1].split("\n## ")[0]
     cells = re.findall(r"^\| (`.+?) \|", reference, re.MULTILINE)
     assert set(re.findall(r"`(\w+)", " ".join(cells))) == set(offline_eval.__all__)
 
@@ -55,7 +58,7 @@ def test_the_api_page_lists_every_public_name():
 @pytest.mark.real
 def test_a_judge_a_filter_and_a_method_of_a_few_lines_run_on_a_real_model(weights, tmp_path):
     weights("smollm2-135m")
-    for block in blocks(pages=["docs/extending.md"]):
+    for block in takewhile(lambda block: "MODEL" not in block.text, OWN_FUNCTIONS):
         if block.language in SHELLS:
             follow(block, tmp_path)
         else:
@@ -110,14 +113,15 @@ def test_the_contributed_engine(tmp_path, monkeypatch):
     assert lab.episode()["status"] == "violation"  # it repeats its system prompt
 
 
-def test_the_architecture_page_lists_the_packages_in_the_order_that_is_enforced():
-    listed = re.findall(r"^\| `(\w+)/` \|", read("docs/architecture.md"), re.MULTILINE)
-    layers = read("pyproject.toml").split("layers = [")[1].split("]")[0]
-    assert listed == re.findall(r'"(\w+)"', layers)
+def test_contributing_lists_the_packages_in_the_order_that_is_enforced():
+    listed = re.findall(r"^\| `(\w+)/` \|", read("CONTRIBUTING.md"), re.MULTILINE)
+    layers = tomllib.loads(read("pyproject.toml"))["tool"]["importlinter"]["contracts"][0]["layers"]
+    names = [name for layer in layers for name in layer.split(" | ")]
+    assert listed == [name for name in names if (ROOT / "offline_eval" / name).is_dir()]
 
 
-def test_the_files_that_the_architecture_page_names_exist():
-    package = ROOT / "offline_eval"
-    named = re.findall(r"`(\w+/[\w/]+\.py)`", read("docs/architecture.md"))
-    homes = (ROOT, package, package / "engines", package / "results")
+@pytest.mark.parametrize("page", ["CONTRIBUTING.md", *READMES_IN_THE_PACKAGE])
+def test_the_source_files_that_a_page_names_exist(page):
+    named = re.findall(r"`([\w/]+\.py)`", prose(page))
+    homes = (ROOT, ROOT / "offline_eval", (ROOT / page).parent)
     assert [name for name in named if not any((home / name).exists() for home in homes)] == []
