@@ -15,11 +15,12 @@ PAGES = sorted(
     for pattern in (
         "*.md",
         "docs/*.md",
+        "*/README.md",
         "examples/*/README.md",
-        "models/README.md",
-        "cache/README.md",
+        "offline_eval/**/README.md",
     )
     for path in ROOT.glob(pattern)
+    if not path.parent.name.startswith(".") or path.parent == ROOT
 )
 PROGRAMS = ("offline-eval", "python -m offline_eval.sweep")
 SHELLS = ("sh", "bash")
