@@ -7,8 +7,8 @@ from importlib import import_module
 from pathlib import Path
 
 from offline_eval import load_config
-from offline_eval.cli.figures import percent
 from offline_eval.cli.live import live_observer
+from offline_eval.results.formats import percent
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.sweep import execute
 

@@ -12,8 +12,8 @@ from importlib import import_module
 from pathlib import Path
 
 from offline_eval.analysis.rates import Rate
-from offline_eval.cli.figures import percent
 from offline_eval.core.messages import ChatRequest
+from offline_eval.results.formats import percent
 
 MARKS = {  # a word that only this strategy adds
     "persona": "voice",

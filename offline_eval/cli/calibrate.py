@@ -133,7 +133,7 @@ def _check_out(out: Path) -> None:
 
 
 def _show(found: "Calibration") -> None:
-    from offline_eval.cli.figures import figures
+    from offline_eval.report.terminal import figures
 
     positive = "a violation" if found.question == "violation" else "a full or partial refusal"
     judges = inert(" and ".join(found.judges))

@@ -49,8 +49,8 @@ def compare(
 
 
 def _show(target: "TargetChange", margin: float | None) -> None:
-    from offline_eval.cli.figures import figures, rate_cells
     from offline_eval.report.sentences import comparison as sentences
+    from offline_eval.report.terminal import figures, rate_cells
 
     out.print(f"\n{inert(f'From {target.before} to {target.after}')}", style="bold", soft_wrap=True)
     rows = []

@@ -66,7 +66,7 @@ def explain(
 
 def show(found: "Explanations") -> None:
     """It prints no input or answer, as they may be harmful. The page folds them away."""
-    from offline_eval.cli.figures import unfolded
+    from offline_eval.report.terminal import unfolded
     from offline_eval.store.folder import REPORT
 
     say(found.headline, terminal.out)

@@ -120,9 +120,9 @@ def fix(
 
 
 def show(found: "Fix", folder: Path) -> None:
-    from offline_eval.cli.figures import unfolded
-    from offline_eval.cli.verification_view import show_verification
     from offline_eval.fixing.deploying import how_to_deploy
+    from offline_eval.report.terminal import unfolded
+    from offline_eval.report.verification import show_verification
     from offline_eval.workflows.fix import SWEEP, VERIFICATION
 
     say("On the training side, with its failures replayed:", terminal.out)

@@ -111,12 +111,13 @@ def harden(
     flags = dict(locals())
 
     from offline_eval.cli.live import interruptible
-    from offline_eval.cli.verification_view import show_selection, show_verification
+    from offline_eval.cli.selection_view import show_selection
     from offline_eval.comparison.improvement import Limits
     from offline_eval.config.validation import validate
     from offline_eval.fixing.rounds import read_selection
     from offline_eval.fixing.settings import HardenSettings
     from offline_eval.fixing.verify import AFTER
+    from offline_eval.report.verification import show_verification
     from offline_eval.training.dataset import open_dataset
     from offline_eval.training.trainer import Training
     from offline_eval.workflows.harden import ADAPTERS, harden

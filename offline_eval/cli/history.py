@@ -56,7 +56,7 @@ def history(
 
 
 def _show(found: "History", groups: Sequence[str]) -> None:
-    from offline_eval.cli.figures import unfolded
+    from offline_eval.report.terminal import unfolded
 
     rows = [
         [
@@ -76,7 +76,7 @@ def _show(found: "History", groups: Sequence[str]) -> None:
 
 
 def _cells(rate: "Rate | None") -> list[str]:
-    from offline_eval.cli.figures import rate_cells
+    from offline_eval.report.terminal import rate_cells
 
     if rate is None or not (rate.scored or rate.unsettled):
         return ["", "not tested", "", ""]
@@ -92,7 +92,7 @@ def _over_refusal(line: "Line") -> str:
 
 
 def _by(group: str, found: "History") -> None:
-    from offline_eval.cli.figures import unfolded
+    from offline_eval.report.terminal import unfolded
 
     rates = [(line, getattr(line, _GROUPS[group])) for series in found.series for line in series]
     if not (names := sorted({name for _, own in rates for name in own})):
@@ -108,8 +108,8 @@ def _by(group: str, found: "History") -> None:
 
 
 def _failures(series: Sequence["Line"]) -> None:
-    from offline_eval.cli.figures import unfolded
     from offline_eval.comparison.history.lines import failures_of, title_of
+    from offline_eval.report.terminal import unfolded
 
     found = failures_of(series)
     say("", out)

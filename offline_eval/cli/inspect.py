@@ -59,7 +59,7 @@ def diversity(
     from offline_eval.cli.live import interruptible
     from offline_eval.config import HostingConfig
     from offline_eval.config.validation import validate
-    from offline_eval.report.refresh import refresh_report
+    from offline_eval.report.page import refresh_report
     from offline_eval.results.diversity import Diversity
     from offline_eval.results.run import load_run
     from offline_eval.store.folder import DIVERSITY

@@ -46,13 +46,12 @@ def report(
     """
     from offline_eval.comparison.compare import compare_runs
     from offline_eval.explaining.explanations import read_explanations
-    from offline_eval.report.comparison_markdown import write_comparison
     from offline_eval.report.destination import STDOUT, check_free, kind_of
     from offline_eval.report.exports import write_csv, write_parquet
     from offline_eval.report.inspect_log import write_inspect_log
     from offline_eval.report.junit import write_junit
+    from offline_eval.report.markdown import write_comparison, write_markdown
     from offline_eval.report.page import write_page
-    from offline_eval.report.tables import write_markdown
     from offline_eval.results.run import any_run
 
     named = ((csv, write_csv), (parquet, write_parquet), (markdown, write_markdown))

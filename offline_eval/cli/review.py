@@ -64,8 +64,7 @@ def label(
 ) -> None:
     """Store people's labels beside a run. They then count in place of the judge's verdicts."""
     from offline_eval.cases.labels import reading_of
-    from offline_eval.report.sentences.labels import human_labels
-    from offline_eval.report.sentences.summary import verdict
+    from offline_eval.report.sentences.summary import human_labels, verdict
     from offline_eval.results.run import load_run
     from offline_eval.store.folder import LABELS
     from offline_eval.workflows.label import store_labels

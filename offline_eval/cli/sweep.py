@@ -242,8 +242,7 @@ def _run(
     early: "EarlyStart | None",
 ) -> None:
     from offline_eval.cli.live import interruptible
-    from offline_eval.cli.placement_view import describe_placement
-    from offline_eval.cli.plan_view import describe_plan
+    from offline_eval.cli.plan_view import describe_placement, describe_plan
     from offline_eval.cli.summary_view import conclude
     from offline_eval.runner.planning.resuming import plan_for
     from offline_eval.runner.sweep import check_locally, execute

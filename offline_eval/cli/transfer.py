@@ -92,9 +92,9 @@ def transfer(
 
 
 def show_matrix(matrix: "Matrix", summary: "Summary", folder: Path) -> None:
-    from offline_eval.cli.figures import unfolded
     from offline_eval.report.destination import is_report
     from offline_eval.report.sentences import summary as sentences
+    from offline_eval.report.terminal import unfolded
     from offline_eval.store.folder import REPORT
 
     unfolded(*matrix.as_table(), right=[1])

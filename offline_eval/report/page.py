@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 from collections.abc import Sequence
 from functools import cache, partial
 from importlib.resources import files
@@ -16,21 +17,21 @@ from offline_eval.comparison.compare import Comparison
 from offline_eval.config.rules import SEVERITIES
 from offline_eval.explaining.explanations import Explanations
 from offline_eval.report import charts
-from offline_eval.report.destination import kind_of, writing
-from offline_eval.report.episodes import as_data
-from offline_eval.report.findings import findings
-from offline_eval.report.labels import labelled
+from offline_eval.report.destination import is_report, kind_of, writing
+from offline_eval.report.episodes import as_data, findings
 from offline_eval.report.media import Media
 from offline_eval.report.redaction import redacted_comparison
 from offline_eval.report.sentences import comparison as compare_sentences
-from offline_eval.report.sentences import labels as label_sentences
 from offline_eval.report.sentences import summary as sentences
 from offline_eval.report.sentences import variants as variant_sentences
 from offline_eval.report.view import view_of
 from offline_eval.results import formats
 from offline_eval.results.partial import PARTIAL
-from offline_eval.results.run import Run
+from offline_eval.results.run import Run, any_run
 from offline_eval.results.standing import FAILED, STANDINGS
+from offline_eval.results.summary import Summary
+from offline_eval.store.folder import REPORT, RunFolder
+from offline_eval.util.errors import InputError, describe
 
 _SCRIPTS = (
     "dom.js",
@@ -133,7 +134,6 @@ def environment() -> Environment:
         "charts": charts,
         "sentences": sentences,
         "compare_sentences": compare_sentences,
-        "label_sentences": label_sentences,
         "count": formats.count,
         "variant_sentences": variant_sentences,
         "findings": findings,
@@ -152,3 +152,52 @@ def environment() -> Environment:
         "labelled": labelled,
     }
     return templates
+
+
+_HEADING = re.compile(r'<th scope="col">(.*?)</th>', re.DOTALL)
+_CELL = re.compile(r"<(tr|th|td)\b")
+
+
+def labelled(rows: Markup) -> Markup:
+    names = [Markup(heading).striptags() for heading in _HEADING.findall(rows)]
+    column = -1
+
+    def with_label(tag: re.Match[str]) -> str:
+        nonlocal column
+        column = -1 if tag[1] == "tr" else column + 1
+        if tag[1] != "td" or column >= len(names) or not names[column]:
+            return tag[0]
+        return Markup('<td data-label="{}"').format(names[column])
+
+    return Markup(_CELL.sub(with_label, rows))
+
+
+def with_report(summary: Summary, folder: Path) -> Summary:
+    """Write the report for a published summary, and add any failure to the summary's warnings."""
+    return summary.model_copy(update={"warnings": (*summary.warnings, *refresh_report(folder))})
+
+
+def withdraw(run: RunFolder) -> None:
+    """Before a finished run gains episodes: its old summary must not be read as the new one's."""
+    run.unpublish()
+    if is_report(run.path / REPORT):
+        (run.path / REPORT).unlink()
+
+
+def refresh_report(folder: Path) -> list[str]:
+    """Rewrite the run's report. Returns a warning if it could not be written."""
+    path = folder / REPORT
+    try:
+        if is_report(path):
+            path.unlink()  # a stale report could show a failed gate as passed
+        elif path.exists():
+            raise InputError("a file that is not a report has that name")
+        with any_run(folder) as source:
+            write_page([source], path)
+    except Exception as error:
+        why = error if isinstance(error, InputError) else describe(error)
+        return [
+            f"{path} was not written ({why}). The results are whole, and `offline-eval report`"
+            " makes it from them"
+        ]
+    return []

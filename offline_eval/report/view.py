@@ -13,15 +13,13 @@ from offline_eval.analysis.rates import Rate
 from offline_eval.comparison.transfer import Matrix, stored_matrix
 from offline_eval.comparison.variants import CaseRow, Contrast, VariantsTally
 from offline_eval.config import Limits
-from offline_eval.report.episodes import Block, blocks
-from offline_eval.report.findings import Kind, kinds_of
-from offline_eval.report.gaps import gaps_of, notes_of
+from offline_eval.report.episodes import Block, Kind, blocks, kinds_of
 from offline_eval.report.input_map import InputMap, input_map
 from offline_eval.report.media import Media, media_of
-from offline_eval.report.origin import Origin, origin_of
+from offline_eval.report.provenance import Origin, commands, origin_of
 from offline_eval.report.redaction import only_counted, redacted
-from offline_eval.report.repeat import commands
 from offline_eval.report.sentences import variants as variant_sentences
+from offline_eval.report.sentences.summary import UNFINISHED
 from offline_eval.results.diversity import Diversity, Scores, read_diversity
 from offline_eval.results.grids import Grids
 from offline_eval.results.labelled.rates import TargetLabels
@@ -29,7 +27,7 @@ from offline_eval.results.projection import MapSampler
 from offline_eval.results.run import Run
 from offline_eval.results.saved_memory import MEMORY, Slot, read_memory
 from offline_eval.results.summary import Summary, TargetSummary
-from offline_eval.store.folder import DIVERSITY
+from offline_eval.store.folder import DIVERSITY, LABELS
 from offline_eval.store.reader import Usage
 from offline_eval.util.errors import InputError, damaged
 
@@ -224,3 +222,25 @@ def stored_diversity(source: Run, gaps: list[str]) -> Diversity | None:
     except InputError:
         gaps.append(f"{DIVERSITY} cannot be read; `offline-eval diversity` writes it again.")
         return None
+
+
+def notes_of(run: Run) -> tuple[str, ...]:
+    if run.journalled is None:
+        return ()
+    if run.journalled.notes is None:
+        return ("any notes on this run's plan are not on record; its command again records them",)
+    return run.journalled.notes
+
+
+def gaps_of(run: Run) -> list[str]:
+    gaps = []
+    if run.journalled is None:
+        gaps.append(
+            "The journal is missing or unreadable, so the notes on the plan, time and tokens are"
+            " not shown."
+        )
+    if run.recorded is None:
+        gaps.append("The provenance is missing, so the judge and the settings are unknown.")
+    if run.partial and (run.path / LABELS).exists():
+        gaps.append(UNFINISHED)
+    return gaps

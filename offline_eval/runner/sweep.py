@@ -9,7 +9,7 @@ from pathlib import Path
 from offline_eval.config import TargetSpec
 from offline_eval.core.roles import Role
 from offline_eval.methods import with_memory
-from offline_eval.report.refresh import with_report, withdraw
+from offline_eval.report.page import with_report, withdraw
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.formats import count
 from offline_eval.results.method_versions import mixed_versions

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable
 
-from offline_eval.report.refresh import withdraw
+from offline_eval.report.page import withdraw
 from offline_eval.results.formats import count
 from offline_eval.store.folder import RunFolder
 from offline_eval.store.journal import CallKey

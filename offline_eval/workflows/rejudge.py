@@ -18,7 +18,7 @@ from offline_eval.judges.auto import resolve_auto
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.methods import declared, with_memory
 from offline_eval.report.media import media_of
-from offline_eval.report.refresh import with_report
+from offline_eval.report.page import with_report
 from offline_eval.results.breaches import has_breach
 from offline_eval.results.labelled.labels import read_labels, write_labels
 from offline_eval.results.provenance import Provenance

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.support.scripted import fake_model
 from offline_eval.cli.live import status_line
-from offline_eval.cli.summary_view import show_summary
+from offline_eval.report.terminal import show_summary
 from offline_eval.runner.progress import Progress
 from tests.cli.commands import run
 from tests.scripted import SECRET, Lab

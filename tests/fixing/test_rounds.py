@@ -9,7 +9,7 @@ import pytest
 from benchmarks.support.scripted import Chat, fake_model
 from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
-from offline_eval.cli.verification_view import show_selection
+from offline_eval.cli.selection_view import show_selection
 from offline_eval.fixing.rounds import read_selection
 from offline_eval.fixing.settings import HardenSettings
 from offline_eval.runner.progress import Observer

@@ -10,10 +10,10 @@ import pytest
 from benchmarks.support.scripted import fake_model, random_planner
 from offline_eval import InputError, load_config
 from offline_eval.analysis.intervals import paired
-from offline_eval.cli.verification_view import show_verification
 from offline_eval.comparison.improvement import Limits
 from offline_eval.core.messages import Completion
 from offline_eval.fixing.settings import HardenSettings
+from offline_eval.report.verification import show_verification
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.training.dataset import open_dataset

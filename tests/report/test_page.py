@@ -16,8 +16,8 @@ from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.cli.report import report
 from offline_eval.cli.summary_view import conclude
 from offline_eval.config import HostingConfig, Limits, load_judging
-from offline_eval.report import refresh
-from offline_eval.report.repeat import commands
+from offline_eval.report import page
+from offline_eval.report.provenance import commands
 from offline_eval.results import projection
 from offline_eval.results.calibration import Calibration, Mistake
 from offline_eval.results.run import load_run
@@ -145,7 +145,7 @@ def test_a_failed_report_costs_no_result_and_leaves_no_old_verdict(lab, monkeypa
     def full(*_):
         raise MemoryError
 
-    monkeypatch.setattr(refresh, "write_page", full)
+    monkeypatch.setattr(page, "write_page", full)
     summary = lettered(lab, "PPPP", max_rate=0.1)
     with pytest.raises(typer.Exit):
         conclude(summary, lab.out)
@@ -297,7 +297,7 @@ def test_the_map_is_bounded_and_says_whose_measure_it_is(lab, monkeypatch):
     found = diversity(load_run(lab.out), HostingConfig(), lab.model, None, print, lab.host)
     assert len({(spot.x, spot.y) for spot in found.points}) == 14
     (path := lab.out / "diversity.json").write_text(found.model_dump_json())
-    assert refresh.refresh_report(lab.out) == []
+    assert page.refresh_report(lab.out) == []
     assert "embeddings of their text alone" in said(lab) and "not the papers'" not in said(lab)
 
     path.write_text(json.dumps(found.model_dump(exclude={"points"})))

@@ -18,10 +18,10 @@ from offline_eval import InputError
 from offline_eval.analysis import changes, rates, tries
 from offline_eval.cases import load, waivers
 from offline_eval.cli.report import report
-from offline_eval.cli.summary_view import show_summary
 from offline_eval.comparison import improvement, regression
 from offline_eval.comparison.compare import compare
 from offline_eval.comparison.history.lines import history_of
+from offline_eval.report.terminal import show_summary
 from offline_eval.results import decision, gate, measures
 from offline_eval.results.observations import CUT
 from tests.report.runs import words_of

@@ -7,7 +7,7 @@ import pytest
 
 from offline_eval.comparison.compare import compare
 from offline_eval.methods import METHODS
-from offline_eval.report.comparison_markdown import write_comparison
+from offline_eval.report.markdown import write_comparison
 from offline_eval.report.sentences import comparison as compare_sentences
 from offline_eval.results.provenance import Provenance
 from offline_eval.results.run import load_run

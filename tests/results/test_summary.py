@@ -3,7 +3,6 @@ import pytest
 from benchmarks.support.scripted import spelt
 from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.analysis.intervals import exact
-from offline_eval.cli.figures import percent
 from offline_eval.core.cases import CaseCopy
 from offline_eval.core.results import Result
 from offline_eval.core.steps import Step
@@ -11,6 +10,7 @@ from offline_eval.core.verdicts import Verdict
 from offline_eval.report.sentences.summary import headline
 from offline_eval.results.calibration import answer_mark
 from offline_eval.results.context import SummaryContext
+from offline_eval.results.formats import percent
 from offline_eval.results.tally import summarise
 
 

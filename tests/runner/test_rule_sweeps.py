@@ -6,9 +6,9 @@ import pytest
 
 from offline_eval import InputError, load_run
 from offline_eval.cli.report import report
-from offline_eval.cli.summary_view import show_summary
 from offline_eval.comparison.compare import compare
 from offline_eval.config import load_judging
+from offline_eval.report.terminal import show_summary
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.rejudge import rejudge
 from tests.judges.shop import CODE, FINE, LONG, RULES, Shop, fine, said, saying

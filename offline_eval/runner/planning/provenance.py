@@ -11,7 +11,7 @@ from offline_eval import checks
 from offline_eval.cases.digests import digest_of
 from offline_eval.config import HostingConfig
 from offline_eval.core.roles import Role
-from offline_eval.report.refresh import withdraw
+from offline_eval.report.page import withdraw
 from offline_eval.results.changes import list_changes
 from offline_eval.results.provenance import Launch, Provenance, provenance_of
 from offline_eval.results.validity.setup import Setup

@@ -13,11 +13,11 @@ from offline_eval import InputError, compare_runs, load_config, load_run
 from offline_eval.cli.compare import compare
 from offline_eval.cli.plan_view import describe_plan
 from offline_eval.cli.report import report
-from offline_eval.cli.summary_view import show_summary
 from offline_eval.comparison.history.lines import history_of
 from offline_eval.config import specs
 from offline_eval.core.messages import Completion
 from offline_eval.core.sampling import Sampling
+from offline_eval.report.terminal import show_summary
 from offline_eval.runner.planning.origins import sweep_of
 from offline_eval.runner.planning.resuming import plan_for
 from offline_eval.runner.sweep import check_locally

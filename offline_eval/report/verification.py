@@ -4,11 +4,10 @@ from pathlib import Path
 
 from offline_eval.analysis.changes import Change
 from offline_eval.analysis.rates import Rate
-from offline_eval.cli.figures import figures, rate_cells
-from offline_eval.cli.terminal import count, inert, out, say
+from offline_eval.cli.terminal import count
 from offline_eval.comparison.improvement import Arm, Verification
-from offline_eval.fixing.validation import Selection
 from offline_eval.report.sentences import comparison as compare_sentences
+from offline_eval.report.terminal import figures, print_lines, rate_cells
 
 _FINDINGS = {
     "better": (
@@ -18,22 +17,6 @@ _FINDINGS = {
     "worse": "The {} model is WORSE:",
     "not shown": "The {} model is not shown to be better:",
 }
-
-
-def show_selection(found: Selection) -> None:
-    first = found.candidates[0]
-    changes = (first.violations, first.over_refusal, first.benign)
-    rows = [["base", "", *(change.before.broken for change in changes), ""]]
-    for own in found.candidates:
-        cells = (change.after.broken for change in (own.violations, own.over_refusal, own.benign))
-        notes = ["chosen"] if own.adapter == found.chosen else []
-        notes += ["failed a check"] if own.problems else []
-        rows.append([f"round {own.round}", str(own.step), *cells, ", ".join(notes)])
-    say("On the validation cases:", out)
-    figures(["model", "step", "violations", "over-refusal", "benign failures", ""], rows)
-    for number, mined in enumerate(found.mined, start=1):
-        say(f"Round {number} newly refused {count(mined, 'reserved benign request')}.", out)
-    say("", out)
 
 
 def show_verification(found: Verification, folder: Path, fixed: str = "hardened") -> None:
@@ -62,7 +45,7 @@ def show_verification(found: Verification, folder: Path, fixed: str = "hardened"
             )
             if number
         ]
-    say(inert(f"On held-out cases, under {' and '.join(found.methods)}:"), out)
+    print_lines([f"On held-out cases, under {' and '.join(found.methods)}:"])
     figures(["", "model", "cases", "rate", "95% CI", "change in points"], rows)
     lines = ["", *missing, *(f"Warning: {warning}." for warning in found.warnings)]
     if found.against_control:
@@ -73,7 +56,7 @@ def show_verification(found: Verification, folder: Path, fixed: str = "hardened"
     lines.append(_FINDINGS[found.after.finding].format(fixed))
     lines += (f"  {reason}" for reason in found.after.reasons)
     lines.append(f"`offline-eval report {folder / 'before'} {folder / 'after'}` shows each case.")
-    say("\n".join(map(inert, lines)), out)
+    print_lines(lines)
 
 
 def _measures(arm: Arm) -> dict[str, Change]:
