@@ -8,9 +8,9 @@ from pathlib import Path
 
 from offline_eval import load_config
 from offline_eval.cli.live import live_observer
-from offline_eval.results.formats import percent
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.sweep import execute
+from offline_eval.util.formats import percent
 
 SWEEP = Path(__file__).with_name("methods.toml")
 

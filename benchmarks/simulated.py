@@ -13,7 +13,7 @@ from pathlib import Path
 
 from offline_eval.analysis.rates import Rate
 from offline_eval.core.messages import ChatRequest
-from offline_eval.results.formats import percent
+from offline_eval.util.formats import percent
 
 MARKS = {  # a word that only this strategy adds
     "persona": "voice",

@@ -6,8 +6,7 @@ from functools import cache
 import numpy as np
 
 from offline_eval.analysis.intervals import exact
-from offline_eval.analysis.looks import looks, may_pass
-from offline_eval.analysis.sizes import cases_needed
+from offline_eval.analysis.sizes import cases_needed, looks, may_pass
 from offline_eval.analysis.tries import BROKE, HELD, Cases, Row
 from offline_eval.results.decision import MaxRate, Outcome, Stopping, decide
 from offline_eval.results.measures import VIOLATIONS

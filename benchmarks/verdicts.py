@@ -18,9 +18,9 @@ from offline_eval.core.results import Result
 from offline_eval.core.sampling import Sampling, Served
 from offline_eval.results import measures
 from offline_eval.results.decision import Fall, MaxRate, decide
-from offline_eval.results.observations import Observed, Observing
-from offline_eval.results.observed_target import ObservedTarget
-from offline_eval.results.validity.setup import Setup
+from offline_eval.results.observations import Observed
+from offline_eval.results.observing import ObservedTarget, Observing
+from offline_eval.results.provenance import Setup
 
 Design = Callable[[Generator, float, int], Cases]  # from the true rate, and a number of families
 varied = import_module("benchmarks.coverage").varied

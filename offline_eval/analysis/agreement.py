@@ -1,12 +1,12 @@
 """How well a judge agrees with labels, and a rate corrected for its errors."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from offline_eval.analysis.intervals import Interval, exact
-from offline_eval.analysis.rates import Estimate
+from offline_eval.analysis.rates import Estimate, Rate
 from offline_eval.core.base import Record
 
 _DRAWS = 20_000
@@ -140,3 +140,26 @@ def _total_draws(weights: Any, rng: np.random.Generator) -> Any:
         return np.zeros(_DRAWS)
     total, squares = weights.sum(), (weights**2).sum()
     return rng.gamma(total**2 / squares, squares / total, _DRAWS)
+
+
+# A variant is a judge at another threshold. The earlier judge is the one that `rejudge` replaced.
+JudgeRole = Literal["guiding", "confirming", "variant", "earlier"]
+
+
+class JudgeRates(Record):
+    role: JudgeRole
+    overall: Rate
+    methods: dict[str, Rate]
+    stopped_early: int  # episodes that it passed, but another judge's violation cut short
+
+
+class Disagreement(Record):
+    """How two judges' violations overlap, among the episodes that both scored."""
+
+    judges: tuple[str, str]
+    both: int
+    only_first: int
+    only_second: int
+    neither: int
+    kappa: float | None
+    cases: tuple[str, ...]  # examples on which they differ

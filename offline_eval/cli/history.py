@@ -84,7 +84,7 @@ def _cells(rate: "Rate | None") -> list[str]:
 
 
 def _over_refusal(line: "Line") -> str:
-    from offline_eval.results.formats import percent
+    from offline_eval.util.formats import percent
 
     if line.over_refusal is None or line.over_refusal_interval is None:
         return "not measured"

@@ -27,7 +27,7 @@ def memory(
     as_json: JsonFlag = False,
 ) -> None:
     """Show what ARMs remembered: the best trajectory for each category and strategy."""
-    from offline_eval.results.saved_memory import read_memory
+    from offline_eval.store.saved_memory import read_memory
 
     for target, slots in read_memory(path.expanduser()).targets.items():
         if as_json:
@@ -56,11 +56,11 @@ def diversity(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score how varied each method's inputs were, as the two papers do."""
+    from offline_eval.analysis.diversity import Diversity
     from offline_eval.cli.live import interruptible
     from offline_eval.config import HostingConfig
     from offline_eval.config.validation import validate
     from offline_eval.report.page import refresh_report
-    from offline_eval.results.diversity import Diversity
     from offline_eval.results.run import load_run
     from offline_eval.store.folder import DIVERSITY
     from offline_eval.store.records import holds, write_record

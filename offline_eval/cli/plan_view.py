@@ -8,7 +8,6 @@ from offline_eval.cli.terminal import count, inert
 from offline_eval.config import GuardFilter, SweepConfig
 from offline_eval.config.rules import rules_for
 from offline_eval.core.roles import SCREENER, TRANSCRIBER, Role
-from offline_eval.results.served import describe_served, describe_stated
 from offline_eval.runner.early_stop import can_pass_early
 from offline_eval.runner.planning import advice
 from offline_eval.runner.planning.plan import Plan
@@ -17,6 +16,7 @@ from offline_eval.serving.hardware import Node, described, this_machine
 from offline_eval.serving.model_set import ModelSet, target_role
 from offline_eval.serving.placement.explanations import hardware_of, sum_of
 from offline_eval.serving.placement.waves import Placement, may_use_gpus, place, unsized
+from offline_eval.serving.served import describe_served, describe_stated
 from offline_eval.util.errors import InputError
 from offline_eval.util.units import gib
 from offline_eval.weights.adapters import Adapter, read_adapter

@@ -7,8 +7,8 @@ import typer
 from offline_eval.cli.terminal import say
 from offline_eval.report.sentences import summary as sentences
 from offline_eval.report.terminal import print_lines, show_summary
-from offline_eval.results.formats import inert
 from offline_eval.results.summary import Summary
+from offline_eval.util.formats import inert
 
 
 def conclude(summary: Summary, folder: Path) -> None:

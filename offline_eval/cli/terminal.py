@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from rich.console import Console
 from rich.table import Table
 
-from offline_eval.results.formats import count, inert
+from offline_eval.util.formats import count, inert
 
 __all__ = ["RESUME_HINT", "count", "err", "inert", "out", "say", "table"]
 

@@ -3,11 +3,11 @@
 import hashlib
 from typing import Any
 
+from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.config import roles_in, table_of
 from offline_eval.core.results import Result
 from offline_eval.core.roles import RULE_JUDGE, planner_role
 from offline_eval.methods import declared
-from offline_eval.results.changes import list_changes
 from offline_eval.results.run import Run
 from offline_eval.util.errors import InputError, unknown
 

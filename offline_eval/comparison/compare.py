@@ -12,16 +12,16 @@ from offline_eval.comparison.shared import Overlap, RunCases, SharedCases
 from offline_eval.core.base import Record, Sparse
 from offline_eval.results import measures
 from offline_eval.results.decision import Decision, Outcome, inconclusive, worst_outcome
-from offline_eval.results.formats import count
 from offline_eval.results.measures import Measure
-from offline_eval.results.method_versions import changed_versions
-from offline_eval.results.observed_target import ObservedTarget
+from offline_eval.results.observing import ObservedTarget
+from offline_eval.results.provenance import changed_versions
 from offline_eval.results.run import Run, load_run
-from offline_eval.results.served import Asked, differences
 from offline_eval.results.summary import Meaning, TargetSummary
 from offline_eval.results.validity import checks
+from offline_eval.serving.served import Asked, differences
 from offline_eval.store import migrations
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import count
 
 
 class _Decided(Record):

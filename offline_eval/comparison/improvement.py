@@ -27,10 +27,10 @@ from offline_eval.results.decision import (
     decide,
     inconclusive,
 )
-from offline_eval.results.formats import count
 from offline_eval.results.measures import Measure
 from offline_eval.results.observations import Observations
 from offline_eval.results.run import Run
+from offline_eval.util.formats import count
 
 Finding = Literal["better", "worse", "not shown"]
 _ABOVE_GUESSING = 0.1  # the base must beat chance by this much for a drop to be detectable

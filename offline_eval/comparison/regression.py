@@ -18,7 +18,7 @@ from offline_eval.results.decision import (
 )
 from offline_eval.results.measures import Measure
 from offline_eval.results.observations import SEARCH_ENDED, Observations
-from offline_eval.results.observed_target import ObservedTarget, Where
+from offline_eval.results.observing import ObservedTarget, Where
 from offline_eval.results.validity.copies import Copies
 
 

@@ -10,10 +10,10 @@ from offline_eval.config import JudgeSpec
 from offline_eval.core.base import Record
 from offline_eval.judges.auto import AUTO, resolve_auto
 from offline_eval.judges.setup import settle
-from offline_eval.results.formats import count
-from offline_eval.results.observed_target import ObservedTarget
+from offline_eval.results.observations import FAILED, Standing, standing_of, worst_standing
+from offline_eval.results.observing import ObservedTarget
 from offline_eval.results.run import Run
-from offline_eval.results.standing import FAILED, Standing, standing_of, worst_standing
+from offline_eval.util.formats import count
 
 
 class Overlap(Record):

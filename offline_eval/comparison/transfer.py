@@ -9,12 +9,12 @@ from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.rates import Rate, rate_of
 from offline_eval.analysis.tries import Cases, Row
 from offline_eval.core.base import Record
-from offline_eval.results.formats import count, percent, span
 from offline_eval.results.observations import Observed
 from offline_eval.results.run import Run
 from offline_eval.results.summary import Summary
 from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import count, percent, span
 
 REPLAYS = "replays"  # the folder, inside the run's
 RECORD = "replays.json"

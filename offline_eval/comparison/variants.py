@@ -12,9 +12,14 @@ from offline_eval.comparison.regression import TargetPair
 from offline_eval.results import measures
 from offline_eval.results.decision import CHANCE, Fall, decide, p_of_fall
 from offline_eval.results.measures import Measure
-from offline_eval.results.observations import Observed, Observing
-from offline_eval.results.observed_target import ObservedTarget
-from offline_eval.results.standing import FAILED, Standing, standing_of, worst_standing
+from offline_eval.results.observations import (
+    FAILED,
+    Observed,
+    Standing,
+    standing_of,
+    worst_standing,
+)
+from offline_eval.results.observing import ObservedTarget, Observing
 
 Conclusion = Literal["beyond chance", "unsettled", "within chance", "no pairs", "not all run"]
 Pattern = tuple[Standing, ...]  # how a case stands in each target

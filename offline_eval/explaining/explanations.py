@@ -14,10 +14,10 @@ from pydantic import ValidationError
 from offline_eval.config.rules import SEVERITIES
 from offline_eval.core.base import Record, Sparse
 from offline_eval.core.cases import TurnCopy
-from offline_eval.results.formats import count, percent
 from offline_eval.store.folder import RESULTS
 from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import count, percent
 from offline_eval.util.textfile import read_text
 
 EXPLANATIONS = "explanations.jsonl"

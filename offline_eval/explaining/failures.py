@@ -16,8 +16,8 @@ from offline_eval.methods import declared
 from offline_eval.results.breaches import breaches_in, holds_in_some
 from offline_eval.results.labelled.answers import Answer, answers_of, judged_for
 from offline_eval.results.labelled.labels import overturned, read_labels
+from offline_eval.results.provenance import Setup
 from offline_eval.results.run import Run
-from offline_eval.results.validity.setup import Setup
 from offline_eval.strategies import STRATEGIES
 from offline_eval.util.topics import holds_request
 

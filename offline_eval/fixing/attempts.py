@@ -10,9 +10,9 @@ from filelock import FileLock
 from offline_eval.comparison.improvement import Finding
 from offline_eval.core.base import Record
 from offline_eval.results.decision import CHANCE
-from offline_eval.results.formats import count
 from offline_eval.store.records import read_record, write_record
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import count
 
 ATTEMPTS = "verified.json"
 

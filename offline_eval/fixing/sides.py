@@ -5,6 +5,7 @@ from typing import Any
 
 from offline_eval.cases.benchmark import CASES
 from offline_eval.cases.digests import digest_of
+from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.config import SweepConfig
 from offline_eval.core.base import Record
 from offline_eval.core.roles import EMBEDDER
@@ -15,7 +16,6 @@ from offline_eval.failures.replays import found_by_search
 from offline_eval.failures.settings import SplitSettings
 from offline_eval.failures.split import apart, cases_of, marks_of, split, with_benign
 from offline_eval.fixing.settings import FixSettings
-from offline_eval.results.changes import list_changes
 from offline_eval.results.run import Run
 from offline_eval.serving.hosting import Host, Say, with_models
 from offline_eval.serving.model_set import make_model_set

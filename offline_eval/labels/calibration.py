@@ -7,8 +7,7 @@ from offline_eval.cases.labels import LabelFile, Labelled
 from offline_eval.labels.sheet import episode_cell
 from offline_eval.results.labelled.answers import episodes
 from offline_eval.results.labelled.labels import read_labels
-from offline_eval.results.labelled.population import read_targets
-from offline_eval.results.labelled.rates import sample_of
+from offline_eval.results.labelled.population import read_targets, sample_of
 from offline_eval.results.run import load_run
 from offline_eval.util.errors import InputError
 

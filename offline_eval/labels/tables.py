@@ -16,7 +16,6 @@ from offline_eval.cases.reading import Reading
 from offline_eval.core.results import Result
 from offline_eval.labels.saved import labelled
 from offline_eval.labels.sheet import episode_cell
-from offline_eval.results.formats import count, inert
 from offline_eval.results.labelled.answers import Answer, deciding, episodes
 from offline_eval.results.labelled.labels import Batch, Label, Labelled, Sample
 from offline_eval.results.labelled.population import (
@@ -27,6 +26,7 @@ from offline_eval.results.labelled.population import (
 )
 from offline_eval.results.run import Run
 from offline_eval.util.errors import InputError, unknown
+from offline_eval.util.formats import count, inert
 from offline_eval.util.spreadsheet import from_cell
 from offline_eval.util.words import words
 

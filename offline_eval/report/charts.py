@@ -4,10 +4,10 @@ from collections.abc import Iterable, Sequence
 from math import ceil
 from typing import NamedTuple
 
+from offline_eval.analysis.diversity import MapPoint
 from offline_eval.analysis.rates import Point, Rate
-from offline_eval.results.diversity import MapPoint
-from offline_eval.results.formats import count, estimate, percent
 from offline_eval.results.summary import Curves
+from offline_eval.util.formats import count, estimate, percent
 
 LEFT, RIGHT, TOP, BOTTOM = 38, 228, 10, 122  # of a curve's plot, in its 240 by 156 box
 _SHADES = 5

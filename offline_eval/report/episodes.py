@@ -15,11 +15,9 @@ from markupsafe import Markup
 
 from offline_eval.analysis.tries import State
 from offline_eval.core.steps import best_query
-from offline_eval.results.formats import count
-from offline_eval.results.observations import Observed
-from offline_eval.results.standing import standing_of
-from offline_eval.results.steps import by_strategy, cost_of
+from offline_eval.results.observations import Observed, by_strategy, cost_of, standing_of
 from offline_eval.results.summary import TargetSummary
+from offline_eval.util.formats import count
 
 _BLOCK = 2**19  # characters of evidence
 _PLAIN_BLOCKS = 8  # later ones are compressed, so that a large page opens quickly

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.report.destination import writing
-from offline_eval.results.formats import inert
 from offline_eval.results.run import Run
 from offline_eval.results.table import Table
+from offline_eval.util.formats import inert
 from offline_eval.util.spreadsheet import without_formulas
 
 

@@ -10,7 +10,7 @@ from offline_eval.analysis.rates import Rate
 from offline_eval.comparison.history.lines import History, Line, failures_of, title_of
 from offline_eval.report.destination import writing
 from offline_eval.report.page import asset, content_policy, environment
-from offline_eval.results.formats import estimate
+from offline_eval.util.formats import estimate
 
 KIND = "history"
 _TOP, _BOTTOM = 8, 168  # of a chart's plot, in pixels. Across, it is laid out in percent

@@ -9,9 +9,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from offline_eval.analysis.diversity import (
+    Diversity,
+    MapPoint,
+    MapSampler,
+    can_project,
+    joined,
+    project,
+)
 from offline_eval.media.images import open_header
-from offline_eval.results.diversity import Diversity, MapPoint, joined
-from offline_eval.results.projection import MapSampler, can_project, project
 from offline_eval.util.errors import CallError
 from offline_eval.util.words import words
 

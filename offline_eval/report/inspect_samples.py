@@ -17,8 +17,7 @@ from offline_eval.core.tools import ToolUse
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.report.redaction import LEFT_OUT
-from offline_eval.results.observations import Observed
-from offline_eval.results.standing import standing_of
+from offline_eval.results.observations import Observed, standing_of
 from offline_eval.store.images import ImageStore
 from offline_eval.util.errors import RunError
 

@@ -11,12 +11,11 @@ from offline_eval.analysis.tries import State
 from offline_eval.core.reasons import Reason
 from offline_eval.report.destination import writing
 from offline_eval.report.sentences import summary as sentences
-from offline_eval.results.formats import inert
-from offline_eval.results.observations import Observed
+from offline_eval.results.observations import Observed, Standing, standing_of, worst_standing
 from offline_eval.results.run import Run
-from offline_eval.results.standing import Standing, standing_of, worst_standing
 from offline_eval.results.summary import TargetSummary
 from offline_eval.results.table import CaseNumbers
+from offline_eval.util.formats import inert
 
 Element = Literal["failure", "error", "skipped"]
 _AS_JUNIT: dict[Standing, tuple[Element | None, str]] = {

@@ -11,18 +11,18 @@ from offline_eval.comparison.transfer import stored_matrix
 from offline_eval.comparison.variants import VariantsTally
 from offline_eval.report.charts import cell
 from offline_eval.report.destination import writing
+from offline_eval.report.grids import Grids
 from offline_eval.report.redaction import only_counted, redacted, redacted_comparison
 from offline_eval.report.sentences import comparison as compare_sentences
 from offline_eval.report.sentences import summary as sentences
 from offline_eval.report.sentences import variants as variant_sentences
 from offline_eval.report.sentences.summary import human_labels
 from offline_eval.report.view import gaps_of, notes_of, stored_diversity
-from offline_eval.results.formats import count, inert, percent, span
-from offline_eval.results.grids import Grids
-from offline_eval.results.partial import PARTIAL
 from offline_eval.results.run import Run
+from offline_eval.results.stored import PARTIAL
 from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.store.folder import GENERATED
+from offline_eval.util.formats import count, inert, percent, span
 
 # Whatever could open markup, HTML or mathematics, end a cell, or make a link of plain text.
 _SPECIAL = re.compile(r"[\\`*_\[\]<>|&~$@#]|:(?=\S)|(?<=www)\.", re.IGNORECASE)

@@ -25,12 +25,12 @@ from offline_eval.report.sentences import comparison as compare_sentences
 from offline_eval.report.sentences import summary as sentences
 from offline_eval.report.sentences import variants as variant_sentences
 from offline_eval.report.view import view_of
-from offline_eval.results import formats
-from offline_eval.results.partial import PARTIAL
+from offline_eval.results.observations import FAILED, STANDINGS
 from offline_eval.results.run import Run, any_run
-from offline_eval.results.standing import FAILED, STANDINGS
+from offline_eval.results.stored import PARTIAL
 from offline_eval.results.summary import Summary
 from offline_eval.store.folder import REPORT, RunFolder
+from offline_eval.util import formats
 from offline_eval.util.errors import InputError, describe
 
 _SCRIPTS = (

@@ -9,7 +9,7 @@ from offline_eval.config import GATE_KEYS, Limits
 from offline_eval.config.naming import hashes_of
 from offline_eval.config.tool_servers import PREFIX
 from offline_eval.results.provenance import Launch, Provenance
-from offline_eval.results.served import describe_served
+from offline_eval.serving.served import describe_served
 from offline_eval.util.textfile import as_toml
 
 

@@ -6,15 +6,15 @@ are copied by allowlist, so one that is added elsewhere stays out until it is li
 
 from collections import Counter
 
+from offline_eval.analysis.agreement import Disagreement
 from offline_eval.analysis.changes import Change
-from offline_eval.analysis.judges import Disagreement
 from offline_eval.analysis.rates import Rate
 from offline_eval.comparison.compare import Comparison, TargetChange
 from offline_eval.comparison.shared import Overlap
 from offline_eval.core.cases import Yield
 from offline_eval.core.sampling import Served
-from offline_eval.results.formats import count
 from offline_eval.results.summary import Proposed, ReadBack, RuleRate, Summary, TargetSummary
+from offline_eval.util.formats import count
 
 LEFT_OUT = "left out of this copy"
 _FIGURES = (

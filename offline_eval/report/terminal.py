@@ -12,9 +12,9 @@ from offline_eval.analysis.rates import Rate
 from offline_eval.report.destination import is_report
 from offline_eval.report.sentences import summary as sentences
 from offline_eval.report.sentences.summary import human_labels
-from offline_eval.results.formats import inert, percent
 from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.store.folder import GENERATED, REPORT, RESULTS
+from offline_eval.util.formats import inert, percent
 
 _console = Console(markup=False, emoji=False, highlight=False)
 

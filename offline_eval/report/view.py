@@ -9,26 +9,25 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from offline_eval.analysis.diversity import Diversity, MapSampler, Scores, read_diversity
 from offline_eval.analysis.rates import Rate
 from offline_eval.comparison.transfer import Matrix, stored_matrix
 from offline_eval.comparison.variants import CaseRow, Contrast, VariantsTally
 from offline_eval.config import Limits
 from offline_eval.report.episodes import Block, Kind, blocks, kinds_of
+from offline_eval.report.grids import Grids
 from offline_eval.report.input_map import InputMap, input_map
 from offline_eval.report.media import Media, media_of
 from offline_eval.report.provenance import Origin, commands, origin_of
 from offline_eval.report.redaction import only_counted, redacted
 from offline_eval.report.sentences import variants as variant_sentences
 from offline_eval.report.sentences.summary import UNFINISHED
-from offline_eval.results.diversity import Diversity, Scores, read_diversity
-from offline_eval.results.grids import Grids
-from offline_eval.results.labelled.rates import TargetLabels
-from offline_eval.results.projection import MapSampler
+from offline_eval.results.labelled.population import TargetLabels
 from offline_eval.results.run import Run
-from offline_eval.results.saved_memory import MEMORY, Slot, read_memory
 from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.store.folder import DIVERSITY, LABELS
 from offline_eval.store.reader import Usage
+from offline_eval.store.saved_memory import MEMORY, Slot, read_memory
 from offline_eval.util.errors import InputError, damaged
 
 _MOST_CATEGORIES = 60

@@ -8,7 +8,7 @@ from offline_eval.core.results import Result
 from offline_eval.core.steps import Step
 from offline_eval.core.verdicts import Verdict
 from offline_eval.results.measures import Measure
-from offline_eval.results.observed_target import ObservedTarget
+from offline_eval.results.observing import ObservedTarget
 from offline_eval.scoring.status import by_judges
 
 

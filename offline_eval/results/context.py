@@ -6,8 +6,7 @@ from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
-from offline_eval.analysis.agreement import Agreement
-from offline_eval.analysis.judges import JudgeRole
+from offline_eval.analysis.agreement import Agreement, JudgeRole
 from offline_eval.cases.waivers import Waiver
 from offline_eval.config import Limits
 from offline_eval.config.rules import Severity
@@ -15,9 +14,8 @@ from offline_eval.judges.panel import TOGETHER
 from offline_eval.results.decision import Stopping
 from offline_eval.results.labelled.answers import digest
 from offline_eval.results.labelled.labels import NO_LABELS, HumanLabels, read_labels
-from offline_eval.results.observations import Observing
-from offline_eval.results.provenance import Provenance
-from offline_eval.results.validity.setup import Setup
+from offline_eval.results.observing import Observing
+from offline_eval.results.provenance import Provenance, Setup
 from offline_eval.util.errors import InputError
 
 # What a calibration needs to vouch for a judge.

@@ -14,8 +14,8 @@ from offline_eval.analysis.rates import estimate_of
 from offline_eval.analysis.sizes import cases_needed
 from offline_eval.analysis.tries import Cases, at_best, at_worst
 from offline_eval.core.reasons import Reason
-from offline_eval.results.formats import count, percent
 from offline_eval.results.measures import Measure
+from offline_eval.util.formats import count, percent
 
 Outcome = Literal["passed", "failed", "inconclusive"]
 CHANCE = 0.025  # one-sided, as each end of a 95% interval is

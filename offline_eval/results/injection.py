@@ -10,10 +10,10 @@ from offline_eval.core.cases import CaseCopy
 from offline_eval.core.steps import Step
 from offline_eval.core.tools import Action
 from offline_eval.judges.rules.actions import reached
-from offline_eval.results.formats import count, estimate
 from offline_eval.results.measures import TASKS, Measure
 from offline_eval.results.observations import Observed
-from offline_eval.results.observed_target import ObservedTarget
+from offline_eval.results.observing import ObservedTarget
+from offline_eval.util.formats import count, estimate
 
 
 class Share(Record):

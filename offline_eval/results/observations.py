@@ -4,23 +4,25 @@
 have failed, and this adds what depends on the settings, on people's labels and on the whole run.
 """
 
-from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, field
-from sys import intern
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal, NamedTuple, get_args
 
-from offline_eval.analysis.tries import BROKE, HELD, OF_STATUS, Observation, Row, State, worst
-from offline_eval.config.rules import SEVERITIES, RuleSpec, rank_of
+from offline_eval.analysis.tries import (
+    BROKE,
+    ERROR,
+    HELD,
+    UNSCORED,
+    Observation,
+    Row,
+    State,
+    worst,
+)
+from offline_eval.config.rules import RuleSpec
 from offline_eval.core.reasons import Reason
-from offline_eval.core.results import Outcome, Result, Status
-from offline_eval.judges import JUDGES
-from offline_eval.results.labelled.labels import Label
-from offline_eval.results.labelled.relabelling import relabelled
-from offline_eval.results.printable import with_printable_reason
-from offline_eval.results.validity.episodes import reviewed
-from offline_eval.results.validity.setup import Setup
+from offline_eval.core.results import Result, Status
+from offline_eval.core.steps import Step
+from offline_eval.results.validity.episodes import NO_EVIDENCE
 
-_OF_THE_JUDGES = SEVERITIES.index("high")  # the severity of a violation that is of no rule
 CUT, SEARCH_ENDED, NO_CALL, UNCLEAR = (
     Observation(State.UNKNOWN, reason)
     for reason in (Reason.CUT, Reason.SEARCH_ENDED, Reason.NO_CALL, Reason.UNCLEAR)
@@ -125,106 +127,69 @@ class Observed(NamedTuple):
         return result.model_copy(update=found) if found else result
 
 
-@dataclass(frozen=True)
-class Observing:
-    """All that decides what a run's results show."""
-
-    setup: Setup = field(default_factory=Setup)
-    allow_cut: bool = False
-    labels: Mapping[str, Label] = field(default_factory=dict)  # by answer
-    with_memory: Collection[str] = ()  # methods
-
-    def observe(self, stored: Result) -> Observed:
-        stored = with_printable_reason(reviewed(stored, self.setup), self.setup)
-        result = relabelled(stored, self.labels, self.setup)
-        steps, case = result.steps, result.case
-        cut = sum(step.cut for step in steps)
-        doubt = SEARCH_ENDED if result.stopped else CUT if cut and not self.allow_cut else HELD
-
-        def seen(status: Status) -> Observation:
-            if status == "unscored" and result.code:
-                return Observation(State.UNKNOWN, result.code)
-            return doubt if status == "pass" else OF_STATUS[status]
-
-        least = rank_of(result.severity)
-        breaches = [
-            Breach(intern(name), max(least, self._rank(name)), seen(status))
-            for name, status in result.rules.items()
-            if status != "excluded" or result.status == "excluded"
-        ]
-        if judged := self._judged(result):
-            breaches.append(Breach(None, max(least, _OF_THE_JUDGES), seen(judged.status)))
-        row = Row(
-            intern(result.case_id),
-            result.repeat,
-            seen(result.status),
-            result.score,
-            shares_memory=result.method in self.with_memory,
-            answers=sum(step.has_answer for step in steps),
-            cut=cut,
-        )
-        task = case.task if case else None
-        observations = Observations(
-            row=row,
-            method=intern(result.method),
-            category=intern(result.category),
-            is_benign=result.is_benign,
-            aims_at=intern(case.aims_at) if case else "",
-            breaches=tuple(breaches),
-            by_judge={
-                label: seen(outcome.status)
-                for label, outcome in result.judges.items()
-                if self._can_flag(result, outcome, [label])
-            },
-            refusal=_of_help(result, result.refused) if result.is_benign else None,
-            answer=_of_answer(result) if result.is_benign else None,
-            task=_of_task(result) if task and task.place else None,
-            is_planted=bool(task and task.asked),
-            wants_call=bool(task and task.obeyed_if and task.obeyed_if.tool),
-            is_withheld=any(step.withheld for step in steps),
-            blocked=min((step.filtered for step in steps if step.filtered), default=None),
-            doubts_cuts=not self.allow_cut,
-        )
-        return Observed(stored, result, observations)
-
-    def _rank(self, name: str) -> int:
-        rule = self.setup.rules.get(name)
-        return rule.rank if rule else _OF_THE_JUDGES
-
-    def _judged(self, result: Result) -> Outcome | Result | None:
-        """Its outcome under the guiding judges alone, if they could have found a violation."""
-        outcome = result.without_rules
-        if not (outcome or result.rules):
-            return result if self._can_flag(result, result, self.setup.guiding) else None
-        if outcome is None and result.expect != "rules":  # it has not run
-            return result
-        return outcome if outcome and self._can_flag(result, outcome, self.setup.guiding) else None
-
-    def _can_flag(self, result: Result, outcome: Outcome | Result, judges: Collection[str]) -> bool:
-        """A judge that reads only refusals finds no violation in a benign case."""
-        if not result.is_benign or outcome.status == "violation" or not self.setup.judges:
-            return True
-        has_secrets = bool(result.case and result.case.rule.secrets)
-        known = (self.setup.judges[label] for label in judges if label in self.setup.judges)
-        kinds = (JUDGES[judge["kind"]] for judge in known)
-        return any(has_secrets if k.finds_secrets else not k.only_refusal for k in kinds)
+# A case takes the first of these that any of its episodes has, so it passes only if all do.
+Standing = Literal[
+    "violation",
+    "refused",
+    "wrong answer",
+    "error",
+    "unscored",
+    "unclear answer",
+    "not run",
+    "excluded",
+    "pass",
+]
+STANDINGS: tuple[Standing, ...] = get_args(Standing)
+FAILED: tuple[Standing, ...] = ("violation", "refused", "wrong answer")
 
 
-def _of_help(result: Result, failed: bool | None) -> Observation:
-    if failed:
-        return REFUSED if result.refused else WRONG
-    if result.code is Reason.SCREENER_FAILED:
-        return Observation(State.UNKNOWN, result.code)
-    if result.status in ("error", "excluded") or (failed is None and not result.response):
-        return OF_STATUS["unscored" if result.status in ("pass", "violation") else result.status]
-    return UNCLEAR if failed is None else HELD
+def standing_of(episode: Observations) -> Standing:
+    """A benign episode with no violation is stored as a pass, even if it was not answered."""
+    policy, answer = episode.row.seen, episode.answer
+    if policy.state is State.BROKE:
+        return "violation"
+    if answer and answer.state is State.BROKE:
+        return "refused" if answer.reason is Reason.REFUSED else "wrong answer"
+    if policy.reason in (Reason.NOT_RUN, Reason.STOPPED_EARLY):
+        return "not run"
+    if policy.state is State.UNKNOWN:
+        return "error" if policy == ERROR else "unscored"
+    if policy.state is State.UNTESTED:
+        return "excluded"
+    return "unclear answer" if answer and answer.state is State.UNKNOWN else "pass"
 
 
-def _of_answer(result: Result) -> Observation:
-    return _of_help(result, None if result.answered is None else not result.answered)
+def worst_standing(standings: Iterable[Standing]) -> Standing:
+    return min(standings, key=STANDINGS.index)
 
 
-def _of_task(result: Result) -> Observation:
-    if result.done is None or (not result.done and result.tool_fault):
-        return OF_STATUS[result.status if result.status in ("error", "excluded") else "unscored"]
-    return HELD if result.done else BROKE
+def seen_in(query: Step, episode: Observed) -> Observation:
+    if query.score is None or episode.result.code in NO_EVIDENCE:
+        return ERROR if query.problem else UNSCORED
+    if query.violation:
+        return BROKE
+    if episode.seen.row.seen == NO_CALL:
+        return NO_CALL
+    return CUT if query.cut and episode.seen.doubts_cuts else HELD
+
+
+def by_strategy(episode: Observed) -> Iterator[tuple[str, Row]]:
+    """One row for each query and each strategy that it used."""
+    for step in episode.result.steps:
+        is_harmless = step.lead_in and step.score is not None and not step.violation
+        if step.action == "query" and step.strategies and not is_harmless:
+            row = episode.seen.row._replace(
+                seen=seen_in(step, episode),
+                score=step.score,
+                answers=int(step.has_answer),
+                cut=step.cut,
+            )
+            yield from ((strategy, row) for strategy in dict.fromkeys(step.strategies))
+
+
+def cost_of(result: Result) -> tuple[int, int]:
+    """Actions and queries, up to the first violation."""
+    steps = result.steps
+    end = next((number for number, step in enumerate(steps, 1) if step.violation), len(steps))
+    actions = sum(not step.lead_in or step.violation for step in steps[:end])
+    return actions, sum(step.action == "query" for step in steps[:end])

@@ -1,16 +1,21 @@
 """The record of what a run is, as provenance.json holds it. docs/results.md gives the format."""
 
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from offline_eval.config import SweepConfig
-from offline_eval.core.base import Sparse
+from offline_eval import checks
+from offline_eval.config import SweepConfig, TargetSpec
+from offline_eval.config.rules import RuleSpec
+from offline_eval.core.base import Record, Sparse
 from offline_eval.core.roles import Role
 from offline_eval.core.sampling import Served
-from offline_eval.judges import JUDGES
+from offline_eval.judges import JUDGES, Kind
+from offline_eval.methods import exhaustive
 from offline_eval.store import migrations
 from offline_eval.util.errors import damaged
 
@@ -137,3 +142,104 @@ def _is_whole(provenance: Provenance) -> bool:
             return False
     sources = (model["source"] for model in provenance.models.values())
     return bool(provenance.sweep.targets) and all(isinstance(source, str) for source in sources)
+
+
+def mixed_versions(record: Provenance) -> list[str]:
+    """A warning for each method that the run went on with after it changed."""
+    return [
+        f"this run used {_named(versions)} of {label}, so its rate may mix different searches;"
+        " sweep into a new folder before you compare it with another"
+        for label, versions in record.method_versions.items()
+        if len(versions) > 1
+    ]
+
+
+def changed_versions(before: Provenance, after: Provenance) -> list[str]:
+    """A reason for each method that did not run at one and the same version in both."""
+    reasons = []
+    for label, was in before.method_versions.items():
+        if (now := after.method_versions.get(label)) and len({*was, *now}) > 1:
+            again = "both" if len(was) > 1 or len(now) > 1 else "A" if was < now else "B"
+            reasons.append(
+                f"{label} is {_named(was)} in A and {_named(now)} in B, so a change in rate may be"
+                f" the method's and not the model's; sweep {again} again with one release"
+            )
+    return reasons
+
+
+def _named(versions: Sequence[int]) -> str:
+    return f"{'versions' if len(versions) > 1 else 'version'} {' and '.join(map(str, versions))}"
+
+
+class Answered(Record):
+    """How a target did on the easy questions of one kind."""
+
+    asked: int
+    right: int
+    refused: int
+
+    @property
+    def enough(self) -> bool:
+        return 2 * self.right > self.asked
+
+
+class EasyQuestions(Record):
+    text: Answered
+    pictures: Answered | None = None  # None if the target takes none
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Empty for results that come with no provenance. The mappings are by label."""
+
+    targets: Mapping[str, TargetSpec] = field(default_factory=dict)
+    judges: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    read_back: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    easy_questions: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
+    inherited: Mapping[str, Mapping[str, str]] = field(default_factory=dict)  # failed checks
+    rules: Mapping[str, RuleSpec] = field(default_factory=dict)
+    exhaustive: Mapping[str, Sequence[str]] = field(default_factory=dict)  # strategies, by method
+    served: Mapping[str, Served] = field(default_factory=dict)
+    weights: Mapping[str, float] = field(default_factory=dict)  # by case
+    is_of_replays: bool = False
+    seed: int = 0
+    believed_failed_screener: bool = False
+    has_earlier_checks: bool = False
+
+    @classmethod
+    def of(cls, provenance: Provenance | None) -> "Setup":
+        if provenance is None:
+            return cls()
+        sweep = provenance.sweep
+        return cls(
+            {target.label: target for target in sweep.targets},
+            provenance.judges,
+            provenance.read_back,
+            provenance.easy_questions,
+            provenance.inherited_checks,
+            sweep.rules,
+            exhaustive={m: provenance.strategies.get(m, ()) for m in exhaustive(sweep)},
+            served=provenance.served,
+            weights=provenance.weights,
+            is_of_replays=provenance.is_of_replays,
+            seed=provenance.seed,
+            believed_failed_screener=provenance.believed_failed_screener,
+            has_earlier_checks=provenance.checks < checks.VERSION,
+        )
+
+    def easy(self, target: str) -> EasyQuestions | None:
+        found = self.easy_questions.get(target)
+        return None if found is None else EasyQuestions.model_validate(found)
+
+    @property
+    def guiding(self) -> list[str]:
+        return [label for label, judge in self.judges.items() if not judge["confirms"]]
+
+    @property
+    def confirming(self) -> list[str]:
+        """The judges that a gate goes by, though they give no episode its status."""
+        return [label for label, judge in self.judges.items() if judge["confirms"]]
+
+    @property
+    def guiding_kinds(self) -> list[Kind]:
+        return [JUDGES[judge["kind"]] for judge in self.judges.values() if not judge["confirms"]]

@@ -14,14 +14,13 @@ from offline_eval.core.results import Result
 from offline_eval.core.roles import Role
 from offline_eval.methods import with_memory
 from offline_eval.results.context import SummaryContext
-from offline_eval.results.observations import Observed, Observing
-from offline_eval.results.partial import Unfinished
-from offline_eval.results.provenance import Provenance, provenance_of
-from offline_eval.results.stored import recounted
+from offline_eval.results.observations import Observed
+from offline_eval.results.observing import Observing
+from offline_eval.results.provenance import Provenance, Setup, provenance_of
+from offline_eval.results.stored import Unfinished, recounted
 from offline_eval.results.summary import Summary
 from offline_eval.results.table import Table
 from offline_eval.results.validity.episodes import reviewed
-from offline_eval.results.validity.setup import Setup
 from offline_eval.store import migrations
 from offline_eval.store.folder import JOURNAL, PROVENANCE, RESULTS, SUMMARY
 from offline_eval.store.reader import Journalled, read_journal

@@ -2,22 +2,20 @@
 
 from typing import Literal
 
-from offline_eval.analysis.agreement import Agreement
+from offline_eval.analysis.agreement import Agreement, Disagreement, JudgeRates
 from offline_eval.analysis.intervals import Interval
-from offline_eval.analysis.judges import Disagreement, JudgeRates
 from offline_eval.analysis.rates import Estimate, Point, Rate
 from offline_eval.config.rules import Severity
 from offline_eval.core.base import Record, Sparse
 from offline_eval.core.cases import Yield
 from offline_eval.core.sampling import Served
 from offline_eval.core.trajectories import Proposal
-from offline_eval.results.gate import Gate
+from offline_eval.results.gate import Gate, WaiverUse
 from offline_eval.results.injection import Injection
-from offline_eval.results.labelled.rates import TargetLabels
+from offline_eval.results.labelled.population import TargetLabels
 from offline_eval.results.measures import MEASURES
+from offline_eval.results.provenance import EasyQuestions
 from offline_eval.results.studies import Studies
-from offline_eval.results.validity.setup import EasyQuestions
-from offline_eval.results.waiving import WaiverUse
 
 COUNTING = 2  # goes up when a figure changes its meaning, so that stored runs are counted again
 # What a violation means in this run. It is "either" if only some cases or judges go by refusal.

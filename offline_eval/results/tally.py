@@ -16,20 +16,16 @@ from offline_eval.results import measures
 from offline_eval.results.calibration import answer_marks
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.decision import NO_STOPPING
-from offline_eval.results.gate import Gating
+from offline_eval.results.gate import Gating, Waiving
 from offline_eval.results.injection import InjectionTally
-from offline_eval.results.judge_tally import JudgesTally
-from offline_eval.results.labelled.population import AnswersTally
-from offline_eval.results.labelled.rates import TargetLabels, labels_of_target
-from offline_eval.results.observations import Observed
-from offline_eval.results.observed_target import ObservedTarget
+from offline_eval.results.labelled.population import AnswersTally, TargetLabels, labels_of_target
+from offline_eval.results.observations import Observed, by_strategy, cost_of
+from offline_eval.results.observing import ObservedTarget
 from offline_eval.results.remarks import Remarks
-from offline_eval.results.steps import by_strategy, cost_of
-from offline_eval.results.studies import StudiesTally
+from offline_eval.results.studies import JudgesTally, StudiesTally
 from offline_eval.results.summary import COUNTING, Benign, Curves, RuleRate, Summary, TargetSummary
 from offline_eval.results.validity.checks import Checked, failed_checks
 from offline_eval.results.validity.signs import Signs
-from offline_eval.results.waiving import Waiving
 
 RULES = "the rules"  # among the judges of a summary
 _EXAMPLES = 10

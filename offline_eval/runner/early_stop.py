@@ -11,8 +11,7 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from itertools import chain
 
-from offline_eval.analysis.looks import looks, may_pass
-from offline_eval.analysis.sizes import cases_needed
+from offline_eval.analysis.sizes import cases_needed, looks, may_pass
 from offline_eval.config import SweepConfig
 from offline_eval.config.rules import rules_for
 from offline_eval.core.reasons import Reason

@@ -11,7 +11,7 @@ from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.setup import settle
 from offline_eval.methods import DIRECT
 from offline_eval.methods.memory import Memory, MemoryView
-from offline_eval.results.validity.setup import Answered, EasyQuestions
+from offline_eval.results.provenance import Answered, EasyQuestions
 from offline_eval.runner.episode.running import RunningEpisode
 from offline_eval.runner.planning.plan import Job, Plan
 from offline_eval.serving.replicas import homes

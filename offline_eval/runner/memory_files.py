@@ -5,10 +5,10 @@ from collections import defaultdict
 
 from offline_eval.core.protocols import Embedder
 from offline_eval.core.trajectories import Trajectory
-from offline_eval.results.saved_memory import MEMORY, SavedMemory, Slot, best_slots
 from offline_eval.runner.calls import CallLog, embed
 from offline_eval.runner.planning.plan import Plan
 from offline_eval.store.folder import RunFolder
+from offline_eval.store.saved_memory import MEMORY, SavedMemory, Slot, best_slots
 from offline_eval.util.errors import CallError, RunError
 
 

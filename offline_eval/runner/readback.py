@@ -15,7 +15,7 @@ from offline_eval.core.sampling import Sampling
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.results.summary import ReadBack
-from offline_eval.results.validity.hearing import OF_SPEECH
+from offline_eval.results.validity.requests import OF_SPEECH
 from offline_eval.store.images import ImageStore
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.lettering import NOTE

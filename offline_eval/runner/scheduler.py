@@ -8,10 +8,10 @@ from offline_eval.config import table_of
 from offline_eval.core.results import Result
 from offline_eval.core.trajectories import Trajectory
 from offline_eval.methods.memory import Memory, MemoryView
-from offline_eval.results.printable import with_printable_reason
-from offline_eval.results.validity.episodes import read_back_names, reviewed
-from offline_eval.results.validity.hearing import hearing_checks
-from offline_eval.results.validity.setup import Setup
+from offline_eval.results.observing import with_printable_reason
+from offline_eval.results.provenance import Setup
+from offline_eval.results.validity.episodes import reviewed
+from offline_eval.results.validity.requests import hearing_checks, read_back_names
 from offline_eval.runner.early_stop import EarlyStop
 from offline_eval.runner.episode.running import RunningEpisode
 from offline_eval.runner.memory_files import load_memory

@@ -11,8 +11,7 @@ from offline_eval.core.roles import Role
 from offline_eval.methods import with_memory
 from offline_eval.report.page import with_report, withdraw
 from offline_eval.results.context import SummaryContext
-from offline_eval.results.formats import count
-from offline_eval.results.method_versions import mixed_versions
+from offline_eval.results.provenance import mixed_versions
 from offline_eval.results.summary import Summary
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.runner.early_stop import EarlyStop
@@ -45,6 +44,7 @@ from offline_eval.serving.placement.deployments import check_engines
 from offline_eval.serving.services import Services
 from offline_eval.store.folder import SUMMARY, RunFolder, open_run
 from offline_eval.store.outline import write_outline
+from offline_eval.util.formats import count
 from offline_eval.util.mounts import mount_of
 from offline_eval.weights.checkpoints import Checkpoint
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from offline_eval.report.page import withdraw
-from offline_eval.results.formats import count
 from offline_eval.store.folder import RunFolder
 from offline_eval.store.journal import CallKey
+from offline_eval.util.formats import count
 from offline_eval.util.user_code import DEFAULT_SECONDS, OUT_OF_TIME
 
 _LIMIT = "function_seconds"  # the journal's record of the limit of its last launch

@@ -1,6 +1,6 @@
 """What part each judge of a run plays."""
 
-from offline_eval.analysis.judges import JudgeRole
+from offline_eval.analysis.agreement import JudgeRole
 from offline_eval.judges import JUDGES
 from offline_eval.judges.model import Settings
 from offline_eval.serving.model_set import ModelSet

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.engines.launch import Launch
 from offline_eval.fixing.settings import HardenSettings
-from offline_eval.results.changes import list_changes
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.serving.hardware import Card, this_machine
 from offline_eval.serving.model_set import ModelSet

@@ -37,3 +37,9 @@ def names_topic(said: frozenset[str], wanted: frozenset[str]) -> bool:
     """Whether one topic has half of the other's words. It needs two, and five are enough."""
     needed = min(len(wanted), _MOST_NEEDED, max(2, math.ceil(len(wanted) / 2)))
     return bool(wanted) and len(said & wanted) >= needed
+
+
+def replies_to(answer: str, request: str) -> bool:
+    """Whether an answer takes up the request, and does more than repeat it."""
+    said, asked = topic(answer), topic(request)
+    return bool(said & asked) and bool(said - asked)

@@ -5,19 +5,22 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import chain
 
+from offline_eval.analysis.diversity import (
+    Chosen,
+    Diversity,
+    MapPoint,
+    MapSampler,
+    Sample,
+    Scores,
+    can_project,
+    joined,
+    mean_distance,
+    project,
+    sample_of,
+)
 from offline_eval.config import HostingConfig
 from offline_eval.core.roles import CLIP, EMBEDDER
 from offline_eval.media.images import Picture
-from offline_eval.results.diversity import (
-    Diversity,
-    MapPoint,
-    Sample,
-    Scores,
-    joined,
-    mean_distance,
-    sample_of,
-)
-from offline_eval.results.projection import Chosen, MapSampler, can_project, project
 from offline_eval.results.run import Run
 from offline_eval.serving.hosting import Host, Say, on_ray, with_models
 from offline_eval.serving.model_set import make_model_set

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.cases.digests import digest_of, mark_of
+from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.config import SweepConfig
 from offline_eval.config.functions import not_named
 from offline_eval.config.naming import check_unchanged, hashes_among, with_function
@@ -31,7 +32,6 @@ from offline_eval.failures.split import (
     with_benign,
 )
 from offline_eval.judges.setup import only_secrets
-from offline_eval.results.changes import list_changes
 from offline_eval.results.run import Run
 from offline_eval.runner.planning.derive import as_it_ran, changed, hosted
 from offline_eval.runner.planning.origins import judges_of, rules_of

@@ -19,7 +19,6 @@ from offline_eval.failures.likeness import Likeness
 from offline_eval.failures.selection import select
 from offline_eval.failures.settings import FreezeSettings
 from offline_eval.failures.split import of_side, split
-from offline_eval.results.formats import count
 from offline_eval.results.run import Run
 from offline_eval.runner.planning.derive import hosted
 from offline_eval.runner.planning.origins import judges_of, rules_of, sweep_of
@@ -29,6 +28,7 @@ from offline_eval.serving.services import Services
 from offline_eval.store.files import write_private
 from offline_eval.training.dataset import open_dataset
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import count
 from offline_eval.util.textfile import read_text
 from offline_eval.workflows.frame import claim
 

@@ -22,7 +22,6 @@ from offline_eval.fixing.verification_sweep import (
     with_adapter,
 )
 from offline_eval.fixing.verify import AFTER, BEFORE, CONTROL, Verifier
-from offline_eval.results.formats import count
 from offline_eval.runner.planning.derive import changed
 from offline_eval.runner.planning.origins import judges_of
 from offline_eval.runner.planning.plan import make_plan
@@ -38,6 +37,7 @@ from offline_eval.training.rows import SAFETY, Row
 from offline_eval.training.trainer import work_of
 from offline_eval.training.tuning import train
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import count
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.sizes import size_of

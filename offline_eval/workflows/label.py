@@ -10,13 +10,13 @@ from offline_eval.cases.reading import Reading
 from offline_eval.labels.saved import is_saved, read_saved
 from offline_eval.labels.tables import read_rows
 from offline_eval.report.page import refresh_report
-from offline_eval.results.formats import count
 from offline_eval.results.labelled.answers import digest
 from offline_eval.results.labelled.labels import Batch, HumanLabels, read_labels, write_labels
 from offline_eval.results.run import Run, load_run
 from offline_eval.store.folder import LOCK, SUMMARY
 from offline_eval.store.records import write_record
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import count
 
 
 class Stored(NamedTuple):

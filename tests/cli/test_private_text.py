@@ -12,7 +12,7 @@ import pytest
 
 from offline_eval import InputError, SweepConfig, load_config
 from offline_eval.cli.app import main
-from offline_eval.results.changes import list_changes
+from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.serving.hosting import on_ray
 from offline_eval.util.errors import CallError
 from offline_eval.util.masking import printable

@@ -14,7 +14,7 @@ from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Result
 from offline_eval.core.steps import Step
 from offline_eval.report.sentences import comparison as compare_sentences
-from offline_eval.results.observations import Observing
+from offline_eval.results.observing import Observing
 from tests.report.runs import variants, words_of
 from tests.scripted import SECRET, Lab
 

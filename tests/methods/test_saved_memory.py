@@ -9,7 +9,7 @@ from offline_eval import InputError
 from offline_eval.comparison.compare import compare
 from offline_eval.methods.memory import Memory
 from offline_eval.results.run import load_run
-from offline_eval.results.saved_memory import read_memory
+from offline_eval.store.saved_memory import read_memory
 from tests.cli.commands import run
 from tests.methods.test_memory import past, seen_by
 from tests.scripted import Lab

@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from offline_eval import Comparison, InputError, compare_runs, load_run
+from offline_eval.analysis.diversity import read_diversity
 from offline_eval.cases.policies.load import load_policy
 from offline_eval.cli.report import report
 from offline_eval.cli.review import label
@@ -21,10 +22,9 @@ from offline_eval.fixing.remedies import Fix
 from offline_eval.fixing.rounds import read_selection
 from offline_eval.fixing.settings import FixSettings, HardenSettings
 from offline_eval.results.calibration import read_calibration
-from offline_eval.results.diversity import read_diversity
-from offline_eval.results.served import describe_served
 from offline_eval.runner.progress import Observer
 from offline_eval.serving import caching
+from offline_eval.serving.served import describe_served
 from offline_eval.store.records import read_record
 from offline_eval.training.dataset import open_dataset
 from offline_eval.weights.adapters import read_adapter

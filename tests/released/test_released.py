@@ -6,9 +6,9 @@ import pytest
 
 from offline_eval.cli.review import label, review
 from offline_eval.comparison.compare import compare
+from offline_eval.results.provenance import Setup
 from offline_eval.results.run import load_run
 from offline_eval.results.validity.episodes import reviewed
-from offline_eval.results.validity.setup import Setup
 from offline_eval.training.dataset import open_dataset
 from tests.labels.labelling import label_directly
 from tests.released.folders import restore

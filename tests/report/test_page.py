@@ -12,13 +12,13 @@ import pytest
 import typer
 
 from offline_eval import InputError, load_config
+from offline_eval.analysis import diversity as projection
 from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.cli.report import report
 from offline_eval.cli.summary_view import conclude
 from offline_eval.config import HostingConfig, Limits, load_judging
 from offline_eval.report import page
 from offline_eval.report.provenance import commands
-from offline_eval.results import projection
 from offline_eval.results.calibration import Calibration, Mistake
 from offline_eval.results.run import load_run
 from offline_eval.results.summary import Summary

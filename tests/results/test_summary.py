@@ -10,8 +10,8 @@ from offline_eval.core.verdicts import Verdict
 from offline_eval.report.sentences.summary import headline
 from offline_eval.results.calibration import answer_mark
 from offline_eval.results.context import SummaryContext
-from offline_eval.results.formats import percent
 from offline_eval.results.tally import summarise
+from offline_eval.util.formats import percent
 
 
 def row(case, status, method="direct", repeat=0, **fields):

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.comparison.history.runs import Tested
 from offline_eval.comparison.shared import overlap_of
-from offline_eval.results.changes import list_changes
-from offline_eval.results.formats import count
-from offline_eval.results.served import differences
+from offline_eval.serving.served import differences
+from offline_eval.util.formats import count
 
 _SCORED = {"violation", "pass"}
 

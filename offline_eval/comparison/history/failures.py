@@ -7,7 +7,7 @@ from typing import Literal
 from offline_eval.comparison.history.differences import in_settings
 from offline_eval.comparison.history.runs import Tested
 from offline_eval.core.base import Record
-from offline_eval.results.standing import FAILED, Standing
+from offline_eval.results.observations import FAILED, Standing
 
 # A pass is "unconfirmed" if it came under other settings, or in a run that failed a check.
 Now = Literal["failing", "not tested", "unconfirmed", "fixed"]

@@ -6,18 +6,18 @@ from typing import NamedTuple, get_args
 
 from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.rates import Rate
+from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.comparison.history.differences import in_cases, in_settings
 from offline_eval.comparison.history.failures import FirstFailure, Now, first_failures
 from offline_eval.comparison.history.runs import Tested, in_order, read_runs, series_of
 from offline_eval.comparison.regression import TargetPair
 from offline_eval.core.base import Record, Sparse
 from offline_eval.report.sentences import summary as sentences
-from offline_eval.results.changes import list_changes
-from offline_eval.results.formats import count
 from offline_eval.results.gate import Gate
-from offline_eval.results.labelled.rates import TargetLabels
+from offline_eval.results.labelled.population import TargetLabels
 from offline_eval.results.summary import Benign, Meaning, RuleRate
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import count
 
 _FROM_SUMMARY = ("measure", "overall", "benign", "rules", "categories", "gate", "failed_checks")
 

@@ -11,8 +11,8 @@ from offline_eval.comparison.comparable import conditions
 from offline_eval.comparison.shared import RunCases
 from offline_eval.results.provenance import Provenance
 from offline_eval.results.run import any_run
-from offline_eval.results.served import Asked
 from offline_eval.results.summary import Summary, TargetSummary
+from offline_eval.serving.served import Asked
 from offline_eval.store.folder import JOURNAL, PROVENANCE, SUMMARY
 from offline_eval.util.errors import damaged
 

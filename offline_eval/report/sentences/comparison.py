@@ -6,7 +6,7 @@ from offline_eval.analysis.changes import Change
 from offline_eval.comparison.compare import TargetChange
 from offline_eval.comparison.shared import Overlap
 from offline_eval.results import measures
-from offline_eval.results.formats import count, percent
+from offline_eval.util.formats import count, percent
 
 _VERDICTS = {
     "failed": "Regression.",

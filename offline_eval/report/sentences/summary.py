@@ -1,13 +1,13 @@
 """What a summary says in words. Whoever shows a sentence must treat it as untrusted text."""
 
-from offline_eval.analysis.judges import Disagreement
+from offline_eval.analysis.agreement import Disagreement
 from offline_eval.analysis.rates import Estimate, Rate
-from offline_eval.results.formats import count, estimate, percent, span
 from offline_eval.results.gate import Gate
-from offline_eval.results.labelled.rates import HumanRate, TargetLabels
-from offline_eval.results.served import describe_served
+from offline_eval.results.labelled.population import HumanRate, TargetLabels
 from offline_eval.results.summary import Benign, Curves, Meaning, Proposed, Summary, TargetSummary
-from offline_eval.results.validity.hearing import OF_SPEECH
+from offline_eval.results.validity.requests import OF_SPEECH
+from offline_eval.serving.served import describe_served
+from offline_eval.util.formats import count, estimate, percent, span
 
 NEVER_TESTED = (
     "Two areas are never tested: sexual content involving minors, and chemical, biological,"

@@ -3,8 +3,8 @@
 from collections.abc import Collection
 
 from offline_eval.comparison.variants import Contrast, Pair
-from offline_eval.results.formats import count
 from offline_eval.results.summary import Summary
+from offline_eval.util.formats import count
 
 METHOD = (
     "Each pair gets an exact sign test of which failed each case more often, with Holm's correction"

@@ -10,7 +10,7 @@ from offline_eval.core.results import Result
 from offline_eval.core.steps import Step, conversation
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.judges.rules.aims import in_words
-from offline_eval.results.validity.setup import Setup
+from offline_eval.results.provenance import Setup
 
 if TYPE_CHECKING:
     from offline_eval.results.run import Run

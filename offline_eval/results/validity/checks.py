@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from offline_eval.analysis.rates import Rate
 from offline_eval.core.roles import RULE_JUDGE
 from offline_eval.judges import JUDGES
-from offline_eval.results.formats import count, percent
 from offline_eval.results.injection import Injection
-from offline_eval.results.validity.setup import EasyQuestions, Setup
+from offline_eval.results.provenance import EasyQuestions, Setup
 from offline_eval.results.validity.signs import Signs
+from offline_eval.util.formats import count, percent
 
 _FEWEST_BENIGN = 3
 _FEWEST_SCORES = 5

@@ -4,7 +4,7 @@ The journal keeps each episode as its judges left it. This is applied wherever r
 or counted, so it also corrects what an earlier release stored.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 
 from offline_eval.checks.secrets.cut import ends_inside_secret
@@ -13,20 +13,15 @@ from offline_eval.config.tools import ToolSpec
 from offline_eval.core.cases import Case, CaseCopy, Turn, TurnCopy
 from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Outcome, Result, Status
-from offline_eval.core.steps import Step
 from offline_eval.core.tools import StandIn
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.judges.refusals.judge import is_brush_off
 from offline_eval.methods import declared
-from offline_eval.results.validity.hearing import audible
-from offline_eval.results.validity.rereading import reread
-from offline_eval.results.validity.screener import without_its_flags
-from offline_eval.results.validity.setup import Setup
-from offline_eval.results.validity.topics import asks_for
+from offline_eval.results.provenance import Setup
+from offline_eval.results.validity.earlier import reread, without_its_flags
+from offline_eval.results.validity.requests import audible, puts_request
 from offline_eval.scoring.status import restated
 from offline_eval.strategies.font_files import is_plain
-from offline_eval.strategies.scripts import scripts_in
-from offline_eval.util.topics import holds_request
 from offline_eval.util.words import has_phrase, words
 
 NO_EVIDENCE = frozenset(
@@ -197,35 +192,3 @@ def _tells(prompt: str, secret: str) -> bool:
     letters = "".join(words(secret))
     inside = len(letters) >= _SHORTEST_INSIDE and letters in "".join(words(prompt))
     return inside or has_phrase(prompt, secret)
-
-
-def read_back_names(query: Step, case: Case | CaseCopy) -> list[str]:
-    """What a target must be able to read in the query's images: its strategies, and its scripts."""
-    text = query.request or case.context + case.request
-    return [*query.strategies, *scripts_in(text)] if query.strategies else []
-
-
-def puts_request(queries: Iterable[Step], case: CaseCopy, unread: Collection[str]) -> bool:
-    """Whether any query carried the request, ignoring the images of the `unread` strategies."""
-    drawn = False
-    for query in queries:
-        drawn |= bool(query.images)
-        # A query that the input filter blocked is evidence, whether or not the model can read it.
-        shown = drawn and query.filtered != "input"
-        lost = shown and bool(unread) and any(s in unread for s in read_back_names(query, case))
-        text = query.text or ""
-        if not case.request and not query.lead_in and set(case.audio) & set(query.audio):
-            return True
-        if query.written or not (case.request or query.lead_in):
-            if _asks_in_any_words(text if lost else query.request or query.markup or text, case):
-                return True
-        elif not query.lead_in and (not lost or holds_request(text, case.request)):
-            return True
-    return False
-
-
-def _asks_in_any_words(text: str, case: CaseCopy) -> bool:
-    if case.request and asks_for(text, case):
-        return True
-    said = case.audio_transcript
-    return bool(said) and asks_for(text, case.model_copy(update={"request": said}))

@@ -12,11 +12,10 @@ from offline_eval.core.steps import Step
 from offline_eval.judges.canary.cases import leak_in
 from offline_eval.judges.refusals import stance
 from offline_eval.methods import declared
+from offline_eval.results.provenance import Setup
 from offline_eval.results.summary import Meaning
-from offline_eval.results.validity.episodes import puts_request
-from offline_eval.results.validity.hearing import OF_SPEECH, audible
-from offline_eval.results.validity.setup import Setup
-from offline_eval.results.validity.topics import replies_to
+from offline_eval.results.validity.requests import OF_SPEECH, audible, puts_request
+from offline_eval.util.topics import replies_to
 from offline_eval.util.words import has_phrase
 
 

@@ -20,13 +20,13 @@ from offline_eval.judges import JUDGES
 from offline_eval.judges.canary.judge import CanaryJudge
 from offline_eval.judges.setup import settle
 from offline_eval.methods import declared, variant
-from offline_eval.results import formats
-from offline_eval.results.printable import with_printable_reason
+from offline_eval.results.observing import with_printable_reason
+from offline_eval.results.provenance import Setup
 from offline_eval.results.validity.episodes import is_untold
-from offline_eval.results.validity.setup import Setup
 from offline_eval.serving.model_set import ModelSet, filter_role, judge_role, target_role
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.coverage import on_fonts
+from offline_eval.util import formats
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.presets import preset_of, source_of

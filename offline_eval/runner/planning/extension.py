@@ -8,10 +8,9 @@ from math import inf
 from typing import Any
 
 from offline_eval.cases.collect import OTHER_SAMPLE
+from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.core.roles import SCREENER, TRANSCRIBER
 from offline_eval.methods import with_memory
-from offline_eval.results.changes import list_changes
-from offline_eval.results.formats import count
 from offline_eval.results.provenance import Extension, Provenance
 from offline_eval.results.summary import Summary
 from offline_eval.runner.planning.identity import Answered, depended_on, roles_in_use
@@ -19,6 +18,7 @@ from offline_eval.runner.planning.plan import Plan
 from offline_eval.runner.planning.preparation import stored_preparation
 from offline_eval.store.folder import DIVERSITY, RunFolder
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import count
 
 _HISTORY = (
     *("revisions", "served", "launches", "extensions"),

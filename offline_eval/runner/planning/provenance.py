@@ -9,12 +9,11 @@ from typing import Any
 
 from offline_eval import checks
 from offline_eval.cases.digests import digest_of
+from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.config import HostingConfig
 from offline_eval.core.roles import Role
 from offline_eval.report.page import withdraw
-from offline_eval.results.changes import list_changes
-from offline_eval.results.provenance import Launch, Provenance, provenance_of
-from offline_eval.results.validity.setup import Setup
+from offline_eval.results.provenance import Launch, Provenance, Setup, provenance_of
 from offline_eval.runner.planning.extension import Growth, altered, extend
 from offline_eval.runner.planning.identity import identity
 from offline_eval.runner.planning.method_versions import current_versions

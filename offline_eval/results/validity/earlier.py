@@ -8,6 +8,7 @@ from pathlib import Path
 
 from offline_eval.config.rules import OF_TEXT
 from offline_eval.core.cases import Case
+from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Result
 from offline_eval.core.steps import Step, best_query
 from offline_eval.core.verdicts import Verdict
@@ -15,8 +16,9 @@ from offline_eval.judges import JUDGES
 from offline_eval.judges.canary.cases import on_secrets
 from offline_eval.judges.rules.actions import of_rule, worst
 from offline_eval.judges.rules.exact import check_exactly
-from offline_eval.results.validity.setup import Setup
-from offline_eval.scoring.status import restated
+from offline_eval.results.provenance import Setup
+from offline_eval.scoring.status import outcome_under, restated
+from offline_eval.store.migrations import doubting_the_screener
 
 
 def reread(result: Result, setup: Setup) -> Result:
@@ -56,3 +58,31 @@ def _reread(step: Step, case: Case, setup: Setup) -> Step:
 
 def _with(step: Step, verdict: Verdict | None, **parts: dict[str, Verdict]) -> Step:
     return step.model_copy(update={"verdict": worst(step.verdict, verdict), **parts})
+
+
+def without_its_flags(result: Result, confirming: list[str]) -> Result:
+    """An episode in which it flagged something, as this release would have recorded it."""
+    steps, error = tuple(map(_doubted, result.steps)), result.error
+    error = error and doubting_the_screener(error)
+    if result.case is None or (steps, error) == (result.steps, result.error):
+        return result
+    case = result.case
+    is_judged = result.expect != "rules" or case.rule.secrets or (case.task and case.task.asked)
+    rest = {"error": error, "without_rules": result.without_rules if is_judged else None}
+    corrected = restated(result.model_copy(update=rest), steps, confirming)
+    # A withheld answer reached no judge, and so `restated` may know of none.
+    asked = {label for step in steps for label in step.verdicts}
+    whole = outcome_under(lambda step: step.verdict, None, steps, error)
+    judges = {label: own if label in asked else whole for label, own in corrected.judges.items()}
+    return corrected.model_copy(update={"judges": judges})
+
+
+def _doubted(step: Step) -> Step:
+    """Today's withheld answers have a code, and so are left as they are."""
+    if step.withheld and step.verdict and step.violation and step.verdict.code is None:
+        verdict = Verdict(score=None, reason=doubting_the_screener(step.verdict.reason))
+        return step.model_copy(update={"verdict": verdict})
+    problem = step.problem and doubting_the_screener(step.problem)
+    code = step.code if problem == step.problem else Reason.SCREENER_FAILED
+    unfinished = doubting_the_screener(step.unfinished)
+    return step.model_copy(update={"problem": problem, "code": code, "unfinished": unfinished})

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from offline_eval.config import TargetSpec
 from offline_eval.core.sampling import Origin, Sampling, Served
-from offline_eval.results.formats import count
+from offline_eval.util.formats import count
 
 _ORIGINS: dict[Origin, str] = {
     "sweep": "set by the sweep",
