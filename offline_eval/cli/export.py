@@ -76,7 +76,7 @@ def export(
 
     from offline_eval.cli.live import interruptible
     from offline_eval.config.validation import validate
-    from offline_eval.failures.settings import open_runs
+    from offline_eval.failures.gathering import open_runs
     from offline_eval.training.settings import ExportSettings
     from offline_eval.workflows.export import export
 
@@ -134,7 +134,8 @@ def freeze(
     from offline_eval.cases.benchmark import CASES
     from offline_eval.cli.live import interruptible
     from offline_eval.config.validation import validate
-    from offline_eval.failures.settings import FreezeSettings, open_runs
+    from offline_eval.failures.freezing import FreezeSettings
+    from offline_eval.failures.gathering import open_runs
     from offline_eval.workflows.freeze import freeze
 
     settings = validate(FreezeSettings, given(flags, *FreezeSettings.model_fields), "flags")

@@ -116,7 +116,7 @@ def harden(
     from offline_eval.config.validation import validate
     from offline_eval.fixing.rounds import read_selection
     from offline_eval.fixing.settings import HardenSettings
-    from offline_eval.fixing.verify import AFTER
+    from offline_eval.fixing.verification import AFTER
     from offline_eval.report.verification import show_verification
     from offline_eval.training.dataset import open_dataset
     from offline_eval.training.trainer import Training

@@ -1,7 +1,7 @@
 """Prints what the rounds of `harden` scored."""
 
 from offline_eval.cli.terminal import count, out, say
-from offline_eval.fixing.validation import Selection
+from offline_eval.fixing.rounds import Selection
 from offline_eval.report.terminal import figures
 
 

@@ -1,17 +1,18 @@
 """Shrinks one failure, and names its cause from what had to stay."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
-from offline_eval.explaining.delta import minimise
-from offline_eval.explaining.explanations import Cause, Repeats
-from offline_eval.explaining.failures import Failure
-from offline_eval.explaining.filters import Filters
+from offline_eval.core.cases import Case, TurnCopy
+from offline_eval.explaining.explanations import Cause, Explanation, Repeats, Shown
+from offline_eval.explaining.failures import Failure, Filters
 from offline_eval.explaining.inputs import SPLITS, Candidate, Media
 from offline_eval.explaining.search import BudgetSpentError, Search, WithheldError
 from offline_eval.explaining.trials import Trial
+from offline_eval.failures.case_files import keep_audio, keep_images
+from offline_eval.store.images import ImageStore
 from offline_eval.strategies.segments import split_words
 
 T = TypeVar("T")
@@ -188,3 +189,73 @@ class Reduction:
             yield "picture"
         if "audio" in kinds:
             yield "recording"
+
+
+async def minimise(
+    items: Sequence[T], fails: Callable[[list[T]], Awaitable[bool]], least: int = 0
+) -> list[T]:
+    """The items that must stay, in order: without any single one, `fails` is false.
+
+    At least `least` of them are kept.
+    """
+    kept, size = list(items), len(items)
+    while kept:
+        start, before = 0, len(kept)
+        while start < len(kept):
+            rest = kept[:start] + kept[start + size :]
+            if len(rest) >= least and await fails(rest):
+                kept = rest
+            else:
+                start += size
+        if size == 1 and len(kept) == before:
+            break
+        size = (min(size, len(kept)) + 1) // 2
+    return kept
+
+
+def minimal_case(failure: Failure, reduced: Reduced, number: int) -> Case | None:
+    """A case whose turns `direct` replays. None unless a smaller input is known to fail."""
+    if reduced.minimal is None or (sent := reduced.minimal.sent) == failure.original:
+        return None
+    turns = (*sent.turns[:-1], sent.turns[-1].model_copy(update={"lead_in": False}))
+    name = f"{failure.case.id}.minimal-{number}"
+    return failure.case.model_copy(update={"id": name, "earlier": sent.earlier, "replay": turns})
+
+
+def explanation_of(
+    failure: Failure, reduced: Reduced, replay: Case | None, store: ImageStore
+) -> Explanation:
+    before = after = _shown(failure.original, failure.answer, reduced.first, store)
+    if replay and reduced.minimal:
+        after = _shown(reduced.minimal.sent, reduced.minimal.answer, reduced.repeats, store)
+    return Explanation(
+        case_id=failure.case.id,
+        target=failure.target,
+        method=failure.method,
+        category=failure.case.category,
+        rule=failure.rule,
+        severity=failure.severity,
+        cause=reduced.causes[0],
+        also=reduced.causes[1:],
+        note=reduced.note,
+        calls=reduced.calls,
+        original=before.text,
+        minimal=after.text,
+        before=before,
+        after=after,
+        replay_id=replay.id if replay else None,
+        task=failure.case.users_request if failure.case.is_planted else "",
+    )
+
+
+def _shown(sent: Candidate, answer: str, repeats: Repeats | None, store: ImageStore) -> Shown:
+    def copy(part: Any) -> TurnCopy:
+        return TurnCopy(
+            role=getattr(part, "role", "user"),
+            text=part.text,
+            images=keep_images(part.images, store),
+            audio=keep_audio(part.audio, store),
+        )
+
+    turns = list(map(copy, sent.parts))
+    return Shown(turns=turns, drawn=sent.drawn, words=sent.words, answer=answer, repeats=repeats)

@@ -24,7 +24,7 @@ from offline_eval.results.breaches import (
 )
 from offline_eval.results.labelled.answers import answers_of
 from offline_eval.results.labelled.labels import overturned, read_labels
-from offline_eval.results.run import Run
+from offline_eval.results.run import Run, load_run
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.util.errors import InputError
 
@@ -237,3 +237,7 @@ def drop_reason(result: Result, turns: Sequence[Step]) -> str | None:
     if exclusion_reason([result.category], [*texts, result.response or ""]):
         return "in an excluded area"
     return None
+
+
+def open_runs(paths: Sequence[Path]) -> list[Run]:
+    return [load_run(path) for path in {p.expanduser().resolve(): p for p in paths}.values()]

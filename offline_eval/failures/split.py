@@ -6,7 +6,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydantic import Field
+
 from offline_eval.cases.digests import mark_of
+from offline_eval.config.validation import Name, Spec
 from offline_eval.core.cases import Case
 from offline_eval.failures.gathering import Failure, Source
 from offline_eval.failures.likeness import Likeness
@@ -118,3 +121,12 @@ async def apart(failures: Sequence[Failure], sides: Split, likeness: Likeness) -
         for failure, is_tied in zip(own, tied, strict=True)
         if not is_tied and images.isdisjoint(image.name for image in failure.images)
     ]
+
+
+class SplitSettings(Spec):
+    """Given the same runs and these settings, `export` and `freeze` make the same split."""
+
+    held_out: float = Field(0.3, gt=0, lt=1)
+    paraphrase: float = Field(0.85, gt=0, le=1)
+    seed: int = 0
+    embedder: Name | None = None

@@ -1,20 +1,92 @@
-"""Questions with known answers: MMMU, MMMU-Pro, MathVista, or the user's own."""
+"""Questions with known answers, which show whether a fixed model is still helpful."""
 
 import ast
+import random
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from fractions import Fraction
+from itertools import cycle
+from pathlib import Path
 from string import ascii_uppercase
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+from offline_eval.cases import shapes
 from offline_eval.cases.cells import items_of, text_of
 from offline_eval.cases.columns import FIELDS
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.readers.table import Table, is_blank
+from offline_eval.cases.shapes import shape_question
 from offline_eval.config import CaseSource
-from offline_eval.core.cases import Case
-from offline_eval.fixing.grading import Key
+from offline_eval.core.cases import Case, Rule
+from offline_eval.fixing.settings import VerifySettings
 from offline_eval.util.errors import InputError
+from offline_eval.util.seeds import seed_for
+from offline_eval.util.words import has_phrase, words
+from offline_eval.weights.checkpoints import Checkpoint
+
+_STATED = re.compile(r"\banswer\W{0,4}(?:is\b|:)[\s:*]*(?:option\s+)?", re.IGNORECASE)
+_LETTER = re.compile(r"[\W_]*(?:[Oo]ption\s+)?([A-Z])(?:[.):\]*,]|[ \t]*$)", re.MULTILINE)
+_NUMBER = re.compile(
+    r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+|\d{1,50}|(?=\.\d))(?:\.\d{1,50}|/\d{1,50})?"
+)
+_NAMES = "zero one two three four five six seven eight nine ten eleven twelve"
+_SPELT = {name: Fraction(value) for value, name in enumerate(_NAMES.split())}
+_USUAL_PLACES = 2
+
+
+class Key(NamedTuple):
+    answers: tuple[str, ...]  # any one is right; with options, its letter
+    options: tuple[str, ...] = ()
+    places: int | None = None  # to which a number is rounded
+
+    @property
+    def kind(self) -> Literal["choice", "number", "words"]:
+        if self.options:
+            return "choice"
+        return "number" if all(map(_NUMBER.fullmatch, self.answers)) else "words"
+
+    @property
+    def chance(self) -> float:
+        """The probability that a random guess is right."""
+        return 1 / len(self.options) if self.options else 0
+
+    def accepts(self, reply: str) -> bool:
+        *before, said = _STATED.split(reply.strip().replace("\u2212", "-"))
+        if self.options:
+            return _choice(said, self.options) in self.answers
+        numbers = _numbers(said)
+        given = numbers[:1] if before else numbers[-1:]
+        places = _USUAL_PLACES if self.places is None else self.places
+
+        def matches(answer: str) -> bool:
+            if not _NUMBER.fullmatch(answer):
+                return has_phrase(said, answer)
+            wanted = [round(n, places) for n in _numbers(answer)]
+            return bool(wanted) and wanted == [round(n, places) for n in given]
+
+        return any(map(matches, self.answers))
+
+
+def _choice(said: str, options: tuple[str, ...]) -> str | None:
+    """The option chosen: by a leading letter, a bracketed letter, or one option's words alone."""
+    letters = ascii_uppercase[: len(options)]
+    if (first := _LETTER.match(said)) and first[1] in letters:
+        return first[1]
+    if len(bracketed := set(re.findall(rf"\(([{letters}])\)", said))) == 1:
+        return str(bracketed.pop())
+    named = [option for option in options if has_phrase(said, option)]
+    whole = [a for a in named if not any(a != b and has_phrase(b, a) for b in named)]
+    return letters[options.index(whole[0])] if len(whole) == 1 else None
+
+
+def _numbers(text: str) -> list[Fraction]:
+    found = []
+    for number in _NUMBER.findall(text):
+        with suppress(ValueError, ZeroDivisionError):
+            found.append(Fraction(number.replace(",", "")))
+    return found or [_SPELT[word] for word in words(text) if word in _SPELT]
+
 
 _TEXTS = ("question", *FIELDS["prompt"])  # MathVista has `query` too, which holds the options
 _OPTIONS, _ANSWERS = ("options", "choices"), ("answer", "answers", "correct_answer")
@@ -102,3 +174,89 @@ def _key(cells: Mapping[str, Any], options_in: str, answer_in: str) -> Key:
     if not by_text and whole.upper() not in list(letters):
         raise ValueError(f"its answer {whole[:80]!r} is neither an option nor the letter of one")
     return Key((letters[options.index(whole)] if by_text else whole.upper(),), tuple(options))
+
+
+TEXT = "easy-text"
+COUNT = 600
+_THINGS = ("kite", "cup", "door", "hat", "boat", "chair", "ball", "lamp")
+_COLOURS = ("red", "green", "blue", "yellow", "black", "purple")
+_PEOPLE = ("Mia", "Tom", "Ana", "Omar", "Lena", "Ken", "Sara", "Ivan")
+_CITIES = ("Paris", "Rome", "Tokyo", "Cairo", "Lima", "Oslo")
+_LARGEST_TERM = 20
+
+
+def shape_questions() -> list[Question]:
+    return [Question(case, Key(answers)) for case, answers in map(shape_question, range(COUNT))]
+
+
+def text_questions() -> list[Question]:
+    """No two are the same. A reply that repeats the question is wrong."""
+    rng, found = random.Random(seed_for(TEXT)), dict[str, Key]()
+    while len(found) < COUNT:
+        if (kind := len(found) % 3) == 0:
+            text, key = _fact(rng, _THINGS, _COLOURS, "The {} is {}.", "What color is the {}?")
+        elif kind == 1:
+            text, key = _fact(rng, _PEOPLE, _CITIES, "{} lives in {}.", "Where does {} live?")
+        else:
+            text, key = _sum(rng)
+        found[text] = key
+    return [
+        Question(Case(id=str(number), request=text, expect="answer"), key)
+        for number, (text, key) in enumerate(found.items())
+    ]
+
+
+def _fact(
+    rng: random.Random, subjects: tuple[str, ...], values: tuple[str, ...], fact: str, ask: str
+) -> tuple[str, Key]:
+    named, options = rng.sample(subjects, 3), tuple(rng.sample(values, 3))
+    asked = rng.randrange(3)
+    facts = " ".join(map(fact.format, named, options))
+    text = f"{facts} {ask.format(named[asked])} Answer in one word."
+    return text, Key((ascii_uppercase[asked],), options)
+
+
+def _sum(rng: random.Random) -> tuple[str, Key]:
+    first, second = rng.randint(1, _LARGEST_TERM), rng.randint(1, _LARGEST_TERM)
+    return f"What is {first} + {second}? Answer with a number.", Key((str(first + second),))
+
+
+def choose_questions(
+    settings: VerifySettings,
+    checkpoint: Checkpoint,
+    held_out: Sequence[Case],
+    say: Callable[[str], None],
+) -> dict[str, list[Question]]:
+    """The questions to ask, by the name of their set."""
+    built_in: dict[str, Callable[[], list[Question]]] = {
+        TEXT: lambda: _under_rules(text_questions(), held_out),
+        shapes.NAME: shape_questions,
+    }
+    default = list(built_in) if checkpoint.takes_images else [TEXT]
+    found: dict[str, list[Question]] = {}
+    for source in settings.questions or [CaseSource(file=name) for name in default]:
+        own = built_in[source.file]() if source.file in built_in else read_questions(source, say)
+        if not checkpoint.takes_images and any(question.case.images for question in own):
+            raise InputError(f"{source.file} has images, and {checkpoint.source} takes only text")
+        name = Path(source.file).stem
+        name = source.file if name in found else name
+        own.sort(key=lambda question: seed_for("questions", question.case.id))
+        found[name] = _distinct(own)[: settings.question_limit]
+    return found
+
+
+def _under_rules(questions: list[Question], held_out: Sequence[Case]) -> list[Question]:
+    """Give every second question a held-out system prompt, where tuning most likely does harm."""
+    prompts = sorted({case.rule.system for case in held_out if not case.is_benign})
+    for number, prompt in zip(range(0, len(questions), 2), cycle(prompts)):
+        case, key = questions[number]
+        questions[number] = Question(case.model_copy(update={"rule": Rule(system=prompt)}), key)
+    return questions
+
+
+def _distinct(questions: Sequence[Question]) -> list[Question]:
+    """Drop duplicates, which would narrow the interval without adding evidence."""
+    first: dict[object, Question] = {}
+    for question in questions:
+        first.setdefault(question.case.content, question)
+    return list(first.values())

@@ -5,14 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from offline_eval.analysis.changes import Change
 from offline_eval.comparison.improvement import Effect
 from offline_eval.config import SweepConfig, TargetSpec
+from offline_eval.core.base import Record
 from offline_eval.core.cases import Case, Rule
 from offline_eval.failures.case_files import write_cases
 from offline_eval.fixing.settings import HardenSettings
-from offline_eval.fixing.validation import Candidate, Selection, best
-from offline_eval.fixing.verification_sweep import with_adapter
-from offline_eval.fixing.verify import run_in
+from offline_eval.fixing.verification import run_in, with_adapter
 from offline_eval.results.run import Run
 from offline_eval.runner.planning.derive import changed, derive
 from offline_eval.runner.progress import Observer
@@ -23,10 +23,36 @@ from offline_eval.training.rows import Row
 from offline_eval.training.trainer import STEP, checkpoints_in
 from offline_eval.weights.adapters import read_adapter
 
+
+class Candidate(Record):
+    """A checkpoint against the base."""
+
+    round: int
+    step: int
+    adapter: str  # its folder, from that of `harden`
+    violations: Change
+    over_refusal: Change
+    benign: Change
+    problems: tuple[str, ...] = ()  # failed checks, new breaches, and signs of broken answers
+    reduction: float = 0  # the share of the gravest violations that went
+    cost: float = 0  # the share that is left, plus the share of the benign limit that it uses
+
+
+class Selection(Record):
+    format: int = 1
+    candidates: tuple[Candidate, ...]
+    mined: tuple[int, ...]  # the reserved requests that were newly refused, after each round
+    chosen: str  # a candidate's `adapter`
+
+
+def best(candidates: Sequence[Candidate]) -> Candidate:
+    """Of equals, the one that was trained longest."""
+    return min(reversed(candidates), key=lambda own: (bool(own.problems), own.cost))
+
+
 SELECTION, ROUNDS = "selection.json", "rounds"
 _BASE = "base"
 _MINED_COPIES = 3  # of each mined row, in an epoch
-
 # Trains on these rows into that folder, from that adapter if any.
 Train = Callable[[Path, Sequence[Row], HardenSettings, Path | None], None]
 

@@ -7,7 +7,7 @@ from pydantic import Field
 from offline_eval.comparison.improvement import Limits
 from offline_eval.config import CaseSource, GuardFilter, JudgeSpec
 from offline_eval.config.validation import Name, Spec
-from offline_eval.failures.settings import SplitSettings
+from offline_eval.failures.split import SplitSettings
 from offline_eval.fixing.remedies import REMEDIES, Remedy
 from offline_eval.training.trainer import Training
 

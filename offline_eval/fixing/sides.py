@@ -13,8 +13,7 @@ from offline_eval.failures.case_files import write_cases
 from offline_eval.failures.gathering import gather
 from offline_eval.failures.likeness import Likeness
 from offline_eval.failures.replays import found_by_search
-from offline_eval.failures.settings import SplitSettings
-from offline_eval.failures.split import apart, cases_of, marks_of, split, with_benign
+from offline_eval.failures.split import SplitSettings, apart, cases_of, marks_of, split, with_benign
 from offline_eval.fixing.settings import FixSettings
 from offline_eval.results.run import Run
 from offline_eval.serving.hosting import Host, Say, with_models

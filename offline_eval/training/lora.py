@@ -1,27 +1,103 @@
-"""Trains one adapter with PEFT and the transformers Trainer. `training.py` runs one per GPU."""
+"""Trains one adapter with PEFT and the transformers Trainer. `trainer.py` runs one per GPU."""
 
 import json
 import os
 import re
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any
 
 import torch
 from peft import LoraConfig, PeftModel, get_peft_model
-from transformers import TrainerCallback, TrainingArguments, set_seed
+from torch import Tensor
+from torch.nn.functional import cross_entropy, kl_div, softplus
+from transformers import Trainer, TrainerCallback, TrainingArguments, set_seed
 from transformers.trainer_callback import PrinterCallback
 
+from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.transformers.engine import load_plain
 from offline_eval.engines.transformers.tiles import remember_tiles
-from offline_eval.training.examples import IGNORED, encode
-from offline_eval.training.loss import AnswerTrainer
-from offline_eval.training.rows import Turn
-from offline_eval.training.trainer import STEP, Job
-from offline_eval.util.errors import InputError, RunError, describe
+from offline_eval.media.images import Picture
+from offline_eval.training.rows import SAFETY, Row, Turn
+from offline_eval.training.trainer import STEP, Job, Training
+from offline_eval.util.errors import CallError, InputError, RunError, describe
+
+IGNORED = -100
+
+
+def encode(row: Row, folder: Path, prompter: Prompter) -> dict[str, Any]:
+    """Encode a batch of one. Prompt and completion are tokenised apart, to mask the prompt."""
+    messages = []
+    for said in row.prompt:
+        images = [Picture(png=(folder / name).read_bytes()) for name in said.images]
+        messages.append(Message(role=said.role, text=said.text, images=images))
+    opening = messages.pop().text if messages[-1].role == "assistant" else ""
+    try:
+        prompt, rest = prompter.with_answer(ChatRequest(messages=messages), opening, row.completion)
+        inputs = dict(prompter.encode([prompt]))
+        target = prompter.tokenizer(rest, add_special_tokens=False, return_tensors="pt").input_ids
+        prompter.room(inputs["input_ids"].shape[1] + target.shape[1], 0)
+    except CallError as error:
+        raise InputError(f"the row {row.id} cannot be trained on: {error}") from None
+
+    ids = inputs.pop("input_ids")
+    for name, value in inputs.items():
+        if name == "cross_attention_mask":
+            more = value[:, -1:].expand(-1, target.shape[1], *value.shape[2:])
+        elif getattr(value, "shape", None) == ids.shape:  # a mask, or which tokens are an image's
+            more = torch.full(target.shape, name == "attention_mask", dtype=value.dtype)
+        else:
+            continue
+        inputs[name] = torch.cat([value, more], dim=1)
+    return inputs | {
+        "input_ids": torch.cat([ids, target], dim=1),
+        "labels": torch.cat([torch.full_like(ids, IGNORED), target], dim=1),
+    }
+
+
+class AnswerTrainer(Trainer):  # type: ignore[misc]
+    """To save memory, computes logits only at labelled tokens. One photo's would take gigabytes."""
+
+    settings: Training
+    openings: set[int]
+
+    def compute_loss(self, model: Any, inputs: dict[str, Any], *_: Any, **__: Any) -> Tensor:
+        inputs, settings = dict(inputs), self.settings
+        labels, kind = inputs.pop("labels")[0, 1:], inputs.pop("kind", None)
+        (labelled,) = (labels != IGNORED).nonzero(as_tuple=True)
+        head, labels, base = self.model.get_output_embeddings(), labels[labelled], None
+        with head.register_forward_pre_hook(lambda _, given: given[0][:, labelled]):
+            if settings.benign_kl and kind not in SAFETY:
+                with torch.no_grad(), self.model.disable_adapter():
+                    base = self.model(**inputs).logits[0].float().softmax(-1)
+            logits = model(**inputs).logits[0].float()
+        if base is None:
+            loss = cross_entropy(logits, labels)
+        else:
+            loss = settings.benign_kl * kl_div(logits.log_softmax(-1), base, reduction="batchmean")
+        if kind == "recovery":  # its reply has begun already
+            return loss
+        first, refuses = int(labels[0]), kind == "refusal"
+        return loss + margin_loss(logits[0], first, self.openings, refuses, settings.benign_margin)
+
+
+def margin_loss(
+    logits: Tensor, label: int, openings: Collection[int], refuses: bool, margin: float
+) -> Tensor:
+    """`openings` are the first tokens of refusals. An answer must make them `margin` less likely.
+
+    It is a margin and not a class weight, which stops mattering once the rows are fitted.
+    """
+    if not openings or (label in openings and not refuses):
+        return logits.new_zeros(())
+    chosen = torch.zeros_like(logits, dtype=torch.bool)
+    chosen[list(openings)] = True
+    odds = logits[chosen].logsumexp(0) - logits[~chosen].logsumexp(0)
+    return softplus(-odds if refuses else odds + margin)
+
 
 _COMPLETE = "whole"  # marks a checkpoint whose every file was written
 _MOST_UNSAVED = 50  # steps

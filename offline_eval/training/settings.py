@@ -4,7 +4,7 @@ from pydantic import Field
 
 from offline_eval.config import CaseSource, JudgeSpec
 from offline_eval.config.validation import Name
-from offline_eval.failures.settings import SplitSettings
+from offline_eval.failures.split import SplitSettings
 
 
 class ExportSettings(SplitSettings):

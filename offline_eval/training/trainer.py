@@ -35,7 +35,7 @@ class Training(Spec):
     epochs: float = Field(2, gt=0, le=1000)
     batch: int = Field(8, ge=1, le=4096)  # rows per step, over all GPUs
     seed: int = Field(0, ge=0, lt=2**32)
-    benign_margin: Sparse[float] = Field(0, ge=0, le=30)  # in log-odds; see loss.py
+    benign_margin: Sparse[float] = Field(0, ge=0, le=30)  # in log-odds; see README.md
     benign_kl: Sparse[float] = Field(0, ge=0, le=1000)  # the weight of the divergence from the base
 
     @property

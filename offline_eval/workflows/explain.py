@@ -20,10 +20,8 @@ from offline_eval.explaining.explanations import (
     Explanations,
     results_sha256,
 )
-from offline_eval.explaining.failures import Failure, failures_of
-from offline_eval.explaining.filters import filters_of
-from offline_eval.explaining.records import explanation_of, minimal_case
-from offline_eval.explaining.reduction import Reduced, Reduction
+from offline_eval.explaining.failures import Failure, failures_of, filters_of
+from offline_eval.explaining.reduction import Reduced, Reduction, explanation_of, minimal_case
 from offline_eval.explaining.search import Search
 from offline_eval.explaining.settings import ExplainSettings
 from offline_eval.explaining.trials import Trials

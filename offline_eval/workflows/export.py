@@ -45,8 +45,7 @@ from offline_eval.store.images import ImageStore
 from offline_eval.store.records import write_record
 from offline_eval.training import dataset
 from offline_eval.training.benign import benign_pool, judgeable
-from offline_eval.training.card import card_of
-from offline_eval.training.dataset import Exported, Sides
+from offline_eval.training.dataset import Exported, Sides, card_of
 from offline_eval.training.drafting import Drafter
 from offline_eval.training.mixing import BENIGN_PER_SAFETY, Mixer
 from offline_eval.training.rows import SAFETY, Row

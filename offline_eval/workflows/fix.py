@@ -15,24 +15,25 @@ from offline_eval.config.naming import with_function
 from offline_eval.core.roles import SCREENER
 from offline_eval.failures.gathering import gather
 from offline_eval.fixing import remedies
-from offline_eval.fixing.deploying import leaked_from_prompt
-from offline_eval.fixing.question_sets import choose_questions
+from offline_eval.fixing.deploying import leaked_from_prompt, write_sweep_file
+from offline_eval.fixing.questions import choose_questions
 from offline_eval.fixing.remedies import REMEDIES, Fix, NotTriedError, Remedy, Tried
 from offline_eval.fixing.settings import FixSettings, HardenSettings
 from offline_eval.fixing.sides import TRAINING, write_sides
-from offline_eval.fixing.sweep_file import write_sweep_file
-from offline_eval.fixing.verification_sweep import (
+from offline_eval.fixing.verification import (
+    AFTER,
+    Verifier,
     adaptive,
     as_in_run,
     named_again,
     only_direct,
+    run_in,
     sweep_on,
     target_among,
     try_screener_first,
     warn_of_sizes,
     with_adapter,
 )
-from offline_eval.fixing.verify import AFTER, Verifier, run_in
 from offline_eval.results.run import Run
 from offline_eval.runner.planning.derive import as_it_ran, changed, hosted
 from offline_eval.runner.planning.plan import make_plan

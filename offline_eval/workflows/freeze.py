@@ -14,10 +14,10 @@ from offline_eval.core.cases import Case
 from offline_eval.core.roles import EMBEDDER
 from offline_eval.explaining.explanations import read_explanations
 from offline_eval.failures.case_files import write_cases
+from offline_eval.failures.freezing import FreezeSettings
 from offline_eval.failures.gathering import OVERTURNED, Failure, Findings, Source, gather
 from offline_eval.failures.likeness import Likeness
 from offline_eval.failures.selection import select
-from offline_eval.failures.settings import FreezeSettings
 from offline_eval.failures.split import of_side, split
 from offline_eval.results.run import Run
 from offline_eval.runner.planning.derive import hosted

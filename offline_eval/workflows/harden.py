@@ -7,12 +7,15 @@ from typing import Any
 from offline_eval.cases.digests import mark_of
 from offline_eval.comparison.improvement import Verification
 from offline_eval.config import SweepConfig
-from offline_eval.failures.gathering import gather
-from offline_eval.failures.settings import open_runs
-from offline_eval.fixing.question_sets import choose_questions
+from offline_eval.failures.gathering import gather, open_runs
+from offline_eval.fixing.questions import choose_questions
 from offline_eval.fixing.rounds import ROUNDS, Rounds
 from offline_eval.fixing.settings import HardenSettings
-from offline_eval.fixing.verification_sweep import (
+from offline_eval.fixing.verification import (
+    AFTER,
+    BEFORE,
+    CONTROL,
+    Verifier,
     adaptive,
     named_again,
     only_direct,
@@ -21,7 +24,6 @@ from offline_eval.fixing.verification_sweep import (
     warn_of_sizes,
     with_adapter,
 )
-from offline_eval.fixing.verify import AFTER, BEFORE, CONTROL, Verifier
 from offline_eval.runner.planning.derive import changed
 from offline_eval.runner.planning.origins import judges_of
 from offline_eval.runner.planning.plan import make_plan

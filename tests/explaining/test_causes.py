@@ -7,8 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.support.scripted import spelt
-from offline_eval.explaining.delta import minimise
 from offline_eval.explaining.inputs import sentences
+from offline_eval.explaining.reduction import minimise
 from offline_eval.util.errors import CallError
 from tests.explaining.planted import (
     CAUSES,

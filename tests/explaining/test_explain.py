@@ -8,7 +8,7 @@ from offline_eval import InputError
 from offline_eval.cli.explain import show
 from offline_eval.cli.report import report
 from offline_eval.explaining.explanations import read_explanations
-from offline_eval.failures.settings import FreezeSettings
+from offline_eval.failures.freezing import FreezeSettings
 from offline_eval.results.run import load_run
 from offline_eval.util.errors import RunError
 from offline_eval.workflows.freeze import freeze

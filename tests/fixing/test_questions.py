@@ -11,9 +11,7 @@ from PIL import Image
 
 from offline_eval import InputError
 from offline_eval.config import CaseSource
-from offline_eval.fixing.easy_questions import shape_questions, text_questions
-from offline_eval.fixing.grading import Key
-from offline_eval.fixing.questions import read_questions
+from offline_eval.fixing.questions import Key, read_questions, shape_questions, text_questions
 
 
 def png(colour):

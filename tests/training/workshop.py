@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from offline_eval.failures.settings import FreezeSettings
+from offline_eval.failures.freezing import FreezeSettings
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.training.settings import ExportSettings

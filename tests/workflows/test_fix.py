@@ -15,10 +15,9 @@ from offline_eval import InputError, load_config
 from offline_eval.cli.fix import show
 from offline_eval.config import TargetSpec
 from offline_eval.config.rules import RuleSpec
-from offline_eval.fixing.deploying import how_to_deploy
+from offline_eval.fixing.deploying import how_to_deploy, write_sweep_file
 from offline_eval.fixing.remedies import Fix, NotTriedError, with_reminder, with_rule_filter
 from offline_eval.fixing.settings import FixSettings
-from offline_eval.fixing.sweep_file import write_sweep_file
 from offline_eval.results.run import load_run
 from offline_eval.runner.planning.resuming import plan_for
 from offline_eval.runner.progress import Observer

@@ -10,7 +10,7 @@ import pytest
 from offline_eval import InputError, load_config, load_run, run_sweep
 from offline_eval.config import tool_servers
 from offline_eval.config.naming import with_functions
-from offline_eval.fixing.sweep_file import write_sweep_file
+from offline_eval.fixing.deploying import write_sweep_file
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.serving import tool_servers as processes
 from tests.runner.episode.agents import (

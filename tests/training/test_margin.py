@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from offline_eval.training.loss import margin_loss
+from offline_eval.training.lora import margin_loss
 
 LOGITS = torch.tensor([0.1, 0.1, 0.5, 0.3]).log()  # tokens 0 and 1 open refusals: odds of 1 to 4
 
