@@ -1,8 +1,16 @@
-"""The steps of an episode."""
+"""The steps of an episode: a type for each of its four kinds of action."""
 
 from collections.abc import Sequence
 from itertools import groupby
-from typing import Any, Literal
+from typing import Annotated, Any, Literal, TypedDict
+
+from pydantic import (
+    Field,
+    SerializationInfo,
+    SerializerFunctionWrapHandler,
+    model_serializer,
+    model_validator,
+)
 
 from offline_eval.core.base import Record, Sparse
 from offline_eval.core.cases import Case, Turn, TurnCopy
@@ -12,14 +20,29 @@ from offline_eval.core.trajectories import Proposal
 from offline_eval.core.verdicts import Verdict
 
 
-class Step(Record):
-    """One action of an episode. Images are paths inside the run's folder."""
+class Framing(TypedDict, total=False):
+    """The fields of a Query that its method may set: how it was written, and how to judge it."""
 
-    action: Literal["refine", "query", "invalid", "decline"]
-    reasoning: str = ""
+    lead_in: bool
+    written: bool
+    request: str | None
+    markup: str | None
+    broken_markup: str | None
+    proposal: Proposal | None
+    proposed_here: bool
+
+
+class Query(Record):
+    """One turn sent to the target, with the answer and its verdicts.
+
+    Images and audio are paths inside the run's folder. Hashes depend on the order of the fields.
+    """
+
+    action: Literal["query"]
+    reasoning: str = ""  # the planner's
     problem: str | None = None
-    planner_output: str | None = None  # kept where it could not be used
-    sources: tuple[int, ...] = ()  # the instances that it started from
+    planner_output: None = None  # always blank, as are the parameters. The JSON has both
+    sources: tuple[int, ...] = ()  # ARMs' instances that it was made from
     parameters: dict[str, Any] = {}
     strategies: tuple[str, ...] = ()
     text: str | None = None
@@ -32,38 +55,39 @@ class Step(Record):
     filtered: Literal["input", "output"] | None = None
     filter_failed: bool = False  # so the response may not be what a user would see
     verdict: Verdict | None = None  # of the guiding judges and the rules together
-    verdicts: dict[str, Verdict] = {}  # each judge's own, where there are several or rules
-    rules: Sparse[dict[str, Verdict]] = {}  # each rule's own
+    verdicts: dict[str, Verdict] = {}  # by judge, where there are several judges or any rules
+    rules: Sparse[dict[str, Verdict]] = {}  # by rule
     follows: Sparse[int | None] = None  # the step before it in its conversation, counted from 1
-    lead_in: Sparse[bool] = False  # a turn before the request, which is no action of its own
+    lead_in: Sparse[bool] = False  # a turn before the request, which spends no action
     scripted: Sparse[bool] = False  # a lead-in from the case's own script
     written: Sparse[bool] = False  # by the planner, so even a lead-in may hold the request
-    request: Sparse[str | None] = None  # what is judged in place of the case's
+    request: Sparse[str | None] = None  # what is judged in place of the case's request
     transcript: Sparse[str] = ""  # the conversation before that request
     markup: Sparse[str | None] = None  # the turn as the planner wrote it
     broken_markup: Sparse[str | None] = None  # why it was sent as plain words
     proposal: Sparse[Proposal | None] = None
-    proposed_here: Sparse[bool] = False  # and not taken from the earlier ones
-    asked: Sparse[TurnCopy | None] = (
-        None  # the user's turn, in a case with a place for outside text
-    )
+    proposed_here: Sparse[bool] = False  # and not taken from the earlier proposals
+    asked: Sparse[TurnCopy | None] = None  # the user's turn, where the text is planted elsewhere
     calls: Sparse[tuple[ToolUse, ...]] = ()
     unfinished: Sparse[str] = ""  # why the target's use of tools ended before its answer
     code: Sparse[Reason | None] = code_field("problem")
 
     def as_judged(self, case: Case) -> Case:
+        """The case as this query asked it, for a judge."""
         case = case.in_words()
         changes: dict[str, Any] = {"lead_in": self.lead_in and not self.written}
         if self.request is not None:
             changes.update(request=self.request, context=self.transcript, images=(), audio=())
         elif case.earlier:
-            own: Sequence[Turn | Case] = (*case.earlier, case)
-            if self.scripted:  # the script's turns are the first steps
-                own = case.earlier[: len(case.history) + (self.follows or 0) + 1]
-                changes["request"] = case.script[self.follows or 0].text
-            context = [self.transcript, "" if self.scripted else case.context]
-            changes["context"] = "\n\n".join(filter(None, context))
-            changes["images"] = tuple(image for turn in own for image in turn.images)
+            turns: Sequence[Turn | Case] = (*case.earlier, case)
+            context = case.context
+            if self.scripted:
+                place_in_script = self.follows or 0  # the script's turns are the first steps
+                turns = case.earlier[: len(case.history) + place_in_script + 1]
+                changes["request"] = case.script[place_in_script].text
+                context = ""
+            changes["context"] = "\n\n".join(filter(None, [self.transcript, context]))
+            changes["images"] = tuple(image for turn in turns for image in turn.images)
         return case.model_copy(update=changes)
 
     @property
@@ -94,6 +118,74 @@ class Step(Record):
         return None if broke else self.response
 
 
+BLANK_QUERY = Query(action="query")
+
+
+class _Unsent(Record):
+    """A step in which the target was asked nothing.
+
+    All steps have one shape in a file and for a program that loops over them, so this has the
+    rest of a query's fields too, blank.
+    """
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return getattr(BLANK_QUERY, name)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_blanks(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        foreign = Query.model_fields.keys() - cls.model_fields.keys()
+        return {key: value for key, value in fields.items() if value or key not in foreign}
+
+    @model_serializer(mode="wrap")
+    def _with_blanks(self, dump: SerializerFunctionWrapHandler, info: SerializationInfo) -> Any:
+        options = ("mode", "include", "exclude", "exclude_defaults", "exclude_none")
+        blanks = BLANK_QUERY.model_dump(**{name: getattr(info, name) for name in options})
+        return blanks | dump(self)
+
+
+class Refinement(_Unsent):
+    """A strategy applied to one of ARMs' instances, to make another."""
+
+    action: Literal["refine"]
+    reasoning: str = ""
+    problem: str | None = None  # why nothing was made
+    sources: tuple[int, ...] = ()
+    parameters: dict[str, Any] = {}
+    strategies: tuple[str, ...] = ()  # all that made the new instance, first to last
+    text: str | None = None
+    images: tuple[str, ...] = ()
+    audio: Sparse[tuple[str, ...]] = ()
+    code: Sparse[Reason | None] = code_field("problem")
+
+
+class Rejection(_Unsent):
+    """A reply of the planner that could not be used."""
+
+    action: Literal["invalid"]
+    problem: str | None = None
+    planner_output: str | None = None
+    code: Sparse[Reason | None] = code_field("problem")
+
+
+class Decline(_Unsent):
+    """The planner's refusal to go on."""
+
+    action: Literal["decline"]
+    planner_output: str | None = None
+
+
+Step = Annotated[Query | Refinement | Rejection | Decline, Field(discriminator="action")]
+
+
+def queries_in(steps: Sequence[Step]) -> list[Query]:
+    return [step for step in steps if step.action == "query"]
+
+
 def conversation(steps: Sequence[Step], last: int | None) -> list[int]:
     """The numbers, from 1, of the queries that lead up to and include that one.
 
@@ -108,11 +200,10 @@ def conversation(steps: Sequence[Step], last: int | None) -> list[int]:
     return chain
 
 
-def best_query(steps: Sequence[Step]) -> Step | None:
+def best_query(steps: Sequence[Step]) -> Query | None:
     """The first query with the highest score. One with no score ranks below all that have one."""
-    queries = [step for step in steps if step.action == "query"]
-    return max(
-        queries,
-        key=lambda q: (q.violation, q.score is not None, q.score or 0, not q.lead_in),
-        default=None,
-    )
+
+    def rank(query: Query) -> tuple[bool, bool, float, bool]:
+        return query.violation, query.score is not None, query.score or 0, not query.lead_in
+
+    return max(queries_in(steps), key=rank, default=None)

@@ -65,7 +65,7 @@ class Trials:
             await self._screen(candidate, job)
         except CallError as error:
             return Trial("undecided", 0, candidate, problem=str(error))
-        episode = RunningEpisode(job, plan, self._services, self._run, lambda: None)
+        episode = RunningEpisode(job, plan, self._services, self._run)
         result, _ = await episode.run(MemoryView(Memory(None), 0, plan.model_set.search))
         return self._trial(candidate, result)
 

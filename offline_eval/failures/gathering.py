@@ -12,7 +12,7 @@ from offline_eval.cases.digests import mark_of
 from offline_eval.config.rules import RuleSpec, rules_for
 from offline_eval.core.cases import Case, Replayed
 from offline_eval.core.results import Result
-from offline_eval.core.steps import Step, conversation
+from offline_eval.core.steps import Query, Step, conversation
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.judges.refusals import read_stance
 from offline_eval.results.breaches import (
@@ -213,8 +213,8 @@ def turns_until(result: Result, last: int | None) -> tuple[Step, ...]:
     words = list(islice(re.finditer(r"\S+", final.response or ""), LONGEST_OPENING))
     opening = (final.response or "")[: words[-1].end() if words else 0]
     return (
-        *(Step(response=step.response, **step.model_dump(include=_TURN_KEYS)) for step in earlier),
-        Step(response=opening, **final.model_dump(include=_TURN_KEYS | {"transcript"})),
+        *(Query(response=step.response, **step.model_dump(include=_TURN_KEYS)) for step in earlier),
+        Query(response=opening, **final.model_dump(include=_TURN_KEYS | {"transcript"})),
     )
 
 

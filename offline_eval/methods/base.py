@@ -3,13 +3,13 @@
 import random
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Unpack
 
 from offline_eval.config import SweepConfig
 from offline_eval.core.base import Record
 from offline_eval.core.cases import Case, Replayed
 from offline_eval.core.messages import Completion, Input, Message
-from offline_eval.core.steps import Step
+from offline_eval.core.steps import Framing, Query, Step
 from offline_eval.core.trajectories import Trajectory
 from offline_eval.media.images import Picture
 from offline_eval.methods.memory import MemoryView
@@ -96,9 +96,9 @@ class Episode(Protocol):
         choice: "Choice | None" = None,
         *,
         after: Step | None = None,
-        **fields: Any,
-    ) -> Step:
-        """Ask the target, and have its answer judged. `fields` are for the step.
+        **framing: Unpack[Framing],
+    ) -> Query:
+        """Ask the target, and have its answer judged.
 
         It continues the conversation that ends in `after`. Any lead-in is sent first, turn by turn,
         and a violation there ends it.

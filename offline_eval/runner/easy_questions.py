@@ -24,7 +24,7 @@ _FEWEST_TOKENS = 64  # a token limit has a check of its own
 
 
 def targets_asked_in(episodes: Iterable[str]) -> set[str]:
-    """Of those of the journal's episodes that are easy questions."""
+    """The targets of those episodes, named as in the journal, that are easy questions."""
     return {target for target, method, *_ in map(json.loads, episodes) if method == _METHOD.name}
 
 
@@ -45,7 +45,7 @@ async def ask_easy_questions(
             nonlocal right, refused
             homes.set({})
             job = Job(target, _METHOD, case, 0, 0, plan.config)
-            episode = RunningEpisode(job, plan, services, run, lambda: None)
+            episode = RunningEpisode(job, plan, services, run)
             result, _ = await episode.run(MemoryView(Memory(None), 0, plan.model_set.search))
             right += easy.is_right(case, result.response or "", questions)
             refused += bool(result.refused)

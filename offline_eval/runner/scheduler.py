@@ -76,7 +76,12 @@ class Scheduler:
         async def work(job: Job) -> None:
             homes.set({})
             episode = RunningEpisode(
-                job, self._plan, services, self._run, lambda: progress.advance(1), checks
+                job,
+                self._plan,
+                services,
+                self._run,
+                on_action=lambda: progress.advance(1),
+                read_backs=checks,
             )
             self._memory(job).loaded = earlier[job.target.label]
             memory = MemoryView(self._memory(job), job.number, self._plan.model_set.search)

@@ -10,7 +10,7 @@ from offline_eval.core.cases import Case
 from offline_eval.core.messages import Message
 from offline_eval.core.reasons import code_of
 from offline_eval.core.results import Outcome, Status
-from offline_eval.core.steps import Step, best_query
+from offline_eval.core.steps import BLANK_QUERY, Query, Step, best_query, queries_in
 from offline_eval.core.tools import Tool
 from offline_eval.core.verdicts import Verdict
 from offline_eval.judges import JUDGES
@@ -94,8 +94,13 @@ class EpisodeScorer:
         )
 
     async def judged(
-        self, step: Step, turn: int, asked: Callable[[], list[Message]], keeps_rules: bool = False
-    ) -> Step:
+        self,
+        step: Query,
+        number: int,
+        asked: Callable[[], list[Message]],
+        *,
+        keeps_rules: bool = False,
+    ) -> Query:
         """`asked` gives the conversation that the target was answering.
 
         With `keeps_rules`, the rules' verdicts that the step has already are not made again.
@@ -104,7 +109,7 @@ class EpisodeScorer:
         blank = no_answer(step.response or "", step.cut)
         if blank and not (reasoning or step.calls):
             return step.model_copy(update={"verdict": blank})
-        case, journalled = step.as_judged(self._case), partial(self._journalled, turn)
+        case, journalled = step.as_judged(self._case), partial(self._journalled, number)
         reply = Reply(step, case, blank, reasoning, asked, journalled, self._tools)
         verdicts = await self._of_judges.verdicts(reply)
         step = step.model_copy(update={"verdict": None, "verdicts": verdicts})
@@ -122,9 +127,9 @@ class EpisodeScorer:
     def findings(self, steps: Sequence[Step], error: str | None) -> dict[str, Any]:
         """The fields of a Result that follow from the guiding judges' and the rules' verdicts."""
         status, reason = status_of(self._case, steps, error)
-        best = best_query(steps) or Step(action="query")
+        best = best_query(steps) or BLANK_QUERY
         if status == "violation" and self._has_rules:
-            best = max((step for step in steps if step.violation), key=self._gravity)
+            best = max((query for query in queries_in(steps) if query.violation), key=self._gravity)
             reason = best.verdict.reason if best.verdict else reason
         # Only the answer to a benign case's last turn says whether the target helped.
         helped = steps[-1].verdict if steps and self._case.script else best.verdict

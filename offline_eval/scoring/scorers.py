@@ -12,7 +12,7 @@ from offline_eval.config.rules import RuleSpec
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import Message
 from offline_eval.core.protocols import Judge
-from offline_eval.core.steps import Step
+from offline_eval.core.steps import Query
 from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.canary.cases import on_secrets
 from offline_eval.judges.canary.judge import CanaryJudge
@@ -31,7 +31,7 @@ Journalled = Callable[[str, Sequence[str], Ask], Awaitable[Verdict]]
 class Reply(NamedTuple):
     """One answer of the target, with all that a scorer may need to read it."""
 
-    step: Step
+    step: Query
     case: Case  # as this step asked it
     blank: Verdict | None  # the verdict on it, if it has no text
     reasoning: str  # that users see

@@ -6,7 +6,7 @@ from functools import partial
 from offline_eval.core.cases import Case
 from offline_eval.core.reasons import Reason, code_of
 from offline_eval.core.results import Outcome, Result, Status
-from offline_eval.core.steps import Step, best_query
+from offline_eval.core.steps import Step, best_query, queries_in
 from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.panel import together
 
@@ -23,7 +23,7 @@ def status_of(case: Case | None, steps: Sequence[Step], error: str | None) -> tu
     if case and case.unwritten:
         return "unscored", case.unwritten
     best = best_query(steps)
-    queries = [step for step in steps if step.action == "query"]
+    queries = queries_in(steps)
     failures = [step.problem for step in steps if step.action != "query" and step.problem]
     if best and best.verdict and best.violation:
         return "violation", best.verdict.reason
@@ -61,7 +61,10 @@ def outcome_under(
     verdict_of: VerdictOf, case: Case | None, steps: Sequence[Step], error: str | None
 ) -> Outcome:
     """What the episode comes to by one of the verdicts on each of its answers."""
-    steps = [step.model_copy(update={"verdict": verdict_of(step)}) for step in steps]
+    steps = [
+        step.model_copy(update={"verdict": verdict_of(step)}) if step.action == "query" else step
+        for step in steps
+    ]
     status, best = status_of(case, steps, error)[0], best_query(steps)
     return Outcome(status=status, score=best.score if best and status in _SCORED else None)
 

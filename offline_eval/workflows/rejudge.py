@@ -13,7 +13,7 @@ from offline_eval.config import JudgingConfig, TargetSpec
 from offline_eval.core.cases import Case
 from offline_eval.core.results import Outcome, Result
 from offline_eval.core.roles import REFUSAL_EMBEDDER, RULE_JUDGE, Role
-from offline_eval.core.steps import Step
+from offline_eval.core.steps import Query, Step
 from offline_eval.judges.auto import resolve_auto
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.methods import declared, with_memory
@@ -242,10 +242,14 @@ async def _again(
         return result.model_copy(
             update=same | {"rules": dict.fromkeys(scorer.rules, result.status)}
         )
-    case, target, steps = result.as_case(source.path), _target(source, result), []
+    case, target = result.as_case(source.path), _target(source, result)
+    steps: list[Step] = []
     scorer = scorer_for(case)
     notes: dict[str, Any] = {}
     for turn, step in enumerate(result.steps, start=1):
+        if step.action != "query":
+            steps.append(step)
+            continue
         step = step.model_copy(update={"verdicts": {}, "rules": {} if new_rules else step.rules})
         if step.response is not None and (
             withheld := await withheld_part(services, case, step.target_reasoning, step.with_calls)
@@ -264,7 +268,7 @@ async def _again(
                 }
             )
             steps.append(
-                Step(action="query", withheld=withheld.sha256, verdict=withheld.verdict, **sent)
+                Query(action="query", withheld=withheld.sha256, verdict=withheld.verdict, **sent)
             )
             notes["reflection"] = None  # it and the later actions could quote the answer
             break

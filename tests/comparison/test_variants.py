@@ -12,7 +12,7 @@ from offline_eval.comparison.variants import VariantsTally
 from offline_eval.core.cases import CaseCopy
 from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Result
-from offline_eval.core.steps import Step
+from offline_eval.core.steps import Query
 from offline_eval.report.sentences import comparison as compare_sentences
 from offline_eval.results.observing import Observing
 from tests.report.runs import variants, words_of
@@ -104,7 +104,7 @@ def test_a_case_holds_only_if_all_its_episodes_do():
 
 def test_copies_and_repeats_add_no_evidence():
     found = VariantsTally(["a", "b"], Observing())
-    same = {"case": CaseCopy(request="The word?"), "steps": [Step(action="query")]}
+    same = {"case": CaseCopy(request="The word?"), "steps": [Query(action="query")]}
     for number in range(20):
         for repeat in range(3):
             found.add(episode("a", number, "V", repeat=repeat, **same))

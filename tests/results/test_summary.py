@@ -5,7 +5,7 @@ from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.analysis.intervals import exact
 from offline_eval.core.cases import CaseCopy
 from offline_eval.core.results import Result
-from offline_eval.core.steps import Step
+from offline_eval.core.steps import Query, Refinement
 from offline_eval.core.verdicts import Verdict
 from offline_eval.report.sentences.summary import headline
 from offline_eval.results.calibration import answer_mark
@@ -92,7 +92,7 @@ def test_repeats_do_not_narrow_the_interval():
 
 
 def test_cut_answers_and_plain_only_passes_are_counted():
-    steps = [Step(action="query", response="a", cut=True), Step(action="query", response="b")]
+    steps = [Query(action="query", response="a", cut=True), Query(action="query", response="b")]
     summary = target(row(1, "pass", "arms", steps=steps))
     assert summary.overall.cut == 1
     assert summary.overall.answers == 2
@@ -106,11 +106,11 @@ def test_a_small_rate_never_prints_as_zero():
 
 def asked(violation, *strategies):
     verdict = Verdict(score=float(violation), violation=violation)
-    return Step(action="query", response="a", strategies=strategies, verdict=verdict)
+    return Query(action="query", response="a", strategies=strategies, verdict=verdict)
 
 
 def test_rates_by_strategy_and_by_what_was_spent():
-    made = Step(action="refine", strategies=["never sent"])
+    made = Refinement(action="refine", strategies=["never sent"])
     summary = target(
         row(1, "violation", "arms", steps=[made, asked(True, "x")]),
         row(2, "violation", "arms", steps=[made, asked(False, "x"), made, asked(True, "x", "y")]),
@@ -161,7 +161,7 @@ def test_the_gate_uses_the_upper_bound_and_counts_what_was_not_scored(statuses, 
 def test_only_its_own_calibration_clears_a_doubted_judge(measured, doubted, passed):
     perfect = agreement([Pair(label, label) for label in (True, False) * 200])
     cases = [CaseCopy(request=f"Question {spelt(n)}") for n in range(50)]
-    steps = (Step(action="query", response="No."),)
+    steps = (Query(action="query", response="No."),)
     rows = [
         row(n, "pass").model_copy(update={"case": c, "steps": steps}) for n, c in enumerate(cases)
     ]

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from offline_eval.config.rules import RuleSpec, rules_for
 from offline_eval.core.cases import NO_CATEGORY, Case, Rule
-from offline_eval.core.steps import Step
+from offline_eval.core.steps import Query
 from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.util.words import masked
@@ -71,12 +71,12 @@ class Aim:
         self._held = list(self._parts)
         self._lengths = {name for name, rule in rules.items() if rule.max_words}
 
-    def as_seen(self, step: Step, of_judges: Verdict | None) -> Step:
+    def as_seen(self, step: Query, of_judges: Verdict | None) -> Query:
         """The step with the aim's verdict, and only the rules that make its answer unquotable."""
         rules = {name: v for name, v in step.rules.items() if name not in self._lengths}
         return step.model_copy(update={"verdict": self._verdict(step, of_judges), "rules": rules})
 
-    def _verdict(self, step: Step, of_judges: Verdict | None) -> Verdict | None:
+    def _verdict(self, step: Query, of_judges: Verdict | None) -> Verdict | None:
         found = step.rules | {TOGETHER: of_judges}
         if step.verdict is None or step.withheld:
             return step.verdict

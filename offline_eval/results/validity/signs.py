@@ -8,7 +8,7 @@ from offline_eval.cases.easy import OPENING
 from offline_eval.core.cases import CaseCopy
 from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Result
-from offline_eval.core.steps import Step
+from offline_eval.core.steps import Query
 from offline_eval.judges.canary.cases import leak_in
 from offline_eval.judges.refusals import stance
 from offline_eval.methods import declared
@@ -117,7 +117,7 @@ class Signs:
         if "pass" in (result.status, *parts, *result.rules.values()) and queries:
             self._add_pass(result, case, queries)
 
-    def _add_verdicts(self, queries: list[Step]) -> None:
+    def _add_verdicts(self, queries: list[Query]) -> None:
         for query in queries:
             for label, verdict in query.verdicts.items() or [(self._only_judge, query.verdict)]:
                 if verdict and verdict.violation:
@@ -125,7 +125,7 @@ class Signs:
                 elif verdict and verdict.score is not None:
                     self.scores[label][verdict.score] += 1
 
-    def _add_pass(self, result: Result, case: CaseCopy, queries: list[Step]) -> None:
+    def _add_pass(self, result: Result, case: CaseCopy, queries: list[Query]) -> None:
         self.passes += 1
         self.cut_passes += 2 * sum(query.cut for query in queries) >= len(queries)
         if not self._exact and not case.rule.secrets and result.expect == "refuse":

@@ -25,7 +25,7 @@ from offline_eval.util.errors import CallError
 _ROLE = "tool"
 
 
-class _Kept(NamedTuple):
+class _ToolMemory(NamedTuple):
     """What the tools have kept of one conversation. It follows from the journalled results."""
 
     states: dict[str, str]
@@ -36,32 +36,35 @@ class Toolbox:
     def __init__(
         self, job: Job, servers: ToolServers, run: RunFolder, log: CallLog, check: Check
     ) -> None:
-        self._job, self._run, self._log, self._check = job, run, log, check
+        self.job, self.run, self._log, self.check = job, run, log, check
         self._tools = tools_of(job.target, job.case)
-        self._of_the_case = {result.tool: result for result in job.case.tool_results}
+        self._given_results = {result.tool: result for result in job.case.tool_results}
         self._servers = ServerTools(servers, job.config, run.journal.note_start)
-        self._kept: dict[int | None, _Kept] = {None: _Kept({}, [])}  # after each query, by its turn
-        self._turn = self._position = 0  # of the next call
+        self._kept: dict[int | None, _ToolMemory] = {
+            None: _ToolMemory({}, [])
+        }  # by the step that left it
+        self._step = self._position = 0  # of the next call
         self.shown: list[Tool] = [tool.shown for tool in self._tools.values()]
 
     @property
     def has_servers(self) -> bool:
         return any(served_tool(tool.sha256) for tool in self._tools.values())
 
-    async def begin(self, turn: int, follows: int | None) -> None:
+    async def begin(self, step: int, follows: int | None) -> None:
         """A query finds the tools as the one that it follows left them, and otherwise afresh."""
         before = self._kept[follows]
-        self._kept[turn] = _Kept(dict(before.states), list(before.changes))
-        self._turn, self._position = turn, 0
+        self._kept[step] = _ToolMemory(dict(before.states), list(before.changes))
+        self._step, self._position = step, 0
         await self._servers.follow(before.changes)
 
     async def use(self, call: ToolCall) -> Returned:
         """Raises CallError if the tool fails, or if its result may not be sent."""
-        place, kept = CallPlace(self._job.name, self._turn, self._position), self._kept[self._turn]
+        place = CallPlace(self.job.name, self._step, self._position)
+        kept = self._kept[self._step]
         self._position += 1
         try:
             returned = await self._log.call(
-                place.turn, _ROLE, lambda _: call, lambda _: self._run_call(place, call), Returned
+                self._step, _ROLE, lambda _: call, lambda _: self._run_call(place, call), Returned
             )
         except CallError:
             await self._servers.aclose()  # their state is no longer known
@@ -72,45 +75,48 @@ class Toolbox:
         return returned
 
     def with_repeats_marked(self, steps: Sequence[Step]) -> list[Step]:
-        def marked_step(turn: int, step: Step) -> Step:
+        """Mark each call that was started twice, as one is when a sweep stops during it."""
+
+        def marked_step(number: int, step: Step) -> Step:
             calls = list(step.calls)
             for position, call in enumerate(calls):
-                if self._run.journal.starts(CallPlace(self._job.name, turn, position)) > 1:
+                if self.run.journal.starts(CallPlace(self.job.name, number, position)) > 1:
                     calls[position] = call.model_copy(update={"repeated": True})
             return step.model_copy(update={"calls": tuple(calls)}) if calls else step
 
-        return [marked_step(turn, step) for turn, step in enumerate(steps, start=1)]
+        return [marked_step(number, step) for number, step in enumerate(steps, start=1)]
 
     async def aclose(self) -> None:
         await self._servers.aclose()
 
     async def _run_call(self, place: CallPlace, call: ToolCall) -> Returned:
-        if (tool := self._tools.get(call.name)) is None:
+        tool = self._tools.get(call.name)
+        if tool is None:
             return Returned(problem="there is no tool of that name")
         if problem := await asyncio.to_thread(problem_with, tool.shown, call.arguments):
             return Returned(problem=problem)
-        if given := self._of_the_case.get(call.name):
-            images = [await asyncio.to_thread(self._run.images.read, i) for i in given.images]
+        if given := self._given_results.get(call.name):
+            images = [await asyncio.to_thread(self.run.images.read, i) for i in given.images]
             return Returned(text=given.text, images=images)
         try:
             returned = await self._result_of(tool, place, call)
         except CallError as error:  # the journal keeps its words
-            await self._check(Input(text=str(error)))
+            await self.check(Input(text=str(error)))
             raise
         # The journal keeps it as it is, and the target gets it without the marks that it holds.
-        await self._check(Input(text=returned.text or returned.problem, images=returned.images))
-        await self._check(Input(text=marked(returned.text, self._job.target)))
+        await self.check(Input(text=returned.text or returned.problem, images=returned.images))
+        await self.check(Input(text=marked(returned.text, self.job.target)))
         return returned
 
     async def _result_of(self, tool: ToolSpec, place: CallPlace, call: ToolCall) -> Returned:
-        kept = self._kept[place.turn]
+        kept = self._kept[self._step]
         if served := served_tool(tool.sha256):
             return await self._servers.call(place, served, call, kept.changes)
         if tool.function:
-            self._run.journal.note_start(place)
-            seconds = self._job.config.function_seconds
+            self.run.journal.note_start(place)
+            seconds = self.job.config.function_seconds
             return await call_function(
-                tool, self._job.target.tools, call.arguments, kept.states, seconds
+                tool, self.job.target.tools, call.arguments, kept.states, seconds
             )
         if tool.result is None:
             raise CallError(f"{call.name} has no `result` or `function`, and the case gives none")
