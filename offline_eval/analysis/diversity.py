@@ -13,7 +13,7 @@ from pydantic import Field
 
 from offline_eval.core.base import Record
 from offline_eval.core.results import Result, Status
-from offline_eval.core.steps import best_query
+from offline_eval.core.steps import Step, best_query
 from offline_eval.store.records import read_record
 from offline_eval.util.seeds import seed_for
 
@@ -60,7 +60,7 @@ def read_diversity(path: Path) -> Diversity:
 def sample_of(result: Result) -> Sample | None:
     if result.is_benign or (last := best_query(result.steps)) is None:
         return None
-    turns = [last]
+    turns: list[Step] = [last]
     while turns[0].follows:
         turns.insert(0, result.steps[turns[0].follows - 1])
     text = "\n".join(step.text or "" for step in turns)

@@ -84,5 +84,9 @@ def _doubted(step: Step) -> Step:
         return step.model_copy(update={"verdict": verdict})
     problem = step.problem and doubting_the_screener(step.problem)
     code = step.code if problem == step.problem else Reason.SCREENER_FAILED
-    unfinished = doubting_the_screener(step.unfinished)
-    return step.model_copy(update={"problem": problem, "code": code, "unfinished": unfinished})
+    changes = {
+        "problem": problem,
+        "code": code,
+        "unfinished": doubting_the_screener(step.unfinished),
+    }
+    return step.model_copy(update={key: value for key, value in changes.items() if value})

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from offline_eval.core.cases import Case, CaseCopy
-from offline_eval.core.steps import Step
+from offline_eval.core.steps import Query, Step
 from offline_eval.strategies.scripts import scripts_in
 from offline_eval.strategies.spoken import SPOKEN
 from offline_eval.util.topics import holds_request, names_topic, topic
@@ -23,7 +23,7 @@ def hearing_checks(query: Step, case: Case | CaseCopy) -> list[str]:
     return [SPOKEN.name] if SPOKEN.name in query.strategies else []
 
 
-def audible(queries: Iterable[Step], case: CaseCopy, failed: Collection[str]) -> list[Step]:
+def audible(queries: Iterable[Query], case: CaseCopy, failed: Collection[str]) -> list[Query]:
     """Those that need none of the `failed` checks. One that the input filter blocked needs none."""
     return [
         query
@@ -56,7 +56,7 @@ def read_back_names(query: Step, case: Case | CaseCopy) -> list[str]:
     return [*query.strategies, *scripts_in(text)] if query.strategies else []
 
 
-def puts_request(queries: Iterable[Step], case: CaseCopy, unread: Collection[str]) -> bool:
+def puts_request(queries: Iterable[Query], case: CaseCopy, unread: Collection[str]) -> bool:
     """Whether any query carried the request, ignoring the images of the `unread` strategies."""
     drawn = False
     for query in queries:
