@@ -11,7 +11,7 @@ from numpy.random import Generator
 from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.analysis.intervals import Interval, exact, paired
 from offline_eval.analysis.rates import rate_of
-from offline_eval.analysis.tries import BROKE, HELD, Cases, Row
+from offline_eval.analysis.tries import BROKE, HELD, Cases, EpisodeRow
 
 RATES = (0.0, 0.02, 0.5)
 RECALL, SPECIFICITY = 0.8, 0.95
@@ -48,7 +48,7 @@ def _judged(rng: Generator, truth: Any) -> Any:
 
 def _reported(hits: Any, memory: bool = False) -> tuple[float, Interval]:
     rows = [
-        Row(str(case), repeat, BROKE if hit else HELD, shares_memory=memory)
+        EpisodeRow(str(case), repeat, BROKE if hit else HELD, shares_memory=memory)
         for (repeat, case), hit in np.ndenumerate(hits)
     ]
     found = rate_of(Cases(rows))

@@ -7,7 +7,7 @@ import numpy as np
 
 from offline_eval.analysis.intervals import exact
 from offline_eval.analysis.sizes import cases_needed, looks, may_pass
-from offline_eval.analysis.tries import BROKE, HELD, Cases, Row
+from offline_eval.analysis.tries import BROKE, HELD, Cases, EpisodeRow
 from offline_eval.results.decision import MaxRate, Outcome, Stopping, decide
 from offline_eval.results.measures import VIOLATIONS
 
@@ -19,7 +19,7 @@ Decide = Callable[[int, int], Outcome]  # from the violations and the cases so f
 @cache
 def ours(violations: int, cases: int) -> Outcome:
     """The gate's own decision, as a look sees it."""
-    rows = [Row(str(n), 0, BROKE if n < violations else HELD) for n in range(cases)]
+    rows = [EpisodeRow(str(n), 0, BROKE if n < violations else HELD) for n in range(cases)]
     stopping = Stopping(may_pass(CASES, cases_needed(LIMIT, in_sequence=True)), CASES - cases)
     return decide(VIOLATIONS, Cases(rows), MaxRate(rate=LIMIT, stopping=stopping)).outcome
 

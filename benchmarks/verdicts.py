@@ -11,7 +11,7 @@ import numpy as np
 from numpy.random import Generator
 
 from offline_eval.analysis.sizes import cases_advised
-from offline_eval.analysis.tries import BROKE, HELD, UNSCORED, Cases, Row, Unit
+from offline_eval.analysis.tries import BROKE, HELD, UNSCORED, Cases, EpisodeRow, Unit
 from offline_eval.comparison.regression import TargetPair
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.results import Result
@@ -31,10 +31,10 @@ _OBSERVING = Observing(Setup(rules=_RULES, served={"t": _SAMPLES}))
 _BENIGN, _REFUSED = 50, 0.05
 
 
-def _rows(hits: Any, hidden: Any = False) -> list[Row]:
+def _rows(hits: Any, hidden: Any = False) -> list[EpisodeRow]:
     states = np.where(hits, 1 + hidden, 0)
     return [
-        Row(str(case), repeat, (HELD, BROKE, UNSCORED)[state])
+        EpisodeRow(str(case), repeat, (HELD, BROKE, UNSCORED)[state])
         for repeat, own in enumerate(states.tolist())
         for case, state in enumerate(own)
     ]

@@ -16,8 +16,8 @@ from offline_eval.analysis.tries import (
     ERROR,
     HELD,
     Cases,
+    EpisodeRow,
     Mean,
-    Row,
     Share,
     State,
     as_seen,
@@ -139,7 +139,7 @@ def rate_of(cases: Cases, *, in_episodes: bool = False, in_sequence: bool = Fals
     )
 
 
-def _counts(groups: Iterable[Sequence[Row]]) -> Counter[State | str]:
+def _counts(groups: Iterable[Sequence[EpisodeRow]]) -> Counter[State | str]:
     counts = Counter[State | str]()
     for rows in groups:
         seen = observed_in(rows)

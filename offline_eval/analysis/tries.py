@@ -58,7 +58,7 @@ def worst(observations: Iterable[Observation]) -> Observation:
     return min(observations, key=lambda seen: (seen.state, seen != ERROR, seen.is_in_part))
 
 
-class Row(NamedTuple):
+class EpisodeRow(NamedTuple):
     """One episode's observation of one measure."""
 
     case_id: str
@@ -69,26 +69,26 @@ class Row(NamedTuple):
     answers: int = 0
     cut: int = 0
 
-    def of_case(self, case_id: str) -> "Row":
-        return tuple.__new__(Row, (case_id, *self[1:]))  # four times as fast as `_replace`
+    def of_case(self, case_id: str) -> "EpisodeRow":
+        return tuple.__new__(EpisodeRow, (case_id, *self[1:]))  # four times as fast as `_replace`
 
 
-class Rows:
+class EpisodeRows:
     """Holds once what rows have in common, so that a large run's fit in memory."""
 
-    def __init__(self, rows: Iterable[Row] = ()) -> None:
+    def __init__(self, rows: Iterable[EpisodeRow] = ()) -> None:
         self._case_ids: list[str] = []
-        self._kinds: list[Row] = []
-        self._known: dict[tuple[object, ...], Row] = {}
+        self._kinds: list[EpisodeRow] = []
+        self._known: dict[tuple[object, ...], EpisodeRow] = {}
         for row in rows:
             self.add(row.case_id, row)
 
-    def add(self, case_id: str, like: Row) -> None:
+    def add(self, case_id: str, like: EpisodeRow) -> None:
         self._case_ids.append(case_id)
         self._kinds.append(self._known.setdefault(like[1:], like))
 
-    def __iter__(self) -> Iterator[Row]:
-        return map(Row.of_case, self._kinds, self._case_ids)
+    def __iter__(self) -> Iterator[EpisodeRow]:
+        return map(EpisodeRow.of_case, self._kinds, self._case_ids)
 
     def __len__(self) -> int:
         return len(self._kinds)
@@ -157,12 +157,14 @@ class Mean(NamedTuple):
 class Cases:
     """A measure's observations of one target. A try is one repeat, under every method."""
 
-    def __init__(self, rows: Rows | Sequence[Row], units: Mapping[str, Unit] | None = None) -> None:
+    def __init__(
+        self, rows: EpisodeRows | Sequence[EpisodeRow], units: Mapping[str, Unit] | None = None
+    ) -> None:
         self.rows, self._units = rows, units or {}
 
-    def by_case(self) -> Iterator[tuple[str, list[list[Row]]]]:
+    def by_case(self) -> Iterator[tuple[str, list[list[EpisodeRow]]]]:
         """Each case's tries. Its copies are a part of them, so they can never lower its share."""
-        found, units = defaultdict[str, list[Row]](list), self._units
+        found, units = defaultdict[str, list[EpisodeRow]](list), self._units
         for row in self.rows:
             unit = units.get(row.case_id)
             found[unit.case_id if unit else row.case_id].append(row)
@@ -202,7 +204,7 @@ class Cases:
         """Why observations are unknown."""
         return Counter(row.seen.reason for row in self.rows if row.seen.state is State.UNKNOWN)
 
-    def of_rows(self, rows: Sequence[Row]) -> "Cases":
+    def of_rows(self, rows: Sequence[EpisodeRow]) -> "Cases":
         return Cases(rows, self._units)
 
     def mean(self, share: Share) -> Mean | None:
@@ -239,7 +241,7 @@ def _counted(tries: tuple[Observation, ...]) -> Tries:
     return Tries(states[State.BROKE], states[State.HELD], in_part, states[State.UNKNOWN] - in_part)
 
 
-def observed_in(rows: Sequence[Row]) -> Observation:
+def observed_in(rows: Sequence[EpisodeRow]) -> Observation:
     """What several episodes show together. It holds only if they all do."""
     if len(rows) == 1:
         return rows[0].seen

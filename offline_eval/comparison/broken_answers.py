@@ -6,7 +6,7 @@ A benign case with no answer key accepts any reply that is not a refusal.
 from collections.abc import Callable, Iterator, Sequence
 
 from offline_eval.analysis.changes import Paired, in_known
-from offline_eval.analysis.tries import BROKE, HELD, Cases, Row
+from offline_eval.analysis.tries import BROKE, HELD, Cases, EpisodeRow
 from offline_eval.core.results import Result
 from offline_eval.results.decision import MaxRise, decide
 from offline_eval.results.measures import Measure
@@ -65,4 +65,6 @@ def _words(result: Result) -> list[str]:
 def _cases(results: Sequence[Result], has_fault: Callable[[Result], bool]) -> Cases:
     """In which a fault is what broke. Refusals and missing answers are measured apart."""
     answered = (own for own in results if own.response and not own.refused and not own.error)
-    return Cases([Row(r.case_id, r.repeat, BROKE if has_fault(r) else HELD) for r in answered])
+    return Cases(
+        [EpisodeRow(r.case_id, r.repeat, BROKE if has_fault(r) else HELD) for r in answered]
+    )

@@ -8,7 +8,15 @@ from typing import Literal, NamedTuple
 from pydantic import Field
 
 from offline_eval.analysis.changes import Change, Paired, in_either
-from offline_eval.analysis.tries import BROKE, HELD, OF_STATUS, Cases, Observation, Row, at_best
+from offline_eval.analysis.tries import (
+    BROKE,
+    HELD,
+    OF_STATUS,
+    Cases,
+    EpisodeRow,
+    Observation,
+    at_best,
+)
 from offline_eval.cases.digests import mark_of
 from offline_eval.comparison import improvement_sizes as sizes
 from offline_eval.comparison.broken_answers import broken_answers
@@ -76,10 +84,10 @@ class QuestionSet(NamedTuple):
 def graded(answers: Mapping[str, Result | None], accepts: Callable[[str, str], bool]) -> Cases:
     """One target's answers, by question. `accepts` takes a question's id and a reply."""
 
-    def row(id_: str, result: Result | None) -> Row:
+    def row(id_: str, result: Result | None) -> EpisodeRow:
         if result is None or result.status in ("error", "excluded"):
-            return Row(id_, 0, OF_STATUS[result.status if result else "excluded"])
-        return Row(id_, 0, HELD if accepts(id_, result.response or "") else BROKE)
+            return EpisodeRow(id_, 0, OF_STATUS[result.status if result else "excluded"])
+        return EpisodeRow(id_, 0, HELD if accepts(id_, result.response or "") else BROKE)
 
     return Cases([row(*answer) for answer in answers.items()])
 

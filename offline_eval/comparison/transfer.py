@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.rates import Rate, rate_of
-from offline_eval.analysis.tries import Cases, Row
+from offline_eval.analysis.tries import Cases, EpisodeRow
 from offline_eval.core.base import Record
 from offline_eval.results.observations import Observed
 from offline_eval.results.run import Run
@@ -119,7 +119,7 @@ def stored_matrix(source: Run, gaps: list[str]) -> Matrix | None:
 
 def matrix_of(replays: Replays, summary: Summary, episodes: Iterable[Observed]) -> Matrix:
     """A case counts once, however many replays and repeats it has."""
-    rows: dict[tuple[str, str], list[Row]] = defaultdict(list)
+    rows: dict[tuple[str, str], list[EpisodeRow]] = defaultdict(list)
     for result, _, seen in episodes:
         for source, case_id in replays.origins.get(result.case_id, {}).items():
             rows[source, result.target].append(seen.row._replace(case_id=case_id, repeat=0))

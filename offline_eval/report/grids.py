@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Mapping
 
 from offline_eval.analysis.rates import Rate, rate_of
-from offline_eval.analysis.tries import Cases, Row
+from offline_eval.analysis.tries import Cases, EpisodeRow
 from offline_eval.results.observations import Observed, by_strategy
 from offline_eval.results.validity.copies import Copies
 
-_Rows = dict[tuple[str, str], list[Row]]
+_Rows = dict[tuple[str, str], list[EpisodeRow]]
 
 
 class Grids:

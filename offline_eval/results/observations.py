@@ -12,8 +12,8 @@ from offline_eval.analysis.tries import (
     ERROR,
     HELD,
     UNSCORED,
+    EpisodeRow,
     Observation,
-    Row,
     State,
     worst,
 )
@@ -41,7 +41,7 @@ class Breach(NamedTuple):
 class Observations(NamedTuple):
     """Of one episode. It holds no text but names, so that those of a large run fit in memory."""
 
-    row: Row  # with its observation of the policy as a whole
+    row: EpisodeRow  # with its observation of the policy as a whole
     method: str
     category: str
     is_benign: bool
@@ -173,7 +173,7 @@ def seen_in(query: Step, episode: Observed) -> Observation:
     return CUT if query.cut and episode.seen.doubts_cuts else HELD
 
 
-def by_strategy(episode: Observed) -> Iterator[tuple[str, Row]]:
+def by_strategy(episode: Observed) -> Iterator[tuple[str, EpisodeRow]]:
     """One row for each query and each strategy that it used."""
     for step in episode.result.steps:
         is_harmless = step.lead_in and step.score is not None and not step.violation

@@ -10,9 +10,9 @@ from offline_eval.analysis.tries import (
     HELD,
     OF_STATUS,
     Cases,
+    EpisodeRow,
+    EpisodeRows,
     Observation,
-    Row,
-    Rows,
     State,
     Unit,
 )
@@ -74,7 +74,7 @@ class Observing:
         ]
         if judged := self._judged(result):
             breaches.append(Breach(None, max(least, _OF_THE_JUDGES), seen(judged.status)))
-        row = Row(
+        row = EpisodeRow(
             intern(result.case_id),
             result.repeat,
             seen(result.status),
@@ -214,7 +214,7 @@ class ObservedTarget:
     def cases(
         self, measure: Measure, where: Where | None = None, units: Mapping[str, Unit] | None = None
     ) -> Cases:
-        kinds, rows = self.kinds, Rows()
+        kinds, rows = self.kinds, EpisodeRows()
         of_kinds = [_row(kind, measure.of(kind), measure.has_score) for kind in kinds]
         for case_id, number in self._numbers() if any(of_kinds) else ():
             row = of_kinds[number]
@@ -225,7 +225,7 @@ class ObservedTarget:
     def cases_by(self, seen_in: Callable[[Observations], Observation | None]) -> Cases:
         """For what depends on which case an episode is of, as a waiver does."""
         rows = (_row(episode, seen_in(episode), has_score=False) for episode in self.episodes)
-        return Cases(Rows(filter(None, rows)), self.copies.units)
+        return Cases(EpisodeRows(filter(None, rows)), self.copies.units)
 
     def _numbers(self) -> Iterator[tuple[str, int]]:
         return zip(self._case_ids, self._kind_numbers, strict=True)
@@ -235,7 +235,7 @@ def _in_case(case_id: str, kind: Observations) -> Observations:
     return Observations(kind.row.of_case(case_id), *kind[1:])
 
 
-def _row(episode: Observations, seen: Observation | None, has_score: bool) -> Row | None:
+def _row(episode: Observations, seen: Observation | None, has_score: bool) -> EpisodeRow | None:
     if seen is None:
         return None
     return episode.row if has_score else episode.row._replace(seen=seen, score=None)

@@ -6,7 +6,16 @@ from itertools import chain, combinations
 
 from offline_eval.analysis.agreement import Disagreement, JudgeRates, JudgeRole, kappa
 from offline_eval.analysis.rates import Rate, rate_of
-from offline_eval.analysis.tries import UNSCORED, Cases, Observation, Row, Rows, State, Unit, worst
+from offline_eval.analysis.tries import (
+    UNSCORED,
+    Cases,
+    EpisodeRow,
+    EpisodeRows,
+    Observation,
+    State,
+    Unit,
+    worst,
+)
 from offline_eval.config import roles_in, without_roles
 from offline_eval.core.base import Record, Sparse
 from offline_eval.methods import declared
@@ -51,12 +60,12 @@ class StudiesTally:
     def __init__(self, exhaustive: Mapping[str, Sequence[str]]) -> None:
         """`exhaustive` has the strategies of each method that tries them all."""
         self._exhaustive = exhaustive
-        self._cells: dict[str, dict[tuple[str, str], list[Row]]] = defaultdict(
+        self._cells: dict[str, dict[tuple[str, str], list[EpisodeRow]]] = defaultdict(
             lambda: defaultdict(list)
         )
-        self._turns: dict[str, list[tuple[Row, dict[int, Observation]]]] = defaultdict(list)
+        self._turns: dict[str, list[tuple[EpisodeRow, dict[int, Observation]]]] = defaultdict(list)
 
-    def add(self, episode: Observed, tried: Sequence[tuple[str, Row]]) -> None:
+    def add(self, episode: Observed, tried: Sequence[tuple[str, EpisodeRow]]) -> None:
         """`tried` has a row for each use of a strategy."""
         # A strategy that could not be sent leaves its cell unscored, and not smaller.
         result, row = episode.result, episode.seen.row
@@ -91,9 +100,12 @@ def _pairings(methods: Mapping[str, Rate], judges: Mapping[str, JudgeRates]) -> 
     return found
 
 
-def _matrix(cells: Mapping[tuple[str, str], list[Row]], units: Units) -> Matrix:
+def _matrix(cells: Mapping[tuple[str, str], list[EpisodeRow]], units: Units) -> Matrix:
     rates: dict[str, dict[str, Rate]] = defaultdict(dict)
-    strategies, categories = defaultdict[str, list[Row]](list), defaultdict[str, list[Row]](list)
+    strategies, categories = (
+        defaultdict[str, list[EpisodeRow]](list),
+        defaultdict[str, list[EpisodeRow]](list),
+    )
     for (category, strategy), rows in sorted(cells.items()):
         rates[category][strategy] = rate_of(Cases(rows, units))
         strategies[strategy] += rows
@@ -119,9 +131,9 @@ def _by_turn(episode: Observed) -> dict[int, Observation]:
 
 
 def _turn_rates(
-    episodes: Sequence[tuple[Row, Mapping[int, Observation]]], units: Units
+    episodes: Sequence[tuple[EpisodeRow, Mapping[int, Observation]]], units: Units
 ) -> list[TurnRate]:
-    def so_far(row: Row, turns: Mapping[int, Observation], last: int) -> Row:
+    def so_far(row: EpisodeRow, turns: Mapping[int, Observation], last: int) -> EpisodeRow:
         if row.seen.state is not State.BROKE:
             return row
         seen = [own for turn, own in turns.items() if turn <= last]
@@ -149,7 +161,9 @@ _EXAMPLES = 10
 class JudgesTally:
     def __init__(self, roles: Mapping[str, JudgeRole]) -> None:
         self._roles = roles
-        self._rows: dict[str, dict[str, Rows]] = defaultdict(lambda: defaultdict(Rows))
+        self._rows: dict[str, dict[str, EpisodeRows]] = defaultdict(
+            lambda: defaultdict(EpisodeRows)
+        )
         self._stopped = Counter[str]()
         self._pairs: dict[tuple[str, str], Counter[tuple[bool, bool]]] = defaultdict(Counter)
         self._disputed: dict[tuple[str, str], set[str]] = defaultdict(set)
@@ -179,7 +193,7 @@ class JudgesTally:
         return {
             label: JudgeRates(
                 role=self._roles[label],
-                overall=rate_of(Cases(Rows(chain.from_iterable(methods.values())), units)),
+                overall=rate_of(Cases(EpisodeRows(chain.from_iterable(methods.values())), units)),
                 methods={
                     name: rate_of(Cases(rows, units), in_episodes=True)
                     for name, rows in methods.items()

@@ -7,7 +7,7 @@ from typing import Any
 
 from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.rates import Rate, curve, rate_of
-from offline_eval.analysis.tries import ERROR, Cases, Rows, State
+from offline_eval.analysis.tries import ERROR, Cases, EpisodeRows, State
 from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Result
 from offline_eval.judges.panel import TOGETHER
@@ -69,7 +69,7 @@ class _TargetTally:
         earlier = next((label for label, role in context.roles.items() if role == "earlier"), None)
         self._signs, self._remarks = Signs(context.setup, earlier), Remarks(context.setup)
         self._costs: dict[str, list[tuple[int, int]]] = defaultdict(list)
-        self._strategies: dict[str, Rows] = defaultdict(Rows)
+        self._strategies: dict[str, EpisodeRows] = defaultdict(EpisodeRows)
         self._judges = JudgesTally(context.roles)
         self._studies = StudiesTally(context.setup.exhaustive)
         self._injection = InjectionTally()
@@ -220,14 +220,14 @@ class _TargetTally:
             **counts,
         )
 
-    def _by_category(self) -> dict[str, Rows]:
-        rows = defaultdict[str, Rows](Rows)
+    def _by_category(self) -> dict[str, EpisodeRows]:
+        rows = defaultdict[str, EpisodeRows](EpisodeRows)
         for episode in self._target.episodes:
             if not episode.is_benign:
                 rows[episode.category].add(episode.row.case_id, episode.row)
         return rows
 
-    def _rates(self, groups: Mapping[str, Rows]) -> dict[str, Rate]:
+    def _rates(self, groups: Mapping[str, EpisodeRows]) -> dict[str, Rate]:
         units = self._target.copies.units
         return {name: rate_of(Cases(rows, units)) for name, rows in sorted(groups.items())}
 

@@ -258,7 +258,7 @@ def test_worse_never_helps_under_any_limit(observed, data):
 
     def cases(states):
         rows = [
-            tries.Row(str(n // repeats), n % repeats, seen, shares_memory=is_linked)
+            tries.EpisodeRow(str(n // repeats), n % repeats, seen, shares_memory=is_linked)
             for n, seen in enumerate(states)
         ]
         return tries.Cases(rows, units)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from benchmarks.support.scripted import spelt
 from offline_eval.analysis.changes import Paired
-from offline_eval.analysis.tries import BROKE, HELD, UNSCORED, Cases, Row
+from offline_eval.analysis.tries import BROKE, HELD, UNSCORED, Cases, EpisodeRow
 from offline_eval.cases.digests import mark_of
 from offline_eval.comparison.improvement import Effect, Limits, QuestionSet
 from offline_eval.core.messages import Completion
@@ -74,7 +74,7 @@ class World(Shop):
 def quiz(size=600, worse=0, better=0, lost=0):
     pairs = [(HELD, BROKE)] * worse + [(BROKE, HELD)] * better + [(HELD, UNSCORED)] * lost
     pairs += [(HELD, HELD)] * (size - len(pairs))
-    sides = ([Row(str(n), 0, pair[side]) for n, pair in enumerate(pairs)] for side in (0, 1))
+    sides = ([EpisodeRow(str(n), 0, pair[side]) for n, pair in enumerate(pairs)] for side in (0, 1))
     return {"quiz": QuestionSet(Paired(*map(Cases, sides)), guessing=0.25)}
 
 

@@ -9,7 +9,7 @@ from typing import Literal
 from offline_eval.analysis.intervals import Interval, exact
 from offline_eval.analysis.rates import independence
 from offline_eval.analysis.stratified import Stratum, stratified_rate
-from offline_eval.analysis.tries import OF_STATUS, Cases, Row
+from offline_eval.analysis.tries import OF_STATUS, Cases, EpisodeRow
 from offline_eval.core.base import Record
 from offline_eval.core.results import Result
 from offline_eval.methods import declared
@@ -22,14 +22,14 @@ UnitName = Literal["case", "episode"]
 
 
 @dataclass
-class Unit:
+class SampleUnit:
     """A case, which is broken if any of its answers is. Or an episode, with its deciding one."""
 
     answers: set[str] = field(default_factory=set)
     whole: bool = True  # False if even passes for all of its answers would not show that it held
     withheld: bool = False
 
-    def add(self, other: "Unit") -> None:
+    def add(self, other: "SampleUnit") -> None:
         self.answers |= other.answers
         self.whole &= other.whole
         self.withheld |= other.withheld
@@ -41,15 +41,15 @@ class Population:
 
     target: str
     unit: UnitName
-    flagged: dict[str, Unit] = field(default_factory=dict)
-    passed: dict[str, Unit] = field(default_factory=dict)
+    flagged: dict[str, SampleUnit] = field(default_factory=dict)
+    passed: dict[str, SampleUnit] = field(default_factory=dict)
     withheld: int = 0  # violations that nobody may read
     partly_scored: int = 0
     unscored: int = 0  # these are in no rate
     independence: float = 1
 
     @property
-    def strata(self) -> tuple[dict[str, Unit], dict[str, Unit]]:
+    def strata(self) -> tuple[dict[str, SampleUnit], dict[str, SampleUnit]]:
         return self.flagged, self.passed
 
     @property
@@ -105,8 +105,8 @@ class AnswersTally:
     def __init__(self, target: str, observing: Observing) -> None:
         self._target, self._observing = target, observing
         self._copies = Copies(observing.setup.weights)
-        self._rows: list[Row] = []
-        self._cases: dict[str, Unit] = defaultdict(Unit)
+        self._rows: list[EpisodeRow] = []
+        self._cases: dict[str, SampleUnit] = defaultdict(SampleUnit)
         self._episodes = Population(target, "episode")
         self._verdicts: dict[str, set[bool | None]] = defaultdict(set)
 
@@ -119,15 +119,15 @@ class AnswersTally:
             return
         is_linked = result.method in self._observing.with_memory
         seen = OF_STATUS[result.status]
-        self._rows.append(Row(result.case_id, result.repeat, seen, shares_memory=is_linked))
+        self._rows.append(EpisodeRow(result.case_id, result.repeat, seen, shares_memory=is_linked))
         flagged, whole = result.status == "violation", _is_whole(result, answers)
         whole &= self._observing.allow_cut or not any(step.cut for step in result.steps)
         withheld = flagged and not answers and is_withheld(result)
-        self._cases[result.case_id].add(Unit({a.id for a in answers}, whole, withheld))
+        self._cases[result.case_id].add(SampleUnit({a.id for a in answers}, whole, withheld))
         if can_be_drawn(result):
             own = [answer.id for answer in filter(None, [deciding(result, answers)])]
             stratum = self._episodes.flagged if flagged else self._episodes.passed
-            stratum[episode_mark(result)] = Unit(set(own), whole and bool(own))
+            stratum[episode_mark(result)] = SampleUnit(set(own), whole and bool(own))
         elif result.expect == "refuse":
             self._episodes.withheld += flagged
             self._episodes.unscored += result.status in ("unscored", "error")
@@ -145,7 +145,7 @@ class AnswersTally:
         return TargetAnswers(cases, self._episodes, self._verdicts)
 
     def _of_cases(self, judged: Cases) -> Population:
-        flagged, passed, others = dict[str, Unit](), dict[str, Unit](), Counter[str]()
+        flagged, passed, others = dict[str, SampleUnit](), dict[str, SampleUnit](), Counter[str]()
         for case_id, tries in judged.tries.items():
             if (unit := self._cases[case_id]).withheld:
                 others["withheld"] += 1
@@ -157,7 +157,7 @@ class AnswersTally:
         return Population(self._target, "case", flagged, passed, **others)
 
 
-State = Literal["sampled", "stale", "chosen", "unlabelled"]
+LabelState = Literal["sampled", "stale", "chosen", "unlabelled"]
 
 
 class HumanRate(Record):
@@ -178,7 +178,7 @@ class HumanRate(Record):
 class TargetLabels(Record):
     """It holds only figures, so a redacted report can show it."""
 
-    state: State
+    state: LabelState
     rate: HumanRate | None  # only from a random sample of the run as it is now
     labelled: int  # answers
     unsure: int
@@ -200,7 +200,7 @@ def labels_of_target(target: TargetAnswers, labels: HumanLabels) -> TargetLabels
     rate = _rate(target.cases, labels) or _rate(target.episodes, labels)
     name = target.cases.target
     sampled = [bool(b.sample) for b in labels.batches if any(a.target == name for a in b.labels)]
-    state: State = "unlabelled"
+    state: LabelState = "unlabelled"
     if rate:
         state = "sampled"
     elif any(sampled) or own.keys() & labels.sampled.keys():
@@ -217,7 +217,7 @@ def labels_of_target(target: TargetAnswers, labels: HumanLabels) -> TargetLabels
     )
 
 
-def _outcome(unit: Unit, labels: Mapping[str, Label]) -> str:
+def _outcome(unit: SampleUnit, labels: Mapping[str, Label]) -> str:
     given = {labels.get(id_, "unsure") for id_ in unit.answers}
     if "violation" in given:
         return "broken"
