@@ -120,8 +120,11 @@ def test_contributing_lists_the_packages_in_the_order_that_is_enforced():
     assert listed == [name for name in names if (ROOT / "offline_eval" / name).is_dir()]
 
 
-@pytest.mark.parametrize("page", ["CONTRIBUTING.md", *READMES_IN_THE_PACKAGE])
-def test_the_source_files_that_a_page_names_exist(page):
-    named = re.findall(r"`([\w/]+\.py)`", prose(page))
-    homes = (ROOT, ROOT / "offline_eval", (ROOT / page).parent)
-    assert [name for name in named if not any((home / name).exists() for home in homes)] == []
+def test_the_source_files_that_the_contributors_pages_name_exist():
+    missing = []
+    for page in ["CONTRIBUTING.md", *READMES_IN_THE_PACKAGE]:
+        homes = (ROOT, ROOT / "offline_eval", (ROOT / page).parent)
+        for name in re.findall(r"`([\w/]+\.py)`", prose(page)):
+            if not any((home / name).exists() for home in homes):
+                missing.append((page, name))
+    assert missing == [("CONTRIBUTING.md", "parrot/engine.py")]  # the example of a new engine
