@@ -107,7 +107,7 @@ def _read(
 ) -> "LabelFile":
     from offline_eval.cases.labels import load_labels
     from offline_eval.labels.calibration import labels_to_calibrate
-    from offline_eval.labels.saved import is_saved
+    from offline_eval.labels.reading import is_saved
     from offline_eval.store.folder import LABELS, PROVENANCE
 
     if (path / PROVENANCE).is_file():

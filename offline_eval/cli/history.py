@@ -13,7 +13,7 @@ from offline_eval.util.errors import InputError, unknown
 
 if TYPE_CHECKING:
     from offline_eval.analysis.rates import Rate
-    from offline_eval.comparison.history.lines import History, Line
+    from offline_eval.comparison.history import History, Line
 
 _GROUPS = {"rule": "rules", "category": "categories"}
 _RATE = ("broken", "rate", "95% CI", "not scored")
@@ -35,7 +35,7 @@ def history(
     force: Annotated[bool, typer.Option("--force", help="Replace a file that exists.")] = False,
 ) -> None:
     """Show each run's rates, and the run in which each case first failed."""
-    from offline_eval.comparison.history.lines import history_of
+    from offline_eval.comparison.history import history_of
     from offline_eval.report.destination import check_free
     from offline_eval.report.history_page import KIND, write_history
 
@@ -108,7 +108,7 @@ def _by(group: str, found: "History") -> None:
 
 
 def _failures(series: Sequence["Line"]) -> None:
-    from offline_eval.comparison.history.lines import failures_of, title_of
+    from offline_eval.comparison.history import failures_of, title_of
     from offline_eval.report.terminal import unfolded
 
     found = failures_of(series)

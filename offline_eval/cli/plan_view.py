@@ -14,7 +14,7 @@ from offline_eval.runner.planning.plan import Plan
 from offline_eval.runner.planning.served import served_targets
 from offline_eval.serving.hardware import Node, described, this_machine
 from offline_eval.serving.model_set import ModelSet, target_role
-from offline_eval.serving.placement.explanations import hardware_of, sum_of
+from offline_eval.serving.placement.packing import hardware_of, sum_of
 from offline_eval.serving.placement.waves import Placement, may_use_gpus, place, unsized
 from offline_eval.serving.served import describe_served, describe_stated
 from offline_eval.util.errors import InputError

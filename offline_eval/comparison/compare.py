@@ -6,9 +6,15 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from offline_eval.analysis.changes import Change
-from offline_eval.comparison.comparable import check_comparable, conditions, pair_targets
+from offline_eval.comparison.comparable import (
+    Overlap,
+    RunCases,
+    SharedCases,
+    check_comparable,
+    conditions,
+    pair_targets,
+)
 from offline_eval.comparison.regression import TargetPair
-from offline_eval.comparison.shared import Overlap, RunCases, SharedCases
 from offline_eval.core.base import Record, Sparse
 from offline_eval.results import measures
 from offline_eval.results.decision import Decision, Outcome, inconclusive, worst_outcome

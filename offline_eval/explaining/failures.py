@@ -6,7 +6,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
-from offline_eval.comparison.shared import RunCases
+from offline_eval.comparison.comparable import RunCases
 from offline_eval.config import GuardFilter, RuleFilter, SweepConfig, TargetSpec, WordFilter
 from offline_eval.config.rules import SEVERITIES, RuleSpec, Severity, rank_of
 from offline_eval.core.cases import Case, Replayed

@@ -21,8 +21,8 @@ from offline_eval.comparison.improvement import (
     QuestionSet,
     Verification,
     graded,
+    too_few,
 )
-from offline_eval.comparison.improvement_sizes import too_few
 from offline_eval.config import JudgeSpec, SweepConfig, TargetSpec, load_config
 from offline_eval.config.naming import (
     check_named,

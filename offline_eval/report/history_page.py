@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.rates import Rate
-from offline_eval.comparison.history.lines import History, Line, failures_of, title_of
+from offline_eval.comparison.history import History, Line, failures_of, title_of
 from offline_eval.report.destination import writing
 from offline_eval.report.page import asset, content_policy, environment
 from offline_eval.util.formats import estimate

@@ -9,8 +9,8 @@ from collections import Counter
 from offline_eval.analysis.agreement import Disagreement
 from offline_eval.analysis.changes import Change
 from offline_eval.analysis.rates import Rate
+from offline_eval.comparison.comparable import Overlap
 from offline_eval.comparison.compare import Comparison, TargetChange
-from offline_eval.comparison.shared import Overlap
 from offline_eval.core.cases import Yield
 from offline_eval.core.sampling import Served
 from offline_eval.results.summary import Proposed, ReadBack, RuleRate, Summary, TargetSummary

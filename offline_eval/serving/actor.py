@@ -193,7 +193,7 @@ class _Worker:
 
 
 class Actor:
-    """The driver's handle to an actor. It implements `supervision.Hosted`."""
+    """The driver's handle to an actor. It implements `replicas.Hosted`."""
 
     def __init__(
         self,

@@ -7,13 +7,18 @@ import shutil
 import site
 import socket
 import tempfile
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
-from offline_eval.serving import ray_internals, startup
+import psutil
+
+from offline_eval.serving import ray_internals
+from offline_eval.serving.loading import longest_load
 from offline_eval.store.files import is_full
 from offline_eval.util.environment import NO_TELEMETRY, cache_home, environment, home
 from offline_eval.util.errors import InputError, RunError, describe
@@ -98,12 +103,12 @@ def _start(folder: Path, mark: dict[str, str], stall_seconds: float) -> Iterator
         "RAY_AUTH_TOKEN": _TOKEN,
     }
     # Ray would run the actors at nice 15, where any other job on the machine starves them.
-    tuning = startup.limits(stall_seconds) | {"RAY_worker_niceness": "0"}
+    tuning = limits(stall_seconds) | {"RAY_worker_niceness": "0"}
     tuning["RAY_enable_metrics_collection"] = "0"  # there is no agent to send them to
     # The driver would wait for these workers in native code, where no interrupt reaches it.
     tuning |= dict.fromkeys(("RAY_enable_worker_prestart", "RAY_prestart_worker_first_driver"), "0")
     tuning = {name: os.environ.get(name, value) for name, value in tuning.items()}
-    wait = partial(startup.while_progressing, stall_seconds=max(stall_seconds, _LEAST_WAIT))
+    wait = partial(while_progressing, stall_seconds=max(stall_seconds, _LEAST_WAIT))
     with environment(loopback_with_token | tuning), socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))  # held, so that no other program listens there
         import ray
@@ -163,3 +168,49 @@ def _init(address: str, **options: object) -> None:
     except Exception as error:
         why = error if isinstance(error, RunError) else describe(error)
         raise RunError(f"Ray did not start ({address}): {why}") from None
+
+
+T = TypeVar("T")
+_POLL_SECONDS = 0.05
+
+
+def limits(stall_seconds: float) -> dict[str, str]:
+    """Ray's variables for the waits between its own processes, which end in their deaths."""
+    seconds = int(longest_load(stall_seconds))
+    return {
+        "RAY_gcs_rpc_server_reconnect_timeout_s": str(seconds),
+        "RAY_gcs_server_request_timeout_seconds": str(seconds),
+        "RAY_worker_register_timeout_seconds": str(seconds),
+        "RAY_raylet_client_num_connect_attempts": str(seconds),  # one a second
+        "RAY_health_check_failure_threshold": str(seconds),  # one node, so no other to move to
+        "RAY_grpc_keepalive_timeout_ms": str(1000 * seconds),
+        "RAY_grpc_client_keepalive_timeout_ms": str(1000 * seconds),
+    }
+
+
+def while_progressing(attempt: Callable[[], T], pid: int, stall_seconds: float) -> T:
+    """Repeat a step of the start until it works, unless the process that it awaits dies or hangs.
+
+    A step may itself take long to fail. Each counts as a second at most, so that a job that was
+    suspended as a whole reports no hang.
+    """
+    before, idle, waited = None, 0.0, 0.0
+    while True:
+        start = time.monotonic()
+        with suppress(RuntimeError):  # it is not ready
+            return attempt()
+        time.sleep(_POLL_SECONDS)
+        name, now = _work_of(pid)
+        seconds = min(time.monotonic() - start, 1)
+        idle, waited, before = idle + seconds if now == before else 0, waited + seconds, now
+        if idle >= stall_seconds:
+            raise RunError(f"its {name} made no progress for {stall_seconds:g} s")
+        if waited >= longest_load(stall_seconds):
+            raise RunError(f"its {name} was not ready after {waited:.0f} s")
+
+
+def _work_of(pid: int) -> tuple[str, Any]:
+    process = psutil.Process(pid)
+    if process.status() == psutil.STATUS_ZOMBIE:
+        raise RunError(f"its {process.name()} ended")
+    return process.name(), process.cpu_times()

@@ -37,10 +37,9 @@ from offline_eval.serving.placement.waves import (
     place,
     place_here,
 )
-from offline_eval.serving.replicas import Replicas, share_cores
+from offline_eval.serving.replicas import Replica, Replicas, share_cores
 from offline_eval.serving.reservations import Reservations
 from offline_eval.serving.services import Services, StartServices, wire
-from offline_eval.serving.supervision import Replica
 from offline_eval.util.errors import HostLostError, InputError, RunError
 from offline_eval.util.tasks import all_or_none, run_to_end
 from offline_eval.weights.checkpoints import Checkpoint

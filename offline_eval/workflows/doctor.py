@@ -15,7 +15,7 @@ from offline_eval.serving import prerequisites
 from offline_eval.serving.hardware import Node, this_machine
 from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.deployments import check_engines, missing_extras
-from offline_eval.serving.placement.explanations import hardware_of
+from offline_eval.serving.placement.packing import hardware_of
 from offline_eval.serving.placement.waves import may_use_gpus, place, unsized
 from offline_eval.strategies.coverage import missing_font, on_fonts
 from offline_eval.strategies.scripts import SCRIPTS

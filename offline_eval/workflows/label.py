@@ -7,8 +7,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from offline_eval.cases.reading import Reading
-from offline_eval.labels.saved import is_saved, read_saved
-from offline_eval.labels.tables import read_rows
+from offline_eval.labels.reading import is_saved, read_rows, read_saved
 from offline_eval.report.page import refresh_report
 from offline_eval.results.labelled.answers import digest
 from offline_eval.results.labelled.labels import Batch, HumanLabels, read_labels, write_labels

@@ -5,7 +5,7 @@ import pytest
 from benchmarks.support.chromium import MISSING, chromium, find_chromium
 from offline_eval import InputError
 from offline_eval.cli.history import history
-from offline_eval.comparison.history.lines import history_of
+from offline_eval.comparison.history import history_of
 from tests.comparison.weeks import Weeks
 from tests.judges.shop import LONG, Shop, saying
 from tests.report.runs import MARK, unfinish, words_of

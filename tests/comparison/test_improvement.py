@@ -6,8 +6,7 @@ import pytest
 
 from offline_eval.analysis.intervals import paired
 from offline_eval.analysis.sizes import cases_needed
-from offline_eval.comparison.improvement import Limits, Verification
-from offline_eval.comparison.improvement_sizes import too_few
+from offline_eval.comparison.improvement import Limits, Verification, too_few
 from offline_eval.report.verification import show_verification
 from offline_eval.store.records import read_record
 from tests.results.worlds import World, asking, quiz, verdict

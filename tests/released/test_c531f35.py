@@ -14,7 +14,7 @@ from offline_eval.analysis.diversity import read_diversity
 from offline_eval.cases.policies.load import load_policy
 from offline_eval.cli.report import report
 from offline_eval.cli.review import label
-from offline_eval.comparison.history.lines import Line, history_of
+from offline_eval.comparison.history import Line, history_of
 from offline_eval.comparison.improvement import Verification
 from offline_eval.config import CaseSource
 from offline_eval.core.sampling import Sampling

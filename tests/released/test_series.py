@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 from offline_eval import compare_runs
 from offline_eval.cli.history import history
 from offline_eval.cli.report import report
-from offline_eval.comparison.history.lines import history_of
+from offline_eval.comparison.history import history_of
 from tests.explaining.planted import explained
 from tests.released.test_released import shop, sweep  # noqa: F401
 from tests.report.test_inspect import exported, opened

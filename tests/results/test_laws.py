@@ -20,7 +20,7 @@ from offline_eval.cases import load, waivers
 from offline_eval.cli.report import report
 from offline_eval.comparison import improvement, regression
 from offline_eval.comparison.compare import compare
-from offline_eval.comparison.history.lines import history_of
+from offline_eval.comparison.history import history_of
 from offline_eval.report.terminal import show_summary
 from offline_eval.results import decision, gate, measures
 from offline_eval.results.observations import CUT

@@ -5,8 +5,7 @@ from collections import Counter
 
 import pytest
 
-from offline_eval.serving.replicas import Replicas, homes, share_cores
-from offline_eval.serving.supervision import Replica
+from offline_eval.serving.replicas import Replica, Replicas, homes, share_cores
 from offline_eval.util.errors import CallError, EngineLostError
 
 

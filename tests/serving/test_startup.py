@@ -10,7 +10,7 @@ import pytest
 
 from benchmarks.support.scripted import fake_model
 from offline_eval import RunError
-from offline_eval.serving.startup import while_progressing
+from offline_eval.serving.cluster import while_progressing
 from tests.cli.processes import TINY_SWEEP, descendant, descendants, started
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from jinja2 import Environment, StrictUndefined
 from markupsafe import Markup
 
+from offline_eval.labels.reading import KIND as SAVED
+from offline_eval.labels.reading import Saved
 from offline_eval.labels.sampling import Review
-from offline_eval.labels.saved import KIND as SAVED
-from offline_eval.labels.saved import Saved
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.report.destination import writing

@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from offline_eval.analysis.changes import Change
+from offline_eval.comparison.comparable import Overlap
 from offline_eval.comparison.compare import TargetChange
-from offline_eval.comparison.shared import Overlap
 from offline_eval.results import measures
 from offline_eval.util.formats import count, percent
 

@@ -18,8 +18,7 @@ from offline_eval.serving.placement.deployments import (
     check_temperatures,
     deployments_of,
 )
-from offline_eval.serving.placement.explanations import why_not
-from offline_eval.serving.placement.packing import Bin, bins_of, pack, takes
+from offline_eval.serving.placement.packing import Bin, bins_of, pack, takes, why_not
 from offline_eval.util.errors import InputError
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.presets import TemplatedModel, preset_of

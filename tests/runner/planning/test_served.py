@@ -13,7 +13,7 @@ from offline_eval import InputError, compare_runs, load_config, load_run
 from offline_eval.cli.compare import compare
 from offline_eval.cli.plan_view import describe_plan
 from offline_eval.cli.report import report
-from offline_eval.comparison.history.lines import history_of
+from offline_eval.comparison.history import history_of
 from offline_eval.config import specs
 from offline_eval.core.messages import Completion
 from offline_eval.core.sampling import Sampling

@@ -1,11 +1,11 @@
-"""Reads labels from a table with a row an episode: the CSV of `sample`, or a person's own."""
+"""Reads the file that the review page saves."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import Final, Literal, NamedTuple
 
 from offline_eval.cases.cells import text_of
 from offline_eval.cases.labels import SAMPLE_MARK, is_unsure, label_in, take_column, weight_in
@@ -13,10 +13,10 @@ from offline_eval.cases.readers import read_table
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.table import Table, column_name
 from offline_eval.cases.reading import Reading
+from offline_eval.core.base import Record
 from offline_eval.core.results import Result
-from offline_eval.labels.saved import labelled
 from offline_eval.labels.sheet import episode_cell
-from offline_eval.results.labelled.answers import Answer, deciding, episodes
+from offline_eval.results.labelled.answers import Answer, deciding, episodes, run_id
 from offline_eval.results.labelled.labels import Batch, Label, Labelled, Sample
 from offline_eval.results.labelled.population import (
     TargetAnswers,
@@ -25,10 +25,57 @@ from offline_eval.results.labelled.population import (
     read_targets,
 )
 from offline_eval.results.run import Run
+from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.formats import count, inert
 from offline_eval.util.spreadsheet import from_cell
+from offline_eval.util.textfile import MAX_BYTES, WESTERN, decode_file
 from offline_eval.util.words import words
+
+KIND: Final = "offline-eval labels"
+
+
+class Saved(Record):
+    format: int = 1
+    kind: Literal["offline-eval labels"]
+    run: str
+    sample: Sample
+    labels: dict[str, Label | None]  # by answer. None if it was skipped
+
+
+def is_saved(path: Path) -> bool:
+    """Whether it claims to be such a file, even if it is damaged."""
+    if path.suffix.lower() != ".json" or not path.is_file():
+        return False
+    text = decode_file(path, MAX_BYTES, None, WESTERN).text
+    return f'"{KIND}"' in text or '"populations":' in text
+
+
+def labelled(result: Result, answer: Answer, label: Label) -> Labelled:
+    place = result.model_dump(include={"case_id", "target", "method", "repeat"})
+    return Labelled(answer=answer.id, label=label, step=answer.step, **place)
+
+
+def read_saved(path: Path, run: Run) -> tuple[Batch, list[str]]:
+    """The batch, and notes for the user."""
+    saved = read_record(path, Saved, "a file that the review page saved")
+    if saved.run != run_id(run):
+        raise InputError(f"{path} holds labels of another run than {run.path}")
+    missing, found = set(saved.labels), []
+    for result, answers in episodes(run):
+        for answer in answers:
+            if answer.id in missing and (label := saved.labels[answer.id]):
+                found.append(labelled(result, answer, label))
+            missing.discard(answer.id)
+    if missing:
+        raise InputError(
+            f"{path} does not fit {run.path}: of its {len(saved.labels):,} answers, the run has"
+            f" changed or lacks {len(missing):,}"
+        )
+    skipped = len(saved.labels) - len(found)
+    notes = [f"{skipped:,} of its {len(saved.labels):,} answers have no label"] if skipped else []
+    return Batch(file=path.name, sample=saved.sample, labels=found), notes
+
 
 _CASE = ("case_id", "id", "case")
 _EPISODE = ("target", "method", "repeat")

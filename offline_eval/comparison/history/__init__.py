@@ -1,1 +1,0 @@
-"""A series of runs, in order."""
