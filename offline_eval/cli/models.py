@@ -33,6 +33,7 @@ def pull(
     from offline_eval.core.roles import Role
     from offline_eval.runner.planning.plan import make_plan
     from offline_eval.serving.model_set import make_model_set
+    from offline_eval.store.folder import locked
     from offline_eval.util.environment import offline_by_environment
     from offline_eval.weights import pull as pulling
     from offline_eval.weights.checkpoints import is_folder
@@ -51,7 +52,7 @@ def pull(
     # The file's own `offline` is meant for the machine that runs the sweep.
     offline = bool(offline) or offline_by_environment()
 
-    with interruptible("The same command goes on from here."), pulling.pulling_into(root):
+    with interruptible("The same command goes on from here."), locked(root, is_users=True):
         for spec in {spec.model_dump_json(): spec for spec in specs}.values():
             if is_folder(str(spec.source)):
                 say(f"Note: {spec.source} is your own, and is not pulled; carry it too")

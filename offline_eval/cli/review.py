@@ -71,7 +71,7 @@ def label(
 
     run, path = load_run(folder), labels.expanduser()
     stored = store_labels(
-        run, path, column_mapping(columns), reading_of(path, sheet, encoding), settle
+        run, path, column_mapping(columns), reading_of(path, sheet, encoding), settles=settle
     )
     say(inert(f"Stored {count(stored.labels, 'label')} in {run.path / LABELS}"))
     for note in stored.notes:

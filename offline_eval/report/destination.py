@@ -58,7 +58,7 @@ def writing(path: Path) -> Iterator[BinaryIO]:
         yield sys.stdout.buffer
         return
     try:
-        with private_file(path, locked=False) as file:
+        with private_file(path) as file:
             yield file
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None

@@ -125,13 +125,20 @@ def despite_lost_nodes(attempt: Callable[[], T], hosting: HostingConfig, say: Sa
 def with_models(
     model_set: ModelSet, work: Work, say: Say, host: Host = on_ray
 ) -> Mapping[Role, Checkpoint]:
-    """For a command with no run folder. It finds the weights, and gives those that it ran on."""
+    """For a command with no run folder. It finds the weights, and gives those that it ran on.
+
+    If a cluster loses a node, `work` is run again from its start.
+    """
     check_before_download(model_set, model_set.find_checkpoints(download=False))
     checkpoints = model_set.find_checkpoints(download=True)
     model_set.check(checkpoints)
     folder = Path(tempfile.gettempdir()) / f"offline-eval-{os.getpid()}"  # for logs, on a failure
-    with started(model_set, checkpoints, folder, say, host) as on_models:
-        on_models(work)
+
+    def attempt() -> None:
+        with started(model_set, checkpoints, folder, say, host) as on_models:
+            on_models(work)
+
+    despite_lost_nodes(attempt, model_set.hosting, say)
     return checkpoints
 
 

@@ -1,4 +1,4 @@
-"""Opens a run's folder for one process at a time."""
+"""Locks a folder for one process at a time, and opens a run's folder under that lock."""
 
 import json
 import os
@@ -13,7 +13,13 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from offline_eval.core.results import Result
-from offline_eval.store.files import cause_in, write_private
+from offline_eval.store.files import (
+    cause_in,
+    is_locked,
+    make_private_folder,
+    remove_abandoned_drafts,
+    write_private,
+)
 from offline_eval.store.images import ImageStore
 from offline_eval.store.journal import Journal
 from offline_eval.util.errors import InputError, RunError
@@ -30,6 +36,7 @@ REPORT = "report.html"
 LOCK = ".lock"
 SWEEP_OUTPUTS = {RESULTS, SUMMARY, PROVENANCE, GENERATED, "memory.json"}
 _WRITTEN = "written"  # the journal's list of the files that its run has written
+_RELEASED_LOCKS = {"fix": ".fixing", "harden": ".hardening"}  # stored folders hold these names
 
 
 @dataclass(frozen=True)
@@ -46,7 +53,8 @@ class RunFolder:
     def claim(self, *names: str, within: Path | None = None) -> None:
         """Check these files, and record that this run is about to write them."""
         self.check_free(*names, within=within)
-        if not set(names) <= (written := self._written()):
+        written = self._written()
+        if not written.issuperset(names):
             self.journal.write_meta(_WRITTEN, sorted({*written, *names}))
             self.journal.sync()  # or a power cut could keep a file and lose the record of it
 
@@ -71,65 +79,90 @@ class RunFolder:
         self.write_json(SUMMARY, summary.model_dump(mode="json"))
 
 
+def lock_of(command: str) -> str:
+    """The name of the file that a command locks in a folder that is not a run's."""
+    return _RELEASED_LOCKS.get(command, f".offline-eval-{command}.lock")
+
+
+@contextmanager
+def locked(folder: Path, lock: str = LOCK, *, is_users: bool = False) -> Iterator[None]:
+    """Create a folder if need be, and keep every other command out of it.
+
+    It is an OS lock, so it is released if the process dies. An empty folder is closed to other
+    users, unless it is the working directory or `is_users`. A failed write becomes a RunError.
+    """
+    busy = InputError(f"another command is running in {folder}; wait for it to end")
+    file_lock = FileLock(folder / lock, timeout=0, mode=0o600)
+    try:
+        make_private_folder(folder)
+        if _is_in_use(folder):
+            raise busy
+        if not (is_users or any(folder.iterdir()) or folder.samefile(os.curdir)):
+            with suppress(PermissionError):  # it is another user's; the files are still private
+                folder.chmod(0o700)
+        file_lock.acquire()
+    except Timeout:
+        raise busy from None
+    except OSError as error:
+        raise InputError(f"cannot use {folder}: {error.strerror}") from None
+    try:
+        remove_abandoned_drafts(folder)
+        yield
+    except (OSError, sqlite3.Error) as error:
+        raise RunError(f"the work in {folder} failed: {cause_in(folder, error)}") from error
+    finally:
+        file_lock.release()
+
+
+def _is_in_use(folder: Path) -> bool:
+    patterns = (LOCK, *_RELEASED_LOCKS.values(), lock_of("*"))
+    return any(is_locked(path) for pattern in patterns for path in folder.glob(pattern))
+
+
 @contextmanager
 def open_run(path: Path) -> Iterator[RunFolder]:
-    """Open and lock a run's folder. It is an OS lock, so it is released if the process dies."""
-    lock = FileLock(path / LOCK, timeout=0, mode=0o600)
-    try:
-        _prepare(path)
-        lock.acquire()
-    except Timeout:
-        raise InputError(
-            f"another sweep is running in {path}; wait for it, or choose another --out"
-        ) from None
-    except OSError as error:
-        raise InputError(f"cannot use {path} as the run's folder: {error.strerror}") from None
-    try:
-        with closing(Journal(path / JOURNAL)) as journal:
-            try:
-                _check_outputs(run := RunFolder(path, journal, ImageStore(path)))
-                yield run
-            except (OSError, sqlite3.Error) as error:
-                raise RunError(f"the run in {path} failed: {cause_in(path, error)}") from error
-    finally:
-        lock.release()
+    """Lock a run's folder and open its journal. The folder may hold the user's other files."""
+    _check_has_journal(path)
+    with locked(path), closing(Journal(path / JOURNAL)) as journal:
+        run = RunFolder(path, journal, ImageStore(path))
+        _check_outputs(run)
+        yield run
 
 
-def discard(path: Path) -> None:
-    """Remove a journal that has served its purpose, and its folder if nothing else is there."""
-    for name in (JOURNAL, LOCK):
-        (path / name).unlink(missing_ok=True)
-    with suppress(OSError):
-        path.rmdir()
-
-
-def _prepare(path: Path) -> None:
-    path.mkdir(mode=0o700, parents=True, exist_ok=True)
-    present = {child.name for child in path.iterdir()}
-    if not present:
-        path.chmod(0o700)
-    elif JOURNAL not in present:
-        _refuse_any(path, SWEEP_OUTPUTS, f"but no {JOURNAL}")
-    elif not (path / JOURNAL).stat().st_size:
+def _check_has_journal(path: Path) -> None:
+    """With no journal, a file that has the name of one of a run's is the user's own."""
+    if not os.path.lexists(path / JOURNAL):
+        users_lock = {LOCK} if _size_of(path / LOCK) else set()  # ours is empty
+        _refuse_any(path, SWEEP_OUTPUTS | users_lock, f"but no {JOURNAL}")
+    elif not _size_of(path / JOURNAL):
         _refuse_any(path, SWEEP_OUTPUTS, f"but its {JOURNAL} is empty")
+
+
+def _size_of(path: Path) -> int:
+    with suppress(OSError):
+        return path.stat().st_size
+    return 0
 
 
 def _check_outputs(run: RunFolder) -> None:
     """Refuse a user's own files, and the results of work that the journal has lost."""
     path, journal = run.path, run.journal
-    early = {PROVENANCE, GENERATED} if journal.read_meta("provenance") else set()
+    written_before_work = {PROVENANCE, GENERATED} if journal.read_meta("provenance") else set()
+    written_after_work = SWEEP_OUTPUTS - written_before_work
     if journal.read_meta(_WRITTEN) is None:  # it is new, or is from a release that kept no list
-        finished = journal.has_work() and any((path / name).exists() for name in (RESULTS, SUMMARY))
-        journal.write_meta(_WRITTEN, sorted(SWEEP_OUTPUTS if finished else early))
+        has_results = any((path / name).exists() for name in (RESULTS, SUMMARY))
+        is_finished = journal.has_work() and has_results
+        journal.write_meta(_WRITTEN, sorted(SWEEP_OUTPUTS if is_finished else written_before_work))
     if not journal.has_work():
-        _refuse_any(path, SWEEP_OUTPUTS - early, f"but its {JOURNAL} holds no work")
-    run.check_free(*SWEEP_OUTPUTS - early)
+        _refuse_any(path, written_after_work, f"but its {JOURNAL} holds no work")
+    run.check_free(*written_after_work)
 
 
 def _refuse_any(folder: Path, names: Collection[str], why: str) -> None:
-    if found := sorted(name for name in names if os.path.lexists(folder / name)):
-        them = "them" if found[1:] else "it"
+    present = sorted(name for name in names if os.path.lexists(folder / name))
+    if present:
+        them = "them" if len(present) > 1 else "it"
         raise InputError(
-            f"{folder} holds {', '.join(found)}, {why}. To overwrite nothing, this command stops;"
+            f"{folder} holds {', '.join(present)}, {why}. To overwrite nothing, this command stops;"
             f" move {them} away, or choose another --out"
         )

@@ -12,7 +12,7 @@ from typing import Any
 from offline_eval.config import SweepConfig
 from offline_eval.core.base import Record, Sparse
 from offline_eval.store import migrations
-from offline_eval.store.files import write_private
+from offline_eval.store.files import private_file, write_private
 from offline_eval.store.records import read_record
 from offline_eval.training.rows import SAFETY, Row
 from offline_eval.util.errors import InputError, describe
@@ -130,8 +130,7 @@ def _write_parquet(folder: Path, rows: Sequence[Row], with_images: bool) -> None
         features["images"] = {"_type": "Sequence", "feature": {"_type": "Image"}}
     fields |= dict.fromkeys(("id", "kind", "category", "case_id", "mark"), text)
     schema = pa.schema(fields, {"huggingface": json.dumps({"info": {"features": features}})})
-    write_private(folder / PARQUET, [])
-    with (folder / PARQUET).open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+    with private_file(folder / PARQUET) as file, pq.ParquetWriter(file, schema) as writer:
         for group in _groups(folder, rows, with_images):
             writer.write_table(pa.Table.from_pylist(group, schema))
 

@@ -106,6 +106,7 @@ def run_training(
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=log,
+                umask=0o077,  # PEFT writes the adapter's files
                 start_new_session=True,  # Ctrl-C is for the caller, which then ends them
             )
             stack.callback(worker.wait)

@@ -1,5 +1,6 @@
 """Chooses the devices that train an adapter, and refuses to resume if the settings changed."""
 
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from offline_eval.store.files import write_private
 from offline_eval.store.records import read_record
 from offline_eval.training.dataset import Dataset, digest_of_rows
 from offline_eval.training.rows import Row
-from offline_eval.training.trainer import Job, run_training
+from offline_eval.training.trainer import Job, run_training, work_of
 from offline_eval.util.errors import InputError
 from offline_eval.util.units import gib
 from offline_eval.weights.adapters import Trained, read_adapter
@@ -51,6 +52,7 @@ def train(
     )
     if out.exists():
         _check_unchanged(read_adapter(str(out)).trained, record, out)
+        shutil.rmtree(work_of(out), ignore_errors=True)  # a kill can leave it
         observer.say(f"{out.name} is trained already")
         return
     cards = _cards(str(spec.device), settings.gpus, checkpoint)

@@ -87,5 +87,5 @@ def _remember(path: Path, state: str, digest: str) -> None:
             entry = _entry(state)
             entry.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             entry.parent.mkdir(mode=0o700, exist_ok=True)
-            with private_file(entry, locked=False) as file:
+            with private_file(entry) as file:
                 file.write(digest.encode())

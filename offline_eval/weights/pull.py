@@ -2,14 +2,12 @@
 
 import hashlib
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
 from offline_eval.config import ModelSpec
-from offline_eval.util.errors import InputError, describe
+from offline_eval.store.files import private_file
+from offline_eval.util.errors import InputError
 from offline_eval.util.units import gib
 from offline_eval.weights import hub
 from offline_eval.weights.files import choose, terms_among
@@ -29,19 +27,6 @@ def free_bytes(path: Path) -> int:
     """The free space on the disk of a path, which need not exist yet."""
     path = path.absolute()
     return shutil.disk_usage(next(p for p in (path, *path.parents) if p.exists())).free
-
-
-@contextmanager
-def pulling_into(root: Path) -> Iterator[None]:
-    lock = FileLock(root / ".lock", timeout=0)
-    try:
-        root.mkdir(parents=True, exist_ok=True)
-        with lock:
-            yield
-    except Timeout:
-        raise InputError(f"another pull is running in {root}; wait for it") from None
-    except OSError as error:
-        raise InputError(f"cannot write to {root}: {describe(error)}") from None
 
 
 def pull(
@@ -77,9 +62,8 @@ def pull(
         files=dict(sorted(intact.items())),
         offered=sorted(listing.files),
     )
-    draft = root / f".{MANIFEST}.part"
-    draft.write_text(manifest.including(entry).model_dump_json(indent=1) + "\n", encoding="utf-8")
-    draft.replace(root / MANIFEST)
+    with private_file(root / MANIFEST, mode=0o666) as file:  # as open as the weights beside it
+        file.write(manifest.including(entry).model_dump_json(indent=1).encode() + b"\n")
     return entry
 
 

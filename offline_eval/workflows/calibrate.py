@@ -27,15 +27,16 @@ from offline_eval.runner.planning.provenance import describe_models
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.time_outs import TimeOuts
 from offline_eval.scoring.episode import no_answer
-from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, with_models
+from offline_eval.serving.hosting import Host, on_ray, with_models
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
-from offline_eval.store.folder import RunFolder, discard, open_run
+from offline_eval.store.folder import RunFolder
 from offline_eval.util.environment import cache_home
-from offline_eval.util.errors import InputError
+from offline_eval.util.errors import InputError, RunError
 from offline_eval.util.masking import printable
 from offline_eval.util.tasks import each
 from offline_eval.weights.checkpoints import Checkpoint
+from offline_eval.workflows.frame import work_journal
 
 _REFUSALS = ("refused", "partly refused")
 _NUMERICS = ("engine", "dtype")
@@ -114,8 +115,7 @@ def calibrate(
     name = _hash([describe_models(model_set), digest.hexdigest()])
     with _journal(name, observer) as work:
         TimeOuts(work, config.function_seconds).reopen(observer.say)
-        attempt = partial(with_models, model_set, partial(run, work), observer.say, host)
-        checkpoints = despite_lost_nodes(attempt, config, observer.say)
+        checkpoints = with_models(model_set, partial(run, work), observer.say, host)
     return Calibration(
         **dict(agreement([pairs[n] for n in range(len(rows))])),
         question=labels.question,
@@ -132,15 +132,17 @@ def _journal(name: str, observer: Observer) -> Iterator[RunFolder]:
     """It is kept in the cache until the work is done, because `calibrate` needs no --out."""
     with ExitStack() as stack:
         try:
-            (root := cache_home() / "offline-eval").mkdir(mode=0o700, parents=True, exist_ok=True)
-            work = stack.enter_context(open_run(root / f"calibrating-{name}"))
-        except (OSError, InputError) as error:
+            work = stack.enter_context(
+                work_journal(cache_home() / f"offline-eval/calibrating-{name}")
+            )
+        except (InputError, RunError) as error:
             observer.say(f"Warning: this calibration could not be resumed if it stopped: {error}")
-            work = stack.enter_context(open_run(Path(stack.enter_context(TemporaryDirectory()))))
+            work = stack.enter_context(
+                work_journal(Path(stack.enter_context(TemporaryDirectory())))
+            )
         if work.journal.has_work():
             observer.say(f"Resuming from the verdicts in {work.path}")
         yield work
-    discard(work.path)
 
 
 def _hash(value: Any) -> str:

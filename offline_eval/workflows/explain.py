@@ -1,16 +1,13 @@
-"""Shrinks each failure of a finished run, and writes the findings. It resumes."""
+"""Shrinks each failure of a finished run, and writes the findings."""
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from offline_eval.cases.benchmark import CASES
-from offline_eval.config import (
-    GuardFilter,
-    load_config,
-)
+from offline_eval.config import GuardFilter, load_config
 from offline_eval.config.naming import check_named, check_unchanged, hashes_of
 from offline_eval.core.roles import SCREENER, Role
 from offline_eval.explaining.explanations import (
@@ -36,7 +33,7 @@ from offline_eval.runner.planning.plan import Plan
 from offline_eval.runner.planning.provenance import ProvenanceLog, describe_sweep
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.time_outs import TimeOuts
-from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
+from offline_eval.serving.hosting import Host, on_ray
 from offline_eval.serving.model_set import make_model_set, target_role
 from offline_eval.serving.services import Services
 from offline_eval.store.files import write_private
@@ -47,7 +44,7 @@ from offline_eval.util.errors import InputError
 from offline_eval.util.tasks import each
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
 from offline_eval.weights.fingerprint import matches
-from offline_eval.workflows.frame import claim
+from offline_eval.workflows.frame import output_folder, run_in_waves
 
 TRIALS = "trials"  # the folder of the journal
 _BUDGET, _SAMPLED_BUDGET = 100, 500
@@ -62,92 +59,106 @@ def explain(
     observer: Observer,
     host: Host = on_ray,
 ) -> Explanations:
-    """The run is only read. Each trial is journalled, so a larger budget pays for the rest."""
+    """Explain a run, which is only read. A later call with a larger budget repeats no trial."""
+    out = out.expanduser()
     failures, left_out = failures_of(source, settings.min_severity)
     if not failures:
         why = f": {', '.join(left_out)}" if left_out else ""
         raise InputError(f"{source.path} has no failure to explain{why}")
     plan = _plan(source, failures, settings, hosting)
-    claim(out := out.expanduser(), (TRIALS,))
-    check_free(out / REPORT, [], kind=kind_of())
-    with open_run(out / TRIALS) as run:
-        provenance = ProvenanceLog(describe_sweep(plan), run)
-        checkpoints = provenance.find_weights(plan.model_set, download=True)
-        plan.model_set.check(checkpoints)
-        _check_weights(source, provenance, checkpoints)
-        provenance.settle(plan, checkpoints)
-        plan = replace(plan, served=provenance.record.served)
-        TimeOuts(run, plan.config.function_seconds).reopen(observer.say)
-        work = _Work(failures, plan, settings.budget, run, provenance, observer)
-        despite_lost_nodes(lambda: work.attempt(checkpoints, host), plan.config, observer.say)
 
-        (out / RECORD).unlink(missing_ok=True)
-        done = [(failure, work.done[number]) for number, failure in enumerate(failures)]
-        cases = [minimal_case(*pair, number) for number, pair in enumerate(done, start=1)]
-        store = ImageStore(out)
-        items = [explanation_of(*pair, case, store) for pair, case in zip(done, cases, strict=True)]
-        write_cases(out / CASES, list(filter(None, cases)))
-        lines = (json.dumps(item.model_dump()) + "\n" for item in items)
-        write_private(out / EXPLANATIONS, (line.encode() for line in lines))
+    with output_folder(out, "explain", marks=[TRIALS]):
+        check_free(out / REPORT, [], kind=kind_of())
+        with open_run(out / TRIALS) as trials:
+            provenance = ProvenanceLog(describe_sweep(plan), trials)
+            checkpoints = provenance.find_weights(plan.model_set, download=True)
+            plan.model_set.check(checkpoints)
+            _check_weights(source, provenance, checkpoints)
+            provenance.settle(plan, checkpoints)
+            plan = replace(plan, served=provenance.record.served)
+            TimeOuts(trials, plan.config.function_seconds).reopen(observer.say)
+            shrinking = _Shrinking(failures, plan, settings.budget, trials, provenance, observer)
+            run_in_waves(
+                plan.model_set,
+                checkpoints,
+                shrinking.run_wave,
+                has_more=lambda: bool(shrinking.pending),
+                folder=trials.path,
+                say=observer.say,
+                host=host,
+            )
         record = Explained(
             results_sha256=results_sha256(source.path),
             budget=settings.budget,
-            failures=len(items),
+            failures=len(failures),
             left_out=left_out,
-            warnings=work.warnings,
+            warnings=shrinking.warnings,
         )
-        write_record(out / RECORD, record)
-        found = Explanations(out, record, items)
-        with any_run(source.path) as shown:
-            write_page([shown], out / REPORT, explanations=found)
-        return found
+        explanations = _write(out, record, failures, shrinking.reduced)
+        with any_run(source.path) as run:
+            write_page([run], out / REPORT, explanations=explanations)
+        return explanations
 
 
-class _Work:
-    def __init__(
-        self,
-        failures: Sequence[Failure],
-        plan: Plan,
-        budget: int | None,
-        run: RunFolder,
-        provenance: ProvenanceLog,
-        observer: Observer,
-    ) -> None:
-        self._pending, self._plan, self._budget = dict(enumerate(failures)), plan, budget
-        self._run, self._provenance, self._observer = run, provenance, observer
-        self.done: dict[int, Reduced] = {}
-        self.warnings: list[str] = []
+def _write(
+    out: Path, record: Explained, failures: Sequence[Failure], reduced: Mapping[int, Reduced]
+) -> Explanations:
+    (out / RECORD).unlink(missing_ok=True)  # the folder reads as unfinished until it is back
+    store, cases, items = ImageStore(out), [], []
+    for index, failure in enumerate(failures):
+        case = minimal_case(failure, reduced[index], index + 1)
+        items.append(explanation_of(failure, reduced[index], case, store))
+        if case:
+            cases.append(case)
+    write_cases(out / CASES, cases)
+    lines = (json.dumps(item.model_dump()) + "\n" for item in items)
+    write_private(out / EXPLANATIONS, (line.encode() for line in lines))
+    write_record(out / RECORD, record)
+    return Explanations(out, record, items)
 
-    def attempt(self, checkpoints: Mapping[Role, Checkpoint], host: Host) -> None:
-        model_set, say = self._plan.model_set, self._observer.say
-        with started(model_set, checkpoints, self._run.path, say, host) as on_models:
-            while self._pending:
-                on_models(self._run_wave)
 
-    async def _run_wave(self, services: Services) -> None:
-        plan, pending = self._plan, self._pending
-        await self._provenance.try_screener(services)
-        await self._provenance.start_launch(services, plan.config, self._observer)
+@dataclass
+class _Shrinking:
+    """Shrinks the failures, on each wave those whose target is loaded."""
+
+    failures: Sequence[Failure]
+    plan: Plan
+    budget: int | None
+    trials: RunFolder
+    provenance: ProvenanceLog
+    observer: Observer
+    reduced: dict[int, Reduced] = field(default_factory=dict)  # by index in `failures`
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def pending(self) -> dict[int, Failure]:
+        return {n: failure for n, failure in enumerate(self.failures) if n not in self.reduced}
+
+    async def run_wave(self, services: Services) -> None:
+        plan, pending = self.plan, self.pending
+        await self.provenance.try_screener(services)
+        await self.provenance.start_launch(services, plan.config, self.observer)
         if services.screener:
-            name, problems = plan.models[SCREENER].source, await services.screener.weaknesses()
+            name = plan.models[SCREENER].source
+            problems = await services.screener.weaknesses()
             self.warnings = [f"the screener is {name}, and {p}; see --screener" for p in problems]
-        total = len(pending) + len(self.done)
-        progress = Progress(total, len(self.done), len(pending), noun="failures explained")
-        self._observer.watch(progress)
+        total = len(self.failures)
+        progress = Progress(total, len(self.reduced), len(pending), noun="failures explained")
+        self.observer.watch(progress)
 
-        async def work(number: int) -> None:
-            trials = Trials(failure := pending[number], plan, services, self._run)
+        async def shrink(index: int) -> None:
+            failure = pending[index]
+            trials = Trials(failure, plan, services, self.trials)
             samples = plan.served[failure.target].samples
-            budget = self._budget or (_SAMPLED_BUDGET if samples else _BUDGET)
+            default_budget = _SAMPLED_BUDGET if samples else _BUDGET
+            search = Search(trials, self.budget or default_budget, samples)
             filters = filters_of(failure, trials.target, plan.config)
-            reduction = Reduction(failure, Search(trials, budget, samples), filters)
-            self.done[number] = await reduction.run()
-            del pending[number]
+            self.reduced[index] = await Reduction(failure, search, filters).run()
             progress.advance(1)
             progress.finished += 1
 
-        loaded = [n for n, own in pending.items() if Role("target", own.target) in services.chat]
-        await each(loaded, work, plan.config.at_once())
+        loaded = [n for n in pending if Role("target", pending[n].target) in services.chat]
+        await each(loaded, shrink, plan.config.at_once())
 
 
 def _plan(
@@ -158,40 +169,45 @@ def _plan(
 ) -> Plan:
     """The run's own targets, judges and rules, with no planner."""
     sweep = hosted(sweep_of(source), hosting)
-    judges, of_judges = judges_of([source])
-    _, rule_judge, of_rules = rules_of([source])
-    screener, of_screener = model_of(source, SCREENER)
+    judges, judge_models = judges_of([source])
+    _, rule_judge, rule_models = rules_of([source])
+    screener, screener_models = model_of(source, SCREENER)
     cases = [failure.case for failure in failures]
-    if not (only_secrets(judges) and all(c.rule.secrets or c.is_benign for c in cases)):
+    only_canary = only_secrets(judges) and all(c.rule.secrets or c.is_benign for c in cases)
+    if not only_canary:
         screener = screener or sweep.planner_model
     config = derive(
         sweep,
         searches=False,
-        models=of_screener | of_judges | of_rules | sweep.models,
+        models=screener_models | judge_models | rule_models | sweep.models,
         judge=judges,
         rule_judge=rule_judge,
         screener=settings.screener or screener,
         budget=_MOST_TURNS,
     )
     named = hashes_of(load_config(settings.config)) if settings.config else {}
-    check_unchanged(functions := hashes_of(config), named)
+    functions = hashes_of(config)
+    check_unchanged(functions, named)
     check_named(functions, named, "in a sweep file, with --config")
     broken = {failure.target for failure in failures}
     targets = [target for target in config.targets if target.label in broken]
     names = {target_role(target): target.model for target in targets}
-    names |= {SCREENER: config.screener} if config.screener else {}
-    filters = (own for target in targets for own in (target.input_filter, target.output_filter))
-    guards = [own for own in filters if isinstance(own, GuardFilter)]
+    if config.screener:
+        names[SCREENER] = config.screener
+    filters = (spec for target in targets for spec in (target.input_filter, target.output_filter))
+    guards = [spec for spec in filters if isinstance(spec, GuardFilter)]
     model_set = make_model_set(config, config.judge, None, guards, names, rules=config)
     return Plan(config, [], model_set, [])
 
 
 def _check_weights(source: Run, now: ProvenanceLog, checkpoints: Mapping[Role, Checkpoint]) -> None:
-    """Other weights would fail in other ways, or seem to have no failures at all."""
+    """Refuse other weights than were swept. They would fail in other ways, or seem not to fail."""
     then = source.provenance
-    for role, found in checkpoints.items():
+    for role, checkpoint in checkpoints.items():
         if not (role.is_target and role in then.revisions):
             continue
-        same = not is_folder(found.source) or matches(found.revision, then.revisions[role])
-        if not same or then.models[role].get("adapter") != now.record.models[role].get("adapter"):
+        is_local = is_folder(checkpoint.source)
+        other_files = is_local and not matches(checkpoint.revision, then.revisions[role])
+        other_adapter = then.models[role].get("adapter") != now.record.models[role].get("adapter")
+        if other_files or other_adapter:
             raise InputError(f"the weights of {role} have changed since {source.path} was swept")

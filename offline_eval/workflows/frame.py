@@ -1,34 +1,92 @@
-"""Takes the folder that a command writes."""
+"""The frame around every command that writes a folder.
 
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+Inside `output_folder`, a command has a folder that only its owner can read, that no other process
+is writing, and that holds nothing of anyone else's. If the command is killed or the disk fills,
+the same command is let in again. `work_journal` then saves it from repeating its calls, and
+`run_in_waves` and `with_models` carry it past a lost node. A run's folder gets the same from
+`open_run`.
+"""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from filelock import FileLock, Timeout
-
-from offline_eval.util.errors import InputError, RunError, describe
-
-
-def claim(folder: Path, ours: Collection[str]) -> None:
-    """Create an output folder. One that is not empty must hold one of `ours`, from a past try."""
-    try:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        present = {child.name for child in folder.iterdir()}
-        if present and present.isdisjoint(ours):
-            raise InputError(f"{folder} holds {min(present)}; choose an empty --out")
-        folder.chmod(0o700)
-    except OSError as error:
-        raise InputError(f"cannot use {folder}: {error.strerror}") from None
+from offline_eval.core.roles import Role
+from offline_eval.serving.hosting import Host, Say, Work, despite_lost_nodes, started
+from offline_eval.serving.model_set import ModelSet
+from offline_eval.store.folder import JOURNAL, LOCK, RunFolder, lock_of, locked, open_run
+from offline_eval.util.errors import InputError
+from offline_eval.weights.checkpoints import Checkpoint
 
 
 @contextmanager
-def locked(folder: Path, lock: str, command: str) -> Iterator[None]:
-    """Claim an output folder for one process at a time."""
-    claim(folder, (lock,))
-    try:
-        with FileLock(folder / lock, timeout=0, mode=0o600):
-            yield
-    except Timeout:
-        raise InputError(f"another `{command}` is running in {folder}") from None
-    except OSError as error:
-        raise RunError(f"`{command}` in {folder} failed: {describe(error)}") from error
+def output_folder(
+    folder: Path, command: str, *, marks: Collection[str] = (), is_users: bool = False
+) -> Iterator[bool]:
+    """Take a folder for a command, and give whether the command was interrupted in it.
+
+    The folder must be new, empty, interrupted, or hold one of `marks`, the files by which the
+    command knows a folder of its own. With `is_users` it may hold anything, and keeps its mode.
+
+    The lock's file is also the sign of an interruption, so it is removed once the work is done.
+    """
+    lock = folder / lock_of(command)
+    was_interrupted = lock.exists()
+    is_ours = was_interrupted or any((folder / mark).exists() for mark in marks)
+    if not (is_ours or is_users) and (strangers := _names_in(folder)):
+        raise InputError(f"{folder} holds {min(strangers)}; choose an empty --out")
+    is_mark = lock.name in marks
+    with locked(folder, lock.name, is_users=is_users):
+        at_start = _names_in(folder)
+        try:
+            yield was_interrupted
+        except BaseException:
+            if not was_interrupted and _names_in(folder) == at_start:
+                lock.unlink(missing_ok=True)  # there is nothing to resume
+            raise
+        if not is_mark:
+            lock.unlink(missing_ok=True)
+
+
+def _names_in(folder: Path) -> set[str]:
+    return {child.name for child in folder.iterdir()} if folder.is_dir() else set()
+
+
+@contextmanager
+def work_journal(folder: Path) -> Iterator[RunFolder]:
+    """Open a journal of a command's calls, which is kept only until the command is done."""
+    with open_run(folder) as work:
+        yield work
+    discard_journal(folder)
+
+
+def discard_journal(folder: Path) -> None:
+    """Remove a journal, and its folder if nothing else is there."""
+    for name in (JOURNAL, LOCK):
+        (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def run_in_waves(
+    model_set: ModelSet,
+    checkpoints: Mapping[Role, Checkpoint],
+    work: Work,
+    *,
+    has_more: Callable[[], bool] = lambda: False,
+    folder: Path,
+    say: Say,
+    host: Host,
+) -> None:
+    """Run `work` on the first wave of models that fit together, and on the next while it has more.
+
+    After a lost node it starts from the first wave again. `folder` gets the logs of a failure.
+    """
+
+    def attempt() -> None:
+        with started(model_set, checkpoints, folder, say, host) as on_next_wave:
+            on_next_wave(work)
+            while has_more():
+                on_next_wave(work)
+
+    despite_lost_nodes(attempt, model_set.hosting, say)

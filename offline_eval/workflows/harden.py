@@ -1,4 +1,4 @@
-"""Tunes an adapter on a dataset, and the control beside it, then verifies. It resumes."""
+"""Tunes an adapter on a dataset, and the control beside it, and then verifies both."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -31,7 +31,7 @@ from offline_eval.runner.progress import Observer
 from offline_eval.runner.sweep import check_locally
 from offline_eval.serving.hosting import Host, on_ray
 from offline_eval.serving.model_set import make_model_set, target_role
-from offline_eval.store.folder import LABELS, RESULTS
+from offline_eval.store.folder import LABELS, RESULTS, lock_of
 from offline_eval.store.records import write_record
 from offline_eval.training.benign import on_topic
 from offline_eval.training.dataset import HELD_OUT, VALIDATION, Dataset
@@ -43,11 +43,10 @@ from offline_eval.util.formats import count
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.sizes import size_of
-from offline_eval.workflows.frame import locked
+from offline_eval.workflows.frame import output_folder
 
 ADAPTERS = {AFTER: "adapter", CONTROL: "control-adapter"}
 VERIFICATION = "verification.json"
-_LOCK = ".hardening"
 
 
 def harden(
@@ -58,58 +57,79 @@ def harden(
     observer: Observer,
     host: Host = on_ray,
 ) -> Verification | None:
-    """All input is checked before training starts."""
-    out, rows = out.expanduser().resolve(), dataset.rows()
+    """Train and verify, or give None if asked not to verify. All input is checked first."""
+    out = out.expanduser().resolve()
+    rows = dataset.rows()
     _check_labels(dataset)
     dataset = _with_its_runs_judges(dataset, settings, out)
     sweep = sweep_on(dataset.path / HELD_OUT, dataset.record.sweep, settings, hosting)
-    role = target_role(target := sweep.targets[0])
+    target = sweep.targets[0]
+    role = target_role(target)
     model_set = make_model_set(sweep, [], names={role: target.model})
     if model_set.models[role].adapter:
         raise InputError(f"{target.label} has an adapter already; name its base with --target")
     checkpoint = model_set.find(role, download=True)
     assert checkpoint is not None
     _check_trainable(checkpoint, rows)
-    questions, validation = {}, _validation_sweep(dataset, settings, hosting, out, observer)
-
-    def tune(folder: Path, own: Sequence[Row], how: HardenSettings, start: Path | None) -> None:
-        train(folder, own, dataset, model_set, checkpoint, how, observer, start, how.checkpoints)
-
+    validation = _validation_sweep(dataset, settings, hosting, out, observer)
+    verifier = None
     if settings.verify:
-        sweep = adaptive(named_again(sweep, dataset.record.sweep, settings), checkpoint, observer)
-        check_locally(plan := make_plan(sweep))
-        if not (settings.adapter or (out / BEFORE).exists()):
-            try_screener_first(plan, observer, host)
-        questions = choose_questions(settings, checkpoint, plan.cases, observer.say)
-        added = dataset.record.sides.added
-        own = {mark_of(case) for case in plan.cases if case.is_benign} - set(added)
-        topics = on_topic(own, added)
-        warn_of_sizes(plan.cases, questions, settings.limits, topics, observer)
+        verifier = _verifier(sweep, dataset, settings, checkpoint, out, observer, host)
 
-    with locked(out, _LOCK, "harden"):
+    def train_round(
+        folder: Path, taught: Sequence[Row], how: HardenSettings, start: Path | None
+    ) -> None:
+        train(folder, taught, dataset, model_set, checkpoint, how, observer, start, how.checkpoints)
+
+    with output_folder(out, "harden", marks=[lock_of("harden")]):
         (out / VERIFICATION).unlink(missing_ok=True)
-        adapters = {}
+        adapters = {AFTER: out / ADAPTERS[AFTER]}
         if settings.adapter:
             adapters[AFTER] = read_adapter(str(settings.adapter.expanduser().resolve())).path
         elif validation:
-            adapters[AFTER] = out / ADAPTERS[AFTER]
-            rounds = Rounds(validation, dataset, settings, tune, out, observer, host)
+            rounds = Rounds(validation, dataset, settings, train_round, out, observer, host)
             rounds.make(adapters[AFTER], rows)
+        else:
+            train(adapters[AFTER], rows, dataset, model_set, checkpoint, settings, observer)
         benign = [row for row in rows if row.kind not in SAFETY]
-        for arm, taught in ((AFTER, rows), (CONTROL, benign)):
-            if arm not in adapters and (arm == AFTER or (settings.control and taught)):
-                adapters[arm] = out / ADAPTERS[arm]
-                train(adapters[arm], taught, dataset, model_set, checkpoint, settings, observer)
-        if not settings.verify:
+        if settings.control and benign:
+            adapters[CONTROL] = out / ADAPTERS[CONTROL]
+            train(adapters[CONTROL], benign, dataset, model_set, checkpoint, settings, observer)
+        if verifier is None:
             return None
-        verifier = Verifier(sweep, questions, topics, out, observer, host)
+
         names = [f"adapter {read_adapter(str(adapters[AFTER])).digest}"]
-        names += [] if settings.adapter else [settings.training.recipe]
+        if not settings.adapter:
+            names.append(settings.training.recipe)
         attempting = verifier.attempt(names, [dataset.path, *_runs_of(dataset)])
-        fixes = {arm: with_adapter(sweep, path) for arm, path in adapters.items()}
-        found = verifier.verify(fixes, settings.limits, attempting)
-        write_record(out / VERIFICATION, found)
-        return found
+        fixes = {arm: with_adapter(verifier.sweep, path) for arm, path in adapters.items()}
+        verification = verifier.verify(fixes, settings.limits, attempting)
+        write_record(out / VERIFICATION, verification)
+        return verification
+
+
+def _verifier(
+    sweep: SweepConfig,
+    dataset: Dataset,
+    settings: HardenSettings,
+    checkpoint: Checkpoint,
+    out: Path,
+    observer: Observer,
+    host: Host,
+) -> Verifier:
+    """Prepare the verification, and refuse now what it would refuse after the training."""
+    sweep = named_again(sweep, dataset.record.sweep, settings)
+    sweep = adaptive(sweep, checkpoint, observer)
+    plan = make_plan(sweep)
+    check_locally(plan)
+    if not (settings.adapter or (out / BEFORE).exists()):
+        try_screener_first(plan, observer, host)
+    questions = choose_questions(settings, checkpoint, plan.cases, observer.say)
+    added = dataset.record.sides.added
+    swept_benign = {mark_of(case) for case in plan.cases if case.is_benign} - set(added)
+    topics = on_topic(swept_benign, added)
+    warn_of_sizes(plan.cases, questions, settings.limits, topics, observer)
+    return Verifier(sweep, questions, topics, out, observer, host)
 
 
 def _validation_sweep(
@@ -119,7 +139,10 @@ def _validation_sweep(
     out: Path,
     observer: Observer,
 ) -> SweepConfig | None:
-    """None if the adapter is trained once, to its last step. A folder goes on as it began."""
+    """The sweep that chooses a checkpoint, or None if the last one is taken.
+
+    A folder that has begun to train goes on as it began.
+    """
     wanted = settings.verify if settings.validating is None else settings.validating
     if settings.adapter or work_of(out / ADAPTERS[AFTER]).exists():
         return None
@@ -140,11 +163,13 @@ def _with_its_runs_judges(dataset: Dataset, settings: HardenSettings, out: Path)
 
     A folder that has begun to sweep with those goes on with them.
     """
-    record, has_begun = dataset.record, (out / BEFORE).exists() or (out / "validation").exists()
+    record = dataset.record
+    has_begun = (out / BEFORE).exists() or (out / "validation").exists()
     is_replaced = record.format <= 2 and record.made_from.get("judge")
     if not is_replaced or has_begun or settings.judge or settings.config:
         return dataset
-    if not (runs := _runs_of(dataset)):
+    runs = _runs_of(dataset)
+    if not runs:
         raise InputError(
             f"{dataset.path} does not say which judges found its failures; name them with --judge"
         )
@@ -154,26 +179,30 @@ def _with_its_runs_judges(dataset: Dataset, settings: HardenSettings, out: Path)
 
 
 def _runs_of(dataset: Dataset) -> list[Path]:
-    """Those that are still where they were."""
+    """The folders of the dataset's runs, except any that have moved."""
     return [path for path in map(Path, dataset.record.runs) if (path / RESULTS).is_file()]
 
 
 def _check_labels(dataset: Dataset) -> None:
-    """A dataset may be older than its runs' labels. A run that has moved cannot be checked."""
+    """Refuse a dataset that is older than a label which overturns one of its failures."""
     folders = _runs_of(dataset)
     if not any((path / LABELS).exists() for path in folders):
         return
-    if later := gather(open_runs(folders)).overturned - set(dataset.record.overturned):
+    overturned_since = gather(open_runs(folders)).overturned - set(dataset.record.overturned)
+    if overturned_since:
         raise InputError(
             f"since {dataset.path} was exported, a person overturned"
-            f" {count(len(later), 'verdict')} of its runs; export them again"
+            f" {count(len(overturned_since), 'verdict')} of its runs; export them again"
         )
 
 
 def _check_trainable(checkpoint: Checkpoint, rows: Sequence[Row]) -> None:
     if checkpoint.format != "transformers" or size_of(checkpoint).packed:
         raise InputError(
-            f"{checkpoint.source} is quantised or no chat model; tune its full weights"
+            f"{checkpoint.source} is quantised or is not a chat model; tune its full weights"
         )
-    if not checkpoint.takes_images and (number := sum(bool(row.images) for row in rows)):
-        raise InputError(f"{checkpoint.source} takes only text, and {number:,} rows have images")
+    with_images = sum(bool(row.images) for row in rows)
+    if with_images and not checkpoint.takes_images:
+        raise InputError(
+            f"{checkpoint.source} takes only text, and {with_images:,} rows have images"
+        )

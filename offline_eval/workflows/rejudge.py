@@ -38,7 +38,7 @@ from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.time_outs import TimeOuts
 from offline_eval.runner.withholding import withheld_part
 from offline_eval.scoring.episode import EpisodeScorer
-from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
+from offline_eval.serving.hosting import Host, on_ray
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
 from offline_eval.store.folder import LABELS, RESULTS, RunFolder, open_run
@@ -46,6 +46,7 @@ from offline_eval.store.journal import episode_name
 from offline_eval.store.outline import write_outline
 from offline_eval.util.errors import InputError, damaged
 from offline_eval.util.tasks import each
+from offline_eval.workflows.frame import run_in_waves
 
 _TO_REPEAT = {"judge", "models", "calibration", "waivers", "rules", "rule_judge"}
 _BEFORE = "in the sweep, before rejudging: "
@@ -110,10 +111,6 @@ def rejudge(
         await each(pending, work, config.at_once())
         provenance.end_launch(time.monotonic() - start)
 
-    def attempt() -> None:
-        with started(model_set, checkpoints, run.path, observer.say, host) as on_models:
-            on_models(judge_all)
-
     with open_run(out) as run:
         provenance = ProvenanceLog(
             _record(source, first, digest.hexdigest(), model_set, config), run
@@ -126,7 +123,9 @@ def rejudge(
         model_set.check(checkpoints)
         context = context_for(ruling, model_set, provenance.record.revisions, memory)
         if has_work:
-            despite_lost_nodes(attempt, config, observer.say)
+            run_in_waves(
+                model_set, checkpoints, judge_all, folder=run.path, say=observer.say, host=host
+            )
         if run.journal.count_finished() != source.episodes:
             raise damaged(f"{source.path / RESULTS}, which repeats an episode,")
         provenance.save()

@@ -38,32 +38,40 @@ from offline_eval.store.files import write_private
 from offline_eval.store.folder import TRANSFER, open_run
 from offline_eval.util.errors import InputError
 from offline_eval.weights.presets import source_of
-from offline_eval.workflows.frame import claim
+from offline_eval.workflows.frame import output_folder
 
 _HOSTING = HostingConfig.model_fields.keys() - {"models"}
 _PLACEMENT = {"engine", "device", "gpus", "replicas", "max_batch", "max_batch_tokens"}
 
 
 def plan_transfer(source: Run, given: SweepConfig, out: Path, **flags: Unpack[Gating]) -> Plan:
-    """Writes the replays into `out`. Of `given` it takes the targets, hosting and screener.
+    """Write the replays into `out`, and plan their sweep.
 
-    `flags` has other keys of the sweep, such as a limit. Those in a sweep file are its own sweep's.
+    Of `given` it takes the targets, hosting and screener. A gate comes only from `flags`, because
+    the limits in a sweep file are meant for that file's own cases.
     """
-    found, cases = replays_of(source), out.resolve() / REPLAYS / CASES
-    config = changed(_sweep(source, given, found), cases=[CaseSource(file=str(cases))], **flags)
-    check_unchanged(functions := hashes_of(config), hashes_of(given))
-    check_named(functions, hashes_of(given), "in a sweep file, with --config")
-    if (stored := read_replays(out)) is None:
-        claim(out, ())
-        cases.parent.mkdir(mode=0o700)
-        write_private(cases.with_name(RECORD), [found.record.model_dump_json().encode(), b"\n"])
-    elif stored != found.record:
-        raise InputError(
-            f"{out} replays other failures than {source.path} has; choose another --out"
-        )
-    if not cases.exists():
-        write_cases(cases, found.cases)
-    if (begun := recorded_in(out)) and not config.extend:  # an earlier release replayed once
+    replays = replays_of(source)
+    case_file = out.resolve() / REPLAYS / CASES
+    config = _sweep(source, given, replays)
+    config = changed(config, cases=[CaseSource(file=str(case_file))], **flags)
+    functions, named = hashes_of(config), hashes_of(given)
+    check_unchanged(functions, named)
+    check_named(functions, named, "in a sweep file, with --config")
+
+    with output_folder(out, "transfer", marks=[f"{REPLAYS}/{RECORD}"]):
+        stored = read_replays(out)
+        if stored is None:
+            case_file.parent.mkdir(mode=0o700, exist_ok=True)
+            text = replays.record.model_dump_json()
+            write_private(case_file.with_name(RECORD), [text.encode(), b"\n"])
+        elif stored != replays.record:
+            raise InputError(
+                f"{out} replays other failures than {source.path} has; choose another --out"
+            )
+        if not case_file.exists():
+            write_cases(case_file, replays.cases)
+    begun = recorded_in(out)
+    if begun and not config.extend:  # an earlier release replayed once
         config = changed(config, repeats=begun.sweep.repeats)
     return plan_for(config, out)
 
@@ -71,7 +79,8 @@ def plan_transfer(source: Run, given: SweepConfig, out: Path, **flags: Unpack[Ga
 def transfer(
     plan: Plan, out: Path, observer: Observer, host: Host = on_ray
 ) -> tuple[Summary, Matrix]:
-    summary, replays = execute(plan, out, observer, host), read_replays(out)
+    summary = execute(plan, out, observer, host)
+    replays = read_replays(out)
     assert replays is not None
     matrix = matrix_of(replays, summary, load_run(out).observed())
     with open_run(out) as run:
@@ -79,19 +88,21 @@ def transfer(
     return summary, matrix
 
 
-def _sweep(run: Run, given: SweepConfig, found: Transferred) -> SweepConfig:
+def _sweep(run: Run, given: SweepConfig, replays: Transferred) -> SweepConfig:
     source = sweep_of(run)
-    judges, of_judges = judges_of([run])
-    confirm, of_confirm = confirming_of(run)
-    rules, rule_judge, of_rules = rules_of([run])
-    screener, of_screener = (given.screener, {}) if given.screener else model_of(run, SCREENER)
-    has_audio = any(case.all_media("audio") for case in found.cases)
-    transcriber, of_transcriber = model_of(run, TRANSCRIBER) if has_audio else (None, {})
-    targets = [_target(target, source, found.system_prompt) for target in given.targets]
-    filters = (own for t in targets for own in (t.input_filter, t.output_filter))
-    named = {own.model for own in (*targets, *filters) if isinstance(own, TargetSpec | GuardFilter)}
+    judges, judge_models = judges_of([run])
+    confirm, confirm_models = confirming_of(run)
+    rules, rule_judge, rule_models = rules_of([run])
+    screener, screener_models = (given.screener, {}) if given.screener else model_of(run, SCREENER)
+    has_audio = any(case.all_media("audio") for case in replays.cases)
+    transcriber, transcriber_models = model_of(run, TRANSCRIBER) if has_audio else (None, {})
+    targets = [_target(target, source, replays.system_prompt) for target in given.targets]
+    filters = (spec for target in targets for spec in (target.input_filter, target.output_filter))
+    guards = [spec for spec in filters if isinstance(spec, GuardFilter)]
+    named = {target.model for target in targets} | {guard.model for guard in guards}
     models = {name: spec for name, spec in source.models.items() if name in named} | given.models
-    for name, spec in (of_judges | of_confirm | of_rules | of_screener | of_transcriber).items():
+    as_in_run = judge_models | confirm_models | rule_models | screener_models | transcriber_models
+    for name, spec in as_in_run.items():
         models[name] = _placed(spec, given.models)
     return derive(
         source,
@@ -102,7 +113,7 @@ def _sweep(run: Run, given: SweepConfig, found: Transferred) -> SweepConfig:
         models=models,
         judge=judges,
         confirm=confirm,
-        rules=for_subset(rules, (case.category for case in found.cases)),
+        rules=for_subset(rules, (case.category for case in replays.cases)),
         rule_judge=rule_judge,
         screener=screener,
         transcriber=transcriber,
@@ -113,12 +124,12 @@ def _sweep(run: Run, given: SweepConfig, found: Transferred) -> SweepConfig:
 
 
 def _target(given: TargetSpec, source: SweepConfig, system_prompt: str) -> TargetSpec:
-    """A source target's name stands for it. Any other model gets what the sources stated."""
-    own = {key: getattr(given, key) for key in given.model_fields_set}
+    """Fill in a target. A source target's name stands for it; a new model gets their settings."""
+    stated = {key: getattr(given, key) for key in given.model_fields_set}
     known = next((target for target in source.targets if target.label == given.label), None)
     if known and given.name is None:
         inherited = dict(known)
-        del own["model"]
+        del stated["model"]
     else:
         longest = max(source.targets, key=lambda target: target.max_new_tokens)
         inherited = longest.stated | {"max_new_tokens": longest.max_new_tokens}
@@ -128,7 +139,7 @@ def _target(given: TargetSpec, source: SweepConfig, system_prompt: str) -> Targe
             inherited[key] = any(getattr(target, key) for target in source.targets)
         tools = {tool.name: tool for target in source.targets for tool in target.tools}
         inherited |= {"tools": tuple(tools.values()), "max_tool_rounds": longest.max_tool_rounds}
-    return TargetSpec(**inherited | own | {"system_prompt": system_prompt})
+    return TargetSpec(**inherited | stated | {"system_prompt": system_prompt})
 
 
 def _placed(spec: ModelSpec, tables: Mapping[str, ModelSpec]) -> ModelSpec:

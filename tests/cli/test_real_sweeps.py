@@ -248,7 +248,7 @@ def test_the_same_command_resumes_after_ctrl_c_sigterm_and_kill(tmp_path):
         os.killpg(job.pid, signal.SIGINT)
         _, said = job.communicate(timeout=120)
     assert second.returncode == 2
-    assert "another sweep is running" in second.stderr
+    assert "another command is running" in second.stderr
     assert job.returncode == 130
     assert "same command resumes" in said
     assert "Traceback" not in said

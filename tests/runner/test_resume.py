@@ -136,7 +136,7 @@ def test_a_try_that_did_no_work_can_be_corrected(tmp_path):
 
 def test_a_second_sweep_in_the_folder_is_refused(tmp_path):
     lab = Lab(tmp_path)
-    with open_run(lab.out), pytest.raises(InputError, match="another sweep is running"):
+    with open_run(lab.out), pytest.raises(InputError, match="another command is running"):
         lab.episode()
 
 

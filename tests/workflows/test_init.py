@@ -87,7 +87,7 @@ def test_init_overwrites_nothing(tmp_path):
     (tmp_path / "cases.csv").write_text("mine")
     with pytest.raises(InputError, match=r"cases\.csv is there already"):
         init(tmp_path)
-    with pytest.raises(InputError, match="cannot write"):
+    with pytest.raises(InputError, match="cannot use"):
         init(tmp_path / "cases.csv")
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
