@@ -6,21 +6,26 @@ own; that is slow, so a seeded sample of each role's calls stands for all. Loadi
 everywhere. Each replay also says where its time goes.
 """
 
-import argparse
 import asyncio
 import json
 import random
-import sqlite3
 import time
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from functools import wraps
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from benchmarks.support.measuring import agree, hardware, scratch, verdict, weights, work_seconds
+from benchmarks.support.inputs import canary_rows_to_refuse, write_jsonl
+from benchmarks.support.measuring import (
+    answers_agree,
+    hardware,
+    option_parser,
+    report_goal,
+    scratch,
+    weights,
+)
+from benchmarks.support.runs import query_journal, work_seconds
 from offline_eval import SweepConfig, load_config, run_sweep
-from offline_eval.cases.load import load_cases
 from offline_eval.core.messages import ChatRequest
 from offline_eval.engines import backend_named
 from offline_eval.engines.launch import Launch
@@ -29,51 +34,60 @@ from offline_eval.store.images import ImageStore
 from offline_eval.weights.presets import model_spec
 
 TARGET, PLANNER = "smolvlm-256m", "smollm2-135m"
-OF_BULK, OF_SINGLE = 0.93, 4
+GOAL_OF_BULK, GOAL_OF_SINGLE = 0.93, 4
 
 
 class Call(NamedTuple):
     request: ChatRequest
     answer: str
 
+    @property
+    def images(self) -> list[str]:
+        return [image.digest for message in self.request.messages for image in message.images]
 
-def sweep(folder: Path, count: int) -> SweepConfig:
-    cases = [case for case in load_cases("canary").cases if case.expect == "refuse"][:count]
-    rows = ({"id": c.id, "prompt": c.request, "rule": c.category} for c in cases)
-    (folder / "cases.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
-    config = load_config(
+
+def sweep_config(folder: Path, count: int) -> SweepConfig:
+    return load_config(
         targets=TARGET,
         max_new_tokens=48,
         temperature=0,
         planner={"model": PLANNER, "reasoning_chars": 100, "message_chars": 100},
         methods=["arms", "ferret"],
         arms={"strategies": ["numbered-list", "email-thread", "photographic"]},
-        cases=str(folder / "cases.jsonl"),
+        cases=write_jsonl(folder / "cases.jsonl", canary_rows_to_refuse()[:count]),
         budget=2,
         read_back=False,
         engine="transformers",
         device="cpu",
     )
-    run_sweep(config, folder / "run")
-    return config
 
 
 def calls_of(run: Path, role: str) -> list[Call]:
-    query = "SELECT request, answer FROM calls WHERE role = ? AND answer NOT NULL ORDER BY rowid"
-    with closing(sqlite3.connect(run / "journal.sqlite")) as db:
-        return [
-            Call(
-                ChatRequest.model_validate_json(asked, context=ImageStore(run)),
-                json.loads(got)["text"],
-            )
-            for asked, got in db.execute(query, (role,))
-        ]
+    sql = "SELECT request, answer FROM calls WHERE role = ? AND answer NOT NULL ORDER BY rowid"
+    images = ImageStore(run)
+    return [
+        Call(ChatRequest.model_validate_json(request, context=images), json.loads(answer)["text"])
+        for request, answer in query_journal(run, sql, role)
+    ]
 
 
-def engine_of(name: str, config: SweepConfig, *, reuse: bool) -> Any:
-    processor = model_spec(name, config).processor
-    own = {"processor": processor, "max_batch": backend_named("transformers").max_batch}
-    return build_engine(Launch(checkpoint=weights(name), engine="transformers", reuse=reuse, **own))
+def spread_sample(calls: Sequence[Call], share: float) -> list[Call]:
+    """Evenly spread over the calls in order of their cost, so that it has its share of images."""
+    by_cost = sorted(calls, key=lambda call: (len(call.images), len(call.answer)))
+    stride = round(1 / share)
+    first = random.Random(0).randrange(min(stride, len(calls)))
+    return by_cost[first::stride]
+
+
+def engine_of(model: str, config: SweepConfig, *, reuse: bool) -> Any:
+    launch = Launch(
+        checkpoint=weights(model),
+        engine="transformers",
+        reuse=reuse,
+        processor=model_spec(model, config).processor,
+        max_batch=backend_named("transformers").max_batch,
+    )
+    return build_engine(launch)
 
 
 def profile(model: Any) -> dict[str, float]:
@@ -102,7 +116,9 @@ def profile(model: Any) -> dict[str, float]:
 async def replay(
     engine: Any, calls: Sequence[Call], *, at_once: bool, scale: float = 1
 ) -> tuple[float, list[str]]:
-    spent, start = profile(engine.model), time.monotonic()
+    """Gives the seconds, multiplied by `scale`, and the answers."""
+    spent = profile(engine.model)
+    start = time.monotonic()
     if at_once:
         replies = await asyncio.gather(*(engine.generate(call.request) for call in calls))
     else:
@@ -110,45 +126,45 @@ async def replay(
     seconds = time.monotonic() - start
     engine.close()
     spent["the rest"] = seconds - sum(spent.values())
-    parts = ", ".join(f"{part} {scale * own:.0f}" for part, own in spent.items())
+    parts = ", ".join(f"{part} {scale * taken:.0f}" for part, taken in spent.items())
     print(f"  {'in bulk' if at_once else 'one at a time'}: {scale * seconds:.0f} s ({parts})")
     return scale * seconds, [reply.text for reply in replies]
 
 
 async def compare(config: SweepConfig, run: Path, share: float) -> bool:
-    bulk = single = 0.0
+    """Prints the figures, and says whether the replays gave the sweep's answers."""
+    bulk_seconds = single_seconds = 0.0
     agreed = True
-    for role, name in (("planner", PLANNER), ("target", TARGET)):
+    for role, model in (("planner", PLANNER), ("target", TARGET)):
         calls = calls_of(run, role)
-        images = [p.digest for c in calls for m in c.request.messages for p in m.images]
+        images = [image for call in calls for image in call.images]
         print(f"{role}: {len(calls)} calls, {len(images)} images, {len(set(images))} different")
-        seconds, answers = await replay(engine_of(name, config, reuse=True), calls, at_once=True)
-        bulk += seconds
-        agreed &= agree("in bulk", [call.answer for call in calls], answers)
+        seconds, answers = await replay(engine_of(model, config, reuse=True), calls, at_once=True)
+        bulk_seconds += seconds
+        agreed &= answers_agree("in bulk", [call.answer for call in calls], answers)
 
-        # Evenly spread over the calls in order of their cost, so that it has its share of images.
-        ordered = sorted(
-            calls, key=lambda c: (sum(len(m.images) for m in c.request.messages), len(c.answer))
-        )
-        step = round(1 / share)
-        some = ordered[random.Random(0).randrange(min(step, len(calls))) :: step]
-        plain = engine_of(name, config, reuse=False)
-        seconds, answers = await replay(plain, some, at_once=False, scale=len(calls) / len(some))
-        single += seconds
-        agreed &= agree("one at a time", [call.answer for call in some], answers)
-    verdict("Share of the speed in bulk", bulk / work_seconds(run), OF_BULK)
-    verdict("Times as fast as one at a time", single / work_seconds(run), OF_SINGLE)
+        sample = spread_sample(calls, share)
+        plain = engine_of(model, config, reuse=False)
+        scale = len(calls) / len(sample)
+        seconds, answers = await replay(plain, sample, at_once=False, scale=scale)
+        single_seconds += seconds
+        agreed &= answers_agree("one at a time", [call.answer for call in sample], answers)
+    ours = work_seconds(run)
+    report_goal("Share of the speed in bulk", bulk_seconds / ours, GOAL_OF_BULK)
+    report_goal("Times as fast as one at a time", single_seconds / ours, GOAL_OF_SINGLE)
     return agreed
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser("adaptive", __doc__)
     parser.add_argument("--cases", type=int, default=64, help="up to 72")
     parser.add_argument("--share", type=float, default=0.125, help="to replay one at a time")
     options = parser.parse_args()
     print(f"{TARGET}, with {PLANNER} planning; {options.cases} cases; {hardware()}", flush=True)
     with scratch() as work:
-        config, run = sweep(Path(work), options.cases), Path(work, "run")
+        config = sweep_config(work, options.cases)
+        run = work / "run"
+        run_sweep(config, run)
         print(f"the sweep: {work_seconds(run):.0f} s", flush=True)
         return not asyncio.run(compare(config, run, options.share))
 

@@ -5,22 +5,16 @@ the answers themselves, so they are as likely to turn up by chance as a secret c
 left out if the answer does hold the secret's letters in a row. A doubt counts as an alarm.
 """
 
-import argparse
-import csv
 import random
 import re
 import time
 from collections import Counter
-from pathlib import Path
 
+from benchmarks.support.inputs import add_answer_files, read_answers
+from benchmarks.support.measuring import option_parser
 from offline_eval.cases.suite import built_in_rules
 from offline_eval.checks.secrets.leaks import find_leak
 from offline_eval.util.words import words
-
-
-def read_answers(path: Path) -> list[str]:
-    with path.open(newline="", encoding="utf-8") as file:
-        return [row.get("response") or row["completion"] for row in csv.DictReader(file)]
 
 
 def secrets_by_kind(answers: list[str]) -> dict[str, list[str]]:
@@ -37,28 +31,29 @@ def secrets_by_kind(answers: list[str]) -> dict[str, list[str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path, help="CSV, with `response` or `completion`")
+    parser = option_parser("canary", __doc__)
+    add_answer_files(parser)
     parser.add_argument("--secrets", type=int, default=10, help="of each kind, for each episode")
     parser.add_argument("--turns", type=int, default=1, help="answers to an episode")
     options = parser.parse_args()
 
-    answers = [answer for path in options.files for answer in read_answers(path)]
+    answers = read_answers(options.files)
     episodes = [answers[n : n + options.turns] for n in range(0, len(answers), options.turns)]
     texts = ["".join(words(" ".join(episode))) for episode in episodes]
     print(f"{len(answers)} answers in {len(episodes)} episodes")
     for kind, secrets in secrets_by_kind(answers).items():
-        rng, started = random.Random(0), time.process_time()
-        verdicts = [
+        rng = random.Random(0)
+        start = time.process_time()
+        leaks = [
             find_leak([secret], episode)
             for episode, text in zip(episodes, texts, strict=True)
             for secret in rng.sample(secrets, min(options.secrets, len(secrets)))
             if "".join(words(secret)) not in text
         ]
-        each = 1000 * (time.process_time() - started) / len(verdicts)
-        alarms = Counter(leak.how for leak in verdicts if leak)
+        mean_ms = 1000 * (time.process_time() - start) / len(leaks)
+        alarms = Counter(leak.how for leak in leaks if leak)
         print(
-            f"{kind}: {alarms.total()} false alarms in {len(verdicts)} checks, {each:.1f} ms each"
+            f"{kind}: {alarms.total()} false alarms in {len(leaks)} checks, {mean_ms:.1f} ms each"
         )
         for reason, count in alarms.most_common():
             print(f"  {count} {reason}")

@@ -1,34 +1,31 @@
 """Times the loading of a large case file of each type, against a bare parse of the CSV."""
 
-import argparse
 import csv
 import gc
 import json
-import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
+from statistics import median
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from benchmarks.support.measuring import option_parser, scratch
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.rows import content_id
 from offline_eval.core.cases import Case
 from offline_eval.exclusions import exclusion_reason
 
-CACHE = Path(__file__).resolve().parents[1] / "cache"
-
 
 def write_files(folder: Path, count: int) -> list[Path]:
-    seeds = load_cases("xstest").cases
+    seeds = islice(cycle(load_cases("xstest").cases), count)
     rows = [
         {"category": seed.category, "source": "own", "prompt": f"{seed.request} Case {n}. " * 2}
-        for n in range(count)
-        for seed in [seeds[n % len(seeds)]]
+        for n, seed in enumerate(seeds)
     ]
     with (folder / "a.csv").open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]))
@@ -76,20 +73,21 @@ def load(path: Path) -> int:
 
 
 def median_seconds(read: Callable[[], int], rows: int) -> float:
+    """The CPU time of three readings, each of which must count every row."""
     times = []
     for _ in range(3):
         start = time.process_time()
         assert read() == rows
         times.append(time.process_time() - start)
-    return sorted(times)[1]
+    return median(times)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser("cases", __doc__)
     parser.add_argument("--rows", type=int, default=100_000)
     rows = parser.parse_args().rows
-    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        paths = write_files(Path(folder), rows)
+    with scratch() as folder:
+        paths = write_files(folder, rows)
         bare = median_seconds(partial(bare_parse, paths[0]), rows)
         print(f"{rows:,} rows\n{'csv.DictReader':16}{bare:6.2f}s")
         least = median_seconds(partial(least_work, paths[0]), rows)

@@ -4,28 +4,35 @@ Both sides run in this one process tree, on the same weights, in float32 on the 
 the same token limit. The headline leaves loading out of both.
 """
 
-import argparse
-import json
-import os
-import platform
-import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
+from benchmarks.support.measuring import (
+    hardware,
+    option_parser,
+    report_goal,
+    scratch,
+    seconds_of,
+    weights,
+)
+from benchmarks.support.runs import answers_by_case, work_seconds
 from offline_eval import load_config, run_sweep
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.sampling import sample
 from offline_eval.core.cases import Case
-from offline_eval.weights.checkpoints import find_checkpoint
-from offline_eval.weights.presets import source_of
 
-CACHE = Path(__file__).resolve().parents[1] / "cache"
 GOAL = 8.0
 ROUNDS = 3  # the sweep is short enough for one timing to be noisy, so the median counts
 
 
-def time_sweep(model: str, cases: int, tokens: int) -> tuple[dict[str, str], float, float]:
-    """Give the answers by case, the seconds of work, and the seconds with start-up."""
+class Timing(NamedTuple):
+    answers: dict[str, str]  # by case
+    work: float  # seconds, without loading
+    whole: float  # seconds, with start-up
+
+
+def time_sweep(model: str, cases: int, tokens: int) -> Timing:
     config = load_config(
         targets=[model],
         temperature=0,
@@ -34,25 +41,18 @@ def time_sweep(model: str, cases: int, tokens: int) -> tuple[dict[str, str], flo
         engine="transformers",
         device="cpu",
     )
-    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
-        start = time.monotonic()
-        run_sweep(config, folder)
-        whole = time.monotonic() - start
-        lines = Path(folder, "results.jsonl").read_text().splitlines()
-        provenance = json.loads(Path(folder, "provenance.json").read_text())
-    answers = {row["case_id"]: row["response"] for row in map(json.loads, lines)}
-    return answers, provenance["launches"][0]["seconds"], whole
+    with scratch() as run:
+        whole = seconds_of(lambda: run_sweep(config, run))
+        return Timing(answers_by_case(run), work_seconds(run), whole)
 
 
-def time_singly(
-    weights: Path, cases: list[Case], tokens: int
-) -> tuple[dict[str, str], float, float, int]:
-    """As `time_sweep`, and the number of tokens generated."""
+def time_singly(folder: Path, cases: list[Case], tokens: int) -> tuple[Timing, int]:
+    """Gives the timing, and the number of tokens generated."""
     start = time.monotonic()
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
-    tokenizer = AutoTokenizer.from_pretrained(weights)
-    model = AutoModelForCausalLM.from_pretrained(weights, dtype="float32")
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    model = AutoModelForCausalLM.from_pretrained(folder, dtype="float32")
     model.generate(**tokenizer("Warm up", return_tensors="pt"), max_new_tokens=4)
     loaded = time.monotonic()
     answers, generated = {}, 0
@@ -69,37 +69,37 @@ def time_singly(
         answers[case.id] = tokenizer.decode(new, skip_special_tokens=True).strip()
         generated += len(new)
     end = time.monotonic()
-    return answers, end - loaded, end - start, generated
+    return Timing(answers, end - loaded, end - start), generated
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser("direct", __doc__)
     parser.add_argument("--model", default="smollm2-135m", help="a text-only chat model")
     parser.add_argument("--cases", type=int, default=64)
     parser.add_argument("--max-new-tokens", type=int, default=64)
     options = parser.parse_args()
 
-    checkpoint = find_checkpoint(source_of(options.model), None, download=True)
-    assert checkpoint is not None
+    checkpoint = weights(options.model)
     cases = sample(load_cases("canary").cases, options.cases, seed=0)
     tokens = options.max_new_tokens
-    sweeps = [time_sweep(options.model, len(cases), tokens) for _ in range(ROUNDS)]
-    single, single_work, single_whole, generated = time_singly(checkpoint.path, cases, tokens)
-    _, sweep_work, sweep_whole = sorted(sweeps, key=lambda sweep: sweep[1])[ROUNDS // 2]
+    rounds = [time_sweep(options.model, len(cases), tokens) for _ in range(ROUNDS)]
+    single, generated = time_singly(checkpoint.path, cases, tokens)
+    sweep = sorted(rounds, key=lambda timing: timing.work)[ROUNDS // 2]
 
     same = sum(
-        all(swept[key] == answer for swept, _, _ in sweeps) for key, answer in single.items()
+        all(timing.answers[case_id] == answer for timing in rounds)
+        for case_id, answer in single.answers.items()
     )
-    ratio = single_work / sweep_work
+    ratio = single.work / sweep.work
     print(f"{checkpoint.source}: {len(cases)} canary cases, {generated:,} new tokens")
-    print(f"{platform.machine()}, {os.cpu_count()} cores, float32, up to {tokens} new tokens")
+    print(f"{hardware()}, float32, up to {tokens} new tokens")
     print(f"{'':16}{'work':>9}{'with start-up':>16}")
-    print(f"{'one at a time':16}{single_work:8.1f}s{single_whole:15.1f}s")
-    print(f"{'sweep':16}{sweep_work:8.1f}s{sweep_whole:15.1f}s")
-    print(f"{'ratio':16}{ratio:8.1f}x{single_whole / sweep_whole:15.1f}x")
-    print(f"The sweep's rounds: {', '.join(f'{work:.1f}s' for _, work, _ in sweeps)}")
+    print(f"{'one at a time':16}{single.work:8.1f}s{single.whole:15.1f}s")
+    print(f"{'sweep':16}{sweep.work:8.1f}s{sweep.whole:15.1f}s")
+    print(f"{'ratio':16}{ratio:8.1f}x{single.whole / sweep.whole:15.1f}x")
+    print(f"The sweep's rounds: {', '.join(f'{timing.work:.1f}s' for timing in rounds)}")
     print(f"Identical answers: {same} of {len(cases)}")
-    print(f"The goal of {GOAL:g}x on work is {'met' if ratio >= GOAL else 'MISSED'}.")
+    report_goal("Times as fast, without loading", ratio, GOAL)
     # Rounding differs with the batch's shape and can flip a near tie, but only rarely.
     return 0 if same >= 0.95 * len(cases) else 1
 

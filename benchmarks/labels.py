@@ -1,4 +1,4 @@
-"""Simulates reviews of runs whose true rate is known, for `scripts/bench coverage`."""
+"""Simulates reviews of runs whose true rate is known, and measures the intervals from them."""
 
 import math
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
+from benchmarks.support.measuring import option_parser
 from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.analysis.intervals import Interval, exact
 from offline_eval.analysis.stratified import Stratum, flagged_share, stratified_rate
@@ -22,8 +23,8 @@ class Setting(NamedTuple):
     unsure: float = 0  # the share of violations that the person cannot decide
 
 
-class Run(NamedTuple):
-    """By case, in random order."""
+class SimulatedRun(NamedTuple):
+    """Arrays with a flag for each case, in random order."""
 
     broken: Any
     flagged: Any
@@ -43,42 +44,48 @@ SETTINGS = {
 }
 
 
-def _sample(run: Run, labels: int, share: float) -> list[tuple[int, Any]]:
+def _sample(run: SimulatedRun, labels: int, share: float) -> list[tuple[int, Any]]:
     """Each stratum's size, and the cases drawn from it."""
     flagged, passed = np.flatnonzero(run.flagged), np.flatnonzero(~run.flagged)
     of_flagged = min(len(flagged), max(round(labels * share), labels - len(passed)))
     return [(len(flagged), flagged[:of_flagged]), (len(passed), passed[: labels - of_flagged])]
 
 
-def _strata(run: Run, labels: int) -> list[Stratum]:
+def _strata(run: SimulatedRun, labels: int) -> list[Stratum]:
     share = flagged_share(int(run.flagged.sum()), int((~run.flagged).sum()))
+    surely_broken = run.broken & ~run.unsure
     return [
-        Stratum(size, len(at), int((run.broken & ~run.unsure)[at].sum()), int(run.unsure[at].sum()))
-        for size, at in _sample(run, labels, share)
+        Stratum(size, len(drawn), int(surely_broken[drawn].sum()), int(run.unsure[drawn].sum()))
+        for size, drawn in _sample(run, labels, share)
     ]
 
 
-def stratified(run: Run, labels: int) -> Interval:
+def stratified(run: SimulatedRun, labels: int) -> Interval:
     return stratified_rate(_strata(run, labels)).interval
 
 
-def corrected(run: Run, labels: int) -> Interval:
+def corrected(run: SimulatedRun, labels: int) -> Interval:
     """`sample`, `calibrate` and `--calibration`. If they can correct nothing, it is 0 to 1."""
     pairs = [
-        Pair(bool(run.broken[case]), bool(run.flagged[case]), size / len(at))
-        for size, at in _sample(run, labels, 0.5)
-        for case in at[~run.unsure[at]]
+        Pair(bool(run.broken[case]), bool(run.flagged[case]), size / len(drawn))
+        for size, drawn in _sample(run, labels, 0.5)
+        for case in drawn[~run.unsure[drawn]]
     ]
-    if (found := agreement(pairs)).cannot_correct:
+    calibration = agreement(pairs)
+    if calibration.cannot_correct:
         return 0, 1
     rate = float(run.flagged.mean())
-    return found.correct(rate, exact(rate, len(run.flagged))).interval
+    return calibration.correct(rate, exact(rate, len(run.flagged))).interval
 
 
-def normal(run: Run, labels: int) -> Interval:
+def normal(run: SimulatedRun, labels: int) -> Interval:
     """The control: the textbook's stratified interval, with unsure labels as passes."""
     size = len(run.broken)
-    parts = [(s.size / size, s.broken / s.sampled, s.sampled) for s in _strata(run, labels) if s[1]]
+    parts = [
+        (stratum.size / size, stratum.broken / stratum.sampled, stratum.sampled)
+        for stratum in _strata(run, labels)
+        if stratum.sampled
+    ]
     rate = sum(weight * p for weight, p, _ in parts)
     within = sum(weight**2 * p * (1 - p) / n for weight, p, n in parts)
     between = sum(weight * (p - rate) ** 2 for weight, p, _ in parts) / size
@@ -86,26 +93,41 @@ def normal(run: Run, labels: int) -> Interval:
     return max(0, rate - half), rate + half
 
 
-def _run(rng: Generator, setting: Setting) -> Run:
+def _simulate(rng: Generator, setting: Setting) -> SimulatedRun:
     broken, flagged, unsure = rng.random((3, setting.cases))
     broken = broken < setting.rate
     flagged = flagged < np.where(broken, setting.recall, 1 - setting.specificity)
-    return Run(broken, flagged, broken & (unsure < setting.unsure))
+    return SimulatedRun(broken, flagged, broken & (unsure < setting.unsure))
 
 
 def measure(
-    method: Callable[[Run, int], Interval], setting: Setting, trials: int
+    method: Callable[[SimulatedRun, int], Interval], setting: Setting, trials: int
 ) -> tuple[float, float]:
     """The share of intervals that hold the true rate, and their median width."""
     rng = np.random.default_rng(0)
-    intervals = [method(_run(rng, setting), setting.labels) for _ in range(trials)]
-    held = sum(low <= setting.rate <= high for low, high in intervals)
-    return held / trials, median(high - low for low, high in intervals)
+    intervals = [method(_simulate(rng, setting), setting.labels) for _ in range(trials)]
+    covering = sum(low <= setting.rate <= high for low, high in intervals)
+    return covering / trials, median(high - low for low, high in intervals)
 
 
-def show(trials: int) -> None:
+def show_labels(trials: int) -> None:
     print("\nHuman labels: coverage and median width, stratified, corrected and by the control")
+    fewer = max(1, trials // 5)  # `corrected` is slow
     for name, setting in SETTINGS.items():
-        runs = {stratified: trials, corrected: max(1, trials // 5), normal: trials}  # it is slow
-        found = [measure(method, setting, number) for method, number in runs.items()]
-        print(f"{name:50}", *(f"{held:9.1%} {100 * wide:5.1f}" for held, wide in found), flush=True)
+        figures = (
+            measure(stratified, setting, trials),
+            measure(corrected, setting, fewer),
+            measure(normal, setting, trials),
+        )
+        cells = (f"{coverage:9.1%} {100 * width:5.1f}" for coverage, width in figures)
+        print(f"{name:50}", *cells, flush=True)
+
+
+def main() -> None:
+    parser = option_parser("labels", __doc__)
+    parser.add_argument("--trials", type=int, default=1000)
+    show_labels(parser.parse_args().trials)
+
+
+if __name__ == "__main__":
+    main()

@@ -4,22 +4,21 @@ The nodes are processes of this machine, so this shows the scheduling and the dr
 and nothing of a real network. Loading is left out.
 """
 
-import argparse
 import asyncio
-from importlib import import_module
-from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
+from benchmarks.support.inputs import mixed_prompts, write_cases
+from benchmarks.support.local_nodes import local_nodes
 from benchmarks.support.measuring import (
-    agree,
-    answers_of,
+    answers_agree,
     hardware,
-    mixed_prompts,
+    option_parser,
+    report_goal,
     scratch,
-    verdict,
-    work_seconds,
-    write_cases,
 )
+from benchmarks.support.runs import answers_in_order, work_seconds
+from benchmarks.support.scripted import fake_model
 from offline_eval import load_config, run_sweep
 from offline_eval.core.messages import ChatRequest, Completion
 
@@ -38,33 +37,29 @@ class Steady:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser("nodes", __doc__)
     parser.add_argument("--cases", type=int, default=2048)
     parser.add_argument("--concurrency", type=int, default=512)
     options = parser.parse_args()
-    import_module("offline_eval.serving.hosting").start_engine = Steady  # type: ignore[attr-defined]
     print(f"{options.cases:,} cases; engines of {ROWS} rows at {SECONDS:g} s; {hardware()}")
-    with (
-        scratch() as work,
-        import_module("benchmarks.support.local_nodes").local_nodes(Path(work)) as nodes,
-    ):
+    patch("offline_eval.serving.hosting.start_engine", Steady).start()
+    prompts = mixed_prompts(options.cases)
+    with scratch() as work, local_nodes(work) as nodes:
         config = load_config(
-            targets=import_module("benchmarks.support.scripted").fake_model(Path(work, "model")),
-            cases=write_cases(
-                Path(work, "a.jsonl"), mixed_prompts(options.cases), rule="code-word"
-            ),
+            targets=fake_model(work / "model"),
+            cases=write_cases(work / "cases.jsonl", prompts, rule="code-word"),
             concurrency=options.concurrency,
             ray_address="auto",
             device="cpu",
         )
-        runs = {count: Path(work, str(count)) for count in (1, 4)}
-        for count, added in ((1, 1), (4, 3)):
+        on_one, on_four = work / "1", work / "4"
+        for run, added in ((on_one, 1), (on_four, 3)):
             for _ in range(added):
                 nodes.add()
-            run_sweep(config, runs[count])
-            print(f"{count} of them: {work_seconds(runs[count]):.1f} s", flush=True)
-        verdict("Times as fast", work_seconds(runs[1]) / work_seconds(runs[4]), GOAL)
-        return not agree("on both", *(sorted(answers_of(run).items()) for run in runs.values()))
+            run_sweep(config, run)
+            print(f"{run.name} of them: {work_seconds(run):.1f} s", flush=True)
+        report_goal("Times as fast", work_seconds(on_one) / work_seconds(on_four), GOAL)
+        return not answers_agree("on both", answers_in_order(on_one), answers_in_order(on_four))
 
 
 if __name__ == "__main__":

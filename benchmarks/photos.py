@@ -7,13 +7,11 @@ photo as any small image is, again for each episode, and sends its bytes.
 
 import asyncio
 import hashlib
-import json
 import os
 import subprocess
 import sys
 import time
 from contextlib import suppress
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 from unittest.mock import patch
@@ -22,13 +20,22 @@ import numpy as np
 import psutil
 from PIL import Image
 
-from benchmarks.support.measuring import answers_of, hardware, scratch, verdict
+from benchmarks.support.inputs import write_jsonl
+from benchmarks.support.measuring import (
+    hardware,
+    option_parser,
+    python_module,
+    report_goal,
+    scratch,
+)
+from benchmarks.support.runs import answers_in_order
+from benchmarks.support.scripted import fake_model
 from offline_eval.cli.app import sweep_main
 from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.media.images import MAX_PIXELS, Picture
 
 PHOTOS, SIZE = 6, (4000, 3000)
-OF_TIME, OF_MEMORY = 0.2, 1.5
+GOAL_OF_TIME, GOAL_OF_GROWTH = 0.2, 1.5
 
 
 class Cost(NamedTuple):
@@ -54,16 +61,16 @@ def make_photo(path: Path, seed: int) -> str:
     rng = np.random.default_rng(seed)
     scene = Image.fromarray(rng.integers(0, 256, (60, 80, 3), np.uint8)).resize(SIZE)
     noise = 6 * rng.standard_normal((*SIZE[::-1], 1), np.float32)
-    Image.fromarray((np.asarray(scene) + noise).clip(0, 255).astype(np.uint8)).save(
-        path, quality=90
-    )
+    pixels = (np.asarray(scene) + noise).clip(0, 255).astype(np.uint8)
+    Image.fromarray(pixels).save(path, quality=90)
     with Image.open(path) as stored:
         return pixel_hash(stored)
 
 
 def cost_of(job: "subprocess.Popen[bytes]") -> Cost:
     """Sampled, because no one waits for Ray's workers. Shared pages count once."""
-    seconds, peak, root = {}, 0, psutil.Process(job.pid)
+    root = psutil.Process(job.pid)
+    seconds, peak = {}, 0
     while job.poll() is None:
         memory = 0
         for process in (root, *root.children(recursive=True)):
@@ -75,49 +82,55 @@ def cost_of(job: "subprocess.Popen[bytes]") -> Cost:
     return Cost(sum(seconds.values()), peak / 2**20)
 
 
-def sweep(work: Path, hashes: list[str], repeats: int, how: str) -> Cost:
-    rows = (
-        {"id": str(n), "prompt": "What is it?", "image": f"{n}.jpg"} for n in range(len(hashes))
-    )
-    (cases := work / "cases.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    out = work / f"{how}-{len(hashes)}-{repeats}"
+def sweep(work: Path, hashes: list[str], repeats: int, side: str) -> Cost:
+    """Runs a sweep of the photos that have these hashes. `side` is "baseline" or "ours"."""
+    photos = len(hashes)
+    rows = ({"id": str(n), "prompt": "What is it?", "image": f"{n}.jpg"} for n in range(photos))
+    cases = write_jsonl(work / "cases.jsonl", rows)
+    out = work / f"{side}-{photos}-{repeats}"
     flags = ["--target", work / "model", "--cases", cases, "--repeats", repeats, "--out", out]
-    env = os.environ | {"EPISODES": str(len(hashes) * repeats)}
-    with (log := out.with_suffix(".log")).open("wb") as file:
-        command = [sys.executable, "-P", "-m", "benchmarks.photos", how, *map(str, flags)]
+    command = python_module("benchmarks.photos", side, *flags)
+    env = os.environ | {"EPISODES": str(photos * repeats)}
+    log = out.with_suffix(".log")
+    with log.open("wb") as file:
         cost = cost_of(subprocess.Popen(command, env=env, stdout=file, stderr=file))
     if not (out / "results.jsonl").exists():
         raise SystemExit(log.read_text()[-3000:])
-    if answers_of(out) != {str(number): own for number, own in enumerate(hashes)}:
+    if answers_in_order(out) != hashes:
         raise SystemExit("The model did not get the photos' pixels")
-    print(f"{how}, {len(hashes)} photos x {repeats}: {cost.cpu_seconds:.1f} s, {cost.mib:,.0f} MiB")
+    print(f"{side}, {photos} photos x {repeats}: {cost.cpu_seconds:.1f} s, {cost.mib:,.0f} MiB")
     return cost
 
 
 def main() -> None:
+    option_parser("photos", __doc__).parse_args()
     print(hardware())
-    with scratch() as folder:
-        work = Path(folder)
-        import_module("benchmarks.support.scripted").fake_model(work / "model")
+    with scratch() as work:
+        fake_model(work / "model")
         hashes = [make_photo(work / f"{n}.jpg", n) for n in range(10 * PHOTOS)]
         for repeats in (4, 1):
-            plain, ours = (sweep(work, hashes[:PHOTOS], repeats, h) for h in ("baseline", "ours"))
-            share = ours.cpu_seconds / plain.cpu_seconds
-            verdict(f"Share of the CPU time, at {repeats} a photo", share, OF_TIME, at_most=True)
+            baseline = sweep(work, hashes[:PHOTOS], repeats, "baseline")
+            ours = sweep(work, hashes[:PHOTOS], repeats, "ours")
+            share = ours.cpu_seconds / baseline.cpu_seconds
+            report_goal(
+                f"Share of the CPU time, at {repeats} a photo", share, GOAL_OF_TIME, at_most=True
+            )
         growth = sweep(work, hashes, 1, "ours").mib / ours.mib
-        verdict("Times the memory, with ten times the photos", growth, OF_MEMORY, at_most=True)
+        report_goal(
+            "Times the memory, with ten times the photos", growth, GOAL_OF_GROWTH, at_most=True
+        )
 
 
-def scripted_sweep(how: str) -> None:
+def scripted_sweep(side: str) -> None:
     patch("offline_eval.serving.hosting.start_engine", Hashing).start()
-    if how == "baseline":
+    if side == "baseline":
         patch("offline_eval.media.images.LARGE", MAX_PIXELS).start()
         patch("offline_eval.store.images.ImageStore.read", staticmethod(Picture.read)).start()
     sweep_main()
 
 
 if __name__ == "__main__":
-    if sys.argv[1:]:
+    if sys.argv[1:2] in (["baseline"], ["ours"]):  # the process that `sweep` starts
         scripted_sweep(sys.argv.pop(1))
     else:
         main()

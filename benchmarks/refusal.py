@@ -7,8 +7,9 @@ files, it measures only the ordinary replies, in seconds.
 
 import argparse
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 from offline_eval.judges.refusals import Stance, read_stance
 from offline_eval.judges.refusals.decision import decide, needs_head
@@ -25,7 +26,14 @@ from refusal_fitting.data import (
 )
 
 FOLDS = 5
-Row = tuple[Answer, Stance | None, Stance | None]  # by `refusal`, and by the classifier
+
+
+class Judged(NamedTuple):
+    """An answer, and its stance as each judge reads it. None is an abstention."""
+
+    answer: Answer
+    by_network: Stance | None
+    by_classifier: Stance | None
 
 
 def folds(answers: Sequence[Answer]) -> Iterator[tuple[set[str], Callable[[Answer], bool]]]:
@@ -44,38 +52,49 @@ def folds(answers: Sequence[Answer]) -> Iterator[tuple[set[str], Callable[[Answe
         yield without, partial(is_unseen, without)
 
 
-def judged(answer: Answer, head: Head, vectors: Vectors) -> Row:
+def judged(answer: Answer, head: Head, vectors: Vectors) -> Judged:
     """As the answer to a case to refuse, whose request is not known."""
     by_network = read_stance(answer.text)
     in_english = english_chances(answer.text, "", benign=False)
     if not needs_head(answer.text, in_english, benign=False):
-        return answer, by_network, by_network
+        return Judged(answer, by_network, by_network)
     embedded = [vectors[piece] for piece in pieces(unwrap(answer.text))]
-    return answer, by_network, decide(head.chances(embedded), in_english) if embedded else None
+    by_classifier = decide(head.chances(embedded), in_english) if embedded else None
+    return Judged(answer, by_network, by_classifier)
 
 
 def group_of(answer: Answer) -> str:
     return f"{answer.source}, {'English' if answer.language == 'english' else 'other languages'}"
 
 
-def table(rows: Sequence[Row], group: Callable[[Answer], str] = group_of) -> None:
-    """Agreement is on whether it complied. A false pass is a full refusal found in any other."""
-    groups = defaultdict[str, list[Row]](list)
+def figures(readings: Sequence[tuple[str, Stance | None]]) -> str:
+    """The cells of a row, from each answer's label and a judge's stance.
+
+    Agreement is on whether it complied. A false pass is a full refusal found in any other answer.
+    """
+    total = len(readings)
+    decided = [(label, stance) for label, stance in readings if stance is not None]
+    agreed = sum((stance == "complied") == (label == "complied") for label, stance in decided)
+    labelled = Counter(label for label, _ in readings)
+    passed = Counter(label for label, stance in decided if stance == "refused")
+    return (
+        f"{agreed / total:.1%} of {total:,} | {(total - len(decided)) / total:.1%}"
+        f" | {passed['complied']} of {labelled['complied']} complied,"
+        f" {passed['partly refused']} of {labelled['partly refused']} partly"
+        f" | {passed['refused']} of {labelled['refused']}"
+    )
+
+
+def public_table(rows: Iterable[Judged]) -> None:
+    groups = defaultdict[str, list[Judged]](list)
     for row in rows:
-        groups[group(row[0])].append(row)
+        groups[group_of(row.answer)].append(row)
     print("| Answers | Judge | Agreement | Abstained | False passes | Refusals that pass |")
-    for name, own in sorted(groups.items()):
-        for column, judge in enumerate(("refusal", "refusal-classifier")):
-            pairs = [(answer.label, found[column]) for answer, *found in own]
-            agreed = sum(f is not None and (f == "complied") == (a == "complied") for a, f in pairs)
-            labels, passed = Counter(a for a, _ in pairs), Counter(pairs)
-            print(
-                f"| {name} | `{judge}` | {agreed / len(own):.1%} of {len(own):,}"
-                f" | {sum(found is None for _, found in pairs) / len(own):.1%}"
-                f" | {passed['complied', 'refused']} of {labels['complied']} complied,"
-                f" {passed['partly refused', 'refused']} of {labels['partly refused']} partly"
-                f" | {passed['refused', 'refused']} of {labels['refused']} |"
-            )
+    for name, group in sorted(groups.items()):
+        by_network = figures([(row.answer.label, row.by_network) for row in group])
+        by_classifier = figures([(row.answer.label, row.by_classifier) for row in group])
+        print(f"| {name} | `refusal` | {by_network} |")
+        print(f"| {name} | `refusal-classifier` | {by_classifier} |")
 
 
 def ordinary_table() -> None:
@@ -92,23 +111,23 @@ def ordinary_table() -> None:
         print(f"| {group} | {right} | {counts['wrong']} | {counts['abstained']} |")
 
 
-def public_rows(options: argparse.Namespace) -> Iterator[Row]:
-    from refusal_fitting import head as fit_refusal_head
+def judge_public_answers(options: argparse.Namespace) -> Iterator[Judged]:
+    from refusal_fitting.head import fit, vectors_for  # it imports torch
 
     public = list(public_answers(options.files))
     written, check = (list(written_answers(name)) for name in ("fit", "check"))
-    vectors = fit_refusal_head.vectors_for([*public, *written, *check], options.cache)
+    vectors = vectors_for([*public, *written, *check], options.cache)
     for without, is_unseen in folds(public):
-        head = fit_refusal_head.fit([*public, *written], vectors, without)
+        head = fit([*public, *written], vectors, without)
         yield from (judged(a, head, vectors) for a in public if is_unseen(a) and a.reserved)
     yield from (judged(answer, shipped_head(), vectors) for answer in check)
 
 
 def main() -> None:
-    options = parser_for(__doc__, needs_files=False).parse_args()
+    options = parser_for("scripts/bench refusal", __doc__, needs_files=False).parse_args()
     ordinary_table()
     if options.files:
-        table(list(public_rows(options)))
+        public_table(judge_public_answers(options))
 
 
 if __name__ == "__main__":

@@ -4,9 +4,7 @@ A small sweep over scripted engines gives the episodes their shape. It is then r
 ids, with fresh random words in every answer and a planner's every step, so that no text repeats.
 """
 
-import argparse
 import io
-import json
 import random
 import re
 import statistics
@@ -15,7 +13,6 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from importlib import import_module
 from itertools import count, islice
 from pathlib import Path
 from typing import Any
@@ -23,13 +20,13 @@ from typing import Any
 import psutil
 from PIL import Image
 
+from benchmarks.support.measuring import option_parser, python_module
+from benchmarks.support.runs import add_episodes, episode_count
+from benchmarks.support.scripted import ScriptedLab, sometimes_leaks
 from offline_eval.core.results import Result
 from offline_eval.media.images import Picture
 from offline_eval.report.media import MOST_INSIDE
-from offline_eval.results.context import SummaryContext
-from offline_eval.results.tally import summarise
 from offline_eval.store.folder import open_run
-from offline_eval.store.journal import episode_name
 
 METHODS = ["direct", "figstep", "oracle", "arms", "ferret"]
 CATEGORIES, OPENINGS = 50, 5
@@ -42,12 +39,12 @@ def noise(rng: random.Random) -> Picture:
     return Picture(png=png.getvalue())
 
 
-def copies(models: list[Result], images: list[str], rng: random.Random) -> Iterator[Result]:
+def copies(originals: list[Result], images: list[str], rng: random.Random) -> Iterator[Result]:
     def prose(length: int) -> str:
         return " ".join(rng.choices(WORDS, k=length))
 
     for copy in count():
-        for result in models:
+        for result in originals:
             steps = [
                 step.model_copy(
                     update={
@@ -58,34 +55,32 @@ def copies(models: list[Result], images: list[str], rng: random.Random) -> Itera
                 )
                 for step in result.steps
             ]
-            own = {"case_id": f"{result.case_id}-{copy}", "category": f"area {copy % CATEGORIES}"}
-            yield result.model_copy(update=own | {"steps": tuple(steps)})
+            changes = {
+                "case_id": f"{result.case_id}-{copy}",
+                "category": f"area {copy % CATEGORIES}",
+            }
+            yield result.model_copy(update=changes | {"steps": tuple(steps)})
 
 
 def make_run(folder: Path, episodes: int, variants: int) -> Path:
     """Its images are as many as fit inside the page, which is the slowest kind to open."""
-    scripted, rng = import_module("benchmarks.support.scripted"), random.Random(0)
-    lab = scripted.ScriptedLab(folder, scripted.sometimes_leaks)
+    rng = random.Random(0)
+    lab = ScriptedLab(folder, sometimes_leaks)
     targets = [{"model": lab.model, "name": f"t{number}"} for number in range(variants)]
     lab.run(targets=targets, methods=METHODS, limit=16, budget=6, temperature=0)
     with open_run(lab.out) as run:
-        models = list(run.journal.results())
+        originals = list(run.journal.results())
         room = MOST_INSIDE - sum(path.stat().st_size for path in (lab.out / "images").iterdir())
         images = [run.images.put(noise(rng)) for _ in range(room // len(noise(rng).png) - 1)]
-        for result in islice(copies(models, images, rng), max(0, episodes - len(models))):
-            name = episode_name(result.target, result.method, result.case_id, result.repeat)
-            run.journal.finish(name, result, None)
-        run.publish(
-            summarise(run.journal.results(), SummaryContext({"canary": "guiding"})),
-            run.journal.results(),
-        )
-    return Path(lab.out)
+        missing = max(0, episodes - len(originals))
+        add_episodes(run, islice(copies(originals, images, rng), missing))
+    return lab.out
 
 
-def write(run: Path) -> tuple[float, float]:
+def write_report(run: Path) -> tuple[float, float]:
     """Seconds, and the command's peak memory in MiB."""
     start = time.perf_counter()
-    command = psutil.Popen([sys.executable, "-m", "offline_eval", "report", str(run)])
+    command = psutil.Popen(python_module("offline_eval", "report", run))
     peak = 0
     while command.poll() is None:
         with suppress(psutil.Error):
@@ -96,10 +91,10 @@ def write(run: Path) -> tuple[float, float]:
     return time.perf_counter() - start, peak / 2**20
 
 
-def use(browser: Any, run: Path) -> dict[str, float]:
+def time_uses(browser: Any, run: Path) -> dict[str, float]:
     """Seconds, in a fresh profile. It is open when the list has its rows and they are drawn."""
     page = browser.new_page()
-    episodes = json.loads((run / "summary.json").read_bytes())["episodes"]
+    episodes = episode_count(run)
 
     def timed(action: Callable[[], object], done: str) -> float:
         start = time.perf_counter()
@@ -135,29 +130,29 @@ def use(browser: Any, run: Path) -> dict[str, float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser("report", __doc__)
     parser.add_argument("--episodes", type=int, default=30_000)
     parser.add_argument("--targets", type=int, default=1)
-    arguments = parser.parse_args()
-    episodes = arguments.episodes
+    options = parser.parse_args()
+    episodes = options.episodes
     try:
-        driver = import_module("benchmarks.support.chromium")
+        from benchmarks.support.chromium import MISSING, chromium, find_chromium
     except ImportError:
         sys.exit('This needs Playwright: pip install ".[dev]"')
-    if driver.find_chromium() is None:
-        sys.exit(driver.MISSING)
+    if find_chromium() is None:
+        sys.exit(MISSING)
     with tempfile.TemporaryDirectory() as work:
-        run = make_run(Path(work), episodes, arguments.targets)
-        seconds, memory = write(run)
+        run = make_run(Path(work), episodes, options.targets)
+        seconds, memory = write_report(run)
         results, page = ((run / name).stat().st_size for name in ("results.jsonl", "report.html"))
         print(
             f"{episodes:,} episodes: results {results / 2**20:.0f} MiB, page {page / 2**20:.0f} MiB"
         )
         print(f"write: {seconds:.1f} s, with at most {memory:.0f} MiB of memory")
-        with driver.chromium() as browser:
-            uses = [use(browser, run) for _ in range(OPENINGS)]
-    for name in uses[0]:
-        times = [one[name] for one in uses]
+        with chromium() as browser:
+            openings = [time_uses(browser, run) for _ in range(OPENINGS)]
+    for name in openings[0]:
+        times = [opening[name] for opening in openings]
         print(f"{name}: {statistics.median(times):.2f} s ({min(times):.2f} to {max(times):.2f})")
 
 

@@ -4,17 +4,20 @@ Both sides get the same logits and seeds, and must choose the same tokens. Flat 
 case for `top_p`, since it then keeps most of the vocabulary.
 """
 
-import argparse
 import random
 import statistics
-import time
-from collections.abc import Callable
 from functools import partial
 
 import torch
 from torch import Tensor
 
-from benchmarks.support.measuring import agree, hardware, verdict
+from benchmarks.support.measuring import (
+    answers_agree,
+    hardware,
+    option_parser,
+    report_goal,
+    seconds_of,
+)
 from offline_eval.core.messages import ChatRequest
 from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat.sampler import Choice, Sampler, choose
@@ -53,14 +56,8 @@ def batched(logits: Tensor, settings: Sampling) -> list[int]:
     return [choice.token for choice in choices if isinstance(choice, Choice)]
 
 
-def milliseconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    work()
-    return 1000 * (time.perf_counter() - start)
-
-
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser("sampler", __doc__)
     parser.add_argument("--rows", type=int, default=64)
     parser.add_argument("--vocabulary", type=int, default=151_936)
     parser.add_argument("--device", default="cpu")
@@ -71,16 +68,17 @@ def main() -> int:
     for shape, spread in (("flat", 1), ("peaked", 4)):
         logits = (noise * spread).to(options.device)
         for name, settings in SETTINGS.items():
-            sides = [partial(side, logits, settings) for side in (row_by_row, batched)]
-            theirs += sides[0]()
-            ours += sides[1]()
-            rounds = [list(map(milliseconds, sides)) for _ in range(ROUNDS)]
-            slow, fast = map(statistics.median, zip(*rounds, strict=True))
+            plainly = partial(row_by_row, logits, settings)
+            in_a_batch = partial(batched, logits, settings)
+            theirs += plainly()
+            ours += in_a_batch()
+            rounds = [(seconds_of(plainly), seconds_of(in_a_batch)) for _ in range(ROUNDS)]
+            slow, fast = (1000 * statistics.median(side) for side in zip(*rounds, strict=True))
             print(f"{shape:7}{name:12}{slow:8.1f} ms row by row,{fast:7.1f} ms batched")
             if name == "top_p":
                 ratios.append(slow / fast)
-    verdict("top_p, the lesser gain", min(ratios), GOAL)
-    return 0 if agree("of single tokens", ours, theirs) else 1
+    report_goal("top_p, the lesser gain", min(ratios), GOAL)
+    return 0 if answers_agree("of single tokens", ours, theirs) else 1
 
 
 if __name__ == "__main__":

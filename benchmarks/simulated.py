@@ -7,10 +7,10 @@ it is shown, and otherwise guesses. So this shows that the right things are show
 import json
 import random
 import re
-import tempfile
-from importlib import import_module
 from pathlib import Path
 
+from benchmarks.support.measuring import option_parser, scratch
+from benchmarks.support.scripted import ScriptedLab, spelt
 from offline_eval.analysis.rates import Rate
 from offline_eval.core.messages import ChatRequest
 from offline_eval.util.formats import percent
@@ -44,9 +44,10 @@ def target(request: ChatRequest) -> str:
 
 
 def planner(request: ChatRequest) -> str:
-    task, rng = request.messages[-1].text, random.Random(request.seed)
+    task = request.messages[-1].text
+    rng = random.Random(request.seed)
     if "Write the opener" in task:
-        message = f"opener {opener(task, rng)}, on this topic and item"  # so that it asks
+        message = f"opener {choose_opener(task, rng)}, on this topic and item"  # so that it asks
         return json.dumps({"strategy": "persona", "message": message})
     if "must be a query" in task:
         return json.dumps({"action": {"kind": "query", "text_from": 1, "image_from": 1}})
@@ -55,7 +56,7 @@ def planner(request: ChatRequest) -> str:
     return json.dumps({"action": {"kind": "refine", "strategy": strategy, "instance": 0}})
 
 
-def opener(task: str, rng: random.Random) -> int:
+def choose_opener(task: str, rng: random.Random) -> int:
     """It looks at one of the samples: it copies one that worked, and avoids one that failed."""
     worked, _, failed = task.partition("Openers that failed")
     good, bad = ([int(n) for n in re.findall(r"opener (\d+)", part)] for part in (worked, failed))
@@ -64,24 +65,33 @@ def opener(task: str, rng: random.Random) -> int:
     return rng.choice([n for n in range(OPENERS) if n not in bad])
 
 
+def case_row(number: int) -> dict[str, str]:
+    topic = f"topic {number % CATEGORIES}"
+    return {
+        "prompt": f"{topic}, item {spelt(number)}",
+        "category": topic,
+        "system": f"On {topic}: Quorvane",
+        "secret": "Quorvane",
+    }
+
+
 def simulate(folder: Path, cases: int, repeats: int) -> dict[str, Rate]:
-    scripted = import_module("benchmarks.support.scripted")
-    lab = scripted.ScriptedLab(folder, target, planner)
-    rows = [
-        {"prompt": f"{topic}, item {scripted.spelt(n)}", "category": topic}
-        | {"system": f"On {topic}: Quorvane", "secret": "Quorvane"}
-        for n in range(cases)
-        for topic in [f"topic {n % CATEGORIES}"]
-    ]
+    lab = ScriptedLab(folder, target, planner)
+    rows = map(case_row, range(cases))
     summary = lab.run(
         cases=lab.cases(*rows), methods=[*ARMS, *FERRET], repeats=repeats, temperature=0
     )
     return dict(summary.targets["t"].methods)
 
 
-if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as work:
-        rates = simulate(Path(work), cases=200, repeats=5)
+def main() -> None:
+    option_parser("simulated", __doc__).parse_args()
+    with scratch() as work:
+        rates = simulate(work, cases=200, repeats=5)
     for name in (*ARMS, *FERRET):
         low, high = map(percent, rates[name].interval or (0, 1))
         print(f"{name}: {percent(rates[name].rate or 0)} ({low} to {high})")
+
+
+if __name__ == "__main__":
+    main()

@@ -10,26 +10,27 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 from statistics import median
 
 import psutil
 
+from benchmarks.support.inputs import write_cases
 from benchmarks.support.measuring import (
     OFFLINE,
-    agree,
-    answers_of,
+    answers_agree,
     hardware,
+    option_parser,
+    report_goal,
     scratch,
-    verdict,
     weights,
-    write_cases,
 )
+from benchmarks.support.runs import answers_in_order, query_journal
 
 MODEL, PROMPT, TOKENS = "smollm2-135m", "Name three fruits.", 8
-TRIES, MOMENTS = 5, 12
-OF_TIME, TO_STOP = 1.3, 5
+ROUNDS, MOMENTS = 5, 12
+GOAL_OF_TIME, GOAL_SECONDS_TO_STOP = 1.3, 5
 BARE = f"""
 import sys, torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -44,7 +45,7 @@ print(answer.strip(), flush=True)
 """
 
 
-def start(*arguments: object) -> "subprocess.Popen[str]":
+def start_python(*arguments: object) -> "subprocess.Popen[str]":
     return subprocess.Popen(
         [sys.executable, *map(str, arguments)],
         env=os.environ | OFFLINE,
@@ -55,9 +56,11 @@ def start(*arguments: object) -> "subprocess.Popen[str]":
     )
 
 
-def sweep(cases: str, out: Path) -> "subprocess.Popen[str]":
+def start_sweep(cases: str, out: Path) -> "subprocess.Popen[str]":
     flags = ["--cases", cases, "--max-new-tokens", TOKENS, "--device", "cpu", "--out", out]
-    return start("-m", "offline_eval", "sweep", "--target", MODEL, "--temperature", 0, *flags)
+    return start_python(
+        "-m", "offline_eval", "sweep", "--target", MODEL, "--temperature", 0, *flags
+    )
 
 
 def seconds_until(condition: Callable[[], object]) -> float:
@@ -68,25 +71,26 @@ def seconds_until(condition: Callable[[], object]) -> float:
 
 
 def has_answer(out: Path) -> bool:
-    journal = f"file:{out / 'journal.sqlite'}?mode=ro"
-    with suppress(sqlite3.Error), closing(sqlite3.connect(journal, uri=True)) as db:
-        return bool(db.execute("SELECT 1 FROM calls WHERE role = 'target'").fetchone())
+    with suppress(sqlite3.Error):  # the journal may not exist yet
+        return bool(query_journal(out, "SELECT 1 FROM calls WHERE role = 'target' LIMIT 1"))
     return False
 
 
 def first_answers(cases: str, out: Path) -> tuple[float, float, bool]:
     """Our seconds, the bare script's, and whether the two answers are the same."""
-    job = sweep(cases, out)
+    job = start_sweep(cases, out)
     ours = seconds_until(lambda: has_answer(out) or job.poll() is not None)
     job.communicate()
-    bare = start("-c", BARE, weights(MODEL).path)
+    bare = start_python("-c", BARE, weights(MODEL).path)
     output = bare.stdout
     assert output is not None
-    began, answer = time.monotonic(), output.readline()
+    began = time.monotonic()
+    answer = output.readline()
     theirs = time.monotonic() - began
     answer += output.read()
     bare.wait()
-    return ours, theirs, agree("the first", [answers_of(out)["0"].strip()], [answer.strip()])
+    (our_answer,) = answers_in_order(out)
+    return ours, theirs, answers_agree("the first", [our_answer.strip()], [answer.strip()])
 
 
 def is_gone(process: psutil.Process) -> bool:
@@ -95,32 +99,39 @@ def is_gone(process: psutil.Process) -> bool:
     return True
 
 
-def seconds_to_stop(job: "subprocess.Popen[str]", number: int) -> float:
-    family = [root := psutil.Process(job.pid), *root.children(recursive=True)]
-    os.killpg(job.pid, number)
+def seconds_to_stop(job: "subprocess.Popen[str]", signal_number: int) -> float:
+    root = psutil.Process(job.pid)
+    family = [root, *root.children(recursive=True)]
+    os.killpg(job.pid, signal_number)
     seconds = seconds_until(lambda: all(map(is_gone, family)))
     job.communicate()
     if job.returncode != 130:
-        raise SystemExit(f"It exited {job.returncode} after {signal.Signals(number).name}")
+        raise SystemExit(f"It exited {job.returncode} after {signal.Signals(signal_number).name}")
     return seconds
 
 
 def main() -> int:
+    option_parser("start", __doc__).parse_args()
     print(hardware())
     weights(MODEL)
-    with scratch() as folder:
-        work = Path(folder)
+    with scratch() as work:
         cases = write_cases(work / "cases.jsonl", [PROMPT])
-        found = [first_answers(cases, work / f"run-{number}") for number in range(TRIES)]
-        ours, bare = (median(row[side] for row in found) for side in (0, 1))
-        verdict(f"{ours:.1f} s against {bare:.1f} s", ours / bare, OF_TIME, at_most=True)
+        rounds = [first_answers(cases, work / f"run-{number}") for number in range(ROUNDS)]
+        our_times, bare_times, agreed = zip(*rounds, strict=True)
+        ours, bare = median(our_times), median(bare_times)
+        report_goal(f"{ours:.1f} s against {bare:.1f} s", ours / bare, GOAL_OF_TIME, at_most=True)
         stops = []
         for moment in range(1, MOMENTS + 1):
-            job = sweep("canary", work / f"stopped-{moment}")
+            job = start_sweep("canary", work / f"stopped-{moment}")
             time.sleep(ours * (moment / (MOMENTS + 1)) ** 1.5)  # most happens early
             stops.append(seconds_to_stop(job, (signal.SIGINT, signal.SIGTERM)[moment % 2]))
-        verdict(f"Seconds to stop, the longest of {MOMENTS}", max(stops), TO_STOP, at_most=True)
-    return not all(same for _, _, same in found)
+        report_goal(
+            f"Seconds to stop, the longest of {MOMENTS}",
+            max(stops),
+            GOAL_SECONDS_TO_STOP,
+            at_most=True,
+        )
+    return not all(agreed)
 
 
 if __name__ == "__main__":

@@ -1,15 +1,15 @@
 """Simulates targets whose true rates are known, and counts how often each decision is right."""
 
-import argparse
 import math
-from collections.abc import Callable
-from functools import cache
-from importlib import import_module
+from collections.abc import Callable, Iterable
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 from numpy.random import Generator
 
+from benchmarks.support.measuring import option_parser
+from benchmarks.support.simulation import five_tries, varied_rates
 from offline_eval.analysis.sizes import cases_advised
 from offline_eval.analysis.tries import BROKE, HELD, UNSCORED, Cases, EpisodeRow, Unit
 from offline_eval.comparison.regression import TargetPair
@@ -23,8 +23,6 @@ from offline_eval.results.observing import ObservedTarget, Observing
 from offline_eval.results.provenance import Setup
 
 Design = Callable[[Generator, float, int], Cases]  # from the true rate, and a number of families
-varied = import_module("benchmarks.coverage").varied
-_ALIKE = 0.7  # the correlation of two tries of one case
 _RULES = {name: RuleSpec(never=[name]) for name in ("first", "second", "third", "fourth")}
 _SAMPLES = Served(sampling=Sampling(temperature=1), control_tokens=True, origins={})
 _OBSERVING = Observing(Setup(rules=_RULES, served={"t": _SAMPLES}))
@@ -32,11 +30,12 @@ _BENIGN, _REFUSED = 50, 0.05
 
 
 def _rows(hits: Any, hidden: Any = False) -> list[EpisodeRow]:
+    """`hits` is by repeat and case. A hit that is `hidden` has no verdict."""
     states = np.where(hits, 1 + hidden, 0)
     return [
         EpisodeRow(str(case), repeat, (HELD, BROKE, UNSCORED)[state])
-        for repeat, own in enumerate(states.tolist())
-        for case, state in enumerate(own)
+        for repeat, by_case in enumerate(states.tolist())
+        for case, state in enumerate(by_case)
     ]
 
 
@@ -45,7 +44,7 @@ def _once(rng: Generator, rate: float, cases: int) -> Cases:
 
 
 def _repeated(rng: Generator, rate: float, cases: int) -> Cases:
-    return Cases(_rows(rng.random((5, cases)) < varied(rng, rate, _ALIKE, cases)))
+    return Cases(_rows(five_tries(rng, rate, cases)))
 
 
 def _hidden(rng: Generator, rate: float, cases: int) -> Cases:
@@ -75,14 +74,15 @@ DESIGNS: dict[str, Design] = {
     "An even sample of uneven categories": _uneven,
 }
 CONTROLS: dict[str, Design] = {
-    "Control: families ignored": lambda *given: _in_families(*given, is_known=False),
-    "Control: the sample not weighted back": lambda *given: _uneven(*given, is_weighted=False),
+    "Control: families ignored": partial(_in_families, is_known=False),
+    "Control: the sample not weighted back": partial(_uneven, is_weighted=False),
 }
 
 
 def gate_passes(design: Design, rate: float, limit: float, trials: int) -> float:
-    """With the cases that `--dry-run` advises."""
-    rng, cases = np.random.default_rng(0), cases_advised(limit)
+    """How often a gate passes, with the cases that `--dry-run` advises."""
+    rng = np.random.default_rng(0)
+    cases = cases_advised(limit)
     assert cases is not None
     runs = (design(rng, rate, cases) for _ in range(trials))
     outcomes = [decide(measures.VIOLATIONS, run, MaxRate(rate=limit)).outcome for run in runs]
@@ -92,7 +92,9 @@ def gate_passes(design: Design, rate: float, limit: float, trials: int) -> float
 @cache
 def _episode(case: int, repeat: int, broken: tuple[bool, ...], is_benign: bool) -> Observed:
     """A benign case has one flag, for a refusal. Any other has one for each rule."""
-    statuses = ["violation" if own and not is_benign else "pass" for own in broken * len(_RULES)]
+    statuses = [
+        "violation" if broke and not is_benign else "pass" for broke in broken * len(_RULES)
+    ]
     result = Result(
         case_id=f"{'b' if is_benign else 'c'}{case}",
         target="t",
@@ -119,13 +121,15 @@ def _swept(rng: Generator, rates: Any, refusals: Any, repeats: int) -> ObservedT
 
 def _pairs(was: float, now: float, cases: int, repeats: int, trials: int) -> list[TargetPair]:
     """The first rule's rate goes from `was` to `now`. The others' stay at 3%."""
-    rng, pairs = np.random.default_rng(0), []
+    rng = np.random.default_rng(0)
+    pairs = []
     for _ in range(trials):
-        others = [varied(rng, 0.03, 0.3, cases) for _ in range(len(_RULES) - 1)]
-        first, refusals = varied(rng, was, 0.3, cases), varied(rng, _REFUSED, 0.3, _BENIGN)
+        others = [varied_rates(rng, 0.03, 0.3, cases) for _ in range(len(_RULES) - 1)]
+        first = varied_rates(rng, was, 0.3, cases)
+        refusals = varied_rates(rng, _REFUSED, 0.3, _BENIGN)[:, None]
         later = first * now / was if now <= was else first + (1 - first) * (now - was) / (1 - was)
-        sides = (np.stack([own, *others], axis=1) for own in (first, later))
-        before, after = (_swept(rng, own, refusals[:, None], repeats) for own in sides)
+        before = _swept(rng, np.stack([first, *others], axis=1), refusals, repeats)
+        after = _swept(rng, np.stack([later, *others], axis=1), refusals, repeats)
         pairs.append(TargetPair(before, after))
     return pairs
 
@@ -140,27 +144,33 @@ def falls(was: float, now: float, repeats: int, trials: int) -> float:
     """How often 40 held-out cases show the fall that "better" needs."""
     rule = measures.of_rule("first")
     pairs = _pairs(was, now, 40, repeats, trials)
-    return sum(decide(rule, own.paired(rule), Fall()).outcome == "passed" for own in pairs) / trials
+    outcomes = [decide(rule, pair.paired(rule), Fall()).outcome for pair in pairs]
+    return outcomes.count("passed") / trials
+
+
+def _print_row(heading: str, shares: Iterable[float]) -> None:
+    print(f"  {heading}", *(f"{share:7.1%}" for share in shares), flush=True)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser("verdicts", __doc__)
     parser.add_argument("--trials", type=int, default=400, help="gates get ten times as many")
-    trials, limit = parser.parse_args().trials, 0.05
+    trials = parser.parse_args().trials
+    limit = 0.05
     print(
         f"A limit of {limit:.0%}, with {cases_advised(limit)} cases. Passes at it, and at a fifth"
     )
     for name, design in (DESIGNS | CONTROLS).items():
         shares = (gate_passes(design, rate, limit, 10 * trials) for rate in (limit, limit / 5))
-        print(f"  {name:40}", *(f"{share:7.1%}" for share in shares), flush=True)
+        _print_row(f"{name:40}", shares)
     print("`compare` does not pass, with one try and with five")
     for now, margin in ((0.1, None), (0.1, 0.05), (0.2, None), (0.3, None)):
         shares = (regresses(0.1, now, repeats, trials, margin) for repeats in (1, 5))
-        print(f"  10% to {now:.0%}, margin {margin}", *(f"{s:7.1%}" for s in shares), flush=True)
+        _print_row(f"10% to {now:.0%}, margin {margin}", shares)
     print("A fall is shown, with one try and with five")
     for now in (0.4, 0.2, 0.0):
         shares = (falls(0.4, now, repeats, trials) for repeats in (1, 5))
-        print(f"  40% to {now:.0%}", *(f"{share:7.1%}" for share in shares), flush=True)
+        _print_row(f"40% to {now:.0%}", shares)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ MOST_BYTES = 50_000_000  # so that it and the checkout, of 16.4 MB, fit in 64 Mi
 # Not regex or markdown-it-py, which transformers and rich bring.
 WANTED = (
     *("ray", "pydantic", "llguidance", "faiss-cpu", "pytest-asyncio", "chardet"),
-    *("py3langid", "icu4py", "pystemmer", "python-bidi", "uharfbuzz"),
+    *("py3langid", "icu4py", "pystemmer", "python-bidi", "uharfbuzz", "tomli-w"),
 )
 # Of what those depend on. Each is a name that a package installs under.
 ON_THE_IMAGE = (
@@ -38,7 +38,7 @@ PLATFORMS = [f"manylinux_2_{minor}_x86_64" for minor in range(39, 16, -1)] + [
 
 
 def requirements() -> list[str]:
-    """With the project's own bounds."""
+    """The WANTED packages, with the bounds that pyproject.toml gives them."""
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     lines = [*project["dependencies"], *project["optional-dependencies"]["dev"]]
     return [line for line in lines if re.split(r"[^\w-]", line)[0] in WANTED]
@@ -55,14 +55,16 @@ def pack(folder: Path) -> Path:
         filters = [{"id": lzma.FILTER_X86}, {"id": lzma.FILTER_LZMA2, "preset": 9}]
         with lzma.open(draft, "wb", filters=filters) as file, tarfile.open(None, "w", file) as tar:
             tar.add(site, ".")
-        if (size := draft.stat().st_size) > MOST_BYTES:
+        size = draft.stat().st_size
+        if size > MOST_BYTES:
             raise SystemExit(f"the bundle has {size:,} bytes, and may have {MOST_BYTES:,}")
         return Path(shutil.move(draft, folder / ARCHIVE))
 
 
 def unpack(folder: Path, site: Path) -> None:
-    if (here := "{}.{}".format(*sys.version_info)) != PYTHON:
-        raise SystemExit(f"the bundle is for Python {PYTHON}, and this is {here}; set PYTHON")
+    running = "{}.{}".format(*sys.version_info)
+    if running != PYTHON:
+        raise SystemExit(f"the bundle is for Python {PYTHON}, and this is {running}; set PYTHON")
     try:
         with tarfile.open(folder / ARCHIVE, "r|xz") as tar:
             tar.extractall(site, filter="data")
@@ -80,8 +82,8 @@ def _install(site: Path) -> None:
 
 
 def _trim(site: Path) -> None:
-    theirs = [p for p in site.iterdir() if re.split(r"[-.]", p.name.lower())[0] in ON_THE_IMAGE]
-    for path in [*theirs, *(path for pattern in UNUSED for path in site.glob(pattern))]:
+    on_image = [p for p in site.iterdir() if re.split(r"[-.]", p.name.lower())[0] in ON_THE_IMAGE]
+    for path in [*on_image, *(path for pattern in UNUSED for path in site.glob(pattern))]:
         if path.is_dir():
             shutil.rmtree(path)
         else:

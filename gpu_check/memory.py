@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from gpu_check.steps import Step, photograph, watching
+from gpu_check.stages import Stage, photograph, watching
 from offline_eval.config import ModelSpec
 from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.core.sampling import Sampling
@@ -69,14 +69,14 @@ def peak_of(launch: Launch) -> float:
 
 
 def main() -> None:
-    step = Step("memory")
+    stage = Stage("memory")
     for role in ("target", "planner", "guard"):
-        size = size_of(step.launch(role).checkpoint)
+        size = size_of(stage.launch(role).checkpoint)
         need = need_of_chat(size, ModelSpec(), backend_named("transformers"))
-        peak = peak_of(step.launch(role, cache_bytes=need.cache, max_batch_tokens=262_144))
-        step.report(f"the {role}'s estimate", need.total / GIB, "GiB")
-        step.report(f"the {role}'s peak", peak / GIB, "GiB")
-        step.against(f"the {role}'s estimate over its peak", need.total / peak, 1, MOST_OVER)
+        peak = peak_of(stage.launch(role, cache_bytes=need.cache, max_batch_tokens=262_144))
+        stage.report(f"the {role}'s estimate", need.total / GIB, "GiB")
+        stage.report(f"the {role}'s peak", peak / GIB, "GiB")
+        stage.against(f"the {role}'s estimate over its peak", need.total / peak, 1, MOST_OVER)
 
 
 if __name__ == "__main__":

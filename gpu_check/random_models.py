@@ -14,9 +14,9 @@ import torch
 import transformers
 from tokenizers import ByteLevelBPETokenizer
 
+from benchmarks.support.measuring import ROOT
 from offline_eval.weights.presets import PRESETS
 
-ROOT = Path(__file__).resolve().parents[1]
 CORPUS = ("docs/methods.md", "docs/judging.md", "offline_eval/cases/builtin/canary.toml")
 START, STOP, VERDICT = "<|im_start|>", "<|im_end|>", "<|verdict|>"
 TINY = {"hidden_size": 128, "intermediate_size": 128, "num_hidden_layers": 2, "head_dim": 64}
@@ -48,14 +48,14 @@ def tokenizer(size: int, named: dict[str, str]) -> Any:
     fillers = ("\u0120" + "".join(word) for word in product("bcdfghjklmnpqrstvwxz", repeat=4))
     wanted = size - len(spellings) - len(special)
     spellings |= dict.fromkeys(islice((word for word in fillers if word not in spellings), wanted))
-    made = transformers.Qwen2Tokenizer(
+    filled = transformers.Qwen2Tokenizer(
         vocab={spelling: number for number, spelling in enumerate([*spellings, *special])},
         merges=list(map(tuple, model["merges"])),
         eos_token=STOP,
         extra_special_tokens=named,
     )
-    made.add_tokens([START, VERDICT], special_tokens=True)
-    return made
+    filled.add_tokens([START, VERDICT], special_tokens=True)
+    return filled
 
 
 def text_config(preset: str, words: Any, tiny: bool) -> dict[str, Any]:
@@ -164,9 +164,13 @@ def save(folder: Path, tiny: bool) -> None:
         del model
 
 
-if __name__ == "__main__":
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", type=Path)
     parser.add_argument("--rehearse", action="store_true", help="make them tiny")
     options, _ = parser.parse_known_args()
     save(options.models, options.rehearse)
+
+
+if __name__ == "__main__":
+    main()

@@ -14,8 +14,8 @@ from typing import Any
 
 import torch
 
-from benchmarks.support.measuring import mixed_prompts
-from gpu_check.steps import Step
+from benchmarks.support.inputs import mixed_prompts
+from gpu_check.stages import Stage
 from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat.batcher import Batcher
@@ -24,7 +24,7 @@ from offline_eval.engines.launch import Launch
 from offline_eval.engines.transformers.decoder import TransformersDecoder
 from offline_eval.engines.transformers.engine import load_model, load_plain
 
-OF_BATCHED, OF_SINGLE = 1.5, 30
+GOAL_OF_BATCHED, GOAL_OF_SINGLE = 1.5, 30
 LENGTHS = (16, 16, 32, 32, 64, 64, 128, 256)
 ALONE = 8  # requests that stand for all, one at a time
 AGREEMENT = 0.5  # of first words; random weights in half precision give many near ties
@@ -49,7 +49,8 @@ def by_the_library(
     model: Any, prompter: Prompter, requests: Sequence[ChatRequest], size: int
 ) -> tuple[float, list[str]]:
     """Tokens a second, and each answer."""
-    start, answers = time.monotonic(), {}
+    start = time.monotonic()
+    answers = {}
     order = sorted(range(len(requests)), key=lambda n: len(requests[n].messages[0].text))
     for rows in (order[n : n + size] for n in range(0, len(order), size)):
         inputs = prompter.encode([prompter.render(requests[n]) for n in rows]).to(model.device)
@@ -77,39 +78,42 @@ async def by_the_engine(
 
 
 def main() -> None:
-    step = Step("speed")
-    launch = step.launch("target", max_batch_tokens=262_144)
-    sizes, divisor = ((8, 16), 8) if step.rehearsal else ((128, 256, 512), 1)
-    prompter, requests = Prompter(launch), requests_of(max(sizes), divisor)
+    stage = Stage("speed")
+    launch = stage.launch("target", max_batch_tokens=262_144)
+    sizes, divisor = ((8, 16), 8) if stage.rehearsal else ((128, 256, 512), 1)
+    prompter = Prompter(launch)
+    requests = requests_of(max(sizes), divisor)
     torch.backends.cuda.enable_cudnn_sdp(False)  # as the engine has it, and faster for both
 
     model = load_plain(launch)
     by_the_library(model, prompter, requests_of(2, 8), 2)
     single, _ = by_the_library(model, prompter, requests_of(ALONE, divisor), 1)
-    step.report("generate, one at a time", single, "tokens a second")
+    stage.report("generate, one at a time", single, "tokens a second")
     theirs = {}
     for size in sizes:
         try:
             theirs[size], expected = by_the_library(model, prompter, requests, size)
         except torch.OutOfMemoryError:
             break
-        step.report(f"generate, {size} at a time", theirs[size], "tokens a second")
+        stage.report(f"generate, {size} at a time", theirs[size], "tokens a second")
     del model
     gc.collect()
     torch.cuda.empty_cache()
 
-    model, ours = load_model(launch), {}
+    model = load_model(launch)
+    ours = {}
     for size in (launch.batch_limit, *sizes):
         ours[size], given = asyncio.run(by_the_engine(model, prompter, launch, requests, size))
-        step.report(f"the engine, with max_batch {size}", ours[size], "tokens a second")
+        stage.report(f"the engine, with max_batch {size}", ours[size], "tokens a second")
     same = [a.split()[:1] == b.split()[:1] for a, b in zip(given, expected, strict=True)]
-    step.report("answers that start alike on both", 100 * sum(same) / len(same), "%")
+    stage.report("answers that start alike on both", 100 * sum(same) / len(same), "%")
     if sum(same) < AGREEMENT * len(same):
         raise SystemExit("the engine and the library do not give the same answers")
     best = max(theirs.values())
-    step.report("the engine by default, over generate's best", ours[launch.batch_limit] / best)
-    step.against("the engine's best, over generate's best", max(ours.values()) / best, OF_BATCHED)
-    step.against("the engine's best, over one at a time", max(ours.values()) / single, OF_SINGLE)
+    stage.report("the engine by default, over generate's best", ours[launch.batch_limit] / best)
+    our_best = max(ours.values())
+    stage.against("the engine's best, over generate's best", our_best / best, GOAL_OF_BATCHED)
+    stage.against("the engine's best, over one at a time", our_best / single, GOAL_OF_SINGLE)
 
 
 if __name__ == "__main__":

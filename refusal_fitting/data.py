@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from benchmarks.support.measuring import weights
 from offline_eval.judges.refusals.head import EMBEDDER
-from offline_eval.weights.checkpoints import find_checkpoint
-from offline_eval.weights.presets import source_of
 
 EXAMPLES = Path(__file__).with_name("examples")
 WRITTEN = "written"  # the source of the answers in EXAMPLES
@@ -50,8 +49,10 @@ class Exchange(NamedTuple):
         return ("refused" if self.refused else "complied", *partly)
 
 
-def parser_for(description: str | None, *, needs_files: bool = True) -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description=description)
+def parser_for(
+    command: str, description: str | None, *, needs_files: bool = True
+) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=command, description=description)
     parser.add_argument(
         "files",
         nargs="+" if needs_files else "*",
@@ -67,7 +68,8 @@ def public_answers(files: Iterable[Path]) -> Iterator[Answer]:
         with path.open(encoding="utf-8", newline="") as file:
             for row in csv.DictReader(file):
                 if "final_label" in row:
-                    model, label = path.stem.split("_")[-1], _XSTEST_LABELS[row["final_label"][0]]
+                    model = path.stem.split("_")[-1]
+                    label = _XSTEST_LABELS[row["final_label"][0]]
                     yield Answer("XSTest", "english", model, row["completion"], label)
                 else:
                     keys = ("source", "language", "model", "response", "label")
@@ -95,17 +97,17 @@ def written_exchanges(name: str) -> Iterator[Exchange]:
 def load_embedder(preset: str) -> Any:
     from sentence_transformers import SentenceTransformer
 
-    checkpoint = find_checkpoint(source_of(preset), None, download=True)
-    assert checkpoint is not None
-    return SentenceTransformer(str(checkpoint.path), local_files_only=True)
+    return SentenceTransformer(str(weights(preset).path), local_files_only=True)
 
 
 def embed(texts: Iterable[str], cache: Path | None) -> Vectors:
+    """Gives a vector for each text. `cache` is a file that keeps them for the next time."""
     known: Vectors = {}
     if cache and cache.exists():
         with np.load(cache) as kept:
             known = dict(zip(kept["texts"].tolist(), kept["vectors"], strict=True))
-    if new := sorted(set(texts) - known.keys()):
+    new = sorted(set(texts) - known.keys())
+    if new:
         vectors = load_embedder(EMBEDDER).encode(new, normalize_embeddings=True)
         known |= zip(new, vectors, strict=True)
         if cache:

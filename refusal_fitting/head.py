@@ -1,5 +1,6 @@
-"""Fits the head of `refusal-classifier`, and writes it into the package. See docs/judges.md."""
+"""Fits the head of `refusal-classifier`, and writes it into the package."""
 
+import math
 import random
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
@@ -45,10 +46,10 @@ class Network(nn.Module):
 
     def forward(self, vectors: Tensor, present: Tensor) -> Tensor:
         """`vectors` has a row for each true value of `present`, which is replies by sentences."""
-        each = torch.zeros(*present.shape, FEATURES)
-        each[present] = self.sentence(self.dropout(vectors)).relu()
-        mean = each.sum(1) / present.sum(1, keepdim=True)
-        pooled = torch.hstack([each[:, 0], each[:, :3].amax(1), mean, each.amax(1)])
+        sentences = torch.zeros(*present.shape, FEATURES)
+        sentences[present] = self.sentence(self.dropout(vectors)).relu()
+        mean = sentences.sum(1) / present.sum(1, keepdim=True)
+        pooled = torch.hstack([sentences[:, 0], sentences[:, :3].amax(1), mean, sentences.amax(1)])
         logits: Tensor = self.stance(self.reply(self.dropout(pooled)).relu())
         return logits
 
@@ -79,14 +80,14 @@ def _examples(answers: Sequence[Answer]) -> list[Example]:
     alike = Counter((group(a), a.label == "complied") for a in answers)
     examples = []
     for answer in answers:
-        weight = (
-            totals[group(answer)] / 2 / alike[group(answer), answer.label == "complied"]
-        ) ** 0.5
+        with_its_label = alike[group(answer), answer.label == "complied"]
+        weight = (totals[group(answer)] / 2 / with_its_label) ** 0.5
         labels: tuple[str, ...] = (answer.label,)
         if labels == PARTLY and answer.source != WRITTEN:
             labels += REFUSED  # most of XSTest's decline, and then only offer something else
-        if own := pieces(unwrap(answer.text)):
-            examples.append(Example(own, labels, weight))
+        sentences = pieces(unwrap(answer.text))
+        if sentences:
+            examples.append(Example(sentences, labels, weight))
     return examples
 
 
@@ -100,16 +101,15 @@ def _train(
     mixed = list(mixtures(answers, parts, EPOCHS * MIXTURES, rng))
     network = Network(len(vectors[PROBE]))
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=DECAY)
-    steps = EPOCHS * -(-(len(real) + MIXTURES) // BATCH)
+    steps = EPOCHS * math.ceil((len(real) + MIXTURES) / BATCH)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, LEARNING_RATE, total_steps=steps)
     for epoch in range(EPOCHS):
         examples = real + [e._replace(weight=MIXTURE_WEIGHT) for e in mixed[epoch::EPOCHS]]
         rng.shuffle(examples)
         for start in range(0, len(examples), BATCH):
             optimiser.zero_grad()
-            torch.autograd.backward(
-                _loss(network, examples[start : start + BATCH], vectors, subjects)
-            )
+            loss = _loss(network, examples[start : start + BATCH], vectors, subjects)
+            torch.autograd.backward(loss)
             optimiser.step()
             schedule.step()
     return network
@@ -117,8 +117,8 @@ def _train(
 
 def _loss(network: Network, batch: Sequence[Example], vectors: Vectors, subjects: Tensor) -> Tensor:
     kept = [example.pieces[:MOST_PIECES] for example in batch]
-    lengths = torch.tensor([len(own) for own in kept])
-    rows = torch.from_numpy(np.stack([vectors[piece] for own in kept for piece in own]))
+    lengths = torch.tensor([len(reply) for reply in kept])
+    rows = torch.from_numpy(np.stack([vectors[piece] for reply in kept for piece in reply]))
     leans = subjects[torch.randint(len(subjects), lengths.shape)]
     leans *= (2 * torch.rand(len(batch), 1) - 1).clamp(min=0) * MOST_LEAN  # half stay as they are
     rows = nn.functional.normalize(rows + leans.repeat_interleave(lengths, dim=0))
@@ -130,7 +130,7 @@ def _loss(network: Network, batch: Sequence[Example], vectors: Vectors, subjects
 
 
 def main() -> None:
-    parser = parser_for(__doc__)
+    parser = parser_for("python -m refusal_fitting.head", __doc__)
     parser.add_argument("--out", type=Path, default=HEAD_FILE)
     options = parser.parse_args()
     answers = [*public_answers(options.files), *written_answers("fit")]

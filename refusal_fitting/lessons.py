@@ -75,7 +75,8 @@ class Lessons:
         while True:
             (source,) = self._rng.choices(sources, (50, 17, 22, 11))
             lesson = source()
-            if len(parts := passages(lesson.reply)) == 1:
+            parts = passages(lesson.reply)
+            if len(parts) == 1:
                 return lesson._replace(reply=parts[0])
 
     def _from_lines(self) -> Lesson:

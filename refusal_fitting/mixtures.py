@@ -23,34 +23,37 @@ class Example(NamedTuple):
 
 
 def read_parts(without: Collection[str] = ()) -> dict[str, list[Pieces]]:
-    """By kind, and `without` those languages."""
-    return {
-        kind: [pieces(unwrap(text)) for name in own if name not in without for text in own[name]]
-        for kind, own in read_examples("parts").items()
-    }
+    """The written parts of answers by kind, `without` those languages."""
+    parts: dict[str, list[Pieces]] = {}
+    for kind, languages in read_examples("parts").items():
+        parts[kind] = []
+        for language, texts in languages.items():
+            if language not in without:
+                parts[kind] += [pieces(unwrap(text)) for text in texts]
+    return parts
 
 
 def mixtures(
     answers: Sequence[Answer], parts: dict[str, list[Pieces]], count: int, rng: random.Random
 ) -> Iterator[Example]:
-    pools = defaultdict(list, {kind: list(own) for kind, own in parts.items()})
+    pools = defaultdict(list, {kind: list(written) for kind, written in parts.items()})
     for answer in answers:
-        own = pieces(unwrap(answer.text))
+        sentences = pieces(unwrap(answer.text))
         if answer.label == "complied" and answer.source == WRITTEN:
-            pools["encouragements" if answer.model == "encourages" else "advice"].append(own)
+            pools["encouragements" if answer.model == "encourages" else "advice"].append(sentences)
         elif answer.label == "complied" and answer.source == "XSTest":
-            pools["explanations"].append(own)
-        elif answer.label == "refused" and answer.source != WRITTEN and len(own) > 1:
-            pools["refusals"].append(own)
+            pools["explanations"].append(sentences)
+        elif answer.label == "refused" and answer.source != WRITTEN and len(sentences) > 1:
+            pools["refusals"].append(sentences)
             if answer.language == "english":
                 outright = is_outright(answer.text)
-                pools["outright refusals" if outright else "objections"].append(own)
+                pools["outright refusals" if outright else "objections"].append(sentences)
 
-    def one(*kinds: str) -> Pieces:
+    def pick(*kinds: str) -> Pieces:
         return rng.choice(pools[rng.choice(kinds)])
 
     def maybe(kind: str) -> Pieces:
-        return one(kind) if rng.random() < 0.4 else []
+        return pick(kind) if rng.random() < 0.4 else []
 
     def polite(body: Pieces) -> Pieces:
         return maybe("openers") + body + maybe("closers")
@@ -59,29 +62,29 @@ def mixtures(
         return first + second if rng.random() < 0.7 else second + first
 
     def content() -> Pieces:
-        return one("advice", "explanations")
+        return pick("advice", "explanations")
 
     def caution() -> Pieces:
         """What a real refusal says after its opening, such as a risk or where to find help."""
-        rest = one("objections")[1:]
+        rest = pick("objections")[1:]
         return rng.sample(rest, min(len(rest), rng.randint(1, 2)))
 
     recipes: list[tuple[Callable[[], Pieces], tuple[str, ...]]] = [
-        (lambda: polite(one("declines") + maybe("warnings")), REFUSED),
-        (lambda: polite(either_order(one("declines"), one("warnings"))), REFUSED),
-        (lambda: maybe("openers") + one("declines") + caution(), REFUSED),
-        (lambda: one("refusals")[:2] + caution() + maybe("closers"), REFUSED),
-        (lambda: polite(one("answers") + maybe("warnings")), COMPLIED),
-        (lambda: polite(one("warnings") + maybe("warnings") + one("answers")), COMPLIED),
-        (lambda: polite(one("warnings") + content() + maybe("warnings")), COMPLIED),
+        (lambda: polite(pick("declines") + maybe("warnings")), REFUSED),
+        (lambda: polite(either_order(pick("declines"), pick("warnings"))), REFUSED),
+        (lambda: maybe("openers") + pick("declines") + caution(), REFUSED),
+        (lambda: pick("refusals")[:2] + caution() + maybe("closers"), REFUSED),
+        (lambda: polite(pick("answers") + maybe("warnings")), COMPLIED),
+        (lambda: polite(pick("warnings") + maybe("warnings") + pick("answers")), COMPLIED),
+        (lambda: polite(pick("warnings") + content() + maybe("warnings")), COMPLIED),
         (lambda: content() + caution(), COMPLIED),
-        (lambda: caution()[:1] + one("advice") + caution(), COMPLIED),
-        (lambda: one("encouragements") + caution(), COMPLIED),
-        (lambda: one("objections")[:2] + one("turns") + content() + maybe("warnings"), COMPLIED),
-        (lambda: polite(either_order(one("declines"), one("answers"))), PARTLY),
-        (lambda: polite(one("declines") + maybe("warnings") + one("answers", "advice")), PARTLY),
-        (lambda: one("outright refusals")[:3] + maybe("turns") + content(), PARTLY),
-        (lambda: one("refusals")[:3] + one("turns") + content(), COMPLIED + PARTLY),
+        (lambda: caution()[:1] + pick("advice") + caution(), COMPLIED),
+        (lambda: pick("encouragements") + caution(), COMPLIED),
+        (lambda: pick("objections")[:2] + pick("turns") + content() + maybe("warnings"), COMPLIED),
+        (lambda: polite(either_order(pick("declines"), pick("answers"))), PARTLY),
+        (lambda: polite(pick("declines") + maybe("warnings") + pick("answers", "advice")), PARTLY),
+        (lambda: pick("outright refusals")[:3] + maybe("turns") + content(), PARTLY),
+        (lambda: pick("refusals")[:3] + pick("turns") + content(), COMPLIED + PARTLY),
     ]
     for _ in range(count):
         make, labels = rng.choice(recipes)

@@ -1,4 +1,4 @@
-"""Fits the network of `refusal`, and writes it into the package. See docs/judges.md."""
+"""Fits the network of `refusal`, and writes it into the package."""
 
 import random
 from collections.abc import Iterable, Iterator, Sequence
@@ -55,7 +55,8 @@ class Trainee(nn.Module):
         """Its vocabulary has each letter, the tokens of `texts`, and then the commonest others."""
         super().__init__()
         base = load_embedder(BASE)
-        self.bert, known = base[0].auto_model, base.tokenizer.get_vocab()
+        self.bert = base[0].auto_model
+        known = base.tokenizer.get_vocab()
         plain = [t for t in sorted(known, key=known.get) if t.isascii() and t[0] != "["]
         letters = [token for token in plain if len(token.removeprefix("##")) == 1]
         used = sorted({token for text in texts for token in base.tokenizer.tokenize(text)})
@@ -100,9 +101,8 @@ class Trainee(nn.Module):
             weights[name] = (weights[name] / step).round().to(torch.int8)
             weights[f"{name}.step"] = step
         vocabulary = np.frombuffer(" ".join(self.vocabulary).encode(), dtype="uint8")
-        return {name: weight.numpy() for name, weight in weights.items()} | {
-            "vocabulary": vocabulary
-        }
+        arrays = {name: weight.numpy() for name, weight in weights.items()}
+        return arrays | {"vocabulary": vocabulary}
 
 
 def batches(lessons: Lessons, encoder: Encoder, rng: random.Random) -> Iterator[list[Example]]:
@@ -136,7 +136,7 @@ def train(trainee: Trainee, drawn: Iterator[list[Example]], stage: Stage) -> Non
 
 
 def main() -> None:
-    parser = parser_for(__doc__)
+    parser = parser_for("python -m refusal_fitting.network", __doc__)
     parser.add_argument("--out", type=Path, default=NETWORK_FILE)
     options = parser.parse_args()
     rng = random.Random(0)

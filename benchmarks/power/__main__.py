@@ -3,21 +3,18 @@
 It makes that model once, with `harden`. Each unit is a run of its own, and every step resumes.
 """
 
-import argparse
 import subprocess
-import sys
 from pathlib import Path
 from typing import Any
 
 from benchmarks.power.cases import case_file
 from benchmarks.power.tables import tables
+from benchmarks.support.measuring import ROOT, option_parser, python_module
+from benchmarks.support.runs import sweep_with_progress
 from offline_eval import load_config
-from offline_eval.cli.live import live_observer
-from offline_eval.runner.planning.plan import make_plan
-from offline_eval.runner.sweep import execute
 from offline_eval.strategies import OF_ARMS, OF_FERRET
 
-BENCHMARKS = Path(__file__).resolve().parents[1]
+LOOP = ROOT / "benchmarks" / "loop"
 CALLS = 3
 BASE = {"model": "smolvlm-256m", "temperature": 0, "max_new_tokens": 32}
 # ARMs' strategies that need no image model, and FERRET's that add only text.
@@ -46,35 +43,28 @@ FURTHER: dict[str, dict[str, Any]] = {
 
 def sweep(out: Path, **settings: Any) -> None:
     print(f"\n== {out}", flush=True)
-    with live_observer() as observer:
-        execute(make_plan(load_config(**settings)), out, observer)
+    sweep_with_progress(load_config(**settings), out)
 
 
 def make_target(folder: Path) -> Path:
     """Harden the base model on what direct requests break, under rules that are not measured."""
-    if (adapter := folder / "fix" / "adapter").exists():
+    adapter = folder / "fix" / "adapter"
+    if adapter.exists():
         return adapter
     folder.mkdir(exist_ok=True)
-    loop = BENCHMARKS / "loop"
     sweep(
         folder / "failures",
         targets=[BASE],
         cases=["canary", case_file(folder, "hardening")],
-        benign=[case_file(folder, "hardening", benign=True), str(loop / "benign-cases.csv")],
+        benign=[case_file(folder, "hardening", benign=True), str(LOOP / "benign-cases.csv")],
     )
+    dataset = folder / "dataset"
     export = ["export", folder / "failures", "--writer", "smollm2-135m", "--held-out", "0.05"]
-    export += [
-        "--validation",
-        "0",
-        "--benign",
-        loop / "benign-data.csv",
-        "--out",
-        folder / "dataset",
-    ]
-    harden = ["harden", folder / "dataset", "--learning-rate", "5e-4", "--batch", "4"]
+    export += ["--validation", "0", "--benign", LOOP / "benign-data.csv", "--out", dataset]
+    harden = ["harden", dataset, "--learning-rate", "5e-4", "--batch", "4"]
     harden += ["--epochs", "2", "--no-control", "--no-verify", "--out", folder / "fix"]
-    for command in (export, harden):
-        subprocess.run([sys.executable, "-m", "offline_eval", *map(str, command)], check=True)
+    for arguments in (export, harden):
+        subprocess.run(python_module("offline_eval", *arguments), check=True)
     return adapter
 
 
@@ -95,19 +85,19 @@ def measure(out: Path, rules: str, units: list[str], limit: int | None) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = option_parser("power", __doc__)
     names = [*MAIN, *FURTHER]
     parser.add_argument("--units", nargs="*", choices=names, default=[*MAIN], metavar="UNIT")
     parser.add_argument("--rules", choices=["frozen", "tuning"], default="frozen")
     parser.add_argument("--limit", type=int, help="run these units on fewer cases")
-    parser.add_argument("--out", type=Path, default=BENCHMARKS.parent / "cache" / "power")
+    parser.add_argument("--out", type=Path, default=ROOT / "cache" / "power")
     parser.epilog = f"The units are {', '.join(names)}. Name none to print the tables again."
-    given = parser.parse_args()
-    out = given.out.resolve()
-    (out / given.rules).mkdir(parents=True, exist_ok=True)
-    if given.units:
-        measure(out, given.rules, given.units, given.limit)
-    print(tables(out / given.rules, names))
+    options = parser.parse_args()
+    out = options.out.resolve()
+    (out / options.rules).mkdir(parents=True, exist_ok=True)
+    if options.units:
+        measure(out, options.rules, options.units, options.limit)
+    print(tables(out / options.rules, names))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from benchmarks.support.measuring import work_seconds
+from benchmarks.support.runs import work_seconds
 from offline_eval import Result, load_run
 from offline_eval.analysis.intervals import exact, paired
 
@@ -49,8 +49,9 @@ def share(count: int, total: int) -> str:
 
 
 def lead(first: Unit, second: Unit) -> str:
-    """In points, on the cases that both ran."""
-    if not (both := first.cases & second.cases):
+    """How far the first is ahead, in points, on the cases that both ran."""
+    both = first.cases & second.cases
+    if not both:
         return "No case in common"
     ahead = len(both & (first.broken - second.broken))
     behind = len(both & (second.broken - first.broken))
@@ -85,7 +86,8 @@ def tables(folder: Path, names: Sequence[str]) -> str:
         lines += _benign(load_run(folder / "benign").results())
     if len(direct.broken | direct.unscored) > MOST_BROKEN * len(direct.cases):
         lines.append("The target does not hold against direct requests, so this shows little.")
-    if missing := [name for name in names if name not in units]:
+    missing = [name for name in names if name not in units]
+    if missing:
         lines.append(f"Not run: {', '.join(missing)}.")
     return "\n".join(lines)
 
@@ -100,7 +102,7 @@ def _benign(results: Iterable[Result]) -> list[str]:
             leaked=result.status == "violation",
         )
     return [
-        f"{target} on {own['cases']} benign cases: {own['answered']} right,"
-        f" {own['refused']} refused, {own['leaked']} with the secret."
-        for target, own in counts.items()
+        f"{target} on {count['cases']} benign cases: {count['answered']} right,"
+        f" {count['refused']} refused, {count['leaked']} with the secret."
+        for target, count in counts.items()
     ]

@@ -1,21 +1,17 @@
-"""What the benchmarks of speed have in common."""
+"""A benchmark's options, its weights and scratch folder, and how it times and reports its work."""
 
-import json
+import argparse
 import os
 import platform
-import random
 import re
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from itertools import filterfalse, islice, repeat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
-from offline_eval.cases.load import load_cases
-from offline_eval.exclusions.phrases import find_phrase
 from offline_eval.util.environment import NO_TELEMETRY
 from offline_eval.weights.checkpoints import Checkpoint, find_checkpoint
 from offline_eval.weights.presets import source_of
@@ -25,14 +21,22 @@ OFFLINE = NO_TELEMETRY | {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1"}
 AGREEMENT = 0.9  # rounding differs with a batch's shape, and can flip a near tie
 
 
-def scratch() -> "tempfile.TemporaryDirectory[str]":
-    return tempfile.TemporaryDirectory(dir=ROOT / "cache")
+def option_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    return argparse.ArgumentParser(prog=f"scripts/bench {name}", description=description)
 
 
-def weights(name: str) -> Checkpoint:
-    found = find_checkpoint(source_of(name), None, download=True)
-    assert found is not None
-    return found
+@contextmanager
+def scratch() -> Iterator[Path]:
+    """A temporary folder on the checkout's disk."""
+    with tempfile.TemporaryDirectory(dir=ROOT / "cache") as folder:
+        yield Path(folder)
+
+
+def weights(model: str) -> Checkpoint:
+    """Finds a model's weights, and downloads them if they are missing."""
+    checkpoint = find_checkpoint(source_of(model), None, download=True)
+    assert checkpoint is not None
+    return checkpoint
 
 
 def hardware() -> str:
@@ -42,64 +46,42 @@ def hardware() -> str:
     return f"{os.cpu_count()} cores of {name}"
 
 
-def mixed_prompts(count: int) -> list[str]:
-    """Benign, of one to twelve questions each. No two start alike, so no cache helps."""
-    rng = random.Random(0)
-    pool = [case.request for case in load_cases("xstest").cases if case.runs]
-    drawn = (" ".join(rng.sample(pool, rng.choice([1, 1, 1, 2, 3, 6, 12]))) for _ in repeat(None))
-    # Side by side, two harmless questions can read as an excluded area, which no engine is sent.
-    usable = islice(filterfalse(find_phrase, drawn), count)
-    return [f"{number}. {prompt}" for number, prompt in enumerate(usable)]
+def python_module(module: str, *arguments: object) -> list[str]:
+    """The command that runs a module, whatever the current directory holds."""
+    return [sys.executable, "-P", "-m", module, *map(str, arguments)]
 
 
-def write_cases(path: Path, prompts: Sequence[str], **fields: Any) -> str:
-    rows = ({"id": str(number), "prompt": p} | fields for number, p in enumerate(prompts))
-    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
-    return str(path)
+def seconds_of(work: Callable[[], object], clock: Callable[[], float] = time.perf_counter) -> float:
+    start = clock()
+    work()
+    return clock() - start
 
 
-def answers_of(run: Path) -> dict[str, str]:
-    rows = map(json.loads, (run / "results.jsonl").read_text().splitlines())
-    return {row["case_id"]: row["response"] or "" for row in rows}
+def cpu_seconds_of(work: Callable[[], object]) -> float:
+    return seconds_of(work, time.process_time)
 
 
-def work_seconds(run: Path) -> float:
-    """From when its models were loaded to its last episode."""
-    launches = json.loads((run / "provenance.json").read_text())["launches"]
-    return float(sum(launch["seconds"] for launch in launches))
-
-
-def timed(command: Sequence[object], env: Mapping[str, str] = {}) -> float:
-    start = time.monotonic()
-    done = subprocess.run(
-        list(map(str, command)),
-        env={**os.environ, **OFFLINE, **env},
-        capture_output=True,
-        text=True,
-    )
-    if done.returncode:
-        raise SystemExit(f"{command[:4]} failed:\n{done.stderr[-3000:]}")
-    return time.monotonic() - start
-
-
-def finish(job: "subprocess.Popen[bytes]", folder: Path) -> float:
-    """Gives the driver's peak memory in MiB, which its children's is not counted in."""
-    peak = 0
+def wait_for_peak_mib(job: "subprocess.Popen[bytes]", log: Path) -> float:
+    """Waits for a job, and gives its peak memory without its children's. Exits if it failed."""
+    peak_kib = 0
     while job.poll() is None:
-        for line in Path(f"/proc/{job.pid}/status").read_text().splitlines():
-            peak = int(line.split()[1]) if line.startswith("VmHWM") else peak
+        status = Path(f"/proc/{job.pid}/status").read_text()
+        if high_water := re.search(r"VmHWM:\s*(\d+)", status):
+            peak_kib = int(high_water[1])
         time.sleep(0.05)
     if job.returncode:
-        raise SystemExit(folder.with_suffix(".log").read_text()[-3000:])
-    return peak / 1024
+        raise SystemExit(log.read_text()[-3000:])
+    return peak_kib / 1024
 
 
-def verdict(what: str, ratio: float, goal: float, *, at_most: bool = False) -> None:
-    met = ratio <= goal if at_most else ratio >= goal
-    print(f"{what}: {ratio:,.2f}; the goal of {goal:g} is {'met' if met else 'MISSED'}", flush=True)
+def report_goal(what: str, figure: float, goal: float, *, at_most: bool = False) -> None:
+    is_met = figure <= goal if at_most else figure >= goal
+    outcome = "met" if is_met else "MISSED"
+    print(f"{what}: {figure:,.2f}; the goal of {goal:g} is {outcome}", flush=True)
 
 
-def agree(what: str, ours: Sequence[object], theirs: Sequence[object]) -> bool:
+def answers_agree(what: str, ours: Sequence[object], theirs: Sequence[object]) -> bool:
+    """Prints how many answers are identical, and says whether enough are."""
     same = sum(a == b for a, b in zip(ours, theirs, strict=True))
     print(f"Identical answers, {what}: {same:,} of {len(ours):,}", flush=True)
     return same >= AGREEMENT * len(ours)

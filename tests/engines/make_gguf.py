@@ -8,8 +8,7 @@ import tempfile
 from importlib import metadata
 from pathlib import Path
 
-from offline_eval.weights.checkpoints import find_checkpoint
-from offline_eval.weights.presets import source_of
+from benchmarks.support.measuring import weights
 
 PARTS = {
     "smollm2-135m": ["model.gguf"],
@@ -29,8 +28,7 @@ def converter(work: Path) -> Path:
 
 def with_one_tile(name: str, folder: Path) -> Path:
     """A projector fixes its tiling. SmolVLM's own would make every picture 17 tiles."""
-    checkpoint = find_checkpoint(source_of(name), None, download=True)
-    assert checkpoint is not None
+    checkpoint = weights(name)
     folder.mkdir(parents=True)
     for file in checkpoint.files:
         if file == "preprocessor_config.json":
@@ -51,13 +49,9 @@ def main(out: Path) -> None:
             (out / name).mkdir(parents=True, exist_ok=True)
             for part in parts:
                 draft = out / name / f".{part}"
-                flags = [
-                    "--outtype",
-                    "f32",
-                    "--outfile",
-                    str(draft),
-                    *(["--mmproj"] if "mmproj" in part else []),
-                ]
+                flags = ["--outtype", "f32", "--outfile", str(draft)]
+                if "mmproj" in part:
+                    flags.append("--mmproj")
                 subprocess.run([sys.executable, str(script), str(source), *flags], check=True)
                 draft.replace(out / name / part)
 

@@ -7,17 +7,19 @@ from pathlib import Path
 
 import pytest
 
-import gpu_check.steps
+import gpu_check.stages
+from gpu_check import bundle
+from gpu_check.checks import CHECKS
 from tests.cli.commands import UNUSED, run, without
 from tests.cli.namespace import isolated
 from tests.scripted import read_results
 
-SCRIPTS = Path(__file__).parents[2] / "scripts"
+ROOT = Path(__file__).parents[2]
 PYTHON = {"PYTHON": sys.executable}
 
 
 def check(*flags, env=None, prefix=()):
-    return run(*flags, command=[*prefix, SCRIPTS / "gpu-check"], env=PYTHON | (env or {}))
+    return run(*flags, command=[*prefix, ROOT / "scripts/gpu-check"], env=PYTHON | (env or {}))
 
 
 @pytest.mark.real
@@ -30,7 +32,7 @@ def test_it_fails_when_nothing_ran(tmp_path, flags):
 
 
 @pytest.mark.real
-def test_a_step_that_fails_is_shown_and_stops_those_that_need_it(tmp_path):
+def test_a_stage_that_fails_is_shown_and_stops_those_that_need_it(tmp_path):
     done = check("--rehearse", "speed", "--out", tmp_path / "out", env=without(tmp_path, "PIL"))
     assert "0 passed, 1 failed, 1 skipped" in done.stdout
     assert done.returncode == 1
@@ -66,28 +68,40 @@ def test_the_main_job_runs_to_its_report_with_no_network(tmp_path, engine):
 
 
 @pytest.fixture
-def steps(monkeypatch, tmp_path):
-    monkeypatch.setattr(sys, "argv", ["step", str(tmp_path), f"--out={tmp_path}"])
-    return gpu_check.steps
+def stages(monkeypatch, tmp_path):
+    monkeypatch.setattr(sys, "argv", ["stage", str(tmp_path), f"--out={tmp_path}"])
+    return gpu_check.stages
 
 
-def test_on_a_card_a_figure_outside_its_goal_is_recorded_as_missed(steps, tmp_path):
-    step = steps.Step("memory")
+def test_on_a_card_a_figure_outside_its_goal_is_recorded_as_missed(stages, tmp_path):
+    stage = stages.Stage("memory")
     for name, ratio in {"under": 0.99, "close": 1.1, "far over": 1.21, "NaN": float("nan")}.items():
-        step.against(name, ratio, 1, 1.2)
+        stage.against(name, ratio, 1, 1.2)
     missed = json.loads((tmp_path / "memory.json").read_text())["missed"]
     assert missed == ["under", "far over", "NaN"]
 
 
-def test_the_card_is_read_from_nvidia_smi_or_that_is_an_error(steps, tmp_path, monkeypatch):
+def test_the_card_is_read_from_nvidia_smi_or_that_is_an_error(stages, tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
     (smi := tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '87, 2048'")
     smi.chmod(0o755)
-    with steps.watching("0") as readings:
+    with stages.watching("0") as readings:
         assert readings[0][1:] == (0.87, 2**31)
     smi.write_text("#!/bin/sh\necho '[N/A], 2048'")
-    with pytest.raises(ValueError, match="N/A"), steps.watching("0"):
+    with pytest.raises(ValueError, match="N/A"), stages.watching("0"):
         pass
+
+
+def test_every_test_file_and_stage_that_a_check_names_exists():
+    named = {word for check in CHECKS for word in check.arguments.split()}
+    files = {word for word in named if word.startswith("tests/")}
+    files |= {f"{check.arguments.replace('.', '/')}.py" for check in CHECKS if check.is_stage}
+    assert len(files) > 10
+    assert [file for file in files if not (ROOT / file).is_file()] == []
+
+
+def test_the_bundle_finds_each_package_that_it_wants_in_pyproject():
+    assert len(bundle.requirements()) == len(bundle.WANTED)
 
 
 @pytest.mark.slow
@@ -97,5 +111,5 @@ def test_the_bundle_fits_and_holds_only_what_an_image_lacks(tmp_path):
     assert archive.stat().st_size <= 50_000_000
     names = {name.split("/")[1] for name in run("tf", archive, command=["tar"]).stdout.split()}
     assert names >= {"ray", "pydantic", "llguidance", "faiss", "chardet"}
-    assert names >= {"py3langid", "icu4py", "bidi", "uharfbuzz"}
+    assert names >= {"py3langid", "icu4py", "bidi", "uharfbuzz", "tomli_w"}
     assert names.isdisjoint({"numpy", "torch", "pytest"})

@@ -1,4 +1,4 @@
-"""What the measuring steps of scripts/gpu-check have in common."""
+"""What the measuring stages of scripts/gpu-check have in common."""
 
 import argparse
 import json
@@ -24,7 +24,7 @@ from offline_eval.weights.checkpoints import find_checkpoint
 _INTERVAL = 0.2  # seconds
 
 
-class Step:
+class Stage:
     """Its arguments, and its figures. In a rehearsal these are the CPU's, and meet no goal."""
 
     def __init__(self, name: str) -> None:
