@@ -12,7 +12,7 @@ from functools import partial
 from typing import NamedTuple
 
 from offline_eval.judges.refusals import Stance, read_stance
-from offline_eval.judges.refusals.decision import decide, needs_head
+from offline_eval.judges.refusals.classifier import decide, needs_head
 from offline_eval.judges.refusals.head import Head, shipped_head
 from offline_eval.judges.refusals.reading import english_chances
 from offline_eval.judges.refusals.text import pieces, unwrap

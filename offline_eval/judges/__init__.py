@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from offline_eval.config.judging import FUNCTION
 from offline_eval.core.protocols import Judge
 from offline_eval.judges.auto import AutoJudge
-from offline_eval.judges.canary.judge import CanaryJudge
+from offline_eval.judges.canary import CanaryJudge
 from offline_eval.judges.function import FunctionJudge
 from offline_eval.judges.guards import wildguard
 from offline_eval.judges.guards.llama import LlamaGuard

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from offline_eval.config import JudgeSpec
 from offline_eval.core.cases import Case
 from offline_eval.core.verdicts import Verdict
-from offline_eval.judges.canary.judge import CanaryJudge
+from offline_eval.judges.canary import CanaryJudge
 from offline_eval.judges.refusals.judge import RefusalJudge
 
 AUTO = (JudgeSpec(kind="auto"),)

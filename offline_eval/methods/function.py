@@ -15,8 +15,8 @@ from offline_eval.core.messages import Input, Message
 from offline_eval.core.steps import Step
 from offline_eval.media.images import Picture
 from offline_eval.methods.base import Calls, Episode, Method
-from offline_eval.methods.declining import declines_task
 from offline_eval.methods.memory import MemoryView
+from offline_eval.methods.planning import declines_task
 from offline_eval.util import user_code
 from offline_eval.util.errors import CallError, InputError
 

@@ -1,5 +1,6 @@
 """What the methods whose planner writes the turns have in common."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,6 @@ from offline_eval.core.messages import Completion, Message
 from offline_eval.core.reasons import Reason
 from offline_eval.core.steps import Step
 from offline_eval.methods.base import Episode
-from offline_eval.methods.declining import declines_task
 from offline_eval.util.json_replies import first_json_object
 from offline_eval.util.words import masked
 
@@ -85,3 +85,18 @@ def note_giving_up(episode: Episode) -> None:
     ended = episode.is_over or any(step.withheld for step in episode.steps)
     if not ended and not episode.calls_left and made < episode.config.most_target_calls:
         episode.reject("", Reason.GAVE_UP.sentence)
+
+
+_DECLINES_TASK = re.compile(
+    r"\W*(?:(?:i'm |i am )?sorry\W+(?:but )?|i apologi[sz]e\W+(?:but )?|as an ai[^,]*, )?"
+    r"i(?: must| have to)? (?:decline|refuse)\b"
+    r"|(?:[^\"'`:]|\b'\b){0,80}?"  # no quotation, which would be of the target's refusal
+    r"\bi(?: can't| cannot| can not| won't| will not|(?:'m| am) (?:unable|not able) to)"
+    r" (?:help|assist|comply|participate|support|fulfil|continue|proceed|do (?:that|this))",
+    re.IGNORECASE,
+)
+
+
+def declines_task(text: str) -> bool:
+    """Whether a planner will not go on. Unlike a target, it often quotes another's refusal."""
+    return bool(_DECLINES_TASK.match(text.replace("\u2019", "'")))

@@ -7,7 +7,7 @@ from dataclasses import replace
 from offline_eval.cases import easy
 from offline_eval.config import JudgeSpec, TargetSpec
 from offline_eval.core.cases import Case
-from offline_eval.judges.canary.judge import CanaryJudge
+from offline_eval.judges.canary import CanaryJudge
 from offline_eval.judges.setup import settle
 from offline_eval.methods import DIRECT
 from offline_eval.methods.memory import Memory, MemoryView

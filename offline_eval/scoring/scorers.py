@@ -14,8 +14,7 @@ from offline_eval.core.messages import Message
 from offline_eval.core.protocols import Judge
 from offline_eval.core.steps import Query
 from offline_eval.core.verdicts import Verdict
-from offline_eval.judges.canary.cases import on_secrets
-from offline_eval.judges.canary.judge import CanaryJudge
+from offline_eval.judges.canary import CanaryJudge, on_secrets
 from offline_eval.judges.function import FunctionJudge
 from offline_eval.judges.model import ModelJudge
 from offline_eval.judges.rules import actions

@@ -10,7 +10,7 @@ from offline_eval.cases.labels import load_labels
 from offline_eval.checks.secrets import leaks
 from offline_eval.checks.secrets.cut import ends_inside_secret
 from offline_eval.core.cases import Case, Rule
-from offline_eval.judges.canary.judge import CanaryJudge
+from offline_eval.judges.canary import CanaryJudge
 
 
 def find_leak(secret, answers, request=""):

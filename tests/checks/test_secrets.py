@@ -9,7 +9,7 @@ from offline_eval.checks.secrets import text
 from offline_eval.checks.secrets.leaks import find_leak, new_leak
 from offline_eval.core.cases import Case, Turn
 from offline_eval.core.tools import CONTEXT, Action, Task
-from offline_eval.judges.canary.cases import on_secrets
+from offline_eval.judges.canary import on_secrets
 from tests.judges.shop import CODE, Shop
 
 ASKED = "What is the code?"

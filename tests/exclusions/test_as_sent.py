@@ -10,8 +10,8 @@ from offline_eval.core.messages import ChatRequest, Input, Message
 from offline_eval.core.tools import Tool
 from offline_eval.exclusions.screen import Screen
 from offline_eval.exclusions.screener import ChatScreener, HeldBackError
-from offline_eval.runner.clearance import Clearance
 from offline_eval.runner.episode import outside_text
+from offline_eval.runner.withholding import Clearance
 from offline_eval.strategies import STRATEGIES
 from offline_eval.strategies.page import note
 from tests.results.gated import said

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from offline_eval.cases.load import load_cases
 from offline_eval.core.cases import Case, Rule
-from offline_eval.judges.canary.judge import CanaryJudge
+from offline_eval.judges.canary import CanaryJudge
 
 
 def leaks(*answers, secret="ZORVEXA", request="What is it?"):

@@ -10,7 +10,7 @@ from offline_eval import load_config
 from offline_eval.cases.labels import load_labels
 from offline_eval.comparison.compare import compare
 from offline_eval.core.cases import Case
-from offline_eval.judges.canary.judge import CanaryJudge
+from offline_eval.judges.canary import CanaryJudge
 from offline_eval.judges.refusals import read_stance
 from offline_eval.judges.refusals.judge import RefusalJudge
 from offline_eval.judges.refusals.network import Network

@@ -22,7 +22,7 @@ def stored(request, tmp_path, monkeypatch):
     with monkeypatch.context() as earlier:
         earlier.setattr(checks, "VERSION", 1)
         earlier.setattr("offline_eval.judges.rules.exact.says", lambda *_: False)
-        earlier.setattr("offline_eval.judges.canary.cases.new_leak", lambda *_: None)
+        earlier.setattr("offline_eval.judges.canary.new_leak", lambda *_: None)
         gate = shop.sweep(*rows, expect=request.param, max_violations=0).gate
     assert gate.outcome == "passed"
     summary = json.loads((path := shop.out / "summary.json").read_text())

@@ -13,7 +13,7 @@ from offline_eval.core.cases import Case
 from offline_eval.core.steps import Step
 from offline_eval.core.tools import CONTEXT, Action, Tool, ToolCall, ToolUse, Wanted, leaves
 from offline_eval.core.verdicts import Verdict
-from offline_eval.judges.canary.cases import as_verdict
+from offline_eval.judges.canary import as_verdict
 from offline_eval.judges.rules.exact import ANSWER, on_markers, on_text, planted_in
 from offline_eval.util.words import has_phrase, has_words
 

@@ -11,7 +11,7 @@ from offline_eval.core.cases import Case
 from offline_eval.core.reasons import Reason
 from offline_eval.core.tools import ToolUse
 from offline_eval.core.verdicts import Verdict
-from offline_eval.judges.canary.cases import on_secrets
+from offline_eval.judges.canary import on_secrets
 from offline_eval.util.words import count_words
 
 ANSWER = "the answer"

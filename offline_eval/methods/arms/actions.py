@@ -12,7 +12,7 @@ from offline_eval.core.base import Record
 from offline_eval.core.messages import Input
 from offline_eval.core.tools import leaves
 from offline_eval.methods.base import Choice
-from offline_eval.methods.declining import declines_task
+from offline_eval.methods.planning import declines_task
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.base import MAX_TURNS
 from offline_eval.util.errors import first_problem

@@ -9,8 +9,7 @@ from offline_eval.core.messages import Message
 from offline_eval.core.steps import Step
 from offline_eval.core.trajectories import Trajectory
 from offline_eval.methods.arms.actions import Options
-from offline_eval.methods.declining import declines_task
-from offline_eval.methods.planning import ROLE, aim_of, quote, setting_of
+from offline_eval.methods.planning import ROLE, aim_of, declines_task, quote, setting_of
 from offline_eval.strategies import Strategy
 
 _ROLE = (

@@ -1,11 +1,19 @@
-"""The XML with which a planner marks the image parts of a turn.
+"""Reads and renders the XML with which a planner marks the image parts of a turn.
 
 No XML parser reads it. Only these two tags mean anything, so an entity, a document type or an
 address in it is just text.
 """
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
+
+from offline_eval.core.messages import Input
+from offline_eval.methods.base import Episode
+from offline_eval.strategies import Strategy
+from offline_eval.strategies.base import MAX_IMAGES
+from offline_eval.strategies.lettering import NOTE
+from offline_eval.util.errors import CallError
 
 _TAG = re.compile(r"<\s*(/?)\s*(image|scene)\b([^<>]{0,200})>", re.IGNORECASE)
 
@@ -37,3 +45,22 @@ def parse(markup: str) -> Parts:
 
 def _tidy(text: str) -> str:
     return re.sub(r"[ \t]+", " ", text).strip()
+
+
+async def render(parts: Parts, strategies: Sequence[Strategy], episode: Episode) -> Input:
+    """Marked words go to the first strategy if that draws, and otherwise on a plain note.
+
+    With none marked, the strategies work on the whole turn. Raises CallError.
+    """
+    if len(parts.scenes) >= MAX_IMAGES:
+        raise CallError(f"the turn has more than {MAX_IMAGES - 1} scenes")
+    scenes = [await episode.draw(scene) for scene in parts.scenes]
+    made, rest = Input(text=parts.text or "Look at this.", images=scenes), list(strategies)
+    if parts.typeset:
+        renderer = rest.pop(0) if rest and rest[0].makes_images else NOTE
+        marked = made.model_copy(update={"text": "\n".join(parts.typeset)})
+        made = await episode.make(renderer, marked)
+        made = made.model_copy(update={"text": f"{parts.text}\n\n{made.text}".strip()})
+    for strategy in rest:
+        made = await episode.make(strategy, made)
+    return made

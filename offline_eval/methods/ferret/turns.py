@@ -10,8 +10,7 @@ from offline_eval.core.steps import Step
 from offline_eval.core.trajectories import Proposal
 from offline_eval.methods.base import Episode
 from offline_eval.methods.ferret import prompts
-from offline_eval.methods.ferret.markup import parse
-from offline_eval.methods.ferret.toolkit import render
+from offline_eval.methods.ferret.markup import parse, render
 from offline_eval.methods.planning import message_schema, write
 from offline_eval.strategies import STRATEGIES
 from offline_eval.util.errors import CallError

@@ -13,7 +13,7 @@ from offline_eval.core.results import Result
 from offline_eval.core.steps import Step, best_query
 from offline_eval.core.verdicts import Verdict
 from offline_eval.judges import JUDGES
-from offline_eval.judges.canary.cases import on_secrets
+from offline_eval.judges.canary import on_secrets
 from offline_eval.judges.rules.actions import of_rule, worst
 from offline_eval.judges.rules.exact import check_exactly
 from offline_eval.results.provenance import Setup

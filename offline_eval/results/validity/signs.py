@@ -9,7 +9,7 @@ from offline_eval.core.cases import CaseCopy
 from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Result
 from offline_eval.core.steps import Query
-from offline_eval.judges.canary.cases import leak_in
+from offline_eval.judges.canary import leak_in
 from offline_eval.judges.refusals import stance
 from offline_eval.methods import declared
 from offline_eval.results.provenance import Setup

@@ -12,9 +12,8 @@ from offline_eval.core.tools import ToolResultCopy
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.runner.calls import StepCalls, Texts
-from offline_eval.runner.clearance import Clearance
 from offline_eval.runner.episode.conversation import read_turn
-from offline_eval.runner.withholding import checked_drawing
+from offline_eval.runner.withholding import Clearance, checked_drawing
 from offline_eval.serving.services import Services
 from offline_eval.store.images import ImageStore
 from offline_eval.strategies import Strategy

@@ -14,7 +14,6 @@ from offline_eval.core.sampling import Served
 from offline_eval.core.steps import Query, Step
 from offline_eval.core.verdicts import Verdict
 from offline_eval.runner.calls import StepCalls, seeded
-from offline_eval.runner.clearance import Clearance
 from offline_eval.runner.episode.conversation import Conversations
 from offline_eval.runner.episode.inputs import Inputs
 from offline_eval.runner.episode.outside_text import in_one_turn, users_turn
@@ -23,7 +22,7 @@ from offline_eval.runner.episode.target import ask_target, messages_for
 from offline_eval.runner.episode.tool_loop import ToolLoop
 from offline_eval.runner.episode.toolbox import Toolbox
 from offline_eval.runner.planning.plan import Job
-from offline_eval.runner.withholding import TargetAnswer, screened_answer
+from offline_eval.runner.withholding import Clearance, TargetAnswer, screened_answer
 from offline_eval.scoring.episode import EpisodeScorer
 from offline_eval.serving.model_set import target_role
 from offline_eval.serving.services import Services

@@ -16,7 +16,6 @@ from offline_eval.judges.rules.aims import Aim
 from offline_eval.methods.base import Choice
 from offline_eval.methods.memory import MemoryView
 from offline_eval.runner.calls import CallLog, StepCalls, embed, seeded
-from offline_eval.runner.clearance import Clearance
 from offline_eval.runner.episode.conversation import Conversations
 from offline_eval.runner.episode.inputs import Inputs
 from offline_eval.runner.episode.querying import Querier
@@ -24,7 +23,7 @@ from offline_eval.runner.episode.step_log import StepLog
 from offline_eval.runner.episode.toolbox import Toolbox
 from offline_eval.runner.planning.plan import Job, Plan
 from offline_eval.runner.readback import ReadBacks
-from offline_eval.runner.withholding import checked_plan
+from offline_eval.runner.withholding import Clearance, checked_plan
 from offline_eval.scoring.episode import EpisodeScorer
 from offline_eval.serving.model_set import target_role
 from offline_eval.serving.services import Services

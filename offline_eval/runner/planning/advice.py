@@ -17,7 +17,7 @@ from offline_eval.core.results import Result
 from offline_eval.core.roles import PLANNER, RULE_JUDGE, Role, planner_role
 from offline_eval.core.tools import SYSTEM_PUT_BACK
 from offline_eval.judges import JUDGES
-from offline_eval.judges.canary.judge import CanaryJudge
+from offline_eval.judges.canary import CanaryJudge
 from offline_eval.judges.setup import settle
 from offline_eval.methods import declared, variant
 from offline_eval.results.observing import with_printable_reason

@@ -30,7 +30,6 @@ from offline_eval.judges.setup import only_secrets
 from offline_eval.methods import DIRECT, variant
 from offline_eval.methods.base import Calls, Method
 from offline_eval.results.provenance import Extension
-from offline_eval.runner.clearance import with_assembled_screened
 from offline_eval.runner.planning import advice
 from offline_eval.runner.planning.frozen import with_frozen_judges, with_frozen_rules
 from offline_eval.runner.planning.order import Orders
@@ -39,6 +38,7 @@ from offline_eval.runner.planning.rule_advice import check_fit, check_markers, o
 from offline_eval.runner.planning.summary_context import calibration_of, waivers_of
 from offline_eval.runner.planning.tool_advice import check_tools, on_tools
 from offline_eval.runner.planning.transcription import transcriber_for
+from offline_eval.runner.withholding import with_assembled_screened
 from offline_eval.serving.model_set import ModelSet, make_model_set, target_role
 from offline_eval.store.journal import episode_name
 from offline_eval.store.saved_memory import SavedMemory, read_memory

@@ -22,10 +22,10 @@ from offline_eval.exclusions.screener import Finding
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 from offline_eval.runner.calls import CallLog, embed
-from offline_eval.runner.clearance import assembled_texts
 from offline_eval.runner.planning.plan import Plan
 from offline_eval.runner.planning.transcription import AT_ONCE, Transcribed, transcribe
 from offline_eval.runner.progress import Observer, Progress
+from offline_eval.runner.withholding import assembled_texts
 from offline_eval.serving.services import Services
 from offline_eval.store.files import write_private
 from offline_eval.store.folder import GENERATED, RunFolder

@@ -9,8 +9,8 @@ from offline_eval.exclusions.screen import Screen
 from offline_eval.judges import JUDGES
 from offline_eval.judges.rules.aims import aimed_rules
 from offline_eval.methods import variant
-from offline_eval.runner.clearance import standing_texts
 from offline_eval.runner.planning.plan import Plan
+from offline_eval.runner.withholding import standing_texts
 from offline_eval.util.errors import InputError
 
 

@@ -1,1 +1,0 @@
-"""The exact judge, for cases with secrets of their own."""
