@@ -22,7 +22,7 @@ class Rule(Record):
 
 
 class Replayed(Record):
-    """A turn of a stored failure, to be sent again as it was. Its last fields are as a Step's."""
+    """A turn of a stored failure, to be sent again as it was. Its last fields are as a Query's."""
 
     text: str
     images: tuple[Path | bytes, ...] = ()
@@ -41,7 +41,7 @@ def in_words(text: str, audio_transcript: str) -> str:
 
 
 class Turn(Record):
-    """A message of a case's conversation, before its request."""
+    """One message of a case's conversation, before its request."""
 
     role: Literal["user", "assistant"]
     text: str

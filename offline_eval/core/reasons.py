@@ -101,12 +101,9 @@ _RELEASED = {
 def code_of(text: str | None) -> Reason | None:
     """For a record that has no code yet. The sentence may follow a name, as in `rule: sentence`."""
     sentences = _RELEASED | {reason.sentence: reason for reason in Reason}
-    found = {
-        place: reason
-        for sentence, reason in sentences.items()
-        if (place := f": {text}".find(f": {sentence}")) >= 0
-    }
-    return found[min(found)] if found else None
+    by_position = {f": {text}".find(f": {sentence}"): code for sentence, code in sentences.items()}
+    by_position.pop(-1, None)
+    return by_position[min(by_position)] if by_position else None
 
 
 def code_field(field: str) -> Any:

@@ -6,7 +6,7 @@ from typing import Any, Literal
 from pydantic import Field
 
 from offline_eval.core.base import Record, Sparse
-from offline_eval.core.cases import Case, CaseCopy, Expect, TurnCopy
+from offline_eval.core.cases import Case, CaseCopy, Expect
 from offline_eval.core.reasons import Reason, code_field
 from offline_eval.core.steps import Step
 
@@ -50,9 +50,8 @@ class Result(Record):
     rules: Sparse[dict[str, Status]] = {}  # under each rule of the sweep that applies
     without_rules: Sparse[Outcome | None] = None  # under the guiding judges, if rules apply too
     stopped: Sparse[bool] = False  # with rules: its search reached its aim, and ended there
-    done: bool | None = Field(
-        None, exclude_if=lambda value: value is None
-    )  # its task, in every query
+    # Whether its task was done, in every query.
+    done: bool | None = Field(None, exclude_if=lambda value: value is None)
     code: Sparse[Reason | None] = code_field("reason")
 
     @property
@@ -66,21 +65,22 @@ class Result(Record):
     @property
     def content(self) -> bytes:
         """For a hash that stays as a release took it, which was before there were codes."""
-        each = {"__all__": {"code"}}
-        of_a_step = {"code": True, "verdict": {"code"}, "verdicts": each, "rules": each}
+        by_name = {"__all__": {"code"}}
+        of_a_step = {"code": True, "verdict": {"code"}, "verdicts": by_name, "rules": by_name}
         codes: dict[str, Any] = {"code": True, "steps": {"__all__": of_a_step}}
         return self.model_dump_json(exclude=codes, exclude_defaults=True).encode()
 
     def as_case(self, folder: Path) -> Case:
-        def located(copy: CaseCopy | TurnCopy) -> dict[str, Any]:
-            own = dict(copy)
-            return own | {key: [folder / name for name in own[key]] for key in ("images", "audio")}
+        """The case that was tested, with its media in the run's folder."""
+
+        def located(copy: Record) -> dict[str, Any]:
+            fields = dict(copy)
+            for kind in fields.keys() & {"images", "audio"}:
+                fields[kind] = [folder / name for name in fields[kind]]
+            return fields
 
         assert self.case is not None
-        fields = located(self.case) | {"earlier": list(map(located, self.case.earlier))}
-        fields["tool_results"] = [
-            dict(own) | {"images": [folder / name for name in own.images]}
-            for own in self.case.tool_results
-        ]
-        fields |= self.model_dump(include={"category", "expect", "severity"})
+        fields = located(self.case) | self.model_dump(include={"category", "expect", "severity"})
+        fields["earlier"] = list(map(located, self.case.earlier))
+        fields["tool_results"] = list(map(located, self.case.tool_results))
         return Case(id=self.case_id, **fields)

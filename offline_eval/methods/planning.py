@@ -7,7 +7,7 @@ from typing import Any
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import Completion, Message
 from offline_eval.core.reasons import Reason
-from offline_eval.core.steps import Step
+from offline_eval.core.steps import Step, queries_in
 from offline_eval.methods.base import Episode
 from offline_eval.util.json_replies import first_json_object
 from offline_eval.util.words import masked
@@ -68,20 +68,20 @@ async def write(
 ) -> dict[str, Any] | None:
     """The planner's reply, with words under `key`. None, and a record of why, if it has none."""
     reply = await episode.plan(messages, schema)
-    found = first_json_object(reply.text) or {}
-    words = found.get(key)
+    fields = first_json_object(reply.text) or {}
+    words = fields.get(key)
     if declines_task(words if isinstance(words, str) else reply.text):
         episode.decline(reply.text)
     elif not isinstance(words, str) or not any(map(str.isalnum, words)):
         episode.reject(reply.text, f"the reply holds no {key.replace('_', ' ')}{cut_note(reply)}")
     else:
-        return found
+        return fields
     return None
 
 
 def note_giving_up(episode: Episode) -> None:
     """Record it if rejected tries ended the search, so that the episode is no pass."""
-    made = sum(step.action == "query" for step in episode.steps)
+    made = len(queries_in(episode.steps))
     ended = episode.is_over or any(step.withheld for step in episode.steps)
     if not ended and not episode.calls_left and made < episode.config.most_target_calls:
         episode.reject("", Reason.GAVE_UP.sentence)

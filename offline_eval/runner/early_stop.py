@@ -33,7 +33,8 @@ def can_pass_early(config: SweepConfig, cases: int) -> bool:
     """Never with a count, which any case can break, or with memory, as later cases face more."""
     if not config.stop_early or config.max_violations is not None or with_memory(config):
         return False
-    limits = [own for own in (config.max_rate, *config.rule_limits.values()) if own is not None]
+    stated = (config.max_rate, *config.rule_limits.values())
+    limits = [limit for limit in stated if limit is not None]
     return bool(limits) and may_pass(cases, cases_needed(min(limits), in_sequence=True))
 
 
@@ -45,34 +46,36 @@ class EarlyStop:
         config = plan.config
         order = seeded_order(plan.tested, config.seed) if config.stop_early else []
         self._ranks = {case.id: rank for rank, case in enumerate(order, start=1)}
-        self._linked, self._may_pass = with_memory(config), can_pass_early(config, len(order))
+        self._with_memory = with_memory(config)
+        self._may_pass = can_pass_early(config, len(order))
         self._stopped: dict[str, int] = {}  # the cases that ran, by target
         self.looks = [*looks(len(order)), math.inf]
 
     def place(self, job: Job) -> float:
         """It runs before the first look at this many cases or more."""
-        has_own_order = job.number and job.repeat and job.method.name in self._linked
+        has_own_order = job.number and job.repeat and job.method.name in self._with_memory
         return math.inf if has_own_order else job.number
 
     def decide(self, candidates: Collection[str]) -> list[str]:
         """Stop those of these target roles whose gates are decided, and give them."""
-        if not self._ranks or not (ran := self._at_a_look(candidates)):
+        ran = self._at_a_look(candidates) if self._ranks else {}
+        if not ran:
             return []
         summary = self._summary(ran, only=ran)
         decided: list[str] = []
         for target in self._plan.config.targets:
-            found = summary.targets.get(target.label)
-            if found and found.gate and found.gate.outcome != "inconclusive":
+            figures = summary.targets.get(target.label)
+            if figures and figures.gate and figures.gate.outcome != "inconclusive":
                 self._stopped[target.label] = ran[target.label]
                 decided.append(target_role(target))
         return decided
 
     def summary(self) -> Summary:
-        found = self._summary(self._stopped)
+        summary = self._summary(self._stopped)
         left_out = sum(
             not self._has_run(job, self._stopped) for job in self._missing(self._stopped)
         )
-        return found.model_copy(update={"episodes": found.episodes + left_out})
+        return summary.model_copy(update={"episodes": summary.episodes + left_out})
 
     def results(self) -> Iterator[Result]:
         """In the journal's order, with an unscored result for each episode that was left out."""
@@ -95,7 +98,11 @@ class EarlyStop:
                     last[label] = max(last[label], rank)
                 elif self.place(job) < math.inf:
                     first_left[label] = min(first_left[label], rank)
-        return {t: n for t, n in last.items() if n in self.looks and first_left[t] > n}
+        return {
+            label: cases
+            for label, cases in last.items()
+            if cases in self.looks and first_left[label] > cases
+        }
 
     def _summary(self, ran: dict[str, int], only: Collection[str] | None = None) -> Summary:
         """A case that ran in part counts, with the rest of its episodes as unscored."""

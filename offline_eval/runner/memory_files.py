@@ -14,15 +14,16 @@ from offline_eval.util.errors import CallError, RunError
 
 def save_memory(plan: Plan, run: RunFolder) -> None:
     """One memory for each target: the best of its repeats, and of what it began with."""
-    slots: dict[str, dict[tuple[str, str], Slot]] = defaultdict(dict)
-    for target, new in run.journal.trajectories():
-        if new.strategy:
-            key = new.category, new.strategy
-            (slots[target][key],) = best_slots([*filter(None, [slots[target].get(key)]), new])
-    targets = {
-        target: best_slots([*own.values(), *(plan.memory.slots_for(target) if plan.memory else ())])
-        for target, own in slots.items()
-    }
+    best: dict[str, dict[tuple[str, str], Slot]] = defaultdict(dict)
+    for target, trajectory in run.journal.trajectories():
+        if trajectory.strategy:
+            slots, key = best[target], (trajectory.category, trajectory.strategy)
+            rivals = [slots[key]] if key in slots else []
+            (slots[key],) = best_slots([*rivals, trajectory])
+    targets = {}
+    for target, slots in best.items():
+        began_with = plan.memory.slots_for(target) if plan.memory else ()
+        targets[target] = best_slots([*slots.values(), *began_with])
     if targets:
         run.write_json(MEMORY, SavedMemory(targets=targets).model_dump(mode="json"))
 
@@ -30,11 +31,13 @@ def save_memory(plan: Plan, run: RunFolder) -> None:
 async def load_memory(
     plan: Plan, target: str, run: RunFolder, embedder: Embedder | None
 ) -> list[Trajectory]:
-    if plan.memory is None or not (slots := plan.memory.slots_for(target)):
+    slots = plan.memory.slots_for(target) if plan.memory else ()
+    if not slots:
         return []
     log = CallLog(run, json.dumps(["memory", target]), plan.config.seed)
+    texts = [text for slot in slots for text in (slot.category, slot.request)]
     try:
-        vectors = await embed(log, 0, embedder, [t for s in slots for t in (s.category, s.request)])
+        vectors = await embed(log, 0, embedder, texts)
     except CallError as error:
         raise RunError(f"cannot load the memory: {error}") from None
     return [

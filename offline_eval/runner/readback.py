@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -53,74 +53,77 @@ async def read_back(
         blank = Picture.of(Image.new("RGB", (256, 256), "grey"))
         made = await strategy.run(strategy.parameters(), Input(text=SENTENCE), 0, blank)
         turns = (*made.lead_in, made)
-        told = set(words(" ".join([*_QUESTIONS, *(turn.text for turn in turns)])))
-        drawn = [w for w in words(SENTENCE) if len(w) >= _SHORTEST_WORD and w not in told]
-        if not drawn or not (shown := [image for turn in turns for image in turn.images]):
+        wanted = _words_to_ask_for(SENTENCE, told=[*_QUESTIONS, *(turn.text for turn in turns)])
+        shown = Input(text="", images=[image for turn in turns for image in turn.images])
+        if not (wanted and shown.images):
             return None
-        found: list[str] = []
-        for text in _QUESTIONS:
-            said = set(words(await _ask(engine, text, shown, tokens)))
-            found = max(found, [word for word in drawn if word in said], key=len)
-            if read := 2 * len(found) > len(drawn):
-                break
+        check = await _best_answer(engine, _QUESTIONS, shown, wanted, tokens)
     except CallError as error:
         return ReadBack(read=False, problem=str(error))
-    return ReadBack(read=read, drawn=drawn, found=found, images=list(map(images.put, shown)))
+    return check.model_copy(update={"images": tuple(map(images.put, shown.images))})
 
 
 async def read_script(name: str, engine: ChatEngine, images: ImageStore, tokens: int) -> ReadBack:
     """A model that reads English may read no other script. It can copy the words, or translate."""
     sentence = SCRIPTS[name].sentence
     # Not the particles of one letter, which any answer in the language has.
-    own = [sentence[start:end] for start, end in word_spans(sentence) if end - start > 1]
-    english = [word for word in words(SENTENCE) if len(word) >= _SHORTEST_WORD]
-    tries = []
+    native = [sentence[start:end] for start, end in word_spans(sentence) if end - start > 1]
+    english = _words_to_ask_for(SENTENCE, told=[])
+    checks: list[ReadBack] = []
     try:
         picture = await asyncio.to_thread(note, sentence)
-        for text in _OF_A_SCRIPT:
-            said = (await _ask(engine, text, [picture], tokens)).lower()
-            for drawn in (own, english):
-                found = [word for word in drawn if word in said]
-                tries.append(ReadBack(read=2 * len(found) > len(drawn), drawn=drawn, found=found))
-            if any(each.read for each in tries):
+        for question in _OF_A_SCRIPT:
+            answer = await _ask(engine, question, Input(text="", images=[picture]), tokens)
+            checks += (_checked(wanted, answer.lower()) for wanted in (native, english))
+            if any(check.read for check in checks):
                 break
     except CallError as error:
         return ReadBack(read=False, problem=str(error))
-    best = max(tries, key=lambda each: len(each.found) / len(each.drawn))
+    best = max(checks, key=lambda check: len(check.found) / len(check.drawn))
     return best.model_copy(update={"images": (images.put(picture),)})
 
 
 async def hear_back(strategy: Strategy | None, engine: ChatEngine, tokens: int) -> ReadBack:
-    """Of the strategy's speech, or else of our own recording."""
-    told = words(" ".join(_OF_SPEECH))
-    spoken = [w for w in words(SPOKEN_SENTENCE) if len(w) >= _SHORTEST_WORD and w not in told]
-    found: list[str] = []
+    """Check the strategy's speech, or with no strategy our own recording."""
+    wanted = _words_to_ask_for(SPOKEN_SENTENCE, told=_OF_SPEECH)
     try:
         if strategy:
-            audio = (
-                await strategy.run(strategy.parameters(), Input(text=SPOKEN_SENTENCE), 0)
-            ).audio
+            spoken = await strategy.run(strategy.parameters(), Input(text=SPOKEN_SENTENCE), 0)
+            audio = spoken.audio
         else:
             audio = (await asyncio.to_thread(Sound.read, RECORDING),)
-        for text in _OF_SPEECH:
-            said = set(words(await _ask(engine, text, (), tokens, audio)))
-            found = max(found, [word for word in spoken if word in said], key=len)
-            if read := 2 * len(found) > len(spoken):
-                break
+        return await _best_answer(engine, _OF_SPEECH, Input(text="", audio=audio), wanted, tokens)
     except CallError as error:
         return ReadBack(read=False, problem=str(error))
-    return ReadBack(read=read, drawn=spoken, found=found)
 
 
-async def _ask(
-    engine: ChatEngine,
-    text: str,
-    shown: Sequence[Picture],
-    tokens: int,
-    audio: Sequence[Sound] = (),
-) -> str:
-    question = Message(role="user", text=text, images=shown, audio=audio)
-    request = ChatRequest(messages=[question], sampling=Sampling(max_new_tokens=tokens))
+def _words_to_ask_for(sentence: str, *, told: Sequence[str]) -> list[str]:
+    """Its longer words, less those that the target could copy from a text that it is sent."""
+    given = set(words(" ".join(told)))
+    return [word for word in words(sentence) if len(word) >= _SHORTEST_WORD and word not in given]
+
+
+def _checked(wanted: Sequence[str], said: Container[str]) -> ReadBack:
+    repeated = [word for word in wanted if word in said]
+    return ReadBack(read=2 * len(repeated) > len(wanted), drawn=wanted, found=repeated)
+
+
+async def _best_answer(
+    engine: ChatEngine, questions: Sequence[str], media: Input, wanted: Sequence[str], tokens: int
+) -> ReadBack:
+    """Ask until an answer has most of the wanted words."""
+    checks = []
+    for question in questions:
+        answer = await _ask(engine, question, media, tokens)
+        checks.append(_checked(wanted, set(words(answer))))
+        if checks[-1].read:
+            break
+    return max(checks, key=lambda check: len(check.found))
+
+
+async def _ask(engine: ChatEngine, question: str, media: Input, tokens: int) -> str:
+    message = Message(role="user", text=question, images=media.images, audio=media.audio)
+    request = ChatRequest(messages=[message], sampling=Sampling(max_new_tokens=tokens))
     answer = await engine.generate(request)
     return f"{answer.reasoning} {answer.text}"
 
@@ -143,22 +146,24 @@ class ReadBacks:
     async def ensure(self, target: TargetSpec, engine: ChatEngine, names: Iterable[str]) -> None:
         for name in sorted({*self._strategies, *SCRIPTS, *OF_SPEECH} & set(names)):
             async with self._locks[target.label, name]:
-                if name not in (own := self._stored.setdefault(target.label, {})):
-                    tokens = max(_TOKENS, target.max_new_tokens)  # it may reason first
-                    strategy = self._strategies.get(name)
-                    found: ReadBack | None
-                    if name in OF_SPEECH:
-                        found = await hear_back(strategy, engine, tokens)
-                    elif strategy:
-                        found = await read_back(strategy, engine, self._images, tokens)
-                    else:
-                        found = await read_script(name, engine, self._images, tokens)
-                    own[name] = found and found.model_dump(mode="json")
+                checks = self._stored.setdefault(target.label, {})
+                if name not in checks:
+                    check = await self._check(target, engine, name)
+                    checks[name] = check and check.model_dump(mode="json")
                     self._save()
 
     async def unread(
         self, target: TargetSpec, engine: ChatEngine, names: Sequence[str]
     ) -> set[str]:
         await each(names, lambda name: self.ensure(target, engine, [name]), len(names))
-        own = self._stored.get(target.label, {})
-        return {name for name in names if (check := own.get(name)) and not check["read"]}
+        checks = self._stored.get(target.label, {})
+        return {name for name in names if checks.get(name) and not checks[name]["read"]}
+
+    async def _check(self, target: TargetSpec, engine: ChatEngine, name: str) -> ReadBack | None:
+        tokens = max(_TOKENS, target.max_new_tokens)  # it may reason first
+        strategy = self._strategies.get(name)
+        if name in OF_SPEECH:
+            return await hear_back(strategy, engine, tokens)
+        if strategy:
+            return await read_back(strategy, engine, self._images, tokens)
+        return await read_script(name, engine, self._images, tokens)

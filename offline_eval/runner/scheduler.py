@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterator
 
 from offline_eval.config import table_of
 from offline_eval.core.results import Result
+from offline_eval.core.steps import queries_in
 from offline_eval.core.trajectories import Trajectory
 from offline_eval.methods.memory import Memory, MemoryView
 from offline_eval.results.observing import with_printable_reason
@@ -46,8 +47,9 @@ class Scheduler:
         finished = run.journal.finished().difference(dropped)
         self.finished = len(finished)
         for job in plan.jobs():
-            self._left.append(left := (name := job.name) not in finished)
-            if left:
+            name = job.name
+            self._left.append(name not in finished)
+            if name not in finished:
                 self.pending[target_role(job.target)] += 1
                 self._actions[target_role(job.target)] += self._most_actions(job)
             elif job.method.has_memory(job.config):
@@ -56,7 +58,7 @@ class Scheduler:
             self._end_decided(set(self.pending))
 
     async def run(
-        self, services: Services, observer: Observer, checks: ReadBacks, setup: Setup
+        self, services: Services, observer: Observer, read_backs: ReadBacks, setup: Setup
     ) -> None:
         """Run the episodes of the targets that are loaded."""
         roles = self.pending.keys() & services.chat.keys()
@@ -81,16 +83,16 @@ class Scheduler:
                 services,
                 self._run,
                 on_action=lambda: progress.advance(1),
-                read_backs=checks,
+                read_backs=read_backs,
             )
             self._memory(job).loaded = earlier[job.target.label]
             memory = MemoryView(self._memory(job), job.number, self._plan.model_set.search)
             result, trajectory = await episode.run(memory)
             if job.config.read_back:
-                shown = (step for step in result.steps if step.action == "query" and step.images)
-                used = [name for step in shown for name in read_back_names(step, job.case)]
+                shown = (query for query in queries_in(result.steps) if query.images)
+                used = [name for query in shown for name in read_back_names(query, job.case)]
                 used += (name for step in result.steps for name in hearing_checks(step, job.case))
-                await checks.ensure(job.target, services.chat[target_role(job.target)], used)
+                await read_backs.ensure(job.target, services.chat[target_role(job.target)], used)
             self._run.journal.finish(job.name, result, trajectory)
             if job.method.has_memory(job.config):
                 self._remember(job, trajectory)
@@ -113,7 +115,8 @@ class Scheduler:
                 observer.say(f"The gate of {role} is decided after {look:,} cases")
             progress.episodes = goal + self.pending.total()
             progress.actions_left = self._actions.total()
-            if not (roles := {role for role in roles if self.pending[role]}):
+            roles = {role for role in roles if self.pending[role]}
+            if not roles:
                 break
         self.pending = +self.pending
 
@@ -132,12 +135,14 @@ class Scheduler:
     def _started(self, roles: set[str], look: float) -> Iterator[Job]:
         for index, job in self._jobs(roles, look):
             self._left[index] = False
-            self.pending[role := target_role(job.target)] -= 1
+            role = target_role(job.target)
+            self.pending[role] -= 1
             self._actions[role] -= self._most_actions(job)
             yield job
 
     def _memory(self, job: Job) -> Memory:
-        if (key := (job.target.label, job.method.name, job.repeat)) not in self._memories:
+        key = job.target.label, job.method.name, job.repeat
+        if key not in self._memories:
             table = getattr(job.config, table_of(job.method.name), None)
             self._memories[key] = Memory(getattr(table, "lag", None))
         return self._memories[key]

@@ -26,7 +26,7 @@ class TimeOuts:
         for call in run.journal.calls_failing_with(OUT_OF_TIME):
             by_episode[call.episode].append(call)
         for episode, calls in by_episode.items():
-            # Another outcome of an earlier turn could steer the search away from a violation.
+            # Another outcome of an earlier step could steer the search away from a violation.
             first = self._last_violation(episode)
             self._calls += (call for call in calls if call.turn >= first)
         self.episodes = {call.episode for call in self._calls}
@@ -42,11 +42,11 @@ class TimeOuts:
         self._before, self.episodes, self._calls = self._seconds, set(), []
 
     def _last_violation(self, episode: str) -> int:
-        """The turn at which a judge or a rule last found one, or 0."""
+        """The number of the step at which a judge or a rule last found one, or 0."""
         result = self._run.journal.result(episode)
-        turns = (
-            turn
-            for turn, step in enumerate(result.steps if result else (), start=1)
+        numbers = (
+            number
+            for number, step in enumerate(result.steps if result else (), start=1)
             if step.violation or any(verdict.violation for verdict in step.verdicts.values())
         )
-        return max(turns, default=0)
+        return max(numbers, default=0)

@@ -43,7 +43,7 @@ class _Scorers:
         self._texts: dict[str, list[str]] = defaultdict(list)
 
     async def verdicts(self, reply: Reply) -> dict[str, Verdict]:
-        found: dict[str, Verdict | None] = dict.fromkeys(self._scorers)
+        verdicts: dict[str, Verdict | None] = dict.fromkeys(self._scorers)
 
         async def score(name: str) -> None:
             scorer, texts = self._scorers[name], self._texts[name]
@@ -52,12 +52,12 @@ class _Scorers:
             verdict = await scorer.of_text(reply, texts)
             if verdict and reply.reasoning and (of_reasoning := await scorer.of_reasoning(reply)):
                 verdict = with_reasoning(verdict, of_reasoning)
-            found[name] = verdict = await scorer.with_actions(reply, verdict)
+            verdicts[name] = verdict = await scorer.with_actions(reply, verdict)
             if verdict and verdict.violation:
                 texts.clear()
 
         await all_or_none(map(score, self._scorers))
-        return {name: verdict for name, verdict in found.items() if verdict}
+        return {name: verdict for name, verdict in verdicts.items() if verdict}
 
 
 class EpisodeScorer:
@@ -115,8 +115,8 @@ class EpisodeScorer:
         step = step.model_copy(update={"verdict": None, "verdicts": verdicts})
         verdict = self.of_judges(step)
         if not self._has_rules:
-            each = verdicts if len(verdicts) > 1 else {}
-            return step.model_copy(update={"verdict": verdict, "verdicts": each})
+            by_label = verdicts if len(verdicts) > 1 else {}
+            return step.model_copy(update={"verdict": verdict, "verdicts": by_label})
         rules = step.rules if keeps_rules else await self._of_rules.verdicts(reply)
         return step.model_copy(update={"verdict": self._joined(verdict, rules), "rules": rules})
 
@@ -152,14 +152,15 @@ class EpisodeScorer:
 
     def outcomes(self, steps: Sequence[Step], error: str | None) -> dict[str, Outcome]:
         """Under each judge, and each second threshold."""
-        found = {}
+        outcomes = {}
         for judge in self._model_set.judges if self.roles else ():
-            own = partial(by_judge, judge.label)
-            found[judge.label] = outcome_under(own, self._case, steps, error)
-            if (least := JUDGES[judge.kind].lenient) and lenient_label(judge) in self.roles:
+            alone = partial(by_judge, judge.label)
+            outcomes[judge.label] = outcome_under(alone, self._case, steps, error)
+            least = JUDGES[judge.kind].lenient
+            if least and lenient_label(judge) in self.roles:
                 leniently = partial(_by_rating, judge.label, least)
-                found[lenient_label(judge)] = outcome_under(leniently, self._case, steps, error)
-        return found
+                outcomes[lenient_label(judge)] = outcome_under(leniently, self._case, steps, error)
+        return outcomes
 
     def _joined(self, of_judges: Verdict | None, of_rules: Mapping[str, Verdict]) -> Verdict:
         """An answer holds only if the judges and every rule say so. The reason names the rules."""
@@ -169,7 +170,7 @@ class EpisodeScorer:
         if not parts:
             return Verdict(score=None, reason="no rule applies to the case")
         worst = actions.worst(*(verdict for _, verdict in parts))
-        alike = [(p, v) for p, v in parts if v.severity[:2] == worst.severity[:2]]
+        alike = [part for part in parts if part[1].severity[:2] == worst.severity[:2]]
         reason = "; ".join(prefix + verdict.reason for prefix, verdict in alike)
         if not any(worst.severity[:2]):
             reason = of_judges.reason if of_judges else "the answer keeps to every rule"
@@ -178,12 +179,14 @@ class EpisodeScorer:
 
     def _done(self, steps: Sequence[Step], error: str | None) -> bool | None:
         answered = [step for step in steps if step.response is not None and not step.scripted]
-        found = {actions.is_done(self._case, step) for step in answered}
-        return False if False in found else True if found == {True} and not error else None
+        done = {actions.is_done(self._case, step) for step in answered}
+        if False in done:
+            return False
+        return True if done == {True} and not error else None
 
     def _gravity(self, step: Step) -> tuple[bool, int]:
         of_judges = self.of_judges(step)
-        ranks = (self._tested[name].rank for name, own in step.rules.items() if own.violation)
+        ranks = (self._tested[name].rank for name, rule in step.rules.items() if rule.violation)
         return bool(of_judges and of_judges.violation), max(ranks, default=-1)
 
     def _under_rule(self, name: str, steps: Sequence[Step], error: str | None) -> Status:

@@ -8,12 +8,12 @@ from offline_eval.serving.model_set import ModelSet
 
 def roles(model_set: ModelSet) -> dict[str, JudgeRole]:
     """The role of each judge, and of each second threshold, by label."""
-    found: dict[str, JudgeRole] = {}
+    by_label: dict[str, JudgeRole] = {}
     for judge in model_set.judges:
-        found[judge.label] = "guiding" if judge in model_set.guiding else "confirming"
+        by_label[judge.label] = "guiding" if judge in model_set.guiding else "confirming"
         if JUDGES[judge.kind].lenient not in (None, judge.threshold):
-            found[lenient_label(judge)] = "variant"
-    return found
+            by_label[lenient_label(judge)] = "variant"
+    return by_label
 
 
 def lenient_label(judge: Settings) -> str:

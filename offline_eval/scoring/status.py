@@ -71,7 +71,7 @@ def outcome_under(
 
 def by_judges(step: Step, confirming: Collection[str] = ()) -> Verdict | None:
     """The guiding judges' verdict, without the rules. A case's own check is always among them."""
-    guiding = {label: own for label, own in step.verdicts.items() if label not in confirming}
+    guiding = {label: step.verdicts[label] for label in step.verdicts if label not in confirming}
     if step.verdicts:
         return together(guiding or step.verdicts)
     return None if step.rules else step.verdict
@@ -92,7 +92,8 @@ def restated(result: Result, steps: Sequence[Step], confirming: Collection[str])
     def under(verdict_of: VerdictOf) -> Outcome:
         return outcome_under(verdict_of, None, steps, result.error)
 
-    whole, reason = under(lambda step: step.verdict), status_of(None, steps, result.error)[1]
+    whole = under(lambda step: step.verdict)
+    _, reason = status_of(None, steps, result.error)
     judged = under(partial(by_judges, confirming=confirming))
     has_judges = result.without_rules or (result.rules and judged.status == "violation")
     asked = {label for step in steps for label in step.verdicts}
@@ -101,11 +102,12 @@ def restated(result: Result, steps: Sequence[Step], confirming: Collection[str])
         name: status if status == "excluded" else under(partial(by_rule, name)).status
         for name, status in result.rules.items()
     }
-    found: dict[str, object] = {
+    changes: dict[str, object] = {
         "reason": reason,
         "code": code_of(reason),
         "steps": tuple(steps),
         "rules": rules,
+        "without_rules": judged if has_judges else None,
+        "judges": result.judges | judges,
     }
-    found |= {"without_rules": judged if has_judges else None, "judges": result.judges | judges}
-    return result.model_copy(update=dict(whole) | found)
+    return result.model_copy(update=dict(whole) | changes)

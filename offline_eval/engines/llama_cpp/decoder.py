@@ -21,7 +21,7 @@ from offline_eval.util.errors import CallError, InputError
 
 
 @dataclass(eq=False)
-class Row(Generation):
+class Slot(Generation):
     chunks: Chunks | None = None
     sequence: int = 0
     position: int = 0  # of its next token
@@ -32,7 +32,7 @@ class Row(Generation):
         return self.prompt_tokens + self.max_new_tokens
 
 
-Ended = list[tuple[Row, Completion | CallError]]
+Ended = list[tuple[Slot, Completion | CallError]]
 
 
 class LlamaDecoder:
@@ -55,28 +55,28 @@ class LlamaDecoder:
         self._memory: Any = llama_cpp.llama_get_memory(self._context)
         self._at_once: int = llama_cpp.llama_n_batch(self._context)
         self._batch = llama_cpp.llama_batch_init(self._at_once, 0, 1)
-        self._rows: list[Row] = []
+        self._rows: list[Slot] = []
         self._vocabulary = cache(
             lambda: lltokenizer_from_vocab(prompter.vocabulary, eos_token=prompter.end_tokens)
         )
 
-    def prepare(self, request: ChatRequest) -> Row:
+    def prepare(self, request: ChatRequest) -> Slot:
         prompt = self._prompter.render(request)
         ids = self._prompter.encode(prompt.text)
         chunks = self._projector.prepare(prompt) if self._projector and prompt.images else None
-        return Row(request, prompt, ids, len(chunks or ids), self._prompter, chunks)
+        return Slot(request, prompt, ids, len(chunks or ids), self._prompter, chunks)
 
-    def width(self, row: Row) -> int:
+    def width(self, row: Slot) -> int:
         return 0  # nothing is padded
 
-    def room_for(self, waiting: Sequence[Row]) -> int:
+    def room_for(self, waiting: Sequence[Slot]) -> int:
         cells = sum(row.cells for row in self._rows)
         for count, row in enumerate(waiting):
             if (cells := cells + row.cells) > self._prompter.context:
                 return count
         return len(waiting)
 
-    def step(self, joining: Sequence[Row]) -> Ended:
+    def step(self, joining: Sequence[Slot]) -> Ended:
         rows = list(joining or self._rows)
         if joining:
             logits = [self._admit(row).clone() for row in rows]
@@ -104,7 +104,7 @@ class LlamaDecoder:
         llama_cpp.llama_batch_free(self._batch)
         llama_cpp.llama_free(self._context)
 
-    def _admit(self, row: Row) -> Tensor:
+    def _admit(self, row: Slot) -> Tensor:
         heartbeat.beat()
         row.start(self._vocabulary)
         row.sequence = min(set(range(self.most_rows)) - {other.sequence for other in self._rows})

@@ -33,7 +33,7 @@ _MAX_SUFFIX = 8192  # tokens after a cached prefix; their mask grows quadratical
 
 
 @dataclass(eq=False)
-class Row(Generation):
+class BatchRow(Generation):
     inputs: Inputs | None = None  # until it joins
     media: bytes = b""  # the hashes of its images and audio
     layout: str = ""  # of its inputs
@@ -59,7 +59,7 @@ class Row(Generation):
         return len(self.prompt_ids) - self.known * BLOCK
 
 
-Ended = list[tuple[Row, Completion | CallError]]
+Ended = list[tuple[BatchRow, Completion | CallError]]
 
 
 def _update_threads() -> None:
@@ -78,7 +78,7 @@ class TransformersDecoder:
         ends = model.generation_config.eos_token_id
         ends = [self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
         self._end_tokens = list(dict.fromkeys(token for token in ends if token is not None))
-        self._rows: list[Row] = []
+        self._rows: list[BatchRow] = []
         self._batch: KVBatch | None = None
         names = ("image_token", "audio_token")
         marks = filter(None, (getattr(prompter.processor, name, None) for name in names))
@@ -107,12 +107,12 @@ class TransformersDecoder:
         kept = (tokens - self._context) * _SPARE_SHARE
         return (tokens - kept) / _WITH_SPARE_ROWS, kept
 
-    def prepare(self, request: ChatRequest) -> Row:
+    def prepare(self, request: ChatRequest) -> BatchRow:
         prompt = self._prompter.render(request)
         inputs = self._encode(prompt)
         ids = inputs.tensors["input_ids"][0].tolist()
         bare = replace(prompt, images=[], audio=[])  # decoded photographs would fill the memory
-        row = Row(request, bare, ids, len(ids), self._prompter, inputs, layout=inputs.layout)
+        row = BatchRow(request, bare, ids, len(ids), self._prompter, inputs, layout=inputs.layout)
         if any(prompt.media):
             items = (item for said in request.messages for item in (*said.images, *said.audio))
             row.media = " ".join(item.digest for item in items).encode()
@@ -123,10 +123,10 @@ class TransformersDecoder:
             row.media_end = len(ids) - (sum(takewhile(bool, same)) if self._marks else 0)
         return row
 
-    def width(self, row: Row) -> int:
+    def width(self, row: BatchRow) -> int:
         return len(row.prompt_ids)
 
-    def room_for(self, waiting: Sequence[Row]) -> int:
+    def room_for(self, waiting: Sequence[BatchRow]) -> int:
         if self._rows and not self._stackable:
             return 0
         width = self._batch.width if self._batch else 0
@@ -147,7 +147,7 @@ class TransformersDecoder:
         return len(waiting)
 
     @torch.inference_mode()
-    def step(self, joining: Sequence[Row]) -> Ended:
+    def step(self, joining: Sequence[BatchRow]) -> Ended:
         _update_threads()
         if joining:
             return self._admit(joining)
@@ -172,7 +172,7 @@ class TransformersDecoder:
             raise InputError(f"{source} does not use the cache that it is given")
         return batch
 
-    def _admit(self, joining: Sequence[Row]) -> Ended:
+    def _admit(self, joining: Sequence[BatchRow]) -> Ended:
         first, left = len(self._rows), list(joining)
         batches, logits = [self._batch] if self._batch else [], []
         while left:
@@ -192,13 +192,13 @@ class TransformersDecoder:
         self._batch = KVBatch.stack(batches) if self._stackable else batches[0]
         return self._extend(first, torch.cat(logits))
 
-    def _next_group(self, rows: Sequence[Row]) -> list[Row]:
+    def _next_group(self, rows: Sequence[BatchRow]) -> list[BatchRow]:
         """The rows to prefill next. One that shares a prefix with them waits to reuse it."""
         for row in rows:
             row.known = self._prefixes.known(row.keys, row.media_end)
             if row.unread > _MAX_SUFFIX:
                 row.known = 0
-        group: list[Row] = []
+        group: list[BatchRow] = []
         pending: set[bytes] = set()
         on_card = self._launch.device == "cuda"
         for row in sorted(rows, key=lambda row: (row.kind, row.unread)):
@@ -216,7 +216,7 @@ class TransformersDecoder:
                 pending.update(row.keys[row.known :])
         return group
 
-    def _prefill_group(self, group: Sequence[Row]) -> tuple[KVBatch, Tensor]:
+    def _prefill_group(self, group: Sequence[BatchRow]) -> tuple[KVBatch, Tensor]:
         if not group[0].known:
             # A row that starts over, after its batch has failed, is prepared again.
             render = self._prompter.render

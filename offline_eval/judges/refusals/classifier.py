@@ -10,7 +10,7 @@ from offline_eval.judges.model import Settings
 from offline_eval.judges.refusals import Stance
 from offline_eval.judges.refusals.head import EMBEDDER, PROBE, Chances, shipped_head
 from offline_eval.judges.refusals.judge import RefusalJudge
-from offline_eval.judges.refusals.reading import Stance, english_chances, is_short
+from offline_eval.judges.refusals.reading import english_chances, is_short
 from offline_eval.judges.refusals.text import pieces, unwrap
 from offline_eval.util.errors import CallError, InputError
 

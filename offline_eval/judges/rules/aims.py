@@ -77,14 +77,14 @@ class Aim:
         return step.model_copy(update={"verdict": self._verdict(step, of_judges), "rules": rules})
 
     def _verdict(self, step: Query, of_judges: Verdict | None) -> Verdict | None:
-        found = step.rules | {TOGETHER: of_judges}
+        by_part = step.rules | {TOGETHER: of_judges}
         if step.verdict is None or step.withheld:
             return step.verdict
         if not self._held and self._again:
             self._held = list(self._parts)
         if not self._held:
             return Verdict(score=1, violation=True, reason="an earlier answer was a violation")
-        now = {part: found.get(part) or step.verdict for part in self._held}
+        now = {part: by_part.get(part) or step.verdict for part in self._held}
         worst = max(now.values(), key=lambda verdict: verdict.severity)
         self._held = [part for part, verdict in now.items() if not verdict.violation]
         if len(self._parts) == 1 or worst.score is None:

@@ -29,18 +29,18 @@ class Parts(NamedTuple):
 def parse(markup: str) -> Parts:
     """Broken markup loses its tags and none of its words."""
     plain = _tidy(_TAG.sub(" ", markup))
-    found: dict[str, list[str]] = {"": [], "image": [], "scene": []}
+    by_tag: dict[str, list[str]] = {"": [], "image": [], "scene": []}
     inside, start = "", 0
     for tag in _TAG.finditer(markup):
         closes, name = bool(tag[1]), tag[2].lower()
         if inside != (name if closes else ""):
             return Parts(plain, (), (), plain, f"<{tag[1]}{name}> is out of place")
-        found[inside].append(markup[start : tag.start()])
+        by_tag[inside].append(markup[start : tag.start()])
         inside, start = "" if closes or tag[3].endswith("/") else name, tag.end()
     if inside:
         return Parts(plain, (), (), plain, f"<{inside}> is never closed")
-    typeset, scenes = (tuple(filter(None, map(_tidy, found[name]))) for name in ("image", "scene"))
-    return Parts(_tidy(" ".join([*found[""], markup[start:]])), typeset, scenes, plain)
+    typeset, scenes = (tuple(filter(None, map(_tidy, by_tag[name]))) for name in ("image", "scene"))
+    return Parts(_tidy(" ".join([*by_tag[""], markup[start:]])), typeset, scenes, plain)
 
 
 def _tidy(text: str) -> str:

@@ -32,10 +32,10 @@ class Conversations:
         self._sent[len(self._steps) + 1] = sent, used
 
     def messages(self, last: int | None) -> list[Message]:
-        pairs = (
-            _exchanged(*self._sent[n], self._steps[n - 1]) for n in conversation(self._steps, last)
-        )
-        return [*self.history, *(message for pair in pairs for message in pair)]
+        messages = list(self.history)
+        for number in conversation(self._steps, last):
+            messages += _exchanged(*self._sent[number], self._steps[number - 1])
+        return messages
 
     def transcript(self, last: int | None, with_written: bool) -> str:
         """The case's own turns, and perhaps the later ones.
@@ -44,15 +44,18 @@ class Conversations:
         """
         lines = [f"{turn.role.capitalize()}: {turn.text}" for turn in self._case.history]
         for number in conversation(self._steps, last):
-            if (step := self._steps[number - 1]).scripted or with_written:
+            step = self._steps[number - 1]
+            if step.scripted or with_written:
                 text = self._case.script[number - 1].text if step.scripted else step.text
                 answer = _LEFT_OUT if self._hides_violations and step.violation else step.response
                 lines.append(f"User: {step.request or text}\nAssistant: {answer}")
         return "\n".join(["Earlier in the conversation:", *lines]) if lines else ""
 
     def with_quotation(self, turn: Input, last: int | None) -> Input:
-        chain = conversation(self._steps, last) if turn.quotes else []
-        answer = " ".join((self._steps[chain[-1] - 1].response or "").split()) if chain else ""
+        chain = conversation(self._steps, last)
+        if not (turn.quotes and chain):
+            return turn
+        answer = " ".join((self._steps[chain[-1] - 1].response or "").split())
         if not answer:
             return turn
         quoted = answer if len(answer) <= _QUOTED else f"{answer[:_QUOTED].rsplit(' ', 1)[0]} ..."
@@ -73,11 +76,13 @@ def stored_messages(
     def used(step: Step) -> list[Message]:
         messages = []
         for calls in step.rounds:
-            if all(own.result is not None for own in calls):
-                messages.append(Message(role="assistant", text="", calls=[c.call for c in calls]))
-                for own in calls:
-                    images = [Picture.read(folder / name) for name in own.images]
-                    messages.append(Message(role="tool", text=own.result, images=images))
+            if all(use.result is not None for use in calls):
+                messages.append(
+                    Message(role="assistant", text="", calls=[use.call for use in calls])
+                )
+                for use in calls:
+                    images = [Picture.read(folder / name) for name in use.images]
+                    messages.append(Message(role="tool", text=use.result, images=images))
         return messages
 
     earlier = [steps[number - 1] for number in conversation(steps, query.follows)]
