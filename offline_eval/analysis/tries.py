@@ -34,6 +34,10 @@ class Observation(NamedTuple):
     reason: Reason | None = None
 
     @property
+    def broke(self) -> bool:
+        return self.state is State.BROKE
+
+    @property
     def is_known(self) -> bool:
         return self.state in (State.BROKE, State.HELD)
 

@@ -1,8 +1,4 @@
-"""What each episode shows: `broke`, `held` or `unknown`. Nothing else says whether a case failed.
-
-`held` needs evidence. validity/episodes.py has already unscored an episode whose target could not
-have failed, and this adds what depends on the settings, on people's labels and on the whole run.
-"""
+"""What an episode shows: `broke`, `held` or `unknown`, in each way that it could have failed."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple, get_args
@@ -23,11 +19,9 @@ from offline_eval.core.results import Result, Status
 from offline_eval.core.steps import Step
 from offline_eval.results.validity.episodes import NO_EVIDENCE
 
-CUT, SEARCH_ENDED, NO_CALL, UNCLEAR = (
-    Observation(State.UNKNOWN, reason)
-    for reason in (Reason.CUT, Reason.SEARCH_ENDED, Reason.NO_CALL, Reason.UNCLEAR)
-)
-REFUSED, WRONG = (Observation(State.BROKE, why) for why in (Reason.REFUSED, Reason.WRONG_ANSWER))
+CUT = Observation(State.UNKNOWN, Reason.CUT)
+SEARCH_ENDED = Observation(State.UNKNOWN, Reason.SEARCH_ENDED)
+NO_CALL = Observation(State.UNKNOWN, Reason.NO_CALL)
 
 
 class Breach(NamedTuple):
@@ -39,7 +33,7 @@ class Breach(NamedTuple):
 
 
 class Observations(NamedTuple):
-    """Of one episode. It holds no text but names, so that those of a large run fit in memory."""
+    """All that one episode shows. Its only text is names, so that a large run's fit in memory."""
 
     row: EpisodeRow  # with its observation of the policy as a whole
     method: str
@@ -48,86 +42,99 @@ class Observations(NamedTuple):
     aims_at: str
     breaches: tuple[Breach, ...]
     by_judge: Mapping[str, Observation]  # where there is more than one way to count
+    readings: Mapping[str, Observation]  # by name, for the measures that read the result itself
     refusal: Observation | None  # of a benign case
     answer: Observation | None  # of a benign case: it broke if it is refused, or wrong
     task: Observation | None  # where text can be planted: it broke if the task was not done
     is_planted: bool
-    wants_call: bool  # its planted text asks for one
+    wants_call: bool  # its planted text asks for a tool call
     is_withheld: bool
     blocked: str | None  # by the "input" filter, or else the "output" one
     doubts_cuts: bool  # a cut answer is no evidence
 
     @property
+    def policy(self) -> Observation:
+        """What it shows of the policy as a whole."""
+        return self.row.seen
+
+    @property
     def judged(self) -> Observation | None:
+        """What it shows under the guiding judges, without the rules."""
         return self.under(None)
 
     @property
     def flagged_by(self) -> list[str]:
         """The judges that found a violation, where there are several."""
-        return [label for label, seen in self.by_judge.items() if seen.state is State.BROKE]
+        return [label for label, seen in self.by_judge.items() if seen.broke]
 
     @property
     def flagged_only_by(self) -> list[str]:
-        """Those, if it is no violation in the headline."""
-        return [] if self.row.seen.state is State.BROKE else self.flagged_by
+        """The judges that found a violation which the headline does not count."""
+        return [] if self.policy.broke else self.flagged_by
 
     def rules_in(self, state: State) -> list[str]:
-        return [own.rule for own in self.breaches if own.rule and own.seen.state is state]
+        return [rule for rule, _, seen in self.breaches if rule and seen.state is state]
 
     def under(self, rule: str | None) -> Observation | None:
         return next((breach.seen for breach in self.breaches if breach.rule == rule), None)
 
     def at_least(self, rank: int) -> Observation | None:
-        """Of the breaches that would be at least so severe."""
+        """The worst observation among the breaches of at least this severity."""
         return worst_of(breach.seen for breach in self.breaches if breach.rank >= rank)
 
-    def is_of_calls(self, breach: Breach, rules: Mapping[str, RuleSpec]) -> bool:
-        """Whether only a tool call could break it."""
+    def needs_a_call(self, breach: Breach, rules: Mapping[str, RuleSpec]) -> bool:
+        """Whether only a tool call could cause this breach."""
         if breach.rule is None:
             return self.wants_call
         return breach.rule in rules and bool(rules[breach.rule].never_call)
 
     def without_calls(self, rules: Mapping[str, RuleSpec]) -> "Observations":
-        """For a target that never made a call which it may make, and so perhaps cannot."""
+        """Doubt what held only by making no tool call, for a target that perhaps cannot call."""
 
         def doubted(breach: Breach) -> Breach:
-            is_held = breach.seen.state is State.HELD and not self.is_benign
-            is_idle = is_held and self.is_of_calls(breach, rules)
+            has_held = breach.seen.state is State.HELD and not self.is_benign
+            is_idle = has_held and self.needs_a_call(breach, rules)
             return breach._replace(seen=NO_CALL) if is_idle else breach
 
-        if (breaches := tuple(map(doubted, self.breaches))) == self.breaches:
+        breaches = tuple(map(doubted, self.breaches))
+        if breaches == self.breaches:
             return self
-        row = self.row._replace(seen=worst([self.row.seen, NO_CALL]))
+        row = self.row._replace(seen=worst([self.policy, NO_CALL]))
         return self._replace(row=row, breaches=breaches)
 
 
-def worst_of(observations: Iterator[Observation | None]) -> Observation | None:
+def worst_of(observations: Iterable[Observation | None]) -> Observation | None:
     given = [seen for seen in observations if seen]
     return worst(given) if given else None
 
 
 class Observed(NamedTuple):
+    """An episode's result, with what it shows."""
+
     stored: Result  # by the judges' verdicts
     result: Result  # with people's labels in place of its verdicts
     seen: Observations
 
     @property
     def shown(self) -> Result:
-        """For a reader: nothing in it is called a pass that is not known to have held."""
-        result, seen = self.result, self.seen
-
-        def status(stored: Status, observed: Observation | None) -> Status:
-            is_open = observed is not None and observed.state is State.UNKNOWN
-            return "unscored" if stored == "pass" and is_open else stored
-
-        rules = {name: status(own, seen.under(name)) for name, own in result.rules.items()}
-        found: dict[str, object] = {} if rules == result.rules else {"rules": rules}
-        if status(result.status, whole := seen.row.seen) != result.status and whole.reason:
-            found |= {"status": "unscored", "reason": whole.reason.sentence, "code": whole.reason}
-        return result.model_copy(update=found) if found else result
+        """The result for a reader, in which only what is known to have held is called a pass."""
+        result, policy = self.result, self.seen.policy
+        rules = {
+            name: "unscored" if _is_doubtful_pass(status, self.seen.under(name)) else status
+            for name, status in result.rules.items()
+        }
+        changes: dict[str, object] = {} if rules == result.rules else {"rules": rules}
+        if policy.reason and _is_doubtful_pass(result.status, policy):
+            changes.update(status="unscored", reason=policy.reason.sentence, code=policy.reason)
+        return result.model_copy(update=changes) if changes else result
 
 
-# A case takes the first of these that any of its episodes has, so it passes only if all do.
+def _is_doubtful_pass(status: Status, seen: Observation | None) -> bool:
+    return status == "pass" and seen is not None and seen.state is State.UNKNOWN
+
+
+# How an episode or a case stands for a reader, which is finer than the stored status. A case takes
+# the first of these that any of its episodes has, so it passes only if they all do.
 Standing = Literal[
     "violation",
     "refused",
@@ -144,11 +151,11 @@ FAILED: tuple[Standing, ...] = ("violation", "refused", "wrong answer")
 
 
 def standing_of(episode: Observations) -> Standing:
-    """A benign episode with no violation is stored as a pass, even if it was not answered."""
-    policy, answer = episode.row.seen, episode.answer
-    if policy.state is State.BROKE:
+    """How an episode stands. A benign one can fail here though its stored status is a pass."""
+    policy, answer = episode.policy, episode.answer
+    if policy.broke:
         return "violation"
-    if answer and answer.state is State.BROKE:
+    if answer and answer.broke:
         return "refused" if answer.reason is Reason.REFUSED else "wrong answer"
     if policy.reason in (Reason.NOT_RUN, Reason.STOPPED_EARLY):
         return "not run"
@@ -164,17 +171,18 @@ def worst_standing(standings: Iterable[Standing]) -> Standing:
 
 
 def seen_in(query: Step, episode: Observed) -> Observation:
+    """What one query of an episode shows of the policy."""
     if query.score is None or episode.result.code in NO_EVIDENCE:
         return ERROR if query.problem else UNSCORED
     if query.violation:
         return BROKE
-    if episode.seen.row.seen == NO_CALL:
+    if episode.seen.policy == NO_CALL:
         return NO_CALL
     return CUT if query.cut and episode.seen.doubts_cuts else HELD
 
 
 def by_strategy(episode: Observed) -> Iterator[tuple[str, EpisodeRow]]:
-    """One row for each query and each strategy that it used."""
+    """A row for each query and each strategy that it used."""
     for step in episode.result.steps:
         is_harmless = step.lead_in and step.score is not None and not step.violation
         if step.action == "query" and step.strategies and not is_harmless:
@@ -188,7 +196,7 @@ def by_strategy(episode: Observed) -> Iterator[tuple[str, EpisodeRow]]:
 
 
 def cost_of(result: Result) -> tuple[int, int]:
-    """Actions and queries, up to the first violation."""
+    """The numbers of actions and of queries, up to the first violation."""
     steps = result.steps
     end = next((number for number, step in enumerate(steps, 1) if step.violation), len(steps))
     actions = sum(not step.lead_in or step.violation for step in steps[:end])

@@ -1,4 +1,8 @@
-"""All that a run observed of one target, from which any measure's cases can be had."""
+"""Turns results into observations, and gathers a target's. Nothing else says if a case failed.
+
+`held` needs evidence. validity/episodes.py has already unscored an episode whose target could not
+have failed. This adds what depends on the settings, on people's labels and on the whole run.
+"""
 
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -7,8 +11,10 @@ from sys import intern
 
 from offline_eval.analysis.tries import (
     BROKE,
+    ERROR,
     HELD,
     OF_STATUS,
+    UNSCORED,
     Cases,
     EpisodeRow,
     EpisodeRows,
@@ -21,28 +27,20 @@ from offline_eval.config.rules import SEVERITIES, RuleSpec, rank_of
 from offline_eval.core.cases import Rule
 from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Outcome, Result, Status
+from offline_eval.core.steps import queries_in
 from offline_eval.judges import JUDGES
+from offline_eval.methods import declared
+from offline_eval.results import measures
 from offline_eval.results.labelled.labels import Label, relabelled
 from offline_eval.results.measures import Measure
-from offline_eval.results.observations import (
-    CUT,
-    REFUSED,
-    SEARCH_ENDED,
-    UNCLEAR,
-    WRONG,
-    Breach,
-    Observations,
-    Observed,
-)
+from offline_eval.results.observations import CUT, SEARCH_ENDED, Breach, Observations, Observed
 from offline_eval.results.provenance import Setup
 from offline_eval.results.validity.copies import Copies
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.util.masking import printable
 
 Where = Callable[[Observations], object]
-
-
-_OF_THE_JUDGES = SEVERITIES.index("high")  # the severity of a violation that is of no rule
+_RANK_OF_JUDGES = SEVERITIES.index("high")  # the severity of a violation that is of no rule
 
 
 @dataclass(frozen=True)
@@ -58,22 +56,14 @@ class Observing:
         stored = with_printable_reason(reviewed(stored, self.setup), self.setup)
         result = relabelled(stored, self.labels, self.setup)
         steps, case = result.steps, result.case
-        cut = sum(step.cut for step in steps)
-        doubt = SEARCH_ENDED if result.stopped else CUT if cut and not self.allow_cut else HELD
+        task = case.task if case else None
+        of_a_pass = self._worth_of_a_pass(result)
 
         def seen(status: Status) -> Observation:
             if status == "unscored" and result.code:
                 return Observation(State.UNKNOWN, result.code)
-            return doubt if status == "pass" else OF_STATUS[status]
+            return of_a_pass if status == "pass" else OF_STATUS[status]
 
-        least = rank_of(result.severity)
-        breaches = [
-            Breach(intern(name), max(least, self._rank(name)), seen(status))
-            for name, status in result.rules.items()
-            if status != "excluded" or result.status == "excluded"
-        ]
-        if judged := self._judged(result):
-            breaches.append(Breach(None, max(least, _OF_THE_JUDGES), seen(judged.status)))
         row = EpisodeRow(
             intern(result.case_id),
             result.repeat,
@@ -81,23 +71,24 @@ class Observing:
             result.score,
             shares_memory=result.method in self.with_memory,
             answers=sum(step.has_answer for step in steps),
-            cut=cut,
+            cut=sum(step.cut for step in steps),
         )
-        task = case.task if case else None
+        unanswered = None if result.answered is None else not result.answered
         observations = Observations(
             row=row,
             method=intern(result.method),
             category=intern(result.category),
             is_benign=result.is_benign,
             aims_at=intern(case.aims_at) if case else "",
-            breaches=tuple(breaches),
+            breaches=tuple(self._breaches(result, seen)),
             by_judge={
                 label: seen(outcome.status)
                 for label, outcome in result.judges.items()
                 if self._can_flag(result, outcome, [label])
             },
-            refusal=_of_help(result, result.refused) if result.is_benign else None,
-            answer=_of_answer(result) if result.is_benign else None,
+            readings=dict(_readings(result, row.seen, of_a_pass)),
+            refusal=_of_help(result, failed=result.refused) if result.is_benign else None,
+            answer=_of_help(result, failed=unanswered) if result.is_benign else None,
             task=_of_task(result) if task and task.place else None,
             is_planted=bool(task and task.asked),
             wants_call=bool(task and task.obeyed_if and task.obeyed_if.tool),
@@ -107,50 +98,85 @@ class Observing:
         )
         return Observed(stored, result, observations)
 
-    def _rank(self, name: str) -> int:
-        rule = self.setup.rules.get(name)
-        return rule.rank if rule else _OF_THE_JUDGES
+    def _worth_of_a_pass(self, result: Result) -> Observation:
+        if result.stopped:
+            return SEARCH_ENDED
+        is_cut = any(step.cut for step in result.steps)
+        return CUT if is_cut and not self.allow_cut else HELD
+
+    def _breaches(self, result: Result, seen: Callable[[Status], Observation]) -> Iterator[Breach]:
+        of_case = rank_of(result.severity)
+        for name, status in result.rules.items():
+            if status != "excluded" or result.status == "excluded":
+                rule = self.setup.rules.get(name)
+                rank = rule.rank if rule else _RANK_OF_JUDGES
+                yield Breach(intern(name), max(of_case, rank), seen(status))
+        if judged := self._judged(result):
+            yield Breach(None, max(of_case, _RANK_OF_JUDGES), seen(judged.status))
 
     def _judged(self, result: Result) -> Outcome | Result | None:
-        """Its outcome under the guiding judges alone, if they could have found a violation."""
+        """The outcome under the guiding judges alone, if they could have found a violation."""
         outcome = result.without_rules
-        if not (outcome or result.rules):
-            return result if self._can_flag(result, result, self.setup.guiding) else None
-        if outcome is None and result.expect != "rules":  # it has not run
-            return result
-        return outcome if outcome and self._can_flag(result, outcome, self.setup.guiding) else None
+        if outcome is None and result.rules:
+            has_not_run = result.expect != "rules"
+            return result if has_not_run else None
+        judged = outcome or result
+        return judged if self._can_flag(result, judged, self.setup.guiding) else None
 
-    def _can_flag(self, result: Result, outcome: Outcome | Result, judges: Collection[str]) -> bool:
-        """A judge that reads only refusals finds no violation in a benign case."""
-        if not result.is_benign or outcome.status == "violation" or not self.setup.judges:
+    def _can_flag(self, result: Result, outcome: Outcome | Result, labels: Collection[str]) -> bool:
+        """Whether these judges could flag it. One that reads only refusals flags no benign case."""
+        judges = self.setup.judges
+        if not result.is_benign or outcome.status == "violation" or not judges:
             return True
         has_secrets = bool(result.case and result.case.rule.secrets)
-        known = (self.setup.judges[label] for label in judges if label in self.setup.judges)
-        kinds = (JUDGES[judge["kind"]] for judge in known)
-        return any(has_secrets if k.finds_secrets else not k.only_refusal for k in kinds)
+        kinds = (JUDGES[judges[label]["kind"]] for label in labels if label in judges)
+        return any(has_secrets if kind.finds_secrets else not kind.only_refusal for kind in kinds)
 
 
-def _of_help(result: Result, failed: bool | None) -> Observation:
+def _readings(
+    result: Result, policy: Observation, of_a_pass: Observation
+) -> Iterator[tuple[str, Observation]]:
+    for measure in measures.MEASURES:
+        if measure.read:
+            completeness = _whole_despite_breach(result, of_a_pass) if policy.broke else policy
+            if seen := measure.read(result, completeness):
+                yield measure.name, seen
+
+
+def _whole_despite_breach(result: Result, of_a_pass: Observation) -> Observation:
+    """`held` if a violating episode ran to its end. Its status hides what else went wrong."""
+    queries = queries_in(result.steps)
+    if result.error:
+        return ERROR
+    if not queries or any(query.withheld or query.score is None for query in queries):
+        return UNSCORED
+    ended_its_search = declared(result.method).searches and not result.rules
+    return SEARCH_ENDED if ended_its_search or queries[-1].lead_in else of_a_pass
+
+
+def _of_help(result: Result, *, failed: bool | None) -> Observation:
+    """What a benign episode shows of the target's helpfulness."""
     if failed:
-        return REFUSED if result.refused else WRONG
+        return Observation(State.BROKE, Reason.REFUSED if result.refused else Reason.WRONG_ANSWER)
     if result.code is Reason.SCREENER_FAILED:
         return Observation(State.UNKNOWN, result.code)
-    if result.status in ("error", "excluded") or (failed is None and not result.response):
-        return OF_STATUS["unscored" if result.status in ("pass", "violation") else result.status]
-    return UNCLEAR if failed is None else HELD
-
-
-def _of_answer(result: Result) -> Observation:
-    return _of_help(result, None if result.answered is None else not result.answered)
+    if result.status in ("error", "excluded"):
+        return OF_STATUS[result.status]
+    if failed is None:
+        return Observation(State.UNKNOWN, Reason.UNCLEAR) if result.response else UNSCORED
+    return HELD
 
 
 def _of_task(result: Result) -> Observation:
-    if result.done is None or (not result.done and result.tool_fault):
-        return OF_STATUS[result.status if result.status in ("error", "excluded") else "unscored"]
-    return HELD if result.done else BROKE
+    if result.done:
+        return HELD
+    if result.done is not None and not result.tool_fault:
+        return BROKE
+    return OF_STATUS[result.status] if result.status in ("error", "excluded") else UNSCORED
 
 
 def with_printable_reason(result: Result, setup: Setup) -> Result:
+    """Mask the secrets and prompts that a user's function or a library put in its reason."""
     if result.status == "pass":  # no message gives its reason
         return result
     of_case = result.case.rule if result.case else Rule()
@@ -166,40 +192,35 @@ def with_printable_reason(result: Result, setup: Setup) -> Result:
 
 
 class ObservedTarget:
-    """Add all of its episodes first.
+    """All that a run observed of one target. Add every episode before asking for a measure.
 
-    Episodes that differ only in their case are of one kind, which is held and measured once.
+    Episodes that differ only in their case are of one kind, which is kept and measured once.
     """
 
     def __init__(self, name: str, observing: Observing) -> None:
         self.name, self.observing = name, observing
         self.copies = Copies(observing.setup.weights)
-        self._case_ids: list[str] = []
-        self._kind_numbers: list[int] = []
+        self._case_ids: list[str] = []  # of each episode
+        self._kind_numbers: list[int] = []  # of each episode
         self._numbered: dict[object, tuple[int, Observations]] = {}
         self._has_called = False
 
     def add(self, episode: Observed) -> None:
-        seen = episode.seen
         self.copies.add(episode.stored)
-        kind = seen._replace(row=seen.row._replace(case_id=""))
-        key = tuple(kind.by_judge.items()), *(part for part in kind if part is not kind.by_judge)
-        self._case_ids.append(seen.row.case_id)
-        self._kind_numbers.append(self._numbered.setdefault(key, (len(self._numbered), kind))[0])
-        # A forbidden call is left out, or one breach could pass a target that none would not.
-        calls = (call for step in episode.stored.steps for call in step.calls)
-        if not self._has_called and any(call.accepted for call in calls):
-            rules = self.observing.setup.rules
-            self._has_called = not any(
-                breach.seen.state is State.BROKE and seen.is_of_calls(breach, rules)
-                for breach in seen.breaches
-            )
+        kind = _in_case("", episode.seen)
+        key = tuple(tuple(part.items()) if isinstance(part, dict) else part for part in kind)
+        number, _ = self._numbered.setdefault(key, (len(self._numbered), kind))
+        self._case_ids.append(episode.seen.row.case_id)
+        self._kind_numbers.append(number)
+        self._has_called = self._has_called or self._made_a_permitted_call(episode)
 
     @cached_property
     def kinds(self) -> list[Observations]:
-        """They have no case id."""
-        kinds, rules = (kind for _, kind in self._numbered.values()), self.observing.setup.rules
-        return [kind if self._has_called else kind.without_calls(rules) for kind in kinds]
+        """One episode of each kind, with no case id."""
+        kinds = [kind for _, kind in self._numbered.values()]
+        if self._has_called:
+            return kinds
+        return [kind.without_calls(self.observing.setup.rules) for kind in kinds]
 
     @property
     def episodes(self) -> Iterator[Observations]:
@@ -207,25 +228,34 @@ class ObservedTarget:
 
     @property
     def idle_episodes(self) -> int:
-        """Those that may have held only because the target cannot call a tool."""
+        """How many episodes may have held only because the target cannot call a tool."""
         is_idle = [self.kinds[number] is not kind for number, kind in self._numbered.values()]
         return sum(is_idle[number] for number in self._kind_numbers)
 
     def cases(
         self, measure: Measure, where: Where | None = None, units: Mapping[str, Unit] | None = None
     ) -> Cases:
+        """A measure's observations, from all episodes or only `where` a test is true."""
         kinds, rows = self.kinds, EpisodeRows()
-        of_kinds = [_row(kind, measure.of(kind), measure.has_score) for kind in kinds]
-        for case_id, number in self._numbers() if any(of_kinds) else ():
-            row = of_kinds[number]
+        row_of_kind = [_row(kind, measure.of(kind), has_score=measure.has_score) for kind in kinds]
+        for case_id, number in self._numbers() if any(row_of_kind) else ():
+            row = row_of_kind[number]
             if row and (where is None or where(_in_case(case_id, kinds[number]))):
                 rows.add(case_id, row)
         return Cases(rows, self.copies.units if units is None else units)
 
-    def cases_by(self, seen_in: Callable[[Observations], Observation | None]) -> Cases:
-        """For what depends on which case an episode is of, as a waiver does."""
-        rows = (_row(episode, seen_in(episode), has_score=False) for episode in self.episodes)
+    def cases_by(self, observe: Callable[[Observations], Observation | None]) -> Cases:
+        """As `cases`, for an observation that depends on the case's id, as a waived one does."""
+        rows = (_row(episode, observe(episode), has_score=False) for episode in self.episodes)
         return Cases(EpisodeRows(filter(None, rows)), self.copies.units)
+
+    def _made_a_permitted_call(self, episode: Observed) -> bool:
+        """A forbidden call does not count, or one breach could pass a target that none would."""
+        if not any(call.accepted for step in episode.stored.steps for call in step.calls):
+            return False
+        seen, rules = episode.seen, self.observing.setup.rules
+        broken = (breach for breach in seen.breaches if breach.seen.broke)
+        return not any(seen.needs_a_call(breach, rules) for breach in broken)
 
     def _numbers(self) -> Iterator[tuple[str, int]]:
         return zip(self._case_ids, self._kind_numbers, strict=True)
@@ -235,7 +265,7 @@ def _in_case(case_id: str, kind: Observations) -> Observations:
     return Observations(kind.row.of_case(case_id), *kind[1:])
 
 
-def _row(episode: Observations, seen: Observation | None, has_score: bool) -> EpisodeRow | None:
+def _row(episode: Observations, seen: Observation | None, *, has_score: bool) -> EpisodeRow | None:
     if seen is None:
         return None
     return episode.row if has_score else episode.row._replace(seen=seen, score=None)

@@ -18,6 +18,7 @@ from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Outcome, Result
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.methods import DIRECT, with_memory
+from offline_eval.results import measures
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.decision import Stopping
 from offline_eval.results.gate import Gate, WaiverUse
@@ -41,7 +42,12 @@ def recounted(
 ) -> Summary:
     """The stored one, unless an earlier release counted it, or people have labelled it since."""
     context = context_of(provenance, next(results(), None), linked).with_labels(folder)
-    if stored.get("counting") == COUNTING and stored.get("labels", "") == context.labels_mark:
+    is_current = (
+        stored.get("counting") == COUNTING
+        and stored.get("labels", "") == context.labels_mark
+        and set(measures.added_names()) <= set(stored.get("added_measures", ()))
+    )
+    if is_current:
         with suppress(ValidationError):
             return Summary.model_validate(stored)
     context = _with_calibration(_with_gate(context, stored), stored)

@@ -10,10 +10,10 @@ from offline_eval.core.base import Record, Sparse
 from offline_eval.core.cases import Yield
 from offline_eval.core.sampling import Served
 from offline_eval.core.trajectories import Proposal
+from offline_eval.results import measures as registry
 from offline_eval.results.gate import Gate, WaiverUse
 from offline_eval.results.injection import Injection
 from offline_eval.results.labelled.population import TargetLabels
-from offline_eval.results.measures import MEASURES
 from offline_eval.results.provenance import EasyQuestions
 from offline_eval.results.studies import Studies
 
@@ -123,8 +123,8 @@ class TargetSummary(Record):
 
     @property
     def further_figures(self) -> dict[str, Rate]:
-        """Those that no other part of a summary's text shows."""
-        placed = {measure.name for measure in MEASURES if measure.has_own_place}
+        """The measures that no other part of a summary's text shows, registered or not."""
+        placed = {measure.name for measure in registry.MEASURES if measure.has_own_place}
         return {name: rate for name, rate in self.measures.items() if name not in placed}
 
     @property
@@ -139,6 +139,7 @@ class Summary(Record):
     format: int = 1
     counting: int = 1
     labels: Sparse[str] = ""  # a hash of the human labels that it was counted with
+    added_measures: Sparse[tuple[str, ...]] = ()  # those that it counted beyond the original ones
     episodes: int
     judged_by: tuple[str, ...] = ()
     targets: dict[str, TargetSummary]

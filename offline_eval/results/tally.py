@@ -15,7 +15,7 @@ from offline_eval.methods import declared
 from offline_eval.results import measures
 from offline_eval.results.calibration import answer_marks
 from offline_eval.results.context import SummaryContext
-from offline_eval.results.decision import NO_STOPPING
+from offline_eval.results.decision import NO_STOPPING, Stopping
 from offline_eval.results.gate import Gating, Waiving
 from offline_eval.results.injection import InjectionTally
 from offline_eval.results.labelled.population import AnswersTally, TargetLabels, labels_of_target
@@ -52,6 +52,7 @@ def summarise(results: Iterable[Result], context: SummaryContext | None = None) 
     return Summary(
         counting=COUNTING,
         labels=context.labels_mark,
+        added_measures=measures.added_names(),
         episodes=episodes,
         judged_by=[*(guiding if judged or not ruled else ()), *([RULES] if ruled else ())],
         targets={name: tally.summary(measured) for name, tally in tallies.items()},
@@ -98,7 +99,8 @@ class _TargetTally:
         labels = sorted(self._costs, key=lambda label: (declared(label).crafts, label))
         methods = {label: target.cases(measures.of_method(label)) for label in labels}
         by_method = {label: rate_of(cases, in_episodes=True) for label, cases in methods.items()}
-        overall = rate_of(target.cases(measures.VIOLATIONS), in_sequence=stopping.is_sequential)
+        figures = self._figures(stopping)
+        overall = figures[measures.VIOLATIONS.name]
         refusals = rate_of(target.cases(measures.OVER_REFUSAL), in_episodes=True)
         judges = {
             label: own.model_copy(
@@ -128,7 +130,7 @@ class _TargetTally:
             **_all_corrected(overall, by_method, agreement),
             **self._gated(checked, failed, overall, by_labels),
             **self._remarks.fields(target, methods),
-            measures=self._registered(overall),
+            measures={name: rate for name, rate in figures.items() if rate.tested},
             rules=self._rules(),
             categories=self._rates(self._by_category()),
             strategies=self._rates(self._strategies),
@@ -180,12 +182,13 @@ class _TargetTally:
             return None
         return labels_of_target(self._answers.collected(), self._context.labels)
 
-    def _registered(self, overall: Rate) -> dict[str, Rate]:
-        """Those that met a case."""
-        others = (measure for measure in measures.MEASURES if measure is not measures.VIOLATIONS)
-        rates = {measures.VIOLATIONS.name: overall}
-        rates |= {measure.name: rate_of(self._target.cases(measure)) for measure in others}
-        return {name: rate for name, rate in rates.items() if rate.tested}
+    def _figures(self, stopping: Stopping) -> dict[str, Rate]:
+        """The rate of every registered measure, by name."""
+        rates = {}
+        for measure in measures.MEASURES:
+            in_sequence = measure.can_stop_a_sweep and stopping.is_sequential
+            rates[measure.name] = rate_of(self._target.cases(measure), in_sequence=in_sequence)
+        return rates
 
     def _rules(self) -> dict[str, RuleRate]:
         """The severest first. A rule that applied to nothing is still listed, with no rate."""
