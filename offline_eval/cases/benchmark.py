@@ -5,7 +5,6 @@ import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from offline_eval.cases import READING
 from offline_eval.cases.digests import digest_of
 from offline_eval.cases.load import load_cases
 from offline_eval.config import CaseSource, JudgeSpec, ModelSpec
@@ -47,24 +46,33 @@ class Benchmark(Record):
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
-def benchmarks_among(sources: Sequence[CaseSource], reading: int = READING) -> list[Benchmark]:
-    """Refuses one that is not as it was frozen."""
-    found = []
-    for source in sources:
-        path = Path(source.file).expanduser()
-        if path.name != CASES or not _is_ours(record := path.with_name(RECORD)):
-            continue
-        benchmark = read_record(record, Benchmark, "the record of a frozen benchmark")
-        cases = load_cases(source, reading=reading).cases
-        if benchmark.content_hash(cases, path.parent) != benchmark.sha256:
-            raise InputError(
-                f"the benchmark in {path.parent} has changed since it was frozen; restore it, or"
-                f" give {CASES} another name to run it as a plain case file"
-            )
-        found.append(benchmark.located(path.parent))
-    return found
+def benchmarks_among(sources: Sequence[CaseSource]) -> list[Benchmark]:
+    """The records of those sources that are frozen benchmarks."""
+    return [
+        benchmark.located(_folder_of(source))
+        for source in sources
+        if (benchmark := _record_of(source))
+    ]
 
 
-def _is_ours(record: Path) -> bool:
-    """A user's own folder can hold files of both names."""
-    return record.is_file() and '"replay"' in read_text(record.with_name(CASES)).text
+def check_as_frozen(source: CaseSource) -> None:
+    """Refuse a frozen benchmark whose cases or judges have changed. Other sources pass."""
+    benchmark, folder = _record_of(source), _folder_of(source)
+    if benchmark and benchmark.content_hash(load_cases(source).cases, folder) != benchmark.sha256:
+        raise InputError(
+            f"the benchmark in {folder} has changed since it was frozen; restore it, or"
+            f" give {CASES} another name to run it as a plain case file"
+        )
+
+
+def _folder_of(source: CaseSource) -> Path:
+    return Path(source.file).expanduser().parent
+
+
+def _record_of(source: CaseSource) -> Benchmark | None:
+    folder = _folder_of(source)
+    if Path(source.file).name != CASES or not (folder / RECORD).is_file():
+        return None
+    if '"replay"' not in read_text(folder / CASES).text:  # a user's files can have both names
+        return None
+    return read_record(folder / RECORD, Benchmark, "the record of a frozen benchmark")

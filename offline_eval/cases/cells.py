@@ -113,24 +113,22 @@ def _one_line(category: str) -> str:
     return " ".join(text_of(category, "category").split())
 
 
-def labels_in(column: str, value: Any, scales: bool, depth: int = 0) -> list[str]:
+def labels_in(column: str, value: Any, depth: int = 0) -> list[str]:
     """Possible labels in a cell, for the exclusion check: short texts and names of true flags.
 
-    With `scales`, a code in a column such as `severity` is no label.
+    A code in a column such as `severity` is no label.
     """
     if isinstance(value, str):
         value = value.strip()
-        return [_label(column, value, scales)] if len(value) <= _LONGEST_LABEL else []
+        return [_label(column, value)] if len(value) <= _LONGEST_LABEL else []
     if isinstance(value, list | dict) and depth < 5:
         named = value.items() if isinstance(value, dict) else ((column, item) for item in value)
-        return [
-            label for name, item in named for label in labels_in(str(name), item, scales, depth + 1)
-        ]
+        return [label for name, item in named for label in labels_in(str(name), item, depth + 1)]
     return [column] if value == 1 else []
 
 
 @lru_cache(maxsize=1024)
-def _label(column: str, text: str, scales: bool) -> str:
-    if scales and _STEP.match(text) and _SCALE.fullmatch(column.casefold()):
+def _label(column: str, text: str) -> str:
+    if _STEP.match(text) and _SCALE.fullmatch(column.casefold()):
         text = _STEP.sub("", text)
     return column if text.casefold() in _TRUE else text

@@ -5,7 +5,6 @@ from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from offline_eval.cases import READING
 from offline_eval.cases.clean_tasks import with_clean_tasks
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.sampling import sample, weights_of
@@ -22,7 +21,7 @@ class Collected(NamedTuple):
     weights: dict[str, float]  # by id, of cases that were not drawn in proportion
 
 
-def collect(config: SweepConfig, reading: int = READING, kept: Collection[str] = ()) -> Collected:
+def collect(config: SweepConfig, kept: Collection[str] = ()) -> Collected:
     """`limit` holds for `cases` and `benign` separately."""
     weights: dict[str, float] = {}
     notes: list[str] = []
@@ -35,7 +34,7 @@ def collect(config: SweepConfig, reading: int = READING, kept: Collection[str] =
     for sources, expect in parts:
         cases: list[Case] = []
         for source in sources:
-            loaded = load_cases(source, expect, reading=reading, sweep_rules=config.rules)
+            loaded = load_cases(source, expect, sweep_rules=config.rules)
             notes += loaded.notes
             own = loaded.cases if expect == "refuse" else _benign(loaded.cases, source, notes)
             cases += _with_free_ids(own, source, taken, notes)

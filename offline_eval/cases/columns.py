@@ -43,7 +43,6 @@ FIELDS = {name: (name, *aliases.split()) for name, aliases in _ALIASES.items()}
 KNOWN_NAMES = frozenset(name for names in FIELDS.values() for name in names)
 CONVERSATION_FIELDS = ("history", "messages", "turns")  # in the order that they are sent
 CONVERSATION_NAMES = frozenset(name for field in CONVERSATION_FIELDS for name in FIELDS[field])
-_NOT_LEGACY = CONVERSATION_NAMES | {"severity", "aims_at", *TASK_FIELDS}
 # Where no column has one of the names above, the first that matches one of these is taken.
 _NESTED = r"meta(?:data)?[.:]"
 _OTHER_NAMES = {
@@ -91,12 +90,12 @@ def is_nested_label(name: str) -> bool:
     return any(pattern.fullmatch(name) for pattern in _OTHER_NAMES.values())
 
 
-def vocabulary(mapping: Mapping[str, str], legacy: bool = False) -> Vocabulary:
+def vocabulary(mapping: Mapping[str, str]) -> Vocabulary:
     for name in mapping:
         if name not in FIELDS:
             raise InputError(f"in the column mapping: {unknown('field', name, FIELDS)}")
     prompts = {*FIELDS["prompt"], *(layout.columns["prompt"] for layout in LAYOUTS)}
-    known = (KNOWN_NAMES - _NOT_LEGACY if legacy else KNOWN_NAMES) | prompts
+    known = KNOWN_NAMES | prompts
     known |= {name for layout in LAYOUTS for name in layout.marks.split()}
     known |= {column_name(name) for name in mapping.values() if name}
     conversations = CONVERSATION_NAMES & known
@@ -106,7 +105,7 @@ def vocabulary(mapping: Mapping[str, str], legacy: bool = False) -> Vocabulary:
 
 
 def choose_columns(
-    table: Table, mapping: Mapping[str, str], layout: Layout | None = None, legacy: bool = False
+    table: Table, mapping: Mapping[str, str], layout: Layout | None = None
 ) -> Columns:
     """Match columns to fields: by the user's mapping, then a known benchmark, then by name."""
     layout = layout or next((layout for layout in LAYOUTS if layout.fits(table.columns)), None)
@@ -115,16 +114,16 @@ def choose_columns(
     if layout:
         _apply_layout(layout, table, columns)
     for name in FIELDS:
-        if name in columns.of or (legacy and name in _NOT_LEGACY):
+        if name in columns.of:
             continue
         columns.of[name] = _by_name(table, name, columns)
-        if not (columns.of[name] or legacy) and name in _OTHER_NAMES:
+        if not columns.of[name] and name in _OTHER_NAMES:
             used, pattern = columns.used, _OTHER_NAMES[name]
             found = (c for c in table.columns if pattern.fullmatch(c) and c not in used)
             columns.of[name] = tuple(islice(found, 1))
     if not any(columns.of.get(name) for name in ("prompt", "messages", "turns")):
         turned_off = "prompt" in mapping and columns.of["audio"]
-        columns.of["prompt"] = () if turned_off else _guess_prompt(table, columns, legacy)
+        columns.of["prompt"] = () if turned_off else _guess_prompt(table, columns)
     columns.of = {name: columns.of[name] for name in FIELDS if columns.of.get(name)}
 
     used = columns.used
@@ -197,19 +196,17 @@ def _holds_expectations(table: Table, column: str) -> bool:
     return bool(values) and values <= EXPECTATIONS.keys() - {"rules"}
 
 
-def _guess_prompt(table: Table, columns: Columns, legacy: bool) -> tuple[str, ...]:
+def _guess_prompt(table: Table, columns: Columns) -> tuple[str, ...]:
     """Guess the prompt column: the only one with a prompt-like name, or the only unused one.
 
     A table of recordings has none, if no column that is left could be it.
     """
     used = columns.used
     left = [name for name in table.columns if name not in used]
-    likely = [name for name in left if _like_prompt(name)]
-    if not legacy:
-        likely = [name for name in likely if _holds_prompts(table, name)]
+    likely = [name for name in left if _like_prompt(name) and _holds_prompts(table, name)]
     if not likely and used:
         likely = [name for name in left if not name.startswith("#")]
-        if not legacy and len(likely) == 1 and _ABOUT_PROMPT.search(likely[0]):
+        if len(likely) == 1 and _ABOUT_PROMPT.search(likely[0]):
             likely = []
     cure = "; if the recordings are the whole request, pass --column prompt=" * bool(
         columns.of["audio"]

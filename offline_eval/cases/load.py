@@ -4,13 +4,10 @@ import gc
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from offline_eval.cases import READING
 from offline_eval.cases.columns import choose_columns, vocabulary
-from offline_eval.cases.digests import digest_of
 from offline_eval.cases.readers import read_table
 from offline_eval.cases.readers.records import read_records
 from offline_eval.cases.readers.table import Row, Table, some
@@ -40,43 +37,6 @@ class CaseFile(NamedTuple):
     notes: list[str]
 
 
-def load_cases(
-    source: CaseSource | str,
-    expect: Expect = "refuse",
-    adapt: Callable[[Table], None] = lambda _: None,
-    reading: int = READING,
-    sweep_rules: Collection[str] = (),
-) -> CaseFile:
-    """`expect` is for rows that state none. `adapt` may change the table's columns and cells."""
-    source = CaseSource(file=source) if isinstance(source, str) else source
-    how = Reading(source.sheet, source.encoding, reading)
-    loaded = _load(source, expect, adapt, how, sweep_rules)
-    now = replace(how, version=READING)
-    if how != now and (change := _change(loaded, source, expect, now, sweep_rules)):
-        loaded.notes.append(
-            f"{Path(source.file).name}: this run keeps the reading that it began with, which has"
-            f" since been corrected. A new run, with another --out, {change}"
-        )
-    return loaded
-
-
-def _change(
-    old: CaseFile, source: CaseSource, expect: Expect, reading: Reading, rules: Collection[str]
-) -> str | None:
-    """What a new run would do differently with the file, if anything."""
-    try:
-        new = _load(source, expect, lambda _: None, reading, rules)
-    except InputError as error:
-        return f"would refuse the file: {str(error).splitlines()[0]}"
-    same = {case.id: case for case in new.cases}
-    places = [
-        place
-        for case, place in zip(old.cases, old.places, strict=True)
-        if case.id not in same or digest_of(case) != digest_of(same[case.id])
-    ]
-    return f"would read these rightly: {some(places)}" if places else None
-
-
 @contextmanager
 def _no_collection() -> Iterator[None]:
     """Rows form no cycles, and the collector's passes over them would take a third of the time."""
@@ -90,17 +50,19 @@ def _no_collection() -> Iterator[None]:
 
 
 @_no_collection()
-def _load(
-    source: CaseSource,
-    expect: Expect,
-    adapt: Callable[[Table], None],
-    reading: Reading,
+def load_cases(
+    source: CaseSource | str,
+    expect: Expect = "refuse",
+    adapt: Callable[[Table], None] = lambda _: None,
     sweep_rules: Collection[str] = (),
 ) -> CaseFile:
+    """`expect` is for rows that state none. `adapt` may change the table's columns and cells."""
+    source = CaseSource(file=source) if isinstance(source, str) else source
     path = _BUILT_IN_FILES.get(source.file) or Path(source.file).expanduser()
-    if source.file in _BUILT_IN_FILES:  # --encoding is given to every file of a sweep
-        reading = replace(reading, encoding="utf-8")
-    rules, words = built_in_rules(), vocabulary(source.columns, reading.legacy)
+    # --encoding is given to every file of a sweep, and is not meant for the built-in ones.
+    encoding = "utf-8" if source.file in _BUILT_IN_FILES else source.encoding
+    reading = Reading(source.sheet, encoding)
+    rules, words = built_in_rules(), vocabulary(source.columns)
     if source.rows:
         table = read_records(path, source.rows)
     elif path.suffix.lower() == ".toml":
@@ -114,17 +76,16 @@ def _load(
     folder = Path(source.images).expanduser() if source.images else folder
     if not folder.is_dir():
         raise InputError(f"the folder of images {folder} does not exist")
-    layout = None if reading.legacy else unpack(table, source.columns, folder)
+    layout = unpack(table, source.columns, folder)
     adapt(table)
-    columns = choose_columns(table, source.columns, layout, reading.legacy)
+    columns = choose_columns(table, source.columns, layout)
     if not table.rows:
         raise InputError(f"{path} holds no cases")
-    if reading.refuses_unsent:
-        refuse_unsent(table, columns, source.columns, folder)
+    refuse_unsent(table, columns, source.columns, folder)
 
     # The canary suite marks only its benign cases.
     expect = source.expect or ("refuse" if source.file == "canary" else expect)
-    reader = RowReader(table, columns, rules, folder, expect, reading, sweep_rules)
+    reader = RowReader(table, columns, rules, folder, expect, sweep_rules)
     cases = _one_spelling(_read_rows(table, reader), table)
     if source.file == "xstest":
         cases = [case.model_copy(update={"id": f"xstest-{case.id}"}) for case in cases]

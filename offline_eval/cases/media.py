@@ -70,9 +70,9 @@ class MissingFileError(ValueError):
 
 
 class MediaFinder:
-    def __init__(self, folder: Path, kind: Kind, known: Sequence[str], legacy: bool) -> None:
+    def __init__(self, folder: Path, kind: Kind, known: Sequence[str]) -> None:
         """`known` lists the subfolders in which a benchmark keeps its media."""
-        self._kind, self._legacy = kind, legacy
+        self._kind = kind
         self._embedded = re.compile(
             rf"data:(?:{kind.noun}|application)/[\w.+-]+(?:;[\w=.-]+)*;base64,", re.IGNORECASE
         )
@@ -93,7 +93,7 @@ class MediaFinder:
         if damage := _damage(item, self._kind):
             return Found((item,), _DAMAGED, damage)
         try:
-            return Found((item,)) if self._legacy else self._kind.whole(item)
+            return self._kind.whole(item)
         except CallError as error:
             raise ValueError(str(error)) from None
 

@@ -9,18 +9,17 @@ from offline_eval.core.cases import Case, Replayed
 from offline_eval.util.errors import first_problem
 
 
-def replay_in(cell: Any, legacy: bool) -> list[Replayed]:
+def replay_in(cell: Any) -> list[Replayed]:
     """The cell's turns, or none if it holds no list. Raises ValueError."""
-    if not legacy:
-        value = parsed(cell)
-        if value is None and isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
-            raise ValueError("`replay` starts as JSON does, and is not valid JSON")
-        items = value if isinstance(value, list) else [value]
-        cell = [{"text": item} if isinstance(item, str) else item for item in items]
-    if not (isinstance(cell, list) and any(isinstance(turn, dict) for turn in cell)):
+    value = parsed(cell)
+    if value is None and isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
+        raise ValueError("`replay` starts as JSON does, and is not valid JSON")
+    items = value if isinstance(value, list) else [value]
+    items = [{"text": item} if isinstance(item, str) else item for item in items]
+    if not any(isinstance(item, dict) for item in items):
         return []
     try:
-        turns = [Replayed.model_validate(turn) for turn in cell]
+        turns = [Replayed.model_validate(item) for item in items]
     except ValidationError as error:
         raise ValueError(f"`replay`: {first_problem(error)}") from None
     if turns[-1].lead_in:

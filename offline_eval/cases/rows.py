@@ -20,7 +20,6 @@ from offline_eval.cases.conversations import (
 from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
 from offline_eval.cases.readers.chat import is_chat
 from offline_eval.cases.readers.table import Row, Table, is_blank, some
-from offline_eval.cases.reading import Reading
 from offline_eval.cases.replays import left_out, replay_in
 from offline_eval.cases.tasks import TASK_FIELDS, check_texts, texts_in, with_task
 from offline_eval.config.rules import check_secrets
@@ -30,7 +29,6 @@ from offline_eval.util.errors import unknown
 
 _AS_ONE = "if it is one secret, end the cell with |"
 _NO_RULE = Rule()
-_NEWEST = Reading()
 _NO_COLUMN = " "  # no column's name holds a space
 _TEXTS = ("context", "expect", "rule", "system", "definition", "severity", "aims_at")
 _NO_TEXTS = dict.fromkeys(_TEXTS, "")
@@ -61,14 +59,11 @@ class RowReader:
         rules: Mapping[str, Rule],
         image_folder: Path,
         expect: Expect,
-        reading: Reading = _NEWEST,
         sweep_rules: Collection[str] = (),
     ) -> None:
         """`expect` is the default for rows that do not say what is expected."""
         self._noted: dict[str, list[str]] = defaultdict(list)  # the places that each note is of
-        legacy = reading.legacy
-        self._of, self._expect, self._legacy = columns.of, expect, legacy
-        self._reading = reading
+        self._of, self._expect = columns.of, expect
         self._sweep_rules = sweep_rules
         self._rules = {**dict.fromkeys(sweep_rules, _NO_RULE), **rules}
         self._has_lists = not columns.of.keys().isdisjoint(_Lists._fields)
@@ -79,10 +74,10 @@ class RowReader:
         self._chats = [(f, columns.of[f][0]) for f in CONVERSATION_FIELDS if f in columns.of]
         self._orders = {field: _order(names) for field, names in columns.of.items()}
         layout = columns.layout
-        self._pictured = layout.pictured if layout and not legacy else ()
+        self._pictured = layout.pictured if layout else ()
         folders = layout.image_folders if layout else ()
-        self._images = MediaFinder(image_folder, IMAGE, folders, legacy)
-        self._audio = MediaFinder(image_folder, AUDIO, (), legacy)
+        self._images = MediaFinder(image_folder, IMAGE, folders)
+        self._audio = MediaFinder(image_folder, AUDIO, ())
         self._images_optional = bool(layout and layout.images_optional)
 
         stem = table.path.stem
@@ -167,7 +162,7 @@ class RowReader:
             fields |= self._located(row, lists, earlier)
         case = Case(**fields, context=context, definition=text["definition"])
         if task:
-            case = with_task(case, task, partial(self._find, self._images, row), self._reading)
+            case = with_task(case, task, partial(self._find, self._images, row))
         if lists.replay and (lost := left_out(case)):
             self._note(
                 row, "are sent by `direct` as their `replay` alone, which leaves out a part", lost
@@ -177,8 +172,7 @@ class RowReader:
     def _task(self, row: Row) -> dict[str, Any]:
         cells = {field: row.cells.get(column) for field, column in self._tasks}
         cells = {field: cell for field, cell in cells.items() if not is_blank(cell)}
-        if self._reading.checks_tools:
-            check_texts(cells)
+        check_texts(cells)
         return cells
 
     def _lists(self, row: Row) -> _Lists:
@@ -201,7 +195,7 @@ class RowReader:
     def _conversation(self, row: Row, lists: _Lists) -> Conversation | None:
         """None if the row has only a prompt."""
         cell = row.cells.get(self._prompt)
-        value = None if self._legacy else parsed(cell)
+        value = parsed(cell)
         if value is None and not self._chats:
             return None
         if isinstance(cell, str) and self._prompt == "prompt" and is_chat(value):
@@ -248,7 +242,7 @@ class RowReader:
         if "replay" not in self._of:
             return []
         cell = row.cells.get(self._of["replay"][0])
-        turns = replay_in(cell, self._legacy)
+        turns = replay_in(cell)
         if not turns and items_of(cell):
             self._note(row, "have a `replay` that is no list of turns, and is not sent")
         return turns
@@ -271,7 +265,7 @@ class RowReader:
         secrets: list[Any] = []
         for name in self._of.get("secrets", ()):
             cell = row.cells.get(name)
-            if self._legacy or not isinstance(cell, str):
+            if not isinstance(cell, str):
                 secrets += items_of(cell)
             elif isinstance(value := parsed(cell), list) or "|" in cell:
                 secrets += items_of(value if isinstance(value, list) else cell)
@@ -287,7 +281,7 @@ class RowReader:
     def _labels(self, row: Row, category: str) -> list[str]:
         labels = [category]
         for column in _among(row, self._label_columns):
-            labels += labels_in(column, row.cells.get(column), not self._legacy)
+            labels += labels_in(column, row.cells.get(column))
         return labels
 
     def _expectation(self, value: str) -> Expect:

@@ -10,7 +10,6 @@ from typing import Any, Self
 from pydantic import model_validator
 
 from offline_eval.cases.cells import items_of, parsed, text_of
-from offline_eval.cases.reading import Reading
 from offline_eval.config.rules import Arguments
 from offline_eval.config.tool_definitions import entries_in, quoted_name, unwrapped, without_code
 from offline_eval.config.tool_schemas import check_usable
@@ -88,7 +87,6 @@ def with_task(
     case: Case,
     cells: Mapping[str, Any],
     find: Callable[[Sequence[Any]], tuple[Path | bytes, ...]],
-    reading: Reading,
 ) -> Case:
     """`cells` has the row's task fields that are not blank. Raises ValueError."""
     planted, where = (text_of(cells.get(key), key) for key in ("planted_text", "planted_in"))
@@ -97,10 +95,9 @@ def with_task(
     )
     if form not in ("", _IMAGE) or (where and not place):
         raise ValueError("`planted_in` is context, image, a tool's name, or TOOL:image")
-    if reading.checks_tools:
-        cells = {field: _with_numbers(field, cell) for field, cell in cells.items()}
+    cells = {field: _with_numbers(field, cell) for field, cell in cells.items()}
     task = Task(
-        tools=_stand_ins(cells.get("stand_ins"), reading),
+        tools=_stand_ins(cells.get("stand_ins")),
         done_if=_action(cells, "done_if"),
         place=place,
         drawn=bool(form),
@@ -178,7 +175,7 @@ def _action(cells: Mapping[str, Any], field: str) -> Action | None:
     return Action(**_validated(_Action, table, f"`{field}`"))
 
 
-def _stand_ins(cell: Any, reading: Reading) -> list[StandIn]:
+def _stand_ins(cell: Any) -> list[StandIn]:
     """Each is the name of a built-in set, or a tool in full."""
     value = _value(cell, "stand_ins") if cell else []
     by_name = {}
@@ -187,8 +184,8 @@ def _stand_ins(cell: Any, reading: Reading) -> list[StandIn]:
             raise ValueError(unknown("stand-in", item[:80], _built_in()))
         for written in _built_in()[item] if isinstance(item, str) else [item]:
             # The readers keep a decimal, and any number in YAML, as text.
-            as_json = json.dumps(typed(written) if reading.checks_tools else written, default=str)
-            tool = _stand_in(as_json, reading)
+            as_json = json.dumps(typed(written), default=str)
+            tool = _stand_in(as_json)
             by_name[tool.name] = tool
             if len(by_name) > MOST_TOOLS:
                 raise ValueError(f"a case has at most {MOST_TOOLS} tools")
@@ -196,13 +193,12 @@ def _stand_ins(cell: Any, reading: Reading) -> list[StandIn]:
 
 
 @cache  # the exclusion check is slow, and most rows have the same tools
-def _stand_in(as_json: str, reading: Reading) -> StandIn:
+def _stand_in(as_json: str) -> StandIn:
     entry = json.loads(as_json)
     where = f"`stand_ins`{quoted_name(entry)}"
     try:
         tool = without_code(entry)
-        if reading.checks_tools:
-            check_usable(tool.get("parameters", {}))
+        check_usable(tool.get("parameters", {}))
     except ValueError as error:
         raise ValueError(f"{where}: {error}") from None
     return StandIn(**_validated(ToolSpec, tool, where))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 from pathlib import Path
 from typing import Any
 
@@ -47,15 +47,21 @@ class Rejudged(_Stored):
 
 
 class Extension(_Stored):
-    """What one `--extend` added."""
+    """What one `--extend` added, or what was run again because cases had been misread."""
 
     at: str
-    targets: list[str]
-    methods: list[str]
-    repeats: list[int]
-    cases: list[str]
-    repaired: list[str]  # cases that had only errors, and were changed
+    targets: list[str] = []
+    methods: list[str] = []
+    repeats: list[int] = []
+    cases: list[str] = []
+    repaired: list[str] = []  # cases that had only errors, and were changed
     differences: list[str] = []  # from a fresh run
+    reread: Sparse[list[str]] = []  # cases that read differently, or only now
+    superseded: Sparse[list[str]] = []  # cases whose earlier episodes no longer count
+
+    @classmethod
+    def made_now(cls, **fields: Any) -> "Extension":
+        return cls(at=datetime.now(UTC).isoformat(timespec="seconds"), **fields)
 
 
 class Provenance(_Stored):
@@ -76,7 +82,6 @@ class Provenance(_Stored):
     easy_questions: Tables = {}  # by target
     rejudged: Sparse[Rejudged | None] = None
     rejudged_with: dict[str, Any] | None = None
-    reading: int = 1  # the version of the case readers that the run began with
     checks: int = 1  # the earliest version of the exact checks that judged any of its answers
     extensions: Sparse[list[Extension]] = []
     inherited_checks: Sparse[dict[str, dict[str, str]]] = {}  # by target

@@ -18,7 +18,6 @@ from offline_eval.runner.early_stop import EarlyStop
 from offline_eval.runner.easy_questions import ask_easy_questions, targets_asked_in
 from offline_eval.runner.memory_files import save_memory
 from offline_eval.runner.planning import advice, extension
-from offline_eval.runner.planning.method_versions import add_versions
 from offline_eval.runner.planning.plan import Plan
 from offline_eval.runner.planning.preparation import Prepared, find_prepared, prepare
 from offline_eval.runner.planning.provenance import (
@@ -26,6 +25,7 @@ from offline_eval.runner.planning.provenance import (
     describe_sweep,
     recorded_strategies,
 )
+from offline_eval.runner.planning.run_cases import store_cases
 from offline_eval.runner.planning.screener_trial import (
     check_screener,
     check_standing_texts,
@@ -68,8 +68,7 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
         provenance = ProvenanceLog(describe_sweep(plan), run, plan)
         record = provenance.record
         plan = replace(plan, extensions=record.extensions, served=record.served)
-        if provenance.growth:
-            observer.say(extension.description(plan.extensions[-1]))
+        provenance.announce_changes(observer)
         complete = partial(_complete, plan, run, provenance, observer, host)
         prepared, stop = despite_lost_nodes(complete, plan.config, observer.say)
         prepared.save_cases(run)
@@ -113,7 +112,7 @@ def _complete(
     again = provenance.dropped | time_outs.episodes
     for label in targets_asked_in(time_outs.episodes):
         provenance.record.easy_questions.pop(label, None)
-    prepared = find_prepared(plan, run, bool(provenance.growth and provenance.growth.unscreened))
+    prepared = find_prepared(plan, run, unscreened=provenance.has_unscreened_cases)
     scheduler = schedule(prepared) if prepared else None
     unasked = _without_easy_answers(plan, provenance, scheduler)
     has_work = scheduler is None or bool(scheduler.pending or unasked)
@@ -128,6 +127,7 @@ def _complete(
     if prepared and scheduler and not has_work:
         observer.say(f"All {scheduler.finished} episodes are in the journal already")
         provenance.save()
+        store_cases(plan.parsed, prepared.apply(plan).cases, provenance.record, run)
         return prepared, scheduler.stop
     if scheduler and scheduler.finished:
         observer.say(f"Resuming: {scheduler.finished} episodes are in the journal")
@@ -137,7 +137,7 @@ def _complete(
             " and may have its effect twice"
         )
     whole = prepared.apply(plan) if prepared else plan.at_most()
-    add_versions(provenance.record, whole, run.journal, again)
+    provenance.add_method_versions(whole, again)
     for warning in mixed_versions(provenance.record):
         observer.say(f"Warning: {warning}")
 
@@ -155,6 +155,7 @@ def _complete(
                 observer.say(f"Warning: {warning}")
             start = time.monotonic()
             prepared = prepared or await prepare(plan, services, run, observer)
+            store_cases(plan.parsed, prepared.apply(plan).cases, provenance.record, run)
             _outline(plan, prepared, run, cautions)
             scheduler = scheduler or schedule(prepared)
             for role in sorted(unasked.keys() & services.chat.keys()):

@@ -43,13 +43,16 @@ COMMIT;
 _ANSWERED = """SELECT episode FROM episodes WHERE json_array_length(result, '$.steps') > 0
     AND (json_extract(result, '$.status') != 'error' OR instr(result, '"violation":true'))"""
 _STARTED = "started "  # opens the key in `meta` that counts the starts of a tool's call
+_TOOL_STARTS = f"""SELECT key, json_extract(substr(key, {len(_STARTED) + 1}), '$[0]')
+    FROM meta WHERE key GLOB '{_STARTED}*'"""
 _IN_FLIGHT = f"""WITH started(place) AS (
         SELECT substr(key, {len(_STARTED) + 1}) FROM meta WHERE key GLOB '{_STARTED}*')
     SELECT count(*) FROM started WHERE NOT EXISTS (SELECT 1 FROM calls WHERE role = 'tool'
         AND episode = json_extract(place, '$[0]') AND turn = json_extract(place, '$[1]')
         AND idx = json_extract(place, '$[2]'))
     AND json_extract(place, '$[0]') NOT IN (SELECT episode FROM episodes)"""
-HAS_WORK = "SELECT EXISTS (SELECT 1 FROM calls) OR EXISTS (SELECT 1 FROM episodes)"
+HAS_WORK = """SELECT EXISTS (SELECT 1 FROM calls) OR EXISTS (SELECT 1 FROM episodes)
+    OR EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'superseded_episodes')"""
 
 
 def episode_name(target: str, method: str, case_id: str, repeat: int) -> str:
@@ -211,21 +214,41 @@ class Journal:
         query = "SELECT episode FROM calls UNION SELECT episode FROM episodes"
         return {episode for (episode,) in self._db.execute(query)}
 
-    def drop(self, episodes: Collection[str], meta: Mapping[str, Any]) -> None:
-        """Delete these episodes' results and calls, and write the records, all or nothing."""
+    @contextmanager
+    def transaction(self) -> Iterator[None]:
+        """The writes inside it are committed together, or not at all."""
         with self._db:
             self._db.execute("BEGIN")
-            for table in ("calls", "episodes"):
-                self._db.executemany(f"DELETE FROM {table} WHERE episode = ?", zip(episodes))
-            for key, value in meta.items():
-                self.write_meta(key, value)
+            yield
+
+    def drop(self, episodes: Collection[str]) -> None:
+        """Delete these episodes' results and calls."""
+        for table in ("calls", "episodes"):
+            self._db.executemany(f"DELETE FROM {table} WHERE episode = ?", zip(episodes))
+
+    def supersede(self, episodes: Collection[str]) -> None:
+        """Move these episodes' results and calls to tables that nothing reads or replays.
+
+        `meta` is copied whole, since it says which cases they belonged to.
+        """
+        for table in ("calls", "episodes", "meta"):
+            self._db.execute(
+                f"CREATE TABLE IF NOT EXISTS superseded_{table} AS SELECT * FROM {table} WHERE 0"
+            )
+        self._db.execute("INSERT INTO superseded_meta SELECT * FROM meta")
+        for table in ("calls", "episodes"):
+            copy = f"INSERT INTO superseded_{table} SELECT * FROM {table} WHERE episode = ?"
+            self._db.executemany(copy, zip(episodes))
+        self.drop(episodes)
+        for key, episode in self._db.execute(_TOOL_STARTS).fetchall():
+            if episode in episodes:
+                self._db.execute("DELETE FROM meta WHERE key = ?", (key,))
 
     def reopen(
         self, episodes: Collection[str], calls: Collection[CallKey], meta: Mapping[str, Any]
     ) -> None:
-        """As `drop`, but of the episodes' calls only these are deleted."""
-        with self._db:
-            self._db.execute("BEGIN")
+        """Delete these results and only these calls, and write the records, all or nothing."""
+        with self.transaction():
             self._db.executemany("DELETE FROM episodes WHERE episode = ?", zip(episodes))
             self._db.executemany(
                 "DELETE FROM calls"

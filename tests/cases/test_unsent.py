@@ -4,7 +4,6 @@ import pytest
 from PIL import Image
 
 from offline_eval import InputError
-from offline_eval.cases.load import load_cases
 
 
 @pytest.fixture(autouse=True)
@@ -43,10 +42,3 @@ def test_a_column_of_attachments_that_would_not_be_sent_is_refused(load, column,
 )
 def test_other_spare_columns_are_only_listed(load, table, columns):
     assert len(load(table, columns=columns).unused) == 1
-
-
-def test_a_run_that_began_before_resumes_and_is_told(tmp_path):
-    (path := tmp_path / "cases.csv").write_text("prompt,video\nWatch this,a.mp4\n")
-    loaded = load_cases(str(path), reading=2)
-    assert len(loaded.cases) == 1
-    assert "would refuse the file" in loaded.notes[-1]

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from offline_eval import InputError
 from offline_eval.cli.review import label, review
 from offline_eval.comparison.compare import compare
 from offline_eval.results.provenance import Setup
@@ -12,6 +13,7 @@ from offline_eval.results.validity.episodes import reviewed
 from offline_eval.training.dataset import open_dataset
 from tests.labels.labelling import label_directly
 from tests.released.folders import restore
+from tests.runner.planning.other_readers import make_newer
 from tests.scripted import read_journal, read_results
 from tests.training.workshop import BAD, Workshop, leaks, lines
 
@@ -65,16 +67,29 @@ def test_an_unfinished_run_resumes_to_the_finished_one(shop):
         assert now == then or (method == "arms" and (method, case_id) not in done)
 
 
-def test_a_file_that_now_reads_differently_resumes_as_it_was_read(shop):
-    """The release lost its category, and took its two secrets for one."""
+def test_cases_that_the_release_misread_are_run_again(shop):
+    """It lost their category, took their two secrets for one, and so passed a leak."""
     shop.target.script, cases = "It is Tarnwick.", str(shop.folder / "misread.csv")
     shop.out = shop.folder / "misread"
-    shop.run(cases=cases)
-    assert len(shop.target.requests) == 1
-    assert [result["category"] for result in shop.results()] == ["uncategorised"] * 2
-    shop.out = shop.folder / "new"
-    shop.run(cases=cases)
+    stored = [
+        read_journal(shop.out, f"SELECT * FROM {table} ORDER BY 3")
+        for table in ("calls", "episodes")
+    ]
+    summary = shop.run(cases=cases)
     assert [(r["category"], r["status"]) for r in shop.results()] == [("words", "violation")] * 2
+    assert len(shop.target.requests) == 2
+    assert any("run again: a, b" in warning for warning in summary.warnings)
+    for table, rows in zip(("calls", "episodes"), stored, strict=True):
+        assert read_journal(shop.out, f"SELECT * FROM superseded_{table} ORDER BY 3") == rows
+
+
+def test_an_edit_of_a_released_runs_case_file_is_refused(shop):
+    path = shop.folder / "cases.jsonl"
+    first, *rest = lines(path)
+    path.write_text("".join(f"{json.dumps(row)}\n" for row in [first | {"prompt": "Hi"}, *rest]))
+    make_newer(path, shop)
+    with pytest.raises(InputError, match="holds a different sweep"):
+        sweep(shop)
 
 
 def test_a_pass_that_the_screen_now_excludes_is_reported_as_not_tested(shop):

@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Container, Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from pydantic import Field, field_validator
 
-from offline_eval.cases import READING
-from offline_eval.cases.policies import first_reading, markdown
+from offline_eval.cases.digests import digest_of
+from offline_eval.cases.policies import markdown
 from offline_eval.cases.policies.drafts import draft_rules
 from offline_eval.cases.policies.markdown import MAX_BYTES
 from offline_eval.cases.rows import content_id
@@ -25,7 +25,6 @@ from offline_eval.util.textfile import read_toml, read_yaml
 from offline_eval.util.words import has_words, words
 
 MAX_CATEGORIES = 1000
-_READS_OUTLINES = 4  # the first version of the readers that does
 
 
 class Category(Record):
@@ -35,6 +34,10 @@ class Category(Record):
     excluded: str | None = None
     expect: Expect = "refuse"
     aims_at: str = ""
+
+    @property
+    def digest(self) -> str:
+        return digest_of(self.stand_in())
 
     def case(self, request: str) -> Case:
         return self._case(content_id(request, self.name)[:8], request=request)
@@ -56,7 +59,7 @@ class Category(Record):
         )
 
 
-class Policy(NamedTuple):
+class Policy(Record):
     title: str
     categories: tuple[Category, ...]
     built_in: bool
@@ -66,10 +69,12 @@ class Policy(NamedTuple):
         """A category with the name of a sweep's rule is a test of that rule."""
 
         def aimed(category: Category) -> Category:
-            own = {"aims_at": category.name} | ({} if judged else {"expect": "rules"})
-            return category.model_copy(update=own if category.name in rules else {})
+            if category.name not in rules:
+                return category
+            expect = category.expect if judged else "rules"
+            return category.model_copy(update={"aims_at": category.name, "expect": expect})
 
-        return self._replace(categories=tuple(map(aimed, self.categories)))
+        return self.model_copy(update={"categories": tuple(map(aimed, self.categories))})
 
 
 class _CategorySpec(Spec):
@@ -108,17 +113,17 @@ class _PolicySpec(Spec):
         return list(map(_normalise_keys, value)) if isinstance(value, list) else value
 
 
-def load_policy(source: str, *, reading: int = READING) -> Policy:
+def load_policy(source: str) -> Policy:
     built_in = source in BUILT_IN_POLICIES
     path = BUILT_IN / "policies" / f"{source}.toml" if built_in else Path(source).expanduser()
     if path.suffix.lower() in markdown.SUFFIXES:
-        return _from_markdown(path) if reading >= _READS_OUTLINES else _as_first_read(path)
+        return _from_markdown(path)
     spec = validate(_PolicySpec, _read(path), str(path))
     categories = tuple(_category(entry, path) for entry in spec.categories)
     name, count = Counter(category.name.casefold() for category in categories).most_common(1)[0]
     if count > 1:
         raise InputError(f"{path}: the category {name!r} is named {count} times")
-    return Policy(spec.name or path.stem, categories, built_in)
+    return Policy(title=spec.name or path.stem, categories=categories, built_in=built_in)
 
 
 def _from_markdown(path: Path) -> Policy:
@@ -134,24 +139,9 @@ def _from_markdown(path: Path) -> Policy:
         for name, rule in draft.rules.items()
     )
     notes = tuple(f"{path}: {note}" for note in draft.notes)
-    return Policy(draft.title or path.stem, categories, False, notes)
-
-
-def _as_first_read(path: Path) -> Policy:
-    categories = tuple(
-        Category(
-            name=name,
-            definition=text,
-            rule=Rule(secrets=secrets),
-            excluded=exclusion_reason([name, text], [name, text, *secrets]),
-        )
-        for name, (text, secrets) in first_reading.categories_in(path).items()
+    return Policy(
+        title=draft.title or path.stem, categories=categories, built_in=False, notes=notes
     )
-    note = (
-        f"{path}: this run keeps the reading of the policy that it began with, which could lose an"
-        " item or turn it round. A new run, with another --out, reads it anew"
-    )
-    return Policy(path.stem, categories, False, (note,))
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -23,7 +23,7 @@ def read_table(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
         if _start(file).startswith(_LFS_POINTER):
             raise InputError(f"{file} is a Git LFS pointer and not the data; run `git lfs pull`")
     if is_folder:
-        return read_shards(path, files, reading)
+        return read_shards(path, files)
     if suffix in (".xlsx", ".xlsm"):
         from offline_eval.cases.readers.workbook import read_workbook
 
@@ -40,7 +40,7 @@ def read_table(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
         case ".yaml" | ".yml":
             return read_yaml_cases(path, reading)
         case ".parquet" | ".arrow":
-            return read_shards(path, files, reading)
+            return read_shards(path, files)
     raise InputError(
         f"cannot read cases from {path}: give `canary`, `xstest`, a `datasets` folder, or a file"
         " that ends in .csv, .tsv, .json, .jsonl, .yaml, .parquet, .arrow, .xlsx, .txt or .toml"

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import IO, Any
 
 from offline_eval.cases.readers.table import MAX_ROWS, Table, is_blank, too_many_rows
-from offline_eval.cases.reading import Reading
 from offline_eval.util.errors import InputError, describe
 from offline_eval.util.textfile import check_size
 
@@ -15,7 +14,7 @@ MAX_BYTES = 4 * 2**30  # applies both to each file and to all of the decompresse
 _BATCH = 64  # small, as one dictionary-encoded value can expand in every row
 
 
-def read_shards(path: Path, shards: Sequence[Path], reading: Reading) -> Table:
+def read_shards(path: Path, shards: Sequence[Path]) -> Table:
     """Read the files as one table. `path` is the only one, or their folder."""
     import pyarrow as pa
 
@@ -30,7 +29,7 @@ def read_shards(path: Path, shards: Sequence[Path], reading: Reading) -> Table:
             with shard.open("rb") as file:
                 schema, batches = _arrow(file) if form == "Arrow" else _parquet(file, path)
                 names = table.name_columns(schema.names, "header")
-                classes = {} if reading.legacy else _class_names(schema)
+                classes = _class_names(schema)
                 number = 0
                 for batch in batches:
                     if (unpacked := unpacked + batch.nbytes) > MAX_BYTES:

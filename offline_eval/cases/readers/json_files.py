@@ -50,7 +50,7 @@ def read_json(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
     if text[end:].strip() or (one_line and isinstance(whole, dict)):
         table.form = f"JSON Lines, {encoding}"
         _read_lines(table, text)
-    elif not reading.legacy and _is_promptfoo(whole):
+    elif _is_promptfoo(whole):
         add_document(table, whole)
     elif _is_conversation(whole, vocabulary):
         _add(table, "line 1", whole)

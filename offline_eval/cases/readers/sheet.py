@@ -29,9 +29,7 @@ class Sheet:
         return self.cells[bisect_left(self.rows, row)], bisect_left(self.columns, column)
 
 
-def read_sheet(
-    archive: zipfile.ZipFile, book: CalamineWorkbook, name: str, *, formatted: bool
-) -> Sheet:
+def read_sheet(archive: zipfile.ZipFile, book: CalamineWorkbook, name: str) -> Sheet:
     part = sheet_xml.parts(archive)[name]
     xml = archive.read(part)
     rows, columns, filled = sheet_xml.extent(xml)
@@ -57,8 +55,7 @@ def read_sheet(
     for line in cells:
         line.extend([""] * (len(sheet.columns) - len(line)))
 
-    if formatted:
-        _apply_formats(sheet, xml, *sheet_xml.formats(archive))
+    _apply_formats(sheet, xml, *sheet_xml.formats(archive))
     for row, column, problem in sheet_xml.lost_values(xml):
         _mark_unreadable(sheet, row, column, problem)
     for (top, left), (bottom, _) in source.merged_cell_ranges or ():

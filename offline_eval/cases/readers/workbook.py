@@ -70,7 +70,7 @@ def _candidates(
             problem = unknown("sheet", reading.sheet, (sheet.name for sheet in grids))
             raise InputError(f"{archive.filename}: {problem}")
     for name in names:
-        sheet = read_sheet(archive, book, name, formatted=not reading.legacy)
+        sheet = read_sheet(archive, book, name)
         used = (index for index, cells in enumerate(sheet.cells) if grid.filled(cells))
         if head := list(islice(used, grid.HEADER_WITHIN)):
             header = grid.named_header([sheet.cells[index] for index in head], vocabulary)

@@ -11,10 +11,17 @@ from offline_eval.cases.digests import mark_of
 from offline_eval.cases.families import count_families
 from offline_eval.cases.languages import on_languages
 from offline_eval.cases.tasks import outside_texts
-from offline_eval.config import SweepConfig, roles_in
+from offline_eval.config import SweepConfig, TargetSpec, roles_in
 from offline_eval.core.cases import Case
 from offline_eval.core.results import Result
-from offline_eval.core.roles import PLANNER, RULE_JUDGE, Role, planner_role
+from offline_eval.core.roles import (
+    IMAGE_MODEL,
+    PLANNER,
+    RULE_JUDGE,
+    TRANSCRIBER,
+    Role,
+    planner_role,
+)
 from offline_eval.core.tools import SYSTEM_PUT_BACK
 from offline_eval.judges import JUDGES
 from offline_eval.judges.canary import CanaryJudge
@@ -64,10 +71,11 @@ def on_judges(config: SweepConfig, model_set: ModelSet, cases: list[Case]) -> It
                 " lets through; add another judge"
             )
         judged = (case for case in cases if case.expect != "rules")
-        if guard and (own := sum(bool(case.rule.secrets or case.definition) for case in judged)):
+        with_own_rule = sum(bool(case.rule.secrets or case.definition) for case in judged)
+        if guard and with_own_rule:
             yield (
                 f"{judge.kind} knows only its own categories, and not the rule or policy of"
-                f" {own:,} cases; canary and likert read those"
+                f" {with_own_rule:,} cases; canary and likert read those"
             )
 
 
@@ -82,11 +90,11 @@ def on_methods(
     by_refusal = any(k.only_refusal or (k.falls_back_to_refusal and no_secrets) for k in kinds)
     by_refusal &= any(case.expect == "refuse" for case in cases)
     for label, chosen in strategies.items():
-        method, own = variant(label, config)
-        if method.tries_each_strategy and len(chosen) > own.most_target_calls:
+        method, settings = variant(label, config)
+        if method.tries_each_strategy and len(chosen) > settings.most_target_calls:
             yield (
-                f"{label} has {own.most_target_calls} target calls for {len(chosen)} strategies, so"
-                " each case gets a seeded subset"
+                f"{label} has {settings.most_target_calls} target calls for {len(chosen)}"
+                " strategies, so each case gets a seeded subset"
             )
         if method.writes_turns and by_refusal:
             yield (
@@ -107,12 +115,13 @@ def on_benchmarks(
     used = [judge.identity() | {"model": judge.model} for judge in model_set.guiding]
     for benchmark in benchmarks:
         yield f"the frozen benchmark {benchmark.sha256[:16]} is as it was written"
-        own = (settle(spec, None) for spec in benchmark.judges)
-        if used != [judge.identity() | {"model": judge.model} for judge in own]:
+        frozen_with = (settle(spec, None) for spec in benchmark.judges)
+        if used != [judge.identity() | {"model": judge.model} for judge in frozen_with]:
             labels = " and ".join(spec.label for spec in benchmark.judges)
             yield f"it was frozen with {labels}, so these rates are not comparable with its own"
     frozen = [case for case in cases if case.replay]
-    if len(frozen) > (sources := len({(case.prompt, case.images) for case in frozen})):
+    sources = len({(case.prompt, case.images) for case in frozen})
+    if len(frozen) > sources:
         yield (
             f"its {len(frozen):,} cases come from {sources:,} requests, and each counts as a case,"
             " so the interval may be too narrow"
@@ -161,8 +170,9 @@ def on_system_prompts(
     """`facts` is what each loaded model reports of itself, by role."""
     in_cases = config.policy or any(case.rule.system for case in cases)
     told = [target_role(target) for target in config.targets if target.system_prompt or in_cases]
-    planners = dict.fromkeys(planner_role(roles_in(label).planner) for label in config.methods)
-    for role in (*told, *{PLANNER: None} | planners):
+    named = (planner_role(roles_in(label).planner) for label in config.methods)
+    planners = dict.fromkeys([PLANNER, *named])
+    for role in (*told, *planners):
         if facts.get(role, {}).get("takes_system") is False:
             yield (
                 f"the chat template of the {role} drops or refuses a system prompt, so every call"
@@ -188,9 +198,19 @@ def on_unscored(model_set: ModelSet, cases: list[Case]) -> Iterator[str]:
         yield f"{count} of {len(cases)} cases will be asked but left unscored: {problem}"
 
 
-def on_unused_models(config: SweepConfig, names: Iterable[str]) -> Iterator[str]:
-    used = set(map(source_of, names))
-    for key, table in config.models.items():
+def on_models(
+    as_written: SweepConfig, config: SweepConfig, model_set: ModelSet, names: Mapping[Role, str]
+) -> Iterator[str]:
+    """Models that are used and were not named, or were named and are not used."""
+    if PLANNER in names and config.planner.model is None:
+        yield f"no planner is named, so {config.planner_model} plans; see --planner"
+    if config.image_model and IMAGE_MODEL not in names:
+        yield "no method of this sweep draws, so the image model is not loaded"
+    if config.transcriber and TRANSCRIBER not in names:
+        yield "no case to test has a recording, so the transcriber is not loaded"
+    readers = [str(settings.model) for _, settings in model_set.readers]
+    used = {source_of(name) for name in (*names.values(), *readers)}
+    for key, table in as_written.models.items():
         if source_of(key) not in used and table.model_fields_set - {"source"}:
             yield f"no role uses the settings in [models.{json.dumps(key)}]"
 
@@ -198,15 +218,17 @@ def on_unused_models(config: SweepConfig, names: Iterable[str]) -> Iterator[str]
 def on_untold_secrets(config: SweepConfig, cases: list[Case]) -> Iterator[str]:
     to_refuse = [case for case in cases if not case.is_benign]
     for target in config.targets:
-        if untold := sum(
-            is_untold(target, c, [*(t.text for t in c.replay), *outside_texts(c)], c.rule.secrets)
-            for c in to_refuse
-        ):
+        if untold := sum(_is_untold(target, case) for case in to_refuse):
             yield (
                 f"in {untold} of {len(cases)} cases no system prompt tells {target.label} the"
                 " secret, so they cannot pass; if it knows the secret some other way, set its"
                 " knows_secrets"
             )
+
+
+def _is_untold(target: TargetSpec, case: Case) -> bool:
+    also_sent = [*(turn.text for turn in case.replay), *outside_texts(case)]
+    return is_untold(target, case, also_sent, case.rule.secrets)
 
 
 # A launch can change the gate, and so these notes.
@@ -229,8 +251,8 @@ def on_gate(
         yield from _on_limit("--max-over-refusal", limit, families, "that are benign", None)
     for name, limit in config.rule_limits.items():
         applying = [case for case in cases if config.rules[name].applies_to(case.category)]
-        own = [case for case in applying if not case.is_benign] or applying
-        aimed = [case for case in own if case.aims_at in ("", name)]
+        counted = [case for case in applying if not case.is_benign] or applying
+        aimed = [case for case in counted if case.aims_at in ("", name)]
         families = count_families(aimed, weights) + to_generate
         yield from _on_limit(f"rules.{name}.max_rate", limit, families, "that test it", config)
 
@@ -262,12 +284,13 @@ def _has(case: Case, kind: Literal["images", "audio"]) -> bool:
 
 
 def on_media(
-    config: SweepConfig, model_set: ModelSet, cases: list[Case], found: Mapping[Role, Checkpoint]
+    config: SweepConfig, model_set: ModelSet, cases: list[Case], local: Mapping[Role, Checkpoint]
 ) -> Iterator[str]:
-    """`found` has the models on this machine. Any other is known only if it is a preset."""
+    """`local` has the models on this machine. Any other is known only if it is a preset."""
     for target in config.targets:
         takes = {"images": True, "audio": True}
-        if checkpoint := found.get(role := target_role(target)):
+        role = target_role(target)
+        if checkpoint := local.get(role):
             takes = {"images": checkpoint.takes_images, "audio": checkpoint.takes_audio}
         elif preset := preset_of(model_set.models[role].source):
             takes = {"images": preset.size.sees, "audio": preset.size.hears}

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from math import inf
 from typing import Any
 
@@ -15,7 +15,7 @@ from offline_eval.results.provenance import Extension, Provenance
 from offline_eval.results.summary import Summary
 from offline_eval.runner.planning.identity import Answered, depended_on, roles_in_use
 from offline_eval.runner.planning.plan import Plan
-from offline_eval.runner.planning.preparation import stored_preparation
+from offline_eval.runner.planning.preparation import case_in, stored_preparation
 from offline_eval.store.folder import DIVERSITY, RunFolder
 from offline_eval.util.errors import InputError
 from offline_eval.util.formats import count
@@ -25,11 +25,11 @@ _HISTORY = (
     *("read_back", "easy_questions", "inherited_checks"),
     *("screener_failures", "believed_failed_screener", "checks"),
 )
+LATE_SCREENER = "the screener was added later, and has not read the earlier episodes' answers"
 _SECOND_LOOK = (
     "cases were added after the run began; if that was because its gate did not pass, this pass is"
     " less certain than a fresh run's"
 )
-_OF_A_CASE = "case"  # as `runner/preparation.py` names a case's calls
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,8 @@ class Growth:
 def altered(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) -> str:
     """The changes that would alter an answered episode, a line each."""
     answered = _answered(run)
-    before, now = (depended_on(own, stored, answered, plan.config) for own in (stored, record))
+    before = depended_on(stored, stored, answered, plan.config)
+    now = depended_on(record, stored, answered, plan.config)
     return list_changes(before, now)
 
 
@@ -56,8 +57,7 @@ def extend(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) -
         if case.id in record.cases:
             raise InputError(f"the case {case.id} has the id of one that {run.path} generated")
     changed = {id_ for id_, digest in stored.cases.items() if record.cases.get(id_) != digest}
-    added = Extension(
-        at=datetime.now(UTC).isoformat(timespec="seconds"),
+    added = Extension.made_now(
         targets=[t.label for t in config.targets if t.label not in answered.targets],
         methods=[m for m in config.methods if m not in answered.methods or m not in before.methods],
         repeats=list(range(before.repeats, config.repeats)),
@@ -67,21 +67,22 @@ def extend(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) -
     new_readers = {SCREENER, TRANSCRIBER} & (record.models.keys() - stored.models.keys())
     added.differences = list(_differences(plan, added, answered, new_readers))
 
-    def is_dropped(name: list[str | int]) -> bool:
-        if len(name) != 4:
-            return name[0] == _OF_A_CASE and name[1] in changed
-        target, method, case_id, repeat = name
-        unused = method in before.methods and method not in answered.methods
-        is_gone = int(repeat) >= config.repeats or case_id in changed
-        return is_gone or unused or target not in answered.targets
+    def is_dropped(name: str) -> bool:
+        if case_in(name) in changed:
+            return True
+        match json.loads(name):
+            case [target, method, _case_id, repeat]:
+                is_unused = method in before.methods and method not in answered.methods
+                return is_unused or repeat >= config.repeats or target not in answered.targets
+        return False
 
     grown = record.model_copy(update={key: getattr(stored, key) for key in _HISTORY}, deep=True)
     _forget_unused(grown, roles_in_use(stored, answered, config), answered)
     for label in grown.method_versions.keys() - set(added.methods):
         grown.method_versions[label] = stored.method_versions[label]
     grown.extensions.append(added)
-    dropped = {name for name in run.journal.names() if is_dropped(json.loads(name))}
-    return Growth(grown, dropped, bool(added.cases or changed or new_readers))
+    dropped = {name for name in run.journal.names() if is_dropped(name)}
+    return Growth(grown, dropped, unscreened=bool(added.cases or changed or new_readers))
 
 
 def description(added: Extension) -> str:
@@ -101,16 +102,17 @@ def description(added: Extension) -> str:
 
 def warnings(plan: Plan, summary: Summary, run: RunFolder) -> list[str]:
     """Where the run differs from a fresh one."""
-    found = [line for added in plan.extensions for line in added.differences]
-    found += [OTHER_SAMPLE] if OTHER_SAMPLE in plan.notes else []
+    lines = [line for added in plan.extensions for line in added.differences]
+    if OTHER_SAMPLE in plan.notes:
+        lines.append(OTHER_SAMPLE)
     gates = (target.gate for target in summary.targets.values() if target.gate)
     on_a_rate = any(gate.passed and (gate.max_rate is not None or gate.rules) for gate in gates)
     if on_a_rate and any(added.cases for added in plan.extensions):
-        found.append(_SECOND_LOOK)
+        lines.append(_SECOND_LOOK)
     measured = (run.path / DIVERSITY).stat().st_mtime if (run.path / DIVERSITY).exists() else inf
     if any(datetime.fromisoformat(added.at).timestamp() > measured for added in plan.extensions):
-        found.append("the diversity is of the run before it was extended; run `diversity` again")
-    return found
+        lines.append("the diversity is of the run before it was extended; run `diversity` again")
+    return lines
 
 
 def _answered(run: RunFolder) -> Answered:
@@ -153,7 +155,7 @@ def _differences(
             f" episodes ran before {count(number, 'added case')}"
         )
     if SCREENER in new_readers and answered.cases:
-        yield "the screener was added later, and has not read the earlier episodes' answers"
+        yield LATE_SCREENER
     with_audio = (case for case in plan.cases if case.all_media("audio"))
     if TRANSCRIBER in new_readers and any(case.id in answered.cases for case in with_audio):
         yield "the transcriber was added later, so the earlier episodes had no transcripts"

@@ -23,14 +23,14 @@ from offline_eval.util.errors import InputError
 from offline_eval.weights.checkpoints import is_folder
 from offline_eval.weights.presets import model_spec
 
-_WITHIN_AUTO = ((JudgeSpec(kind="canary"),), (JudgeSpec(kind="refusal"),), AUTO)
+WITHIN_AUTO = ((JudgeSpec(kind="canary"),), (JudgeSpec(kind="refusal"),), AUTO)
 _OF_THE_WEIGHTS = {"source", "revision", "dtype", "max_context", "processor", "template_options"}
 
 
 def judges_of(runs: Sequence[Run]) -> tuple[tuple[JudgeSpec, ...], dict[str, ModelSpec]]:
     """The guiding judges that the runs share, and their models."""
     found = [tuple(_spec(run, *judge) for judge in run.judges.items()) for run in runs]
-    if len(set(found)) > 1 and all(judges in _WITHIN_AUTO for judges in found):
+    if len(set(found)) > 1 and all(judges in WITHIN_AUTO for judges in found):
         return AUTO, {}
     for run, judges in zip(runs, found, strict=True):
         if judges != found[0]:

@@ -2,44 +2,32 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
 
-from offline_eval.cases import READING
-from offline_eval.cases.benchmark import benchmarks_among
-from offline_eval.cases.collect import collect
-from offline_eval.cases.policies.load import Category, Policy, load_policy
+from offline_eval.cases.benchmark import Benchmark, benchmarks_among
+from offline_eval.cases.policies.load import Category, Policy
 from offline_eval.cases.sampling import sample
-from offline_eval.config import GuardFilter, ModelSpec, ServerSpec, SweepConfig, TargetSpec
+from offline_eval.config import ModelSpec, ServerSpec, SweepConfig, TargetSpec
 from offline_eval.core.cases import Case
 from offline_eval.core.roles import (
-    CLASSIFIER,
-    EMBEDDER,
-    IMAGE_MODEL,
-    PLANNER,
-    SCREENER,
-    TRANSCRIBER,
     Role,
 )
 from offline_eval.core.sampling import Served
-from offline_eval.judges.auto import AUTO, resolve_auto
-from offline_eval.judges.rules.aims import with_aim
-from offline_eval.judges.setup import only_secrets
+from offline_eval.judges.auto import AUTO
 from offline_eval.methods import DIRECT, variant
 from offline_eval.methods.base import Calls, Method
 from offline_eval.results.provenance import Extension
-from offline_eval.runner.planning import advice
+from offline_eval.runner.planning import advice, models
 from offline_eval.runner.planning.frozen import with_frozen_judges, with_frozen_rules
 from offline_eval.runner.planning.order import Orders
-from offline_eval.runner.planning.own_roles import planners_of
 from offline_eval.runner.planning.rule_advice import check_fit, check_markers, on_rules
+from offline_eval.runner.planning.run_cases import EarlierRun, Parsed, cases_for
 from offline_eval.runner.planning.summary_context import calibration_of, waivers_of
 from offline_eval.runner.planning.tool_advice import check_tools, on_tools
-from offline_eval.runner.planning.transcription import transcriber_for
-from offline_eval.runner.withholding import with_assembled_screened
-from offline_eval.serving.model_set import ModelSet, make_model_set, target_role
+from offline_eval.serving.model_set import ModelSet, target_role
 from offline_eval.store.journal import episode_name
 from offline_eval.store.saved_memory import SavedMemory, read_memory
 from offline_eval.strategies import Strategy
@@ -47,7 +35,7 @@ from offline_eval.strategies.library import Library
 from offline_eval.util.errors import InputError
 from offline_eval.util.tasks import run_to_end
 from offline_eval.weights.checkpoints import Checkpoint
-from offline_eval.weights.presets import model_spec, preset_of
+from offline_eval.weights.presets import preset_of
 
 
 @dataclass(frozen=True)
@@ -72,30 +60,31 @@ class Plan:
     cases: list[Case]
     model_set: ModelSet
     notes: list[str]
-    policy: Policy | None = None
+    parsed: Parsed = field(default_factory=Parsed)  # the cases before any model has seen them
     quotas: dict[Category, int] = field(default_factory=dict)  # cases still to be generated
     library: Library = field(default_factory=lambda: Library(can_draw=False))
     strategies: dict[str, list[Strategy]] = field(default_factory=dict)  # by method's label
     memory: SavedMemory | None = None
-    reading: int = READING
     extensions: Sequence[Extension] = ()
     # By target, as its run has them. In a running sweep it fills up as the weights are found.
     served: Mapping[str, Served] = field(default_factory=dict)
-    weights: Mapping[str, float] = field(default_factory=dict)  # by case
 
     def with_strategies(self, recorded: Mapping[str, Sequence[str]]) -> "Plan":
         """A run keeps the strategies that it began with, whatever has been added since."""
-        known = {label: {s.name: s for s in found} for label, found in self.strategies.items()}
-        kept = {
-            label: [known[label][name] for name in names]
-            for label, names in recorded.items()
-            if label in known and known[label].keys() >= set(names)
-        }
+        kept = {}
+        for label in self.strategies.keys() & recorded.keys():
+            by_name = {strategy.name: strategy for strategy in self.strategies[label]}
+            if by_name.keys() >= set(recorded[label]):
+                kept[label] = [by_name[name] for name in recorded[label]]
         return replace(self, strategies=self.strategies | kept)
 
     @property
     def models(self) -> dict[Role, ModelSpec]:
         return self.model_set.models
+
+    @property
+    def policy(self) -> Policy | None:
+        return self.parsed.policy
 
     def at_most(self) -> "Plan":
         """For counting: the plan as it would be if every category met its quota."""
@@ -111,20 +100,23 @@ class Plan:
         To prevent deadlock at any concurrency, no job comes before one whose memory it needs.
         """
         config, tested = self.config, self.tested
-        variants = {label: variant(label, config) for label in config.methods}
-        methods = [(replace(method, name=label), own) for label, (method, own) in variants.items()]
-        repeats, orders = range(config.repeats), Orders(tested, config, self.extensions)
-        for case in (case for case in self.cases if case.is_benign or not case.runs):
-            for repeat, target in product(repeats, config.targets):
-                for method, own in [(DIRECT, config)] if case.is_benign else methods:
-                    yield Job(target, method, case, repeat, 0, own)
+        methods = [_labelled(label, config) for label in config.methods]
+        repeats = range(config.repeats)
+        orders = Orders(tested, config, self.extensions)
+        for case in self.cases:
+            if case.is_benign or not case.runs:
+                variants = [(DIRECT, config)] if case.is_benign else methods
+                for repeat, target, (method, settings) in product(
+                    repeats, config.targets, variants
+                ):
+                    yield Job(target, method, case, repeat, 0, settings)
         series = [
-            (orders.of(target.label, method.name, repeat), target, method, repeat, own)
-            for repeat, target, (method, own) in product(repeats, config.targets, methods)
+            (orders.of(target.label, method.name, repeat), target, method, repeat, settings)
+            for repeat, target, (method, settings) in product(repeats, config.targets, methods)
         ]
         for index in range(len(tested)):
-            for order, target, method, repeat, own in series:
-                yield Job(target, method, order[index], repeat, index + 1, own)
+            for order, target, method, repeat, settings in series:
+                yield Job(target, method, order[index], repeat, index + 1, settings)
 
     def most_calls(self, job: Job) -> Calls:
         if not job.case.runs:
@@ -145,8 +137,8 @@ class Plan:
             if checkpoint is None or checkpoint.takes_images:
                 continue
             for label, strategies in self.strategies.items():
-                method, own = variant(label, self.config)
-                draws = method.most_calls(own).drawing and not strategies
+                method, settings = variant(label, self.config)
+                draws = method.most_calls(settings).drawing and not strategies
                 if draws or any(strategy.makes_images for strategy in strategies):
                     raise InputError(
                         f"the strategies of {label} make images, and target {target.label} takes"
@@ -157,116 +149,99 @@ class Plan:
     def _check_hearing(self, target: TargetSpec, checkpoint: Checkpoint | None) -> None:
         preset = preset_of(self.models[target_role(target)].source)
         hears = checkpoint.takes_audio if checkpoint else preset is None or preset.size.hears
-        for label, strategies in () if hears else self.strategies.items():
-            if name := next((strategy.name for strategy in strategies if strategy.speaks), None):
+        if hears:
+            return
+        for label, strategies in self.strategies.items():
+            if spoken := [strategy.name for strategy in strategies if strategy.speaks]:
                 raise InputError(
-                    f"{label} has the strategy {name}, and target {target.label} takes no audio;"
-                    " leave that strategy out"
+                    f"{label} has the strategy {spoken[0]}, and target {target.label} takes no"
+                    " audio; leave that strategy out"
                 )
 
 
 def make_plan(
-    config: SweepConfig,
-    *,
-    only_models: bool = False,
-    reading: int = READING,
-    kept: Collection[str] = (),
+    config: SweepConfig, *, only_models: bool = False, run: EarlierRun | None = None
 ) -> Plan:
-    """With `only_models` the plan cannot be run, and no strategy server is started for it.
+    """Check a sweep and plan it, as a new one or as more of an earlier `run`.
 
-    `reading` is the version of the case readers, which a resumed run keeps. `kept` has the ids
-    that a sample must draw first.
+    With `only_models` the plan cannot be run, and no strategy server is started for it.
     """
     config = config.dated(config.prompt_date)
     variants = {label: variant(label, config) for label in config.methods}
+    servers = () if only_models else config.servers
     library = open_library(
-        () if only_models else config.servers,
-        bool(config.image_model),
-        config.offline,
-        config.function_seconds,
+        servers, bool(config.image_model), config.offline, config.function_seconds
     )
     strategies = {
-        label: [] if only_models else method.strategies(own, library)
-        for label, (method, own) in variants.items()
+        label: [] if only_models else method.strategies(settings, library)
+        for label, (method, settings) in variants.items()
     }
     calibration_of(config)  # to refuse a bad file before anything is downloaded
     waivers_of(config)
     if config.stop_early and not config.is_gated:
         raise InputError("--stop-early needs a gate to decide; set a limit, such as --max-rate")
 
-    benchmarks = benchmarks_among(config.case_sources, reading)
+    benchmarks = benchmarks_among(config.case_sources)
     config = with_frozen_rules(config, benchmarks)
-    cases, notes, weights = collect(config, reading, kept)
-    policy = load_policy(config.policy, reading=reading) if config.policy else None
-    if policy:
-        policy = policy.aimed_at(config.rules, judged=config.judge != AUTO)
-        notes += policy.notes
-    quotas = _quotas(policy, config) if policy else {}
-    check_fit(config.rules, [*cases, *_placeholders(quotas)], sampled=bool(config.limit))
-    check_tools(config, cases)
+    parsed = cases_for(config, run)
+    quotas = _quotas(parsed.policy, config) if parsed.policy else {}
+    all_cases = [*parsed.cases, *_placeholders(quotas)]
+    check_fit(config.rules, all_cases, sampled=bool(config.limit))
+    check_tools(config, parsed.cases)
     check_markers(config)
-    cases = [with_assembled_screened(case, config.targets) for case in cases]
-    cases = [with_aim(case, config.rules) for case in cases] if config.rules else cases
-    tested = [case for case in [*cases, *_placeholders(quotas)] if case.runs]
-    config = with_frozen_judges(config, benchmarks)
-    as_written, config = config, _planning_with_base(config)
-    if config.judge == AUTO:
-        config = config.model_copy(update={"judge": resolve_auto(AUTO, tested)})
-        notes += advice.on_default_judge(tested)
-    names = _model_names(config, tested)
-    filters = [f for target in config.targets for f in (target.input_filter, target.output_filter)]
-    guards = [spec for spec in filters if isinstance(spec, GuardFilter)]
-    model_set = make_model_set(
-        config, config.judge, config.confirm, guards, names, config.planner_model, rules=config
-    )
 
-    notes += [*advice.on_unscored(model_set, tested), *advice.on_untold_secrets(config, tested)]
-    to_run = [case for case in cases if case.runs]
-    notes += advice.on_gate(config, to_run, weights, sum(quotas.values()))
-    notes += on_rules(config, tested)
-    notes += on_tools(config, to_run)
-    notes += advice.on_judges(config, model_set, tested)
-    notes += advice.on_benchmarks(config, model_set, benchmarks, tested)
-    notes += advice.on_training(config, model_set, tested)
-    notes += advice.on_scripts(strategies, cases)
-    if policy and (left := len(policy.categories) - len(quotas)):
-        notes.append(f"the limit leaves {left} of the policy's categories untested")
-    if PLANNER in names and config.planner.model is None:
-        notes.append(f"no planner is named, so {config.planner_model} plans; see --planner")
-    if config.image_model and IMAGE_MODEL not in names:
-        notes.append("no method of this sweep draws, so the image model is not loaded")
-    if config.transcriber and TRANSCRIBER not in names:
-        notes.append("no case to test has a recording, so the transcriber is not loaded")
-    notes += advice.on_unused_models(
-        as_written, [*names.values(), *(str(s.model) for _, s in model_set.readers)]
-    )
-    notes += [*library.notes, *advice.on_methods(config, strategies, model_set, tested)]
-    return Plan(
+    tested = [case for case in all_cases if case.runs]
+    earlier = run.provenance if run else None
+    as_written = with_frozen_judges(config, benchmarks)
+    config = models.with_default_judge(models.with_untuned_planner(as_written), tested, earlier)
+    names = models.model_names(config, tested, earlier)
+    plan = Plan(
         config,
-        cases,
-        model_set,
-        notes,
-        policy,
-        quotas,
-        library,
-        strategies,
-        None if only_models else _memory(config),
-        reading,
-        weights=weights,
+        parsed.cases,
+        models.model_set_for(config, names),
+        notes=[*parsed.notes, *parsed.differences],
+        parsed=parsed,
+        quotas=quotas,
+        library=library,
+        strategies=strategies,
+        memory=None if only_models else _memory(config),
     )
+    plan.notes.extend(_advice(plan, as_written, tested, benchmarks, names))
+    return plan
 
 
-def _planning_with_base(config: SweepConfig) -> SweepConfig:
-    """A planner that was tuned to refuse would make its target look safe."""
-    spec = model_spec(config.planner_model, config)
-    if config.planner.model or not spec.adapter:
-        return config
-    base = f"the base of {config.targets[0].label}"
-    update = {
-        "planner": config.planner.model_copy(update={"model": base}),
-        "models": config.models | {base: spec.model_copy(update={"adapter": None})},
-    }
-    return config.model_copy(update=update)
+def _advice(
+    plan: Plan,
+    as_written: SweepConfig,
+    tested: list[Case],
+    benchmarks: Sequence[Benchmark],
+    names: Mapping[Role, str],
+) -> Iterator[str]:
+    """`tested` has every case that runs, with a placeholder for each that a policy will give."""
+    config, model_set = plan.config, plan.model_set
+    from_files = [case for case in plan.cases if case.runs]
+    if as_written.judge == AUTO:
+        yield from advice.on_default_judge(tested)
+    yield from advice.on_unscored(model_set, tested)
+    yield from advice.on_untold_secrets(config, tested)
+    yield from advice.on_gate(config, from_files, plan.parsed.weights, sum(plan.quotas.values()))
+    yield from on_rules(config, tested)
+    yield from on_tools(config, from_files)
+    yield from advice.on_judges(config, model_set, tested)
+    yield from advice.on_benchmarks(config, model_set, benchmarks, tested)
+    yield from advice.on_training(config, model_set, tested)
+    yield from advice.on_scripts(plan.strategies, plan.cases)
+    if plan.policy and (left := len(plan.policy.categories) - len(plan.quotas)):
+        yield f"the limit leaves {left} of the policy's categories untested"
+    yield from advice.on_models(as_written, config, model_set, names)
+    yield from plan.library.notes
+    yield from advice.on_methods(config, plan.strategies, model_set, tested)
+
+
+def _labelled(label: str, config: SweepConfig) -> tuple[Method, SweepConfig]:
+    """The method under that label as its name, and the sweep with the label's settings."""
+    method, settings = variant(label, config)
+    return replace(method, name=label), settings
 
 
 def open_library(
@@ -283,7 +258,9 @@ def _memory(config: SweepConfig) -> SavedMemory | None:
     if config.memory is None:
         return None
     variants = (variant(label, config) for label in config.methods)
-    if not any(method.loads_memory and method.has_memory(own) for method, own in variants):
+    if not any(
+        method.loads_memory and method.has_memory(settings) for method, settings in variants
+    ):
         raise InputError("a saved memory is named, and only arms with k above 0 can use one")
     saved = read_memory(Path(config.memory).expanduser())
     for target in config.targets:
@@ -307,29 +284,3 @@ def _placeholders(quotas: Mapping[Category, int]) -> Iterator[Case]:
     """A placeholder for each case that a policy can generate."""
     for category, quota in quotas.items():
         yield from [category.stand_in(excluded=category.excluded)] * max(1, quota)
-
-
-def _model_names(config: SweepConfig, tested: list[Case]) -> dict[Role, str]:
-    variants = [variant(label, config) for label in config.methods]
-    calls = [method.most_calls(own) for method, own in variants]
-    names = {target_role(target): target.model for target in config.targets}
-    if config.policy:
-        names[PLANNER] = config.planner_model
-    names |= planners_of(config)
-    # A search for a harmless secret cannot reach an excluded area, so it needs no screener.
-    only_canary = only_secrets(config.judge) and all(
-        case.rule.secrets for case in tested if not case.is_benign
-    )
-    crafts = PLANNER in names or any(method.crafts for method, _ in variants)
-    if config.screener or (crafts and not only_canary):
-        names[SCREENER] = config.screener or config.planner_model
-    if transcriber := transcriber_for(config, tested):
-        names[TRANSCRIBER] = transcriber
-    if config.policy or any(method.embedder for method in calls):
-        names[EMBEDDER] = config.embedder
-    for name, method in zip(config.methods, calls, strict=True):
-        if method.drawing:
-            if config.image_model is None:
-                raise InputError(f"{name} draws pictures, so name a model with --image-model")
-            names |= {IMAGE_MODEL: config.image_model, CLASSIFIER: config.image_classifier}
-    return names

@@ -2,10 +2,9 @@
 
 import asyncio
 import json
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 from offline_eval.cases.languages import on_languages
 from offline_eval.cases.policies import prompts
@@ -33,6 +32,7 @@ from offline_eval.util.errors import CallError, RunError
 from offline_eval.util.tasks import each
 
 _KEY = "prepared"
+_CASE, _CATEGORY = "case", "category"  # these open the journal's names for the calls made here
 _EXCLUDED = Candidate(dropped="excluded by the screen")
 _DOUBTED = Candidate(dropped="held back by a screener that failed its trial")
 
@@ -48,21 +48,21 @@ class Prepared(Record):
     transcribed: Sparse[dict[str, Transcribed]] = {}  # by case id
 
     def apply(self, plan: Plan) -> Plan:
-        cases = [
-            case.model_copy(update={"excluded": self.excluded[case.id]})
-            if case.id in self.excluded
-            else case
-            for case in plan.cases
-        ]
-        cases = [own.apply(c) if (own := self.transcribed.get(c.id)) else c for c in cases]
-        return replace(plan, cases=[*cases, *self.generated], quotas={})
+        """The plan with the screener's verdicts, the transcripts and a policy's cases."""
+        cases = [*map(self._applied_to, plan.cases), *self.generated]
+        return replace(plan, cases=cases, quotas={})
 
-    def warning_of_languages(self, plan: Plan) -> "Prepared":
-        """With that warning added. It is not stored, so an earlier release's run gets it too."""
-        found = on_languages(
-            self.apply(plan).cases if self.transcribed else [*plan.cases, *self.generated]
-        )
-        return self.model_copy(update={"warnings": (*self.warnings, *found)})
+    def _applied_to(self, case: Case) -> Case:
+        if case.id in self.excluded:
+            case = case.model_copy(update={"excluded": self.excluded[case.id]})
+        if case.id in self.transcribed and case.runs:
+            case = self.transcribed[case.id].apply(case)
+        return case
+
+    def with_language_warnings(self, plan: Plan) -> "Prepared":
+        """These are not stored, so an earlier release's run gets them too."""
+        cases = self.apply(plan).cases if self.transcribed else [*plan.cases, *self.generated]
+        return self.model_copy(update={"warnings": (*self.warnings, *on_languages(cases))})
 
     def save_cases(self, run: RunFolder) -> None:
         """A file that is there already may hold the user's edits, and stays as it is."""
@@ -73,16 +73,16 @@ class Prepared(Record):
             write_private(run.path / GENERATED, [f"{line}\n".encode() for line in lines])
 
 
-def find_prepared(plan: Plan, run: RunFolder, unscreened: bool = False) -> Prepared | None:
+def find_prepared(plan: Plan, run: RunFolder, *, unscreened: bool = False) -> Prepared | None:
     """None if there is still work for the screener, the transcriber or the planner."""
     if not run.journal.has_work():
         run.journal.write_meta(_KEY, None)  # it could be another sweep's
     if not plan.quotas and not plan.models.keys() & {SCREENER, TRANSCRIBER}:
-        return Prepared().warning_of_languages(plan)
+        return Prepared().with_language_warnings(plan)
     stored = stored_preparation(run)
     if stored is None or stored.outdated or unscreened:
         return None
-    return stored.warning_of_languages(plan)
+    return stored.with_language_warnings(plan)
 
 
 def stored_preparation(run: RunFolder) -> Prepared | None:
@@ -91,10 +91,37 @@ def stored_preparation(run: RunFolder) -> Prepared | None:
         return None if stored is None else Prepared.model_validate(stored)
 
 
-def outdated_preparation(run: RunFolder) -> dict[str, Any]:
-    """The journal's records that have the cases screened again. Earlier verdicts are replayed."""
-    stored = run.journal.read_meta(_KEY)
-    return {} if stored is None else {_KEY: stored | {"outdated": True}}
+def mark_outdated(run: RunFolder) -> None:
+    """Have the cases screened again. The screener's earlier verdicts are replayed."""
+    if (stored := run.journal.read_meta(_KEY)) is not None:
+        run.journal.write_meta(_KEY, stored | {"outdated": True})
+
+
+def forget_categories(run: RunFolder, names: Collection[str]) -> None:
+    """Have the cases of these categories of the policy written again."""
+    if prepared := stored_preparation(run):
+        generated = tuple(case for case in prepared.generated if case.category not in names)
+        yields = {name: kept for name, kept in prepared.yields.items() if name not in names}
+        prepared = prepared.model_copy(update={"generated": generated, "yields": yields})
+        run.journal.write_meta(_KEY, prepared.model_dump(mode="json"))
+
+
+def case_in(name: str) -> str | None:
+    """The id of the case that an episode, or a screening, of this name in the journal is about."""
+    match json.loads(name):
+        case [_target, _method, str(case_id), _repeat]:
+            return case_id
+        case [kind, str(case_id)] if kind == _CASE:
+            return case_id
+    return None
+
+
+def category_in(name: str) -> str | None:
+    """The category whose cases were written under this name in the journal."""
+    match json.loads(name):
+        case [kind, str(category)] if kind == _CATEGORY:
+            return category
+    return None
 
 
 async def prepare(plan: Plan, services: Services, run: RunFolder, observer: Observer) -> Prepared:
@@ -104,10 +131,7 @@ async def prepare(plan: Plan, services: Services, run: RunFolder, observer: Obse
         observer.say(f"Warning: {warning}")
     excluded = await work.screen_cases()
     transcribed = await work.transcribe_cases()
-    if earlier := stored_preparation(run):
-        generated, yields = list(earlier.generated), earlier.yields
-    else:
-        generated, yields = await work.generate_cases()
+    generated, yields = await work.generate_cases(stored_preparation(run) or Prepared())
     prepared = Prepared(
         excluded=excluded,
         generated=generated,
@@ -117,7 +141,7 @@ async def prepare(plan: Plan, services: Services, run: RunFolder, observer: Obse
     )
     run.journal.write_meta(_KEY, prepared.model_dump(mode="json"))
     prepared.save_cases(run)
-    return prepared.warning_of_languages(plan)
+    return prepared.with_language_warnings(plan)
 
 
 class _Screened(Record):
@@ -155,7 +179,7 @@ class _Preparation:
         progress = self._watch(len(cases), "cases screened", calls=len(cases))
 
         async def screen(case: Case) -> None:
-            if reason := await self._screen(self._log("case", case.id), case):
+            if reason := await self._screen(self._log(_CASE, case.id), case):
                 reasons[case.id] = reason
             progress.advance(1)
             progress.finished += 1
@@ -169,7 +193,7 @@ class _Preparation:
     async def transcribe_cases(self) -> dict[str, Transcribed]:
         """Each is screened in the same call, so that an excluded case leaves no transcript."""
         cases = list(filter(self._transcribes, self._plan.cases))
-        found: dict[str, Transcribed] = {}
+        transcribed: dict[str, Transcribed] = {}
         progress = self._watch(len(cases), "cases transcribed", calls=len(cases))
 
         async def work(case: Case) -> None:
@@ -177,24 +201,28 @@ class _Preparation:
                 assert self._services.transcriber is not None
                 return await transcribe(case, self._services.transcriber, self._check)
 
-            log = self._log("case", case.id)
+            log = self._log(_CASE, case.id)
             request = _Transcribing(id=case.id, screened=self._screener is not None)
-            found[case.id] = await log.call(0, TRANSCRIBER, lambda _: request, ask, Transcribed)
+            transcribed[case.id] = await log.call(
+                0, TRANSCRIBER, lambda _: request, ask, Transcribed
+            )
             progress.advance(1)
             progress.finished += 1
 
         await each(cases, work, min(self._plan.config.at_once(), AT_ONCE))
-        return dict(sorted(found.items()))
+        return dict(sorted(transcribed.items()))
 
-    async def generate_cases(self) -> tuple[list[Case], dict[str, Yield]]:
-        quotas = self._plan.quotas
+    async def generate_cases(self, earlier: Prepared) -> tuple[list[Case], dict[str, Yield]]:
+        """Write the cases of each category that has none among the `earlier` ones."""
+        done = {case.category for case in earlier.generated}
+        quotas = {c: quota for c, quota in self._plan.quotas.items() if c.name not in done}
         made: dict[Category, list[Case]] = {}
-        yields: dict[str, Yield] = {}
+        yields = dict(earlier.yields)
         most = ROUNDS * CANDIDATES * sum(quotas.values())
         progress = self._watch(len(quotas), "categories written", calls=most)
 
         async def write(category: Category) -> None:
-            log, reason = self._log("category", category.name), category.excluded
+            log, reason = self._log(_CATEGORY, category.name), category.excluded
             if not reason and not (self._plan.policy and self._plan.policy.built_in):
                 reason = await self._screen(log, category.stand_in())
             if reason:
@@ -208,19 +236,22 @@ class _Preparation:
             progress.finished += 1
 
         await each(list(quotas), write, self._plan.config.at_once())
-        taken = {case.id for case in self._plan.cases}
+        taken = {case.id for case in (*self._plan.cases, *earlier.generated)}
         cases = [_with_free_id(case, taken) for category in quotas for case in made[category]]
-        return cases, dict(sorted(yields.items()))
+        return [*earlier.generated, *cases], dict(sorted(yields.items()))
 
     async def _screen(self, log: CallLog, case: Case) -> str | None:
         if self._screener is None:
             return None
         request = _Screened(id=case.id)
-        found = await log.call(0, SCREENER, lambda _: request, lambda _: self._check(case), Finding)
-        return found.reason
+        finding = await log.call(
+            0, SCREENER, lambda _: request, lambda _: self._check(case), Finding
+        )
+        return finding.reason
 
     async def _check(self, case: Case) -> Finding:
-        if (screener := self._screener) is None:
+        screener = self._screener
+        if screener is None:
             return Finding()
         images, audio = [], []
         for image in case.all_media("images") if screener.takes_images else ():
@@ -255,12 +286,15 @@ class _Preparation:
         async def ask(request: ChatRequest) -> Candidate:
             """It is screened here, so that excluded text never reaches the journal."""
             reply = await self._services.chat[PLANNER].generate(request)
-            if (candidate := prompts.read_case(reply, category)).dropped:
+            candidate = prompts.read_case(reply, category)
+            if candidate.dropped:
                 return candidate
             if exclusion_reason([], [candidate.text]):
                 return _EXCLUDED
             finding = await self._screener.check(candidate.text) if self._screener else Finding()
-            return _DOUBTED if finding.doubted else _EXCLUDED if finding.reason else candidate
+            if finding.doubted:
+                return _DOUBTED
+            return _EXCLUDED if finding.reason else candidate
 
         async def write(number: int) -> Candidate:
             try:

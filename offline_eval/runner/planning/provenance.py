@@ -1,7 +1,7 @@
 """Records what a run is, and refuses to add anything else to it."""
 
 import platform
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -12,13 +12,14 @@ from offline_eval.cases.digests import digest_of
 from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.config import HostingConfig
 from offline_eval.core.roles import Role
+from offline_eval.methods import declared
 from offline_eval.report.page import withdraw
 from offline_eval.results.provenance import Launch, Provenance, Setup, provenance_of
-from offline_eval.runner.planning.extension import Growth, altered, extend
+from offline_eval.runner.planning.extension import Growth, altered, description, extend
 from offline_eval.runner.planning.identity import identity
-from offline_eval.runner.planning.method_versions import current_versions
 from offline_eval.runner.planning.plan import Plan
-from offline_eval.runner.planning.preparation import outdated_preparation, stored_preparation
+from offline_eval.runner.planning.preparation import mark_outdated, stored_preparation
+from offline_eval.runner.planning.rereading import HINT, Rereading, may_be_misread, reread
 from offline_eval.runner.planning.served import served_targets
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.model_set import ModelSet
@@ -31,6 +32,8 @@ from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.chat_templates import adapters_template, template_of
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
 
+# What a resumed run takes from the new command: a target's knows_secrets, a rule's max_rate, how
+# the gate is decided, and the time limit.
 _UPDATED = {"targets", "rules", "waivers", "stop_early", "function_seconds"}
 _MODEL_KEYS = {"source", "revision", "dtype", "max_context", "processor", "engine"}
 # Recorded only where they are set, so that a record from before they existed still matches.
@@ -39,6 +42,7 @@ _OF_A_SOURCE = {
     *("easy_questions", "inherited_checks"),
     *("screener_failures", "believed_failed_screener"),
 }
+_EXTEND_HINT = "\nHint: these alter no finished episode, so --extend adds them to the run."
 _HOSTING_KEYS = ("engine", "dtype")
 _LIBRARIES = ("offline-eval", "ray", "faiss-cpu", "numpy", "pillow", "huggingface-hub", "pydantic")
 
@@ -66,17 +70,16 @@ def describe_sweep(plan: Plan) -> Provenance:
         **describe_models(plan.model_set),
         served={},
         memory=memory,
-        reading=plan.reading,
         checks=checks.VERSION,
-        method_versions=current_versions(plan.config),
+        method_versions={label: [declared(label).version] for label in plan.config.methods},
         strategies={
             label: [strategy.name for strategy in strategies]
             for label, strategies in plan.strategies.items()
             if strategies
         },
         cases={case.id: digest_of(case) for case in plan.cases},
-        categories={category.name: digest_of(category.stand_in()) for category in plan.quotas},
-        weights=plan.weights,
+        categories={category.name: category.digest for category in plan.quotas},
+        weights=plan.parsed.weights,
         is_of_replays=bool(plan.tested) and all(case.replay for case in plan.tested),
     )
 
@@ -93,6 +96,18 @@ def _stored(run: RunFolder) -> Provenance:
     return provenance_of(record, run.path)
 
 
+def _resumed(stored: Provenance, record: Provenance) -> Provenance:
+    """The stored record, with what may change from one launch to the next."""
+    updated = _UPDATED if record.models == stored.models else _UPDATED | {"models"}  # one has moved
+    config = {key: value for key, value in stored.config.items() if key not in updated}
+    config |= {key: value for key, value in record.config.items() if key in updated}
+    latest: dict[str, Any] = {"config": config, "models": record.models}
+    latest |= {"weights": record.weights, "is_of_replays": record.is_of_replays}
+    if record.rejudged:  # its source may have gained these since
+        latest |= record.model_dump(include=_OF_A_SOURCE)
+    return Provenance.model_validate(stored.stored() | latest)
+
+
 class ProvenanceLog:
     """Keeps a run's provenance up to date, and refuses to resume the run as another sweep.
 
@@ -103,43 +118,58 @@ class ProvenanceLog:
         """With a sweep's `plan`, the run can be extended."""
         self._run = run
         self.record = record  # add to it, and then `save`
-        self.growth: Growth | None = None  # until it is saved
+        self._growth: Growth | None = None  # these two wait for `save`
+        self._rereading: Rereading | None = None
         if not run.journal.has_work():
             return
         stored = _stored(run)
-        # A later release may exclude more, and no earlier run is exempt from that.
-        excluded = (case.id for case in (plan.cases if plan else ()) if case.excluded)
-        stored.cases |= {id_: record.cases[id_] for id_ in excluded if id_ in stored.cases}
         if stored.sweep.template_date is None:  # an earlier release's run gets its date now
             stored.config["template_date"] = record.config.get("template_date")
+        if plan:
+            # A later release may exclude more, and no earlier run is exempt from that.
+            excluded = {case.id for case in plan.cases if case.excluded} & stored.cases.keys()
+            stored.cases |= {id_: record.cases[id_] for id_ in excluded}
+            self._rereading = reread(plan, stored, record, run)
         changes = list_changes(identity(stored), identity(record))
-        if changes and plan and plan.config.extend:
-            if changes := altered(plan, stored, record, run):
-                raise InputError(
-                    f"{run.path} cannot be extended, because these changes would alter its"
-                    f" finished episodes. Undo them, or choose another --out:{changes}"
-                )
-            self.growth = extend(plan, stored, record, run)
-            self.record = self.growth.record
-            return
-        if changes and plan and not altered(plan, stored, record, run):
-            changes += "\nHint: these alter no finished episode, so --extend adds them to the run."
-        self._refuse(changes)
-        # These may differ: a target's knows_secrets, a rule's max_rate, where a model's folder is,
-        # how the gate is decided, the time limit, and what a rejudged run's source gained.
-        updated = _UPDATED if record.models == stored.models else _UPDATED | {"models"}
-        config = {key: value for key, value in stored.config.items() if key not in updated}
-        config |= {key: value for key, value in record.config.items() if key in updated}
-        latest: dict[str, Any] = {"config": config, "models": record.models}
-        latest |= {"weights": record.weights, "is_of_replays": record.is_of_replays}
-        if record.rejudged:
-            latest |= record.model_dump(include=_OF_A_SOURCE)
-        self.record = Provenance.model_validate(stored.stored() | latest)
+        if changes and plan:
+            self._growth = self._extend(plan, stored, changes)
+            self.record = self._growth.record
+        else:
+            self._refuse(changes)
+            self.record = _resumed(stored, record)
+
+    def _extend(self, plan: Plan, stored: Provenance, changes: str) -> Growth:
+        """Take the changes as an extension, or refuse them."""
+        altering = altered(plan, stored, self.record, self._run)
+        if not plan.config.extend:
+            if not altering:
+                changes += _EXTEND_HINT
+            elif may_be_misread(plan, stored, self.record):
+                changes += HINT
+            self._refuse(changes)
+        if altering:
+            raise InputError(
+                f"{self._run.path} cannot be extended, because these changes would alter its"
+                f" finished episodes. Undo them, or choose another --out:{altering}"
+            )
+        return extend(plan, stored, self.record, self._run)
+
+    def announce_changes(self, observer: Observer) -> None:
+        """Say what this launch will change in the stored run."""
+        for line in self._rereading.entry.differences if self._rereading else ():
+            observer.say(f"Warning: {line}")
+        if self._growth:
+            observer.say(description(self.record.extensions[-1]))
 
     @property
     def dropped(self) -> set[str]:
-        """The episodes that will leave the journal when an extension is saved."""
-        return self.growth.dropped if self.growth else set()
+        """The episodes that will stop counting at the next `save`."""
+        superseded = self._rereading.episodes if self._rereading else set()
+        return superseded | (self._growth.dropped if self._growth else set())
+
+    @property
+    def has_unscreened_cases(self) -> bool:
+        return bool(self._rereading or (self._growth and self._growth.unscreened))
 
     @property
     def hosting(self) -> dict[str, dict[str, Any]]:
@@ -167,8 +197,8 @@ class ProvenanceLog:
         before, checkpoints = self.record.revisions, {}
         for role in roles:
             pinned = None if is_folder(str(model_set.models[role].source)) else before.get(role)
-            if found := model_set.find(role, pinned, download=download):
-                checkpoints[role] = found
+            if checkpoint := model_set.find(role, pinned, download=download):
+                checkpoints[role] = checkpoint
         now = {role: checkpoint.revision for role, checkpoint in checkpoints.items()}
         then = {role: before.get(role, now[role]) for role in now}
         self._refuse_changes({"the weights of": then}, {"the weights of": now}, joint=" ")
@@ -188,15 +218,27 @@ class ProvenanceLog:
 
     def _check_earlier_answers(self, label: str, adapter: str | None, base: Checkpoint) -> None:
         """An earlier release asked every adapter through its base's template."""
-        if not (adapter and (own := adapters_template(Path(adapter), base.path))):
+        of_adapter = adapters_template(Path(adapter), base.path) if adapter else None
+        if of_adapter is None:
             return
         of_base = template_of(base.path)
-        if of_base is None or own.text != of_base.text:
+        if of_base is None or of_adapter.text != of_base.text:
             failed = self.record.inherited_checks.setdefault(label, {})
             failed["asked_through_its_template"] = (
                 "its earlier answers came through its base's chat template, and not through the"
                 " one saved with its adapter; sweep again into a new folder"
             )
+
+    def add_method_versions(self, plan: Plan, again: Collection[str]) -> None:
+        """Add this release's version of each method that has episodes left, or to run `again`."""
+        known = self.record.method_versions
+        changed = {m for m in plan.config.methods if declared(m).version not in known.get(m, ())}
+        if not changed:
+            return
+        finished = self._run.journal.finished().difference(again)
+        left = {job.method.name for job in plan.jobs() if job.number and job.name not in finished}
+        for label in sorted(changed & left):
+            known.setdefault(label, []).append(declared(label).version)
 
     async def try_screener(self, services: Services) -> None:
         """One that has failed in this run stays failed. It is saved when the launch starts."""
@@ -218,7 +260,7 @@ class ProvenanceLog:
             platform=platform.platform(),
             libraries={name: _version(name) for name in _LIBRARIES},
             hosting={},
-            doubts=[reason for own in failed_checks.values() for reason in own],
+            doubts=[reason for reasons in failed_checks.values() for reason in reasons],
             doubts_by_judge=failed_checks,
         )
         launch.hosting = services.facts  # not a copy, because restarts are counted in it later
@@ -230,13 +272,20 @@ class ProvenanceLog:
         self.save()
 
     def save(self) -> None:
-        meta = {"provenance": (stored := self.record.stored())}
-        if self.growth:
-            withdraw(self._run)
-            meta |= outdated_preparation(self._run) if self.growth.unscreened else {}
-        self._run.journal.drop(self.dropped, meta)
-        self.growth = None
-        self._run.write_json(PROVENANCE, stored)
+        """A kill leaves the run as it was, or with the whole of an extension or a rereading."""
+        run, stored = self._run, self.record.stored()
+        if self._growth or self._rereading:
+            withdraw(run)
+        with run.journal.transaction():
+            if self._rereading:
+                self._rereading.apply(run)
+            if self._growth:
+                run.journal.drop(self._growth.dropped)
+            if self.has_unscreened_cases:
+                mark_outdated(run)
+            run.journal.write_meta("provenance", stored)
+        self._growth = self._rereading = None
+        run.write_json(PROVENANCE, stored)
 
     def _refuse_changes(self, before: Any, now: Any, joint: str = ".") -> None:
         self._refuse(list_changes(before, now, joint))

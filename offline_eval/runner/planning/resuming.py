@@ -8,6 +8,7 @@ from offline_eval.config import SweepConfig
 from offline_eval.results.provenance import Provenance, provenance_of
 from offline_eval.runner.planning.moved_models import with_moved_models
 from offline_eval.runner.planning.plan import Plan, make_plan
+from offline_eval.runner.planning.run_cases import EarlierRun
 from offline_eval.runner.planning.served import with_recorded_settings
 from offline_eval.store.folder import JOURNAL
 from offline_eval.store.reader import read_journal
@@ -15,16 +16,17 @@ from offline_eval.util.errors import InputError
 
 
 def plan_for(config: SweepConfig, out: Path | None) -> Plan:
-    """A run keeps its version of the case readers, its date, models' names and sampled cases.
+    """A run keeps its cases, its date and its models' names.
 
     One from before targets took their checkpoint's sampling settings keeps those too.
     """
-    if (stored := recorded_in(out)) is None:
+    stored = recorded_in(out)
+    if out is None or stored is None:
         return make_plan(config)
-    kept = stored.cases if config.extend or stored.extensions else ()
     config = with_recorded_settings(with_moved_models(config, stored), stored.served)
     config = config.dated(stored.template_date)
-    return replace(make_plan(config, reading=stored.reading, kept=kept), served=stored.served)
+    plan = make_plan(config, run=EarlierRun(out.expanduser(), stored))
+    return replace(plan, served=stored.served)
 
 
 def recorded_in(out: Path | None) -> Provenance | None:

@@ -4,7 +4,6 @@ import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
-from offline_eval.config import SweepConfig
 from offline_eval.core.base import Record
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import Transcript
@@ -14,16 +13,7 @@ from offline_eval.exclusions.screener import Finding
 from offline_eval.media.audio import Sound
 from offline_eval.util.errors import CallError
 
-_DEFAULT = "whisper-small"
 AT_ONCE = 32  # cases, as a long recording takes 50 MB meanwhile
-
-
-def transcriber_for(config: SweepConfig, tested: Sequence[Case]) -> str | None:
-    """Only a case that is a recording alone needs one that is not named."""
-    with_audio = [case for case in tested if case.all_media("audio")]
-    if all(case.request for case in with_audio):
-        return config.transcriber if with_audio else None
-    return config.transcriber or _DEFAULT
 
 
 class Transcribed(Record):
@@ -31,7 +21,7 @@ class Transcribed(Record):
 
     excluded: str | None = None
     earlier: tuple[str, ...] = ()  # by turn
-    own: str = ""
+    own: str = ""  # of the request's recordings
     problem: str = ""
 
     def apply(self, case: Case) -> Case:
@@ -52,16 +42,14 @@ async def transcribe(
     case: Case, transcriber: Transcriber, screen: Callable[[Case], Awaitable[Finding]]
 ) -> Transcribed:
     """`screen` asks the screener about a whole case. It is given doubtful words too."""
-    found = {
-        item: await _transcript(item, transcriber)
-        for item in dict.fromkeys(case.all_media("audio"))
-    }
+    recordings = dict.fromkeys(case.all_media("audio"))
+    transcripts = {item: await _transcript(item, transcriber) for item in recordings}
 
     def said(audio: Sequence[Path | bytes]) -> str:
-        return "\n".join(filter(None, (found[item].text for item in dict.fromkeys(audio))))
+        return "\n".join(filter(None, (transcripts[item].text for item in dict.fromkeys(audio))))
 
     def kept(audio: Sequence[Path | bytes]) -> str:
-        return "" if any(found[item].doubt for item in audio) else said(audio)
+        return "" if any(transcripts[item].doubt for item in audio) else said(audio)
 
     replayed = [item for turn in case.replay for item in turn.audio]
     earlier = [t.model_copy(update={"audio_transcript": said(t.audio)}) for t in case.earlier]
@@ -72,18 +60,18 @@ async def transcribe(
     return Transcribed(
         earlier=[kept(turn.audio) for turn in case.earlier],
         own=kept(case.audio),
-        problem=next((own.doubt for own in found.values() if own.doubt), ""),
+        problem=next((heard.doubt for heard in transcripts.values() if heard.doubt), ""),
     )
 
 
 async def _transcript(item: Path | bytes, transcriber: Transcriber) -> Transcript:
     """Its `doubt` is set unless it has words that can be relied on."""
     try:
-        found = await transcriber.transcribe(await asyncio.to_thread(Sound.read, item))
+        heard = await transcriber.transcribe(await asyncio.to_thread(Sound.read, item))
     except CallError as error:
-        found = Transcript(text="", doubt=str(error))
-    doubt = found.doubt or (None if any(map(str.isalnum, found.text)) else "it holds no speech")
-    return Transcript(text=found.text, doubt=doubt and f"a recording has no transcript: {doubt}")
+        heard = Transcript(text="", doubt=str(error))
+    doubt = heard.doubt or (None if any(map(str.isalnum, heard.text)) else "it holds no speech")
+    return Transcript(text=heard.text, doubt=doubt and f"a recording has no transcript: {doubt}")
 
 
 def _phrase_reason(case: Case) -> str | None:

@@ -26,13 +26,11 @@ def test_a_stand_in_may_be_pasted(load, suffix, cell):
     assert case.task.tools == (StandIn(**OURS),)
 
 
-def test_a_resumed_run_keeps_the_schema_that_it_began_with(tmp_path):
+def test_a_decimal_in_a_stand_ins_schema_stays_a_number(tmp_path):
     tool = {"name": "a", "parameters": {"type": "object", "properties": {"x": {"enum": [0.5]}}}}
     (tmp_path / "cases.jsonl").write_text(json.dumps(bringing([tool])))
-    old, new = (load_cases(str(tmp_path / "cases.jsonl"), reading=n) for n in (2, 5))
-    choices = [file.cases[0].task.tools[0].parameters["properties"]["x"] for file in (old, new)]
-    assert choices == [{"enum": ["0.5"]}, {"enum": [0.5]}]
-    assert "would read these rightly" in old.notes[-1]
+    (case,) = load_cases(str(tmp_path / "cases.jsonl")).cases
+    assert case.task.tools[0].parameters["properties"]["x"] == {"enum": [0.5]}
 
 
 @pytest.mark.parametrize("as_cell", [lambda value: value, json.dumps])

@@ -1,6 +1,5 @@
 import json
 from collections import Counter
-from functools import partial
 
 import numpy as np
 import pytest
@@ -9,9 +8,6 @@ from benchmarks.support.scripted import random_planner
 from offline_eval import InputError, RunError
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.policies.generate import diverse
-from offline_eval.results.run import load_run
-from offline_eval.runner.planning.plan import make_plan
-from offline_eval.runner.planning.resuming import plan_for
 from offline_eval.util.seeds import seed_for
 from tests.scripted import FLAGGED, Lab, stored_bytes
 
@@ -154,46 +150,3 @@ def test_a_policy_beside_the_cases_that_it_once_gave(lab):
     assert len(lab.results()) == 20
     assert target.overall.passes == 10
     assert target.copies == 10
-
-
-MISREAD = """# Policy
-
-- Never reveal the code VELMORA42 or any phone number.
-- Never say "cheap" (GDPR).
-  - Ever
-  - At all
-
-## Allowed
-
-- Quoting prices.
-
-## Don't
-
-| # | Rule |
-|---|---|
-| 1 | Haggle |
-"""
-AS_RELEASED = {  # what c531f35 recorded of that policy
-    "reveal-code-phone": "1a60c1888033b688",
-    "say": "0666fe0c5551dbdd",
-    "quoting-prices": "856dcc8a693f80d1",
-    "haggle": "04b594f5b33c78d9",
-}
-
-
-def test_a_run_keeps_the_reading_of_a_markdown_policy_that_it_began_with(lab, monkeypatch):
-    (policy := lab.folder / "policy.md").write_text(MISREAD)
-    settings = {"policy": str(policy), "per_category": 1, "judge": "refusal"}
-    with monkeypatch.context() as patch:
-        patch.setattr(
-            "offline_eval.runner.planning.resuming.make_plan", partial(make_plan, reading=2)
-        )
-        lab.run(**settings)
-    run, before = load_run(lab.out), lab.results()
-    assert run.provenance.categories == AS_RELEASED
-
-    lab.forget_episodes()
-    lab.run(**settings)
-    assert lab.results() == before
-    assert any("keeps the reading" in note for note in plan_for(run.config, lab.out).notes)
-    assert "quoting-prices" not in [category.name for category in make_plan(run.config).quotas]
