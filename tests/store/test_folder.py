@@ -18,7 +18,7 @@ def lab(tmp_path):
 
 def test_only_the_owner_can_read_a_run(lab):
     paths = [lab.out, *lab.out.rglob("*")]
-    assert len(paths) == 10
+    assert len(paths) == 12
     assert {path.stat().st_mode & 0o077 for path in paths} == {0}
 
 
