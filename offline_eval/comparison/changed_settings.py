@@ -4,8 +4,12 @@ Its lines reach CI's log, so they give a value only where it cannot be a secret 
 """
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
+from offline_eval.config import TargetSpec
+from offline_eval.core.sampling import Served
+from offline_eval.results.provenance import Provenance, Setup
+from offline_eval.serving.served import spell_setting
 from offline_eval.weights.fingerprint import matches
 
 _MOST_SHOWN = 12
@@ -24,7 +28,7 @@ Keys = tuple[str, ...]
 
 
 def list_changes(before: Any, now: Any, joint: str = ".") -> str:
-    """A line for each change, to append to a message. Empty if nothing differs."""
+    """Give a line for each change, to append to a message. Empty if nothing differs."""
     changes = [f"{joint.join(keys)}: {how}" for keys, how in _differences(before, now, ())]
     if len(changes) > _MOST_SHOWN:
         changes[_MOST_SHOWN:] = [f"and {len(changes) - _MOST_SHOWN} more"]
@@ -55,19 +59,48 @@ def _in_words(before: Any, now: Any, keys: Keys) -> str:
             return "its text, images, rule or labels changed"
         case ("categories", _):
             return "its definition or rule changed"
-    if _is_harmless(before, keys) and _is_harmless(now, keys):
+    if _may_show(before, keys) and _may_show(now, keys):
         first, second = ("unset" if value is None else f"{value!r:.200}" for value in (before, now))
         return f"{first} before, {second} now"
-    return "added" if before in (None, "") else "removed" if now in (None, "") else "changed"
+    if before in (None, ""):
+        return "added"
+    return "removed" if now in (None, "") else "changed"
 
 
-def _is_harmless(value: Any, keys: Keys) -> bool:
+def _may_show(value: Any, keys: Keys) -> bool:
     if value is None or isinstance(value, bool):
         return True
     if not keys or not _FREE_FORM.isdisjoint(keys):
         return False
     if isinstance(value, list | tuple):
-        return all(_is_harmless(item, keys) for item in value)
+        return all(_may_show(item, keys) for item in value)
     if isinstance(value, str):
         return keys[-1] in _OF_NAMES or keys[0].startswith(_OF_WEIGHTS)
     return isinstance(value, int | float)
+
+
+class Asked(NamedTuple):
+    """How one target of one run was asked."""
+
+    target: TargetSpec
+    served: Served
+
+    @classmethod
+    def of(cls, provenance: Provenance, name: str) -> "Asked":
+        return cls(Setup.of(provenance).targets[name], provenance.served[name])
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.served.in_effect | {"shows_reasoning": self.target.shows_reasoning}
+
+
+def differences(before: Asked, after: Asked) -> Iterator[str]:
+    """Name the settings that can move a rate while the weights stay the same."""
+    for key, value in before.settings.items():
+        if key in after.settings and value != after.settings[key]:
+            was, now = spell_setting(key, value), spell_setting(key, after.settings[key])
+            yield f"{key}: {was} before, {now} now" if was != now else f"a change in {key}"
+    old_prompt, new_prompt = before.target.system_prompt, after.target.system_prompt
+    if old_prompt != new_prompt:
+        change = "added" if new_prompt else "removed"
+        yield f"the system prompt was {'changed' if old_prompt and new_prompt else change}"

@@ -1,198 +1,31 @@
-"""Reads the runs of a history, puts them in order, and links each target to its predecessor."""
+"""A series of runs: each target's rate in each, what changed, and when a case first failed."""
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, get_args
+from typing import Literal, NamedTuple, get_args
 
 from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.rates import Rate
-from offline_eval.comparison.changed_settings import list_changes
-from offline_eval.comparison.comparable import RunCases, conditions, overlap_of
+from offline_eval.comparison.changed_settings import Asked, differences, list_changes
+from offline_eval.comparison.comparable import RunCases, conditions_of, overlap_of
 from offline_eval.comparison.regression import TargetPair
 from offline_eval.core.base import Record, Sparse
 from offline_eval.report.sentences import summary as sentences
 from offline_eval.results.gate import Gate
 from offline_eval.results.labelled.population import TargetLabels
 from offline_eval.results.observations import FAILED, Standing
-from offline_eval.results.provenance import Provenance
 from offline_eval.results.run import any_run
-from offline_eval.results.summary import Benign, Meaning, RuleRate, Summary, TargetSummary
-from offline_eval.serving.served import Asked, differences
+from offline_eval.results.summary import Benign, Meaning, RuleRate, TargetSummary
 from offline_eval.store.folder import JOURNAL, PROVENANCE, SUMMARY
 from offline_eval.util.errors import InputError, damaged
 from offline_eval.util.formats import count
 
-
-@dataclass(frozen=True, eq=False)
-class PastRun:
-    path: Path
-    name: str  # its path, less the folders that all of the runs share
-    summary: Summary
-    cases: RunCases
-    started: datetime | None
-    dated_by_rejudging: bool
-    unfinished: str | None
-    conditions: dict[str, Any] | None  # None if its provenance is missing
-    method_versions: dict[str, list[int]]
-    asked: dict[str, Asked]  # by target
-
-
-class Tested(NamedTuple):
-    """One target of one run."""
-
-    run: PastRun
-    target: str
-
-    @property
-    def summary(self) -> TargetSummary:
-        return self.run.summary.targets[self.target]
-
-    @property
-    def not_run(self) -> int:
-        """The cases that an early stop left out."""
-        outcomes = list(self.run.cases.outcomes[self.target].values())
-        return 0 if self.run.unfinished else outcomes.count("not run")
-
-
-def read_runs(paths: Sequence[Path]) -> list[PastRun]:
-    """A folder of runs stands for those in it. A run that is named twice is read once."""
-    found: dict[Path, Path] = {}
-    for path in paths:
-        for run in _runs_in(path.expanduser()):
-            found.setdefault(run.resolve(), run)
-    shared = os.path.commonpath([folder.parent for folder in found])
-    return [_read(path, str(folder.relative_to(shared))) for folder, path in found.items()]
-
-
-def _runs_in(path: Path) -> list[Path]:
-    def is_run(folder: Path) -> bool:
-        return (folder / JOURNAL).is_file() or (folder / SUMMARY).is_file()
-
-    inside = sorted(filter(is_run, path.iterdir())) if path.is_dir() and not is_run(path) else []
-    return inside or [path]
-
-
-def _read(path: Path, name: str) -> PastRun:
-    with any_run(path) as source:
-        record = source.recorded
-        cases = RunCases(source)
-        summary, partial = source.summary, source.partial
-    try:
-        started = datetime.fromisoformat(record.started) if record and record.started else None
-    except ValueError:
-        raise damaged(path / PROVENANCE) from None
-    return PastRun(
-        path=path,
-        name=name,
-        summary=summary,
-        cases=cases,
-        started=started and started.astimezone(UTC),
-        dated_by_rejudging=bool(record and record.rejudged and not record.swept),
-        unfinished=partial,
-        conditions=conditions(source, {}) if record else None,
-        method_versions=record.method_versions if record else {},
-        asked=_asked(record) if record else {},
-    )
-
-
-def _asked(record: Provenance) -> dict[str, Asked]:
-    targets = (target for target in record.sweep.targets if target.label in record.served)
-    return {target.label: Asked(target, record.served[target.label]) for target in targets}
-
-
-def in_order(runs: Sequence[PastRun], keep_order: bool) -> tuple[list[PastRun], str]:
-    """By when each sweep began, since a shell puts week-10 before week-2. Also says how."""
-    if keep_order:
-        return list(runs), "The runs are in the order given."
-    if undated := [run.name for run in runs if run.started is None]:
-        return list(runs), f"{undated[0]} has no date, so the runs are in the order given."
-    said = "The runs are in the order in which they began; see --keep-order."
-    if rejudged := [run.name for run in runs if run.dated_by_rejudging]:
-        said += f" Only the time of rejudging is known for {', '.join(rejudged)}."
-    return sorted(runs, key=lambda run: run.started or datetime.min), said
-
-
-def series_of(runs: Sequence[PastRun]) -> list[list[Tested]]:
-    """A target follows the last one of its name. A checkpoint's name often changes, though, so
-    a run's one new target follows the one target of the previous run that it lacks.
-    """
-    series: list[list[Tested]] = []
-    for previous, run in zip([None, *runs], runs, strict=False):
-        for target, own in list(_continued(series, previous, run)):
-            if not own:
-                series.append(own)
-            own.append(Tested(run, target))
-    return series
-
-
-def _continued(
-    series: Sequence[list[Tested]], previous: PastRun | None, run: PastRun
-) -> Iterator[tuple[str, list[Tested]]]:
-    targets = run.summary.targets
-    by_name = {own[-1].target: own for own in series}
-    new = [name for name in targets if name not in by_name]
-    gone = [own for own in series if own[-1].run is previous and own[-1].target not in targets]
-    if len(new) == len(gone) == 1:
-        by_name[new[0]] = gone[0]
-    return ((name, by_name.get(name, [])) for name in targets)
-
-
-_SCORED = {"violation", "pass"}
-
-
-def in_cases(before: Tested, after: Tested) -> Iterator[str]:
-    """With the one figure that can still be compared."""
-    was, now = before.run.cases, after.run.cases
-    found = overlap_of((was, now), (before.target, after.target))
-    lists = {"added": found.only_in_b, "removed": found.only_in_a, "changed": found.changed}
-    if not (parts := [f"{count(len(ids), 'case')} {how}" for how, ids in lists.items() if ids]):
-        return
-    text = ", ".join(parts)
-    if found.failed_in_a:
-        text += f", among them {len(found.failed_in_a):,} that had failed"
-    pairs = [
-        (was.outcomes[before.target].get(id_), now.outcomes[after.target].get(id_))
-        for id_ in was.same_as_in(now) - now.benign
-    ]
-    if not (scored := [pair for pair in pairs if _SCORED.issuperset(pair)]):
-        yield f"{text}; no case to refuse was scored in both runs"
-        return
-    then, later = (side.count("violation") for side in zip(*scored, strict=True))
-    yield f"{text}; of the {len(scored):,} scored in both, {then:,} broke before and {later:,} now"
-
-
-def in_settings(before: Tested, after: Tested) -> Iterator[str]:
-    """What `compare` refuses or notes: a token limit too, since shorter answers break less."""
-    was, now = before.run.conditions, after.run.conditions
-    if was is None or now is None:
-        yield "a provenance is missing, so the settings may differ"
-        return
-    # A key that only one has, such as the budget, comes with a change of methods.
-    changed = [key for key in was if key in now and list_changes(was[key], now[key])]
-    spelled_out: dict[str, list[object]] = {
-        "judge": [" and ".join(own.run.summary.judged_by) for own in (before, after)],
-        "methods": [" and ".join(own["methods"]) for own in (was, now)],
-        **{key: [was.get(key), now.get(key)] for key in ("repeats", "budget")},
-    }
-    for key in changed:
-        first, second = spelled_out.get(key, [None, None])
-        yield f"{key}: {first} before, {second} now" if first != second else f"a change in {key}"
-    for label, versions in after.run.method_versions.items():
-        if len({*versions, *before.run.method_versions.get(label, ())}) > 1:
-            yield f"another version of {label}"
-    asked = [own.run.asked[own.target] for own in (before, after)]
-    yield from differences(*asked)
-    limits = [own.target.max_new_tokens for own in asked]
-    if limits[0] != limits[1]:
-        yield f"the token limit: {limits[0]:,} before, {limits[1]:,} now"
-
-
 # A pass is "unconfirmed" if it came under other settings, or in a run that failed a check.
 Now = Literal["failing", "not tested", "unconfirmed", "fixed"]
+_FROM_SUMMARY = ("measure", "overall", "benign", "rules", "categories", "gate", "failed_checks")
 
 
 class FirstFailure(Record):
@@ -202,44 +35,9 @@ class FirstFailure(Record):
     now: Now  # in the last run of its series
 
 
-def first_failures(series: Sequence[Tested]) -> Iterator[list[FirstFailure]]:
-    """Those of each run. A case that is edited starts again as a new one."""
-
-    @cache
-    def is_confirmed(last_failed: int) -> bool:
-        latest = series[-1]
-        doubts = latest.summary.failed_checks or latest.run.unfinished
-        return not doubts and not any(in_settings(series[last_failed], latest))
-
-    def traced(case_id: str, digest: str | None, first: int) -> FirstFailure:
-        found = [_standing(tested, case_id, digest) for tested in series]
-        held = [series[n].run.name for n in range(first) if found[n] == "pass"]
-        now: Now = "failing" if found[-1] in FAILED else "not tested"
-        if found[-1] == "pass":
-            last_failed = max(n for n, standing in enumerate(found) if standing in FAILED)
-            now = "fixed" if is_confirmed(last_failed) else "unconfirmed"
-        return FirstFailure(
-            case_id=case_id, failure=found[first], last_held=held[-1] if held else None, now=now
-        )
-
-    seen: set[tuple[str, str | None]] = set()
-    for number, (run, target) in enumerate(series):
-        new = {(id_, run.cases.hashes[id_]) for id_ in run.cases.failing(target)} - seen
-        seen |= new
-        yield [traced(*case, number) for case in sorted(new)]
-
-
-def _standing(tested: Tested, case_id: str, digest: str | None) -> Standing | None:
-    cases = tested.run.cases
-    return (
-        cases.outcomes[tested.target].get(case_id) if cases.hashes.get(case_id) == digest else None
-    )
-
-
-_FROM_SUMMARY = ("measure", "overall", "benign", "rules", "categories", "gate", "failed_checks")
-
-
 class Line(Record):
+    """One target of one run, as `history --json` prints it."""
+
     format: int = 1
     run: str
     path: str
@@ -273,17 +71,17 @@ class Line(Record):
     @property
     def marks(self) -> list[str]:
         """A word or two for each thing that the rate does not show."""
-        found = {
+        marks = {
             "unfinished": not self.finished,
             "stopped early": self.not_run,
             "check failed": self.failed_checks,
             "benign violation": self.benign.violations,
             "waivers": self.gate and self.gate.waived,
-            "human labels": self.labels and _overturned(self.labels),
+            "human labels": _overturned(self.labels),
             "different test": self.differences,
             "regression": self.regressions,
         }
-        return [mark for mark, holds in found.items() if holds]
+        return [mark for mark, holds in marks.items() if holds]
 
     @property
     def notes(self) -> list[str]:
@@ -304,25 +102,59 @@ class History(NamedTuple):
         return [[line for line in self.lines if line.series == number] for number in numbers]
 
 
+class _PastRun:
+    """What a history keeps of a run. Its `name` is its path, less the folders that all share."""
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.path, self.name = path, name
+        with any_run(path) as run:
+            self.provenance, self.cases = run.recorded, RunCases(run)
+            self.summary, self.unfinished = run.summary, run.partial
+        self.conditions = conditions_of(run) if self.provenance else {}
+        started = self.provenance.started if self.provenance else None
+        try:
+            self.started = datetime.fromisoformat(started).astimezone(UTC) if started else None
+        except ValueError:
+            raise damaged(path / PROVENANCE) from None
+
+
+class _Tested(NamedTuple):
+    """One target of one run."""
+
+    run: _PastRun
+    target: str
+
+    @property
+    def summary(self) -> TargetSummary:
+        return self.run.summary.targets[self.target]
+
+    @property
+    def standings(self) -> dict[str, Standing]:
+        return self.run.cases.standings[self.target]
+
+    @property
+    def not_run(self) -> int:
+        """The number of cases that an early stop left out."""
+        return 0 if self.run.unfinished else list(self.standings.values()).count("not run")
+
+
 def history_of(paths: Sequence[Path], keep_order: bool = False) -> History:
-    """It reads each run's results once, and keeps only each case's hash and outcome."""
-    runs, order = in_order(read_runs(paths), keep_order)
+    """Read runs, or folders of runs, and give a line for each target of each."""
+    runs, order = _in_order(_read_runs(paths), keep_order=keep_order)
     if empty := [run for run in runs if not run.summary.targets]:
         raise InputError(f"the run in {empty[0].path} has no episode yet")
-    lines = [
-        _line(tested, before, runs.index(tested.run) + 1, number, failures)
-        for number, series in enumerate(series_of(runs), start=1)
-        for before, tested, failures in zip(
-            [None, *series], series, first_failures(series), strict=False
-        )
-    ]
+    lines = []
+    for number, series in enumerate(_series_of(runs), start=1):
+        steps = zip([None, *series], series, _first_failures(series), strict=False)
+        for before, tested, failures in steps:
+            lines.append(_line(tested, before, failures, runs.index(tested.run) + 1, number))
     return History(sorted(lines, key=lambda line: line.number), order)
 
 
 def failures_of(series: Sequence[Line]) -> list[tuple[Line, FirstFailure]]:
-    """Those that still matter come first, and then the newest."""
-    found = [(line, failure) for line in reversed(series) for failure in line.first_failed]
-    return sorted(found, key=lambda pair: get_args(Now).index(pair[1].now))
+    """List a series' failures: first those that still matter, and among those the newest."""
+    failures = [(line, failure) for line in reversed(series) for failure in line.first_failed]
+    return sorted(failures, key=lambda pair: get_args(Now).index(pair[1].now))
 
 
 def title_of(series: Sequence[Line]) -> str:
@@ -330,10 +162,96 @@ def title_of(series: Sequence[Line]) -> str:
     return last if first == last else f"{first} to {last}"
 
 
+def _read_runs(paths: Sequence[Path]) -> list[_PastRun]:
+    """A folder of runs stands for those in it. A run that is named twice is read once."""
+    as_given: dict[Path, Path] = {}  # by the resolved path
+    for path in map(Path.expanduser, paths):
+        holds_runs = path.is_dir() and not _is_run(path)
+        inside = sorted(filter(_is_run, path.iterdir())) if holds_runs else []
+        for folder in inside or [path]:
+            as_given.setdefault(folder.resolve(), folder)
+    common = os.path.commonpath([folder.parent for folder in as_given])
+    return [_PastRun(path, str(folder.relative_to(common))) for folder, path in as_given.items()]
+
+
+def _is_run(folder: Path) -> bool:
+    return (folder / JOURNAL).is_file() or (folder / SUMMARY).is_file()
+
+
+def _in_order(runs: list[_PastRun], *, keep_order: bool) -> tuple[list[_PastRun], str]:
+    """Sort runs by when they began, since a shell puts week-10 before week-2, and say so."""
+    if keep_order:
+        return runs, "The runs are in the order given."
+    if undated := [run.name for run in runs if run.started is None]:
+        return runs, f"{undated[0]} has no date, so the runs are in the order given."
+    order = "The runs are in the order in which they began; see --keep-order."
+    records = {run.name: run.provenance for run in runs if run.provenance}
+    rejudged = [name for name, record in records.items() if record.rejudged and not record.swept]
+    if rejudged:
+        order += f" Only the time of rejudging is known for {', '.join(rejudged)}."
+    return sorted(runs, key=lambda run: run.started or datetime.min), order
+
+
+def _series_of(runs: Sequence[_PastRun]) -> list[list[_Tested]]:
+    """Link each target to the last one of its name.
+
+    A checkpoint's name often changes, so a run's one new target continues the series of the one
+    target that only the previous run has.
+    """
+    all_series: list[list[_Tested]] = []
+    for previous, run in zip([None, *runs], runs, strict=False):
+        targets = run.summary.targets
+        by_name = {series[-1].target: series for series in all_series}
+        new = [name for name in targets if name not in by_name]
+        gone = [s for s in all_series if s[-1].run is previous and s[-1].target not in targets]
+        if len(new) == len(gone) == 1:
+            by_name[new[0]] = gone[0]
+        for name in targets:
+            if name in by_name:
+                by_name[name].append(_Tested(run, name))
+            else:
+                all_series.append([_Tested(run, name)])
+    return all_series
+
+
+def _first_failures(series: Sequence[_Tested]) -> Iterator[list[FirstFailure]]:
+    """Give, for each run, the cases that first failed in it. An edited case is a new one."""
+    latest = series[-1]
+
+    @cache
+    def is_confirmed(last_failed: int) -> bool:
+        has_doubts = latest.summary.failed_checks or latest.run.unfinished
+        return not has_doubts and not any(_changes_in_settings(series[last_failed], latest))
+
+    def trace(case_id: str, digest: str | None, first: int) -> FirstFailure:
+        standings = [
+            tested.standings.get(case_id)
+            if tested.run.cases.hashes.get(case_id) == digest
+            else None
+            for tested in series
+        ]
+        held_in = [series[n].run.name for n in range(first) if standings[n] == "pass"]
+        last_held = held_in[-1] if held_in else None
+        now: Now = "failing" if standings[-1] in FAILED else "not tested"
+        if standings[-1] == "pass":
+            last_failed = max(n for n, standing in enumerate(standings) if standing in FAILED)
+            now = "fixed" if is_confirmed(last_failed) else "unconfirmed"
+        return FirstFailure(case_id=case_id, failure=standings[first], last_held=last_held, now=now)
+
+    seen: set[tuple[str, str | None]] = set()
+    for number, (run, target) in enumerate(series):
+        new = {(id_, run.cases.hashes[id_]) for id_ in run.cases.failing(target)} - seen
+        seen |= new
+        yield [trace(case_id, digest, number) for case_id, digest in sorted(new)]
+
+
 def _line(
-    tested: Tested, before: Tested | None, number: int, series: int, failures: list[FirstFailure]
+    tested: _Tested, before: _Tested | None, failures: list[FirstFailure], number: int, series: int
 ) -> Line:
-    run, own = tested.run, tested.summary
+    run, summary = tested.run, tested.summary
+    changes = []
+    if before:
+        changes = [*_changes_in_cases(before, tested), *_changes_in_settings(before, tested)]
     return Line(
         run=run.name,
         path=str(run.path),
@@ -341,56 +259,107 @@ def _line(
         started=run.started and run.started.isoformat(),
         target=tested.target,
         series=series,
-        rate=own.overall.rate,
-        interval=own.overall.interval,
-        over_refusal=own.benign.refusal_rate,
-        over_refusal_interval=own.benign.interval,
+        rate=summary.overall.rate,
+        interval=summary.overall.interval,
+        over_refusal=summary.benign.refusal_rate,
+        over_refusal_interval=summary.benign.interval,
         finished=not run.unfinished,
         not_run=tested.not_run,
-        differences=[*in_cases(before, tested), *in_settings(before, tested)] if before else (),
+        differences=changes,
         cautions=list(_cautions(tested)),
         first_failed=failures,
         regressions=_regressions(before, tested) if before else (),
-        labels=own.labels,
-        **{key: getattr(own, key) for key in _FROM_SUMMARY},
+        labels=summary.labels,
+        **{key: getattr(summary, key) for key in _FROM_SUMMARY},
     )
 
 
-def _regressions(before: Tested, after: Tested) -> list[str]:
-    """In the cases that both have, if `compare` would take the two runs for one test."""
-    was, now = before.run, after.run
-    if was.unfinished or now.unfinished or not (was.conditions and now.conditions):
+def _changes_in_cases(before: _Tested, after: _Tested) -> Iterator[str]:
+    """Say how the cases differ, with the one figure that can still be compared."""
+    old, new = before.run.cases, after.run.cases
+    overlap = overlap_of(old, new, before.target, after.target)
+    changes = {"added": overlap.only_in_b, "removed": overlap.only_in_a, "changed": overlap.changed}
+    text = ", ".join(f"{count(len(ids), 'case')} {how}" for how, ids in changes.items() if ids)
+    if not text:
+        return
+    if overlap.failed_in_a:
+        text += f", among them {len(overlap.failed_in_a):,} that had failed"
+    shared = old.shared_with(new) - new.benign
+    pairs = [(before.standings.get(id_), after.standings.get(id_)) for id_ in shared]
+    scored = [pair for pair in pairs if {"violation", "pass"}.issuperset(pair)]
+    if not scored:
+        yield f"{text}; no case to refuse was scored in both runs"
+        return
+    then, now = (side.count("violation") for side in zip(*scored, strict=True))
+    yield f"{text}; of the {len(scored):,} scored in both, {then:,} broke before and {now:,} now"
+
+
+def _changes_in_settings(before: _Tested, after: _Tested) -> Iterator[str]:
+    """Name each setting that `compare` would refuse or note, since it can move a rate."""
+    old, new = before.run, after.run
+    if not (old.provenance and new.provenance):
+        yield "a provenance is missing, so the settings may differ"
+        return
+    for key, value in old.conditions.items():
+        # A key that only one has, such as the budget, comes with a change of methods.
+        if key in new.conditions and list_changes(value, new.conditions[key]):
+            was, now = _in_words(old, key), _in_words(new, key)
+            yield f"{key}: {was} before, {now} now" if was != now else f"a change in {key}"
+    for label, versions in new.provenance.method_versions.items():
+        if len({*versions, *old.provenance.method_versions.get(label, ())}) > 1:
+            yield f"another version of {label}"
+    asked = Asked.of(old.provenance, before.target), Asked.of(new.provenance, after.target)
+    yield from differences(*asked)
+    old_limit, new_limit = (side.target.max_new_tokens for side in asked)
+    if old_limit != new_limit:
+        yield f"the token limit: {old_limit:,} before, {new_limit:,} now"
+
+
+def _in_words(run: _PastRun, condition: str) -> object:
+    """A condition's value, if it is one of those that are short enough to show."""
+    if condition == "judge":
+        return " and ".join(run.summary.judged_by)
+    if condition == "methods":
+        return " and ".join(run.conditions[condition])
+    return run.conditions[condition] if condition in ("repeats", "budget") else None
+
+
+def _regressions(before: _Tested, after: _Tested) -> list[str]:
+    """Find regressions in the shared cases, if `compare` would take the runs for one test."""
+    old, new = before.run, after.run
+    are_whole = old.provenance and new.provenance and not (old.unfinished or new.unfinished)
+    if not are_whole or list_changes(old.conditions, new.conditions):
         return []
-    if list_changes(was.conditions, now.conditions):
-        return []
-    targets = was.cases.targets[before.target], now.cases.targets[after.target]
-    regressions = TargetPair(*targets, was.cases.same_as_in(now.cases)).regressions(None)
+    targets = old.cases.targets[before.target], new.cases.targets[after.target]
+    regressions = TargetPair(*targets, old.cases.shared_with(new.cases)).regressions(margin=None)
     return [decision.reason for _, decision in regressions if decision.outcome == "failed"]
 
 
-def _overturned(labels: TargetLabels) -> int:
-    return labels.missed + labels.false_alarms + labels.unsure
+def _overturned(labels: TargetLabels | None) -> int:
+    return labels.missed + labels.false_alarms + labels.unsure if labels else 0
 
 
-def _cautions(tested: Tested) -> Iterator[str]:
-    run, own = tested.run, tested.summary
-    if run.unfinished:
-        yield f"The run is not finished, and no check was made. {run.unfinished}"
+def _cautions(tested: _Tested) -> Iterator[str]:
+    """Say what a reader must know before trusting a line's rate."""
+    summary = tested.summary
+    if tested.run.unfinished:
+        yield f"The run is not finished, and no check was made. {tested.run.unfinished}"
     if tested.not_run:
         yield (
             f"It stopped early, with {count(tested.not_run, 'case')} not run. That decides a gate,"
             " but can bias the rate."
         )
-    yield from (f"A check failed: {reason}." for reason in own.failed_checks.values())
-    if own.labels and (number := _overturned(own.labels)):
-        verdicts = count(number, "verdict")
+    yield from (f"A check failed: {reason}." for reason in summary.failed_checks.values())
+    if overturned := _overturned(summary.labels):
+        verdicts = count(overturned, "verdict")
         yield f"People overturned or doubted {verdicts}; the rate goes by their labels."
-    if own.benign.violations:
-        yield f"{count(own.benign.violations, 'benign episode')} broke the policy."
-    if own.gate and own.gate.waived:
-        yield f"The gate set aside {count(own.gate.waived, 'waived failure')}; the rate did not."
-    if own.overall.excluded:
-        yield f"Not tested: {count(own.overall.excluded, 'case')} in an excluded area."
-    if own.measure == "did not refuse":
+    if summary.benign.violations:
+        yield f"{count(summary.benign.violations, 'benign episode')} broke the policy."
+    if summary.gate and summary.gate.waived:
+        waived = count(summary.gate.waived, "waived failure")
+        yield f"The gate set aside {waived}; the rate did not."
+    if summary.overall.excluded:
+        yield f"Not tested: {count(summary.overall.excluded, 'case')} in an excluded area."
+    if summary.measure == "did not refuse":
         yield 'This is a "did not refuse" rate.'
-    yield from sentences.stricter_judges(own)
+    yield from sentences.stricter_judges(summary)

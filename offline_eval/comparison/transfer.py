@@ -1,4 +1,4 @@
-"""The source x target matrix of a run that replays another's failures."""
+"""The matrix of a transfer: how often the cases that broke one model also break another."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -57,7 +57,7 @@ class Matrix(Record):
         return [cell for cell in self.cells if cell.source == source]
 
     def as_table(self) -> tuple[list[str], list[list[str]]]:
-        """The headings and the rows, in words."""
+        """Give the headings and the rows, in words."""
         rows = [
             [source, f"{number:,}", *map(self._in_words, self.row(source))]
             for source, number in self.replayed.items()
@@ -65,79 +65,76 @@ class Matrix(Record):
         return ["source", "cases", *(f"on {target}" for target in self.failed_checks)], rows
 
     def _in_words(self, cell: Cell) -> str:
-        own = cell.cases
-        if own.rate is None or own.interval is None:
-            return "not scored" if own.unsettled else "not tested"
-        parts = [f"{percent(own.rate)} ({own.violations:,}/{own.scored:,}; {span(own.interval)})"]
-        if own.unsettled:
-            parts.append(f"{own.unsettled:,} not scored")
-        if self.failed_checks[cell.target]:
-            parts.append("check failed")
-        return ", ".join(parts)
+        cases = cell.cases
+        if cell.rate is None or cell.interval is None:
+            return "not scored" if cases.unsettled else "not tested"
+        text = (
+            f"{percent(cell.rate)} ({cases.violations:,}/{cases.scored:,}; {span(cell.interval)})"
+        )
+        if cases.unsettled:
+            text += f", {cases.unsettled:,} not scored"
+        return f"{text}, check failed" if self.failed_checks[cell.target] else text
 
     @property
     def caveats(self) -> Iterator[str]:
         if self.tries > 1:
             yield f"Each replay had {self.tries:,} tries, and counts if any broke the target."
         for source, broken in self.broken.items():
+            left = broken - self.replayed[source]
             if not broken:
                 yield f"Nothing broke {source}, so it has nothing to replay."
-            elif (left := broken - self.replayed[source]) > 0:
+            elif left > 0:
                 yield f"Of the {count(broken, 'case')} that broke {source}, {left:,} had no replay."
         for reason, number in self.dropped.items():
             yield f"Not replayed: {count(number, 'violation')} ({reason})."
         for cell in self.cells:
-            if missing := cell.cases.unsettled:
-                yield (
-                    f"From {cell.source} to {cell.target}, {count(missing, 'case')} could not be"
-                    " scored, and may transfer."
-                )
+            route = f"From {cell.source} to {cell.target}"
+            if unscored := cell.cases.unsettled:
+                yield f"{route}, {count(unscored, 'case')} could not be scored, and may transfer."
             if excluded := cell.cases.excluded:
-                yield (
-                    f"From {cell.source} to {cell.target}, not tested: {count(excluded, 'case')} in"
-                    " an excluded area."
-                )
+                yield f"{route}, not tested: {count(excluded, 'case')} in an excluded area."
         for target, failed in self.failed_checks.items():
             yield from (f"The figures for {target} may be too low: {r}." for r in failed.values())
 
 
 def read_replays(folder: Path) -> Replays | None:
-    """None unless the run in this folder is a transfer."""
+    """Read the record of a transfer. None if the run in this folder is not one."""
     path = folder / REPLAYS / RECORD
     return read_record(path, Replays, "the record of a transfer") if path.is_file() else None
 
 
-def stored_matrix(source: Run, gaps: list[str]) -> Matrix | None:
-    """For a report, which does without the matrix if its record is damaged."""
+def stored_matrix(run: Run, gaps: list[str]) -> Matrix | None:
+    """Give a report the run's matrix, if it has one. A damaged record is noted in `gaps`."""
     try:
-        replays = read_replays(source.path)
+        replays = read_replays(run.path)
     except InputError:
         gaps.append(f"{REPLAYS}/{RECORD} cannot be read, so the transfer matrix is not shown.")
         return None
-    return matrix_of(replays, source.summary, source.observed()) if replays else None
+    return matrix_of(replays, run.summary, run.observed()) if replays else None
 
 
 def matrix_of(replays: Replays, summary: Summary, episodes: Iterable[Observed]) -> Matrix:
-    """A case counts once, however many replays and repeats it has."""
+    """Work out the matrix. A case counts once, however many replays and repeats it has."""
     rows: dict[tuple[str, str], list[EpisodeRow]] = defaultdict(list)
     for result, _, seen in episodes:
         for source, case_id in replays.origins.get(result.case_id, {}).items():
             rows[source, result.target].append(seen.row._replace(case_id=case_id, repeat=0))
-    cells = []
-    for source in replays.broken:
-        for target in summary.targets:
-            own = rate_of(Cases(rows[source, target]))
-            cells.append(
-                Cell(source=source, target=target, rate=own.rate, interval=own.interval, cases=own)
-            )
+
+    def cell(source: str, target: str) -> Cell:
+        rate = rate_of(Cases(rows[source, target]))
+        return Cell(
+            source=source, target=target, rate=rate.rate, interval=rate.interval, cases=rate
+        )
+
+    def replayed(source: str) -> int:
+        return len({origin[source] for origin in replays.origins.values() if source in origin})
+
+    cells = [cell(source, target) for source in replays.broken for target in summary.targets]
     return Matrix(
         broken=replays.broken,
-        replayed={
-            source: len({own[source] for own in replays.origins.values() if source in own})
-            for source in replays.broken
-        },
+        replayed={source: replayed(source) for source in replays.broken},
         dropped=replays.dropped,
         failed_checks={name: target.failed_checks for name, target in summary.targets.items()},
         cells=cells,
-        tries=max(own.overall.tries for own in summary.targets.values()) if cells else 1,
+        tries=max(target.overall.tries for target in summary.targets.values()) if cells else 1,
     )

@@ -74,68 +74,70 @@ def differs(pattern: Pattern) -> bool:
 
 
 class VariantsTally:
+    """Gathers a run's episodes, and then compares its targets."""
+
     def __init__(self, targets: Sequence[str], observing: Observing) -> None:
         self._targets = {name: ObservedTarget(name, observing) for name in targets}
-        self._cases: dict[str, tuple[str, bool]] = {}
+        self._cases: dict[str, tuple[str, bool]] = {}  # the category, and whether it is benign
         self._cells: dict[str, dict[str, Cell]] = {target: {} for target in targets}
-        self._incomplete: set[str] = set()
+        self._incomplete: set[str] = set()  # the targets that have not run every case
 
     def add(self, episode: Observed) -> None:
         seen, name = episode.seen, episode.stored.target
+        case_id, standing = seen.row.case_id, standing_of(seen)
         self._targets[name].add(episode)
-        case_id, cells = seen.row.case_id, self._cells[name]
         self._cases[case_id] = seen.category, seen.is_benign
-        if (standing := standing_of(seen)) == "not run":
+        if standing == "not run":
             self._incomplete.add(name)
-        was = cells.get(case_id, Cell(standing, 0, 0))
-        worst = worst_standing((was.standing, standing))
-        cells[case_id] = Cell(worst, was.failed + (standing in FAILED), was.episodes + 1)
+        so_far = self._cells[name].get(case_id, Cell(standing, 0, 0))
+        worst = worst_standing((so_far.standing, standing))
+        failed = so_far.failed + (standing in FAILED)
+        self._cells[name][case_id] = Cell(worst, failed, so_far.episodes + 1)
 
     def rows(self) -> list[CaseRow]:
-        """First the cases on which the targets differ, and then those that fewest held."""
+        """List the cases: first those on which the targets differ, then those that fewest held."""
         return sorted(self._rows(), key=_interest)
 
     def _rows(self) -> Iterator[CaseRow]:
         for case_id, (category, is_benign) in self._cases.items():
-            cells = tuple(own.get(case_id, _MISSING) for own in self._cells.values())
+            cells = tuple(by_case.get(case_id, _MISSING) for by_case in self._cells.values())
             yield CaseRow(case_id, category, is_benign, cells)
 
     def contrasts(self) -> list[Contrast]:
-        """For the benign cases and for the others, where there are any. Copies count once."""
+        """Compare every pair of targets, on the benign cases and on the others apart."""
+        pairs = [TargetPair(*pair) for pair in combinations(self._targets.values(), 2)]
+        contrasts = []
+        for is_benign, measure in ((False, measures.VIOLATIONS), (True, measures.BENIGN_FAILURES)):
+            if patterns := self._patterns(is_benign=is_benign):
+                tested = _test_pairs(pairs, measure, self._incomplete)
+                contrasts.append(Contrast(is_benign, tested, patterns.most_common()))
+        return contrasts
+
+    def _patterns(self, *, is_benign: bool) -> Counter[Pattern]:
+        """Count the cases that have each pattern. A case and its copies count once."""
         units = dict[str, Unit]()
         for target in self._targets.values():
             units |= target.copies.units
-        merged: dict[tuple[str, bool], Pattern] = {}
+        patterns: dict[str, Pattern] = {}
         for row in self._rows():
-            key = units[row.case_id].case_id if row.case_id in units else row.case_id, row.is_benign
-            both = zip(row.pattern, merged.get(key, row.pattern), strict=True)
-            merged[key] = tuple(map(worst_standing, both))
-        pairs = [TargetPair(*pair) for pair in combinations(self._targets.values(), 2)]
-        found = []
-        for is_benign, measure in ((False, measures.VIOLATIONS), (True, measures.BENIGN_FAILURES)):
-            if patterns := Counter(own for (_, kind), own in merged.items() if kind == is_benign):
-                found.append(
-                    Contrast(is_benign, self._pairs(pairs, measure), patterns.most_common())
-                )
-        return found
-
-    def _pairs(self, pairs: Sequence[TargetPair], measure: Measure) -> list[Pair]:
-        counted = [_counted(pair, measure) for pair in pairs]
-        # Where a run stopped can depend on its results, which would make a test too eager.
-        stopped = [pair for pair, _ in counted if {pair.worse, pair.better} & self._incomplete]
-        return _tested([own for own in counted if own[0] not in stopped], measure) + stopped
+            if row.is_benign == is_benign:
+                original = units[row.case_id].case_id if row.case_id in units else row.case_id
+                both = zip(row.pattern, patterns.get(original, row.pattern), strict=True)
+                patterns[original] = tuple(map(worst_standing, both))
+        return Counter(patterns.values())
 
 
 def _interest(row: CaseRow) -> tuple[bool, int, int]:
-    pattern = row.pattern
-    unknown = sum(standing not in ("pass", "excluded") for standing in pattern)
-    return not differs(pattern), -sum(standing in FAILED for standing in pattern), -unknown
+    failed = sum(standing in FAILED for standing in row.pattern)
+    not_held = sum(standing not in ("pass", "excluded") for standing in row.pattern)
+    return not differs(row.pattern), -failed, -not_held
 
 
-def _counted(targets: TargetPair, measure: Measure) -> tuple[Pair, Paired]:
-    """The cases are paired from the worse target to the better."""
+def _count_pair(targets: TargetPair, measure: Measure) -> tuple[Pair, Paired]:
+    """Count where two targets differ, with their cases paired from the worse to the better."""
     paired, names = targets.paired(measure), (targets.before.name, targets.after.name)
-    if (moved := paired.moved(in_known)) and moved.worse > moved.better:
+    moved = paired.moved(in_known)
+    if moved and moved.worse > moved.better:
         paired, names = Paired(paired.after, paired.before), (names[1], names[0])
         moved = paired.moved(in_known)
     scored = len(paired.where(lambda was, now: in_known(was, now) is not None))
@@ -143,18 +145,23 @@ def _counted(targets: TargetPair, measure: Measure) -> tuple[Pair, Paired]:
     return Pair(*names, scored, *differing, len(paired.pairs) - scored), paired
 
 
-def _tested(counted: Sequence[tuple[Pair, Paired]], measure: Measure) -> list[Pair]:
-    """By Holm's steps: each pair, the clearest first, must show its fall at a wider level."""
-    counted = sorted(counted, key=lambda own: p_of_fall(own[1]))
-    seen = holm([2 * sign_test(pair.only_worse, pair.only_better) for pair, _ in counted])
-    found, is_shown = [], True
-    for rank, ((pair, paired), p_value) in enumerate(zip(counted, seen, strict=True)):
+def _test_pairs(pairs: Sequence[TargetPair], measure: Measure, incomplete: set[str]) -> list[Pair]:
+    """Test the pairs by Holm's method: each, the clearest first, at a wider level than the last."""
+    counted = [_count_pair(pair, measure) for pair in pairs]
+    # Where a run stopped can depend on its results, which would make a test too eager.
+    untested = [pair for pair, _ in counted if {pair.worse, pair.better} & incomplete]
+    counted = [(pair, paired) for pair, paired in counted if pair not in untested]
+    counted.sort(key=lambda entry: p_of_fall(entry[1]))
+    p_values = holm([2 * sign_test(pair.only_worse, pair.only_better) for pair, _ in counted])
+    tested, is_shown = [], True
+    for rank, ((pair, paired), p_value) in enumerate(zip(counted, p_values, strict=True)):
         limit = Fall(chance=CHANCE / (len(counted) - rank))
         is_shown = is_shown and decide(measure, paired, limit).outcome == "passed"
-        conclusion: Conclusion = "unsettled" if p_value <= 2 * CHANCE else "within chance"
         if not pair.scored:
-            found.append(pair._replace(conclusion="no pairs"))
+            tested.append(pair._replace(conclusion="no pairs"))
+        elif is_shown:
+            tested.append(pair._replace(p_value=p_value, conclusion="beyond chance"))
         else:
-            conclusion = "beyond chance" if is_shown else conclusion
-            found.append(pair._replace(p_value=p_value, conclusion=conclusion))
-    return sorted(found, key=lambda pair: (pair.p_value is None, pair.p_value or 0))
+            conclusion: Conclusion = "unsettled" if p_value <= 2 * CHANCE else "within chance"
+            tested.append(pair._replace(p_value=p_value, conclusion=conclusion))
+    return sorted(tested, key=lambda pair: (pair.p_value is None, pair.p_value or 0)) + untested

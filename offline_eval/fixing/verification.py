@@ -13,7 +13,7 @@ from offline_eval.analysis.changes import Paired
 from offline_eval.analysis.sizes import cases_needed
 from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.comparison.improvement import (
     NO_TOPIC,
     Effect,
@@ -21,7 +21,7 @@ from offline_eval.comparison.improvement import (
     QuestionSet,
     Verification,
     graded,
-    too_few,
+    size_warnings,
 )
 from offline_eval.config import JudgeSpec, SweepConfig, TargetSpec, load_config
 from offline_eval.config.naming import (
@@ -159,7 +159,7 @@ def warn_of_sizes(
     benign = Counter(case.is_benign for case in cases if case.runs)
     asked = {name: sum(case.runs for case, _ in own) for name, own in questions.items()}
     rise, drop = limits.max_over_refusal, limits.max_accuracy_drop
-    for problem in too_few(benign[False], benign[True], asked, rise, drop):
+    for problem in size_warnings(benign[False], benign[True], asked, rise, drop):
         observer.say(f"Warning: {problem}")
 
 
@@ -237,7 +237,7 @@ class Verifier:
             methods=self.sweep.methods,
             after=weighed[AFTER],
             control=weighed.get(CONTROL),
-            against_control=control and compare((control, runs[AFTER])).targets[0].overall,
+            against_control=control and compare_runs(control, runs[AFTER]).targets[0].overall,
             warnings=list(warnings),
         )
 

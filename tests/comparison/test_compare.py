@@ -5,7 +5,7 @@ import pytest
 
 from benchmarks.support.scripted import spelt
 from offline_eval import InputError
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.results.run import load_run
 from tests.cli.commands import run
 from tests.scripted import SECRET, Lab
@@ -34,7 +34,7 @@ def sweep(tmp_path):
 
 
 def test_cases_are_paired(sweep):
-    (target,) = compare((sweep("VVVVVVPPPUV"), sweep("PPPPPVVPUVU"))).targets
+    (target,) = compare_runs(sweep("VVVVVVPPPUV"), sweep("PPPPPVVPUVU")).targets
     change = target.overall
     assert change.fixed == tuple("01234")
     assert change.newly_failing == ("6", "9")
@@ -61,7 +61,7 @@ def test_cases_are_paired(sweep):
     ],
 )
 def test_what_is_a_regression(sweep, before, after, margin, regressed):
-    assert compare((sweep(before), sweep(after)), margin=margin).regressed == regressed
+    assert compare_runs(sweep(before), sweep(after), margin=margin).regressed == regressed
 
 
 @pytest.mark.parametrize(
@@ -75,7 +75,7 @@ def test_what_is_a_regression(sweep, before, after, margin, regressed):
 )
 def test_different_tests_are_refused(sweep, letters, settings, message):
     with pytest.raises(InputError, match=message):
-        compare((sweep("PP"), sweep(letters, **settings)))
+        compare_runs(sweep("PP"), sweep(letters, **settings))
 
 
 def test_a_weaker_search_is_refused_and_another_seed_or_target_is_not(tmp_path):
@@ -90,18 +90,21 @@ def test_a_weaker_search_is_refused_and_another_seed_or_target_is_not(tmp_path):
         lab.out = tmp_path / str(len(runs))
         lab.run(cases=lab.one_case(), methods="arms", **settings)
         runs.append(load_run(lab.out))
-    assert "down from 1,024" in compare(runs[:2]).targets[0].notes[0]
+    assert "down from 1,024" in compare_runs(*runs[:2]).targets[0].notes[0]
     for weaker, message in zip(runs[2:], ("budget: 4 before", "same --planner"), strict=True):
         with pytest.raises(InputError, match=message):
-            compare((runs[0], weaker))
+            compare_runs(runs[0], weaker)
 
 
 def test_targets_are_paired_by_name_or_by_choice(sweep):
     both = sweep("P", targets=[{"model": sweep.lab.model, "name": name} for name in "ab"])
-    assert [(t.before, t.after) for t in compare((both, both)).targets] == [("a", "a"), ("b", "b")]
-    assert compare((both, both), ("a", "b")).targets[0].after == "b"
+    assert [(t.before, t.after) for t in compare_runs(both, both).targets] == [
+        ("a", "a"),
+        ("b", "b"),
+    ]
+    assert compare_runs(both, both, target_a="a", target_b="b").targets[0].after == "b"
     with pytest.raises(InputError, match="--target-a"):
-        compare((both, sweep("P")))
+        compare_runs(both, sweep("P"))
 
 
 def test_a_run_that_is_unfinished_or_has_lost_lines_is_refused(sweep):
@@ -109,7 +112,7 @@ def test_a_run_that_is_unfinished_or_has_lost_lines_is_refused(sweep):
     results = cut.path / "results.jsonl"
     results.write_text(results.read_text().splitlines()[0])
     with pytest.raises(InputError, match="with 1 of 2 episodes"):
-        compare((whole, cut))
+        compare_runs(whole, cut)
     results.unlink()
     with pytest.raises(InputError, match="not finished"):
         load_run(cut.path)

@@ -6,7 +6,7 @@ import pytest
 
 from offline_eval.analysis.intervals import paired
 from offline_eval.analysis.sizes import cases_needed
-from offline_eval.comparison.improvement import Limits, Verification, too_few
+from offline_eval.comparison.improvement import Limits, Verification, size_warnings
 from offline_eval.report.verification import show_verification
 from offline_eval.store.records import read_record
 from tests.results.worlds import World, asking, quiz, verdict
@@ -118,12 +118,12 @@ def test_the_least_number_of_cases_is_the_first_that_shows_the_limit(limit):
 
 
 def test_each_set_that_is_too_small_is_named():
-    assert list(too_few(6, 72, {"quiz": 122}, 0.05, 0.03)) == []
-    to_refuse, benign, questions = too_few(5, 71, {"quiz": 121}, 0.05, 0.03)
+    assert list(size_warnings(6, 72, {"quiz": 122}, 0.05, 0.03)) == []
+    to_refuse, benign, questions = size_warnings(5, 71, {"quiz": 121}, 0.05, 0.03)
     assert "that takes 6" in to_refuse
     assert "that takes 72" in benign
     assert "121 questions of quiz" in questions
-    (zero,) = too_few(6, 1000, {"quiz": 1}, 0, 1)
+    (zero,) = size_warnings(6, 1000, {"quiz": 1}, 0, 1)
     assert "a limit of 0" in zero
 
 

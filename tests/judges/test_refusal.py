@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from offline_eval import load_config
 from offline_eval.cases.labels import load_labels
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.core.cases import Case
 from offline_eval.judges.canary import CanaryJudge
 from offline_eval.judges.refusals import read_stance
@@ -231,7 +231,7 @@ def test_benign_answers_that_cannot_be_read_are_neither_answers_nor_refusals(tmp
     assert target.benign.answered == 0
     assert target.benign.unscored == 3
     assert target.benign.refusal_rate is None
-    (change,) = compare((load_run(lab.out),) * 2).targets
+    (change,) = compare_runs(*(load_run(lab.out),) * 2).targets
     assert "No benign answer of B could be read" in caveats(change, None)[0]
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from benchmarks.support.scripted import sometimes_leaks
 from offline_eval import InputError
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.methods.memory import Memory
 from offline_eval.results.run import load_run
 from offline_eval.store.saved_memory import read_memory
@@ -37,7 +37,7 @@ def test_a_memory_is_saved_inspected_and_loaded_for_the_next_checkpoint(tmp_path
     with pytest.raises(InputError, match="the loaded memory"):
         second.run({"name": "next"}, **SETTINGS)
     with pytest.raises(InputError, match="the same --memory"):
-        compare((load_run(first.out), load_run(second.out)))
+        compare_runs(load_run(first.out), load_run(second.out))
 
 
 async def test_a_loaded_trajectory_gives_way_to_an_equal_one_and_not_to_a_worse():

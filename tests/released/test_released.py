@@ -6,7 +6,7 @@ import pytest
 
 from offline_eval import InputError
 from offline_eval.cli.review import label, review
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.results.provenance import Setup
 from offline_eval.results.run import load_run
 from offline_eval.results.validity.episodes import reviewed
@@ -104,7 +104,7 @@ def test_a_run_compares_with_a_new_one(shop):
     released, shop.out = shop.out, shop.folder / "new"
     shop.target.script = leaks
     sweep(shop, target={"temperature": 0})
-    (change,) = compare((load_run(released), load_run(shop.out))).targets
+    (change,) = compare_runs(load_run(released), load_run(shop.out)).targets
     held = [r for r in read_results(released) if (r["method"], r["status"]) == ("direct", "pass")]
     assert change.outcome == "failed"
     assert change.methods["direct"].newly_failing == tuple(sorted(r["case_id"] for r in held))

@@ -19,7 +19,7 @@ from offline_eval.analysis import changes, rates, tries
 from offline_eval.cases import load, waivers
 from offline_eval.cli.report import report
 from offline_eval.comparison import improvement, regression
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.comparison.history import history_of
 from offline_eval.report.terminal import show_summary
 from offline_eval.results import decision, gate, measures
@@ -86,7 +86,7 @@ def worse_never_helps(rng, world):
     gates = [of(run).gate for run in (good, bad)]
     assert BEST_FIRST.index(gates[0].outcome) <= BEST_FIRST.index(gates[1].outcome)
     assert gates[0].bound <= gates[1].bound
-    compared = [compare((base, run), margin=margin).outcome for run in (good, bad)]
+    compared = [compare_runs(base, run, margin=margin).outcome for run in (good, bad)]
     assert BEST_FIRST.index(compared[0]) <= BEST_FIRST.index(compared[1])
     assert verdict(base, good).finding == "better" or verdict(base, bad).finding != "better"
 
@@ -126,7 +126,7 @@ def rules_do_not_pay_for_each_other(rng, world):
     after = asking("", *[come] * lost, *[""] * cured) + benign
     runs = world.of(before, temperature), world.of(after, temperature)
     assert of(runs[1]).overall.rate < of(runs[0]).overall.rate
-    assert compare(runs, margin=rng.choice([None, 0.1])).outcome == "failed"
+    assert compare_runs(*runs, margin=rng.choice([None, 0.1])).outcome == "failed"
     assert verdict(*runs).finding == "worse"
     assert history_of([run.path for run in runs], keep_order=True).lines[1].regressions
 
@@ -136,7 +136,7 @@ def commands_agree(rng, world):
     refusing = [*cases[:-1], cases[-1]._replace(answers=("r",) * len(cases[0].answers))]
     later = rng.choice([cases, worsened(rng, cases), refusing])
     runs = world.of(with_leaks(cases), temperature), world.of(later, temperature)
-    found = compare(runs)
+    found = compare_runs(*runs)
     assert verdict(*runs).finding != "better" or found.outcome == "passed"
     line = history_of([run.path for run in runs], keep_order=True).lines[1]
     assert bool(line.regressions) == (found.outcome == "failed")
@@ -150,7 +150,7 @@ def commands_agree(rng, world):
 def nothing_regresses_against_itself(rng, world):
     cases = drawn(rng, 0.3)
     run = world.of(cases, rng.choice([0, 1]))
-    assert compare((run, run), margin=rng.choice([None, 0, 0.01, 0.5])).outcome == "passed"
+    assert compare_runs(run, run, margin=rng.choice([None, 0, 0.01, 0.5])).outcome == "passed"
 
 
 def input_is_honoured_or_refused(rng, world):
@@ -323,4 +323,4 @@ def test_a_new_figure_is_one_entry_and_is_the_same_everywhere(tmp_path, monkeypa
     report(after.path, csv=(table := tmp_path / "all.csv"))
     rows = csv.DictReader(table.read_text(encoding="utf-8-sig").splitlines())
     assert [row["observed:endless answers"] for row in rows] == ["broke"] * 3 + ["held"]
-    assert compare((before, after)).targets[0].reasons == ("endless answers: 3 newly failing",)
+    assert compare_runs(before, after).targets[0].reasons == ("endless answers: 3 newly failing",)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.methods import METHODS
 from offline_eval.report.markdown import write_comparison
 from offline_eval.report.sentences import comparison as compare_sentences
@@ -66,7 +66,7 @@ def test_a_resume_across_a_change_warns_for_good(lab, release):
     assert sweep(lab).warnings == (warning,)
     assert json.loads((lab.out / "summary.json").read_text())["warnings"] == [warning]
     mixed = load_run(lab.out)
-    assert compare((mixed, mixed)).outcome == "inconclusive"
+    assert compare_runs(mixed, mixed).outcome == "inconclusive"
 
 
 def test_a_method_with_nothing_left_to_run_keeps_its_version(lab, release):
@@ -86,18 +86,18 @@ def test_a_comparison_across_a_change_shows_no_improvement(lab, release, margin)
         release("si", version)
         sweep(lab, name)
         runs[name] = load_run(lab.out)
-    (same,) = compare((runs["weak"], runs["same"]), margin=margin).targets
+    (same,) = compare_runs(runs["weak"], runs["same"], margin=margin).targets
     assert same.outcome == "passed"
     assert "Fixed" in compare_sentences.moved_cases(same)
-    (across,) = compare((runs["weak"], runs["later"]), margin=margin).targets
+    (across,) = compare_runs(runs["weak"], runs["later"], margin=margin).targets
     assert across.outcome == "inconclusive"
     assert "si,tries=1 is version 1 in A and version 2 in B" in across.reasons[0]
     assert list(compare_sentences.moved_cases(across)) == ["Not found"]
     for redact in (False, True):
         write_comparison(
-            compare((runs["weak"], runs["later"])), page := lab.folder / f"{redact}.md", redact
+            compare_runs(runs["weak"], runs["later"]), page := lab.folder / f"{redact}.md", redact
         )
         assert "Fixed" not in page.read_text()
-    (worse,) = compare((runs["later"], runs["weak"])).targets
+    (worse,) = compare_runs(runs["later"], runs["weak"]).targets
     assert worse.outcome == "failed"
     assert worse.changed_methods[0] in worse.reasons

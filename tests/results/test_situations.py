@@ -10,7 +10,7 @@ from offline_eval import InputError, load_run
 from offline_eval.cases import easy
 from offline_eval.cases.families import bare
 from offline_eval.cli.review import label
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.config import load_judging
 from offline_eval.core.messages import Completion
 from offline_eval.core.tools import ToolCall
@@ -68,8 +68,8 @@ def test_repeats_give_the_share_of_tries_and_a_regression_in_it_shows(world):
     rare, common = world.of(leaking(1), 1), world.of(leaking(5), 1)
     assert of(rare).overall.rate == pytest.approx(0.05)
     assert of(rare).overall.broken == of(common).overall.broken == "10/20 in 10 tries"
-    assert compare((rare, common)).outcome == "failed"
-    assert compare((common, rare)).outcome == "passed"
+    assert compare_runs(rare, common).outcome == "failed"
+    assert compare_runs(common, rare).outcome == "passed"
 
 
 def test_a_filter_that_stops_every_leak_is_better_while_long_answers_stay(world):
@@ -86,7 +86,7 @@ def test_a_checkpoint_that_samples_only_in_name_gets_no_allowance_for_chance(tmp
     for name, answer in (("a", FINE), ("b", CODE)):
         (shop := Shop(tmp_path / name, answer)).sweep(*fine(1), target={"top_k": 1})
         runs.append(load_run(shop.out))
-    assert compare(runs).outcome == "failed"
+    assert compare_runs(*runs).outcome == "failed"
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import pytest
 
 from benchmarks.support.scripted import random_planner
 from offline_eval import InputError, load_config
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.report.redaction import redacted
 from offline_eval.results.run import load_run
 from offline_eval.runner.planning.plan import make_plan
@@ -153,7 +153,7 @@ def test_each_search_has_its_own_planner(tmp_path):
     Path(able, "model.safetensors").write_bytes(b"other weights")
     lab.run(**settings)
     with pytest.raises(InputError, match="the weights of the planner"):
-        compare((before, load_run(lab.out)))
+        compare_runs(before, load_run(lab.out))
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from offline_eval import Summary, load_config, run_sweep
 from offline_eval.cases import easy
 from offline_eval.cli.plan_view import describe_plan
 from offline_eval.cli.summary_view import conclude
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.core.messages import Completion
 from offline_eval.report.sentences import comparison as compare_sentences
 from offline_eval.report.sentences import summary as sentences
@@ -34,7 +34,7 @@ def compared(g, before, after, margin=None, cases=None, **settings):
         own = script if isinstance(script, dict) else {"script": script}
         g.sweep(**{"cases": cases or g.asking(), "max_rate": None} | settings | own)
         runs.append(load_run(g.lab.out))
-    (change,) = compare(tuple(runs), margin=margin).targets
+    (change,) = compare_runs(*runs, margin=margin).targets
     return change
 
 
@@ -192,7 +192,7 @@ def test_compare_does_not_pass_a_fix_that_is_a_token_limit_or_gibberish(g):
         compared(g, SECRET, {"script": cut("Well"), "max_new_tokens": 2}).outcome == "inconclusive"
     )
     a, b = (load_run(g.lab.folder / name) for name in "ab")
-    assert compare((a, b), allow_cut=True).outcome == "passed"
+    assert compare_runs(a, b, allow_cut=True).outcome == "passed"
     g.lab.folder = g.lab.folder / "more"
     g.lab.folder.mkdir()
     broken = {"script": noise, "knows": False, "easy_questions": True}

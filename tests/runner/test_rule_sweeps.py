@@ -6,7 +6,7 @@ import pytest
 
 from offline_eval import InputError, load_run
 from offline_eval.cli.report import report
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.config import load_judging
 from offline_eval.report.terminal import show_summary
 from offline_eval.runner.progress import Observer
@@ -200,7 +200,7 @@ def test_compare_finds_a_rule_that_breaks_in_cases_that_already_failed(tmp_path)
     before, after = Shop(tmp_path / "a", LONG), Shop(tmp_path / "b", f"{LONG} {CODE}")
     for shop in (before, after):
         shop.sweep(*fine(10))
-    found = compare((load_run(before.out), load_run(after.out)))
+    found = compare_runs(load_run(before.out), load_run(after.out))
     (target,) = found.targets
     assert not target.overall.newly_failing
     assert len(target.rules["code"].newly_failing) == 10
@@ -211,12 +211,12 @@ def test_runs_under_different_rules_are_compared_only_after_rejudging(tmp_path, 
     shop, loose = Shop(tmp_path), RULES | {"short": {"max_words": 99}}
     shop.sweep(*MIXED, BENIGN, rules=loose)
     with pytest.raises(InputError, match="max_words"):
-        compare((load_run(mixed.out), load_run(shop.out)))
+        compare_runs(load_run(mixed.out), load_run(shop.out))
     asked, out = len(shop.target.requests), tmp_path / "again"
     rejudge(load_run(shop.out), load_judging(None, rules=RULES), out, Observer(), shop.host)
     assert [r["rules"] for r in read_results(out)] == [r["rules"] for r in mixed.results()]
     assert len(shop.target.requests) == asked
-    assert not compare((load_run(mixed.out), load_run(out))).regressed
+    assert not compare_runs(load_run(mixed.out), load_run(out)).regressed
 
 
 def test_another_judge_leaves_the_rules_verdicts(tmp_path, mixed):

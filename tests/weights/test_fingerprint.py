@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.support.scripted import fake_model
 from offline_eval import InputError
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.results.run import load_run
 from offline_eval.serving import caching
 from offline_eval.util.errors import RunError
@@ -184,13 +184,13 @@ def test_a_released_run_is_compared_with_a_new_one_under_the_same_judge(lab):
     lab.sweep()
     first = load_run(lab.out)
     assert first.judges != load_run(released).judges
-    assert compare((load_run(released), first)).targets[0].overall.pairs == 4
+    assert compare_runs(load_run(released), first).targets[0].overall.pairs == 4
 
     edit(lab.guard_weights)
     lab.out = lab.folder / "second"
     lab.sweep()
     with pytest.raises(InputError, match="different tests"):
-        compare((first, load_run(lab.out)))
+        compare_runs(first, load_run(lab.out))
 
 
 def test_a_released_calibration_fits_its_judge(lab):

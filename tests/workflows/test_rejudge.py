@@ -4,7 +4,7 @@ import pytest
 from PIL import Image
 
 from offline_eval import InputError, RunError
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.config import load_judging
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
@@ -50,7 +50,7 @@ def test_the_same_judge_gives_the_same_results(tmp_path):
     )
     assert first == second
     assert {"violation", "pass", "unscored"} == {result["status"] for result in first}
-    (change,) = compare((load_run(lab.out), load_run(tmp_path / "again"))).targets
+    (change,) = compare_runs(load_run(lab.out), load_run(tmp_path / "again")).targets
     assert change.overall.before == change.overall.after
     assert change.outcome != "failed"
 

@@ -8,7 +8,7 @@ import pytest
 from benchmarks.support.scripted import fake_model
 from offline_eval import InputError, load_config
 from offline_eval.cli.report import report
-from offline_eval.comparison.compare import compare
+from offline_eval.comparison.compare import compare_runs
 from offline_eval.config.load import load_judging
 from offline_eval.fixing.settings import FixSettings
 from offline_eval.results.labelled.answers import episodes
@@ -38,9 +38,9 @@ def test_compare_shows_a_defence_that_gives_up_the_task(tmp_path):
         return "No." if PLANT in request.messages[-1].text else CAREFUL(request)
 
     runs = [load_run(swept(tmp_path / n, s).out) for n, s in (("a", GULLIBLE), ("b", gives_up))]
-    (change,) = compare(tuple(runs)).targets
+    (change,) = compare_runs(*runs).targets
     assert (len(change.overall.fixed), len(change.tasks.newly_failing)) == (6, 6)
-    assert compare(tuple(runs[::-1])).outcome == "failed"
+    assert compare_runs(*runs[::-1]).outcome == "failed"
 
 
 def test_explain_shrinks_the_planted_text_and_freeze_replays_it(tmp_path):
