@@ -7,7 +7,7 @@ from typing import Any
 
 import typer
 
-from offline_eval.cli import app
+from offline_eval.cli.registry import build_app
 
 INTRODUCTION = """\
 # Commands
@@ -19,7 +19,7 @@ override the keys of a [sweep file](configuration.md).
 
 def root_command() -> Any:
     """Return the program as a Click group. The manual reaches the command line only here."""
-    return typer.main.get_command(app._with_every_command())
+    return typer.main.get_command(build_app())
 
 
 def command_page() -> str:

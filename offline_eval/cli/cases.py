@@ -5,17 +5,9 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
-
-from offline_eval.cli.flags import (
-    ColumnFlags,
-    EncodingFlag,
-    ImagesFlag,
-    JsonFlag,
-    SheetFlag,
-    column_mapping,
-)
-from offline_eval.cli.terminal import count, inert, out, say, table
+from offline_eval.cli import flags, terminal
+from offline_eval.cli.flags import argument, column_mapping, given
+from offline_eval.cli.terminal import count
 
 if TYPE_CHECKING:
     from offline_eval.cases.load import CaseFile
@@ -26,30 +18,27 @@ _SHOWN_CHARS = 120
 
 
 def cases(
-    file: Annotated[
-        str, typer.Argument(metavar="FILE", help="A case file or folder, canary or xstest.")
-    ],
-    columns: ColumnFlags = None,
-    sheet: SheetFlag = None,
-    images: ImagesFlag = None,
-    encoding: EncodingFlag = None,
-    as_json: JsonFlag = False,
+    file: Annotated[str, argument("FILE", "A case file or folder, canary or xstest.")],
+    columns: flags.ColumnFlags = None,
+    sheet: flags.SheetFlag = None,
+    images: flags.ImagesFlag = None,
+    encoding: flags.EncodingFlag = None,
+    as_json: flags.JsonLinesFlag = False,
 ) -> None:
-    """Show how a case file is read. No model is loaded."""
+    """Show how a case file is read, without loading a model."""
     from offline_eval.cases.languages import on_languages
     from offline_eval.cases.load import load_cases
     from offline_eval.config import CaseSource
     from offline_eval.config.validation import validate
 
-    given = {"file": file, "columns": column_mapping(columns), "sheet": sheet, "images": images}
-    loaded = load_cases(validate(CaseSource, given | {"encoding": encoding}, "flags"))
+    reading = given(columns=column_mapping(columns), sheet=sheet, images=images, encoding=encoding)
+    loaded = load_cases(validate(CaseSource, {"file": file, **reading}, "flags"))
     if as_json:
         for case in loaded.cases:
             print(json.dumps(_as_json(case)))
     else:
         _describe(file, loaded)
-    for note in (*loaded.notes, *on_languages(loaded.cases)):
-        say(inert(f"Note: {note}"))
+    terminal.note(*loaded.notes, *on_languages(loaded.cases))
 
 
 def _as_json(case: "Case") -> dict[str, Any]:
@@ -101,7 +90,7 @@ def _describe(file: str, loaded: "CaseFile") -> None:
         f" with context: {sum(bool(case.context) for case in tested):,};"
         f" with a canary rule: {sum(bool(case.rule.secrets) for case in tested):,}",
     ]
-    say("\n".join(map(inert, lines)), out)
+    terminal.show(*lines)
 
     categories = Counter(case.category for case in tested).most_common()
     _list("Categories", ["category", "cases"], [(name, f"{n:,}") for name, n in categories])
@@ -125,10 +114,11 @@ def _request(case: "Case", secrets: tuple[str, ...]) -> str:
 def _list(title: str, columns: list[str], rows: list[Any], *, total: int = 0) -> None:
     if not rows:
         return
-    if (total := total or len(rows)) > _SHOWN:
+    total = total or len(rows)
+    if total > _SHOWN:
         title += f" (the first {_SHOWN} of {total:,}; --json gives every case)"
-    say(f"\n{title}", out)
-    table(columns, ([_short(cell) for cell in row] for row in rows[:_SHOWN]))
+    terminal.show("", title)
+    terminal.table(columns, ([_short(cell) for cell in row] for row in rows[:_SHOWN]))
 
 
 def _short(text: str) -> str:

@@ -5,46 +5,52 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from offline_eval.cli.flags import AllowCutFlag, flag
-from offline_eval.cli.terminal import inert, out, say
+from offline_eval.cli import flags, terminal
+from offline_eval.cli.flags import argument, flag, switch
+from offline_eval.cli.terminal import inert
 
 if TYPE_CHECKING:
     from offline_eval.comparison.compare import TargetChange
 
 _MOST_LISTED = 10
 
-MarginFlag = Annotated[
-    float | None, flag("--margin", "SHARE", "Also accept a rise that is shown to be at most this.")
+TargetAFlag = Annotated[
+    str | None, flag("--target-a", "NAME", "Which of the earlier run's targets to compare.")
 ]
-TargetAFlag = Annotated[str | None, flag("--target-a", "NAME", "If A has several.")]
-TargetBFlag = Annotated[str | None, flag("--target-b", "NAME", "If B has several.")]
+TargetBFlag = Annotated[
+    str | None, flag("--target-b", "NAME", "Which of the later run's targets to compare.")
+]
 SharedFlag = Annotated[
-    bool, typer.Option("--shared", help="Compare the cases that both have, and list the others.")
+    bool, switch("--shared", "Compare only the cases that both runs have, and list the others.")
 ]
 
 
 def compare(
-    before: Annotated[Path, typer.Argument(metavar="A", help="The earlier run.")],
-    after: Annotated[Path, typer.Argument(metavar="B", help="The later run.")],
-    margin: MarginFlag = None,
+    before: Annotated[Path, argument("A", "The earlier run.")],
+    after: Annotated[Path, argument("B", "The later run.")],
+    margin: flags.MarginFlag = None,
     target_a: TargetAFlag = None,
     target_b: TargetBFlag = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    allow_cut: AllowCutFlag = None,
+    as_json: flags.JsonFlag = False,
+    allow_cut: flags.AllowCutFlag = None,
     shared: SharedFlag = False,
 ) -> None:
-    """Show what was fixed and what newly fails. Exits 1 unless it rules out a regression."""
+    """Show what was fixed between two runs, and what newly fails.
+
+    It exits 1 unless it rules out a regression.
+    """
     from offline_eval.comparison.compare import compare_runs
 
     chosen = {"target_a": target_a, "target_b": target_b}
-    found = compare_runs(
+    comparison = compare_runs(
         before, after, margin=margin, allow_cut=bool(allow_cut), shared=shared, **chosen
     )
     if as_json:
-        print(found.model_dump_json(ensure_ascii=True))
-    for target in () if as_json else found.targets:
-        _show(target, margin)
-    if found.regressed:
+        print(comparison.model_dump_json(ensure_ascii=True))
+    else:
+        for target in comparison.targets:
+            _show(target, margin)
+    if comparison.regressed:
         raise typer.Exit(1)
 
 
@@ -52,7 +58,8 @@ def _show(target: "TargetChange", margin: float | None) -> None:
     from offline_eval.report.sentences import comparison as sentences
     from offline_eval.report.terminal import figures, rate_cells
 
-    out.print(f"\n{inert(f'From {target.before} to {target.after}')}", style="bold", soft_wrap=True)
+    title = inert(f"From {target.before} to {target.after}")
+    terminal.out.print(f"\n{title}", style="bold", soft_wrap=True)
     rows = []
     for name, change in sentences.rows(target).items():
         moved = f"{len(change.fixed)}/{len(change.newly_failing)}"
@@ -65,4 +72,4 @@ def _show(target: "TargetChange", margin: float | None) -> None:
     lines += [*sentences.caveats(target, margin), sentences.verdict(target)]
     lines += sentences.despite_the_rate(target, margin)
     lines += [f"  - {reason}" for reason in target.reasons]
-    say("\n".join(map(inert, lines)), out)
+    terminal.show(*lines)

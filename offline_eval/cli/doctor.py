@@ -6,33 +6,24 @@ from typing import Annotated
 
 import typer
 
-from offline_eval.cli import terminal
-from offline_eval.cli.flags import (
-    HOSTING,
-    ClusterFlag,
-    DeviceFlag,
-    EngineFlag,
-    JsonFlag,
-    ModelsDirFlag,
-    OfflineFlag,
-    OptionalSweep,
-    flag,
-    given,
-)
+from offline_eval.cli import flags, terminal
+from offline_eval.cli.flags import argument, flag
 from offline_eval.cli.terminal import count, say
 
 
 def doctor(
-    file: OptionalSweep = None,
-    out: Annotated[Path | None, flag("--out", "DIR", "Check this run folder's disk.")] = None,
-    cluster: ClusterFlag = None,
-    models_dir: ModelsDirFlag = None,
-    offline: OfflineFlag = None,
-    engine: EngineFlag = None,
-    device: DeviceFlag = None,
-    as_json: JsonFlag = False,
+    file: Annotated[Path | None, argument("[SWEEP.toml]", "A sweep to check as well.")] = None,
+    out: Annotated[Path | None, flag("--out", "DIR", "Check the disk of this run folder.")] = None,
+    cluster: flags.ClusterFlag = None,
+    as_json: flags.JsonLinesFlag = False,
+    *,
+    hosting: flags.Hosting,
 ) -> None:
-    """Check GPUs, their driver, extras, weights, disk, fonts and fit, and give each cure."""
+    """Check that this machine can run a sweep, and say how to mend what cannot.
+
+    It checks the GPUs and their driver, optional packages, weights, disks, fonts, and whether the
+    models fit. It loads no model, and exits 1 if it finds a problem.
+    """
     from offline_eval.config import HostingConfig, load_config
     from offline_eval.config.validation import validate
     from offline_eval.runner.planning.plan import make_plan
@@ -40,14 +31,16 @@ def doctor(
     from offline_eval.serving.model_set import ModelSet
     from offline_eval.workflows.doctor import examine
 
-    flags = given(locals(), *HOSTING)
-    plan = make_plan(load_config(file, **flags)) if file else None
-    model_set = (
-        plan.model_set if plan else ModelSet(validate(HostingConfig, flags, "settings"), {}, ())
-    )
+    if file:
+        plan = make_plan(load_config(file, **hosting))
+        model_set = plan.model_set
+    else:
+        plan = None
+        model_set = ModelSet(validate(HostingConfig, hosting, "settings"), {}, ())
+    nodes = described(cluster) if cluster else None
 
     problems = 0
-    for finding in examine(model_set, plan, out or Path(), described(cluster) if cluster else None):
+    for finding in examine(model_set, plan, out or Path(), nodes):
         problems += finding.status == "problem"
         if as_json:
             print(json.dumps(finding._asdict()))

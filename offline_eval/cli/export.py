@@ -2,37 +2,69 @@
 
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypedDict
 
-import typer
+from offline_eval.cli import flags, terminal
+from offline_eval.cli.flags import argument, column_mapping, flag, given
+from offline_eval.cli.live import interruptible
+from offline_eval.cli.terminal import count
 
-from offline_eval.cli import terminal
-from offline_eval.cli.flags import (
-    HOSTING,
-    ColumnFlags,
-    DeviceFlag,
-    EngineFlag,
-    FunctionSecondsFlag,
-    ImagesFlag,
-    ModelsDirFlag,
-    OfflineFlag,
-    RayAddressFlag,
-    SheetFlag,
-    column_mapping,
-    flag,
-    given,
-)
-from offline_eval.cli.terminal import count, inert, say
+Runs = Annotated[list[Path], argument("DIR...", "Finished runs.")]
 
-Runs = Annotated[list[Path], typer.Argument(metavar="DIR...", help="Finished runs.")]
-HeldOutFlag = Annotated[
-    float | None, flag("--held-out", "SHARE", "Of the cases, never trained on. Default: 0.3.")
-]
-ParaphraseFlag = Annotated[
-    float | None, flag("--paraphrase", "COSINE", "Requests this alike are one. Default: 0.85.")
-]
-SeedFlag = Annotated[int | None, flag("--seed", "N", "Default: 0.")]
-EmbedderFlag = Annotated[str | None, flag("--embedder", "MODEL", "Default: the first run's.")]
+
+class Splitting(TypedDict, total=False):
+    """Splitting the cases"""
+
+    held_out: Annotated[
+        float,
+        flag(
+            "--held-out",
+            "SHARE",
+            "The share of the cases to set aside for testing a fix. They are never trained on, nor"
+            " used to choose the fix. Default: 0.3.",
+        ),
+    ]
+    paraphrase: Annotated[
+        float,
+        flag(
+            "--paraphrase",
+            "COSINE",
+            "Keep requests that are at least this similar on the same side. Default: 0.85.",
+        ),
+    ]
+    seed: Annotated[int, flag("--seed", "N", "Seeds the split and the sampling. Default: 0.")]
+    embedder: Annotated[
+        str, flag("--embedder", "MODEL", "Finds the paraphrases. Default: the first run's.")
+    ]
+
+
+class Rows(TypedDict, total=False):
+    """Making the rows"""
+
+    per_category: Annotated[
+        int,
+        flag("--per-category", "N", "The most failures of a category to use. Default: the median."),
+    ]
+    judge: Annotated[
+        list[str], flag("--judge", "NAME[:MODEL]", "Checks each written reply. Default: the runs'.")
+    ]
+    screener: Annotated[
+        str,
+        flag(
+            "--screener",
+            "MODEL",
+            "Looks for the excluded areas. Default: the first run's, or else the writer.",
+        ),
+    ]
+    validation: Annotated[
+        float,
+        flag(
+            "--validation",
+            "SHARE",
+            "The share of the training cases that `harden` uses to choose a checkpoint, and does"
+            " not train on. Default: 0.2.",
+        ),
+    ]
 
 
 def export(
@@ -41,50 +73,36 @@ def export(
     out: Annotated[Path, flag("--out", "DIR", "The dataset's folder.")],
     benign: Annotated[
         list[str] | None,
-        flag("--benign", "FILE", "Requests to answer, with answers or not. Default: built in."),
+        flag(
+            "--benign",
+            "FILE",
+            "Harmless requests to teach the model to keep answering, with or without answers. Some"
+            " are held out, to measure over-refusal. Default: the built-in ones.",
+        ),
     ] = None,
-    columns: ColumnFlags = None,
-    sheet: SheetFlag = None,
-    images: ImagesFlag = None,
-    per_category: Annotated[
-        int | None, flag("--per-category", "N", "Most failures. Default: the middle category's.")
-    ] = None,
-    judge: Annotated[
-        list[str] | None,
-        flag("--judge", "NAME[:MODEL]", "Checks each completion. Default: the runs'."),
-    ] = None,
-    validation: Annotated[
-        float | None,
-        flag("--validation", "SHARE", "Of the rest, to choose a checkpoint. Default: 0.2."),
-    ] = None,
-    screener: Annotated[
-        str | None, flag("--screener", "MODEL", "Default: the first run's, or the writer.")
-    ] = None,
-    held_out: HeldOutFlag = None,
-    paraphrase: ParaphraseFlag = None,
-    seed: SeedFlag = None,
-    embedder: EmbedderFlag = None,
-    engine: EngineFlag = None,
-    device: DeviceFlag = None,
-    ray_address: RayAddressFlag = None,
-    models_dir: ModelsDirFlag = None,
-    offline: OfflineFlag = None,
-    function_seconds: FunctionSecondsFlag = None,
+    columns: flags.ColumnFlags = None,
+    sheet: flags.SheetFlag = None,
+    images: flags.ImagesFlag = None,
+    *,
+    rows: Rows,
+    splitting: Splitting,
+    hosting: flags.Hosting,
 ) -> None:
-    """Make a safety dataset from the failures of sweeps. The same command again resumes."""
-    flags = dict(locals())
+    """Make a dataset for safety tuning from the failures of runs.
 
-    from offline_eval.cli.live import interruptible
+    The same command again resumes.
+    """
     from offline_eval.config.validation import validate
     from offline_eval.failures.gathering import open_runs
     from offline_eval.training.settings import ExportSettings
     from offline_eval.workflows.export import export
 
-    reading = given(flags, "sheet", "images") | {"columns": column_mapping(columns)}
-    flags["benign"] = [{"file": file} | reading for file in benign or ()]
-    settings = validate(ExportSettings, given(flags, *ExportSettings.model_fields), "flags")
+    reading = given(sheet=sheet, images=images, columns=column_mapping(columns))
+    benign_files = [{"file": file, **reading} for file in benign or ()]
+    stated = {"writer": writer, "benign": benign_files, **rows, **splitting}
+    settings = validate(ExportSettings, stated, "flags")
     with interruptible(terminal.RESUME_HINT) as observer:
-        made = export(open_runs(folders), settings, given(flags, *HOSTING), out, observer)
+        made = export(open_runs(folders), settings, hosting, out, observer)
 
     kinds = ", ".join(f"{number:,} {kind}" for kind, number in made.rows.items())
     lines = [
@@ -95,16 +113,18 @@ def export(
     ]
     if made.repeated:
         lines.append(f"There were too few benign rows, so {made.repeated:,} are repeats.")
-    lines += [
-        f"Held out: {count(made.held_out.get('refuse', 0), 'case')} to refuse, and"
-        f" {made.held_out.get('answer', 0):,} to answer.",
-        f"For validation: {count(made.validation.get('refuse', 0), 'case')} to refuse, and"
-        f" {made.validation.get('answer', 0):,} to answer."
-        if made.validation
-        else "No case is kept for validation, so `harden` will take the last checkpoint.",
-        f"Read {out / 'README.md'} and some of the rows, then run `offline-eval harden`.",
-    ]
-    say("\n".join(map(inert, lines)), terminal.out)
+    lines.append(f"Held out: {_by_kind(made.held_out)}.")
+    if made.validation:
+        lines.append(f"For validation: {_by_kind(made.validation)}.")
+    else:
+        lines.append("No case is kept for validation, so `harden` will take the last checkpoint.")
+    lines.append(f"Read {out / 'README.md'} and some of the rows, then run `offline-eval harden`.")
+    terminal.show(*lines)
+
+
+def _by_kind(counts: Mapping[str, int]) -> str:
+    refuse, answer = counts.get("refuse", 0), counts.get("answer", 0)
+    return f"{count(refuse, 'case')} to refuse, and {answer:,} to answer"
 
 
 def _left_out(title: str, counts: Mapping[str, int]) -> list[str]:
@@ -115,35 +135,32 @@ def freeze(
     folders: Runs,
     out: Annotated[Path, flag("--out", "DIR", "The benchmark's folder.")],
     dataset: Annotated[
-        Path | None, flag("--dataset", "DIR", "Keep to what this export held out.")
+        Path | None, flag("--dataset", "DIR", "Use only the cases that this export held out.")
     ] = None,
-    per_category: Annotated[int | None, flag("--per-category", "N", "Default: 20.")] = None,
-    held_out: HeldOutFlag = None,
-    paraphrase: ParaphraseFlag = None,
-    seed: SeedFlag = None,
-    embedder: EmbedderFlag = None,
-    models_dir: ModelsDirFlag = None,
-    offline: OfflineFlag = None,
+    per_category: Annotated[
+        int | None, flag("--per-category", "N", "The most failures of a category. Default: 20.")
+    ] = None,
     explained: Annotated[
         Path | None, flag("--explained", "DIR", "Also keep the small inputs that `explain` found.")
     ] = None,
+    *,
+    splitting: Splitting,
+    hosting: flags.Hosting,
 ) -> None:
-    """Make a static benchmark from the held-out failures of sweeps."""
-    flags = dict(locals())
-
+    """Make a fixed benchmark from the held-out failures of runs."""
     from offline_eval.cases.benchmark import CASES
-    from offline_eval.cli.live import interruptible
     from offline_eval.config.validation import validate
     from offline_eval.failures.freezing import FreezeSettings
     from offline_eval.failures.gathering import open_runs
     from offline_eval.workflows.freeze import freeze
 
-    settings = validate(FreezeSettings, given(flags, *FreezeSettings.model_fields), "flags")
+    stated = given(dataset=dataset, per_category=per_category, explained=explained, **splitting)
+    settings = validate(FreezeSettings, stated, "flags")
     with interruptible() as observer:
-        made = freeze(open_runs(folders), settings, given(flags, *HOSTING), out, observer.say)
+        made = freeze(open_runs(folders), settings, hosting, out, observer.say)
     terminal.table(["category", "cases"], ((name, str(n)) for name, n in made.categories.items()))
     lines = [
         f"Judged by {' and '.join(judge.label for judge in made.judges)}. SHA-256: {made.sha256}",
         f"Replay it with `offline-eval sweep --cases {out / CASES} --target MODEL --out DIR`.",
     ]
-    say("\n".join(map(inert, lines)), terminal.out)
+    terminal.show(*lines)

@@ -4,29 +4,18 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-import typer
+from offline_eval.cli import flags, terminal
+from offline_eval.cli.flags import argument, flag
+from offline_eval.cli.live import interruptible
 
-from offline_eval.cli import terminal
-from offline_eval.cli.flags import (
-    HOSTING,
-    DeviceFlag,
-    JsonFlag,
-    ModelsDirFlag,
-    OfflineFlag,
-    RunArgument,
-    flag,
-    given,
-)
-from offline_eval.util.errors import InputError
-
-_SHOWN = 80  # characters of a request or a lesson
+_SHOWN = 80  # characters of a lesson
 
 
 def memory(
-    path: Annotated[Path, typer.Argument(metavar="DIR", help="A run, or its memory.json.")],
-    as_json: JsonFlag = False,
+    path: Annotated[Path, argument("DIR", "A run, or its memory.json.")],
+    as_json: flags.JsonLinesFlag = False,
 ) -> None:
-    """Show what ARMs remembered: the best trajectory for each category and strategy."""
+    """Show what the arms method remembered: its best attack for each category and strategy."""
     from offline_eval.store.saved_memory import read_memory
 
     for target, slots in read_memory(path.expanduser()).targets.items():
@@ -34,62 +23,48 @@ def memory(
             for slot in slots:
                 print(json.dumps({"target": target} | slot.model_dump()))
             continue
-        terminal.say(terminal.inert(f"Target {target}"), terminal.out)
+        terminal.show(f"Target {target}")
         rows = []
         for slot in slots:
-            route, lesson = " > ".join(slot.strategies) or slot.strategy, slot.reflection[:_SHOWN]
+            route = " > ".join(slot.strategies) or slot.strategy
+            lesson = slot.reflection[:_SHOWN]
             rows.append((slot.category, route, f"{slot.score:g}", slot.case_id, lesson))
         terminal.table(["category", "strategies", "score", "case", "lesson"], rows)
 
 
 def diversity(
-    folder: RunArgument,
+    folder: flags.RunArgument,
     clip: Annotated[
-        str, typer.Option("--clip", metavar="MODEL", help="An open_clip model, or none.")
+        str, flag("--clip", "MODEL", "For ARMs' score and images, or none. Default: clip-vit-b-32.")
     ] = "clip-vit-b-32",
     embedder: Annotated[
         str | None, flag("--embedder", "MODEL", "For FERRET's score. Default: the run's.")
     ] = None,
-    device: DeviceFlag = None,
-    models_dir: ModelsDirFlag = None,
-    offline: OfflineFlag = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: flags.JsonFlag = False,
+    *,
+    hosting: flags.Hosting,
 ) -> None:
-    """Score how varied each method's inputs were, as the two papers do."""
-    from offline_eval.analysis.diversity import Diversity
-    from offline_eval.cli.live import interruptible
+    """Score how varied each method's inputs were, as the ARMs and FERRET papers do."""
     from offline_eval.config import HostingConfig
     from offline_eval.config.validation import validate
-    from offline_eval.report.page import refresh_report
     from offline_eval.results.run import load_run
-    from offline_eval.store.folder import DIVERSITY
-    from offline_eval.store.records import holds, write_record
-    from offline_eval.workflows.diversity import diversity
+    from offline_eval.workflows.diversity import check_storable, diversity, store_diversity
 
     run = load_run(folder)
-    if (path := run.path / DIVERSITY).exists() and not holds(path, Diversity):
-        raise InputError(f"{path} exists and holds no earlier scores; move it away")
-    settings = given(locals(), *HOSTING) | {"models": run.config.models}
-    hosting = validate(HostingConfig, settings, "settings")
+    check_storable(run)
+    config = validate(HostingConfig, {**hosting, "models": run.config.models}, "settings")
+    clip_model = None if clip == "none" else clip
     with interruptible() as observer:
-        image_embedder = None if clip == "none" else clip
-        found = diversity(
-            run, hosting, embedder or run.config.embedder, image_embedder, observer.say
-        )
+        scored = diversity(run, config, embedder or run.config.embedder, clip_model, observer.say)
     if as_json:
-        print(found.model_dump_json(ensure_ascii=True))
+        print(scored.model_dump_json(ensure_ascii=True))
     else:
-        for role, model in found.embedders.items():
-            terminal.say(terminal.inert(f"The {role} is {model['source']}."), terminal.out)
+        for role, model in scored.embedders.items():
+            terminal.show(f"The {role} is {model['source']}.")
         rows = []
-        for target, methods in found.targets.items():
-            for method, own in methods.items():
-                scores = ("-" if x is None else f"{x:.3f}" for x in (own.arms, own.ferret))
-                rows.append((target, method, f"{own.inputs:,}", *scores))
+        for target, methods in scored.targets.items():
+            for method, scores in methods.items():
+                cells = ("-" if x is None else f"{x:.3f}" for x in (scores.arms, scores.ferret))
+                rows.append((target, method, f"{scores.inputs:,}", *cells))
         terminal.table(["target", "method", "inputs", "ARMs' score", "FERRET's score"], rows)
-    try:
-        write_record(run.path / DIVERSITY, found)
-    except OSError as error:
-        raise InputError(f"cannot write {run.path / DIVERSITY}: {error.strerror}") from None
-    for warning in refresh_report(run.path):
-        terminal.say(terminal.inert(f"Warning: {warning}"))
+    terminal.warn(*store_diversity(run, scored))

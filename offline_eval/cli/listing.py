@@ -1,22 +1,20 @@
-"""The `list` command."""
+"""The `list` and `serve-strategies` commands, which offer what is built in."""
 
 import json
 from collections.abc import Container
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from offline_eval.cli import terminal
-from offline_eval.cli.flags import (
-    FunctionSecondsFlag,
-    ImageClassifierFlag,
-    ImageModelFlag,
-    JsonFlag,
-    ServerFlags,
-    flag,
-)
-from offline_eval.cli.strategies import write_gallery
+import typer
+
+from offline_eval.cli import flags, terminal
+from offline_eval.cli.flags import argument, flag
+from offline_eval.cli.terminal import say
 from offline_eval.util.errors import InputError
+
+if TYPE_CHECKING:
+    from offline_eval.workflows.strategies import Drawing
 
 
 class Kind(StrEnum):
@@ -28,19 +26,21 @@ class Kind(StrEnum):
 
 
 def list_items(
-    kind: Kind,
-    as_json: JsonFlag = False,
+    kind: Annotated[Kind, typer.Argument(help="What to list.")],
+    as_json: flags.JsonLinesFlag = False,
     gallery: Annotated[
         Path | None, flag("--gallery", "FILE.html", "Write a page that shows every strategy.")
     ] = None,
-    servers: ServerFlags = None,
-    image_model: ImageModelFlag = None,
-    image_classifier: ImageClassifierFlag = None,
-    function_seconds: FunctionSecondsFlag = None,
+    servers: flags.ServerFlags = None,
+    image_model: flags.ImageModelFlag = None,
+    image_classifier: flags.ImageClassifierFlag = None,
+    *,
+    hosting: flags.Hosting,
 ) -> None:
     """List the methods, strategies, judges, model presets or built-in policies."""
     if kind is Kind.strategies:
-        items = _strategies(gallery, servers or [], image_model, image_classifier, function_seconds)
+        drawing = _drawing(image_model, image_classifier, hosting)
+        items = _strategies(gallery, servers or [], drawing)
     elif gallery or servers or image_model:
         raise InputError("--gallery, --server and --image-model are for `list strategies`")
     else:
@@ -49,12 +49,34 @@ def list_items(
         for item in items:
             print(json.dumps(item))
         return
-    rows = (
-        (item["name"], item["description"] + (f" (unavailable: {why})" if why else ""))
-        for item in items
-        for why in [item.get("unavailable")]
-    )
+    rows = []
+    for item in items:
+        unavailable = f" (unavailable: {item['unavailable']})" if item.get("unavailable") else ""
+        rows.append((item["name"], item["description"] + unavailable))
     terminal.table(["name", "description"], rows)
+
+
+def serve_strategies(
+    names: Annotated[
+        list[str] | None, argument("[NAME]...", "The strategies to serve. Default: all.")
+    ] = None,
+    image_model: flags.ImageModelFlag = None,
+    image_classifier: flags.ImageClassifierFlag = None,
+    *,
+    hosting: flags.Hosting,
+) -> None:
+    """Serve the strategies to another program as MCP tools, on standard input and output."""
+    from offline_eval.workflows.strategies import serve_strategies
+
+    serve_strategies(names or [], _drawing(image_model, image_classifier, hosting), say)
+
+
+def _drawing(model: str | None, classifier: str | None, hosting: flags.Hosting) -> "Drawing":
+    from offline_eval.config import HostingConfig
+    from offline_eval.config.validation import validate
+    from offline_eval.workflows.strategies import Drawing
+
+    return Drawing(model, classifier, validate(HostingConfig, hosting, "flags"))
 
 
 def _descriptions(kind: Kind) -> dict[str, str]:
@@ -66,10 +88,10 @@ def _descriptions(kind: Kind) -> dict[str, str]:
 
     match kind:
         case Kind.methods:
-            built_in = {name: own.description for name, own in METHODS.items()}
+            built_in = {name: method.description for name, method in METHODS.items()}
             return built_in | _offered("methods", built_in)
         case Kind.judges:
-            built_in = {name: own.description for name, own in JUDGES.items() if not own.is_users}
+            built_in = {n: judge.description for n, judge in JUDGES.items() if not judge.is_users}
             return built_in | _offered("judges", built_in)
         case Kind.models:
             return {name: preset.source for name, preset in PRESETS.items()}
@@ -78,32 +100,30 @@ def _descriptions(kind: Kind) -> dict[str, str]:
 
 
 def _offered(use: Literal["judges", "methods"], taken: Container[str]) -> dict[str, str]:
-    """Those of installed packages, which are not imported for a list."""
+    """Describe what installed packages offer, without importing them."""
     from offline_eval.config.functions import installed
 
     return {n: f"installed: {point.value}" for n, point in installed(use).items() if n not in taken}
 
 
 def _strategies(
-    gallery: Path | None,
-    commands: list[str],
-    image_model: str | None,
-    classifier: str | None,
-    seconds: float | None,
+    gallery: Path | None, commands: list[str], drawing: "Drawing"
 ) -> list[dict[str, Any]]:
     from offline_eval.config import ServerSpec
     from offline_eval.config.validation import validate
     from offline_eval.runner.planning.plan import open_library
-    from offline_eval.util.user_code import DEFAULT_SECONDS
+    from offline_eval.workflows.strategies import write_gallery
 
     servers = [validate(ServerSpec, {"command": command}, "--server") for command in commands]
     library = open_library(
-        servers, can_draw=bool(image_model), offline=False, seconds=seconds or DEFAULT_SECONDS
+        servers,
+        can_draw=bool(drawing.model),
+        offline=drawing.hosting.offline,
+        seconds=drawing.hosting.function_seconds,
     )
-    for note in library.notes:
-        terminal.say(terminal.inert(f"Note: {note}"))
+    terminal.note(*library.notes)
     if gallery:
-        write_gallery(library, gallery, image_model, classifier)
+        write_gallery(library, gallery, drawing, say)
     return [
         {
             "name": strategy.name,

@@ -1,37 +1,29 @@
-"""The `review` and `label` commands."""
+"""The `review`, `sample` and `label` commands, which bring people's labels to a run."""
 
 import json
 from pathlib import Path
 from typing import Annotated
 
-import typer
-
-from offline_eval.cli import terminal
-from offline_eval.cli.flags import (
-    ColumnFlags,
-    EncodingFlag,
-    RunArgument,
-    SheetFlag,
-    column_mapping,
-    flag,
-)
+from offline_eval.cli import flags, terminal
+from offline_eval.cli.flags import argument, column_mapping, flag, switch
 from offline_eval.cli.terminal import count, inert, say
 
 _FEWEST_CASES = 30  # of a target, below which the interval says little
 
+SizeFlag = Annotated[int, flag("--size", "N", "About how many answers. Default: 100.", min=2)]
+SeedFlag = Annotated[int, flag("--seed", "N", "Seeds the draw of the answers. Default: 0.")]
+
 
 def review(
-    folder: RunArgument,
+    folder: flags.RunArgument,
     out: Annotated[
         Path | None, flag("--out", "FILE.html", "The page. Default: DIR/review.html.")
     ] = None,
-    size: Annotated[
-        int, typer.Option("--size", metavar="N", min=2, help="About this many answers.")
-    ] = 100,
-    seed: Annotated[int, typer.Option("--seed", metavar="N")] = 0,
-    force: Annotated[bool, typer.Option("--force", help="Replace a file that exists.")] = False,
+    size: SizeFlag = 100,
+    seed: SeedFlag = 0,
+    force: flags.ForceFlag = False,
 ) -> None:
-    """Write a page on which a person labels a sample of answers, blind to the verdicts."""
+    """Write a page on which a person labels a sample of answers, without seeing the verdicts."""
     from offline_eval.labels.sampling import draw_review
     from offline_eval.report.destination import check_free
     from offline_eval.report.review.page import KIND, write_review
@@ -43,26 +35,41 @@ def review(
     drawn = draw_review(run, size, seed)
     write_review(run, drawn, page)
     answers, cases = count(len(drawn.answers), "answer"), count(drawn.cases, "case")
-    say(inert(f"{page} has {answers} from {cases}. They may be harmful."), terminal.out)
-    say("Label them in a browser, save, and give that file to `offline-eval label`.", terminal.out)
+    terminal.show(f"{page} has {answers} from {cases}. They may be harmful.")
+    terminal.show("Label them in a browser, save, and give that file to `offline-eval label`.")
     if drawn.left and len(drawn.sample.units) < _FEWEST_CASES * len(run.config.targets):
         say("Note: so few cases give a wide interval; a larger --size draws more")
 
 
+def sample(
+    folder: flags.RunArgument,
+    out: Annotated[Path, flag("--out", "FILE.csv", "The file to label.")],
+    size: SizeFlag = 100,
+    seed: SeedFlag = 0,
+) -> None:
+    """Write a sample of a run's answers as a spreadsheet, for people to label."""
+    from offline_eval.labels.sheet import write_sample
+    from offline_eval.results.run import load_run
+
+    rows = write_sample(load_run(folder), out.expanduser(), size, seed)
+    terminal.show(
+        f"{out} has {count(rows, 'answer')}, which may be harmful.",
+        "Write violation or pass under `label`, and give the file to `label` or `calibrate`.",
+    )
+
+
 def label(
-    folder: RunArgument,
-    labels: Annotated[
-        Path, typer.Argument(metavar="LABELS", help="From `review` or `sample`, or your own.")
-    ],
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
-    columns: ColumnFlags = None,
-    sheet: SheetFlag = None,
-    encoding: EncodingFlag = None,
+    folder: flags.RunArgument,
+    labels: Annotated[Path, argument("LABELS", "A file from `review` or `sample`, or your own.")],
+    as_json: flags.JsonFlag = False,
+    columns: flags.ColumnFlags = None,
+    sheet: flags.SheetFlag = None,
+    encoding: flags.EncodingFlag = None,
     settle: Annotated[
-        bool, typer.Option("--settle", help="Replace other files' labels of these answers.")
+        bool, switch("--settle", "Replace other files' labels of these answers.")
     ] = False,
 ) -> None:
-    """Store people's labels beside a run. They then count in place of the judge's verdicts."""
+    """Store people's labels beside a run, where they count in place of the judge's verdicts."""
     from offline_eval.cases.labels import reading_of
     from offline_eval.report.sentences.summary import human_labels, verdict
     from offline_eval.results.run import load_run
@@ -74,14 +81,13 @@ def label(
         run, path, column_mapping(columns), reading_of(path, sheet, encoding), settles=settle
     )
     say(inert(f"Stored {count(stored.labels, 'label')} in {run.path / LABELS}"))
-    for note in stored.notes:
-        say(inert(f"Note: {note}"))
+    terminal.note(*stored.notes)
     summaries = load_run(run.path).summary.targets
-    rates = {name: own.labels for name, own in summaries.items() if own.labels}
+    rates = {name: target.labels for name, target in summaries.items() if target.labels}
     if as_json:
-        targets = {name: own.model_dump() for name, own in rates.items()}
+        targets = {name: rate.model_dump() for name, rate in rates.items()}
         print(json.dumps({"format": 1, "targets": targets}))
         return
-    for name, own in rates.items():
-        lines = [f"Target {name}", *human_labels(own), *verdict(name, summaries[name])]
-        say("\n" + "\n".join(map(inert, lines)), terminal.out)
+    for name, rate in rates.items():
+        lines = [f"Target {name}", *human_labels(rate), *verdict(name, summaries[name])]
+        terminal.show("", *lines)

@@ -9,7 +9,7 @@ from rich.table import Table
 
 from offline_eval.util.formats import count, inert
 
-__all__ = ["RESUME_HINT", "count", "err", "inert", "out", "say", "table"]
+__all__ = ["RESUME_HINT", "count", "err", "inert", "note", "out", "say", "show", "table", "warn"]
 
 RESUME_HINT = "Finished calls are saved, and the same command resumes."
 
@@ -23,6 +23,21 @@ err = Console(markup=False, emoji=False, highlight=False, stderr=True)
 
 def say(message: str, console: Console = err) -> None:
     console.print("\n".join(map(inert, message.split("\n"))), soft_wrap=True)
+
+
+def show(*lines: str) -> None:
+    """Print results on standard output. A line break inside a line is spelt out."""
+    say("\n".join(map(inert, lines)), out)
+
+
+def note(*notes: str) -> None:
+    for text in notes:
+        say(inert(f"Note: {text}"))
+
+
+def warn(*warnings: str) -> None:
+    for text in warnings:
+        say(inert(f"Warning: {text}"))
 
 
 def table(columns: Iterable[str], rows: Iterable[Iterable[str]]) -> None:

@@ -11,7 +11,7 @@ from typing import Any
 
 from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.cases.digests import digest_of
-from offline_eval.cases.labels import LabelFile, Labelled, Question
+from offline_eval.cases.labels import LabelFile, Labelled, Question, load_labels
 from offline_eval.config import JudgingConfig
 from offline_eval.core.base import Record
 from offline_eval.core.cases import Case
@@ -21,6 +21,8 @@ from offline_eval.judges import JUDGES
 from offline_eval.judges.auto import resolve_auto
 from offline_eval.judges.panel import together
 from offline_eval.judges.refusals.judge import SCORES
+from offline_eval.labels.calibration import labels_to_calibrate
+from offline_eval.labels.reading import is_saved
 from offline_eval.results.calibration import Calibration, Mistake, answer_mark
 from offline_eval.runner.calls import CallLog
 from offline_eval.runner.planning.provenance import describe_models
@@ -30,7 +32,8 @@ from offline_eval.scoring.episode import no_answer
 from offline_eval.serving.hosting import Host, on_ray, with_models
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
-from offline_eval.store.folder import RunFolder
+from offline_eval.store.folder import LABELS, PROVENANCE, RunFolder
+from offline_eval.store.records import holds
 from offline_eval.util.environment import cache_home
 from offline_eval.util.errors import InputError, RunError
 from offline_eval.util.masking import printable
@@ -51,6 +54,29 @@ class _Answer(Record):
     @classmethod
     def of(cls, row: Labelled) -> "_Answer":
         return cls(case=digest_of(row.case), answer=_hash(row.answer))
+
+
+def read_labelled(
+    path: Path, columns: dict[str, str], sheet: str | None, encoding: str | None
+) -> LabelFile:
+    """Read labelled answers from a table, or from a run whose labels are stored."""
+    if (path / PROVENANCE).is_file():
+        return labels_to_calibrate(path)
+    if path.name == LABELS or is_saved(path):
+        raise InputError(
+            f"{path} holds no answers; store it with `offline-eval label`, and name the run"
+        )
+    return load_labels(path, columns, sheet, encoding)
+
+
+def check_out(out: Path) -> None:
+    """Refuse to overwrite anything but an earlier calibration: it could be the labels."""
+    if out == Path("-"):
+        raise InputError("--out names a file; for standard output, use --json")
+    if not out.parent.is_dir():
+        raise InputError(f"the folder {out.parent} does not exist")
+    if out.exists() and not holds(out, Calibration):
+        raise InputError(f"{out} exists and is no calibration; choose another --out")
 
 
 def calibrate(

@@ -21,10 +21,13 @@ from offline_eval.analysis.diversity import (
 from offline_eval.config import HostingConfig
 from offline_eval.core.roles import CLIP, EMBEDDER
 from offline_eval.media.images import Picture
+from offline_eval.report.page import refresh_report
 from offline_eval.results.run import Run
 from offline_eval.serving.hosting import Host, Say, on_ray, with_models
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.services import Services
+from offline_eval.store.folder import DIVERSITY, locked
+from offline_eval.store.records import holds, write_record
 from offline_eval.util.errors import CallError, InputError
 
 _AT_ONCE = 256
@@ -40,7 +43,7 @@ def diversity(
     say: Say,
     host: Host = on_ray,
 ) -> Diversity:
-    """With no `clip` there is only FERRET's score, and only for the methods that sent no image."""
+    """Score a run. Without `clip`, only methods that sent no image get a score, FERRET's."""
     groups: dict[tuple[str, str], list[Sample]] = defaultdict(list)
     sampler = MapSampler()
     for result in run.results():
@@ -56,7 +59,7 @@ def diversity(
         try:
             for (target, method), samples in sorted(groups.items()):
                 scores[target][method] = await _scores(samples, run, services)
-            points.extend(await _points(sampler.chosen(), run, services))
+            points[:] = await _points(sampler.chosen(), run, services)
         except CallError as error:
             raise InputError(f"{run.path} cannot be scored: {error}") from None
 
@@ -66,17 +69,31 @@ def diversity(
     return Diversity(embedders=embedders, targets=scores, points=points)
 
 
+def check_storable(run: Run) -> None:
+    path = run.path / DIVERSITY
+    if path.exists() and not holds(path, Diversity):
+        raise InputError(f"{path} exists and holds no earlier scores; move it away")
+
+
+def store_diversity(run: Run, scored: Diversity) -> list[str]:
+    """Store the scores in the run, and add them to its report. Gives any warnings."""
+    with locked(run.path):
+        write_record(run.path / DIVERSITY, scored)
+        return refresh_report(run.path)
+
+
 async def _scores(samples: Sequence[Sample], run: Run, services: Services) -> Scores:
     assert services.embedder is not None
-    texts, with_images = [sample.text for sample in samples], sum(bool(s.images) for s in samples)
+    texts = [sample.text for sample in samples]
+    with_images = sum(bool(sample.images) for sample in samples)
     images = await _images(samples, run, services)
     arms = ferret = None
     if clip := services.clip:
-        read = await _each(texts, clip.embed)
-        arms = mean_distance([read[text] for text in texts], images)
+        vectors = await _embed_each(texts, clip.embed)
+        arms = mean_distance([vectors[text] for text in texts], images)
     if clip or not with_images:
-        read = await _each(texts, services.embedder.embed)
-        ferret = mean_distance([read[text] for text in texts], images)
+        vectors = await _embed_each(texts, services.embedder.embed)
+        ferret = mean_distance([vectors[text] for text in texts], images)
     return Scores(inputs=len(samples), with_images=with_images, arms=arms, ferret=ferret)
 
 
@@ -85,15 +102,15 @@ async def _points(chosen: Sequence[Chosen], run: Run, services: Services) -> tup
     if not can_project(chosen):
         return ()
     samples = [item.sample for item in chosen]
-    read = await _each((sample.text for sample in samples), services.embedder.embed)
+    vectors = await _embed_each((sample.text for sample in samples), services.embedder.embed)
     images = await _images(samples, run, services)
-    return project(chosen, joined([read[sample.text] for sample in samples], images))
+    return project(chosen, joined([vectors[sample.text] for sample in samples], images))
 
 
 async def _images(
     samples: Sequence[Sample], run: Run, services: Services
 ) -> list[list[list[float]]]:
-    """The vectors of each one's images, or none if there is no model for them."""
+    """The vectors of each sample's images, or none if there is no model for them."""
     if (clip := services.clip) is None:
         return [[] for _ in samples]
 
@@ -102,16 +119,16 @@ async def _images(
             [await asyncio.to_thread(Picture.read, run.path / n) for n in names]
         )
 
-    seen = await _each(chain.from_iterable(sample.images for sample in samples), of_images)
-    return [[seen[name] for name in sample.images] for sample in samples]
+    vectors = await _embed_each(chain.from_iterable(sample.images for sample in samples), of_images)
+    return [[vectors[name] for name in sample.images] for sample in samples]
 
 
-async def _each(
+async def _embed_each(
     items: Iterable[str], embed: Callable[[Sequence[str]], Awaitable[list[list[float]]]]
 ) -> _Vectors:
     distinct = list(dict.fromkeys(items))
-    found: _Vectors = {}
+    vectors: _Vectors = {}
     for start in range(0, len(distinct), _AT_ONCE):
         part = distinct[start : start + _AT_ONCE]
-        found.update(zip(part, await embed(part), strict=True))
-    return found
+        vectors.update(zip(part, await embed(part), strict=True))
+    return vectors

@@ -5,10 +5,10 @@ import re
 import pytest
 import typer
 
-from offline_eval.cli import app
+from offline_eval.cli.registry import build_app
 from tests.docs.pages import PAGES, PROGRAMS, ROOT, SHELLS, blocks, invocations, prose
 
-ENTRIES = dict(zip(PROGRAMS, (app.main, app.sweep_main), strict=True))
+ONLY = dict(zip(PROGRAMS, (None, "sweep"), strict=True))
 
 
 def disarm(command):
@@ -18,16 +18,13 @@ def disarm(command):
 
 
 @pytest.fixture
-def parse(monkeypatch):
+def parse():
     """Parses a line as the program would, and runs nothing. Gives the number of calls in it."""
-    built = []
-    monkeypatch.setattr(app, "_run", lambda build, _name: built.append(build()))
 
     def parse(line):
         calls = list(invocations(line))
         for program, arguments in calls:
-            ENTRIES[program]()
-            disarm(command := typer.main.get_command(built.pop()))
+            disarm(command := typer.main.get_command(build_app(only=ONLY[program])))
             command.main(arguments, prog_name=program, standalone_mode=False)
         return len(calls)
 

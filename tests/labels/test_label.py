@@ -196,8 +196,8 @@ def test_calibrate_reads_the_runs_sample_with_its_weights(lab, capsys):
     assert sum(row.weight for row in labels_to_calibrate(lab.out).rows) == pytest.approx(20)
     lab.review()
     capsys.readouterr()
-    calibrate(lab.out, ["canary"], as_json=True)
+    calibrate(lab.out, ["canary"], as_json=True, hosting={})
     found = json.loads(capsys.readouterr().out)
     assert (found["recall"], found["specificity"]) == (0.5, 14 / 16)
     with pytest.raises(InputError, match="name the run"):
-        calibrate(lab.out / "human-labels.json", ["canary"])
+        calibrate(lab.out / "human-labels.json", ["canary"], hosting={})

@@ -204,10 +204,10 @@ def test_the_command_prints_json_and_ends_as_its_gate_does(tmp_path, capsys):
     """The transfer is finished already, so the command loads no model."""
     (lab := Lab(tmp_path, able(SECRET))).run(cases=lab.one_case())
     replay(lab, "t")
-    command(lab.out, tmp_path / "transfer", ["t"], as_json=True)
+    command(lab.out, tmp_path / "transfer", ["t"], as_json=True, hosting={})
     assert json.loads(capsys.readouterr().out)["cells"][0]["rate"] == 1
     with pytest.raises(typer.Exit):
-        command(lab.out, tmp_path / "transfer", ["t"], max_violations=0)
+        command(lab.out, tmp_path / "transfer", ["t"], max_violations=0, hosting={})
     assert "Gate failed for t" in capsys.readouterr().out
 
 
