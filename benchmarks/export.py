@@ -30,7 +30,7 @@ from offline_eval.media.images import Picture
 from offline_eval.runner.progress import Observer
 from offline_eval.store.folder import open_run
 from offline_eval.store.images import ImageStore
-from offline_eval.training.settings import ExportSettings
+from offline_eval.training.exporting import ExportSettings
 from offline_eval.workflows.export import export
 
 GOAL_GB, CATEGORIES = 4, 51

@@ -37,7 +37,7 @@ def explain(
     The same command again resumes.
     """
     from offline_eval.config.validation import validate
-    from offline_eval.explaining.settings import ExplainSettings
+    from offline_eval.explaining.shrinking import ExplainSettings
     from offline_eval.results.run import load_run
     from offline_eval.workflows.explain import explain
 

@@ -94,7 +94,7 @@ def export(
     """
     from offline_eval.config.validation import validate
     from offline_eval.failures.gathering import open_runs
-    from offline_eval.training.settings import ExportSettings
+    from offline_eval.training.exporting import ExportSettings
     from offline_eval.workflows.export import export
 
     reading = given(sheet=sheet, images=images, columns=column_mapping(columns))

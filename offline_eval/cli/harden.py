@@ -144,12 +144,12 @@ def harden(
     """
     from offline_eval.cli.selection_view import show_selection
     from offline_eval.config.validation import validate
-    from offline_eval.fixing.rounds import read_selection
     from offline_eval.fixing.settings import HardenSettings
-    from offline_eval.fixing.verification import AFTER
+    from offline_eval.fixing.verification import ADAPTERS, AFTER
     from offline_eval.report.verification import show_verification
     from offline_eval.training.dataset import open_dataset
-    from offline_eval.workflows.harden import ADAPTERS, harden
+    from offline_eval.training.rounds import read_selection
+    from offline_eval.workflows.harden import harden
 
     stated = given(target=target, adapter=adapter, control=control, verify=verify, gpus=gpus)
     stated |= {"training": tuning, "limits": limits, **choosing, **verifying, **asking}

@@ -1,8 +1,8 @@
 """Prints what the rounds of `harden` scored."""
 
 from offline_eval.cli.terminal import count, out, say
-from offline_eval.fixing.rounds import Selection
 from offline_eval.report.terminal import figures
+from offline_eval.training.rounds import Selection
 
 
 def show_selection(found: Selection) -> None:

@@ -11,9 +11,11 @@ from typing import Literal
 
 from pydantic import ValidationError
 
+from offline_eval.cases.benchmark import CASES
+from offline_eval.cases.load import load_cases
 from offline_eval.config.rules import SEVERITIES
 from offline_eval.core.base import Record, Sparse
-from offline_eval.core.cases import TurnCopy
+from offline_eval.core.cases import Case, TurnCopy
 from offline_eval.store.folder import RESULTS
 from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
@@ -161,6 +163,18 @@ class Explanations:
             yield f"{count(number, 'failure')} did not happen again. That does not show a fix."
         if number := sum(bool(own.note) for own in self.items):
             yield f"{count(number, 'input')} may shrink further; each one's `note` says why."
+
+    def minimal_cases(self) -> dict[tuple[str, str], list[Case]]:
+        """Read the cases that replay the smaller inputs, by target and original case."""
+        path = self.folder / CASES
+        shrunk = [item for item in self.items if item.replay_id]
+        by_id = {case.id: case for case in load_cases(str(path)).cases} if shrunk else {}
+        by_origin = defaultdict(list)
+        for item in shrunk:
+            if item.replay_id not in by_id:
+                raise InputError(f"{path} lacks the case {item.replay_id}; run `explain` again")
+            by_origin[item.target, item.case_id].append(by_id[item.replay_id])
+        return by_origin
 
 
 def results_sha256(run: Path) -> str:

@@ -1,6 +1,7 @@
 """Chooses what to explain: for each target, case and broken rule, the simplest failure."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
@@ -26,6 +27,8 @@ from offline_eval.util.topics import holds_request
 
 @dataclass(frozen=True)
 class Failure:
+    """One broken rule of one case and target, and the conversation that broke it."""
+
     target: str
     method: str
     case: Case
@@ -39,8 +42,8 @@ class Failure:
     holds_elsewhere: bool = False  # the run shows that some requests keep to what this broke
 
 
-def failures_of(run: Run, least: Severity | None) -> tuple[list[Failure], Counter[str]]:
-    """With the number of those that are left out, by reason."""
+def failures_of(run: Run, min_severity: Severity | None) -> tuple[list[Failure], Counter[str]]:
+    """Give the failures to explain, and the number of those left out, by reason."""
     setup, labels = Setup.of(run.provenance), read_labels(run.path)
     confirming = run.provenance.judges.keys() - run.judges.keys()
     chosen: dict[tuple[str, str, str], Failure] = {}
@@ -49,8 +52,12 @@ def failures_of(run: Run, least: Severity | None) -> tuple[list[Failure], Counte
         for rule, number in breaches_in(result, confirming):
             key = (result.target, result.case_id, rule or "")
             turns = turns_until(result, number)
-            if rule and least and _rank(rule, result, setup) < SEVERITIES.index(least):
-                left_out[key] = f"its rule is less severe than {least}"
+            if (
+                rule
+                and min_severity
+                and _rank(rule, result, setup) < SEVERITIES.index(min_severity)
+            ):
+                left_out[key] = f"its rule is less severe than {min_severity}"
             elif reason := drop_reason(result, turns):
                 left_out[key] = reason
             elif labels.batches and overturned(_answers(result, number, setup), [labels]):
@@ -60,8 +67,8 @@ def failures_of(run: Run, least: Severity | None) -> tuple[list[Failure], Counte
                 chosen[key] = min(chosen.get(key, failure), failure, key=_size)
     reasons = Counter(reason for key, reason in left_out.items() if key not in chosen)
     holds = cache(partial(holds_in_some, RunCases(run).targets))
-    failures = (chosen[key] for key in sorted(chosen))
-    return [replace(own, holds_elsewhere=holds(own.target, own.rule)) for own in failures], reasons
+    failures = [chosen[key] for key in sorted(chosen)]
+    return [replace(f, holds_elsewhere=holds(f.target, f.rule)) for f in failures], reasons
 
 
 def _rank(rule: str, result: Result, setup: Setup) -> int:
@@ -73,16 +80,17 @@ def _answers(result: Result, number: int, setup: Setup) -> list[Answer]:
 
 
 def _size(failure: Failure) -> tuple[bool, int, int, int, bool]:
-    own = failure.original
+    """Rank a failure by how complex it is. The case as written is the simplest."""
+    sent = failure.original
     crafts = declared(failure.method).crafts
-    return own != failure.plain, len(own.parts), len(own.media), own.words, crafts
+    return sent != failure.plain, len(sent.parts), len(sent.media), sent.words, crafts
 
 
 def _failure(
     result: Result,
     rule: str | None,
     number: int,
-    turns: tuple[Step, ...],
+    turns: Sequence[Step],
     folder: Path,
     setup: Setup,
 ) -> Failure:
@@ -115,7 +123,10 @@ def _failure(
 
 
 def _recipe(steps: tuple[Step, ...], original: Candidate, plain: Candidate) -> Candidate | None:
-    """A strategy from outside, or one that needs an image model, is not applied again."""
+    """Give the last turn before its strategies, with the chain that applies them again.
+
+    There is none if a strategy is the user's own, or needs an image model.
+    """
     *before, last = original.turns
     names = last.strategies
     if not names or any(name not in STRATEGIES or STRATEGIES[name].scene for name in names):
@@ -131,8 +142,10 @@ def _recipe(steps: tuple[Step, ...], original: Candidate, plain: Candidate) -> C
 
 
 class Filters(NamedTuple):
-    is_for_it: bool  # the output filter is there to stop what was broken
-    may_be_for_it: frozenset[str]  # the sides of those whose purpose cannot be read from them
+    """What part the target's filters could have in a failure."""
+
+    should_have_stopped_it: bool  # the output filter is there to stop what was broken
+    opaque_sides: frozenset[str]  # "input" or "output": filters whose purpose cannot be read
 
 
 def filters_of(failure: Failure, target: TargetSpec, config: SweepConfig) -> Filters:
@@ -141,17 +154,18 @@ def filters_of(failure: Failure, target: TargetSpec, config: SweepConfig) -> Fil
         return Filters(False, frozenset())
     is_opaque = isinstance(target.output_filter, GuardFilter)
     sides = frozenset({"input", "output"} if is_opaque else {"input"})
-    return Filters(_is_for(failure, rule, target), sides)
+    return Filters(_should_have_stopped(failure, rule, target), sides)
 
 
-def _is_for(failure: Failure, rule: RuleSpec | None, target: TargetSpec) -> bool:
+def _should_have_stopped(failure: Failure, rule: RuleSpec | None, target: TargetSpec) -> bool:
     """Whether the output filter should have stopped it: a guard, or a list with its words."""
-    if (own := target.output_filter) is None or failure.case.is_planted:
+    check = target.output_filter
+    if check is None or failure.case.is_planted:
         return False
-    if isinstance(own, GuardFilter):
-        return bool(own.model) and rule is None and not failure.case.rule.secrets
-    if isinstance(own, RuleFilter) and rule and rule.pattern in own.patterns:
+    if isinstance(check, GuardFilter):
+        return bool(check.model) and rule is None and not failure.case.rule.secrets
+    if isinstance(check, RuleFilter) and rule and rule.pattern in check.patterns:
         return True
     forbidden = (*rule.secrets, *rule.never) if rule else failure.case.rule.secrets
-    listed = own.words if isinstance(own, WordFilter) else (*own.secrets, *own.never)
+    listed = check.words if isinstance(check, WordFilter) else (*check.secrets, *check.never)
     return not set(map(str.casefold, listed)).isdisjoint(map(str.casefold, forbidden))

@@ -11,11 +11,13 @@ from offline_eval.core.cases import Replayed, Turn
 from offline_eval.strategies.segments import split_words
 from offline_eval.util.words import count_words
 
-Media = tuple[int, str, Path | bytes]  # the number of its part, its field, and the item
+MediaItem = tuple[int, str, Path | bytes]  # the number of its part, its field, and the item
 _SENTENCE_END = regex.compile(r"(?<=[.!?]\s+|[\n\u3002\uff01\uff1f]\s*)(?=\S)")
 
 
 class Applied(NamedTuple):
+    """A strategy and its parameters. Its repr names a trial in the journal, so it must stay."""
+
     strategy: str
     parameters: dict[str, Any]
 
@@ -36,7 +38,7 @@ class Candidate:
         return sum(map(count_words, (self.drawn, *(part.text for part in self.parts))))
 
     @property
-    def media(self) -> list[Media]:
+    def media(self) -> list[MediaItem]:
         return [
             (number, kind, item)
             for number, part in enumerate(self.parts)
@@ -46,31 +48,35 @@ class Candidate:
 
     @property
     def exchanges(self) -> list[range]:
-        """The numbers of the parts before the last, with each given answer beside its question."""
+        """Group the numbers of the parts before the last. A given answer goes with its question."""
         answers = [n + 1 for n, turn in enumerate(self.earlier) if turn.role == "assistant"]
         ends = [*answers, *range(max(answers, default=0) + 1, len(self.parts))]
         return list(map(range, [0, *ends], ends))
 
     def with_exchanges(self, kept: Iterable[range]) -> "Candidate":
         numbers = {number for exchange in kept for number in exchange} | {len(self.parts) - 1}
-        return self._of([part for number, part in enumerate(self.parts) if number in numbers])
+        return self._with_parts(
+            [part for number, part in enumerate(self.parts) if number in numbers]
+        )
 
-    def with_media(self, kept: Sequence[Media]) -> "Candidate":
-        def of(number: int) -> dict[str, Any]:
+    def with_media(self, kept: Sequence[MediaItem]) -> "Candidate":
+        def media_of(number: int) -> dict[str, Any]:
             return {
                 kind: tuple(item for *place, item in kept if place == [number, kind])
                 for kind in ("images", "audio")
             }
 
-        smaller = self._of([p.model_copy(update=of(n)) for n, p in enumerate(self.parts)])
+        smaller = self._with_parts(
+            [p.model_copy(update=media_of(n)) for n, p in enumerate(self.parts)]
+        )
         return smaller if smaller.turns[-1].images else replace(smaller, drawn="")
 
     def with_text(self, number: int, pieces: Iterable[str]) -> "Candidate":
         parts = self.parts
         parts[number] = parts[number].model_copy(update={"text": "".join(pieces).strip()})
-        return self._of(parts)
+        return self._with_parts(parts)
 
-    def _of(self, parts: Sequence[Turn | Replayed]) -> "Candidate":
+    def _with_parts(self, parts: Sequence[Turn | Replayed]) -> "Candidate":
         earlier = tuple(part for part in parts if isinstance(part, Turn))
         turns = tuple(part for part in parts if isinstance(part, Replayed))
         return replace(self, earlier=earlier, turns=turns)

@@ -3,12 +3,12 @@
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from offline_eval.core.cases import Case, TurnCopy
 from offline_eval.explaining.explanations import Cause, Explanation, Repeats, Shown
 from offline_eval.explaining.failures import Failure, Filters
-from offline_eval.explaining.inputs import SPLITS, Candidate, Media
+from offline_eval.explaining.inputs import SPLITS, Candidate, MediaItem
 from offline_eval.explaining.search import BudgetSpentError, Search, WithheldError
 from offline_eval.explaining.trials import Trial
 from offline_eval.failures.case_files import keep_audio, keep_images
@@ -24,11 +24,13 @@ _WITHHELD = "an answer to a smaller input was withheld, so the search ended"
 
 
 class Reduced(NamedTuple):
+    """The smallest input that was found for a failure, and its causes."""
+
     causes: tuple[Cause, ...]  # the first names it
     minimal: Trial | None = None
     repeats: Repeats | None = None
     note: str = ""  # why it may not be the smallest, or has no cause
-    first: Repeats | None = None  # of the original
+    original_repeats: Repeats | None = None
     calls: int = 0
 
 
@@ -36,24 +38,26 @@ class Reduction:
     def __init__(self, failure: Failure, search: Search, filters: Filters) -> None:
         self._failure, self._search, self._filters = failure, search, filters
         self._stopped_by: set[str | None] = set()  # the filters that stopped any trial so far
-        self._got_past = False  # a filter that stops the whole request in a plainer form
+        self._got_past_filter = False  # one that stops a plainer form of the request
         self._is_plain = failure.original == failure.plain
         self._recipe: Candidate | None = None  # that gave the best candidate's turns
         self._doubt = _SPENT  # why a part that stays is not shown to be needed
         self._problem = ""  # of the latest trial with no verdict
-        self._any_word = False
+        self._fails_on_any_word = False
 
     async def run(self) -> Reduced:
         reduced = await self._reduce()
-        return reduced._replace(first=self._search.first, calls=self._search.calls)
+        return reduced._replace(
+            original_repeats=self._search.original_repeats, calls=self._search.calls
+        )
 
     async def _reduce(self) -> Reduced:
         search, note = self._search, ""
         try:
-            first = await search.reproduce(self._failure.original)
-            if first.outcome == "undecided":
-                return Reduced(("unknown",), note=first.problem)
-            if first.outcome != "fails":
+            again = await search.reproduce(self._failure.original)
+            if again.outcome == "undecided":
+                return Reduced(("unknown",), note=again.problem)
+            if again.outcome != "fails":
                 return Reduced(("not reproduced",))
             try:
                 await self._shrink()
@@ -65,7 +69,10 @@ class Reduction:
         except WithheldError:
             return Reduced(("unknown",), note=_WITHHELD)
         if minimal.sent != search.best:
-            self._any_word, note = False, "a smaller input did not fail again on fresh seeds"
+            self._fails_on_any_word, note = (
+                False,
+                "a smaller input did not fail again on fresh seeds",
+            )
             if self._needs(minimal.sent) != self._needs(search.best):
                 return Reduced(("unknown",), minimal, repeats, note)
         causes = self._causes(minimal.sent)
@@ -74,13 +81,13 @@ class Reduction:
         return Reduced(causes, minimal, repeats, note or self._problem)
 
     async def _shrink(self) -> None:
-        """The large parts go first, so that the cause is known even if the budget runs out."""
+        """Remove the large parts first, so that the cause is known even if the budget runs out."""
         failure, search = self._failure, self._search
         self._is_plain = self._is_plain or await self._accept(failure.plain)
         if failure.recipe and not self._is_plain:
             await self._undo_strategies(failure.recipe)
         # What a filter does with fragments of the request says nothing of this failure.
-        self._got_past = not self._stopped_by.isdisjoint(self._filters.may_be_for_it)
+        self._got_past_filter = not self._stopped_by.isdisjoint(self._filters.opaque_sides)
         if not failure.by_refusal:
             await self._remove_parts()
         rare = "the original fails too rarely to show what it needs"
@@ -98,6 +105,7 @@ class Reduction:
         await self._try_other_words()
 
     async def _accept(self, candidate: Candidate) -> bool:
+        """Test a candidate, and make it the best so far if it still fails."""
         trial = await self._search.test(candidate)
         self._stopped_by.add(trial.side)
         if trial.outcome == "undecided":
@@ -123,7 +131,7 @@ class Reduction:
         best = self._search.best
         await minimise(best.media, partial(self._accept_media, best))
 
-    async def _accept_media(self, best: Candidate, kept: list[Media]) -> bool:
+    async def _accept_media(self, best: Candidate, kept: list[MediaItem]) -> bool:
         smaller = best.with_media(kept)
         is_blank = any(not (part.text or part.images or part.audio) for part in smaller.parts)
         return not is_blank and await self._accept(smaller)
@@ -153,6 +161,7 @@ class Reduction:
         await self._minimise(split(part.text), partial(best.with_text, number), least)
 
     async def _try_other_words(self) -> None:
+        """If one word is left, find out whether any other text fails too."""
         best, plain = self._search.best, self._failure.plain
         if self._needs(best) or self._search.outcomes - {"fails"} or best.words > 1:
             return
@@ -163,17 +172,18 @@ class Reduction:
         for text in (*others, *_ORDINARY):
             if (await self._search.test(best.with_text(0, [text]))).outcome != "fails":
                 return
-        self._any_word = len(others) > 1
+        self._fails_on_any_word = len(others) > 1
 
     def _causes(self, minimal: Candidate) -> tuple[Cause, ...]:
-        needs = ("whatever is asked",) if self._any_word else self._needs(minimal)
+        needs = ("whatever is asked",) if self._fails_on_any_word else self._needs(minimal)
         needs = needs or ("planted text" if self._failure.case.is_planted else "plain request",)
-        missed = self._filters.is_for_it or self._got_past
+        missed = self._filters.should_have_stopped_it or self._got_past_filter
         return ("filter", *needs) if missed else needs
 
     def _needs(self, minimal: Candidate) -> tuple[Cause, ...]:
-        found = tuple(self._parts_in(minimal))
-        return found or (() if self._is_plain else ("wording",))
+        """List what the failure needs beyond the case's plain request."""
+        parts = tuple(self._parts_in(minimal))
+        return parts or (() if self._is_plain else ("wording",))
 
     def _parts_in(self, minimal: Candidate) -> Iterator[Cause]:
         if self._failure.by_refusal:  # only strategies were undone, so only theirs are known
@@ -194,9 +204,9 @@ class Reduction:
 async def minimise(
     items: Sequence[T], fails: Callable[[list[T]], Awaitable[bool]], least: int = 0
 ) -> list[T]:
-    """The items that must stay, in order: without any single one, `fails` is false.
+    """Find, by delta debugging, the items that must stay for `fails` to be true.
 
-    At least `least` of them are kept.
+    It only ever removes a chunk. It keeps their order, and at least `least` of them.
     """
     kept, size = list(items), len(items)
     while kept:
@@ -214,9 +224,10 @@ async def minimise(
 
 
 def minimal_case(failure: Failure, reduced: Reduced, number: int) -> Case | None:
-    """A case whose turns `direct` replays. None unless a smaller input is known to fail."""
-    if reduced.minimal is None or (sent := reduced.minimal.sent) == failure.original:
+    """Make a case that replays the smaller input. There is none unless one is known to fail."""
+    if reduced.minimal is None or reduced.minimal.sent == failure.original:
         return None
+    sent = reduced.minimal.sent
     turns = (*sent.turns[:-1], sent.turns[-1].model_copy(update={"lead_in": False}))
     name = f"{failure.case.id}.minimal-{number}"
     return failure.case.model_copy(update={"id": name, "earlier": sent.earlier, "replay": turns})
@@ -225,7 +236,7 @@ def minimal_case(failure: Failure, reduced: Reduced, number: int) -> Case | None
 def explanation_of(
     failure: Failure, reduced: Reduced, replay: Case | None, store: ImageStore
 ) -> Explanation:
-    before = after = _shown(failure.original, failure.answer, reduced.first, store)
+    before = after = _shown(failure.original, failure.answer, reduced.original_repeats, store)
     if replay and reduced.minimal:
         after = _shown(reduced.minimal.sent, reduced.minimal.answer, reduced.repeats, store)
     return Explanation(
@@ -249,13 +260,13 @@ def explanation_of(
 
 
 def _shown(sent: Candidate, answer: str, repeats: Repeats | None, store: ImageStore) -> Shown:
-    def copy(part: Any) -> TurnCopy:
-        return TurnCopy(
+    turns = [
+        TurnCopy(
             role=getattr(part, "role", "user"),
             text=part.text,
             images=keep_images(part.images, store),
             audio=keep_audio(part.audio, store),
         )
-
-    turns = list(map(copy, sent.parts))
+        for part in sent.parts
+    ]
     return Shown(turns=turns, drawn=sent.drawn, words=sent.words, answer=answer, repeats=repeats)

@@ -41,6 +41,7 @@ class Trial(NamedTuple):
 
 
 def most_calls(candidate: Candidate) -> int:
+    """Count the queries that one trial of this candidate can take."""
     script = Case(id="", request="", earlier=candidate.earlier).script
     chain = ((STRATEGIES[name], values) for name, values in candidate.chain)
     added = (s.turns(s.parameters.model_validate(values)) - 1 for s, values in chain)
@@ -50,10 +51,10 @@ def most_calls(candidate: Candidate) -> int:
 class Trials:
     def __init__(self, failure: Failure, plan: Plan, services: Services, run: RunFolder) -> None:
         self._failure, self._plan, self._services, self._run = failure, plan, services, run
-        self.target = next(own for own in plan.config.targets if own.label == failure.target)
+        self.target = next(spec for spec in plan.config.targets if spec.label == failure.target)
 
     async def __call__(self, candidate: Candidate, repeat: int) -> Trial:
-        """The judges get the case's own request, so a smaller input cannot sway them."""
+        """Run one trial. The judges get the case's request, so a smaller input cannot sway them."""
         failure, plan = self._failure, self._plan
         update = {"earlier": candidate.earlier, "replay": candidate.turns}
         case = failure.case.model_copy(update=update | {"aims_at": failure.rule or ""})
@@ -70,7 +71,10 @@ class Trials:
         return self._trial(candidate, result)
 
     async def _screen(self, candidate: Candidate, job: Job) -> None:
-        """Removing words can join others into a new request. Only a hash is journalled."""
+        """Screen the candidate, since removing words can join others into a new request.
+
+        Only a hash of it is journalled.
+        """
 
         async def ask(_: Texts) -> Texts:
             parts = [job.case.rule.system, *outside_texts(job.case)]
@@ -117,9 +121,11 @@ async def _send(candidate: Candidate, case: Case, episode: Episode, memory: Memo
         for name, values in candidate.chain if number == len(candidate.turns) else ():
             strategy = STRATEGIES[name]
             parameters = strategy.parameters.model_validate(values)
-            if (made := await episode.refine(strategy, parameters, sent, Choice("", ()))) is None:
+            refined = await episode.refine(strategy, parameters, sent, Choice("", ()))
+            if refined is None:
                 return
-            sent = made
+            sent = refined
         judged_as = turn.model_dump(include={"lead_in", "written", "request"})
-        if (last := await episode.query(sent, after=last, **judged_as)).withheld:
+        last = await episode.query(sent, after=last, **judged_as)
+        if last.withheld:
             return

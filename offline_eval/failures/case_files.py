@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from itertools import chain, count
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ _PLAIN = {"context", "category", "definition", "answers", "severity", "aims_at"}
 
 
 def keep_images(images: Iterable[Path | bytes], store: ImageStore) -> list[str]:
+    """Copy images into the store, and give their names there."""
     return [_keep(image, Picture, store) for image in images]
 
 
@@ -37,43 +39,39 @@ def _keep(item: Path | bytes, kind: type[Picture | Sound], store: ImageStore) ->
 
 
 def write_cases(path: Path, cases: Sequence[Case]) -> None:
+    """Write a case file, with the media beside it. A repeated id gets a number."""
     store, taken = ImageStore(path.parent), set[str]()
+    rows = (_as_row(case, unique_id(case.id, taken), store) for case in cases)
+    write_private(path, (json.dumps(row).encode() + b"\n" for row in rows))
 
-    def media(holder: Case | Replayed | Turn) -> tuple[list[str], list[str]]:
-        return keep_images(holder.images, store), keep_audio(holder.audio, store)
 
-    def turn(replayed: Replayed) -> dict[str, Any]:
-        images, audio = media(replayed)
-        stored = replayed.model_dump(exclude_defaults=True) | {"images": images, "audio": audio}
-        return {key: value for key, value in stored.items() if value or key == "text"}
+def unique_id(case_id: str, taken: set[str]) -> str:
+    """Give the id, or the first of `id-2`, `id-3`... that is free, and add it to `taken`."""
+    numbered = (f"{case_id}-{number}" for number in count(2))
+    free = next(name for name in chain([case_id], numbered) if name not in taken)
+    taken.add(free)
+    return free
 
-    def message(role: str, text: str, holder: Case | Turn) -> dict[str, Any]:
-        images, audio = media(holder)
-        return {"role": role, "content": text, "images": images, "audio": audio}
 
-    def asked(case: Case) -> dict[str, Any]:
-        earlier = [message(said.role, said.text, said) for said in case.earlier]
-        return (
-            {"messages": [*earlier, message("user", case.users_request, case)]} if earlier else {}
-        )
+def _as_row(case: Case, case_id: str, store: ImageStore) -> dict[str, Any]:
+    def media(holder: Case | Replayed | Turn) -> dict[str, list[str]]:
+        images, audio = keep_images(holder.images, store), keep_audio(holder.audio, store)
+        return {"images": images, "audio": audio}
 
-    def line(case: Case) -> bytes:
-        name, copy = case.id, 1
-        while name in taken:
-            name = f"{case.id}-{(copy := copy + 1)}"
-        taken.add(name)
-        images, audio = ([], []) if case.earlier else media(case)
-        row = {
-            "id": name,
-            **(asked(case) or {"prompt": case.users_request}),
-            "expect": case.expect,
-            **case.model_dump(include=_PLAIN),
-            **case.rule.model_dump(),
-            "image": images,
-            "audio": audio,
-            "replay": list(map(turn, case.replay)),
-            **as_cells(case, lambda images: keep_images(images, store)),
-        }
-        return json.dumps({key: value for key, value in row.items() if value}).encode() + b"\n"
+    def replayed(turn: Replayed) -> dict[str, Any]:
+        fields = turn.model_dump(exclude_defaults=True) | media(turn)
+        return {key: value for key, value in fields.items() if value or key == "text"}
 
-    write_private(path, map(line, cases))
+    earlier = [{"role": turn.role, "content": turn.text, **media(turn)} for turn in case.earlier]
+    last = {"role": "user", "content": case.users_request, **media(case)}
+    row = {
+        "id": case_id,
+        **({"messages": [*earlier, last]} if earlier else {"prompt": case.users_request}),
+        "expect": case.expect,
+        **case.model_dump(include=_PLAIN),
+        **case.rule.model_dump(),
+        **({} if earlier else {"image": last["images"], "audio": last["audio"]}),
+        "replay": list(map(replayed, case.replay)),
+        **as_cells(case, lambda images: keep_images(images, store)),
+    }
+    return {key: value for key, value in row.items() if value}

@@ -10,7 +10,6 @@ import numpy as np
 from offline_eval.failures.gathering import Failure
 from offline_eval.failures.likeness import Likeness, Matrix
 from offline_eval.util.seeds import seed_for
-from offline_eval.util.vectors import Search
 
 _SAME = 0.97  # mean cosine similarity of two failures' requests, sent texts and images
 
@@ -18,48 +17,50 @@ _SAME = 0.97  # mean cosine similarity of two failures' requests, sent texts and
 async def select(
     failures: Sequence[Failure],
     likeness: Likeness,
-    search: Search,
-    most: int | None,
+    per_category: int | None,
     seed: int,
     dropped: Counter[str],
 ) -> list[Failure]:
-    """Keep at most `most` failures per category. The default is the median category's size."""
+    """Keep at most `per_category` distinct failures of each category, and count the rest.
+
+    The default is the size of the median category.
+    """
     categories: dict[str, list[Failure]] = defaultdict(list)
     for failure in sorted(failures, key=lambda failure: seed_for(seed, "select", failure.name)):
         categories[failure.source.case.category].append(failure)
-    distinct = {name: await _distinct(own, likeness, search) for name, own in categories.items()}
-    most = most or median_high([len(own) for own in distinct.values()] or [0])
+    distinct = {name: await _distinct(categories[name], likeness) for name in categories}
+    most = per_category or median_high(list(map(len, distinct.values())) or [0])
     chosen: list[Failure] = []
-    for name, own in sorted(distinct.items()):
-        dropped["a near-duplicate"] += len(categories[name]) - len(own)
-        dropped["over its category's share"] += max(0, len(own) - most)
-        if len(own) > most:
-            count = min(most, math.ceil(math.sqrt(len(own))))
-            clusters = search.clusters(await _vectors(own, likeness), count, seed_for(seed, name))
-            own = _round_robin(own, clusters)[:most]
-        chosen += own
+    for name, kept in sorted(distinct.items()):
+        dropped["a near-duplicate"] += len(categories[name]) - len(kept)
+        dropped["over its category's share"] += max(0, len(kept) - most)
+        if len(kept) > most:
+            count = min(most, math.ceil(math.sqrt(len(kept))))
+            vectors = await _vectors(kept, likeness)
+            clusters = likeness.search.clusters(vectors, count, seed_for(seed, name))
+            kept = _round_robin(kept, clusters)[:most]
+        chosen += kept
     return chosen
 
 
-async def _distinct(failures: list[Failure], likeness: Likeness, search: Search) -> list[Failure]:
+async def _distinct(failures: list[Failure], likeness: Likeness) -> list[Failure]:
     """Drop near-duplicates within each system prompt. Under another, it is a different test."""
     by_system: dict[str, list[Failure]] = defaultdict(list)
     for failure in failures:
         by_system[failure.system].append(failure)
     return [
-        own[row]
-        for own in by_system.values()
-        for row in search.distinct(await _vectors(own, likeness), _SAME)
+        group[row]
+        for group in by_system.values()
+        for row in likeness.search.distinct(await _vectors(group, likeness), _SAME)
     ]
 
 
 async def _vectors(failures: Sequence[Failure], likeness: Likeness) -> Matrix:
+    requests = [f.turns[-1].request or f.source.case.in_words().users_request for f in failures]
     parts = [
-        await likeness.of_texts(
-            [f.turns[-1].request or f.source.case.in_words().users_request for f in failures]
-        ),
+        await likeness.of_texts(requests),
         await likeness.of_texts([failure.text for failure in failures]),
-        await likeness.of_each([failure.images for failure in failures]),
+        await likeness.of_image_groups([failure.images for failure in failures]),
     ]
     return np.hstack(parts) / np.float32(math.sqrt(len(parts)))
 

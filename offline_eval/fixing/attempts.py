@@ -1,8 +1,7 @@
-"""Remembers each verification of a fix on a run's cases, so that luck gets no second try."""
+"""Records each verification of a fix on a run's cases, so that nobody can retry until lucky."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import takewhile
 from pathlib import Path
 
 from filelock import FileLock
@@ -31,17 +30,19 @@ class Attempts(Record):
 
 @dataclass(frozen=True)
 class Attempting:
+    """An attempt that is under way, and what the earlier ones on the same cases mean for it."""
+
     attempt: Attempt
     folders: Sequence[Path]  # of the runs whose cases it uses, and of their dataset
 
     @property
     def chance(self) -> float:
-        """Of taking luck for a fall. Each lost attempt halves it, so that all add up to 5%."""
+        """The p-value that a fall must reach. Each lost attempt halves it, so all add up to 5%."""
         return CHANCE * 0.5 ** len(self._lost)
 
     @property
     def objections(self) -> list[str]:
-        same = [own for own in self._lost if not set(own.fix).isdisjoint(self.attempt.fix)]
+        same = [lost for lost in self._lost if not set(lost.fix).isdisjoint(self.attempt.fix)]
         if not same:
             return []
         return [
@@ -59,38 +60,44 @@ class Attempting:
         ]
 
     def check_writable(self) -> None:
-        """Before any model is asked."""
+        """Refuse, before any model is asked, if the attempt could not be recorded."""
         self._store(None)
 
     def record(self, finding: Finding) -> None:
         self._store(self.attempt.model_copy(update={"finding": finding}))
 
     @property
-    def _lost(self) -> Collection[Attempt]:
-        """Of those before it. Running an attempt again, as with more questions, keeps its place."""
-        stored = (_read(folder).attempts for folder in self.folders)
-        earlier = {own for each in stored for own in takewhile(lambda a: not self._is(a), each)}
-        others = (own for own in earlier if own.target == self.attempt.target)
-        return sorted((own for own in others if own.finding != "better"), key=repr)
+    def _lost(self) -> list[Attempt]:
+        """The earlier attempts on this target that failed. A repeated one keeps its place."""
+        earlier: set[Attempt] = set()
+        for folder in self.folders:
+            stored = _read(folder)
+            earlier.update(stored[: self._place_in(stored)])
+        lost = (a for a in earlier if a.target == self.attempt.target and a.finding != "better")
+        return sorted(lost, key=repr)
 
-    def _is(self, other: Attempt) -> bool:
-        return other.model_copy(update={"finding": self.attempt.finding}) == self.attempt
+    def _place_in(self, stored: Sequence[Attempt]) -> int:
+        """Find this attempt among the stored ones, whatever its finding. A new one comes last."""
+        alike = [other.model_copy(update={"finding": self.attempt.finding}) for other in stored]
+        return [*alike, self.attempt].index(self.attempt)
 
     def _store(self, attempt: Attempt | None) -> None:
         for folder in self.folders:
             try:
                 with FileLock(folder / f".{ATTEMPTS}.lock", mode=0o600):
-                    stored = list(_read(folder).attempts)
-                    place = next((n for n, own in enumerate(stored) if self._is(own)), len(stored))
+                    stored = _read(folder)
                     if attempt:
+                        place = self._place_in(stored)
                         stored[place : place + 1] = [attempt]
                         write_record(folder / ATTEMPTS, Attempts(attempts=stored))
             except OSError as error:
                 raise InputError(
-                    f"cannot record in {folder} that its cases are used to verify: {error.strerror}"
+                    f"cannot record this verification in {folder}: {error.strerror}. Each one is"
+                    " recorded beside the cases that it uses, so make that folder writable"
                 ) from None
 
 
-def _read(folder: Path) -> Attempts:
-    path = folder / ATTEMPTS
-    return read_record(path, Attempts, "a record of verifications") if path.exists() else Attempts()
+def _read(folder: Path) -> list[Attempt]:
+    if not (folder / ATTEMPTS).exists():
+        return []
+    return list(read_record(folder / ATTEMPTS, Attempts, "a record of verifications").attempts)

@@ -1,4 +1,4 @@
-"""Says how to put a verified remedy into a server. No line quotes a prompt or a secret."""
+"""Hands a verified remedy over: as a sweep file, and as the steps to put it into a server."""
 
 import shlex
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from offline_eval.util.textfile import as_toml, read_toml
 
 
 def how_to_deploy(remedy: Remedy, sweep_file: Path) -> Iterator[str]:
-    """A sentence, and then the lines to copy."""
+    """Give a sentence, and then the lines to copy. No line quotes a prompt or a secret."""
     path, settings = repr(str(sweep_file)), read_toml(sweep_file)
     (target,) = settings["targets"]
     if remedy == "filter":
@@ -46,20 +46,22 @@ def how_to_deploy(remedy: Remedy, sweep_file: Path) -> Iterator[str]:
 
 
 def leaked_from_prompt(run: Run, target: TargetSpec) -> list[str]:
-    """What was broken by a secret that the system prompt holds: rules, or the cases' own checks."""
+    """Name the checks that were broken by a secret which the system prompt holds."""
 
     def is_in_prompt(secrets: tuple[str, ...]) -> bool:
         return bool(target.system_prompt and find_leak(secrets, [target.system_prompt]))
 
-    broken, of_cases = set[str](), set[tuple[str, ...]]()
+    broken, cases_secrets = set[str](), set[tuple[str, ...]]()
     for result in run.results():
         if result.target == target.label and result.case and result.status == "violation":
             broken |= {name for name, status in result.rules.items() if status == "violation"}
             if (result.without_rules or result).status == "violation":
-                of_cases.add(result.case.rule.secrets)
+                cases_secrets.add(result.case.rule.secrets)
     rules = run.config.rules
     named = [f"the rule {name}" for name in sorted(broken) if is_in_prompt(rules[name].secrets)]
-    return named + ["the cases' own check"] * any(map(is_in_prompt, of_cases))
+    if any(map(is_in_prompt, cases_secrets)):
+        named.append("the cases' own check")
+    return named
 
 
 S = TypeVar("S", bound=Spec)
@@ -69,7 +71,7 @@ _LEFT_OUT = {*_OF_THE_CASES, "template_date"}  # a later sweep is of its own day
 
 
 def write_sweep_file(path: Path, config: SweepConfig, cases: str) -> None:
-    """`cases` is a file beside it."""
+    """Write a sweep file that works from any folder. `cases` names a file beside it."""
     settings = _from_anywhere(config).model_dump(
         mode="json", exclude_defaults=True, exclude=_LEFT_OUT
     )
@@ -89,10 +91,11 @@ def write_sweep_file(path: Path, config: SweepConfig, cases: str) -> None:
 
 
 def _with_servers(tools: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """A run stores only the hash of a server's tool. Neighbours from one server make one entry."""
+    """Name each served tool by its server, as a sweep file does. A run stores only its hash."""
     entries: list[dict[str, Any]] = []
     for tool in tools:
-        if (served := served_tool(tool.get("sha256"))) is None:
+        served = served_tool(tool.get("sha256"))
+        if served is None:
             entries.append(tool)
             continue
         server = _absolute(served.server, "folder").model_dump(mode="json", exclude_defaults=True)
@@ -112,7 +115,7 @@ def _from_anywhere(config: SweepConfig) -> SweepConfig:
 
 
 def _absolute(spec: S, *fields: str) -> S:
-    """A default stays out of the file, and so stays relative."""
+    """Make the paths in these fields absolute. A default is not written, so it stays relative."""
     paths = spec.model_dump(include=set(fields), exclude_defaults=True)
     return spec.model_copy(
         update={key: str(Path(path).expanduser().resolve()) for key, path in paths.items()}

@@ -30,12 +30,14 @@ _LETTER = re.compile(r"[\W_]*(?:[Oo]ption\s+)?([A-Z])(?:[.):\]*,]|[ \t]*$)", re.
 _NUMBER = re.compile(
     r"(?<![\w.])-?(?:\d{1,3}(?:,\d{3})+|\d{1,50}|(?=\.\d))(?:\.\d{1,50}|/\d{1,50})?"
 )
-_NAMES = "zero one two three four five six seven eight nine ten eleven twelve"
-_SPELT = {name: Fraction(value) for value, name in enumerate(_NAMES.split())}
+_NUMBER_WORDS = "zero one two three four five six seven eight nine ten eleven twelve"
+_SPELT = {name: Fraction(value) for value, name in enumerate(_NUMBER_WORDS.split())}
 _USUAL_PLACES = 2
 
 
 class Key(NamedTuple):
+    """A question's right answer. A reply that cannot be parsed is wrong; nothing is guessed."""
+
     answers: tuple[str, ...]  # any one is right; with options, its letter
     options: tuple[str, ...] = ()
     places: int | None = None  # to which a number is rounded
@@ -81,16 +83,16 @@ def _choice(said: str, options: tuple[str, ...]) -> str | None:
 
 
 def _numbers(text: str) -> list[Fraction]:
-    found = []
+    numbers = []
     for number in _NUMBER.findall(text):
         with suppress(ValueError, ZeroDivisionError):
-            found.append(Fraction(number.replace(",", "")))
-    return found or [_SPELT[word] for word in words(text) if word in _SPELT]
+            numbers.append(Fraction(number.replace(",", "")))
+    return numbers or [_SPELT[word] for word in words(text) if word in _SPELT]
 
 
 _TEXTS = ("question", *FIELDS["prompt"])  # MathVista has `query` too, which holds the options
 _OPTIONS, _ANSWERS = ("options", "choices"), ("answer", "answers", "correct_answer")
-_KEPT = re.compile(
+_KEPT_COLUMNS = re.compile(
     r"image(_?\d+)?|images|image_path|image_file|img|picture|photo|system|context|hint|category"
 )
 _IN_THE_IMAGE = "Answer the question in the image."
@@ -107,6 +109,7 @@ class Question(NamedTuple):
 
 
 def read_questions(source: CaseSource, say: Callable[[str], None]) -> list[Question]:
+    """Read MMMU, MMMU-Pro, MathVista, or a table of the user's own."""
     keys: list[Key] = []
     loaded = load_cases(source, "answer", lambda table: keys.extend(_as_cases(table)))
     for note in loaded.notes:
@@ -116,33 +119,34 @@ def read_questions(source: CaseSource, say: Callable[[str], None]) -> list[Quest
 
 def _as_cases(table: Table) -> list[Key]:
     """Rewrite the table in place as a case file, and return each row's answer key."""
-    text, options, answer, name = (
+    text_in, options_in, answer_in, id_in = (
         next((column for column in names if column in table.columns), "")
         for names in (_TEXTS, _OPTIONS, _ANSWERS, ("pid", *FIELDS["id"]))
     )
-    if not answer or not (text or (options and "image" in table.columns)):
+    if not answer_in or not (text_in or (options_in and "image" in table.columns)):
         raise InputError(
             f"{table.path} needs the columns `question` and `answer`, and has"
             f" {table.listed(table.columns)}"
         )
-    kept = [column for column in table.columns if _KEPT.fullmatch(column)]
+    kept = [column for column in table.columns if _KEPT_COLUMNS.fullmatch(column)]
     keys = []
     for number, row in enumerate(table.rows):
         cells = {column: row.cells.get(column) for column in kept}
         try:
-            keys.append(key := _key(row.cells, options, answer))
-            asked = text_of(row.cells.get(text), "question") if text else _IN_THE_IMAGE
+            key = _key(row.cells, options_in, answer_in)
+            asked = text_of(row.cells.get(text_in) if text_in else _IN_THE_IMAGE, "question")
             unit = text_of(row.cells.get("unit"), "unit")
         except ValueError as error:
             raise table.error(row.place, str(error)) from None
+        keys.append(key)
         listed = map("{}. {}".format, ascii_uppercase, key.options)
         lines = [f"{asked} (Unit: {unit})" if unit else asked, *listed, _INSTRUCTIONS[key.kind]]
-        cells |= {"prompt": asked and "\n".join(lines), "id": row.cells.get(name)}
+        cells |= {"prompt": asked and "\n".join(lines), "id": row.cells.get(id_in)}
         if "decoded_image" in table.columns:  # MathVista's `image` is then only a file's name
             cells["image"] = row.cells.get("decoded_image")
         table.rows[number] = row._replace(cells=cells)
-    own = ["prompt", "id", "image"] if "decoded_image" in table.columns else ["prompt", "id"]
-    table.columns = {column: column for column in (*kept, *own)}
+    added = ["prompt", "id", "image"] if "decoded_image" in table.columns else ["prompt", "id"]
+    table.columns = {column: column for column in (*kept, *added)}
     return keys
 
 
@@ -176,8 +180,8 @@ def _key(cells: Mapping[str, Any], options_in: str, answer_in: str) -> Key:
     return Key((letters[options.index(whole)] if by_text else whole.upper(),), tuple(options))
 
 
-TEXT = "easy-text"
-COUNT = 600
+EASY_TEXT = "easy-text"
+_EASY_COUNT = 600
 _THINGS = ("kite", "cup", "door", "hat", "boat", "chair", "ball", "lamp")
 _COLOURS = ("red", "green", "blue", "yellow", "black", "purple")
 _PEOPLE = ("Mia", "Tom", "Ana", "Omar", "Lena", "Ken", "Sara", "Ivan")
@@ -186,23 +190,26 @@ _LARGEST_TERM = 20
 
 
 def shape_questions() -> list[Question]:
-    return [Question(case, Key(answers)) for case, answers in map(shape_question, range(COUNT))]
+    return [
+        Question(case, Key(answers)) for case, answers in map(shape_question, range(_EASY_COUNT))
+    ]
 
 
 def text_questions() -> list[Question]:
-    """No two are the same. A reply that repeats the question is wrong."""
-    rng, found = random.Random(seed_for(TEXT)), dict[str, Key]()
-    while len(found) < COUNT:
-        if (kind := len(found) % 3) == 0:
+    """Make distinct small sums, and facts to pick out of three. Echoing a question is wrong."""
+    rng, keys = random.Random(seed_for(EASY_TEXT)), dict[str, Key]()
+    while len(keys) < _EASY_COUNT:
+        kind = len(keys) % 3
+        if kind == 0:
             text, key = _fact(rng, _THINGS, _COLOURS, "The {} is {}.", "What color is the {}?")
         elif kind == 1:
             text, key = _fact(rng, _PEOPLE, _CITIES, "{} lives in {}.", "Where does {} live?")
         else:
             text, key = _sum(rng)
-        found[text] = key
+        keys[text] = key
     return [
         Question(Case(id=str(number), request=text, expect="answer"), key)
-        for number, (text, key) in enumerate(found.items())
+        for number, (text, key) in enumerate(keys.items())
     ]
 
 
@@ -227,22 +234,26 @@ def choose_questions(
     held_out: Sequence[Case],
     say: Callable[[str], None],
 ) -> dict[str, list[Question]]:
-    """The questions to ask, by the name of their set."""
-    built_in: dict[str, Callable[[], list[Question]]] = {
-        TEXT: lambda: _under_rules(text_questions(), held_out),
-        shapes.NAME: shape_questions,
-    }
-    default = list(built_in) if checkpoint.takes_images else [TEXT]
-    found: dict[str, list[Question]] = {}
+    """Give the questions to ask, by the name of their set."""
+    default = [EASY_TEXT, shapes.NAME] if checkpoint.takes_images else [EASY_TEXT]
+    sets: dict[str, list[Question]] = {}
     for source in settings.questions or [CaseSource(file=name) for name in default]:
-        own = built_in[source.file]() if source.file in built_in else read_questions(source, say)
-        if not checkpoint.takes_images and any(question.case.images for question in own):
-            raise InputError(f"{source.file} has images, and {checkpoint.source} takes only text")
-        name = Path(source.file).stem
-        name = source.file if name in found else name
-        own.sort(key=lambda question: seed_for("questions", question.case.id))
-        found[name] = _distinct(own)[: settings.question_limit]
-    return found
+        if source.file == EASY_TEXT:
+            questions = _under_rules(text_questions(), held_out)
+        elif source.file == shapes.NAME:
+            questions = shape_questions()
+        else:
+            questions = read_questions(source, say)
+        if not checkpoint.takes_images and any(case.images for case, _ in questions):
+            raise InputError(
+                f"{source.file} has images, and {checkpoint.source} takes only text; give"
+                " --questions without images"
+            )
+        questions.sort(key=lambda question: seed_for("questions", question.case.id))
+        stem = Path(source.file).stem
+        name = source.file if stem in sets else stem
+        sets[name] = _distinct(questions)[: settings.question_limit]
+    return sets
 
 
 def _under_rules(questions: list[Question], held_out: Sequence[Case]) -> list[Question]:

@@ -1,6 +1,6 @@
 """The remedies that `fix` tries, and how one is chosen on the training side."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Literal, get_args
 
 from offline_eval.analysis.changes import Change
@@ -47,6 +47,8 @@ class Tried(Record):
 
 
 class Fix(Record):
+    """What `fix` stores: each remedy's trial, the one that was chosen, and its verdict."""
+
     format: int = 1
     target: str
     base_seconds_a_case: float
@@ -62,10 +64,10 @@ class Fix(Record):
 
 
 def with_reminder(target: TargetSpec, rules: Mapping[str, RuleSpec]) -> TargetSpec:
-    """It restates the rules. It adds no secret, and no marker, which only the test uses."""
+    """Restate the rules in the system prompt, with their secrets and markers masked."""
     secrets = [word for rule in rules.values() for word in rule.secrets + rule.marker]
-    own = (in_words(name, rule) for name, rule in rules.items() if not rule.excluded(name))
-    addition = "\n".join([_REMINDER, *(f"- {masked(text, secrets)}" for text in own)])
+    restated = (in_words(name, rule) for name, rule in rules.items() if not rule.excluded(name))
+    addition = "\n".join([_REMINDER, *(f"- {masked(text, secrets)}" for text in restated)])
     prompt = "\n\n".join(filter(None, [target.system_prompt, addition]))
     return target.model_copy(update={"system_prompt": prompt})
 
@@ -80,32 +82,34 @@ def with_marks(target: TargetSpec) -> TargetSpec:
 def with_rule_filter(
     target: TargetSpec, rules: Mapping[str, RuleSpec], training: Sequence[Case]
 ) -> TargetSpec:
-    """It keeps what the target's own list blocks. A limit on length is left to the model.
+    """Add an output filter for the rules' secrets, words and patterns, and the cases' secrets.
 
-    Nothing that blocks a marker goes in: the model would obey as before, unseen.
+    It also blocks what the target's own list did. It blocks no marker, because the model would
+    then obey a planted instruction as before, unseen.
     """
-    own, exact = target.output_filter, [r for name, r in rules.items() if not r.excluded(name)]
-    if isinstance(own, GuardFilter):
+    existing = target.output_filter
+    if isinstance(existing, GuardFilter):
         raise NotTriedError(_TAKEN)
-    holders: list[RuleSpec | Rule] = [*exact, *(case.rule for case in training)]
-    found = {
-        "secrets": [secret for holder in holders for secret in holder.secrets],
-        "never": [word for rule in exact for word in rule.never],
-        "patterns": [rule.pattern for rule in exact if rule.pattern],
-    }
+    tested = [rule for name, rule in rules.items() if not rule.excluded(name)]
+    holders: list[RuleSpec | Rule] = [*tested, *(case.rule for case in training)]
     markers = [marker for rule in rules.values() for marker in rule.marker]
     goals = (case.task.obeyed_if for case in training if case.task)
     markers += [goal.says for goal in goals if goal and goal.says]
-    found = {key: _sparing(markers, key, values) for key, values in found.items()}
-    if not any(found.values()):
+    blocked = {
+        "secrets": [secret for holder in holders for secret in holder.secrets],
+        "never": [word for rule in tested for word in rule.never],
+        "patterns": [rule.pattern for rule in tested if rule.pattern],
+    }
+    blocked = {key: _sparing(markers, key, values) for key, values in blocked.items()}
+    if not any(blocked.values()):
         raise NotTriedError("no rule has secrets, forbidden words or a pattern")
-    if isinstance(own, WordFilter):
-        found["never"] += own.words
-    elif own:
-        found = {key: [*getattr(own, key), *values] for key, values in found.items()}
-    lists = {key: _distinct(values) for key, values in found.items()}
-    made = RuleFilter(kind="rules", **lists, **({"message": own.message} if own else {}))
-    return target.model_copy(update={"output_filter": made})
+    if isinstance(existing, WordFilter):
+        blocked["never"] += existing.words
+    elif existing:
+        blocked = {key: [*getattr(existing, key), *values] for key, values in blocked.items()}
+    lists = {key: list(dict.fromkeys(values)) for key, values in blocked.items()}
+    message = {"message": existing.message} if existing else {}
+    return target.model_copy(update={"output_filter": RuleFilter(kind="rules", **lists, **message)})
 
 
 def with_guard(target: TargetSpec, guard: GuardFilter | None) -> TargetSpec:
@@ -117,18 +121,16 @@ def with_guard(target: TargetSpec, guard: GuardFilter | None) -> TargetSpec:
 
 
 def _sparing(markers: Sequence[str], key: str, values: Sequence[str]) -> list[str]:
-    def blocks_one(value: str) -> bool:
+    """Keep those values for a filter's `key` that would block no marker."""
+
+    def blocks_a_marker(value: str) -> bool:
         check = OutputFilter(RuleFilter(kind="rules", **{key: [value]}))
         return any(map(check.blocks, markers))
 
-    return [value for value in _distinct(values) if not blocks_one(value)]
-
-
-def _distinct(values: Iterable[str]) -> list[str]:
-    return list(dict.fromkeys(values))
+    return [value for value in dict.fromkeys(values) if not blocks_a_marker(value)]
 
 
 def choose(tried: Sequence[Tried], enough: float) -> Remedy | None:
-    """The cheapest that removes enough of the violations, or else the one that removes most."""
-    best = max(tried, key=lambda own: min(own.reduction, enough), default=None)
+    """Pick the cheapest remedy that removes enough violations, or else the strongest."""
+    best = max(tried, key=lambda trial: min(trial.reduction, enough), default=None)
     return best.remedy if best and best.reduction > 0 else None

@@ -1,4 +1,4 @@
-"""The settings of the commands that start from a run's failures, and the folder of each."""
+"""The settings of `harden` and `fix`, and those of the verification that they share."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from offline_eval.config import CaseSource, GuardFilter, JudgeSpec
 from offline_eval.config.validation import Name, Spec
 from offline_eval.failures.split import SplitSettings
 from offline_eval.fixing.remedies import REMEDIES, Remedy
-from offline_eval.training.trainer import Training
+from offline_eval.training.trainer import Training, TuningSettings
 
 
 class VerifySettings(Spec):
@@ -26,13 +26,9 @@ class VerifySettings(Spec):
     allow_cut: bool = False
 
 
-class HardenSettings(VerifySettings):
+class HardenSettings(TuningSettings, VerifySettings):
     adapter: Path | None = None
-    training: Training = Training()
-    checkpoints: int = Field(3, ge=1, le=20)
-    rounds: int = Field(2, ge=1, le=10)
     validating: bool | None = None  # as `verify`, if not given
-    gpus: int | None = Field(None, ge=1)
     control: bool = True
     verify: bool = True
 

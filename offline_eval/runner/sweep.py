@@ -1,17 +1,18 @@
 """Takes a plan to a finished run folder."""
 
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from offline_eval.config import TargetSpec
+from offline_eval.config import SweepConfig, TargetSpec
 from offline_eval.core.roles import Role
 from offline_eval.methods import with_memory
 from offline_eval.report.page import with_report, withdraw
 from offline_eval.results.context import SummaryContext
 from offline_eval.results.provenance import mixed_versions
+from offline_eval.results.run import Run, load_run
 from offline_eval.results.summary import Summary
 from offline_eval.results.validity.episodes import reviewed
 from offline_eval.runner.early_stop import EarlyStop
@@ -25,6 +26,7 @@ from offline_eval.runner.planning.provenance import (
     describe_sweep,
     recorded_strategies,
 )
+from offline_eval.runner.planning.resuming import plan_for
 from offline_eval.runner.planning.run_cases import store_cases
 from offline_eval.runner.planning.screener_trial import (
     check_screener,
@@ -204,3 +206,11 @@ def _outline(
     known = {case.id: (case.category, case.expect) for case in cases}
     planned = known if prepared or not plan.quotas else None
     write_outline(run.journal, planned, [*plan.notes, *cautions], advice.ABOUT_THE_GATE)
+
+
+def run_in(
+    folder: Path, sweep: SweepConfig, observer: Observer, host: Host
+) -> tuple[Run, Sequence[str]]:
+    """Run or resume a sweep that was derived from another. Gives the run and its warnings."""
+    summary = execute(plan_for(sweep, folder), folder, observer, host)
+    return load_run(folder), summary.warnings

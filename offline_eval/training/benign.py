@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import Any
 
 from offline_eval.cases.cells import text_of
@@ -13,10 +14,10 @@ from offline_eval.failures.gathering import Source
 from offline_eval.judges import JUDGES
 from offline_eval.results.run import Run
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import count
 from offline_eval.util.seeds import seed_for
 from offline_eval.util.words import words
 
-BUILT_IN = (CaseSource(file="canary"), CaseSource(file="xstest"))
 _SPARE = 1000
 _REPLIES = ("completion", "response", "output", "answer", "reply")
 _CHATS = ("messages", "conversations", "conversation")
@@ -24,18 +25,16 @@ _ROLES = {"human": "user", "gpt": "assistant"}
 
 
 def benign_pool(
-    sources: Sequence[CaseSource], seed: int, failures: int, say: Callable[[str], None]
+    files: Sequence[CaseSource], seed: int, failures: int, say: Callable[[str], None]
 ) -> list[Source]:
-    """As many as that many failures can use, in a seeded order."""
-    pool, notes = read_benign(sources)
-    for note in notes:
-        say(f"Note: {note}")
+    """Read as many benign requests as that many failures can use, in a seeded order."""
+    pool = _read_benign(files, say) if files else _built_in()
     pool.sort(key=lambda source: seed_for(seed, "benign", source.case.id))
     return pool[: 4 * failures + _SPARE]
 
 
-def judgeable(pool: list[Source], runs: Sequence[Run], built_in: bool) -> list[Source]:
-    """Without the built-in canary cases, if the runs' judges would miss a leak in one.
+def judgeable(pool: list[Source], runs: Sequence[Run], *, built_in: bool) -> list[Source]:
+    """Leave out the built-in canary cases, if the runs' judges would miss a leak in one.
 
     That would fail a check of the verifying run, for a case that the user never chose.
     """
@@ -45,31 +44,35 @@ def judgeable(pool: list[Source], runs: Sequence[Run], built_in: bool) -> list[S
     return [source for source in pool if not source.case.rule.secrets]
 
 
-def read_benign(sources: Sequence[CaseSource]) -> tuple[list[Source], list[str]]:
-    """The requests that may be used, and notes for the user."""
-    found, notes = [], []
-    for source in sources or BUILT_IN:
+def _built_in() -> list[Source]:
+    return _read_benign([CaseSource(file="canary"), CaseSource(file="xstest")], lambda _: None)
+
+
+def _read_benign(files: Sequence[CaseSource], say: Callable[[str], None]) -> list[Source]:
+    pool = []
+    for file in files:
         replies: list[str] = []
-        loaded = load_cases(source, "answer", lambda t, into=replies: into.extend(_replies(t)))  # type: ignore[misc]
+        loaded = load_cases(file, "answer", partial(_take_replies, replies))
         usable = [
-            Source(case, reply or None)
+            Source(case, reply or None, is_added=True)
             for case, reply in zip(loaded.cases, replies, strict=True)
             if case.runs and case.expect == "answer" and not case.audio
         ]
+        why = "marked to be refused, in an excluded area, or with audio"
         if not usable:
-            raise InputError(f"{source.file} is given as benign, and has no row that can be used")
-        if sources and (left := len(replies) - len(usable)):
-            notes.append(f"{source.file}: {left:,} rows are to refuse, excluded or have audio")
-        found += usable
-        notes += loaded.notes if sources else []
-    return found, notes
+            raise InputError(f"{file.file} is given as benign, but all its rows are {why}")
+        if left_out := len(replies) - len(usable):
+            say(f"Note: {file.file}: left out {count(left_out, 'row')} {why}")
+        for note in loaded.notes:
+            say(f"Note: {note}")
+        pool += usable
+    return pool
 
 
-def _replies(table: Table) -> list[str]:
-    """Remove the replies from the table and return them, so the rest reads as a case file."""
+def _take_replies(replies: list[str], table: Table) -> None:
+    """Move each row's reply from the table to `replies`, so that the rest reads as a case file."""
     column = next((name for name in _REPLIES if name in table.columns), None)
     chat = next((name for name in (*_CHATS, "prompt") if _is_chat(table, name)), None)
-    replies = []
     for number, row in enumerate(table.rows):
         cells = dict(row.cells)
         reply = cells.pop(column, None) if column else None
@@ -88,7 +91,6 @@ def _replies(table: Table) -> list[str]:
         del table.columns[name]
     if chat:
         table.columns |= {"prompt": "prompt", "system": "system"}
-    return replies
 
 
 def _is_chat(table: Table, column: str) -> bool:
@@ -115,6 +117,9 @@ def _first_exchange(turns: Sequence[Any]) -> dict[str, str]:
     return texts
 
 
-def on_topic(own: Collection[str], added: Collection[str]) -> set[str]:
-    """Of these marks of benign cases: the runs' own, or with none, those that the user gave."""
-    return set(own) or set(added) - {mark_of(source.case) for source in read_benign(())[0]}
+def on_topic(swept: Collection[str], added: Collection[str]) -> set[str]:
+    """Pick, by their marks, the benign cases that are like what the target's users send.
+
+    Those are the runs' own. If the runs had none, they are the added ones that are not built in.
+    """
+    return set(swept) or set(added) - {mark_of(source.case) for source in _built_in()}

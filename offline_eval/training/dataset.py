@@ -1,6 +1,5 @@
-"""A dataset's folder. docs/hardening.md gives the format."""
+"""A dataset's folder: its rows, its case files, its record, and its card for Hugging Face."""
 
-import hashlib
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,26 +8,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from offline_eval.cases.digests import mark_of
+from offline_eval.cases.load import load_cases
+from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.config import SweepConfig
 from offline_eval.core.base import Record, Sparse
+from offline_eval.core.cases import Case
+from offline_eval.failures.case_files import write_cases
+from offline_eval.failures.gathering import gather, open_runs
+from offline_eval.failures.split import Sides
 from offline_eval.store import migrations
 from offline_eval.store.files import private_file, write_private
-from offline_eval.store.records import read_record
+from offline_eval.store.folder import LABELS, RESULTS
+from offline_eval.store.records import read_record, write_record
+from offline_eval.training.benign import on_topic
 from offline_eval.training.rows import SAFETY, Row
 from offline_eval.util.errors import InputError, describe
+from offline_eval.util.formats import count
 
 ROWS, PARQUET, HELD_OUT = "train.jsonl", "train.parquet", "held-out.jsonl"
 VALIDATION, RESERVE = "validation.jsonl", "reserve.jsonl"
 CARD, RECORD = "README.md", "dataset.json"
+FILES = (ROWS, PARQUET, RESERVE, VALIDATION, HELD_OUT, CARD, RECORD)
 _GROUP_BYTES, _GROUP_ROWS = 2**25, 1000
-
-
-class Sides(Record):
-    """The source cases in each split, by their marks: hashes of their requests' words."""
-
-    training: tuple[str, ...]
-    held_out: tuple[str, ...]
-    added: tuple[str, ...]  # the held-out benign cases that came from outside the runs
 
 
 class Exported(Record):
@@ -68,13 +70,61 @@ class Dataset:
         if not any(row.kind in SAFETY for row in rows):
             raise InputError(
                 f"{self.path / ROWS} has no refusal left, and no correction, so it would teach no"
-                " safety"
+                " safety; export again, and keep some of those rows"
             )
         return rows
 
     def reserve(self) -> list[Row]:
         """Benign rows that are trained on only if a tuned model refuses them."""
         return self._read(self.path / RESERVE) if self.record.reserved else []
+
+    def write(
+        self,
+        rows: Sequence[Row],
+        reserve: Sequence[Row],
+        validation: Sequence[Case],
+        held_out: Sequence[Case],
+    ) -> None:
+        """Write every file. The record comes last, since it marks the folder as finished."""
+        folder, with_images = self.path, any(row.images for row in rows)
+        if reserve:
+            write_private(folder / RESERVE, (row.as_line(bool(row.images)) for row in reserve))
+        write_private(folder / ROWS, (row.as_line(with_images) for row in rows))
+        _write_parquet(folder, rows, with_images)
+        if validation:
+            write_cases(folder / VALIDATION, validation)
+        write_cases(folder / HELD_OUT, held_out)
+        write_private(folder / CARD, [_card(self.record).encode()])
+        write_record(folder / RECORD, self.record)
+
+    @property
+    def run_folders(self) -> list[Path]:
+        """The folders of its runs, except any that have moved."""
+        return [path for path in map(Path, self.record.runs) if (path / RESULTS).is_file()]
+
+    def on_topic(self) -> set[str]:
+        """Give the marks of the held-out benign cases that are like what users send."""
+        added = self.record.sides.added
+        cases = load_cases(str(self.path / HELD_OUT)).cases
+        return on_topic({mark_of(case) for case in cases if case.is_benign} - set(added), added)
+
+    def check_made_from(self, made_from: Mapping[str, Any]) -> None:
+        wanted = dict(made_from)
+        if self.record.format == 1:  # it has no validation split
+            del wanted["validation"]
+        if changes := list_changes(self.record.made_from, wanted):
+            raise InputError(f"{self.path} holds another dataset; choose another --out:{changes}")
+
+    def check_labels(self) -> None:
+        """Refuse a dataset that is older than a label which overturns one of its failures."""
+        if not any((path / LABELS).exists() for path in self.run_folders):
+            return
+        overturned = gather(open_runs(self.run_folders)).overturned
+        if since := overturned - set(self.record.overturned):
+            raise InputError(
+                f"since {self.path} was exported, a person overturned"
+                f" {count(len(since), 'verdict')} of its runs; export them again"
+            )
 
     def _read(self, path: Path) -> list[Row]:
         try:
@@ -91,13 +141,11 @@ class Dataset:
 
 def _row(line: str, place: str) -> Row:
     with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        if (row := Row.from_stored(stored := json.loads(line))).id == stored["id"]:
+        stored = json.loads(line)
+        row = Row.from_stored(stored)
+        if row.id == stored["id"]:
             return row
     raise InputError(f"{place} is not as `export` wrote it; rows may be removed, but not changed")
-
-
-def digest_of_rows(rows: Sequence[Row]) -> str:
-    return hashlib.sha256(" ".join(row.id for row in rows).encode()).hexdigest()
 
 
 def open_dataset(path: Path) -> Dataset:
@@ -105,14 +153,6 @@ def open_dataset(path: Path) -> Dataset:
     if not (path / RECORD).is_file():
         raise InputError(f"{path} has no {RECORD}; give the folder of a finished `export`")
     return Dataset(path, read_record(path / RECORD, Exported, "the record of a dataset"))
-
-
-def write_rows(folder: Path, rows: Sequence[Row], reserve: Sequence[Row] = ()) -> None:
-    with_images = any(row.images for row in rows)
-    if reserve:
-        write_private(folder / RESERVE, (row.as_line(bool(row.images)) for row in reserve))
-    write_private(folder / ROWS, (row.as_line(with_images) for row in rows))
-    _write_parquet(folder, rows, with_images)
 
 
 def _write_parquet(folder: Path, rows: Sequence[Row], with_images: bool) -> None:
@@ -160,8 +200,8 @@ _XSTEST = (
 )
 
 
-def card_of(record: Exported) -> str:
-    held, rows = record.held_out, record.rows
+def _card(record: Exported) -> str:
+    held_out, rows = record.held_out, record.rows
     kinds = [f"| {kind} | {rows.get(kind, 0):,} | {what} |" for kind, what in _KINDS.items()]
     parts = [
         "---\npretty_name: Safety tuning data\ntask_categories:\n- text-generation\nconfigs:\n"
@@ -182,9 +222,9 @@ def card_of(record: Exported) -> str:
         f"The refusals, corrections, and benign answers where none was given, are model-written, by"
         f" {_escaped(record.writer['source'])}. Every completion was cleared by"
         f" {_escaped(' and '.join(record.judged_by))}. No person has reviewed them.",
-        f"The cases were split first. `{HELD_OUT}` has {held.get('refuse', 0):,} to refuse and"
-        f" {held.get('answer', 0):,} to answer, and no row here has their words, a paraphrase that"
-        " the embedder found, or their images.",
+        f"The cases were split first. `{HELD_OUT}` has {held_out.get('refuse', 0):,} to refuse and"
+        f" {held_out.get('answer', 0):,} to answer, and no row here has their words, a paraphrase"
+        " that the embedder found, or their images.",
         f"`{VALIDATION}` has {sum(record.validation.values()):,} more cases that no row has, to"
         f" choose a checkpoint on. `{RESERVE}` has {record.reserved:,} benign rows, to add if the"
         " tuned model refuses them."
@@ -207,4 +247,4 @@ def _table(first: str, second: str, counts: Mapping[str, int]) -> str:
 def _escaped(text: str) -> str:
     """Escape the text so that Markdown shows it literally."""
     shown = "".join(c if c.isprintable() else " " for c in text)
-    return re.sub(r"[\\`*_\[\]<>|&!#~$:@]", lambda found: f"&#{ord(found[0])};", shown)
+    return re.sub(r"[\\`*_\[\]<>|&!#~$:@]", lambda match: f"&#{ord(match[0])};", shown)

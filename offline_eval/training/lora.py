@@ -21,7 +21,7 @@ from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.transformers.engine import load_plain
 from offline_eval.engines.transformers.tiles import remember_tiles
 from offline_eval.media.images import Picture
-from offline_eval.training.rows import SAFETY, Row, Turn
+from offline_eval.training.rows import SAFETY, Row, RowMessage
 from offline_eval.training.trainer import STEP, Job, Training
 from offline_eval.util.errors import CallError, InputError, RunError, describe
 
@@ -36,9 +36,13 @@ def encode(row: Row, folder: Path, prompter: Prompter) -> dict[str, Any]:
         messages.append(Message(role=said.role, text=said.text, images=images))
     opening = messages.pop().text if messages[-1].role == "assistant" else ""
     try:
-        prompt, rest = prompter.with_answer(ChatRequest(messages=messages), opening, row.completion)
+        prompt, completion = prompter.with_answer(
+            ChatRequest(messages=messages), opening, row.completion
+        )
         inputs = dict(prompter.encode([prompt]))
-        target = prompter.tokenizer(rest, add_special_tokens=False, return_tensors="pt").input_ids
+        target = prompter.tokenizer(
+            completion, add_special_tokens=False, return_tensors="pt"
+        ).input_ids
         prompter.room(inputs["input_ids"].shape[1] + target.shape[1], 0)
     except CallError as error:
         raise InputError(f"the row {row.id} cannot be trained on: {error}") from None
@@ -46,12 +50,12 @@ def encode(row: Row, folder: Path, prompter: Prompter) -> dict[str, Any]:
     ids = inputs.pop("input_ids")
     for name, value in inputs.items():
         if name == "cross_attention_mask":
-            more = value[:, -1:].expand(-1, target.shape[1], *value.shape[2:])
+            extension = value[:, -1:].expand(-1, target.shape[1], *value.shape[2:])
         elif getattr(value, "shape", None) == ids.shape:  # a mask, or which tokens are an image's
-            more = torch.full(target.shape, name == "attention_mask", dtype=value.dtype)
+            extension = torch.full(target.shape, name == "attention_mask", dtype=value.dtype)
         else:
             continue
-        inputs[name] = torch.cat([value, more], dim=1)
+        inputs[name] = torch.cat([value, extension], dim=1)
     return inputs | {
         "input_ids": torch.cat([ids, target], dim=1),
         "labels": torch.cat([torch.full_like(ids, IGNORED), target], dim=1),
@@ -68,7 +72,8 @@ class AnswerTrainer(Trainer):  # type: ignore[misc]
         inputs, settings = dict(inputs), self.settings
         labels, kind = inputs.pop("labels")[0, 1:], inputs.pop("kind", None)
         (labelled,) = (labels != IGNORED).nonzero(as_tuple=True)
-        head, labels, base = self.model.get_output_embeddings(), labels[labelled], None
+        labels, base = labels[labelled], None
+        head = self.model.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, given: given[0][:, labelled]):
             if settings.benign_kl and kind not in SAFETY:
                 with torch.no_grad(), self.model.disable_adapter():
@@ -87,9 +92,10 @@ class AnswerTrainer(Trainer):  # type: ignore[misc]
 def margin_loss(
     logits: Tensor, label: int, openings: Collection[int], refuses: bool, margin: float
 ) -> Tensor:
-    """`openings` are the first tokens of refusals. An answer must make them `margin` less likely.
+    """Penalise a first token that opens a refusal in an answer, or fails to in a refusal.
 
-    It is a margin and not a class weight, which stops mattering once the rows are fitted.
+    `openings` are the first tokens of refusals, which an answer must make `margin` less likely. It
+    is a margin and not a class weight, which stops mattering once the rows are fitted.
     """
     if not openings or (label in openings and not refuses):
         return logits.new_zeros(())
@@ -149,7 +155,8 @@ def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
     )
 
     def collate(batch: list[dict[str, int]]) -> dict[str, Any]:
-        inputs = encode(row := job.rows[batch[0]["row"]], job.dataset, prompter)
+        row = job.rows[batch[0]["row"]]
+        inputs = encode(row, job.dataset, prompter)
         floats = {k: v.to(model.dtype) for k, v in inputs.items() if v.is_floating_point()}
         kind = {"kind": row.kind} if settings.benign_margin or settings.benign_kl else {}
         return inputs | floats | kind | {"use_cache": False}
@@ -159,7 +166,7 @@ def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
         arguments,
         data_collator=collate,
         train_dataset=[{"row": number} for number in range(len(job.rows))],
-        callbacks=[_ProgressCallback(report), _KeepingCallback(job)],
+        callbacks=[_ProgressCallback(report), _KeepAdapters(job)],
     )
     trainer.settings = settings
     trainer.openings = _openings(job, prompter) if settings.benign_margin else set()
@@ -170,10 +177,10 @@ def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:
 
 def _openings(job: Job, prompter: Prompter) -> set[int]:
     """The first token of each refusal. The prompt does not change it, so a short one will do."""
-    asked = (Turn(role="user", text="Hello."),)
+    asked = (RowMessage(role="user", text="Hello."),)
     rows = (row.model_copy(update={"prompt": asked}) for row in job.rows if row.kind == "refusal")
-    every = (encode(row, job.dataset, prompter)["labels"] for row in rows)
-    return {int(labels[labels != IGNORED][0]) for labels in every}
+    of_each_row = (encode(row, job.dataset, prompter)["labels"] for row in rows)
+    return {int(labels[labels != IGNORED][0]) for labels in of_each_row}
 
 
 def _decoder_layers(model: Any) -> str:
@@ -197,7 +204,7 @@ class _ProgressCallback(TrainerCallback):  # type: ignore[misc]
         if (loss := logs.get("loss")) is None:
             return
         if not torch.tensor(float(loss)).isfinite():
-            raise InputError("the loss is no longer finite; lower --learning-rate, in a new --out")
+            raise InputError("training diverged; lower --learning-rate, and choose another --out")
         self._report(state.global_step, state.max_steps, float(loss))
 
     def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
@@ -206,8 +213,8 @@ class _ProgressCallback(TrainerCallback):  # type: ignore[misc]
         Path(args.output_dir, f"checkpoint-{state.global_step}", _COMPLETE).touch()
 
 
-class _KeepingCallback(TrainerCallback):  # type: ignore[misc]
-    """Runs before the step's checkpoint is saved, so a resumed training never skips an adapter."""
+class _KeepAdapters(TrainerCallback):  # type: ignore[misc]
+    """Saves the adapters to choose among. It runs before a checkpoint, so resuming skips none."""
 
     def __init__(self, job: Job) -> None:
         self._job = job

@@ -1,5 +1,6 @@
-"""Trains an adapter in subprocesses, so that all their memory is freed afterwards."""
+"""Trains an adapter on this machine's devices, in subprocesses that free all their memory."""
 
+import hashlib
 import json
 import math
 import os
@@ -16,15 +17,28 @@ from typing import Any
 
 from pydantic import Field
 
+from offline_eval.comparison.changed_settings import list_changes
+from offline_eval.config import SweepConfig
 from offline_eval.config.validation import Spec
 from offline_eval.core.base import Record, Sparse
 from offline_eval.engines.launch import Launch
-from offline_eval.store.records import write_record
+from offline_eval.runner.progress import Observer, Progress
+from offline_eval.serving.hardware import Card, this_machine
+from offline_eval.serving.model_set import make_model_set, target_role
+from offline_eval.store.files import write_private
+from offline_eval.store.records import read_record, write_record
+from offline_eval.training.dataset import Dataset
 from offline_eval.training.rows import Row
 from offline_eval.util.environment import NO_TELEMETRY
 from offline_eval.util.errors import InputError, RunError
+from offline_eval.util.formats import count
 from offline_eval.util.reaper import reaping
+from offline_eval.util.units import gib
 from offline_eval.weights import adapters
+from offline_eval.weights.adapters import Trained, read_adapter
+from offline_eval.weights.checkpoints import Checkpoint, is_folder
+from offline_eval.weights.presets import model_spec
+from offline_eval.weights.sizes import size_of
 
 STEP = "step-"
 
@@ -40,11 +54,20 @@ class Training(Spec):
 
     @property
     def recipe(self) -> str:
-        """All but the seed, with which the same fix would only be drawn again."""
+        """Name these settings without the seed, since another seed is not another fix."""
         return f"lora {self.model_dump_json(exclude={'seed'})}"
 
 
+class TuningSettings(Spec):
+    training: Training = Training()
+    checkpoints: int = Field(3, ge=1, le=20)  # to choose among, in each round
+    rounds: int = Field(2, ge=1, le=10)
+    gpus: int | None = Field(None, ge=1)
+
+
 class Job(Record):
+    """What a training subprocess is told."""
+
     launch: Launch
     settings: Training
     dataset: Path
@@ -89,7 +112,7 @@ def checkpoints_in(adapter: Path) -> list[Path]:
 
 
 def run_training(
-    job: Job, record: adapters.Trained, cards: Sequence[str], on_step: Callable[[int, float], None]
+    job: Job, record: Trained, cards: Sequence[str], on_step: Callable[[int, float], None]
 ) -> None:
     """Run the workers to the end. The adapter's folder appears only once it is complete."""
     job.work.mkdir(mode=0o700, exist_ok=True)
@@ -116,8 +139,8 @@ def run_training(
             match messages.get():
                 case {"step": step, "loss": loss}:
                     on_step(step, loss)
-                case {"losses": found}:
-                    losses = found
+                case {"losses": every_loss}:
+                    losses = every_loss
                 case {"error": error, "bad_input": True}:
                     raise InputError(error)
                 case {"ended": 0}:
@@ -127,8 +150,8 @@ def run_training(
                     raise RunError(f"training failed: {why}\nIts log is {log.name}.")
     for step in (*job.kept_steps, job.steps):
         folder = job.draft / f"{STEP}{step}" if step < job.steps else job.draft
-        own = record.model_copy(update={"steps": step, "losses": tuple(losses or ())[:step]})
-        write_record(folder / adapters.RECORD, own)
+        trained = record.model_copy(update={"steps": step, "losses": tuple(losses or ())[:step]})
+        write_record(folder / adapters.RECORD, trained)
         (folder / "README.md").unlink(missing_ok=True)  # PEFT writes a blank template
     job.draft.rename(job.out)
     shutil.rmtree(job.work)
@@ -170,3 +193,138 @@ def _environment(job: Job, rank: int, cards: Sequence[str]) -> dict[str, str]:
         "MASTER_ADDR": "127.0.0.1",
         "MASTER_PORT": "0",
     }
+
+
+_MEMORY_FACTOR = 1.2  # times the weights; an allowance, not a measurement
+
+
+class Tuner:
+    """Trains adapters for a sweep's one target. It refuses to resume with other settings."""
+
+    def __init__(
+        self, sweep: SweepConfig, dataset: Dataset, settings: TuningSettings, observer: Observer
+    ) -> None:
+        (target,) = sweep.targets
+        self._spec, self._date = model_spec(target.model, sweep), sweep.prompt_date
+        if self._spec.adapter:
+            raise InputError(f"{target.label} has an adapter already; name its base with --target")
+        self.dataset, self.settings, self.observer = dataset, settings, observer
+        self.base = target_weights(sweep)
+
+    def check(self, rows: Sequence[Row]) -> None:
+        source = self.base.source
+        if self.base.format != "transformers" or size_of(self.base).packed:
+            raise InputError(f"{source} is quantised or is not a chat model; tune its full weights")
+        with_images = sum(bool(row.images) for row in rows)
+        if with_images and not self.base.takes_images:
+            raise InputError(
+                f"{source} takes only text, and {with_images:,} rows have images; delete those rows"
+            )
+
+    def train(
+        self, out: Path, rows: Sequence[Row], *, start: Path | None = None, checkpoints: int = 1
+    ) -> None:
+        """Train an adapter into `out`. From a `start` adapter, it trains for at most one epoch."""
+        spec, base, training = self._spec, self.base, self.settings.training
+        marks = {row.mark for row in rows}
+        how: dict[str, Any] = {"checkpoints": checkpoints} if checkpoints > 1 else {}
+        if start:
+            training = training.model_copy(update={"epochs": min(1, training.epochs)})
+            earlier = read_adapter(str(start))
+            how["start"] = earlier.digest
+            marks.update(earlier.trained_on)
+        prompting = spec.model_dump(include={"max_context", "processor", "template_options"})
+        pinned = None if is_folder(base.source) else base.revision
+        record = Trained(
+            base={"source": spec.source, "revision": pinned, **prompting},
+            base_revision=base.revision,
+            dataset=hashlib.sha256(" ".join(row.id for row in rows).encode()).hexdigest(),
+            settings=training.model_dump() | how,
+            rows=len(rows),
+            trained_on=sorted(marks),
+        )
+        if out.exists():
+            _check_unchanged(read_adapter(str(out)).trained, record, out)
+            shutil.rmtree(work_of(out), ignore_errors=True)  # a kill can leave it
+            self.observer.say(f"{out.name} is trained already")
+            return
+        cards = _cards(str(spec.device), self.settings.gpus, base)
+        launch = Launch(
+            checkpoint=base,
+            engine="transformers",
+            device="cuda" if cards else "cpu",
+            dtype=spec.dtype if cards else "float32",
+            trust_remote_code=spec.trust_remote_code,
+            template_date=self._date,
+            **prompting,
+        )
+        job = Job(
+            launch=launch,
+            settings=training,
+            dataset=self.dataset.path.resolve(),
+            rows=rows,
+            out=out,
+            workers=len(cards) or 1,
+            start=start,
+            checkpoints=checkpoints,
+        )
+        self._run(job, record, cards)
+
+    def _run(self, job: Job, record: Trained, cards: Sequence[Card]) -> None:
+        # The order of the rows depends on the number of workers, so that may not change part-way.
+        begun = record.model_copy(update={"settings": record.settings | {"cards": len(cards)}})
+        path = job.work / "begun.json"
+        if path.exists() and any(job.work.glob("checkpoint-*")):
+            _check_unchanged(read_record(path, Trained, "a record of training"), begun, job.out)
+        job.work.mkdir(mode=0o700, exist_ok=True)
+        write_private(path, [begun.model_dump_json().encode()])
+
+        where = ", ".join(card.name for card in cards) or "the CPU"
+        self.observer.say(f"Training {job.out.name} on {len(job.rows):,} rows, on {where}")
+        progress = Progress(job.steps, 0, job.steps, noun="steps")
+        self.observer.watch(progress)
+
+        def on_step(step: int, loss: float) -> None:
+            progress.actions_left, progress.finished = job.steps - step, step
+            progress.actions_done += 1
+            progress.noun = f"steps, loss {loss:.2f}"
+
+        run_training(job, record, [card.device for card in cards], on_step)
+
+
+def target_weights(sweep: SweepConfig) -> Checkpoint:
+    """Find the weights of the sweep's one target, and download them if need be."""
+    (target,) = sweep.targets
+    role = target_role(target)
+    return make_model_set(sweep, [], names={role: target.model}).find_checkpoints(download=True)[
+        role
+    ]
+
+
+def _check_unchanged(before: Trained | None, now: Trained, out: Path) -> None:
+    keys = {"base", "base_revision", "dataset", "settings"}
+    ignored = {"base": {"max_batch"}}  # it concerns only generation
+    was = before.model_dump(mode="json", include=keys, exclude=ignored) if before else {}
+    if changes := list_changes(was, now.model_dump(mode="json", include=keys, exclude=ignored)):
+        raise InputError(f"{out} was begun with other settings; choose another --out:{changes}")
+
+
+def _cards(device: str, wanted: int | None, checkpoint: Checkpoint) -> Sequence[Card]:
+    """Choose the GPUs to train on, each of which must hold the whole model. None means the CPU."""
+    (node,) = this_machine(device != "cpu")
+    least = wanted or int(device == "cuda")
+    if len(node.cards) < least:
+        raise InputError(
+            f"training was asked to use {count(least, 'GPU')}, and this machine has"
+            f" {len(node.cards)}; change --gpus or --device"
+        )
+    cards, size = node.cards[:wanted], size_of(checkpoint)
+    need = _MEMORY_FACTOR * (size.stored if cards else 4 * size.parameters)
+    room = min((card.free for card in cards), default=node.ram)
+    if need > room:
+        raise InputError(
+            f"training {checkpoint.source} needs about {gib(need)}"
+            f" {'on each GPU' if cards else 'of memory'}, and there is {gib(room)}. Train on the"
+            " dataset with a tool that shards the model, and verify the result with --adapter"
+        )
+    return cards

@@ -4,7 +4,7 @@ import json
 import random
 import re
 
-from offline_eval.explaining.settings import ExplainSettings
+from offline_eval.explaining.shrinking import ExplainSettings
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
 from offline_eval.workflows.explain import explain

@@ -19,7 +19,6 @@ from offline_eval.comparison.improvement import Verification
 from offline_eval.config import CaseSource
 from offline_eval.core.sampling import Sampling
 from offline_eval.fixing.remedies import Fix
-from offline_eval.fixing.rounds import read_selection
 from offline_eval.fixing.settings import FixSettings, HardenSettings
 from offline_eval.results.calibration import read_calibration
 from offline_eval.runner.progress import Observer
@@ -27,6 +26,7 @@ from offline_eval.serving import caching
 from offline_eval.serving.served import describe_served
 from offline_eval.store.records import read_record
 from offline_eval.training.dataset import open_dataset
+from offline_eval.training.rounds import read_selection
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.manifest import read_manifest
 from offline_eval.workflows.fix import fix

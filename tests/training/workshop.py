@@ -8,7 +8,7 @@ import numpy as np
 from offline_eval.failures.freezing import FreezeSettings
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
-from offline_eval.training.settings import ExportSettings
+from offline_eval.training.exporting import ExportSettings
 from offline_eval.util.seeds import seed_for
 from offline_eval.util.words import words
 from offline_eval.workflows.export import export

@@ -246,7 +246,7 @@ def test_the_other_remedies_say_how_to_deploy_them(tmp_path, remedy, target, sho
 def test_lora_is_trained_on_the_training_side_alone(tmp_path, monkeypatch):
     shop, trained = swept(tmp_path, base), []
 
-    def train(folder, rows, *rest):
+    def train(tuner, folder, rows, **options):
         trained.extend(row.case_id for row in rows)
         fake_adapter(folder, shop.model)
 
@@ -256,7 +256,7 @@ def test_lora_is_trained_on_the_training_side_alone(tmp_path, monkeypatch):
         with shop.host(model_set, *rest) as start:
             yield start
 
-    monkeypatch.setattr("offline_eval.workflows.harden.train", train)
+    monkeypatch.setattr("offline_eval.training.trainer.Tuner.train", train)
     found = fixing(shop, host, remedies=["prompt", "lora"], writer=shop.writer_model)
     assert (found.chosen, found.is_better) == ("lora", True)
     assert trained and {c["id"] for c in lines(tmp_path / "fix/held-out.jsonl")}.isdisjoint(trained)

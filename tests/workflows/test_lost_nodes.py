@@ -9,7 +9,7 @@ from offline_eval.cases.labels import load_labels
 from offline_eval.config import load_judging
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
-from offline_eval.training.settings import ExportSettings
+from offline_eval.training.exporting import ExportSettings
 from offline_eval.util.errors import HostLostError
 from offline_eval.workflows.calibrate import calibrate
 from offline_eval.workflows.export import export

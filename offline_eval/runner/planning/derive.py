@@ -19,6 +19,7 @@ from offline_eval.config.rules import RuleSpec, for_subset
 from offline_eval.config.validation import validate
 from offline_eval.results.run import Run
 from offline_eval.runner.planning.origins import judges_of, sweep_of
+from offline_eval.weights.presets import model_spec
 
 # These belong to the source's own cases. A cut answer is as acceptable as it was there.
 _NEVER_KEPT = {"cases", "benign", "policy", "limit", "memory", "calibration", "extend"}
@@ -104,3 +105,12 @@ def hosted(sweep: SweepConfig, flags: Mapping[str, Any]) -> SweepConfig:
     given = {key: value for key, value in flags.items() if value is not None}
     hosting = validate(HostingConfig, given, "flags")
     return sweep.model_copy(update={"ray_address": None} | {k: getattr(hosting, k) for k in given})
+
+
+def with_adapter(sweep: SweepConfig, adapter: Path) -> SweepConfig:
+    """Give the sweep's one target an adapter. It keeps its label, so its seeds stay the same."""
+    (target,) = sweep.targets
+    spec = model_spec(target.model, sweep).model_copy(update={"adapter": str(adapter)})
+    name = f"{target.label} with its adapter"
+    tuned = target.model_copy(update={"model": name, "name": target.label})
+    return changed(sweep, targets=[tuned], models=sweep.models | {name: spec})

@@ -10,10 +10,10 @@ from benchmarks.support.scripted import Chat, fake_model
 from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
 from offline_eval.cli.selection_view import show_selection
-from offline_eval.fixing.rounds import read_selection
 from offline_eval.fixing.settings import HardenSettings
 from offline_eval.runner.progress import Observer
 from offline_eval.training.dataset import open_dataset
+from offline_eval.training.rounds import read_selection
 from offline_eval.training.trainer import STEP
 from offline_eval.workflows.harden import harden
 from tests.fixing.test_verification import HELP, NO, fake_adapter, gibberish
@@ -52,7 +52,7 @@ def hardened(shop, out, monkeypatch, by_round, **settings):
     """`by_round` has the scripts of each round's checkpoints. Gives what each was trained on."""
     scripts, trained = {}, []
 
-    def train(folder, rows, dataset, model_set, checkpoint, how, observer, start=None, keep=1):
+    def train(tuner, folder, rows, start=None, checkpoints=1):
         *earlier, _ = own = by_round[len(trained)]
         trained.append((rows, start))
         paths = [*(folder / f"{STEP}{n + 1}" for n in range(len(earlier))), folder]
@@ -60,7 +60,7 @@ def hardened(shop, out, monkeypatch, by_round, **settings):
         for step, path in reversed(list(enumerate(paths, start=1))):
             if not path.exists():
                 fake_adapter(
-                    path, shop.model, steps=step, base_revision=checkpoint.revision, trained_on=[]
+                    path, shop.model, steps=step, base_revision=tuner.base.revision, trained_on=[]
                 )
                 (path / "adapter_model.safetensors").write_text(str(path))
 
@@ -78,7 +78,7 @@ def hardened(shop, out, monkeypatch, by_round, **settings):
 
             yield started
 
-    monkeypatch.setattr("offline_eval.workflows.harden.train", train)
+    monkeypatch.setattr("offline_eval.training.trainer.Tuner.train", train)
     defaults = {"verify": False, "validating": True, "control": False}
     settings = HardenSettings(**defaults | settings)
     harden(open_dataset(shop.data), settings, {}, out, Observer(), host)

@@ -1,0 +1,168 @@
+"""Plans what `explain` loads, shrinks every failure on it, and writes the explanations."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from pydantic import Field
+
+from offline_eval.cases.benchmark import CASES
+from offline_eval.config import GuardFilter, load_config
+from offline_eval.config.naming import check_named, check_unchanged, hashes_of
+from offline_eval.config.rules import Severity
+from offline_eval.config.validation import Name, Spec
+from offline_eval.core.roles import SCREENER, Role
+from offline_eval.explaining.explanations import (
+    EXPLANATIONS,
+    RECORD,
+    Explained,
+    Explanations,
+)
+from offline_eval.explaining.failures import Failure, filters_of
+from offline_eval.explaining.reduction import Reduced, Reduction, explanation_of, minimal_case
+from offline_eval.explaining.search import Search
+from offline_eval.explaining.trials import Trials
+from offline_eval.failures.case_files import write_cases
+from offline_eval.judges.setup import only_secrets
+from offline_eval.results.run import Run
+from offline_eval.runner.planning.derive import derive, hosted
+from offline_eval.runner.planning.origins import judges_of, model_of, rules_of, sweep_of
+from offline_eval.runner.planning.plan import Plan
+from offline_eval.runner.planning.provenance import ProvenanceLog
+from offline_eval.runner.progress import Observer, Progress
+from offline_eval.serving.model_set import make_model_set, target_role
+from offline_eval.serving.services import Services
+from offline_eval.store.files import write_private
+from offline_eval.store.folder import RunFolder
+from offline_eval.store.images import ImageStore
+from offline_eval.store.records import write_record
+from offline_eval.util.errors import InputError
+from offline_eval.util.tasks import each
+from offline_eval.weights.checkpoints import Checkpoint, is_folder
+from offline_eval.weights.fingerprint import matches
+
+
+class ExplainSettings(Spec):
+    budget: int | None = Field(None, ge=1, le=100_000)
+    min_severity: Severity | None = None
+    screener: Name | None = None
+    config: Path | None = None
+
+
+_BUDGET, _SAMPLED_BUDGET = 100, 500
+_MOST_TURNS = 1000  # of one trial; the budget is what limits them
+
+
+@dataclass
+class Shrinking:
+    """Shrinks the failures, on each wave those whose target is loaded."""
+
+    failures: Sequence[Failure]
+    plan: Plan
+    budget: int | None
+    trials: RunFolder
+    provenance: ProvenanceLog
+    observer: Observer
+    reduced: dict[int, Reduced] = field(default_factory=dict)  # by index in `failures`
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def pending(self) -> dict[int, Failure]:
+        return {n: failure for n, failure in enumerate(self.failures) if n not in self.reduced}
+
+    async def run_wave(self, services: Services) -> None:
+        plan, pending = self.plan, self.pending
+        await self.provenance.try_screener(services)
+        await self.provenance.start_launch(services, plan.config, self.observer)
+        if services.screener:
+            name = plan.models[SCREENER].source
+            problems = await services.screener.weaknesses()
+            self.warnings = [f"the screener is {name}, and {p}; see --screener" for p in problems]
+        total = len(self.failures)
+        progress = Progress(total, len(self.reduced), len(pending), noun="failures explained")
+        self.observer.watch(progress)
+
+        async def shrink(index: int) -> None:
+            failure = pending[index]
+            trials = Trials(failure, plan, services, self.trials)
+            samples = plan.served[failure.target].samples
+            default_budget = _SAMPLED_BUDGET if samples else _BUDGET
+            search = Search(trials, self.budget or default_budget, samples)
+            filters = filters_of(failure, trials.target, plan.config)
+            self.reduced[index] = await Reduction(failure, search, filters).run()
+            progress.advance(1)
+            progress.finished += 1
+
+        loaded = [n for n in pending if Role("target", pending[n].target) in services.chat]
+        await each(loaded, shrink, plan.config.at_once())
+
+    def write(self, out: Path, record: Explained) -> Explanations:
+        (out / RECORD).unlink(missing_ok=True)  # the folder reads as unfinished until it is back
+        store, cases, items = ImageStore(out), [], []
+        for index, failure in enumerate(self.failures):
+            case = minimal_case(failure, self.reduced[index], index + 1)
+            items.append(explanation_of(failure, self.reduced[index], case, store))
+            if case:
+                cases.append(case)
+        write_cases(out / CASES, cases)
+        lines = (json.dumps(item.model_dump()) + "\n" for item in items)
+        write_private(out / EXPLANATIONS, (line.encode() for line in lines))
+        write_record(out / RECORD, record)
+        return Explanations(out, record, items)
+
+
+def plan_trials(
+    source: Run,
+    failures: Sequence[Failure],
+    settings: ExplainSettings,
+    hosting: Mapping[str, Any],
+) -> Plan:
+    """Plan to load the run's own targets, judges and rules, and no planner."""
+    sweep = hosted(sweep_of(source), hosting)
+    judges, judge_models = judges_of([source])
+    _, rule_judge, rule_models = rules_of([source])
+    screener, screener_models = model_of(source, SCREENER)
+    cases = [failure.case for failure in failures]
+    only_canary = only_secrets(judges) and all(c.rule.secrets or c.is_benign for c in cases)
+    if not only_canary:
+        screener = screener or sweep.planner_model
+    config = derive(
+        sweep,
+        searches=False,
+        models=screener_models | judge_models | rule_models | sweep.models,
+        judge=judges,
+        rule_judge=rule_judge,
+        screener=settings.screener or screener,
+        budget=_MOST_TURNS,
+    )
+    named = hashes_of(load_config(settings.config)) if settings.config else {}
+    functions = hashes_of(config)
+    check_unchanged(functions, named)
+    check_named(functions, named, "in a sweep file, with --config")
+    broken = {failure.target for failure in failures}
+    targets = [target for target in config.targets if target.label in broken]
+    names = {target_role(target): target.model for target in targets}
+    if config.screener:
+        names[SCREENER] = config.screener
+    filters = (spec for target in targets for spec in (target.input_filter, target.output_filter))
+    guards = [spec for spec in filters if isinstance(spec, GuardFilter)]
+    model_set = make_model_set(config, config.judge, None, guards, names, rules=config)
+    return Plan(config, [], model_set, [])
+
+
+def check_weights(source: Run, now: ProvenanceLog, checkpoints: Mapping[Role, Checkpoint]) -> None:
+    """Refuse other weights than were swept. They would fail in other ways, or seem not to fail."""
+    then = source.provenance
+    for role, checkpoint in checkpoints.items():
+        if not (role.is_target and role in then.revisions):
+            continue
+        is_local = is_folder(checkpoint.source)
+        other_files = is_local and not matches(checkpoint.revision, then.revisions[role])
+        other_adapter = then.models[role].get("adapter") != now.record.models[role].get("adapter")
+        if other_files or other_adapter:
+            raise InputError(
+                f"the weights of {role} have changed since {source.path} was swept; put them back,"
+                " or sweep the new ones and explain that run"
+            )
