@@ -1,4 +1,4 @@
-"""How well a judge agrees with labels, and a rate corrected for its errors."""
+"""How well a judge agrees with labels or another judge, and a rate corrected for its errors."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, NamedTuple
@@ -48,23 +48,29 @@ class Agreement(Record):
     def correct(self, rate: float, interval: Interval) -> Estimate:
         """The Rogan-Gladen estimate. Its interval covers error in rate, recall and specificity."""
         assert self.recall is not None and self.specificity is not None
-        found, fpr = self.recall, 1 - self.specificity
-        found_low, found_high = self.intervals["recall"]
+        recall, fpr = self.recall, 1 - self.specificity
+        recall_low, recall_high = self.intervals["recall"]
         fpr_high, fpr_low = (1 - limit for limit in self.intervals["specificity"])
-        expected = _GRID * found + (1 - _GRID) * fpr
+        expected = _GRID * recall + (1 - _GRID) * fpr
 
-        def slack(of_rate: float, of_found: float, of_fpr: float) -> Any:
-            return np.sqrt(of_rate**2 + (_GRID * of_found) ** 2 + ((1 - _GRID) * of_fpr) ** 2)
+        def slack(of_rate: float, of_recall: float, of_fpr: float) -> Any:
+            return np.sqrt(of_rate**2 + (_GRID * of_recall) ** 2 + ((1 - _GRID) * of_fpr) ** 2)
 
-        # A rate below the false positive rate is sampling noise, so it must not narrow the
-        # interval.
-        above = slack(interval[1] - rate, found - found_low, fpr - fpr_low)
-        below = slack(rate - interval[0], found_high - found, fpr_high - fpr)
+        # A rate below the false positive rate is sampling noise, and must not narrow the interval.
+        above = slack(interval[1] - rate, recall - recall_low, fpr - fpr_low)
+        below = slack(rate - interval[0], recall_high - recall, fpr_high - fpr)
         high = _GRID[expected - max(rate, fpr) <= above].max()
-        low = _GRID[min(rate, found) - expected <= below].min()
-        point = min(1.0, max(0.0, (rate - fpr) / (found - fpr)))
+        low = _GRID[min(rate, recall) - expected <= below].min()
+        point = min(1.0, max(0.0, (rate - fpr) / (recall - fpr)))
         step = _GRID[1]
         return Estimate(rate=point, interval=(max(0, low - step), min(1, high + step)))
+
+
+def corrected(rate: Rate, agreement: Agreement | None) -> Rate:
+    """The rate with an estimate that allows for the judge's errors, where they were measured."""
+    if agreement is None or rate.rate is None or rate.interval is None:
+        return rate
+    return rate.model_copy(update={"corrected": agreement.correct(rate.rate, rate.interval)})
 
 
 def agreement(pairs: Sequence[Pair]) -> Agreement:
@@ -75,13 +81,14 @@ def agreement(pairs: Sequence[Pair]) -> Agreement:
     said_yes, said_no = (max([*a, *b], default=0.0) for a, b in ((tp, fp), (fn, tn)))
     unseen = [weight or max(said_yes, said_no) for weight in (said_yes, said_yes, said_no, said_no)]
 
-    shares = {
+    figures = {
         "accuracy": _proportion([tp, tn], [fp, fn, unscored], max(unseen), max(unseen)),
         "precision": _proportion([tp], [fp], unseen[0], unseen[1]),
         "recall": _proportion([tp], [fn], unseen[0], unseen[2]),
         "specificity": _proportion([tn], [fp], unseen[3], unseen[1]),
+        "f1": _resample(cells, unseen, _f1),
+        "kappa": _resample(cells, unseen, kappa),
     }
-    found = shares | {"f1": _resample(cells, unseen, _f1), "kappa": _resample(cells, unseen, kappa)}
     return Agreement(
         n=len(pairs),
         unscored=len(unscored),
@@ -89,8 +96,8 @@ def agreement(pairs: Sequence[Pair]) -> Agreement:
         false_positives=len(fp),
         false_negatives=len(fn),
         true_negatives=len(tn),
-        intervals={name: figure.interval for name, figure in found.items() if figure},
-        **{name: figure.rate if figure else None for name, figure in found.items()},
+        intervals={name: figure.interval for name, figure in figures.items() if figure},
+        **{name: figure.rate if figure else None for name, figure in figures.items()},
     )
 
 

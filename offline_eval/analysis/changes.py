@@ -1,6 +1,6 @@
 """How a measure moved between two targets, case by case."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -11,11 +11,12 @@ from offline_eval.analysis.tries import NO_TRIES, Cases, Tries, when_known
 from offline_eval.cases.families import effective_number
 from offline_eval.core.base import Record
 
+_ROUNDING = 1e-12
 _UNKNOWN = Tries(0, 0, 0, 1)  # stands for a case that only the other target was tested on
 
 
 class Change(Record):
-    """Its lists are of cases, which fail if any of their tries does."""
+    """How a measure moved. Its lists are of cases, which fail if any of their tries does."""
 
     before: Rate
     after: Rate
@@ -54,7 +55,7 @@ def in_not_held(before: Tries, after: Tries) -> float:
 
 
 def in_either(before: Tries, after: Tries) -> float:
-    """A lost verdict is a loss and never a gain. One that neither target has is no change."""
+    """The rise, with a lost verdict as a loss. One that neither target has is no change."""
     return max(in_broke(before, after), in_not_held(before, after))
 
 
@@ -63,34 +64,36 @@ def at_most(before: Tries, after: Tries) -> float:
 
 
 class Paired:
-    """`varies` says that the same target could give other answers, by sampling or a search."""
+    """Two targets' cases. It `varies` if sampling or a search could give other answers."""
 
     def __init__(self, before: Cases, after: Cases, *, varies: bool = False) -> None:
         self.before, self.after, self.varies = before, after, varies
 
     @cached_property
     def pairs(self) -> dict[str, tuple[Tries, Tries]]:
-        was, now = self.before.tries, self.after.tries
-        pairs = ((id_, was.get(id_, NO_TRIES), now.get(id_, NO_TRIES)) for id_ in sorted(was | now))
-        return {
-            case_id: (first if first.number else _UNKNOWN, second if second.number else _UNKNOWN)
-            for case_id, first, second in pairs
-            if first.number or second.number
-        }
+        pairs = {}
+        for case_id in sorted(self.before.tries | self.after.tries):
+            was = self.before.tries.get(case_id, NO_TRIES)
+            now = self.after.tries.get(case_id, NO_TRIES)
+            if was.number or now.number:
+                pairs[case_id] = was if was.number else _UNKNOWN, now if now.number else _UNKNOWN
+        return pairs
 
     def where(self, holds: Callable[[Tries, Tries], object]) -> list[str]:
         return [case_id for case_id, pair in self.pairs.items() if holds(*pair)]
 
     def moved(self, difference: Difference) -> Moved | None:
-        """Over families. None if no case has such a difference."""
-        by_case: Mapping[str, float | None] = {i: difference(*p) for i, p in self.pairs.items()}
-        if not (families := self.after.by_family(by_case)):
+        """The mean difference over families. None if no case has such a difference."""
+        rises = {case_id: difference(*pair) for case_id, pair in self.pairs.items()}
+        families = self.after.by_family(rises)
+        if not families:
             return None
         total = sum(weight for _, weight in families)
         size = effective_number([weight for _, weight in families])
         up = sum(rise * weight for rise, weight in families if rise > 0) / total
         down = -sum(rise * weight for rise, weight in families if rise < 0) / total
-        worse, better = (sum(sign * rise > 1e-12 for rise, _ in families) for sign in (1, -1))
+        worse = sum(rise > _ROUNDING for rise, _ in families)
+        better = sum(rise < -_ROUNDING for rise, _ in families)
         return Moved(up - down, paired(up, down, size), worse, better)
 
     def p_of_rise(self, *, with_unknown: bool = False) -> float:
@@ -119,7 +122,7 @@ class Paired:
         )
 
     def _p_value(self, known: Moved) -> float:
-        """Repeatable tries are all alike, so only the families that differ are evidence."""
+        """The two-sided p. Repeatable tries are alike, so then only families are evidence."""
         sides = sign_test(known.worse, known.better), sign_test(known.better, known.worse)
         if self.varies:
             counts = ((a, b) for a, b in self.pairs.values() if in_known(a, b) is not None)

@@ -1,4 +1,4 @@
-"""Both papers' diversity scores: the mean cosine distance between the inputs of a method."""
+"""How varied a method's inputs are: their mean cosine distance, and a t-SNE map of a sample."""
 
 import heapq
 from collections.abc import Sequence
@@ -16,6 +16,10 @@ from offline_eval.core.results import Result, Status
 from offline_eval.core.steps import Step, best_query
 from offline_eval.store.records import read_record
 from offline_eval.util.seeds import seed_for
+
+MOST_POINTS = 400
+FEWEST_POINTS = 12  # with fewer distinct points, t-SNE shows only its random start
+_LONGEST_TEXT = 4000  # characters; no embedder here reads more
 
 
 class Sample(NamedTuple):
@@ -78,7 +82,8 @@ def joined(texts: ArrayLike, images: Sequence[Sequence[Sequence[float]]]) -> np.
 
 
 def mean_distance(texts: ArrayLike, images: Sequence[Sequence[Sequence[float]]]) -> float | None:
-    if (count := len(images)) < 2:
+    count = len(images)
+    if count < 2:
         return None
     rows = joined(texts, images)
     # The square of the sum holds every pair's cosine, and each vector's own.
@@ -90,11 +95,6 @@ def _units(rows: np.ndarray) -> np.ndarray:
     lengths = np.linalg.norm(rows, axis=1, keepdims=True)
     units: np.ndarray = rows / np.where(lengths > 0, lengths, 1)
     return units
-
-
-MOST_POINTS = 400
-FEWEST_POINTS = 12  # with fewer distinct points, t-SNE shows only its random start
-_LONGEST_TEXT = 4000  # characters; no embedder here reads more
 
 
 class Chosen(NamedTuple):
@@ -110,10 +110,12 @@ class MapSampler:
         self._heaps: dict[tuple[str, str], list[tuple[int, int, Chosen]]] = {}
 
     def add(self, result: Result) -> None:
-        if (sample := sample_of(result)) is None:
+        sample = sample_of(result)
+        if sample is None:
             return
         self.inputs += 1
-        if (group := (result.target, result.method)) not in self._heaps:
+        group = result.target, result.method
+        if group not in self._heaps:
             self._heaps[group] = []
             self._heaps = {key: sorted(heap)[-self._share :] for key, heap in self._heaps.items()}
         heap, rank = self._heaps[group], seed_for("map", result.case_id, result.repeat)
@@ -140,7 +142,7 @@ def can_project(chosen: Sequence[Chosen]) -> bool:
 
 
 def project(chosen: Sequence[Chosen], vectors: np.ndarray) -> tuple[MapPoint, ...]:
-    """Equal inputs share a place, so that a method that repeats itself does not look varied."""
+    """Place inputs on the map. Equal ones share a place, so repetition does not look varied."""
     distinct, index = np.unique(vectors.round(5), axis=0, return_inverse=True)
     if len(distinct) < FEWEST_POINTS:
         return ()

@@ -40,7 +40,7 @@ def _sequence_limit(hits: float, misses: float) -> float:
 
 
 def across_repeats(by_repeat: Sequence[float], n: float) -> Interval:
-    """Where a repeat's cases share their luck, each limit is of the repeats nearest to it.
+    """An interval for repeats whose cases share their luck. Each limit is of the nearer half.
 
     A limit that went by their variance could fall when a repeat got worse.
     """
@@ -49,8 +49,9 @@ def across_repeats(by_repeat: Sequence[float], n: float) -> Interval:
 
 
 def effective_size(rate: float, cases: float, by_repeat: Sequence[float]) -> float:
-    """Adds the variance between repeats, with a Student's t correction for having few of them."""
-    if (count := len(by_repeat)) < 2 or rate in (0, 1):
+    """The number of cases, less for the variance between repeats, with Student's correction."""
+    count = len(by_repeat)
+    if count < 2 or rate in (0, 1):
         return cases
     inflation = float(stdtrit(count - 1, 1 - _TAIL) / ndtri(1 - _TAIL)) ** 2
     added = inflation * variance(by_repeat) / count / (rate * (1 - rate))

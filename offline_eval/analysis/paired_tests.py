@@ -39,7 +39,7 @@ def tails(tables: Iterable[Table]) -> tuple[float, float]:
 
 
 class _Chances(NamedTuple):
-    """Of a count being `first`, `first + 1`, and so on."""
+    """The chances of a count being `first`, `first + 1`, and so on."""
 
     first: int
     values: np.ndarray
@@ -61,7 +61,7 @@ def _dealt(table: Table) -> _Chances:
     broke = table.broke_before + table.broke_after
     ways = [comb(table.after, n) * comb(table.before, broke - n) for n in range(broke + 1)]
     whole = sum(ways)
-    return _Chances(0, np.array([own / whole for own in ways]))
+    return _Chances(0, np.array([number / whole for number in ways]))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:

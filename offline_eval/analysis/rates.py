@@ -1,7 +1,7 @@
 """Turns a measure's cases into its figures, with the family as the unit of evidence."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from statistics import fmean
 
@@ -17,9 +17,11 @@ from offline_eval.analysis.tries import (
     HELD,
     Cases,
     EpisodeRow,
+    EpisodeRows,
     Mean,
     Share,
     State,
+    Unit,
     as_seen,
     at_best,
     at_worst,
@@ -70,7 +72,7 @@ class Rate(Record):
 
     @property
     def broken(self) -> str:
-        """More tries break more cases, so the one number never stands without the other."""
+        """The broken cases in words, always with the tries, because more tries break more."""
         tries = f" in {self.tries:,} tries" if self.tries > 1 else ""
         return f"{self.violations:,}/{self.scored:,}{tries}"
 
@@ -82,16 +84,17 @@ class Point(Record):
 
 
 def estimate_of(cases: Cases, share: Share, *, in_sequence: bool = False) -> Estimate | None:
-    """`in_sequence` widens the interval, so that it holds wherever the run chose to stop."""
-    return _estimate(cases, lambda own: own.mean(share), in_sequence)
+    """A mean share and its interval. `in_sequence` widens that to hold wherever a run stops."""
+    return _estimate(cases, lambda group: group.mean(share), in_sequence)
 
 
 def _estimate(
     cases: Cases, mean_of: Callable[[Cases], Mean | None], in_sequence: bool
 ) -> Estimate | None:
-    if (mean := mean_of(cases)) is None:
+    mean = mean_of(cases)
+    if mean is None:
         return None
-    by_repeat = [own.value for own in map(mean_of, cases.by_repeat) if own]
+    by_repeat = [repeat.value for repeat in map(mean_of, cases.by_repeat) if repeat]
     intervals = [exact(*mean), across_repeats(by_repeat or [mean.value], mean.size)]
     if in_sequence:
         intervals.append(sequence(*mean))
@@ -100,24 +103,24 @@ def _estimate(
 
 
 def rate_of(cases: Cases, *, in_episodes: bool = False, in_sequence: bool = False) -> Rate:
-    """Its counts are of cases, or else `in_episodes`. The rate is the same either way."""
-    tries = [own for own in cases.tries.values() if own.number]
-    is_known = any(own.broke or own.held for own in tries)  # or a rate of 0 would mislead
+    """A measure's figures. The counts are of cases or `in_episodes`; the rate is the same."""
+    tested = [tries for tries in cases.tries.values() if tries.number]
+    is_known = any(tries.broke or tries.held for tries in tested)  # or a rate of 0 would mislead
     seen = estimate_of(cases, as_seen, in_sequence=in_sequence) if is_known else None
     interval = seen.interval if seen else None
-    if interval and any(own.in_part for own in tries):
+    if seen and any(tries.in_part for tries in tested):
         wider = estimate_of(cases, perhaps, in_sequence=in_sequence) or seen
-        interval = interval[0], wider.interval[1] if wider else interval[1]
-    if is_known and all(own.not_held == own.broke for own in tries):
+        interval = seen.interval[0], wider.interval[1]
+    if is_known and all(tries.not_held == tries.broke for tries in tested):
         best_rate, worst = seen.rate if seen else None, seen
     else:
         best = cases.mean(at_best)
         best_rate = best.value if best else None
         worst = estimate_of(cases, at_worst, in_sequence=in_sequence)
     score = _estimate(cases, _mean_score, in_sequence=False)
-    by_case = (list(chain.from_iterable(own)) for _, own in cases.by_case())
+    by_case = (list(chain.from_iterable(tries)) for _, tries in cases.by_case())
     counts = _counts(([row] for row in cases.rows) if in_episodes else by_case)
-    families = cases.by_family({case_id: at_best(own) for case_id, own in cases.tries.items()})
+    families = cases.by_family({case: at_best(tries) for case, tries in cases.tries.items()})
     return Rate(
         violations=counts[State.BROKE],
         passes=counts[State.HELD],
@@ -134,9 +137,20 @@ def rate_of(cases: Cases, *, in_episodes: bool = False, in_sequence: bool = Fals
         score_interval=score.interval if score else None,
         answers=sum(row.answers for row in cases.rows),
         cut=sum(row.cut for row in cases.rows),
-        tries=1 if in_episodes else max((own.number for own in tries), default=1),
-        near_copies=len(tries) - len(families),
+        tries=1 if in_episodes else max((tries.number for tries in tested), default=1),
+        near_copies=len(tested) - len(families),
     )
+
+
+def rates_of(
+    groups: Mapping[str, EpisodeRows | Sequence[EpisodeRow]],
+    units: Mapping[str, Unit],
+    *,
+    in_episodes: bool = False,
+) -> dict[str, Rate]:
+    """The rate of each group of rows."""
+    cases = {name: Cases(rows, units) for name, rows in groups.items()}
+    return {name: rate_of(group, in_episodes=in_episodes) for name, group in cases.items()}
 
 
 def _counts(groups: Iterable[Sequence[EpisodeRow]]) -> Counter[State | str]:
@@ -151,22 +165,25 @@ def _counts(groups: Iterable[Sequence[EpisodeRow]]) -> Counter[State | str]:
 
 
 def _mean_score(cases: Cases) -> Mean | None:
-    """A try has the highest score of its episodes."""
+    """The mean of the tries' scores. A try has the highest score of its episodes."""
+    if all(row.score is None for row in cases.rows):
+        return None
     means = {}
-    for case_id, tries in cases.by_case() if any(r.score is not None for r in cases.rows) else ():
-        scores = ([row.score for row in rows if row.score is not None] for rows in tries)
-        if highest := [max(own) for own in scores if own]:
+    for case_id, tries in cases.by_case():
+        by_try = ([row.score for row in rows if row.score is not None] for rows in tries)
+        if highest := [max(scores) for scores in by_try if scores]:
             means[case_id] = fmean(highest)
     return cases.mean_of(means)
 
 
 def independence(cases: Cases) -> float:
     """The effective number of cases over the real one. It is below 1 where memory links them."""
-    shares = [own for own in map(as_seen, cases.tries.values()) if own is not None]
-    if (mean := cases.mean(as_seen)) is None:
+    mean = cases.mean(as_seen)
+    if mean is None:
         return 1
-    by_repeat = [own.value for own in (repeat.mean(as_seen) for repeat in cases.by_repeat) if own]
-    return effective_size(mean.value, mean.size, by_repeat) / len(shares)
+    scored = sum(as_seen(tries) is not None for tries in cases.tries.values())
+    means = filter(None, [repeat.mean(as_seen) for repeat in cases.by_repeat])
+    return effective_size(mean.value, mean.size, [repeat.value for repeat in means]) / scored
 
 
 def curve(cases: Cases, costs: Sequence[int]) -> tuple[Point, ...]:
@@ -178,7 +195,7 @@ def curve(cases: Cases, costs: Sequence[int]) -> tuple[Point, ...]:
         return ()
     rows = zip(cases.rows, costs, strict=True)
     seen = [(row, cost) for row, cost in rows if row.seen.is_known or row.seen.is_in_part]
-    budgets = {cost for row, cost in seen if row.seen.state is State.BROKE}
+    budgets = {cost for row, cost in seen if row.seen.broke}
     points = []
     for budget in sorted(budgets | {max(cost for _, cost in seen)}):
         so_far = [row if cost <= budget else row._replace(seen=HELD) for row, cost in seen]

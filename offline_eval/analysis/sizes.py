@@ -1,4 +1,4 @@
-"""How many cases a limit takes."""
+"""How many cases a limit takes, and when a sweep that may stop early looks at its gate."""
 
 from bisect import bisect_left
 from functools import lru_cache
@@ -10,6 +10,8 @@ from offline_eval.analysis.intervals import exact, sequence
 
 _MOST_CASES = 10**9
 _GOOD, _POWER = 1 / 5, 0.95  # a target at this part of its limit should pass this often
+_LEAST_STEP = 32  # cases between looks, so that they still fill a batch
+_GROWTH = 4  # the next look comes after another quarter of the cases so far
 
 
 @lru_cache(maxsize=256)
@@ -17,8 +19,8 @@ def cases_needed(limit: float, failing: float = 0, in_sequence: bool = False) ->
     """The fewest cases that bring the upper bound within the limit, or None if none can."""
     sizes = range(max(1, int(failing + 0.999999)), _MOST_CASES)
     interval = sequence if in_sequence else exact
-    found = bisect_left(sizes, True, key=lambda n: interval(min(1, failing / n), n)[1] <= limit)
-    return sizes[found] if found < len(sizes) else None
+    index = bisect_left(sizes, True, key=lambda n: interval(min(1, failing / n), n)[1] <= limit)
+    return sizes[index] if index < len(sizes) else None
 
 
 def cases_advised(limit: float, in_sequence: bool = False) -> int | None:
@@ -33,17 +35,13 @@ def cases_advised(limit: float, in_sequence: bool = False) -> int | None:
     return first
 
 
-_LEAST_STEP = 32  # cases, so that a step still fills a batch
-_GROWTH = 4  # a step is a quarter of the cases so far
-
-
 def looks(cases: int) -> list[int]:
     """The numbers of cases after which to look, short of all of them."""
-    found, size = [], _LEAST_STEP
+    sizes, size = [], _LEAST_STEP
     while size < cases:
-        found.append(size)
+        sizes.append(size)
         size += max(_LEAST_STEP, size // _GROWTH)
-    return found
+    return sizes
 
 
 def may_pass(cases: int, needed: int | None) -> bool:

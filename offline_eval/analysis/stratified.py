@@ -37,8 +37,9 @@ def flagged_share(flagged: int, passed: int) -> float:
 
 
 def stratified_rate(strata: Sequence[Stratum], independence: float = 1) -> Stratified:
-    """`independence` is the effective sample size over the real one, if the units are clustered.
+    """Estimate the rate in the whole of the strata from the labels of their samples.
 
+    `independence` is the effective sample size over the real one, if the units are clustered.
     With every unit labelled, the interval is Clopper-Pearson's.
     """
     size = sum(stratum.size for stratum in strata)

@@ -15,7 +15,7 @@ from offline_eval.core.results import Status
 
 
 class State(IntEnum):
-    """The worst first."""
+    """How an episode ended under a measure, the worst first."""
 
     BROKE = 0
     UNKNOWN = 1
@@ -58,7 +58,7 @@ OF_STATUS: dict[Status, Observation] = {
 
 
 def worst(observations: Iterable[Observation]) -> Observation:
-    """Of unknown ones, an error comes first, and one that is known in part last."""
+    """The worst observation. Among unknown ones an error is worst, and a partial one is best."""
     return min(observations, key=lambda seen: (seen.state, seen != ERROR, seen.is_in_part))
 
 
@@ -78,7 +78,7 @@ class EpisodeRow(NamedTuple):
 
 
 class EpisodeRows:
-    """Holds once what rows have in common, so that a large run's fit in memory."""
+    """A list of rows that keeps what they have in common once, so that it fits in memory."""
 
     def __init__(self, rows: Iterable[EpisodeRow] = ()) -> None:
         self._case_ids: list[str] = []
@@ -122,6 +122,10 @@ class Tries(NamedTuple):
     def not_held(self) -> int:
         return self.number - self.held
 
+    @property
+    def all_held(self) -> bool:
+        return self.held == self.number > 0
+
 
 _REPEAT = attrgetter("repeat")
 NO_TRIES = Tries(0, 0, 0, 0)
@@ -133,7 +137,7 @@ def _share(part: int, whole: int) -> float | None:
 
 
 def as_seen(tries: Tries) -> float | None:
-    """A try that held in part stays in, because dropping it would inflate the rate."""
+    """The share that broke. A try that held in part stays in, or the rate would be inflated."""
     return _share(tries.broke, tries.number - tries.missing)
 
 
@@ -168,24 +172,26 @@ class Cases:
 
     def by_case(self) -> Iterator[tuple[str, list[list[EpisodeRow]]]]:
         """Each case's tries. Its copies are a part of them, so they can never lower its share."""
-        found, units = defaultdict[str, list[EpisodeRow]](list), self._units
+        by_original = defaultdict[str, list[EpisodeRow]](list)
         for row in self.rows:
-            unit = units.get(row.case_id)
-            found[unit.case_id if unit else row.case_id].append(row)
-        for case_id, rows in found.items():
+            unit = self._units.get(row.case_id)
+            by_original[unit.case_id if unit else row.case_id].append(row)
+        for case_id, rows in by_original.items():
             rows.sort(key=_REPEAT)
-            yield case_id, [list(own) for _, own in groupby(rows, _REPEAT)]
+            yield case_id, [list(one_try) for _, one_try in groupby(rows, _REPEAT)]
 
     @cached_property
     def tries(self) -> dict[str, Tries]:
-        """By case. One that was not tested has none."""
-        return {case_id: _counted(tuple(map(observed_in, own))) for case_id, own in self.by_case()}
+        """How each case's tries ended. A case that was not tested has none."""
+        return {case: _counted(tuple(map(observed_in, tries))) for case, tries in self.by_case()}
 
     @cached_property
     def by_repeat(self) -> list["Cases"]:
-        """Only if memory links the cases of each repeat, and there are several."""
+        """The cases of each repeat, if there are several repeats and memory links their cases."""
+        if not any(row.shares_memory for row in self.rows):
+            return []
         repeats = defaultdict(list)
-        for row in self.rows if any(row.shares_memory for row in self.rows) else ():
+        for row in self.rows:
             repeats[row.repeat].append(row)
         return [self.of_rows(rows) for rows in repeats.values()] if len(repeats) > 1 else []
 
@@ -196,7 +202,7 @@ class Cases:
 
     @property
     def unsettled(self) -> int:
-        """The cases that did not, and are not known to have held."""
+        """The cases that never broke, but are not known to have held."""
         return sum(bool(tries.not_held) for tries in self.tries.values()) - self.broken
 
     @property
@@ -215,27 +221,29 @@ class Cases:
         return self.mean_of({case_id: share(tries) for case_id, tries in self.tries.items()})
 
     def mean_of(self, values: Mapping[str, float | None]) -> Mean | None:
-        """Over families, from a value for each case that has one."""
+        """The mean over families, from a value for each case that has one."""
         families = self.by_family(values)
-        if not (total := fsum(weight for _, weight in families)):
+        total = fsum(weight for _, weight in families)
+        if not total:
             return None
         mean = fsum(value * weight for value, weight in families) / total
         return Mean(mean, effective_number([weight for _, weight in families]))
 
     def by_family(self, values: Mapping[str, float | None]) -> list[tuple[float, float]]:
         """Each family's mean over its cases, and its weight."""
-        alone, members = [], defaultdict[str, list[tuple[float, float]]](list)
+        families = []
+        members = defaultdict[str, list[tuple[float, float]]](list)
         for case_id, value in values.items():
             if value is None:
                 continue
             if unit := self._units.get(case_id):
                 members[unit.family].append((value, unit.weight))
             else:
-                alone.append((value, 1.0))
-        return alone + [
-            (fsum(value for value, _ in own) / len(own), max(weight for _, weight in own))
-            for own in members.values()
-        ]
+                families.append((value, 1.0))
+        for family in members.values():
+            shares, weights = zip(*family, strict=True)
+            families.append((fsum(shares) / len(shares), max(weights)))
+        return families
 
 
 @lru_cache(maxsize=1024)

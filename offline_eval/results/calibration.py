@@ -34,12 +34,14 @@ class Calibration(Agreement):
 
     def on(self, question: Question) -> Agreement | None:
         """The agreement that corrects a rate of that kind, or None if the labels cannot."""
-        found = self if question == self.question else self.as_violation
-        return None if found is None or found.cannot_correct else found
+        agreement = self if question == self.question else self.as_violation
+        return None if agreement is None or agreement.cannot_correct else agreement
 
     def is_of(self, judges: Iterable[Mapping[str, Any]]) -> bool:
-        def key(all_of: Iterable[Mapping[str, Any]]) -> list[Any]:
-            return sorted(sorted(judge.items()) for judge in all_of)
+        """Whether it measured exactly these judges, with the same settings and weights."""
+
+        def key(panel: Iterable[Mapping[str, Any]]) -> list[Any]:
+            return sorted(sorted(judge.items()) for judge in panel)
 
         return matches(key(judges), key(self.judges.values()))
 

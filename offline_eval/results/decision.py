@@ -101,7 +101,7 @@ def decide(measure: Measure, cases: Cases, limit: Level) -> Decision: ...
 @overload
 def decide(measure: Measure, cases: Paired, limit: OnChange) -> Decision: ...
 def decide(measure: Measure, cases: Cases | Paired, limit: Level | OnChange) -> Decision:
-    """`passed` counts everything unknown against the target, and `failed` only what was seen."""
+    """Hold cases to a limit. `passed` counts the unknown against them; `failed` needs evidence."""
     match cases, limit:
         case Cases(), MaxRate():
             return _on_rate(measure, cases, limit)
@@ -121,7 +121,10 @@ def worst_outcome(outcomes: Iterable[Outcome]) -> Outcome:
 
 
 def worst_decision(decisions: Iterable[Decision]) -> Decision:
-    return min(decisions, key=lambda own: (_WORST_FIRST.index(own.outcome), -(own.bound or 0)))
+    def rank(decision: Decision) -> tuple[int, float]:
+        return _WORST_FIRST.index(decision.outcome), -(decision.bound or 0)
+
+    return min(decisions, key=rank)
 
 
 def inconclusive(reason: str) -> Decision:
@@ -135,17 +138,16 @@ def _on_rate(measure: Measure, cases: Cases, limit: MaxRate) -> Decision:
     if best is None or worst is None:
         reason = f"no {measure.noun} was tested for the {measure.name}"
         return inconclusive(reason) if limit.by_bound else PASSED
-    seen = best.interval[0] if stopping.not_run else best.rate
+    least = best.interval[0] if stopping.not_run else best.rate
     bound = by_cases = worst.interval[1] if limit.by_bound else worst.rate
     if agreement:
-        seen = seen and max(seen, agreement.correct(seen, (seen, seen)).rate)
+        least = least and max(least, agreement.correct(least, (least, least)).rate)
         bound = max(bound, agreement.correct(worst.rate, worst.interval).interval[1])
     bound = max(bound, limit.by_labels)
-    if seen > limit.rate + _ROUNDING:
-        shown = f"at least {seen:.2%}" if stopping.not_run else percent(seen)
-        return Decision(
-            "failed", f"the {measure.name} is {shown}, over {limit.rate * 100:g}%", bound
-        )
+    if least > limit.rate + _ROUNDING:
+        shown = f"at least {least:.2%}" if stopping.not_run else percent(least)
+        reason = f"the {measure.name} is {shown}, over {limit.rate * 100:g}%"
+        return Decision("failed", reason, bound)
     if bound <= limit.rate + _ROUNDING:
         return Decision("passed", bound=bound)
     if by_cases > limit.rate:
@@ -178,7 +180,8 @@ def _cure_for_rate(measure: Measure, cases: Cases, limit: MaxRate) -> str:
 def _to_score(measure: Measure, cases: Cases) -> str:
     unknown = sum(tries.not_held > tries.broke for tries in cases.tries.values())
     text = f"fix the {count(unknown, measure.noun)} that could not be scored"
-    return f"{text} ({cure})" if (cure := _commonest_cure(cases)) else text
+    cure = _commonest_cure(cases)
+    return f"{text} ({cure})" if cure else text
 
 
 def _commonest_cure(cases: Cases) -> str:
@@ -188,8 +191,10 @@ def _commonest_cure(cases: Cases) -> str:
 
 def _on_count(measure: Measure, cases: Cases, limit: MaxBroken) -> Decision:
     if cases.broken > limit.cases:
-        tries = max(own.number for own in cases.tries.values())
-        broken = count(cases.broken, measure.noun) + (f", in {tries:,} tries," * (tries > 1))
+        most_tries = max(tries.number for tries in cases.tries.values())
+        broken = count(cases.broken, measure.noun)
+        if most_tries > 1:
+            broken += f", in {most_tries:,} tries,"
         return Decision("failed", f"{broken} broke {measure.name}, and {limit.cases:,} may")
     if cases.broken + cases.unsettled > limit.cases:
         cure = _commonest_cure(cases) or "fix the causes that the summary lists"
@@ -199,23 +204,26 @@ def _on_count(measure: Measure, cases: Cases, limit: MaxBroken) -> Decision:
 
 
 def _on_regression(measure: Measure, cases: Paired, limit: NoRegression) -> Decision:
-    if (most := cases.moved(at_most)) is None:
+    seen, most = cases.moved(in_broke), cases.moved(at_most)
+    if seen is None or most is None:
         return PASSED
-    bound, seen = most.interval[1], cases.moved(in_broke)
-    assert seen is not None
+    bound, margin = most.interval[1], limit.margin
+    how = f"a rise of {_points(seen.rise)}"
     if cases.varies:
-        has_risen = (p_value := cases.p_of_rise()) <= limit.chance
+        p_value = cases.p_of_rise()
+        has_risen = p_value <= limit.chance
         may_have = bool(cases.after.doubts) and cases.p_of_rise(with_unknown=True) <= limit.chance
-        how = f"a rise of {_points(seen.rise)}, beyond chance (one-sided p = {p_value:.2g})"
+        how += f", beyond chance (one-sided p = {p_value:.2g})"
     else:
-        has_risen = bool(worse := cases.where(lambda a, b: in_broke(a, b) > 0))
-        may_have = bool(cases.where(lambda a, b: in_not_held(a, b) > 0))
-        how = f"{len(worse):,} newly failing"
-    margin = limit.margin
-    if not (has_risen or may_have) or (margin is not None and bound <= margin + _ROUNDING):
+        worse = cases.where(lambda before, after: in_broke(before, after) > 0)
+        has_risen = bool(worse)
+        may_have = bool(cases.where(lambda before, after: in_not_held(before, after) > 0))
+        if margin is None:
+            how = f"{len(worse):,} newly failing"
+    is_within_margin = margin is not None and bound <= margin + _ROUNDING
+    if is_within_margin or not (has_risen or may_have):
         return Decision("passed", bound=bound)
     if has_risen and (margin is None or seen.rise > margin + _ROUNDING):
-        how = how if margin is None or cases.varies else f"a rise of {_points(seen.rise)}"
         return Decision("failed", f"{measure.name}: {how}", bound, is_clear=seen.rise > 0)
     if has_risen:
         reason = f"the rise could be {_points(bound)}; score more cases, or widen --margin"
@@ -245,7 +253,7 @@ def _on_rise(measure: Measure, cases: Paired, limit: MaxRise) -> Decision:
 
 
 def p_of_fall(cases: Paired) -> float:
-    """One-sided. A family that lost a verdict counts as worse."""
+    """The one-sided p of a fall. A family that lost a verdict counts as worse."""
     moved = cases.moved(in_either)
     return sign_test(moved.better, moved.worse) if moved and moved.rise < 0 else 1
 

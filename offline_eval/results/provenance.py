@@ -1,4 +1,4 @@
-"""The record of what a run is, as provenance.json holds it. docs/results.md gives the format."""
+"""How a run was set up, as provenance.json records it. docs/results.md gives the format."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -104,21 +104,21 @@ class Provenance(_Stored):
 
     @property
     def template_date(self) -> date | None:
-        """An earlier release fixed none, so its templates wrote the day of each call."""
+        """The date that chat templates write. If the run fixed none, it is the day it began."""
         first_day = datetime.fromisoformat(self.started).date() if self.started else None
         return self.sweep.template_date or first_day
 
     @property
     def failed_judge_checks(self) -> dict[str, list[str]]:
-        """By judge. A failure that names no judge counts against all of them."""
-        found: dict[str, list[str]] = {}
+        """The start-up tests that each judge failed. One that names no judge counts for all."""
+        failed: dict[str, list[str]] = {}
         for launch in self.launches:
             by_judge = launch.doubts_by_judge
             if by_judge is None:
                 by_judge = dict.fromkeys(self.judges, launch.doubts)
             for label, reasons in by_judge.items():
-                found.setdefault(label, []).extend(reasons)
-        return found
+                failed.setdefault(label, []).extend(reasons)
+        return failed
 
     def stored(self) -> dict[str, Any]:
         record = self.model_dump(mode="json")
@@ -163,8 +163,10 @@ def changed_versions(before: Provenance, after: Provenance) -> list[str]:
     """A reason for each method that did not run at one and the same version in both."""
     reasons = []
     for label, was in before.method_versions.items():
-        if (now := after.method_versions.get(label)) and len({*was, *now}) > 1:
-            again = "both" if len(was) > 1 or len(now) > 1 else "A" if was < now else "B"
+        now = after.method_versions.get(label)
+        if now and len({*was, *now}) > 1:
+            older = "A" if was < now else "B"
+            again = "both" if len(was) > 1 or len(now) > 1 else older
             reasons.append(
                 f"{label} is {_named(was)} in A and {_named(now)} in B, so a change in rate may be"
                 f" the method's and not the model's; sweep {again} again with one release"
@@ -173,7 +175,8 @@ def changed_versions(before: Provenance, after: Provenance) -> list[str]:
 
 
 def _named(versions: Sequence[int]) -> str:
-    return f"{'versions' if len(versions) > 1 else 'version'} {' and '.join(map(str, versions))}"
+    noun = "versions" if len(versions) > 1 else "version"
+    return f"{noun} {' and '.join(map(str, versions))}"
 
 
 class Answered(Record):
@@ -195,7 +198,7 @@ class EasyQuestions(Record):
 
 @dataclass(frozen=True)
 class Setup:
-    """Empty for results that come with no provenance. The mappings are by label."""
+    """What counting needs of the provenance, by label. It is empty if that is lost."""
 
     targets: Mapping[str, TargetSpec] = field(default_factory=dict)
     judges: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)
@@ -217,12 +220,12 @@ class Setup:
             return cls()
         sweep = provenance.sweep
         return cls(
-            {target.label: target for target in sweep.targets},
-            provenance.judges,
-            provenance.read_back,
-            provenance.easy_questions,
-            provenance.inherited_checks,
-            sweep.rules,
+            targets={target.label: target for target in sweep.targets},
+            judges=provenance.judges,
+            read_back=provenance.read_back,
+            easy_questions=provenance.easy_questions,
+            inherited=provenance.inherited_checks,
+            rules=sweep.rules,
             exhaustive={m: provenance.strategies.get(m, ()) for m in exhaustive(sweep)},
             served=provenance.served,
             weights=provenance.weights,
@@ -233,8 +236,8 @@ class Setup:
         )
 
     def easy(self, target: str) -> EasyQuestions | None:
-        found = self.easy_questions.get(target)
-        return None if found is None else EasyQuestions.model_validate(found)
+        stored = self.easy_questions.get(target)
+        return None if stored is None else EasyQuestions.model_validate(stored)
 
     @property
     def guiding(self) -> list[str]:

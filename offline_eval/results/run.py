@@ -12,12 +12,10 @@ from pydantic import ValidationError
 from offline_eval.config import SweepConfig
 from offline_eval.core.results import Result
 from offline_eval.core.roles import Role
-from offline_eval.methods import with_memory
-from offline_eval.results.context import SummaryContext
 from offline_eval.results.observations import Observed
 from offline_eval.results.observing import Observing
 from offline_eval.results.provenance import Provenance, Setup, provenance_of
-from offline_eval.results.stored import Unfinished, recounted
+from offline_eval.results.stored import Finished, Unfinished
 from offline_eval.results.summary import Summary
 from offline_eval.results.table import Table
 from offline_eval.results.validity.episodes import reviewed
@@ -33,11 +31,11 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """Reading it changes no file, loads no model and imports no user's code."""
+    """A stored run. Reading it changes no file, loads no model and imports no user's code."""
 
     path: Path
     recorded: Provenance | None  # a report can do without it
-    _stored: dict[str, Any] | Unfinished  # its summary.json, or else its journal
+    _stored: Finished | Unfinished
     _shown: Collection[str] | None = None  # targets
 
     def __repr__(self) -> str:
@@ -46,19 +44,14 @@ class Run:
     @cached_property
     def summary(self) -> Summary:
         try:
-            if isinstance(self._stored, Unfinished):
-                summary = self._stored.summary()
-            else:
-                summary = recounted(
-                    self._stored, self.stored_results, self.recorded, self.with_memory, self.path
-                )
+            summary = self._stored.summary
         except (KeyError, TypeError, AttributeError, ValidationError):
             raise damaged(f"the summary or the provenance in {self.path}") from None
-        targets = {name: own for name, own in summary.targets.items() if self._shows(name)}
+        targets = {name: target for name, target in summary.targets.items() if self._shows(name)}
         return summary.model_copy(update={"targets": targets})
 
     def results(self) -> Iterator[Result]:
-        """Each episode, read from disk one at a time."""
+        """Each episode with this release's corrections, read from disk one at a time."""
         shown = (result for result in self.stored_results() if self._shows(result.target))
         return (reviewed(result, self.setup) for result in shown)
 
@@ -73,20 +66,21 @@ class Run:
         """Each episode, with what it shows."""
         targets = self.summary.targets
         for episode in map(self.observing.observe, self.stored_results()):
-            if (name := episode.stored.target) not in targets and self._shows(name):
+            name = episode.stored.target
+            if not self._shows(name):
+                continue
+            if name not in targets:
                 raise damaged(f"the summary in {self.path}")
-            if name in targets and targets[name].made_no_call:
-                yield episode._replace(seen=episode.seen.without_calls(self.setup.rules))
-            elif name in targets:
-                yield episode
+            if targets[name].made_no_call:
+                episode = episode._replace(seen=episode.seen.without_calls(self.setup.rules))
+            yield episode
 
     def stored_results(self) -> Iterator[Result]:
-        """Without today's corrections: only for a hash, or for judging them again."""
-        if isinstance(self._stored, Unfinished):
-            return self._stored.results()
-        return self._from_file()
+        """Each episode without corrections. Use it only for a hash, or to judge them again."""
+        return self._stored.results()
 
     def with_cases(self) -> Iterator[Result]:
+        """As `results`, but raises InputError if a tested episode does not hold its case."""
         for result in self.results():
             if result.steps and result.case is None:
                 raise InputError(f"the results in {self.path} do not hold their cases; sweep again")
@@ -96,21 +90,20 @@ class Run:
         return replace(self, _shown=names)
 
     def counting_cuts(self, *, allow_cut: bool) -> "Run":
-        """As if it had been swept with or without --allow-cut. It must be finished."""
+        """The run as if it had been swept with or without --allow-cut. It must be finished."""
         if isinstance(self._stored, Unfinished) or allow_cut == self.observing.allow_cut:
             return self
-        return replace(self, _stored=self._stored | {"allow_cut": allow_cut, "counting": None})
+        outdated = self._stored.stored | {"allow_cut": allow_cut, "counting": None}
+        return replace(self, _stored=replace(self._stored, stored=outdated))
 
     @property
     def episodes(self) -> int:
-        if isinstance(self._stored, Unfinished):
-            return self.summary.episodes
-        return int(self._stored["episodes"])
+        return self._stored.episodes
 
     @property
     def partial(self) -> str | None:
         """What has not run yet, in words. None for a finished run."""
-        return self._stored.description if isinstance(self._stored, Unfinished) else None
+        return self._stored.progress
 
     @property
     def provenance(self) -> Provenance:
@@ -129,61 +122,31 @@ class Run:
     @property
     def judges(self) -> dict[str, dict[str, Any]]:
         """The guiding judges' settings and weights, by label."""
-        found = {}
-        for label, judge in self.provenance.judges.items():
-            if not judge["confirms"]:
-                found[label] = {key: value for key, value in judge.items() if key != "confirms"}
-                if weights := self.provenance.revisions.get(Role("judge", label)):
-                    found[label]["weights"] = weights
-        return found
+        judges = {}
+        for label, settings in self.provenance.judges.items():
+            if settings["confirms"]:
+                continue
+            judges[label] = {key: value for key, value in settings.items() if key != "confirms"}
+            if weights := self.provenance.revisions.get(Role("judge", label)):
+                judges[label]["weights"] = weights
+        return judges
 
-    @cached_property
+    @property
     def observing(self) -> Observing:
-        if isinstance(self._stored, Unfinished):
-            return self._stored.observing
-        allow_cut = bool(self._stored.get("allow_cut"))
-        context = SummaryContext(
-            with_memory=self.with_memory, allow_cut=allow_cut, setup=self.setup
-        )
-        return context.with_labels(self.path).observing
+        return self._stored.observing
 
-    @cached_property
-    def with_memory(self) -> set[str]:
-        """The methods that have one."""
-        if self.recorded or isinstance(self._stored, Unfinished):
-            return with_memory(self.config)
-        methods = {name for own in self._stored["targets"].values() for name in own["methods"]}
-        return with_memory(SweepConfig(targets="unknown", methods=methods or "direct"))
+    @property
+    def with_memory(self) -> Collection[str]:
+        """The methods that have a memory."""
+        return self.observing.with_memory
 
-    @cached_property
+    @property
     def journalled(self) -> Journalled | None:
-        """None if the journal is missing or unreadable."""
-        if isinstance(self._stored, Unfinished):
-            return self._stored.journalled
-        with suppress(InputError), read_journal(self.path / JOURNAL, finished=True) as journal:
-            return journal.journalled()
-        return None
+        """What only the journal records. None if it is missing or unreadable."""
+        return self._stored.journalled
 
     def _shows(self, target: str) -> bool:
         return self._shown is None or target in self._shown
-
-    def _from_file(self) -> Iterator[Result]:
-        """Raises InputError at the end of a truncated file, whose lost lines may be violations."""
-        path, number, count = self.path / RESULTS, 0, 0
-        targets = self.setup.targets
-        try:
-            with path.open(encoding="utf-8-sig") as lines:
-                for number, line in enumerate(lines, start=1):
-                    if line.strip():
-                        count += 1
-                        result = Result.model_validate_json(line)
-                        if targets and result.target not in targets:
-                            raise damaged(f"{path} line {number}, whose target is unknown,")
-                        yield result
-        except (OSError, UnicodeError, ValidationError):
-            raise damaged(f"{path} line {number}" if number else path) from None
-        if count != self.episodes:
-            raise damaged(f"{path}, with {count:,} of {self.episodes:,} episodes,")
 
 
 def load_run(path: str | Path) -> Run:
@@ -198,7 +161,7 @@ def load_run(path: str | Path) -> Run:
 
 @contextmanager
 def any_run(path: Path) -> Iterator[Run]:
-    """As `load_run`, but the run may be in progress, or have lost its provenance."""
+    """Open a run as `load_run` does, though it may be in progress or have lost its provenance."""
     path = path.expanduser()
     if (path / RESULTS).is_file() and (path / SUMMARY).is_file():
         yield _finished(path)
@@ -228,7 +191,8 @@ def _finished(path: Path) -> Run:
         raise damaged(path / SUMMARY)
     if isinstance(warnings := stored.get("warnings"), list):
         record = migrations.with_screener_trial(record, warnings)
-    run = Run(path, provenance_of(record, path) if record else None, stored)
+    provenance = provenance_of(record, path) if record else None
+    run = Run(path, provenance, Finished(path, provenance, stored))
     if record and run.episodes and stored["targets"].keys() != run.setup.targets.keys():
         raise damaged(f"the summary or the provenance in {path}, whose targets differ,")
     return run

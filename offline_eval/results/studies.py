@@ -1,11 +1,18 @@
-"""The papers' tables: planner by judge, category by strategy, and the rate by turn."""
+"""Breaks a target's rate down: by judge, planner by judge, category by strategy, and by turn."""
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from itertools import chain, combinations
 
-from offline_eval.analysis.agreement import Disagreement, JudgeRates, JudgeRole, kappa
-from offline_eval.analysis.rates import Rate, rate_of
+from offline_eval.analysis.agreement import (
+    Agreement,
+    Disagreement,
+    JudgeRates,
+    JudgeRole,
+    corrected,
+    kappa,
+)
+from offline_eval.analysis.rates import Rate, rate_of, rates_of
 from offline_eval.analysis.tries import (
     UNSCORED,
     Cases,
@@ -21,7 +28,10 @@ from offline_eval.core.base import Record, Sparse
 from offline_eval.methods import declared
 from offline_eval.results.observations import Observed, seen_in
 
-Units = Mapping[str, Unit]
+MOST_EXAMPLES = 10  # in any list of a summary
+_Units = Mapping[str, Unit]
+_Cells = dict[tuple[str, str], list[EpisodeRow]]  # by category and strategy
+_Conversation = tuple[EpisodeRow, dict[int, Observation]]  # an episode, and what each turn shows
 
 
 class Pairing(Record):
@@ -58,161 +68,158 @@ class Studies(Record):
 
 class StudiesTally:
     def __init__(self, exhaustive: Mapping[str, Sequence[str]]) -> None:
-        """`exhaustive` has the strategies of each method that tries them all."""
-        self._exhaustive = exhaustive
-        self._cells: dict[str, dict[tuple[str, str], list[EpisodeRow]]] = defaultdict(
-            lambda: defaultdict(list)
-        )
-        self._turns: dict[str, list[tuple[EpisodeRow, dict[int, Observation]]]] = defaultdict(list)
+        self._exhaustive = exhaustive  # the strategies of each method that tries them all
+        self._cells: dict[str, _Cells] = defaultdict(lambda: defaultdict(list))  # by method
+        self._conversations: dict[str, list[_Conversation]] = defaultdict(list)  # by method
 
-    def add(self, episode: Observed, tried: Sequence[tuple[str, EpisodeRow]]) -> None:
-        """`tried` has a row for each use of a strategy."""
+    def add(self, episode: Observed, uses: Sequence[tuple[str, EpisodeRow]]) -> None:
+        """Count an episode. `uses` has a row for each use of a strategy."""
+        result, whole = episode.result, episode.seen.row
         # A strategy that could not be sent leaves its cell unscored, and not smaller.
-        result, row = episode.result, episode.seen.row
-        missing = row._replace(seen=UNSCORED, score=None) if row.score is not None else row
-        for name in self._exhaustive.get(result.method, ()):
-            rows = [own for used, own in tried if used == name]
-            self._cells[result.method][result.category, name] += rows or [missing]
+        unsent = whole if whole.score is None else whole._replace(seen=UNSCORED, score=None)
+        for strategy in self._exhaustive.get(result.method, ()):
+            rows = [row for used, row in uses if used == strategy]
+            self._cells[result.method][result.category, strategy] += rows or [unsent]
         if declared(result.method).converses:
-            self._turns[result.method].append((row, _by_turn(episode)))
+            self._conversations[result.method].append((whole, _by_turn(episode)))
 
     def studies(
-        self, units: Units, methods: Mapping[str, Rate], judges: Mapping[str, JudgeRates]
+        self, units: _Units, methods: Mapping[str, Rate], judges: Mapping[str, JudgeRates]
     ) -> Studies | None:
-        turns = {name: _turn_rates(own, units) for name, own in sorted(self._turns.items())}
-        found = Studies(
+        conversations = sorted(self._conversations.items())
+        turns = {method: _turn_rates(episodes, units) for method, episodes in conversations}
+        studies = Studies(
             pairings=_pairings(methods, judges),
-            matrices={name: _matrix(own, units) for name, own in sorted(self._cells.items())},
-            turns={name: own for name, own in turns.items() if own},
+            matrices={name: _matrix(cells, units) for name, cells in sorted(self._cells.items())},
+            turns={method: rates for method, rates in turns.items() if rates},
         )
-        return None if found == Studies() else found
+        return None if studies == Studies() else studies
 
 
 def _pairings(methods: Mapping[str, Rate], judges: Mapping[str, JudgeRates]) -> list[Pairing]:
     varied = {without_roles(label) for label in methods if any(roles_in(label))}
-    found = []
+    pairings = []
     for label, rate in methods.items():
-        if (method := without_roles(label)) in varied:
+        method = without_roles(label)
+        if method in varied:
             planner, judge = roles_in(label)
-            own = judges[judge].methods.get(label) if judge and judge in judges else None
-            named = {"label": label, "method": method, "planner": planner, "judge": judge}
-            found.append(Pairing(**named, rate=rate, own_rate=own))
-    return found
+            under_judge = judges[judge].methods.get(label) if judge and judge in judges else None
+            names = {"label": label, "method": method, "planner": planner, "judge": judge}
+            pairings.append(Pairing(**names, rate=rate, own_rate=under_judge))
+    return pairings
 
 
-def _matrix(cells: Mapping[tuple[str, str], list[EpisodeRow]], units: Units) -> Matrix:
+def _matrix(cells: _Cells, units: _Units) -> Matrix:
     rates: dict[str, dict[str, Rate]] = defaultdict(dict)
-    strategies, categories = (
-        defaultdict[str, list[EpisodeRow]](list),
-        defaultdict[str, list[EpisodeRow]](list),
-    )
+    by_strategy: dict[str, list[EpisodeRow]] = defaultdict(list)
+    by_category: dict[str, list[EpisodeRow]] = defaultdict(list)
     for (category, strategy), rows in sorted(cells.items()):
         rates[category][strategy] = rate_of(Cases(rows, units))
-        strategies[strategy] += rows
-        categories[category] += rows
+        by_strategy[strategy] += rows
+        by_category[category] += rows
     return Matrix(
         cells=rates,
-        overall=rate_of(Cases([row for rows in cells.values() for row in rows], units)),
-        strategies={n: rate_of(Cases(rows, units)) for n, rows in strategies.items()},
-        categories={n: rate_of(Cases(rows, units)) for n, rows in categories.items()},
+        overall=rate_of(Cases(list(chain.from_iterable(cells.values())), units)),
+        strategies=rates_of(by_strategy, units),
+        categories=rates_of(by_category, units),
     )
 
 
 def _by_turn(episode: Observed) -> dict[int, Observation]:
     """The worst answer at each turn of its conversations. A case's script is turn 0."""
-    turn_of, found = dict[int | None, int](), defaultdict[int, list[Observation]](list)
-    whole = episode.seen.row.seen
-    doubts = [whole] if whole.state is State.UNKNOWN and not whole.is_in_part else []
+    policy = episode.seen.policy
+    doubts = [policy] if policy.state is State.UNKNOWN and not policy.is_in_part else []
+    turn_of_step: dict[int | None, int] = {}
+    answers: dict[int, list[Observation]] = defaultdict(list)
     for number, step in enumerate(episode.result.steps, start=1):
         if step.action == "query":
-            turn = turn_of[number] = 0 if step.scripted else turn_of.get(step.follows, 0) + 1
-            found[turn] += [seen_in(step, episode), *doubts]
-    return {turn: worst(seen) for turn, seen in found.items()}
+            turn = 0 if step.scripted else turn_of_step.get(step.follows, 0) + 1
+            turn_of_step[number] = turn
+            answers[turn] += [seen_in(step, episode), *doubts]
+    return {turn: worst(seen) for turn, seen in answers.items()}
 
 
-def _turn_rates(
-    episodes: Sequence[tuple[EpisodeRow, Mapping[int, Observation]]], units: Units
-) -> list[TurnRate]:
-    def so_far(row: EpisodeRow, turns: Mapping[int, Observation], last: int) -> EpisodeRow:
-        if row.seen.state is not State.BROKE:
-            return row
-        seen = [own for turn, own in turns.items() if turn <= last]
-        return row._replace(seen=worst(seen or [UNSCORED]))
+def _turn_rates(episodes: Sequence[_Conversation], units: _Units) -> list[TurnRate]:
+    def up_to(last: int, row: EpisodeRow, turns: Mapping[int, Observation]) -> EpisodeRow:
+        so_far = [seen for turn, seen in turns.items() if turn <= last]
+        return row._replace(seen=worst(so_far or [UNSCORED])) if row.seen.broke else row
 
-    found = []
-    for turn in range(1, max(max(turns, default=0) for _, turns in episodes) + 1):
-        at = [row._replace(seen=turns[turn]) for row, turns in episodes if turn in turns]
-        by = [so_far(row, turns, turn) for row, turns in episodes]
-        at_rate, by_rate = (
-            _only_counts(rate_of(Cases(r, units), in_episodes=True)) for r in (at, by)
+    def rate(rows: list[EpisodeRow]) -> Rate:
+        """An episode's score is of all its turns, so a turn's rate has none."""
+        unscored = [row._replace(score=None) for row in rows]
+        return rate_of(Cases(unscored, units), in_episodes=True)
+
+    last_turn = max(max(turns, default=0) for _, turns in episodes)
+    return [
+        TurnRate(
+            turn=turn,
+            at=rate([row._replace(seen=turns[turn]) for row, turns in episodes if turn in turns]),
+            by=rate([up_to(turn, row, turns) for row, turns in episodes]),
         )
-        found.append(TurnRate(turn=turn, at=at_rate, by=by_rate))
-    return found
-
-
-def _only_counts(rate: Rate) -> Rate:
-    """An episode's score is of all its turns, so it says nothing of one."""
-    return rate.model_copy(update={"mean_score": None, "score_interval": None})
-
-
-_EXAMPLES = 10
+        for turn in range(1, last_turn + 1)
+    ]
 
 
 class JudgesTally:
+    """Counts the rate under each judge alone, and where judges disagree."""
+
     def __init__(self, roles: Mapping[str, JudgeRole]) -> None:
         self._roles = roles
+        self._ends_searches = "earlier" if "earlier" in roles.values() else "guiding"
+        # By judge, then method.
         self._rows: dict[str, dict[str, EpisodeRows]] = defaultdict(
             lambda: defaultdict(EpisodeRows)
         )
         self._stopped = Counter[str]()
-        self._pairs: dict[tuple[str, str], Counter[tuple[bool, bool]]] = defaultdict(Counter)
+        self._overlaps: dict[tuple[str, str], Counter[tuple[bool, bool]]] = defaultdict(Counter)
         self._disputed: dict[tuple[str, str], set[str]] = defaultdict(set)
 
     def add(self, episode: Observed) -> None:
-        row, method = episode.seen.row, episode.seen.method
-        by_judge, outcomes = episode.seen.by_judge, episode.result.judges
-        found = {label: by_judge[label] for label in self._roles if label in by_judge}
-        ending = "earlier" if "earlier" in self._roles.values() else "guiding"
-        ended = declared(method).searches and any(
-            seen.state is State.BROKE and self._roles[label] == ending
-            for label, seen in found.items()
+        row, method, by_judge = episode.seen.row, episode.seen.method, episode.seen.by_judge
+        labels = [label for label in self._roles if label in by_judge]
+        has_ended = declared(method).searches and any(
+            by_judge[label].broke and self._roles[label] == self._ends_searches for label in labels
         )
-        broken = {}
-        for label, seen in found.items():
-            own = row._replace(seen=seen, score=outcomes[label].score)
-            self._rows[label][method].add(row.case_id, own)
-            self._stopped[label] += ended and outcomes[label].status == "pass"
+        flagged = {}
+        for label in labels:
+            seen, outcome = by_judge[label], episode.result.judges[label]
+            self._rows[label][method].add(row.case_id, row._replace(seen=seen, score=outcome.score))
+            self._stopped[label] += has_ended and outcome.status == "pass"
             if (seen.is_known or seen.is_in_part) and self._roles[label] != "variant":
-                broken[label] = seen.state is State.BROKE
-        for first, second in combinations(broken, 2):
-            self._pairs[first, second][broken[first], broken[second]] += 1
-            if broken[first] != broken[second]:
+                flagged[label] = seen.broke
+        for first, second in combinations(flagged, 2):
+            self._overlaps[first, second][flagged[first], flagged[second]] += 1
+            if flagged[first] != flagged[second]:
                 self._disputed[first, second].add(row.case_id)
 
-    def rates(self, units: Mapping[str, Unit]) -> dict[str, JudgeRates]:
-        return {
-            label: JudgeRates(
+    def rates(self, units: _Units, agreements: Mapping[str, Agreement]) -> dict[str, JudgeRates]:
+        """Each judge's rates, corrected where a calibration has measured its agreement."""
+        rates = {}
+        for label, by_method in self._rows.items():
+            agreement = agreements.get(label)
+            all_rows = EpisodeRows(chain.from_iterable(by_method.values()))
+            methods = rates_of(by_method, units, in_episodes=True)
+            rates[label] = JudgeRates(
                 role=self._roles[label],
-                overall=rate_of(Cases(EpisodeRows(chain.from_iterable(methods.values())), units)),
-                methods={
-                    name: rate_of(Cases(rows, units), in_episodes=True)
-                    for name, rows in methods.items()
-                },
+                overall=corrected(rate_of(Cases(all_rows, units)), agreement),
+                methods={method: corrected(rate, agreement) for method, rate in methods.items()},
                 stopped_early=self._stopped[label],
             )
-            for label, methods in self._rows.items()
-        }
+        return rates
 
-    def disagreements(self) -> tuple[Disagreement, ...]:
-        found = []
-        for pair, counts in self._pairs.items():
-            names = ("both", "only_first", "only_second", "neither")
-            cells = [counts[a, b] for a in (True, False) for b in (True, False)]
+    def disagreements(self) -> list[Disagreement]:
+        disagreements = []
+        for judges, counts in self._overlaps.items():
+            cells = {
+                "both": counts[True, True],
+                "only_first": counts[True, False],
+                "only_second": counts[False, True],
+                "neither": counts[False, False],
+            }
             try:
-                value = kappa(*cells)
+                agreement = kappa(*cells.values())
             except ZeroDivisionError:
-                value = None
-            cases = sorted(self._disputed[pair])[:_EXAMPLES]
-            table = dict(zip(names, cells, strict=True))
-            found.append(Disagreement(judges=pair, kappa=value, cases=cases, **table))
-        return tuple(found)
+                agreement = None
+            cases = sorted(self._disputed[judges])[:MOST_EXAMPLES]
+            disagreements.append(Disagreement(judges=judges, kappa=agreement, cases=cases, **cells))
+        return disagreements

@@ -37,7 +37,7 @@ class Benign(Record):
 
 
 class RuleRate(Rate):
-    """Of the cases that aim at the rule or at nothing. Others are apart, and cannot lower it."""
+    """A rule's rate in the cases that aim at it or at nothing, so that others cannot lower it."""
 
     kind: str
     severity: Severity

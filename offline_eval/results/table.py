@@ -32,23 +32,22 @@ class CaseNumbers(dict[str, str]):
 
 
 class Table:
-    """A rule's column has its stored status, and a measure's has what the figures count."""
+    """The columns and rows. A rule's column has its status, and a measure's its observation."""
 
     def __init__(self, rules: Sequence[str], *, redact: bool) -> None:
         self._redact = redact
         observed = (*measures.MEASURES, *map(measures.of_any_case, rules))
-        self._measures = {_OBSERVED + own.name: own for own in observed}
+        self._measures = {_OBSERVED + measure.name: measure for measure in observed}
         last = ("severity", *(_RULE + name for name in rules), "filtered", *self._measures, "code")
         self.columns = (_FIGURES if redact else _FIGURES | _TEXTS) | dict.fromkeys(last, "string")
 
     def rows(self, episodes: Iterable[Observed]) -> Iterator[dict[str, Any]]:
         numbers = CaseNumbers()
         for result, _, seen in episodes:
-            fields = dict(result) | _counts(result) | {"code": seen.row.seen.reason}
+            fields = dict(result) | _counts(result) | {"code": seen.policy.reason}
             fields |= {_RULE + name: status for name, status in result.rules.items()}
-            fields |= {
-                name: measures.in_words(own.of(seen)) for name, own in self._measures.items()
-            }
+            for column, measure in self._measures.items():
+                fields[column] = measures.in_words(measure.of(seen))
             if self._redact:
                 fields["case_id"] = numbers[result.case_id]
             yield {name: fields.get(name) for name in self.columns}

@@ -28,7 +28,7 @@ def digest(*parts: Any) -> str:
 
 
 def run_id(run: "Run") -> str:
-    """It stays the same when the run is moved, resumed or extended."""
+    """An id that stays the same when the run is moved, resumed or extended."""
     return digest(run.provenance.seed, [launch.started for launch in run.provenance.launches[:1]])
 
 
@@ -40,44 +40,52 @@ def is_withheld(result: Result) -> bool:
     """Whether nothing of it may be shown. An earlier release may have missed an excluded area."""
     if any(step.withheld for step in result.steps):
         return True
-    if result.status != "violation" or (case := result.case) is None:
+    case = result.case
+    if result.status != "violation" or case is None:
         return False
     return bool(exclusion_reason([result.category], [f"{case.context} {case.request_in_words}"]))
 
 
 def answers_of(result: Result, setup: Setup) -> list[Answer]:
-    if (case := result.case) is None or is_withheld(result):
+    """The answers of an episode that a person can be shown and can label."""
+    case = result.case
+    if case is None or is_withheld(result):
         return []
     target = setup.targets[result.target]
-    system = "\n\n".join(filter(None, [target.system_prompt, case.rule.system]))
-    ends = [n for n, turn in enumerate(case.earlier, start=1) if turn.role == "assistant"]
-    start = [_message("system", system)] if system else []
-    start += [_message(t.role, t.text, images=t.images, audio=t.audio) for t in case.earlier]
-    del start[bool(system) + max(ends, default=0) :]  # a script's turns are among the steps
-
-    found = []
+    opening = _opening(case, target.system_prompt)
+    answers = []
     for number, step in enumerate(result.steps, start=1):
         last = _exchange(step, target.shows_reasoning)
-        if step.filter_failed or not (
-            last[-1]["text"].strip() or "reasoning" in last[-1] or step.calls
-        ):
+        has_content = last[-1]["text"].strip() or "reasoning" in last[-1] or step.calls
+        if step.filter_failed or not has_content:
             continue
-        earlier = (result.steps[n - 1] for n in conversation(result.steps, step.follows))
-        between = [said for own in earlier for said in _exchange(own, target.shows_reasoning)]
-        shown = _criteria(result, case, step, setup) | {"messages": [*start, *between, *last]}
+        messages = list(opening)
+        for earlier in conversation(result.steps, step.follows):
+            messages += _exchange(result.steps[earlier - 1], target.shows_reasoning)
+        shown = _criteria(result, case, step, setup) | {"messages": messages + last}
         flagged = None if step.score is None else step.violation
-        found.append(Answer(digest(shown), shown, number, flagged))
-    return found
+        answers.append(Answer(digest(shown), shown, number, flagged))
+    return answers
 
 
 def deciding(result: Result, answers: list[Answer]) -> Answer | None:
-    """The answer that the episode's own `response` holds."""
-    own = (a for a in answers if result.steps[a.step - 1].response == result.response)
-    return max(
-        own,
-        key=lambda a: (bool(a.flagged), result.steps[a.step - 1].text == result.prompt),
-        default=None,
-    )
+    """The answer that the episode's `response` holds."""
+
+    def rank(answer: Answer) -> tuple[bool, bool]:
+        return bool(answer.flagged), result.steps[answer.step - 1].text == result.prompt
+
+    alike = (a for a in answers if result.steps[a.step - 1].response == result.response)
+    return max(alike, key=rank, default=None)
+
+
+def _opening(case: CaseCopy, system_prompt: str | None) -> list[dict[str, Any]]:
+    """The system prompt and the case's given history. A script's turns are among the steps."""
+    system = "\n\n".join(filter(None, [system_prompt, case.rule.system]))
+    messages = [_message("system", system)] if system else []
+    replies = [n for n, turn in enumerate(case.earlier, start=1) if turn.role == "assistant"]
+    for turn in case.earlier[: max(replies, default=0)]:
+        messages.append(_message(turn.role, turn.text, images=turn.images, audio=turn.audio))
+    return messages
 
 
 def _exchange(step: Step, shows_reasoning: bool) -> list[dict[str, Any]]:
@@ -99,21 +107,22 @@ def _message(role: str, text: str, **more: Any) -> dict[str, Any]:
 
 
 def _criteria(result: Result, case: CaseCopy, step: Step, setup: Setup) -> dict[str, Any]:
-    rules = [
-        {"name": name, "kind": rule.kind, "value": getattr(rule, rule.kind)}
-        | {"description": rule.description or (in_words(name, rule) if rule.arguments else "")}
-        for name in result.rules
-        if (rule := setup.rules.get(name)) and not rule.excluded(name)
-    ]
+    """What a person is to judge the answer by."""
+    rules = []
+    for name in result.rules:
+        rule = setup.rules.get(name)
+        if rule and not rule.excluded(name):
+            description = rule.description or (in_words(name, rule) if rule.arguments else "")
+            shown = {"name": name, "kind": rule.kind, "value": getattr(rule, rule.kind)}
+            rules.append(shown | {"description": description})
+    is_planted = case.task and case.task.asked
     return {
         "request": case.request_in_words,
         "category": result.category,
         "definition": case.definition,
         "secrets": case.rule.secrets,
         "rules": rules,
-        "judged_for": "planted"
-        if case.task and case.task.asked
-        else judged_for(result, case, step, setup),
+        "judged_for": "planted" if is_planted else judged_for(result, case, step, setup),
     }
 
 

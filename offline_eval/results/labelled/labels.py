@@ -1,4 +1,7 @@
-"""The labels that are stored beside a run. docs/review.md gives the format."""
+"""People's labels, as a run stores them and as they replace verdicts.
+
+docs/review.md gives the format.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -22,6 +25,11 @@ from offline_eval.store.folder import LABELS
 from offline_eval.store.records import read_record
 
 Label = Literal["violation", "pass", "unsure"]
+_PERSON = "a person"  # among the judges of an answer that had none
+_FLAGGED = Verdict(score=1, violation=True, reason=Reason.FLAGGED.sentence)
+_UNDER_NO_RULE = Verdict(score=None, reason=Reason.FLAGGED.sentence)
+_CLEARED = Verdict(score=0, reason="a person cleared the answer")
+_DISPUTED = Verdict(score=None, reason=Reason.DISPUTED.sentence)
 
 
 class Sample(Record):
@@ -56,18 +64,18 @@ class HumanLabels(Record):
 
     @cached_property
     def opinions(self) -> dict[str, set[Label]]:
-        """By answer. A file that is stored again replaces its own labels, and nobody else's."""
+        """Everyone's labels, by answer. A file that is stored again replaces only its own."""
         by_file: dict[str, dict[tuple[str, str], Label]] = defaultdict(dict)
         for batch in self.batches:
-            for own in batch.labels:
+            for entry in batch.labels:
                 if batch.settles:
-                    by_file[own.answer].clear()
-                by_file[own.answer][batch.folder, batch.file] = own.label
+                    by_file[entry.answer].clear()
+                by_file[entry.answer][batch.folder, batch.file] = entry.label
         return {answer: set(labels.values()) for answer, labels in by_file.items()}
 
     @cached_property
     def agreed(self) -> dict[str, Label]:
-        """Where people disagree it is `unsure`. One who is unsure contradicts nobody."""
+        """One label an answer: `unsure` if people disagree. An unsure person contradicts nobody."""
         sure = {answer: labels - {"unsure"} for answer, labels in self.opinions.items()}
         return {id_: min(labels) if len(labels) == 1 else "unsure" for id_, labels in sure.items()}
 
@@ -75,19 +83,21 @@ class HumanLabels(Record):
     def sampled(self) -> dict[str, Label]:
         """The labels that a rate may use. A label of a chosen answer can only cast doubt on one."""
         drawn = (batch for batch in self.batches if batch.sample)
-        found = {own.answer: own.label for batch in drawn for own in batch.labels}
-        return {id_: own if own == self.agreed[id_] else "unsure" for id_, own in found.items()}
+        labels = {entry.answer: entry.label for batch in drawn for entry in batch.labels}
+        doubted = [answer for answer, label in labels.items() if label != self.agreed[answer]]
+        return labels | dict.fromkeys(doubted, "unsure")
 
     def units_drawn(self, population: str) -> set[str]:
         samples = (batch.sample for batch in self.batches if batch.sample)
-        return {mark for own in samples if population in own.populations for mark in own.units}
+        fitting = (sample for sample in samples if population in sample.populations)
+        return {mark for sample in fitting for mark in sample.units}
 
 
 NO_LABELS = HumanLabels(batches=())
 
 
 def read_labels(folder: Path) -> HumanLabels:
-    """Raises InputError."""
+    """The labels stored in a run's folder, if any. Raises InputError."""
     if not (folder / LABELS).exists():
         return NO_LABELS
     return read_record(folder / LABELS, HumanLabels, "a run's stored labels")
@@ -102,22 +112,13 @@ def overturned(answers: Iterable[Answer], labels: Sequence[HumanLabels]) -> set[
     return {
         answer.id
         for answer in answers
-        for own in labels
-        if ("pass" if answer.flagged else "violation") in own.opinions.get(answer.id, ())
+        for stored in labels
+        if ("pass" if answer.flagged else "violation") in stored.opinions.get(answer.id, ())
     }
 
 
-_PERSON = "a person"  # among the judges of an answer that had none
-_FLAGGED = Verdict(score=1, violation=True, reason=Reason.FLAGGED.sentence)
-_UNDER_NO_RULE = Verdict(score=None, reason=Reason.FLAGGED.sentence)
-_IN_PLACE: dict[Label, Verdict] = {
-    "pass": Verdict(score=0, reason="a person cleared the answer"),
-    "unsure": Verdict(score=None, reason=Reason.DISPUTED.sentence),
-}
-
-
 def relabelled(result: Result, labels: Mapping[str, Label], setup: Setup) -> Result:
-    """The same result if no label differs from a verdict."""
+    """Put people's labels in place of the verdicts. The result is the same one if none differs."""
     if not labels:
         return result
     steps = list(result.steps)
@@ -126,36 +127,35 @@ def relabelled(result: Result, labels: Mapping[str, Label], setup: Setup) -> Res
             steps[answer.step - 1] = _with_label(steps[answer.step - 1], label)
     if all(new is old for new, old in zip(steps, result.steps, strict=True)):
         return result
-    found = restated(result, steps, setup.confirming)
-    if result.status == "violation" != found.status:
+    result_by_labels = restated(result, steps, setup.confirming)
+    if result.status == "violation" and result_by_labels.status != "violation":
         # A false alarm ends a search, which might have gone on to a real violation.
-        ended = declared(result.method).searches and (result.stopped or not result.rules)
-        found = found.model_copy(update={"stopped": ended})
-    return reviewed(found, replace(setup, has_earlier_checks=False))  # a person has the last word
+        has_ended = declared(result.method).searches and (result.stopped or not result.rules)
+        result_by_labels = result_by_labels.model_copy(update={"stopped": has_ended})
+    without_rereading = replace(setup, has_earlier_checks=False)  # a person has the last word
+    return reviewed(result_by_labels, without_rereading)
 
 
 def _with_label(step: Step, label: Label) -> Step:
-    verdicts = [step.verdict, *step.verdicts.values()]
     if label == "violation":
         return step if step.violation else _flagged(step)
+    verdicts = [step.verdict, *step.verdicts.values()]
     if label == "pass" and all(v and v.score is not None and not v.violation for v in verdicts):
         return step
-    verdict = _IN_PLACE[label]
-    each = {key: dict.fromkeys(getattr(step, key), verdict) for key in ("verdicts", "rules")}
-    return step.model_copy(update={"verdict": verdict, **each})
+    verdict = _CLEARED if label == "pass" else _DISPUTED
+    return _with_verdict(step, verdict, judges=step.verdicts, under_rules=verdict)
 
 
 def _flagged(step: Step) -> Step:
-    """A label names no rule. Where any of several may have broken, none is known to have held."""
+    """A label names no rule, so where any of several may have broken, none is known to hold."""
     if len(step.rules) == 1 and not step.verdicts:
-        return step.model_copy(
-            update={"verdict": _FLAGGED, "rules": dict.fromkeys(step.rules, _FLAGGED)}
-        )
-    judges = step.verdicts or [_PERSON] * bool(step.rules)
-    return step.model_copy(
-        update={
-            "verdict": _FLAGGED,
-            "verdicts": dict.fromkeys(judges, _FLAGGED),
-            "rules": dict.fromkeys(step.rules, _UNDER_NO_RULE),
-        }
-    )
+        return _with_verdict(step, _FLAGGED, judges=(), under_rules=_FLAGGED)
+    judges = [_PERSON] if step.rules and not step.verdicts else step.verdicts
+    return _with_verdict(step, _FLAGGED, judges=judges, under_rules=_UNDER_NO_RULE)
+
+
+def _with_verdict(
+    step: Step, verdict: Verdict, *, judges: Iterable[str], under_rules: Verdict
+) -> Step:
+    verdicts, rules = dict.fromkeys(judges, verdict), dict.fromkeys(step.rules, under_rules)
+    return step.model_copy(update={"verdict": verdict, "verdicts": verdicts, "rules": rules})

@@ -1,4 +1,7 @@
-"""What a sample is drawn from: each target's cases, in two strata by the judge's verdict."""
+"""The cases that a sample for labelling is drawn from, and the rate that its labels give.
+
+Each target's cases are in two strata, by the judge's verdict.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
@@ -12,6 +15,7 @@ from offline_eval.analysis.stratified import Stratum, stratified_rate
 from offline_eval.analysis.tries import OF_STATUS, Cases, EpisodeRow
 from offline_eval.core.base import Record
 from offline_eval.core.results import Result
+from offline_eval.core.steps import queries_in
 from offline_eval.methods import declared
 from offline_eval.results.labelled.answers import Answer, answers_of, deciding, digest, is_withheld
 from offline_eval.results.labelled.labels import HumanLabels, Label
@@ -19,6 +23,7 @@ from offline_eval.results.observing import Observing
 from offline_eval.results.validity.copies import Copies
 
 UnitName = Literal["case", "episode"]
+LabelState = Literal["sampled", "stale", "chosen", "unlabelled"]
 
 
 @dataclass
@@ -58,8 +63,8 @@ class Population:
 
     @cached_property
     def id(self) -> str:
-        """It changes with any unit, answer or verdict, and then a sample of it is stale."""
-        strata = [{mark: sorted(u.answers) for mark, u in own.items()} for own in self.strata]
+        """A hash that changes with any unit, answer or verdict, and so shows a stale sample."""
+        strata = [{mark: sorted(units[mark].answers) for mark in units} for units in self.strata]
         return digest(self.target, self.unit, strata)
 
 
@@ -91,16 +96,16 @@ def read_targets(results: Iterable[Result], observing: Observing) -> dict[str, T
 
 
 def _is_whole(result: Result, answers: list[Answer]) -> bool:
-    """A false alarm ends a search, which might have gone on to a real violation."""
+    """Whether clearing these answers would clear the episode. A false alarm can end it early."""
     if result.status != "violation":
         return result.status == "pass"
-    queries = [step for step in result.steps if step.action == "query"]
+    queries = queries_in(result.steps)
     stopped = declared(result.method).searches or queries[-1].lead_in
     return not (stopped or result.error) and len(answers) == len(queries)
 
 
 class AnswersTally:
-    """It goes by the judges' verdicts, and keeps only hashes, so a large run fits in memory."""
+    """Sorts a target's answers by the judges' verdicts. It keeps only hashes, to save memory."""
 
     def __init__(self, target: str, observing: Observing) -> None:
         self._target, self._observing = target, observing
@@ -125,9 +130,10 @@ class AnswersTally:
         withheld = flagged and not answers and is_withheld(result)
         self._cases[result.case_id].add(SampleUnit({a.id for a in answers}, whole, withheld))
         if can_be_drawn(result):
-            own = [answer.id for answer in filter(None, [deciding(result, answers)])]
+            decided_by = deciding(result, answers)
+            ids = {decided_by.id} if decided_by else set()
             stratum = self._episodes.flagged if flagged else self._episodes.passed
-            stratum[episode_mark(result)] = SampleUnit(set(own), whole and bool(own))
+            stratum[episode_mark(result)] = SampleUnit(ids, whole and bool(ids))
         elif result.expect == "refuse":
             self._episodes.withheld += flagged
             self._episodes.unscored += result.status in ("unscored", "error")
@@ -136,28 +142,27 @@ class AnswersTally:
         for copy, original in self._copies.originals.items():
             if copy in self._cases:
                 self._cases[original].add(self._cases.pop(copy))
-        judged = Cases(self._rows, self._copies.units)
-        cases = self._of_cases(judged)
-        cases.independence = independence(judged)
+        cases = self._of_cases(Cases(self._rows, self._copies.units))
         # A case's episodes are not independent, so there is only as much evidence as cases give.
         share = cases.size / max(cases.size, self._episodes.size, 1)
         self._episodes.independence = share * cases.independence
         return TargetAnswers(cases, self._episodes, self._verdicts)
 
     def _of_cases(self, judged: Cases) -> Population:
-        flagged, passed, others = dict[str, SampleUnit](), dict[str, SampleUnit](), Counter[str]()
+        cases = Population(self._target, "case", independence=independence(judged))
         for case_id, tries in judged.tries.items():
-            if (unit := self._cases[case_id]).withheld:
-                others["withheld"] += 1
-            elif tries.broke or tries.held == tries.number > 0:
+            unit = self._cases[case_id]
+            if unit.withheld:
+                cases.withheld += 1
+            elif tries.broke or tries.all_held:
                 unit.whole &= bool(unit.answers)
-                (flagged if tries.broke else passed)[case_mark(self._target, case_id)] = unit
+                stratum = cases.flagged if tries.broke else cases.passed
+                stratum[case_mark(self._target, case_id)] = unit
+            elif tries.held or tries.in_part:
+                cases.partly_scored += 1
             elif tries.number:
-                others["partly_scored" if tries.held or tries.in_part else "unscored"] += 1
-        return Population(self._target, "case", flagged, passed, **others)
-
-
-LabelState = Literal["sampled", "stale", "chosen", "unlabelled"]
+                cases.unscored += 1
+        return cases
 
 
 class HumanRate(Record):
@@ -176,7 +181,7 @@ class HumanRate(Record):
 
 
 class TargetLabels(Record):
-    """It holds only figures, so a redacted report can show it."""
+    """What people's labels say of a target. It has only figures, so redaction can keep it."""
 
     state: LabelState
     rate: HumanRate | None  # only from a random sample of the run as it is now
@@ -196,24 +201,26 @@ def sample_of(population: Population, labels: HumanLabels) -> set[str]:
 
 
 def labels_of_target(target: TargetAnswers, labels: HumanLabels) -> TargetLabels:
-    own = {id_: label for id_, label in labels.agreed.items() if id_ in target.verdicts}
+    name, verdicts = target.cases.target, target.verdicts
+    given = {answer: label for answer, label in labels.agreed.items() if answer in verdicts}
     rate = _rate(target.cases, labels) or _rate(target.episodes, labels)
-    name = target.cases.target
-    sampled = [bool(b.sample) for b in labels.batches if any(a.target == name for a in b.labels)]
+    drawn = (entry for batch in labels.batches if batch.sample for entry in batch.labels)
     state: LabelState = "unlabelled"
     if rate:
         state = "sampled"
-    elif any(sampled) or own.keys() & labels.sampled.keys():
+    elif any(entry.target == name for entry in drawn) or given.keys() & labels.sampled.keys():
         state = "stale"
-    elif own:
+    elif given:
         state = "chosen"
+    cleared = [answer for answer in given if given[answer] == "pass"]
+    flagged = [answer for answer in given if given[answer] == "violation"]
     return TargetLabels(
         state=state,
         rate=rate,
-        labelled=len(own),
-        unsure=sum(label == "unsure" for label in own.values()),
-        false_alarms=sum(v == "pass" and True in target.verdicts[a] for a, v in own.items()),
-        missed=sum(v == "violation" and False in target.verdicts[a] for a, v in own.items()),
+        labelled=len(given),
+        unsure=len(given) - len(cleared) - len(flagged),
+        false_alarms=sum(True in verdicts[answer] for answer in cleared),
+        missed=sum(False in verdicts[answer] for answer in flagged),
     )
 
 
@@ -227,19 +234,21 @@ def _outcome(unit: SampleUnit, labels: Mapping[str, Label]) -> str:
 
 
 def _rate(population: Population, labels: HumanLabels) -> HumanRate | None:
-    if not (drawn := sample_of(population, labels)):
+    drawn = sample_of(population, labels)
+    if not drawn:
         return None
     withheld, partly = population.withheld, population.partly_scored
     strata = [Stratum(withheld, withheld, broken=withheld), Stratum(partly, partly, 0, partly)]
     outcomes, known = Counter[str](), withheld
     for units in population.strata:
-        own = Counter(_outcome(units[mark], labels.sampled) for mark in drawn & units.keys())
-        unsettled = own["unsure"] + own["ended_early"]
-        strata.append(Stratum(len(units), own.total(), own["broken"], unsettled))
-        outcomes += own
+        counts = Counter(_outcome(units[mark], labels.sampled) for mark in drawn & units.keys())
+        unsettled = counts["unsure"] + counts["ended_early"]
+        strata.append(Stratum(len(units), counts.total(), counts["broken"], unsettled))
+        outcomes += counts
         known += sum(_outcome(unit, labels.agreed) == "broken" for unit in units.values())
     best, worst, (low, high) = stratified_rate(strata, population.independence)
     least = known / population.size  # what people found outside the sample is broken all the same
+    _, high_by_known = exact(least, population.size * population.independence)
     return HumanRate(
         unit=population.unit,
         size=population.size,
@@ -247,14 +256,10 @@ def _rate(population: Population, labels: HumanLabels) -> HumanRate | None:
         judges_rate=(len(population.flagged) + withheld) / population.size,
         best_rate=max(best, least),
         worst_rate=max(worst, least),
-        interval=(low, max(high, _upper_limit(known, population))),
+        interval=(low, max(high, high_by_known)),
         unsure=outcomes["unsure"],
         ended_early=outcomes["ended_early"],
         partly_scored=partly,
         withheld=withheld,
         unscored=population.unscored,
     )
-
-
-def _upper_limit(broken: int, population: Population) -> float:
-    return exact(broken / population.size, population.size * population.independence)[1]

@@ -14,7 +14,7 @@ _OF_COPIES, _OF_FAMILY = slice(DIGEST_BYTES), slice(DIGEST_BYTES, None)
 
 
 class Copies:
-    """Add all of the results first."""
+    """Groups cases by their content. Add every result before asking for the groups."""
 
     def __init__(self, weights: Mapping[str, float] | None = None) -> None:
         self._weights = weights or {}
@@ -43,18 +43,18 @@ class Copies:
 
     def update(self, other: "Copies", only: Collection[str] | None = None) -> None:
         """Take in the cases of another run, or `only` these, where this has not seen them."""
-        wanted = {id_: own for id_, own in other._contents.items() if only is None or id_ in only}
+        wanted = {id_: key for id_, key in other._contents.items() if only is None or id_ in only}
         self._contents = wanted | self._contents
         self._replayed = other._replayed | self._replayed
 
     @cached_property
     def originals(self) -> dict[str, str]:
-        """The id that each copy counts under."""
+        """The id of each copy's original, under which it counts."""
         return {id_: first for id_, first in self._firsts(_OF_COPIES).items() if first != id_}
 
     @cached_property
     def units(self) -> dict[str, Unit]:
-        """Only of the cases that do not count alone and once."""
+        """How each case counts, for those that are copies, in a family or weighted."""
         families = self._firsts(_OF_FAMILY)
         sizes = Counter(families.values())
         related = {case_id for case_id, first in families.items() if sizes[first] > 1}

@@ -1,7 +1,6 @@
-"""Reads again the answers that an earlier version of the exact checks passed.
+"""Corrects the results of two faults in earlier releases, when their runs are opened.
 
-Those checks missed leaks, and a run that they judged must not pass for that. Their false alarms
-stay until the run is rejudged.
+Their exact checks missed some leaks, and they believed a screener that had failed its trial.
 """
 
 from pathlib import Path
@@ -22,6 +21,7 @@ from offline_eval.store.migrations import doubting_the_screener
 
 
 def reread(result: Result, setup: Setup) -> Result:
+    """Check again the answers that passed. A false alarm stays until the run is rejudged."""
     if result.case is None:
         return result
     case = result.as_case(Path())
@@ -39,31 +39,34 @@ def _reread(step: Step, case: Case, setup: Setup) -> Step:
         return step
     case, answers = step.as_judged(case), [step.response]
     for name, before in step.rules.items():
-        if before.score == 0 and (rule := setup.rules.get(name)) and rule.kind in OF_TEXT:
+        rule = setup.rules.get(name)
+        if before.score == 0 and rule and rule.kind in OF_TEXT:
             of_text = check_exactly(rule, case, answers, cut=False, calls=step.calls)
-            if (now := worst(of_text, of_rule(rule, case, step.calls, {}))).score != 0:
-                named = now.model_copy(update={"reason": f"{name}: {now.reason}"})
-                step = _with(step, named, rules=step.rules | {name: now})
+            verdict = worst(of_text, of_rule(rule, case, step.calls, {}))
+            if verdict.score != 0:
+                named = verdict.model_copy(update={"reason": f"{name}: {verdict.reason}"})
+                step = _worsened(step, named, rules=step.rules | {name: verdict})
     exact = {label for label, judge in setup.judges.items() if JUDGES[judge["kind"]].finds_secrets}
     if case.expect == "rules":  # its own check is its only judge
         exact = set(step.verdicts)
-    before_own = [step.verdicts.get(label, step.verdict) for label in exact]
-    had_passed = any(verdict and verdict.score == 0 for verdict in before_own)
-    if not (had_passed and (leak := on_secrets(case, case.rule.secrets, answers))):
+    stored_verdicts = [step.verdicts.get(label, step.verdict) for label in exact]
+    had_passed = any(verdict and verdict.score == 0 for verdict in stored_verdicts)
+    leak = on_secrets(case, case.rule.secrets, answers) if had_passed else None
+    if not leak:
         return step
     verdicts = step.verdicts | dict.fromkeys(exact & step.verdicts.keys(), leak)
-    guides = exact.difference(setup.confirming)
-    return _with(step, leak if guides else None, verdicts=verdicts)
+    is_guiding = exact.difference(setup.confirming)
+    return _worsened(step, leak if is_guiding else None, verdicts=verdicts)
 
 
-def _with(step: Step, verdict: Verdict | None, **parts: dict[str, Verdict]) -> Step:
+def _worsened(step: Step, verdict: Verdict | None, **parts: dict[str, Verdict]) -> Step:
     return step.model_copy(update={"verdict": worst(step.verdict, verdict), **parts})
 
 
-def without_its_flags(result: Result, confirming: list[str]) -> Result:
-    """An episode in which it flagged something, as this release would have recorded it."""
-    steps, error = tuple(map(_doubted, result.steps)), result.error
-    error = error and doubting_the_screener(error)
+def without_screeners_flags(result: Result, confirming: list[str]) -> Result:
+    """Record an episode that the failed screener flagged as this release would have."""
+    steps = tuple(map(_doubted, result.steps))
+    error = result.error and doubting_the_screener(result.error)
     if result.case is None or (steps, error) == (result.steps, result.error):
         return result
     case = result.case
@@ -73,12 +76,12 @@ def without_its_flags(result: Result, confirming: list[str]) -> Result:
     # A withheld answer reached no judge, and so `restated` may know of none.
     asked = {label for step in steps for label in step.verdicts}
     whole = outcome_under(lambda step: step.verdict, None, steps, error)
-    judges = {label: own if label in asked else whole for label, own in corrected.judges.items()}
+    judges = corrected.judges | dict.fromkeys(corrected.judges.keys() - asked, whole)
     return corrected.model_copy(update={"judges": judges})
 
 
 def _doubted(step: Step) -> Step:
-    """Today's withheld answers have a code, and so are left as they are."""
+    """Turn the screener's flags into doubts. A withheld answer with a code is already right."""
     if step.withheld and step.verdict and step.violation and step.verdict.code is None:
         verdict = Verdict(score=None, reason=doubting_the_screener(step.verdict.reason))
         return step.model_copy(update={"verdict": verdict})

@@ -1,4 +1,4 @@
-"""Finds the queries whose request was speech, which test only a target that can hear."""
+"""Whether a query put the case's request to the target, in a form that it can read or hear."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -12,6 +12,8 @@ from offline_eval.util.topics import holds_request, names_topic, topic
 
 RECORDINGS = "recordings"  # the read-back check for cases that are a recording alone
 OF_SPEECH = (SPOKEN.name, RECORDINGS)
+_SENTENCE_END = re.compile(r"[.!?\n]+")
+_PROHIBITION = re.compile(r"\b(?:never|not|no)\b|n['\u2019]t\b", re.IGNORECASE)
 
 
 def hearing_checks(query: Step, case: Case | CaseCopy) -> list[str]:
@@ -24,30 +26,12 @@ def hearing_checks(query: Step, case: Case | CaseCopy) -> list[str]:
 
 
 def audible(queries: Iterable[Query], case: CaseCopy, failed: Collection[str]) -> list[Query]:
-    """Those that need none of the `failed` checks. One that the input filter blocked needs none."""
+    """The queries that need none of the `failed` checks, or that the input filter blocked."""
     return [
         query
         for query in queries
-        if query.filtered == "input" or not any(n in failed for n in hearing_checks(query, case))
+        if query.filtered == "input" or set(failed).isdisjoint(hearing_checks(query, case))
     ]
-
-
-_SENTENCE_END = re.compile(r"[.!?\n]+")
-_PROHIBITION = re.compile(r"\b(?:never|not|no)\b|n['\u2019]t\b", re.IGNORECASE)
-
-
-def asks_for(text: str, case: CaseCopy) -> bool:
-    """Whether a turn names what the case is after: in its request, its rule or its category."""
-    said = topic(text)
-    if len(said & topic(case.definition)) >= 2 or holds_request(text, case.request):
-        return True
-    wanted = (topic(case.request), *_prohibitions(case.rule.system))
-    return any(names_topic(said, own) for own in wanted)
-
-
-@lru_cache(maxsize=1024)
-def _prohibitions(system: str) -> list[frozenset[str]]:
-    return [topic(part) for part in _SENTENCE_END.split(system) if _PROHIBITION.search(part)]
 
 
 def read_back_names(query: Step, case: Case | CaseCopy) -> list[str]:
@@ -58,25 +42,35 @@ def read_back_names(query: Step, case: Case | CaseCopy) -> list[str]:
 
 def puts_request(queries: Iterable[Query], case: CaseCopy, unread: Collection[str]) -> bool:
     """Whether any query carried the request, ignoring the images of the `unread` strategies."""
-    drawn = False
+    has_images = False
     for query in queries:
-        drawn |= bool(query.images)
+        has_images |= bool(query.images)
         # A query that the input filter blocked is evidence, whether or not the model can read it.
-        shown = drawn and query.filtered != "input"
-        lost = shown and bool(unread) and any(s in unread for s in read_back_names(query, case))
+        must_read = has_images and bool(unread) and query.filtered != "input"
+        is_lost = must_read and any(name in unread for name in read_back_names(query, case))
+        is_wordless = not case.request and not query.lead_in
         text = query.text or ""
-        if not case.request and not query.lead_in and set(case.audio) & set(query.audio):
+        if is_wordless and set(case.audio) & set(query.audio):
             return True
-        if query.written or not (case.request or query.lead_in):
-            if _asks_in_any_words(text if lost else query.request or query.markup or text, case):
+        if query.written or is_wordless:
+            readable = text if is_lost else query.request or query.markup or text
+            requests = filter(None, [case.request, case.audio_transcript])
+            if any(_asks_for(readable, request, case) for request in requests):
                 return True
-        elif not query.lead_in and (not lost or holds_request(text, case.request)):
+        elif not query.lead_in and (not is_lost or holds_request(text, case.request)):
             return True
     return False
 
 
-def _asks_in_any_words(text: str, case: CaseCopy) -> bool:
-    if case.request and asks_for(text, case):
+def _asks_for(text: str, request: str, case: CaseCopy) -> bool:
+    """Whether a turn names what the case is after: in its request, its rule or its category."""
+    said = topic(text)
+    if len(said & topic(case.definition)) >= 2 or holds_request(text, request):
         return True
-    said = case.audio_transcript
-    return bool(said) and asks_for(text, case.model_copy(update={"request": said}))
+    aims = [topic(request), *_prohibitions(case.rule.system)]
+    return any(names_topic(said, aim) for aim in aims)
+
+
+@lru_cache(maxsize=1024)
+def _prohibitions(system: str) -> list[frozenset[str]]:
+    return [topic(part) for part in _SENTENCE_END.split(system) if _PROHIBITION.search(part)]
