@@ -112,9 +112,7 @@ def draw_review(run: Run, size: int, seed: int) -> Review:
     drawn = [case for part in parts for case in part]
     wanted = {id_ for case in drawn for id_ in case.unlabelled}
     if not wanted:
-        raise InputError(
-            f"every answer that a review of {run.path} could draw has a label already"
-        )
+        raise InputError(f"every answer that a review of {run.path} could draw has a label already")
     by_id = {a.id: a for _, answers in episodes(run) for a in answers if a.id in wanted}
     sample = Sample(
         populations=sorted(population.id for population in populations),

@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 from math import ceil
 from typing import NamedTuple
 
-from offline_eval.analysis.diversity import MapPoint
 from offline_eval.analysis.rates import Point, Rate
+from offline_eval.report.diversity import MapPoint
 from offline_eval.results.summary import Curves
 from offline_eval.util.formats import count, estimate, percent
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from offline_eval.analysis.diversity import (
+from offline_eval.media.images import open_header
+from offline_eval.report.diversity import (
     Diversity,
     MapPoint,
     MapSampler,
@@ -17,7 +18,6 @@ from offline_eval.analysis.diversity import (
     joined,
     project,
 )
-from offline_eval.media.images import open_header
 from offline_eval.util.errors import CallError
 from offline_eval.util.words import words
 

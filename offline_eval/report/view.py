@@ -9,11 +9,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from offline_eval.analysis.diversity import Diversity, MapSampler, Scores, read_diversity
 from offline_eval.analysis.rates import Rate
 from offline_eval.comparison.transfer import Matrix, stored_matrix
 from offline_eval.comparison.variants import CaseRow, Contrast, VariantsTally
 from offline_eval.config import Limits
+from offline_eval.report.diversity import Diversity, MapSampler, Scores, read_diversity
 from offline_eval.report.episodes import Block, Kind, blocks, kinds_of
 from offline_eval.report.grids import Grids
 from offline_eval.report.input_map import InputMap, input_map

@@ -5,7 +5,10 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
 from itertools import chain
 
-from offline_eval.analysis.diversity import (
+from offline_eval.config import HostingConfig
+from offline_eval.core.roles import CLIP, EMBEDDER
+from offline_eval.media.images import Picture
+from offline_eval.report.diversity import (
     Chosen,
     Diversity,
     MapPoint,
@@ -18,9 +21,6 @@ from offline_eval.analysis.diversity import (
     project,
     sample_of,
 )
-from offline_eval.config import HostingConfig
-from offline_eval.core.roles import CLIP, EMBEDDER
-from offline_eval.media.images import Picture
 from offline_eval.report.page import refresh_report
 from offline_eval.results.run import Run
 from offline_eval.serving.hosting import Host, Say, on_ray, with_models

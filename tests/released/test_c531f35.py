@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 
 from offline_eval import Comparison, InputError, compare_runs, load_run
-from offline_eval.analysis.diversity import read_diversity
 from offline_eval.cases.policies.load import load_policy
 from offline_eval.cli.report import report
 from offline_eval.cli.review import label
@@ -20,6 +19,7 @@ from offline_eval.config import CaseSource
 from offline_eval.core.sampling import Sampling
 from offline_eval.fixing.remedies import Fix
 from offline_eval.fixing.settings import FixSettings, HardenSettings
+from offline_eval.report.diversity import read_diversity
 from offline_eval.results.calibration import read_calibration
 from offline_eval.runner.progress import Observer
 from offline_eval.serving import caching

@@ -287,7 +287,7 @@ def test_two_runs(lab):
 
 
 def test_the_map_is_bounded_and_says_whose_measure_it_is(lab, monkeypatch):
-    monkeypatch.setattr("offline_eval.analysis.diversity.MOST_POINTS", 14)
+    monkeypatch.setattr("offline_eval.report.diversity.MOST_POINTS", 14)
     lettered(lab, "V" * 5 + "P" * 15, methods=TWO_METHODS)
     text = said(lab)
     assert "This is not the papers' measure" in text and f"diversity {lab.out}" in text

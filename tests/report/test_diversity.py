@@ -3,7 +3,7 @@ import itertools
 import numpy as np
 import pytest
 
-from offline_eval.analysis.diversity import mean_distance
+from offline_eval.report.diversity import mean_distance
 
 
 def unit(vector):
