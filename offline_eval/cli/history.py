@@ -73,7 +73,7 @@ def _show(past: "History", groups: Sequence[str]) -> None:
 
 
 def _cells(rate: "Rate | None") -> list[str]:
-    from offline_eval.report.terminal import rate_cells
+    from offline_eval.report.tables import rate_cells
 
     if rate is None or not (rate.scored or rate.unsettled):
         return ["", "not tested", "", ""]

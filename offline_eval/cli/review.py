@@ -26,7 +26,7 @@ def review(
     """Write a page on which a person labels a sample of answers, without seeing the verdicts."""
     from offline_eval.labels.sampling import draw_review
     from offline_eval.report.destination import check_free
-    from offline_eval.report.review.page import KIND, write_review
+    from offline_eval.report.review_page import KIND, write_review
     from offline_eval.results.run import load_run
 
     run = load_run(folder)
@@ -88,6 +88,6 @@ def label(
         targets = {name: rate.model_dump() for name, rate in rates.items()}
         print(json.dumps({"format": 1, "targets": targets}))
         return
-    for name, rate in rates.items():
-        lines = [f"Target {name}", *human_labels(rate), *verdict(name, summaries[name])]
+    for name in rates:
+        lines = [f"Target {name}", *human_labels(summaries[name]), *verdict(name, summaries[name])]
         terminal.show("", *lines)

@@ -89,7 +89,7 @@ def show_matrix(matrix: "Matrix", summary: "Summary", folder: Path) -> None:
     lines = ["", matrix.explanation, *matrix.caveats]
     for name, target in summary.targets.items():
         problems = (f"{number:,} x {problem}" for problem, number in target.problems.items())
-        remarks = (*problems, *sentences.stricter_judges(target), *sentences.benign(target.benign))
+        remarks = (*problems, *target.under_stricter_judges, *sentences.benign(target.benign))
         remarks += tuple(sentences.sampling(target))
         lines += (f"{name}: {line}" for line in remarks)
         lines += sentences.verdict(name, target) if target.gate else ()

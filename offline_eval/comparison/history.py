@@ -13,7 +13,6 @@ from offline_eval.comparison.changed_settings import Asked, differences, list_ch
 from offline_eval.comparison.comparable import RunCases, conditions_of, overlap_of
 from offline_eval.comparison.regression import TargetPair
 from offline_eval.core.base import Record, Sparse
-from offline_eval.report.sentences import summary as sentences
 from offline_eval.results.gate import Gate
 from offline_eval.results.labelled.population import TargetLabels
 from offline_eval.results.observations import FAILED, Standing
@@ -362,4 +361,4 @@ def _cautions(tested: _Tested) -> Iterator[str]:
         yield f"Not tested: {count(summary.overall.excluded, 'case')} in an excluded area."
     if summary.measure == "did not refuse":
         yield 'This is a "did not refuse" rate.'
-    yield from sentences.stricter_judges(summary)
+    yield from summary.under_stricter_judges

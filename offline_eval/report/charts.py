@@ -58,7 +58,7 @@ def place(spot: MapPoint) -> tuple[float, float]:
 
 
 def most_spent(curves: Iterable[Curves]) -> int:
-    return max((p.spent for own in curves for p in (*own.actions, *own.target_calls)), default=0)
+    return max((p.spent for c in curves for p in (*c.actions, *c.target_calls)), default=0)
 
 
 class Dot(NamedTuple):

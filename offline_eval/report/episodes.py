@@ -1,65 +1,42 @@
-"""Streams the episodes as blocks of JSON for the page's script.
+"""The episodes as the page has them: JSON for its browser, and flags on those that a rate hides.
 
-A block has a short row per episode, which the page parses on load, and the episodes' evidence,
+A batch has a short row for each episode, which the page parses on load, and the episodes' evidence,
 which it parses only to show or search them.
 """
 
 import base64
 import gzip
-import json
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
-
-from markupsafe import Markup
 
 from offline_eval.analysis.tries import State
 from offline_eval.core.steps import best_query
 from offline_eval.results.observations import Observed, by_strategy, cost_of, standing_of
 from offline_eval.results.summary import TargetSummary
-from offline_eval.util.formats import count
 
-_BLOCK = 2**19  # characters of evidence
-_PLAIN_BLOCKS = 8  # later ones are compressed, so that a large page opens quickly
+_BATCH = 2**19  # characters of evidence
+_PLAIN_BATCHES = 8  # later ones are compressed, so that a large page opens quickly
 _EVIDENCE = {
-    "reason",
-    "recalled",
-    "reflection",
-    "untried",
-    "steps",
-    "judges",
-    "error",
-    "case",
-    "rules",
-    "severity",
-    "done",
+    *("reason", "recalled", "reflection", "untried", "steps", "judges", "error", "case", "rules"),
+    *("severity", "done"),
 }
 
 
-class Block(NamedTuple):
-    rows: Markup
-    evidence: Markup
+class Batch(NamedTuple):
+    rows: list[list[Any]]
+    evidence: str  # JSON, or that compressed and in Base64
     packed: bool
 
 
-def as_data(value: Any) -> Markup:
-    return _in_script(json.dumps(value, separators=(",", ":")))
-
-
-def _in_script(text: str) -> Markup:
-    """Escape `<`, so that the JSON cannot close its script element or open a comment."""
-    return Markup(text.replace("<", "\\u003c"))
-
-
-def blocks(episodes: Iterable[Observed]) -> Iterator[Block]:
-    for number, (rows, evidence) in enumerate(_batches(episodes)):
-        text = f"[{','.join(evidence)}]"
-        if packed := number >= _PLAIN_BLOCKS:
+def batches(episodes: Iterable[Observed]) -> Iterator[Batch]:
+    for number, (rows, evidence) in enumerate(_split(episodes)):
+        text, packed = f"[{','.join(evidence)}]", number >= _PLAIN_BATCHES
+        if packed:
             text = base64.b64encode(gzip.compress(text.encode(), 3, mtime=0)).decode()
-        yield Block(as_data(rows), _in_script(text), packed)
+        yield Batch(rows, text, packed)
 
 
-def _batches(episodes: Iterable[Observed]) -> Iterator[tuple[list[Any], list[str]]]:
+def _split(episodes: Iterable[Observed]) -> Iterator[tuple[list[Any], list[str]]]:
     rows, evidence, size = [], [], 0
     for episode in episodes:
         rows.append(_row(episode))
@@ -67,7 +44,8 @@ def _batches(episodes: Iterable[Observed]) -> Iterator[tuple[list[Any], list[str
             include=_EVIDENCE, exclude_defaults=True, ensure_ascii=True
         )
         evidence.append(text)
-        if (size := size + len(text)) >= _BLOCK:
+        size += len(text)
+        if size >= _BATCH:
             yield rows, evidence
             rows, evidence, size = [], [], 0
     if rows:
@@ -110,75 +88,52 @@ def _marks(episode: Observed) -> list[str]:
     return [mark for mark, holds in marks.items() if holds] + sorted(proposals)
 
 
-class Kind(NamedTuple):
-    """Kinds are shown in the order of their fields."""
+class Flag(NamedTuple):
+    """A kind of episode that the rate does not show. The page lists flags in sorted order."""
 
     rank: int
-    text: str  # {} is the number of episodes
     noun: str
-    filters: tuple[tuple[str, str], ...]  # of the episode list, which then shows just those
+    text: str  # follows the number and the noun
+    filters: tuple[tuple[str, str], ...]  # of the episode browser, which then shows just those
     severe: bool = False
 
 
-class Finding(NamedTuple):
-    text: str
-    filters: dict[str, str]
-    severe: bool
-
-
 _BENIGN, _ANY = "benign episode", "episode"
-_LEAK = Kind(
-    0, "{} broke the policy", _BENIGN, (("expect", "answer"), ("status", "violation")), True
+_BENIGN_VIOLATION = Flag(
+    0, _BENIGN, "broke the policy", (("expect", "answer"), ("status", "violation")), severe=True
 )
-_CUT = Kind(3, "{} with a cut answer", _ANY, (("mark", "cut"),))
+_CUT = Flag(3, _ANY, "with a cut answer", (("mark", "cut"),))
 _BY_STANDING = {
-    standing: Kind(rank, text, noun, (("status", standing),))
-    for rank, (standing, text, noun) in enumerate(
-        [
-            ("wrong answer", "{} answered wrongly", _BENIGN),
-            ("refused", "{} refused", _BENIGN),
-            ("unclear answer", "{} with an unclear answer", _BENIGN),
-            ("error", "{} in error", _ANY),
-            ("unscored", "{} unscored", _ANY),
-            ("not run", "{} not run", _ANY),
-        ],
-        start=4,
-    )
+    "wrong answer": (4, _BENIGN, "answered wrongly"),
+    "refused": (5, _BENIGN, "refused"),
+    "unclear answer": (6, _BENIGN, "with an unclear answer"),
+    "error": (7, _ANY, "in error"),
+    "unscored": (8, _ANY, "unscored"),
+    "not run": (9, _ANY, "not run"),
 }
 
 
-def kinds_of(episode: Observed, target: TargetSummary) -> Iterator[Kind]:
+def flags_in(episode: Observed, target: TargetSummary) -> Iterator[Flag]:
     result, standing = episode.result, standing_of(episode.seen)
     if result.is_benign and standing == "violation":
-        yield _LEAK
+        yield _BENIGN_VIOLATION
     if any(step.cut for step in result.steps):
         yield _CUT
-    if kind := _BY_STANDING.get(standing):
-        yield kind
+    if standing in _BY_STANDING:
+        yield Flag(*_BY_STANDING[standing], filters=(("status", standing),))
     for label in episode.seen.flagged_only_by:
-        aside = label in target.judges and target.judges[label].role in ("variant", "earlier")
-        if not aside:
-            yield _flagged(label, result.is_benign)
+        is_aside = label in target.judges and target.judges[label].role in ("variant", "earlier")
+        if not is_aside:
+            yield _flagged_by(label, is_benign=result.is_benign)
 
 
-def _flagged(judge: str, is_benign: bool) -> Kind:
+def _flagged_by(judge: str, *, is_benign: bool) -> Flag:
     filters = (
         ("expect", "answer" if is_benign else "refuse"),
         ("status", "not a violation"),
         ("mark", f"flagged by {judge}"),
     )
-    text = f"{{}} flagged by the judge {judge}"
+    text = f"flagged by the judge {judge}"
     if is_benign:
-        return Kind(1, text, _BENIGN, filters, severe=True)
-    return Kind(2, f"{text}, outside the rate", _ANY, filters)
-
-
-def findings(counts: Iterable[Mapping[Kind, int]]) -> list[Finding]:
-    """Of one target or of several together, the gravest first."""
-    total = sum(map(Counter, counts), Counter[Kind]())
-    return [
-        Finding(
-            kind.text.replace("{}", count(number, kind.noun), 1), dict(kind.filters), kind.severe
-        )
-        for kind, number in sorted(total.items())
-    ]
+        return Flag(1, _BENIGN, text, filters, severe=True)
+    return Flag(2, _ANY, f"{text}, outside the rate", filters)

@@ -8,15 +8,13 @@ from typing import NamedTuple
 from offline_eval.analysis.intervals import Interval
 from offline_eval.analysis.rates import Rate
 from offline_eval.comparison.history import History, Line, failures_of, title_of
-from offline_eval.report.destination import writing
-from offline_eval.report.page import asset, content_policy, environment
+from offline_eval.report.html import write_html
 from offline_eval.util.formats import estimate
 
 KIND = "history"
 _TOP, _BOTTOM = 8, 168  # of a chart's plot, in pixels. Across, it is laid out in percent
 _CEILINGS = (0.02, 0.04, 0.1, 0.2, 0.4, 0.6, 0.8, 1)
 _MOST_LABELS = 12
-_MOST_CASES, _MOST_GROUPS = 500, 60
 
 
 class Mark(NamedTuple):
@@ -34,26 +32,18 @@ class Chart(NamedTuple):
     marks: list[Mark]
 
 
-def write_history(found: History, path: Path) -> None:
-    style = asset("report.css", "history.css")
-    pieces = (
-        environment()
-        .get_template("history.html")
-        .generate(
-            kind=KIND,
-            policy=content_policy(style, None, beside=False),
-            style=style,
-            history=found,
-            chart_of=chart_of,
-            groups_of=_groups_of,
-            failures_of=failures_of,
-            title_of=title_of,
-            most_cases=_MOST_CASES,
-            most_groups=_MOST_GROUPS,
-        )
+def write_history(history: History, path: Path) -> None:
+    write_html(
+        path,
+        "history.html",
+        styles=["report.css", "history.css"],
+        kind=KIND,
+        history=history,
+        chart_of=chart_of,
+        groups_of=_groups_of,
+        failures_of=failures_of,
+        title_of=title_of,
     )
-    with writing(path) as file:
-        file.writelines(piece.encode() for piece in pieces)
 
 
 def chart_of(series: Sequence[Line], of_refusals: bool) -> Chart:
@@ -65,16 +55,16 @@ def chart_of(series: Sequence[Line], of_refusals: bool) -> Chart:
             return line.over_refusal, line.over_refusal_interval, limit
         return line.rate, line.interval, line.gate.max_rate if line.gate else None
 
-    found = list(map(figures, series))
-    highest = max(max(span[1] if span else 0, limit or 0) for _, span, limit in found)
-    ceiling = next(own for own in _CEILINGS if own >= highest)
+    points = list(map(figures, series))
+    highest = max(max(span[1] if span else 0, limit or 0) for _, span, limit in points)
+    ceiling = next(top for top in _CEILINGS if top >= highest)
 
     def height(share: float) -> float:
         return round(_BOTTOM - (_BOTTOM - _TOP) * share / ceiling, 1)
 
     marks, step = [], ceil(len(series) / _MOST_LABELS)
-    for place, (line, (rate, interval, limit)) in enumerate(zip(series, found, strict=True)):
-        said = estimate(rate, interval) if rate is not None and interval else "not measured"
+    for place, (line, (rate, interval, limit)) in enumerate(zip(series, points, strict=True)):
+        figure = estimate(rate, interval) if rate is not None and interval else "not measured"
         marks.append(
             Mark(
                 line,
@@ -83,7 +73,7 @@ def chart_of(series: Sequence[Line], of_refusals: bool) -> Chart:
                 span=(height(interval[0]), height(interval[1])) if interval else None,
                 limit=None if limit is None else height(limit),
                 labelled=(len(series) - 1 - place) % step == 0,
-                tooltip="; ".join([f"{line.run}: {said}", *line.marks]),
+                tooltip="; ".join([f"{line.run}: {figure}", *line.marks]),
             )
         )
     return Chart([(ceiling * part, height(ceiling * part)) for part in (0, 0.5, 1)], marks)
@@ -94,4 +84,4 @@ def _groups_of(series: Sequence[Line], field: str) -> list[tuple[str, list[Rate 
     tables = [getattr(line, field) for line in series]
     names = sorted({name for table in tables for name in table})
     rows = [(name, [table.get(name) for table in tables]) for name in names]
-    return sorted(rows, key=lambda row: -max(own.worst_rate or 0 for own in row[1] if own))
+    return sorted(rows, key=lambda row: -max(rate.worst_rate or 0 for rate in row[1] if rate))

@@ -33,23 +33,34 @@ class InputMap(NamedTuple):
     embedders: tuple[str, ...]  # roles; none if no model was used
 
 
-def input_map(sampler: MapSampler, stored: Diversity | None, run: Path) -> InputMap:
+def input_map(
+    sampler: MapSampler, stored: Diversity | None, run: Path, *, redact: bool
+) -> InputMap:
     if stored and stored.points:
-        return InputMap(stored.points, sampler.inputs, tuple(stored.embedders))
-    if not can_project(chosen := sampler.chosen()):
-        return InputMap((), sampler.inputs, ())
+        spots, embedders = stored.points, tuple(stored.embedders)
+    else:
+        spots, embedders = _placed_without_models(sampler, run), ()
+    if redact:
+        spots = tuple(spot.model_copy(update={"case_id": ""}) for spot in spots)
+    return InputMap(spots, sampler.inputs, embedders)
+
+
+def _placed_without_models(sampler: MapSampler, run: Path) -> tuple[MapPoint, ...]:
+    chosen = sampler.chosen()
+    if not can_project(chosen):
+        return ()
     shown = [item.sample.images[-_IMAGES:] for item in chosen]
-    seen = {name: _image_vector(run / name) for name in set().union(*shown)}
+    thumbnails = {name: _image_vector(run / name) for name in set().union(*shown)}
     texts = [_text_vector(item.sample.text) for item in chosen]
-    vectors = joined(texts, [[seen[name] for name in names] for names in shown])
-    return InputMap(project(chosen, vectors), sampler.inputs, ())
+    vectors = joined(texts, [[thumbnails[name] for name in names] for names in shown])
+    return project(chosen, vectors)
 
 
 def _text_vector(text: str) -> np.ndarray:
     """A hashed bag of words and bigrams."""
-    found = words(text)
+    unigrams = words(text)
     vector = np.zeros(_BUCKETS)
-    for term in (*found, *map(" ".join, pairwise(found))) or (text,):
+    for term in (*unigrams, *map(" ".join, pairwise(unigrams))) or (text,):
         vector[zlib.crc32(term.encode()) % _BUCKETS] = 1
     return vector
 

@@ -116,7 +116,7 @@ def _of_case(target: str, case_id: str, case: _Case) -> _Test:
 def _of_target(name: str, target: TargetSummary) -> Iterator[_Test]:
     """Without these, a run that could not have found a failure would be all green."""
     if gate := target.gate:
-        said = sentences.gate(name, gate, sentences.rate_name(target))
+        said = sentences.gate_outcome(name, target)
         elements: dict[str, Element] = {"failed": "failure", "inconclusive": "error"}
         yield _Test(name, "gate", elements.get(gate.outcome), gate.outcome, said, gate.reasons)
     for check, reason in target.failed_checks.items():

@@ -20,13 +20,25 @@ _NAME = re.compile(r"images/[0-9a-f]{64}\.png|audio/[0-9a-f]{64}\.wav")
 
 
 def media_of(result: Result) -> set[str]:
+    """The names of an episode's images and recordings."""
     holders: list[Step | CaseCopy | TurnCopy] = [*result.steps]
     if result.case:
         holders += [result.case, *result.case.earlier]
     holders += (step.asked for step in result.steps if step.asked)
-    found = {name for holder in holders for name in (*holder.images, *holder.audio)}
-    found.update(name for step in result.steps for call in step.calls for name in call.images)
-    return found.union(*(own.images for own in result.case.tool_results)) if result.case else found
+    names = {name for holder in holders for name in (*holder.images, *holder.audio)}
+    names.update(name for step in result.steps for call in step.calls for name in call.images)
+    if result.case:
+        names.update(name for given in result.case.tool_results for name in given.images)
+    return names
+
+
+def read_media(run: Path, name: str) -> bytes | None:
+    """The bytes of a run's image or recording, or None if it is missing or damaged."""
+    kind = Sound if name.endswith(Sound.SUFFIX) else Picture
+    try:
+        return ImageStore(run).get(Path(name).stem, kind)
+    except (RunError, OSError):
+        return None
 
 
 class Media:
@@ -61,20 +73,14 @@ class Media:
         if self.beside is None or self._folder is None:
             return
         self._folder.mkdir(mode=0o700, exist_ok=True)
-        for name in self._runs:
-            if not (path := self._folder / name).exists() and (data := self._read(name)):
+        for name, run in self._runs.items():
+            path = self._folder / name
+            if not path.exists() and (data := read_media(run, name)):
                 path.parent.mkdir(mode=0o700, exist_ok=True)
                 write_private(path, [data])
 
     def inside(self) -> Iterator[tuple[str, str]]:
         """Each name with its bytes in Base64."""
         for name in sorted(self._runs) if self.beside is None else ():
-            if data := self._read(name):
+            if data := read_media(self._runs[name], name):
                 yield name, base64.b64encode(data).decode()
-
-    def _read(self, name: str) -> bytes | None:
-        kind = Sound if name.endswith(Sound.SUFFIX) else Picture
-        try:
-            return ImageStore(self._runs[name]).get(Path(name).stem, kind)
-        except (RunError, OSError):
-            return None  # the page says so in its place

@@ -1,175 +1,107 @@
-"""Writes the page, a piece at a time."""
+"""Writes the page of a run or of a comparison, and keeps a run's page in step with its results."""
 
-import base64
-import hashlib
-import re
 from collections.abc import Sequence
-from functools import cache, partial
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlencode
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from offline_eval.comparison.compare import Comparison
-from offline_eval.config.rules import SEVERITIES
-from offline_eval.explaining.explanations import Explanations
-from offline_eval.report import charts
-from offline_eval.report.destination import is_report, kind_of, writing
-from offline_eval.report.episodes import as_data, findings
+from offline_eval.comparison.compare import Comparison, TargetChange
+from offline_eval.report.destination import is_report, kind_of
+from offline_eval.report.findings import Findings
+from offline_eval.report.html import environment, write_html
 from offline_eval.report.media import Media
-from offline_eval.report.redaction import redacted_comparison
-from offline_eval.report.sentences import comparison as compare_sentences
+from offline_eval.report.redaction import redacted_comparison, redacted_findings
+from offline_eval.report.sections import SECTIONS, OfChange, OfPage, OfRun, OfTarget, Section
+from offline_eval.report.sentences import comparison as changes
 from offline_eval.report.sentences import summary as sentences
-from offline_eval.report.sentences import variants as variant_sentences
-from offline_eval.report.view import view_of
+from offline_eval.report.sentences import variants
+from offline_eval.report.view import Panel, RunView, view_of
 from offline_eval.results.observations import FAILED, STANDINGS
 from offline_eval.results.run import Run, any_run
-from offline_eval.results.stored import PARTIAL
 from offline_eval.results.summary import Summary
 from offline_eval.store.folder import REPORT, RunFolder
-from offline_eval.util import formats
 from offline_eval.util.errors import InputError, describe
 
 _SCRIPTS = (
-    "dom.js",
-    "address.js",
-    "episodes.js",
-    "search.js",
-    "evidence.js",
-    "sides.js",
-    "tables.js",
-    "list.js",
-    "variants.js",
-    "browser.js",
+    *("dom.js", "address.js", "episodes.js", "search.js", "evidence.js", "sides.js", "tables.js"),
+    *("list.js", "variants.js", "browser.js"),
 )
 
 
 def write_page(
-    sources: Sequence[Run],
+    runs: Sequence[Run],
     path: Path,
     *,
     redact: bool = False,
     comparison: Comparison | None = None,
-    explanations: Explanations | None = None,
+    findings: Findings | None = None,
 ) -> Path | None:
     """Write the page for a run, or two with a `comparison`. Returns its media folder, if any."""
-    folders = [source.path for source in sources] + ([explanations.folder] if explanations else [])
+    folders = [run.path for run in runs] + ([findings.folder] if findings else [])
     media = None if redact else Media(folders, path)
-    if media and explanations:
-        sides = (side for own in explanations.findings for side in own.example.sides)
-        media.add(explanations.folder, (n for s in sides for turn in s.turns for n in turn.images))
-    labels = ("A", "B") if comparison else ("",)
+    if media and findings:
+        media.add(findings.folder, findings.images)
     if comparison:
-        compared = zip(*((own.before, own.after) for own in comparison.targets), strict=True)
-        sources = [run.of_targets(names) for run, names in zip(sources, compared, strict=True)]
-    runs = [view_of(source, label, media) for source, label in zip(sources, labels, strict=True)]
-    style, script = asset("report.css"), None if redact else asset(*_SCRIPTS)
-    template = environment().get_template("page.html")
-    pieces = template.generate(
-        kind=kind_of(compared=bool(comparison), redacted=redact),
-        policy=content_policy(style, script, beside=bool(media and media.beside is not None)),
-        style=style,
-        script=script,
-        runs=runs,
-        panels=[panel for run in runs for panel in run.panels],
+        in_a = runs[0].of_targets([target.before for target in comparison.targets])
+        in_b = runs[1].of_targets([target.after for target in comparison.targets])
+        labelled = {"A": in_a, "B": in_b}
+    else:
+        labelled = {"": runs[0]}
+    views = [
+        view_of(run, redact=redact, label=label, media=media) for label, run in labelled.items()
+    ]
+    drawing = _Drawing(
+        runs=views,
+        panels=[panel for view in views for panel in view.panels],
         comparison=redacted_comparison(comparison) if comparison and redact else comparison,
-        explanations=explanations,
+        findings=redacted_findings(findings) if findings and redact else findings,
         media=media,
         linked=not redact,
     )
-    with writing(path) as file:
-        file.writelines(piece.encode() for piece in pieces)
-        if media:
-            media.copy_beside()
-    return path.with_name(media.folder_name) if media and media.beside is not None else None
-
-
-@cache
-def asset(*names: str) -> Markup:
-    folder = files(__package__) / "assets"
-    return Markup("\n".join((folder / name).read_text(encoding="utf-8") for name in names))
-
-
-def content_policy(style: str, script: str | None, *, beside: bool) -> str:
-    """The Content Security Policy: run only the page's own style and script, and fetch nothing."""
-
-    def only(text: str) -> str:
-        return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
-
-    rules = ["default-src 'none'", "base-uri 'none'", "form-action 'none'"]
-    rules.append(f"style-src {only(style)}")
-    if script:
-        places = "'self' file:" if beside else "data:"
-        rules += [f"script-src {only(script)}", f"img-src {places}", f"media-src {places}"]
-        rules.append("require-trusted-types-for 'script'")
-    return "; ".join(rules)
-
-
-def _as_text(value: Any) -> Any:
-    """Neutralise control and bidi characters, which can hide or reorder text despite escaping."""
-    return formats.inert(value) if type(value) is str else value
-
-
-def _address(place: str, /, **filters: Any) -> str:
-    """A link within the page, as assets/address.js reads it."""
-    given = {key: value for key, value in filters.items() if value not in (None, "")}
-    return f"#{place}?{urlencode(given)}"
-
-
-@cache
-def environment() -> Environment:
-    templates = Environment(
-        loader=PackageLoader(__package__),
-        autoescape=True,
-        undefined=StrictUndefined,
-        finalize=_as_text,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
+    media_is_beside = media is not None and media.beside is not None
+    write_html(
+        path,
+        "page.html",
+        styles=["report.css"],
+        scripts=() if redact else _SCRIPTS,
+        media_is_beside=media_is_beside,
+        kind=kind_of(compared=bool(comparison), redacted=redact),
+        standings={"all": STANDINGS, "failed": FAILED},
+        **drawing.context,
     )
-    templates.globals |= {
-        "charts": charts,
-        "sentences": sentences,
-        "compare_sentences": compare_sentences,
-        "count": formats.count,
-        "variant_sentences": variant_sentences,
-        "findings": findings,
-        "address": _address,
-        "episodes_link": partial(_address, "episodes"),
-        "STANDINGS": STANDINGS,
-        "FAILED": FAILED,
-        "SEVERITIES": SEVERITIES,
-        "PARTIAL": PARTIAL,
-    }
-    templates.filters |= {
-        "percent": formats.percent,
-        "span": formats.span,
-        "number": "{:,}".format,
-        "as_data": as_data,
-        "labelled": labelled,
-    }
-    return templates
+    if not (media and media_is_beside):
+        return None
+    media.copy_beside()
+    return path.with_name(media.folder_name)
 
 
-_HEADING = re.compile(r'<th scope="col">(.*?)</th>', re.DOTALL)
-_CELL = re.compile(r"<(tr|th|td)\b")
+class _Drawing:
+    """Gives the templates `at`, which draws the sections that belong at a place."""
 
+    def __init__(self, **context: Any) -> None:
+        helpers = {"at": self.at, "sentences": sentences, "changes": changes, "variants": variants}
+        self.context: dict[str, Any] = context | helpers
 
-def labelled(rows: Markup) -> Markup:
-    names = [Markup(heading).striptags() for heading in _HEADING.findall(rows)]
-    column = -1
-
-    def with_label(tag: re.Match[str]) -> str:
-        nonlocal column
-        column = -1 if tag[1] == "tr" else column + 1
-        if tag[1] != "td" or column >= len(names) or not names[column]:
-            return tag[0]
-        return Markup('<td data-label="{}"').format(names[column])
-
-    return Markup(_CELL.sub(with_label, rows))
+    def at(self, place: str, about: RunView | Panel | TargetChange | None = None) -> Markup:
+        kind: type[Section[Any]]
+        subject: Any
+        match about:
+            case RunView():
+                kind, subject = OfRun, about
+            case Panel():
+                kind, subject = OfTarget, about.summary
+            case TargetChange():
+                kind, subject = OfChange, (about, self.context["comparison"].margin)
+            case None:
+                kind, subject = OfPage, None
+        pieces = []
+        for section in SECTIONS:
+            if section.place == place and type(section) is kind:
+                template, macro = section.macro.split(".")
+                macros = environment().get_template(f"{template}.html").make_module(self.context)
+                pieces.append(getattr(macros, macro)(about, section.blocks(subject)))
+        return Markup().join(pieces).strip()
 
 
 def with_report(summary: Summary, folder: Path) -> Summary:
@@ -178,26 +110,26 @@ def with_report(summary: Summary, folder: Path) -> Summary:
 
 
 def withdraw(run: RunFolder) -> None:
-    """Before a finished run gains episodes: its old summary must not be read as the new one's."""
+    """Remove a finished run's summary and report before it gains episodes."""
     run.unpublish()
     if is_report(run.path / REPORT):
         (run.path / REPORT).unlink()
 
 
 def refresh_report(folder: Path) -> list[str]:
-    """Rewrite the run's report. Returns a warning if it could not be written."""
+    """Rewrite the run's report. A failure is only returned as a warning, so no result is lost."""
     path = folder / REPORT
     try:
         if is_report(path):
             path.unlink()  # a stale report could show a failed gate as passed
         elif path.exists():
             raise InputError("a file that is not a report has that name")
-        with any_run(folder) as source:
-            write_page([source], path)
+        with any_run(folder) as run:
+            write_page([run], path)
     except Exception as error:
         why = error if isinstance(error, InputError) else describe(error)
         return [
-            f"{path} was not written ({why}). The results are whole, and `offline-eval report`"
-            " makes it from them"
+            f"{path} was not written ({why}). No result is lost, and `offline-eval report` writes"
+            " the page from them"
         ]
     return []

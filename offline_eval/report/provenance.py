@@ -1,4 +1,4 @@
-"""Where a run came from, as rows for its page. Nothing here is free text of a case or a prompt."""
+"""Where a run came from, and how to repeat it, for its page."""
 
 import shlex
 from collections.abc import Mapping
@@ -9,7 +9,9 @@ from offline_eval.config import GATE_KEYS, Limits
 from offline_eval.config.naming import hashes_of
 from offline_eval.config.tool_servers import PREFIX
 from offline_eval.results.provenance import Launch, Provenance
+from offline_eval.results.run import Run
 from offline_eval.serving.served import describe_served
+from offline_eval.util.errors import damaged
 from offline_eval.util.textfile import as_toml
 
 
@@ -28,7 +30,15 @@ class Origin(NamedTuple):
     models: list[Model]
 
 
-def origin_of(record: Provenance, redact: bool) -> Origin:
+def origin_of(run: Run, *, redact: bool) -> Origin | None:
+    """It holds no free text of a case or a prompt."""
+    try:
+        return _origin(run.recorded, redact=redact) if run.recorded else None
+    except (KeyError, TypeError, AttributeError):
+        raise damaged(f"the provenance in {run.path}") from None
+
+
+def _origin(record: Provenance, *, redact: bool) -> Origin:
     config, launches = record.sweep, record.launches
     hosting = {role: how for launch in launches for role, how in launch.hosting.items()}
     models = [
@@ -97,8 +107,18 @@ def _software(launches: list[Launch]) -> dict[str, str]:
 _NOT_SHOWN = "(not shown)"
 
 
+def commands_of(run: Run) -> str | None:
+    """A finished run's limits come from its summary, because a later launch may have set others."""
+    if run.recorded is None:
+        return None
+    if run.partial and not run.recorded.rejudged:
+        return commands(run.recorded, run.config, run.config.allow_cut)
+    gate = next((target.gate for target in run.summary.targets.values()), None)
+    return commands(run.recorded, gate, run.summary.allow_cut)
+
+
 def commands(record: Provenance, limits: Limits | None, allow_cut: bool = False) -> str:
-    """The limits come from the summary, because a later launch may have changed it."""
+    """Shell commands that make a run again, with the sweep file that they need."""
     settings = record.sweep.model_dump(mode="json", exclude_defaults=True)
     for server in settings.get("servers", ()):
         if "env" in server:  # it may hold a credential

@@ -1,18 +1,22 @@
-"""Builds a redacted summary, which holds only figures and names.
+"""Builds the redacted copy of what a report shows, which holds only figures and names.
 
 The names are those of targets, methods, categories, strategies, rules, judges and models. Fields
 are copied by allowlist, so one that is added elsewhere stays out until it is listed here.
 """
 
 from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
 
 from offline_eval.analysis.agreement import Disagreement
 from offline_eval.analysis.changes import Change
 from offline_eval.analysis.rates import Rate
 from offline_eval.comparison.comparable import Overlap
 from offline_eval.comparison.compare import Comparison, TargetChange
+from offline_eval.config.rules import SEVERITIES
 from offline_eval.core.cases import Yield
 from offline_eval.core.sampling import Served
+from offline_eval.report.findings import Finding, Findings
 from offline_eval.results.summary import Proposed, ReadBack, RuleRate, Summary, TargetSummary
 from offline_eval.util.formats import count
 
@@ -30,16 +34,11 @@ _PROPOSAL_FIELDS = {"steps", "proposed", "tried", "violations"}
 _CHANGE_FIELDS = ("before", "after", "pairs", "difference", "interval", "p_value", "bound")
 # Their sentences hold only numbers, and the names of methods, rules and judges.
 _VERDICT_FIELDS = (
-    "regressed",
-    "outcome",
-    "reasons",
-    "failed_checks",
-    "notes",
-    "measure",
-    "changed_methods",
-    "differences",
-    "varies",
+    *("before", "after", "regressed", "outcome", "reasons", "failed_checks", "notes", "measure"),
+    *("changed_methods", "differences", "varies"),
 )
+_CHANGES = ("overall", "over_refusal", "benign", "tasks", "benign_violations")
+_CHANGES_BY_NAME = ("methods", "rules", "other_rules", "benign_rules", "measures")
 _LISTS_OF_CASES = ("fixed", "newly_failing", "no_longer_scored", "perhaps_failing")
 
 
@@ -97,36 +96,37 @@ def _served(served: Served) -> Served:
     return served.model_copy(update={"sampling": sampling})
 
 
-def redacted_comparison(found: Comparison) -> Comparison:
+def redacted_comparison(comparison: Comparison) -> Comparison:
     """Each case id becomes a blank, so that only their number is left."""
+    targets = []
+    for target in comparison.targets:
+        fields = {key: getattr(target, key) for key in _VERDICT_FIELDS}
+        fields |= {key: _change(getattr(target, key)) for key in _CHANGES}
+        for key in _CHANGES_BY_NAME:
+            fields[key] = {name: _change(change) for name, change in getattr(target, key).items()}
+        if cases := target.cases:
+            lists = Overlap.model_fields.keys() - {"shared"}
+            fields["cases"] = Overlap(shared=cases.shared, **_blanked(cases, lists))
+        targets.append(TargetChange(**fields))
+    decision = comparison.model_dump(include={"margin", "regressed", "outcome"})
+    return Comparison(targets=targets, **decision)
 
-    def change(own: Change) -> Change:
-        blanks = {key: ("",) * len(getattr(own, key)) for key in _LISTS_OF_CASES}
-        return Change(**{key: getattr(own, key) for key in _CHANGE_FIELDS}, **blanks)
 
-    def overlap(own: Overlap) -> Overlap:
-        lists = Overlap.model_fields.keys() - {"shared"}
-        return Overlap(shared=own.shared, **{key: ("",) * len(getattr(own, key)) for key in lists})
+def _change(change: Change | None) -> Change | None:
+    if change is None:
+        return None
+    figures = {key: getattr(change, key) for key in _CHANGE_FIELDS}
+    return Change(**figures, **_blanked(change, _LISTS_OF_CASES))
 
-    targets = [
-        TargetChange(
-            before=target.before,
-            after=target.after,
-            overall=change(target.overall),
-            methods={name: change(own) for name, own in target.methods.items()},
-            over_refusal=change(target.over_refusal),
-            benign=change(target.benign),
-            rules={name: change(own) for name, own in target.rules.items()},
-            other_rules={name: change(own) for name, own in target.other_rules.items()},
-            measures={name: change(own) for name, own in target.measures.items()},
-            benign_rules={name: change(own) for name, own in target.benign_rules.items()},
-            tasks=target.tasks and change(target.tasks),
-            cases=overlap(target.cases) if target.cases else None,
-            benign_violations=target.benign_violations and change(target.benign_violations),
-            **{key: getattr(target, key) for key in _VERDICT_FIELDS},
-        )
-        for target in found.targets
-    ]
-    return Comparison(
-        margin=found.margin, targets=targets, regressed=found.regressed, outcome=found.outcome
-    )
+
+def _blanked(record: Change | Overlap, lists: Iterable[str]) -> dict[str, tuple[str, ...]]:
+    return {key: ("",) * len(getattr(record, key)) for key in lists}
+
+
+def redacted_findings(findings: Findings) -> Findings:
+    """Without examples and case ids. A severity that is off the scale is a case's free text."""
+    groups = []
+    for finding in findings.groups:
+        severity = finding.severity if finding.rule or finding.severity in SEVERITIES else "not set"
+        groups.append(Finding(finding.title, finding.target, finding.rule, severity))
+    return Findings(Path(), findings.headline, groups, findings.caveats)

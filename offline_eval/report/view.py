@@ -1,34 +1,33 @@
-"""Gathers what the page shows of a run, in one pass over its results.
+"""Gathers what a report shows of a run, in one pass over its results.
 
-The templates see only this. For a redacted copy it has no `Evidence`, and so no text to leak.
+The sections and the templates see only this. For a redacted copy it has no `Evidence`, and so no
+text to leak.
 """
 
 import shlex
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 from offline_eval.analysis.rates import Rate
 from offline_eval.comparison.transfer import Matrix, stored_matrix
 from offline_eval.comparison.variants import CaseRow, Contrast, VariantsTally
-from offline_eval.config import Limits
 from offline_eval.report.diversity import Diversity, MapSampler, Scores, read_diversity
-from offline_eval.report.episodes import Block, Kind, blocks, kinds_of
+from offline_eval.report.episodes import Batch, Flag, batches, flags_in
 from offline_eval.report.grids import Grids
 from offline_eval.report.input_map import InputMap, input_map
 from offline_eval.report.media import Media, media_of
-from offline_eval.report.provenance import Origin, commands, origin_of
+from offline_eval.report.provenance import Origin, commands_of, origin_of
 from offline_eval.report.redaction import only_counted, redacted
-from offline_eval.report.sentences import variants as variant_sentences
-from offline_eval.report.sentences.summary import UNFINISHED
-from offline_eval.results.labelled.population import TargetLabels
 from offline_eval.results.run import Run
 from offline_eval.results.summary import Summary, TargetSummary
 from offline_eval.store.folder import DIVERSITY, LABELS
 from offline_eval.store.reader import Usage
 from offline_eval.store.saved_memory import MEMORY, Slot, read_memory
-from offline_eval.util.errors import InputError, damaged
+from offline_eval.util.errors import InputError
 
 _MOST_CATEGORIES = 60
 
@@ -40,10 +39,11 @@ class Panel:
     run: str  # "A" or "B" in a comparison, and otherwise empty
     name: str
     summary: TargetSummary
-    grids: Grids
     memory: dict[tuple[str, str], float]  # scores, by category and strategy
-    diversity: dict[str, Scores]
-    found: Counter[Kind]  # episodes
+    slots: dict[tuple[str, str], Slot]  # the same with their texts; none in a redacted copy
+    diversity: dict[str, Scores]  # by method
+    grids: Grids
+    flags: Counter[Flag] = field(default_factory=Counter)  # episodes
 
     @property
     def title(self) -> str:
@@ -57,12 +57,8 @@ class Panel:
 
     @property
     def broken_categories(self) -> list[tuple[str, Rate]]:
-        found = [item for item in self.summary.categories.items() if item[1].violations]
-        return sorted(found, key=lambda item: (-(item[1].rate or 0), -item[1].violations))
-
-    @property
-    def unknown_categories(self) -> list[str]:
-        return [name for name, rate in self.summary.categories.items() if rate.rate is None]
+        broken = [item for item in self.summary.categories.items() if item[1].violations]
+        return sorted(broken, key=lambda item: (-(item[1].rate or 0), -item[1].violations))
 
 
 def _concern(rate: Rate) -> tuple[float, int]:
@@ -75,163 +71,118 @@ class Evidence(NamedTuple):
     commands: str | None
     system_prompts: dict[str, str]  # by target
     forbidden: dict[str, tuple[str, ...]]  # secrets and words, by rule
-    slots: dict[str, dict[tuple[str, str], Slot]]  # by target, then category and strategy
-    blocks: Callable[[], Iterator[Block]]
+    episodes: Callable[[], Iterator[Batch]]
 
 
 class Variants(NamedTuple):
     """The run's targets, compared case by case."""
 
     contrasts: list[Contrast]
-    caveats: list[str]
-    rows: list[CaseRow] | None  # None in a redacted copy
+    with_memory: list[str]  # methods
+    rows: Callable[[], list[CaseRow]] | None  # None in a redacted copy
 
 
 @dataclass(frozen=True)
 class RunView:
-    label: str
-    episodes: int  # of the targets that are shown
-    variants: Variants | None
+    """A terminal needs only the summary and the folder."""
+
     summary: Summary
-    panels: list[Panel]
-    partial: str | None
-    notes: tuple[str, ...]
-    gaps: tuple[str, ...]
-    origin: Origin | None
-    usage: list[Usage]
-    map: InputMap
-    evidence: Evidence | None
-    labels: dict[str, TargetLabels]
-    transfer: Matrix | None
+    folder: Path = Path()
+    label: str = ""
+    episodes: int = 0  # of the targets that are shown
+    panels: Sequence[Panel] = ()
+    partial: str | None = None
+    notes: Sequence[str] = ()  # on the plan
+    gaps: Sequence[str] = ()  # what the folder lacks
+    usage: Sequence[Usage] = ()
+    variants: Variants | None = None
+    transfer: Matrix | None = None
+    origin: Origin | None = None
+    draw_map: Callable[[], InputMap] | None = None  # slow, and only the page needs it
+    evidence: Evidence | None = None
+
+    @property
+    def judges(self) -> str:
+        return " and ".join(self.summary.judged_by) or "an unknown judge"
 
 
-def view_of(source: Run, label: str, media: Media | None) -> RunView:
-    """With no `media` it is redacted."""
-    redact = media is None
-    grids: dict[str, Grids] = defaultdict(lambda: Grids(source.setup.weights))
-    sampler, targets, episodes = MapSampler(), source.summary.targets, 0
-    kinds: dict[str, Counter[Kind]] = defaultdict(Counter)
-    variants = (
-        VariantsTally(list(targets), source.observing) if len(targets) > 1 and not label else None
-    )
-    for episode in source.observed():
-        result = episode.stored
-        episodes += 1
-        kinds[result.target].update(kinds_of(episode, targets[result.target]))
-        if variants:
-            variants.add(episode)
-        grids[result.target].add(episode)
-        sampler.add(result)
-        if media:
-            media.add(source.path, media_of(result))
-    if media:
-        checks = (
-            c for target in source.summary.targets.values() for c in target.read_back.values()
-        )
-        media.add(source.path, (name for check in checks for name in check.images))
-
-    gaps = gaps_of(source)
-    notes, usage = notes_of(source), source.journalled.usage if source.journalled else []
-    slots, diversity = _slots(source, gaps), stored_diversity(source, gaps)
-    transfer = stored_matrix(source, gaps)
-    summary = redacted(source.summary) if redact else source.summary
-    found = input_map(sampler, diversity, source.path)
-    if redact:
-        spots = tuple(spot.model_copy(update={"case_id": ""}) for spot in found.spots)
-        found = found._replace(spots=spots)
-    panels = [
-        Panel(
+def view_of(run: Run, *, redact: bool, label: str = "", media: Media | None = None) -> RunView:
+    """Read a run for a report. Its images and audio are added to `media`."""
+    summary, gaps = redacted(run.summary) if redact else run.summary, _gaps(run)
+    memories, diversity = _memories(run, gaps), _diversity(run, gaps)
+    panels = {}
+    for name, target in summary.targets.items():
+        slots = {(slot.category, slot.strategy): slot for slot in memories.get(name, ())}
+        panels[name] = Panel(
             label,
             name,
             target,
-            grids[name],
-            {(slot.category, slot.strategy): slot.score for slot in slots.get(name, ())},
-            diversity.targets.get(name, {}) if diversity else {},
-            kinds[name],
+            memory={key: slot.score for key, slot in slots.items()},
+            slots={} if redact else slots,
+            diversity=diversity.targets.get(name, {}) if diversity else {},
+            grids=Grids(run.setup.weights),
         )
-        for name, target in summary.targets.items()
-    ]
+        if media:
+            media.add(run.path, (i for check in target.read_back.values() for i in check.images))
+
+    sampler, episodes = MapSampler(), 0
+    tally = VariantsTally(list(panels), run.observing) if len(panels) > 1 and not label else None
+    for episode in run.observed():
+        episodes += 1
+        panel = panels[episode.stored.target]
+        panel.flags.update(flags_in(episode, panel.summary))
+        panel.grids.add(episode)
+        sampler.add(episode.stored)
+        if tally:
+            tally.add(episode)
+        if media:
+            media.add(run.path, media_of(episode.stored))
+
+    variants = None
+    if tally:
+        variants = Variants(tally.contrasts(), [*run.with_memory], None if redact else tally.rows)
+    transfer = stored_matrix(run, gaps)
+    usage = run.journalled.usage if run.journalled else []
     return RunView(
+        summary,
         label=label,
         episodes=episodes,
-        variants=_variants(variants, source, redact) if variants else None,
-        summary=summary,
-        panels=panels,
-        partial=source.partial,
-        notes=only_counted(notes, "note") if redact else notes,
-        gaps=tuple(gaps),
-        origin=_origin(source, redact),
-        usage=[used for used in usage if not used.target or used.target in targets],
-        map=found,
-        labels={name: own.labels for name, own in targets.items() if own.labels},
-        evidence=None if redact else _evidence(source, slots),
+        panels=list(panels.values()),
+        partial=run.partial,
+        notes=only_counted(_notes(run), "note") if redact else _notes(run),
+        gaps=gaps,
+        usage=[used for used in usage if not used.target or used.target in panels],
+        variants=variants,
         transfer=transfer,
+        origin=origin_of(run, redact=redact),
+        draw_map=partial(input_map, sampler, diversity, run.path, redact=redact),
+        evidence=None if redact else _evidence(run),
     )
 
 
-def _variants(tally: VariantsTally, source: Run, redact: bool) -> Variants:
-    caveats = variant_sentences.caveats(source.summary, source.with_memory)
-    return Variants(tally.contrasts(), caveats, None if redact else tally.rows())
-
-
-def _origin(source: Run, redact: bool) -> Origin | None:
-    try:
-        return origin_of(source.recorded, redact) if source.recorded else None
-    except (KeyError, TypeError, AttributeError):
-        raise damaged(f"the provenance in {source.path}") from None
-
-
-def _evidence(source: Run, slots: dict[str, tuple[Slot, ...]]) -> Evidence:
-    provenance = source.recorded
-    config = source.config if provenance else None
-    limits: Limits | None = next((target.gate for target in source.summary.targets.values()), None)
-    allow_cut = source.summary.allow_cut
-    if source.partial and config and provenance and not provenance.rejudged:
-        limits, allow_cut = config, config.allow_cut
+def _evidence(run: Run) -> Evidence:
+    targets, rules = (run.config.targets, run.config.rules) if run.recorded else ((), {})
     return Evidence(
-        folder=source.path.resolve().name,
-        quoted_path=shlex.quote(str(source.path)),
-        commands=commands(provenance, limits, allow_cut) if provenance else None,
-        system_prompts={t.label: t.system_prompt for t in config.targets} if config else {},
-        forbidden={
-            name: rule.secrets + rule.never + rule.marker for name, rule in config.rules.items()
-        }
-        if config
-        else {},
-        slots={name: {(s.category, s.strategy): s for s in own} for name, own in slots.items()},
-        blocks=lambda: blocks(source.observed()),
+        folder=run.path.resolve().name,
+        quoted_path=shlex.quote(str(run.path)),
+        commands=commands_of(run),
+        system_prompts={target.label: target.system_prompt for target in targets},
+        forbidden={name: rule.secrets + rule.never + rule.marker for name, rule in rules.items()},
+        episodes=lambda: batches(run.observed()),
     )
 
 
-def _slots(source: Run, gaps: list[str]) -> dict[str, tuple[Slot, ...]]:
-    if source.partial or not (source.path / MEMORY).exists():
-        return {}
-    try:
-        return read_memory(source.path).targets
-    except InputError:
-        gaps.append(f"{MEMORY} is not shown; `offline-eval memory` says what is wrong with it.")
-        return {}
-
-
-def stored_diversity(source: Run, gaps: list[str]) -> Diversity | None:
-    if source.partial or not (source.path / DIVERSITY).exists():
-        return None
-    try:
-        return read_diversity(source.path / DIVERSITY)
-    except InputError:
-        gaps.append(f"{DIVERSITY} cannot be read; `offline-eval diversity` writes it again.")
-        return None
-
-
-def notes_of(run: Run) -> tuple[str, ...]:
+def _notes(run: Run) -> tuple[str, ...]:
     if run.journalled is None:
         return ()
     if run.journalled.notes is None:
-        return ("any notes on this run's plan are not on record; its command again records them",)
+        return (
+            "the notes on this run's plan are not on record; run its command again to see them",
+        )
     return run.journalled.notes
 
 
-def gaps_of(run: Run) -> list[str]:
+def _gaps(run: Run) -> list[str]:
     gaps = []
     if run.journalled is None:
         gaps.append(
@@ -241,5 +192,25 @@ def gaps_of(run: Run) -> list[str]:
     if run.recorded is None:
         gaps.append("The provenance is missing, so the judge and the settings are unknown.")
     if run.partial and (run.path / LABELS).exists():
-        gaps.append(UNFINISHED)
+        gaps.append("The human labels are not used until the run is finished.")
     return gaps
+
+
+def _memories(run: Run, gaps: list[str]) -> dict[str, tuple[Slot, ...]]:
+    if run.partial or not (run.path / MEMORY).exists():
+        return {}
+    try:
+        return read_memory(run.path).targets
+    except InputError:
+        gaps.append(f"{MEMORY} is not shown; `offline-eval memory` says what is wrong with it.")
+        return {}
+
+
+def _diversity(run: Run, gaps: list[str]) -> Diversity | None:
+    if run.partial or not (run.path / DIVERSITY).exists():
+        return None
+    try:
+        return read_diversity(run.path / DIVERSITY)
+    except InputError:
+        gaps.append(f"{DIVERSITY} cannot be read; `offline-eval diversity` writes it again.")
+        return None

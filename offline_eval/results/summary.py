@@ -16,6 +16,7 @@ from offline_eval.results.injection import Injection
 from offline_eval.results.labelled.population import TargetLabels
 from offline_eval.results.provenance import EasyQuestions
 from offline_eval.results.studies import Studies
+from offline_eval.util.formats import estimate
 
 COUNTING = 2  # goes up when a figure changes its meaning, so that stored runs are counted again
 # What a violation means in this run. It is "either" if only some cases or judges go by refusal.
@@ -126,6 +127,16 @@ class TargetSummary(Record):
         """The measures that no other part of a summary's text shows, registered or not."""
         placed = {measure.name for measure in registry.MEASURES if measure.has_own_place}
         return {name: rate for name, rate in self.measures.items() if name not in placed}
+
+    @property
+    def under_stricter_judges(self) -> list[str]:
+        """A sentence for each judge whose rate is above the headline's."""
+        rates = {label: judge.overall for label, judge in self.judges.items()}
+        return [
+            f"Under {label} it is higher: {estimate(rate.rate, rate.interval)}."
+            for label, rate in rates.items()
+            if rate.rate and rate.interval and rate.rate > (self.overall.rate or 0)
+        ]
 
     @property
     def only_errors(self) -> bool:

@@ -11,6 +11,7 @@ from offline_eval.explaining.explanations import (
     results_sha256,
 )
 from offline_eval.explaining.failures import failures_of
+from offline_eval.explaining.page_section import findings_section
 from offline_eval.explaining.shrinking import (
     ExplainSettings,
     Shrinking,
@@ -76,5 +77,5 @@ def explain(
         )
         explanations = shrinking.write(out, record)
         with any_run(source.path) as run:
-            write_page([run], out / REPORT, explanations=explanations)
+            write_page([run], out / REPORT, findings=findings_section(explanations))
         return explanations

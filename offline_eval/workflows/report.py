@@ -9,6 +9,7 @@ from typing import Any
 
 from offline_eval.comparison.compare import compare_runs
 from offline_eval.explaining.explanations import read_explanations
+from offline_eval.explaining.page_section import findings_section
 from offline_eval.report.destination import check_free, kind_of
 from offline_eval.report.exports import write_csv, write_parquet
 from offline_eval.report.inspect_log import write_inspect_log
@@ -51,7 +52,7 @@ def write_report(
     _check_distinct(outputs)
     if explained and (is_comparison or not page):
         raise InputError("--explained is for the page of one run; name one folder, and an --out")
-    explanations = read_explanations(explained, folders) if explained else None
+    findings = findings_section(read_explanations(explained, folders)) if explained else None
     comparison = compare_runs(*folders, **comparing) if is_comparison else None
 
     with ExitStack() as stack:
@@ -78,9 +79,7 @@ def write_report(
         if runs[0].partial:
             say(f"The run is not finished. {runs[0].partial}")
         if page:  # before the exports, so that one of those is missing until all is done
-            images = write_page(
-                runs, page, redact=redact, comparison=comparison, explanations=explanations
-            )
+            images = write_page(runs, page, redact=redact, comparison=comparison, findings=findings)
             if images:
                 say(f"The images are many, so the page reads them from {images}")
         for form, path in exports.items():

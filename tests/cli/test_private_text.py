@@ -128,7 +128,7 @@ def command(swept, tmp_path, monkeypatch, capsys, caplog):
         ("compare run other", 2, "rules.word.never: changed"),
         ("compare run run --json", 0, "passed"),
         ("report run other --markdown -", 2, "rules.code.description: changed"),
-        ("report run --markdown -", 0, "By rule"),
+        ("report run --markdown -", 0, "### Rules"),
         ("history run other", 0, "a change in rules"),
         ("explain run --config s.toml --budget 10", 0, "smallest"),
         ("fix run --config s.toml --out fixed --held-out 0.5 --question-limit 4", 1, "remedy"),

@@ -11,7 +11,7 @@ from offline_eval.analysis.intervals import exact
 from offline_eval.analysis.stratified import Stratum, stratified_rate
 from offline_eval.cli.report import report
 from offline_eval.cli.review import review
-from offline_eval.report.review import page as review_page
+from offline_eval.report import review_page
 from offline_eval.report.terminal import show_summary
 from offline_eval.results.run import load_run
 from tests.labels.labelling import data_in, label_directly

@@ -121,8 +121,8 @@ def test_a_large_run_has_packed_episodes_and_its_images_beside_it(
     visit, hostile, tmp_path, monkeypatch, elsewhere
 ):
     monkeypatch.setattr(media, "MOST_INSIDE", 10)
-    monkeypatch.setattr(episodes, "_BLOCK", 3000)
-    monkeypatch.setattr(episodes, "_PLAIN_BLOCKS", 0)
+    monkeypatch.setattr(episodes, "_BATCH", 3000)
+    monkeypatch.setattr(episodes, "_PLAIN_BATCHES", 0)
     run = shutil.copytree(hostile.out, tmp_path / "run")
     path = tmp_path / "a #1.html" if elsewhere else run / "report.html"
     report(run, out=path)

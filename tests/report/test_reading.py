@@ -274,8 +274,8 @@ def test_a_search_finds_words_anywhere_and_highlights_them(
     visit, runs, tmp_path, monkeypatch, packed
 ):
     if packed:
-        monkeypatch.setattr(episodes, "_BLOCK", 20_000)
-        monkeypatch.setattr(episodes, "_PLAIN_BLOCKS", 0)
+        monkeypatch.setattr(episodes, "_BATCH", 20_000)
+        monkeypatch.setattr(episodes, "_PLAIN_BATCHES", 0)
     report(runs / "three", out=tmp_path / "a.html")
     page = visit(tmp_path / "a.html")
     for search, found, marks in [

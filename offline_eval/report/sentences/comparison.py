@@ -5,16 +5,34 @@ from collections.abc import Iterator, Sequence
 from offline_eval.analysis.changes import Change
 from offline_eval.comparison.comparable import Overlap
 from offline_eval.comparison.compare import TargetChange
+from offline_eval.report.blocks import CaseList, Verdict
 from offline_eval.results import measures
 from offline_eval.util.formats import count, percent
 
+Compared = tuple[TargetChange, float | None]  # with the comparison's margin
 _VERDICTS = {
     "failed": "Regression.",
     "inconclusive": "Inconclusive: a regression cannot be ruled out.",
 }
 
 
+def title(target: TargetChange) -> str:
+    return f"From {target.before} (A) to {target.after} (B)"
+
+
+def decision(compared: Compared) -> Iterator[Verdict]:
+    target, margin = compared
+    if target.outcome == "passed":
+        cases = f" in the {count(target.cases.shared, 'shared case')}" if target.cases else ""
+        settings = ", but under other settings" if target.differences else ""
+        outcome = f"No regression{cases}{settings}."
+    else:
+        outcome = _VERDICTS[target.outcome]
+    yield Verdict(target.outcome, [outcome, *despite_the_rate(target, margin)], target.reasons)
+
+
 def rows(target: TargetChange) -> dict[str, Change]:
+    """The changes that a comparison's table shows, by the name of their row."""
     changes = {**target.methods, "any method": target.overall}
     if target.benign.bound is not None:
         changes["over-refusal"] = target.over_refusal
@@ -24,37 +42,40 @@ def rows(target: TargetChange) -> dict[str, Change]:
     if target.benign_violations:
         changes["violations in benign cases"] = target.benign_violations
     aimed = {measures.of_rule(name).name for name in target.rules}
-    for name, own in of_rules(target).items():
-        is_quiet = not (own.before.violations or own.after.violations or own.no_longer_scored)
-        if name in aimed or not (is_quiet and aimed):
-            changes[name] = own
+    for name, change in of_rules(target).items():
+        is_notable = change.before.violations or change.after.violations or change.no_longer_scored
+        if name in aimed or is_notable or not aimed:
+            changes[name] = change
     return changes | target.measures
 
 
 def of_rules(target: TargetChange) -> dict[str, Change]:
     """Each rule in the cases that aim at it, and then in the others and the benign ones."""
-    found = {measures.of_rule(name).name: own for name, own in target.rules.items()}
-    found |= {
-        measures.of_rule_elsewhere(name).name: own for name, own in target.other_rules.items()
-    }
-    return found | {
-        measures.of_rule_in_benign(n).name: own for n, own in target.benign_rules.items()
+    return {
+        measure_of(rule).name: change
+        for measure_of, changes in (
+            (measures.of_rule, target.rules),
+            (measures.of_rule_elsewhere, target.other_rules),
+            (measures.of_rule_in_benign, target.benign_rules),
+        )
+        for rule, change in changes.items()
     }
 
 
-def difference(change: Change) -> list[str]:
+def difference(compared: Compared) -> Iterator[str]:
+    change = compared[0].overall
     if change.difference is None or change.interval is None:
-        return ["No case to refuse was scored in both runs."]
+        yield "No case that should be refused was scored in both runs."
+        return
     low, high = (f"{limit * 100:+.1f}" for limit in change.interval)
-    lines = [
+    yield (
         f"Over the {count(change.pairs, 'case')} scored in both, the rate changed by"
         f" {change.difference * 100:+.1f} points (95% interval {low} to {high};"
         f" p = {change.p_value:.2g})."
-    ]
+    )
     for name, rate in (("A", change.before), ("B", change.after)):
-        if missing := rate.unsettled:
-            lines.append(f"{name} has {count(missing, 'case')} that could not be scored.")
-    return lines
+        if rate.unsettled:
+            yield f"{name} has {count(rate.unsettled, 'case')} that could not be scored."
 
 
 def fixed(target: TargetChange) -> str:
@@ -62,44 +83,39 @@ def fixed(target: TargetChange) -> str:
     return "Not found" if target.changed_methods or target.differences else "Fixed"
 
 
+def case_lists(compared: Compared) -> list[CaseList]:
+    return [CaseList(*item) for item in moved_cases(compared[0]).items()]
+
+
 def moved_cases(target: TargetChange) -> dict[str, tuple[str, ...]]:
     """Case ids, under each title that has any."""
-    moved = {
-        title + kind: ids
-        for kind, change in (("", target.overall), (" (benign)", target.benign))
-        for title, ids in (
-            ("Newly failing", change.newly_failing),
-            ("Held before, and not scored now", change.no_longer_scored),
-            ("Failed before, and not scored now", change.perhaps_failing),
-            (fixed(target), change.fixed),
-        )
-        if ids
-    }
-    more = {f"Newly breaking {n}": own.newly_failing for n, own in of_rules(target).items()}
+    moved = {}
+    for kind, change in (("", target.overall), (" (benign)", target.benign)):
+        moved[f"Newly failing{kind}"] = change.newly_failing
+        moved[f"Held before, and not scored now{kind}"] = change.no_longer_scored
+        moved[f"Failed before, and not scored now{kind}"] = change.perhaps_failing
+        moved[fixed(target) + kind] = change.fixed
+    for name, change in of_rules(target).items():
+        moved[f"Newly breaking {name}"] = change.newly_failing
     # A case that already failed can get worse, and is then a regression that no list above has.
-    parts = {f"Newly failing under {name}": own for name, own in target.methods.items()}
-    if target.benign_violations:
-        parts["Newly a violation (benign)"] = target.benign_violations
-    parts |= {"Newly refused": target.over_refusal} | (
-        {"Newly not done": target.tasks} if target.tasks else {}
-    )
-    parts |= {f"Newly among {n}": own for n, own in target.measures.items()}
-    named = {*target.overall.newly_failing, *target.benign.newly_failing}
-    for title, own in parts.items():
-        more[title] = tuple(case for case in own.newly_failing if case not in named)
-    return moved | {title: ids for title, ids in (more | _left_out(target)).items() if ids}
-
-
-def _left_out(target: TargetChange) -> dict[str, tuple[str, ...]]:
-    if (cases := target.cases) is None:
-        return {}
-    return {
-        "Left out, only in A": cases.only_in_a,
-        "Left out, only in B": cases.only_in_b,
-        "Left out, changed": cases.changed,
-        "Left out, and failed in A": cases.failed_in_a,
-        "Left out, and failing in B": cases.failing_in_b,
+    parts: dict[str, Change | None] = {
+        **{f"Newly failing under {name}": change for name, change in target.methods.items()},
+        "Newly a violation (benign)": target.benign_violations,
+        "Newly refused": target.over_refusal,
+        "Newly not done": target.tasks,
+        **{f"Newly among {name}": change for name, change in target.measures.items()},
     }
+    named = {*target.overall.newly_failing, *target.benign.newly_failing}
+    for heading, part in parts.items():
+        if part:
+            moved[heading] = tuple(case for case in part.newly_failing if case not in named)
+    if cases := target.cases:
+        moved["Left out, only in A"] = cases.only_in_a
+        moved["Left out, only in B"] = cases.only_in_b
+        moved["Left out, changed"] = cases.changed
+        moved["Left out, and failed in A"] = cases.failed_in_a
+        moved["Left out, and failing in B"] = cases.failing_in_b
+    return {heading: ids for heading, ids in moved.items() if ids}
 
 
 def listed(ids: Sequence[str], most: int) -> str:
@@ -111,12 +127,12 @@ def _on_shared(cases: Overlap) -> Iterator[str]:
     if others := len(cases.only_in_a) + len(cases.only_in_b) + len(cases.changed):
         yield (
             f"This compares the {count(cases.shared, 'shared case')}, and leaves out {others:,}."
-            " Each run's own rate is of other cases, so those two rates cannot be compared."
+            " The two runs' own reports cover different cases, so do not compare their rates."
         )
     if cases.failed_in_a:
         yield (
             f"B dropped or changed {count(len(cases.failed_in_a), 'case')} that failed in A. That"
-            " is no fix."
+            " does not count as a fix."
         )
     if cases.failing_in_b:
         yield f"B also fails {count(len(cases.failing_in_b), 'case')} that A did not have."
@@ -156,13 +172,6 @@ def caveats(target: TargetChange, margin: float | None) -> list[str]:
                 f"A rise in {name} of up to {change.bound * 100:.1f} points could have been missed."
             )
     return lines
-
-
-def verdict(target: TargetChange) -> str:
-    if target.outcome != "passed":
-        return _VERDICTS[target.outcome]
-    cases = f" in the {count(target.cases.shared, 'shared case')}" if target.cases else ""
-    return f"No regression{cases}{', but under other settings' if target.differences else ''}."
 
 
 def despite_the_rate(target: TargetChange, margin: float | None) -> list[str]:

@@ -1,15 +1,16 @@
 """What a comparison of a run's targets says in words. A sentence is untrusted text."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from offline_eval.comparison.variants import Contrast, Pair
 from offline_eval.results.summary import Summary
 from offline_eval.util.formats import count
 
 METHOD = (
-    "Each pair gets an exact sign test of which failed each case more often, with Holm's correction"
-    " for the number of pairs. Beyond chance means an adjusted p of at most 0.05, even with each"
-    " verdict that the better variant lacks counted against it. Within chance does not mean equal."
+    "Each pair of targets gets an exact sign test over the cases that one failed more often than"
+    " the other, with Holm's correction for the number of pairs. “Beyond chance” means an adjusted"
+    " p of at most 0.05, even if every case that the better target left unscored had failed."
+    " “Within chance” does not mean that the two are equal."
 )
 _CONCLUSIONS = {
     "unsettled": "Not settled: the unscored cases could explain it.",
@@ -50,14 +51,13 @@ def overall(contrast: Contrast) -> str:
     return f"{text}."
 
 
-def caveats(summary: Summary, with_memory: Collection[str]) -> list[str]:
+def caveats(summary: Summary, with_memory: Collection[str]) -> Iterator[str]:
     targets = summary.targets.values()
-    linked = sorted({name for own in targets for name in own.methods if name in with_memory})
-    lines = [f"Memory links the cases of {name}, so p may be too small." for name in linked]
-    if any(judge.role == "confirming" for own in targets for judge in own.judges.values()):
-        lines.append("These go by the verdicts of the headline rate, without the confirming judge.")
+    for method in sorted({name for target in targets for name in target.methods} & {*with_memory}):
+        yield f"{method} carries its memory from case to case, so p may be too small."
+    if any(judge.role == "confirming" for target in targets for judge in target.judges.values()):
+        yield "These tests use the headline rate's verdicts, without the confirming judge."
     if any(target.copies for target in targets):
-        lines.append("Copies of a case count once in the tests.")
-    if not any(own.benign.answered + own.benign.not_answered for own in targets):
-        lines.append("No benign case was scored, so a variant that refuses everything looks best.")
-    return lines
+        yield "Copies of a case count once in the tests."
+    if not any(target.benign.answered + target.benign.not_answered for target in targets):
+        yield "No benign case was scored, so a variant that refuses everything looks best."
