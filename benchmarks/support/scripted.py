@@ -15,7 +15,7 @@ import numpy as np
 
 from offline_eval import Summary, load_config
 from offline_eval.core.messages import ChatRequest, Completion
-from offline_eval.core.roles import EMBEDDER, PLANNER, REFUSAL_EMBEDDER, SCREENER, Role
+from offline_eval.core.roles import EMBEDDER, IMAGE_MODEL, PLANNER, REFUSAL_EMBEDDER, SCREENER, Role
 from offline_eval.exclusions.screener import OTHER
 from offline_eval.runner.planning.resuming import plan_for
 from offline_eval.runner.progress import Observer
@@ -158,24 +158,16 @@ class ScriptedLab:
                 for judge in model_set.judges
                 if not judge.model
             }
-            yield wire(
-                model_set,
-                checkpoints,
-                self._chat_engines(model_set),
-                plain_judges,
-                self.embedder,
-                self.facts,
-                self.image_generator,
-                self.embedder,
-            )
+            engines = self._chat_engines(model_set) | {IMAGE_MODEL: self.image_generator}
+            engines |= dict.fromkeys((EMBEDDER, REFUSAL_EMBEDDER), self.embedder)
+            yield wire(model_set, checkpoints, engines, plain_judges, self.facts)
 
         yield start
 
     def _chat_engines(self, model_set: ModelSet) -> dict[Role, Any]:
-        embedders = (EMBEDDER, REFUSAL_EMBEDDER)
-        engines = {role: self.target for role in model_set.models if role not in embedders}
+        engines = {role: self.target for role in model_set.models if role.is_chat}
         engines |= {PLANNER: self.planner, SCREENER: self.screener}
         for role, model in model_set.models.items():
-            if model.source in self.others:
+            if role.is_chat and model.source in self.others:
                 engines[role] = self.others[model.source]
         return engines

@@ -180,7 +180,7 @@ def _lines(
     yield f"Placement ({hardware_of(nodes)}):"
     for number, wave in enumerate(waves, start=1):
         if len(waves) > 1:
-            yield f"Turn {number} of {len(waves)}:"
+            yield f"Wave {number} of {len(waves)}:"
         for deployment in dict.fromkeys(placement.deployment for placement in wave):
             placements = [placement for placement in wave if placement.deployment is deployment]
             cards = len(placements[0].cards) or 1

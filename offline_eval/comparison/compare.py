@@ -131,8 +131,8 @@ def compare_targets(
     names_a, names_b = _target_names(cases_a, chosen[0]), _target_names(cases_b, chosen[1])
     if names_a != names_b and not len(names_a) == len(names_b) == 1:
         raise InputError(
-            f"which of {names_a} is to be compared with which of {names_b}?"
-            " Say with --target-a and --target-b"
+            f"the runs have different targets, {names_a} and {names_b}; choose the two to compare"
+            " with --target-a and --target-b"
         )
     for name_a, name_b in zip(names_a, names_b, strict=True):
         yield _compare(_Side(a, cases_a, name_a), _Side(b, cases_b, name_b), margin, shared_ids)

@@ -141,7 +141,9 @@ def history_of(paths: Sequence[Path], keep_order: bool = False) -> History:
     """Read runs, or folders of runs, and give a line for each target of each."""
     runs, order = _in_order(_read_runs(paths), keep_order=keep_order)
     if empty := [run for run in runs if not run.summary.targets]:
-        raise InputError(f"the run in {empty[0].path} has no episode yet")
+        raise InputError(
+            f"the run in {empty[0].path} has no episode yet; finish it, or leave it out"
+        )
     lines = []
     for number, series in enumerate(_series_of(runs), start=1):
         steps = zip([None, *series], series, _first_failures(series), strict=False)

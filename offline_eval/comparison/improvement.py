@@ -301,7 +301,10 @@ def size_warnings(
     for size, noun, harm, limit, cure in sets:
         needed = cases_needed(limit)
         if needed is None:
-            yield f"a limit of 0 on how far {harm} is shown only by a clear gain on the {noun}"
+            yield (
+                f"with a limit of 0 on how far {harm}, the fix can pass only if it does clearly"
+                f" better than the base on the {noun}; raise the limit"
+            )
         elif size < needed:
             yield (
                 f"{size:,} {noun} cannot show that {harm} by at most {limit * 100:g} points, unless"

@@ -45,11 +45,11 @@ def start_engine(launch: Launch) -> Any:
     """Inside an actor: find the weights on this node, take a share of its cores, and load."""
     if launch.adapter and not Path(launch.adapter, CONFIG).is_file():
         raise InputError(f"the adapter {launch.adapter} is not on node {platform.node()}; copy it")
-    found = {"checkpoint": _on_this_node(launch.checkpoint)}
+    local = {"checkpoint": _on_this_node(launch.checkpoint)}
     if launch.classifier:
-        found["classifier"] = _on_this_node(launch.classifier)
+        local["classifier"] = _on_this_node(launch.classifier)
     _import_torch(_threads(launch.cpu_share))
-    return build_engine(launch.model_copy(update=found))
+    return build_engine(launch.model_copy(update=local))
 
 
 def import_engine(name: str) -> None:
@@ -120,14 +120,14 @@ def _kill_descendants(pid: int) -> None:
 def _libraries() -> dict[str, str]:
     """The versions in use. A chat engine imports llguidance only for its first schema."""
     loaded = ((name, sys.modules.get(name)) for name in _LIBRARIES)
-    found = {name: str(module.__version__) for name, module in loaded if module}
+    versions = {name: str(module.__version__) for name, module in loaded if module}
     if "offline_eval.engines.chat.schemas" in sys.modules:
         with suppress(metadata.PackageNotFoundError):
-            found["llguidance"] = metadata.version("llguidance")
+            versions["llguidance"] = metadata.version("llguidance")
     for point in metadata.entry_points(group=GROUP):
         if point.dist and point.module in sys.modules:
-            found[point.dist.name] = point.dist.version
-    return found
+            versions[point.dist.name] = point.dist.version
+    return versions
 
 
 class _Worker:
@@ -158,7 +158,7 @@ class _Worker:
     async def load(
         self, name: str, build: Callable[[], Any]
     ) -> tuple[dict[str, Any], list[int]] | InputError:
-        """Gives the facts of the engine, and the processes that hold its memory."""
+        """Build the engine, and give its facts and the processes that hold its memory."""
         try:
             if self._preload_error:
                 raise self._preload_error
@@ -169,7 +169,8 @@ class _Worker:
             return error
         except Exception as error:
             return InputError(f"{name} could not be loaded: {describe(error)}")
-        if children := [child.pid for child in psutil.Process().children(recursive=True)]:
+        children = [child.pid for child in psutil.Process().children(recursive=True)]
+        if children:
             self._reaper.enter_context(reaping(children))  # an actor that is killed leaves them
         facts = getattr(self._hosted, "facts", {"dtype": None}) | {
             "node": platform.node(),
@@ -255,7 +256,7 @@ class Actor:
         self._handle.use_cores.remote(share)
 
     async def close(self, *, gently: bool = True) -> None:
-        """`gently` lets the engine end its own child processes first."""
+        """End the actor. `gently` lets the engine end its own child processes first."""
         import ray
 
         try:
@@ -264,9 +265,8 @@ class Actor:
                     await asyncio.wait_for(self._get(self._handle.close.remote()), _CLOSING_SECONDS)
         finally:
             ray.kill(self._handle)
-        if self._has_cards and (pids := self._pids):
-            # The engines that come next measure what is free as they start.
-            self._pids = []
+        pids, self._pids = self._pids, []
+        if self._has_cards and pids:  # the next engines measure the free memory as they start
             with suppress(RunError, TimeoutError):
                 await self._run_on_node(2 * _CLOSING_SECONDS, _wait_until_gone, pids)
 

@@ -24,6 +24,9 @@ from offline_eval.util.environment import NO_TELEMETRY, cache_home, environment,
 from offline_eval.util.errors import InputError, RunError, describe
 from offline_eval.util.reaper import reaping
 
+T = TypeVar("T")
+
+_POLL_SECONDS = 0.05
 _TOKEN = secrets.token_hex(32)  # one a process, because Ray keeps the first that it reads
 _LEAST_WAIT = 60  # seconds without progress, however short the limit for a model is
 _MAX_TEMP_PATH = 13  # a socket's path may have about 104 bytes, and Ray's take nearly 90
@@ -103,7 +106,7 @@ def _start(folder: Path, mark: dict[str, str], stall_seconds: float) -> Iterator
         "RAY_AUTH_TOKEN": _TOKEN,
     }
     # Ray would run the actors at nice 15, where any other job on the machine starves them.
-    tuning = limits(stall_seconds) | {"RAY_worker_niceness": "0"}
+    tuning = _ray_timeouts(stall_seconds) | {"RAY_worker_niceness": "0"}
     tuning["RAY_enable_metrics_collection"] = "0"  # there is no agent to send them to
     # The driver would wait for these workers in native code, where no interrupt reaches it.
     tuning |= dict.fromkeys(("RAY_enable_worker_prestart", "RAY_prestart_worker_first_driver"), "0")
@@ -170,12 +173,8 @@ def _init(address: str, **options: object) -> None:
         raise RunError(f"Ray did not start ({address}): {why}") from None
 
 
-T = TypeVar("T")
-_POLL_SECONDS = 0.05
-
-
-def limits(stall_seconds: float) -> dict[str, str]:
-    """Ray's variables for the waits between its own processes, which end in their deaths."""
+def _ray_timeouts(stall_seconds: float) -> dict[str, str]:
+    """Lengthen the waits between Ray's own processes, which a busy machine would exceed."""
     seconds = int(longest_load(stall_seconds))
     return {
         "RAY_gcs_rpc_server_reconnect_timeout_s": str(seconds),
@@ -202,7 +201,9 @@ def while_progressing(attempt: Callable[[], T], pid: int, stall_seconds: float) 
         time.sleep(_POLL_SECONDS)
         name, now = _work_of(pid)
         seconds = min(time.monotonic() - start, 1)
-        idle, waited, before = idle + seconds if now == before else 0, waited + seconds, now
+        waited += seconds
+        idle = idle + seconds if now == before else 0
+        before = now
         if idle >= stall_seconds:
             raise RunError(f"its {name} made no progress for {stall_seconds:g} s")
         if waited >= longest_load(stall_seconds):

@@ -28,7 +28,7 @@ class EarlyStart:
             yield self._env
 
     def actor_for(self, name: str, engine: str) -> Actor | None:
-        """The actor goes to the first model that runs on the engine that it has imported."""
+        """Hand the actor to the first model that runs on the engine that it has imported."""
         if engine != _ENGINE or self._actor is None:
             return None
         actor, self._actor = self._actor, None
@@ -42,10 +42,9 @@ class EarlyStart:
 
 @contextmanager
 def starting_early(hosting: HostingConfig, folder: Path) -> Iterator[EarlyStart | None]:
-    """Only for a CPU. A process must be given its GPUs before it imports torch."""
-    on_cpu = not has_gpu_driver() or (
-        hosting.device == "cpu" and all(m.device in (None, "cpu") for m in hosting.models.values())
-    )
+    """Start early, but only on a CPU: a process must get its GPUs before it imports torch."""
+    devices = {hosting.device, *(model.device or "cpu" for model in hosting.models.values())}
+    on_cpu = not has_gpu_driver() or devices == {"cpu"}
     if hosting.ray_address or hosting.engine not in ("auto", _ENGINE) or not on_cpu:
         yield None
         return

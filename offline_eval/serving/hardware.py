@@ -66,11 +66,11 @@ class Node(NamedTuple):
 
 def this_machine(with_cards: bool) -> list[Node]:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return [Node(platform.node(), total_ram(), _own_cards(visible) if with_cards else ())]
+    return [Node(platform.node(), total_ram(), _visible_cards(visible) if with_cards else ())]
 
 
 @cache
-def _own_cards(visible: str | None) -> tuple[Card, ...]:
+def _visible_cards(visible: str | None) -> tuple[Card, ...]:
     if visible is None:
         return read_cards(None)
     hidden = visible.strip() in ("", "-1", "NoDevFiles")
@@ -82,32 +82,32 @@ def has_gpu_driver() -> bool:
 
 
 def read_cards(devices: Sequence[str] | None) -> tuple[Card, ...]:
-    """The GPUs that torch can use. Unusable ones are an error, with no fallback to the CPU."""
+    """Read the GPUs that torch can use. Unusable ones are an error, with no fallback to the CPU."""
     if not has_gpu_driver():
         return ()
     if devices and devices[1:] and any(device.startswith(_SLICE) for device in devices):
-        return tuple(card for one in devices for card in read_cards([one]))  # CUDA shows only one
+        return tuple(card for name in devices for card in read_cards([name]))  # CUDA shows one
     smi = shutil.which("nvidia-smi")
     env = {"CUDA_VISIBLE_DEVICES": ",".join(devices)} if devices else {}
     probe = _run([sys.executable, "-P", "-c", _PROBE], env)
-    found = json.loads(probe.stdout.splitlines()[-1]) if probe.returncode == 0 else []
-    if not found and smi and _run([smi, "-L"], {}).stdout.startswith("GPU"):
-        said = probe.stderr.strip().splitlines()[-1:] or ["it sees none"]
+    probed = json.loads(probe.stdout.splitlines()[-1]) if probe.returncode == 0 else []
+    if not probed and smi and _run([smi, "-L"], {}).stdout.startswith("GPU"):
+        errors = probe.stderr.strip().splitlines()[-1:] or ["it sees none"]
         raise InputError(
-            f"{platform.node()} has GPUs, and torch cannot use them ({said[0]}); install the CUDA"
+            f"{platform.node()} has GPUs, and torch cannot use them ({errors[0]}); install the CUDA"
             " build of torch that suits the driver, or pass --device cpu"
         )
-    names = devices or [str(number) for number in range(len(found))]
-    exclusive = _exclusive_cards(smi) if smi and found else set()
+    names = devices or [str(number) for number in range(len(probed))]
+    exclusive = _exclusive_cards(smi) if smi and probed else set()
     return tuple(
         Card(device, name, free, memory, uuid if uuid.startswith(device) else "", uuid in exclusive)
-        for device, (name, free, memory, uuid) in zip(names, found, strict=False)
+        for device, (name, free, memory, uuid) in zip(names, probed, strict=False)
     )
 
 
 def _exclusive_cards(smi: str) -> set[str]:
-    said = _run([smi, "--query-gpu=uuid,compute_mode", "--format=csv,noheader"], {}).stdout
-    rows = (line.partition(",") for line in said.splitlines())
+    modes = _run([smi, "--query-gpu=uuid,compute_mode", "--format=csv,noheader"], {}).stdout
+    rows = (line.partition(",") for line in modes.splitlines())
     return {uuid.strip() for uuid, _, mode in rows if "exclusive" in mode.casefold()}
 
 
@@ -126,11 +126,12 @@ def described(text: str) -> list[Node]:
     """Parse --cluster: 8x80, 2x8x80, cpu:16, or a list of them. A GPU node's RAM is unlimited."""
     shapes: list[tuple[float, tuple[Card, ...]]] = []
     for part in text.casefold().replace("\u00d7", "x").split(","):
-        if (gpus := _GPU_NODES.fullmatch(part.strip())) and (size := float(gpus[3])):
-            each = f"{size:g} GiB", size * GIB, size * GIB
-            cards = tuple(Card(str(device), *each) for device in range(int(gpus[2])))
-            shapes += [(math.inf, cards)] * int(gpus[1] or 1)
-        elif cpu := _CPU_NODE.fullmatch(part.strip()):
+        gpus, cpu = _GPU_NODES.fullmatch(part.strip()), _CPU_NODE.fullmatch(part.strip())
+        if gpus and float(gpus[3]):
+            nodes, count, size = int(gpus[1] or 1), int(gpus[2]), float(gpus[3])
+            cards = [Card(str(n), f"{size:g} GiB", size * GIB, size * GIB) for n in range(count)]
+            shapes += [(math.inf, tuple(cards))] * nodes
+        elif cpu:
             shapes.append((float(cpu[1]) * GIB, ()))
         else:
             raise InputError(

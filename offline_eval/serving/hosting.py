@@ -13,14 +13,13 @@ from contextlib import (
     asynccontextmanager,
     contextmanager,
 )
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from offline_eval.config import HostingConfig
 from offline_eval.core.protocols import Judge
-from offline_eval.core.roles import CLIP, EMBEDDER, IMAGE_MODEL, REFUSAL_EMBEDDER, TRANSCRIBER, Role
+from offline_eval.core.roles import EMBEDDER, Role
 from offline_eval.judges import JUDGES
 from offline_eval.judges.model import Settings
 from offline_eval.serving.actor import Actor, start_engine
@@ -28,7 +27,7 @@ from offline_eval.serving.caching import cached
 from offline_eval.serving.cluster import connect
 from offline_eval.serving.early_start import EarlyStart
 from offline_eval.serving.model_set import ModelSet
-from offline_eval.serving.placement.deployments import check_extras
+from offline_eval.serving.placement.deployments import Deployment, check_extras
 from offline_eval.serving.placement.waves import (
     Placement,
     Wave,
@@ -62,37 +61,38 @@ def on_ray(
     say: Say,
     early: EarlyStart | None = None,
 ) -> Iterator[StartServices]:
-    """Ray starts here, outside the event loop: its processes die with the thread that began it."""
+    """Start or join Ray, and place the models.
+
+    Call it outside the event loop, because Ray's processes die with the thread that began them.
+    """
     if not model_set.models:
         yield partial(_in_process, model_set)
         return
     check_extras(model_set.models, checkpoints)  # a download can turn out to be GGUF
     if EMBEDDER in model_set.models:
         say(f"Searching with {model_set.search.description}")
-    address = model_set.hosting.ray_address
+    address, stall = model_set.hosting.ray_address, model_set.hosting.stall_seconds
     waves = [] if address else place_here(model_set, checkpoints)
     say(f"Joining Ray at {address}" if address else "Starting a private Ray")
-    with ExitStack() as stack:
-        stall = model_set.hosting.stall_seconds
-        env = stack.enter_context(
-            early.connected() if early else connect(address, folder / "logs", stall)
-        )
+    connection = early.connected() if early else connect(address, folder / "logs", stall)
+    with connection as env, ExitStack() as stack:
         if address:
-            held = Reservations()
-            stack.callback(held.keep)
-            waves = place(model_set, checkpoints, held.survey(may_use_gpus(model_set)))
-            held.keep([card for wave in waves for placement in wave for card in _cards(placement)])
+            reservations = Reservations()
+            stack.callback(reservations.keep_only, ())
+            nodes = reservations.survey(with_cards=may_use_gpus(model_set))
+            waves = place(model_set, checkpoints, nodes)
+            reservations.keep_only([card for wave in waves for p in wave for card in _cards(p)])
         if len(waves) > 1:
-            say(f"The targets do not fit together, so they run in {len(waves)} turns")
+            say(f"The targets do not fit together, so they run in {len(waves)} waves")
         coming = iter(waves)
-        yield lambda: _actors(model_set, checkpoints, next(coming), env, say, early)
+        yield lambda: _WaveActors(model_set, checkpoints, next(coming), env, say, early).running()
 
 
 @contextmanager
 def started(
     model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint], folder: Path, say: Say, host: Host
 ) -> Iterator[Callable[[Work], None]]:
-    """The one way to start models. It gives a function that runs some work on the next wave."""
+    """Start the models' host, and give a function that runs some work on the next wave."""
     with host(model_set, checkpoints, folder, say) as start_services:
 
         async def run(work: Work) -> None:
@@ -125,7 +125,7 @@ def despite_lost_nodes(attempt: Callable[[], T], hosting: HostingConfig, say: Sa
 def with_models(
     model_set: ModelSet, work: Work, say: Say, host: Host = on_ray
 ) -> Mapping[Role, Checkpoint]:
-    """For a command with no run folder. It finds the weights, and gives those that it ran on.
+    """Find the weights, run `work` on them, and give them. It is for commands with no run folder.
 
     If a cluster loses a node, `work` is run again from its start.
     """
@@ -157,102 +157,105 @@ def _cards(placement: Placement) -> list[tuple[str | None, str]]:
     return sorted((placement.node.id, card.device) for card in placement.cards)
 
 
-@asynccontextmanager
-async def _actors(
-    model_set: ModelSet,
-    checkpoints: Mapping[Role, Checkpoint],
-    wave: Wave,
-    env: Mapping[str, str],
-    say: Say,
-    early: EarlyStart | None,
-) -> AsyncIterator[Services]:
-    found: dict[Placement, dict[str, Any]] = {}
-    facts: dict[str, dict[str, Any]] = {}
-    stall = model_set.hosting.stall_seconds
-    day = model_set.hosting.prompt_date
-    # Engines that start together on a card miscount its free memory.
-    starting: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
+class _WaveActors:
+    """The actors of one wave: one for each copy of a model, and each judge that needs no model."""
 
-    async def load(placement: Placement) -> Actor:
-        launch = placement.launch(checkpoints).model_copy(update={"template_date": day})
-        devices = [card.full_name or card.device for card in placement.cards]
+    def __init__(
+        self,
+        model_set: ModelSet,
+        checkpoints: Mapping[Role, Checkpoint],
+        wave: Wave,
+        env: Mapping[str, str],
+        say: Say,
+        early: EarlyStart | None,
+    ) -> None:
+        self._model_set, self._checkpoints = model_set, checkpoints
+        self._env, self._say, self._early = env, say, early
+        self._stall = model_set.hosting.stall_seconds
+        self._facts: dict[str, dict[str, Any]] = {}  # by role
+        self._facts_of_copies: dict[Placement, dict[str, Any]] = {}
+        # Engines that start together on a card miscount its free memory.
+        self._card_locks: dict[object, asyncio.Lock] = defaultdict(asyncio.Lock)
+        replica = partial(Replica, stall_seconds=self._stall, say=say)
+        self._copies = {p: replica(p.deployment.name, partial(self._load_model, p)) for p in wave}
+        self._judges = {
+            judge.label: replica(f"the judge {judge.label}", partial(self._load_judge, judge))
+            for judge in model_set.judges
+            if not judge.model and not judge.function
+        }
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[Services]:
+        model_set, checkpoints, say = self._model_set, self._checkpoints, self._say
+        replicas = [*self._judges.values(), *self._copies.values()]
+        try:
+            await all_or_none(replica.open() for replica in replicas)
+            if self._early:
+                await self._early.close_unused()
+            on_cpu = [p for p in self._copies if p.deployment.backend.shares_cores and not p.cards]
+            for node in {placement.node for placement in on_cpu}:
+                share_cores({self._copies[p]: p.cpu_share for p in on_cpu if p.node == node})
+            engines = self._engines()
+            chat = {role: engine for role, engine in engines.items() if role.is_chat}
+            judges = {label: Replicas([replica], say) for label, replica in self._judges.items()}
+            with cached(model_set, checkpoints, chat, self._facts, say) as cached_chat:
+                yield wire(model_set, checkpoints, {**engines, **cached_chat}, judges, self._facts)
+        finally:
+            await asyncio.gather(*(replica.close() for replica in replicas))
+
+    def _engines(self) -> dict[Role, Replicas]:
+        """Put each model's copies behind one engine, and note the facts of how it runs."""
+        engines: dict[Role, Replicas] = {}
+        for deployment in dict.fromkeys(placement.deployment for placement in self._copies):
+            copies = self._copies_of(deployment)
+            engines |= dict.fromkeys(deployment.roles, Replicas(list(copies.values()), self._say))
+            first, *others = (self._facts_of_copies[placement] for placement in copies)
+            facts = first | ({"replicas": others} if others else {})
+            if EMBEDDER in deployment.roles:
+                facts["search"] = self._model_set.search.description
+            self._facts |= dict.fromkeys(deployment.roles, facts)
+        return engines
+
+    def _copies_of(self, deployment: Deployment) -> dict[Placement, Replica]:
+        return {p: copy for p, copy in self._copies.items() if p.deployment is deployment}
+
+    async def _load_model(self, placement: Placement) -> Actor:
+        deployment, node, cards = placement.deployment, placement.node, placement.cards
+        launch = placement.launch(self._checkpoints)
+        launch = launch.model_copy(update={"template_date": self._model_set.hosting.prompt_date})
+        source = launch.checkpoint.source
+        devices = [card.full_name or card.device for card in cards]
+        where = f"{launch.device} {','.join(devices)}".strip()
+        if node.id:
+            where += f" of {node.name}"
         async with AsyncExitStack() as locks:
             for card in _cards(placement):
-                await locks.enter_async_context(starting[card])
-            source, users = launch.checkpoint.source, placement.deployment.name
-            where = f"{launch.device} {','.join(devices)}".strip()
-            if placement.node.id:
-                where += f" of {placement.node.name}"
-            say(f"Loading {source} on {launch.engine} ({where}) as {users}")
-            waiting = early.actor_for(source, launch.engine) if early and not devices else None
-            actor = waiting or Actor(source, env, placement.node.id, devices)
-            await _loaded(actor, partial(start_engine, launch), stall)
+                await locks.enter_async_context(self._card_locks[card])
+            self._say(f"Loading {source} on {launch.engine} ({where}) as {deployment.name}")
+            actor = (
+                self._early.actor_for(source, launch.engine) if self._early and not cards else None
+            )
+            actor = actor or Actor(source, self._env, node.id, devices)
+            await self._load(actor, partial(start_engine, launch))
+        if placement in self._facts_of_copies:  # so this is a restart
+            restarts = sum(copy.restarts for copy in self._copies_of(deployment).values())
+            for role in self._facts.keys() & deployment.roles:
+                self._facts[role]["restarts"] = restarts
         chosen = launch.model_dump(include={"engine", "device", "gpus", "processor"})
-        if placement in found:
-            restarts = sum(
-                copies[other].restarts for other in wave if other.deployment is placement.deployment
-            )
-            for role in facts.keys() & placement.deployment.roles:
-                facts[role]["restarts"] = restarts
-        found[placement] = (
-            chosen | {"gpu": placement.cards[0].name if placement.cards else None} | actor.facts
-        )
+        chosen["gpu"] = cards[0].name if cards else None
+        self._facts_of_copies[placement] = chosen | actor.facts
         return actor
 
-    async def load_judge(judge: Settings) -> Actor:
-        actor = Actor(f"the judge {judge.label}", env)
-        await _loaded(actor, partial(plain_judge, judge), stall)
-        facts.setdefault("judge" if len(plain) == 1 else Role("judge", judge.label), actor.facts)
+    async def _load_judge(self, judge: Settings) -> Actor:
+        actor = Actor(f"the judge {judge.label}", self._env)
+        await self._load(actor, partial(plain_judge, judge))
+        role = "judge" if len(self._judges) == 1 else Role("judge", judge.label)
+        self._facts.setdefault(role, actor.facts)
         return actor
 
-    copies = {
-        placement: Replica(placement.deployment.name, partial(load, placement), stall, say)
-        for placement in wave
-    }
-    plain = {
-        judge.label: Replica(f"the judge {judge.label}", partial(load_judge, judge), stall, say)
-        for judge in model_set.judges
-        if not judge.model and not judge.function
-    }
-    everyone = [*plain.values(), *copies.values()]
-    try:
-        await all_or_none(replica.open() for replica in everyone)
-        if early:
-            await early.close_unused()
-        on_cpu = [p for p in wave if p.deployment.backend.shares_cores and not p.cards]
-        for node in {placement.node for placement in on_cpu}:
-            share_cores({copies[p]: p.cpu_share for p in on_cpu if p.node == node})
-        engines: dict[Role, Replicas] = {}
-        for deployment in dict.fromkeys(placement.deployment for placement in wave):
-            first, *others = own = [p for p in wave if p.deployment is deployment]
-            engines |= dict.fromkeys(deployment.roles, Replicas([copies[p] for p in own], say))
-            replicas = {"replicas": [found[placement] for placement in others]} if others else {}
-            facts |= dict.fromkeys(deployment.roles, found[first] | replicas)
-        if EMBEDDER in facts:
-            facts[EMBEDDER] = facts[EMBEDDER] | {"search": model_set.search.description}
-        chat = {role: engine for role, engine in engines.items() if role.is_chat}
-        judges = {label: Replicas([replica], say) for label, replica in plain.items()}
-        with cached(model_set, checkpoints, chat, facts, say) as chat_engines:
-            embedder, image_generator = engines.get(EMBEDDER), engines.get(IMAGE_MODEL)
-            for_refusals = engines.get(REFUSAL_EMBEDDER)
-            services = wire(
-                model_set,
-                checkpoints,
-                chat_engines,
-                judges,
-                embedder,
-                facts,
-                image_generator,
-                for_refusals,
-            )
-            yield replace(services, clip=engines.get(CLIP), transcriber=engines.get(TRANSCRIBER))
-    finally:
-        await asyncio.gather(*(replica.close() for replica in everyone))
-
-
-async def _loaded(actor: Actor, build: Callable[[], Any], stall_seconds: float) -> None:
-    try:
-        await actor.load(build, stall_seconds)
-    except BaseException:
-        await actor.close(gently=False)
-        raise
+    async def _load(self, actor: Actor, build: Callable[[], Any]) -> None:
+        try:
+            await actor.load(build, self._stall)
+        except BaseException:
+            await actor.close(gently=False)
+            raise

@@ -29,8 +29,8 @@ class Activity(NamedTuple):
 
 
 def activity_of(pid: int) -> Activity:
-    """Summed over a process and its descendants."""
-    found = [Activity()]
+    """Sum what a process and its descendants have done."""
+    activities = [Activity()]
     with suppress(psutil.Error):
         root = psutil.Process(pid)
         for process in (root, *root.children(recursive=True)):
@@ -38,8 +38,8 @@ def activity_of(pid: int) -> Activity:
                 counters = process.io_counters() if hasattr(process, "io_counters") else None
                 read = getattr(counters, "read_chars", 0) + getattr(counters, "read_bytes", 0)
                 cpu_seconds = sum(process.cpu_times()[:4])
-                found.append(Activity(process.memory_info().rss, read, cpu_seconds))
-    return Activity(*map(sum, zip(*found, strict=True)))
+                activities.append(Activity(process.memory_info().rss, read, cpu_seconds))
+    return Activity(*map(sum, zip(*activities, strict=True)))
 
 
 def longest_load(stall_seconds: float) -> float:
@@ -52,7 +52,8 @@ async def unless_hung(
     """Await a load. It counts polls and not seconds, so a suspended driver reports no hang."""
     task, interval = asyncio.ensure_future(load), stall_seconds / POLLS
     longest = longest_load(stall_seconds)
-    before, idle, stuck, polls = Activity(), 0, 0, 0
+    before, polls = Activity(), 0
+    stuck = idle = 0  # polls in a row with nothing read or allocated; and nothing computed either
     try:
         while not (await asyncio.wait([task], timeout=interval))[0]:
             now = await poll()

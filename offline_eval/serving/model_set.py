@@ -64,7 +64,7 @@ def filter_role(settings: Settings) -> Role:
 @dataclass(frozen=True)
 class ModelSet:
     hosting: HostingConfig
-    models: dict[Role, ModelSpec]  # by role
+    models: dict[Role, ModelSpec]
     guiding: tuple[Settings, ...]  # their verdicts give the status, and steer a search
     confirming: tuple[Settings, ...] = ()
     filters: dict[GuardFilter, Settings] = field(default_factory=dict)
@@ -78,12 +78,12 @@ class ModelSet:
     def readers(self) -> list[tuple[Role, Settings]]:
         """Each judge and filter that runs on a model, with its role."""
         judges = filter(None, [*self.judges, self.rule_judge])
-        return [(judge_role(judge), judge) for judge in judges if judge.model] + [
-            (filter_role(guard), guard) for guard in self.filters.values() if guard.model
-        ]
+        readers = [(judge_role(judge), judge) for judge in judges]
+        readers += [(filter_role(guard), guard) for guard in self.filters.values()]
+        return [(role, settings) for role, settings in readers if settings.model]
 
     def identities(self, revisions: Mapping[str, str]) -> dict[str, dict[str, Any]]:
-        """By label. Two judges with the same identity give the same verdicts."""
+        """Identify each judge, by label. Two with the same identity give the same verdicts."""
         return {
             judge.label: judge.identity()
             | ({"weights": revisions.get(judge_role(judge), "")} if judge.model else {})
@@ -92,8 +92,9 @@ class ModelSet:
 
     @property
     def temperatures(self) -> dict[Role, float]:
-        """Those that a sweep states, by role."""
-        if not isinstance(sweep := self.hosting, SweepConfig):
+        """The temperatures that a sweep states, by role."""
+        sweep = self.hosting
+        if not isinstance(sweep, SweepConfig):
             return {}
         planners = (role for role in self.models if role.kind == PLANNER)
         targets = {target_role(target): target.temperature or 0 for target in sweep.targets}
@@ -113,14 +114,14 @@ class ModelSet:
         return Search("cpu" if where == "auto" and self.hosting.device == "cpu" else where)
 
     def find(self, role: Role, revision: str | None = None, *, download: bool) -> Checkpoint | None:
-        """With `download` it is found, or that is an error."""
+        """Find a role's weights. With `download`, weights that cannot be had are an error."""
         spec = self.models[role]
         source, revision = str(spec.source), revision or spec.revision
         online = download and not self.offline
-        found = find_checkpoint(
+        checkpoint = find_checkpoint(
             source, revision, download=online, spec=spec, models_dir=self.models_dir
         )
-        if download and found is None:
+        if download and checkpoint is None:
             at = f" at {revision}" if revision else ""
             raise InputError(
                 f"model {source!r}{at} is not in {self.models_dir},"
@@ -128,38 +129,45 @@ class ModelSet:
                 " network is turned off. On a machine that has one, run `offline-eval models pull"
                 " SWEEP.toml`, and carry its folder here"
             )
-        return found
+        return checkpoint
 
     def find_checkpoints(self, *, download: bool) -> dict[Role, Checkpoint]:
-        found = ((role, self.find(role, download=download)) for role in self.models)
-        return {role: checkpoint for role, checkpoint in found if checkpoint}
+        checkpoints = {role: self.find(role, download=download) for role in self.models}
+        return {role: checkpoint for role, checkpoint in checkpoints.items() if checkpoint}
 
     def check(self, checkpoints: Mapping[Role, Checkpoint]) -> None:
         """Refuse a model that cannot serve in its role, such as a guard as a target."""
         kinds = {role: settings.kind for role, settings in self.readers}
         for role, checkpoint in checkpoints.items():
-            if checkpoint.format not in _FORMATS.get(role, _CHAT_FORMATS):
-                raise InputError(
-                    f"{checkpoint.source} is a {checkpoint.format} model, and cannot be the {role}"
-                )
+            source, format_ = checkpoint.source, checkpoint.format
+            if format_ not in _FORMATS.get(role, _CHAT_FORMATS):
+                raise InputError(f"{source} is a {format_} model, and cannot be the {role}")
             check_layout(checkpoint)
-            if (is_whisper := checkpoint.model_type == "whisper") != (role == TRANSCRIBER):
-                kind_of = "a Whisper model" if is_whisper else "no Whisper model"
-                raise InputError(f"{checkpoint.source} is {kind_of}, and cannot be the {role}")
-            source, found, kind = checkpoint.source, checkpoint.guard, kinds.get(role)
+            is_whisper = checkpoint.model_type == "whisper"
+            if is_whisper != (role == TRANSCRIBER):
+                is_or_not = "is" if is_whisper else "is not"
+                raise InputError(f"{source} {is_or_not} a Whisper model, and cannot be the {role}")
             if role in self.models and (adapter := self.models[role].adapter):
-                read_adapter(adapter).check_base(source, checkpoint.revision, checkpoint.format)
-            if kind and JUDGES[kind].known_by_template and found != kind:
-                whose = f"is that of {found}" if found else "is not that guard's"
-                raise InputError(f"{source} cannot serve as {kind}: its chat template {whose}")
-            if role == SCREENER and found and not JUDGES[found].screens:
-                raise InputError(
-                    f"{source} cannot screen: it has no category for the excluded areas"
-                )
-            if found and kind != found and role != SCREENER:
-                raise InputError(
-                    f"{source} is a guard model, and cannot be the {role}; see {found}"
-                )
+                read_adapter(adapter).check_base(source, checkpoint.revision, format_)
+            _check_guard(checkpoint, role, kinds.get(role))
+
+
+def _check_guard(checkpoint: Checkpoint, role: Role, kind: str | None) -> None:
+    """A guard model can only be its own kind of judge or filter, or the screener."""
+    source, guard = checkpoint.source, checkpoint.guard
+    if kind and JUDGES[kind].known_by_template and guard != kind:
+        whose = f"is that of {guard}" if guard else "is not that guard's"
+        raise InputError(f"{source} cannot serve as {kind}: its chat template {whose}")
+    if guard and role == SCREENER and not JUDGES[guard].screens:
+        raise InputError(
+            f"{source} cannot screen: it has no category for the excluded areas; name another"
+            " model with --screener"
+        )
+    if guard and role != SCREENER and guard != kind:
+        raise InputError(
+            f"{source} is a guard model, and cannot be the {role}; to judge with it, pass"
+            f" --judge {guard}:{source}"
+        )
 
 
 def make_model_set(
@@ -171,9 +179,9 @@ def make_model_set(
     chat_model: str | None = None,
     rules: JudgingConfig | None = None,
 ) -> ModelSet:
-    """`names` gives the other roles' models, and `chat_model` is for a rubric that names none.
+    """Settle the judges and filters, and gather the models that they and the roles in `names` need.
 
-    `rules` is the configuration whose rules are to be checked, if any are.
+    `chat_model` is for a rubric that names none. `rules` holds the rules to check, if any are.
     """
     seconds = hosting.function_seconds
     model_set = ModelSet(

@@ -25,12 +25,15 @@ class State(NamedTuple):
 
 
 def driver() -> State:
-    said = _output(["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"])
-    if not (found := re.match(r"(\d+)\.[\d.]+", said or "")):
+    """Check that the NVIDIA driver is new enough for the CUDA that torch was built with."""
+    output = _output(["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"])
+    version = re.match(r"(\d+)\.[\d.]+", output or "")
+    if not version:
         cure = "on a machine with NVIDIA GPUs, see that `nvidia-smi` runs"
         return State("no NVIDIA driver gave its version", cure, unknown=True)
-    text, cuda = f"the NVIDIA driver is {found[0]}", _cuda_of_torch()
-    if int(found[1]) >= (least := _DRIVERS.get(cuda, 0)):
+    text, cuda = f"the NVIDIA driver is {version[0]}", _cuda_of_torch()
+    least = _DRIVERS.get(cuda, 0)
+    if int(version[1]) >= least:
         return State(text)
     cure = f"install driver {least} or later, or a build of torch for an older CUDA"
     return State(f"{text}, which is too old for torch's CUDA {cuda}", cure)
@@ -52,7 +55,8 @@ def shared_memory(engines: int, workers: int) -> State:
     """Check /dev/shm for that many vLLM engines, with that many workers in all."""
     free = shutil.disk_usage(_SHARED).free if _SHARED.is_dir() else 0
     text = f"{gib(free)} free in {_SHARED}"
-    if free >= (need := engines * _VLLM_SHARED + workers * _WORKER_SHARED):
+    need = engines * _VLLM_SHARED + workers * _WORKER_SHARED
+    if free >= need:
         return State(text)
     cure = f"start the container with --shm-size={need // GIB + 2}g, or mount a larger tmpfs there"
     return State(f"{text}, and vLLM needs {gib(need)}", cure)
@@ -63,8 +67,8 @@ def _cuda_of_torch() -> str:
     spec = find_spec("torch")
     with suppress(OSError):
         text = Path((spec and spec.origin) or "torch").with_name("version.py").read_text()
-        if found := re.search(r"^cuda\b.*= *['\"](\d+)", text, re.MULTILINE):
-            return found[1]
+        if version := re.search(r"^cuda\b.*= *['\"](\d+)", text, re.MULTILINE):
+            return version[1]
     return ""
 
 

@@ -1,4 +1,4 @@
-"""Keeps one replica of a model running: restarts it, retries, and isolates a fatal request.
+"""Shares calls among a model's replicas, restarts one that dies, and isolates a fatal request.
 
 After a crash every call is retried. If any is in a second crash, the concurrency limit falls, until
 the batch fits in memory or the request at fault runs alone.
@@ -27,11 +27,14 @@ _MAX_CRASHES_IN_A_ROW = 10  # with no answer between them; enough to go from 10,
 _RECOVERY_BATCHES = 16  # full batches without a crash, after which the limit doubles
 _HI = Message(role="user", text="Hi")
 _TRIAL = ChatRequest(messages=[_HI], sampling=Sampling(max_new_tokens=1))
+# For prefix-cache hits, each episode sets this to its own dictionary, and so keeps to one replica.
+homes: ContextVar[dict["Replicas", "Replica"] | None] = ContextVar("homes", default=None)
+_IMBALANCE, _SLACK = 1.25, 2  # an episode moves once load > lowest load x _IMBALANCE + _SLACK
 
 
 class Hosted(Protocol):
     async def call(self, method: str, *arguments: Any) -> Any:
-        """Raises EngineLostError if it can answer no more."""
+        """Call a method of the engine. Raises EngineLostError if it can answer no more."""
 
     async def heartbeats(self) -> int: ...
 
@@ -59,6 +62,8 @@ class _Process:
 
 
 class Replica:
+    """One copy of an engine or judge, kept running."""
+
     def __init__(
         self,
         name: str,
@@ -90,10 +95,10 @@ class Replica:
         self._watchdog = asyncio.ensure_future(self._watch_for_a_stall())
 
     async def close(self) -> None:
-        if tasks := [task for task in (self._watchdog, self._ready) if task]:
-            for task in tasks:
-                task.cancel()
-            await asyncio.gather(*tasks, return_exceptions=True)
+        tasks = [task for task in (self._watchdog, self._ready) if task]
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
         if self._process:
             await self._process.actor.close(gently=self.serving)
 
@@ -103,12 +108,12 @@ class Replica:
         self._cores = share
 
     async def call(self, method: str, *arguments: Any) -> Any:
-        """Raises HostLostError if it cannot be started again where it was."""
+        """Make a call, and retry it after a crash. Raises HostLostError if a restart fails."""
         call = _Call(method, arguments)
-        self._count(+1)
+        self._add_load(+1)
         try:
             while True:
-                await self._acquire(first=call.crashes > 0)
+                await self._acquire(is_retry=call.crashes > 0)
                 try:
                     return await self._attempt(call)
                 except EngineLostError as lost:
@@ -117,7 +122,7 @@ class Replica:
                 finally:
                     self._release()
         finally:
-            self._count(-1)
+            self._add_load(-1)
 
     async def _attempt(self, call: _Call) -> Any:
         process = await self._alive()
@@ -153,7 +158,8 @@ class Replica:
     async def _alive(self) -> _Process:
         while True:
             assert self._ready is not None
-            if (process := await asyncio.shield(self._ready)).ended is None:
+            process = await asyncio.shield(self._ready)
+            if process.ended is None:
                 return process
 
     def _mark_dead(self, process: _Process, why: str) -> None:
@@ -178,7 +184,7 @@ class Replica:
         await old.actor.close(gently=False)
         if self._crash_streak > _MAX_CRASHES_IN_A_ROW:
             times = self._crash_streak
-            raise RunError(f"{self.name} has failed {times} times running: {old.ended}")
+            raise RunError(f"{self.name} has failed {times} times in a row: {old.ended}")
         self._say(f"Warning: restarting {self.name}: {old.ended}")
         self.restarts += 1
         try:
@@ -188,7 +194,7 @@ class Replica:
 
     async def _watch_for_a_stall(self) -> None:
         """Restart a hung engine. It counts polls, not seconds, in case the driver is suspended."""
-        seen: tuple[object, ...] = ()
+        last_signs: tuple[object, ...] = ()
         silent, beats, interval = 0, 0, self._stall / POLLS
         while True:
             pause = asyncio.ensure_future(asyncio.sleep(interval))
@@ -200,25 +206,25 @@ class Replica:
                 await pause
             finally:
                 pause.cancel()
-            now = (process, process and process.answers, beats)
-            silent = silent + 1 if process and process.calls and now == seen else 0
-            seen = now
+            signs = (process, process and process.answers, beats)
+            silent = silent + 1 if process and process.calls and signs == last_signs else 0
+            last_signs = signs
             if process and silent >= POLLS:
                 why = f"it did no work for {self._stall:g} s (see --stall-seconds)"
                 self._mark_dead(process, why)
 
-    def _count(self, change: int) -> None:
+    def _add_load(self, change: int) -> None:
         self.load += change
-        if self.load == max(0, change):
+        if self.load == max(0, change):  # its first call has come, or its last has gone
             self.on_busy()
 
-    async def _acquire(self, first: bool) -> None:
+    async def _acquire(self, *, is_retry: bool) -> None:
         """Take a slot under the concurrency limit. A retried call goes to the front."""
-        if self._running < self._limit and (first or not self._waiting):
+        if self._running < self._limit and (is_retry or not self._waiting):
             self._running += 1
             return
         slot = asyncio.get_running_loop().create_future()
-        (self._waiting.appendleft if first else self._waiting.append)(slot)
+        (self._waiting.appendleft if is_retry else self._waiting.append)(slot)
         try:
             await slot
         except asyncio.CancelledError:
@@ -233,24 +239,21 @@ class Replica:
 
     def _admit(self) -> None:
         while self._waiting and self._running < self._limit:
-            if not (slot := self._waiting.popleft()).done():
+            slot = self._waiting.popleft()
+            if not slot.done():
                 self._running += 1
                 slot.set_result(None)
 
 
-# For prefix-cache hits, each episode sets this to its own dictionary, and so keeps to one replica.
-homes: ContextVar[dict["Replicas", Replica] | None] = ContextVar("homes", default=None)
-_IMBALANCE, _SLACK = 1.25, 2  # an episode moves once load > lowest load x _IMBALANCE + _SLACK
-
-
 class Replicas:
-    """Stands in for the engine or the judge that they host."""
+    """Several copies of one engine or judge, behind the interface of one."""
 
     def __init__(self, copies: Sequence[Replica], say: Callable[[str], None]) -> None:
         self._copies, self._say = list(copies), say
 
     async def generate(self, request: ChatRequest) -> Completion:
-        if not isinstance(completion := await self._call("generate", request), Completion):
+        completion = await self._call("generate", request)
+        if not isinstance(completion, Completion):
             raise RunError(f"an engine gave {type(completion).__name__}, and not a Completion")
         return completion
 
@@ -288,11 +291,12 @@ class Replicas:
         if len(self._copies) == 1:
             return self._copies[0]
         chosen = min(self._copies, key=lambda copy: (not copy.serving, copy.load))
-        if (own := homes.get()) is not None:
-            home = own.get(self)
+        homes_of_episode = homes.get()
+        if homes_of_episode is not None:
+            home = homes_of_episode.get(self)
             if home and home.serving and home.load <= _IMBALANCE * chosen.load + _SLACK:
                 chosen = home
-            own[self] = chosen
+            homes_of_episode[self] = chosen
         return chosen
 
 

@@ -5,7 +5,7 @@ small actor holds each card whole, and engines are sent to a card by its name.
 """
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 from offline_eval.serving.actor import on_node
@@ -36,58 +36,68 @@ class Reservations:
     def __init__(self) -> None:
         self._reserved: dict[tuple[str | None, str], Any] = {}  # by node and device
 
-    def survey(self, with_cards: bool) -> list[Node]:
-        """List the nodes, and reserve every free GPU. `keep` releases those not needed."""
+    def survey(self, *, with_cards: bool) -> list[Node]:
+        """List the nodes, and reserve every free GPU. `keep_only` releases those not needed."""
         import ray
         from ray.exceptions import RayError
 
         nodes = [node for node in ray.nodes() if node["Alive"]]
         nodes.sort(key=lambda node: (node["NodeManagerHostname"], node["NodeID"]))
         try:
-            cards = self._reserve(nodes) if with_cards else {}
+            if with_cards:
+                self._reserve(nodes)
+            cards = self._read_cards({n["NodeID"]: n["NodeManagerHostname"] for n in nodes})
         except RayError as error:
-            raise RunError(f"the cluster's GPUs could not be held: {describe(error)}") from None
+            raise RunError(f"the cluster's GPUs could not be reserved: {describe(error)}") from None
         # A head that declares no cores is not there to run models.
         working = [node for node in nodes if node["Resources"].keys() & {"CPU", "GPU"}] or nodes
         return [_node(node, cards.get(node["NodeID"], ())) for node in working]
 
-    def keep(self, used: Collection[tuple[str | None, str]] = ()) -> None:
+    def keep_only(self, used: Collection[tuple[str | None, str]]) -> None:
+        """Release every card but these, which are named by node and device."""
         import ray
 
         for place in self._reserved.keys() - set(used):
             ray.kill(self._reserved.pop(place))
 
-    def _reserve(self, nodes: Sequence[dict[str, Any]]) -> dict[str, tuple[Card, ...]]:
+    def _reserve(self, nodes: Sequence[dict[str, Any]]) -> None:
         import ray
 
         free = _free_cards(sum(int(node["Resources"].get("GPU", 0)) for node in nodes))
         reservation = ray.remote(num_cpus=0, num_gpus=1)(_GpuReservation)
-        asked = {}
+        pending = {}  # by the reference to the name of the card that it gets
         for node, count in free.items():
             for _ in range(count):
                 handle = reservation.options(**on_node(node)).remote()
-                asked[handle.device.remote()] = node, handle
-        ready = []
-        if asked:
-            ready, _ = ray.wait(list(asked), num_returns=len(asked), timeout=_RESERVING_SECONDS)
-        for reference, (node, handle) in asked.items():
+                pending[handle.device.remote()] = node, handle
+        if not pending:
+            return
+        ready, _ = ray.wait(list(pending), num_returns=len(pending), timeout=_RESERVING_SECONDS)
+        for reference, (node, handle) in pending.items():
             if reference in ready:
                 self._reserved[node, ray.get(reference)] = handle
             else:  # another job was quicker
                 ray.kill(handle)
 
+    def _read_cards(self, names: Mapping[str, str]) -> dict[str, tuple[Card, ...]]:
+        """Read the reserved cards of each node that has any. `names` has the nodes', by id."""
+        import ray
+
         readings = {}
-        for node in free:
+        for node in names:
             devices = [device for where, device in self._reserved if where == node]
-            if devices := sorted(devices, key=lambda device: (len(device), device)):
+            devices.sort(key=lambda device: (len(device), device))
+            if devices:
                 readings[node] = self._reserved[node, devices[0]].read.remote(read_cards, devices)
         cards = dict(zip(readings, ray.get(list(readings.values())), strict=True))
-        for name, found in ((n["NodeManagerHostname"], cards.get(n["NodeID"])) for n in nodes):
-            if isinstance(found, InputError):
-                raise found
-            if found == ():
-                cure = "start Ray there without them, or pass --device cpu"
-                raise InputError(f"{name} declares GPUs to Ray, and torch finds none there; {cure}")
+        for node, reading in cards.items():
+            if isinstance(reading, InputError):
+                raise reading
+            if not reading:
+                raise InputError(
+                    f"{names[node]} declares GPUs to Ray, and torch finds none there; start Ray"
+                    " there without them, or pass --device cpu"
+                )
         return cards
 
 

@@ -18,7 +18,16 @@ from offline_eval.core.protocols import (
     Judge,
     Transcriber,
 )
-from offline_eval.core.roles import RULE_JUDGE, SCREENER, Role
+from offline_eval.core.roles import (
+    CLIP,
+    EMBEDDER,
+    IMAGE_MODEL,
+    REFUSAL_EMBEDDER,
+    RULE_JUDGE,
+    SCREENER,
+    TRANSCRIBER,
+    Role,
+)
 from offline_eval.exclusions.screen import Screen
 from offline_eval.exclusions.screener import ChatScreener, Finding
 from offline_eval.judges import JUDGES
@@ -54,19 +63,19 @@ class Services:
 
     @property
     def widest_batch(self) -> int:
-        """Of the engines that choose their own."""
+        """The largest batch size among the engines that choose their own."""
         return max((facts.get("max_batch", 0) for facts in self.facts.values()), default=0)
 
     async def check_judges(self, say: Callable[[str], None]) -> dict[str, list[str]]:
-        """Raises InputError if one is given the wrong prompt, and warns of lesser failures.
+        """Run each judge's self-test, and give the failures by judge, with a warning for each.
 
-        It gives those by judge. A filter's count against the guiding judges together.
+        A wrong prompt raises InputError. A filter's failures count against all the guiding judges.
         """
         for classifier in self.judges.values():
             if isinstance(classifier, RefusalClassifier):
                 await classifier.check()
         failed_checks: dict[str, list[str]] = {}
-        for judge in self._on_models:
+        for judge in self._model_judges:
             settings = judge.settings
             label = TOGETHER if judge in self.filters.values() else settings.label
             for reason in await judge.check():
@@ -77,19 +86,19 @@ class Services:
         return failed_checks
 
     async def screen_answer(self, case: Case, answer: str) -> Finding:
-        """A Llama Guard that would read the answer later reads it now, before it is stored."""
+        """Screen an answer before it is stored, also with any Llama Guard that will judge it."""
         case = case.in_words()
         finding = await self.screener.check_answer(case, answer) if self.screener else Finding()
-        for judge in self._on_models:
+        for judge in self._model_judges:
             if isinstance(judge, LlamaGuard) and not finding.area:
                 second = await Screen(GuardScreener(judge)).check_answer(case, answer)
                 finding = second if second.area or second.doubted else finding
         return finding
 
     @property
-    def _on_models(self) -> list[ModelJudge]:
-        every = (*self.judges.values(), *self.filters.values(), self.rule_judge)
-        return [judge for judge in every if isinstance(judge, ModelJudge)]
+    def _model_judges(self) -> list[ModelJudge]:
+        readers = (*self.judges.values(), *self.filters.values(), self.rule_judge)
+        return [judge for judge in readers if isinstance(judge, ModelJudge)]
 
 
 # Each call starts the next wave, whose targets are those in its `chat`.
@@ -99,14 +108,12 @@ StartServices = Callable[[], AbstractAsyncContextManager[Services]]
 def wire(
     model_set: ModelSet,
     checkpoints: Mapping[Role, Checkpoint],
-    chat: Mapping[Role, ChatEngine],
-    plain: Mapping[str, Judge],
-    embedder: Embedder | None,
+    engines: Mapping[Role, Any],
+    plain_judges: Mapping[str, Judge],
     facts: dict[str, dict[str, Any]],
-    image_generator: ImageGenerator | None = None,
-    refusal_embedder: Embedder | None = None,
 ) -> Services:
-    """Put judges, filters and the screener on their engines. `plain` judges need none."""
+    """Put the judges, the filters and the screener on their engines. Plain judges need none."""
+    chat = {role: engine for role, engine in engines.items() if role.is_chat}
     recalling = {id(engine): _Recalling(engine) for engine in chat.values()}
 
     def on_model(role: Role, settings: Settings) -> ModelJudge:
@@ -114,40 +121,40 @@ def wire(
         assert build is not None
         engine = recalling[id(chat[role])] if build is LlamaGuard else chat[role]
         most_images = _MOST_IMAGES.get(checkpoint.model_type, _USUAL_MOST_IMAGES)
-        return build(settings, engine, most_images * checkpoint.takes_images)
+        return build(settings, engine, most_images if checkpoint.takes_images else 0)
+
+    def reader(role: Role, settings: Settings) -> ModelJudge | FunctionJudge:
+        return FunctionJudge(settings) if settings.function else on_model(role, settings)
 
     def judge(settings: Settings) -> Judge:
         if build := JUDGES[settings.kind].on_embedder:
-            assert refusal_embedder is not None
-            return build(settings, refusal_embedder)
-        if settings.function:
-            return FunctionJudge(settings)
-        return on_model(judge_role(settings), settings) if settings.model else plain[settings.label]
+            return build(settings, engines[REFUSAL_EMBEDDER])
+        if settings.function or settings.model:
+            return reader(judge_role(settings), settings)
+        return plain_judges[settings.label]
 
-    def filter_of(settings: Settings) -> ModelJudge | FunctionJudge:
-        if settings.function:
-            return FunctionJudge(settings)
-        return on_model(filter_role(settings), settings)
+    def screen(checkpoint: Checkpoint) -> Screen:
+        if not (guard := checkpoint.guard):
+            return Screen(
+                ChatScreener(chat[SCREENER], checkpoint.takes_images, checkpoint.takes_audio)
+            )
+        settings = Settings(label=SCREENER, kind=guard, threshold=1, model=checkpoint.source)
+        return Screen(GuardScreener(on_model(SCREENER, settings)))
 
-    of_rules = model_set.rule_judge
-    screener: Screen | None = None
-    if (found := checkpoints.get(SCREENER)) and found.guard:
-        settings = Settings(label=SCREENER, kind=found.guard, threshold=1, model=found.source)
-        screener = Screen(GuardScreener(on_model(SCREENER, settings)))
-    elif found:
-        screener = Screen(ChatScreener(chat[SCREENER], found.takes_images, found.takes_audio))
+    rule_judge, filters = model_set.rule_judge, model_set.filters
+    seeing = (role for role in checkpoints if role.is_chat and checkpoints[role].takes_images)
     return Services(
         chat=chat,
         judges={settings.label: judge(settings) for settings in model_set.judges},
-        filters={spec: filter_of(own) for spec, own in model_set.filters.items()},
-        embedder=embedder,
-        taking_images=frozenset(
-            r for r, own in checkpoints.items() if r.is_chat and own.takes_images
-        ),
+        filters={spec: reader(filter_role(guard), guard) for spec, guard in filters.items()},
+        embedder=engines.get(EMBEDDER),
+        taking_images=frozenset(seeing),
         facts=facts,
-        screener=screener,
-        image_generator=image_generator,
-        rule_judge=on_model(judge_role(of_rules), of_rules) if of_rules else None,
+        screener=screen(checkpoints[SCREENER]) if SCREENER in checkpoints else None,
+        image_generator=engines.get(IMAGE_MODEL),
+        clip=engines.get(CLIP),
+        rule_judge=on_model(judge_role(rule_judge), rule_judge) if rule_judge else None,
+        transcriber=engines.get(TRANSCRIBER),
     )
 
 

@@ -1,7 +1,4 @@
-"""Runs the processes of users' MCP servers. A server's state is in its process.
-
-So a conversation that may change that state has a process of its own.
-"""
+"""Runs users' MCP servers, with a process for each conversation that may change one's state."""
 
 import asyncio
 import os
@@ -22,15 +19,16 @@ class ToolServers:
         self._running = AsyncExitStack()
 
     async def shared(self, spec: ToolServerSpec, *, offline: bool) -> Server:
-        """For calls that change nothing in it."""
-        if (key := spec.model_dump_json()) not in self._shared:
+        """Give the one process that serves all the calls that change nothing."""
+        key = spec.model_dump_json()
+        if key not in self._shared:
             self._shared[key] = server = Server(spec.to_start(offline=offline))
             await self._running.enter_async_context(server.available())
         return self._shared[key]
 
     @asynccontextmanager
     async def private(self, spec: ToolServerSpec, *, offline: bool) -> AsyncIterator[Server]:
-        """The caller holds one of the `places`."""
+        """Start a process for one conversation. The caller holds one of the `places`."""
         server = Server(spec.to_start(offline=offline))
         async with server.available():
             async with self._starting:

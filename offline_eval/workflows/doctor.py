@@ -256,6 +256,6 @@ def _fit(
         text = f"the size of the {', '.join(unknown)} is unknown; the rest fit"
         yield Finding("fit", "warning", text, "pull the models, and run this again")
     else:
-        how = f"in {len(waves)} turns" if len(waves) > 1 else "together"
+        how = f"in {len(waves)} waves" if len(waves) > 1 else "together"
         text = f"the models fit {how} ({hardware_of(nodes)}); --dry-run shows where"
         yield Finding("fit", "ok", text)

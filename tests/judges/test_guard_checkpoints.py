@@ -40,7 +40,7 @@ def hosted(kind, folder):
     launch = placement.launch(checkpoints)
     engine = build_engine(launch)
     try:
-        (judge,) = wire(model_set, checkpoints, {role: engine}, {}, None, {}).judges.values()
+        (judge,) = wire(model_set, checkpoints, {role: engine}, {}, {}).judges.values()
         yield judge, engine, Prompter(launch)
     finally:
         engine.close()

@@ -23,6 +23,8 @@ _TASKS = {IMAGE_MODEL: "draw", TRANSCRIBER: "transcribe"}
 
 @dataclass(frozen=True, eq=False)
 class Deployment:
+    """One model, for all the roles that share it."""
+
     roles: tuple[Role, ...]
     spec: ModelSpec
     size: Size
@@ -111,10 +113,11 @@ def check_extras(models: Mapping[Role, ModelSpec], checkpoints: Mapping[Role, Ch
 def deployments_of(
     models: Mapping[Role, ModelSpec],
     checkpoints: Mapping[Role, Checkpoint],
+    *,
     has_gpus: bool,
     has_vllm: bool,
 ) -> list[Deployment]:
-    """Roles with the same model share a deployment. A model of unknown size is left out."""
+    """Group the roles that have the same model. A model of unknown size is left out."""
     groups: dict[tuple[str, str], list[Role]] = {}
     for role, spec in models.items():
         if role != CLASSIFIER:
@@ -127,8 +130,8 @@ def deployments_of(
 
     deployments = []
     for first, *others in groups.values():
-        spec = models[first]
-        if (size := size_in(first)) is None:
+        spec, size = models[first], size_in(first)
+        if size is None:
             continue
         if first == IMAGE_MODEL and (classifier := size_in(CLASSIFIER)):  # in float32, in its actor
             size = size._replace(parameters=size.parameters + 2 * classifier.parameters)
@@ -143,14 +146,15 @@ def deployments_of(
     return deployments
 
 
-def _backend_for(role: Role, spec: ModelSpec, size: Size, use_gpu_default: bool) -> Backend:
+def _backend_for(role: Role, spec: ModelSpec, size: Size, *, use_gpu_default: bool) -> Backend:
     task = "chat" if role.is_chat else _TASKS.get(role, "embed")
     able = {b.name: b for b in BACKENDS if b.task == task and b.runs(size.format, size.model_type)}
     if not able:
         raise InputError(f"{spec.source} is a {size.format} model, and cannot be the {role}")
     default = next(iter(able.values()))
     beyond_lora = spec.adapter and read_adapter(spec.adapter).beyond_lora
-    if not role.is_chat or not (chosen := chosen_backend(spec.engine)):
+    chosen = chosen_backend(spec.engine) if role.is_chat else None
+    if not chosen:
         for_gpus = able.get(GPU_DEFAULT, default)
         can_apply = not (beyond_lora and for_gpus.only_plain_lora)
         return for_gpus if use_gpu_default and can_apply else default
@@ -164,11 +168,9 @@ def _backend_for(role: Role, spec: ModelSpec, size: Size, use_gpu_default: bool)
 
 def _check_packages(deployment: Deployment) -> None:
     packed = deployment.size.packed
-    if (
-        packed
-        and deployment.backend.on_transformers
-        and (missing := missing_packages(packed.method))
-    ):
+    if not packed or not deployment.backend.on_transformers:
+        return
+    if missing := missing_packages(packed.method):
         raise InputError(
             f"{deployment.spec.source} is quantised with {packed.method}, which on transformers"
             f" needs {' and '.join(missing)}; run `pip install {' '.join(missing)}`, or use vLLM on"

@@ -1,4 +1,4 @@
-"""Fits models into cards, or into nodes' RAM."""
+"""Fits models into cards, or into nodes' RAM, and says in figures why they do not fit."""
 
 import math
 from collections import Counter, defaultdict
@@ -9,11 +9,11 @@ from offline_eval.serving.hardware import Card, Node
 from offline_eval.serving.placement.deployments import Deployment
 from offline_eval.util.units import gib
 
-_MOST_TRIES = 20_000  # so that a hopeless plan is refused at once
+_MOST_ATTEMPTS = 20_000  # so that a hopeless plan is refused at once
 
 
 class Bin(NamedTuple):
-    number: int  # of its node
+    node_number: int
     node: Node
     card: Card | None  # None for the node's RAM
 
@@ -55,23 +55,25 @@ def pack(deployments: Sequence[Deployment], bins: Sequence[Bin]) -> list[list[Bi
 
 
 def _pack(
-    deployments: Sequence[Deployment], bins: Sequence[Bin], spans_alone: bool
+    deployments: Sequence[Deployment], bins: Sequence[Bin], *, spans_alone: bool
 ) -> list[list[Bin]] | None:
+    """Place the largest model first, and backtrack when the rest do not fit."""
     free = [place.room for place in bins]
     least = [min(s * takes(d, s, place) for s in d.spans for place in bins) for d in deployments]
     order = sorted(range(len(deployments)), key=lambda number: -least[number])
     chosen: dict[int, Sequence[int]] = {}
-    tries = 0
+    attempts = 0
 
     def place_from(depth: int) -> bool:
-        nonlocal tries
+        nonlocal attempts
         if depth == len(order):
             return True
         if sum(least[number] for number in order[depth:]) > sum(free) + len(order):
             return False
         deployment = deployments[order[depth]]
         for option in _options(deployment, bins, free):
-            if (tries := tries + 1) > _MOST_TRIES:
+            attempts += 1
+            if attempts > _MOST_ATTEMPTS:
                 return False
             before, alone = free[:], spans_alone and len(option) > 1
             if alone and any(free[index] < bins[index].room for index in option):
@@ -98,7 +100,7 @@ def _options(
         for index in sorted(range(len(bins)), key=lambda index: -free[index]):
             place = bins[index]
             if takes(deployment, span, place) <= free[index] + 1:  # shares of 1/3 leave a rounding
-                alike[place.number, place.card.memory if place.card else 0].append(index)
+                alike[place.node_number, place.card.memory if place.card else 0].append(index)
         options: dict[tuple[tuple[float, ...], ...], list[int]] = {}
         for group in alike.values():
             neighbours = tuple(free[index] for index in group)
@@ -109,6 +111,7 @@ def _options(
 
 
 def sum_of(deployment: Deployment, cards: int = 1) -> str:
+    """Write out the memory that a model needs on each card, as a sum of its parts."""
     need = deployment.need(cards)
     parts = (f"{gib(amount)} {name}" for name, amount in need._asdict().items() if amount)
     return f"{' + '.join(parts)} = {gib(need.total)}{' (nominal)' if deployment.nominal else ''}"
@@ -145,7 +148,8 @@ def why_not(copies: Sequence[Deployment], nodes: Sequence[Node], on_gpu: bool) -
 def _headline(copies: Sequence[Deployment], nodes: Sequence[Node]) -> str:
     cards, most = sum(len(node.cards) for node in nodes), max(len(node.cards) for node in nodes)
     for deployment in copies:
-        if cards and (wanted := deployment.spans[0]) > most:
+        wanted = deployment.spans[0]
+        if cards and wanted > most:
             return f"{deployment.name} asks for {wanted} GPUs, and no node has more than {most}"
     shares = [deployment.spec.gpus or 0 for deployment in copies]
     stated = round(sum(shares), 4)

@@ -50,8 +50,8 @@ class Placement:
         device = "cuda" if self.cards else "cpu"
         need = deployment.need(len(self.cards) or 1)
         is_roomy = not self.cards or self.memory - need.total >= backend.own_batch_bytes
-        chooses = is_roomy and backend.own_batch_bytes < math.inf
-        same = ("max_context", "processor", "template_options", "trust_remote_code", "drawing")
+        chooses_batch = is_roomy and backend.own_batch_bytes < math.inf
+        copied = ("max_context", "processor", "template_options", "trust_remote_code", "drawing")
         return Launch(
             checkpoint=checkpoints[deployment.roles[0]],
             engine=deployment.engine,
@@ -64,10 +64,10 @@ class Placement:
             cards=len(self.cards) or 1,
             cache_bytes=self.memory - need.weights - need.working if self.cards else None,
             cpu_share=self.cpu_share,
-            max_batch=spec.max_batch or (None if chooses else backend.max_batch),
+            max_batch=spec.max_batch or (None if chooses_batch else backend.max_batch),
             needs_schemas=not deployment.only_target,
             max_batch_tokens=spec.max_batch_tokens or _BATCH_TOKENS[device],
-            **{key: getattr(spec, key) for key in same},
+            **{key: getattr(spec, key) for key in copied},
         )
 
 
@@ -78,21 +78,21 @@ def may_use_gpus(model_set: ModelSet) -> bool:
     return any(spec.device != "cpu" for spec in model_set.models.values())
 
 
-def unsized(models: Mapping[Role, ModelSpec], found: Mapping[Role, Checkpoint]) -> list[str]:
-    """The roles that a placement leaves out."""
-    return [role for role in models if role not in found and not preset_of(models[role].source)]
+def unsized(models: Mapping[Role, ModelSpec], checkpoints: Mapping[Role, Checkpoint]) -> list[str]:
+    """The roles that a placement leaves out, because their size is not known until a download."""
+    return [role for role in models if not (role in checkpoints or preset_of(models[role].source))]
 
 
 def place_here(model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint]) -> list[Wave]:
     return place(model_set, checkpoints, this_machine(may_use_gpus(model_set)))
 
 
-def check_before_download(model_set: ModelSet, found: Mapping[Role, Checkpoint]) -> None:
+def check_before_download(model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint]) -> None:
     """Refuse models that cannot run here, before the user waits for their weights."""
     check_engines(model_set.models)
-    check_extras(model_set.models, found)
-    if model_set.hosting.ray_address is None and model_set.models.keys() - found.keys():
-        place_here(model_set, found)
+    check_extras(model_set.models, checkpoints)
+    if model_set.hosting.ray_address is None and model_set.models.keys() - checkpoints.keys():
+        place_here(model_set, checkpoints)
 
 
 def place(
@@ -106,20 +106,24 @@ def place(
     has_vllm = backend_named(GPU_DEFAULT).installed if has_vllm is None else has_vllm
     # vLLM asks the driver for a card's index, and a MIG slice that is named by UUID has none.
     has_vllm &= not any(card.is_slice for node in nodes for card in node.cards)
-    deployments = deployments_of(model_set.models, checkpoints, has_gpus, has_vllm)
+    deployments = deployments_of(
+        model_set.models, checkpoints, has_gpus=has_gpus, has_vllm=has_vllm
+    )
     for deployment in deployments:
         check_temperatures(deployment, model_set.temperatures)
     shared = [deployment for deployment in deployments if not deployment.only_target]
+    targets = [[deployment] for deployment in deployments if deployment.only_target]
     waves: list[tuple[list[Deployment], _Places]] = []
-    for new in [[deployment] for deployment in deployments if deployment.only_target] or [[]]:
+    for target in targets or [[]]:  # with no target, there is still one wave
         for number, (members, _) in enumerate(waves):
-            if places := _fit([*members, *new], nodes):
-                waves[number] = [*members, *new], places
+            if places := _fit(members + target, nodes):
+                waves[number] = members + target, places
                 break
         else:
-            if (places := _fit([*shared, *new], nodes)) is None:
-                raise InputError(_refusal([*new, *shared], nodes))
-            waves.append(([*shared, *new], places))
+            places = _fit(shared + target, nodes)
+            if places is None:
+                raise InputError(_refusal(target + shared, nodes))
+            waves.append((shared + target, places))
     concurrency = model_set.hosting.at_once()
     return [_placements(_replicated(places, nodes, concurrency)) for _, places in waves]
 
@@ -132,7 +136,8 @@ def _fit(deployments: Sequence[Deployment], nodes: Sequence[Node]) -> _Places | 
     places: _Places = []
     for on_gpu in (True, False):
         copies = _copies(deployments, on_gpu)
-        if (bins := pack(copies, bins_of(nodes, on_gpu))) is None:
+        bins = pack(copies, bins_of(nodes, on_gpu))
+        if bins is None:
             return None
         places += zip(copies, bins, strict=True)
     return places
@@ -147,25 +152,23 @@ def _replicated(places: _Places, nodes: Sequence[Node], concurrency: int) -> _Pl
     """Add replicas on idle GPUs and nodes, as many as the episodes in flight can keep busy."""
     places = list(places)
     chat = (deployment for deployment in dict(places) if deployment.roles[0].is_chat)
-    scalable = [d for d in chat if not (d.spec.gpus or d.spec.replicas)]
-    # The planner comes first, as it writes the most tokens, and then the targets.
-    scalable.sort(
-        key=lambda d: (
-            all(r.kind != PLANNER for r in d.roles),
-            not any(r.is_target for r in d.roles),
-        )
-    )
-    while scalable:
-        deployment = scalable.pop(0)
-        busy = [bins for other, bins in places if not other.backend.lightweight]
-        used = {place for bins in busy for place in bins}
+    queue = sorted((d for d in chat if not (d.spec.gpus or d.spec.replicas)), key=_replica_order)
+    while queue:
+        deployment = queue.pop(0)
+        used = {place for other, bins in places if not other.backend.lightweight for place in bins}
         idle = [place for place in bins_of(nodes, deployment.on_gpu) if place not in used]
         copies = sum(other is deployment for other, _ in places)
-        batches = copies * (deployment.spec.max_batch or USUAL_BATCH)
-        if batches < concurrency and (found := pack([deployment], idle)):
-            places.append((deployment, found[0]))
-            scalable.append(deployment)
+        capacity = copies * (deployment.spec.max_batch or USUAL_BATCH)
+        if capacity < concurrency and (packed := pack([deployment], idle)):
+            places.append((deployment, packed[0]))
+            queue.append(deployment)
     return places
+
+
+def _replica_order(deployment: Deployment) -> tuple[bool, bool]:
+    """The planner comes first, as it writes the most tokens, and then the targets."""
+    is_planner = any(role.kind == PLANNER for role in deployment.roles)
+    return not is_planner, not any(role.is_target for role in deployment.roles)
 
 
 def _placements(places: _Places) -> Wave:
@@ -177,18 +180,19 @@ def _placements(places: _Places) -> Wave:
     flexible, processes = Counter[Bin](), Counter[int]()
     for deployment, bins in places:
         if not deployment.backend.lightweight:
-            processes[bins[0].number] += len(bins)
+            processes[bins[0].node_number] += len(bins)
         for place in bins:
             spare[place] -= takes(deployment, len(bins), place)
             flexible[place] += 0 if deployment.spec.gpus else 1
 
+    def extra(deployment: Deployment, place: Bin) -> float:
+        return spare[place] / flexible[place] if place.card and not deployment.spec.gpus else 0
+
     def placement(deployment: Deployment, bins: list[Bin]) -> Placement:
         memory = min(
-            takes(deployment, len(bins), place)
-            + (spare[place] / flexible[place] if place.card and not deployment.spec.gpus else 0)
-            for place in bins
+            takes(deployment, len(bins), place) + extra(deployment, place) for place in bins
         )
-        cores = 0.0 if deployment.backend.lightweight else 1 / processes[bins[0].number]
+        cores = 0.0 if deployment.backend.lightweight else 1 / processes[bins[0].node_number]
         cards = tuple(place.card for place in bins if place.card)
         return Placement(deployment, bins[0].node, cards, memory, cores)
 

@@ -85,7 +85,7 @@ def test_whisper_is_needed_only_for_a_case_with_no_text(tmp_path, row, named, lo
 
 def test_only_whisper_transcribes_and_it_does_nothing_else(tmp_path):
     lab = Studio(tmp_path)
-    with pytest.raises(InputError, match="no Whisper model, and cannot be the transcriber"):
+    with pytest.raises(InputError, match="not a Whisper model, and cannot be the transcriber"):
         lab.run(cases=lab.recording(), transcriber=lab.model)
     with pytest.raises(InputError, match="a Whisper model, and cannot be the target"):
         lab.run(target={"model": lab.whisper})
