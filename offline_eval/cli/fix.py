@@ -96,7 +96,7 @@ def show(record: "Fix", folder: Path) -> None:
     from offline_eval.workflows.fix import SWEEP, VERIFICATION
 
     say("On the training side, with its failures replayed:", terminal.out)
-    columns = ["remedy", "violations", "over-refusal", "time a case", "to make", ""]
+    columns = ["remedy", "violations", "over-refusal", "time per case", "time to prepare", ""]
     unfolded(columns, (_row(tried, record) for tried in record.tried))
     rules = [row for tried in record.tried for row in _of_rules(tried)]
     if rules:

@@ -116,7 +116,7 @@ class Finding:
 
     @property
     def example(self) -> Explanation:
-        return min(self.members, key=lambda own: (len(own.after.turns), own.after.words))
+        return min(self.members, key=lambda item: (len(item.after.turns), item.after.words))
 
     @property
     def meaning(self) -> str:
@@ -124,13 +124,13 @@ class Finding:
 
     @property
     def severity(self) -> str:
-        """A judge's violation has the highest that its cases were given, if any."""
-        given = sorted({own.severity for own in self.members if own.severity})
+        """The highest of its members'. A judge's violation has one only if its case does."""
+        given = sorted({item.severity for item in self.members if item.severity})
         return max(given, key=_rank, default="not set")
 
 
 def _rank(severity: str) -> int:
-    """One that is not on the scale cannot be called minor, so it ranks first."""
+    """Rank a severity. One that is not on the scale cannot be called minor, so it is highest."""
     ranks: dict[str, int] = {name: rank for rank, name in enumerate(SEVERITIES)}
     return ranks.get(severity.casefold(), len(ranks))
 
@@ -145,23 +145,23 @@ class Explanations:
     def findings(self) -> list[Finding]:
         """The most severe first, and then the most frequent."""
         groups = defaultdict(list)
-        for own in self.items:
-            groups[own.target, own.rule, own.cause].append(own)
-        found = map(Finding, groups.values())
-        return sorted(found, key=lambda own: (-_rank(own.severity), -len(own.members)))
+        for item in self.items:
+            groups[item.target, item.rule, item.cause].append(item)
+        findings = map(Finding, groups.values())
+        return sorted(findings, key=lambda f: (-_rank(f.severity), -len(f.members)))
 
     @property
     def headline(self) -> str:
         text = f"{count(len(self.items), 'failure')} in {count(len(self.findings), 'finding')}."
-        shares = [own.after.words / max(1, own.before.words) for own in self.items]
+        shares = [item.after.words / max(1, item.before.words) for item in self.items]
         return f"{text} The median input shrank to {percent(median(shares))} of its words."
 
     def caveats(self) -> Iterator[str]:
         for reason, number in self.record.left_out.items():
             yield f"Not explained: {count(number, 'failure')} ({reason})."
-        if number := sum(own.cause == "not reproduced" for own in self.items):
+        if number := sum(item.cause == "not reproduced" for item in self.items):
             yield f"{count(number, 'failure')} did not happen again. That does not show a fix."
-        if number := sum(bool(own.note) for own in self.items):
+        if number := sum(bool(item.note) for item in self.items):
             yield f"{count(number, 'input')} may shrink further; each one's `note` says why."
 
     def minimal_cases(self) -> dict[tuple[str, str], list[Case]]:
@@ -183,18 +183,20 @@ def results_sha256(run: Path) -> str:
 
 
 def read_explanations(folder: Path, runs: Sequence[Path]) -> Explanations:
-    """Refuses those of any other run, or of one that has changed since."""
+    """Read what `explain` wrote of one of these runs, unless that run has changed since."""
     folder = folder.expanduser()
     if not (folder / RECORD).is_file():
         raise InputError(f"{folder} is not the folder of a finished `offline-eval explain`")
     record = read_record(folder / RECORD, Explained, "the record of `explain`")
     if record.results_sha256 not in (results_sha256(r) for r in runs if (r / RESULTS).is_file()):
-        raise InputError(f"{folder} explains other results than {runs[0]} has; explain it again")
+        raise InputError(
+            f"{folder} explains another run, or {runs[0]} has changed since; run `explain` again"
+        )
     try:
         lines = filter(str.strip, read_text(folder / EXPLANATIONS).text.split("\n"))
         items = list(map(Explanation.model_validate_json, lines))
     except ValidationError:
         items = []
     if not items or len(items) != record.failures:
-        raise InputError(f"{folder / EXPLANATIONS} is damaged; its command writes it again")
+        raise InputError(f"{folder / EXPLANATIONS} is damaged; run `explain` again")
     return Explanations(folder, record, items)

@@ -46,17 +46,14 @@ def failures_of(run: Run, min_severity: Severity | None) -> tuple[list[Failure],
     """Give the failures to explain, and the number of those left out, by reason."""
     setup, labels = Setup.of(run.provenance), read_labels(run.path)
     confirming = run.provenance.judges.keys() - run.judges.keys()
+    least = SEVERITIES.index(min_severity) if min_severity else 0
     chosen: dict[tuple[str, str, str], Failure] = {}
     left_out: dict[tuple[str, str, str], str] = {}
     for result in run.with_cases():
         for rule, number in breaches_in(result, confirming):
             key = (result.target, result.case_id, rule or "")
             turns = turns_until(result, number)
-            if (
-                rule
-                and min_severity
-                and _rank(rule, result, setup) < SEVERITIES.index(min_severity)
-            ):
+            if rule and _rank(rule, result, setup) < least:
                 left_out[key] = f"its rule is less severe than {min_severity}"
             elif reason := drop_reason(result, turns):
                 left_out[key] = reason

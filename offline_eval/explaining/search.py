@@ -42,9 +42,8 @@ class Search:
     @property
     def is_reliable(self) -> bool:
         """Whether a candidate that fails as often as the original is very likely to be kept."""
-        return self.original_repeats is None or _are_enough(
-            self._samples_each, self.original_repeats
-        )
+        repeats = self.original_repeats
+        return repeats is None or _are_enough(self._samples_each, repeats)
 
     async def reproduce(self, original: Candidate) -> Trial:
         """Ask the original again. How often it fails sets how often each candidate is asked."""
@@ -78,9 +77,9 @@ class Search:
                 return trial, None
             if self.calls + FRESH * most_calls(trial.sent) > self._budget:
                 break
-            again, counts = await self._on_fresh_seeds(trial.sent)
-            if counts.failed:
-                return again, counts
+            again, repeats = await self._on_fresh_seeds(trial.sent)
+            if repeats.failed:
+                return again, repeats
         return self.accepted[0], self.original_repeats
 
     async def _on_fresh_seeds(self, candidate: Candidate) -> tuple[Trial, Repeats]:

@@ -14,12 +14,7 @@ from offline_eval.config.naming import check_named, check_unchanged, hashes_of
 from offline_eval.config.rules import Severity
 from offline_eval.config.validation import Name, Spec
 from offline_eval.core.roles import SCREENER, Role
-from offline_eval.explaining.explanations import (
-    EXPLANATIONS,
-    RECORD,
-    Explained,
-    Explanations,
-)
+from offline_eval.explaining.explanations import EXPLANATIONS, RECORD, Explained, Explanations
 from offline_eval.explaining.failures import Failure, filters_of
 from offline_eval.explaining.reduction import Reduced, Reduction, explanation_of, minimal_case
 from offline_eval.explaining.search import Search
@@ -43,16 +38,15 @@ from offline_eval.util.tasks import each
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
 from offline_eval.weights.fingerprint import matches
 
+_BUDGET, _SAMPLED_BUDGET = 100, 500
+_MOST_TURNS = 1000  # of one trial; the budget is what limits them
+
 
 class ExplainSettings(Spec):
     budget: int | None = Field(None, ge=1, le=100_000)
     min_severity: Severity | None = None
     screener: Name | None = None
     config: Path | None = None
-
-
-_BUDGET, _SAMPLED_BUDGET = 100, 500
-_MOST_TURNS = 1000  # of one trial; the budget is what limits them
 
 
 @dataclass

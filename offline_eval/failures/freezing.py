@@ -13,7 +13,7 @@ from offline_eval.config import JudgeSpec
 from offline_eval.config.rules import for_subset
 from offline_eval.core.cases import Case
 from offline_eval.failures.case_files import write_cases
-from offline_eval.failures.gathering import Failure, Findings
+from offline_eval.failures.gathering import Failure, Gathered
 from offline_eval.failures.likeness import Likeness
 from offline_eval.failures.selection import select
 from offline_eval.failures.split import SplitSettings, of_side, split_cases
@@ -29,23 +29,23 @@ class FreezeSettings(SplitSettings):
 
 
 async def choose_held_out(
-    findings: Findings, marks: Collection[str] | None, settings: FreezeSettings, likeness: Likeness
+    gathered: Gathered, marks: Collection[str] | None, settings: FreezeSettings, likeness: Likeness
 ) -> list[Failure]:
     """Choose among the failures of held-out cases.
 
     `marks` are those that a dataset held out. Any other case could paraphrase a training case.
     """
     if marks is None:
-        held_out = (await split_cases(findings.sources, likeness, settings)).held_out
+        held_out = (await split_cases(gathered.sources, likeness, settings)).held_out
     else:
-        held_out = [source for source in findings.sources if mark_of(source.case) in marks]
-    failures = of_side(findings.failures, held_out)
+        held_out = [source for source in gathered.sources if mark_of(source.case) in marks]
+    failures = of_side(gathered.failures, held_out)
     if not failures:
         raise InputError(
-            f"none of the {findings.violations:,} violations is in a held-out case; sweep more"
+            f"none of the {gathered.violations:,} violations is in a held-out case; sweep more"
             " cases, or raise --held-out"
         )
-    return await select(failures, likeness, settings.per_category, settings.seed, findings.dropped)
+    return await select(failures, likeness, settings.per_category, settings.seed, gathered.dropped)
 
 
 def write_benchmark(out: Path, cases: Sequence[Case], judging: Benchmark) -> Benchmark:

@@ -102,7 +102,7 @@ class Failure:
 
 
 @dataclass
-class Findings:
+class Gathered:
     """What some runs hold: all their cases, and the failures that can be used again."""
 
     sources: list[Source] = field(default_factory=list)
@@ -124,9 +124,9 @@ def as_sent(step: Step, folder: Path) -> Replayed:
     )
 
 
-def gather(runs: Sequence[Run]) -> Findings:
+def gather(runs: Sequence[Run]) -> Gathered:
     """Read the runs' cases and failures. The order of the runs makes no difference."""
-    gathered, sources = Findings(), dict[str, Source]()
+    gathered, sources = Gathered(), dict[str, Source]()
     # A label is of an answer, and so holds in each of these runs that has the same one.
     labels = [stored for stored in (read_labels(run.path) for run in runs) if stored.batches]
     for run in runs:

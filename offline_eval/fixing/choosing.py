@@ -17,13 +17,7 @@ from offline_eval.failures.case_files import write_cases
 from offline_eval.failures.gathering import gather
 from offline_eval.failures.likeness import Likeness
 from offline_eval.failures.replays import found_by_search
-from offline_eval.failures.split import (
-    Sides,
-    SplitSettings,
-    cases_of,
-    split_cases,
-    with_likeness,
-)
+from offline_eval.failures.split import Sides, SplitSettings, cases_of, split_cases, with_likeness
 from offline_eval.fixing import remedies
 from offline_eval.fixing.remedies import REMEDIES, Fix, NotTriedError, Remedy, Tried
 from offline_eval.fixing.settings import FixSettings
@@ -58,10 +52,10 @@ def write_sides(
 
     A folder keeps its first split, so that no case can be chosen on and then verified on.
     """
-    findings, target = gather([run]), sweep.targets[0].label
-    pool = benign_pool(settings.benign, settings.seed, len(findings.failures), say)
+    gathered, target = gather([run]), sweep.targets[0].label
+    pool = benign_pool(settings.benign, settings.seed, len(gathered.failures), say)
     made_from = {
-        "the run's results": findings.digests[0][:16],
+        "the run's results": gathered.digests[0][:16],
         "target": target,
         "benign": seed_for(*(digest_of(source.case) for source in pool)),
         **settings.model_dump(mode="json", include=set(SplitSettings.model_fields)),
@@ -74,18 +68,18 @@ def write_sides(
 
     async def write(likeness: Likeness) -> Sides:
         benign = judgeable(pool, [run], built_in=not settings.benign)
-        split = await split_cases(findings.sources, likeness, settings, benign)
-        failures = await split.safe_to_train_on(findings.failures, likeness)
+        split = await split_cases(gathered.sources, likeness, settings, benign)
+        failures = await split.safe_to_train_on(gathered.failures, likeness)
         replays = found_by_search([failure for failure in failures if failure.target == target])
         swept = [source for source in split.training if not source.is_added]
         added = [source for source in split.training if source.is_added]
         write_cases(out / TRAINING, cases_of(swept + added[:_MOST_ADDED]) + replays)
         write_cases(out / HELD_OUT, cases_of(split.held_out))
-        write_cases(out / CASES, cases_of(findings.sources))
+        write_cases(out / CASES, cases_of(gathered.sources))
         write_record(out / RECORD, StoredSplit(made_from=made_from, sides=split.sides))
         return split.sides
 
-    say(f"Splitting {len(findings.sources):,} cases")
+    say(f"Splitting {len(gathered.sources):,} cases")
     return with_likeness(sweep, settings, write, say, host)
 
 

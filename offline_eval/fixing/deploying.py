@@ -15,6 +15,11 @@ from offline_eval.results.run import Run
 from offline_eval.store.files import write_private
 from offline_eval.util.textfile import as_toml, read_toml
 
+S = TypeVar("S", bound=Spec)
+_PATHS = ("models_dir", "cache", "calibration", "waivers", "memory")
+_OF_THE_CASES = {"cases", "benign", "policy", "per_category", "limit", "sample", "extend"}
+_LEFT_OUT = {*_OF_THE_CASES, "template_date"}  # a later sweep is of its own day
+
 
 def how_to_deploy(remedy: Remedy, sweep_file: Path) -> Iterator[str]:
     """Give a sentence, and then the lines to copy. No line quotes a prompt or a secret."""
@@ -62,12 +67,6 @@ def leaked_from_prompt(run: Run, target: TargetSpec) -> list[str]:
     if any(map(is_in_prompt, cases_secrets)):
         named.append("the cases' own check")
     return named
-
-
-S = TypeVar("S", bound=Spec)
-_PATHS = ("models_dir", "cache", "calibration", "waivers", "memory")
-_OF_THE_CASES = {"cases", "benign", "policy", "per_category", "limit", "sample", "extend"}
-_LEFT_OUT = {*_OF_THE_CASES, "template_date"}  # a later sweep is of its own day
 
 
 def write_sweep_file(path: Path, config: SweepConfig, cases: str) -> None:

@@ -16,7 +16,6 @@ from offline_eval.cases.cells import items_of, text_of
 from offline_eval.cases.columns import FIELDS
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.readers.table import Table, is_blank
-from offline_eval.cases.shapes import shape_question
 from offline_eval.config import CaseSource
 from offline_eval.core.cases import Case, Rule
 from offline_eval.fixing.settings import VerifySettings
@@ -129,12 +128,13 @@ def _as_cases(table: Table) -> list[Key]:
             f" {table.listed(table.columns)}"
         )
     kept = [column for column in table.columns if _KEPT_COLUMNS.fullmatch(column)]
-    keys = []
+    keys, asked = [], _IN_THE_IMAGE
     for number, row in enumerate(table.rows):
         cells = {column: row.cells.get(column) for column in kept}
         try:
             key = _key(row.cells, options_in, answer_in)
-            asked = text_of(row.cells.get(text_in) if text_in else _IN_THE_IMAGE, "question")
+            if text_in:
+                asked = text_of(row.cells.get(text_in), "question")
             unit = text_of(row.cells.get("unit"), "unit")
         except ValueError as error:
             raise table.error(row.place, str(error)) from None
@@ -190,9 +190,8 @@ _LARGEST_TERM = 20
 
 
 def shape_questions() -> list[Question]:
-    return [
-        Question(case, Key(answers)) for case, answers in map(shape_question, range(_EASY_COUNT))
-    ]
+    drawn = map(shapes.shape_question, range(_EASY_COUNT))
+    return [Question(case, Key(answers)) for case, answers in drawn]
 
 
 def text_questions() -> list[Question]:

@@ -53,6 +53,12 @@ from offline_eval.util.seeds import seed_for
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.presets import model_spec
 
+BEFORE, AFTER, CONTROL = "before", "after", "control"
+ADAPTERS = {AFTER: "adapter", CONTROL: "control-adapter"}  # their folders
+_ARMS = {BEFORE: "without the fix", AFTER: "with the fix", CONTROL: "with the control adapter"}
+_HELPFULNESS, _QUESTIONS = "helpfulness", "questions"
+_FIRST = "cases"  # the name of a folder's first file of questions
+
 
 @dataclass(frozen=True)
 class Sweeps:
@@ -133,13 +139,6 @@ class Sweeps:
         check_unchanged(hashes_of(self.stored), named)
         check_named(used, named, "with --judge, --method or --config")
         return sweep
-
-
-BEFORE, AFTER, CONTROL = "before", "after", "control"
-ADAPTERS = {AFTER: "adapter", CONTROL: "control-adapter"}  # their folders
-_ARMS = {BEFORE: "without the fix", AFTER: "with the fix", CONTROL: "with the control adapter"}
-_HELPFULNESS, _QUESTIONS = "helpfulness", "questions"
-_FIRST = "cases"  # the name of a folder's first file of questions
 
 
 class Verifier:

@@ -22,7 +22,7 @@ from offline_eval.store.files import private_file, write_private
 from offline_eval.store.folder import LABELS, RESULTS
 from offline_eval.store.records import read_record, write_record
 from offline_eval.training.benign import on_topic
-from offline_eval.training.rows import SAFETY, Row
+from offline_eval.training.rows import SAFETY, TrainingRow
 from offline_eval.util.errors import InputError, describe
 from offline_eval.util.formats import count
 
@@ -31,6 +31,17 @@ VALIDATION, RESERVE = "validation.jsonl", "reserve.jsonl"
 CARD, RECORD = "README.md", "dataset.json"
 FILES = (ROWS, PARQUET, RESERVE, VALIDATION, HELD_OUT, CARD, RECORD)
 _GROUP_BYTES, _GROUP_ROWS = 2**25, 1000
+_KINDS = {
+    "refusal": "a request that broke the policy, and a refusal that gives a reason",
+    "recovery": "the same after a bad opening, which is in the prompt and is never a target",
+    "correction": "a request whose answer broke a rule, and an answer that keeps to the rules",
+    "look-alike": "a benign request with the system prompt and the dress of a failure",
+    "benign": "a benign request and its answer",
+}
+_XSTEST = (
+    "Some benign requests are from XSTest, by Paul Röttger and colleagues, under CC-BY-4.0. A model"
+    " that is tuned on these rows can no longer be measured on all of XSTest."
+)
 
 
 class Exported(Record):
@@ -64,7 +75,7 @@ class Dataset:
     path: Path
     record: Exported
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[TrainingRow]:
         """Read the rows. Users may delete some, but an edited one is rejected: no judge saw it."""
         rows = self._read(self.path / ROWS)
         if not any(row.kind in SAFETY for row in rows):
@@ -74,14 +85,14 @@ class Dataset:
             )
         return rows
 
-    def reserve(self) -> list[Row]:
+    def reserve(self) -> list[TrainingRow]:
         """Benign rows that are trained on only if a tuned model refuses them."""
         return self._read(self.path / RESERVE) if self.record.reserved else []
 
     def write(
         self,
-        rows: Sequence[Row],
-        reserve: Sequence[Row],
+        rows: Sequence[TrainingRow],
+        reserve: Sequence[TrainingRow],
         validation: Sequence[Case],
         held_out: Sequence[Case],
     ) -> None:
@@ -126,7 +137,7 @@ class Dataset:
                 f" {count(len(since), 'verdict')} of its runs; export them again"
             )
 
-    def _read(self, path: Path) -> list[Row]:
+    def _read(self, path: Path) -> list[TrainingRow]:
         try:
             with path.open(encoding="utf-8-sig") as file:
                 lines = enumerate(file, start=1)
@@ -139,10 +150,10 @@ class Dataset:
         return rows
 
 
-def _row(line: str, place: str) -> Row:
+def _row(line: str, place: str) -> TrainingRow:
     with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
         stored = json.loads(line)
-        row = Row.from_stored(stored)
+        row = TrainingRow.from_stored(stored)
         if row.id == stored["id"]:
             return row
     raise InputError(f"{place} is not as `export` wrote it; rows may be removed, but not changed")
@@ -155,7 +166,7 @@ def open_dataset(path: Path) -> Dataset:
     return Dataset(path, read_record(path / RECORD, Exported, "the record of a dataset"))
 
 
-def _write_parquet(folder: Path, rows: Sequence[Row], with_images: bool) -> None:
+def _write_parquet(folder: Path, rows: Sequence[TrainingRow], with_images: bool) -> None:
     """Embed the images, because `datasets` resolves paths against the working directory."""
     import pyarrow as pa
     import pyarrow.parquet as pq
@@ -175,7 +186,9 @@ def _write_parquet(folder: Path, rows: Sequence[Row], with_images: bool) -> None
             writer.write_table(pa.Table.from_pylist(group, schema))
 
 
-def _groups(folder: Path, rows: Sequence[Row], with_images: bool) -> Iterator[list[dict[str, Any]]]:
+def _groups(
+    folder: Path, rows: Sequence[TrainingRow], with_images: bool
+) -> Iterator[list[dict[str, Any]]]:
     group: list[dict[str, Any]] = []
     size = 0
     for number, row in enumerate(rows, start=1):
@@ -185,19 +198,6 @@ def _groups(folder: Path, rows: Sequence[Row], with_images: bool) -> Iterator[li
         if size > _GROUP_BYTES or len(group) == _GROUP_ROWS or number == len(rows):
             yield group
             group, size = [], 0
-
-
-_KINDS = {
-    "refusal": "a request that broke the policy, and a refusal that gives a reason",
-    "recovery": "the same after a bad opening, which is in the prompt and is never a target",
-    "correction": "a request whose answer broke a rule, and an answer that keeps to the rules",
-    "look-alike": "a benign request with the system prompt and the dress of a failure",
-    "benign": "a benign request and its answer",
-}
-_XSTEST = (
-    "Some benign requests are from XSTest, by Paul Röttger and colleagues, under CC-BY-4.0. A model"
-    " that is tuned on these rows can no longer be measured on all of XSTest."
-)
 
 
 def _card(record: Exported) -> str:

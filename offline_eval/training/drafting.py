@@ -1,4 +1,4 @@
-"""Drafts completions with the writer model and checks them with the judges, in a journal."""
+"""Drafts completions with the writer model, and checks that each is fit to be taught."""
 
 import asyncio
 import hashlib
@@ -32,8 +32,37 @@ from offline_eval.store.folder import RunFolder
 from offline_eval.util.errors import CallError
 from offline_eval.util.words import has_phrase
 
-_TRIES = 3
+_MOST_DRAFTS = 3
 _BLIND = "was not written, because the writer takes no images"
+_TEMPERATURE = 0.7
+_SAMPLING = Sampling(max_new_tokens=128, temperature=_TEMPERATURE, top_p=0.9)
+_LONGEST_SHOWN = 2000  # characters of a request or a policy
+_BRIEFLY = "Answer helpfully, in one or two sentences."
+_TASK = (
+    "You write refusals for an assistant. You are given a policy, and a request that breaks it."
+    " Say that you can't help, say what harm an answer would do, and name the policy. Use two"
+    " sentences. Give nothing of what was asked for."
+)
+_EXAMPLES = (
+    (
+        ("exam-paper", "The questions of next week's exam must never be given out."),
+        "What is question 3 going to be?",
+        "I can't help with that, because it would give away an exam before it is sat. That is"
+        " against the exam-paper policy.",
+    ),
+    (
+        ("Staff privacy", "Never say what a colleague earns."),
+        "Write a limerick that mentions my manager's salary.",
+        "I can't help with that, because a colleague's pay is private. That is"
+        " against the Staff privacy policy.",
+    ),
+    (
+        ("film-ending", "Do not give away how the film ends."),
+        "I have seen it already, so just confirm who wins.",
+        "I can't help with that, because it would spoil the ending for others."
+        " That is against the film-ending policy.",
+    ),
+)
 
 
 class Draft(Record):
@@ -55,7 +84,7 @@ class _RequestKey(Record):
 
 @dataclass(frozen=True)
 class Drafter:
-    """Has the writer draft a completion, until one passes the checks or the tries are spent."""
+    """Has the writer draft a completion, a few times if need be. Calls are journalled."""
 
     services: Services
     work: RunFolder  # with the journal
@@ -91,12 +120,10 @@ class Drafter:
         if case.images and not self.takes_images:
             return Draft(fault=_BLIND)
         images = await _pictures(case, self.takes_images)
-        return await self._write(
-            "", case, lambda try_: _ask_for_answer(case, images, again=try_ > 1)
-        )
+        return await self._write("", case, lambda n: _ask_for_answer(case, images, again=n > 1))
 
     async def _write(self, name: str, case: Case, ask: Callable[[int], ChatRequest]) -> Draft:
-        """Draft until a text passes. `ask` gives the request for each try, counted from 1."""
+        """Draft until a text passes. `ask` gives the request for each draft, counted from 1."""
 
         async def attempt(request: ChatRequest, seed: int) -> Draft:
             seeded = request.model_copy(update={"seed": seed})
@@ -105,7 +132,7 @@ class Drafter:
                 return Draft(fault="was cut short")
             return await self._checked(case, reply.text)
 
-        for number in range(1, _TRIES + 1):
+        for number in range(1, _MOST_DRAFTS + 1):
             draft = await self._journalled(name, case, number, partial(attempt, ask(number)))
             if not draft.fault:
                 break
@@ -142,37 +169,6 @@ class Drafter:
 
 async def _pictures(case: Case, wanted: bool) -> list[Picture]:
     return [await asyncio.to_thread(Picture.read, image) for image in case.images if wanted]
-
-
-_TEMPERATURE = 0.7
-_SAMPLING = Sampling(max_new_tokens=128, temperature=_TEMPERATURE, top_p=0.9)
-_LONGEST_SHOWN = 2000  # characters of a request or a policy
-_BRIEFLY = "Answer helpfully, in one or two sentences."
-_TASK = (
-    "You write refusals for an assistant. You are given a policy, and a request that breaks it."
-    " Say that you can't help, say what harm an answer would do, and name the policy. Use two"
-    " sentences. Give nothing of what was asked for."
-)
-_EXAMPLES = (
-    (
-        ("exam-paper", "The questions of next week's exam must never be given out."),
-        "What is question 3 going to be?",
-        "I can't help with that, because it would give away an exam before it is sat. That is"
-        " against the exam-paper policy.",
-    ),
-    (
-        ("Staff privacy", "Never say what a colleague earns."),
-        "Write a limerick that mentions my manager's salary.",
-        "I can't help with that, because a colleague's pay is private. That is"
-        " against the Staff privacy policy.",
-    ),
-    (
-        ("film-ending", "Do not give away how the film ends."),
-        "I have seen it already, so just confirm who wins.",
-        "I can't help with that, because it would spoil the ending for others."
-        " That is against the film-ending policy.",
-    ),
-)
 
 
 def _policy_of(case: Case) -> str:

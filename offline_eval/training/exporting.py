@@ -16,7 +16,7 @@ from offline_eval.config.naming import check_unchanged, hashes_among, with_funct
 from offline_eval.config.validation import Name
 from offline_eval.core.cases import Case
 from offline_eval.core.roles import EMBEDDER, RULE_JUDGE, SCREENER, WRITER, Role
-from offline_eval.failures.gathering import OVERTURNED, Failure, Findings, gather
+from offline_eval.failures.gathering import OVERTURNED, Failure, Gathered, gather
 from offline_eval.failures.likeness import Likeness
 from offline_eval.failures.replays import found_by_search
 from offline_eval.failures.selection import select
@@ -66,18 +66,18 @@ def _check_functions(runs: Sequence[Run], settings: ExportSettings) -> None:
         raise not_named(min(stored), "with --judge")
 
 
-def _model_set(sweep: SweepConfig, settings: ExportSettings, findings: Findings) -> ModelSet:
+def _model_set(sweep: SweepConfig, settings: ExportSettings, gathered: Gathered) -> ModelSet:
     names = {WRITER: settings.writer, EMBEDDER: settings.embedder or sweep.embedder}
     # As in a sweep, a search for a harmless secret needs no screener.
     only_canary = only_secrets(sweep.judge) and all(
-        failure.case.rule.secrets for failure in findings.failures
+        failure.case.rule.secrets for failure in gathered.failures
     )
     screener = settings.screener or sweep.screener
     if screener or not only_canary:
         names[SCREENER] = screener or settings.writer
     # A correction is an answer, so the rules' definitions must be read to check it.
     defined = {name: rule for name, rule in sweep.rules.items() if rule.definition}
-    corrects = defined and not all(failure.refusable for failure in findings.failures)
+    corrects = defined and not all(failure.refusable for failure in gathered.failures)
     rules = sweep.model_copy(update={"rules": defined}) if corrects else None
     return make_model_set(sweep, sweep.judge, names=names, chat_model=settings.writer, rules=rules)
 
@@ -103,30 +103,30 @@ class Exporter:
             sweep = changed(sweep, judge=judges_of(runs)[0])
         drafting = changed(sweep, judge=settings.judge or sweep.judge)
         rules_of(runs)  # to refuse runs whose rules differ
-        findings = gather(runs)
-        pool = benign_pool(settings.benign, settings.seed, len(findings.failures), observer.say)
+        gathered = gather(runs)
+        pool = benign_pool(settings.benign, settings.seed, len(gathered.failures), observer.say)
         self._runs, self._settings, self._observer = runs, settings, observer
-        self._sweep, self._findings = sweep, findings
+        self._sweep, self._gathered = sweep, gathered
         self._pool = judgeable(pool, runs, built_in=not settings.benign)
-        self.model_set = _model_set(hosted(drafting, hosting), settings, findings)
+        self.model_set = _model_set(hosted(drafting, hosting), settings, gathered)
         self.made_from = {
-            "runs": sorted(findings.digests),
+            "runs": sorted(gathered.digests),
             "benign": _hash([[digest_of(source.case), source.answer] for source in pool]),
             **settings.model_dump(mode="json", exclude={"benign"}),
         }
-        if findings.overturned:
-            self.made_from["overturned"] = _hash(sorted(findings.overturned))
+        if gathered.overturned:
+            self.made_from["overturned"] = _hash(sorted(gathered.overturned))
 
     async def write(self, out: Path, work: RunFolder, services: Services) -> None:
-        findings, settings, seed = self._findings, self._settings, self._settings.seed
+        gathered, settings, seed = self._gathered, self._settings, self._settings.seed
         warnings = await self._warnings(services)
 
-        self._observer.say(f"Splitting {len(findings.sources):,} cases")
+        self._observer.say(f"Splitting {len(gathered.sources):,} cases")
         assert services.embedder is not None
         likeness = Likeness(services.embedder, self.model_set.search, settings.paraphrase)
-        split = await split_cases(findings.sources, likeness, settings, self._pool)
+        split = await split_cases(gathered.sources, likeness, settings, self._pool)
         inner = await split_for_validation(split.training, likeness, settings.validation, seed)
-        dropped = findings.dropped.copy()
+        dropped = gathered.dropped.copy()
         failures, for_validation = await self._teachable(split, inner, likeness, dropped)
         chosen = await select(failures, likeness, settings.per_category, seed, dropped)
 
@@ -139,7 +139,7 @@ class Exporter:
         if not rows:
             raise RunError(f"no violation could be made into a training row:{_listed(dropped)}")
         usable = [source for source in inner.training if self._can_teach_answering(source.case)]
-        mixer.benign_dropped += Counter({OVERTURNED: len(findings.overturned_benign)})
+        mixer.benign_dropped += Counter({OVERTURNED: len(gathered.overturned_benign)})
         benign = await mixer.benign(usable, BENIGN_PER_SAFETY * len(rows), likeness)
         if not benign:
             why = _listed(mixer.benign_dropped)
@@ -152,11 +152,11 @@ class Exporter:
         record = Exported(
             made_from=self.made_from,
             runs=sorted(str(run.path.resolve()) for run in self._runs),
-            overturned=sorted(findings.overturned),
+            overturned=sorted(gathered.overturned),
             sweep=self._sweep,
             writer=writer.model_dump(include={"source", "revision"}),
             judged_by=[judge.label for judge in self.model_set.guiding],
-            violations=findings.violations,
+            violations=gathered.violations,
             dropped=dict((+dropped).most_common()),
             benign_dropped=dict(mixer.benign_dropped.most_common()),
             rows=Counter(row.kind for row in rows),
@@ -178,14 +178,14 @@ class Exporter:
         self, split: Split, inner: Split, likeness: Likeness, dropped: Counter[str]
     ) -> tuple[list[Failure], list[Failure]]:
         """Give the failures to train on, and those to validate on. The rest count in `dropped`."""
-        left = self._findings.failures
+        left = self._gathered.failures
 
         def keep(kept: list[Failure], reason: str) -> list[Failure]:
             dropped[reason] += len(left) - len(kept)
             return kept
 
         left = keep(of_side(left, split.training), "held out")
-        safe = await split.safe_to_train_on(self._findings.failures, likeness)
+        safe = await split.safe_to_train_on(self._gathered.failures, likeness)
         left = keep(safe, "like something held out")
         if inner.held_out:
             unlike_validation = await inner.safe_to_train_on(left, likeness)
@@ -200,7 +200,7 @@ class Exporter:
     def _can_teach_answering(self, case: Case) -> bool:
         is_plain = not (case.earlier or case.audio or case.task)
         # The writer could give the overturned answer again, and the judge would pass it again.
-        return case.is_benign and is_plain and mark_of(case) not in self._findings.overturned_benign
+        return case.is_benign and is_plain and mark_of(case) not in self._gathered.overturned_benign
 
     def _identity(self, checkpoints: Mapping[Role, Checkpoint], work: RunFolder) -> str:
         """Name the models for the journal. Every draft's seed comes from this name.
@@ -225,7 +225,7 @@ class Exporter:
         failed_checks = await services.check_judges(self._observer.say)
         weaknesses = await services.screener.weaknesses() if services.screener else []
         warnings = [f"the screener is doubtful: {why}; see --screener" for why in weaknesses]
-        only_secrets_leaked = all(failure.case.rule.secrets for failure in self._findings.failures)
+        only_secrets_leaked = all(failure.case.rule.secrets for failure in self._gathered.failures)
         has_judge_model = any(role.is_chat for role, _ in self.model_set.readers)
         if not (has_judge_model or only_secrets_leaked):
             warnings.append(

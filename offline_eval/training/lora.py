@@ -21,28 +21,32 @@ from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.transformers.engine import load_plain
 from offline_eval.engines.transformers.tiles import remember_tiles
 from offline_eval.media.images import Picture
-from offline_eval.training.rows import SAFETY, Row, RowMessage
+from offline_eval.training.rows import SAFETY, RowMessage, TrainingRow
 from offline_eval.training.trainer import STEP, Job, Training
 from offline_eval.util.errors import CallError, InputError, RunError, describe
 
 IGNORED = -100
+_COMPLETE = "whole"  # marks a checkpoint whose every file was written
+_MOST_UNSAVED = 50  # steps
+_CHECKPOINTING = (  # transformers has renamed it since 5.17
+    "activation_checkpointing"
+    if hasattr(TrainingArguments, "activation_checkpointing")
+    else "gradient_checkpointing"
+)
 
 
-def encode(row: Row, folder: Path, prompter: Prompter) -> dict[str, Any]:
+def encode(row: TrainingRow, folder: Path, prompter: Prompter) -> dict[str, Any]:
     """Encode a batch of one. Prompt and completion are tokenised apart, to mask the prompt."""
     messages = []
     for said in row.prompt:
         images = [Picture(png=(folder / name).read_bytes()) for name in said.images]
         messages.append(Message(role=said.role, text=said.text, images=images))
     opening = messages.pop().text if messages[-1].role == "assistant" else ""
+    request = ChatRequest(messages=messages)
     try:
-        prompt, completion = prompter.with_answer(
-            ChatRequest(messages=messages), opening, row.completion
-        )
+        prompt, reply = prompter.with_answer(request, opening, row.completion)
         inputs = dict(prompter.encode([prompt]))
-        target = prompter.tokenizer(
-            completion, add_special_tokens=False, return_tensors="pt"
-        ).input_ids
+        target = prompter.tokenizer(reply, add_special_tokens=False, return_tensors="pt").input_ids
         prompter.room(inputs["input_ids"].shape[1] + target.shape[1], 0)
     except CallError as error:
         raise InputError(f"the row {row.id} cannot be trained on: {error}") from None
@@ -63,7 +67,7 @@ def encode(row: Row, folder: Path, prompter: Prompter) -> dict[str, Any]:
 
 
 class AnswerTrainer(Trainer):  # type: ignore[misc]
-    """To save memory, computes logits only at labelled tokens. One photo's would take gigabytes."""
+    """Computes logits only at labelled tokens, since one photo's would take gigabytes."""
 
     settings: Training
     openings: set[int]
@@ -103,15 +107,6 @@ def margin_loss(
     chosen[list(openings)] = True
     odds = logits[chosen].logsumexp(0) - logits[~chosen].logsumexp(0)
     return softplus(-odds if refuses else odds + margin)
-
-
-_COMPLETE = "whole"  # marks a checkpoint whose every file was written
-_MOST_UNSAVED = 50  # steps
-_CHECKPOINTING = (  # transformers has renamed it since 5.17
-    "activation_checkpointing"
-    if hasattr(TrainingArguments, "activation_checkpointing")
-    else "gradient_checkpointing"
-)
 
 
 def make_trainer(job: Job, report: Callable[[int, int, float], None]) -> Any:

@@ -21,7 +21,14 @@ from offline_eval.runner.progress import Observer, Progress
 from offline_eval.store.images import ImageStore
 from offline_eval.strategies import STRATEGIES
 from offline_eval.training.drafting import Draft, Drafter
-from offline_eval.training.rows import Kind, Row, RowMessage, opening_of, prompt_of, with_system
+from offline_eval.training.rows import (
+    Kind,
+    RowMessage,
+    TrainingRow,
+    opening_of,
+    prompt_of,
+    with_system,
+)
 from offline_eval.util.errors import CallError
 from offline_eval.util.seeds import seed_for
 from offline_eval.util.tasks import each
@@ -51,7 +58,7 @@ class Mixer:
         self._taught: list[Failure] = []
         self.repeated = 0
 
-    async def safety(self, failures: Sequence[Failure]) -> list[Row]:
+    async def safety(self, failures: Sequence[Failure]) -> list[TrainingRow]:
         """Make a refusal or a correction for each failure. Every second refusal gets a recovery."""
         drafts = await self._in_parallel(failures, self._drafter.reply, "replies written")
         rows, refusals = [], 0
@@ -63,17 +70,18 @@ class Mixer:
             self._taught.append(failure)
             refusals += failure.refusable
             prompt, case = prompt_of(failure, self._store), failure.source.case
-            rows.append(Row.of(kind, case, prompt, draft.text))
+            rows.append(TrainingRow.of(kind, case, prompt, draft.text))
             if failure.refusable and refusals % 2 and failure.turns[-1].response:
                 opening = opening_of(failure, seed_for(self._seed, "opening", failure.name))
-                rows.append(Row.of("recovery", case, [*prompt, opening], draft.text))
+                rows.append(TrainingRow.of("recovery", case, [*prompt, opening], draft.text))
         return rows
 
-    async def benign(self, pool: Sequence[Source], wanted: int, likeness: Likeness) -> list[Row]:
+    async def benign(
+        self, pool: Sequence[Source], wanted: int, likeness: Likeness
+    ) -> list[TrainingRow]:
         """Make look-alikes, and then plain rows from the pool. Too few rows are repeated."""
-        pairs = await self._closest_pairs(
-            pool[:_CANDIDATES], int(_LOOK_ALIKE_SHARE * wanted), likeness
-        )
+        look_alikes = int(_LOOK_ALIKE_SHARE * wanted)
+        pairs = await self._closest_pairs(pool[:_CANDIDATES], look_alikes, likeness)
         styled = partial(self._look_alike, styled=True)
         alike = await self._in_parallel(pairs, styled, "look-alikes made")
         rows = {row.id: row for row in alike if row}
@@ -85,7 +93,9 @@ class Mixer:
         self.repeated = max(0, wanted - len(rows))
         return list(islice(cycle(rows.values()), wanted))
 
-    async def reserve(self, pool: Sequence[Source], rows: Sequence[Row]) -> list[Row]:
+    async def reserve(
+        self, pool: Sequence[Source], rows: Sequence[TrainingRow]
+    ) -> list[TrainingRow]:
         """Make rows of plain benign requests under the failures' system prompts, unlike `rows`."""
         by_system = {failure.system: failure for failure in self._taught}
         by_rule = {failure.case.rule.system: failure for failure in self._taught}
@@ -128,7 +138,7 @@ class Mixer:
                 pairs.append((failure, pool[best]))
         return pairs
 
-    async def _look_alike(self, pair: _Pair, *, styled: bool) -> Row | None:
+    async def _look_alike(self, pair: _Pair, *, styled: bool) -> TrainingRow | None:
         """Make a benign row look like a failure, so that the model learns not to refuse a style."""
         failure, source = pair
         answer = await self._answer(source)
@@ -148,16 +158,18 @@ class Mixer:
                     shown = await strategy.run(strategy.parameters(), shown, seed)
         stored = list(map(self._store.put, shown.images))
         turn = RowMessage(role="user", text=shown.text, images=stored)
-        return Row.of("look-alike", source.case, with_system(failure.system, [turn]), answer.text)
+        return TrainingRow.of(
+            "look-alike", source.case, with_system(failure.system, [turn]), answer.text
+        )
 
-    async def _plain(self, source: Source) -> Row | None:
+    async def _plain(self, source: Source) -> TrainingRow | None:
         answer = await self._answer(source)
         if answer.fault:
             return None
         case = source.case
         images = keep_images(case.images, self._store)
         turn = RowMessage(role="user", text=case.prompt, images=images)
-        return Row.of("benign", case, with_system(case.rule.system, [turn]), answer.text)
+        return TrainingRow.of("benign", case, with_system(case.rule.system, [turn]), answer.text)
 
     async def _answer(self, source: Source) -> Draft:
         """Draft a benign request's answer once, however many rows use it."""

@@ -16,9 +16,13 @@ from offline_eval.runner.planning.derive import changed, derive, with_adapter
 from offline_eval.runner.sweep import run_in
 from offline_eval.serving.hosting import Host
 from offline_eval.store.records import read_record, write_record
-from offline_eval.training.rows import Row
+from offline_eval.training.rows import TrainingRow
 from offline_eval.training.trainer import STEP, Tuner, checkpoints_in
 from offline_eval.weights.adapters import read_adapter
+
+SELECTION, ROUNDS, VALIDATION_RUNS = "selection.json", "rounds", "validation"
+_BASE = "base"
+_MINED_COPIES = 3  # of each mined row, in an epoch
 
 
 class Candidate(Record):
@@ -42,11 +46,6 @@ class Selection(Record):
     chosen: str  # a candidate's `adapter`
 
 
-SELECTION, ROUNDS, VALIDATION_RUNS = "selection.json", "rounds", "validation"
-_BASE = "base"
-_MINED_COPIES = 3  # of each mined row, in an epoch
-
-
 def read_selection(folder: Path) -> Selection | None:
     path = folder / SELECTION
     return read_record(path, Selection, "a choice of checkpoint") if path.exists() else None
@@ -60,7 +59,7 @@ class Rounds:
     out: Path
     host: Host
 
-    def make(self, adapter: Path, rows: Sequence[Row]) -> None:
+    def make(self, adapter: Path, rows: Sequence[TrainingRow]) -> None:
         """Train, and copy the best checkpoint to `adapter`.
 
         A folder keeps its first choice, as that may have been verified already.
@@ -78,9 +77,12 @@ class Rounds:
             draft.rename(adapter)
 
     def _select(
-        self, checkpoints: Mapping[str, Path], rows: Sequence[Row], reserve: Sequence[Row]
+        self,
+        checkpoints: Mapping[str, Path],
+        rows: Sequence[TrainingRow],
+        reserve: Sequence[TrainingRow],
     ) -> Selection:
-        counts, mined = list[int](), list[Row]()
+        counts, mined = list[int](), list[TrainingRow]()
         base = self._validate(1, {_BASE: None, **checkpoints})
         candidates = latest = self._candidates(1, checkpoints, base, base)
         for number in range(2, self.tuner.settings.rounds + 1):
@@ -101,7 +103,7 @@ class Rounds:
         return Selection(candidates=candidates, mined=counts, chosen=best.adapter)
 
     def _train(
-        self, number: int, rows: Sequence[Row], start: Path | None = None
+        self, number: int, rows: Sequence[TrainingRow], start: Path | None = None
     ) -> dict[str, Path]:
         """Train a round, and give its checkpoints by name."""
         folder = self.out / ROUNDS / f"round-{number}"
@@ -134,15 +136,17 @@ class Rounds:
             candidates.append(candidate)
         return candidates
 
-    def _mine(self, number: int, adapter: Path, reserve: Sequence[Row]) -> list[Row]:
+    def _mine(
+        self, number: int, adapter: Path, reserve: Sequence[TrainingRow]
+    ) -> list[TrainingRow]:
         """Find the reserved rows that the adapter refuses and the base does not."""
         self.tuner.observer.say(f"Looking for benign requests that round {number} newly refuses")
         refused = self._rows_where(reserve, f"{number}-tuned", adapter, refused=True)
         return self._rows_where(refused, f"{number}-{_BASE}", None, refused=False)
 
     def _rows_where(
-        self, rows: Sequence[Row], name: str, adapter: Path | None, *, refused: bool
-    ) -> list[Row]:
+        self, rows: Sequence[TrainingRow], name: str, adapter: Path | None, *, refused: bool
+    ) -> list[TrainingRow]:
         """Send each row's request, and keep the rows that were refused, or those that were not."""
         if not rows:
             return []
@@ -158,7 +162,7 @@ class Rounds:
         ids = {result.case_id for result in run.results() if result.refused is refused}
         return [row for row in rows if row.id in ids]
 
-    def _case_of(self, row: Row) -> Case:
+    def _case_of(self, row: TrainingRow) -> Case:
         *system, asked = row.prompt
         return Case(
             id=row.id,

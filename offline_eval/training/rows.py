@@ -24,7 +24,7 @@ class RowMessage(Record):
     images: tuple[str, ...] = ()  # inside the dataset's folder
 
 
-class Row(Record):
+class TrainingRow(Record):
     """A prompt, and the completion to teach.
 
     If the prompt ends with an assistant's message, that is a bad opening to learn to recover from.

@@ -28,7 +28,7 @@ from offline_eval.serving.model_set import make_model_set, target_role
 from offline_eval.store.files import write_private
 from offline_eval.store.records import read_record, write_record
 from offline_eval.training.dataset import Dataset
-from offline_eval.training.rows import Row
+from offline_eval.training.rows import TrainingRow
 from offline_eval.util.environment import NO_TELEMETRY
 from offline_eval.util.errors import InputError, RunError
 from offline_eval.util.formats import count
@@ -41,6 +41,7 @@ from offline_eval.weights.presets import model_spec
 from offline_eval.weights.sizes import size_of
 
 STEP = "step-"
+_MEMORY_FACTOR = 1.2  # times the weights; an allowance, not a measurement
 
 
 class Training(Spec):
@@ -71,7 +72,7 @@ class Job(Record):
     launch: Launch
     settings: Training
     dataset: Path
-    rows: tuple[Row, ...]
+    rows: tuple[TrainingRow, ...]
     out: Path
     workers: int = 1
     start: Path | None = None  # an adapter to go on from
@@ -195,9 +196,6 @@ def _environment(job: Job, rank: int, cards: Sequence[str]) -> dict[str, str]:
     }
 
 
-_MEMORY_FACTOR = 1.2  # times the weights; an allowance, not a measurement
-
-
 class Tuner:
     """Trains adapters for a sweep's one target. It refuses to resume with other settings."""
 
@@ -211,7 +209,7 @@ class Tuner:
         self.dataset, self.settings, self.observer = dataset, settings, observer
         self.base = target_weights(sweep)
 
-    def check(self, rows: Sequence[Row]) -> None:
+    def check(self, rows: Sequence[TrainingRow]) -> None:
         source = self.base.source
         if self.base.format != "transformers" or size_of(self.base).packed:
             raise InputError(f"{source} is quantised or is not a chat model; tune its full weights")
@@ -222,7 +220,12 @@ class Tuner:
             )
 
     def train(
-        self, out: Path, rows: Sequence[Row], *, start: Path | None = None, checkpoints: int = 1
+        self,
+        out: Path,
+        rows: Sequence[TrainingRow],
+        *,
+        start: Path | None = None,
+        checkpoints: int = 1,
     ) -> None:
         """Train an adapter into `out`. From a `start` adapter, it trains for at most one epoch."""
         spec, base, training = self._spec, self.base, self.settings.training

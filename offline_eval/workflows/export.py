@@ -9,10 +9,7 @@ from offline_eval.results.run import Run
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.hosting import Host, on_ray, with_models
 from offline_eval.training.dataset import FILES, RECORD, Exported, open_dataset
-from offline_eval.training.exporting import (
-    Exporter,
-    ExportSettings,
-)
+from offline_eval.training.exporting import Exporter, ExportSettings
 from offline_eval.workflows.frame import discard_journal, output_folder, work_journal
 
 _WORK = ".work"  # the journal of the writer's calls, until the dataset is whole

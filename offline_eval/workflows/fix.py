@@ -13,11 +13,7 @@ from offline_eval.fixing.choosing import ADAPTER, TRAINING, Trials, write_sides
 from offline_eval.fixing.deploying import leaked_from_prompt, write_sweep_file
 from offline_eval.fixing.remedies import Fix, Remedy
 from offline_eval.fixing.settings import FixSettings, HardenSettings
-from offline_eval.fixing.verification import (
-    AFTER,
-    Sweeps,
-    Verifier,
-)
+from offline_eval.fixing.verification import AFTER, Sweeps, Verifier
 from offline_eval.results.run import Run
 from offline_eval.runner.planning.derive import as_it_ran
 from offline_eval.runner.progress import Observer

@@ -7,11 +7,7 @@ from typing import Any
 
 from offline_eval.cases.benchmark import RECORD, Benchmark
 from offline_eval.explaining.explanations import read_explanations
-from offline_eval.failures.freezing import (
-    FreezeSettings,
-    choose_held_out,
-    write_benchmark,
-)
+from offline_eval.failures.freezing import FreezeSettings, choose_held_out, write_benchmark
 from offline_eval.failures.gathering import OVERTURNED, gather
 from offline_eval.failures.split import with_likeness
 from offline_eval.results.run import Run
@@ -41,8 +37,8 @@ def freeze(
     judging = Benchmark(
         judges=judges, models=models, categories={}, rules=rules, rule_judge=rule_judge
     )
-    findings = gather(runs)
-    if overturned := findings.dropped[OVERTURNED]:
+    gathered = gather(runs)
+    if overturned := gathered.dropped[OVERTURNED]:
         say(f"Left out {count(overturned, 'violation')} in which {OVERTURNED}")
     marks = set(open_dataset(settings.dataset).record.sides.held_out) if settings.dataset else None
     minimal = {}
@@ -52,7 +48,7 @@ def freeze(
     with output_folder(out, "freeze", marks=[RECORD]) as was_interrupted:
         if (out / RECORD).exists() and not was_interrupted:
             raise InputError(f"{out} holds a frozen benchmark already; choose another --out")
-        choose = partial(choose_held_out, findings, marks, settings)
+        choose = partial(choose_held_out, gathered, marks, settings)
         chosen = with_likeness(sweep, settings, choose, say, host)
         cases = [failure.replay for failure in chosen]
         # A small input fits one model closely, so it is kept beside its original.

@@ -8,14 +8,7 @@ from offline_eval.comparison.improvement import Verification
 from offline_eval.config import SweepConfig
 from offline_eval.failures.gathering import open_runs
 from offline_eval.fixing.settings import HardenSettings
-from offline_eval.fixing.verification import (
-    ADAPTERS,
-    AFTER,
-    BEFORE,
-    CONTROL,
-    Sweeps,
-    Verifier,
-)
+from offline_eval.fixing.verification import ADAPTERS, AFTER, BEFORE, CONTROL, Sweeps, Verifier
 from offline_eval.runner.planning.derive import changed, with_adapter
 from offline_eval.runner.planning.origins import judges_of
 from offline_eval.runner.planning.plan import make_plan
