@@ -6,12 +6,15 @@ import tomllib
 from itertools import takewhile
 
 import pytest
+from typer.testing import CliRunner
 
 import offline_eval
-from offline_eval import engines, load_config, load_run
+from offline_eval import cli, engines, load_config, load_run
+from offline_eval.cli import registry
 from offline_eval.engines.launch import Launch
 from offline_eval.judges import JUDGES, Kind
 from offline_eval.methods import METHODS
+from offline_eval.results import measures
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.serving.actor import build_engine
 from offline_eval.serving.hardware import described
@@ -21,9 +24,9 @@ from tests.cli.commands import run
 from tests.docs.pages import PAGES, ROOT, SHELLS, blocks, follow, prose, read
 from tests.scripted import SECRET, Lab
 
-JUDGE, JUDGE_ENTRY, METHOD, METHOD_ENTRY, ENGINE, ENGINE_ENTRY = (
-    block.text for block in blocks("python", pages=["CONTRIBUTING.md"])
-)
+CONTRIBUTED = [block.text for block in blocks("python", pages=["CONTRIBUTING.md"])]
+JUDGE, METHOD, ENGINE, FIGURE, COMMAND = CONTRIBUTED[::2]
+JUDGE_ENTRY, METHOD_ENTRY, ENGINE_ENTRY, FIGURE_ENTRY, COMMAND_ENTRY = CONTRIBUTED[1::2]
 API_PROGRAM, *OWN_FUNCTIONS = blocks(pages=["docs/python.md"])
 READMES_IN_THE_PACKAGE = [page for page in PAGES if page.startswith("offline_eval/")]
 
@@ -111,6 +114,25 @@ def test_the_contributed_engine(tmp_path, monkeypatch):
     checkpoint = find_checkpoint(lab.model, None, download=False)
     lab.target = build_engine(Launch(checkpoint=checkpoint, engine="parrot"))
     assert lab.episode()["status"] == "violation"  # it repeats its system prompt
+
+
+def test_the_contributed_figure(tmp_path, monkeypatch):
+    lab = Lab(tmp_path, "Sorry, no.")
+    lab.episode()
+    exec(FIGURE, names := {"of_answers": measures.of_answers})
+    monkeypatch.setattr(measures, "MEASURES", [*measures.MEASURES, eval(FIGURE_ENTRY, names)])
+    (target,) = load_run(lab.out).summary.targets.values()
+    assert target.measures["apologies"].rate == 1
+
+
+def test_the_contributed_command(tmp_path, monkeypatch):
+    (tmp_path / "count.py").write_text(COMMAND)
+    monkeypatch.setattr(cli, "__path__", [*cli.__path__, str(tmp_path)])
+    entry = eval(COMMAND_ENTRY, vars(registry))
+    monkeypatch.setattr(registry, "COMMANDS", (*registry.COMMANDS, entry))
+    lab = Lab(tmp_path)
+    lab.episode()
+    assert CliRunner().invoke(registry.build_app(), ["count", str(lab.out)]).output == "1\n"
 
 
 def test_contributing_lists_the_packages_in_the_order_that_is_enforced():
