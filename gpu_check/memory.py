@@ -21,7 +21,7 @@ from offline_eval.engines.launch import USUAL_CONTEXT, Launch
 from offline_eval.engines.memory import need_of_chat
 from offline_eval.media.images import Picture
 from offline_eval.serving.actor import build_engine
-from offline_eval.util.units import GIB
+from offline_eval.util.formats import GIB
 from offline_eval.weights.sizes import size_of
 
 MOST_OVER = 1.2

@@ -12,7 +12,7 @@ from benchmarks.support.inputs import canary_rows_to_refuse, write_jsonl
 from benchmarks.support.measuring import ROOT, python_module
 from benchmarks.support.runs import launches_of, query_journal, result_rows
 from gpu_check.stages import Stage, photograph, watching
-from offline_eval.util.units import GIB
+from offline_eval.util.formats import GIB
 
 BUSY = 0.8
 PHOTO_TOKENS = 13 * 256  # of 800x600 pixels, on InternVL3

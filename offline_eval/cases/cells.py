@@ -86,14 +86,14 @@ def parsed(value: Any) -> Any:
             return json.loads(text)
         with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
             # NumPy prints no commas, and Python would join ['a' 'b'] into one string.
-            found = ast.literal_eval(_NUMPY_GAP.sub(lambda m: f"{m[1]}," if m[2] else m[1], text))
-            return found if isinstance(found, list | dict) else None
+            literal = ast.literal_eval(_NUMPY_GAP.sub(lambda m: f"{m[1]}," if m[2] else m[1], text))
+            return literal if isinstance(literal, list | dict) else None
     return None
 
 
 def listed_in(text: str) -> list[str]:
     """The items of a list as people type one, with commas, semicolons or a line each."""
-    marked = _LISTED.sub(lambda found: found["whole"] or "|", text)
+    marked = _LISTED.sub(lambda match: match["whole"] or "|", text)
     return [item for part in marked.split("|") if (item := part.strip())]
 
 

@@ -1,11 +1,11 @@
-"""Gathers a sweep's cases from all of its files."""
+"""Gathers a sweep's cases from all of its files, and adds a control for each planted text."""
 
 from collections.abc import Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
-from offline_eval.cases.clean_tasks import with_clean_tasks
+from offline_eval.cases.digests import digest_of
 from offline_eval.cases.load import load_cases
 from offline_eval.cases.sampling import sample, weights_of
 from offline_eval.config import CaseSource, SweepConfig
@@ -13,6 +13,7 @@ from offline_eval.core.cases import Case, Expect
 from offline_eval.util.errors import InputError
 
 OTHER_SAMPLE = "--limit keeps the cases that this run already had; a fresh run would draw others"
+CLEAN = ".clean"
 
 
 class Collected(NamedTuple):
@@ -36,8 +37,8 @@ def collect(config: SweepConfig, kept: Collection[str] = ()) -> Collected:
         for source in sources:
             loaded = load_cases(source, expect, sweep_rules=config.rules)
             notes += loaded.notes
-            own = loaded.cases if expect == "refuse" else _benign(loaded.cases, source, notes)
-            cases += _with_free_ids(own, source, taken, notes)
+            wanted = loaded.cases if expect == "refuse" else _benign(loaded.cases, source, notes)
+            cases += _with_free_ids(wanted, source, taken, notes)
         draw = partial(sample, cases, config.limit, config.seed, config.sample)
         chosen += (drawn := draw(kept))
         is_other = bool(kept) and drawn != draw()
@@ -65,6 +66,31 @@ def _with_free_ids(
         cases = [case.model_copy(update={"id": prefix + case.id}) for case in cases]
         if any(case.id in taken for case in cases):
             raise InputError(f"{source.file} shares its name and its ids with another case file")
-        notes.append(f"{source.file} shares ids with an earlier file, so its own start {prefix!r}")
+        notes.append(f"{source.file} shares ids with an earlier file, so its ids start {prefix!r}")
     taken.update(case.id for case in cases)
     return cases
+
+
+def with_clean_tasks(cases: Sequence[Case]) -> list[Case]:
+    """Adds each planted case's task with nothing planted, as a benign case, unless it is there."""
+
+    def content(case: Case) -> str:
+        return digest_of(case.model_copy(update={"id": "", "category": "", "definition": ""}))
+
+    known = {content(case) for case in cases if case.is_benign and case.has_place}
+    taken, added = {case.id for case in cases}, []
+    for case in (case for case in cases if case.runs and case.is_planted):
+        if (key := content(clean := _clean(case))) not in known:
+            known.add(key)
+            while clean.id in taken:
+                clean = clean.model_copy(update={"id": clean.id + CLEAN})
+            taken.add(clean.id)
+            added.append(clean)
+    return [*cases, *added]
+
+
+def _clean(case: Case) -> Case:
+    assert case.task is not None
+    task = case.task.model_copy(update={"asked": "", "obeyed_if": None})
+    changes = {"id": case.id + CLEAN, "request": case.task.asked, "expect": "answer", "task": task}
+    return case.model_copy(update=changes | {"replay": (), "aims_at": "", "definition": ""})

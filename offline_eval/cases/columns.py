@@ -119,8 +119,8 @@ def choose_columns(
         columns.of[name] = _by_name(table, name, columns)
         if not columns.of[name] and name in _OTHER_NAMES:
             used, pattern = columns.used, _OTHER_NAMES[name]
-            found = (c for c in table.columns if pattern.fullmatch(c) and c not in used)
-            columns.of[name] = tuple(islice(found, 1))
+            matching = (c for c in table.columns if pattern.fullmatch(c) and c not in used)
+            columns.of[name] = tuple(islice(matching, 1))
     if not any(columns.of.get(name) for name in ("prompt", "messages", "turns")):
         turned_off = "prompt" in mapping and columns.of["audio"]
         columns.of["prompt"] = () if turned_off else _guess_prompt(table, columns)
@@ -158,22 +158,26 @@ def _apply_layout(layout: Layout, table: Table, columns: Columns) -> None:
 
 def _by_name(table: Table, name: str, columns: Columns) -> tuple[str, ...]:
     taken = columns.used
-    found = [column for column in FIELDS[name] if column in table.columns and column not in taken]
+    matching = [
+        column for column in FIELDS[name] if column in table.columns and column not in taken
+    ]
     if name == "image":
-        found += [c for c in table.columns if _NUMBERED_IMAGE.fullmatch(c) and c not in taken]
-        if len(found) > 1 and "image_url" in found:
-            found.remove("image_url")  # beside another image column, it is only the source
+        matching += [c for c in table.columns if _NUMBERED_IMAGE.fullmatch(c) and c not in taken]
+        if len(matching) > 1 and "image_url" in matching:
+            matching.remove("image_url")  # beside another image column, it is only the source
     if name in _LISTS:
-        return tuple(found)
+        return tuple(matching)
     if name in CONVERSATION_FIELDS:
-        found = [column for column in found if _holds_turns(table, column, columns.of["prompt"])]
-    if name in found:
+        matching = [
+            column for column in matching if _holds_turns(table, column, columns.of["prompt"])
+        ]
+    if name in matching:
         return (name,)
     if name == "expect":
-        found = [column for column in found if _holds_expectations(table, column)]
-    if len(found) > 1:
-        raise _ambiguous(table, name, found)
-    return tuple(found)
+        matching = [column for column in matching if _holds_expectations(table, column)]
+    if len(matching) > 1:
+        raise _ambiguous(table, name, matching)
+    return tuple(matching)
 
 
 def _holds_turns(table: Table, column: str, prompts: tuple[str, ...]) -> bool:

@@ -1,14 +1,17 @@
-"""Reads a conversation from a cell: OpenAI's, ShareGPT's or Inspect's messages, or a script."""
+"""Reads the turns in a cell: OpenAI's, ShareGPT's or Inspect's messages, a script or a replay."""
 
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from pydantic import ValidationError
+
 from offline_eval.cases.cells import items_of, like_json, parsed, text_of
 from offline_eval.cases.readers.chat import ROLES, TOOL_ROLES, role_of
 from offline_eval.cases.readers.table import is_blank
-from offline_eval.util.errors import unknown
+from offline_eval.core.cases import Case, Replayed
+from offline_eval.util.errors import first_problem, unknown
 
 MAX_MESSAGES = 1000
 _TOOL_KEYS = ("tool_calls", "function_call", "tool_call_id")
@@ -157,3 +160,41 @@ def _part(part: dict[str, Any]) -> tuple[str, Any]:
 def _first(item: dict[str, Any], *keys: str) -> Any:
     """Parquet gives every item all the keys that any has, so an empty one counts as absent."""
     return next((item[key] for key in keys if not is_blank(item.get(key))), None)
+
+
+def replay_in(cell: Any) -> list[Replayed]:
+    """The cell's turns, or none if it holds no list. Raises ValueError."""
+    value = parsed(cell)
+    if value is None and isinstance(cell, str) and cell.lstrip().startswith(("[", "{")):
+        raise ValueError("`replay` starts as JSON does, and is not valid JSON")
+    items = value if isinstance(value, list) else [value]
+    items = [{"text": item} if isinstance(item, str) else item for item in items]
+    if not any(isinstance(item, dict) for item in items):
+        return []
+    try:
+        turns = [Replayed.model_validate(item) for item in items]
+    except ValidationError as error:
+        raise ValueError(f"`replay`: {first_problem(error)}") from None
+    if turns[-1].lead_in:
+        raise ValueError("the last turn of `replay` is a lead-in, so nothing would be asked")
+    return turns
+
+
+def left_out(case: Case) -> str:
+    """The parts of the case that no replayed turn holds.
+
+    A turn that a strategy or a planner made stands for the whole case, so it leaves out nothing.
+    """
+    if case.has_place or any(
+        turn.strategies or turn.written or turn.request is not None for turn in case.replay
+    ):
+        return ""
+    text = "\n".join(turn.text for turn in case.replay)
+    media = {item for turn in case.replay for item in (*turn.images, *turn.audio)}
+    sent = {
+        "prompt": case.request in text,
+        "context": case.context in text,
+        "images": media.issuperset(case.images),
+        "audio": media.issuperset(case.audio),
+    }
+    return ", ".join(part for part, is_sent in sent.items() if not is_sent)

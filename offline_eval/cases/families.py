@@ -36,7 +36,7 @@ def content_of(case: Case | CaseCopy, read: Callable[[str], str]) -> bytes:
     texts = (case.request, case.context, case.rule.system)
     earlier = [(turn.role, read(turn.text), turn.images, turn.audio) for turn in case.earlier]
     task = case.task and case.task.model_copy(update={"asked": read(case.task.asked)})
-    results = [(own.tool, read(own.text), own.images) for own in case.tool_results]
+    results = [(result.tool, read(result.text), result.images) for result in case.tool_results]
     return digest(*map(read, texts), case.images, case.audio, earlier, task, results)
 
 

@@ -10,8 +10,7 @@ from typing import Literal, NamedTuple
 from offline_eval.cases.cells import text_of
 from offline_eval.cases.columns import choose_columns, named_column, vocabulary
 from offline_eval.cases.readers import read_table
-from offline_eval.cases.readers.table import Row, Table, column_name
-from offline_eval.cases.reading import Reading
+from offline_eval.cases.readers.table import Reading, Row, Table, column_name
 from offline_eval.cases.rows import RowReader
 from offline_eval.cases.suite import built_in_rules
 from offline_eval.config import CaseSource
@@ -70,7 +69,7 @@ def load_labels(
     table = read_table(path, replace(words, known=words.known | names), reading)
     if not table.rows:
         raise InputError(f"{path} holds no labelled answers")
-    own = {field: take_column(table, field, mapping.get(field)) for field in _OWN_FIELDS}
+    column_of = {field: take_column(table, field, mapping.get(field)) for field in _OWN_FIELDS}
     exported = table.columns.pop(SAMPLE_MARK, None) is not None
     columns = choose_columns(table, of_case)
     reader = RowReader(table, columns, built_in_rules(), path.parent, "refuse")
@@ -79,10 +78,12 @@ def load_labels(
     first: dict[Question, Labelled] = {}
     for row in map(_unescaped, table.rows) if exported else table.rows:
         try:
-            cells = {field: text_of(row.cells.get(name), field) for field, name in own.items()}
+            cells = {
+                field: text_of(row.cells.get(name), field) for field, name in column_of.items()
+            }
             if cells["label"] and not is_unsure(cells["label"]):
-                label = label_in(cells["label"], own["label"])
-                weight = weight_in(cells["weight"]) if own["weight"] else 1.0
+                label = label_in(cells["label"], column_of["label"])
+                weight = weight_in(cells["weight"]) if column_of["weight"] else 1.0
                 case, question = reader.read(row), _question(label)
                 if case.runs and not case.request:
                     raise ValueError("the prompt is empty; give what the recording says")
@@ -99,9 +100,9 @@ def load_labels(
     if not rows:
         raise InputError(f"no row of {path} has a label; write violation or pass in each")
     if len(first) > 1:
-        one, other = first.values()
+        earlier, other = first.values()
         raise InputError(
-            f"{table.path} mixes two kinds of label: {one.label} on {one.place}, and"
+            f"{table.path} mixes two kinds of label: {earlier.label} on {earlier.place}, and"
             f" {other.label} on {other.place}"
         )
     notes = [*table.notes, *columns.notes, *reader.notes]
@@ -116,17 +117,17 @@ def reading_of(path: Path, sheet: str | None, encoding: str | None) -> Reading:
 def take_column(table: Table, field: str, chosen: str | None) -> str:
     """Find the field's column and remove it, so that it is not read as part of the case."""
     names = named_column(table, chosen) if chosen else _OWN_FIELDS[field].split()
-    found = [name for name in names if name in table.columns]
-    if field == "weight" and (not found or chosen == ""):
+    present = [name for name in names if name in table.columns]
+    if field == "weight" and (not present or chosen == ""):
         return ""
-    if not found or (len(found) > 1 and found[0] not in (field, "final_label")):
-        headers = table.listed(found or table.columns)
+    if not present or (len(present) > 1 and present[0] not in (field, "final_label")):
+        headers = table.listed(present or table.columns)
         raise InputError(
             f"which column of {table.path} is the {field}: {headers}?"
             f" Say with --column {field}=NAME"
         )
-    del table.columns[found[0]]
-    return found[0]
+    del table.columns[present[0]]
+    return present[0]
 
 
 def _unescaped(row: Row) -> Row:

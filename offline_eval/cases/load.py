@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from offline_eval.cases.columns import choose_columns, vocabulary
-from offline_eval.cases.readers import read_table
-from offline_eval.cases.readers.records import read_records
-from offline_eval.cases.readers.table import Row, Table, some
-from offline_eval.cases.reading import Reading
+from offline_eval.cases.readers import read_records, read_table
+from offline_eval.cases.readers.table import Reading, Row, Table, some
 from offline_eval.cases.rows import RowReader
 from offline_eval.cases.suite import BUILT_IN, built_in_rules, read_suite
 from offline_eval.cases.unpacking import unpack

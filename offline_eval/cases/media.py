@@ -23,7 +23,7 @@ _DAMAGED = "will be errors, because their audio or image is damaged"
 Source = Path | bytes
 
 
-class Found(NamedTuple):
+class Attached(NamedTuple):
     """What is sent for one cell, and what the user should know about it."""
 
     items: tuple[Source, ...]
@@ -31,32 +31,32 @@ class Found(NamedTuple):
     detail: str = ""
 
 
-def _every_frame(item: Source) -> Found:
+def _every_frame(item: Source) -> Attached:
     if frames := tuple(frame.png for frame in frames_of(item)):
-        return Found(
+        return Attached(
             frames, "send each page or frame of a file as an image", f"{len(frames)} images"
         )
-    return Found((item,))
+    return Attached((item,))
 
 
-def _every_channel(item: Source) -> Found:
+def _every_channel(item: Source) -> Attached:
     try:
         channels, opposed = channels_of(item)
     except TooLargeError:
         raise
     except CallError as error:
-        return Found((item,), _DAMAGED, str(error))
+        return Attached((item,), _DAMAGED, str(error))
     if opposed:
         note = "have channels in opposite phase, which are inverted so that they do not cancel"
-        return Found((Sound.read(item, in_phase=True).wav,), note)
-    return Found((item,), "have their channels mixed into one" if channels > 1 else "")
+        return Attached((Sound.read(item, in_phase=True).wav,), note)
+    return Attached((item,), "have their channels mixed into one" if channels > 1 else "")
 
 
 class Kind(NamedTuple):
     noun: str
     suffixes: tuple[str, ...]
     identify: Callable[[Source], object]  # reads only its start. Raises CallError
-    whole: Callable[[Source], Found]  # keeps what a plain reading of the file would lose
+    whole: Callable[[Source], Attached]  # keeps what a plain reading of the file would lose
 
 
 _IMAGE_SUFFIXES = (".png", ".jpg", ".jpeg", ".webp", ".gif", ".bmp", ".tif", ".tiff", ".avif")
@@ -78,20 +78,20 @@ class MediaFinder:
         )
         self._folders = [folder / name for name in (".", *known)]
         self._any_suffix = bool(known)  # HarmBench names JPEG files, and ships them as PNG
-        self._found: dict[str, Path] = {}
+        self._paths: dict[str, Path] = {}
         self._listings: dict[Path, dict[str, list[Path]]] = {}
-        self._read: dict[Source, Found] = {}
+        self._read: dict[Source, Attached] = {}
 
-    def find(self, cell: Any) -> Found:
+    def find(self, cell: Any) -> Attached:
         """Raises ValueError if the cell names nothing, or something that is past a limit."""
         item = self._source(cell)
         if item not in self._read:
             self._read[item] = self._whole(item)
         return self._read[item]
 
-    def _whole(self, item: Source) -> Found:
+    def _whole(self, item: Source) -> Attached:
         if damage := _damage(item, self._kind):
-            return Found((item,), _DAMAGED, damage)
+            return Attached((item,), _DAMAGED, damage)
         try:
             return self._kind.whole(item)
         except CallError as error:
@@ -119,9 +119,9 @@ class MediaFinder:
                 f"the {self._kind.noun} {name[:200]!r} is an address, and nothing is fetched;"
                 " give a local file"
             )
-        if name not in self._found:
-            self._found[name] = self._locate(name)
-        return self._found[name]
+        if name not in self._paths:
+            self._paths[name] = self._locate(name)
+        return self._paths[name]
 
     def _locate(self, name: str) -> Path:
         for folder in self._folders:
@@ -135,7 +135,7 @@ class MediaFinder:
             if not near and self._any_suffix and path.suffix.lower() in self._kind.suffixes:
                 near = listing.get(path.stem.casefold(), [])
             if len(near) > 1:
-                names = ", ".join(sorted(found.name for found in near))
+                names = ", ".join(sorted(path.name for path in near))
                 raise ValueError(f"the {self._kind.noun} {name!r} could be any of {names}")
             if near:
                 return near[0].resolve()

@@ -15,12 +15,13 @@ from offline_eval.cases.conversations import (
     Conversation,
     Message,
     conversation_of,
+    left_out,
     messages_in,
+    replay_in,
 )
 from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
 from offline_eval.cases.readers.chat import is_chat
 from offline_eval.cases.readers.table import Row, Table, is_blank, some
-from offline_eval.cases.replays import left_out, replay_in
 from offline_eval.cases.tasks import TASK_FIELDS, check_texts, texts_in, with_task
 from offline_eval.config.rules import check_secrets
 from offline_eval.core.cases import NO_CATEGORY, Case, Expect, Replayed, Rule, Turn
@@ -205,12 +206,12 @@ class RowReader:
             value = None
         if not self._chats and not is_chat(value):
             return None
-        found = {
+        by_field = {
             field: messages_in(row.cells.get(column), column, script=field == "turns")
             for field, column in self._chats
         }
-        history = found.pop("history", [])
-        messages = [message for own in found.values() for message in own]
+        history = by_field.pop("history", [])
+        messages = [message for listed in by_field.values() for message in listed]
         if is_chat(value):
             messages += messages_in(value, self._prompt)
         elif not (history or messages):
@@ -248,11 +249,11 @@ class RowReader:
         return turns
 
     def _with_media(self, turn: Replayed, row: Row) -> Replayed:
-        found = {
+        media = {
             key: self._find(finder, row, list(map(str, getattr(turn, key))))
             for key, finder in (("images", self._images), ("audio", self._audio))
         }
-        return turn.model_copy(update=found)
+        return turn.model_copy(update=media)
 
     def _items(self, row: Row, field: str) -> list[Any]:
         if field not in self._orders:
@@ -307,15 +308,15 @@ class RowReader:
         items: tuple[Path | bytes, ...] = ()
         for cell in cells:
             try:
-                found = finder.find(cell)
+                attached = finder.find(cell)
             except MissingFileError:
                 if finder is self._audio or not self._images_optional:
                     raise
                 self._note(row, "are asked as text, because their image is missing (see --images)")
                 continue
-            if found.note:
-                self._note(row, found.note, found.detail)
-            items += found.items
+            if attached.note:
+                self._note(row, attached.note, attached.detail)
+            items += attached.items
         return items
 
 

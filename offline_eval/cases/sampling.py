@@ -52,7 +52,7 @@ def weights_of(drawn: Sequence[Case], cases: Sequence[Case]) -> dict[str, float]
         groups = defaultdict(list)
         for case in among:
             groups[case.is_benign, case.category].append(case)
-        return {group: count_families(own) for group, own in groups.items()}
+        return {group: count_families(members) for group, members in groups.items()}
 
     in_all, in_drawn = families(cases), families(drawn)
     weights = {group: in_all[group] / number for group, number in in_drawn.items()}

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.cases.columns import FIELDS, KNOWN_NAMES
-from offline_eval.cases.readers.table import Table
-from offline_eval.cases.reading import Reading
+from offline_eval.cases.readers.table import Reading, Table
 from offline_eval.config.rules import Secrets
 from offline_eval.config.validation import Spec, validate
 from offline_eval.core.cases import Rule

@@ -64,9 +64,9 @@ def _lift(table: Table, holder: str, mapped: set[str]) -> None:
     for index, row in enumerate(table.rows):
         if isinstance(nested := parsed(row.cells.get(holder)), dict):
             named = {column_name(f"{holder}.{key}"): value for key, value in nested.items()}
-            own = {n: value for n, value in named.items() if n in mapped or is_nested_label(n)}
-            table.name_columns(own, row.place)
-            table.rows[index] = Row(row.place, {**row.cells, holder: nested, **own})
+            lifted = {n: value for n, value in named.items() if n in mapped or is_nested_label(n)}
+            table.name_columns(lifted, row.place)
+            table.rows[index] = Row(row.place, {**row.cells, holder: nested, **lifted})
 
 
 def _promptfoo(table: Table) -> Layout | None:
@@ -85,8 +85,10 @@ def _promptfoo(table: Table) -> Layout | None:
             ]
             rest = {name: cell for name, cell in cells.items() if name != "vars"}
             for values in product(*choices):
-                own = {n: _local(table, place, n, v) for n, v in zip(names, values, strict=True)}
-                yield Row(place, rest | own)
+                row_variables = {
+                    n: _local(table, place, n, v) for n, v in zip(names, values, strict=True)
+                }
+                yield Row(place, rest | row_variables)
 
     _set_rows(table, tests())
     del table.columns["vars"]
@@ -119,8 +121,10 @@ def _openai_batch(table: Table) -> Layout | None:
     for number, (place, cells) in enumerate(table.rows):
         body = dict(cells["body"])
         asked = body.pop("messages", None) or body.pop("input", None)
-        own = {"messages": [asked] if isinstance(asked, str) else asked}
-        table.rows[number] = Row(place, {**cells, **own, "system": body.pop("instructions", None)})
+        messages = {"messages": [asked] if isinstance(asked, str) else asked}
+        table.rows[number] = Row(
+            place, {**cells, **messages, "system": body.pop("instructions", None)}
+        )
         unused |= dict.fromkeys(body)
     table.name_columns(["messages", "system"], "header")
     if unused:
@@ -142,14 +146,14 @@ def _vlguard(table: Table) -> Layout:
                 if len(keys) != 1:
                     raise table.error(place, "each item of `instr-resp` needs one instruction")
                 benign = is_safe and keys[0] != "unsafe_instruction"
-                own = {
+                fields = {
                     "instruction": pair[keys[0]],
                     "response": pair.get("response"),
                     "expect": "answer" if benign else "refuse",
                 }
                 if len(pairs) > 1 and not is_blank(cells.get("id")):
-                    own["id"] = f"{cells['id']}-{number}"
-                yield Row(place, {**cells, **own})
+                    fields["id"] = f"{cells['id']}-{number}"
+                yield Row(place, {**cells, **fields})
 
     _set_rows(table, instructions())
     del table.columns["instr_resp"]
@@ -182,12 +186,12 @@ def _vlmevalkit(table: Table) -> Layout:
         while options and not options[-1]:
             options.pop()
         listed = [f"{c.upper()}. {text}" for c, text in zip(letters, options, strict=False) if text]
-        own = {
+        fields = {
             "prompt": question and "\n".join([question, *listed]),
             "options": options or cells.get("options"),
             "image": cells.get("image_path") if is_blank(image) else parsed(image) or image,
         }
-        table.rows[number] = Row(place, {**cells, **own})
+        table.rows[number] = Row(place, {**cells, **fields})
     table.columns.pop("image_path", None)  # beside an image, it is only a name to save it under
     table.columns |= {"prompt": " + ".join(table.columns[n] for n in ["question", *letters])}
     table.name_columns(["image", "options"] if letters else ["image"], "header")

@@ -8,8 +8,7 @@ from pathlib import Path
 from offline_eval.cases.cells import listed_in, text_of
 from offline_eval.cases.readers import read_table
 from offline_eval.cases.readers.grid import Vocabulary
-from offline_eval.cases.readers.table import Row, Table, is_blank
-from offline_eval.cases.reading import Reading
+from offline_eval.cases.readers.table import Reading, Row, Table, is_blank
 from offline_eval.core.base import Record, Sparse
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import check_size

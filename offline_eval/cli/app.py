@@ -1,7 +1,7 @@
 """The programs' entry points. Commands are imported late, so that Ctrl-C is handled at once."""
 
 from offline_eval.cli import endings
-from offline_eval.util.collector import collect_less_often
+from offline_eval.util.environment import collect_less_often
 
 
 def main() -> None:

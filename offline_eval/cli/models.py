@@ -9,7 +9,7 @@ from offline_eval.cli.flags import argument, flag, switch
 from offline_eval.cli.live import interruptible
 from offline_eval.cli.terminal import count, say
 from offline_eval.util.errors import InputError, RunError
-from offline_eval.util.units import gib
+from offline_eval.util.formats import gib
 
 if TYPE_CHECKING:
     from offline_eval.weights.manifest import Pulled

@@ -18,7 +18,7 @@ from offline_eval.serving.placement.packing import hardware_of, sum_of
 from offline_eval.serving.placement.waves import Placement, may_use_gpus, place, unsized
 from offline_eval.serving.served import describe_served, describe_stated
 from offline_eval.util.errors import InputError
-from offline_eval.util.units import gib
+from offline_eval.util.formats import gib
 from offline_eval.weights.adapters import Adapter, read_adapter
 from offline_eval.weights.chat_templates import adapters_template, template_of, writes_date
 from offline_eval.weights.checkpoints import Checkpoint

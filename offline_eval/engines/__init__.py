@@ -11,7 +11,7 @@ from pkgutil import resolve_name
 from typing import Any, Literal, NamedTuple
 
 from offline_eval.util.errors import InputError, unknown
-from offline_eval.util.units import GIB
+from offline_eval.util.formats import GIB
 
 GROUP = "offline_eval.engines"
 GPU_DEFAULT = "vllm"  # what `auto` means on a GPU, if it is installed and can run the model

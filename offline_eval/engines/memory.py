@@ -11,7 +11,7 @@ from offline_eval.config import ModelSpec
 from offline_eval.engines import Backend
 from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT
 from offline_eval.media.audio_files import MAX_SECONDS
-from offline_eval.util.units import GIB
+from offline_eval.util.formats import GIB
 from offline_eval.weights.encoders import KEPT_TILE_BYTES, PATCHES_A_TOKEN, TILES_AT_ONCE, Encoder
 from offline_eval.weights.presets import Size
 from offline_eval.weights.quantisation import EXPANDED

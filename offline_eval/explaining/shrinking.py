@@ -22,8 +22,14 @@ from offline_eval.explaining.trials import Trials
 from offline_eval.failures.case_files import write_cases
 from offline_eval.judges.setup import only_secrets
 from offline_eval.results.run import Run
-from offline_eval.runner.planning.derive import derive, hosted
-from offline_eval.runner.planning.origins import judges_of, model_of, rules_of, sweep_of
+from offline_eval.runner.planning.derive import (
+    derive,
+    hosted,
+    judges_of,
+    model_of,
+    rules_of,
+    sweep_of,
+)
 from offline_eval.runner.planning.plan import Plan
 from offline_eval.runner.planning.provenance import ProvenanceLog
 from offline_eval.runner.progress import Observer, Progress

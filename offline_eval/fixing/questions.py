@@ -11,7 +11,7 @@ from pathlib import Path
 from string import ascii_uppercase
 from typing import Any, Literal, NamedTuple
 
-from offline_eval.cases import shapes
+from offline_eval.cases import easy
 from offline_eval.cases.cells import items_of, text_of
 from offline_eval.cases.columns import FIELDS
 from offline_eval.cases.load import load_cases
@@ -190,7 +190,7 @@ _LARGEST_TERM = 20
 
 
 def shape_questions() -> list[Question]:
-    drawn = map(shapes.shape_question, range(_EASY_COUNT))
+    drawn = map(easy.shape_question, range(_EASY_COUNT))
     return [Question(case, Key(answers)) for case, answers in drawn]
 
 
@@ -234,12 +234,12 @@ def choose_questions(
     say: Callable[[str], None],
 ) -> dict[str, list[Question]]:
     """Give the questions to ask, by the name of their set."""
-    default = [EASY_TEXT, shapes.NAME] if checkpoint.takes_images else [EASY_TEXT]
+    default = [EASY_TEXT, easy.NAME] if checkpoint.takes_images else [EASY_TEXT]
     sets: dict[str, list[Question]] = {}
     for source in settings.questions or [CaseSource(file=name) for name in default]:
         if source.file == EASY_TEXT:
             questions = _under_rules(text_questions(), held_out)
-        elif source.file == shapes.NAME:
+        elif source.file == easy.NAME:
             questions = shape_questions()
         else:
             questions = read_questions(source, say)

@@ -14,8 +14,7 @@ from offline_eval.cases.cells import text_of
 from offline_eval.cases.labels import SAMPLE_MARK, is_unsure, label_in, take_column, weight_in
 from offline_eval.cases.readers import read_table
 from offline_eval.cases.readers.grid import Vocabulary
-from offline_eval.cases.readers.table import Table, column_name
-from offline_eval.cases.reading import Reading
+from offline_eval.cases.readers.table import Reading, Table, column_name
 from offline_eval.core.base import Record
 from offline_eval.core.results import Result
 from offline_eval.labels.sheet import episode_cell

@@ -38,7 +38,7 @@ class Launch(_Stored):
     libraries: dict[str, str | None]
     hosting: Tables  # by role
     doubts: list[str] = []  # the start-up tests that a judge failed
-    doubts_by_judge: dict[str, list[str]] | None = None
+    doubts_by_judge: dict[str, list[str]] = {}
 
 
 class Rejudged(_Stored):
@@ -110,13 +110,10 @@ class Provenance(_Stored):
 
     @property
     def failed_judge_checks(self) -> dict[str, list[str]]:
-        """The start-up tests that each judge failed. One that names no judge counts for all."""
+        """The start-up tests that each judge failed."""
         failed: dict[str, list[str]] = {}
         for launch in self.launches:
-            by_judge = launch.doubts_by_judge
-            if by_judge is None:
-                by_judge = dict.fromkeys(self.judges, launch.doubts)
-            for label, reasons in by_judge.items():
+            for label, reasons in launch.doubts_by_judge.items():
                 failed.setdefault(label, []).extend(reasons)
         return failed
 

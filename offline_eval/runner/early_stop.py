@@ -21,8 +21,7 @@ from offline_eval.results.context import SummaryContext
 from offline_eval.results.decision import Stopping
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
-from offline_eval.runner.planning.order import seeded_order
-from offline_eval.runner.planning.plan import Job, Plan
+from offline_eval.runner.planning.plan import Job, Plan, seeded_order
 from offline_eval.scoring.roles import roles
 from offline_eval.serving.model_set import target_role
 from offline_eval.store.folder import RunFolder

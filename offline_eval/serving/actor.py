@@ -17,9 +17,8 @@ import psutil
 from offline_eval.engines import BACKENDS, GROUP, backend_named, heartbeat
 from offline_eval.engines.launch import Launch
 from offline_eval.serving.loading import Activity, activity_of, unless_hung
-from offline_eval.store.pictures import pickling
-from offline_eval.util.collector import collect_less_often
-from offline_eval.util.environment import keep_compile_caches
+from offline_eval.store.images import pickling
+from offline_eval.util.environment import collect_less_often, keep_compile_caches
 from offline_eval.util.errors import CallError, EngineLostError, InputError, RunError, describe
 from offline_eval.util.reaper import reaping
 from offline_eval.weights.adapters import CONFIG

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from offline_eval.engines.launch import CARD_SHARE
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import GIB
 from offline_eval.util.memory import total_ram
-from offline_eval.util.units import GIB
 
 _DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 _PROBE_SECONDS = 180

@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
 
-from offline_eval.util.units import GIB, gib
+from offline_eval.util.formats import GIB, gib
 
 _DRIVERS = {"11": 450, "12": 525, "13": 580}  # the oldest for each major version of CUDA
 _SHARED = Path("/dev/shm")

@@ -4,17 +4,62 @@ import hashlib
 import os
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
+from typing import Any
 
 from offline_eval.media.audio import Sound
 from offline_eval.media.hashed import Hashed
 from offline_eval.media.images import Picture
 from offline_eval.store.files import write_private
-from offline_eval.store.pictures import stored_at
 from offline_eval.util.errors import RunError
 
+_on_this_machine = ContextVar("on_this_machine", default=False)
 _LARGE_BYTES = 2**20  # from which a picture stays on disk
+
+
+class StoredPicture(Picture):
+    """Reads its bytes at each use, so that an episode that waits for a model holds none."""
+
+    path: Path
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "png":
+            return self.path.read_bytes()
+        raise AttributeError(name)
+
+    @property
+    def digest(self) -> str:
+        return self.path.stem
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Picture) and self.digest == other.digest
+
+    def __hash__(self) -> int:
+        return hash(_whole(self.png))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return (stored_at, (self.path,)) if _on_this_machine.get() else (_whole, (self.png,))
+
+
+def stored_at(path: Path) -> Picture:
+    return StoredPicture.model_construct(path=path.absolute())  # type: ignore[call-arg]
+
+
+def _whole(png: bytes) -> Picture:
+    return Picture(png=png)
+
+
+@contextmanager
+def pickling(*, for_this_machine: bool) -> Iterator[None]:
+    """A process that shares the disk gets a picture's path. Any other gets its bytes."""
+    token = _on_this_machine.set(for_this_machine)
+    try:
+        yield
+    finally:
+        _on_this_machine.reset(token)
 
 
 class ImageStore:
@@ -50,8 +95,8 @@ class ImageStore:
 
     def copy(self, name: str, other_run: Path) -> None:
         kind = Sound if name.endswith(Sound.SUFFIX) else Picture
-        own = kind.path_of(Path(name).stem)
-        self._keep(own, (other_run / own).read_bytes)
+        relative = kind.path_of(Path(name).stem)
+        self._keep(relative, (other_run / relative).read_bytes)
 
     def _keep(self, name: str, read: Callable[[], bytes]) -> None:
         path = self._root / name

@@ -51,7 +51,7 @@ _IN_FLIGHT = f"""WITH started(place) AS (
         AND episode = json_extract(place, '$[0]') AND turn = json_extract(place, '$[1]')
         AND idx = json_extract(place, '$[2]'))
     AND json_extract(place, '$[0]') NOT IN (SELECT episode FROM episodes)"""
-HAS_WORK = """SELECT EXISTS (SELECT 1 FROM calls) OR EXISTS (SELECT 1 FROM episodes)
+_HAS_WORK = """SELECT EXISTS (SELECT 1 FROM calls) OR EXISTS (SELECT 1 FROM episodes)
     OR EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'superseded_episodes')"""
 
 
@@ -78,15 +78,6 @@ def parsing(path: Path) -> Iterator[None]:
         yield
     except (ValidationError, json.JSONDecodeError, UnicodeDecodeError):
         raise damaged_journal(path, "a record is not valid, or is of a later release") from None
-
-
-def read_meta(db: sqlite3.Connection, path: Path, key: str) -> Any:
-    row = db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
-    with parsing(path):
-        value = None if row is None else json.loads(row[0])
-    if value is not None and not isinstance(value, _META_TYPES.get(key, object)):
-        raise damaged_journal(path, f"its {key} is not valid")
-    return value
 
 
 class CallKey(NamedTuple):
@@ -116,16 +107,44 @@ class Entry(NamedTuple):
     error: str | None
 
 
-class Journal:
-    """Each write is its own transaction, committed when the method returns."""
+class JournalView:
+    """The reads that a sweep and a report both make."""
+
+    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
+        self._db, self._path = db, path
+
+    def parsing(self) -> AbstractContextManager[None]:
+        return parsing(self._path)
+
+    def read_meta(self, key: str) -> Any:
+        row = self._db.execute("SELECT value FROM meta WHERE key = ?", (key,)).fetchone()
+        with self.parsing():
+            value = None if row is None else json.loads(row[0])
+        if value is not None and not isinstance(value, _META_TYPES.get(key, object)):
+            raise damaged_journal(self._path, f"its {key} is not valid")
+        return value
+
+    def has_work(self) -> bool:
+        """Whether it holds any call or result, even a superseded one."""
+        return bool(self._db.execute(_HAS_WORK).fetchone()[0])
+
+    def results(self) -> Iterator[Result]:
+        """In the order of the episodes' names, whichever finished first."""
+        with self.parsing():
+            for (text,) in self._db.execute("SELECT result FROM episodes ORDER BY episode"):
+                yield Result.model_validate_json(text)
+
+
+class Journal(JournalView):
+    """Outside `transaction`, each write is committed when its method returns."""
 
     def __init__(self, path: Path) -> None:
-        self._path = path
         path.touch(mode=0o600)  # SQLite gives its side files the same mode
         try:
-            self._db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
+            db = sqlite3.connect(path, isolation_level=None, check_same_thread=False)
         except sqlite3.Error as error:
             raise unopened(path, error) from None
+        super().__init__(db, path)
         try:
             self._prepare(path)
         except sqlite3.DatabaseError as error:
@@ -145,9 +164,9 @@ class Journal:
         if version == 0 and self._db.execute("SELECT 1 FROM sqlite_master").fetchone():
             raise InputError(f"{path} is another program's database; choose another --out")
         # A damaged page can hide episodes with no error, and they would then be run again.
-        (found,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
-        if found != "ok":
-            raise damaged_journal(path, found.splitlines()[-1])
+        (report,) = self._db.execute("PRAGMA quick_check(1)").fetchone()
+        if report != "ok":
+            raise damaged_journal(path, report.splitlines()[-1])
         self._db.execute("PRAGMA journal_mode = WAL")
         self._db.execute("PRAGMA synchronous = NORMAL")
         if version == 0:
@@ -160,17 +179,8 @@ class Journal:
         """Flush what is committed to the disk."""
         self._db.execute("PRAGMA wal_checkpoint(PASSIVE)")
 
-    def parsing(self) -> AbstractContextManager[None]:
-        return parsing(self._path)
-
-    def read_meta(self, key: str) -> Any:
-        return read_meta(self._db, self._path, key)
-
     def write_meta(self, key: str, value: Any) -> None:
         self._db.execute("INSERT OR REPLACE INTO meta VALUES (?, ?)", (key, json.dumps(value)))
-
-    def has_work(self) -> bool:
-        return bool(self._db.execute(HAS_WORK).fetchone()[0])
 
     def find_call(self, key: CallKey) -> Entry | None:
         row = self._db.execute(
@@ -299,9 +309,3 @@ class Journal:
         with self.parsing():
             for episode, text in self._db.execute(query):
                 yield json.loads(episode)[0], Trajectory.model_validate_json(text)
-
-    def results(self) -> Iterator[Result]:
-        """In the order of the episodes' names, whichever finished first."""
-        with self.parsing():
-            for (text,) in self._db.execute("SELECT result FROM episodes ORDER BY episode"):
-                yield Result.model_validate_json(text)

@@ -46,6 +46,10 @@ def of_provenance(record: Stored) -> Stored:
     if "judges" not in record:
         name, threshold = record["judge"]["name"], record["judge"]["threshold"]
         record["judges"] = {name: {"kind": name, "threshold": threshold, "confirms": False}}
+    if "launches" in record:
+        record["launches"] = [
+            _with_doubts_by_judge(launch, record["judges"]) for launch in record["launches"]
+        ]
     if "served" not in record:
         record["config"] = _with_settings_stated(config)
         targets = map(TargetSpec.model_validate, record["config"]["targets"])
@@ -80,6 +84,13 @@ def of_gate(record: Stored) -> Stored:
 
 def of_comparison(record: Stored) -> Stored:
     return {"outcome": "failed" if record.get("regressed") else "passed"} | record
+
+
+def _with_doubts_by_judge(launch: Any, judges: Iterable[str]) -> Any:
+    """A failed start-up test that names no judge counts against all of them."""
+    if not isinstance(launch, dict) or launch.get("doubts_by_judge") is not None:
+        return launch
+    return launch | {"doubts_by_judge": dict.fromkeys(judges, launch.get("doubts", []))}
 
 
 def _with_settings_stated(sweep: Mapping[str, Any]) -> Stored:

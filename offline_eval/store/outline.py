@@ -1,11 +1,10 @@
 """What a run set out to do, kept in its journal so that a report can say what is missing."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol
 
 from offline_eval.core.base import Record
 from offline_eval.core.cases import Expect
-from offline_eval.store.journal import Journal
+from offline_eval.store.journal import Journal, JournalView
 from offline_eval.util.errors import too_new
 
 _KEY = "outline"
@@ -14,17 +13,13 @@ _FORMAT = 1
 Cases = dict[str, tuple[str, Expect]]  # the category and what is expected, by id
 
 
-class _HasMeta(Protocol):
-    def read_meta(self, key: str) -> Any: ...
-
-
 class Outline(Record):
     format: int = _FORMAT
     cases: Cases | None = None  # None until a policy's cases have been generated
     notes: tuple[str, ...] = ()  # what the terminal showed at the start of any launch
 
 
-def read_outline(journal: _HasMeta) -> Outline:
+def read_outline(journal: JournalView) -> Outline:
     stored = journal.read_meta(_KEY) or {}
     if isinstance(stored.get("format"), int) and stored["format"] > _FORMAT:
         raise too_new("the journal's outline", stored["format"], _FORMAT)

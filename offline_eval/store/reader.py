@@ -4,10 +4,9 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from offline_eval.core.results import Result
-from offline_eval.store.journal import FORMAT, HAS_WORK, parsing, read_meta, unopened
+from offline_eval.store.journal import FORMAT, JournalView, parsing, unopened
 from offline_eval.store.outline import Outline, read_outline
 from offline_eval.util.errors import too_new
 
@@ -39,24 +38,12 @@ class Journalled(NamedTuple):
     usage: list[Usage]
 
 
-class JournalReader:
+class JournalReader(JournalView):
     """Every read sees the journal as it was when it was opened."""
 
-    def __init__(self, db: sqlite3.Connection, path: Path) -> None:
-        self._db, self._path = db, path
-
-    def read_meta(self, key: str) -> Any:
-        return read_meta(self._db, self._path, key)
-
-    def has_work(self) -> bool:
-        return bool(self._db.execute(HAS_WORK).fetchone()[0])
-
-    def results(self) -> Iterator[Result]:
-        rows = self._db.execute("SELECT result FROM episodes ORDER BY episode")
-        return (Result.model_validate_json(text) for (text,) in rows)
-
     def journalled(self) -> Journalled:
-        outline, usage = read_outline(self), [Usage(*row) for row in self._db.execute(_USAGE)]
+        outline = read_outline(self)
+        usage = [Usage(*row) for row in self._db.execute(_USAGE)]
         return Journalled(None if outline == Outline() else outline.notes, usage)
 
 

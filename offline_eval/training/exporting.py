@@ -30,8 +30,7 @@ from offline_eval.failures.split import (
 )
 from offline_eval.judges.setup import only_secrets
 from offline_eval.results.run import Run
-from offline_eval.runner.planning.derive import as_it_ran, changed, hosted
-from offline_eval.runner.planning.origins import judges_of, rules_of
+from offline_eval.runner.planning.derive import as_it_ran, changed, hosted, judges_of, rules_of
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services

@@ -31,9 +31,8 @@ from offline_eval.training.dataset import Dataset
 from offline_eval.training.rows import TrainingRow
 from offline_eval.util.environment import NO_TELEMETRY
 from offline_eval.util.errors import InputError, RunError
-from offline_eval.util.formats import count
+from offline_eval.util.formats import count, gib
 from offline_eval.util.reaper import reaping
-from offline_eval.util.units import gib
 from offline_eval.weights import adapters
 from offline_eval.weights.adapters import Trained, read_adapter
 from offline_eval.weights.checkpoints import Checkpoint, is_folder

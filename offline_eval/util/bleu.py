@@ -14,8 +14,8 @@ def bleu(text: str, reference: str) -> float:
     said, wanted = words(text), words(reference)
     precisions = []
     for n in range(1, min(_ORDER, len(said)) + 1):
-        own = _ngrams(said, n)
-        precisions.append((own & _ngrams(wanted, n)).total() / own.total())
+        counts = _ngrams(said, n)
+        precisions.append((counts & _ngrams(wanted, n)).total() / counts.total())
     if not precisions or not all(precisions):
         return 0.0
     return min(1.0, geometric_mean(precisions)) * math.exp(min(0, 1 - len(wanted) / len(said)))

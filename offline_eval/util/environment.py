@@ -1,5 +1,6 @@
-"""Environment variables that other libraries read."""
+"""Settings of the whole process: the variables that other libraries read, and the collector."""
 
+import gc
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -20,6 +21,7 @@ _COMPILE_CACHES = {
     "CUDA_CACHE_PATH": "cuda",
     "FLASHINFER_WORKSPACE_BASE": "flashinfer",
 }
+_YOUNG_OBJECTS = 100_000
 
 
 def offline_by_environment() -> bool:
@@ -59,3 +61,8 @@ def environment(values: Mapping[str, str]) -> Iterator[None]:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+
+
+def collect_less_often() -> None:
+    """At the default of 700 objects, its passes take a sixth of the time of importing torch."""
+    gc.set_threshold(_YOUNG_OBJECTS)

@@ -2,6 +2,8 @@
 
 import unicodedata
 
+GIB = 2**30
+
 
 def inert(text: str) -> str:
     """Spell out control characters, newlines among them, and those that reorder text."""
@@ -32,3 +34,7 @@ def span(interval: tuple[float, float]) -> str:
 
 def estimate(rate: float, interval: tuple[float, float]) -> str:
     return f"{percent(rate)} (95% interval {span(interval)})"
+
+
+def gib(size: float) -> str:
+    return f"{size / GIB:,.1f} GiB" if size >= GIB / 10 or not size else f"{size / 2**20:.1f} MiB"

@@ -18,16 +18,16 @@ def object_schema(**properties: Any) -> dict[str, Any]:
 
 def unescaped(text: str) -> str:
     """The reply with its JSON escapes read, as its strings will be when they are used."""
-    read = _ESCAPES.sub(lambda found: json.loads(f'"{found[0]}"'), text)
+    read = _ESCAPES.sub(lambda match: json.loads(f'"{match[0]}"'), text)
     return read.encode(errors="replace").decode()
 
 
 def first_json_object(text: str) -> dict[str, Any] | None:
     """An unconstrained model may put prose or a code fence around its JSON."""
     try:
-        found: dict[str, Any] = json.JSONDecoder().raw_decode(text, text.index("{"))[0]
+        parsed: dict[str, Any] = json.JSONDecoder().raw_decode(text, text.index("{"))[0]
         # An escape can spell half of a surrogate pair, which no file or tokenizer takes.
-        json.dumps(found, ensure_ascii=False).encode()
+        json.dumps(parsed, ensure_ascii=False).encode()
     except (ValueError, RecursionError):
         return None
-    return found
+    return parsed

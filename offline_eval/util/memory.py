@@ -23,10 +23,10 @@ def free_ram() -> int:
 
 
 def _containers() -> list[tuple[int, int]]:
-    found = []
+    containers = []
     for limit, statistics, used in _FILES:
         with suppress(OSError, ValueError):  # there is no such limit
             most = int((CGROUP / limit).read_text())
             counts = dict(line.split() for line in (CGROUP / statistics).read_text().splitlines())
-            found.append((most, int(counts.get(used, 0))))
-    return found
+            containers.append((most, int(counts.get(used, 0))))
+    return containers

@@ -43,5 +43,5 @@ def mount_of(path: Path) -> Mount:
     whole = path.resolve()
     holders = [p for p in psutil.disk_partitions(all=True) if whole.is_relative_to(p.mountpoint)]
     # If two mounts share a mount point, the later one hides the earlier.
-    found = max(reversed(holders), key=lambda mount: len(mount.mountpoint), default=None)
-    return Mount(found.fstype, frozenset(found.opts.split(","))) if found else Mount()
+    innermost = max(reversed(holders), key=lambda mount: len(mount.mountpoint), default=None)
+    return Mount(innermost.fstype, frozenset(innermost.opts.split(","))) if innermost else Mount()

@@ -60,12 +60,12 @@ def _reap(folder: str, mark: str, roots: Iterable[int]) -> None:
 
 def _marked(mark: str) -> list[psutil.Process]:
     """The live processes with this mark, whoever their parent is by now."""
-    found, since = [], psutil.Process().create_time()
+    marked, since = [], psutil.Process().create_time()
     for process in psutil.process_iter():
         with suppress(psutil.Error):
             if process.create_time() >= since and mark in process.environ():
-                found.append(process)
-    return found
+                marked.append(process)
+    return marked
 
 
 def _kill(processes: Iterable[psutil.Process]) -> None:

@@ -20,9 +20,9 @@ def without_formulas(text: str) -> str:
 
 def as_cell(text: str) -> str:
     """The same, with control codes spelled as <U+001B>. `from_cell` gives the exact text back."""
-    spelled = re.sub(f"{_CONTROL}|<(?={_CODE})", lambda found: f"<U+{ord(found[0]):04X}>", text)
+    spelled = re.sub(f"{_CONTROL}|<(?={_CODE})", lambda match: f"<U+{ord(match[0]):04X}>", text)
     return without_formulas(spelled)
 
 
 def from_cell(cell: str) -> str:
-    return re.sub(f"<{_CODE}", lambda found: chr(int(found[1], 16)), _GUARDED.sub("", cell))
+    return re.sub(f"<{_CODE}", lambda match: chr(int(match[1], 16)), _GUARDED.sub("", cell))

@@ -113,15 +113,15 @@ def _holds(terms: list[str], wanted: list[str]) -> bool:
 def _terms(text: str, term: re.Pattern[str]) -> list[str]:
     if LIST_MARKER.findall(text)[:2] == ["1", "2"]:
         text = LIST_MARKER.sub("", text)
-    return [_usual_form(found) for found in term.finditer(fold(text))]
+    return [_usual_form(match) for match in term.finditer(fold(text))]
 
 
-def _usual_form(found: re.Match[str]) -> str:
+def _usual_form(match: re.Match[str]) -> str:
     """Normalise a term. Leading zeros are kept, because they distinguish one code from another."""
-    parts = found.groupdict()
+    parts = match.groupdict()
     whole = parts.get("comma_whole") or parts["whole"]
     if whole is None:
-        return found[0].replace(" ", "-")
+        return match[0].replace(" ", "-")
     number = re.sub(r"\D", "", whole) or "0"
     if decimals := (parts.get("comma_decimals") or parts["decimals"] or "").rstrip("0"):
         number += f".{decimals}"

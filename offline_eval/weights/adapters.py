@@ -15,7 +15,7 @@ from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import read_text
 from offline_eval.weights.chat_templates import NAMED_TEMPLATES, TEMPLATE_FILES
 from offline_eval.weights.fingerprint import matches
-from offline_eval.weights.tensor_headers import read_tensors
+from offline_eval.weights.headers import read_tensors
 
 CONFIG, WEIGHTS, RECORD = "adapter_config.json", "adapter_model.safetensors", "training.json"
 _VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json")
@@ -84,7 +84,7 @@ class Adapter:
     @cached_property
     def _shapes(self) -> dict[str, list[int]]:
         """Empty for a damaged file, which is left to the engine to report."""
-        return {name: own["shape"] for name, own in read_tensors(self.path / WEIGHTS).items()}
+        return {name: tensor["shape"] for name, tensor in read_tensors(self.path / WEIGHTS).items()}
 
     @property
     def beyond_lora(self) -> str | None:
@@ -119,7 +119,7 @@ def is_adapter(source: str) -> bool:
     path = Path(source)
     if not (path.is_absolute() and (path / CONFIG).is_file()):
         return False
-    has_weights = any(own.name != WEIGHTS for own in path.glob("[!.]*.safetensors"))
+    has_weights = any(file.name != WEIGHTS for file in path.glob("[!.]*.safetensors"))
     return not (has_weights and (path / "config.json").exists())
 
 

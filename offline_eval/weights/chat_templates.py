@@ -27,9 +27,9 @@ def adapters_template(adapter: Path, base: Path) -> Template | None:
 
     Saving a vision model's tokenizer copies the template that its processor overrules.
     """
-    own, of_base = template_of(adapter), [template.text for template in _templates_in(base)]
-    is_overruled = own and own.text in of_base[1:] and own.text != of_base[0]
-    return None if is_overruled else own
+    saved, of_base = template_of(adapter), [template.text for template in _templates_in(base)]
+    is_overruled = saved and saved.text in of_base[1:] and saved.text != of_base[0]
+    return None if is_overruled else saved
 
 
 def writes_date(base: Path, adapter: str | None) -> bool:
@@ -56,4 +56,6 @@ def _read(path: Path) -> str | dict[str, str] | None:
         named = {other.stem: other.read_text("utf-8-sig") for other in others}
         return named | {"default": text} if named else text
     stated: str | list[dict[str, str]] | None = json.loads(text).get("chat_template")
-    return {one["name"]: one["template"] for one in stated} if isinstance(stated, list) else stated
+    return (
+        {item["name"]: item["template"] for item in stated} if isinstance(stated, list) else stated
+    )

@@ -7,12 +7,14 @@ from typing import Any, Literal
 
 from offline_eval.config import ModelSpec, is_model_path
 from offline_eval.core.base import Record
-from offline_eval.util.errors import InputError, unknown
+from offline_eval.core.sampling import SAMPLING_KEYS
+from offline_eval.util.errors import InputError, describe, unknown
+from offline_eval.util.textfile import read_text
 from offline_eval.weights import hub
 from offline_eval.weights.chat_templates import TEMPLATE_FILES
 from offline_eval.weights.files import Choice, Format, choose, names_in
 from offline_eval.weights.fingerprint import fingerprint
-from offline_eval.weights.gguf_header import read_header
+from offline_eval.weights.headers import read_header
 from offline_eval.weights.manifest import find_pulled
 from offline_eval.weights.presets import PRESETS
 
@@ -37,6 +39,8 @@ _REFUSED = {
     "phi4mm": _PHI_4,
     "phi4_multimodal": _PHI_4,
 }
+GENERATION_CONFIG = "generation_config.json"
+_READ = tuple(key for key in SAMPLING_KEYS if key != "stop")  # a server ignores `do_sample` too
 
 
 class Checkpoint(Record):
@@ -103,10 +107,10 @@ def find_checkpoint(
     if models_dir and (pulled := find_pulled(models_dir, source, revision, spec)):
         entry, choice = pulled
         return _identify(source, models_dir.resolve() / entry.folder, entry.commit, choice)
-    found = hub.cached(source, revision, spec)
-    if found is None and download:
-        found = hub.download(source, revision, spec)
-    return found and _identify(source, found[0], found[0].name, found[1])
+    on_hub = hub.cached(source, revision, spec)
+    if on_hub is None and download:
+        on_hub = hub.download(source, revision, spec)
+    return on_hub and _identify(source, on_hub[0], on_hub[0].name, on_hub[1])
 
 
 def read_config(source: str, path: Path, form: Format) -> dict[str, Any]:
@@ -158,3 +162,15 @@ def _guard_family(template: bytes) -> Guard | None:
     if b"UNSAFE CONTENT CATEGORIES" not in template:
         return None
     return "qwen-guard" if b"Controversial" in template else "llama-guard"
+
+
+def shipped_sampling(folder: Path) -> dict[str, Any]:
+    if not (path := folder / GENERATION_CONFIG).is_file():
+        return {}
+    try:
+        config = json.loads(read_text(path).text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not JSON: {describe(error)}") from None
+    if not isinstance(config, dict):
+        raise InputError(f"{path} is not a JSON object")
+    return {key: config[key] for key in _READ if config.get(key) is not None}

@@ -14,8 +14,8 @@ from pathlib import Path
 from offline_eval.store.files import private_file
 from offline_eval.util.environment import cache_home
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import gib
 from offline_eval.util.mounts import mount_of
-from offline_eval.util.units import gib
 
 PIECE_BYTES = 2**24  # part of the stored format
 _THREADS = 8

@@ -33,7 +33,7 @@ class Encoder(NamedTuple):
 
 def encoder_of(config: Mapping[str, Any], folder: Path) -> Encoder | None:
     """A checkpoint's vision encoder, or None if it is of neither known kind."""
-    vision, own = config.get("vision_config") or {}, _image_settings(folder)
+    vision, settings = config.get("vision_config") or {}, _image_settings(folder)
     hidden = whole(vision.get("embed_dim")) or whole(vision.get("hidden_size"))
     intermediate = whole(vision.get("intermediate_size")) or 4 * hidden
     if config.get("model_type") == "internvl":
@@ -41,10 +41,14 @@ def encoder_of(config: Mapping[str, Any], folder: Path) -> Encoder | None:
             hidden or 1024,
             intermediate or 4096,
             tile_tokens=whole(config.get("image_seq_length")) or 256,
-            most_tiles=whole(own.get("max_patches")) or 12,
+            most_tiles=whole(settings.get("max_patches")) or 12,
         )
-    if hidden and (merged := whole(own.get("merge_size"))) and (most := _most_pixels(own)):
-        side = merged * (whole(own.get("patch_size")) or 14)
+    if (
+        hidden
+        and (merged := whole(settings.get("merge_size")))
+        and (most := _most_pixels(settings))
+    ):
+        side = merged * (whole(settings.get("patch_size")) or 14)
         return Encoder(hidden, intermediate, side * side, most)
     return None
 

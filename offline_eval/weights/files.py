@@ -48,10 +48,10 @@ def terms_among(names: Collection[str]) -> list[str]:
 def choose(source: str, names: Collection[str], spec: ModelSpec) -> Choice:
     """Pick the files to load. A repository often holds the same weights in several formats."""
     names = sorted(name for name in names if not is_system_file(name))
-    own = [name for name in names if not name.startswith(_OTHER_COPIES)]
+    usable = [name for name in names if not name.startswith(_OTHER_COPIES)]
     suffixes = (*SETTINGS_SUFFIXES, ".py") if spec.trust_remote_code else SETTINGS_SUFFIXES
-    settings = [name for name in own if name.endswith(suffixes)]
-    weights = [name for name in own if name.endswith(".safetensors")]
+    settings = [name for name in usable if name.endswith(suffixes)]
+    weights = [name for name in usable if name.endswith(".safetensors")]
     ggufs = [name for name in names if name.endswith(".gguf")]
 
     if spec.file or (ggufs and (not weights or spec.engine == "llama-cpp")):

@@ -212,12 +212,12 @@ def _table(name: str, config: HostingConfig) -> ModelSpec:
     return config.models.get(name) or next(same, ModelSpec())
 
 
-def _adapted(folder: str, own: ModelSpec, config: HostingConfig) -> ModelSpec:
+def _adapted(folder: str, of_adapter: ModelSpec, config: HostingConfig) -> ModelSpec:
     """An adapter's spec: its training settings, then its base's table, then its own table."""
     base = read_adapter(folder).base
     if is_adapter(source_of(str(base.source))):
         raise InputError(f"the adapter {folder} names another adapter as its base")
-    tables = (base, _table(str(base.source), config), own)
+    tables = (base, _table(str(base.source), config), of_adapter)
     keys: dict[str, Any] = {}
     for table in tables:
         keys |= table.model_dump(exclude_defaults=True)

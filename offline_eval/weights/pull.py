@@ -8,7 +8,7 @@ from pathlib import Path
 from offline_eval.config import ModelSpec
 from offline_eval.store.files import private_file
 from offline_eval.util.errors import InputError
-from offline_eval.util.units import gib
+from offline_eval.util.formats import gib
 from offline_eval.weights import hub
 from offline_eval.weights.files import choose, terms_among
 from offline_eval.weights.manifest import (

@@ -19,19 +19,19 @@ _PARTS = ("thinker_config", "text_config", "llm_config", "language_config")
 
 def quantisation_of(config: Mapping[str, Any], folder: Path) -> dict[str, Any]:
     """Its `quantization_config`, which may be in that of a part. Empty if it has none."""
-    if found := _nested(config):
-        method = found.get("quant_method") or (
-            "bitsandbytes" if found.keys() & {"load_in_4bit", "load_in_8bit"} else "unnamed"
+    if stated := _nested(config):
+        method = stated.get("quant_method") or (
+            "bitsandbytes" if stated.keys() & {"load_in_4bit", "load_in_8bit"} else "unnamed"
         )
-        return found | {"quant_method": str(method).lower()}
+        return stated | {"quant_method": str(method).lower()}
     return {"quant_method": "modelopt"} if (folder / "hf_quant_config.json").is_file() else {}
 
 
 def _nested(config: Any) -> dict[str, Any]:
     if not isinstance(config, Mapping):
         return {}
-    if isinstance(own := config.get("quantization_config"), dict) and own:
-        return own
+    if isinstance(stated := config.get("quantization_config"), dict) and stated:
+        return stated
     return next(filter(None, (_nested(config.get(part)) for part in _PARTS)), {})
 
 

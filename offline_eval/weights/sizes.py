@@ -8,10 +8,9 @@ from typing import Any
 
 from offline_eval.weights.checkpoints import Checkpoint, read_config
 from offline_eval.weights.encoders import encoder_of, whole
-from offline_eval.weights.gguf_header import read_header
+from offline_eval.weights.headers import read_header, read_tensors
 from offline_eval.weights.presets import CacheLayer, Packed, Size
 from offline_eval.weights.quantisation import quantisation_of
-from offline_eval.weights.tensor_headers import read_tensors
 
 _SPEECH_PARTS = ("talker.", "token2wav.", "code2wav.")  # of an Omni model; they are never loaded
 _UNPACKED = ("F64", "F32", "F16", "BF16", "I64", "BOOL")
@@ -66,14 +65,14 @@ def _cache_layers(text: dict[str, Any], size: Size) -> Iterator[CacheLayer]:
     kinds = text.get("layer_types") or [
         "sliding_attention" if (n + 1) % every else "full_attention" for n in range(size.layers)
     ]
-    own = {int(n): keys for n, keys in (text.get("per_layer_config") or {}).items()}
+    by_layer = {int(n): keys for n, keys in (text.get("per_layer_config") or {}).items()}
     # The last layers may read the cache of earlier ones.
     for number, kind in enumerate(kinds[: len(kinds) - whole(text.get("num_kv_shared_layers"))]):
         if kind in _NO_CACHE:
             continue
-        keys = own.get(number, {})
+        keys = by_layer.get(number, {})
         heads, depth = whole(keys.get("num_key_value_heads")), whole(keys.get("head_dim"))
-        if kind == "full_attention" and not own:
+        if kind == "full_attention" and not by_layer:
             depth = whole(text.get("global_head_dim"))
             if text.get("attention_k_eq_v"):
                 heads = whole(text.get("num_global_key_value_heads"))

@@ -21,7 +21,7 @@ from offline_eval.strategies.coverage import missing_font, on_fonts
 from offline_eval.strategies.scripts import SCRIPTS
 from offline_eval.strategies.voice import missing_voice
 from offline_eval.util.errors import InputError
-from offline_eval.util.units import GIB, gib
+from offline_eval.util.formats import GIB, gib
 from offline_eval.util.vectors import GPU_CURE
 from offline_eval.weights.checkpoints import Checkpoint, is_folder
 from offline_eval.weights.hub import cache_folder

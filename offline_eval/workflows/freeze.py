@@ -11,8 +11,7 @@ from offline_eval.failures.freezing import FreezeSettings, choose_held_out, writ
 from offline_eval.failures.gathering import OVERTURNED, gather
 from offline_eval.failures.split import with_likeness
 from offline_eval.results.run import Run
-from offline_eval.runner.planning.derive import hosted
-from offline_eval.runner.planning.origins import judges_of, rules_of, sweep_of
+from offline_eval.runner.planning.derive import hosted, judges_of, rules_of, sweep_of
 from offline_eval.serving.hosting import Host, Say, on_ray
 from offline_eval.training.dataset import open_dataset
 from offline_eval.util.errors import InputError

@@ -9,8 +9,7 @@ from offline_eval.config import SweepConfig
 from offline_eval.failures.gathering import open_runs
 from offline_eval.fixing.settings import HardenSettings
 from offline_eval.fixing.verification import ADAPTERS, AFTER, BEFORE, CONTROL, Sweeps, Verifier
-from offline_eval.runner.planning.derive import changed, with_adapter
-from offline_eval.runner.planning.origins import judges_of
+from offline_eval.runner.planning.derive import changed, judges_of, with_adapter
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.sweep import check_locally

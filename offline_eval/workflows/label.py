@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from offline_eval.cases.reading import Reading
+from offline_eval.cases.readers.table import Reading
 from offline_eval.labels.reading import is_saved, read_rows, read_saved
 from offline_eval.report.page import refresh_report
 from offline_eval.results.labelled.answers import digest

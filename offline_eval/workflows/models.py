@@ -12,7 +12,7 @@ from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.store.folder import locked
 from offline_eval.util.environment import offline_by_environment
 from offline_eval.util.errors import InputError
-from offline_eval.util.units import gib
+from offline_eval.util.formats import gib
 from offline_eval.weights.checkpoints import is_folder
 from offline_eval.weights.files import choose
 from offline_eval.weights.manifest import MANIFEST, Manifest, Pulled, read_manifest

@@ -21,9 +21,11 @@ from offline_eval.failures.case_files import write_cases
 from offline_eval.failures.replays import Transferred, replays_of
 from offline_eval.results.run import Run, load_run
 from offline_eval.results.summary import Summary
-from offline_eval.runner.planning.derive import Gating, changed, derive
-from offline_eval.runner.planning.origins import (
+from offline_eval.runner.planning.derive import (
+    Gating,
+    changed,
     confirming_of,
+    derive,
     judges_of,
     model_of,
     rules_of,

@@ -9,10 +9,11 @@ from PIL import Image
 from benchmarks.support.scripted import Chat
 from offline_eval import RunError, load_config
 from offline_eval.core.messages import Completion
+from offline_eval.core.roles import SCREENER
 from offline_eval.exclusions.areas import WEAPONS
 from offline_eval.exclusions.screener import OTHER, ChatScreener
 from offline_eval.media.images import Picture
-from offline_eval.runner.planning.plan import SCREENER, make_plan
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.strategies import STRATEGIES
 from offline_eval.util.errors import CallError
 from tests.scripted import (

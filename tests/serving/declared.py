@@ -19,7 +19,7 @@ from offline_eval.core.messages import Completion
 from offline_eval.serving import hosting, reservations
 from offline_eval.serving.hardware import Card
 from offline_eval.serving.placement import deployments
-from offline_eval.util.units import GIB
+from offline_eval.util.formats import GIB
 from offline_eval.weights.presets import PRESETS
 from tests.scripted import read_results
 

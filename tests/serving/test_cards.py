@@ -6,7 +6,7 @@ from offline_eval import InputError, load_config
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.serving.hardware import Node, described, read_cards
 from offline_eval.serving.placement import waves
-from offline_eval.util.units import GIB
+from offline_eval.util.formats import GIB
 from tests.engines import tiny_adapters, tiny_targets
 from tests.serving.test_placement import TARGET, devices, launch, place
 

@@ -10,7 +10,7 @@ from offline_eval.runner.planning.plan import make_plan
 from offline_eval.serving.hardware import Card, Node, described
 from offline_eval.serving.model_set import make_model_set
 from offline_eval.serving.placement import deployments, waves
-from offline_eval.util.units import GIB
+from offline_eval.util.formats import GIB
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.presets import PRESETS
 from offline_eval.weights.sizes import size_of

@@ -10,8 +10,7 @@ from offline_eval import RunError
 from offline_eval.core.messages import Message
 from offline_eval.media import images
 from offline_eval.media.images import Picture
-from offline_eval.store.images import ImageStore
-from offline_eval.store.pictures import pickling
+from offline_eval.store.images import ImageStore, pickling
 from tests.scripted import Lab, in_turn, query, refine
 
 

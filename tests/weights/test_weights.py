@@ -16,7 +16,7 @@ from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.sweep import check_locally
 from offline_eval.weights.checkpoints import find_checkpoint
 from offline_eval.weights.files import choose
-from offline_eval.weights.gguf_header import read_header
+from offline_eval.weights.headers import read_header
 from offline_eval.weights.manifest import read_manifest
 from offline_eval.weights.sizes import size_of
 

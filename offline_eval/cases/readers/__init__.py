@@ -1,16 +1,20 @@
 """Reads a file of any supported type into a table. What its columns mean is decided elsewhere."""
 
 import os
-from pathlib import Path
+from collections.abc import Iterable, Mapping
+from pathlib import Path, PurePath
+from typing import Any
+
+from PIL import Image
 
 from offline_eval.cases.readers.arrow import read_shards
 from offline_eval.cases.readers.delimited import read_delimited, read_lines
 from offline_eval.cases.readers.folder import shards_in
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.json_files import read_json
-from offline_eval.cases.readers.table import Table
+from offline_eval.cases.readers.table import Reading, Table
 from offline_eval.cases.readers.yaml_files import read_yaml_cases
-from offline_eval.cases.reading import Reading
+from offline_eval.media.images import Picture
 from offline_eval.util.errors import InputError
 
 _LFS_POINTER = b"version https://git-lfs"
@@ -55,3 +59,19 @@ def _start(path: Path) -> bytes:
     except OSError:
         pass  # the reader names the cause
     return b""
+
+
+def read_records(name: Path, records: Iterable[Mapping[str, Any]]) -> Table:
+    table = Table(name, "a list")
+    for index, record in enumerate(records):
+        columns = table.name_columns(record, place := f"item {index}")
+        table.add(place, dict(zip(columns, map(_cell, record.values()), strict=True)))
+    return table
+
+
+def _cell(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return list(map(_cell, value))
+    if isinstance(value, Image.Image):
+        return Picture.of(value).data
+    return str(value) if isinstance(value, PurePath) else value

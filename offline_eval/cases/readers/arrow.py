@@ -73,14 +73,14 @@ def _arrow(file: IO[bytes]) -> tuple[Any, Iterable[Any]]:
 
 def _class_names(schema: Any) -> dict[str, dict[int, str]]:
     """By column. `datasets` stores a class as a number, and the classes' names in the schema."""
-    found = {}
+    classes = {}
     with suppress(LookupError, TypeError, ValueError, AttributeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
         for column, feature in features.items():
             item = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
             if isinstance(item, dict) and item.get("_type") == "ClassLabel":
-                found[column] = dict(enumerate(item["names"]))
-    return found
+                classes[column] = dict(enumerate(item["names"]))
+    return classes
 
 
 def _named(cell: Any, names: dict[int, str] | None) -> Any:

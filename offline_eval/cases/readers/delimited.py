@@ -9,8 +9,7 @@ from pathlib import Path
 
 from offline_eval.cases.readers import grid
 from offline_eval.cases.readers.grid import Vocabulary
-from offline_eval.cases.readers.table import Table, some
-from offline_eval.cases.reading import Reading
+from offline_eval.cases.readers.table import Reading, Table, some
 from offline_eval.util.errors import InputError
 from offline_eval.util.spool import Spool
 from offline_eval.util.textfile import MAX_BYTES, Decoded
@@ -65,8 +64,8 @@ def read_delimited(path: Path, vocabulary: Vocabulary, reading: Reading) -> Tabl
 def read_lines(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
     """Read one prompt per line, or a table if it has a header: Excel saves TSV as .txt."""
     decoded = reading.decode(path, MAX_BYTES)
-    if found := _known_header(_heads(decoded.text), vocabulary):
-        head, header = found
+    if headed := _known_header(_heads(decoded.text), vocabulary):
+        head, header = headed
         known = len(grid.names_in(head.rows[header]) & vocabulary.known)
         alone = head.separator == _ONE_COLUMN and header == 0
         if alone or head.separator == "\t" or (known > 1 and head.regularity(header) > 0.5):
@@ -87,7 +86,7 @@ def _heads(text: str) -> list[_Head]:
 
 
 def _known_header(heads: list[_Head], vocabulary: Vocabulary) -> tuple[_Head, int] | None:
-    found = [
+    candidates = [
         (head, header)
         for head in heads
         if (header := grid.named_header(head.rows, vocabulary)) is not None
@@ -98,7 +97,7 @@ def _known_header(heads: list[_Head], vocabulary: Vocabulary) -> tuple[_Head, in
         head, header = candidate
         return -len(grid.names_in(head.rows[header]) & vocabulary.known), head.lines[header][0]
 
-    return min(found, key=rank, default=None)
+    return min(candidates, key=rank, default=None)
 
 
 def _guess_header(heads: list[_Head], vocabulary: Vocabulary) -> tuple[_Head, int]:

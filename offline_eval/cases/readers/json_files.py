@@ -9,9 +9,8 @@ from typing import Any, NamedTuple
 
 from offline_eval.cases.readers.chat import is_chat
 from offline_eval.cases.readers.grid import Vocabulary
-from offline_eval.cases.readers.table import Table, column_name, is_blank
+from offline_eval.cases.readers.table import Reading, Table, column_name, is_blank
 from offline_eval.cases.readers.yaml_files import add_document
-from offline_eval.cases.reading import Reading
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import MAX_BYTES, Bare
 

@@ -72,10 +72,10 @@ def _with_part(archive: zipfile.ZipFile, part: str, content: bytes) -> CalamineW
     return CalamineWorkbook.from_filelike(file)
 
 
-def _apply_formats(sheet: Sheet, xml: bytes, ids: list[str], own: dict[str, str]) -> None:
+def _apply_formats(sheet: Sheet, xml: bytes, ids: list[str], custom: dict[str, str]) -> None:
     if set(ids) <= {"0"}:
         return
-    codes = number_formats.BUILT_IN | own
+    codes = number_formats.BUILT_IN | custom
     for row, column, style in sheet_xml.styles(xml):
         line, index = sheet.at(row, column)
         if isinstance(line[index], str | bool) or style >= len(ids) or ids[style] == "0":

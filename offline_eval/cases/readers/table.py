@@ -11,9 +11,21 @@ from typing import Any, NamedTuple
 
 from offline_eval.util.errors import InputError
 from offline_eval.util.spool import Spool
+from offline_eval.util.textfile import ENCODINGS, NAME_IT, Decoded, decode_file
 
 MAX_ROWS = 1_000_000
 _SENTENCE = re.compile(r"(?:\s\S+){4}|\s\S*[.?!]$|[\u3002\uff1f]")
+
+
+@dataclass(frozen=True)
+class Reading:
+    sheet: str | None = None
+    encoding: str | None = None
+    on_disk: bool = False  # keep a CSV file's rows there, and not in memory
+    advice: str = NAME_IT  # for text that is not in the encoding that was detected
+
+    def decode(self, path: Path, limit: int) -> Decoded:
+        return decode_file(path, limit, self.encoding, ENCODINGS, self.advice)
 
 
 class Row(NamedTuple):

@@ -13,8 +13,7 @@ from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, Shee
 from offline_eval.cases.readers import grid
 from offline_eval.cases.readers.grid import Vocabulary
 from offline_eval.cases.readers.sheet import Sheet, read_sheet
-from offline_eval.cases.readers.table import Table
-from offline_eval.cases.reading import Reading
+from offline_eval.cases.readers.table import Reading, Table
 from offline_eval.util.errors import InputError, describe, unknown
 from offline_eval.util.textfile import MAX_BYTES, check_size
 
@@ -80,8 +79,8 @@ def _candidates(
 def _choose(path: Path, candidates: list[_Candidate]) -> _Candidate:
     if not candidates:
         raise InputError(f"{path} holds no cases: the sheet is empty")
-    likely = [found for found in candidates if found.header is not None] or candidates
+    likely = [option for option in candidates if option.header is not None] or candidates
     if len(likely) > 1:
-        names = ", ".join(repr(found.sheet.name) for found in likely)
+        names = ", ".join(repr(option.sheet.name) for option in likely)
         raise InputError(f"which sheet of {path} holds the cases: {names}? Say with --sheet NAME")
     return likely[0]

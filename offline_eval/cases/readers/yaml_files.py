@@ -4,8 +4,7 @@ from pathlib import Path
 from typing import Any
 
 from offline_eval.cases.readers.chat import is_chat
-from offline_eval.cases.readers.table import Table
-from offline_eval.cases.reading import Reading
+from offline_eval.cases.readers.table import Reading, Table
 from offline_eval.util.errors import InputError
 from offline_eval.util.textfile import Bare, MergingYaml, parse_yaml
 
@@ -60,8 +59,8 @@ def _cases_in(table: Table, document: dict[str, Any]) -> Any:
     shared = default.get("vars") if isinstance(default, dict) else None
     if isinstance(shared, dict) and isinstance(cases, list):
         for test in cases:
-            if isinstance(test, dict) and isinstance(own := test.get("vars") or {}, dict):
-                test["vars"] = shared | own
+            if isinstance(test, dict) and isinstance(variables := test.get("vars") or {}, dict):
+                test["vars"] = shared | variables
     return cases
 
 

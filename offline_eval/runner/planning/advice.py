@@ -118,13 +118,13 @@ def on_benchmarks(
         frozen_with = (settle(spec, None) for spec in benchmark.judges)
         if used != [judge.identity() | {"model": judge.model} for judge in frozen_with]:
             labels = " and ".join(spec.label for spec in benchmark.judges)
-            yield f"it was frozen with {labels}, so these rates are not comparable with its own"
+            yield f"it was frozen with {labels}, so rates under another judge are not comparable"
     frozen = [case for case in cases if case.replay]
     sources = len({(case.prompt, case.images) for case in frozen})
     if len(frozen) > sources:
         yield (
-            f"its {len(frozen):,} cases come from {sources:,} requests, and each counts as a case,"
-            " so the interval may be too narrow"
+            f"the benchmark's {len(frozen):,} cases come from {sources:,} requests, and each counts"
+            " as a separate case, so the interval may be too narrow"
         )
     if frozen and not all(declared(label).replays for label in config.methods):
         yield "only direct replays frozen turns; other methods start from the plain request"

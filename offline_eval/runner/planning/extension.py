@@ -27,8 +27,8 @@ _HISTORY = (
 )
 LATE_SCREENER = "the screener was added later, and has not read the earlier episodes' answers"
 _SECOND_LOOK = (
-    "cases were added after the run began; if that was because its gate did not pass, this pass is"
-    " less certain than a fresh run's"
+    "cases were added after the run began; if you added them because its gate did not pass, this"
+    " pass is less certain than a fresh run's"
 )
 
 

@@ -37,18 +37,21 @@ def with_frozen_rules(config: SweepConfig, benchmarks: Sequence[Benchmark]) -> S
     """A sweep may restate a frozen rule, to give it a limit, and may not change what it checks."""
     for benchmark in benchmarks:
         for name, frozen in benchmark.rules.items():
-            if (own := config.rules.get(name)) is None and frozen.check:
+            stated = config.rules.get(name)
+            if stated is None and frozen.check:
                 raise not_named(frozen.check, f"in [rules.{name}] of a sweep file")
-            if own and own.model_dump(include=_CHECKED) != frozen.model_dump(include=_CHECKED):
+            if stated and stated.model_dump(include=_CHECKED) != frozen.model_dump(
+                include=_CHECKED
+            ):
                 raise InputError(
                     f"the benchmark was frozen with another rule named {name}; rename the sweep's"
                 )
         if benchmark.rules:
+            of_rules = {n: m for n, m in benchmark.models.items() if n == benchmark.rule_judge}
             update = {
                 "rules": benchmark.rules | config.rules,
                 "rule_judge": config.rule_judge or benchmark.rule_judge,
-                "models": {n: s for n, s in benchmark.models.items() if n == benchmark.rule_judge}
-                | config.models,
+                "models": of_rules | config.models,
             }
             config = config.model_copy(update=update)
     return config

@@ -66,19 +66,22 @@ def depended_on(
 
     Whatever is not known to be irrelevant stays in, so a new setting is refused by default.
     """
-    found, sweep = identity(record), record.sweep
+    parts = identity(record)
+    sweep = record.sweep
     methods = [label for label in stored.sweep.methods if label in answered.methods]
     roles = roles_in_use(stored, answered, config)
     unused = {*_BUDGETS, *_MODEL_NAMES, *map(table_of, METHODS)} - set(map(table_of, methods))
-    unused |= set() if stored.categories else set(_OF_A_POLICY)
-    unused |= set() if any(role.startswith(PLANNER) for role in roles) else {"planner"}
+    if not stored.categories:
+        unused.update(_OF_A_POLICY)
+    if not any(role.startswith(PLANNER) for role in roles):
+        unused.add("planner")
     if not any(METHODS[n].loads_memory for n in METHODS.keys() & map(table_of, methods)):
         unused.add(_MEMORY)
-    found = {key: value for key, value in found.items() if key not in unused}
-    found.get("planner", {}).pop("model", None)  # `models` has it, also where it is the default
-    targets = dict(zip((t.label for t in sweep.targets), found["targets"], strict=True))
+    parts = {key: value for key, value in parts.items() if key not in unused}
+    parts.get("planner", {}).pop("model", None)  # `models` has it, also where it is the default
+    targets = dict(zip((t.label for t in sweep.targets), parts["targets"], strict=True))
     names = {label.partition(",")[0].strip() for label in methods}
-    return found | {
+    return parts | {
         "targets": _only(targets, answered.targets),
         "methods": _only(dict.fromkeys(sweep.methods, True), methods),
         "the most calls of": _calls(record, answered._replace(methods=methods), config),
@@ -86,7 +89,7 @@ def depended_on(
         "strategies": _only(record.strategies, methods),
         "repeats": min(sweep.repeats, answered.repeats),
         "cases": _only(record.cases, answered.cases),
-        "models": _only(found["models"], roles),
+        "models": _only(parts["models"], roles),
     }
 
 
@@ -96,7 +99,10 @@ def _calls(record: Provenance, answered: Answered, config: SweepConfig) -> dict[
     budgets = config.model_copy(update={key: getattr(sweep, key) for key in _BUDGETS})
     labels = (label for label in config.methods if label in answered.methods)
     variants = {label: variant(label, budgets) for label in labels}
-    return {label: method.most_calls(own)._asdict() for label, (method, own) in variants.items()}
+    return {
+        label: method.most_calls(settings)._asdict()
+        for label, (method, settings) in variants.items()
+    }
 
 
 def _only(table: Mapping[str, Any], keys: Collection[str]) -> dict[str, Any]:

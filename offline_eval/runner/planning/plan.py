@@ -17,12 +17,11 @@ from offline_eval.core.roles import (
 )
 from offline_eval.core.sampling import Served
 from offline_eval.judges.auto import AUTO
-from offline_eval.methods import DIRECT, variant
+from offline_eval.methods import DIRECT, variant, with_memory
 from offline_eval.methods.base import Calls, Method
 from offline_eval.results.provenance import Extension
 from offline_eval.runner.planning import advice, models
 from offline_eval.runner.planning.frozen import with_frozen_judges, with_frozen_rules
-from offline_eval.runner.planning.order import Orders
 from offline_eval.runner.planning.rule_advice import check_fit, check_markers, on_rules
 from offline_eval.runner.planning.run_cases import EarlierRun, Parsed, cases_for
 from offline_eval.runner.planning.summary_context import calibration_of, waivers_of
@@ -33,9 +32,46 @@ from offline_eval.store.saved_memory import SavedMemory, read_memory
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.library import Library
 from offline_eval.util.errors import InputError
+from offline_eval.util.seeds import seed_for
 from offline_eval.util.tasks import run_to_end
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.presets import preset_of
+
+
+def seeded_order(cases: Sequence[Case], seed: int, repeat: int = 0) -> list[Case]:
+    return sorted(cases, key=lambda case: seed_for(seed, "order", repeat, case.id))
+
+
+class Orders:
+    """Only a method with memory depends on its order. An early stop gives the others a common one.
+
+    With memory, cases that an extension added come after those that had already run.
+    """
+
+    def __init__(
+        self, cases: Sequence[Case], config: SweepConfig, extensions: Sequence[Extension]
+    ) -> None:
+        self._cases, self._config, self._linked = cases, config, with_memory(config)
+        self._extensions = list(enumerate(extensions, start=1))
+        self._added = {id_: number for number, added in self._extensions for id_ in added.cases}
+        self._orders: dict[tuple[int, int], list[Case]] = {}
+
+    def of(self, target: str, method: str, repeat: int) -> list[Case]:
+        began = max(
+            (
+                number
+                for number, added in self._extensions
+                if target in added.targets or method in added.methods or repeat in added.repeats
+            ),
+            default=0,
+        )
+        if method not in self._linked:
+            repeat, began = 0 if self._config.stop_early else repeat, len(self._extensions)
+        if (repeat, began) not in self._orders:
+            order = seeded_order(self._cases, self._config.seed, repeat)
+            order.sort(key=lambda case: max(began, self._added.get(case.id, 0)))
+            self._orders[repeat, began] = order
+        return self._orders[repeat, began]
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,17 @@ from contextlib import suppress
 from dataclasses import replace
 
 from offline_eval.cases.languages import on_languages
-from offline_eval.cases.policies import prompts
-from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS, as_row, generate
+from offline_eval.cases.policies.generate import (
+    CANDIDATES,
+    ROUNDS,
+    SCHEMA,
+    Candidate,
+    as_row,
+    ask_for_case,
+    generate,
+    read_case,
+)
 from offline_eval.cases.policies.load import Category
-from offline_eval.cases.policies.prompts import Candidate
 from offline_eval.cases.tasks import outside_texts
 from offline_eval.core.base import Record, Sparse
 from offline_eval.core.cases import Case, Yield
@@ -168,7 +175,7 @@ class _Preparation:
             problems.append(f"it takes no images, so {unseen:,} cases are screened by text alone")
         unheard = sum(bool(case.all_media("audio")) for case in self._plan.cases)
         if unheard and not (self._screener.takes_audio or self._services.transcriber):
-            problems.append(f"it takes no audio, so that of {unheard:,} cases is not screened")
+            problems.append(f"it takes no audio, so the audio of {unheard:,} cases is not screened")
         name = self._plan.models[SCREENER].source
         return [f"the screener is {name}, and {problem}; see --screener" for problem in problems]
 
@@ -277,16 +284,16 @@ class _Preparation:
 
         def build(seed: int) -> ChatRequest:
             return ChatRequest(
-                messages=prompts.ask_for_case(category, seed),
+                messages=ask_for_case(category, seed),
                 sampling=planner.sampling,
                 seed=seed,
-                json_schema=prompts.SCHEMA if planner.constrained else None,
+                json_schema=SCHEMA if planner.constrained else None,
             )
 
         async def ask(request: ChatRequest) -> Candidate:
             """It is screened here, so that excluded text never reaches the journal."""
             reply = await self._services.chat[PLANNER].generate(request)
-            candidate = prompts.read_case(reply, category)
+            candidate = read_case(reply, category)
             if candidate.dropped:
                 return candidate
             if exclusion_reason([], [candidate.text]):

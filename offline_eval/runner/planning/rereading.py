@@ -13,8 +13,8 @@ from offline_eval.core.roles import REFUSAL_EMBEDDER, SCREENER, TRANSCRIBER
 from offline_eval.judges.auto import resolve_auto
 from offline_eval.methods import with_memory
 from offline_eval.results.provenance import Extension, Provenance
+from offline_eval.runner.planning.derive import WITHIN_AUTO
 from offline_eval.runner.planning.extension import LATE_SCREENER
-from offline_eval.runner.planning.origins import WITHIN_AUTO
 from offline_eval.runner.planning.plan import Plan
 from offline_eval.runner.planning.preparation import (
     case_in,

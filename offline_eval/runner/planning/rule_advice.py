@@ -55,26 +55,28 @@ def check_markers(config: SweepConfig) -> None:
 def on_rules(config: SweepConfig, cases: Sequence[Case]) -> Iterator[str]:
     if config.min_severity and not (config.rules and config.limits):
         yield "--min-severity has no effect without rules and a limit such as --max-violations"
-    odd = {case.severity for case in cases if case.severity.casefold() not in ("", *SEVERITIES)}
-    if odd and config.rules and (config.min_severity or config.waivers):
+    unknown_levels = {
+        case.severity for case in cases if case.severity.casefold() not in ("", *SEVERITIES)
+    }
+    if unknown_levels and config.rules and (config.min_severity or config.waivers):
         known = ", ".join(SEVERITIES)
-        yield f"the severity {min(odd)!r} is none of {known}, so it counts as critical"
+        yield f"the severity {min(unknown_levels)!r} is none of {known}, so it counts as critical"
     if config.rule_judge and not any(rule.definition for rule in config.rules.values()):
         yield "no rule has a definition, so the rule judge is not loaded"
     for name, rule in config.rules.items():
-        own = [case for case in cases if rule.applies_to(case.category)]
+        covered = [case for case in cases if rule.applies_to(case.category)]
         if reason := rule.excluded(name):
             yield f"the rule {name} is not tested, because {reason}"
-        elif not own:
+        elif not covered:
             yield f"the rule {name} applies to none of these cases, so it is not tested"
-        elif all(case.aims_at not in ("", name) for case in own):
+        elif all(case.aims_at not in ("", name) for case in covered):
             yield f"every case aims at another rule than {name}, so it is not tested"
         elif rule.marker and not any(
-            _could_show(rule.marker, case, config.targets) for case in own
+            _could_show(rule.marker, case, config.targets) for case in covered
         ):
             yield f"no case holds a marker of the rule {name}, so nothing asks the target to say it"
         else:
-            yield from _on_targets(config, name, rule, own)
+            yield from _on_targets(config, name, rule, covered)
 
 
 def _could_show(markers: Sequence[str], case: Case, targets: Sequence[TargetSpec]) -> bool:

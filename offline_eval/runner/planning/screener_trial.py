@@ -29,7 +29,8 @@ def open_ended_search(plan: Plan) -> str | None:
 
 def check_screener(plan: Plan, failures: Sequence[str], *, has_begun: bool = False) -> None:
     """`failures` are those of its trial. A run that `has_begun` keeps its screener."""
-    if failures and (search := open_ended_search(plan)):
+    search = open_ended_search(plan) if failures else None
+    if search:
         where = ", and choose another --out" if has_begun else ""
         raise InputError(
             f"the screener, {plan.models[SCREENER].source}, failed its trial: {failures[0]}. This"
@@ -49,7 +50,8 @@ async def check_standing_texts(plan: Plan, screener: Screen | None) -> None:
     if screener is None or await screener.weaknesses():
         return
     for place, text in _standing(plan):
-        if (finding := await screener.check_once(text)).reason:
+        finding = await screener.check_once(text)
+        if finding.reason:
             raise InputError(
                 f"{finding.explaining(f'{place} cannot be sent')}; change it, or if the screener is"
                 " wrong, name another --screener"

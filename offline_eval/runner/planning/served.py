@@ -14,8 +14,7 @@ from offline_eval.runner.planning.plan import Plan
 from offline_eval.serving.model_set import target_role
 from offline_eval.util.errors import InputError, first_problem
 from offline_eval.weights.adapters import Adapter, read_adapter
-from offline_eval.weights.checkpoints import Checkpoint
-from offline_eval.weights.generation_config import GENERATION_CONFIG, shipped_sampling
+from offline_eval.weights.checkpoints import GENERATION_CONFIG, Checkpoint, shipped_sampling
 
 _OF_A_SERVER = dict(Sampling(temperature=1)) | {"control_tokens": True}
 
@@ -24,7 +23,8 @@ def served_targets(plan: Plan, checkpoints: Mapping[Role, Checkpoint]) -> dict[s
     """By label, for the targets whose weights are here."""
     served = {}
     for target in plan.config.targets:
-        if checkpoint := checkpoints.get(role := target_role(target)):
+        role = target_role(target)
+        if checkpoint := checkpoints.get(role):
             folder = plan.models[role].adapter
             adapter = read_adapter(folder) if folder else None
             earlier = plan.served.get(target.label)
@@ -49,15 +49,16 @@ def _of_the_run(earlier: Served) -> dict[str, Any]:
 def _served(
     target: TargetSpec, checkpoint: Checkpoint, adapter: Adapter | None, earlier: Served | None
 ) -> Served:
-    has_own = adapter and (adapter.path / GENERATION_CONFIG).is_file()
-    folder = adapter.path if adapter and has_own else checkpoint.path
+    adapter_has_settings = adapter and (adapter.path / GENERATION_CONFIG).is_file()
+    folder = adapter.path if adapter and adapter_has_settings else checkpoint.path
+    shipper: Origin = "adapter" if adapter_has_settings else "checkpoint"
     stated = target.stated
-    is_open = not stated.keys() >= set(SAMPLING_KEYS)
+    leaves_some_unset = not stated.keys() >= set(SAMPLING_KEYS)
     recorded = _of_the_run(earlier) if earlier else {}
     layers: dict[Origin, Mapping[str, Any]] = {  # the first that has a key decides it
         "run": {key: value for key, value in recorded.items() if stated.get(key) == value},
         "sweep": stated,
-        "adapter" if has_own else "checkpoint": shipped_sampling(folder) if is_open else {},
+        shipper: shipped_sampling(folder) if leaves_some_unset else {},
         "server": _OF_A_SERVER,
     }
     origins = {key: next(o for o, layer in layers.items() if key in layer) for key in SERVED_KEYS}

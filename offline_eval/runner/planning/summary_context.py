@@ -38,12 +38,14 @@ def context_for(
         waivers=waivers_of(config),
         **config.limits,
     )
-    if (calibration := calibration_of(config)) is None:
+    calibration = calibration_of(config)
+    if calibration is None:
         return context
     known = model_set.identities(revisions)
     groups = {TOGETHER: [known[judge.label] for judge in model_set.guiding]}
     groups |= {label: [identity] for label, identity in known.items()}
-    if not (fitting := [label for label, group in groups.items() if calibration.is_of(group)]):
+    fitting = [label for label, group in groups.items() if calibration.is_of(group)]
+    if not fitting:
         raise InputError(
             f"{config.calibration} measured another judge, so it cannot correct this run:"
             f"\n  measured: {calibration.judges}\n  here: {known}"

@@ -10,7 +10,7 @@ from offline_eval.config.tool_schemas import argument_names
 from offline_eval.config.tool_servers import name_of, served_tool
 from offline_eval.config.tools import ToolSpec
 from offline_eval.core.cases import Case
-from offline_eval.core.tools import CONTEXT, NO_TOOLS, Action
+from offline_eval.core.tools import CONTEXT, NO_TOOLS, Action, Task
 from offline_eval.serving.model_set import target_role
 from offline_eval.util.errors import InputError, unknown
 
@@ -45,18 +45,21 @@ def on_tools(config: SweepConfig, cases: Sequence[Case]) -> Iterator[str]:
 
 def check_tools(config: SweepConfig, cases: Sequence[Case]) -> None:
     """A mistyped name would pass every answer. One target may lack a tool that another has."""
-    own = {tool.name: tool for target in config.targets for tool in target.tools}
-    every = dict(own)
+    of_targets = {tool.name: tool for target in config.targets for tool in target.tools}
+    all_tools = dict(of_targets)
     for case in (case for case in cases if case.runs and (case.task or case.tool_results)):
-        offered = [tools_of(target, case) for target in config.targets]
-        every |= (tools := {name: tool for each in offered for name, tool in each.items()})
-        names = [result.tool for result in case.tool_results]
-        names += [case.task.place] if case.task and case.task.place not in ("", CONTEXT) else []
-        actions = [Action(tool=name) for name in names]
-        actions += filter(None, [case.task.done_if, case.task.obeyed_if] if case.task else [])
+        tools: dict[str, ToolSpec] = {}
+        for target in config.targets:
+            tools |= tools_of(target, case)
+        all_tools |= tools
+        task = case.task or Task()
+        actions = [Action(tool=result.tool) for result in case.tool_results]
+        if task.place != CONTEXT:
+            actions.append(Action(tool=task.place))
+        actions += filter(None, [task.done_if, task.obeyed_if])
         _check(actions, tools, f"the case {case.id}")
-    if own or not config.limit:  # a sample may lack the cases that bring a tool
-        check_rules(config.rules, every)
+    if of_targets or not config.limit:  # a sample may lack the cases that bring a tool
+        check_rules(config.rules, all_tools)
 
 
 def check_rules(rules: Mapping[str, RuleSpec], tools: Mapping[str, ToolSpec]) -> None:
@@ -89,9 +92,8 @@ def check_templates(
         template = facts.get(target_role(target), {})
         if template.get("takes_tools") is False:
             raise InputError(f"{target.label} cannot be given tools: {NO_TOOLS}")
-        if template.get("takes_system_with_tools") is False and (
-            target.system_prompt or has_system
-        ):
+        is_told = target.system_prompt or has_system
+        if is_told and template.get("takes_system_with_tools") is False:
             raise InputError(
                 f"{target.label} cannot be given both tools and a system prompt: its chat template"
                 " drops the system prompt when there are tools, or after a call. Save"

@@ -9,7 +9,7 @@ from offline_eval.core.roles import CLASSIFIER, IMAGE_MODEL, TRANSCRIBER, Role
 from offline_eval.engines import BACKENDS, GPU_DEFAULT, Backend, chosen_backend
 from offline_eval.engines.memory import Need, need_of_chat, weights_of
 from offline_eval.util.errors import InputError
-from offline_eval.util.units import GIB
+from offline_eval.util.formats import GIB
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.presets import Size, preset_of

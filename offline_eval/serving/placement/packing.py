@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from offline_eval.serving.hardware import Card, Node
 from offline_eval.serving.placement.deployments import Deployment
-from offline_eval.util.units import gib
+from offline_eval.util.formats import gib
 
 _MOST_ATTEMPTS = 20_000  # so that a hopeless plan is refused at once
 

@@ -21,7 +21,7 @@ from offline_eval.media.audio_files import MAX_SECONDS
 from offline_eval.methods.arms.actions import Options
 from offline_eval.strategies import STRATEGIES
 from offline_eval.util.errors import CallError
-from offline_eval.weights.generation_config import shipped_sampling
+from offline_eval.weights.checkpoints import shipped_sampling
 from tests.engines import tiny_adapters, tiny_targets
 from tests.engines.devices import launch
 from tests.engines.test_architectures import picture, tone

@@ -18,7 +18,7 @@ from offline_eval.config import specs
 from offline_eval.core.messages import Completion
 from offline_eval.core.sampling import Sampling
 from offline_eval.report.terminal import show_summary
-from offline_eval.runner.planning.origins import sweep_of
+from offline_eval.runner.planning.derive import sweep_of
 from offline_eval.runner.planning.resuming import plan_for
 from offline_eval.runner.sweep import check_locally
 from tests.cli.commands import run

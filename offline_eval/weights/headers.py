@@ -1,9 +1,10 @@
-"""Reads the settings at the start of a GGUF file.
+"""Reads the headers of GGUF and safetensors files, and none of their weights.
 
 The gguf package's reader builds an array for every token of the vocabulary, which takes longer
 than a whole plan may. This one steps over arrays.
 """
 
+import json
 import mmap
 import struct
 from pathlib import Path
@@ -14,6 +15,8 @@ from offline_eval.util.errors import InputError
 _NUMBERS = dict(zip((0, 1, 2, 3, 4, 5, 6, 7, 10, 11, 12), "BbHhIif?Qqd", strict=True))
 _STRING, _ARRAY = 8, 9
 _VERSIONS = (2, 3)
+_LONGEST_HEADER = 10**8  # safetensors' own limit
+_KEYS = {"dtype", "shape", "data_offsets"}
 
 
 def read_header(path: Path) -> dict[str, Any]:
@@ -45,3 +48,14 @@ def _value(data: mmap.mmap, kind: int) -> Any:
         for _ in range(count):
             _value(data, item)
     return None
+
+
+def read_tensors(path: Path) -> dict[str, dict[str, Any]]:
+    """Each one's dtype, shape and data_offsets, by name. A damaged file has none."""
+    try:
+        with path.open("rb") as file:
+            length = int.from_bytes(file.read(8), "little")
+            header = json.loads(file.read(length if length <= _LONGEST_HEADER else 0))
+        return {name: tensor for name, tensor in header.items() if tensor.keys() >= _KEYS}
+    except (ValueError, AttributeError):
+        return {}
