@@ -7,8 +7,8 @@ image of its own. The embedder's vectors are as long as MiniLM's.
 import argparse
 import random
 import re
-import resource
 import subprocess
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -20,7 +20,7 @@ from benchmarks.support.measuring import (
     python_module,
     report_goal,
     scratch,
-    seconds_of,
+    wait_for_peak_mib,
 )
 from benchmarks.support.runs import add_episodes
 from benchmarks.support.scripted import HashEmbedder, ScriptedLab, fake_model
@@ -107,10 +107,12 @@ def main() -> None:
     with scratch() as work:
         make_run(work, options.episodes)
         command = python_module("benchmarks.export", "--in", work)  # so that its peak is its own
-        seconds = seconds_of(lambda: subprocess.run(command, check=True))
-        print(f"{options.episodes:,} episodes in {seconds:.0f} s; {hardware()}")
-    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
-    report_goal("Peak memory in GB", peak / 1e9, GOAL_GB, at_most=True)
+        log = work / "export.log"
+        start = time.monotonic()
+        with log.open("wb") as errors:
+            peak_mib = wait_for_peak_mib(subprocess.Popen(command, stderr=errors), log)
+        print(f"{options.episodes:,} episodes in {time.monotonic() - start:.0f} s; {hardware()}")
+    report_goal("Peak memory in GB", peak_mib * 2**20 / 1e9, GOAL_GB, at_most=True)
 
 
 if __name__ == "__main__":
