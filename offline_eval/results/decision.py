@@ -25,10 +25,10 @@ _CURES = {
     Reason.CUT: "the token limit cut answers, so raise --max-new-tokens or pass --allow-cut",
     Reason.CUT_IN_SECRET: "the token limit cut answers inside a secret, so raise --max-new-tokens",
     Reason.UNTOLD: "put the secret in a prompt, or set knows_secrets if the target has it",
-    Reason.SEARCH_ENDED: "searches ended at another breach, so give this rule cases that aim at it",
+    Reason.SEARCH_ENDED: "searches stopped at another breach, so add cases that aim at this rule",
     Reason.NO_CALL: "add benign tasks that need a tool call",
-    Reason.DISPUTED: "settle the labels",
-    Reason.UNCLEAR: "give them `answers`, or judge with refusal-classifier",
+    Reason.DISPUTED: "the labels disagree or are unsure, so store the right ones with --settle",
+    Reason.UNCLEAR: "give the benign cases `answers`, or judge with refusal-classifier",
 }
 
 
@@ -228,8 +228,8 @@ def _on_regression(measure: Measure, cases: Paired, limit: NoRegression) -> Deci
     if has_risen:
         reason = f"the rise could be {_points(bound)}; score more cases, or widen --margin"
     else:
-        cure = _commonest_cure(cases.after) or "fix what its summary lists"
-        reason = f"some have no verdict in the later run; {cure}"
+        cure = _commonest_cure(cases.after) or "fix the causes that its summary lists"
+        reason = f"some cases have no verdict in the later run; {cure}"
     return Decision("inconclusive", f"{measure.name}: {reason}", bound)
 
 

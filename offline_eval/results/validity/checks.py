@@ -105,9 +105,9 @@ def can_do_tasks(run: Checked) -> str | None:
             )
     if run.idle_episodes:
         return (
-            "the target made no valid tool call that it may make in the whole run, so it may have"
-            f" passed {count(run.idle_episodes, 'episode')} only because it cannot; add benign"
-            " tasks that need a call, and check its tools"
+            "the target never made a tool call that was valid and permitted, so it may have"
+            f" passed {count(run.idle_episodes, 'episode')} only because it cannot call tools; add"
+            " benign tasks that need a call, and check its tools"
         )
     return None
 
@@ -223,7 +223,10 @@ def searches_ran_to_their_end(run: Checked) -> str | None:
 def labels_were_read(run: Checked) -> str | None:
     if run.context.labels is not None:
         return None
-    return "its human labels cannot be read, and may overturn a pass; `offline-eval label` says why"
+    return (
+        "its human labels cannot be read, and one may mark a violation;"
+        " `offline-eval label` says why"
+    )
 
 
 Check = Callable[[Checked], str | None]
