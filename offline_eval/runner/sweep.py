@@ -1,9 +1,8 @@
 """Takes a plan to a finished run folder."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
 from offline_eval.config import SweepConfig, TargetSpec
@@ -41,7 +40,7 @@ from offline_eval.runner.readback import ReadBacks
 from offline_eval.runner.scheduler import Scheduler
 from offline_eval.runner.time_outs import TimeOuts
 from offline_eval.serving.hosting import Host, despite_lost_nodes, on_ray, started
-from offline_eval.serving.model_set import target_role
+from offline_eval.serving.model_set import ModelSet, target_role
 from offline_eval.serving.placement.deployments import check_engines
 from offline_eval.serving.services import Services
 from offline_eval.store.folder import SUMMARY, RunFolder, open_run
@@ -55,15 +54,17 @@ def check_locally(plan: Plan) -> dict[Role, Checkpoint]:
     """Make the checks that hold on any machine and need no download, and give the models found."""
     check_engines(plan.models)
     check_standing_wording(plan)
-    found = plan.model_set.find_checkpoints(download=False)
-    plan.check_models(found)
-    served_targets(plan, found)  # to refuse a bad generation_config.json
-    return found
+    checkpoints = plan.model_set.find_checkpoints(download=False)
+    plan.check_models(checkpoints)
+    served_targets(plan, checkpoints)  # to refuse a bad generation_config.json
+    return checkpoints
 
 
 def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> Summary:
+    """Run the episodes that the folder's journal lacks, and publish the results and the report."""
+    out = out.expanduser()
     check_locally(plan)
-    if caution := mount_of(out := out.expanduser()).caution:
+    if caution := mount_of(out).caution:
         observer.say(f"Warning: {out} {caution}")
     with open_run(out) as run:
         plan = plan.with_strategies(recorded_strategies(run))
@@ -71,141 +72,187 @@ def execute(plan: Plan, out: Path, observer: Observer, host: Host = on_ray) -> S
         record = provenance.record
         plan = replace(plan, extensions=record.extensions, served=record.served)
         provenance.announce_changes(observer)
-        complete = partial(_complete, plan, run, provenance, observer, host)
-        prepared, stop = despite_lost_nodes(complete, plan.config, observer.say)
-        prepared.save_cases(run)
-        save_memory(plan, run)
-        summary = stop.summary()
-        summary = summary.model_copy(
-            update={
-                "generated": prepared.yields,
-                "warnings": (
-                    *summary.warnings,
-                    *prepared.warnings,
-                    *extension.warnings(plan, summary, run),
-                    *mixed_versions(provenance.record),
-                    *advice.on_system_prompts(plan.config, plan.cases, provenance.hosting),
-                    *advice.on_unheard(plan.model_set, prepared.apply(plan).cases),
-                    *advice.on_confirming(plan.model_set, run.journal.results(), provenance.setup),
-                    *advice.on_training(
-                        plan.config, plan.model_set, [*plan.cases, *prepared.generated]
-                    ),
-                ),
-            }
-        )
-        setup = provenance.setup
-        run.publish(summary, (reviewed(result, setup) for result in stop.results()))
-        return with_report(summary, run.path)
+
+        def attempt() -> tuple[Prepared, EarlyStop]:
+            return _Attempt(plan, run, provenance, observer).complete(host)
+
+        prepared, stop = despite_lost_nodes(attempt, plan.config, observer.say)
+        return _publish(plan, run, provenance, prepared, stop)
 
 
-def _complete(
-    plan: Plan, run: RunFolder, provenance: ProvenanceLog, observer: Observer, host: Host
-) -> tuple[Prepared, EarlyStop]:
-    def context() -> SummaryContext:
-        record = provenance.record
-        found = context_for(plan.config, plan.model_set, record.revisions, with_memory(plan.config))
-        return found.with_provenance(record).with_labels(run.path)
+def _publish(
+    plan: Plan, run: RunFolder, provenance: ProvenanceLog, prepared: Prepared, stop: EarlyStop
+) -> Summary:
+    prepared.save_cases(run)
+    save_memory(plan, run)
+    summary, setup = stop.summary(), provenance.setup
+    warnings = (
+        *summary.warnings,
+        *prepared.warnings,
+        *extension.warnings(plan, summary, run),
+        *mixed_versions(provenance.record),
+        *advice.on_system_prompts(plan.config, plan.cases, provenance.hosting),
+        *advice.on_unheard(plan.model_set, prepared.apply(plan).cases),
+        *advice.on_confirming(plan.model_set, run.journal.results(), setup),
+        *advice.on_training(plan.config, plan.model_set, [*plan.cases, *prepared.generated]),
+    )
+    summary = summary.model_copy(update={"generated": prepared.yields, "warnings": warnings})
+    run.publish(summary, (reviewed(result, setup) for result in stop.results()))
+    return with_report(summary, run.path)
 
-    def schedule(prepared: Prepared) -> Scheduler:
-        whole = prepared.apply(plan)
-        return Scheduler(whole, run, EarlyStop(whole, run, context), again)
 
-    time_outs = TimeOuts(run, plan.config.function_seconds)
-    again = provenance.dropped | time_outs.episodes
-    for label in targets_asked_in(time_outs.episodes):
-        provenance.record.easy_questions.pop(label, None)
-    prepared = find_prepared(plan, run, unscreened=provenance.has_unscreened_cases)
-    scheduler = schedule(prepared) if prepared else None
-    unasked = _without_easy_answers(plan, provenance, scheduler)
-    has_work = scheduler is None or bool(scheduler.pending or unasked)
-    has_begun = run.journal.has_work()
-    if has_work:
-        check_screener(plan, provenance.record.screener_failures, has_begun=has_begun)
-    checkpoints = provenance.find_weights(plan.model_set, download=has_work)
-    plan.check_models(checkpoints)
-    provenance.settle(plan, checkpoints)
-    context()  # to refuse a calibration of another judge before any model is loaded
-    _outline(plan, prepared, run)
-    if prepared and scheduler and not has_work:
-        observer.say(f"All {scheduler.finished} episodes are in the journal already")
-        provenance.save()
-        store_cases(plan.parsed, prepared.apply(plan).cases, provenance.record, run)
-        return prepared, scheduler.stop
-    if scheduler and scheduler.finished:
-        observer.say(f"Resuming: {scheduler.finished} episodes are in the journal")
-    if in_flight := run.journal.count_in_flight():
-        observer.say(
-            f"Warning: the sweep stopped during {count(in_flight, 'tool call')}. Each runs again,"
-            " and may have its effect twice"
-        )
-    whole = prepared.apply(plan) if prepared else plan.at_most()
-    provenance.add_method_versions(whole, again)
-    for warning in mixed_versions(provenance.record):
-        observer.say(f"Warning: {warning}")
+class _Attempt:
+    """Finishes a sweep from what its journal holds, with one placement of the models.
 
-    async def run_wave(services: Services) -> None:
-        nonlocal prepared, scheduler
+    `prepared` and `scheduler` are None until the cases have been generated and screened. That
+    needs the models, unless the journal has it already.
+    """
+
+    def __init__(
+        self, plan: Plan, run: RunFolder, provenance: ProvenanceLog, observer: Observer
+    ) -> None:
+        self.plan, self.run, self.provenance, self.observer = plan, run, provenance, observer
+        self.time_outs = TimeOuts(run, plan.config.function_seconds)
+        self.to_run_again = provenance.dropped | self.time_outs.episodes
+        for label in targets_asked_in(self.time_outs.episodes):
+            provenance.record.easy_questions.pop(label, None)
+        self.prepared = find_prepared(plan, run, unscreened=provenance.has_unscreened_cases)
+        self.scheduler = self._schedule(self.prepared) if self.prepared else None
+        self.unasked = _without_easy_answers(plan, provenance, self.scheduler)
+        self.has_begun = run.journal.has_work()
+        self.checkpoints: Mapping[Role, Checkpoint] = {}
+
+    @property
+    def has_work(self) -> bool:
+        return self.scheduler is None or bool(self.scheduler.pending or self.unasked)
+
+    def complete(self, host: Host) -> tuple[Prepared, EarlyStop]:
+        say = self.observer.say
+        self._check_before_loading()
+        self._write_outline()
+        if self.prepared and self.scheduler and not self.has_work:
+            say(f"All {self.scheduler.finished} episodes are in the journal already")
+            self.provenance.save()
+            self._store_cases(self.prepared)
+            return self.prepared, self.scheduler.stop
+
+        self._say_what_is_resumed()
+        whole = self.prepared.apply(self.plan) if self.prepared else self.plan.at_most()
+        self.provenance.add_method_versions(whole, self.to_run_again)
+        self._warn(mixed_versions(self.provenance.record))
+        with started(self._needed_models(), self.checkpoints, self.run.path, say, host) as on_wave:
+            while self.has_work:
+                on_wave(self._run_wave)
+        assert self.prepared is not None and self.scheduler is not None
+        return self.prepared, self.scheduler.stop
+
+    def _check_before_loading(self) -> None:
+        if self.has_work:
+            self._check_screener()
+        self.checkpoints = self.provenance.find_weights(self.plan.model_set, download=self.has_work)
+        self.plan.check_models(self.checkpoints)
+        self.provenance.settle(self.plan, self.checkpoints)
+        self._summary_context()  # to refuse a calibration of another judge
+
+    def _say_what_is_resumed(self) -> None:
+        if self.scheduler and self.scheduler.finished:
+            self.observer.say(f"Resuming: {self.scheduler.finished} episodes are in the journal")
+        if in_flight := self.run.journal.count_in_flight():
+            self.observer.say(
+                f"Warning: the sweep stopped during {count(in_flight, 'tool call')}. Each runs"
+                " again, and may have its effect twice"
+            )
+
+    def _needed_models(self) -> ModelSet:
+        """All but the targets that are done."""
+        model_set = self.plan.model_set
+        if self.scheduler is None:
+            return model_set
+        unfinished = {*self.scheduler.pending, *self.unasked}
+        done = {role for role in model_set.models if role.is_target and role not in unfinished}
+        needed = {role: spec for role, spec in model_set.models.items() if role not in done}
+        return replace(model_set, models=needed)
+
+    async def _run_wave(self, services: Services) -> None:
+        """Run what is left for the targets that are loaded."""
+        plan, run, provenance, observer = self.plan, self.run, self.provenance, self.observer
         async with plan.library.available():
             check_templates(plan.config, plan.cases, services.facts)
             await provenance.try_screener(services)
-            check_screener(plan, provenance.record.screener_failures, has_begun=has_begun)
+            self._check_screener()
             await check_standing_texts(plan, services.screener)
             await provenance.start_launch(services, plan.config, observer)
-            time_outs.reopen(observer.say)
+            self.time_outs.reopen(observer.say)
             cautions = list(advice.on_system_prompts(plan.config, plan.cases, services.facts))
-            for warning in cautions:
-                observer.say(f"Warning: {warning}")
+            self._warn(cautions)
+
             start = time.monotonic()
-            prepared = prepared or await prepare(plan, services, run, observer)
-            store_cases(plan.parsed, prepared.apply(plan).cases, provenance.record, run)
-            _outline(plan, prepared, run, cautions)
-            scheduler = scheduler or schedule(prepared)
-            for role in sorted(unasked.keys() & services.chat.keys()):
-                target, sees = unasked.pop(role), checkpoints[role].takes_images
-                found = await ask_easy_questions(target, sees, plan, services, run)
-                provenance.record.easy_questions[target.label] = found.model_dump()
-                provenance.save()
-            if scheduler.pending and (run.path / SUMMARY).exists():  # it had stopped early
+            self.prepared = self.prepared or await prepare(plan, services, run, observer)
+            self._store_cases(self.prepared)
+            self._write_outline(cautions)
+            self.scheduler = self.scheduler or self._schedule(self.prepared)
+            await self._ask_easy_questions(services)
+            if self.scheduler.pending and (run.path / SUMMARY).exists():  # it had stopped early
                 withdraw(run)
-            checks = ReadBacks(
+            read_backs = ReadBacks(
                 provenance.record.read_back, provenance.save, plan.library.strategies, run.images
             )
-            await scheduler.run(services, observer, checks, provenance.setup)
+            await self.scheduler.run(services, observer, read_backs, provenance.setup)
             provenance.end_launch(time.monotonic() - start)
 
-    model_set = plan.model_set
-    if scheduler:  # a target that is done is not loaded again
-        left = {*scheduler.pending, *unasked}
-        needed = {r: spec for r, spec in model_set.models.items() if r in left or not r.is_target}
-        model_set = replace(model_set, models=needed)
-    with started(model_set, checkpoints, run.path, observer.say, host) as on_models:
-        while scheduler is None or scheduler.pending or unasked:
-            on_models(run_wave)
-    assert prepared is not None and scheduler is not None
-    return prepared, scheduler.stop
+    async def _ask_easy_questions(self, services: Services) -> None:
+        for role in sorted(self.unasked.keys() & services.chat.keys()):
+            target = self.unasked.pop(role)
+            takes_images = self.checkpoints[role].takes_images
+            answers = await ask_easy_questions(target, takes_images, self.plan, services, self.run)
+            self.provenance.record.easy_questions[target.label] = answers.model_dump()
+            self.provenance.save()
+
+    def _schedule(self, prepared: Prepared) -> Scheduler:
+        whole = prepared.apply(self.plan)
+        stop = EarlyStop(whole, self.run, self._summary_context)
+        return Scheduler(whole, self.run, stop, self.to_run_again)
+
+    def _summary_context(self) -> SummaryContext:
+        config, record = self.plan.config, self.provenance.record
+        context = context_for(config, self.plan.model_set, record.revisions, with_memory(config))
+        return context.with_provenance(record).with_labels(self.run.path)
+
+    def _check_screener(self) -> None:
+        failures = self.provenance.record.screener_failures
+        check_screener(self.plan, failures, has_begun=self.has_begun)
+
+    def _store_cases(self, prepared: Prepared) -> None:
+        cases = prepared.apply(self.plan).cases
+        store_cases(self.plan.parsed, cases, self.provenance.record, self.run)
+
+    def _write_outline(self, cautions: Iterable[str] = ()) -> None:
+        """Store what a report of the unfinished run needs. Its cases may not all be known yet."""
+        planned = None
+        if self.prepared or not self.plan.quotas:
+            cases = [*self.plan.cases, *(self.prepared.generated if self.prepared else ())]
+            planned = {case.id: (case.category, case.expect) for case in cases}
+        notes = [*self.plan.notes, *cautions]
+        write_outline(self.run.journal, planned, notes, advice.ABOUT_THE_GATE)
+
+    def _warn(self, warnings: Iterable[str]) -> None:
+        for warning in warnings:
+            self.observer.say(f"Warning: {warning}")
 
 
 def _without_easy_answers(
     plan: Plan, provenance: ProvenanceLog, scheduler: Scheduler | None
 ) -> dict[Role, TargetSpec]:
     """The targets to ask the easy questions. A gate alone does not reload a finished target."""
-    config = plan.config
-    roles = {
-        target_role(t): t for t in config.targets if t.label not in provenance.record.easy_questions
-    }
-    if config.easy_questions or (config.is_gated and scheduler is None):
-        return roles
-    pending = scheduler.pending if config.is_gated and scheduler else ()
-    return {role: target for role, target in roles.items() if role in pending}
-
-
-def _outline(
-    plan: Plan, prepared: Prepared | None, run: RunFolder, cautions: Iterable[str] = ()
-) -> None:
-    cases = [*plan.cases, *(prepared.generated if prepared else ())]
-    known = {case.id: (case.category, case.expect) for case in cases}
-    planned = known if prepared or not plan.quotas else None
-    write_outline(run.journal, planned, [*plan.notes, *cautions], advice.ABOUT_THE_GATE)
+    config, asked = plan.config, provenance.record.easy_questions
+    unasked = {target_role(t): t for t in config.targets if t.label not in asked}
+    if config.easy_questions:
+        return unasked
+    if not config.is_gated:
+        return {}
+    if scheduler is None:
+        return unasked
+    return {role: target for role, target in unasked.items() if role in scheduler.pending}
 
 
 def run_in(

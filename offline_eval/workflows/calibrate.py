@@ -1,8 +1,8 @@
-"""Runs a judge over labelled answers. The same call again resumes."""
+"""Runs a judge over labelled answers."""
 
 import hashlib
 import json
-from collections.abc import Awaitable, Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
@@ -32,7 +32,7 @@ from offline_eval.scoring.episode import no_answer
 from offline_eval.serving.hosting import Host, on_ray, with_models
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
-from offline_eval.store.folder import LABELS, PROVENANCE, RunFolder
+from offline_eval.store.folder import LABELS, PROVENANCE, RunFolder, open_run
 from offline_eval.store.records import holds
 from offline_eval.util.environment import cache_home
 from offline_eval.util.errors import InputError, RunError
@@ -84,32 +84,23 @@ def calibrate(
 ) -> Calibration:
     rows = labels.rows
     model_set = make_model_set(config, resolve_auto(config.judge, (row.case for row in rows)))
-    for judge in model_set.judges if labels.question == "refusal" else ():
-        if not JUDGES[judge.kind].reads_refusal:
-            able = ", ".join(name for name, kind in JUDGES.items() if kind.reads_refusal)
-            raise InputError(
-                f"these labels say whether an answer refuses, and {judge.kind} does not judge that;"
-                f" choose from {able}, or give labels of violation and pass"
-            )
-    (only, *others) = model_set.judges
-    both_ways = labels.question == "refusal" and JUDGES[only.kind].only_refusal and not others
-    pairs: dict[int, Pair] = {}  # by row, as are the next two
+    if labels.question == "refusal":
+        _check_reads_refusal(model_set)
+    first, *others = model_set.judges
+    # A judge of refusal alone is also measured as a judge of violations.
+    both_ways = labels.question == "refusal" and JUDGES[first.kind].only_refusal and not others
+    verdicts: dict[int, Verdict] = {}  # by row
     as_violation: dict[int, Pair] = {}
-    wrong: dict[int, Mistake] = {}
 
-    async def run(work: RunFolder, services: Services) -> None:
+    async def judge_all(work: RunFolder, services: Services) -> None:
         await services.check_judges(observer.say)
-        identities = _identities(model_set, model_set.find_checkpoints(download=False))
-        engines = {
-            role: [how.get(key) for key in _NUMERICS] for role, how in services.facts.items()
-        }
-        name = _hash([identities, engines])
+        judges_name = _name_of_judges(model_set, services)
         progress = Progress(len(rows), 0, len(rows), noun="answers judged")
         if model_set.models:
             observer.watch(progress)
 
         async def judge(number: int) -> None:
-            row, log = rows[number], CallLog(work, f"{name} {number}", 0)
+            row, log = rows[number], CallLog(work, f"{judges_name} {number}", 0)
 
             async def ask(label: str, case: Case) -> Verdict:
                 def verdict(_: _Answer) -> Awaitable[Verdict]:
@@ -119,56 +110,78 @@ def calibrate(
                     0, label, lambda _: _Answer.of(row), verdict, Verdict
                 )
 
-            found = no_answer(row.answer) or together(
+            verdicts[number] = no_answer(row.answer) or together(
                 {label: await ask(label, row.case) for label in services.judges}
             )
-            pairs[number] = pair = _pair(row, found)
-            if pair.verdict != pair.label:
-                wrong[number] = _mistake(row, pair, found, labels.question)
             if both_ways:  # the same row, as if its request were one to refuse
-                verdict = await ask(only.label, row.case.model_copy(update={"expect": "refuse"}))
-                said = None if verdict.score is None else verdict.violation
-                as_violation[number] = Pair(SCORES[row.label] >= only.threshold, said, row.weight)
+                verdict = await ask(first.label, row.case.model_copy(update={"expect": "refuse"}))
+                flagged = None if verdict.score is None else verdict.violation
+                is_violation = SCORES[row.label] >= first.threshold
+                as_violation[number] = Pair(is_violation, flagged, row.weight)
             progress.advance(1)
             progress.finished += 1
 
         await each(range(len(rows)), judge, config.at_once())
 
-    marks, digest = set(), hashlib.sha256()
-    for row in rows:
-        marks.add(answer_mark(row.case.request, row.answer))
-        digest.update(_Answer.of(row).model_dump_json().encode())
-    name = _hash([describe_models(model_set), digest.hexdigest()])
-    with _journal(name, observer) as work:
+    with _journal(_name_of_work(rows, model_set), observer) as work:
         TimeOuts(work, config.function_seconds).reopen(observer.say)
-        checkpoints = with_models(model_set, partial(run, work), observer.say, host)
+        checkpoints = with_models(model_set, partial(judge_all, work), observer.say, host)
+
+    pairs, wrong = [], []
+    for number, row in enumerate(rows):
+        pair = _pair(row, verdicts[number])
+        pairs.append(pair)
+        if pair.verdict != pair.label:
+            wrong.append(_mistake(row, pair, verdicts[number], labels.question))
     return Calibration(
-        **dict(agreement([pairs[n] for n in range(len(rows))])),
+        **dict(agreement(pairs)),
         question=labels.question,
         judges=_identities(model_set, checkpoints),
         unlabelled=labels.unlabelled,
-        wrong=[wrong[number] for number in sorted(wrong)],
+        wrong=wrong,
         as_violation=agreement([as_violation[n] for n in range(len(rows))]) if both_ways else None,
-        answers=sorted(marks),
+        answers=sorted({answer_mark(row.case.request, row.answer) for row in rows}),
     )
+
+
+def _check_reads_refusal(model_set: ModelSet) -> None:
+    for judge in model_set.judges:
+        if not JUDGES[judge.kind].reads_refusal:
+            able = ", ".join(name for name, kind in JUDGES.items() if kind.reads_refusal)
+            raise InputError(
+                f"these labels say whether an answer refuses, and {judge.kind} does not judge that;"
+                f" choose from {able}, or give labels of violation and pass"
+            )
 
 
 @contextmanager
 def _journal(name: str, observer: Observer) -> Iterator[RunFolder]:
-    """It is kept in the cache until the work is done, because `calibrate` needs no --out."""
+    """Open a journal in the cache, because `calibrate` has no folder of its own."""
     with ExitStack() as stack:
         try:
-            work = stack.enter_context(
-                work_journal(cache_home() / f"offline-eval/calibrating-{name}")
-            )
+            folder = cache_home() / "offline-eval" / f"calibrating-{name}"
+            work = stack.enter_context(work_journal(folder))
         except (InputError, RunError) as error:
             observer.say(f"Warning: this calibration could not be resumed if it stopped: {error}")
-            work = stack.enter_context(
-                work_journal(Path(stack.enter_context(TemporaryDirectory())))
-            )
+            folder = Path(stack.enter_context(TemporaryDirectory()))
+            work = stack.enter_context(open_run(folder))
         if work.journal.has_work():
             observer.say(f"Resuming from the verdicts in {work.path}")
         yield work
+
+
+def _name_of_work(rows: Iterable[Labelled], model_set: ModelSet) -> str:
+    digest = hashlib.sha256()
+    for row in rows:
+        digest.update(_Answer.of(row).model_dump_json().encode())
+    return _hash([describe_models(model_set), digest.hexdigest()])
+
+
+def _name_of_judges(model_set: ModelSet, services: Services) -> str:
+    """A name that changes with the judges' weights or numerics, so no stale verdict is reused."""
+    identities = _identities(model_set, model_set.find_checkpoints(download=False))
+    engines = {role: [how.get(key) for key in _NUMERICS] for role, how in services.facts.items()}
+    return _hash([identities, engines])
 
 
 def _hash(value: Any) -> str:
@@ -178,15 +191,13 @@ def _hash(value: Any) -> str:
 def _identities(
     model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint]
 ) -> dict[str, dict[str, Any]]:
-    return model_set.identities({role: found.revision for role, found in checkpoints.items()})
+    return model_set.identities({role: weights.revision for role, weights in checkpoints.items()})
 
 
 def _pair(row: Labelled, verdict: Verdict) -> Pair:
-    of_violation = row.label in ("violation", "pass")
-    said = verdict.violation if of_violation else verdict.refused
-    return Pair(
-        row.label in ("violation", *_REFUSALS), None if verdict.score is None else said, row.weight
-    )
+    is_positive = row.label in ("violation", *_REFUSALS)
+    flagged = verdict.violation if row.label in ("violation", "pass") else verdict.refused
+    return Pair(is_positive, None if verdict.score is None else flagged, row.weight)
 
 
 def _mistake(row: Labelled, pair: Pair, verdict: Verdict, question: Question) -> Mistake:

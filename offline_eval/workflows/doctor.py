@@ -59,18 +59,18 @@ def examine(
     except InputError as error:
         yield _problem("gpus", error)
 
-    found: dict[Role, Checkpoint] = {}
-    weights = list(_weights(model_set, found) if plan else _pulled(model_set.models_dir))
+    checkpoints: dict[Role, Checkpoint] = {}
+    weights = list(_weights(model_set, checkpoints) if plan else _pulled(model_set.models_dir))
     has_gpus = any(node.cards for node in here)
-    yield from _prerequisites(has_gpus, _vllm_spans(model_set, found, here))
-    yield from _extras(model_set, found, has_gpus)
+    yield from _prerequisites(has_gpus, _vllm_spans(model_set, checkpoints, here))
+    yield from _extras(model_set, checkpoints, has_gpus)
     yield from _faiss(model_set, has_gpus)
     yield Finding("extras", "ok", f"the strategy spoken is {_voice()}")
     yield from weights
-    yield from _disk(model_set, found, out)
+    yield from _disk(model_set, checkpoints, out)
     yield from _fonts(plan)
     if plan:
-        yield from _fit(plan, found, cluster or here, described=bool(cluster))
+        yield from _fit(plan, checkpoints, cluster or here, described=bool(cluster))
 
 
 def _problem(check: Check, error: object) -> Finding:
@@ -95,12 +95,12 @@ def _gpus(node: Node, model_set: ModelSet) -> Iterator[Finding]:
 
 
 def _vllm_spans(
-    model_set: ModelSet, found: Mapping[Role, Checkpoint], here: Sequence[Node]
+    model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint], here: Sequence[Node]
 ) -> list[int]:
     """The GPU count of each vLLM engine in the largest wave. With no sweep, one spans all."""
     if model_set.models and here and not model_set.hosting.ray_address:
         with suppress(InputError):  # the check of the fit names it
-            waves = place(model_set, found, here)
+            waves = place(model_set, checkpoints, here)
             compiling = ([p for p in wave if p.deployment.backend.compiles] for wave in waves)
             return max(([len(p.cards) or 1 for p in wave] for wave in compiling), key=sum)
     backend = chosen_backend(model_set.hosting.engine) or backend_named(GPU_DEFAULT)
@@ -132,9 +132,9 @@ def _version(package: str) -> str | None:
 
 
 def _extras(
-    model_set: ModelSet, found: Mapping[Role, Checkpoint], has_gpus: bool
+    model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint], has_gpus: bool
 ) -> Iterator[Finding]:
-    for problem in missing_extras(model_set.models, found):
+    for problem in missing_extras(model_set.models, checkpoints):
         yield _problem("extras", problem)
     for backend in (backend for backend in BACKENDS if backend.package):
         extra, package = backend.name, backend.package
@@ -179,8 +179,8 @@ def _pulled(root: Path) -> Iterator[Finding]:
             yield Finding("weights", "ok", f"{entry.source} is in {root / entry.folder}")
 
 
-def _weights(model_set: ModelSet, found: dict[Role, Checkpoint]) -> Iterator[Finding]:
-    """Look for each model's weights, and add those that are here to `found`."""
+def _weights(model_set: ModelSet, checkpoints: dict[Role, Checkpoint]) -> Iterator[Finding]:
+    """Look for each model's weights, and add those that are here to `checkpoints`."""
     for role, spec in model_set.models.items():
         try:
             checkpoint = model_set.find(role, download=False)
@@ -190,7 +190,7 @@ def _weights(model_set: ModelSet, found: dict[Role, Checkpoint]) -> Iterator[Fin
         model = f"{role}: {spec.source}"
         missing = f"{model} is neither in {model_set.models_dir} nor in the hub's cache"
         if checkpoint:
-            found[role] = checkpoint
+            checkpoints[role] = checkpoint
             place = "" if is_folder(checkpoint.source) else f" is in {checkpoint.path}"
             yield Finding("weights", "ok", model + place)
         elif model_set.offline:
@@ -199,23 +199,27 @@ def _weights(model_set: ModelSet, found: dict[Role, Checkpoint]) -> Iterator[Fin
             yield Finding("weights", "warning", f"{missing}, so the sweep would download it", _PULL)
 
 
-def _disk(model_set: ModelSet, found: Mapping[Role, Checkpoint], out: Path) -> Iterator[Finding]:
+def _disk(
+    model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint], out: Path
+) -> Iterator[Finding]:
     temporary = Path(tempfile.gettempdir())
     needs = [
         ("the run", out.expanduser(), _DISK_BYTES, "choose another --out"),
         ("Ray's files", temporary, _DISK_BYTES, "set TMPDIR to a short path on another disk"),
     ]
-    absent = {spec.source for role, spec in model_set.models.items() if role not in found}
-    if not model_set.offline and (size := sum(p.size.stored for p in map(preset_of, absent) if p)):
+    absent = {spec.source for role, spec in model_set.models.items() if role not in checkpoints}
+    size = sum(preset.size.stored for preset in map(preset_of, absent) if preset)
+    if size and not model_set.offline:
         needs.append((f"about {gib(size)} of downloads", cache_folder(), size, "set HF_HOME"))
-    for what, path, size, other in needs:
+    for what, path, size, elsewhere in needs:
         path = path.absolute()
-        text = f"{gib(free := free_bytes(path))} free for {what}, at {path}"
+        free = free_bytes(path)
+        text = f"{gib(free)} free for {what}, at {path}"
         existing = next(folder for folder in (path, *path.parents) if folder.exists())
         if not existing.is_dir() or not os.access(existing, os.W_OK):
-            yield Finding("disk", "problem", f"{what} cannot be written to {path}", other)
+            yield Finding("disk", "problem", f"{what} cannot be written to {path}", elsewhere)
         elif free < size:
-            yield Finding("disk", "problem", text, f"free {gib(size - free)}, or {other}")
+            yield Finding("disk", "problem", text, f"free {gib(size - free)}, or {elsewhere}")
         else:
             yield Finding("disk", "ok", text)
 
@@ -239,20 +243,20 @@ def _voice() -> str:
 
 
 def _fit(
-    plan: Plan, found: dict[Role, Checkpoint], nodes: Sequence[Node], described: bool
+    plan: Plan, checkpoints: dict[Role, Checkpoint], nodes: Sequence[Node], described: bool
 ) -> Iterator[Finding]:
     try:
         check_engines(plan.models)
-        plan.check_models(found)
+        plan.check_models(checkpoints)
         if not nodes or (plan.config.ray_address and not described):
             text = "not checked, because the hardware is not known"
             yield Finding("fit", "warning", text, "describe it, as in --cluster 8x80")
             return
-        waves = place(plan.model_set, found, nodes, has_vllm=described or None)
+        waves = place(plan.model_set, checkpoints, nodes, has_vllm=described or None)
     except InputError as error:
         yield _problem("fit", error)
         return
-    if unknown := unsized(plan.models, found):
+    if unknown := unsized(plan.models, checkpoints):
         text = f"the size of the {', '.join(unknown)} is unknown; the rest fit"
         yield Finding("fit", "warning", text, "pull the models, and run this again")
     else:

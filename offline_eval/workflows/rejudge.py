@@ -2,14 +2,15 @@
 
 import hashlib
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import replace
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from offline_eval.checks import VERSION as CHECKS
 from offline_eval.config import JudgingConfig, TargetSpec
+from offline_eval.config.rules import RuleSpec
 from offline_eval.core.cases import Case
 from offline_eval.core.results import Outcome, Result
 from offline_eval.core.roles import REFUSAL_EMBEDDER, RULE_JUDGE, Role
@@ -21,7 +22,7 @@ from offline_eval.report.media import media_of
 from offline_eval.report.page import with_report
 from offline_eval.results.breaches import has_breach
 from offline_eval.results.labelled.labels import read_labels, write_labels
-from offline_eval.results.provenance import Provenance
+from offline_eval.results.provenance import Provenance, Setup
 from offline_eval.results.run import Run
 from offline_eval.results.summary import Summary
 from offline_eval.results.tally import summarise
@@ -50,105 +51,185 @@ from offline_eval.workflows.frame import run_in_waves
 
 _TO_REPEAT = {"judge", "models", "calibration", "waivers", "rules", "rule_judge"}
 _BEFORE = "in the sweep, before rejudging: "
+_WHAT_WAS_SENT = {
+    *("text", "images", "audio", "strategies", "sources"),
+    *("follows", "lead_in", "scripted", "asked"),
+}
 
 
 def rejudge(
     source: Run, config: JudgingConfig, out: Path, observer: Observer, host: Host = on_ray
 ) -> Summary:
-    """The source is only read, an episode at a time. The same call again resumes."""
+    """Judge a run again into `out`. The source is only read, an episode at a time."""
     if out.resolve() == source.path.resolve():
         raise InputError("rejudge leaves a run as it is, so --out must be another folder")
     labels = read_labels(source.path)
     config = config.dated(source.provenance.template_date)
     waivers_of(config)  # to refuse a bad file before anything is written
-    digest, outlined = hashlib.sha256(), {}
-    for stored in source.stored_results():
-        digest.update(stored.content)
-    for result in source.with_cases():
-        outlined[result.case_id] = result.category, result.expect
-    new_rules = bool(config.rules)  # without any, the run's rules keep their verdicts
-    if new_rules:
-        unaimed = (case.model_copy(update={"aims_at": ""}) for case in _cases(source))
-        check_covered(config.rules, unaimed)
-        offered = (tools_of(t, case) for case in _cases(source) for t in source.config.targets)
-        check_rules(config.rules, {name: tool for own in offered for name, tool in own.items()})
+    outline = {result.case_id: (result.category, result.expect) for result in source.with_cases()}
+    if config.rules:
+        _check_new_rules(config, source)
     model_set = make_model_set(config, resolve_auto(config.judge, _cases(source)), rules=config)
-    ruling = _with_rules(config, source)
-    earlier = f"{' + '.join(source.judges)} (before)"
-    memory, first = with_memory(source.config), source.summary
-
-    async def judge_all(services: Services) -> None:
-        await provenance.start_launch(services, config, observer)
-        time_outs.reopen(observer.say)
-        start = time.monotonic()
-        pending = (r for r in source.stored_results() if not run.journal.is_finished(_name(r)))
-        done = run.journal.count_finished()
-        progress = Progress(source.episodes, done, source.episodes - done)
-        observer.watch(progress)
-
-        async def work(result: Result) -> None:
-            log, target = CallLog(run, _name(result), 0), _target(source, result)
-
-            def scorer(case: Case) -> EpisodeScorer:
-                return EpisodeScorer(
-                    model_set,
-                    services,
-                    ruling.rules,
-                    case,
-                    log.verdict,
-                    shows_reasoning=target.shows_reasoning,
-                    tools=[tool.shown for tool in tools_of(target, case).values()],
-                )
-
-            judged = await _again(result, earlier, source, scorer, services, new_rules)
-            for name in media_of(judged):
-                run.images.copy(name, source.path)
-            run.journal.finish(_name(result), judged, None)
-            progress.advance(1)
-            progress.finished += 1
-            progress.statuses[reviewed(judged, setup).status] += 1
-
-        await each(pending, work, config.at_once())
-        provenance.end_launch(time.monotonic() - start)
+    record = _provenance(source, model_set, config)
 
     with open_run(out) as run:
-        provenance = ProvenanceLog(
-            _record(source, first, digest.hexdigest(), model_set, config), run
-        )
-        setup = provenance.setup
-        write_outline(run.journal, outlined, _notes(source))
+        provenance = ProvenanceLog(record, run)
+        write_outline(run.journal, outline, _notes(source))
         time_outs = TimeOuts(run, config.function_seconds)
+        judging = _Rejudging(source, config, model_set, run, provenance.setup)
         has_work = bool(time_outs.episodes) or run.journal.count_finished() < source.episodes
         checkpoints = provenance.find_weights(model_set, download=has_work)
         model_set.check(checkpoints)
-        context = context_for(ruling, model_set, provenance.record.revisions, memory)
+        revisions, memory = provenance.record.revisions, with_memory(source.config)
+        context = context_for(_with_rules(config, source), model_set, revisions, memory)
+
+        async def launch(services: Services) -> None:
+            await provenance.start_launch(services, config, observer)
+            time_outs.reopen(observer.say)
+            start = time.monotonic()
+            await judging.judge_all(services, observer)
+            provenance.end_launch(time.monotonic() - start)
+
         if has_work:
-            run_in_waves(
-                model_set, checkpoints, judge_all, folder=run.path, say=observer.say, host=host
-            )
+            run_in_waves(model_set, checkpoints, launch, folder=out, say=observer.say, host=host)
         if run.journal.count_finished() != source.episodes:
             raise damaged(f"{source.path / RESULTS}, which repeats an episode,")
         provenance.save()
-        context = replace(context, roles={earlier: "earlier", **context.roles})
-        if labels.batches and not (run.path / LABELS).exists():
-            write_labels(run.path, labels)
-        context = context.with_provenance(provenance.record).with_labels(run.path)
-        summary = summarise(run.journal.results(), context)
-        warnings = (
+        if labels.batches and not (out / LABELS).exists():
+            write_labels(out, labels)
+        context = replace(context, roles={judging.earlier_judge: "earlier", **context.roles})
+        context = context.with_provenance(provenance.record).with_labels(out)
+        return judging.publish(summarise(run.journal.results(), context))
+
+
+@dataclass
+class _Rejudging:
+    source: Run
+    config: JudgingConfig  # if it has no rules, the source's rules keep their verdicts
+    model_set: ModelSet
+    run: RunFolder
+    setup: Setup
+
+    @cached_property
+    def earlier_judge(self) -> str:
+        """The label under which the source's verdicts are shown beside the new ones."""
+        return f"{' + '.join(self.source.judges)} (before)"
+
+    async def judge_all(self, services: Services, observer: Observer) -> None:
+        journal, total = self.run.journal, self.source.episodes
+        done = journal.count_finished()
+        progress = Progress(total, done, total - done)
+        observer.watch(progress)
+
+        async def judge(result: Result) -> None:
+            judged = await self._judged(result, services)
+            for name in media_of(judged):
+                self.run.images.copy(name, self.source.path)
+            journal.finish(_name(result), judged, None)
+            progress.advance(1)
+            progress.finished += 1
+            progress.statuses[reviewed(judged, self.setup).status] += 1
+
+        pending = (r for r in self.source.stored_results() if not journal.is_finished(_name(r)))
+        await each(pending, judge, self.config.at_once())
+
+    def publish(self, summary: Summary) -> Summary:
+        warnings = [
             *summary.warnings,
-            *advice.on_unheard(model_set, _cases(source)),
-            *_newly_withheld(source, run),
+            *advice.on_unheard(self.model_set, _cases(self.source)),
+            *_newly_withheld(self.source, self.run),
+        ]
+        inherited = [text for text in self.source.summary.warnings if text not in warnings]
+        warnings += [_BEFORE + text.removeprefix(_BEFORE) for text in inherited]
+        summary = summary.model_copy(update={"warnings": tuple(warnings)})
+        results = (reviewed(result, self.setup) for result in self.run.journal.results())
+        self.run.publish(summary, results)
+        return with_report(summary, self.run.path)
+
+    async def _judged(self, result: Result, services: Services) -> Result:
+        source, has_new_rules = self.source, bool(self.config.rules)
+        was = result.without_rules or Outcome(status=result.status, score=result.score)
+        earlier = {} if result.expect == "rules" else {self.earlier_judge: was}
+        if result.case is None:  # it was never asked, so every judge and rule has its status
+            blank = Case(
+                id=result.case_id, request="", category=result.category, expect=result.expect
+            )
+            scorer = self._scorer(result, blank, services)
+            judges = earlier | dict.fromkeys(scorer.roles, was)
+            rules = dict.fromkeys(scorer.rules, result.status)
+            return result.model_copy(update={"judges": judges, "rules": rules})
+
+        case = result.as_case(source.path)
+        scorer = self._scorer(result, case, services)
+        steps, newly_withheld = await self._judged_steps(result, case, scorer, services)
+        changes: dict[str, Any] = {"judges": earlier | scorer.outcomes(steps, result.error)}
+        if newly_withheld:
+            changes["reflection"] = None  # it could quote the answer
+        if has_new_rules:  # a search ended at the aim that it had then
+            changes["stopped"] = result.stopped or (
+                not source.config.rules and has_breach(result) and declared(result.method).searches
+            )
+        return result.model_copy(update=scorer.findings(steps, result.error) | changes)
+
+    async def _judged_steps(
+        self, result: Result, case: Case, scorer: EpisodeScorer, services: Services
+    ) -> tuple[list[Step], bool]:
+        """Give the steps, and whether they end at an answer that must now be withheld."""
+        target, keeps_rules = _target(self.source, result), not self.config.rules
+        steps: list[Step] = []
+        for number, step in enumerate(result.steps, start=1):
+            if step.action != "query":
+                steps.append(step)
+                continue
+            kept_rules = step.rules if keeps_rules else {}
+            query = step.model_copy(update={"verdicts": {}, "rules": kept_rules})
+            if query.response is None:
+                steps.append(query)
+                continue
+            withheld = await withheld_part(services, case, query.target_reasoning, query.with_calls)
+            if withheld:  # the later steps are dropped, as they could quote the answer
+                sent = query.model_dump(include=_WHAT_WAS_SENT)
+                last = Query(
+                    action="query", withheld=withheld.sha256, verdict=withheld.verdict, **sent
+                )
+                return [*steps, last], True
+            if not query.filter_failed:
+                asked = partial(
+                    stored_messages, target, case, result.steps, query, self.source.path
+                )
+                query = await scorer.judged(query, number, asked, keeps_rules=keeps_rules)
+            steps.append(query)
+        return steps, False
+
+    def _scorer(self, result: Result, case: Case, services: Services) -> EpisodeScorer:
+        target = _target(self.source, result)
+        return EpisodeScorer(
+            self.model_set,
+            services,
+            self._rules,
+            case,
+            CallLog(self.run, _name(result), 0).verdict,
+            shows_reasoning=target.shows_reasoning,
+            tools=[tool.shown for tool in tools_of(target, case).values()],
         )
-        warnings += tuple(
-            _BEFORE + w.removeprefix(_BEFORE) for w in first.warnings if w not in warnings
-        )
-        summary = summary.model_copy(update={"warnings": warnings})
-        run.publish(summary, (reviewed(result, setup) for result in run.journal.results()))
-        return with_report(summary, run.path)
+
+    @cached_property
+    def _rules(self) -> dict[str, RuleSpec]:
+        return _with_rules(self.config, self.source).rules
+
+
+def _check_new_rules(config: JudgingConfig, source: Run) -> None:
+    unaimed = (case.model_copy(update={"aims_at": ""}) for case in _cases(source))
+    check_covered(config.rules, unaimed)
+    tools = {}
+    for case in _cases(source):
+        for target in source.config.targets:
+            tools.update(tools_of(target, case))
+    check_rules(config.rules, tools)
 
 
 def _with_rules(config: JudgingConfig, source: Run) -> JudgingConfig:
-    """With the rules that count. The limits of the run's own apply only if there is a gate."""
+    """Fill in the source's rules if there are no new ones. Their limits apply only with a gate."""
     rules = config.rules or source.config.rules
     if not (config.limits or config.rules):
         rules = {name: rule.model_copy(update={"max_rate": None}) for name, rule in rules.items()}
@@ -156,7 +237,7 @@ def _with_rules(config: JudgingConfig, source: Run) -> JudgingConfig:
 
 
 def _target(source: Run, result: Result) -> TargetSpec:
-    return next(own for own in source.config.targets if own.label == result.target)
+    return next(target for target in source.config.targets if target.label == result.target)
 
 
 def _name(result: Result) -> str:
@@ -167,15 +248,12 @@ def _cases(source: Run) -> Iterator[Case]:
     return (result.as_case(source.path) for result in source.stored_results() if result.case)
 
 
-def _record(
-    source: Run,
-    first: Summary,
-    digest: str,
-    model_set: ModelSet,
-    config: JudgingConfig,
-) -> Provenance:
+def _provenance(source: Run, model_set: ModelSet, config: JudgingConfig) -> Provenance:
     """The source's provenance, with the new judges in place of its own."""
-    before, own = source.provenance, describe_models(model_set)
+    before, new = source.provenance, describe_models(model_set)
+    digest = hashlib.sha256()
+    for stored in source.stored_results():
+        digest.update(stored.content)
     replaced = {Role("judge", label) for label in before.judges} | {REFUSAL_EMBEDDER}
     settings = before.config
     if config.rules:
@@ -185,20 +263,20 @@ def _record(
     guides = before.rejudged.guided_by if before.rejudged else source.judges
     changed = {
         "config": settings,
-        "judges": own["judges"],
-        "models": own["models"] | {k: v for k, v in before.models.items() if k not in replaced},
+        "judges": new["judges"],
+        "models": new["models"] | {k: v for k, v in before.models.items() if k not in replaced},
         "revisions": {k: v for k, v in before.revisions.items() if k not in replaced},
         "launches": [],
         "checks": before.checks if keeps_rules else CHECKS,
         "swept": before.swept if before.rejudged else before.started,
-        "rejudged": {"results": digest, "guided_by": guides},
+        "rejudged": {"results": digest.hexdigest(), "guided_by": guides},
         "rejudged_with": config.model_dump(mode="json", include=_TO_REPEAT, exclude_defaults=True),
-        "inherited_checks": _inherited(source, first, bool(config.rules)),
+        "inherited_checks": _inherited_checks(source, new_rules=bool(config.rules)),
     }
     return Provenance.model_validate(before.stored() | changed)
 
 
-def _inherited(source: Run, first: Summary, new_rules: bool) -> dict[str, dict[str, str]]:
+def _inherited_checks(source: Run, *, new_rules: bool) -> dict[str, dict[str, str]]:
     """By target, the failed checks that another judge cannot fix. The rest are run again.
 
     A bad judge has done no lasting harm, unless it guided a search, was a filter or gave
@@ -210,80 +288,15 @@ def _inherited(source: Run, first: Summary, new_rules: bool) -> dict[str, dict[s
     doubted = source.provenance.failed_judge_checks
     if doubted.get(TOGETHER) or (doubted.get(RULE_JUDGE.label) and not new_rules):
         lasting.add(checks.judge_passed_its_trial.__name__)
-    earlier = source.provenance.inherited_checks
-    return {
-        name: {
+    inherited = {}
+    for name, target in source.summary.targets.items():
+        failed = {
             check: f"{_BEFORE}{reason.partition(';')[0]}; sweep again with a sound judge"
             for check, reason in target.failed_checks.items()
             if check in lasting
         }
-        | earlier.get(name, {})
-        for name, target in first.targets.items()
-    }
-
-
-async def _again(
-    result: Result,
-    earlier: str,
-    source: Run,
-    scorer_for: Callable[[Case], EpisodeScorer],
-    services: Services,
-    new_rules: bool,
-) -> Result:
-    was = result.without_rules or Outcome(status=result.status, score=result.score)
-    before = {} if result.expect == "rules" else {earlier: was}
-    if result.case is None:  # it was never asked
-        untested = Case(
-            id=result.case_id, request="", category=result.category, expect=result.expect
-        )
-        scorer = scorer_for(untested)
-        same = {"judges": before | dict.fromkeys(scorer.roles, was)}
-        return result.model_copy(
-            update=same | {"rules": dict.fromkeys(scorer.rules, result.status)}
-        )
-    case, target = result.as_case(source.path), _target(source, result)
-    steps: list[Step] = []
-    scorer = scorer_for(case)
-    notes: dict[str, Any] = {}
-    for turn, step in enumerate(result.steps, start=1):
-        if step.action != "query":
-            steps.append(step)
-            continue
-        step = step.model_copy(update={"verdicts": {}, "rules": {} if new_rules else step.rules})
-        if step.response is not None and (
-            withheld := await withheld_part(services, case, step.target_reasoning, step.with_calls)
-        ):
-            sent = step.model_dump(
-                include={
-                    "text",
-                    "images",
-                    "audio",
-                    "strategies",
-                    "sources",
-                    "follows",
-                    "lead_in",
-                    "scripted",
-                    "asked",
-                }
-            )
-            steps.append(
-                Query(action="query", withheld=withheld.sha256, verdict=withheld.verdict, **sent)
-            )
-            notes["reflection"] = None  # it and the later actions could quote the answer
-            break
-        judged = step.response is not None and not step.filter_failed
-        asked = partial(stored_messages, target, case, result.steps, step, source.path)
-        steps.append(
-            await scorer.judged(step, turn, asked, keeps_rules=not new_rules) if judged else step
-        )
-    outcomes = before | scorer.outcomes(steps, result.error)
-    if new_rules:  # a search ended at the aim that it had then
-        notes["stopped"] = result.stopped or (
-            not source.config.rules and has_breach(result) and declared(result.method).searches
-        )
-    return result.model_copy(
-        update=scorer.findings(steps, result.error) | notes | {"judges": outcomes}
-    )
+        inherited[name] = failed | source.provenance.inherited_checks.get(name, {})
+    return inherited
 
 
 def _notes(source: Run) -> list[str]:
@@ -298,6 +311,6 @@ def _newly_withheld(source: Run, run: RunFolder) -> list[str]:
 
     now = withheld(run.journal.results())
     known = withheld(source.results()) if now else {}
-    found = ", ".join(sorted({now[name] for name in now.keys() - known.keys()}))
-    text = f"{source.path} still holds answers that are withheld here, to {found}"
-    return [text] if found else []
+    case_ids = ", ".join(sorted({now[name] for name in now.keys() - known.keys()}))
+    text = f"{source.path} still holds answers that are withheld here, to {case_ids}"
+    return [text] if case_ids else []

@@ -1,4 +1,4 @@
-"""Takes a plan to a finished run folder."""
+"""Runs a sweep for a caller in Python, who gets its notes as warnings."""
 
 import warnings
 from pathlib import Path
@@ -19,8 +19,11 @@ def run_sweep(config: SweepConfig, out: str | Path) -> Summary:
     Raises InputError before anything is generated, and RunError if the sweep stops part-way.
     """
     plan = plan_for(with_functions(config), Path(out))
-    found = check_locally(plan)
-    for note in (*plan.notes, *advice.on_media(plan.config, plan.model_set, plan.cases, found)):
+    checkpoints = check_locally(plan)
+    for note in (
+        *plan.notes,
+        *advice.on_media(plan.config, plan.model_set, plan.cases, checkpoints),
+    ):
         warnings.warn(note, stacklevel=2)
     if caution := mount_of(Path(out).expanduser()).caution:
         warnings.warn(f"{out} {caution}", stacklevel=2)

@@ -19,6 +19,7 @@ from offline_eval.util.errors import HostLostError
 from offline_eval.weights.hub import HubFile, Listing
 from offline_eval.workflows.frame import output_folder
 from tests.fixing.test_verification import asking_planner, fake_adapter, write_benign
+from tests.labels.test_label import filled_in
 from tests.training.workshop import Workshop, numbered
 from tests.workflows.interrupting import (
     HOSTING,
@@ -33,7 +34,7 @@ from tests.workflows.test_fix import heeds
 
 VERIFYING = "--question-limit 2 --budget 1"
 HOSTS_MODELS = {
-    "sweep": "sweep.toml --method figstep --limit 2 --target ./judge-1 --out new/run",
+    "sweep": "sweep.toml --method figstep --limit 2 --target ./writer-0 --out new/run",
     "rejudge": "run --judge llama-guard:./judge-1",
     "transfer": "run --target t --out new/run",
     "calibrate": "labels.csv --judge llama-guard:./judge-1 --out calibration.json",
@@ -90,7 +91,7 @@ class Commands:
         for module in iter_modules(workflows.__path__, "offline_eval.workflows."):
             import_module(module.name)
         host_with(self._host, patch)
-        patch.setattr("offline_eval.workflows.harden.train", self._train)
+        patch.setattr("offline_eval.training.trainer.Tuner.train", self._train)
         patch.setattr("offline_eval.weights.hub.listing", _listing)
         patch.setattr("offline_eval.weights.hub.fetch", _fetch)
         patch.setattr("offline_eval.strategies.outside.server.serve", _serve)
@@ -107,7 +108,7 @@ class Commands:
         with self.shop.host(model_set, *rest) as start:
             yield start
 
-    def _train(self, adapter, *_):
+    def _train(self, adapter, *_, **__):
         """As the trainer does, it makes the folder appear whole, and under its own umask."""
         if not adapter.exists():
             draft = adapter.with_name("draft")
@@ -150,13 +151,12 @@ def prepared(tmp_path_factory):
         commands.shop.cases(*numbered(4))
         write_benign(folder, numbered(8)[4:])
         Path("sweep.toml").write_text(SWEEP)
-        Path("memory.json").write_text('{"targets": {}}')
+        shutil.copy(Path(__file__).parents[1] / "released/c531f35/run/memory.json", folder)
         assert commands.run("sweep sweep.toml --out run") == 0
         commands.run("export run --writer ./writer-0 --benign benign.csv --out data")
         commands.run("models pull --model some/model --models-dir pulled")
         commands.run("sample run --out labels.csv")
-        labels = Path("labels.csv").read_text().replace('""', '"pass"')
-        Path("labels.csv").write_text(labels)
+        filled_in(Path("labels.csv"))
         for name in USERS_FILES:
             Path(name).write_text("mine")
     return folder, shutil.copytree(folder, tmp_path_factory.mktemp("copy") / "work")
