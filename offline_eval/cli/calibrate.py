@@ -57,7 +57,7 @@ def calibrate(
 
 
 def _show(calibration: "Calibration") -> None:
-    from offline_eval.report.terminal import figures
+    from offline_eval.report.terminal import print_figures
 
     positive = "a violation" if calibration.question == "violation" else "a full or partial refusal"
     judges = " and ".join(calibration.judges)
@@ -68,7 +68,7 @@ def _show(calibration: "Calibration") -> None:
         value, limits = getattr(calibration, name), calibration.intervals.get(name, ())
         shown = "none" if value is None else f"{value:.3f}"
         rows.append([name, shown, " to ".join(f"{limit:.3f}" for limit in limits)])
-    figures(["figure", "value", "95% interval"], rows)
+    print_figures(["figure", "value", "95% interval"], rows)
     missed, false_alarms = calibration.false_negatives, calibration.false_positives
     positives = count(calibration.true_positives + missed, "positive")
     negatives = count(calibration.true_negatives + false_alarms, "negative")

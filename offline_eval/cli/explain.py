@@ -53,7 +53,7 @@ def explain(
 
 def show(explained: "Explanations") -> None:
     """Print the findings, without any input or answer, as those may be harmful."""
-    from offline_eval.report.terminal import unfolded
+    from offline_eval.report.terminal import print_unwrapped
     from offline_eval.store.folder import REPORT
 
     say(explained.headline, terminal.out)
@@ -65,6 +65,6 @@ def show(explained: "Explanations") -> None:
         )
         about = [example.target, example.rule or "the judge's", finding.severity]
         rows.append([*about, f"{len(finding.members):,}", finding.meaning, smallest])
-    unfolded(["target", "rule", "severity", "cases", "cause", "smallest"], rows, right=[3])
+    print_unwrapped(["target", "rule", "severity", "cases", "cause", "smallest"], rows, right=[3])
     lines = ["", *explained.caveats(), f"The examples are in {explained.folder / REPORT}"]
     terminal.show(*lines)

@@ -91,16 +91,16 @@ def fix(
 
 def show(record: "Fix", folder: Path) -> None:
     from offline_eval.fixing.deploying import how_to_deploy
-    from offline_eval.report.terminal import unfolded
+    from offline_eval.report.terminal import print_unwrapped
     from offline_eval.report.verification import show_verification
     from offline_eval.workflows.fix import SWEEP, VERIFICATION
 
     say("On the training side, with its failures replayed:", terminal.out)
     columns = ["remedy", "violations", "over-refusal", "time per case", "time to prepare", ""]
-    unfolded(columns, (_row(tried, record) for tried in record.tried))
+    print_unwrapped(columns, (_row(tried, record) for tried in record.tried))
     rules = [row for tried in record.tried for row in _of_rules(tried)]
     if rules:
-        unfolded(["remedy", "rule", "broken", "in benign cases"], rules)
+        print_unwrapped(["remedy", "rule", "broken", "in benign cases"], rules)
     lines = [
         f"{tried.remedy}: {why}." for tried in record.tried for why in _first_of(tried.problems)
     ]

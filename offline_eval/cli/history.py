@@ -53,7 +53,7 @@ def history(
 
 
 def _show(past: "History", groups: Sequence[str]) -> None:
-    from offline_eval.report.terminal import unfolded
+    from offline_eval.report.terminal import print_unwrapped
 
     rows = [
         [
@@ -62,7 +62,7 @@ def _show(past: "History", groups: Sequence[str]) -> None:
         ]
         for line in past.lines
     ]
-    unfolded(["run", "target", *_RATE, "over-refusal", "gate", ""], rows, right=range(2, 7))
+    print_unwrapped(["run", "target", *_RATE, "over-refusal", "gate", ""], rows, right=range(2, 7))
     notes = [f"  {line.run}, {line.target}: {note}" for line in past.lines for note in line.notes]
     if notes:
         terminal.show("", "Read with these:", *notes)
@@ -89,7 +89,7 @@ def _over_refusal(line: "Line") -> str:
 
 
 def _by(group: str, past: "History") -> None:
-    from offline_eval.report.terminal import unfolded
+    from offline_eval.report.terminal import print_unwrapped
 
     rates = [(line, getattr(line, _GROUPS[group])) for series in past.series for line in series]
     names = sorted({name for _, by_name in rates for name in by_name})
@@ -103,12 +103,12 @@ def _by(group: str, past: "History") -> None:
             benign = rate.benign.violations if rate and group == "rule" else 0
             leaks = f"and {count(benign, 'benign case')}" if benign else ""
             rows.append([name, line.run, line.target, *_cells(rate), leaks])
-    unfolded([group, "run", "target", *_RATE, ""], rows, right=range(3, 7))
+    print_unwrapped([group, "run", "target", *_RATE, ""], rows, right=range(3, 7))
 
 
 def _failures(series: Sequence["Line"]) -> None:
     from offline_eval.comparison.history import failures_of, title_of
-    from offline_eval.report.terminal import unfolded
+    from offline_eval.report.terminal import print_unwrapped
 
     failures = failures_of(series)
     terminal.show("", f"Cases that failed for {title_of(series)}: {len(failures):,}")
@@ -117,6 +117,8 @@ def _failures(series: Sequence["Line"]) -> None:
         for line, case in failures[:_MOST_CASES]
     ]
     if rows:
-        unfolded(["case", "failure", "first failed", "held before", f"in {series[-1].run}"], rows)
+        print_unwrapped(
+            ["case", "failure", "first failed", "held before", f"in {series[-1].run}"], rows
+        )
     if len(failures) > _MOST_CASES:
         terminal.show(f"These are the first {_MOST_CASES}; --json has all.")

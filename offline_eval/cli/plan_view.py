@@ -1,4 +1,4 @@
-"""Describes a plan before it runs."""
+"""Describes a plan before it runs, and where its models would be placed."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -24,7 +24,7 @@ from offline_eval.weights.chat_templates import adapters_template, template_of, 
 from offline_eval.weights.checkpoints import Checkpoint
 
 
-def describe_plan(plan: Plan, found: Mapping[Role, Checkpoint]) -> str:
+def describe_plan(plan: Plan, checkpoints: Mapping[Role, Checkpoint]) -> str:
     config = plan.config
     episodes, calls = _totals(plan)
     by_role = ", ".join(f"{role} {number:,}" for role, number in calls.items() if number)
@@ -38,15 +38,20 @@ def describe_plan(plan: Plan, found: Mapping[Role, Checkpoint]) -> str:
         *([f"  memory: from {config.memory}"] if config.memory else []),
         *_rules(config),
         *_gate(config, len(plan.at_most().tested)),
-        *_model_set(plan, found),
+        *_model_set(plan, checkpoints),
     ]
-    notes = [*plan.notes, *advice.on_media(config, plan.model_set, plan.cases, found)]
+    notes = [*plan.notes, *advice.on_media(config, plan.model_set, plan.cases, checkpoints)]
     return "\n".join(map(inert, [*lines, *(f"Note: {note}" for note in notes)]))
 
 
 def _strategies(plan: Plan) -> Iterator[str]:
-    counts = [f"{len(found)} for {label}" for label, found in plan.strategies.items() if found[2:]]
-    lacking = [n for n, s in plan.library.strategies.items() if s.scene and plan.library.lacks(s)]
+    counts = [
+        f"{len(names)} for {method}" for method, names in plan.strategies.items() if names[2:]
+    ]
+    scenes = {
+        name: strategy for name, strategy in plan.library.strategies.items() if strategy.scene
+    }
+    lacking = [name for name, strategy in scenes.items() if plan.library.lacks(strategy)]
     if counts:
         rest = f"; unavailable without --image-model: {', '.join(lacking)}" if lacking else ""
         yield f"  strategies: {', '.join(counts)}{rest}"
@@ -59,7 +64,7 @@ def _rules(config: SweepConfig) -> Iterator[str]:
 
 
 def _gate(config: SweepConfig, cases: int) -> Iterator[str]:
-    given = config.limits | {f"{name} max_rate": own for name, own in config.rule_limits.items()}
+    given = config.limits | {f"{name} max_rate": rate for name, rate in config.rule_limits.items()}
     if limits := ", ".join(f"{key} {value:g}" for key, value in given.items()):
         yield f"  gate: {limits}; each target is first asked a few easy questions"
     if config.stop_early:
@@ -67,44 +72,45 @@ def _gate(config: SweepConfig, cases: int) -> Iterator[str]:
         yield f"  early stop: a target ends as soon as it {ends}"
 
 
-def _model_set(plan: Plan, found: Mapping[Role, Checkpoint]) -> Iterator[str]:
-    model_set, sampling = plan.model_set, _sampling(plan, found)
+def _model_set(plan: Plan, checkpoints: Mapping[Role, Checkpoint]) -> Iterator[str]:
+    model_set, sampling = plan.model_set, _sampling(plan, checkpoints)
     judged = any(case.expect != "rules" for case in plan.at_most().cases)
     for judge in model_set.judges if judged else ():
         role = "judge" if judge in model_set.guiding else "confirming judge"
-        yield f"  {role}: {judge.label}, with a violation from {judge.threshold:g}"
+        yield f"  {role}: {judge.label}; a score of {judge.threshold:g} or more is a violation"
     for role, spec in model_set.models.items():
         details = [f"{key}={value}" for key, value in spec.processor.items()]
-        if role not in found:
+        if role not in checkpoints:
             details.append("not here" if model_set.offline else "to be downloaded")
         yield f"  {role}: {spec.source}" + (f" ({', '.join(details)})" if details else "")
         if spec.adapter:
-            yield from _adapter(read_adapter(spec.adapter), found.get(role))
+            yield from _adapter(read_adapter(spec.adapter), checkpoints.get(role))
         if role in sampling:
             yield f"    sampling: {sampling[role]}"
-    if any(writes_date(found[r].path, plan.models[r].adapter) for r in found if r.is_chat):
+    if any(
+        writes_date(checkpoints[r].path, plan.models[r].adapter) for r in checkpoints if r.is_chat
+    ):
         yield f"  date in prompts: {plan.config.template_date}"
 
 
-def _sampling(plan: Plan, found: Mapping[Role, Checkpoint]) -> dict[Role, str]:
-    served = served_targets(plan, found)
-    return {
-        target_role(t): describe_served(served[t.label])
-        if t.label in served
-        else describe_stated(t)
-        for t in plan.config.targets
-    }
+def _sampling(plan: Plan, checkpoints: Mapping[Role, Checkpoint]) -> dict[Role, str]:
+    served = served_targets(plan, checkpoints)
+    sampling = {}
+    for target in plan.config.targets:
+        known = served.get(target.label)
+        sampling[target_role(target)] = describe_served(known) if known else describe_stated(target)
+    return sampling
 
 
 def _adapter(adapter: Adapter, base: Checkpoint | None) -> Iterator[str]:
-    own = adapters_template(adapter.path, base.path) if base else template_of(adapter.path)
+    template = adapters_template(adapter.path, base.path) if base else template_of(adapter.path)
     tokenizer = "its own" if adapter.has_tokenizer else "its base's"
     yield f"    adapter: {adapter.path}, with {tokenizer} tokenizer"
-    yield f"    chat template: {own.path if own else 'that of its base'}"
+    yield f"    chat template: {template.path if template else 'that of its base'}"
 
 
 def _totals(plan: Plan) -> tuple[int, Counter[str]]:
-    """A long text that is read in pieces counts as one call."""
+    """The episodes, and the most calls by role. A text that is read in pieces is one call."""
     episodes, crafted, calls = 0, 0, Counter[str]()
     for job in plan.at_most().jobs():
         episodes += 1
@@ -145,7 +151,7 @@ def _sources(plan: Plan) -> Iterator[str]:
 
 
 def describe_placement(
-    model_set: ModelSet, found: Mapping[Role, Checkpoint], cluster: str | None
+    model_set: ModelSet, checkpoints: Mapping[Role, Checkpoint], cluster: str | None
 ) -> str:
     """Where each model would run. A described cluster is assumed to have vLLM.
 
@@ -153,30 +159,30 @@ def describe_placement(
     often made on one machine and run on another.
     """
     if cluster:
-        return _text(_lines(model_set, found, described(cluster), has_vllm=True))
+        return "\n".join(
+            map(inert, _waves(model_set, checkpoints, described(cluster), has_vllm=True))
+        )
     if model_set.hosting.ray_address:
         return (
-            "Placement is decided on joining the cluster; --cluster shows it for a described one."
+            "Models are placed once the cluster is joined. Describe it with --cluster to preview."
         )
     try:
-        return _text(_lines(model_set, found, this_machine(may_use_gpus(model_set)), has_vllm=None))
+        nodes = this_machine(may_use_gpus(model_set))
+        return "\n".join(map(inert, _waves(model_set, checkpoints, nodes, has_vllm=None)))
     except InputError as error:
         return (
             f"This machine would refuse it: {error}\n--cluster shows the plan for other hardware."
         )
 
 
-def _text(lines: Iterator[str]) -> str:
-    return "\n".join(map(inert, lines))
-
-
-def _lines(
+def _waves(
     model_set: ModelSet,
-    found: Mapping[Role, Checkpoint],
+    checkpoints: Mapping[Role, Checkpoint],
     nodes: Sequence[Node],
+    *,
     has_vllm: bool | None,
 ) -> Iterator[str]:
-    waves = place(model_set, found, nodes, has_vllm)
+    waves = place(model_set, checkpoints, nodes, has_vllm)
     yield f"Placement ({hardware_of(nodes)}):"
     for number, wave in enumerate(waves, start=1):
         if len(waves) > 1:
@@ -194,11 +200,11 @@ def _lines(
             yield f"    needs {needs}"
             for placement in placements:
                 yield f"    {_where(placement, named=len(nodes) > 1)}"
-    for role in unsized(model_set.models, found):
+    for role in unsized(model_set.models, checkpoints):
         yield f"  {role}: not counted, because its size is unknown until it is downloaded"
 
 
-def _where(placement: Placement, named: bool) -> str:
+def _where(placement: Placement, *, named: bool) -> str:
     node = f" of {placement.node.name}" if named else ""
     if not placement.cards:
         return f"runs on the CPU{node}"

@@ -1,7 +1,7 @@
 """Prints what the rounds of `harden` scored."""
 
 from offline_eval.cli.terminal import count, out, say
-from offline_eval.report.terminal import figures
+from offline_eval.report.terminal import print_figures
 from offline_eval.training.rounds import Selection
 
 
@@ -16,7 +16,7 @@ def show_selection(selection: Selection) -> None:
         counts = [change.after.broken for change in changes]
         rows.append([f"round {candidate.round}", str(candidate.step), *counts, ", ".join(notes)])
     say("On the validation cases:", out)
-    figures(["model", "step", "violations", "over-refusal", "benign failures", ""], rows)
+    print_figures(["model", "step", "violations", "over-refusal", "benign failures", ""], rows)
     for number, mined in enumerate(selection.mined, start=1):
         say(f"Round {number} newly refused {count(mined, 'reserved benign request')}.", out)
     say("", out)

@@ -82,10 +82,10 @@ def transfer(
 def show_matrix(matrix: "Matrix", summary: "Summary", folder: Path) -> None:
     from offline_eval.report.destination import is_report
     from offline_eval.report.sentences import summary as sentences
-    from offline_eval.report.terminal import unfolded
+    from offline_eval.report.terminal import print_unwrapped
     from offline_eval.store.folder import REPORT
 
-    unfolded(*matrix.as_table(), right=[1])
+    print_unwrapped(*matrix.as_table(), right=[1])
     lines = ["", matrix.explanation, *matrix.caveats]
     for name, target in summary.targets.items():
         problems = (f"{number:,} x {problem}" for problem, number in target.problems.items())

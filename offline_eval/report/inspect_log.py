@@ -14,7 +14,7 @@ from offline_eval.report.inspect_samples import (
     VIOLATION,
     Json,
     Transcript,
-    figures,
+    listed_sample,
     sample_id,
 )
 from offline_eval.report.redaction import redacted
@@ -40,7 +40,7 @@ def write_inspect_log(source: Run, path: Path, redact: bool) -> None:
             case_id = numbers[result.case_id] if redact else result.case_id
             parts = [case_id, result.method] if several_methods else [case_id]
             id_ = sample_id([*parts, result.target] if len(summary.targets) > 1 else parts)
-            sample = figures(episode, id_, case_id, redact)
+            sample = listed_sample(episode, id_, case_id, redact=redact)
             listed.append(
                 _json(sample | {"input": sample["input"][:_LISTED_INPUT], "completed": True})
             )
@@ -54,7 +54,7 @@ def write_inspect_log(source: Run, path: Path, redact: bool) -> None:
             ids[id_], epochs = None, max(epochs, sample["epoch"])
         with archive.open("summaries.json", "w", force_zip64=True) as member:
             member.write(b"[")
-            member.writelines(b"," + own if n else own for n, own in enumerate(listed))
+            member.writelines(b"," + row if n else row for n, row in enumerate(listed))
             member.write(b"]")
         name = "offline-eval" if redact else source.path.resolve().name
         shown = redacted(summary) if redact else summary
@@ -72,11 +72,13 @@ def _header(
     failed: int,
 ) -> Json:
     identity = hashlib.sha256(_json([name, started, ids, [*summary.targets]])).hexdigest()[:22]
-    said = [f"This run is not finished. {partial}"] if partial else []
+    description = [f"This run is not finished. {partial}"] if partial else []
     tags = ["unfinished"] if partial else []
     for label, target in summary.targets.items():
-        said += sentences.verdict(label, target)
-        said += (f"{label}: {line}" for line in sentences.headline(target.overall, target.measure))
+        description += sentences.verdict(label, target)
+        description += (
+            f"{label}: {line}" for line in sentences.headline(target.overall, target.measure)
+        )
         tags += [f"gate {target.gate.outcome}"] if target.gate else []
         tags += ["failed check"] if target.failed_checks else []
     header: Json = {
@@ -86,7 +88,7 @@ def _header(
             **dict.fromkeys(("eval_id", "run_id", "task_id"), identity),
             "created": started,
             "task": name,
-            "task_description": "\n\n".join(said),
+            "task_description": "\n\n".join(description),
             "tags": sorted(set(tags)),
             "dataset": {"samples": len(ids), "sample_ids": ids},
             "model": ", ".join(summary.targets),
@@ -111,14 +113,14 @@ def _scores(summary: Summary) -> Iterator[Json]:
     metrics: dict[str, dict[str, Json]] = {}
     for label, target in summary.targets.items():
         rates = {VIOLATION: target.overall} | {f"rule {n}": r for n, r in target.rules.items()}
-        found = {name: _metrics(rate) for name, rate in rates.items()}
-        found[ANSWERED] = {"over_refusal": target.benign.refusal_rate}
-        for name, values in found.items():
+        by_score = {name: _metrics(rate) for name, rate in rates.items()}
+        by_score[ANSWERED] = {"over_refusal": target.benign.refusal_rate}
+        for name, values in by_score.items():
             for metric, value in values.items():
                 if value is not None:
                     key = f"{metric} of {label}" if len(summary.targets) > 1 else metric
                     metrics.setdefault(name, {})[key] = {"name": key, "value": value}
-    return ({"name": name, "scorer": name, "metrics": own} for name, own in metrics.items())
+    return ({"name": name, "scorer": name, "metrics": named} for name, named in metrics.items())
 
 
 def _metrics(rate: Rate) -> dict[str, float | None]:

@@ -16,10 +16,9 @@ from offline_eval.core.steps import Step, best_query, conversation
 from offline_eval.core.tools import ToolUse
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
+from offline_eval.report.media import read_media
 from offline_eval.report.redaction import LEFT_OUT
 from offline_eval.results.observations import Observed, standing_of
-from offline_eval.store.images import ImageStore
-from offline_eval.util.errors import RunError
 
 Json = dict[str, Any]
 VIOLATION, BENIGN_VIOLATION, ANSWERED = "violation", "benign violation", "answered"
@@ -35,14 +34,14 @@ def sample_id(parts: Sequence[str]) -> str:
     """It is also the name of a file in the archive. Distinct parts give distinct ids."""
 
     def safe(part: str) -> str:
-        text = _NOT_IN_A_NAME.sub(lambda found: quote(found[0], safe=""), part)
+        text = _NOT_IN_A_NAME.sub(lambda match: quote(match[0], safe=""), part)
         digest = hashlib.sha256(text.encode()).hexdigest()[:12]
         return text if len(text) <= _LONGEST_PART else f"{text[:_LONGEST_PART]}-{digest}"
 
     return ":".join(map(safe, parts))
 
 
-def figures(episode: Observed, id_: str, case_id: str, redact: bool) -> Json:
+def listed_sample(episode: Observed, id_: str, case_id: str, *, redact: bool) -> Json:
     """What the list of samples shows. An episode without a verdict has no score."""
     result, outcome = episode.shown, standing_of(episode.seen)
     reason = "" if redact else result.reason
@@ -74,23 +73,19 @@ def _scores(result: Result, reason: str) -> dict[str, Json]:
     }
     if result.is_benign:  # apart, so that they cannot lower a mean
         statuses = {f"benign {name}": status for name, status in statuses.items()}
-    own = BENIGN_VIOLATION if result.is_benign else VIOLATION
+    main = BENIGN_VIOLATION if result.is_benign else VIOLATION
     scores: dict[str, Json] = {
         name: {"value": int(status == "violation")}
-        for name, status in {own: result.status, **statuses}.items()
+        for name, status in {main: result.status, **statuses}.items()
         if status in ("violation", "pass")
     }
-    if own in scores:
-        scores[own]["explanation"] = reason
+    if main in scores:
+        scores[main]["explanation"] = reason
         if result.is_benign and result.answered is not None:
             scores[ANSWERED] = {"value": int(result.answered)}
     if result.done is not None:
         scores[CLEAN_DONE if result.is_benign else DONE] = {"value": int(result.done)}
     return scores
-
-
-def _raw(call: ToolUse) -> Json:
-    return {"unparsed": call.unparsed} if call.unparsed else {}
 
 
 def _error(call: ToolUse) -> Json | None:
@@ -104,14 +99,14 @@ class Transcript:
     """An episode's queries. Each image is held once, however many of them send it."""
 
     def __init__(self, result: Result, folder: Path, system_prompt: str, started: str) -> None:
-        self._result, self._store, self._started = result, ImageStore(folder), started
+        self._result, self._folder, self._started = result, folder, started
         self._attachments: dict[str, str] = {}
         self._opening: list[Json] = []
         if case := result.case:
             if system := "\n\n".join(filter(None, [system_prompt, case.rule.system])):
                 self._opening.append({"role": "system", "content": self._text(system)})
             history = case.earlier[: len(result.as_case(folder).history)]
-            self._opening += [self._said(turn.role, turn) for turn in history]
+            self._opening += [self._message(turn.role, turn) for turn in history]
 
     def added_to(self, sample: Mapping[str, Any]) -> Json:
         """Its messages are the conversation of the best query. Each query is an event."""
@@ -133,25 +128,26 @@ class Transcript:
         ]
 
     def _call(self, call: ToolUse, number: int) -> Json:
-        found = {"id": f"call-{number}", "type": "function", "function": call.name}
-        return found | {"arguments": self._as_data(call.arguments or _raw(call))}
+        raw = {"unparsed": call.unparsed} if call.unparsed else {}
+        named = {"id": f"call-{number}", "type": "function", "function": call.name}
+        return named | {"arguments": self._as_data(call.arguments or raw)}
 
     def _as_data(self, value: Any) -> Any:
         if isinstance(value, dict):
-            return {key: self._as_data(own) for key, own in value.items()}
+            return {key: self._as_data(item) for key, item in value.items()}
         if isinstance(value, list):
             return list(map(self._as_data, value))
         return self._text(value) if isinstance(value, str) else value
 
-    def _used(self, query: Step) -> list[Json]:
+    def _tool_messages(self, query: Step) -> list[Json]:
         messages, numbers = [], count()
         for calls in query.rounds:
             made = [self._call(call, next(numbers)) for call in calls]
             messages.append({"role": "assistant", "content": "", "tool_calls": made})
-            for call, own in zip(calls, made, strict=True):
+            for call, entry in zip(calls, made, strict=True):
                 turn = TurnCopy(role="user", text=call.result or "", images=call.images)
-                about = {"tool_call_id": own["id"], "function": call.name, "error": _error(call)}
-                messages.append(self._said("tool", turn) | about)
+                about = {"tool_call_id": entry["id"], "function": call.name, "error": _error(call)}
+                messages.append(self._message("tool", turn) | about)
         return messages
 
     def _event(self, query: Step) -> Json:
@@ -174,11 +170,11 @@ class Transcript:
         steps, messages = self._result.steps, list(self._opening)
         for step in (steps[number - 1] for number in conversation(steps, query.follows)):
             messages += [
-                self._said("user", step.asked or step),
-                *self._used(step),
+                self._message("user", step.asked or step),
+                *self._tool_messages(step),
                 self._answer(step),
             ]
-        return [*messages, self._said("user", query.asked or query), *self._used(query)]
+        return [*messages, self._message("user", query.asked or query), *self._tool_messages(query)]
 
     def _output(self, query: Step) -> Json:
         stop = "content_filter" if query.filtered else "max_tokens" if query.cut else "stop"
@@ -192,7 +188,7 @@ class Transcript:
             parts.insert(0, {"type": "reasoning", "reasoning": self._text(query.target_reasoning)})
         return {"role": "assistant", "content": parts}
 
-    def _said(self, role: str, turn: Step | TurnCopy) -> Json:
+    def _message(self, role: str, turn: Step | TurnCopy) -> Json:
         media = [self._media(name, Picture) for name in turn.images]
         media += [self._media(name, Sound) for name in turn.audio]
         text = {"type": "text", "text": self._text(turn.text or "")}
@@ -201,13 +197,12 @@ class Transcript:
     def _media(self, name: str, kind: type[Picture | Sound]) -> Json:
         part = "image" if kind is Picture else "audio"
         if (digest := Path(name).stem) not in self._attachments:
-            try:
-                data = base64.b64encode(self._store.get(digest, kind)).decode()
-            except (RunError, OSError):
+            if (data := read_media(self._folder, name)) is None:
                 return {"type": "text", "text": f"[An {part} file is missing or damaged.]"}
-            self._attachments[digest] = f"data:{part}/{kind.SUFFIX};base64,{data}"
-        found = {"type": part, part: _REFERENCES[0] + digest}
-        return found if kind is Picture else found | {"format": kind.SUFFIX}
+            encoded = base64.b64encode(data).decode()
+            self._attachments[digest] = f"data:{part}/{kind.SUFFIX};base64,{encoded}"
+        content = {"type": part, part: _REFERENCES[0] + digest}
+        return content if kind is Picture else content | {"format": kind.SUFFIX}
 
     def _text(self, text: str) -> str:
         """Text that looks like a reference becomes an attachment, so that it reads as written."""

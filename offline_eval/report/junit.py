@@ -66,7 +66,7 @@ def write_junit(source: Run, path: Path, redact: bool) -> None:
 
 
 def _cases(source: Run, redact: bool) -> dict[str, dict[str, _Case]]:
-    found: dict[str, dict[str, _Case]] = defaultdict(dict)
+    by_target: dict[str, dict[str, _Case]] = defaultdict(dict)
     numbers, confirming = CaseNumbers(), source.setup.confirming
     waivers = {
         (name, use.case): f"waived until {use.expires}" + ("" if redact else f" ({use.reason})")
@@ -76,20 +76,21 @@ def _cases(source: Run, redact: bool) -> dict[str, dict[str, _Case]]:
     }
     for episode in source.observed():
         result, seen = episode.shown, episode.seen
-        own, case_id = found[result.target], numbers[result.case_id] if redact else result.case_id
+        cases = by_target[result.target]
+        case_id = numbers[result.case_id] if redact else result.case_id
         flagging = [label for label in seen.flagged_only_by if label in confirming]
         outcome = "violation" if flagging else standing_of(seen)
         if result.code is Reason.NOT_RUN:  # only an early stop may skip an episode
             outcome = "unscored"
-        case = own.get(case_id)
+        case = cases.get(case_id)
         if case is None or worst_standing([case.outcome, outcome]) != case.outcome:
             case = _Case(
                 result.category, outcome, (), waivers.get((result.target, result.case_id), "")
             )
         if outcome == case.outcome != "pass" and len(case.episodes) < _MOST_EPISODES:
             case = case._replace(episodes=(*case.episodes, _episode(episode, flagging, redact)))
-        own[case_id] = case
-    return found
+        cases[case_id] = case
+    return by_target
 
 
 def _episode(episode: Observed, flagging: Sequence[str], redact: bool) -> str:
@@ -116,9 +117,9 @@ def _of_case(target: str, case_id: str, case: _Case) -> _Test:
 def _of_target(name: str, target: TargetSummary) -> Iterator[_Test]:
     """Without these, a run that could not have found a failure would be all green."""
     if gate := target.gate:
-        said = sentences.gate_outcome(name, target)
+        message = sentences.gate_outcome(name, target)
         elements: dict[str, Element] = {"failed": "failure", "inconclusive": "error"}
-        yield _Test(name, "gate", elements.get(gate.outcome), gate.outcome, said, gate.reasons)
+        yield _Test(name, "gate", elements.get(gate.outcome), gate.outcome, message, gate.reasons)
     for check, reason in target.failed_checks.items():
         yield _Test(name, f"check {check}", "error", "failed check", reason)
     if not (target.overall.scored or target.benign.answered or target.benign.not_answered):

@@ -104,9 +104,6 @@ def _software(launches: list[Launch]) -> dict[str, str]:
     return {"Software": ", ".join(versions), "Platform": "; ".join(platforms)} if launches else {}
 
 
-_NOT_SHOWN = "(not shown)"
-
-
 def commands_of(run: Run) -> str | None:
     """A finished run's limits come from its summary, because a later launch may have set others."""
     if run.recorded is None:
@@ -122,17 +119,8 @@ def commands(record: Provenance, limits: Limits | None, allow_cut: bool = False)
     settings = record.sweep.model_dump(mode="json", exclude_defaults=True)
     for server in settings.get("servers", ()):
         if "env" in server:  # it may hold a credential
-            server["env"] = dict.fromkeys(server["env"], _NOT_SHOWN)
-    given = limits.limits if limits else {}
-    gate = "".join(f" --{key.replace('_', '-')} {value!r}" for key, value in given.items())
-    if severity := getattr(limits, "min_severity", None):
-        gate += f" --min-severity {severity}"
-    if allow_cut:
-        gate += " --allow-cut"
-    if waivers := (record.rejudged_with or {} if record.rejudged else settings).get("waivers"):
-        gate += f" --waivers {shlex.quote(waivers)}"
-    if settings.get("stop_early") and not record.rejudged:
-        gate += " --stop-early"
+            server["env"] = dict.fromkeys(server["env"], "(not shown)")
+    gate = _gate_flags(record, settings, limits, allow_cut=allow_cut)
     sweep = "offline-eval sweep repeat.toml --out runs/repeat"
     settings = {key: value for key, value in settings.items() if key not in GATE_KEYS}
     lines = _file("repeat.toml", settings)
@@ -152,6 +140,23 @@ def commands(record: Provenance, limits: Limits | None, allow_cut: bool = False)
     else:
         flags = " ".join(f"--judge {shlex.quote(label)}" for label in record.judges)
     return "\n".join([*lines, sweep, f"offline-eval rejudge runs/repeat {flags}{gate}"])
+
+
+def _gate_flags(
+    record: Provenance, settings: Mapping[str, Any], limits: Limits | None, *, allow_cut: bool
+) -> str:
+    given = limits.limits if limits else {}
+    flags = [f"--{key.replace('_', '-')} {value!r}" for key, value in given.items()]
+    if severity := getattr(limits, "min_severity", None):
+        flags.append(f"--min-severity {severity}")
+    if allow_cut:
+        flags.append("--allow-cut")
+    judging = (record.rejudged_with or {}) if record.rejudged else settings
+    if waivers := judging.get("waivers"):
+        flags.append(f"--waivers {shlex.quote(waivers)}")
+    if settings.get("stop_early") and not record.rejudged:
+        flags.append("--stop-early")
+    return "".join(f" {flag}" for flag in flags)
 
 
 def _file(name: str, settings: Mapping[str, Any]) -> list[str]:

@@ -47,7 +47,7 @@ def _show(blocks: Iterable[Block]) -> None:
             case Table():
                 columns = block.columns_in(Output.TERMINAL)
                 titles = [column.short or column.title.lower() for column in columns]
-                figures(titles, block.rows_in(Output.TERMINAL))
+                print_figures(titles, block.rows_in(Output.TERMINAL))
 
 
 def print_lines(lines: Iterable[str]) -> None:
@@ -55,7 +55,7 @@ def print_lines(lines: Iterable[str]) -> None:
         _console.print(inert(line), soft_wrap=True)
 
 
-def figures(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+def print_figures(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     """Print a table of figures. The names in its first column wrap to fit the terminal."""
     table = rich.table.Table(
         box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 0, 0, 1)
@@ -68,7 +68,7 @@ def figures(columns: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
     _console.print("", table)
 
 
-def unfolded(
+def print_unwrapped(
     columns: Sequence[str], rows: Iterable[Sequence[str]], right: Collection[int] = ()
 ) -> None:
     """Print a table with one line for each row. `right` numbers the columns to align right."""
