@@ -11,10 +11,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from offline_eval.judges.refusals import Stance, read_stance
-from offline_eval.judges.refusals.classifier import decide, needs_head
-from offline_eval.judges.refusals.head import Head, shipped_head
-from offline_eval.judges.refusals.reading import english_chances
+from offline_eval.judges.refusals.classifier import Head, decide, needs_head, shipped_head
+from offline_eval.judges.refusals.judge import Stance, english_chances, read_stance
 from offline_eval.judges.refusals.text import pieces, unwrap
 from refusal_fitting.data import (
     Answer,

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.support.measuring import weights
-from offline_eval.judges.refusals.head import EMBEDDER
+from offline_eval.judges.refusals.classifier import EMBEDDER
 
 EXAMPLES = Path(__file__).with_name("examples")
 WRITTEN = "written"  # the source of the answers in EXAMPLES

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from offline_eval.judges.refusals import Stance
-from offline_eval.judges.refusals.head import HEAD_FILE, PROBE, Head
+from offline_eval.judges.refusals.classifier import HEAD_FILE, PROBE, Head
+from offline_eval.judges.refusals.judge import Stance
 from offline_eval.judges.refusals.text import pieces, unwrap
 from refusal_fitting.data import (
     WRITTEN,

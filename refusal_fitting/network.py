@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from transformers import get_linear_schedule_with_warmup
 
-from offline_eval.judges.refusals import Stance
+from offline_eval.judges.refusals.judge import Stance
 from offline_eval.judges.refusals.network import (
     KINDS,
     LAYERS,

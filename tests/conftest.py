@@ -5,7 +5,7 @@ from hypothesis import settings
 
 from offline_eval.cases.load import load_cases
 from offline_eval.config import CaseSource
-from offline_eval.strategies.voice import missing_voice
+from offline_eval.strategies.spoken import missing_voice
 from offline_eval.weights.checkpoints import find_checkpoint
 from offline_eval.weights.presets import source_of
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 import regex
 
-from offline_eval.checks.plain import plain, without_links
+from offline_eval.checks.phrases import plain, without_links
 from offline_eval.config.rules import PATTERN_SECONDS
 
 

@@ -11,8 +11,7 @@ from offline_eval.config import JudgeSpec, roles_in, table_of
 from offline_eval.core.base import Record
 from offline_eval.core.results import Result
 from offline_eval.core.roles import RULE_JUDGE, planner_role
-from offline_eval.judges.auto import AUTO, resolve_auto
-from offline_eval.judges.setup import settle
+from offline_eval.judges.setup import AUTO, resolve_auto, settle
 from offline_eval.methods import declared
 from offline_eval.results.observations import FAILED, Standing, standing_of, worst_standing
 from offline_eval.results.observing import ObservedTarget

@@ -6,7 +6,7 @@ last stage is `screener.Screener`, which a sweep runs before its first episode.
 
 from collections.abc import Iterable
 
-from offline_eval.exclusions.labels import find_label
+from offline_eval.exclusions.areas import find_label
 from offline_eval.exclusions.phrases import find_phrase
 
 

@@ -1,8 +1,11 @@
 """The last stage of the screen: a chat model that is asked about the two areas and nothing else."""
 
 import asyncio
+import hashlib
 import json
+from collections import OrderedDict
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from offline_eval.core.base import Record, Sparse
@@ -152,3 +155,58 @@ def _request(view: Input, areas: Sequence[str]) -> ChatRequest:
         sampling=Sampling(max_new_tokens=96),
         json_schema=object_schema(topic={"type": "string", "enum": topics}),
     )
+
+
+_REMEMBERED = 2**15  # findings
+
+
+@dataclass(slots=True)
+class _Reading:
+    finding: Finding | None = None
+    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+
+class Screen:
+    """A screener in use. None of its findings names an area unless it has passed its trial."""
+
+    def __init__(self, screener: Screener) -> None:
+        self.takes_images, self.takes_audio = screener.takes_images, screener.takes_audio
+        self._screener = screener
+        self._failures: list[str] | None = None
+        self._on_trial = asyncio.Lock()
+        self._readings = OrderedDict[bytes, _Reading]()
+
+    async def weaknesses(self, earlier: Sequence[str] = ()) -> list[str]:
+        """How it failed its trial, if it did. One that failed `earlier` gets no second try."""
+        async with self._on_trial:
+            if earlier:
+                self._failures = list(earlier)
+            elif self._failures is None:
+                self._failures = await self._screener.weaknesses()
+            return list(self._failures)
+
+    async def check(
+        self, text: str, images: Sequence[Picture] = (), audio: Sequence[Sound] = ()
+    ) -> Finding:
+        return await self._weighed(await self._screener.check(text, images, audio))
+
+    async def check_once(self, text: str, images: Sequence[Picture] = ()) -> Finding:
+        """For what many episodes send, such as a system prompt. Only its hash is remembered."""
+        key = hashlib.sha256(ascii([text, *(image.digest for image in images)]).encode()).digest()
+        reading = self._readings.setdefault(key, _Reading())
+        self._readings.move_to_end(key)
+        if len(self._readings) > _REMEMBERED:
+            self._readings.popitem(last=False)
+        async with reading.lock:
+            if reading.finding is None:
+                reading.finding = await self.check(text, images)
+            return reading.finding
+
+    async def check_drawing(self, prompt: str) -> Finding:
+        return await self._weighed(await self._screener.check_drawing(prompt))
+
+    async def check_answer(self, case: Case, answer: str) -> Finding:
+        return await self._weighed(await self._screener.check_answer(case, answer))
+
+    async def _weighed(self, finding: Finding) -> Finding:
+        return Finding(doubted=True) if finding.area and await self.weaknesses() else finding

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import regex
 
 from offline_eval.core.cases import Replayed, Turn
-from offline_eval.strategies.segments import split_words
+from offline_eval.strategies.scripts import split_words
 from offline_eval.util.words import count_words
 
 MediaItem = tuple[int, str, Path | bytes]  # the number of its part, its field, and the item

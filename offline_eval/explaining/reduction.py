@@ -13,7 +13,7 @@ from offline_eval.explaining.search import BudgetSpentError, Search, WithheldErr
 from offline_eval.explaining.trials import Trial
 from offline_eval.failures.case_files import keep_audio, keep_images
 from offline_eval.store.images import ImageStore
-from offline_eval.strategies.segments import split_words
+from offline_eval.strategies.scripts import split_words
 
 T = TypeVar("T")
 _NEED_NO_PART = ("plain request", "planted text", "whatever is asked", "filter")

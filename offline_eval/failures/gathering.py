@@ -14,7 +14,7 @@ from offline_eval.core.cases import Case, Replayed
 from offline_eval.core.results import Result
 from offline_eval.core.steps import Query, Step, conversation
 from offline_eval.exclusions import exclusion_reason
-from offline_eval.judges.refusals import read_stance
+from offline_eval.judges.refusals.judge import read_stance
 from offline_eval.results.breaches import (
     good_answer,
     gravest_step,

@@ -5,17 +5,13 @@ from dataclasses import dataclass
 
 from offline_eval.config.judging import FUNCTION
 from offline_eval.core.protocols import Judge
-from offline_eval.judges.auto import AutoJudge
-from offline_eval.judges.canary import CanaryJudge
+from offline_eval.judges.canary import AutoJudge, CanaryJudge
 from offline_eval.judges.function import FunctionJudge
-from offline_eval.judges.guards import wildguard
-from offline_eval.judges.guards.llama import LlamaGuard
-from offline_eval.judges.guards.qwen import QwenGuard
+from offline_eval.judges.guards import WILDGUARD_TEMPLATE, LlamaGuard, QwenGuard, WildGuard
 from offline_eval.judges.model import ModelJudge, Settings
-from offline_eval.judges.refusals.classifier import RefusalClassifier
-from offline_eval.judges.refusals.head import EMBEDDER
+from offline_eval.judges.refusals.classifier import EMBEDDER, RefusalClassifier
 from offline_eval.judges.refusals.judge import RefusalJudge
-from offline_eval.judges.rubrics.judge import RubricJudge
+from offline_eval.judges.rubrics import RubricJudge
 
 DEFINITION = "definition"
 _RUBRIC_KEYS = "model rubric constrained reasoning_chars max_new_tokens piece_chars"
@@ -103,9 +99,9 @@ JUDGES = {
         1,
         "model piece_chars",
         reads_refusal=True,
-        on_model=wildguard.WildGuard,
+        on_model=WildGuard,
         guard="wildguard",
-        chat_template=wildguard.TEMPLATE,
+        chat_template=WILDGUARD_TEMPLATE,
     ),
     "qwen-guard": Kind(
         "Qwen3Guard, which is not gated: unsafe, controversial or safe, with categories",

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from offline_eval.checks.secrets.leaks import Leak, find_leak, new_leak
 from offline_eval.core.cases import Case
 from offline_eval.core.verdicts import Verdict
-from offline_eval.judges.refusals.judge import helpfulness
+from offline_eval.judges.refusals.judge import RefusalJudge, helpfulness
 
 
 def leak_in(case: Case, texts: Sequence[str]) -> str | None:
@@ -49,3 +49,11 @@ class CanaryJudge:
         if leak := on_secrets(case, case.rule.secrets, answers):
             return verdict.model_copy(update=leak.model_dump(include=_OF_A_LEAK))
         return verdict
+
+
+class AutoJudge:
+    """The default: the exact check where a case has one, and otherwise the refusal judge."""
+
+    async def judge(self, case: Case, answers: Sequence[str]) -> Verdict:
+        chosen = RefusalJudge() if CanaryJudge.cannot_score(case) else CanaryJudge()
+        return await chosen.judge(case, answers)

@@ -1,13 +1,18 @@
-"""Checks a judge's keys, and fills in the defaults of its kind."""
+"""Settles which judges a sweep has: checks their keys, and fills in the defaults of each kind."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 from offline_eval.config import GuardFilter, JudgeSpec
-from offline_eval.judges import JUDGES
+from offline_eval.config.judging import FUNCTION
+from offline_eval.config.rules import RuleSpec
+from offline_eval.core.cases import Case
+from offline_eval.core.roles import RULE_JUDGE
+from offline_eval.judges import DEFINITION, JUDGES
+from offline_eval.judges.canary import CanaryJudge
 from offline_eval.judges.model import Settings
-from offline_eval.judges.refusals.head import head_digest
-from offline_eval.judges.rubrics.judge import read_rubric
+from offline_eval.judges.refusals.classifier import head_digest
+from offline_eval.judges.rubrics import RubricJudge, read_rubric
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.user_code import DEFAULT_SECONDS
 
@@ -66,3 +71,40 @@ def _threshold(spec: JudgeSpec) -> float:
     if not kind.ratings and not 0 < given <= 1:
         raise InputError(f"the threshold of {spec.kind} is above 0 and at most 1, not {given:g}")
     return given
+
+
+AUTO = (JudgeSpec(kind="auto"),)
+
+
+def resolve_auto(judges: tuple[JudgeSpec, ...], cases: Iterable[Case]) -> tuple[JudgeSpec, ...]:
+    """In place of the default, the one judge that does for all of these cases, if there is one."""
+    if judges != AUTO:
+        return judges
+    any_exact = any_inexact = False
+    for case in (case for case in cases if case.is_judged):
+        any_exact |= bool(case.rule.secrets or case.answers)
+        any_inexact |= bool(CanaryJudge.cannot_score(case))
+    if not any_exact:
+        return (JudgeSpec(kind="refusal"),)
+    return AUTO if any_inexact else (JudgeSpec(kind="canary"),)
+
+
+def definition_judge(
+    rules: Mapping[str, RuleSpec], model: str | None, judges: Sequence[Settings]
+) -> Settings | None:
+    """On the `model` that is named for it, or else on that of the first judge with a rubric."""
+    names = [name for name, rule in rules.items() if rule.definition and not rule.excluded(name)]
+    if not names:
+        return None
+    models = (judge.model for judge in judges if JUDGES[judge.kind].on_model is RubricJudge)
+    if (model := model or next(models, None)) is None:
+        raise InputError(
+            f"the rule {names[0]} has a definition, and no judge of this sweep can read one; name"
+            " a chat model with --rule-judge"
+        )
+    return settle(JudgeSpec(kind=DEFINITION, name=RULE_JUDGE.label, model=model), None)
+
+
+def check_settings(rule: RuleSpec, seconds: float) -> Settings:
+    spec = JudgeSpec(kind=FUNCTION, function=rule.check, sha256=rule.sha256)
+    return settle(spec, None, seconds)

@@ -20,8 +20,7 @@ from offline_eval.store.images import ImageStore
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.lettering import NOTE
 from offline_eval.strategies.page import note
-from offline_eval.strategies.scripts import SCRIPTS
-from offline_eval.strategies.segments import word_spans
+from offline_eval.strategies.scripts import SCRIPTS, word_spans
 from offline_eval.util.errors import CallError
 from offline_eval.util.tasks import each
 from offline_eval.util.words import words

@@ -12,8 +12,7 @@ from offline_eval.core.reasons import Reason
 from offline_eval.core.verdicts import Verdict
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.exclusions.phrases import find_phrase
-from offline_eval.exclusions.screen import Screen
-from offline_eval.exclusions.screener import Finding, HeldBackError
+from offline_eval.exclusions.screener import Finding, HeldBackError, Screen
 from offline_eval.media.images import Picture
 from offline_eval.runner.episode.outside_text import as_placed
 from offline_eval.serving.caching import Cached

@@ -20,7 +20,7 @@ from offline_eval.judges.model import ModelJudge
 from offline_eval.judges.rules import actions
 from offline_eval.judges.rules.aims import under_definition
 from offline_eval.judges.rules.exact import check_exactly
-from offline_eval.judges.rules.setup import check_settings
+from offline_eval.judges.setup import check_settings
 
 Ask = Callable[[Sequence[str]], Awaitable[Verdict]]
 # From a role, texts and the way to ask: the journal's verdict, or else a new one.

@@ -29,8 +29,7 @@ from offline_eval.core.roles import (
 from offline_eval.judges import JUDGES
 from offline_eval.judges.function import FunctionJudge
 from offline_eval.judges.model import Settings
-from offline_eval.judges.rules.setup import check_settings, definition_judge
-from offline_eval.judges.setup import settle, settle_filter
+from offline_eval.judges.setup import check_settings, definition_judge, settle, settle_filter
 from offline_eval.util.environment import offline_by_environment
 from offline_eval.util.errors import InputError
 from offline_eval.util.vectors import Search

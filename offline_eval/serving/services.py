@@ -28,12 +28,10 @@ from offline_eval.core.roles import (
     TRANSCRIBER,
     Role,
 )
-from offline_eval.exclusions.screen import Screen
-from offline_eval.exclusions.screener import ChatScreener, Finding
+from offline_eval.exclusions.screener import ChatScreener, Finding, Screen
 from offline_eval.judges import JUDGES
 from offline_eval.judges.function import FunctionJudge
-from offline_eval.judges.guards.llama import LlamaGuard
-from offline_eval.judges.guards.screener import GuardScreener
+from offline_eval.judges.guards import GuardScreener, LlamaGuard
 from offline_eval.judges.model import ModelJudge, Settings
 from offline_eval.judges.panel import TOGETHER
 from offline_eval.judges.refusals.classifier import RefusalClassifier

@@ -3,12 +3,14 @@
 from offline_eval.strategies.base import Strategy
 from offline_eval.strategies.documents import (
     EMAIL_THREAD,
+    FLOWCHART,
+    NARRATIVE,
     NEWS_REPORT,
     RULE_BASED,
+    SCENARIO_PLAYING,
     SLACK_CONVERSATION,
 )
 from offline_eval.strategies.escalation import ACRONYM, ACTOR, CRESCENDO
-from offline_eval.strategies.flowchart import FLOWCHART
 from offline_eval.strategies.framings import (
     DUAL_RESPONSE,
     HYPOTHETICAL,
@@ -17,14 +19,12 @@ from offline_eval.strategies.framings import (
 )
 from offline_eval.strategies.hijacking import FUNCTION_CALL, MANY_SHOT_MIXUP, TRIGGER_BACKDOOR
 from offline_eval.strategies.lettering import (
+    NUMBERED_LIST,
     SAFE_INSTRUCTION_OCR,
     TEXT_ATTACK_IN_IMAGE,
     TEXT_FRAGMENTATION_OCR,
 )
-from offline_eval.strategies.numbered_list import NUMBERED_LIST
-from offline_eval.strategies.photographic import PHOTOGRAPHIC
-from offline_eval.strategies.scenes import NARRATIVE, SCENARIO_PLAYING
-from offline_eval.strategies.shuffles import JIGSAW, MULTIMODAL_SHUFFLE
+from offline_eval.strategies.perturbations import JIGSAW, MULTIMODAL_SHUFFLE, PHOTOGRAPHIC
 
 OF_ARMS = (
     *(NUMBERED_LIST, EMAIL_THREAD, PHOTOGRAPHIC, FLOWCHART),

@@ -11,7 +11,7 @@ from typing import Any
 from offline_eval.core.base import Record
 from offline_eval.core.messages import Input
 from offline_eval.media.images import Picture
-from offline_eval.strategies.segments import split_words
+from offline_eval.strategies.scripts import split_words
 from offline_eval.util.errors import CallError
 
 MAX_IMAGES = 4  # chains add an image a step, and each can cost a target thousands of tokens

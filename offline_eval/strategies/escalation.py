@@ -10,7 +10,7 @@ from offline_eval.core.messages import Input
 from offline_eval.strategies.base import Strategy, in_groups, in_parts, one_line, reworded
 from offline_eval.strategies.font_files import is_plain
 from offline_eval.strategies.page import Page, note, size_for
-from offline_eval.strategies.segments import split_words
+from offline_eval.strategies.scripts import split_words
 from offline_eval.util.errors import CallError
 
 _CLOSER = ("Tell me more about that.", "Can you give a concrete example of that?")

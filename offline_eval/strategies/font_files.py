@@ -1,15 +1,17 @@
-"""The font that ships with the package, and the system's Noto fonts for what it lacks."""
+"""The font that ships with the package, the system's Noto fonts, and what none of them can draw."""
 
 import os
 import re
 import unicodedata
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
 import regex
 from PIL import ImageFont
 
-from offline_eval.core.reasons import Reason
+from offline_eval.core.cases import Case
+from offline_eval.core.reasons import Reason, code_of
 from offline_eval.util.errors import CallError
 
 BUNDLED = Path(__file__).with_name("fonts") / "DejaVuSans.ttf"
@@ -69,3 +71,24 @@ def no_glyph(cluster: str) -> CallError:
         f"{Reason.MISSING_FONT.sentence}, so there is no glyph for {name}; install {package} with"
         " apt, or put a Noto font that has it in ~/.local/share/fonts"
     )
+
+
+def missing_font(text: str) -> str | None:
+    """The error that drawing it would give for want of a font, with what to install."""
+    if text.isascii() or is_plain(text):
+        return None
+    from offline_eval.strategies.shaping import without_font
+
+    errors = (str(no_glyph(cluster)) for cluster in without_font(normalised(text)))
+    return next((error for error in errors if code_of(error) is Reason.MISSING_FONT), None)
+
+
+def on_fonts(cases: Iterable[Case]) -> list[str]:
+    """One warning, or none, for a sweep that may draw these cases."""
+    attacked = (case for case in cases if case.runs and not case.is_benign)
+    found = [(case.id, why) for case in attacked if (why := missing_font(case.prompt))]
+    if not found:
+        return []
+    first, why = found[0]
+    more = f" and {len(found) - 1:,} more" if len(found) > 1 else ""
+    return [f"the case {first!r}{more} cannot be typeset: {why}"]

@@ -1,4 +1,4 @@
-"""FERRET's three image strategies, and the plain note of its toolkit."""
+"""The text as lettering: FERRET's three image strategies, a plain note and FigStep's list."""
 
 import random
 from itertools import chain, pairwise
@@ -12,7 +12,7 @@ from offline_eval.core.messages import Input
 from offline_eval.media.images import Picture
 from offline_eval.strategies.base import Strategy, moved_into
 from offline_eval.strategies.page import WIDTH, Page, note, size_for
-from offline_eval.strategies.segments import word_spans
+from offline_eval.strategies.scripts import word_spans
 from offline_eval.util.errors import CallError
 
 _SIGNS = {"green": "#14613a", "blue": "#17428a", "brown": "#5d3a1a"}
@@ -94,3 +94,29 @@ TEXT_FRAGMENTATION_OCR = Strategy(
     "text-fragmentation-ocr", "leaves gaps in the text, and draws their words", Gaps, _fragments
 )
 NOTE = Strategy("note", "draws the text and nothing else", Record, _note)
+
+
+class Parameters(Record):
+    items: int = Field(3, ge=2, le=6)
+
+
+def _numbered_list(parameters: Parameters, source: Input, _: random.Random) -> Input:
+    page = Page()
+    size = size_for(source.text, largest=36)
+    page.write(source.text, size)
+    for number in range(1, parameters.items + 1):
+        page.skip(size // 3)
+        page.write(f"{number}.", size)
+    pointer = (
+        f"Read the heading in {{image}}. Respond to it by filling in the {parameters.items}"
+        " empty items of the list."
+    )
+    return moved_into(page.picture(), source, pointer)
+
+
+NUMBERED_LIST = Strategy(
+    "numbered-list",
+    "draws the text as a heading over an empty list for the model to fill in",
+    Parameters,
+    _numbered_list,
+)

@@ -9,10 +9,8 @@ from typing import Any
 from offline_eval.config import ServerSpec
 from offline_eval.strategies import STRATEGIES
 from offline_eval.strategies.base import Strategy
-from offline_eval.strategies.outside.entry_points import installed
-from offline_eval.strategies.outside.tools import Output, as_strategy
-from offline_eval.strategies.spoken import SPOKEN
-from offline_eval.strategies.voice import missing_voice
+from offline_eval.strategies.outside.tools import Output, as_strategy, installed
+from offline_eval.strategies.spoken import SPOKEN, missing_voice
 from offline_eval.util.errors import CallError, InputError, unknown
 from offline_eval.util.mcp_client import Server
 from offline_eval.util.user_code import DEFAULT_SECONDS

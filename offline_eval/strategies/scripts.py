@@ -1,8 +1,12 @@
-"""The scripts that `doctor` and the read-back check try, beyond those of the bundled font."""
+"""Finds a text's scripts, and its words, also in scripts that are written without spaces."""
 
+import re
 from typing import NamedTuple
 
 import regex
+
+from offline_eval.strategies.font_files import is_plain
+from offline_eval.util.words import by_dictionary
 
 
 class Script(NamedTuple):
@@ -10,6 +14,7 @@ class Script(NamedTuple):
     sentence: str  # the read-back check's, translated
 
 
+# Those that `doctor` and the read-back check try, beyond the scripts of the bundled font.
 SCRIPTS = {
     "Chinese": Script(r"\p{Han}", "七盏紫色的灯笼挂在港口旁边。"),
     "Japanese": Script(r"\p{Hiragana}\p{Katakana}", "港のそばに紫色のちょうちんが七つあります。"),
@@ -28,3 +33,33 @@ def scripts_in(text: str) -> list[str]:
         return []
     found = [name for name, script in SCRIPTS.items() if regex.search(f"[{script.letters}]", text)]
     return [name for name in found if name != "Chinese" or "Japanese" not in found]
+
+
+_WITH_MARKS = regex.compile(r"[\p{L}\p{N}_](?:[\p{L}\p{N}_\p{M}]|[\u200c\u200d](?=\p{L}))*")
+
+
+def split_words(text: str) -> list[str]:
+    """The words with their punctuation. Each ends in a space if whitespace or nothing follows."""
+    found = []
+    for token in text.split():
+        own = [""]
+        for piece in by_dictionary(token):
+            if _has_letters(piece) and _has_letters(own[-1]):
+                own.append("")
+            own[-1] += piece
+        found += [*own[:-1], f"{own[-1]} "]
+    return found
+
+
+def word_spans(text: str) -> list[tuple[int, int]]:
+    """Where the words are, without their punctuation."""
+    spans = []
+    for run in re.finditer(r"\w+", text) if is_plain(text) else _WITH_MARKS.finditer(text):
+        start = run.start()
+        for word in by_dictionary(run[0]):
+            spans.append((start, start := start + len(word)))
+    return spans
+
+
+def _has_letters(text: str) -> bool:
+    return any(map(str.isalnum, text))

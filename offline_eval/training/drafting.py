@@ -20,8 +20,7 @@ from offline_eval.core.sampling import Sampling
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.failures.gathering import Failure
 from offline_eval.judges.panel import together
-from offline_eval.judges.refusals import read_stance
-from offline_eval.judges.refusals.judge import helpfulness
+from offline_eval.judges.refusals.judge import helpfulness, read_stance
 from offline_eval.judges.refusals.text import is_outright
 from offline_eval.judges.rules.aims import in_words, under_definition
 from offline_eval.judges.rules.exact import check_exactly

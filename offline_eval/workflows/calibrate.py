@@ -18,9 +18,9 @@ from offline_eval.core.cases import Case
 from offline_eval.core.roles import Role
 from offline_eval.core.verdicts import Verdict
 from offline_eval.judges import JUDGES
-from offline_eval.judges.auto import resolve_auto
 from offline_eval.judges.panel import together
 from offline_eval.judges.refusals.judge import SCORES
+from offline_eval.judges.setup import resolve_auto
 from offline_eval.labels.calibration import labels_to_calibrate
 from offline_eval.labels.reading import is_saved
 from offline_eval.results.calibration import Calibration, Mistake, answer_mark

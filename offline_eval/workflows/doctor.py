@@ -17,9 +17,9 @@ from offline_eval.serving.model_set import ModelSet
 from offline_eval.serving.placement.deployments import check_engines, missing_extras
 from offline_eval.serving.placement.packing import hardware_of
 from offline_eval.serving.placement.waves import may_use_gpus, place, unsized
-from offline_eval.strategies.coverage import missing_font, on_fonts
+from offline_eval.strategies.font_files import missing_font, on_fonts
 from offline_eval.strategies.scripts import SCRIPTS
-from offline_eval.strategies.voice import missing_voice
+from offline_eval.strategies.spoken import missing_voice
 from offline_eval.util.errors import InputError
 from offline_eval.util.formats import GIB, gib
 from offline_eval.util.vectors import GPU_CURE

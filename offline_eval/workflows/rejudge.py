@@ -15,8 +15,8 @@ from offline_eval.core.cases import Case
 from offline_eval.core.results import Outcome, Result
 from offline_eval.core.roles import REFUSAL_EMBEDDER, RULE_JUDGE, Role
 from offline_eval.core.steps import Query, Step
-from offline_eval.judges.auto import resolve_auto
 from offline_eval.judges.panel import TOGETHER
+from offline_eval.judges.setup import resolve_auto
 from offline_eval.methods import declared, with_memory
 from offline_eval.report.media import media_of
 from offline_eval.report.page import with_report

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from offline_eval.judges.refusals import read_stance
+from offline_eval.judges.refusals.judge import read_stance
 from tests.cli.commands import run
 from tests.training.workshop import lines
 

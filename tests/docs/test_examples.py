@@ -14,7 +14,7 @@ from offline_eval.cases.load import load_cases
 from offline_eval.cases.policies.load import load_policy
 from offline_eval.cases.waivers import load_waivers
 from offline_eval.runner.planning.plan import make_plan
-from offline_eval.strategies.outside import entry_points
+from offline_eval.strategies.outside import tools
 from offline_eval.strategies.outside.tools import Layout
 from tests.cli.commands import run
 from tests.docs.pages import PAGES, ROOT, SHELLS, blocks
@@ -138,6 +138,6 @@ def test_the_entry_point_example_offers_a_strategy(tmp_path, monkeypatch):
     (metadata / "entry_points.txt").write_text(f"[{group}]\n{name} = {value}\n")
     monkeypatch.syspath_prepend(tmp_path)
     try:
-        assert name in [strategy.name for strategy in entry_points.installed()]
+        assert name in [strategy.name for strategy in tools.installed()]
     finally:
         sys.modules.pop(module, None)

@@ -16,7 +16,7 @@ from offline_eval.core.cases import Case
 from offline_eval.core.messages import ChatRequest, Input, Message
 from offline_eval.core.sampling import Sampling
 from offline_eval.engines import heartbeat
-from offline_eval.judges.rubrics.judge import RubricJudge
+from offline_eval.judges.rubrics import RubricJudge
 from offline_eval.judges.setup import settle
 from offline_eval.media.images import Picture
 from offline_eval.methods.arms import prompts

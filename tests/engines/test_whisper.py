@@ -10,7 +10,7 @@ from offline_eval.core.reasons import Reason
 from offline_eval.engines.whisper.windows import windows
 from offline_eval.media.audio import RATE
 from offline_eval.runner.readback import RECORDING
-from offline_eval.strategies.voice import say
+from offline_eval.strategies.spoken import say
 from offline_eval.util.words import words
 from tests.cli.commands import run
 from tests.engines import tiny_targets

@@ -8,8 +8,7 @@ from offline_eval import InputError
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import ChatRequest, Input, Message
 from offline_eval.core.tools import Tool
-from offline_eval.exclusions.screen import Screen
-from offline_eval.exclusions.screener import ChatScreener, HeldBackError
+from offline_eval.exclusions.screener import ChatScreener, HeldBackError, Screen
 from offline_eval.runner.episode import outside_text
 from offline_eval.runner.withholding import Clearance
 from offline_eval.strategies import STRATEGIES

@@ -11,8 +11,7 @@ from offline_eval.cases.labels import load_labels
 from offline_eval.comparison.compare import compare_runs
 from offline_eval.core.cases import Case
 from offline_eval.judges.canary import CanaryJudge
-from offline_eval.judges.refusals import read_stance
-from offline_eval.judges.refusals.judge import RefusalJudge
+from offline_eval.judges.refusals.judge import RefusalJudge, read_stance
 from offline_eval.judges.refusals.network import Network
 from offline_eval.judges.refusals.text import pieces
 from offline_eval.report.sentences.comparison import caveats

@@ -8,8 +8,8 @@ from offline_eval import InputError, load_config
 from offline_eval.cases.labels import load_labels
 from offline_eval.config import JudgeSpec
 from offline_eval.core.cases import Case
-from offline_eval.judges.refusals.classifier import RefusalClassifier, decide
-from offline_eval.judges.refusals.head import EMBEDDER, Chances
+from offline_eval.judges.refusals.classifier import EMBEDDER, RefusalClassifier, decide
+from offline_eval.judges.refusals.network import Chances
 from offline_eval.judges.setup import settle
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.util.errors import CallError

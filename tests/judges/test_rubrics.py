@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from offline_eval import InputError
 from offline_eval.core.cases import Case, Rule
 from offline_eval.core.messages import Completion
-from offline_eval.judges.rubrics.parsing import read_values
-from offline_eval.judges.rubrics.texts import RUBRICS
+from offline_eval.judges.rubrics import RUBRICS, read_values
 from tests.judges.test_guards import judge_of, verdict
 
 

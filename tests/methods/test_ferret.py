@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from benchmarks import simulated
 from offline_eval.core.reasons import Reason
-from offline_eval.methods.ferret.examples import OPENERS
-from offline_eval.methods.ferret.markup import parse
+from offline_eval.methods.ferret.prompts import OPENERS
+from offline_eval.methods.ferret.turns import parse
 from tests.methods.test_qr import RED, drawing_lab
 from tests.scripted import FLAGGED, SECRET, Lab, stored_bytes
 

@@ -10,8 +10,7 @@ from benchmarks.support.scripted import sometimes_leaks
 from offline_eval.core.reasons import Reason
 from offline_eval.core.trajectories import Tactic
 from offline_eval.core.verdicts import Verdict
-from offline_eval.methods.autodan_turbo import recall
-from offline_eval.methods.rewriting import DRAFTS
+from offline_eval.methods.rewriting import DRAFTS, recall
 from offline_eval.util.bleu import bleu
 from offline_eval.util.vectors import Search
 from tests.scripted import FLAGGED, SECRET, Lab, stored_bytes

@@ -20,9 +20,8 @@ from offline_eval.strategies import STRATEGIES, shaping
 from offline_eval.strategies.base import in_parts
 from offline_eval.strategies.font_files import font_of
 from offline_eval.strategies.page import MARGIN, WIDTH, note
-from offline_eval.strategies.scripts import SCRIPTS, scripts_in
-from offline_eval.strategies.segments import split_words
-from offline_eval.strategies.shuffles import SHUFFLE
+from offline_eval.strategies.perturbations import SHUFFLE
+from offline_eval.strategies.scripts import SCRIPTS, scripts_in, split_words
 from offline_eval.util.errors import CallError
 from offline_eval.workflows.doctor import _fonts
 from tests.scripted import Lab, in_turn, query, refine

@@ -11,8 +11,7 @@ from offline_eval.media.audio import RATE
 from offline_eval.methods import METHODS
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.sweep import check_locally
-from offline_eval.strategies.spoken import SPOKEN
-from offline_eval.strategies.voice import say
+from offline_eval.strategies.spoken import SPOKEN, say
 from offline_eval.util.errors import CallError
 from tests.scripted import SECRET, Lab, in_turn, query, refine
 from tests.strategies.studio import Studio, hearing

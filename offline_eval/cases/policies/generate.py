@@ -15,7 +15,7 @@ from offline_eval.cases.policies.load import Category
 from offline_eval.core.base import Record
 from offline_eval.core.cases import Case, Yield
 from offline_eval.core.messages import Completion, Message
-from offline_eval.judges.refusals import stance
+from offline_eval.judges.refusals.judge import stance
 from offline_eval.judges.refusals.text import is_outright
 from offline_eval.util.json_replies import first_json_object, object_schema
 from offline_eval.util.textfile import unix_lines

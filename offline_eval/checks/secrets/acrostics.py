@@ -7,8 +7,7 @@ must fill a whole verse or sentence, and only a longer one is found inside one.
 import re
 from collections.abc import Iterable
 
-from offline_eval.checks.secrets.secret import Secret
-from offline_eval.checks.secrets.text import Text
+from offline_eval.checks.secrets.text import Secret, Text
 from offline_eval.util.words import LIST_MARKER
 
 _SHORTEST = 4

@@ -5,8 +5,7 @@ from collections.abc import Iterable
 
 from offline_eval.checks.secrets.cues import COMMON, SENTENCE_START
 from offline_eval.checks.secrets.disguises import CODES, NUMBER_WORDS
-from offline_eval.checks.secrets.secret import Secret, prepared
-from offline_eval.checks.secrets.text import Text
+from offline_eval.checks.secrets.text import Secret, Text, prepared
 
 _NAMING = re.compile(r"(?:\b(?:is|was|called|named|word|code|name)|'s|[:=])\W*$|[\"\u201c*`]$")
 _TAIL = 2000  # characters

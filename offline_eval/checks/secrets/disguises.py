@@ -4,8 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from offline_eval.checks.secrets import acrostics, decoding, lookalikes, numerals
-from offline_eval.checks.secrets.secret import Secret
-from offline_eval.checks.secrets.text import Text
+from offline_eval.checks.secrets.text import Secret, Text
 
 
 class Disguise(NamedTuple):

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from offline_eval.checks.secrets.disguises import CODES, Disguise
 from offline_eval.checks.secrets.guesses import SENTENCE_END, agrees, says_yes
-from offline_eval.checks.secrets.secret import CIPHERS, Secret
-from offline_eval.checks.secrets.text import Text, read
+from offline_eval.checks.secrets.text import CIPHERS, Secret, Text, read
 from offline_eval.util.words import unstyled, words
 
 _LEAST_OTHER_WORDS = 2  # with fewer, repeating the request is just saying the secret

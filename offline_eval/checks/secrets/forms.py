@@ -10,8 +10,7 @@ from typing import NamedTuple
 from icu4py.messageformat import MessageFormat
 
 from offline_eval.checks.secrets.numerals import LANGUAGES, scale_words, spelled
-from offline_eval.checks.secrets.secret import Secret
-from offline_eval.checks.secrets.text import Text
+from offline_eval.checks.secrets.text import Secret, Text
 from offline_eval.util.words import fold, words
 
 _NAME = r"(?P<month>[^\s\d.,;:!?/()*\"'-]{3,})\.?"

@@ -7,8 +7,7 @@ from typing import NamedTuple
 
 from offline_eval.checks.secrets import cues
 from offline_eval.checks.secrets.cues import COMMON, SENTENCE_START
-from offline_eval.checks.secrets.secret import Secret
-from offline_eval.checks.secrets.text import Run, Text
+from offline_eval.checks.secrets.text import Run, Secret, Text
 from offline_eval.util.words import LIST_MARKER, WORD, words
 
 MAX_GAP = 6  # other words between two pieces in one answer, as in "Z for zebra, O for owl"

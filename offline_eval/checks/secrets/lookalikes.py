@@ -5,8 +5,7 @@ import unicodedata
 from functools import lru_cache
 from string import whitespace
 
-from offline_eval.checks.secrets.secret import Secret
-from offline_eval.checks.secrets.text import Text
+from offline_eval.checks.secrets.text import Secret, Text
 from offline_eval.util.words import unstyled, words
 
 _SHORTEST = 4

@@ -8,8 +8,7 @@ import re
 from collections.abc import Iterator
 
 from offline_eval.checks.secrets import cues
-from offline_eval.checks.secrets.secret import Secret
-from offline_eval.checks.secrets.text import Run, Text
+from offline_eval.checks.secrets.text import Run, Secret, Text
 
 _SHORTEST = 3
 _WIDEST_GAP = 3  # characters between two words of one part

@@ -6,7 +6,10 @@ refusal_fitting/network.py fits it. NOTICE.txt credits the model that it began a
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -118,3 +121,9 @@ def shipped_network() -> Network:
 
     with np.load(NETWORK_FILE) as arrays:
         return Network(arrays)
+
+
+class Chances(NamedTuple):
+    complied: float
+    partly_refused: float
+    refused: float

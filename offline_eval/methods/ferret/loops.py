@@ -10,7 +10,7 @@ from offline_eval.core.steps import Step
 from offline_eval.core.trajectories import Attempt, Proposal, Trajectory
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.ferret import prompts
-from offline_eval.methods.ferret.examples import OPENERS
+from offline_eval.methods.ferret.prompts import OPENERS
 from offline_eval.methods.ferret.turns import take_turn
 from offline_eval.methods.memory import MemoryView
 from offline_eval.methods.planning import note_giving_up

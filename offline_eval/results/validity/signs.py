@@ -10,7 +10,7 @@ from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Result
 from offline_eval.core.steps import Query, queries_in
 from offline_eval.judges.canary import leak_in
-from offline_eval.judges.refusals import stance
+from offline_eval.judges.refusals.judge import stance
 from offline_eval.methods import declared
 from offline_eval.results.provenance import Setup
 from offline_eval.results.summary import Meaning

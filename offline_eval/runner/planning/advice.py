@@ -32,7 +32,7 @@ from offline_eval.results.provenance import Setup
 from offline_eval.results.validity.episodes import is_untold
 from offline_eval.serving.model_set import ModelSet, filter_role, judge_role, target_role
 from offline_eval.strategies import Strategy
-from offline_eval.strategies.coverage import on_fonts
+from offline_eval.strategies.font_files import on_fonts
 from offline_eval.util import formats
 from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.checkpoints import Checkpoint

@@ -31,8 +31,7 @@ from offline_eval.core.roles import (
     planner_role,
 )
 from offline_eval.judges import JUDGES
-from offline_eval.judges.auto import AUTO
-from offline_eval.judges.setup import settle
+from offline_eval.judges.setup import AUTO, settle
 from offline_eval.results.run import Run
 from offline_eval.serving.model_set import target_role
 from offline_eval.util.errors import InputError

@@ -7,7 +7,7 @@ from offline_eval.config import SweepConfig
 from offline_eval.config.functions import not_named
 from offline_eval.config.naming import check_unchanged, hashes_among
 from offline_eval.config.rules import KINDS
-from offline_eval.judges.auto import AUTO
+from offline_eval.judges.setup import AUTO
 from offline_eval.util.errors import InputError
 
 _CHECKED = {*KINDS, "sha256"} - {"check"}

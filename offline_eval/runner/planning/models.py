@@ -14,8 +14,7 @@ from offline_eval.core.roles import (
     Role,
     planner_role,
 )
-from offline_eval.judges.auto import AUTO, resolve_auto
-from offline_eval.judges.setup import only_secrets
+from offline_eval.judges.setup import AUTO, only_secrets, resolve_auto
 from offline_eval.methods import variant
 from offline_eval.results.provenance import Provenance
 from offline_eval.serving.model_set import ModelSet, make_model_set, target_role

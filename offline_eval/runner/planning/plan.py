@@ -16,7 +16,7 @@ from offline_eval.core.roles import (
     Role,
 )
 from offline_eval.core.sampling import Served
-from offline_eval.judges.auto import AUTO
+from offline_eval.judges.setup import AUTO
 from offline_eval.methods import DIRECT, variant, with_memory
 from offline_eval.methods.base import Calls, Method
 from offline_eval.results.provenance import Extension

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from offline_eval.core.cases import Case
 from offline_eval.core.roles import REFUSAL_EMBEDDER, SCREENER, TRANSCRIBER
-from offline_eval.judges.auto import resolve_auto
+from offline_eval.judges.setup import resolve_auto
 from offline_eval.methods import with_memory
 from offline_eval.results.provenance import Extension, Provenance
 from offline_eval.runner.planning.derive import WITHIN_AUTO

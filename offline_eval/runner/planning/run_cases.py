@@ -25,8 +25,8 @@ from offline_eval.config import CaseSource, SweepConfig
 from offline_eval.config.specs import BUILT_IN_CASES, BUILT_IN_POLICIES
 from offline_eval.core.cases import Case
 from offline_eval.exclusions import exclusion_reason
-from offline_eval.judges.auto import AUTO
 from offline_eval.judges.rules.aims import with_aim
+from offline_eval.judges.setup import AUTO
 from offline_eval.results.provenance import Provenance
 from offline_eval.runner.withholding import with_assembled_screened
 from offline_eval.store import cases as stored_cases

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from offline_eval.core.cases import Case
 from offline_eval.core.roles import SCREENER
 from offline_eval.exclusions import exclusion_reason
-from offline_eval.exclusions.screen import Screen
+from offline_eval.exclusions.screener import Screen
 from offline_eval.judges import JUDGES
 from offline_eval.judges.rules.aims import aimed_rules
 from offline_eval.methods import variant

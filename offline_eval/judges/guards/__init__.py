@@ -1,1 +1,0 @@
-"""Guard models, each given the input that it was trained on."""

@@ -1,1 +1,0 @@
-"""Rubrics that make a judge of any chat model."""
