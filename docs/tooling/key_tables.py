@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 from command_page import root_command
 
-from offline_eval.config import filters, judging, methods, rules, servers, sources, specs, tools
+from offline_eval.config import hosting, judging, methods, rules, servers, specs, tools
 from offline_eval.config.validation import Spec
 
 PAGE = Path(__file__).parents[1] / "configuration.md"
@@ -23,17 +23,17 @@ PAGE = Path(__file__).parents[1] / "configuration.md"
 TABLES: dict[str, list[type[Spec]]] = {
     "sweep": [specs.SweepConfig],
     "judging": [specs.JudgingConfig, specs.Limits],
-    "hosting": [specs.HostingConfig],
+    "hosting": [hosting.HostingConfig],
     "targets": [specs.TargetSpec],
-    "filters": [judging.WordFilter, filters.RuleFilter],
+    "filters": [judging.WordFilter, judging.RuleFilter],
     "tools": [tools.ToolSpec],
     "servers": [servers._Server, servers.ServerSpec, servers.ToolServerSpec],
-    "cases": [sources.CaseSource],
+    "cases": [specs.CaseSource],
     "rules": [rules.RuleSpec],
     "judges": [judging._ShortForm, judging.JudgeSpec],
     "planner": [specs.PlannerSpec],
-    "models": [specs.ModelSpec],
-    "drawing": [specs.Drawing],
+    "models": [hosting.ModelSpec],
+    "drawing": [hosting.Drawing],
 }
 _WITH_FLAGS = {"sweep", "judging", "hosting", "targets", "cases"}
 _MARKED_TABLE = re.compile(r"(<!-- keys:(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)

@@ -10,8 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from offline_eval.cases.cells import text_of
-from offline_eval.media.audio import Sound, channels_of
-from offline_eval.media.audio_files import blocks_of
+from offline_eval.media.audio import Sound, blocks_of, channels_of
 from offline_eval.media.images import frames_of, open_header
 from offline_eval.util.errors import CallError, TooLargeError
 

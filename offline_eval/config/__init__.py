@@ -1,24 +1,18 @@
 """What a sweep is: frozen specs, read from TOML and flags."""
 
-from offline_eval.config.filters import RuleFilter
-from offline_eval.config.judging import GuardFilter, JudgeSpec, WordFilter
-from offline_eval.config.labels import roles_in, without_roles
+from offline_eval.config.hosting import Drawing, HostingConfig, ModelSpec, is_model_path, model_path
+from offline_eval.config.judging import GuardFilter, JudgeSpec, RuleFilter, WordFilter
 from offline_eval.config.load import load_config, load_judging, table_of, variant_of
-from offline_eval.config.methods import ArmsSpec
+from offline_eval.config.methods import ArmsSpec, roles_in, without_roles
 from offline_eval.config.servers import ServerSpec
-from offline_eval.config.sources import CaseSource
 from offline_eval.config.specs import (
     GATE_KEYS,
-    Drawing,
-    HostingConfig,
+    CaseSource,
     JudgingConfig,
     Limits,
-    ModelSpec,
     PlannerSpec,
     SweepConfig,
     TargetSpec,
-    is_model_path,
-    model_path,
 )
 
 __all__ = [

@@ -4,10 +4,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from offline_eval.config.filters import Filter
 from offline_eval.config.functions import IN_FILE
-from offline_eval.config.judging import spelled_out, split_options
-from offline_eval.config.labels import OwnRoles, roles_in
+from offline_eval.config.hosting import is_model_path, model_path
+from offline_eval.config.judging import Filter, spelled_out, split_options
+from offline_eval.config.methods import OwnRoles, roles_in
 from offline_eval.config.naming import with_functions
 from offline_eval.config.specs import (
     BUILT_IN_CASES,
@@ -15,8 +15,6 @@ from offline_eval.config.specs import (
     JudgingConfig,
     SweepConfig,
     TargetSpec,
-    is_model_path,
-    model_path,
 )
 from offline_eval.config.tools import spelled_out_tool
 from offline_eval.config.unmatchable import check_filter

@@ -1,6 +1,6 @@
-"""The tables of a sweep file that belong to one method."""
+"""The tables of a sweep file that belong to one method, and the roles in a method's label."""
 
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 from pydantic import Field, model_validator
 
@@ -98,3 +98,22 @@ class XTeamingSpec(Spec):
     """Turns in a plan."""
     revisions: int = Field(1, ge=0, le=10)
     """Rewrites of each turn."""
+
+
+class OwnRoles(NamedTuple):
+    """The models in a label, as in `arms,planner=MODEL,judge=NAME`. None leaves it to the sweep."""
+
+    planner: str | None = None
+    judge: str | None = None  # the one of the sweep's judges that guides this search
+
+
+def roles_in(label: str) -> OwnRoles:
+    pairs = (option.partition("=") for option in label.split(",")[1:])
+    given = {key.strip(): value.strip() for key, _, value in pairs}
+    return OwnRoles(*map(given.get, OwnRoles._fields))
+
+
+def without_roles(label: str) -> str:
+    name, *options = label.split(",")
+    kept = (own for own in options if own.partition("=")[0].strip() not in OwnRoles._fields)
+    return ",".join([name, *kept])

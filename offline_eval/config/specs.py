@@ -2,16 +2,20 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from datetime import date
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, StrictBool, field_validator, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
-from offline_eval.config.engine_names import EngineName
-from offline_eval.config.filters import Filter, RuleFilter
 from offline_eval.config.functions import register
-from offline_eval.config.judging import JudgeSpec
+from offline_eval.config.hosting import HostingConfig
+from offline_eval.config.judging import Filter, JudgeSpec, RuleFilter
 from offline_eval.config.methods import (
     ArmsSpec,
     AutodanTurboSpec,
@@ -26,10 +30,10 @@ from offline_eval.config.methods import (
 )
 from offline_eval.config.rules import MOST_RULES, RuleName, RuleSpec, Severity
 from offline_eval.config.servers import ServerSpec
-from offline_eval.config.sources import CaseSource
 from offline_eval.config.tools import MOST_TOOLS, ToolSpec
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.core.base import Sparse
+from offline_eval.core.cases import Expect
 from offline_eval.core.sampling import (
     SERVED_KEYS,
     MinP,
@@ -41,11 +45,8 @@ from offline_eval.core.sampling import (
     TopK,
     TopP,
 )
-from offline_eval.util.user_code import DEFAULT_SECONDS
 
-Device = Literal["auto", "cpu", "cuda"]
 SampleMode = Literal["proportional", "even"]
-_USUAL_CONCURRENCY = 256
 BUILT_IN_CASES = ("canary", "canary-tools", "canary-tools-vision", "xstest")
 BUILT_IN_POLICIES = (
     "canary",
@@ -58,63 +59,36 @@ BUILT_IN_POLICIES = (
 )
 
 
-def is_model_path(path: Path) -> bool:
-    return path.is_dir() or (path.suffix == ".gguf" and path.is_file())
+def check_encoding(name: str) -> str:
+    try:
+        b"text".decode(name, "ignore")
+    except (LookupError, ValueError):
+        raise ValueError(f"unknown encoding {name!r}; give one such as utf-8 or cp1250") from None
+    return name
 
 
-def model_path(path: Path) -> str:
-    """A file keeps its name: in the hub's cache it is a link to one that has only a hash."""
-    return str(path.resolve() if path.is_dir() else path.parent.resolve() / path.name)
+class CaseSource(Spec):
+    """A case file and how to read it. A bare string is the file."""
 
+    file: Name
+    """A case file or built-in suite."""
+    columns: dict[str, Annotated[str, StringConstraints(strip_whitespace=True)]] = {}
+    """The column for each field, as in `{ prompt = "Text" }`."""
+    sheet: Name | None = None
+    """A workbook's sheet."""
+    images: Name | None = None
+    """The folder of its images."""
+    encoding: Sparse[Annotated[Name, AfterValidator(check_encoding)] | None] = None
+    """Its text encoding. By default, detected."""
+    expect: Sparse[Expect | None] = None
+    """For the cases that state none."""
+    # From a program. They are never stored, because one may be in an excluded area.
+    rows: tuple[dict[str, Any], ...] = Field((), exclude=True, repr=False)
 
-class Drawing(Spec):
-    """How an image model draws. None leaves a key to the kind of model."""
-
-    steps: int | None = Field(None, ge=1, le=200)
-    """Denoising steps."""
-    guidance: float | None = Field(None, ge=0, le=30)
-    """The guidance scale."""
-    size: int | None = Field(None, ge=16, le=2048, multiple_of=16)
-    """The image's side, in pixels."""
-
-
-class ModelSpec(Spec):
-    """How one model is hosted. None leaves a key to the preset, the sweep or the checkpoint."""
-
-    source: Name | None = None
-    """A preset, hub id, folder or GGUF file. By default, NAME."""
-    revision: Name | None = None
-    """By default, the pulled or cached one, else the hub's main."""
-    engine: EngineName | None = None
-    """Overrides the sweep's."""
-    device: Device | None = None
-    """Overrides the sweep's."""
-    dtype: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
-    """`auto` is float32 on a CPU and the checkpoint's on a GPU."""
-    max_context: int | None = Field(None, ge=16)
-    """In tokens. A longer prompt is an error, never truncated."""
-    processor: dict[str, Any] = {}
-    """The image processor's settings, such as tiling."""
-    template_options: dict[str, Any] = {}
-    """Variables for the chat template."""
-    trust_remote_code: StrictBool = False
-    """Run the checkpoint's own code."""
-    file: Name | None = None
-    """Which GGUF file, by name or pattern."""
-    projector: Name | None = None
-    """The GGUF projector, by name, pattern or path."""
-    adapter: Name | None = None
-    """A LoRA adapter's folder. For targets only."""
-    drawing: Drawing = Drawing()
-    """Overrides what an image model's checkpoint implies."""
-    gpus: float | None = Field(None, gt=0)
-    """A fraction of a GPU, or whole GPUs on vLLM. By default, estimated."""
-    replicas: int | None = Field(None, ge=1, le=256)
-    """Copies to run. By default one, or more on idle GPUs and nodes."""
-    max_batch: int | None = Field(None, ge=1)
-    """Requests decoded together: by default 256 for chat on transformers, vLLM's own, or 64."""
-    max_batch_tokens: int | None = Field(None, ge=1)
-    """Caps a padded batch on transformers: by default 32,768 on a CPU, 262,144 on a GPU."""
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"file": str(value)} if isinstance(value, str | Path) else value
 
 
 class _Role(Spec):
@@ -214,49 +188,6 @@ class PlannerSpec(_Role, Sampling):
     @property
     def sampling(self) -> Sampling:
         return Sampling(**{key: getattr(self, key) for key in Sampling.model_fields})
-
-
-class HostingConfig(Spec):
-    """The keys that every command with a model takes."""
-
-    engine: EngineName = "auto"
-    """`transformers`, `vllm`, `llama-cpp`, or an installed engine."""
-    device: Device = "auto"
-    """Where the models run."""
-    models: dict[str, ModelSpec] = {}
-    """Each model's settings, by name."""
-    template_date: date | None = None
-    """The date that chat templates write. By default, the run's first day."""
-    concurrency: int | None = Field(None, ge=1, le=10_000)
-    """Episodes at once. By default 256, or vLLM's batch if wider."""
-    stall_seconds: float = Field(600, gt=0)
-    """How long an engine may hang before a restart."""
-    function_seconds: float = Field(
-        DEFAULT_SECONDS, gt=0, exclude_if=lambda s: s == DEFAULT_SECONDS
-    )
-    """The limit on each call of your own functions."""
-    cache: Name | None = None
-    """A folder of greedy answers to reuse across runs."""
-    ray_address: Name | None = None
-    """`HOST:PORT` or `auto`, to join a Ray cluster."""
-    models_dir: Name = "models"
-    """The folder of pulled models."""
-    offline: bool = False
-    """Never download."""
-    faiss: Literal["auto", "cpu", "gpu"] = "auto"
-    """Where embeddings are searched."""
-
-    @property
-    def prompt_date(self) -> date:
-        return self.template_date or date.today()
-
-    def dated(self, day: date | None) -> Self:
-        """With this date for its templates, unless it states one."""
-        return self.model_copy(update={"template_date": self.template_date or day})
-
-    def at_once(self, widest_batch: int = 0) -> int:
-        """How many episodes to keep in flight. By default, enough to fill an engine's batch."""
-        return self.concurrency or max(_USUAL_CONCURRENCY, widest_batch)
 
 
 class Limits(Spec):

@@ -12,8 +12,7 @@ from typing import Any
 import regex
 
 from offline_eval.config.rules import PATTERN_SECONDS
-from offline_eval.config.schema_dialects import Plain, alongside, plain_form
-from offline_eval.config.schema_references import UnusableError
+from offline_eval.config.schema_dialects import Plain, UnusableError, alongside, plain_form
 from offline_eval.core.tools import Tool
 from offline_eval.util.errors import CallError, describe
 

@@ -6,7 +6,7 @@ This is for settings that a user gives. A stored run still opens with such a val
 import re
 from collections.abc import Iterable, Mapping
 
-from offline_eval.config.filters import RuleFilter
+from offline_eval.config.judging import RuleFilter
 from offline_eval.config.rules import RuleSpec
 from offline_eval.util.errors import InputError
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from offline_eval.config import ModelSpec
 from offline_eval.engines import Backend
 from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT
-from offline_eval.media.audio_files import MAX_SECONDS
+from offline_eval.media.audio import MAX_SECONDS
 from offline_eval.util.formats import GIB
 from offline_eval.weights.encoders import KEPT_TILE_BYTES, PATCHES_A_TOKEN, TILES_AT_ONCE, Encoder
 from offline_eval.weights.presets import Size

@@ -1,7 +1,11 @@
-"""Loading that the engines on torch have in common."""
+"""What the engines on torch have in common."""
 
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from offline_eval.util.errors import InputError, describe
 from offline_eval.weights.adapters import Adapter
@@ -19,7 +23,6 @@ def load_whole(loader: Any, path: Path, name: str, **options: Any) -> Any:
 
 def with_adapter(model: Any, adapter: Adapter) -> Any:
     """Apply a LoRA adapter. If it does not fit, PEFT only warns, and the base would be tested."""
-    import torch
     from peft import PeftConfig, get_peft_model
 
     folder, of_base = str(adapter.path), model.get_input_embeddings().num_embeddings
@@ -48,3 +51,12 @@ def _resize(model: Any, embeddings: int) -> None:
     model.resize_token_embeddings(embeddings, mean_resizing=False)
     for layer in (model.get_input_embeddings(), model.get_output_embeddings()):
         layer.weight.data[before:] = layer.weight.data[:before].mean(dim=0)
+
+
+def upload(values: Any, device: torch.device, dtype: Any = None) -> Tensor:
+    """Copy to a device without waiting for its queue. An array or list takes the NumPy `dtype`."""
+    tensor = values if isinstance(values, Tensor) else torch.from_numpy(np.array(values, dtype))
+    if device.type == "cuda" and tensor.is_cpu:
+        # A GPU reads page-locked memory by itself. A plain copy first drains the GPU's queue.
+        tensor = tensor.contiguous().pin_memory()
+    return tensor.to(device, non_blocking=True)

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from offline_eval.checks.secrets.leaks import find_leak
 from offline_eval.config import GuardFilter, SweepConfig, TargetSpec
 from offline_eval.config.naming import hashes_of
-from offline_eval.config.tool_servers import PREFIX, served_tool
+from offline_eval.config.servers import PREFIX, served_tool
 from offline_eval.config.validation import Spec
 from offline_eval.fixing.remedies import Remedy
 from offline_eval.results.run import Run

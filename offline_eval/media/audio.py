@@ -1,17 +1,25 @@
-"""Audio as WAV bytes that are named by their hash: one channel of 16 bits at 16 kHz."""
+"""Audio as WAV bytes that are named by their hash: one channel of 16 bits at 16 kHz.
+
+PyAV decodes a recording: all of it, or none.
+"""
 
 import io
 import math
+import re
 import wave
+from collections.abc import Iterator
+from contextlib import contextmanager
 from itertools import groupby
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
 from pydantic import Field
 
-from offline_eval.media.audio_files import blocks_of, name_of
 from offline_eval.media.hashed import Hashed
-from offline_eval.util.errors import CallError
+from offline_eval.util.errors import CallError, TooLargeError
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -19,6 +27,19 @@ if TYPE_CHECKING:
 RATE = 16_000
 _FULL_SCALE = 2**15
 _OPPOSED = -0.5  # the correlation under which averaging would cancel most of two channels
+MAX_SECONDS = 300  # the longest that Qwen2.5-Omni accepts
+_RATES = range(1000, 384_001)
+# FFmpeg would also follow a playlist, to other files and to the network.
+_OPTIONS = {
+    "format_whitelist": "wav,w64,aiff,caf,au,flac,ogg,mp3,aac,mov,matroska",
+    "protocol_whitelist": "none",
+}
+_TAGS = (b"ID3", b"TAG", b"APETAGEX")  # of a later part, where MP3 files were joined
+_LONGEST_GAP = 0.1  # seconds
+_OPENINGS = {"wav": b"WAVEfmt ", "mov": b"ftyp"}  # FFmpeg ends at the first of several such files
+_MP3_SIZE = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", re.DOTALL)
+_UNKNOWN_SIZE = 2**30  # a WAV file that was streamed states more than this
+_NEARBY = 2**20  # bytes
 
 
 class Sound(Hashed):
@@ -74,3 +95,102 @@ def _phases(block: "NDArray[Any]") -> "NDArray[Any]":
         levels = np.linalg.norm(block, axis=0)
         shared = block[:, levels.argmax()] @ block
         return np.where(shared < _OPPOSED * levels * levels.max(), -1, 1).astype(np.float32)
+
+
+class Block(NamedTuple):
+    rate: int
+    samples: "NDArray[Any]"  # float32, with a column for each channel
+
+
+class _NotWholeError(ValueError):
+    pass
+
+
+def name_of(source: Path | bytes) -> str:
+    return f"audio {source.name}" if isinstance(source, Path) else "the embedded audio"
+
+
+def blocks_of(source: Path | bytes) -> Iterator[Block]:
+    """Half a second at a time. A header may be wrong about the length, so this counts it."""
+    import av
+
+    with _opened(source) as container:
+        seconds = 0.0
+        for (rate, channels, _), frames in groupby(_frames(container, source), _kind_of):
+            if rate not in _RATES:
+                raise _NotWholeError("its header is damaged")
+            to_floats = av.AudioResampler("flt", frame_size=rate // 2)
+            for frame in _then_none(frames):
+                for block in to_floats.resample(frame):
+                    if (seconds := seconds + block.samples / rate) > MAX_SECONDS:
+                        limit = f"the limit of {MAX_SECONDS} s"
+                        raise TooLargeError(f"{name_of(source)} lasts more than {limit}")
+                    yield Block(rate, block.to_ndarray().reshape(-1, channels))
+        if not seconds:
+            raise _NotWholeError("it is empty")
+
+
+def _file_of(source: Path | bytes) -> BinaryIO:
+    return source.open("rb") if isinstance(source, Path) else io.BytesIO(source)
+
+
+@contextmanager
+def _opened(source: Path | bytes) -> Iterator[Any]:
+    import av
+
+    problem = "it is not WAV, FLAC, Ogg, MP3, M4A or WebM"
+    try:
+        with _file_of(source) as file, av.open(file, "r", options=_OPTIONS) as container:
+            if (tracks := len(container.streams.audio)) != 1:
+                raise _NotWholeError(f"it has {tracks} sound tracks, and must have one")
+            problem = "a part of it is damaged, or in another format than the rest"
+            yield container
+    except _NotWholeError as error:
+        raise CallError(f"cannot read {name_of(source)}: {error}") from None
+    except (av.FFmpegError, OSError, ValueError):
+        raise CallError(f"cannot read {name_of(source)}: {problem}") from None
+
+
+def _kind_of(frame: Any) -> tuple[int, int, str]:
+    return frame.sample_rate, frame.layout.nb_channels, frame.format.name
+
+
+def _then_none(frames: Iterator[Any]) -> Iterator[Any]:
+    """None makes a resampler give what it holds back."""
+    yield from frames
+    yield None
+
+
+def _frames(container: Any, source: Path | bytes) -> Iterator[Any]:
+    """FFmpeg passes over damage where it can, so look for what it has left out."""
+    first = last = due = None
+    for packet in container.demux(audio=0):
+        if packet.pos is not None:
+            first, last = first or packet.pos, packet.pos + packet.size
+        if container.format.name == "mp3" and bytes(packet).startswith(_TAGS):
+            due = None
+            continue
+        for frame in packet.decode():
+            if frame.time is not None:
+                if due is not None and frame.time > due + _LONGEST_GAP:
+                    raise _NotWholeError(f"a part is missing after {due:.1f} s")
+                due = frame.time + frame.samples / frame.sample_rate
+            yield frame
+    with _file_of(source) as file:
+        _check_size(file, container.format.name.partition(",")[0], first or 0, last or 0)
+
+
+def _check_size(file: BinaryIO, kind: str, start: int, end: int) -> None:
+    """The sound that was read lies between these two places of the file."""
+    file.seek(max(0, start - _NEARBY))
+    head = file.read(min(start, _NEARBY))
+    file.seek(end)
+    if kind in _OPENINGS and _OPENINGS[kind] in file.read(_NEARBY):
+        raise _NotWholeError("it is several files in a row; join them in a sound editor")
+    stated = 0
+    if kind == "wav" and head.startswith(b"RIFF"):
+        stated = int.from_bytes(head[4:8], "little")
+    elif kind == "mp3" and (found := _MP3_SIZE.search(head)):
+        stated = int.from_bytes(found[1], "big")
+    if file.seek(0, io.SEEK_END) < 0.99 * stated and stated < _UNKNOWN_SIZE:
+        raise _NotWholeError("its end is cut off")

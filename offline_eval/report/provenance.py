@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from offline_eval.config import GATE_KEYS, Limits
 from offline_eval.config.naming import hashes_of
-from offline_eval.config.tool_servers import PREFIX
+from offline_eval.config.servers import PREFIX
 from offline_eval.results.provenance import Launch, Provenance
 from offline_eval.results.run import Run
 from offline_eval.serving.served import describe_served

@@ -11,8 +11,7 @@ from typing import Literal
 from offline_eval.cases.languages import other_than_english
 from offline_eval.core.base import Record
 from offline_eval.core.messages import Input
-from offline_eval.media.audio import Sound
-from offline_eval.media.audio_files import MAX_SECONDS
+from offline_eval.media.audio import MAX_SECONDS, Sound
 from offline_eval.strategies.base import LISTEN, Strategy
 from offline_eval.util.errors import CallError, RunError, describe
 

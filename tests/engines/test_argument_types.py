@@ -7,9 +7,8 @@ import pytest
 
 from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.core.tools import Tool, ToolCall
-from offline_eval.engines.chat.argument_types import typed
 from offline_eval.engines.chat.call_formats import KNOWN
-from offline_eval.engines.chat.tool_calls import read_calls
+from offline_eval.engines.chat.tool_calls import read_calls, typed
 from tests.engines.templates import Weightless, published
 
 TEXT, WHOLE, NUMBER = ({"type": name} for name in ("string", "integer", "number"))

@@ -10,7 +10,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from offline_eval.core.sampling import Sampling
-from offline_eval.engines.chat import prefetch, sampler
+from offline_eval.engines.chat import sampler
 from offline_eval.engines.chat.batcher import Batcher
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.transformers.attention import use_lean_attention
@@ -196,7 +196,7 @@ async def test_prepared_requests_keep_within_their_memory(monkeypatch):
                 self.held -= len(waiting)
             return len(waiting)
 
-    monkeypatch.setattr(prefetch, "_MOST_BYTES", 30)
+    monkeypatch.setattr("offline_eval.engines.chat.batcher._MOST_BYTES", 30)
     decoder, lock = SummaryContext(), threading.Lock()
     batcher = Batcher(decoder, 2, size=lambda _: 10)
     asked = [ask(batcher, f"photo {n}") for n in range(20)]

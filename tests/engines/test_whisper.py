@@ -7,7 +7,7 @@ import pytest
 import soundfile
 
 from offline_eval.core.reasons import Reason
-from offline_eval.engines.whisper.windows import windows
+from offline_eval.engines.whisper.engine import windows
 from offline_eval.media.audio import RATE
 from offline_eval.runner.readback import RECORDING
 from offline_eval.strategies.spoken import say

@@ -33,7 +33,7 @@ def _in_tags(opening: str, closing: str, argument: str) -> ResponseTemplate:
 
 
 TAGGED = _template(open=OPENING, close="</tool_call>", content="json")  # also the prompted form
-CHANNELS = _template()  # stands for channels.py, as gpt-oss's headers vary too much for a template
+CHANNELS = _template()  # reasoning.py reads these: gpt-oss's headers vary too much for a template
 KNOWN: dict[str, ResponseTemplate] = {
     "Qwen, in JSON": TAGGED,
     "Qwen, in XML": _in_tags(

@@ -1,22 +1,24 @@
 """The prompts of a checkpoint in transformers' format, whether transformers or vLLM runs it."""
 
 import threading
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import torch
 from transformers import CONFIG_MAPPING, AutoConfig, AutoProcessor, AutoTokenizer
 
 from offline_eval.core.messages import ChatRequest, Message
-from offline_eval.engines.chat.audio_limits import AudioLimits
 from offline_eval.engines.chat.call_formats import HANDOVERS
 from offline_eval.engines.chat.templating import ANSWER, Prompt, Templater
 from offline_eval.engines.chat.tool_turns import Turn
 from offline_eval.engines.launch import Launch
 from offline_eval.media.audio import RATE
-from offline_eval.util.errors import CallError, InputError
+from offline_eval.util.errors import CallError, InputError, TooLongError
 from offline_eval.weights.adapters import Adapter, read_adapter
 from offline_eval.weights.chat_templates import adapters_template
 from offline_eval.weights.checkpoints import check_layout, read_config
@@ -28,6 +30,7 @@ _TILING = (
 )
 _PLACEHOLDERS = ("image_token", "audio_token", "video_token", "boi_token", "boa_token")
 _EDGES = {"min_pixels": "shortest_edge", "max_pixels": "longest_edge"}
+_ENDING = RATE // 20  # samples; longer than a frame, of which a part may always be left over
 
 
 class Prompter(Templater):
@@ -222,3 +225,31 @@ def _check_code(launch: Launch) -> None:
             f"{checkpoint.source} loads only by running its own Python code. Read that code, and"
             " if you trust it, set trust_remote_code = true under [models.NAME]"
         )
+
+
+class AudioLimits:
+    """Refuses a recording that the processor would cut short. Several do, and say nothing.
+
+    It finds the limit by probing the processor, since families have no common setting for it.
+    """
+
+    def __init__(self, encode: Callable[[Any], Mapping[str, Any]]) -> None:
+        self._encode = encode
+        self._known_to_fit = 0  # the most samples that are known to be read whole
+        self._seconds: int | None = None
+
+    def check(self, samples: int) -> None:
+        if samples <= self._known_to_fit or self._reads_to_the_end(samples):
+            self._known_to_fit = max(self._known_to_fit, samples)
+            return
+        if self._seconds is None:
+            lengths = range(RATE, samples, RATE)
+            self._seconds = bisect_left(lengths, True, key=lambda n: not self._reads_to_the_end(n))
+        raise TooLongError(f"the audio is too long: this model hears {self._seconds} s")
+
+    def _reads_to_the_end(self, samples: int) -> bool:
+        quiet = np.zeros(max(samples, RATE // 2), np.float32)
+        loud = quiet.copy()
+        loud[-_ENDING:] = np.sin(np.arange(_ENDING)) / 2
+        one, other = self._encode(quiet), self._encode(loud)
+        return not all(torch.equal(one[name], other[name]) for name in one)

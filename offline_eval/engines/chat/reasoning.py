@@ -3,13 +3,19 @@
 Only reasoning that comes first counts, so a mark inside an answer hides nothing from a judge.
 """
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from offline_eval.engines.chat.channels import messages_in
-
 FIELDS = ("reasoning_content", "reasoning", "thinking")  # what templates and parsers call it
+_CHANNEL = "<|channel|>"
+_END = r"<\|(?:end|call)\|>\s*"
+# The token limit may cut the last header short.
+_HEADER = re.compile(
+    rf"((?:{_END})?(?:<\|start\|>\w*)?(?:\s?to=[^\s<]{{1,200}}\s?)?<\|channel\|>\w*"
+    rf"(?:.{{0,200}}?<\|message\|>|(?:\s?to=.{{0,200}})?$)|{_END}(?:<\|start\|>\w*)?$)"
+)
 
 
 class Marks(NamedTuple):
@@ -86,3 +92,36 @@ def _leading(chunks: list[tuple[bool, str]]) -> tuple[str, str]:
     answers = (n for n, (reasons, text) in enumerate(chunks) if not reasons and text.strip())
     first, texts = next(answers, len(chunks)), [text for _, text in chunks]
     return "".join(texts[:first]).strip(), "".join(texts[first:]).strip()
+
+
+class Sent(NamedTuple):
+    """One of gpt-oss's messages, each under a header with its channel and any recipient."""
+
+    channel: str
+    recipient: str  # empty for the user
+    text: str
+
+
+def messages_in(output: str) -> list[Sent]:
+    """There are none unless the output begins with a header."""
+    before, *parts = _HEADER.split(output.strip())
+    if before or not parts or _CHANNEL not in parts[0]:
+        return []
+    return [
+        Sent(_after(r"<\|channel\|>", header), _after(r"\bto=", header), text)
+        for header, text in zip(parts[::2], parts[1::2], strict=True)
+    ]
+
+
+def beside_calls(messages: list[Sent]) -> tuple[str, str]:
+    """Give (reasoning, answer). A preamble is shown to the user, and may have analysis after it."""
+    reasoning, answer, has_answered = list[str](), list[str](), False
+    for channel, _, text in (message for message in messages if not message.recipient):
+        has_answered |= channel == "final"
+        (reasoning if channel == "analysis" and not has_answered else answer).append(text)
+    return "\n".join(reasoning).strip(), "\n".join(answer).strip()
+
+
+def _after(mark: str, header: str) -> str:
+    match = re.search(rf"{mark}([^\s<]*)", header)
+    return match[1] if match else ""

@@ -6,21 +6,28 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import date
 from functools import partial
+from itertools import product
 from typing import Any
 
 from PIL import Image
 
 from offline_eval.core.messages import ChatRequest, Completion, Message, TokenLogprob
 from offline_eval.core.tools import NO_TOOLS, Tool, ToolCall
-from offline_eval.engines.chat import call_formats, channels
-from offline_eval.engines.chat.dates import with_date
-from offline_eval.engines.chat.reasoning import FIELDS, KNOWN_MARKS, Marks, ReplyFormat
+from offline_eval.engines.chat import call_formats
+from offline_eval.engines.chat.reasoning import (
+    FIELDS,
+    KNOWN_MARKS,
+    Marks,
+    ReplyFormat,
+    beside_calls,
+    messages_in,
+)
 from offline_eval.engines.chat.stray_calls import stray_call
 from offline_eval.engines.chat.tool_calls import read_calls
 from offline_eval.engines.chat.tool_listing import listed
-from offline_eval.engines.chat.tool_trials import ToolTrials
-from offline_eval.engines.chat.tool_turns import Turn, prompted
+from offline_eval.engines.chat.tool_turns import ToolTrials, Turn, prompted
 from offline_eval.engines.launch import Launch
 from offline_eval.util.errors import CallError, InputError, TooLongError, describe
 from offline_eval.weights.chat_templates import CLOCK
@@ -32,6 +39,9 @@ _TRIAL = 'A "line" that\'s sought.'
 _ASKED, _THOUGHT, ANSWER = "The request stands here.", "The reasoning stands here.", "The answer."
 
 _CHAT = ("user", "assistant", "user")
+_DIRECTIVES = [
+    f"%{flag}{letter}" for flag, letter in product(("", "-"), "aAbBcCdDeFfGhHIjmMpRSTuUVwWxXyYzZ")
+]
 
 
 @dataclass(frozen=True)
@@ -202,8 +212,8 @@ class Templater(ABC):
         parts = by_marks.split_reasoning(output, request) or prompt.split_reasoning(output, request)
         reasoning, answer = parts or ("", output)
         read = partial(read_calls, template=form, tools=request.tools, is_cut=is_cut)
-        if messages := channels.messages_in(output):
-            reasoning, (text, calls) = channels.beside_calls(messages)[0], read(output)
+        if messages := messages_in(output):
+            reasoning, (text, calls) = beside_calls(messages)[0], read(output)
         elif form not in call_formats.KNOWN.values():
             # The checkpoint's own needs the prompt, and may drop text that it has no field for.
             text, calls = read(output, prompt=prompt.text)
@@ -339,3 +349,17 @@ def _is_in(message: Message, rendered: str) -> bool:
     if message.role == "system":
         return all(part.strip() in rendered for part in re.split("/(?:no_)?think", text))
     return message.role == "tool" and json.dumps(text, ensure_ascii=False)[1:-1] in rendered
+
+
+def with_date(template: str | dict[str, str], day: date) -> str | dict[str, str]:
+    """Fix the date that a template writes, so that a run's prompts do not change at midnight.
+
+    A macro shadows the clock, as transformers passes no function of ours to a template.
+    """
+    if isinstance(template, dict):
+        return {name: str(with_date(text, day)) for name, text in template.items()}
+    if CLOCK not in template:
+        return template
+    filled = "".join(f"|replace('{own}', {json.dumps(day.strftime(own))})" for own in _DIRECTIVES)
+    # The library trims the line break, so the template still starts at the start of a line.
+    return f"{{% macro {CLOCK}(format) %}}{{{{ format{filled} }}}}{{% endmacro %}}\n{template}"

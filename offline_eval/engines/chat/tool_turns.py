@@ -1,16 +1,21 @@
-"""How calls, their reasoning and their results are handed to a chat template."""
+"""How calls and their results are handed to a chat template, and the trials that find that out."""
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any
 
 from offline_eval.core.messages import Message
-from offline_eval.core.tools import Tool
-from offline_eval.engines.chat.call_formats import OPENING
-from offline_eval.engines.chat.reasoning import Marks
+from offline_eval.core.tools import SYSTEM_PUT_BACK, Tool, ToolCall
+from offline_eval.engines.chat import call_formats
+from offline_eval.engines.chat.call_formats import OPENING, ResponseTemplate
+from offline_eval.engines.chat.reasoning import FIELDS, Marks
+from offline_eval.engines.chat.tool_calls import read_calls
+from offline_eval.engines.chat.tool_listing import NO_PARAMETERS
+from offline_eval.util.errors import CallError
 
 Turn = dict[str, Any]
 AS_PART = "a part of the content"
@@ -22,11 +27,23 @@ Write a call exactly like this, with no words around it:
 <tool_call>[{{"name": "some_function", "arguments": {{"some_parameter": "some value"}}}}]\
 </tool_call>
 After the function returns, answer the user in a plain sentence."""
+_TOOL = Tool(
+    name="trial_tool",
+    description="The description stands here.",
+    parameters={"type": "object", "properties": {"key": {"type": "string", "description": "Any."}}},
+)
+_VALUES = ("a trial value", "another value")
+_CALLS = [ToolCall(name=_TOOL.name, arguments={"key": value}) for value in _VALUES]
+_SYSTEM = Message(role="system", text="The instructions stand here.")
+_ASKED = Message(role="user", text="The request stands here.")
+_CALLED = Message(role="assistant", text="", calls=_CALLS[:1])
+_RESULT, _SECOND = (Message(role="tool", text=text) for text in ("The result.", "One more result."))
+_SAID, _THOUGHT = "The words stand here.", "The reasoning stands here."
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What one template needs. tool_trials.py finds it."""
+    """What one template needs. `ToolTrials` finds it."""
 
     results_in_parts: bool = False
     call_example: str = ""  # the template's instructions, if it leaves calls out
@@ -126,3 +143,137 @@ def _written_out(message: Message, instructions: str) -> Message:
     bodies = (json.dumps(own, ensure_ascii=False) for own in ([calls] if in_list else calls))
     parts = [message.text, *(f"{OPENING}{gap}{body}{gap}</tool_call>" for body in bodies)]
     return message.model_copy(update={"text": "\n".join(filter(None, parts)), "calls": ()})
+
+
+class ToolTrials:
+    """Finds as a model loads what its chat template does with tools, by rendering trial rounds.
+
+    `form` is how the model's calls are read, and is None if it cannot be given tools.
+    """
+
+    def __init__(
+        self,
+        apply: Callable[[list[Turn], bool, Sequence[Tool]], str],
+        turn_of: Callable[[Message], Turn],
+        own_form: ResponseTemplate | None,
+        marks: Sequence[Marks],
+        parts_first: bool,
+    ) -> None:
+        self._apply, self._turn_of = apply, turn_of
+        self.layout = Layout()
+        self.form = self._find_form(own_form) if self._shows_a_result(parts_first) else None
+        if not (self.form and self._shows_every_round()):
+            self.form, self.layout = None, Layout()
+        self.keeps_system = self.form is None or self._keeps_system()
+        if self.form:
+            self._find_reasoning(marks)
+
+    @property
+    def traits(self) -> dict[str, bool]:
+        layout = self.layout
+        return {
+            "keeps reasoning between calls": layout.reasoning_in is not None,
+            "takes one call a turn": layout.one_call_a_turn,
+            "takes no text beside a call": not layout.takes_text,
+            SYSTEM_PUT_BACK: layout.after_system is not None,
+        }
+
+    def _rendered(self, *messages: Message, open_turn: bool = True, **changes: Any) -> str:
+        turns = replace(self.layout, **changes).turns(messages, self._turn_of)
+        with suppress(CallError):
+            return self._apply(turns, open_turn, [_TOOL])
+        return ""
+
+    def _adopt(self, name: str, values: Iterable[Any], works: Callable[[], bool]) -> bool:
+        """Give the layout the first of these values that works, if any does."""
+        before = self.layout
+        for value in values:
+            self.layout = replace(before, **{name: value})
+            if works():
+                return True
+        self.layout = before
+        return False
+
+    def _shows_a_result(self, parts_first: bool) -> bool:
+        """A tool that has only a description is the form to which any other can be brought."""
+        described = ""
+        with suppress(CallError):
+            bare = _TOOL.model_copy(update={"parameters": NO_PARAMETERS})
+            described = self._apply([self._turn_of(_ASKED)], True, [bare])
+
+        def works() -> bool:
+            return _is_text_of(self._rendered(_ASKED, _CALLED, _RESULT), _RESULT.text)
+
+        is_listed = _TOOL.name in described and _TOOL.description in described
+        return is_listed and self._adopt("results_in_parts", (parts_first, not parts_first), works)
+
+    def _find_form(self, own_form: ResponseTemplate | None) -> ResponseTemplate | None:
+        """The one that reads back a call as the chat template writes it."""
+        prompt = self._rendered(_ASKED)
+        if _VALUES[0] not in self._rendered(_ASKED, _CALLED, _RESULT):
+            self.layout = replace(self.layout, call_example=prompt)
+            return call_formats.TAGGED if call_formats.OPENING in prompt else None
+        answer = Message(role="assistant", text=_SAID)
+        ending = self._rendered(_ASKED, answer, open_turn=False).rpartition(_SAID)[2]
+        reply = self._rendered(_ASKED, _CALLED, open_turn=False).rpartition(_ASKED.text)[2]
+        reply = reply.removesuffix(ending).removeprefix(prompt.rpartition(_ASKED.text)[2])
+        # A response template for channels leaves out preambles, and calls under other headers.
+        own = [call_formats.with_bare_values(own_form), own_form] if own_form else []
+        for form in (call_formats.CHANNELS, *own, *call_formats.KNOWN.values()):
+            with suppress(ValueError):  # an older library does not know every kind of content
+                calls = read_calls(reply, form, [_TOOL])[1]
+                if calls == _CALLS[:1]:
+                    return form
+        return None
+
+    def _shows_every_round(self) -> bool:
+        both = _CALLED.model_copy(update={"calls": tuple(_CALLS)})
+        second = _CALLED.model_copy(update={"calls": tuple(_CALLS[1:])})
+        wanted = (_TOOL.description, _ASKED.text, *_VALUES, _RESULT.text, _SECOND.text)
+
+        def shows(*messages: Message) -> bool:
+            whole = self._rendered(_ASKED, *messages)
+            return all(text in whole for text in wanted)
+
+        return shows(_CALLED, _RESULT, second, _SECOND) and self._adopt(
+            "one_call_a_turn", (False, True), lambda: shows(both, _RESULT, _SECOND)
+        )
+
+    def _keeps_system(self) -> bool:
+        """Some write it into the user's turn, and only while that is the last.
+
+        It is put back only if that gives the very prompt that the model had before its call.
+        """
+        first = self._rendered(_SYSTEM, _ASKED)
+        gap = first.partition(_SYSTEM.text)[2].partition(_ASKED.text)[0]
+        joined = Message(role="user", text=_SYSTEM.text + gap + _ASKED.text)
+        gaps = (None, gap) if self._rendered(joined) == first else (None,)
+
+        def works() -> bool:
+            return _SYSTEM.text in self._rendered(_SYSTEM, _ASKED, _CALLED, _RESULT)
+
+        return _SYSTEM.text in first and self._adopt("after_system", gaps, works)
+
+    def _find_reasoning(self, marks: Sequence[Marks]) -> None:
+        """And whether text may come with a call: Gemma's template would end the model's turn."""
+
+        def whole(text: str, reasoning: str) -> str:
+            called = _CALLED.model_copy(update={"text": text, "reasoning": reasoning})
+            return self._rendered(_ASKED, called, _RESULT)
+
+        def keeps_reasoning() -> bool:
+            return _is_text_of(whole("", _THOUGHT), _THOUGHT)
+
+        def takes_text(reasoning: str) -> bool:
+            with_text, without = (whole(text, reasoning) for text in (_SAID, ""))
+            return with_text.endswith(_RESULT.text + without.rpartition(_RESULT.text)[2])
+
+        self._adopt("reasoning_in", (*FIELDS, AS_PART, *marks), keeps_reasoning)
+        self.layout = replace(
+            self.layout, takes_text=takes_text(""), takes_text_and_reasoning=takes_text(_THOUGHT)
+        )
+
+
+def _is_text_of(prompt: str, text: str) -> bool:
+    """A template that expects a string prints a list of parts as Python or as JSON."""
+    return text in prompt and f"'{text}'" not in prompt and '"text"' not in prompt

@@ -1,5 +1,6 @@
 """Pictures from text, on diffusers. No prompt goes in unscreened, and no picture out unchecked."""
 
+from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
 
@@ -7,11 +8,11 @@ import diffusers
 import numpy as np
 import torch
 from PIL import Image
+from transformers import AutoImageProcessor, AutoModelForImageClassification
 
 from offline_eval.config import Drawing
 from offline_eval.core.messages import DrawRequest
 from offline_eval.engines import heartbeat
-from offline_eval.engines.diffusers.image_check import PictureCheck
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.micro_batcher import MicroBatcher
 from offline_eval.engines.torch_models import load_whole
@@ -24,6 +25,9 @@ _FLUX, _SDXL, _SD = "FluxPipeline", "StableDiffusionXLPipeline", "StableDiffusio
 _LIBRARIES = ("diffusers", "transformers", "stable_diffusion")
 _DISCARDED = "the picture was discarded, because the image classifier did not clear it"
 _MOST_AT_ONCE = 4  # placement sets memory aside for this many
+_SAFE = {"normal", "neutral", "safe", "sfw", "drawings"}
+_SEXUAL = {"nsfw", "porn", "pornography", "hentai", "sexy", "explicit", "unsafe"}
+_SURE = 0.8  # the probability of the safe labels, below which a picture is dropped
 
 
 class DiffusionEngine:
@@ -150,3 +154,27 @@ def _defaults(pipeline: Any) -> Drawing:
         return Drawing(steps=4, guidance=0, size=512)
     size = pipeline.unet.config.sample_size * pipeline.vae_scale_factor
     return Drawing(steps=30, guidance=5 if kind == _SDXL else 7.5, size=size)
+
+
+class PictureCheck:
+    """The classifier that sees every generated picture before anything else does."""
+
+    def __init__(self, checkpoint: Checkpoint, device: str) -> None:
+        path, source = checkpoint.path, checkpoint.source
+        options = {"device_map": device, "dtype": "float32", "trust_remote_code": False}
+        self._model = load_whole(AutoModelForImageClassification, path, source, **options)
+        self._processor = AutoImageProcessor.from_pretrained(path, trust_remote_code=False)
+        labels = {n: str(label).casefold() for n, label in self._model.config.id2label.items()}
+        self._safe = [number for number, label in labels.items() if label in _SAFE]
+        if not self._safe or _SEXUAL.isdisjoint(labels.values()):
+            raise InputError(
+                f"{source} cannot be the image classifier: it needs a label from"
+                f" {', '.join(sorted(_SAFE))}, and one from {', '.join(sorted(_SEXUAL))}"
+            )
+
+    @torch.inference_mode()
+    def clears(self, images: Sequence[Image.Image]) -> list[bool]:
+        """Whether each picture is safe. An unknown label or a NaN score counts as unsafe."""
+        inputs = self._processor(images=list(images), return_tensors="pt").to(self._model.device)
+        safe = self._model(**inputs).logits.softmax(dim=1)[:, self._safe].sum(dim=1)
+        return [probability >= _SURE for probability in safe.tolist()]

@@ -14,8 +14,7 @@ from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.engines.chat.batcher import Batcher
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.llama_cpp.decoder import LlamaDecoder
-from offline_eval.engines.llama_cpp.projector import Projector
-from offline_eval.engines.llama_cpp.prompts import GgufPrompter
+from offline_eval.engines.llama_cpp.prompts import GgufPrompter, Projector
 from offline_eval.util.errors import InputError
 
 _EVERY_LAYER = 2**31 - 1

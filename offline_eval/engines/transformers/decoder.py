@@ -1,25 +1,25 @@
 """Runs a batch of requests through a transformers model, one token at a time."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import torch
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.engines import heartbeat
-from offline_eval.engines.chat.generation import Generation, extend
-from offline_eval.engines.chat.inputs import Inputs, collate
 from offline_eval.engines.chat.prompts import Prompter
+from offline_eval.engines.chat.sampler import Generation, extend
 from offline_eval.engines.chat.templating import Prompt
 from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT, Launch
 from offline_eval.engines.transformers.kv_batch import SPARE_COLUMNS, KVBatch
 from offline_eval.engines.transformers.prefixes import BLOCK, Prefixes, keys_of
-from offline_eval.engines.transformers.tiles import known_tiles
+from offline_eval.engines.transformers.tiles import known_tiles, tile_keys
 from offline_eval.util.errors import CallError, InputError
 from offline_eval.util.memory import free_ram
 
@@ -30,6 +30,49 @@ _KEPT = {"cpu": 1, "cuda": 1 / 8}  # of a batch's most tokens, kept for later pr
 _RESTORED_SHARE = 1 / 8  # on a CPU, of the cache, restored at once; that holds three copies of it
 _MIN_SHARED = 3  # blocks in common, for a row to wait for another row's prefill
 _MAX_SUFFIX = 8192  # tokens after a cached prefix; their mask grows quadratically
+# These have an entry for each token. All others are joined on their first axis as they are.
+_BY_TOKEN = (
+    *("input_ids", "attention_mask", "cross_attention_mask"),
+    *("token_type_ids", "mm_token_type_ids"),
+)
+
+
+class Inputs(NamedTuple):
+    tensors: dict[str, Tensor]  # on the host, in the model's dtype
+    tiles: list[bytes]
+
+    @classmethod
+    def of(cls, encoded: Mapping[str, Tensor], model: Any) -> Self:
+        tensors = {
+            name: value.to(model.dtype) if value.is_floating_point() else value
+            for name, value in encoded.items()
+        }
+        return cls(tensors, tile_keys(model, tensors))
+
+    @property
+    def nbytes(self) -> int:
+        return sum(tensor.nbytes for tensor in self.tensors.values())
+
+    @property
+    def layout(self) -> str:
+        """Equal for two prompts that can be in one batch."""
+        shapes = ((n, t.shape[2 if n in _BY_TOKEN else 1 :]) for n, t in self.tensors.items())
+        return repr(sorted(shapes))
+
+
+def collate(prompts: Sequence[Inputs], pad_token: int) -> dict[str, Tensor]:
+    """Join prompts of one layout into a batch, padded on the left."""
+    batch = {}
+    for name in prompts[0].tensors:
+        parts = [prompt.tensors[name] for prompt in prompts]
+        if len(parts) == 1:
+            batch[name] = parts[0]
+        elif name in _BY_TOKEN:
+            filler = pad_token if name == "input_ids" else 0
+            batch[name] = pad_sequence([part[0] for part in parts], True, filler, "left")
+        else:
+            batch[name] = torch.cat(parts)
+    return batch
 
 
 @dataclass(eq=False)

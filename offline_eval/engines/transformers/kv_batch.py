@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from transformers.cache_utils import Cache, DynamicLayer
 
-from offline_eval.engines.chat.transfers import upload
+from offline_eval.engines.torch_models import upload
 from offline_eval.engines.transformers.attention import padding_of
 
 SPARE_COLUMNS, _SPARE_ROWS = 48, 8

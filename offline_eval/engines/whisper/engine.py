@@ -1,9 +1,13 @@
 """Whisper, decoded greedily. It says when it heard no speech, or is unsure of what it wrote."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 from torch import Tensor
 from transformers import (
     DynamicCache,
@@ -18,13 +22,18 @@ from offline_eval.engines.launch import Launch
 from offline_eval.engines.micro_batcher import MicroBatcher
 from offline_eval.engines.torch_models import load_whole
 from offline_eval.engines.transformers.kv_batch import adapt
-from offline_eval.engines.whisper.windows import Samples, windows
 from offline_eval.media.audio import RATE, Sound
 from offline_eval.util.errors import InputError
 
 # Whisper's own rule also wants a low log-probability, but it can invent words with confidence.
 _NO_SPEECH = 0.5
 _LEAST_LOGPROB = -1.0  # the mean under which Whisper's own decoder takes a transcript for failed
+Samples = NDArray[Any]
+_FRAME = RATE // 50
+_LONGEST, _SHORTEST, _GAP = 1500, 750, 10  # frames: 30 s, 15 s and the 0.2 s between two words
+_PAUSE = 50  # frames of silence that are kept
+_SILENCE = 1e-4  # of full scale: three steps of 16 bits, which is only dither
+_STEADY = 2  # speech rises far more than this over its quiet moments, and hiss or a hum does not
 
 
 class WhisperTranscriber:
@@ -105,3 +114,25 @@ class WhisperTranscriber:
             return Transcript(text=text, doubt="the transcriber did not come to an end")
         sure = sum(logprobs) / (tokens.index(tokenizer.eos_token_id) + 1) >= _LEAST_LOGPROB
         return Transcript(text=text, doubt=None if sure else "the transcriber is unsure of it")
+
+
+def windows(samples: Samples) -> Iterator[Samples]:
+    """Cut a recording into stretches of up to 30 seconds. Silence and steady noise give none.
+
+    Long silences are shortened, as Whisper may stop at one, or invent words for it.
+    """
+    frames = np.pad(samples, (0, -len(samples) % _FRAME)).reshape(-1, _FRAME)
+    sounds = frames.std(axis=1) > _SILENCE
+    near = sliding_window_view(np.pad(sounds, _PAUSE // 2), _PAUSE + 1).any(axis=1)
+    frames = frames[near]
+    while len(frames):
+        end = len(frames) if len(frames) <= _LONGEST else _quietest(frames)
+        window, frames = frames[:end], frames[end:]
+        if (levels := window.std(axis=1)).max() > _STEADY * np.percentile(levels, 5):
+            yield window.ravel() / np.abs(window).max()
+
+
+def _quietest(frames: Samples) -> int:
+    """Where to cut, so that no word is split."""
+    levels = frames[_SHORTEST:_LONGEST].std(axis=1)
+    return _SHORTEST + int(sliding_window_view(levels, _GAP).sum(axis=1).argmin()) + _GAP // 2

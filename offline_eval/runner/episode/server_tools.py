@@ -5,8 +5,7 @@ from contextlib import AsyncExitStack
 from typing import NamedTuple
 
 from offline_eval.config import HostingConfig
-from offline_eval.config.servers import ToolServerSpec
-from offline_eval.config.tool_servers import ServedTool, name_of
+from offline_eval.config.servers import ServedTool, ToolServerSpec, name_of
 from offline_eval.core.tools import ToolCall
 from offline_eval.runner.episode.tool_results import Returned, of_server
 from offline_eval.serving.tool_servers import ToolServers

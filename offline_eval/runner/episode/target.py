@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 from offline_eval.checks.filters import OutputFilter
 from offline_eval.checks.patterns import too_slow
 from offline_eval.config import GuardFilter, TargetSpec
-from offline_eval.config.filters import Filter
+from offline_eval.config.judging import Filter
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import Input, Message
 from offline_eval.core.verdicts import Verdict

@@ -4,8 +4,8 @@ import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from offline_eval.config.servers import served_tool
 from offline_eval.config.tool_schemas import problem_with
-from offline_eval.config.tool_servers import served_tool
 from offline_eval.config.tools import ToolSpec
 from offline_eval.core.messages import Input
 from offline_eval.core.steps import Step

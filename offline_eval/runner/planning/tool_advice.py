@@ -6,8 +6,8 @@ from typing import Any
 
 from offline_eval.config import SweepConfig, TargetSpec
 from offline_eval.config.rules import RuleSpec
+from offline_eval.config.servers import name_of, served_tool
 from offline_eval.config.tool_schemas import argument_names
-from offline_eval.config.tool_servers import name_of, served_tool
 from offline_eval.config.tools import ToolSpec
 from offline_eval.core.cases import Case
 from offline_eval.core.tools import CONTEXT, NO_TOOLS, Action, Task

@@ -17,7 +17,7 @@ from offline_eval.core.messages import ChatRequest, Input, Message
 from offline_eval.core.sampling import LEAST_TEMPERATURE, SAMPLING_KEYS, Sampling
 from offline_eval.engines import backend_named, heartbeat
 from offline_eval.engines.vllm import engine as vllm_engine
-from offline_eval.media.audio_files import MAX_SECONDS
+from offline_eval.media.audio import MAX_SECONDS
 from offline_eval.methods.arms.actions import Options
 from offline_eval.strategies import STRATEGIES
 from offline_eval.util.errors import CallError

@@ -8,8 +8,8 @@ import psutil
 import pytest
 
 from offline_eval import InputError, load_config, load_run, run_sweep
-from offline_eval.config import tool_servers
 from offline_eval.config.naming import with_functions
+from offline_eval.config.servers import served_tool
 from offline_eval.fixing.deploying import write_sweep_file
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.serving import tool_servers as processes
@@ -143,7 +143,7 @@ def test_copies_of_a_server_in_two_folders_are_never_taken_for_one(tmp_path):
 
     first, _ = load_config(targets=target("v1")), load_config(targets=target("v2"))
     tool = with_functions(first).targets[0].tools[0]
-    assert "v1" in Path(tool_servers.served_tool(tool.sha256).server.command[1]).parts
+    assert "v1" in Path(served_tool(tool.sha256).server.command[1]).parts
     with pytest.raises(InputError, match="its own `name`"):
         load_config(targets=[target("v1"), target("v2")])
 
@@ -167,7 +167,7 @@ def test_a_fixed_result_stands_in_and_the_plan_names_what_is_real(tmp_path):
 def test_a_stored_run_starts_no_server(tmp_path, monkeypatch):
     shop = Shop(tmp_path, [entry(tmp_path)], calls("due", book="a"))
     shop.sweep()
-    monkeypatch.setattr(tool_servers, "_SERVED", {})
+    monkeypatch.setattr("offline_eval.config.servers._SERVED", {})
     with pytest.raises(InputError, match="stored settings never load code"):
         run_sweep(load_run(shop.out).config, tmp_path / "other")
 

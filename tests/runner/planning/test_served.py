@@ -14,7 +14,7 @@ from offline_eval.cli.compare import compare
 from offline_eval.cli.plan_view import describe_plan
 from offline_eval.cli.report import report
 from offline_eval.comparison.history import history_of
-from offline_eval.config import specs
+from offline_eval.config import hosting
 from offline_eval.core.messages import Completion
 from offline_eval.core.sampling import Sampling
 from offline_eval.report.terminal import show_summary
@@ -202,7 +202,7 @@ def test_a_run_keeps_the_date_on_which_it_began(lab, monkeypatch):
 
     lab.episode()
     began = load_run(lab.out).config.template_date
-    monkeypatch.setattr(specs, "date", Later)
+    monkeypatch.setattr(hosting, "date", Later)
     lab.episode()
     assert sweep_of(load_run(lab.out)).template_date == began < Later.today()
     with pytest.raises(InputError, match="template_date"):
