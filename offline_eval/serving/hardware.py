@@ -25,12 +25,12 @@ _SLICE = "MIG-"
 _PROBE = """
 import json, torch
 def card(number):
-    found = torch.cuda.get_device_properties(number)
+    properties = torch.cuda.get_device_properties(number)
     try:
         free, memory = torch.cuda.mem_get_info(number)
     except RuntimeError:  # another process holds it in exclusive mode, or has filled it
-        free, memory = 0, found.total_memory
-    return [found.name, free, memory, f"GPU-{found.uuid}"]
+        free, memory = 0, properties.total_memory
+    return [properties.name, free, memory, f"GPU-{properties.uuid}"]
 print(json.dumps([card(number) for number in range(torch.cuda.device_count())]))
 """
 _NUMBER = r"(\d{1,6}(?:\.\d+)?)\s*(?:gi?b?)?"
