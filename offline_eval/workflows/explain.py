@@ -5,19 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from offline_eval.explaining.explanations import (
-    Explained,
-    Explanations,
-    results_sha256,
-)
+from offline_eval.explaining.explanations import Explained, Explanations, results_sha256
 from offline_eval.explaining.failures import failures_of
 from offline_eval.explaining.page_section import findings_section
-from offline_eval.explaining.shrinking import (
-    ExplainSettings,
-    Shrinking,
-    check_weights,
-    plan_trials,
-)
+from offline_eval.explaining.shrinking import ExplainSettings, Shrinking, check_weights, plan_trials
 from offline_eval.report.destination import check_free, kind_of
 from offline_eval.report.page import write_page
 from offline_eval.results.run import Run, any_run

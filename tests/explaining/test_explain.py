@@ -170,7 +170,7 @@ def test_explanations_of_other_results_or_damaged_ones_are_refused(lab):
         report(lab.out, explained=found.folder)
     explained(lab)
     lab.run(cases=lab.one_case(prompt=LONG), repeats=2, extend=True, temperature=0)
-    with pytest.raises(InputError, match="explain it again"):
+    with pytest.raises(InputError, match="has changed since; run `explain` again"):
         report(lab.out, explained=found.folder)
 
 
