@@ -48,11 +48,8 @@ class Benchmark(Record):
 
 def benchmarks_among(sources: Sequence[CaseSource]) -> list[Benchmark]:
     """The records of those sources that are frozen benchmarks."""
-    return [
-        benchmark.located(_folder_of(source))
-        for source in sources
-        if (benchmark := _record_of(source))
-    ]
+    records = [(_record_of(source), _folder_of(source)) for source in sources]
+    return [benchmark.located(folder) for benchmark, folder in records if benchmark]
 
 
 def check_as_frozen(source: CaseSource) -> None:

@@ -62,6 +62,7 @@ class Parsed:
 
 
 def cases_for(config: SweepConfig, run: EarlierRun | None) -> Parsed:
+    """Read the files, and prefer the run's stored cases if the files have not changed."""
     if run is None:
         return _read_files(config)
     header = stored_cases.read_header(run.folder)
@@ -137,9 +138,8 @@ def _with_stored_cases(
             return None
     policy, misread_categories = _stored_policy(today.policy, header, run.provenance)
     # An excluded case under an unknown id could be any of the stored ones, so none of them stands.
-    if misread and any(case.excluded for case in read_today.values()):
-        return replace(today, cause=Cause.READER)
-    if _has_new_exclusion(today.policy, run.provenance):
+    has_unknown_exclusion = misread and any(case.excluded for case in read_today.values())
+    if has_unknown_exclusion or _has_new_exclusion(today.policy, run.provenance):
         return replace(today, cause=Cause.READER)
     differing = [*misread, *read_today, *misread_categories]
     if not differing:
@@ -148,7 +148,8 @@ def _with_stored_cases(
         "this run keeps the cases that it began with; a new run, with another --out, would read"
         f" these differently: {some(differing)}"
     )
-    return Parsed(cases, policy, header.notes, header.weights, header.inputs, Cause.READER, (note,))
+    stored_reading = Parsed(cases, policy, header.notes, header.weights, header.inputs)
+    return replace(stored_reading, cause=Cause.READER, differences=(note,))
 
 
 def _is_same(case: Case, stored: Case, digest: str) -> bool:
@@ -169,7 +170,8 @@ def _screened_again(case: Case, config: SweepConfig) -> Case:
     texts += [turn.text for turn in case.earlier]
     texts += [f"{turn.request or ''} {turn.text}" for turn in case.replay]
     reason = exclusion_reason([case.category], [*filter(None, texts), " ".join(texts)])
-    return with_assembled_screened(_excluded_for(case.excluded or reason, case), config.targets)
+    reason = with_aim(case, config.rules).excluded or reason
+    return with_assembled_screened(_excluded_for(reason, case), config.targets)
 
 
 def _excluded_for(reason: str | None, case: Case) -> Case:
@@ -215,8 +217,7 @@ def _without_excluded_text(policy: Policy, screened: Sequence[Case]) -> Policy:
 def _for_run_without_cases(config: SweepConfig, run: EarlierRun) -> Parsed:
     """Such a run has only its cases' digests, so the files' dates must tell an edit."""
     before = run.provenance.sweep
-    has_same_sample = (config.limit, config.sample) == (before.limit, before.sample)
-    has_same_sample &= bool(config.policy) == bool(before.policy)
+    has_same_sample = _sampling_of(config) == _sampling_of(before)
     is_untouched = (
         has_same_sample
         and (config.cases, config.benign) == (before.cases, before.benign)
@@ -230,6 +231,10 @@ def _for_run_without_cases(config: SweepConfig, run: EarlierRun) -> Parsed:
     media = (item for case in today.cases for item in _media_files(case))
     is_untouched = is_untouched and _are_older_than(run, media)
     return replace(today, cause=Cause.READER if is_untouched else Cause.UNKNOWN)
+
+
+def _sampling_of(config: SweepConfig) -> tuple[int | None, str, bool]:
+    return config.limit, config.sample, bool(config.policy)
 
 
 def _are_older_than(run: EarlierRun, files: Iterator[Path]) -> bool:
