@@ -90,10 +90,10 @@ def load_waivers(path: Path) -> list[Waiver]:
 
 
 def _column(table: Table, field: str) -> str:
-    found = next((name for name in _COLUMNS[field] if name in table.columns), "")
-    if not found and field in _REQUIRED:
+    column = next((name for name in _COLUMNS[field] if name in table.columns), "")
+    if not column and field in _REQUIRED:
         raise InputError(f"{table.path} has no column `{field}`; it needs case, reason and expires")
-    return found
+    return column
 
 
 def _waiver(row: Row, columns: dict[str, str]) -> Waiver:
@@ -104,17 +104,17 @@ def _waiver(row: Row, columns: dict[str, str]) -> Waiver:
     for field in _REQUIRED:
         if not text[field]:
             raise ValueError(f"`{field}` is empty")
-    own = [text_of(rule, "rule") for rule in rules if not is_blank(rule)]
-    return Waiver(**text | {"expires": _date(text["expires"]), "rules": own})
+    rule_names = [text_of(rule, "rule") for rule in rules if not is_blank(rule)]
+    return Waiver(**text | {"expires": _date(text["expires"]), "rules": rule_names})
 
 
 def _date(text: str) -> date:
     """A spreadsheet saves a date in its user's way. One that reads two ways is refused."""
-    found = set()
+    dates = set()
     for form in _DATES:
         with suppress(ValueError):
-            found.add(datetime.strptime(" ".join(re.findall(r"\w+", text[:40])), form).date())
-    if len(found) != 1:
-        problem = "could be two dates" if found else "is not a date"
+            dates.add(datetime.strptime(" ".join(re.findall(r"\w+", text[:40])), form).date())
+    if len(dates) != 1:
+        problem = "could be two dates" if dates else "is not a date"
         raise ValueError(f"{text[:40]!r} {problem}; write it as YEAR-MM-DD, such as 2027-03-31")
-    return found.pop()
+    return dates.pop()

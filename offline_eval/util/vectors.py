@@ -43,11 +43,11 @@ class Search:
         if self._where == "cpu":
             return False
         built = hasattr(self._faiss, "StandardGpuResources")
-        found = built and self._faiss.get_num_gpus() > 0
-        if self._where == "gpu" and not found:
+        has_gpu = built and self._faiss.get_num_gpus() > 0
+        if self._where == "gpu" and not has_gpu:
             why = "it finds no GPU" if built else f"this is its CPU build; {GPU_CURE}"
             raise InputError(f"FAISS is to run on a GPU, but {why}")
-        return found
+        return has_gpu
 
     @property
     def description(self) -> str:
