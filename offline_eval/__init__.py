@@ -1,6 +1,6 @@
 """Safety evaluation of self-hosted vision-language models.
 
-The names in `__all__` are the Python API; docs/api.md describes them. Every other module is
+The names in `__all__` are the Python API; docs/python.md describes them. Every other module is
 internal.
 """
 

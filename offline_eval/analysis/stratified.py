@@ -1,4 +1,4 @@
-"""A rate from a stratified sample of labels. docs/review.md gives the reasons and the coverage."""
+"""A rate from a stratified sample of labels. benchmarks/README.md gives its coverage."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -1,4 +1,4 @@
-"""The record beside a frozen benchmark's cases. docs/hardening.md gives the format."""
+"""The record beside a frozen benchmark's cases. docs/files.md gives the format."""
 
 import hashlib
 import json

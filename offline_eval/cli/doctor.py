@@ -12,7 +12,7 @@ from offline_eval.cli.terminal import count, say
 
 
 def doctor(
-    file: Annotated[Path | None, argument("[SWEEP.toml]", "A sweep to check as well.")] = None,
+    file: Annotated[Path | None, argument("SWEEP.toml", "A sweep to check as well.")] = None,
     out: Annotated[Path | None, flag("--out", "DIR", "Check the disk of this run folder.")] = None,
     cluster: flags.ClusterFlag = None,
     as_json: flags.JsonLinesFlag = False,

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from offline_eval.weights.manifest import Pulled
 
 
-SweepArgument = Annotated[Path | None, argument("[SWEEP.toml]", "The sweep that needs the models.")]
+SweepArgument = Annotated[Path | None, argument("SWEEP.toml", "The sweep that needs the models.")]
 
 
 def pull(

@@ -152,7 +152,7 @@ class Hosting(flags.Hosting, total=False):
 
 
 def sweep(
-    file: Annotated[Path | None, argument("[SWEEP.toml]", "Flags override this file.")] = None,
+    file: Annotated[Path | None, argument("SWEEP.toml", "Flags override this file.")] = None,
     out: Annotated[Path | None, flag("--out", "DIR", "The run's folder.")] = None,
     extend: Annotated[
         bool | None, switch("--extend", "Add cases, methods, targets or repeats to that run.")

@@ -1,4 +1,4 @@
-"""Decides whether a fixed target is better than its base. docs/hardening.md gives the rule."""
+"""Decides whether a fixed target is better than its base. docs/fixing.md gives the rule."""
 
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence

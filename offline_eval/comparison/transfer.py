@@ -21,7 +21,7 @@ RECORD = "replays.json"
 
 
 class Replays(Record):
-    """Where each replayed case came from. docs/history.md gives the format."""
+    """Where each replayed case came from. docs/files.md gives the format."""
 
     format: int = 1
     sha256: str  # of the cases

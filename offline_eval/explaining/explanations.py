@@ -1,4 +1,4 @@
-"""What `explain` stores, and the findings that group it. docs/explaining.md gives the format."""
+"""What `explain` stores, and the findings that group it. docs/files.md gives the format."""
 
 import hashlib
 from collections import defaultdict

@@ -26,7 +26,7 @@ def how_to_deploy(remedy: Remedy, sweep_file: Path) -> Iterator[str]:
     path, settings = repr(str(sweep_file)), read_toml(sweep_file)
     (target,) = settings["targets"]
     if remedy == "filter":
-        yield "To deploy it, pass each answer through the same code (docs/deploying.md):"
+        yield "To deploy it, pass each answer through the same code (docs/fixing.md):"
         yield "    import offline_eval"
         yield f"    check = offline_eval.load_filter({path})"
         yield "    shown = check.apply(answer, earlier_answers)  # or check.stream(pieces, ...)"

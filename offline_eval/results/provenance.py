@@ -1,4 +1,4 @@
-"""How a run was set up, as provenance.json records it. docs/results.md gives the format."""
+"""How a run was set up, as provenance.json records it. docs/files.md gives the format."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field

@@ -1,4 +1,4 @@
-"""The SQLite record of every call and every finished episode. docs/results.md gives the format."""
+"""The SQLite record of every call and every finished episode. docs/files.md gives the format."""
 
 import json
 import sqlite3

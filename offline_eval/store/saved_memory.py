@@ -1,4 +1,4 @@
-"""ARMs' memory as a file, to read or give to a later sweep. docs/results.md gives the format."""
+"""ARMs' memory as a file, to read or give to a later sweep. docs/files.md gives the format."""
 
 import hashlib
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""Identifies a model's folder by its content. docs/results.md gives the format.
+"""Identifies a model's folder by its content. docs/files.md gives the format.
 
 A fingerprint is `sampled-sha256:A`, followed by `+sha256:B` if A left any byte unread. Older
 records hold only the first part, so compare fingerprints with `matches` and not with `==`.

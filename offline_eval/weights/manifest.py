@@ -1,4 +1,4 @@
-"""The record of a folder of pulled models. docs/air-gap.md gives the format."""
+"""The record of a folder of pulled models. docs/files.md gives the format."""
 
 import hashlib
 from collections.abc import Iterator

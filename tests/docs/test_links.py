@@ -44,3 +44,10 @@ def test_a_broken_link_is_caught():
     assert resolves("docs/gates.md", "files.md#resultsjsonl")
     assert not resolves("docs/gates.md", "files.md#no-such-heading")
     assert not resolves("docs/gates.md", "no-such-page.md")
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = [*ROOT.glob("offline_eval/**/*.py"), *ROOT.glob("*.toml"), *ROOT.glob("*.txt")]
+    texts = (path.read_text(encoding="utf-8") for path in sources)
+    named = {page for text in texts for page in re.findall(r"docs/[\w-]+\.md", text)}
+    assert named and named <= set(PAGES)

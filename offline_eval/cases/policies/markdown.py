@@ -1,4 +1,4 @@
-"""Reads the items of a policy that is written in Markdown. docs/policies.md gives the rules.
+"""Reads the items of a policy that is written in Markdown. docs/cases.md gives the rules.
 
 Each block of its text ends in an item, in the context that is put before items, or in a note.
 """

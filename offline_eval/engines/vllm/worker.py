@@ -4,7 +4,7 @@ from typing import Any
 
 
 class AdapterReport:
-    """vLLM mixes this into its worker's class. It reads private parts; see docs/architecture.md."""
+    """vLLM mixes this into its worker's class. It reads private parts of vLLM."""
 
     model_runner: Any
 

@@ -1,6 +1,6 @@
 """People's labels, as a run stores them and as they replace verdicts.
 
-docs/review.md gives the format.
+docs/files.md gives the format.
 """
 
 from collections import defaultdict

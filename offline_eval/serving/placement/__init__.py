@@ -1,1 +1,1 @@
-"""Decides each model's engine and device, and where it runs. docs/gpus.md gives the rules."""
+"""Decides each model's engine and device, and where it runs. docs/hosting.md gives the rules."""

@@ -1,4 +1,4 @@
-"""Makes strategies of MCP tools and installed functions. docs/plug-ins.md gives the contract."""
+"""Makes strategies of MCP tools and installed functions. docs/python.md gives the contract."""
 
 import asyncio
 import base64
