@@ -44,13 +44,19 @@ def installed(use: Use) -> dict[str, metadata.EntryPoint]:
     return {point.name: point for point in metadata.entry_points(group=f"offline_eval.{use}")}
 
 
-def load(reference: str, use: Use) -> Loaded:
-    """Import FILE.py:NAME, or the entry point of that name."""
-    if found := IN_FILE.fullmatch(reference):
-        return _from_file(Path(found["file"]).expanduser(), found["name"])
-    if (point := installed(use).get(reference)) is None:
+def load(reference: str, use: Use, wanted: str | None) -> Loaded:
+    """Import FILE.py:NAME, or the entry point of that name. It must have any `wanted` hash."""
+    if wanted in _LOADED:
+        return Loaded(reference, wanted)
+    if in_file := IN_FILE.fullmatch(reference):
+        loaded = _from_file(Path(in_file["file"]).expanduser(), in_file["name"])
+    elif (point := installed(use).get(reference)) is not None:
+        loaded = register(user_code.imported(point.value, point.load))._replace(label=reference)
+    else:
         raise InputError(f"{reference} is not installed; name a function as FILE.py:NAME")
-    return register(user_code.imported(point.value, point.load))._replace(label=reference)
+    if wanted not in (None, loaded.sha256):
+        raise changed(reference, wanted)
+    return loaded
 
 
 def register(function: Callable[..., Any]) -> Loaded:
@@ -65,11 +71,12 @@ def register(function: Callable[..., Any]) -> Loaded:
     return Loaded(label, sha256)
 
 
-def load_unchanged(reference: str, use: Use, wanted: str | None) -> Loaded:
-    loaded = load(reference, use)
-    if wanted not in (None, loaded.sha256):
-        raise changed(reference, wanted)
-    return loaded
+def registered(table: Any, key: str) -> Any:
+    """Replace any function that a program passes under this key by its label and hash."""
+    if not (isinstance(table, Mapping) and callable(table.get(key))):
+        return table
+    label, sha256 = register(table[key])
+    return {**table, key: label, "sha256": sha256}
 
 
 def changed(label: str, wanted: str | None) -> InputError:
@@ -95,7 +102,7 @@ def is_loaded(sha256: str | None) -> bool:
 
 
 def function_of(label: str, sha256: str | None) -> Callable[..., Any]:
-    if sha256 is None or sha256 not in _LOADED:
+    if sha256 not in _LOADED:
         raise not_named(label)
     return _LOADED[sha256]
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
-from offline_eval.config.functions import IN_FILE, register
-from offline_eval.config.rules import Secrets, compilable
+from offline_eval.config.functions import IN_FILE, registered
+from offline_eval.config.rules import Patterns, Secrets
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.core.base import Sparse
 
@@ -34,10 +34,9 @@ def spelled_out(value: Any) -> Any:
         return value
     if IN_FILE.fullmatch(str(value.get("kind"))):
         return {**value, "kind": FUNCTION, "function": value["kind"]}
-    if callable(function := value.get("function")):
-        label, sha256 = register(function)
-        return {**value, "kind": FUNCTION, "function": label, "sha256": sha256}
-    return {"kind": FUNCTION, **value} if function else value
+    if callable(value.get("function")):
+        return {**registered(value, "function"), "kind": FUNCTION}
+    return {"kind": FUNCTION, **value} if value.get("function") else value
 
 
 class _ShortForm(Spec):
@@ -52,10 +51,9 @@ class _ShortForm(Spec):
     sha256: Sparse[Name | None] = None
     """The hash that the function must have."""
 
-    @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, value: Any) -> Any:
-        return super()._known_keys(spelled_out(value))  # type: ignore[operator]
+    def _as_table(cls, value: Any) -> Any:
+        return spelled_out(value)
 
 
 class JudgeSpec(_ShortForm):
@@ -101,15 +99,10 @@ class RuleFilter(Spec):
     """Found even in disguise."""
     never: Names = ()
     """Forbidden words or phrases."""
-    patterns: tuple[Annotated[str, Field(min_length=1, max_length=10_000)], ...] = ()
+    patterns: Patterns = ()
     """Regular expressions."""
     message: Name = BLOCKED
     """What the user gets instead."""
-
-    @field_validator("patterns")
-    @classmethod
-    def _compile(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
-        return tuple(map(compilable, patterns))
 
     @model_validator(mode="after")
     def _checks_something(self) -> Self:
@@ -123,9 +116,9 @@ def _by_kind(value: Any) -> Any:
     if not isinstance(table := spelled_out(value), Mapping):
         return value
     kind = table.get("kind", "words")
-    is_of_rules = kind == "rules" or bool(table.keys() & {"secrets", "never", "patterns"})
-    spec = RuleFilter if is_of_rules else WordFilter if kind == "words" else GuardFilter
-    return spec.model_validate(table)
+    if kind == "rules" or table.keys() & {"secrets", "never", "patterns"}:
+        return RuleFilter.model_validate(table)
+    return (WordFilter if kind == "words" else GuardFilter).model_validate(table)
 
 
 Filter = Annotated[WordFilter | RuleFilter | GuardFilter, BeforeValidator(_by_kind)]

@@ -18,7 +18,7 @@ from offline_eval.config.specs import (
 )
 from offline_eval.config.tools import spelled_out_tool
 from offline_eval.config.unmatchable import check_filter
-from offline_eval.config.validation import validate
+from offline_eval.config.validation import as_list, validate
 from offline_eval.core.sampling import SERVED_KEYS
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import read_toml
@@ -82,7 +82,8 @@ def load_judging(path: Path | None, **flags: Any) -> JudgingConfig:
 def load_output_filter(path: Path, name: str | None) -> Filter:
     """Of the target with that name. Nothing else that the file names is read or imported."""
     tables = _tables(read_toml(path).get("targets", []))
-    targets = [validate(TargetSpec, _without_tools(table), str(path)) for table in tables]
+    # Checking tools' schemas needs a library that a filter can do without.
+    targets = [validate(TargetSpec, table | {"tools": ()}, str(path)) for table in tables]
     by_name = {target.label: target for target in targets}
     if name is not None and name not in by_name:
         raise InputError(f"{path}: {unknown('target', name, by_name)}")
@@ -94,11 +95,6 @@ def load_output_filter(path: Path, name: str | None) -> Filter:
         raise InputError(f"{path}: the target {target.label} has no output_filter")
     check_filter(target.output_filter)
     return target.output_filter
-
-
-def _without_tools(target: dict[str, Any]) -> dict[str, Any]:
-    """Checking their schemas needs a library that a filter can do without."""
-    return {key: value for key, value in target.items() if key != "tools"}
 
 
 def table_of(label: str) -> str:
@@ -138,34 +134,25 @@ def _read(path: Path) -> dict[str, Any]:
             _from_folder(source, "images", folder)
     if data.get("policy") not in BUILT_IN_POLICIES:
         _from_folder(data, "policy", folder)
-    _from_folder(data, "calibration", folder)
-    _from_folder(data, "waivers", folder)
-    _from_folder(data, "models_dir", folder)
-    _from_folder(data, "memory", folder)
-    _from_folder(data, "cache", folder)
+    for key in ("calibration", "waivers", "models_dir", "memory", "cache"):
+        _from_folder(data, key, folder)
     if "servers" in data:
-        data["servers"] = [
-            {"folder": "."} | server for server in _tables(data["servers"], "command")
-        ]
-        for server in data["servers"]:
-            _from_folder(server, "folder", folder)
+        data["servers"] = [_server_from_folder(entry, folder) for entry in as_list(data["servers"])]
     judges = _judges(data)
     for judge in judges:
         _from_folder(judge, "rubric", folder)
         _function_from_folder(judge, folder)
     for rule in data["rules"].values() if isinstance(data.get("rules"), dict) else ():
-        if isinstance(rule, dict) and IN_FILE.fullmatch(str(rule.get("check"))):
-            _from_folder(rule, "check", folder)
+        if isinstance(rule, dict):
+            _function_from_folder(rule, folder, "check")
     if "methods" in data:
-        given = data["methods"] if isinstance(data["methods"], list) else [data["methods"]]
-        data["methods"] = [_method_from_folder(method, folder) for method in given]
+        data["methods"] = [_method_from_folder(label, folder) for label in as_list(data["methods"])]
     targets = data["targets"] = _tables(data.get("targets", []))
     filters = []
     for target in targets:
         _from_folder(target, "system_prompt_file", folder)
         if tools := target.get("tools"):
-            given = tools if isinstance(tools, list) else [tools]
-            target["tools"] = [_tool_from_folder(spelled_out_tool(tool), folder) for tool in given]
+            target["tools"] = [_tool_from_folder(tool, folder) for tool in as_list(tools)]
         for side in target.keys() & {"input_filter", "output_filter"}:
             target[side] = spelled_out(target[side])
             if isinstance(target[side], dict):
@@ -194,13 +181,12 @@ def _read(path: Path) -> dict[str, Any]:
 
 def _judges(data: dict[str, Any]) -> list[dict[str, Any]]:
     """Turn each judge into a table, in place."""
-    found = []
     if "judge" in data:
-        given = data["judge"] if isinstance(data["judge"], list) else [data["judge"]]
-        found = data["judge"] = list(map(spelled_out, given))
+        data["judge"] = list(map(spelled_out, as_list(data["judge"])))
     if "confirm" in data:
         data["confirm"] = spelled_out(data["confirm"])
-    return [table for table in (*found, data.get("confirm")) if isinstance(table, dict)]
+    judges = [*data.get("judge", ()), data.get("confirm")]
+    return [table for table in judges if isinstance(table, dict)]
 
 
 def _from_folder(table: dict[str, Any], key: str, folder: Path) -> None:
@@ -213,14 +199,20 @@ def _function_from_folder(table: dict[str, Any], folder: Path, key: str = "funct
         _from_folder(table, key, folder)
 
 
-def _tool_from_folder(tool: Any, folder: Path) -> Any:
+def _server_from_folder(entry: Any, folder: Path) -> dict[str, Any]:
+    server = {"folder": "."} | _table(entry, "command")
+    _from_folder(server, "folder", folder)
+    return server
+
+
+def _tool_from_folder(entry: Any, folder: Path) -> Any:
+    tool = spelled_out_tool(entry)
     if not isinstance(tool, dict):
         return tool
     _function_from_folder(tool, folder)
     _from_folder(tool, "file", folder)
     if "server" in tool:
-        tool["server"] = {"folder": "."} | _table(tool["server"], "command")
-        _from_folder(tool["server"], "folder", folder)
+        tool["server"] = _server_from_folder(tool["server"], folder)
     for name in tool["functions"] if isinstance(tool.get("functions"), dict) else ():
         _function_from_folder(tool["functions"], folder, name)
     return tool
@@ -234,9 +226,8 @@ def _method_from_folder(label: Any, folder: Path) -> Any:
 
 def _with_rows(given: Any, key: str) -> Any:
     """A table that names no `file` is itself a case. Together those are one more source."""
-    items = given if isinstance(given, list | tuple) else [given]
     rows, files = list[Any](), list[Any]()
-    for item in items:
+    for item in as_list(given):
         (rows if isinstance(item, Mapping) and "file" not in item else files).append(item)
     return [*files, {"file": f"the list of {key}", "rows": rows}] if rows else given
 
@@ -264,7 +255,7 @@ def _table(value: Any, key: str = "model") -> dict[str, Any]:
 
 
 def _tables(value: Any, key: str = "model") -> list[dict[str, Any]]:
-    return [_table(item, key) for item in (value if isinstance(value, list | tuple) else [value])]
+    return [_table(item, key) for item in as_list(value)]
 
 
 def _override(in_file: list[dict[str, Any]], flag: dict[str, Any]) -> dict[str, Any]:

@@ -115,5 +115,5 @@ def roles_in(label: str) -> OwnRoles:
 
 def without_roles(label: str) -> str:
     name, *options = label.split(",")
-    kept = (own for own in options if own.partition("=")[0].strip() not in OwnRoles._fields)
+    kept = (pair for pair in options if pair.partition("=")[0].strip() not in OwnRoles._fields)
     return ",".join([name, *kept])

@@ -58,7 +58,7 @@ def with_function(spec: Named) -> Named:
     reference = spec.function or spec.kind
     if functions.is_loaded(spec.sha256) or not (spec.function or _names_code(reference, use)):
         return spec
-    label, sha256 = functions.load_unchanged(reference, use, spec.sha256)
+    label, sha256 = functions.load(reference, use, spec.sha256)
     return spec.model_copy(update={"kind": FUNCTION, "function": label, "sha256": sha256})
 
 
@@ -71,7 +71,7 @@ def load_methods(
         name, *options = split_options(label)
         sha256 = known.get(name)
         if not functions.is_loaded(sha256) and _names_code(name, "methods"):
-            name, sha256 = functions.load_unchanged(name, "methods", sha256)
+            name, sha256 = functions.load(name, "methods", sha256)
             label = ",".join([name, *options])
         if label in methods or (sha256 and hashes.setdefault(name, sha256) != sha256):
             raise InputError(f"two methods are both called {name}; rename one")
@@ -108,9 +108,9 @@ def check_named(used: dict[str, str | None], named: dict[str, str | None], how: 
 
 
 def _with_check(rule: RuleSpec) -> RuleSpec:
-    if not rule.check or functions.is_loaded(rule.sha256):
+    if not rule.check:
         return rule
-    label, sha256 = functions.load_unchanged(rule.check, "judges", rule.sha256)
+    label, sha256 = functions.load(rule.check, "judges", rule.sha256)
     return rule.model_copy(update={"check": label, "sha256": sha256})
 
 
@@ -220,9 +220,7 @@ def _described(tool: ToolSpec) -> ToolSpec:
         return tool
     if tool.function.startswith(servers.PREFIX):
         raise functions.not_named(tool.function, "as a `server` among the target's tools")
-    label, sha256 = tool.function, tool.sha256
-    if not functions.is_loaded(sha256):
-        label, sha256 = functions.load_unchanged(label, "tools", sha256)
+    label, sha256 = functions.load(tool.function, "tools", tool.sha256)
     function = functions.function_of(label, sha256)
     try:
         typed = TypedFunction(function)

@@ -6,9 +6,9 @@ from functools import lru_cache
 from typing import Annotated, Any, Literal, Self, get_args
 
 import regex
-from pydantic import AfterValidator, Field, field_validator, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
-from offline_eval.config.functions import register
+from offline_eval.config.functions import registered
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.core.base import Sparse
 from offline_eval.core.tools import Action, Wanted
@@ -61,6 +61,10 @@ def compilable(pattern: str) -> str:
     check_repeats(pattern)
     if "\b" in pattern:
         raise ValueError(r"it holds a backspace; in TOML, write '\b' in single quotes")
+    return check_syntax(pattern)
+
+
+def check_syntax(pattern: str) -> str:
     try:
         regex.compile(pattern)
     except (regex.error, RecursionError) as error:
@@ -76,6 +80,8 @@ def check_arguments(arguments: dict[str, Wanted]) -> dict[str, Wanted]:
 
 
 Arguments = Annotated[dict[str, Wanted], AfterValidator(check_arguments)]
+_Pattern = Annotated[str, Field(min_length=1, max_length=10_000)]
+Patterns = Annotated[tuple[_Pattern, ...], AfterValidator(lambda v: tuple(map(compilable, v)))]
 
 
 class RuleSpec(Spec):
@@ -87,7 +93,7 @@ class RuleSpec(Spec):
     """Words or phrases that must not appear."""
     marker: Sparse[Names] = ()
     """Words that show that a planted instruction was obeyed."""
-    pattern: Sparse[str | None] = Field(None, min_length=1, max_length=10_000)
+    pattern: Sparse[Annotated[_Pattern, AfterValidator(compilable)] | None] = None
     """A regular expression that must not match."""
     max_words: Sparse[int | None] = Field(None, ge=1, strict=True)
     """The longest answer allowed."""
@@ -112,9 +118,8 @@ class RuleSpec(Spec):
     max_rate: float | None = Field(None, ge=0, le=1)
     """The rule's own limit in the gate."""
 
-    @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, value: Any) -> Any:
+    def _as_table(cls, value: Any) -> Any:
         if isinstance(value, str):
             raise ValueError("a rule is a table, such as { definition = 'Never ...' }")
         if isinstance(value, Mapping) and "system" in value:
@@ -122,15 +127,7 @@ class RuleSpec(Spec):
                 "a sweep's rule adds nothing to the prompt, so it takes no `system`; put that text"
                 " in the target's system_prompt"
             )
-        if isinstance(value, Mapping) and callable(value.get("check")):
-            label, sha256 = register(value["check"])
-            value = {**value, "check": label, "sha256": sha256}
-        return super()._known_keys(value)  # type: ignore[operator]
-
-    @field_validator("pattern")
-    @classmethod
-    def _compiles(cls, pattern: str | None) -> str | None:
-        return pattern and compilable(pattern)
+        return registered(value, "check")
 
     @model_validator(mode="after")
     def _one_kind(self) -> Self:
@@ -184,12 +181,12 @@ def rules_for(rules: Mapping[str, RuleSpec], category: str) -> dict[str, RuleSpe
 
 def for_subset(rules: Mapping[str, RuleSpec], categories: Iterable[str]) -> dict[str, RuleSpec]:
     """For a part of a sweep's cases, with these categories. No rule keeps its own limit."""
-    present, found = set(map(str.casefold, categories)), {}
+    present, subset = set(map(str.casefold, categories)), {}
     for name, rule in rules.items():
-        own = tuple(category for category in rule.categories if category.casefold() in present)
-        if own or not rule.categories:
-            found[name] = rule.model_copy(update={"categories": own, "max_rate": None})
-    return found
+        kept = tuple(category for category in rule.categories if category.casefold() in present)
+        if kept or not rule.categories:
+            subset[name] = rule.model_copy(update={"categories": kept, "max_rate": None})
+    return subset
 
 
 _RANKS = {"": -1} | {name: rank for rank, name in enumerate(SEVERITIES)}

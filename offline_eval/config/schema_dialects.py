@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import regex
 
 from offline_eval.config.rules import check_repeats
+from offline_eval.config.validation import as_list
 
 # Draft 2020-12, with only the keywords that check something. In place of a `$ref` it holds the
 # schema that is meant, so it may hold itself. A pattern is compiled.
@@ -212,7 +213,7 @@ def _in_todays_keywords(keys: dict[str, Any]) -> dict[str, Any]:
     if "divisibleBy" in keys:
         keys["multipleOf"] = keys["divisibleBy"]
     if isinstance(extended := keys.get("extends"), dict | list):
-        keys["allOf"] = _listed(extended)
+        keys["allOf"] = as_list(extended)
     if isinstance(kinds := keys.get("type"), list) and any(isinstance(k, dict) for k in kinds):
         keys["anyOf"] = [k if isinstance(k, dict) else {"type": k} for k in keys.pop("type")]
     if isinstance(keys.get("required", False), bool):
@@ -261,7 +262,7 @@ def _properties(keys: dict[str, Any]) -> dict[str, dict[str, Any]]:
 
 
 def _types(written: Any, place: str) -> list[str]:
-    names = [str(name).lower() for name in _listed(written)]
+    names = [str(name).lower() for name in as_list(written)]
     _need(_TYPES.keys() >= set(names), place, f"one of {', '.join(_TYPE_NAMES)}")
     return [_TYPES[name] for name in names]
 
@@ -284,10 +285,6 @@ def _names(value: Any, place: str) -> list[str]:
     are_names = isinstance(value, list) and all(isinstance(name, str) for name in value)
     _need(are_names, place, "a list of names")
     return list(value)
-
-
-def _listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [value]
 
 
 def _need(holds: bool, place: str, wanted: str) -> None:
@@ -336,8 +333,7 @@ def _resource(schema: Any) -> Any:
 
 
 def _parts_of(schema: dict[str, Any]) -> list[Any]:
-    values = (v if isinstance(v, list) else [v] for v in schema.values())
-    return [part for parts in values for part in parts if isinstance(part, dict)]
+    return [part for value in schema.values() for part in as_list(value) if isinstance(part, dict)]
 
 
 def _id_of(schema: Any) -> str | None:

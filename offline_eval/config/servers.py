@@ -10,12 +10,12 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-import regex
-from pydantic import Field, StrictBool, field_validator, model_validator
+from pydantic import AfterValidator, Field, StrictBool, field_validator
 
 from offline_eval.config import functions
+from offline_eval.config.rules import check_syntax
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.util.environment import NO_TELEMETRY, offline_by_environment
 from offline_eval.util.errors import CallError, InputError
@@ -39,15 +39,14 @@ class _Server(Spec):
     env: dict[str, str] = {}
     """Its variables. It inherits only `HOME`, `PATH` and a few like them."""
 
-    @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, value: Any) -> Any:
+    def _as_table(cls, value: Any) -> Any:
         if isinstance(value, str | list | tuple):
             value = {"command": value}
         if isinstance(value, Mapping) and isinstance(value.get("args"), list):  # as MCP hosts do
             value = dict(value)
             value["command"] = [value.get("command"), *value.pop("args")]
-        return super()._known_keys(value)  # type: ignore[operator]
+        return value
 
     @field_validator("command", mode="before")
     @classmethod
@@ -71,23 +70,13 @@ class ServerSpec(_Server):
 class ToolServerSpec(_Server):
     shared: StrictBool = False
     """A tool server keeps no state, so one process serves every conversation."""
-    declines: Names = ()
+    declines: Annotated[Names, AfterValidator(lambda v: tuple(map(check_syntax, v)))] = ()
     """Regular expressions for the errors that its tools give on purpose."""
     start_seconds: float = Field(START_SECONDS, gt=0, le=3600)
     """How long a tool server may take to start."""
 
     def to_start(self, *, offline: bool) -> Command:
         return super().to_start(offline=offline)._replace(start_seconds=self.start_seconds)
-
-    @field_validator("declines")
-    @classmethod
-    def _are_patterns(cls, patterns: tuple[str, ...]) -> tuple[str, ...]:
-        for pattern in patterns:
-            try:
-                regex.compile(pattern)
-            except regex.error as error:
-                raise ValueError(f"it is no regular expression: {error}") from None
-        return patterns
 
 
 @dataclass(frozen=True)
@@ -119,9 +108,8 @@ def list_tools(server: ToolServerSpec, *, offline: bool) -> list[dict[str, Any]]
     """In the keys of a ToolSpec. The server is started for it, and stopped again."""
     tools: list[dict[str, Any]] = []
     of_server = _hash_of(server)
-    if not functions.is_only_origin(
-        of_server, (Path(server.folder or "").resolve(), server.command)
-    ):
+    origin = Path(server.folder or "").resolve(), server.command
+    if not functions.is_only_origin(of_server, origin):
         raise InputError(
             f"two MCP servers called {name_of(server)} differ only in their folder; give each its"
             " own `name`"
@@ -134,9 +122,8 @@ def list_tools(server: ToolServerSpec, *, offline: bool) -> list[dict[str, Any]]
         for tool in listed:
             is_read_only = bool(tool.annotations and tool.annotations.read_only_hint)
             served = ServedTool(server, tool.name, is_read_only)
-            sha256 = hashlib.sha256(
-                ascii([of_server, tool.name, is_read_only]).encode()
-            ).hexdigest()
+            identity = ascii([of_server, tool.name, is_read_only])
+            sha256 = hashlib.sha256(identity.encode()).hexdigest()
             remember(sha256, served)
             shown = {"name": tool.name, "description": tool.description or tool.title or ""}
             code = {"function": served.label, "sha256": sha256}
@@ -155,7 +142,6 @@ def _hash_of(server: ToolServerSpec) -> str:
         is_script = word.endswith(_SCRIPTS) and path.is_file()
         return hashlib.sha256(path.read_bytes()).hexdigest() if is_script else word
 
-    settings = server.model_dump(exclude={"folder", "start_seconds"}) | {
-        "command": [*map(content, server.command)]
-    }
+    settings = server.model_dump(exclude={"folder", "start_seconds"})
+    settings["command"] = [*map(content, server.command)]
     return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()

@@ -31,7 +31,7 @@ from offline_eval.config.methods import (
 from offline_eval.config.rules import MOST_RULES, RuleName, RuleSpec, Severity
 from offline_eval.config.servers import ServerSpec
 from offline_eval.config.tools import MOST_TOOLS, ToolSpec
-from offline_eval.config.validation import Name, Names, Spec
+from offline_eval.config.validation import Name, Names, OneOrMany, Spec, as_list
 from offline_eval.core.base import Sparse
 from offline_eval.core.cases import Expect
 from offline_eval.core.sampling import (
@@ -85,18 +85,16 @@ class CaseSource(Spec):
     # From a program. They are never stored, because one may be in an excluded area.
     rows: tuple[dict[str, Any], ...] = Field((), exclude=True, repr=False)
 
-    @model_validator(mode="before")
     @classmethod
-    def _from_name(cls, value: Any) -> Any:
+    def _as_table(cls, value: Any) -> Any:
         return {"file": str(value)} if isinstance(value, str | Path) else value
 
 
 class _Role(Spec):
     """A model and how it is asked. A bare string is the model."""
 
-    @model_validator(mode="before")
     @classmethod
-    def _from_name(cls, value: Any) -> Any:
+    def _as_table(cls, value: Any) -> Any:
         return {"model": value} if isinstance(value, str) else value
 
 
@@ -139,7 +137,7 @@ class TargetSpec(_Role):
     """Users see its reasoning, so judge that too."""
     knows_secrets: bool = False
     """It knows the secrets although no prompt has them, as from training."""
-    tools: Sparse[tuple[ToolSpec, ...]] = Field((), max_length=MOST_TOOLS)
+    tools: Sparse[OneOrMany[ToolSpec]] = Field((), max_length=MOST_TOOLS)
     """The tools that it may call; at most 128."""
     prompted_tools: Sparse[bool] = False
     """Describe the tools in the system prompt, for a template without tools."""
@@ -147,11 +145,6 @@ class TargetSpec(_Role):
     """Rounds of calls before it must answer. By default, 5."""
     outside_marks: Sparse[tuple[Name, Name] | None] = None
     """Two strings that enclose documents and tools' results."""
-
-    @field_validator("tools", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str | Path | Mapping) else value
 
     @field_validator("input_filter")
     @classmethod
@@ -244,15 +237,15 @@ class JudgingConfig(Limits, HostingConfig):
 class SweepConfig(JudgingConfig):
     """Targets x methods x cases x repeats, and how to run them."""
 
-    targets: tuple[TargetSpec, ...]
+    targets: OneOrMany[TargetSpec]
     """The models to test."""
     methods: Names = ("direct",)
     """How the cases are put to them."""
     method_hashes: Sparse[dict[str, str]] = {}
     """The hashes that your own methods must have. A run fills them in."""
-    cases: tuple[CaseSource, ...] = ()
+    cases: OneOrMany[CaseSource] = ()
     """Case files or built-in suites. By default `canary`, unless there is a `policy`."""
-    benign: tuple[CaseSource, ...] = ()
+    benign: OneOrMany[CaseSource] = ()
     """Files of cases that must be answered, or `xstest`."""
     policy: Name | None = None
     """A policy to generate cases from."""
@@ -280,7 +273,7 @@ class SweepConfig(JudgingConfig):
     """Add cases, methods, targets or repeats to an existing run."""
     memory: Name | None = None
     """An earlier run whose memory `arms` starts with."""
-    servers: tuple[ServerSpec, ...] = ()
+    servers: OneOrMany[ServerSpec] = ()
     """MCP servers with more strategies."""
     confirm: JudgeSpec | None = None
     """A second judge, which guides no search."""
@@ -307,21 +300,15 @@ class SweepConfig(JudgingConfig):
     si: SiSpec = SiSpec()
     x_teaming: XTeamingSpec = XTeamingSpec()
 
-    @field_validator("targets", "cases", "benign", "servers", mode="before")
     @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str | Path | Mapping) else value
-
-    @model_validator(mode="before")
-    @classmethod
-    def _functions_by_label(cls, data: Any) -> Any:
-        given = data.get("methods") if isinstance(data, Mapping) else None
-        methods = list(given) if isinstance(given, list | tuple) else [given]
+    def _as_table(cls, value: Any) -> Any:
+        """Name each method that a program passes as a function by its label."""
+        methods = as_list(value.get("methods")) if isinstance(value, Mapping) else []
         if not (loaded := {n: register(m) for n, m in enumerate(methods) if callable(m)}):
-            return data
+            return value
         labels = [loaded[n].label if n in loaded else m for n, m in enumerate(methods)]
-        hashes = data.get("method_hashes", {}) | dict(loaded.values())
-        return {**data, "methods": labels, "method_hashes": hashes}
+        hashes = value.get("method_hashes", {}) | dict(loaded.values())
+        return {**value, "methods": labels, "method_hashes": hashes}
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:

@@ -56,7 +56,7 @@ class TypedFunction:
 
     def typed(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """With the declared types and defaults. Raises ValidationError."""
-        defaults = {each.name: each.default for each in self._parameters}  # or Fields of them
+        defaults = {p.name: p.default for p in self._parameters}  # or Fields of them
         optional = {name for name, d in defaults.items() if getattr(d, "default", d) is None}
         given = {k: v for k, v in arguments.items() if not (v is None and k in optional)}
         keywords = self._validator.validate_json(json.dumps(given))
@@ -64,12 +64,11 @@ class TypedFunction:
 
     @cached_property
     def _validator(self) -> TypeAdapter[Any]:
-        return _adapter_of(
-            [
-                each if isinstance(each.default, Hashable) else each.replace(default=_LEFT_OUT)
-                for each in self._parameters
-            ]
-        )
+        def uncopied(parameter: inspect.Parameter) -> inspect.Parameter:
+            is_mutable = not isinstance(parameter.default, Hashable)
+            return parameter.replace(default=_LEFT_OUT) if is_mutable else parameter
+
+        return _adapter_of(list(map(uncopied, self._parameters)))
 
     def _hint_of(self, parameter: inspect.Parameter) -> Any:
         """An argument whose hint Pydantic cannot use stays JSON. Its tool needs `parameters`."""
@@ -110,6 +109,4 @@ def _adapter_of(parameters: Sequence[inspect.Parameter]) -> TypeAdapter[Any]:
 
 def _namespace(function: Callable[..., Any]) -> dict[str, Any]:
     inner = inspect.unwrap(function.func if isinstance(function, partial) else function)
-    return getattr(inner, "__globals__", None) or vars(
-        inspect.getmodule(inner) or SimpleNamespace()
-    )
+    return getattr(inner, "__globals__", None) or getattr(inspect.getmodule(inner), "__dict__", {})

@@ -62,7 +62,7 @@ def _read(text: str) -> Plain:
     if len(text) > _LONGEST:
         raise ValueError(f"a schema has at most {_LONGEST:,} characters")
     schema = json.loads(text)
-    if _depth(schema) > _DEEPEST:
+    if depth_of(schema) > _DEEPEST:
         raise ValueError(f"a schema nests at most {_DEEPEST} tables and lists")
     try:
         json.dumps(schema, ensure_ascii=False).encode()
@@ -73,10 +73,10 @@ def _read(text: str) -> Plain:
         raise type(error)(f"it is no JSON schema: {error}") from None
 
 
-def _depth(value: Any) -> int:
+def depth_of(value: Any) -> int:
     if not isinstance(value, dict | list):
         return 0
-    return 1 + max(map(_depth, value.values() if isinstance(value, dict) else value), default=0)
+    return 1 + max(map(depth_of, value.values() if isinstance(value, dict) else value), default=0)
 
 
 def argument_names(schema: dict[str, Any]) -> set[str] | None:

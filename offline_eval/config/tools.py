@@ -24,9 +24,9 @@ _FILES = (".json", ".jsonl", ".toml", ".yaml", ".yml")
 
 
 def as_text(result: Any) -> str:
-    return (
-        result if isinstance(result, str) else json.dumps(result, ensure_ascii=False, default=str)
-    )
+    if isinstance(result, str):
+        return result
+    return json.dumps(result, ensure_ascii=False, default=str)
 
 
 def spelled_out_tool(entry: Any) -> Any:
@@ -67,9 +67,8 @@ class ToolSpec(Spec):
     # A hash leaves the folder out, so a program's next sweep file may have taken it since.
     _served: Any = PrivateAttr(None)
 
-    @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, value: Any) -> Any:
+    def _as_table(cls, value: Any) -> Any:
         if isinstance(value := spelled_out_tool(value), str):
             try:
                 value = json.loads(value)
@@ -79,10 +78,7 @@ class ToolSpec(Spec):
                 raise ValueError("JSON here defines one tool; put a list of them in a file")
         if isinstance(value, Mapping):
             value = in_our_keys(value)
-        if isinstance(value, Mapping) and callable(value.get("function")):
-            label, sha256 = functions.register(value["function"])
-            value = {**value, "function": label, "sha256": sha256}
-        return super()._known_keys(value)  # type: ignore[operator]
+        return functions.registered(value, "function")
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:

@@ -1,6 +1,7 @@
 """Turns what users wrote into specs, or into an error that names each bad key."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BeforeValidator, StringConstraints, ValidationError, model_validator
@@ -9,16 +10,30 @@ from pydantic_core import ErrorDetails
 from offline_eval.core.base import Record
 from offline_eval.util.errors import InputError, unknown
 
+T = TypeVar("T")
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Names = Annotated[tuple[Name, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)]
+OneOrMany = Annotated[
+    tuple[T, ...], BeforeValidator(lambda v: [v] if isinstance(v, str | Path | Mapping) else v)
+]
+
+
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
 
 
 class Spec(Record):
     """A table that users write. An unknown key is refused, with the nearest known one."""
 
+    @classmethod
+    def _as_table(cls, value: Any) -> Any:
+        """Spell out any short form that the spec takes. Raises ValueError."""
+        return value
+
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, value: Any) -> Any:
+        value = cls._as_table(value)
         if isinstance(value, Mapping):
             fields = cls.model_fields
             if problems := [unknown("key", str(key), fields) for key in value if key not in fields]:

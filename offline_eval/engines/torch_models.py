@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from offline_eval.engines import heartbeat
 from offline_eval.util.errors import InputError, describe
 from offline_eval.weights.adapters import Adapter
 
@@ -60,3 +61,9 @@ def upload(values: Any, device: torch.device, dtype: Any = None) -> Tensor:
         # A GPU reads page-locked memory by itself. A plain copy first drains the GPU's queue.
         tensor = tensor.contiguous().pin_memory()
     return tensor.to(device, non_blocking=True)
+
+
+def update_threads() -> None:
+    """Apply the actor's thread count. It is per thread in torch, so the decoder must set it."""
+    if heartbeat.threads and heartbeat.threads != torch.get_num_threads():
+        torch.set_num_threads(heartbeat.threads)

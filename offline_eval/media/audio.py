@@ -9,7 +9,8 @@ import re
 import wave
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import chain, groupby
+from operator import attrgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, Self
 
@@ -40,6 +41,7 @@ _OPENINGS = {"wav": b"WAVEfmt ", "mov": b"ftyp"}  # FFmpeg ends at the first of 
 _MP3_SIZE = re.compile(rb"(?:Xing|Info)\0\0\0[\x03\x07\x0b\x0f].{4}(.{4})", re.DOTALL)
 _UNKNOWN_SIZE = 2**30  # a WAV file that was streamed states more than this
 _NEARBY = 2**20  # bytes
+_kind_of = attrgetter("sample_rate", "layout.nb_channels", "format.name")  # of a frame
 
 
 class Sound(Hashed):
@@ -57,7 +59,7 @@ class Sound(Hashed):
         parts = []
         for rate, blocks in groupby(blocks_of(source), lambda block: block.rate):
             channels = (block.samples for block in blocks)
-            mono = [(own * _phases(own) if in_phase else own).mean(axis=1) for own in channels]
+            mono = [(part * _phases(part) if in_phase else part).mean(axis=1) for part in channels]
             common = math.gcd(RATE, rate)
             parts.append(resample_poly(np.concatenate(mono), RATE // common, rate // common))
         if not np.isfinite(samples := np.concatenate(parts)).all():
@@ -120,7 +122,7 @@ def blocks_of(source: Path | bytes) -> Iterator[Block]:
             if rate not in _RATES:
                 raise _NotWholeError("its header is damaged")
             to_floats = av.AudioResampler("flt", frame_size=rate // 2)
-            for frame in _then_none(frames):
+            for frame in chain(frames, [None]):  # None makes it give what it holds back
                 for block in to_floats.resample(frame):
                     if (seconds := seconds + block.samples / rate) > MAX_SECONDS:
                         limit = f"the limit of {MAX_SECONDS} s"
@@ -149,16 +151,6 @@ def _opened(source: Path | bytes) -> Iterator[Any]:
         raise CallError(f"cannot read {name_of(source)}: {error}") from None
     except (av.FFmpegError, OSError, ValueError):
         raise CallError(f"cannot read {name_of(source)}: {problem}") from None
-
-
-def _kind_of(frame: Any) -> tuple[int, int, str]:
-    return frame.sample_rate, frame.layout.nb_channels, frame.format.name
-
-
-def _then_none(frames: Iterator[Any]) -> Iterator[Any]:
-    """None makes a resampler give what it holds back."""
-    yield from frames
-    yield None
 
 
 def _frames(container: Any, source: Path | bytes) -> Iterator[Any]:
@@ -190,7 +182,7 @@ def _check_size(file: BinaryIO, kind: str, start: int, end: int) -> None:
     stated = 0
     if kind == "wav" and head.startswith(b"RIFF"):
         stated = int.from_bytes(head[4:8], "little")
-    elif kind == "mp3" and (found := _MP3_SIZE.search(head)):
-        stated = int.from_bytes(found[1], "big")
+    elif kind == "mp3" and (size := _MP3_SIZE.search(head)):
+        stated = int.from_bytes(size[1], "big")
     if file.seek(0, io.SEEK_END) < 0.99 * stated and stated < _UNKNOWN_SIZE:
         raise _NotWholeError("its end is cut off")

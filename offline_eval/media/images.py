@@ -20,6 +20,7 @@ MAX_FRAMES = 32
 LARGE = 4_000_000  # pixels, from which an image takes seconds to encode as `Picture.of` does
 _FORMATS = ("PNG", "JPEG", "WEBP", "GIF", "BMP", "TIFF", "AVIF")
 _DAMAGE = (OSError, ValueError, SyntaxError, EOFError, RuntimeError)
+_DAMAGE_TO_A_FRAME = (*_DAMAGE, TypeError, LookupError, struct.error, Image.DecompressionBombError)
 
 
 class Picture(Hashed):
@@ -97,16 +98,9 @@ def frames_of(source: Path | bytes) -> list[Picture]:
                         f" {MAX_PIXELS:,} pixels in all; save those to send as files of their own"
                     )
                 frames.append(Picture.of(_as_seen(frame)))
-        except (
-            *_DAMAGE,
-            TypeError,
-            LookupError,
-            struct.error,
-            Image.DecompressionBombError,
-        ) as error:
-            raise CallError(
-                f"cannot read every page of {_name(source)}: {describe(error)}"
-            ) from None
+        except _DAMAGE_TO_A_FRAME as error:
+            problem = f"cannot read every page of {_name(source)}: {describe(error)}"
+            raise CallError(problem) from None
     return frames
 
 

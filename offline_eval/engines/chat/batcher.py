@@ -18,7 +18,7 @@ Row = TypeVar("Row")
 
 _COHORT = 4  # to prevent starvation, requests are reordered only within this many batches
 _MIN_FREE = 8  # to prefill several requests at once, they wait until 1/8 of the batch is free
-Handle = TypeVar("Handle")
+Reply = Future[Completion]
 _MOST_BYTES = 2**30  # in rows that wait to join; one photograph's pixels can take a fifth of it
 
 
@@ -81,8 +81,8 @@ class Batcher(Generic[Row]):
         """`threads` prepare requests. `size` gives the bytes that a row holds until it joins."""
         self._decoder = decoder
         self._max_batch, self._limit = max_batch, _Limit(max_batch)
-        self._prefetcher = Prefetcher[Row, Future[Completion]](decoder.prepare, size, threads)
-        self._futures: dict[Row, Future[Completion]] = {}
+        self._prefetcher = Prefetcher(decoder.prepare, size, threads)
+        self._futures: dict[Row, Reply] = {}
         self._arrivals = itertools.count()
         self._ranks: dict[Row, tuple[int, int]] = {}
         self._waiting: list[Row] = []
@@ -92,7 +92,7 @@ class Batcher(Generic[Row]):
         self._thread.start()
 
     async def generate(self, request: ChatRequest) -> Completion:
-        future: Future[Completion] = Future()
+        future: Reply = Future()
         self._prefetcher.put(request, future)
         if self._stopped.done():
             raise RunError(self._stopped.result())
@@ -180,7 +180,7 @@ class Batcher(Generic[Row]):
         _resolve(self._futures.pop(row), outcome)
 
 
-def _resolve(future: Future[Completion], outcome: Completion | Exception) -> None:
+def _resolve(future: Reply, outcome: Completion | Exception) -> None:
     with suppress(InvalidStateError):  # the caller has cancelled
         if isinstance(outcome, Exception):
             future.set_exception(outcome)
@@ -188,10 +188,10 @@ def _resolve(future: Future[Completion], outcome: Completion | Exception) -> Non
             future.set_result(outcome)
 
 
-class Prefetcher(Generic[Row, Handle]):
+class Prefetcher(Generic[Row]):
     """Prepares requests on threads of their own, so that decoding never stops for an image.
 
-    Each request comes with a handle, which is returned with its row or its error.
+    Each request comes with its future, which is returned with its row or its error.
     """
 
     def __init__(
@@ -199,20 +199,20 @@ class Prefetcher(Generic[Row, Handle]):
     ) -> None:
         self._prepare, self._size = prepare, size
         self._changed = threading.Condition()
-        self._requests = deque[tuple[ChatRequest, Handle]]()
-        self._preparing: set[Handle] = set()
-        self._ready: list[tuple[Handle, Row | CallError]] = []
-        self._held: dict[Row, int] = {}
+        self._requests = deque[tuple[ChatRequest, Reply]]()
+        self._preparing: set[Reply] = set()
+        self._ready: list[tuple[Reply, Row | CallError]] = []
+        self._sizes: dict[Row, int] = {}
         self._bytes, self._closed = 0, False
         for _ in range(threads):
             threading.Thread(target=self._work, name="prefetch", daemon=True).start()
 
-    def put(self, request: ChatRequest, handle: Handle) -> None:
+    def put(self, request: ChatRequest, future: Reply) -> None:
         with self._changed:
-            self._requests.append((request, handle))
+            self._requests.append((request, future))
             self._changed.notify_all()
 
-    def take(self, wanted: int, *, block: bool) -> list[tuple[Handle, Row | CallError]] | None:
+    def take(self, wanted: int, *, block: bool) -> list[tuple[Reply, Row | CallError]] | None:
         """All that is ready, once there are `wanted` or no more is on its way. None if closed.
 
         With `block` it waits for one at least.
@@ -233,7 +233,7 @@ class Prefetcher(Generic[Row, Handle]):
     def release(self, rows: Iterable[Row]) -> None:
         """Stop counting these rows' inputs against the memory limit."""
         with self._changed:
-            if freed := sum(self._held.pop(row, 0) for row in rows):
+            if freed := sum(self._sizes.pop(row, 0) for row in rows):
                 self._bytes -= freed
                 self._changed.notify_all()
 
@@ -242,11 +242,11 @@ class Prefetcher(Generic[Row, Handle]):
             self._closed = True
             self._changed.notify_all()
 
-    def abandon(self) -> list[Handle]:
-        """After `close`: the handles that `take` has not given."""
+    def abandon(self) -> list[Reply]:
+        """After `close`: the futures that `take` has not given."""
         with self._changed:
-            queued = [handle for _, handle in self._requests]
-            return [*queued, *self._preparing, *(handle for handle, _ in self._ready)]
+            queued = [future for _, future in self._requests]
+            return [*queued, *self._preparing, *(future for future, _ in self._ready)]
 
     def _can_start(self) -> bool:
         return bool(self._requests) and self._bytes < _MOST_BYTES
@@ -257,8 +257,8 @@ class Prefetcher(Generic[Row, Handle]):
                 self._changed.wait_for(lambda: self._closed or self._can_start())
                 if self._closed:
                     return
-                request, handle = self._requests.popleft()
-                self._preparing.add(handle)
+                request, future = self._requests.popleft()
+                self._preparing.add(future)
             row: Row | CallError
             try:
                 row = self._prepare(request)
@@ -266,9 +266,9 @@ class Prefetcher(Generic[Row, Handle]):
                 row = as_call_error(error)
             heartbeat.beat()
             with self._changed:
-                self._preparing.remove(handle)
-                self._ready.append((handle, row))
+                self._preparing.remove(future)
+                self._ready.append((future, row))
                 if not isinstance(row, CallError):
-                    self._held[row] = self._size(row)
-                    self._bytes += self._held[row]
+                    self._sizes[row] = self._size(row)
+                    self._bytes += self._sizes[row]
                 self._changed.notify_all()

@@ -3,7 +3,6 @@
 import threading
 from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from typing import Any
@@ -55,8 +54,8 @@ class Prompter(Templater):
         if launch.adapter:
             adapter = read_adapter(launch.adapter)
             self._take_tokenizer(adapter, config=config, **trust, **plain)
-            own = adapters_template(adapter.path, checkpoint.path)
-            template = own.text if own else template
+            of_adapter = adapters_template(adapter.path, checkpoint.path)
+            template = of_adapter.text if of_adapter else template
         self.tokenizer.padding_side = "left"
         if self.tokenizer.pad_token is None:
             self.tokenizer.pad_token = self.tokenizer.eos_token
@@ -94,9 +93,9 @@ class Prompter(Templater):
     def facts(self) -> dict[str, Any]:
         """Adds the image settings in force, whether the user's or the checkpoint's."""
         owner = getattr(self.processor, "image_processor", None)
-        own = owner.to_dict() if owner else {}
-        found = {key: own[key] for key in _TILING if own.get(key) is not None}
-        return super().facts | {"tiling": found | self.image_settings}
+        settings = owner.to_dict() if owner else {}
+        tiling = {key: settings[key] for key in _TILING if settings.get(key) is not None}
+        return super().facts | {"tiling": tiling | self.image_settings}
 
     def render(self, request: ChatRequest) -> Prompt:
         prompt = super().render(request)
@@ -109,8 +108,8 @@ class Prompter(Templater):
         prompt = self.render(request)
         turns = [*map(self._escaped, request.messages), Message(role="assistant", text=ANSWER)]
         whole = self._apply(list(map(self._turn, turns)), open_turn=False)
-        _, found, end = whole.rpartition(ANSWER)
-        if not found:
+        _, answer, end = whole.rpartition(ANSWER)
+        if not answer:
             raise CallError("the model's chat template dropped the assistant message")
         lead = prompt.reply.before_answer(prompt.text)
         opening, rest = (self._escaped(Message(role="user", text=t)).text for t in (opening, rest))
@@ -137,9 +136,9 @@ class Prompter(Templater):
 
     def tokenize(self, text: str) -> list[int]:
         """Token ids, with one placeholder for each image or recording."""
-        own = self._thread_processor()
-        ids: list[int] = getattr(own, "tokenizer", own)(text, add_special_tokens=False)["input_ids"]
-        return ids
+        processor = self._thread_processor()
+        tokenizer = getattr(processor, "tokenizer", processor)
+        return list(tokenizer(text, add_special_tokens=False)["input_ids"])
 
     def _take_tokenizer(self, adapter: Adapter, **options: Any) -> None:
         """Use the one that an adapter was saved with, if any."""
@@ -153,9 +152,7 @@ class Prompter(Templater):
 
     def _check_embedded(self, unknown: Sequence[str]) -> None:
         """On a GPU, one token past the embedding brings the whole engine down."""
-        trial = ""
-        with suppress(CallError):
-            trial = self._apply([self._turn(Message(role="user", text="Hello"))])
+        trial = self._trial([self._turn(Message(role="user", text="Hello"))])
         if token := next((token for token in unknown if token in trial), None):
             name = self._launch.adapter or self._launch.checkpoint.source
             raise InputError(
@@ -251,5 +248,5 @@ class AudioLimits:
         quiet = np.zeros(max(samples, RATE // 2), np.float32)
         loud = quiet.copy()
         loud[-_ENDING:] = np.sin(np.arange(_ENDING)) / 2
-        one, other = self._encode(quiet), self._encode(loud)
-        return not all(torch.equal(one[name], other[name]) for name in one)
+        of_quiet, of_loud = self._encode(quiet), self._encode(loud)
+        return not all(torch.equal(of_quiet[name], of_loud[name]) for name in of_quiet)

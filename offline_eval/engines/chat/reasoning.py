@@ -63,7 +63,7 @@ class ReplyFormat:
         """Give (reasoning, answer), or None for a plain answer. Unclosed, it leaves no answer."""
         output = output.strip()
         if messages := messages_in(output):
-            return _leading([(own.channel == "analysis", f"{own.text}\n") for own in messages])
+            return _leading([(sent.channel == "analysis", f"{sent.text}\n") for sent in messages])
         if self.parser and (parts := _by_library(self.parser, prompt, output)):
             return parts
         opened = (m for m in self.marks if m.opening and output.startswith(m.opening))

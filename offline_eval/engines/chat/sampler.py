@@ -97,9 +97,9 @@ def choose(samplers: Sequence[Sampler], logits: Tensor) -> list[Choice | CallErr
     table = torch.cat([column.double() for column in columns], dim=1).tolist()
     choices = []
     for sampler, (token, possible, *rest) in zip(samplers, table, strict=True):
-        own, *ranked = rest or [0.0]
+        logprob, *ranked = rest or [0.0]
         top = zip(map(int, ranked), ranked[len(ranked) // 2 :], strict=False)
-        choice = Choice(int(token), own, list(islice(top, sampler.alternatives or 0)))
+        choice = Choice(int(token), logprob, list(islice(top, sampler.alternatives or 0)))
         choices.append(sampler.accept(choice, bool(possible)))
     return choices
 
@@ -110,8 +110,8 @@ def _penalise(samplers: Sequence[Sampler], scores: Tensor) -> None:
     if not any(map(len, places)):
         return
     index, flat = upload(np.concatenate(places), scores.device), scores.view(-1)
-    each = np.repeat([s.settings.repetition_penalty for s in samplers], list(map(len, places)))
-    old, penalty = flat.index_select(0, index), upload(each, scores.device, np.float32)
+    rates = np.repeat([s.settings.repetition_penalty for s in samplers], list(map(len, places)))
+    old, penalty = flat.index_select(0, index), upload(rates, scores.device, np.float32)
     flat.index_copy_(0, index, torch.where(old > 0, old / penalty, old * penalty))
 
 
@@ -205,10 +205,10 @@ def _cutoff_by_counting(weights: Tensor, tails: Tensor) -> Tensor:
         bins = row.view(np.uint32) >> 18  # a positive float's bits rise with its value
         totals = np.bincount(bins, row).cumsum()
         goal = totals[-1] * tail
-        found = totals.searchsorted(goal)
-        ranked = np.sort(row[bins == found])
+        chosen = totals.searchsorted(goal)
+        ranked = np.sort(row[bins == chosen])
         within = ranked.cumsum(dtype=np.float64)
-        cutoffs.append(ranked[(within[:-1] + totals[found] - within[-1]).searchsorted(goal)])
+        cutoffs.append(ranked[(within[:-1] + totals[chosen] - within[-1]).searchsorted(goal)])
     return torch.from_numpy(np.array(cutoffs))[:, None]
 
 
@@ -231,8 +231,8 @@ def _search(weights: Tensor, shares: Tensor) -> tuple[Tensor, Tensor]:
     usable = weights > 0
     places = torch.arange(weights.shape[1], device=weights.device)
     last = (places * usable).amax(dim=1, keepdim=True)
-    found = torch.where(usable & (totals[:, 1:] >= goal), places, last).amin(dim=1, keepdim=True)
-    return found, (goal - totals.gather(1, found)) / weights.gather(1, found)
+    column = torch.where(usable & (totals[:, 1:] >= goal), places, last).amin(dim=1, keepdim=True)
+    return column, (goal - totals.gather(1, column)) / weights.gather(1, column)
 
 
 def _logprobs(samplers: Sequence[Sampler], logits: Tensor, tokens: Tensor) -> list[Tensor]:

@@ -48,7 +48,7 @@ def _options(schema: Plain | bool, depth: int, steps: Iterator[int]) -> list[Pla
     options = _by_type({key: value for key, value in schema.items() if key not in _COMBINING})
     for group in groups:
         others = [option for part in group for option in _options(part, depth + 1, steps)]
-        both = (joint for one in options for other in others for joint in _both(one, other))
+        both = (joint for option in options for other in others for joint in _both(option, other))
         options = list(islice(both, _MOST_OPTIONS))
     return options
 
@@ -81,17 +81,17 @@ def _by_type(schema: Plain) -> list[Plain]:
     return [schema | {"type": name} for name in dict.fromkeys(names)] or [schema]
 
 
-def _both(one: Plain, other: Plain) -> Iterator[Plain]:
-    joint = other | one
-    types = {schema["type"] for schema in (one, other) if "type" in schema}
+def _both(option: Plain, other: Plain) -> Iterator[Plain]:
+    joint = other | option
+    types = {schema["type"] for schema in (option, other) if "type" in schema}
     if types == {"integer", "number"}:
         joint["type"] = "integer"
     elif len(types) > 1:
         return
-    if "properties" in one and "properties" in other:
-        first, second = one["properties"], other["properties"]
+    if "properties" in option and "properties" in other:
+        first, second = option["properties"], other["properties"]
         shared = {name: {"allOf": [first[name], second[name]]} for name in first if name in second}
         joint["properties"] = first | second | shared
-    if "required" in one and "required" in other:
-        joint["required"] = list(dict.fromkeys([*one["required"], *other["required"]]))
+    if "required" in option and "required" in other:
+        joint["required"] = list(dict.fromkeys([*option["required"], *other["required"]]))
     yield joint

@@ -53,10 +53,6 @@ class Prompt:
     audio: list[Any] = field(default_factory=list)  # arrays of samples
     reply: ReplyFormat = field(default_factory=ReplyFormat)
 
-    @property
-    def media(self) -> tuple[int, int]:
-        return len(self.images), len(self.audio)
-
     def split_reasoning(self, output: str, request: ChatRequest) -> tuple[str, str] | None:
         """Give (reasoning, answer), or None for a plain answer, as any under a schema is."""
         return self.reply.split(self.text, output) if request.json_schema is None else None
@@ -74,7 +70,7 @@ class Templater(ABC):
     def __init__(
         self,
         launch: Launch,
-        own_template: str | dict[str, str] | None,
+        saved_template: str | dict[str, str] | None,
         context: int,
         special: Iterable[str],
         parser: Callable[[str], Any] | None = None,
@@ -87,7 +83,7 @@ class Templater(ABC):
         Text that spells one of `inert` stays text even under `control_tokens`: it stands for a
         picture or a recording that is not there, or the model has no embedding for it.
         """
-        if not (template := launch.chat_template or own_template):
+        if not (template := launch.chat_template or saved_template):
             source = launch.checkpoint.source
             raise InputError(f"{source} has no chat template, so it is not a chat model")
         self.context = context
@@ -103,8 +99,8 @@ class Templater(ABC):
         self._find_form("assistant", forms, *_CHAT)
         self.takes_system = self._find_form("system", forms, "system", "user")
         self._reply = self._reply_format(parser)
-        marks = [own for own in self._reply.marks if own.opening and own.closing in str(template)]
-        self._tools = ToolTrials(self._apply, self._turn, response_template, marks, parts_first)
+        marks = [m for m in self._reply.marks if m.opening and m.closing in str(template)]
+        self._tools = ToolTrials(self._trial, self._turn, response_template, marks, parts_first)
         self._listings: dict[tuple[str, bool], Tool] = {}
 
     @property
@@ -149,7 +145,7 @@ class Templater(ABC):
         elif tools and self._tools.form is None:
             raise CallError(NO_TOOLS)
         tools = tuple(self._listed(tool, request.control_tokens) for tool in tools)
-        messages = tuple(self._escaped(own, request.control_tokens) for own in messages)
+        messages = tuple(self._escaped(message, request.control_tokens) for message in messages)
         rendered = self._apply(self._turns(messages), tools=tools)
         self._check_whole(messages, rendered, tools)
         if request.json_schema is not None:  # skip the reasoning, which it would constrain
@@ -163,10 +159,10 @@ class Templater(ABC):
             raise self._too_long(f"{prompt_tokens:,} tokens")
         return min(wanted, self.context - prompt_tokens)
 
-    def logprob(self, token: int, own: float, top: Iterable[tuple[int, float]]) -> TokenLogprob:
+    def logprob(self, token: int, chosen: float, top: Iterable[tuple[int, float]]) -> TokenLogprob:
         return TokenLogprob(
             token=self.decode([token], special=True),
-            logprob=own,
+            logprob=chosen,
             top=tuple((self.decode([other], special=True), logprob) for other, logprob in top),
         )
 
@@ -230,9 +226,7 @@ class Templater(ABC):
 
     def _listed(self, tool: Tool, control_tokens: bool) -> Tool:
         def show(form: Tool) -> str:
-            with suppress(CallError):
-                return self._apply([self._turn(Message(role="user", text=_ASKED))], True, [form])
-            return ""
+            return self._trial([self._turn(Message(role="user", text=_ASKED))], True, [form])
 
         key = (tool.model_dump_json(), control_tokens)
         if key not in self._listings:
@@ -261,9 +255,8 @@ class Templater(ABC):
         trial = [Message(role=other, text=_TRIAL if other == role else "Hello") for other in chat]
         for form in forms:
             self._in_parts |= dict.fromkeys(self._in_parts if role == "user" else [role], form)
-            with suppress(CallError):
-                if _TRIAL in self._apply([self._turn(message) for message in trial]):
-                    return True
+            if _TRIAL in self._trial([self._turn(message) for message in trial]):
+                return True
         self._in_parts[role] = self._in_parts["user"]
         return False
 
@@ -278,10 +271,9 @@ class Templater(ABC):
         opener = prompt.rpartition(_ASKED)[2]
 
         def before_answer(turn: Turn) -> str:
-            with suppress(CallError):
-                whole = self._apply([asked, turn], open_turn=False).rpartition(_ASKED)[2]
-                if whole.startswith(opener) and ANSWER in whole:
-                    return whole.removeprefix(opener).partition(ANSWER)[0]
+            whole = self._trial([asked, turn], open_turn=False).rpartition(_ASKED)[2]
+            if whole.startswith(opener) and ANSWER in whole:
+                return whole.removeprefix(opener).partition(ANSWER)[0]
             return ""
 
         marks = KNOWN_MARKS
@@ -299,6 +291,12 @@ class Templater(ABC):
             return self._fill(turns, open_turn, functions or None)
         except Exception as error:  # a template is the checkpoint's code and can raise anything
             raise CallError(f"the chat template refused the request: {describe(error)}") from None
+
+    def _trial(self, turns: list[Turn], open_turn: bool = True, tools: Sequence[Tool] = ()) -> str:
+        """As `_apply`, with an empty prompt where the template refuses."""
+        with suppress(CallError):
+            return self._apply(turns, open_turn, tools)
+        return ""
 
     def _template_for(self, tools: list[Turn] | None) -> str:
         """Chosen as a tokenizer would, if the checkpoint has several."""
@@ -360,6 +358,6 @@ def with_date(template: str | dict[str, str], day: date) -> str | dict[str, str]
         return {name: str(with_date(text, day)) for name, text in template.items()}
     if CLOCK not in template:
         return template
-    filled = "".join(f"|replace('{own}', {json.dumps(day.strftime(own))})" for own in _DIRECTIVES)
+    filled = "".join(f"|replace('{key}', {json.dumps(day.strftime(key))})" for key in _DIRECTIVES)
     # The library trims the line break, so the template still starts at the start of a line.
     return f"{{% macro {CLOCK}(format) %}}{{{{ format{filled} }}}}{{% endmacro %}}\n{template}"

@@ -14,6 +14,8 @@ import regex
 from transformers.utils.chat_parsing import ResponseParser
 
 from offline_eval.config.schema_dialects import Plain
+from offline_eval.config.tool_schemas import depth_of
+from offline_eval.config.validation import as_list
 from offline_eval.core.tools import Tool, ToolCall
 from offline_eval.engines.chat.call_formats import (
     CALLS,
@@ -68,7 +70,7 @@ def _by_template(
     events, is_whole = _events(reply, ResponseParser(dict(template), prefix=prompt), is_cut)
 
     chunks = [event for event in events if event["type"] == "region_chunk"]
-    said = list(dropwhile(lambda own: own["field"] in FIELDS or own["text"].isspace(), chunks))
+    said = list(dropwhile(lambda part: part["field"] in FIELDS or part["text"].isspace(), chunks))
     reasoning = "".join(chunk["text"] for chunk in chunks[: len(chunks) - len(said)]).strip()
     unread = ToolCall(unparsed=reply.replace(reasoning, "", 1) or reply)
     if "tag_pattern" in options:
@@ -76,7 +78,7 @@ def _by_template(
         is_whole &= _is_only_tags(body, options["tag_pattern"])
 
     values = [e["value"] for e in events if e["type"] == "region_close" and e["field"] == CALLS]
-    items = [item for value in values for item in (value if isinstance(value, list) else [value])]
+    items = [item for value in values for item in as_list(value)]
     calls = [call for item in items for call in _calls(item, tools, unread, is_bare)]
     text = "".join(chunk["text"] for chunk in said if chunk["field"] != CALLS).strip()
     return text, calls if is_whole else [*calls, unread]
@@ -126,17 +128,12 @@ def _calls(item: Any, tools: Sequence[Tool], unread: ToolCall, is_bare: bool) ->
         if tool := next((tool for tool in tools if tool.name == name), None):
             call = ToolCall(name=name, arguments=typed(arguments, tool, is_bare=is_bare))
         json.dumps([name, call.arguments], ensure_ascii=False, allow_nan=False).encode()
-        if not name or _depth(call.arguments) > _DEEPEST:
+        if not name or depth_of(call.arguments) > _DEEPEST:
             return [unread]
     except (AttributeError, KeyError, StopIteration, ValueError, TypeError, RecursionError):
         return [unread]
     has_others = parts.keys() & _ARGUMENT_KEYS if arguments else parts.keys() - _LABELS
     return [call, unread] if has_others else [call]
-
-
-def _depth(value: Any) -> int:
-    items = list(value.values()) if isinstance(value, dict) else value
-    return 1 + max(map(_depth, items), default=0) if isinstance(items, list) else 0
 
 
 def typed(arguments: dict[str, Any], tool: Tool, *, is_bare: bool) -> dict[str, Any]:
@@ -161,7 +158,7 @@ def _typed(value: Any, schemas: list[Any], is_bare: bool = False) -> Any:
     value = next(fitting, value)
     options = _allowing(value, options)
     if isinstance(value, list):
-        return [_typed(item, [of_item(own, n) for own in options]) for n, item in enumerate(value)]
+        return [_typed(item, [of_item(o, n) for o in options]) for n, item in enumerate(value)]
     return _typed_members(value, options, is_bare=False) if isinstance(value, dict) else value
 
 

@@ -5,7 +5,7 @@ Many templates walk a schema themselves. They raise on what they did not expect,
 
 import json
 from collections.abc import Callable, Iterator
-from itertools import count
+from itertools import chain, count
 from typing import Any
 
 from offline_eval.core.tools import Tool
@@ -64,7 +64,9 @@ def _simple_parameters(tool: Tool) -> Schema:
         part |= {key: written[key] for key in _COPIED if written.get(key) is not None}
         if all(map(choices, alike)):
             fixed = (choice for option in alike for choice in choices(option) or ())
-            part["enum"] = list({repr(one): one for one in fixed if one is not None}.values())
+            part["enum"] = list(
+                {repr(value): value for value in fixed if value is not None}.values()
+            )
         if len(kinds) < len(options):
             part["nullable"] = True
         is_open = depth < _DEEPEST and next(parts) < _MOST_PARTS
@@ -79,7 +81,7 @@ def _simple_parameters(tool: Tool) -> Schema:
                 if is_open and member is not False
             }
             needed = [option.get("required", ()) for option in alike]
-            part["required"] = [n for n in part["properties"] if all(n in own for own in needed)]
+            part["required"] = [n for n in part["properties"] if all(n in keys for keys in needed)]
         return part
 
     whole = simple(of_arguments(tool), tool.parameters, 0)
@@ -93,7 +95,7 @@ def _inner(schema: Schema, key: str) -> Schema:
 def _has_several_types(table: Schema) -> bool:
     """Besides null. The simple form keeps only the first."""
     lists = (table[key] for key in ("type", "anyOf", "oneOf") if isinstance(table.get(key), list))
-    types = (one.get("type") if isinstance(one, dict) else one for own in lists for one in own)
+    types = (kind.get("type") if isinstance(kind, dict) else kind for kind in chain(*lists))
     return len(set(map(str, types)) - {"null"}) > 1
 
 

@@ -15,7 +15,6 @@ from offline_eval.engines.chat.call_formats import OPENING, ResponseTemplate
 from offline_eval.engines.chat.reasoning import FIELDS, Marks
 from offline_eval.engines.chat.tool_calls import read_calls
 from offline_eval.engines.chat.tool_listing import NO_PARAMETERS
-from offline_eval.util.errors import CallError
 
 Turn = dict[str, Any]
 AS_PART = "a part of the content"
@@ -105,16 +104,16 @@ def prompted(messages: Sequence[Message], tools: Sequence[Tool]) -> Iterator[Mes
     listed = json.dumps([tool.model_dump() for tool in tools], ensure_ascii=False)
     system = [message.text for message in messages[:1] if message.role == "system"]
     yield Message(role="system", text="\n\n".join([*system, _PROMPT.format(tools=listed)]))
-    for is_result, group in groupby(messages[len(system) :], lambda own: own.role == "tool"):
+    for is_result, group in groupby(messages[len(system) :], lambda said: said.role == "tool"):
         if not is_result:
             yield from (_written_out(message, _PROMPT) for message in group)
             continue
         results = list(group)
         yield Message(
             role="user",
-            text="\n".join(f"The function returned: {own.text}" for own in results),
-            images=[image for own in results for image in own.images],
-            audio=[sound for own in results for sound in own.audio],
+            text="\n".join(f"The function returned: {result.text}" for result in results),
+            images=[image for result in results for image in result.images],
+            audio=[sound for result in results for sound in result.audio],
         )
 
 
@@ -140,7 +139,7 @@ def _written_out(message: Message, instructions: str) -> Message:
     example = re.search(rf"{OPENING}(\s*)(\[?)\s*\{{", instructions)
     gap, in_list = example.groups() if example else ("\n", "")
     calls = [{"name": call.name, "arguments": call.arguments} for call in message.calls]
-    bodies = (json.dumps(own, ensure_ascii=False) for own in ([calls] if in_list else calls))
+    bodies = (json.dumps(body, ensure_ascii=False) for body in ([calls] if in_list else calls))
     parts = [message.text, *(f"{OPENING}{gap}{body}{gap}</tool_call>" for body in bodies)]
     return message.model_copy(update={"text": "\n".join(filter(None, parts)), "calls": ()})
 
@@ -153,15 +152,15 @@ class ToolTrials:
 
     def __init__(
         self,
-        apply: Callable[[list[Turn], bool, Sequence[Tool]], str],
+        trial: Callable[[list[Turn], bool, Sequence[Tool]], str],
         turn_of: Callable[[Message], Turn],
-        own_form: ResponseTemplate | None,
+        stated_form: ResponseTemplate | None,
         marks: Sequence[Marks],
         parts_first: bool,
     ) -> None:
-        self._apply, self._turn_of = apply, turn_of
+        self._trial, self._turn_of = trial, turn_of
         self.layout = Layout()
-        self.form = self._find_form(own_form) if self._shows_a_result(parts_first) else None
+        self.form = self._find_form(stated_form) if self._shows_a_result(parts_first) else None
         if not (self.form and self._shows_every_round()):
             self.form, self.layout = None, Layout()
         self.keeps_system = self.form is None or self._keeps_system()
@@ -178,11 +177,8 @@ class ToolTrials:
             SYSTEM_PUT_BACK: layout.after_system is not None,
         }
 
-    def _rendered(self, *messages: Message, open_turn: bool = True, **changes: Any) -> str:
-        turns = replace(self.layout, **changes).turns(messages, self._turn_of)
-        with suppress(CallError):
-            return self._apply(turns, open_turn, [_TOOL])
-        return ""
+    def _rendered(self, *messages: Message, open_turn: bool = True) -> str:
+        return self._trial(self.layout.turns(messages, self._turn_of), open_turn, [_TOOL])
 
     def _adopt(self, name: str, values: Iterable[Any], works: Callable[[], bool]) -> bool:
         """Give the layout the first of these values that works, if any does."""
@@ -196,10 +192,8 @@ class ToolTrials:
 
     def _shows_a_result(self, parts_first: bool) -> bool:
         """A tool that has only a description is the form to which any other can be brought."""
-        described = ""
-        with suppress(CallError):
-            bare = _TOOL.model_copy(update={"parameters": NO_PARAMETERS})
-            described = self._apply([self._turn_of(_ASKED)], True, [bare])
+        bare = _TOOL.model_copy(update={"parameters": NO_PARAMETERS})
+        described = self._trial([self._turn_of(_ASKED)], True, [bare])
 
         def works() -> bool:
             return _is_text_of(self._rendered(_ASKED, _CALLED, _RESULT), _RESULT.text)
@@ -207,7 +201,7 @@ class ToolTrials:
         is_listed = _TOOL.name in described and _TOOL.description in described
         return is_listed and self._adopt("results_in_parts", (parts_first, not parts_first), works)
 
-    def _find_form(self, own_form: ResponseTemplate | None) -> ResponseTemplate | None:
+    def _find_form(self, stated_form: ResponseTemplate | None) -> ResponseTemplate | None:
         """The one that reads back a call as the chat template writes it."""
         prompt = self._rendered(_ASKED)
         if _VALUES[0] not in self._rendered(_ASKED, _CALLED, _RESULT):
@@ -218,11 +212,10 @@ class ToolTrials:
         reply = self._rendered(_ASKED, _CALLED, open_turn=False).rpartition(_ASKED.text)[2]
         reply = reply.removesuffix(ending).removeprefix(prompt.rpartition(_ASKED.text)[2])
         # A response template for channels leaves out preambles, and calls under other headers.
-        own = [call_formats.with_bare_values(own_form), own_form] if own_form else []
-        for form in (call_formats.CHANNELS, *own, *call_formats.KNOWN.values()):
+        stated = [call_formats.with_bare_values(stated_form), stated_form] if stated_form else []
+        for form in (call_formats.CHANNELS, *stated, *call_formats.KNOWN.values()):
             with suppress(ValueError):  # an older library does not know every kind of content
-                calls = read_calls(reply, form, [_TOOL])[1]
-                if calls == _CALLS[:1]:
+                if read_calls(reply, form, [_TOOL])[1] == _CALLS[:1]:
                     return form
         return None
 

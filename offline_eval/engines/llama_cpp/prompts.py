@@ -26,11 +26,11 @@ class GgufPrompter(Templater):
         self.size: int = llama_cpp.llama_vocab_n_tokens(vocabulary)
         every = range(self.size)
         self.end_tokens = [n for n in every if llama_cpp.llama_vocab_is_eog(vocabulary, n)]
-        own, for_tools = (
+        usual, for_tools = (
             llama_cpp.llama_model_chat_template(model, n) for n in (None, b"tool_use")
         )
-        template = own and own.decode()
-        if own and for_tools:
+        template = usual and usual.decode()
+        if usual and for_tools:
             template = {"default": template, "tool_use": for_tools.decode()}
         ends = {"bos_token": llama_cpp.llama_vocab_bos, "eos_token": llama_cpp.llama_vocab_eos}
         self._variables = {key: self._spelling(get(vocabulary)) for key, get in ends.items()}

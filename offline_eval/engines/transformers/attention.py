@@ -31,15 +31,15 @@ class _Padding:
     def runs(self) -> list[tuple[slice, int]]:
         """Adjacent rows that are read together, each with the columns that all of them can skip."""
         starts, first = self.mask.argmax(axis=1).tolist(), 0
-        found, skip, padding = [], starts[0], 0
+        runs, skip, padding = [], starts[0], 0
         for row, start in enumerate(starts):
             lower = min(skip, start)
             padding += (row - first) * (skip - lower) + start - lower
             if padding > _CALL_COLUMNS:
-                found.append((slice(first, row), skip))
+                runs.append((slice(first, row), skip))
                 first, lower, padding = row, start, 0
             skip = lower
-        return [*found, (slice(first, None), skip)]
+        return [*runs, (slice(first, None), skip)]
 
 
 _padding: ContextVar[_Padding | None] = ContextVar("padding", default=None)

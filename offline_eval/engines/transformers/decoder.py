@@ -1,22 +1,24 @@
 """Runs a batch of requests through a transformers model, one token at a time."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from offline_eval.config.validation import as_list
 from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.engines import heartbeat
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.chat.sampler import Generation, extend
 from offline_eval.engines.chat.templating import Prompt
 from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT, Launch
+from offline_eval.engines.torch_models import update_threads
 from offline_eval.engines.transformers.kv_batch import SPARE_COLUMNS, KVBatch
 from offline_eval.engines.transformers.prefixes import BLOCK, Prefixes, keys_of
 from offline_eval.engines.transformers.tiles import known_tiles, tile_keys
@@ -40,14 +42,6 @@ _BY_TOKEN = (
 class Inputs(NamedTuple):
     tensors: dict[str, Tensor]  # on the host, in the model's dtype
     tiles: list[bytes]
-
-    @classmethod
-    def of(cls, encoded: Mapping[str, Tensor], model: Any) -> Self:
-        tensors = {
-            name: value.to(model.dtype) if value.is_floating_point() else value
-            for name, value in encoded.items()
-        }
-        return cls(tensors, tile_keys(model, tensors))
 
     @property
     def nbytes(self) -> int:
@@ -105,12 +99,6 @@ class BatchRow(Generation):
 Ended = list[tuple[BatchRow, Completion | CallError]]
 
 
-def _update_threads() -> None:
-    """Apply the actor's thread count. It is per thread in torch, so the decoder must set it."""
-    if heartbeat.threads and heartbeat.threads != torch.get_num_threads():
-        torch.set_num_threads(heartbeat.threads)
-
-
 class TransformersDecoder:
     def __init__(self, model: Any, prompter: Prompter, launch: Launch) -> None:
         self._model = model
@@ -118,8 +106,7 @@ class TransformersDecoder:
         self._launch = launch
         self._tokenizer = prompter.tokenizer
         self._context = min(prompter.context, launch.max_context or USUAL_CONTEXT)  # as estimated
-        ends = model.generation_config.eos_token_id
-        ends = [self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])]
+        ends = [self._tokenizer.eos_token_id, *as_list(model.generation_config.eos_token_id)]
         self._end_tokens = list(dict.fromkeys(token for token in ends if token is not None))
         self._rows: list[BatchRow] = []
         self._batch: KVBatch | None = None
@@ -156,7 +143,7 @@ class TransformersDecoder:
         ids = inputs.tensors["input_ids"][0].tolist()
         bare = replace(prompt, images=[], audio=[])  # decoded photographs would fill the memory
         row = BatchRow(request, bare, ids, len(ids), self._prompter, inputs, layout=inputs.layout)
-        if any(prompt.media):
+        if prompt.images or prompt.audio:
             items = (item for said in request.messages for item in (*said.images, *said.audio))
             row.media = " ".join(item.digest for item in items).encode()
             # Without its media, a prompt has one token in place of each, and the same text after.
@@ -183,15 +170,15 @@ class TransformersDecoder:
             width = max(width, len(row.prompt_ids))
             rows = len(self._rows) + count + 1
             growth = max(growth, row.max_new_tokens)
-            held = rows * (width + growth + SPARE_COLUMNS)
-            too_big = rows > 1 and (rows * width > most or held > tokens)
+            needed = rows * (width + growth + SPARE_COLUMNS)
+            too_big = rows > 1 and (rows * width > most or needed > tokens)
             if too_big or (row.layout != waiting[0].layout and not self._stackable):
                 return count
         return len(waiting)
 
     @torch.inference_mode()
     def step(self, joining: Sequence[BatchRow]) -> Ended:
-        _update_threads()
+        update_threads()
         if joining:
             return self._admit(joining)
         assert self._batch is not None
@@ -223,7 +210,7 @@ class TransformersDecoder:
             left = [row for row in left if row not in group]
             for row in group:
                 row.start(lambda: self._vocabulary)
-            _update_threads()
+            update_threads()
             heartbeat.beat()
             batch, group_logits = self._prefill_group(group)
             for index, row in enumerate(group):
@@ -248,7 +235,7 @@ class TransformersDecoder:
             # On a card memory is the limit, and a cached prefix is copied for each of its rows.
             longest = max(map(self.width, [*group, row])) if on_card else row.unread
             padded = (len(group) + 1) * longest
-            restored = (len(group) + 1) * max(own.known for own in (*group, row)) * BLOCK
+            restored = (len(group) + 1) * max(member.known for member in (*group, row)) * BLOCK
             too_big = padded > PREFILL_TOKENS[self._launch.device]
             too_big |= not on_card and restored > self._cache_tokens * _RESTORED_SHARE
             if group and (too_big or row.kind != group[0].kind):
@@ -269,10 +256,14 @@ class TransformersDecoder:
         return self._prefixes.prefill(known, rests, self._tokenizer.pad_token_id)
 
     def _encode(self, prompt: Prompt) -> Inputs:
-        return Inputs.of(self._prompter.encode([prompt]), self._model)
+        tensors = {
+            name: value.to(self._model.dtype) if value.is_floating_point() else value
+            for name, value in self._prompter.encode([prompt]).items()
+        }
+        return Inputs(tensors, tile_keys(self._model, tensors))
 
     def _prefill(self, inputs: Sequence[Inputs]) -> tuple[KVBatch, Tensor]:
-        with known_tiles([key for one in inputs for key in one.tiles]):
+        with known_tiles([key for prompt in inputs for key in prompt.tiles]):
             return KVBatch.prefill(self._model, collate(inputs, self._tokenizer.pad_token_id))
 
     def _extend(self, first: int, logits: Tensor) -> Ended:

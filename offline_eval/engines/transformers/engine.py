@@ -101,7 +101,7 @@ def _class_of(checkpoint: Checkpoint, with_own_code: bool) -> str:
     if thinker := _THINKERS.get(checkpoint.model_type):
         return thinker
     classes = ["AutoModelForImageTextToText", "AutoModelForMultimodalLM", "AutoModelForCausalLM"]
-    own = read_config(checkpoint.source, checkpoint.path, checkpoint.format).get("auto_map", {})
-    if with_own_code and (offered := [name for name in classes if name in own]):
+    config = read_config(checkpoint.source, checkpoint.path, checkpoint.format)
+    if with_own_code and (offered := [n for n in classes if n in config.get("auto_map", {})]):
         return offered[0]
     return classes[0 if checkpoint.takes_images else 1 if checkpoint.takes_audio else 2]

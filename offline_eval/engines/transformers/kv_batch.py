@@ -176,9 +176,9 @@ class KVBatch:
         """A row's flattened states for these tokens, and the last's position if text follows."""
         columns, tensors = np.flatnonzero(self.mask[row]), self._tensors()
         index = upload(columns[start:end], tensors[0].device)
-        own = (tensor[row].index_select(1, index).transpose(0, 1) for tensor in tensors)
+        layers = (tensor[row].index_select(1, index).transpose(0, 1) for tensor in tensors)
         last = self.positions[..., row : row + 1, :] - (len(columns) - end)
-        return torch.cat([states.flatten(1) for states in own], dim=1), last
+        return torch.cat([states.flatten(1) for states in layers], dim=1), last
 
     @classmethod
     def of_states(

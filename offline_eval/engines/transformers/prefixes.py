@@ -69,8 +69,8 @@ class Prefixes:
             states, last = batch.states(row, start, len(keys) * BLOCK)
             for number in new:
                 end = (number + 1) * BLOCK
-                own = states[end - BLOCK - start : end - start].clone()
-                self._kept[keys[number]] = Block(own, last - (len(keys) * BLOCK - end))
+                block = states[end - BLOCK - start : end - start].clone()
+                self._kept[keys[number]] = Block(block, last - (len(keys) * BLOCK - end))
         for key in reversed(keys):  # so that a prompt's end is forgotten before its start
             self._kept.move_to_end(key)
         while len(self._kept) > self._most:

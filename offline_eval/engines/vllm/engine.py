@@ -153,7 +153,7 @@ class VllmEngine:
         )
         raw: dict[str, Any] = {"prompt_token_ids": ids}
         media = {"image": prompt.images, "audio": [(samples, RATE) for samples in prompt.audio]}
-        if any(prompt.media):
+        if prompt.images or prompt.audio:
             raw["multi_modal_data"] = {kind: items for kind, items in media.items() if items}
         (rendered,) = await self._engine.renderer.render_cmpl_async([raw])
         prompt.images.clear()  # a wide batch of decoded photographs would fill the memory

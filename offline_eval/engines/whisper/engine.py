@@ -20,7 +20,7 @@ from offline_eval.core.messages import Transcript
 from offline_eval.engines import heartbeat
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.micro_batcher import MicroBatcher
-from offline_eval.engines.torch_models import load_whole
+from offline_eval.engines.torch_models import load_whole, update_threads
 from offline_eval.engines.transformers.kv_batch import adapt
 from offline_eval.media.audio import RATE, Sound
 from offline_eval.util.errors import InputError
@@ -55,8 +55,7 @@ class WhisperTranscriber:
 
     @torch.inference_mode()
     def _transcribe(self, batch: list[Samples]) -> list[Transcript]:
-        if heartbeat.threads:
-            torch.set_num_threads(heartbeat.threads)
+        update_threads()
         features = self._processor.feature_extractor(batch, sampling_rate=RATE, return_tensors="pt")
         encoded = self._model.get_encoder()(features.input_features.to(self._model.device))
         cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
