@@ -120,7 +120,7 @@ def _libraries() -> dict[str, str]:
     """The versions in use. A chat engine imports llguidance only for its first schema."""
     loaded = ((name, sys.modules.get(name)) for name in _LIBRARIES)
     versions = {name: str(module.__version__) for name, module in loaded if module}
-    if "offline_eval.engines.chat.schemas" in sys.modules:
+    if "offline_eval.engines.chat.sampler" in sys.modules:
         with suppress(metadata.PackageNotFoundError):
             versions["llguidance"] = metadata.version("llguidance")
     for point in metadata.entry_points(group=GROUP):

@@ -18,16 +18,15 @@ from torch.nn.functional import pad
 
 from offline_eval.core.messages import ChatRequest, Completion, TokenLogprob
 from offline_eval.core.sampling import LEAST_TEMPERATURE
-from offline_eval.engines.chat.schemas import matcher_for
 from offline_eval.engines.chat.templating import Prompt, Templater, first_stop
 from offline_eval.engines.torch_models import upload
 from offline_eval.util.errors import CallError
 
 if TYPE_CHECKING:
-    from llguidance import LLTokenizer
+    from llguidance import LLMatcher, LLTokenizer
 
 if TYPE_CHECKING:
-    from llguidance import LLTokenizer
+    from llguidance import LLMatcher, LLTokenizer
 
 _BLOCK = 256  # tokens that are summed together, so that no running total spans the vocabulary
 _CPU_LOGITS = 2**20  # that are drawn from at once; more would not stay in the processor's cache
@@ -36,6 +35,10 @@ _TEMPERATURES = (LEAST_TEMPERATURE, 1e30)  # float32 cannot hold a higher one
 # For each byte of a grammar's mask, the eight booleans that say which tokens it forbids.
 _FORBIDDEN = np.unpackbits(~np.arange(256, dtype=np.uint8), bitorder="little").view(np.int64)
 _SPARE_TOKENS = 8
+# With free whitespace a weak model can spend every token on blanks. With none it is pushed off the
+# JSON that it was trained on, and its strings begin with stray punctuation.
+SEPARATORS = _ITEM, _KEY = ", ", ": "
+_LAYOUT = {"whitespace_flexible": False, "item_separator": _ITEM, "key_separator": _KEY}
 
 
 class Choice(NamedTuple):
@@ -56,7 +59,7 @@ class Sampler:
         self.said = Counter[int]()  # only under a presence or frequency penalty
         self.matcher = None
         if request.json_schema is not None and vocabulary is not None:
-            self.matcher = matcher_for(request.json_schema, vocabulary)
+            self.matcher = _matcher_for(request.json_schema, vocabulary)
 
     @property
     def penalises(self) -> bool:
@@ -76,6 +79,20 @@ class Sampler:
         if self.matcher is not None and not self.matcher.consume_token(choice.token):
             return CallError(f"constrained decoding failed: {self.matcher.get_error()}")
         return choice
+
+
+def with_layout(schema: dict[str, Any]) -> dict[str, Any]:
+    """A JSON schema for llguidance, so that it means the same on each engine."""
+    return {"x-guidance": _LAYOUT, **schema}
+
+
+def _matcher_for(schema: dict[str, Any], vocabulary: "LLTokenizer") -> "LLMatcher":
+    from llguidance import LLMatcher
+
+    grammar = LLMatcher.grammar_from_json_schema(with_layout(schema))
+    if problem := LLMatcher.validate_grammar(grammar):
+        raise CallError(f"the JSON schema cannot be enforced: {problem}")
+    return LLMatcher(vocabulary, grammar, log_level=0)
 
 
 def choose(samplers: Sequence[Sampler], logits: Tensor) -> list[Choice | CallError]:

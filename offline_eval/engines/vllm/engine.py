@@ -19,7 +19,7 @@ from offline_eval.core.messages import ChatRequest, Completion, Message, TokenLo
 from offline_eval.core.sampling import Sampling
 from offline_eval.engines import heartbeat
 from offline_eval.engines.chat.prompts import Prompter
-from offline_eval.engines.chat.schemas import SEPARATORS, with_layout
+from offline_eval.engines.chat.sampler import SEPARATORS, with_layout
 from offline_eval.engines.chat.templating import Prompt
 from offline_eval.engines.launch import USUAL_CONTEXT, Launch
 from offline_eval.engines.memory import step_tokens
