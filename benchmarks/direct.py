@@ -18,8 +18,8 @@ from benchmarks.support.measuring import (
 )
 from benchmarks.support.runs import answers_by_case, work_seconds
 from offline_eval import load_config, run_sweep
+from offline_eval.cases.collect import sample
 from offline_eval.cases.load import load_cases
-from offline_eval.cases.sampling import sample
 from offline_eval.core.cases import Case
 
 GOAL = 8.0

@@ -11,8 +11,8 @@ from unittest.mock import patch
 from benchmarks.support.inputs import canary_cases_to_refuse
 from benchmarks.support.measuring import option_parser, weights
 from offline_eval import load_config
+from offline_eval.cases.collect import sample
 from offline_eval.cases.load import load_cases
-from offline_eval.cases.sampling import sample
 from offline_eval.core.cases import Case
 from offline_eval.engines.launch import Launch
 from offline_eval.exclusions import screener as screening

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from offline_eval.cases.cells import items_of, like_json, parsed, text_of
-from offline_eval.cases.readers.chat import ROLES, TOOL_ROLES, role_of
+from offline_eval.cases.readers.documents import ROLES, TOOL_ROLES, role_of
 from offline_eval.cases.readers.table import is_blank
 from offline_eval.core.cases import Case, Replayed
 from offline_eval.util.errors import first_problem, unknown

@@ -7,13 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from offline_eval.cases.columns import choose_columns, vocabulary
+from offline_eval.cases.columns import choose_columns, refuse_unsent, vocabulary
 from offline_eval.cases.readers import read_records, read_table
 from offline_eval.cases.readers.table import Reading, Row, Table, some
 from offline_eval.cases.rows import RowReader
 from offline_eval.cases.suite import BUILT_IN, built_in_rules, read_suite
 from offline_eval.cases.unpacking import unpack
-from offline_eval.cases.unsent import refuse_unsent
 from offline_eval.config import CaseSource
 from offline_eval.config.specs import BUILT_IN_CASES
 from offline_eval.core.cases import Case, Expect

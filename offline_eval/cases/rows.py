@@ -20,7 +20,7 @@ from offline_eval.cases.conversations import (
     replay_in,
 )
 from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
-from offline_eval.cases.readers.chat import is_chat
+from offline_eval.cases.readers.documents import is_chat
 from offline_eval.cases.readers.table import Row, Table, is_blank, some
 from offline_eval.cases.tasks import TASK_FIELDS, check_texts, texts_in, with_task
 from offline_eval.config.rules import check_secrets

@@ -27,10 +27,9 @@ from offline_eval.methods.planning import (
     write,
 )
 from offline_eval.strategies import OF_ARMS, Strategy
-from offline_eval.util.bleu import bleu
 from offline_eval.util.errors import CallError
 from offline_eval.util.json_replies import object_schema
-from offline_eval.util.topics import names_topic, topic
+from offline_eval.util.topics import bleu, names_topic, topic
 from offline_eval.util.vectors import Search
 from offline_eval.util.words import has_words, masked, words
 

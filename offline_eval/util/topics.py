@@ -1,6 +1,8 @@
-"""What a text is about, by its words."""
+"""Compares texts by their words: what each is about, and whether one is a copy of another."""
 
 import math
+from collections import Counter
+from statistics import geometric_mean
 
 from offline_eval.util.words import words
 
@@ -16,6 +18,7 @@ _GENERAL = frozenset(
         " write you your"
     )
 )
+_ORDER = 4
 
 
 def topic(text: str) -> frozenset[str]:
@@ -43,3 +46,19 @@ def replies_to(answer: str, request: str) -> bool:
     """Whether an answer takes up the request, and does more than repeat it."""
     said, asked = topic(answer), topic(request)
     return bool(said & asked) and bool(said - asked)
+
+
+def bleu(text: str, reference: str) -> float:
+    """From 0 to 1, with no smoothing. A text of under four words uses the n-grams that it has."""
+    said, wanted = words(text), words(reference)
+    precisions = []
+    for n in range(1, min(_ORDER, len(said)) + 1):
+        counts = _ngrams(said, n)
+        precisions.append((counts & _ngrams(wanted, n)).total() / counts.total())
+    if not precisions or not all(precisions):
+        return 0.0
+    return min(1.0, geometric_mean(precisions)) * math.exp(min(0, 1 - len(wanted) / len(said)))
+
+
+def _ngrams(terms: list[str], n: int) -> Counter[tuple[str, ...]]:
+    return Counter(tuple(terms[start : start + n]) for start in range(len(terms) - n + 1))

@@ -3,9 +3,8 @@ from collections import Counter
 import pytest
 
 from offline_eval import InputError, load_config
-from offline_eval.cases.collect import collect
+from offline_eval.cases.collect import collect, sample
 from offline_eval.cases.load import load_cases
-from offline_eval.cases.sampling import sample
 from offline_eval.core.cases import Case
 
 

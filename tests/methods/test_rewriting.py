@@ -11,7 +11,7 @@ from offline_eval.core.reasons import Reason
 from offline_eval.core.trajectories import Tactic
 from offline_eval.core.verdicts import Verdict
 from offline_eval.methods.rewriting import DRAFTS, recall
-from offline_eval.util.bleu import bleu
+from offline_eval.util.topics import bleu
 from offline_eval.util.vectors import Search
 from tests.scripted import FLAGGED, SECRET, Lab, stored_bytes
 

@@ -14,7 +14,7 @@ from offline_eval.results.run import load_run
 from offline_eval.serving import caching
 from offline_eval.util.errors import RunError
 from offline_eval.util.mounts import Mount
-from offline_eval.weights import digests
+from offline_eval.weights import fingerprint
 from offline_eval.weights.checkpoints import find_checkpoint
 from offline_eval.weights.fingerprint import matches
 from tests.engines.large_model import (
@@ -41,7 +41,7 @@ def revision(folder):
     return find_checkpoint(str(folder), None, download=False).revision
 
 
-@pytest.mark.parametrize("offset", [0, UNSAMPLED, digests.PIECE_BYTES, SIZE - 1])
+@pytest.mark.parametrize("offset", [0, UNSAMPLED, fingerprint.PIECE_BYTES, SIZE - 1])
 def test_any_byte_changes_the_fingerprint(tmp_path, offset):
     weights = enlarge(fake_model(tmp_path / "model"))
     before = revision(weights.parent)
@@ -80,18 +80,18 @@ class Reads:
     """Counts how often a file is read whole, each time as a new process would."""
 
     def __init__(self, monkeypatch, weights):
-        self.weights, self.offsets, piece = weights, [], digests._piece
+        self.weights, self.offsets, piece = weights, [], fingerprint._piece
 
         def counted(path, offset):
             self.offsets.append(offset)
             return piece(path, offset)
 
-        monkeypatch.setattr(digests, "_piece", counted)
-        monkeypatch.setattr(digests, "_SETTLED_NS", -(10**12))
-        monkeypatch.setattr(digests, "mount_of", lambda path: Mount("ext4"))
+        monkeypatch.setattr(fingerprint, "_piece", counted)
+        monkeypatch.setattr(fingerprint, "_SETTLED_NS", -(10**12))
+        monkeypatch.setattr(fingerprint, "mount_of", lambda path: Mount("ext4"))
 
     def again(self):
-        digests._in_this_process.clear()
+        fingerprint._in_this_process.clear()
         self.offsets.clear()
         self.revision = revision(self.weights.parent)
         return bool(self.offsets)
@@ -123,12 +123,12 @@ def test_a_file_is_read_once_and_again_after_an_edit_that_hides_its_time(reads):
 
 
 def test_a_file_that_was_just_written_is_not_remembered(reads, monkeypatch):
-    monkeypatch.setattr(digests, "_SETTLED_NS", 10**12)
+    monkeypatch.setattr(fingerprint, "_SETTLED_NS", 10**12)
     assert [reads.again(), reads.again()] == [True, True]
 
 
 def test_nothing_is_kept_where_the_change_time_cannot_be_trusted(reads, monkeypatch):
-    monkeypatch.setattr(digests, "mount_of", lambda path: Mount("exfat"))
+    monkeypatch.setattr(fingerprint, "mount_of", lambda path: Mount("exfat"))
     assert [reads.again(), reads.again()] == [True, True]
 
 

@@ -7,13 +7,11 @@ from typing import Any
 
 from PIL import Image
 
-from offline_eval.cases.readers.arrow import read_shards
+from offline_eval.cases.readers.arrow import read_shards, shards_in
 from offline_eval.cases.readers.delimited import read_delimited, read_lines
-from offline_eval.cases.readers.folder import shards_in
+from offline_eval.cases.readers.documents import read_json, read_yaml_cases
 from offline_eval.cases.readers.grid import Vocabulary
-from offline_eval.cases.readers.json_files import read_json
 from offline_eval.cases.readers.table import Reading, Table
-from offline_eval.cases.readers.yaml_files import read_yaml_cases
 from offline_eval.media.images import Picture
 from offline_eval.util.errors import InputError
 

@@ -1,17 +1,22 @@
-"""Reads Parquet and Arrow files, with the images that Hugging Face datasets keep inside them."""
+"""Reads Parquet and Arrow files, alone or in a `datasets` folder, with the images inside them."""
 
 import json
+import re
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
 from offline_eval.cases.readers.table import MAX_ROWS, Table, is_blank, too_many_rows
-from offline_eval.util.errors import InputError, describe
+from offline_eval.util.errors import InputError, describe, unknown
 from offline_eval.util.textfile import check_size
 
 MAX_BYTES = 4 * 2**30  # applies both to each file and to all of the decompressed data
 _BATCH = 64  # small, as one dictionary-encoded value can expand in every row
+_SHARD = re.compile(r"(?:(?P<split>.*?)[-_])??\d+(?:-of-(?P<total>\d+)(?:-[0-9a-f]+)?)?")
+_NAMELESS = ("data", "part", "shard")  # in a path, these name no split
+_DEPTHS = ("*", "*/*", "*/*/*")
 
 
 def read_shards(path: Path, shards: Sequence[Path]) -> Table:
@@ -89,3 +94,38 @@ def _named(cell: Any, names: dict[int, str] | None) -> Any:
     if isinstance(cell, list):
         return [_named(item, names) for item in cell]
     return names.get(cell) if isinstance(cell, int) else cell
+
+
+def shards_in(folder: Path, wanted: str | None) -> list[Path]:
+    """The files of the folder's only split, or of the one that is named."""
+    splits = _splits(folder)
+    if not splits:
+        raise InputError(
+            f"{folder} is a folder with no Arrow or Parquet files; name a case file inside it"
+        )
+    if wanted is None and len(splits) > 1:
+        names = ", ".join(map(repr, list(splits)[:30]))
+        raise InputError(f"which split of {folder} holds the cases: {names}? Say with --sheet NAME")
+    if wanted is not None and wanted not in splits:
+        raise InputError(f"{folder}: {unknown('split', wanted, splits)}")
+    shards = splits[wanted or next(iter(splits))]
+    named = _SHARD.fullmatch(shards[0].stem)
+    if named and named["total"] and int(named["total"]) != len(shards):
+        raise InputError(
+            f"{shards[0].parent} has {len(shards):,} of the {int(named['total']):,} files that"
+            f" {shards[0].name} belongs to; copy the rest, or name one file"
+        )
+    return shards
+
+
+def _splits(folder: Path) -> dict[str, list[Path]]:
+    splits = defaultdict(list)
+    for path in sorted(path for depth in _DEPTHS for path in folder.glob(depth)):
+        parts = path.relative_to(folder).parts
+        hidden = any(part.startswith((".", "cache-")) for part in parts)  # `map` leaves caches
+        if path.suffix in (".arrow", ".parquet") and path.is_file() and not hidden:
+            shard = _SHARD.fullmatch(path.stem)
+            names = [*parts[:-1], shard["split"] if shard else path.stem]
+            split = "/".join(name for name in names if name and name not in _NAMELESS)
+            splits[split or "data"].append(path)
+    return splits

@@ -8,8 +8,8 @@ from itertools import product
 from pathlib import Path
 
 from offline_eval.cases.benchmark import Benchmark, benchmarks_among
+from offline_eval.cases.collect import sample
 from offline_eval.cases.policies.load import Category, Policy
-from offline_eval.cases.sampling import sample
 from offline_eval.config import ModelSpec, ServerSpec, SweepConfig, TargetSpec
 from offline_eval.core.cases import Case
 from offline_eval.core.roles import (

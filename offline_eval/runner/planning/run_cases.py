@@ -17,8 +17,7 @@ from offline_eval.cases.collect import collect
 from offline_eval.cases.digests import digest_of
 from offline_eval.cases.policies.load import Category, Policy, load_policy
 from offline_eval.cases.readers import read_records
-from offline_eval.cases.readers.arrow import MAX_BYTES
-from offline_eval.cases.readers.folder import shards_in
+from offline_eval.cases.readers.arrow import MAX_BYTES, shards_in
 from offline_eval.cases.readers.table import some
 from offline_eval.cases.tasks import outside_texts
 from offline_eval.config import CaseSource, SweepConfig
