@@ -9,6 +9,7 @@ from offline_eval.config import functions
 from offline_eval.fixing.settings import HardenSettings
 from offline_eval.runner.progress import Observer
 from offline_eval.training.dataset import open_dataset
+from offline_eval.training.trainer import Tuner
 from offline_eval.workflows import harden
 from tests.cli.commands import run
 from tests.training.workshop import Workshop, numbered
@@ -100,7 +101,7 @@ def test_harden_needs_each_function_named_again_before_it_trains(shop, monkeypat
 
     shop.export(judge=[shop.named], screener=shop.model)
     shop.forget()
-    monkeypatch.setattr(harden, "train", train)
+    monkeypatch.setattr(Tuner, "train", train)
     with pytest.raises(InputError, match="gives_way is a user's function"):
         start()
     assert not shop.imported
