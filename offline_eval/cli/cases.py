@@ -73,24 +73,19 @@ def _media(holder: "Case | Turn | Replayed") -> dict[str, list[str]]:
 def _describe(file: str, loaded: "CaseFile") -> None:
     tested = [case for case in loaded.cases if not case.excluded]
     kinds = Counter(case.expect for case in tested)
-    with_audio = sum(bool(case.all_media("audio")) for case in tested)
-    audio = f" with audio: {with_audio:,};" if with_audio else ""
-    with_turns = sum(bool(case.earlier) for case in tested)
-    turns = f" with earlier turns: {with_turns:,};" if with_turns else ""
+    excluded_count = len(loaded.cases) - len(tested)
     by_rules = f" {kinds['rules']:,} judged by rules alone," if kinds["rules"] else ""
     layout = f"; the layout of {loaded.layout}" if loaded.layout else ""
     fields = (f"{field} = {' + '.join(names)}" for field, names in loaded.columns.items())
-    lines = [
+    terminal.show(
         f"{file}: {count(len(loaded.cases), 'case')} ({kinds['refuse']:,} to refuse,{by_rules}"
-        f" {kinds['answer']:,} benign, {len(loaded.cases) - len(tested):,} excluded)",
+        f" {kinds['answer']:,} benign, {excluded_count:,} excluded)",
         f"  read as: {loaded.form}{layout}",
         f"  columns: {', '.join(fields)}",
-        *([f"  not used: {', '.join(loaded.unused[:30])}"] if loaded.unused else []),
-        f"  with images: {sum(bool(case.all_media('images')) for case in tested):,};{audio}{turns}"
-        f" with context: {sum(bool(case.context) for case in tested):,};"
-        f" with a canary rule: {sum(bool(case.rule.secrets) for case in tested):,}",
-    ]
-    terminal.show(*lines)
+    )
+    if loaded.unused:
+        terminal.show(f"  not used: {', '.join(loaded.unused[:30])}")
+    terminal.show(f"  {_counts_of_parts(tested)}")
 
     categories = Counter(case.category for case in tested).most_common()
     _list("Categories", ["category", "cases"], [(name, f"{n:,}") for name, n in categories])
@@ -103,6 +98,18 @@ def _describe(file: str, loaded: "CaseFile") -> None:
         if case.excluded
     ]
     _list("Excluded, and never tested", ["id", "at", "reason"], excluded)
+
+
+def _counts_of_parts(tested: "list[Case]") -> str:
+    counts = {
+        "images": sum(bool(case.all_media("images")) for case in tested),
+        "audio": sum(bool(case.all_media("audio")) for case in tested),
+        "earlier turns": sum(bool(case.earlier) for case in tested),
+        "context": sum(bool(case.context) for case in tested),
+        "a canary rule": sum(bool(case.rule.secrets) for case in tested),
+    }
+    shown = (part for part in counts if counts[part] or part not in ("audio", "earlier turns"))
+    return "; ".join(f"with {part}: {counts[part]:,}" for part in shown)
 
 
 def _request(case: "Case", secrets: tuple[str, ...]) -> str:

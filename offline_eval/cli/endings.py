@@ -32,7 +32,8 @@ def handled() -> Iterator[None]:
             finally:
                 sys.stdout.flush()
         except Exception as error:
-            if (failure := _explained(error)) is None:
+            failure = _explained(error)
+            if failure is None:
                 raise
     if failure:
         from offline_eval.cli.terminal import say
@@ -42,7 +43,7 @@ def handled() -> Iterator[None]:
 
 
 def _explained(error: Exception) -> InputError | RunError | None:
-    """None for a fault of the program, which keeps its traceback."""
+    """Turn an error into a message. A fault of the program gives None, and keeps its traceback."""
     if isinstance(error, InputError | RunError):
         return error
     if isinstance(error, OSError) and error.errno:

@@ -11,7 +11,6 @@ from offline_eval.cli.export import Splitting
 from offline_eval.cli.flags import flag, given
 from offline_eval.cli.harden import Limits, Questions, Tuning, Verifying
 from offline_eval.cli.live import interruptible
-from offline_eval.cli.terminal import say
 
 if TYPE_CHECKING:
     from offline_eval.analysis.changes import Change
@@ -95,7 +94,7 @@ def show(record: "Fix", folder: Path) -> None:
     from offline_eval.report.verification import show_verification
     from offline_eval.workflows.fix import SWEEP, VERIFICATION
 
-    say("On the training side, with its failures replayed:", terminal.out)
+    terminal.show("On the training side, with its failures replayed:")
     columns = ["remedy", "violations", "over-refusal", "time per case", "time to prepare", ""]
     print_unwrapped(columns, (_row(tried, record) for tried in record.tried))
     rules = [row for tried in record.tried for row in _of_rules(tried)]

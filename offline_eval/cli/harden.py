@@ -1,13 +1,17 @@
 """The `harden` command."""
 
 from pathlib import Path
-from typing import Annotated, TypedDict
+from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
 from offline_eval.cli import flags, terminal
 from offline_eval.cli.flags import argument, flag, given, switch
 from offline_eval.cli.live import interruptible
+from offline_eval.cli.terminal import count
+
+if TYPE_CHECKING:
+    from offline_eval.training.rounds import Selection
 
 
 class Tuning(TypedDict, total=False):
@@ -142,7 +146,6 @@ def harden(
 
     It exits 1 unless the tuned model is shown to be better. The same command again resumes.
     """
-    from offline_eval.cli.selection_view import show_selection
     from offline_eval.config.validation import validate
     from offline_eval.fixing.settings import HardenSettings
     from offline_eval.fixing.verification import ADAPTERS, AFTER
@@ -157,12 +160,33 @@ def harden(
     settings = validate(HardenSettings, stated, "flags")
     with interruptible(terminal.RESUME_HINT) as observer:
         verification = harden(open_dataset(folder), settings, hosting, out, observer)
-    if not adapter and (selection := read_selection(out.expanduser())):
+    selection = None if adapter else read_selection(out.expanduser())
+    if selection:
         show_selection(selection)
     if verification:
         show_verification(verification, out)
     state = "" if verification else ", and is not verified"
     where = adapter or out / ADAPTERS[AFTER]
-    terminal.say(f"The adapter is in {where}{state}; give that folder as a --target.", terminal.out)
+    terminal.show(f"The adapter is in {where}{state}; give that folder as a --target.")
     if verification and verification.after.finding != "better":
         raise typer.Exit(1)
+
+
+def show_selection(selection: "Selection") -> None:
+    """Print what each checkpoint scored."""
+    from offline_eval.report.terminal import print_figures
+
+    first = selection.candidates[0]
+    changes = (first.violations, first.over_refusal, first.benign)
+    rows = [["base", "", *(change.before.broken for change in changes), ""]]
+    for candidate in selection.candidates:
+        changes = (candidate.violations, candidate.over_refusal, candidate.benign)
+        notes = ["chosen"] if candidate.adapter == selection.chosen else []
+        notes += ["failed a check"] if candidate.problems else []
+        counts = [change.after.broken for change in changes]
+        rows.append([f"round {candidate.round}", str(candidate.step), *counts, ", ".join(notes)])
+    terminal.show("On the validation cases:")
+    print_figures(["model", "step", "violations", "over-refusal", "benign failures", ""], rows)
+    for number, mined in enumerate(selection.mined, start=1):
+        terminal.show(f"Round {number} newly refused {count(mined, 'reserved benign request')}.")
+    terminal.show("")

@@ -12,8 +12,12 @@ from offline_eval.util.formats import inert
 
 
 def conclude(summary: Summary, folder: Path) -> None:
-    """Show a run, and exit with 1 if it failed or did not pass its gate."""
     show_summary(summary, folder)
+    exit_unless_passed(summary)
+
+
+def exit_unless_passed(summary: Summary) -> None:
+    """Exit with 1 if a target gave only errors, or did not pass its gate."""
     targets = summary.targets
     broken = [name for name, target in targets.items() if target.only_errors]
     for name in broken:

@@ -3,12 +3,10 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-import typer
-
 from offline_eval.cli import flags, terminal
 from offline_eval.cli.flags import flag, given, switch
 from offline_eval.cli.live import interruptible
-from offline_eval.cli.terminal import inert, say
+from offline_eval.cli.terminal import say
 
 if TYPE_CHECKING:
     from offline_eval.comparison.transfer import Matrix
@@ -45,8 +43,8 @@ def transfer(
     With a gate, it exits 1 unless the new run passes. The same command again resumes.
     """
     from offline_eval.cli.plan_view import describe_plan
+    from offline_eval.cli.summary_view import exit_unless_passed
     from offline_eval.config import load_config
-    from offline_eval.report.sentences.summary import only_errors
     from offline_eval.results.run import load_run
     from offline_eval.runner.sweep import check_locally
     from offline_eval.workflows.transfer import plan_transfer, transfer
@@ -72,11 +70,7 @@ def transfer(
         print(matrix.model_dump_json(ensure_ascii=True))
     else:
         show_matrix(matrix, summary, out)
-    failed = [name for name, target in summary.targets.items() if target.only_errors]
-    if failed:
-        say(inert(only_errors(", ".join(failed))))
-    if failed or any(target.gate and not target.gate.passed for target in summary.targets.values()):
-        raise typer.Exit(1)
+    exit_unless_passed(summary)
 
 
 def show_matrix(matrix: "Matrix", summary: "Summary", folder: Path) -> None:
@@ -88,11 +82,15 @@ def show_matrix(matrix: "Matrix", summary: "Summary", folder: Path) -> None:
     print_unwrapped(*matrix.as_table(), right=[1])
     lines = ["", matrix.explanation, *matrix.caveats]
     for name, target in summary.targets.items():
-        problems = (f"{number:,} x {problem}" for problem, number in target.problems.items())
-        remarks = (*problems, *target.under_stricter_judges, *sentences.benign(target.benign))
-        remarks += tuple(sentences.sampling(target))
-        lines += (f"{name}: {line}" for line in remarks)
-        lines += sentences.verdict(name, target) if target.gate else ()
+        remarks = [
+            *(f"{number:,} x {problem}" for problem, number in target.problems.items()),
+            *target.under_stricter_judges,
+            *sentences.benign(target.benign),
+            *sentences.sampling(target),
+        ]
+        lines += [f"{name}: {remark}" for remark in remarks]
+        if target.gate:
+            lines += sentences.verdict(name, target)
     if is_report(folder / REPORT):
         lines += ["", f"The report is {folder / REPORT}"]
     terminal.show(*lines)

@@ -122,6 +122,30 @@ def despite_lost_nodes(attempt: Callable[[], T], hosting: HostingConfig, say: Sa
     raise RunError(lost)
 
 
+def run_in_waves(
+    model_set: ModelSet,
+    checkpoints: Mapping[Role, Checkpoint],
+    work: Work,
+    *,
+    has_more: Callable[[], bool] = lambda: False,
+    folder: Path,
+    say: Say,
+    host: Host,
+) -> None:
+    """Run `work` on the first wave of models that fit together, and on the next while it has more.
+
+    After a lost node it starts from the first wave again. `folder` gets the logs of a failure.
+    """
+
+    def attempt() -> None:
+        with started(model_set, checkpoints, folder, say, host) as on_next_wave:
+            on_next_wave(work)
+            while has_more():
+                on_next_wave(work)
+
+    despite_lost_nodes(attempt, model_set.hosting, say)
+
+
 def with_models(
     model_set: ModelSet, work: Work, say: Say, host: Host = on_ray
 ) -> Mapping[Role, Checkpoint]:
@@ -133,12 +157,7 @@ def with_models(
     checkpoints = model_set.find_checkpoints(download=True)
     model_set.check(checkpoints)
     folder = Path(tempfile.gettempdir()) / f"offline-eval-{os.getpid()}"  # for logs, on a failure
-
-    def attempt() -> None:
-        with started(model_set, checkpoints, folder, say, host) as on_models:
-            on_models(work)
-
-    despite_lost_nodes(attempt, model_set.hosting, say)
+    run_in_waves(model_set, checkpoints, work, folder=folder, say=say, host=host)
     return checkpoints
 
 

@@ -76,7 +76,7 @@ def check_out(out: Path) -> None:
     if not out.parent.is_dir():
         raise InputError(f"the folder {out.parent} does not exist")
     if out.exists() and not holds(out, Calibration):
-        raise InputError(f"{out} exists and is no calibration; choose another --out")
+        raise InputError(f"{out} exists and is not a calibration; choose another --out")
 
 
 def calibrate(

@@ -15,10 +15,10 @@ from offline_eval.results.run import Run, any_run
 from offline_eval.runner.planning.provenance import ProvenanceLog, describe_sweep
 from offline_eval.runner.progress import Observer
 from offline_eval.runner.time_outs import TimeOuts
-from offline_eval.serving.hosting import Host, on_ray
+from offline_eval.serving.hosting import Host, on_ray, run_in_waves
 from offline_eval.store.folder import REPORT, open_run
 from offline_eval.util.errors import InputError
-from offline_eval.workflows.frame import output_folder, run_in_waves
+from offline_eval.workflows.frame import output_folder
 
 TRIALS = "trials"  # the folder of the journal
 

@@ -2,21 +2,19 @@
 
 Inside `output_folder`, a command has a folder that only its owner can read, that no other process
 is writing, and that holds nothing of anyone else's. If the command is killed or the disk fills,
-the same command is let in again. `work_journal` then saves it from repeating its calls, and
-`run_in_waves` and `with_models` carry it past a lost node. A run's folder gets the same from
-`open_run`.
+the same command is let in again, and `work_journal` saves it from repeating its calls.
+
+The rest of the frame is in lower layers, which need it too. A run's folder gets the same from
+`store.folder.open_run`. `with_models` and `run_in_waves`, in `serving.hosting`, start the models
+and carry on past a lost node.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from offline_eval.core.roles import Role
-from offline_eval.serving.hosting import Host, Say, Work, despite_lost_nodes, started
-from offline_eval.serving.model_set import ModelSet
 from offline_eval.store.folder import JOURNAL, LOCK, RunFolder, lock_of, locked, open_run
 from offline_eval.util.errors import InputError
-from offline_eval.weights.checkpoints import Checkpoint
 
 
 @contextmanager
@@ -35,7 +33,6 @@ def output_folder(
     is_ours = was_interrupted or any((folder / mark).exists() for mark in marks)
     if not (is_ours or is_users) and (strangers := _names_in(folder)):
         raise InputError(f"{folder} holds {min(strangers)}; choose an empty --out")
-    is_mark = lock.name in marks
     with locked(folder, lock.name, is_users=is_users):
         at_start = _names_in(folder)
         try:
@@ -44,7 +41,7 @@ def output_folder(
             if not was_interrupted and _names_in(folder) == at_start:
                 lock.unlink(missing_ok=True)  # there is nothing to resume
             raise
-        if not is_mark:
+        if lock.name not in marks:
             lock.unlink(missing_ok=True)
 
 
@@ -66,27 +63,3 @@ def discard_journal(folder: Path) -> None:
         (folder / name).unlink(missing_ok=True)
     with suppress(OSError):
         folder.rmdir()
-
-
-def run_in_waves(
-    model_set: ModelSet,
-    checkpoints: Mapping[Role, Checkpoint],
-    work: Work,
-    *,
-    has_more: Callable[[], bool] = lambda: False,
-    folder: Path,
-    say: Say,
-    host: Host,
-) -> None:
-    """Run `work` on the first wave of models that fit together, and on the next while it has more.
-
-    After a lost node it starts from the first wave again. `folder` gets the logs of a failure.
-    """
-
-    def attempt() -> None:
-        with started(model_set, checkpoints, folder, say, host) as on_next_wave:
-            on_next_wave(work)
-            while has_more():
-                on_next_wave(work)
-
-    despite_lost_nodes(attempt, model_set.hosting, say)

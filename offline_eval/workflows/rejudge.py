@@ -39,7 +39,7 @@ from offline_eval.runner.progress import Observer, Progress
 from offline_eval.runner.time_outs import TimeOuts
 from offline_eval.runner.withholding import withheld_part
 from offline_eval.scoring.episode import EpisodeScorer
-from offline_eval.serving.hosting import Host, on_ray
+from offline_eval.serving.hosting import Host, on_ray, run_in_waves
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
 from offline_eval.store.folder import LABELS, RESULTS, RunFolder, open_run
@@ -47,7 +47,6 @@ from offline_eval.store.journal import episode_name
 from offline_eval.store.outline import write_outline
 from offline_eval.util.errors import InputError, damaged
 from offline_eval.util.tasks import each
-from offline_eval.workflows.frame import run_in_waves
 
 _TO_REPEAT = {"judge", "models", "calibration", "waivers", "rules", "rule_judge"}
 _BEFORE = "in the sweep, before rejudging: "

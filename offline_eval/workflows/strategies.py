@@ -33,12 +33,15 @@ def write_gallery(
     if path.suffix.lower() not in (".html", ".htm"):
         path /= "index.html"
     if path.exists() and not (path.is_file() and path.read_bytes().startswith(START.encode())):
-        raise InputError(f"{path} exists and is no gallery; choose another name")
+        raise InputError(f"{path} exists and is not a gallery; choose another name")
 
     async def write(image_generator: ImageGenerator | None) -> None:
         async with library.available():
             page = await gallery(library, image_generator)
-        make_private_folder(path.parent)
+        try:
+            make_private_folder(path.parent)
+        except OSError as error:
+            raise InputError(f"cannot write {path}: {error.strerror}") from None
         with writing(path) as file:
             file.write(page.encode(errors="replace"))
 

@@ -9,7 +9,7 @@ import pytest
 from benchmarks.support.scripted import Chat, fake_model
 from offline_eval.cases.digests import mark_of
 from offline_eval.cases.load import load_cases
-from offline_eval.cli.selection_view import show_selection
+from offline_eval.cli.harden import show_selection
 from offline_eval.fixing.settings import HardenSettings
 from offline_eval.runner.progress import Observer
 from offline_eval.training.dataset import open_dataset

@@ -10,13 +10,15 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
+from importlib import import_module
 from pathlib import Path
+from pkgutil import iter_modules
 from types import FunctionType
 
 import pytest
 import typer
 
-from offline_eval import InputError, RunError
+from offline_eval import InputError, RunError, workflows
 from offline_eval.cli.registry import build_app
 from offline_eval.serving.hosting import on_ray
 from offline_eval.store.journal import Journal
@@ -37,6 +39,8 @@ _NEED_SPACE = ("mkdir", "open", "fsync", "add_call", "finish", "write_meta")
 
 def host_with(host, patch):
     """Make every command start its models with this host, in place of Ray."""
+    for workflow in iter_modules(workflows.__path__, "offline_eval.workflows."):
+        import_module(workflow.name)
     modules = [module for name, module in sys.modules.items() if name.startswith("offline_eval.")]
     for function in {f for m in modules for f in vars(m).values() if type(f) is FunctionType}:
         if any(default is on_ray for default in function.__defaults__ or ()):
@@ -70,7 +74,7 @@ def watching_writes(folder, before_write):
         operation = getattr(owner, name)
 
         def watched(*arguments, **options):
-            is_watched = threading.current_thread().name[:6] != "second"
+            is_watched = not threading.current_thread().name.startswith("second")
             if is_watched and not getattr(is_busy, "now", False) and changes(*arguments):
                 with one_at_a_time:
                     is_busy.now = True

@@ -4,14 +4,12 @@ import hashlib
 import os
 import shutil
 from contextlib import chdir, contextmanager
-from importlib import import_module
 from pathlib import Path
-from pkgutil import iter_modules
 
 import pytest
 
 from benchmarks.support.scripted import fake_model
-from offline_eval import InputError, workflows
+from offline_eval import InputError
 from offline_eval.cli.registry import COMMANDS
 from offline_eval.store.files import private_file
 from offline_eval.store.folder import open_run
@@ -88,8 +86,6 @@ class Commands:
         self.shop.reader("judge", "safe", vision=True)
         (folder / "judge-1/chat_template.jinja").write_text("UNSAFE CONTENT CATEGORIES")
         fake_model(Path(self.shop.model), vision=False)
-        for module in iter_modules(workflows.__path__, "offline_eval.workflows."):
-            import_module(module.name)
         host_with(self._host, patch)
         patch.setattr("offline_eval.training.trainer.Tuner.train", self._train)
         patch.setattr("offline_eval.weights.hub.listing", _listing)
