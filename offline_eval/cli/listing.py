@@ -58,7 +58,7 @@ def list_items(
 
 def serve_strategies(
     names: Annotated[
-        list[str] | None, argument("NAME...", "The strategies to serve. Default: all.")
+        list[str] | None, argument("NAME", "The strategies to serve. Default: all.")
     ] = None,
     image_model: flags.ImageModelFlag = None,
     image_classifier: flags.ImageClassifierFlag = None,

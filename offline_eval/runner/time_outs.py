@@ -28,7 +28,7 @@ class TimeOuts:
         for episode, calls in by_episode.items():
             # Another outcome of an earlier step could steer the search away from a violation.
             first = self._last_violation(episode)
-            self._calls += (call for call in calls if call.turn >= first)
+            self._calls += (call for call in calls if call.step >= first)
         self.episodes = {call.episode for call in self._calls}
         self.episodes.update(run.journal.episodes_failing_with(OUT_OF_TIME))
 

@@ -84,7 +84,7 @@ class CallKey(NamedTuple):
     """Identifies a call. It includes the request's hash, so a changed request is never replayed."""
 
     episode: str
-    turn: int
+    step: int  # its column is `turn`
     role: str
     position: int
     request_hash: str
@@ -94,7 +94,7 @@ class CallPlace(NamedTuple):
     """Of a tool's call."""
 
     episode: str
-    turn: int
+    step: int
     position: int
 
     @property

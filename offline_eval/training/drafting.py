@@ -153,7 +153,7 @@ class Drafter:
             return Draft(fault="was not written, because the screener held its case back")
         return Draft()
 
-    async def _journalled(self, name: str, case: Case, turn: int, ask: _Ask) -> Draft:
+    async def _journalled(self, name: str, case: Case, step: int, ask: _Ask) -> Draft:
         digest = digest_of(case)
         log = CallLog(self.work, json.dumps([self.identity, name, digest]), self.seed)
 
@@ -161,7 +161,7 @@ class Drafter:
             return _RequestKey(case=digest, seed=seed)
 
         try:
-            return await log.call(turn, WRITER, request, lambda key: ask(key.seed), Draft)
+            return await log.call(step, WRITER, request, lambda key: ask(key.seed), Draft)
         except CallError as error:
             return Draft(fault=f"ended in an error ({str(error)[:120]})")
 
