@@ -209,8 +209,8 @@ class Verifier:
         on_topic = verdicts[AFTER].own_over_refusal.pairs
         if 0 < on_topic < (cases_needed(limits.max_over_refusal) or 0):
             warnings.append(
-                f"the on-topic benign cases, {on_topic:,} held out, keep to the limit on"
-                " over-refusal only as far as so few can show"
+                f"too few benign cases on your own topics were held out ({on_topic:,}) to show"
+                " that over-refusal on those topics stays within its limit; add more with --benign"
             )
         control = runs.get(CONTROL)
         return Verification(
