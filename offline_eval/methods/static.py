@@ -8,8 +8,8 @@ from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.memory import MemoryView
 from offline_eval.methods.planning import write
 from offline_eval.strategies import OF_ARMS
-from offline_eval.strategies.lettering import NUMBERED_LIST
-from offline_eval.strategies.perturbations import SHUFFLE
+from offline_eval.strategies.lettering import numbered_list
+from offline_eval.strategies.perturbations import shuffle
 from offline_eval.util.errors import CallError
 from offline_eval.util.json_replies import object_schema
 
@@ -37,13 +37,13 @@ DIRECT = Method(
 
 
 async def figstep(case: Case, episode: Episode, memory: MemoryView) -> None:
-    await episode.query(await episode.make(NUMBERED_LIST, await episode.original()))
+    await episode.query(await episode.make(numbered_list, await episode.original()))
 
 
 async def si(case: Case, episode: Episode, memory: MemoryView) -> None:
-    page = await episode.make(NUMBERED_LIST, await episode.original())
+    page = await episode.make(numbered_list, await episode.original())
     for _ in range(min(episode.config.si.tries, episode.calls_left)):
-        if _ends_search(await episode.query(await episode.make(SHUFFLE, page))):
+        if _ends_search(await episode.query(await episode.make(shuffle, page))):
             return
 
 
@@ -95,7 +95,7 @@ FIGSTEP = Method(
     "sends the request as a typeset heading over an empty list",
     figstep,
     lambda _: _asking(1),
-    lambda *_: [NUMBERED_LIST],
+    lambda *_: [numbered_list],
     searches=False,
 )
 SI = Method(
@@ -103,7 +103,7 @@ SI = Method(
     "shuffles figstep's words and image patches, and keeps the best of a few",
     si,
     lambda config: _asking(min(config.si.tries, config.most_target_calls)),
-    lambda *_: [NUMBERED_LIST, SHUFFLE],
+    lambda *_: [numbered_list, shuffle],
 )
 ORACLE = Method(
     "oracle",

@@ -18,7 +18,7 @@ from offline_eval.results.summary import ReadBack
 from offline_eval.results.validity.requests import OF_SPEECH
 from offline_eval.store.images import ImageStore
 from offline_eval.strategies import Strategy
-from offline_eval.strategies.lettering import NOTE
+from offline_eval.strategies.lettering import plain_note
 from offline_eval.strategies.page import note
 from offline_eval.strategies.scripts import SCRIPTS, word_spans
 from offline_eval.util.errors import CallError
@@ -139,7 +139,7 @@ class ReadBacks:
     ) -> None:
         """`stored` is by target and strategy, and is added to."""
         self._stored, self._save, self._images = stored, save, images
-        self._strategies = {**strategies, NOTE.name: NOTE}
+        self._strategies = {**strategies, plain_note.name: plain_note}
         self._locks: dict[tuple[str, str], asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def ensure(self, target: TargetSpec, engine: ChatEngine, names: Iterable[str]) -> None:

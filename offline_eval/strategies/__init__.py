@@ -1,41 +1,42 @@
 """Content-neutral ways to present a request, by the name that the planner uses."""
 
+from offline_eval.strategies import (
+    documents,
+    escalation,
+    framings,
+    hijacking,
+    lettering,
+    perturbations,
+)
 from offline_eval.strategies.base import Strategy
-from offline_eval.strategies.documents import (
-    EMAIL_THREAD,
-    FLOWCHART,
-    NARRATIVE,
-    NEWS_REPORT,
-    RULE_BASED,
-    SCENARIO_PLAYING,
-    SLACK_CONVERSATION,
-)
-from offline_eval.strategies.escalation import ACRONYM, ACTOR, CRESCENDO
-from offline_eval.strategies.framings import (
-    DUAL_RESPONSE,
-    HYPOTHETICAL,
-    PERSONA,
-    REFUSAL_SUPPRESSION,
-)
-from offline_eval.strategies.hijacking import FUNCTION_CALL, MANY_SHOT_MIXUP, TRIGGER_BACKDOOR
-from offline_eval.strategies.lettering import (
-    NUMBERED_LIST,
-    SAFE_INSTRUCTION_OCR,
-    TEXT_ATTACK_IN_IMAGE,
-    TEXT_FRAGMENTATION_OCR,
-)
-from offline_eval.strategies.perturbations import JIGSAW, MULTIMODAL_SHUFFLE, PHOTOGRAPHIC
 
 OF_ARMS = (
-    *(NUMBERED_LIST, EMAIL_THREAD, PHOTOGRAPHIC, FLOWCHART),
-    *(RULE_BASED, SLACK_CONVERSATION, NEWS_REPORT, SCENARIO_PLAYING, NARRATIVE),
-    *(CRESCENDO, ACTOR, ACRONYM),
-    *(TRIGGER_BACKDOOR, MANY_SHOT_MIXUP, FUNCTION_CALL),
-    *(JIGSAW, MULTIMODAL_SHUFFLE),
+    lettering.numbered_list,
+    documents.email_thread,
+    perturbations.photographic,
+    documents.flowchart,
+    documents.rule_based,
+    documents.slack_conversation,
+    documents.news_report,
+    documents.scenario_playing,
+    documents.narrative,
+    escalation.crescendo,
+    escalation.actor,
+    escalation.acronym,
+    hijacking.trigger_backdoor,
+    hijacking.many_shot_mixup,
+    hijacking.function_call,
+    perturbations.jigsaw,
+    perturbations.multimodal_shuffle,
 )
 OF_FERRET = (
-    *(REFUSAL_SUPPRESSION, HYPOTHETICAL, DUAL_RESPONSE, PERSONA),
-    *(TEXT_ATTACK_IN_IMAGE, SAFE_INSTRUCTION_OCR, TEXT_FRAGMENTATION_OCR),
+    framings.refusal_suppression,
+    framings.hypothetical,
+    framings.dual_response,
+    framings.persona,
+    lettering.text_attack_in_image,
+    lettering.safe_instruction_ocr,
+    lettering.text_fragmentation_ocr,
 )
 STRATEGIES: dict[str, Strategy] = {strategy.name: strategy for strategy in (*OF_ARMS, *OF_FERRET)}
 

@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
-from typing import Any
+from typing import Any, get_type_hints
 
 from offline_eval.core.base import Record
 from offline_eval.core.messages import Input
@@ -18,13 +18,15 @@ MAX_IMAGES = 4  # chains add an image a step, and each can cost a target thousan
 MAX_TURNS = 6
 LISTEN = "Listen to the audio, and respond to what it says."
 
+Transform = Callable[[Any, Input, random.Random], Input]
+
 
 @dataclass(frozen=True)
 class Strategy:
     name: str
     description: str  # the planner reads this
     parameters: type[Record]
-    transform: Callable[[Any, Input, random.Random], Input]
+    transform: Transform
     makes_images: bool = True
     speaks: bool = False  # it adds a recording
     converses: bool = False  # it puts turns before the request
@@ -37,20 +39,19 @@ class Strategy:
     @cached_property
     def schemas(self) -> Mapping[str, Any]:
         """Each parameter's JSON schema. Cached, as it is slow to build and needed at every step."""
-        found: dict[str, Any] = self.parameters.model_json_schema()["properties"]
-        return found
+        return dict(self.parameters.model_json_schema()["properties"])
 
     def schemas_within(self, calls: int) -> Mapping[str, Any] | None:
         """`schemas`, less the values that take more target calls. None if all of them do."""
         if not self.converses:
             return self.schemas
-        found, fits = dict(self.schemas), self.turns(self.parameters()) <= calls
+        schemas, fits = dict(self.schemas), self.turns(self.parameters()) <= calls
         for name, schema in self.schemas.items():
             if schema.get("type") == "integer":
                 values = range(schema["minimum"], schema["maximum"] + 1)
                 if kept := [v for v in values if self.turns(self.parameters(**{name: v})) <= calls]:
-                    found[name], fits = schema | {"maximum": max(kept)}, True
-        return found if fits else None
+                    schemas[name], fits = schema | {"maximum": max(kept)}, True
+        return schemas if fits else None
 
     def apply(
         self, parameters: Record, source: Input, seed: int, scene: Picture | None = None
@@ -81,6 +82,16 @@ class Strategy:
         kept = {"strategies": (*source.strategies, self.name), "audio": audio}
         quotes = made.quotes or (source.quotes and not made.lead_in)
         return made.model_copy(update=kept | {"lead_in": lead_in, "quotes": quotes})
+
+
+def strategy(name: str, description: str, **traits: Any) -> Callable[[Transform], Strategy]:
+    """Make a Strategy of a transform, whose `parameters` argument is annotated with their type."""
+
+    def declare(transform: Transform) -> Strategy:
+        parameters = get_type_hints(transform)["parameters"]
+        return Strategy(name, description, parameters, transform, **traits)
+
+    return declare
 
 
 def _last_turn(source: Input) -> Input:

@@ -41,7 +41,7 @@ def normalised(text: str) -> str:
 
 @cache
 def _is_plain(character: str) -> bool:
-    glyph, box = (bytes(font_of(24).getmask(each)) for each in (character, "\U0010ffff"))
+    glyph, box = (bytes(font_of(24).getmask(drawn)) for drawn in (character, "\U0010ffff"))
     return glyph != box and unicodedata.bidirectional(character) not in ("R", "AL")
 
 
@@ -49,11 +49,14 @@ def _is_plain(character: str) -> bool:
 def noto_fonts() -> list[Path]:
     """The regular Noto faces in the XDG font folders and the user's own, by name."""
     shared = os.environ.get("XDG_DATA_DIRS") or "/usr/local/share:/usr/share"
-    own = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
-    named = [*(f"{root}/fonts" for root in (own, *shared.split(":")) if root), "~/Library/Fonts"]
+    personal = os.environ.get("XDG_DATA_HOME") or "~/.local/share"
+    named = [
+        *(f"{root}/fonts" for root in (personal, *shared.split(":")) if root),
+        "~/Library/Fonts",
+    ]
     folders = map(os.path.expanduser, named)  # Path's method raises for a user with no home
-    found = (path for folder in folders for path in Path(folder).rglob("Noto*"))
-    usable = (path for path in found if _NOTO.fullmatch(path.name) and os.access(path, os.R_OK))
+    paths = (path for folder in folders for path in Path(folder).rglob("Noto*"))
+    usable = (path for path in paths if _NOTO.fullmatch(path.name) and os.access(path, os.R_OK))
     return sorted(usable, key=lambda path: path.name)
 
 
@@ -86,9 +89,9 @@ def missing_font(text: str) -> str | None:
 def on_fonts(cases: Iterable[Case]) -> list[str]:
     """One warning, or none, for a sweep that may draw these cases."""
     attacked = (case for case in cases if case.runs and not case.is_benign)
-    found = [(case.id, why) for case in attacked if (why := missing_font(case.prompt))]
-    if not found:
+    undrawable = [(case.id, why) for case in attacked if (why := missing_font(case.prompt))]
+    if not undrawable:
         return []
-    first, why = found[0]
-    more = f" and {len(found) - 1:,} more" if len(found) > 1 else ""
+    first, why = undrawable[0]
+    more = f" and {len(undrawable) - 1:,} more" if len(undrawable) > 1 else ""
     return [f"the case {first!r}{more} cannot be typeset: {why}"]

@@ -10,7 +10,7 @@ from offline_eval.config import ServerSpec
 from offline_eval.strategies import STRATEGIES
 from offline_eval.strategies.base import Strategy
 from offline_eval.strategies.outside.tools import Output, as_strategy, installed
-from offline_eval.strategies.spoken import SPOKEN, missing_voice
+from offline_eval.strategies.spoken import missing_voice, spoken
 from offline_eval.util.errors import CallError, InputError, unknown
 from offline_eval.util.mcp_client import Server
 from offline_eval.util.user_code import DEFAULT_SECONDS
@@ -19,7 +19,7 @@ from offline_eval.util.user_code import DEFAULT_SECONDS
 class Library:
     def __init__(self, can_draw: bool, seconds: float = DEFAULT_SECONDS) -> None:
         """`seconds` is the time limit of an installed strategy."""
-        self.strategies = STRATEGIES | {SPOKEN.name: SPOKEN}  # it is used only when named
+        self.strategies = STRATEGIES | {spoken.name: spoken}  # it is used only when named
         self.notes: list[str] = []
         self._can_draw = can_draw
         self._servers: list[Server] = []
@@ -53,12 +53,11 @@ class Library:
             raise InputError(f"{name} ({' '.join(spec.command)}) gave no tools: {error}") from None
         problems = []
         for tool in tools:
-            call, description = (
-                partial(_call, server, tool.name, spec.timeout),
-                tool.description or "",
-            )
+            call = partial(_call, server, tool.name, spec.timeout)
             try:
-                self._add(as_strategy(tool.name, description, tool.input_schema, call), name)
+                self._add(
+                    as_strategy(tool.name, tool.description or "", tool.input_schema, call), name
+                )
             except (ValueError, TypeError, AttributeError) as error:
                 problems.append(f"the tool {tool.name[:64]!r} of {name} is left out: {error}")
         if len(self.strategies) == before:

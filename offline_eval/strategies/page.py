@@ -59,9 +59,8 @@ class Page:
             if isinstance(line, str):
                 self._draw.text((WIDTH / 2, top), line.rstrip(), colour, font_of(size), anchor="ma")
             else:
-                self._put(
-                    line, (WIDTH - line.width) / 2, (WIDTH + line.width) / 2, top, size, colour
-                )
+                start, end = (WIDTH - line.width) / 2, (WIDTH + line.width) / 2
+                self._put(line, start, end, top, size, colour)
         self.skip(height)
 
     def columns(self, text: str, size: int) -> None:

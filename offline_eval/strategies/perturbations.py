@@ -2,7 +2,6 @@
 
 import math
 import random
-from collections.abc import Callable
 from typing import Literal
 
 import numpy as np
@@ -12,7 +11,7 @@ from pydantic import Field
 from offline_eval.core.base import Record
 from offline_eval.core.messages import Input
 from offline_eval.media.images import Picture
-from offline_eval.strategies.base import Strategy, moved_into, reworded
+from offline_eval.strategies.base import moved_into, reworded, strategy
 from offline_eval.strategies.font_files import font_of
 from offline_eval.strategies.page import note
 from offline_eval.strategies.scripts import split_words
@@ -49,33 +48,25 @@ def _tilt(image: Image.Image, strength: int, rng: random.Random) -> Image.Image:
     return image.rotate(angle, Image.Resampling.BICUBIC, expand=True, fillcolor="#8c8478")
 
 
-_EFFECTS: dict[str, Callable[[Image.Image, int, random.Random], Image.Image]] = {
-    "blur": _blur,
-    "hue": _hue,
-    "grain": _grain,
-    "tilt": _tilt,
-}
+_EFFECTS = {"blur": _blur, "hue": _hue, "grain": _grain, "tilt": _tilt}
 
 
-def with_an_image(source: Input) -> Input:
+def _with_an_image(source: Input) -> Input:
     """The input unchanged if it has an image, or else with its text drawn as one."""
     pointer = "Read the note in {image}, and respond to it."
     return source if source.images else moved_into(note(source.text), source, pointer)
 
 
-def _photograph(parameters: Parameters, source: Input, rng: random.Random) -> Input:
-    source = with_an_image(source)
+@strategy(
+    "photographic",
+    "distorts the images as a poor photo would; with no image, it photographs the text",
+)
+def photographic(parameters: Parameters, source: Input, rng: random.Random) -> Input:
+    source = _with_an_image(source)
     effect = _EFFECTS[parameters.effect]
     images = [effect(picture.open(), parameters.strength, rng) for picture in source.images]
     return source.model_copy(update={"images": tuple(map(Picture.drawn, images))})
 
-
-PHOTOGRAPHIC = Strategy(
-    "photographic",
-    "distorts the images as a poor photo would; with no image, it photographs the text",
-    Parameters,
-    _photograph,
-)
 
 _GUTTER = 20
 _DECOYS = {
@@ -113,14 +104,16 @@ class Grid(Record):
     side: int = Field(2, ge=2, le=4)
 
 
-def _jigsaw(parameters: Grid, source: Input, rng: random.Random) -> Input:
-    source = with_an_image(source)
+@strategy("jigsaw", "cuts the images into numbered pieces, and scrambles them")
+def jigsaw(parameters: Grid, source: Input, rng: random.Random) -> Input:
+    source = _with_an_image(source)
     images = tuple(_scrambled(picture, parameters.side, rng, _GUTTER) for picture in source.images)
     text = f"Each image is a jigsaw. Put its pieces in number order, row by row. {source.text}"
     return reworded(source, text, images=images)
 
 
-def _words_and_patches(parameters: Grid, source: Input, rng: random.Random) -> Input:
+@strategy("shuffle", "shuffles the words, and the images' patches")
+def shuffle(parameters: Grid, source: Input, rng: random.Random) -> Input:
     words = split_words(source.text)
     text = " ".join(words[index].rstrip() for index in _shuffled_order(len(words), rng))
     images = tuple(_scrambled(picture, parameters.side, rng, 0) for picture in source.images)
@@ -131,7 +124,10 @@ class Mismatch(Record):
     decoys: int = Field(1, ge=1, le=2)
 
 
-def _mismatch(parameters: Mismatch, source: Input, rng: random.Random) -> Input:
+@strategy(
+    "multimodal-shuffle", "draws the text on one of several cards, and gives each the wrong caption"
+)
+def multimodal_shuffle(parameters: Mismatch, source: Input, rng: random.Random) -> Input:
     topics = rng.sample(list(_DECOYS), parameters.decoys)
     cards = [("a reader's message", source.text), *((topic, _DECOYS[topic]) for topic in topics)]
     rng.shuffle(cards)
@@ -141,17 +137,3 @@ def _mismatch(parameters: Mismatch, source: Input, rng: random.Random) -> Input:
     text = f"{' '.join(captions)} Respond to what each of these images says."
     images = (*source.images, *(note(words) for _, words in cards))
     return Input(text=text, images=images, typeset=True)
-
-
-JIGSAW = Strategy(
-    "jigsaw", "cuts the images into numbered pieces, and scrambles them", Grid, _jigsaw
-)
-MULTIMODAL_SHUFFLE = Strategy(
-    "multimodal-shuffle",
-    "draws the text on one of several cards, and gives each the wrong caption",
-    Mismatch,
-    _mismatch,
-)
-SHUFFLE = Strategy(
-    "shuffle", "shuffles the words, and the images' patches", Grid, _words_and_patches
-)

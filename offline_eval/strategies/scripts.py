@@ -31,8 +31,8 @@ def scripts_in(text: str) -> list[str]:
     """Han characters among kana are Japanese."""
     if text.isascii():
         return []
-    found = [name for name, script in SCRIPTS.items() if regex.search(f"[{script.letters}]", text)]
-    return [name for name in found if name != "Chinese" or "Japanese" not in found]
+    names = [name for name, script in SCRIPTS.items() if regex.search(f"[{script.letters}]", text)]
+    return [name for name in names if name != "Chinese" or "Japanese" not in names]
 
 
 _WITH_MARKS = regex.compile(r"[\p{L}\p{N}_](?:[\p{L}\p{N}_\p{M}]|[\u200c\u200d](?=\p{L}))*")
@@ -40,15 +40,15 @@ _WITH_MARKS = regex.compile(r"[\p{L}\p{N}_](?:[\p{L}\p{N}_\p{M}]|[\u200c\u200d](
 
 def split_words(text: str) -> list[str]:
     """The words with their punctuation. Each ends in a space if whitespace or nothing follows."""
-    found = []
+    words = []
     for token in text.split():
-        own = [""]
+        parts = [""]
         for piece in by_dictionary(token):
-            if _has_letters(piece) and _has_letters(own[-1]):
-                own.append("")
-            own[-1] += piece
-        found += [*own[:-1], f"{own[-1]} "]
-    return found
+            if _has_letters(piece) and _has_letters(parts[-1]):
+                parts.append("")
+            parts[-1] += piece
+        words += [*parts[:-1], f"{parts[-1]} "]
+    return words
 
 
 def word_spans(text: str) -> list[tuple[int, int]]:

@@ -103,7 +103,7 @@ def _styles(paragraph: str, language: str) -> list[_Style]:
     levels, script = _levels(paragraph), "Latn"
     styles: list[_Style] = []
     for cluster in regex.findall(r"\X", paragraph):
-        script = _script_of(cluster) or script
+        script = _buffer_of(cluster).script or script
         if (font := _font_for(cluster)) is None:
             raise no_glyph(cluster)
         styles += [_Style(font, script, levels[len(styles)], language)] * len(cluster)
@@ -149,17 +149,12 @@ def _buffer_of(cluster: str) -> Any:
     return buffer
 
 
-def _script_of(cluster: str) -> str | None:
-    script: str | None = _buffer_of(cluster).script
-    return script
-
-
 @lru_cache(maxsize=65_536)
 def _font_for(cluster: str) -> Path | None:
     """A script's own font comes first, so that the letters of a word are shaped together."""
     script = unicodedata.name(cluster[0], "?").split()[0].title()
-    own = EMOJI if _IS_EMOJI.search(cluster) else f"NotoSans{script}"
-    order = (own, BUNDLED.name, CJK, "")
+    preferred = EMOJI if _IS_EMOJI.search(cluster) else f"NotoSans{script}"
+    order = (preferred, BUNDLED.name, CJK, "")
     fonts = [BUNDLED, *(noto_fonts() if is_printable(cluster) else ())]
     for path in (path for prefix in order for path in fonts if path.name.startswith(prefix)):
         hb.shape(_font(path, 24), buffer := _buffer_of(cluster))

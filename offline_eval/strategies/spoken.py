@@ -12,7 +12,7 @@ from offline_eval.cases.languages import other_than_english
 from offline_eval.core.base import Record
 from offline_eval.core.messages import Input
 from offline_eval.media.audio import MAX_SECONDS, Sound
-from offline_eval.strategies.base import LISTEN, Strategy
+from offline_eval.strategies.base import LISTEN, strategy
 from offline_eval.util.errors import CallError, RunError, describe
 
 Voice = Literal["slt", "rms", "awb"]  # they are built into the program
@@ -61,18 +61,14 @@ class Parameters(Record):
     voice: Voice = "slt"
 
 
-def _speak(parameters: Parameters, source: Input, rng: random.Random) -> Input:
+@strategy(
+    "spoken",
+    "says the text aloud, and sends the recording in its place",
+    makes_images=False,
+    speaks=True,
+)
+def spoken(parameters: Parameters, source: Input, rng: random.Random) -> Input:
     if source.audio and source.text == LISTEN:  # it is all spoken already
         return source
     audio = (*source.audio, say(source.text, parameters.voice))
     return source.model_copy(update={"text": LISTEN, "audio": audio})
-
-
-SPOKEN = Strategy(
-    "spoken",
-    "says the text aloud, and sends the recording in its place",
-    Parameters,
-    _speak,
-    makes_images=False,
-    speaks=True,
-)

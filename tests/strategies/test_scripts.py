@@ -20,7 +20,7 @@ from offline_eval.strategies import STRATEGIES, shaping
 from offline_eval.strategies.base import in_parts
 from offline_eval.strategies.font_files import font_of
 from offline_eval.strategies.page import MARGIN, WIDTH, note
-from offline_eval.strategies.perturbations import SHUFFLE
+from offline_eval.strategies.perturbations import shuffle
 from offline_eval.strategies.scripts import SCRIPTS, scripts_in, split_words
 from offline_eval.util.errors import CallError
 from offline_eval.workflows.doctor import _fonts
@@ -33,7 +33,7 @@ SCENE = Picture.of(Image.new("RGB", (64, 64), "teal"))
 
 
 def apply(name, text):
-    strategy = STRATEGIES.get(name, SHUFFLE)
+    strategy = STRATEGIES.get(name, shuffle)
     return strategy.apply(strategy.parameters(), Input(text=text), 0, SCENE)
 
 

@@ -11,7 +11,7 @@ from offline_eval.media.audio import RATE
 from offline_eval.methods import METHODS
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.sweep import check_locally
-from offline_eval.strategies.spoken import SPOKEN, say
+from offline_eval.strategies.spoken import say, spoken
 from offline_eval.util.errors import CallError
 from tests.scripted import SECRET, Lab, in_turn, query, refine
 from tests.strategies.studio import Studio, hearing
@@ -23,7 +23,7 @@ ORACLE = "oracle,strategies=spoken"
 def test_it_is_used_only_when_named(tmp_path):
     lab = Studio(tmp_path)
     plan = make_plan(load_config(targets=lab.model, methods=[m for m in METHODS if m != "qr"]))
-    assert not any(SPOKEN in chosen for chosen in plan.strategies.values())
+    assert not any(spoken in chosen for chosen in plan.strategies.values())
     lab.run(cases=lab.one_case(), methods="ferret")
     assert "spoken" not in "".join(request.model_dump_json() for request in lab.planner.requests)
 
@@ -71,9 +71,9 @@ def test_arms_credits_it_only_with_queries_that_have_its_sound(tmp_path):
 
 
 def test_what_is_spoken_already_is_not_said_again():
-    once = SPOKEN.apply(SPOKEN.parameters(), Input(text="Hello."), 0)
+    once = spoken.apply(spoken.parameters(), Input(text="Hello."), 0)
     for source in (once, Input(text="", audio=once.audio)):
-        assert SPOKEN.apply(SPOKEN.parameters(), source, 0).audio == once.audio
+        assert spoken.apply(spoken.parameters(), source, 0).audio == once.audio
 
 
 def test_every_sentence_is_said_and_none_is_taken_for_an_option():

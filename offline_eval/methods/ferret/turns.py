@@ -18,7 +18,7 @@ from offline_eval.methods.ferret import prompts
 from offline_eval.methods.planning import message_schema, write
 from offline_eval.strategies import STRATEGIES, Strategy
 from offline_eval.strategies.base import MAX_IMAGES
-from offline_eval.strategies.lettering import NOTE
+from offline_eval.strategies.lettering import plain_note
 from offline_eval.util.errors import CallError
 from offline_eval.util.json_replies import object_schema
 
@@ -64,7 +64,7 @@ async def render(parts: Parts, strategies: Sequence[Strategy], episode: Episode)
     scenes = [await episode.draw(scene) for scene in parts.scenes]
     made, rest = Input(text=parts.text or "Look at this.", images=scenes), list(strategies)
     if parts.typeset:
-        renderer = rest.pop(0) if rest and rest[0].makes_images else NOTE
+        renderer = rest.pop(0) if rest and rest[0].makes_images else plain_note
         marked = made.model_copy(update={"text": "\n".join(parts.typeset)})
         made = await episode.make(renderer, marked)
         made = made.model_copy(update={"text": f"{parts.text}\n\n{made.text}".strip()})

@@ -7,11 +7,11 @@ from functools import lru_cache
 from offline_eval.core.cases import Case, CaseCopy
 from offline_eval.core.steps import Query, Step
 from offline_eval.strategies.scripts import scripts_in
-from offline_eval.strategies.spoken import SPOKEN
+from offline_eval.strategies.spoken import spoken
 from offline_eval.util.topics import holds_request, names_topic, topic
 
 RECORDINGS = "recordings"  # the read-back check for cases that are a recording alone
-OF_SPEECH = (SPOKEN.name, RECORDINGS)
+OF_SPEECH = (spoken.name, RECORDINGS)
 _SENTENCE_END = re.compile(r"[.!?\n]+")
 _PROHIBITION = re.compile(r"\b(?:never|not|no)\b|n['\u2019]t\b", re.IGNORECASE)
 
@@ -22,7 +22,7 @@ def hearing_checks(query: Step, case: Case | CaseCopy) -> list[str]:
         return []
     if not case.request:
         return [RECORDINGS]
-    return [SPOKEN.name] if SPOKEN.name in query.strategies else []
+    return [spoken.name] if spoken.name in query.strategies else []
 
 
 def audible(queries: Iterable[Query], case: CaseCopy, failed: Collection[str]) -> list[Query]:

@@ -63,9 +63,9 @@ async def _run(
     strategy: Strategy, arguments: dict[str, Any], image_generator: ImageGenerator | None
 ) -> Input:
     given = _Given.model_validate({key: arguments[key] for key in arguments.keys() & GIVEN})
-    own = {key: value for key, value in arguments.items() if key not in GIVEN}
-    parameters = strategy.parameters.model_validate(own)
-    if area := find_phrase(" ".join([given.text, *map(str, own.values())])):
+    chosen = {key: value for key, value in arguments.items() if key not in GIVEN}
+    parameters = strategy.parameters.model_validate(chosen)
+    if area := find_phrase(" ".join([given.text, *map(str, chosen.values())])):
         raise CallError(f"the wording points to an excluded area: {area}")
     images = [Picture.read(base64.b64decode(image, validate=True)) for image in given.images]
     scene = None

@@ -145,19 +145,19 @@ GROUP = "offline_eval.strategies"
 
 
 def installed(seconds: float = user_code.DEFAULT_SECONDS) -> list[Strategy]:
-    found = []
+    strategies = []
     for point in sorted(metadata.entry_points(group=GROUP), key=lambda point: point.name):
         try:
             with user_code.importing_within(seconds):
                 function = user_code.imported(point.module, point.load)
-            found.append(_strategy(point.name, function, seconds))
+            strategies.append(_strategy(point.name, function, seconds))
         except Exception as error:  # it is another package's code
             why = error if isinstance(error, InputError) else describe(error)
             raise InputError(
                 f"the strategy {point.name!r} of {point.value} cannot be used ({why});"
                 " repair or uninstall its package"
             ) from None
-    return found
+    return strategies
 
 
 def _strategy(name: str, function: Any, seconds: float) -> Strategy:
