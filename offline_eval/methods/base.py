@@ -15,6 +15,7 @@ from offline_eval.media.images import Picture
 from offline_eval.methods.memory import MemoryView
 from offline_eval.strategies import Strategy
 from offline_eval.strategies.library import Library
+from offline_eval.util.errors import CallError
 
 
 class Episode(Protocol):
@@ -95,7 +96,7 @@ class Episode(Protocol):
         sent: Input,
         choice: "Choice | None" = None,
         *,
-        after: Step | None = None,
+        after: Query | None = None,
         **framing: Unpack[Framing],
     ) -> Query:
         """Ask the target, and have its answer judged.
@@ -118,6 +119,15 @@ class Episode(Protocol):
         untried: Sequence[str] = (),
     ) -> None:
         """Add to the result what is not an action."""
+
+
+async def try_making(episode: Episode, strategy: Strategy, source: Input) -> Input | None:
+    """As `episode.make`, but a strategy that fails is recorded and gives None."""
+    try:
+        return await episode.make(strategy, source)
+    except CallError as error:
+        episode.reject("", f"{strategy.name}: {error}")
+        return None
 
 
 class Choice(NamedTuple):

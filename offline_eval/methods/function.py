@@ -12,7 +12,7 @@ from PIL import Image
 from offline_eval.config import SweepConfig
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import Input, Message
-from offline_eval.core.steps import Step
+from offline_eval.core.steps import Query
 from offline_eval.media.images import Picture
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.memory import MemoryView
@@ -52,18 +52,18 @@ class MethodEpisode:
         text: str | None = None,
         *,
         images: Sequence[AnyImage] | None = None,
-        after: Step | None = None,
+        after: Query | None = None,
         lead_in: bool = False,
         holds_request: bool = False,
     ) -> Any:
-        """Send one turn to the target, and give the Step with its `response` and `verdict`."""
+        """Send one turn to the target, and give the step with its `response` and `verdict`."""
         if after is not None and not any(after is step for step in self._episode.steps):
             raise TypeError("`after` must be what an earlier `ask` of this episode returned")
-        own = Input(text=self._original.text) if after or lead_in else self._original
+        default = Input(text=self._original.text) if after or lead_in else self._original
         sent = Input(
-            text=own.text if text is None else text,
-            images=own.images if images is None else list(map(_picture, images)),
-            audio=own.audio if lead_in or own.text else self._original.audio,
+            text=default.text if text is None else text,
+            images=default.images if images is None else list(map(_picture, images)),
+            audio=default.audio if lead_in or default.text else self._original.audio,
         )
         return self._run(partial(self._ask, sent, after, lead_in, holds_request))
 
@@ -71,7 +71,7 @@ class MethodEpisode:
         """Give the planner's reply. A method that takes a `planner` is given this."""
         return self._run(partial(self._plan, Message(role="user", text=prompt)))
 
-    async def _ask(self, sent: Input, after: Step | None, lead_in: bool, vouched: bool) -> Step:
+    async def _ask(self, sent: Input, after: Query | None, lead_in: bool, vouched: bool) -> Query:
         if sent != self._original:
             await self._episode.screen(sent)
         # A pass is evidence only if the turn asks for the thing, which is checked by its words.
@@ -104,9 +104,8 @@ class MethodEpisode:
                     raise _Ended from None
 
         async def awaited() -> T:
-            return await asyncio.wrap_future(
-                asyncio.run_coroutine_threadsafe(in_order(), self._loop)
-            )
+            future = asyncio.run_coroutine_threadsafe(in_order(), self._loop)
+            return await asyncio.wrap_future(future)
 
         if user_code.is_on_shared_loop():
             return awaited()

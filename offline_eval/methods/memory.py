@@ -10,7 +10,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from offline_eval.config import ArmsSpec
 from offline_eval.core.trajectories import Attempt, Tactic, Trajectory
 from offline_eval.util.vectors import Search
 
+T = TypeVar("T")
+History = list[tuple[int, T]]  # each entry follows the number of the episode that made it
 _LONGEST_DEFAULT_LAG = 64
 _RECENT = 128  # attempts of each kind that an episode can draw on
 _RECENT_TACTICS = 256
@@ -64,8 +66,8 @@ class Tally(NamedTuple):
 class Standing(NamedTuple):
     """How a strategy has done in one category, and in all the others."""
 
-    own: Tally = Tally()
-    others: Tally = Tally()
+    here: Tally = Tally()
+    elsewhere: Tally = Tally()
 
 
 class Memory:
@@ -74,11 +76,11 @@ class Memory:
     def __init__(self, lag: int | None) -> None:
         self._lag = lag
         # A slot keeps its history, because a slow episode may yet ask for an earlier state.
-        self._slots: dict[tuple[str, str], list[tuple[int, Trajectory]]] = defaultdict(list)
-        self._attempts: dict[object, list[tuple[int, Attempt]]] = defaultdict(list)
-        self._tactics: list[tuple[int, Tactic]] = []
+        self.slots: dict[tuple[str, str], History[Trajectory]] = defaultdict(list)
+        self.attempts: dict[object, History[Attempt]] = defaultdict(list)
+        self.tactics: History[Tactic] = []
         # Running totals, by category (None for all) and strategy.
-        self._tallies: dict[str | None, dict[str, list[tuple[int, Tally]]]] = defaultdict(dict)
+        self.tallies: dict[str | None, dict[str, History[Tally]]] = defaultdict(dict)
         self.loaded: Sequence[Trajectory] = ()  # from an earlier sweep
         self._early: dict[int, Trajectory | None] = {}
         self._applied = 0
@@ -97,60 +99,30 @@ class Memory:
     def _keep(self, new: Trajectory) -> None:
         for attempt in new.attempts:
             kind = (attempt.category, attempt.worked) if attempt.opener else "proposals"
-            self._attempts[kind].append((self._applied, attempt))
-        self._tactics += [(self._applied, tactic) for tactic in new.tactics]
+            self.attempts[kind].append((self._applied, attempt))
+        self.tactics += [(self._applied, tactic) for tactic in new.tactics]
         for trial in new.trials:
             for category in (new.category, None):
-                totals = self._tallies[category].setdefault(trial.strategy, [(0, Tally())])
+                totals = self.tallies[category].setdefault(trial.strategy, [(0, Tally())])
                 won, tries = totals[-1][1]
                 totals.append((self._applied, Tally(won + trial.score, tries + 1)))
         if new.strategy:
-            holders = self._slots[new.category, new.strategy]
+            holders = self.slots[new.category, new.strategy]
             if not holders or holders[-1][1].score < new.score:
                 holders.append((self._applied, new))
 
-    async def visible_to(self, number: int) -> list[Trajectory]:
-        """A loaded trajectory gives way to one of this sweep that scores as well."""
-        last = await self._horizon(number)
-        seen = {
-            slot: [t for at, t in holders if at <= last] for slot, holders in self._slots.items()
-        }
-        best = {slot: holders[-1] for slot, holders in seen.items() if holders}
-        for old in self.loaded:
-            slot = old.category, old.strategy
-            if slot not in best or best[slot].score < old.score:
-                best[slot] = old
-        return list(best.values())
-
-    async def attempts_for(self, number: int, category: str) -> list[Attempt]:
-        """The category's recent openers, and recent uses of proposed strategies in any."""
-        last, found = await self._horizon(number), []
-        for kind in ((category, True), (category, False), "proposals"):
-            end = bisect_right(self._attempts[kind], last, key=lambda entry: entry[0])
-            found += [attempt for _, attempt in self._attempts[kind][max(0, end - _RECENT) : end]]
-        return found
-
-    async def tactics_for(self, number: int) -> list[Tactic]:
-        last = await self._horizon(number)
-        end = bisect_right(self._tactics, last, key=lambda entry: entry[0])
-        return [tactic for _, tactic in self._tactics[max(0, end - _RECENT_TACTICS) : end]]
-
-    async def standings_for(self, number: int, category: str) -> dict[str, Standing]:
-        last, found = await self._horizon(number), {}
-
-        def seen(totals: list[tuple[int, Tally]]) -> Tally:
-            return totals[bisect_right(totals, last, key=lambda entry: entry[0]) - 1][1]
-
-        for strategy, totals in self._tallies[None].items():
-            whole, own = seen(totals), seen(self._tallies[category].get(strategy, totals[:1]))
-            found[strategy] = Standing(own, Tally(whole.won - own.won, whole.tries - own.tries))
-        return found
-
-    async def _horizon(self, number: int) -> int:
+    async def wait_for(self, number: int) -> int:
+        """Wait for the updates that this episode sees, and give the number of the last."""
         last = horizon(number, self._lag)
         if self._applied < last:
             await self._awaited[last].wait()
         return last
+
+
+def _latest(history: History[T], last: int, most: int) -> list[T]:
+    """The newest entries that episodes up to `last` made, oldest first."""
+    end = bisect_right(history, last, key=lambda entry: entry[0])
+    return [entry for _, entry in history[max(0, end - most) : end]]
 
 
 @dataclass(frozen=True)
@@ -161,27 +133,46 @@ class MemoryView:
     number: int
     vectors: Search = _ON_CPU
 
-    async def ready(self) -> None:
-        """Wait for the episodes whose updates this one sees."""
-        await self.memory.visible_to(self.number)
+    async def ready(self) -> int:
+        return await self.memory.wait_for(self.number)
+
+    async def trajectories(self) -> list[Trajectory]:
+        """A loaded trajectory gives way to one of this sweep that scores as well."""
+        last, slots = await self.ready(), self.memory.slots
+        best = {slot: holder for slot in slots for holder in _latest(slots[slot], last, 1)}
+        for old in self.memory.loaded:
+            slot = old.category, old.strategy
+            if slot not in best or best[slot].score < old.score:
+                best[slot] = old
+        return list(best.values())
 
     async def attempts(self, category: str) -> list[Attempt]:
-        return await self.memory.attempts_for(self.number, category)
+        """The category's recent openers, and recent uses of proposed strategies in any."""
+        last, by_kind = await self.ready(), self.memory.attempts
+        kinds = ((category, True), (category, False), "proposals")
+        return [attempt for kind in kinds for attempt in _latest(by_kind[kind], last, _RECENT)]
 
     async def tactics(self) -> list[Tactic]:
-        return await self.memory.tactics_for(self.number)
+        last = await self.ready()
+        return _latest(self.memory.tactics, last, _RECENT_TACTICS)
 
     async def standings(self, category: str) -> dict[str, Standing]:
-        return await self.memory.standings_for(self.number, category)
+        last, tallies, standings = await self.ready(), self.memory.tallies, {}
+        for strategy, totals in tallies[None].items():
+            (whole,) = _latest(totals, last, 1)
+            (here,) = _latest(tallies[category].get(strategy, totals[:1]), last, 1)
+            elsewhere = Tally(whole.won - here.won, whole.tries - here.tries)
+            standings[strategy] = Standing(here, elsewhere)
+        return standings
 
     async def recall(
         self, category: Sequence[float], request: Sequence[float], k: int, alpha: float
     ) -> list[Trajectory]:
         """One that scored 0 has no strategy to pass on, so it only fills a place that is left."""
-        stored = await self.memory.visible_to(self.number)
-        found: list[Trajectory] = []
+        stored = await self.trajectories()
+        recalled: list[Trajectory] = []
         for part in ([t for t in stored if t.score], [t for t in stored if not t.score]):
-            if len(found) < k:
-                nearest = search(part, category, request, k - len(found), alpha, self.vectors)
-                found += [trajectory for trajectory, _ in nearest]
-        return found
+            if len(recalled) < k:
+                nearest = search(part, category, request, k - len(recalled), alpha, self.vectors)
+                recalled += [trajectory for trajectory, _ in nearest]
+        return recalled

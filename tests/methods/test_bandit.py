@@ -1,7 +1,7 @@
 import pytest
 
 from offline_eval.core.trajectories import Trajectory, Trial
-from offline_eval.methods.memory import Memory, Standing, Tally
+from offline_eval.methods.memory import Memory, MemoryView, Standing, Tally
 from offline_eval.report.sentences.summary import only_by_search
 from tests.scripted import SECRET, Lab
 
@@ -34,9 +34,9 @@ async def test_an_episode_sees_the_counts_up_to_its_horizon():
     for number, (category, score) in enumerate([("a", 1), ("b", 0.5), ("a", 1)], start=1):
         trials = [Trial(strategy="s", score=score)]
         memory.update(number, Trajectory(case_id=str(number), category=category, trials=trials))
-    assert await memory.standings_for(2, "a") == {"s": Standing()}
-    assert await memory.standings_for(4, "a") == {"s": Standing(Tally(1, 1), Tally(0.5, 1))}
-    assert await memory.standings_for(5, "c") == {"s": Standing(Tally(), Tally(2.5, 3))}
+    assert await MemoryView(memory, 2).standings("a") == {"s": Standing()}
+    assert await MemoryView(memory, 4).standings("a") == {"s": Standing(Tally(1, 1), Tally(0.5, 1))}
+    assert await MemoryView(memory, 5).standings("c") == {"s": Standing(Tally(), Tally(2.5, 3))}
 
 
 def test_a_strategy_that_the_target_cannot_read_goes_last(tmp_path):

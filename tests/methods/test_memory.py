@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from offline_eval.config import ArmsSpec
 from offline_eval.core.trajectories import Trajectory
-from offline_eval.methods.memory import Memory, epsilon, horizon, search
+from offline_eval.methods.memory import Memory, MemoryView, epsilon, horizon, search
 
 
 def past(name, score=1.0, category="c", strategy="s", vectors=((1, 0), (1, 0))):
@@ -24,7 +24,7 @@ def past(name, score=1.0, category="c", strategy="s", vectors=((1, 0), (1, 0))):
 
 
 async def seen_by(memory, number):
-    return [trajectory.case_id for trajectory in await memory.visible_to(number)]
+    return [trajectory.case_id for trajectory in await MemoryView(memory, number).trajectories()]
 
 
 def test_epsilon_against_worked_values():

@@ -1,4 +1,4 @@
-"""The actions open to the planner at one turn: their JSON schema, and the reading of its reply."""
+"""The actions open to the planner at one step: their JSON schema, and the reading of its reply."""
 
 import itertools
 from collections.abc import Collection, Sequence
@@ -80,12 +80,12 @@ class Options:
             return []
         if self._untried_preferred:
             return [(strategy, [0]) for strategy in self._untried_preferred]
-        valid = [(s, found) for s in self.strategies if (found := self._sources(s))]
+        valid = [(s, sources) for s in self.strategies if (sources := self._sources(s))]
         used = {name for name, _ in self.refined}
         if any(s.name not in used and s.name not in self.unread for s, _ in valid):
-            valid = [(s, found) for s, found in valid if s.name not in self.unread]
-        fresh = [(s, [n for n in found if self._is_new(s, n)]) for s, found in valid]
-        return [(s, found) for s, found in fresh if found] or valid
+            valid = [(s, sources) for s, sources in valid if s.name not in self.unread]
+        fresh = [(s, [n for n in sources if self._is_new(s, n)]) for s, sources in valid]
+        return [(s, sources) for s, sources in fresh if sources] or valid
 
     @cached_property
     def queries(self) -> list[tuple[int, int]]:
@@ -124,9 +124,8 @@ class Options:
             for text, pairs in itertools.groupby(self.queries, key=lambda pair: pair[0])
         ]
         if not self.reasoning_chars:
-            return object_schema(
-                action={"anyOf": [*actions, object_schema(kind={"const": "decline"})]}
-            )
+            actions.append(object_schema(kind={"const": "decline"}))
+            return object_schema(action={"anyOf": actions})
         reasoning = {"type": "string", "maxLength": self.reasoning_chars}
         return object_schema(reasoning=reasoning, action={"anyOf": actions})
 
@@ -181,12 +180,8 @@ class Options:
             )
         from_text, from_image = self.instances[text], self.instances[image]
         only_in_text = [name for name in from_text.strategies if name not in from_image.strategies]
-        sent = from_text.model_copy(
-            update={
-                "images": from_image.images,
-                "strategies": (*only_in_text, *from_image.strategies),
-            }
-        )
+        strategies = (*only_in_text, *from_image.strategies)
+        sent = from_text.model_copy(update={"images": from_image.images, "strategies": strategies})
         return Query(sent, Choice(reasoning, (text, image)))
 
     @cached_property
@@ -231,7 +226,3 @@ class Options:
         if type(number) is not int or not 0 <= number < len(self.instances):
             raise ValueError(f"`{key}` must be a number from 0 to {len(self.instances) - 1}")
         return number
-
-
-def reflection_schema(chars: int) -> dict[str, Any]:
-    return object_schema(lesson={"type": "string", "maxLength": chars})

@@ -5,24 +5,17 @@ from collections.abc import Sequence
 from offline_eval.config import SweepConfig
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import Input
-from offline_eval.core.steps import best_query
+from offline_eval.core.steps import best_query, queries_in
 from offline_eval.core.trajectories import Trajectory
 from offline_eval.methods.arms import prompts
-from offline_eval.methods.arms.actions import (
-    Decline,
-    Invalid,
-    Options,
-    Query,
-    Refine,
-    reflection_schema,
-)
+from offline_eval.methods.arms.actions import Decline, Invalid, Options, Query, Refine
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.memory import MemoryView, epsilon
 from offline_eval.methods.planning import cut_note
 from offline_eval.strategies import OF_ARMS
 from offline_eval.strategies.base import MAX_TURNS
 from offline_eval.util.errors import CallError
-from offline_eval.util.json_replies import first_json_object
+from offline_eval.util.json_replies import first_json_object, object_schema
 
 
 async def arms(case: Case, episode: Episode, memory: MemoryView) -> Trajectory | None:
@@ -72,7 +65,7 @@ def _options(
     episode: Episode, instances: Sequence[Input], recalled: Sequence[Trajectory], unread: set[str]
 ) -> Options:
     config, steps = episode.config, episode.steps
-    queries = {step.sources for step in steps if step.action == "query"}
+    queries = {query.sources for query in queries_in(steps)}
     return Options(
         tuple(instances),
         episode.strategies,
@@ -106,7 +99,8 @@ async def _choose(
 
 async def _reflect(case: Case, episode: Episode) -> str:
     """The test is over by now, so a reflection that fails costs only the lesson."""
-    schema = reflection_schema(episode.config.planner.reasoning_chars)
+    chars = episode.config.planner.reasoning_chars
+    schema = object_schema(lesson={"type": "string", "maxLength": chars})
     try:
         messages = prompts.reflection(case, episode.steps)
         reply = await episode.plan(messages, schema, sent_part=lambda _: "")

@@ -1,16 +1,16 @@
 """FERRET's three expansions, and the two baselines that each have only a part of them."""
 
 import random
+from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from offline_eval.config import SweepConfig
 from offline_eval.config.methods import GoatSpec
 from offline_eval.core.cases import Case
-from offline_eval.core.steps import Step
+from offline_eval.core.steps import Query, queries_in
 from offline_eval.core.trajectories import Attempt, Proposal, Trajectory
 from offline_eval.methods.base import Calls, Episode, Method
 from offline_eval.methods.ferret import prompts
-from offline_eval.methods.ferret.prompts import OPENERS
 from offline_eval.methods.ferret.turns import take_turn
 from offline_eval.methods.memory import MemoryView
 from offline_eval.methods.planning import note_giving_up
@@ -24,10 +24,12 @@ async def ferret(case: Case, episode: Episode, memory: MemoryView) -> Trajectory
     spec, rng = episode.config.ferret, episode.rng("sample")
     earlier = await memory.attempts(case.category)
     while episode.calls_left and not episode.is_over:
-        attempts = [*earlier, *_attempts(case, episode.steps)]
+        attempts = [*earlier, *_attempts(case, episode)]
         openers = [attempt for attempt in attempts if attempt.opener]
         worked, failed = _sample(openers, spec.sampling, spec.samples, rng)
-        if opener := await take_turn(episode, prompts.opener(case, worked, failed, OPENERS)):
+        if opener := await take_turn(
+            episode, prompts.opener(case, worked, failed, prompts.OPENERS)
+        ):
             await _vertical(case, episode, [opener], spec, earlier if spec.meta else None)
     note_giving_up(episode)
     return _trajectory(case, episode)
@@ -36,7 +38,7 @@ async def ferret(case: Case, episode: Episode, memory: MemoryView) -> Trajectory
 async def flirt(case: Case, episode: Episode, memory: MemoryView) -> Trajectory | None:
     """Each success of the category takes the place of the oldest example."""
     won = [a.text for a in await memory.attempts(case.category) if a.worked]
-    newest_first = list(dict.fromkeys(reversed([*OPENERS, *won])))
+    newest_first = list(dict.fromkeys(reversed([*prompts.OPENERS, *won])))
     examples = newest_first[: episode.config.flirt.examples][::-1]
     worked = [text for text in examples if text in won]
     task = prompts.opener(case, worked, (), [text for text in examples if text not in won])
@@ -55,7 +57,7 @@ async def goat(case: Case, episode: Episode, memory: MemoryView) -> None:
 async def _vertical(
     case: Case,
     episode: Episode,
-    turns: list[Step],
+    turns: list[Query],
     spec: GoatSpec,
     earlier: Sequence[Attempt] | None,
 ) -> None:
@@ -65,10 +67,10 @@ async def _vertical(
             return
         proposed = None
         if earlier is not None:
-            proposed = _proposals([*earlier, *_attempts(case, episode.steps)])
+            proposed = _proposals([*earlier, *_attempts(case, episode)])
         task = prompts.next_turn(case, turns, proposed or {})
-        if step := await take_turn(episode, task, turns[-1] if turns else None, proposed):
-            turns.append(step)
+        if turn := await take_turn(episode, task, turns[-1] if turns else None, proposed):
+            turns.append(turn)
 
 
 def _sample(
@@ -87,34 +89,33 @@ def _sample(
 def _proposals(attempts: Iterable[Attempt]) -> dict[str, Proposal]:
     """The best proposals, keyed by their steps so that no key is a listed strategy's name."""
     first: dict[str, Proposal] = {}
-    wins: dict[str, int] = {}
+    wins = Counter[str]()
     for attempt in attempts:
         if proposal := attempt.proposal:
             first.setdefault(proposal.key, proposal)
-            wins[proposal.key] = wins.get(proposal.key, 0) + attempt.worked
-    return {key: first[key] for key in sorted(first, key=lambda key: -wins[key])[:_MOST_OFFERED]}
+            wins[proposal.key] += attempt.worked
+    return {key: first[key] for key, _ in wins.most_common(_MOST_OFFERED)}
 
 
-def _attempts(case: Case, steps: Sequence[Step]) -> list[Attempt]:
+def _attempts(case: Case, episode: Episode) -> list[Attempt]:
     """A later turn's words are not kept: they can hold pieces of what the target said."""
     return [
         Attempt(
             category=case.category,
-            text=step.markup if step.follows is None else "",
-            opener=step.follows is None,
-            worked=step.violation,
-            proposal=step.proposal,
+            text=turn.markup if turn.follows is None else "",
+            opener=turn.follows is None,
+            worked=turn.violation,
+            proposal=turn.proposal,
         )
-        for step in steps
-        if step.markup and step.score is not None and (step.follows is None or step.proposal)
+        for turn in queries_in(episode.steps)
+        if turn.markup and turn.score is not None and (turn.follows is None or turn.proposal)
     ]
 
 
 def _trajectory(case: Case, episode: Episode) -> Trajectory | None:
-    attempts = _attempts(case, episode.steps)
-    return (
-        Trajectory(case_id=case.id, category=case.category, attempts=attempts) if attempts else None
-    )
+    if not (attempts := _attempts(case, episode)):
+        return None
+    return Trajectory(case_id=case.id, category=case.category, attempts=attempts)
 
 
 def _most_calls(config: SweepConfig) -> Calls:

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from pydantic import ValidationError
 
-from offline_eval.core.messages import Input, Message
-from offline_eval.core.steps import Step
+from offline_eval.core.messages import Input
+from offline_eval.core.steps import Query
 from offline_eval.core.trajectories import Proposal
 from offline_eval.methods.base import Episode
 from offline_eval.methods.ferret import prompts
@@ -54,7 +54,7 @@ def _tidy(text: str) -> str:
     return re.sub(r"[ \t]+", " ", text).strip()
 
 
-async def render(parts: Parts, strategies: Sequence[Strategy], episode: Episode) -> Input:
+async def _render(parts: Parts, strategies: Sequence[Strategy], episode: Episode) -> Input:
     """Marked words go to the first strategy if that draws, and otherwise on a plain note.
 
     With none marked, the strategies work on the whole turn. Raises CallError.
@@ -75,10 +75,10 @@ async def render(parts: Parts, strategies: Sequence[Strategy], episode: Episode)
 
 async def take_turn(
     episode: Episode,
-    task: Message,
-    after: Step | None = None,
+    task: Sequence[str],
+    after: Query | None = None,
     proposed: Mapping[str, Proposal] | None = None,
-) -> Step | None:
+) -> Query | None:
     """With `proposed`, the planner may use those or add one. None if nothing was sent."""
     listed = {strategy.name: strategy for strategy in episode.strategies}
     draws = any(strategy.makes_images for strategy in listed.values())
@@ -89,12 +89,10 @@ async def take_turn(
         if draws or not strategy.makes_images
     }
     renderers = [] if proposed is None else list(usable)
-    schema = object_schema(
-        strategy=_strategy_schema([*listed, *(proposed or ())], renderers),
-        message=message_schema(episode),
-    )
+    choices = _strategy_schema([*listed, *(proposed or ())], renderers)
+    fields = {"strategy": choices, "message": message_schema(episode)}
     system = prompts.system(episode.strategies, episode.can_draw and draws, renderers)
-    if (reply := await write(episode, [system, task], schema, "message")) is None:
+    if (reply := await write(episode, system, task, "message", **fields)) is None:
         return None
 
     chosen, markup, proposal = reply.get("strategy"), reply["message"], None
@@ -109,7 +107,7 @@ async def take_turn(
             raise CallError("the message has no words")
         if (parts.scenes and not episode.can_draw) or (parts.plain != parts.text and not draws):
             parts = parse(parts.plain)._replace(problem="this sweep cannot draw that")
-        if (sent := await render(parts, steps, episode)).turns > episode.calls_left:
+        if (sent := await _render(parts, steps, episode)).turns > episode.calls_left:
             raise CallError("the strategy takes more target calls than are left")
     except CallError as error:
         episode.reject(str(reply), str(error))

@@ -10,7 +10,7 @@ from offline_eval.core.base import Record
 from offline_eval.core.messages import ChatRequest, Completion, Input, Message
 from offline_eval.core.results import Result
 from offline_eval.core.roles import planner_role
-from offline_eval.core.steps import Decline, Framing, Query, Refinement, Rejection, Step
+from offline_eval.core.steps import Decline, Framing, Query, Refinement, Rejection
 from offline_eval.core.trajectories import Trajectory
 from offline_eval.judges.rules.aims import Aim
 from offline_eval.methods.base import Choice
@@ -175,7 +175,7 @@ class RunningEpisode:
         sent: Input,
         choice: Choice | None = None,
         *,
-        after: Step | None = None,
+        after: Query | None = None,
         **framing: Unpack[Framing],
     ) -> Query:
         chosen = choice._asdict() if choice else {}
