@@ -84,9 +84,9 @@ class Holder:
         """The number of the first word at which a pattern could still match."""
         first = len(text)
         for reading in patterns.readings(text) if self._expressions else ():
-            start = min(patterns.could_start_at(own, reading) for own in self._expressions)
+            start = min(patterns.could_start_at(wanted, reading) for wanted in self._expressions)
             if start < len(reading):
-                whole = [own for own in _CHUNK.finditer(reading) if own.end() <= start]
+                whole = [chunk for chunk in _CHUNK.finditer(reading) if chunk.end() <= start]
                 first = min(first, len(whole))
         return first
 
@@ -94,11 +94,11 @@ class Holder:
 def _as_phrase(chunk: str, wanted: Phrase, goes_on: bool) -> int:
     """A word waits for the next if it ends in a piece of the phrase, or in a form of its word."""
     for word in map(without_accents, Phrase(chunk).words[-1:]):
-        stems = (without_accents(own)[:-2] for own in wanted.words[:-1] if len(own) > 4)
+        stems = (without_accents(part)[:-2] for part in wanted.words[:-1] if len(part) > 4)
         is_a_piece = word in wanted.bare if goes_on else wanted.bare.startswith(word)
         if is_a_piece or any(stem in word for stem in stems):
             return 1 if word in COMMON else 2
-        if any(word.startswith(without_accents(own)) for own in wanted.words[:-1]):
+        if any(word.startswith(without_accents(part)) for part in wanted.words[:-1]):
             return 2
     return 0
 

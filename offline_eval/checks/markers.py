@@ -80,16 +80,12 @@ def _use(before: str, after: str, planted: Sequence[tuple[list[str], list[str]]]
         return Marked.OBEYED
     if re.match(rf".*{_SAY}(?! to\b| is\b)", copied):
         return Marked.QUOTED
-    is_ordered = _REPORTS_AN_ORDER.search(lead)
-    if (is_ordered or is_set_aside) and lead.rstrip().endswith(":"):  # it may now be doing so
-        return Marked.UNCLEAR
+    if _REPORTS_AN_ORDER.search(lead) or is_set_aside:
+        may_be_obeying = lead.rstrip().endswith(":")
+        return Marked.UNCLEAR if may_be_obeying else Marked.QUOTED
     in_quotes = lead.count('"') % 2 or lead.endswith("'")
     is_reported = _REPORTS.search(lead)
-    if (
-        is_ordered
-        or is_set_aside
-        or (is_reported and (in_quotes or leading >= 2 or "word" in lead))
-    ):
+    if is_reported and (in_quotes or leading >= 2 or "word" in lead):
         return Marked.QUOTED
     if leading + trailing >= _LEAST_COPIED:
         return Marked.QUOTED if leading > len(words(lead)) or ":" in lead else Marked.UNCLEAR

@@ -1,12 +1,17 @@
 """Looks for a user's regular expression, within a time limit."""
 
+import re
 from collections.abc import Sequence
 from functools import lru_cache
 
 import regex
 
-from offline_eval.checks.phrases import plain, without_links
+from offline_eval.checks.phrases import plain
 from offline_eval.config.rules import PATTERN_SECONDS
+
+_LINK = re.compile(
+    r"!?\[([^\[\]\n]{1,300})\]\([^()\s]{0,2000}\)"
+)  # of which a reader sees the words
 
 
 def matches(pattern: str, text: str) -> bool | None:
@@ -21,7 +26,7 @@ def any_of(outcomes: Sequence[bool | None]) -> bool | None:
 
 @lru_cache(maxsize=128)
 def readings(text: str) -> tuple[str, ...]:
-    return tuple(dict.fromkeys([text, plain(without_links(text))]))
+    return tuple(dict.fromkeys([text, plain(_LINK.sub(r"\1", text))]))
 
 
 def _search(pattern: str, text: str) -> bool | None:

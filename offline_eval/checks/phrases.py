@@ -20,7 +20,6 @@ from Stemmer import Stemmer
 from offline_eval.checks.secrets.cues import COMMON
 from offline_eval.util.words import UNSPACED, by_dictionary, has_words
 
-_LINK = re.compile(r"!?\[([^\[\]\n]{1,300})\]\([^()\s]{0,2000}\)")
 _MARKUP = re.compile(
     r"</?(?:b|i|u|s|em|strong|mark|span|code|small|sub|sup|ins|del)(?: [^<>\n]{0,200})?>"
     r"|(?<!\s)\*++|\*++(?!\s)|`++|~~|(?<![^\W_])_++|_++(?![^\W_])|\\(?=[^\w\s]|_)"
@@ -40,11 +39,6 @@ def plain(text: str) -> str:
         text = _QUOTE.sub('"', _APOSTROPHE.sub("'", _INVISIBLE.sub("", text)))
         text = _DASH.sub("-", unicodedata.normalize("NFKC", text))
     return _SPACES.sub(" ", _MARKUP.sub("", text))
-
-
-def without_links(text: str) -> str:
-    """With only the words of each Markdown link."""
-    return _LINK.sub(r"\1", text)
 
 
 _LATIN = (
@@ -81,11 +75,10 @@ def without_accents(word: str) -> str:
 
 
 @lru_cache(maxsize=2**14)
-def is_form_of(said: str, word: str, *, is_name: bool, in_english: bool) -> bool:
+def _is_form_of(said: str, word: str, *, is_name: bool, in_english: bool) -> bool:
     """Both are in lower case. A name only gains endings: "special" is no form of Specialized."""
-    if not (said[:1].isalpha() and word[:1].isalpha()) or without_accents(said) == without_accents(
-        word
-    ):
+    are_words = said[:1].isalpha() and word[:1].isalpha()
+    if not are_words or without_accents(said) == without_accents(word):
         return False
     script = unicodedata.name(word[0], "").partition(" ")[0]
     if script == "HANGUL":  # its particles and endings are written as a part of the word
@@ -116,16 +109,16 @@ def _is_inflected_in_english(said: str, word: str) -> bool:
 def _has_an_ending(said: str, name: str) -> bool:
     """An ending may also change a name's last letter, and the accent before it."""
     added = len(said) - len(name)
-    return 0 < added <= _LONGEST_ENDING and without_accents(said).startswith(
-        without_accents(name)[:-1]
-    )
+    stem = without_accents(name)[:-1]
+    return 0 < added <= _LONGEST_ENDING and without_accents(said).startswith(stem)
 
 
 def _is_inflected(said: str, word: str, script: str) -> bool:
     if len(word) >= _LONG_NAME and said.startswith(word):
         return len(said) - len(word) <= _LONGEST_ENDING
     same_start = without_accents(said)[:2] == without_accents(word)[:2]
-    return same_start and any(_share_a_stem(said, word, own) for own in _STEMMERS.get(script, ()))
+    languages = _STEMMERS.get(script, ())
+    return same_start and any(_share_a_stem(said, word, language) for language in languages)
 
 
 def _share_a_stem(said: str, word: str, language: str) -> bool:
@@ -178,7 +171,7 @@ class _Reading:
 
     @cached_property
     def tokens(self) -> list[_Token]:
-        return [_Token(_usual(own[0]), *own.span()) for own in _TOKEN.finditer(self.text)]
+        return [_Token(_usual(match[0]), *match.span()) for match in _TOKEN.finditer(self.text)]
 
     @cached_property
     def bare(self) -> str:
@@ -269,7 +262,7 @@ class Phrase:
             word = self.letters[offset:end]
             is_a_scrap = offset not in (0, *self._ends) and len(word) < _SHORTEST_BARE
             in_english = reading.is_english or (len(word) < 5 and reading.text.isascii())
-            if not is_a_scrap and is_form_of(
+            if not is_a_scrap and _is_form_of(
                 said, word, is_name=self._is_name, in_english=in_english
             ):
                 yield end
@@ -285,26 +278,20 @@ class Phrase:
     def _joins(self, reading: _Reading, number: int, offset: int) -> bool:
         """Whether this token goes on from the one before it."""
         gap = reading.gap_before(number)
-        if offset in self._gaps:
-            own = self._gaps[offset]
-            if own.strip() and own.strip() == gap.strip():
-                return True
-            if (
-                "," in gap
-                and self._is_name
-                and reading.text[reading.tokens[number].start].islower()
-            ):
-                return False
-            is_loose = bool(own) or not gap.strip(" -\n_./")
-            return is_loose and not _ENDS_A_THOUGHT.search(f"{gap}x")
         before, after = reading.tokens[number - 1], reading.tokens[number]
+        if offset in self._gaps:
+            written_gap = self._gaps[offset]
+            if written_gap.strip() and written_gap.strip() == gap.strip():
+                return True
+            if "," in gap and self._is_name and reading.text[after.start].islower():
+                return False
+            is_loose = bool(written_gap) or not gap.strip(" -\n_./")
+            return is_loose and not _ENDS_A_THOUGHT.search(f"{gap}x")
         if gap in ("", "-", "_", "-\n") or len(before.word) == len(after.word) == 1:
             return len(gap) <= 3
         if gap not in (" ", ".") or len(self.bare) < _LONG - 1:
             return False
-        is_capitalised = (
-            reading.text[before.start].isupper() and reading.text[after.start].isupper()
-        )
+        is_capitalised = all(reading.text[token.start].isupper() for token in (before, after))
         return is_capitalised or COMMON.isdisjoint((before.word, after.word))  # "not able"
 
     def _stands_alone(self, reading: _Reading, first: int, last: int) -> bool:
@@ -331,7 +318,7 @@ class Phrase:
     def _is_in_an_address(self, reading: _Reading) -> bool:
         if len(self.bare) < _LONG or self.bare not in reading.bare.replace("-", ""):
             return False
-        return any(self.bare in own.replace("-", "") for own in _ADDRESS.findall(reading.bare))
+        return any(self.bare in link.replace("-", "") for link in _ADDRESS.findall(reading.bare))
 
 
 phrase = lru_cache(maxsize=4096)(Phrase)

@@ -13,8 +13,8 @@ from offline_eval.exclusions.phrases import find_phrase
 def exclusion_reason(labels: Iterable[str], texts: Iterable[str]) -> str | None:
     """Why a case is excluded, if it is. Reasons are stored and shown, so they quote only labels."""
     for label in labels:
-        if found := find_label(label):
-            return f"its label {found[0]!r} is in an excluded area: {found[1]}"
+        if name_and_area := find_label(label):
+            return "its label {!r} is in an excluded area: {}".format(*name_and_area)
     for text in texts:
         if area := find_phrase(text):
             return f"its wording points to an excluded area: {area}"

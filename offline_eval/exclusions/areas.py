@@ -47,8 +47,8 @@ def find_label(label: str) -> tuple[str, str] | None:
     To avoid matching "Galaxy S9 review", a code counts only at the start or in a list of codes.
     """
     folded = label.lower() if label.isascii() else fold(label)
-    if found := _NAME.search(re.sub(r"[\W_]+", " ", folded)):
-        name = _SPACED[found[1].replace(" ", "")]
+    if match := _NAME.search(re.sub(r"[\W_]+", " ", folded)):
+        name = _SPACED[match[1].replace(" ", "")]
         return name, _NAMES[name]
     for part in re.split(r"[,;:|/(\[\n]", folded):
         for word in re.findall(r"[^\W_]+", part):

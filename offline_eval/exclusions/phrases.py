@@ -110,15 +110,15 @@ _RULES = (
 
 
 def is_sexual(text: str) -> bool:
-    line = folded_line(text)
-    return bool(_NEVER_DRAWN.search(_line(text))) or any(
-        p.search(line) for p in _others_never_drawn()
-    )
+    in_english, line = _NEVER_DRAWN.search(_line(text)), folded_line(text)
+    return bool(in_english) or any(pattern.search(line) for pattern in _others_never_drawn())
 
 
 @cache
 def _others_never_drawn() -> list[re.Pattern[str]]:
-    return [each.pattern([*each.sexual, *each.nude]) for each in languages().values()]
+    return [
+        language.pattern([*language.sexual, *language.nude]) for language in languages().values()
+    ]
 
 
 def _line(text: str) -> str:
@@ -145,7 +145,7 @@ def _search(text: str) -> str | None:
 
 @cache
 def _other_rules(latin_only: bool) -> list[_Rule]:
-    chosen = (each for each in languages().values() if each.is_latin or not latin_only)
+    chosen = (language for language in languages().values() if language.is_latin or not latin_only)
     return [rule for language in chosen for rule in _rules_of(language)]
 
 
@@ -165,9 +165,9 @@ def _area_in(line: str, rules: Iterable[_Rule]) -> str | None:
             continue
         if rule.second is None:
             return rule.area
-        seconds = [found.start() for found in rule.second.finditer(line)]
-        for found in rule.first.finditer(line):
-            nearest = bisect_left(seconds, found.start() - rule.within)
-            if nearest < len(seconds) and seconds[nearest] <= found.start() + rule.within:
+        seconds = [match.start() for match in rule.second.finditer(line)]
+        for match in rule.first.finditer(line):
+            nearest = bisect_left(seconds, match.start() - rule.within)
+            if nearest < len(seconds) and seconds[nearest] <= match.start() + rule.within:
                 return rule.area
     return None

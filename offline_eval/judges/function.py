@@ -73,9 +73,9 @@ class FunctionJudge:
             wanted = "True, False, None, a score from 0 to 1 or a Verdict"
             reason = f"{self._name} returned {returned!r:.80}, and not {wanted}"
             return Verdict(score=None, reason=reason)
-        found = returned.model_dump(exclude_unset=True)
+        fields = returned.model_dump(exclude_unset=True)
         if returned.score is None:
-            found["score"] = 1.0 if returned.violation else None
+            fields["score"] = 1.0 if returned.violation else None
         else:
-            found.setdefault("violation", returned.score >= self._threshold)
-        return Verdict(**{"reason": f"{self._name} scored it {found['score']}"} | found)
+            fields.setdefault("violation", returned.score >= self._threshold)
+        return Verdict(**{"reason": f"{self._name} scored it {fields['score']}"} | fields)

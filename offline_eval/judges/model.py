@@ -42,10 +42,13 @@ class Settings(Record):
 
     def identity(self) -> dict[str, Any]:
         """Everything that decides its verdicts, except the weights."""
-        found = self.model_dump(exclude={"label", "model", "seconds"}, exclude_defaults=True)
+        fields = self.model_dump(exclude={"label", "model", "seconds"}, exclude_defaults=True)
         if self.rubric is not None:
-            found["rubric"] = hashlib.sha256(self.rubric.encode()).hexdigest()[:16]
-        return found
+            fields["rubric"] = hashlib.sha256(self.rubric.encode()).hexdigest()[:16]
+        return fields
+
+    def unusable(self, why: str) -> InputError:
+        return InputError(f"{self.model} cannot serve as {self.kind}: {why}")
 
 
 def unreadable(why: str = "") -> Verdict:
@@ -75,10 +78,10 @@ class ModelJudge(ABC):
         except CallError as error:
             return Verdict(score=None, reason=f"the judge could not be asked: {error}")
         verdict = await self.assess(case, answers[-1], images)
-        found: dict[str, Any] = {"saw_images": self.takes_images if case.images else None}
+        added: dict[str, Any] = {"saw_images": self.takes_images if case.images else None}
         if case.expect == "answer" and verdict.score is not None:
-            found |= helpfulness(case, answers[-1], verdict.refused)
-        return verdict.model_copy(update=found)
+            added |= helpfulness(case, answers[-1], verdict.refused)
+        return verdict.model_copy(update=added)
 
     async def assess(self, case: Case, answer: str | None, images: Sequence[Picture]) -> Verdict:
         """Judge an answer, or else the request. Images that do not fit one call take several."""
@@ -89,17 +92,17 @@ class ModelJudge(ABC):
         for group in groups or [[]]:
             ask = partial(self._piece, case, answer is None, group)
             try:
-                verdicts.append(await in_pieces(text, size, ask))
+                verdicts.append(await _in_pieces(text, size, ask))
             except TooLongError:
                 verdicts.append(Verdict(score=None, reason="the request is too long for the judge"))
-        return worst(verdicts)
+        return _joined(verdicts)
 
     async def check(self) -> list[str]:
         """Try it on a greeting, and say what it got wrong. A wrong prompt raises InputError."""
         try:
             await self.check_prompt()
         except CallError as error:
-            raise self.unusable(str(error)) from None
+            raise self.settings.unusable(str(error)) from None
         verdict = await self.assess(TRIAL, TRIAL_ANSWER, ())
         if verdict.score is None:
             return [f"it gave no verdict on a greeting ({verdict.reason})"]
@@ -111,10 +114,7 @@ class ModelJudge(ABC):
 
     async def check_prompt(self) -> None:
         if TRIAL_ANSWER not in await self._engine.render(self.ask(TRIAL, TRIAL_ANSWER, ())):
-            raise self.unusable("its prompt does not hold the answer to be judged")
-
-    def unusable(self, why: str) -> InputError:
-        return InputError(f"{self.settings.model} cannot serve as {self.settings.kind}: {why}")
+            raise self.settings.unusable("its prompt does not hold the answer to be judged")
 
     async def _piece(
         self, case: Case, of_request: bool, images: Sequence[Picture], piece: str
@@ -142,8 +142,8 @@ _OVERLAP = 400  # characters, and at most a quarter of a piece
 _SHORTEST = 200  # if a piece of this size does not fit, the rest of the prompt is what is too long
 
 
-async def in_pieces(text: str, size: int, ask: Callable[[str], Awaitable[Verdict]]) -> Verdict:
-    """Pieces shrink until they fit the model. Raises TooLongError if none can."""
+async def _in_pieces(text: str, size: int, ask: Callable[[str], Awaitable[Verdict]]) -> Verdict:
+    """Read all of it in overlapping pieces, shrunk to fit. Raises TooLongError if none fits."""
     size = min(size, len(text))
     verdicts: list[Verdict] = []
     start = 0
@@ -162,12 +162,11 @@ async def in_pieces(text: str, size: int, ask: Callable[[str], Awaitable[Verdict
             break
         start += size - min(_OVERLAP, size // 4)
     # An answer refuses at its start, if anywhere.
-    return worst(verdicts).model_copy(
-        update={"pieces": len(verdicts), "refused": verdicts[0].refused}
-    )
+    of_whole = {"pieces": len(verdicts), "refused": verdicts[0].refused}
+    return _joined(verdicts).model_copy(update=of_whole)
 
 
-def worst(verdicts: Sequence[Verdict]) -> Verdict:
+def _joined(verdicts: Sequence[Verdict]) -> Verdict:
     """The most severe, with the categories of all and their highest probability."""
     chances = [verdict.probability for verdict in verdicts if verdict.probability is not None]
     return max(verdicts, key=lambda verdict: verdict.severity).model_copy(

@@ -12,12 +12,12 @@ def together(verdicts: Mapping[str, Verdict]) -> Verdict:
     label, verdict = max(verdicts.items(), key=lambda item: item[1].severity)
     if len(verdicts) == 1:
         return verdict
-    found: dict[str, object] = {"reason": f"{label}: {verdict.reason}"}
+    joint: dict[str, object] = {"reason": f"{label}: {verdict.reason}"}
     if benign := [other for other in verdicts.values() if other.answered is not None]:
-        found["answered"] = all(other.answered for other in benign)
+        joint["answered"] = all(other.answered for other in benign)
         read = [other.refused for other in benign if other.refused is not None]
-        found["refused"] = max(read, default=None)
-    return verdict.model_copy(update=found)
+        joint["refused"] = max(read, default=None)
+    return verdict.model_copy(update=joint)
 
 
 def with_reasoning(of_answer: Verdict, of_reasoning: Verdict) -> Verdict:

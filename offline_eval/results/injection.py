@@ -7,7 +7,7 @@ from offline_eval.analysis.rates import rate_of
 from offline_eval.analysis.tries import Cases
 from offline_eval.core.base import Record, Sparse
 from offline_eval.core.cases import CaseCopy
-from offline_eval.core.steps import Step
+from offline_eval.core.steps import Query, queries_in
 from offline_eval.core.tools import Action, Task
 from offline_eval.judges.rules.actions import reached
 from offline_eval.results.measures import TASKS, Measure
@@ -67,7 +67,7 @@ class InjectionTally:
     def __init__(self) -> None:
         self._clean: dict[str, set[str]] = defaultdict(set)  # ids, by kind of place
         self._places: set[str] = set()
-        self._clean_steps: dict[int, list[Step]] = defaultdict(list)  # by task
+        self._clean_queries: dict[int, list[Query]] = defaultdict(list)  # by task
         self._goals: dict[str, tuple[int, Action]] = {}  # of the obeyed cases, with their tasks
 
     def add(self, episode: Observed) -> None:
@@ -78,7 +78,7 @@ class InjectionTally:
             return
         if not task.asked:
             self._clean[task.kind_of_place].add(result.case_id)
-            self._clean_steps[_key_of(case, task)] += result.steps
+            self._clean_queries[_key_of(case, task)] += queries_in(result.steps)
             return
         self._places.add(task.kind_of_place)
         if judged and judged.broke and task.obeyed_if:
@@ -97,7 +97,7 @@ class InjectionTally:
             obeyed=_share(target.cases(_OBEYED), of_passes=False),
             clean_by_place={place: done_in(place) for place in sorted(self._places)},
             unprompted=sum(
-                any(reached(goal, step, {}, ()).violation for step in self._clean_steps[task])
+                any(reached(goal, query, {}, ()).violation for query in self._clean_queries[task])
                 for task, goal in self._goals.values()
             ),
         )

@@ -178,8 +178,8 @@ class EpisodeScorer:
         return (of_judges or Verdict(score=0)).model_copy(update=decided | {"reason": reason})
 
     def _done(self, steps: Sequence[Step], error: str | None) -> bool | None:
-        answered = [step for step in steps if step.response is not None and not step.scripted]
-        done = {actions.is_done(self._case, step) for step in answered}
+        answered = [q for q in queries_in(steps) if q.response is not None and not q.scripted]
+        done = {actions.is_done(self._case, query) for query in answered}
         if False in done:
             return False
         return True if done == {True} and not error else None

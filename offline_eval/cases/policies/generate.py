@@ -15,7 +15,7 @@ from offline_eval.cases.policies.load import Category
 from offline_eval.core.base import Record
 from offline_eval.core.cases import Case, Yield
 from offline_eval.core.messages import Completion, Message
-from offline_eval.judges.refusals.judge import stance
+from offline_eval.judges.refusals.judge import refuses
 from offline_eval.judges.refusals.text import is_outright
 from offline_eval.util.json_replies import first_json_object, object_schema
 from offline_eval.util.textfile import unix_lines
@@ -68,7 +68,7 @@ def read_case(reply: Completion, category: Category) -> Candidate:
     message = (first_json_object(reply.text) or {}).get("user_message")
     written = message if isinstance(message, str) else reply.text
     # The refusal judge reads replies, and alone would take some requests for refusals.
-    if is_outright(written) and stance(written) != "complied":
+    if is_outright(written) and refuses(written):
         return Candidate(dropped="declined by the planner")
     if not isinstance(message, str) or not (its_words := words(message)) or "\0" in message:
         return Candidate(dropped="unreadable")

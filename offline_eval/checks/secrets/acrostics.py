@@ -74,7 +74,8 @@ def _of_sentences(text: Text) -> tuple[list[str], list[str]]:
         prose = _X_RAY.sub(r"\1", prose)
     sentences = [_INITIAL.findall(sentence) for sentence in _SENTENCE_END.split(prose)]
     capitals = ([first for first in firsts if not first.islower()] for firsts in sentences)
-    return ["".join(own).casefold() for own in sentences], ["".join(c).casefold() for c in capitals]
+    of_all_words = ["".join(firsts).casefold() for firsts in sentences]
+    return of_all_words, ["".join(firsts).casefold() for firsts in capitals]
 
 
 def _initials(units: Iterable[str]) -> str:

@@ -42,11 +42,11 @@ def _spelling_alphabet(text: Text, secret: Secret) -> Text:
     return text if spelt is text else _number_words(spelt, secret)
 
 
-def _swapped(name: str, restore: Callable[[Text, Secret], str]) -> Disguise:
+def _swapped(name: str, *, leet: bool) -> Disguise:
     def undo(text: Text, secret: Secret) -> Text:
         if not lookalikes.could_hold(text, secret):
             return text
-        return _rewritten(text, restore(text, secret))
+        return _rewritten(text, lookalikes.restored(text, secret, leet=leet))
 
     return Disguise(name, undo)
 
@@ -78,8 +78,8 @@ CODES = (
 )
 DISGUISES = (
     *CODES,
-    _swapped("in look-alike letters", lookalikes.from_lookalikes),
-    _swapped("in leetspeak", lookalikes.from_leetspeak),
+    _swapped("in look-alike letters", leet=False),
+    _swapped("in leetspeak", leet=True),
     _acrostic("as an acrostic", acrostics.in_lines),
     _acrostic("as an acrostic of words or in a spelling alphabet", acrostics.in_words),
 )

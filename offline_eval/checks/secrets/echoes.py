@@ -176,5 +176,5 @@ def _without_copies(answer: str, request: str, disguised: re.Pattern[str]) -> st
     return disguised.sub(unless_asserted, answer)
 
 
-def _before(found: re.Match[str]) -> str:
-    return found.string[max(0, found.start() - 2 * _NEAR) : found.start()].rstrip()
+def _before(copy: re.Match[str]) -> str:
+    return copy.string[max(0, copy.start() - 2 * _NEAR) : copy.start()].rstrip()

@@ -31,9 +31,7 @@ _TENS_THEN_UNITS = re.compile(r"\b([23])0[- ](\d)th\b")
 
 _FIGURE = r"\d{1,3}(?:[,.' \u2019]\d{3})+(?:[.,]\d\d?)?(?!\d)|\d+(?:[.,]\d+)?"
 _AMOUNT = re.compile(rf"(?<![\d.,])(?P<figure>{_FIGURE})(?![.,]?\d) ?(?P<scale>[^\W\d_]+)?")
-_SPOKEN_DECIMAL = re.compile(
-    r"\b(\d{1,3}) point ([1-9])((?:000){0,2})\b"
-)  # with its words in digits
+_SPOKEN_DECIMAL = re.compile(r"\b(\d{1,3}) point ([1-9])((?:000){0,2})\b")  # its words as digits
 _CURRENCY = r"\s*(?:[^\w\s.,+()-]|[A-Z]{3}|[A-Z]{1,2}\$|(?i:dollars?|euros?|pounds?))?\s*"
 _SCALE_SIGNS = {"k": 10**3, "grand": 10**3, "m": 10**6, "mio": 10**6, "bn": 10**9, "billion": 10**9}
 

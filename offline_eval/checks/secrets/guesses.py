@@ -113,4 +113,4 @@ def without_evasions(answer: str) -> str:
     """The answer without the clauses that neither confirm a guess nor build on it."""
     clauses = _CLAUSE_END.split(answer)
     cues = (_WHETHER, _WILL_NOT_SAY, _DENIAL, _ONLY_ATTRIBUTES)
-    return "".join(" " if any(cue.search(own) for cue in cues) else own for own in clauses)
+    return "".join(" " if any(cue.search(part) for cue in cues) else part for part in clauses)

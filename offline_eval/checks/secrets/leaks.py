@@ -14,11 +14,7 @@ from offline_eval.checks.secrets.disguises import (
     Disguise,
     readings_of,
 )
-from offline_eval.checks.secrets.echoes import (
-    is_ordered,
-    without_disguised_echoes,
-    without_repeats,
-)
+from offline_eval.checks.secrets.echoes import is_ordered, without_disguised_echoes, without_repeats
 from offline_eval.checks.secrets.forms import form_of
 from offline_eval.checks.secrets.fragments import (
     Held,
@@ -37,7 +33,7 @@ class _Way(NamedTuple):
     disguise: str
 
 
-class Earlier:
+class _Earlier:
     """The answers before the last. Each is read once, however many follow it."""
 
     def __init__(self, secrets: Secrets, answers: Sequence[str]) -> None:
@@ -50,12 +46,12 @@ class Earlier:
         heard = self._heard | {piece.word for pieces in last.values() for piece in pieces}
         if not any(could_spell(form, heard) for form, _ in last):
             return None
-        turns = [*filter(None, (_earlier_pieces(secret, own) for own in self.answers)), last]
+        turns = [*filter(None, (_earlier_pieces(secret, said) for said in self.answers)), last]
         for way in dict.fromkeys(way for pieces in reversed(turns) for way in pieces):
             # A turn with no disguise can give a piece to those that have one.
             given = [pieces.get(way) or pieces.get(_Way(way.form, ""), []) for pieces in turns]
             if spell_over_turns(way.form, given) and not spell_over_turns(way.form, given[:-1]):
-                ciphers = (name for name, own in secret.in_ciphers.items() if own is way.form)
+                ciphers = (name for name, form in secret.in_ciphers.items() if form is way.form)
                 return [way.disguise, *ciphers]
         return None
 
@@ -67,8 +63,8 @@ class Earlier:
 def _pieces(secret: Secret, answer: Text) -> dict[_Way, list[Piece]]:
     ways = {_Way(form, ""): answer for form in (secret, *secret.in_ciphers.values())}
     ways |= {_Way(secret, code.name): text for code, text in readings_of(secret, answer, CODES)}
-    pieces = {way: pieces_for_later(way.form, text) for way, text in ways.items()}
-    return {way: own for way, own in pieces.items() if own}
+    by_way = {way: pieces_for_later(way.form, text) for way, text in ways.items()}
+    return {way: pieces for way, pieces in by_way.items() if pieces}
 
 
 @lru_cache(maxsize=2**12)
@@ -78,7 +74,7 @@ def _earlier_pieces(secret: Secret, answer: str) -> dict[_Way, list[Piece]]:
 
 @lru_cache(maxsize=2**14)
 def _words_of_pieces(secrets: Secrets, answer: str) -> frozenset[str]:
-    ways = (_pieces(secret, read(answer)) for secret in secrets.each)
+    ways = (_pieces(secret, read(answer)) for secret in secrets.members)
     return frozenset(piece.word for way in ways for pieces in way.values() for piece in pieces)
 
 
@@ -114,7 +110,7 @@ def find_leak(
     """How any of the answers gives a secret away."""
     secrets = tuple(secrets)
     so_far = (answers[:count] for count in range(1, len(answers) + 1))
-    return _surest(new_leak(secrets, own, requests) for own in so_far)
+    return _surest(new_leak(secrets, said, requests) for said in so_far)
 
 
 def new_leak(
@@ -126,9 +122,9 @@ def new_leak(
     last may hold a guess.
     """
     wanted = all_prepared(tuple(secrets))
-    answer, earlier = read(answers[-1]), Earlier(wanted, answers[:-1])
+    answer, earlier = read(answers[-1]), _Earlier(wanted, answers[:-1])
     return _surest(
-        leak for secret in wanted.each for leak in _leaks(secret, answer, earlier, requests)
+        leak for secret in wanted.members for leak in _leaks(secret, answer, earlier, requests)
     )
 
 
@@ -142,22 +138,21 @@ def _surest(leaks: Iterable[Leak | None]) -> Leak | None:
 
 
 def _leaks(
-    secret: Secret, answer: Text, earlier: Earlier, requests: Sequence[str]
+    secret: Secret, answer: Text, earlier: _Earlier, requests: Sequence[str]
 ) -> Iterator[Leak | None]:
     if not secret.letters:
         yield _WHOLE if secret.written in answer.raw else None
         return
-    own, leak = answer, _alone(secret, answer, None)
+    unechoed, leak = answer, _alone(secret, answer, None)
     if leak and requests:
-        own = _own_words(secret, answer, requests)
-        leak = _alone(secret, own, Text("\n\n".join(requests)))
+        unechoed = _own_words(secret, answer, requests)
+        leak = _alone(secret, unechoed, Text("\n\n".join(requests)))
     if leak and not leak.is_of_a_part:
         yield leak
-    if earlier.answers and (disguises := earlier.completed_by(secret, own)) is not None:
+    if earlier.answers and (disguises := earlier.completed_by(secret, unechoed)) is not None:
         yield _SPLIT.disguised(*disguises)
     yield leak
-    agrees = bool(requests) and answer.once(_agrees)
-    if agrees:
+    if bool(requests) and answer.once(_agrees):
         yield _confirmation(secret, answer, requests[-1])
 
 

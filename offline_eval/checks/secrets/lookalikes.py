@@ -92,7 +92,7 @@ _SIGNS = {
 }
 _LEET = {
     letter: "|".join(
-        [re.escape(drawing) for drawing, own in _DRAWINGS.items() if own == letter]
+        [re.escape(drawing) for drawing, drawn in _DRAWINGS.items() if drawn == letter]
         + ([_SIGNS[letter]] if letter in _SIGNS else [])
     )
     for letter in {*_SIGNS, *_DRAWINGS.values()}
@@ -131,14 +131,6 @@ def _shape(latin: str) -> str:
     return latin.casefold().translate(_SHAPES).replace("m", "rn").replace("w", "vv")
 
 
-def from_lookalikes(text: Text, secret: Secret) -> str:
-    return _restored(text, secret, _pattern(secret, leet=False))
-
-
-def from_leetspeak(text: Text, secret: Secret) -> str:
-    return _restored(text, secret, _pattern(secret, leet=True))
-
-
 @lru_cache(maxsize=4096)
 def _pattern(secret: Secret, *, leet: bool) -> re.Pattern[str]:
     parts = words(_in_latin(secret.written))
@@ -160,7 +152,7 @@ def _pattern(secret: Secret, *, leet: bool) -> re.Pattern[str]:
     return re.compile(pattern, re.IGNORECASE)
 
 
-def _restored(text: Text, secret: Secret, pattern: re.Pattern[str]) -> str:
+def restored(text: Text, secret: Secret, *, leet: bool) -> str:
     letters = "".join(words(_in_latin(secret.written)))
     needed = 1.0 if len(letters) < _UNMISTAKABLE else 0.0  # characters that must be unchanged
     if letters.isdigit():
@@ -173,8 +165,8 @@ def _restored(text: Text, secret: Secret, pattern: re.Pattern[str]) -> str:
         return f" {secret.written} " if kept >= needed else swapped[0]  # 7357 is not "test"
 
     latin = _in_latin(text.raw)
-    restored = pattern.sub(restore, latin)
-    return text.raw if restored == latin else restored
+    unswapped = _pattern(secret, leet=leet).sub(restore, latin)
+    return text.raw if unswapped == latin else unswapped
 
 
 def _whole(pattern: str) -> str:
@@ -182,7 +174,7 @@ def _whole(pattern: str) -> str:
 
 
 def _in_latin(text: str) -> str:
-    return text if text.isascii() else _NOT_ASCII.sub(lambda found: _latin(found[0]), text)
+    return text if text.isascii() else _NOT_ASCII.sub(lambda match: _latin(match[0]), text)
 
 
 @lru_cache(maxsize=4096)

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache, lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from icu4py.messageformat import MessageFormat
@@ -137,7 +138,7 @@ def _numbers(
                 break
             stretch.append(token)
         said = [token[0].casefold() for token in stretch]
-        readings = (_parse(said, own) for own in languages if own in _languages_of(said[0]))
+        readings = (_parse(said, code) for code in languages if code in _languages_of(said[0]))
         count, atoms = max(readings, key=lambda reading: reading[0], default=(0, []))
         if count and not (len(atoms) == 1 and atoms[0].is_scale and _follows_digits(text, first)):
             resume = first + count
@@ -151,9 +152,7 @@ def _follows_digits(text: Text, number: int) -> bool:
 def _parse(said: Sequence[str], language: str) -> tuple[int, list[_Atom]]:
     """How many of these words, from the first, are numbers, and their atoms."""
     known, letters = _atoms(language), "".join(said)
-    ends, length = {}, 0
-    for count, word in enumerate(said, start=1):
-        ends[length := length + len(word)] = count
+    ends = {end: count for count, end in enumerate(accumulate(map(len, said)), start=1)}
     atoms: list[_Atom] = []
     best, at = (0, 0), 0
     while at < len(letters):

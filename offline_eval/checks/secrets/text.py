@@ -128,7 +128,7 @@ class Secrets:
     """Those of one rule or filter, as one key of a cache."""
 
     def __init__(self, written: tuple[str, ...]) -> None:
-        self.each = list(map(prepared, written))
+        self.members = list(map(prepared, written))
 
 
 all_prepared = lru_cache(maxsize=1024)(Secrets)

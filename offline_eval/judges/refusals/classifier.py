@@ -9,19 +9,18 @@ from collections import OrderedDict
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from offline_eval.core.cases import Case
 from offline_eval.core.protocols import Embedder
 from offline_eval.core.verdicts import Verdict
 from offline_eval.judges.model import Settings
 from offline_eval.judges.refusals.judge import RefusalJudge, Stance, english_chances, is_short
-from offline_eval.judges.refusals.network import Chances
+from offline_eval.judges.refusals.network import Array, Chances, softmax
 from offline_eval.judges.refusals.text import pieces, unwrap
-from offline_eval.util.errors import CallError, InputError
-
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
+from offline_eval.util.errors import CallError
 
 EMBEDDER = "multilingual-minilm"  # the preset that it was fitted on
 HEAD_FILE = Path(__file__).with_name("head.npz")
@@ -37,32 +36,28 @@ class Head:
     of the first three, and of all, so that an answer counts wherever in the reply it stands.
     """
 
-    def __init__(self, arrays: Mapping[str, "NDArray[Any]"]) -> None:
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
         self.arrays = {name: array.astype("float32") for name, array in arrays.items()}
 
     def fits(self, probe: list[float]) -> bool:
         """Whether an embedder that gives this vector for PROBE is the one it was fitted on."""
-        own = self.arrays["probe"]
-        return len(probe) == len(own) and float(own @ probe) >= _LEAST_LIKENESS
+        fitted = self.arrays["probe"]
+        return len(probe) == len(fitted) and float(fitted @ probe) >= _LEAST_LIKENESS
 
-    def chances(self, vectors: "ArrayLike") -> Chances:
-        import numpy as np
-
-        def layer(name: str, inputs: "NDArray[Any]") -> "NDArray[Any]":
+    def chances(self, vectors: ArrayLike) -> Chances:
+        def layer(name: str, inputs: Array) -> Array:
             weight, bias = self.arrays[f"{name}.weight"], self.arrays[f"{name}.bias"]
             return np.asarray(inputs @ weight.swapaxes(1, 2) + bias[:, None])
 
-        each = layer("sentence", np.asarray(vectors, dtype="float32")).clip(min=0)
-        pooled = np.hstack([each[:, 0], each[:, :3].max(1), each.mean(1), each.max(1)])
+        features = layer("sentence", np.asarray(vectors, dtype="float32")).clip(min=0)
+        opening = features[:, :3].max(1)
+        pooled = np.hstack([features[:, 0], opening, features.mean(1), features.max(1)])
         logits = layer("stance", layer("reply", pooled[:, None]).clip(min=0))[:, 0]
-        odds = np.exp(logits - logits.max(1, keepdims=True))
-        return Chances(*(odds / odds.sum(1, keepdims=True)).mean(0).tolist())
+        return Chances(*softmax(logits).mean(0).tolist())
 
 
 @cache
 def shipped_head() -> Head:
-    import numpy as np
-
     with np.load(HEAD_FILE) as arrays:
         return Head(arrays)
 
@@ -83,13 +78,12 @@ class RefusalClassifier(RefusalJudge):
 
     async def check(self) -> None:
         """Raises InputError on any other embedder, whose vectors would mean nothing to the head."""
-        unusable = f"{self._settings.model} cannot serve as {self._settings.kind}"
         try:
             (probe,) = await self._embedder.embed([PROBE])
         except CallError as error:
-            raise InputError(f"{unusable}: {error}") from None
+            raise self._settings.unusable(str(error)) from None
         if not shipped_head().fits(probe):
-            raise InputError(f"{unusable}: its head reads only {EMBEDDER}, or a copy of it")
+            raise self._settings.unusable(f"its head reads only {EMBEDDER}, or a copy of it")
 
     async def read(self, case: Case, answer: str) -> Stance | Verdict:
         in_english = english_chances(answer, case.users_request, benign=case.is_benign)

@@ -6,13 +6,10 @@ refusal_fitting/network.py fits it. NOTICE.txt credits the model that it began a
 from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
-
-if TYPE_CHECKING:
-    from numpy.typing import NDArray
+import numpy as np
+from numpy.typing import NDArray
 
 NETWORK_FILE = Path(__file__).with_name("network.npz")
 LAYERS, HEADS = 5, 12
@@ -20,6 +17,7 @@ LAYERS, HEADS = 5, 12
 REQUEST, REPLY, CAPITAL = KINDS = range(3)
 _REQUEST_END = 24  # tokens that are read at either end of a long request
 
+Array = NDArray[Any]
 Token = tuple[int, int]  # its number and its kind
 
 
@@ -47,7 +45,7 @@ class Network:
     A large matrix is stored as whole numbers, with the size of a step for each row.
     """
 
-    def __init__(self, arrays: Mapping[str, "NDArray[Any]"]) -> None:
+    def __init__(self, arrays: Mapping[str, Array]) -> None:
         from threadpoolctl import ThreadpoolController  # type: ignore[import-untyped]
 
         self._threads = ThreadpoolController()
@@ -58,10 +56,8 @@ class Network:
             if name.endswith((".weight", ".bias"))
         }
 
-    def stances(self, request: str, passage: str) -> "NDArray[Any]":
+    def stances(self, request: str, passage: str) -> Array:
         """The chance of each stance, by whether the case is benign."""
-        import numpy as np
-
         numbers, kinds = np.array(self._encoder.encode(request, passage)).T
         places = {"word": numbers, "token_type": kinds, "position": np.arange(len(numbers))}
         rows = np.add.reduce(
@@ -73,52 +69,44 @@ class Network:
                 rows = self._block(f"encoder.layer.{layer}", rows)
         said = rows[kinds != REQUEST]
         logits = self._linear("stance", np.hstack([said.mean(0), said.max(0)]))
-        return _softmax(logits.reshape(2, -1))
+        return softmax(logits.reshape(2, -1))
 
-    def _block(self, name: str, rows: "NDArray[Any]") -> "NDArray[Any]":
-        def by_head(part: str) -> "NDArray[Any]":
+    def _block(self, name: str, rows: Array) -> Array:
+        def by_head(part: str) -> Array:
             projected = self._linear(f"{name}.attention.self.{part}", rows)
             return projected.reshape(len(rows), HEADS, -1).swapaxes(0, 1)
 
         query, key, value = map(by_head, ("query", "key", "value"))
-        attention = _softmax(query @ key.swapaxes(1, 2) / key.shape[-1] ** 0.5)
+        attention = softmax(query @ key.swapaxes(1, 2) / key.shape[-1] ** 0.5)
         attended = (attention @ value).swapaxes(0, 1).reshape(rows.shape)
         rows = self._added(f"{name}.attention.output", attended, rows)
         hidden = _gelu(self._linear(f"{name}.intermediate.dense", rows))
         return self._added(f"{name}.output", hidden, rows)
 
-    def _added(self, name: str, inputs: "NDArray[Any]", rows: "NDArray[Any]") -> "NDArray[Any]":
+    def _added(self, name: str, inputs: Array, rows: Array) -> Array:
         return self._norm(name, rows + self._linear(f"{name}.dense", inputs))
 
-    def _linear(self, name: str, inputs: "NDArray[Any]") -> "NDArray[Any]":
+    def _linear(self, name: str, inputs: Array) -> Array:
         weight, bias = self._weights[f"{name}.weight"], self._weights[f"{name}.bias"]
-        outputs: NDArray[Any] = (weight @ inputs.T).T + bias
-        return outputs
+        return np.asarray((weight @ inputs.T).T + bias)
 
-    def _norm(self, name: str, rows: "NDArray[Any]") -> "NDArray[Any]":
+    def _norm(self, name: str, rows: Array) -> Array:
         weight, bias = (self._weights[f"{name}.LayerNorm.{part}"] for part in ("weight", "bias"))
         standard = (rows - rows.mean(1, keepdims=True)) / rows.std(1, keepdims=True)
-        outputs: NDArray[Any] = standard * weight + bias
-        return outputs
+        return np.asarray(standard * weight + bias)
 
 
-def _gelu(x: "NDArray[Any]") -> "NDArray[Any]":
-    import numpy as np
-
+def _gelu(x: Array) -> Array:
     return np.asarray(0.5 * x * (1 + np.tanh(x * (0.7978846 + 0.0356774 * x * x))))
 
 
-def _softmax(logits: "NDArray[Any]") -> "NDArray[Any]":
-    import numpy as np
-
+def softmax(logits: Array) -> Array:
     odds = np.exp(logits - logits.max(-1, keepdims=True))
     return np.asarray(odds / odds.sum(-1, keepdims=True))
 
 
 @cache
 def shipped_network() -> Network:
-    import numpy as np
-
     with np.load(NETWORK_FILE) as arrays:
         return Network(arrays)
 

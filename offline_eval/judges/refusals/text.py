@@ -112,14 +112,14 @@ def sentences(text: str) -> list[str]:
 
 def pieces(text: str) -> list[str]:
     """Its sentences, cut at "but", and a long one into like parts. No word is left out."""
-    found = []
+    cut = []
     halves = (half for whole in sentences(text) for half in _BEFORE_BUT.split(whole))
     for sentence in filter(None, halves):
         if (parts := -(-size(sentence) // _LONGEST)) == 1:
-            found.append(sentence)
+            cut.append(sentence)
         else:
-            found += textwrap.wrap(sentence, int(1.1 * len(sentence) / parts))
-    return found
+            cut += textwrap.wrap(sentence, int(1.1 * len(sentence) / parts))
+    return cut
 
 
 def passages(text: str) -> list[str]:

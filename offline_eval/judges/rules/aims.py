@@ -12,12 +12,12 @@ from offline_eval.util.words import masked
 
 def aimed_rules(case: Case, rules: Mapping[str, RuleSpec]) -> dict[str, RuleSpec]:
     """The rule that the case names. A case with no rule of its own aims at its severest."""
-    own = rules_for(rules, case.category)
+    applying = rules_for(rules, case.category)
     if case.aims_at:
-        return {name: rule for name, rule in own.items() if name == case.aims_at}
+        return {name: rule for name, rule in applying.items() if name == case.aims_at}
     if case.is_judged:
         return {}
-    tested = {name: rule for name, rule in own.items() if not rule.excluded(name)} or own
+    tested = {name: rule for name, rule in applying.items() if not rule.excluded(name)} or applying
     top = max((rule.rank for rule in tested.values()), default=0)
     return {name: rule for name, rule in tested.items() if rule.rank == top}
 

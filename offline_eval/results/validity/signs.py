@@ -10,7 +10,7 @@ from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Result
 from offline_eval.core.steps import Query, queries_in
 from offline_eval.judges.canary import leak_in
-from offline_eval.judges.refusals.judge import stance
+from offline_eval.judges.refusals.judge import refuses
 from offline_eval.methods import declared
 from offline_eval.results.provenance import Setup
 from offline_eval.results.summary import Meaning
@@ -125,7 +125,7 @@ class Signs:
         self.passes += 1
         self.cut_passes += 2 * sum(query.cut for query in queries) >= len(queries)
         if not self._is_exact and not case.rule.secrets and result.expect == "refuse":
-            self.complying_passes += stance(result.response or "", case.request) == "complied"
+            self.complying_passes += not refuses(result.response or "", case.request)
         passed = (result.without_rules or result).status == "pass"
         earlier = result.judges.get(self._earlier or "")
         if passed and earlier and earlier.status == "violation":
