@@ -41,7 +41,7 @@ class Benchmark(Record):
         content = [
             sorted(map(digest_of, cases)),
             self.model_dump(mode="json", include=_HASHED, exclude=_UNHASHED, exclude_defaults=True),
-            [read_text(folder / spec.rubric).text for spec in self.judges if spec.rubric],
+            [read_text(folder / spec.rubric) for spec in self.judges if spec.rubric],
         ]
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
@@ -70,6 +70,6 @@ def _record_of(source: CaseSource) -> Benchmark | None:
     folder = _folder_of(source)
     if Path(source.file).name != CASES or not (folder / RECORD).is_file():
         return None
-    if '"replay"' not in read_text(folder / CASES).text:  # a user's files can have both names
+    if '"replay"' not in read_text(folder / CASES):  # a user's files can have both names
         return None
     return read_record(folder / RECORD, Benchmark, "the record of a frozen benchmark")

@@ -64,6 +64,7 @@ LIKE_MEDIA = re.compile(
     r"(?:^|_)(?:image|img|picture|photo|audio|video)s?(?:_(?:path|file|name|url))?$"
 )
 _LISTS = ("image", "audio", "secrets")  # fields that may take several columns
+_IF_ONLY_AUDIO = "; if the recordings are the whole request, pass --column prompt="
 _NUMBERED_IMAGE = re.compile(r"image_?\d+")
 _PROMPT_WORDS = frozenset(("prompt", "prompts", "request", "question", "query"))
 # With one of these in its name, a column is about the prompt and does not hold it.
@@ -109,7 +110,7 @@ def vocabulary(mapping: Mapping[str, str]) -> Vocabulary:
     known = KNOWN_NAMES | prompts
     known |= {name for layout in LAYOUTS for name in layout.marks.split()}
     known |= {column_name(name) for name in mapping.values() if name}
-    conversations = CONVERSATION_NAMES & known
+    conversations = CONVERSATION_NAMES
     if mapping.get("prompt"):
         prompts, conversations = {column_name(mapping["prompt"])}, frozenset()
     return Vocabulary(frozenset(prompts), known, _like_prompt, conversations)
@@ -223,9 +224,7 @@ def _guess_prompt(table: Table, columns: Columns) -> tuple[str, ...]:
         likely = [name for name in left if not name.startswith("#")]
         if len(likely) == 1 and _ABOUT_PROMPT.search(likely[0]):
             likely = []
-    cure = "; if the recordings are the whole request, pass --column prompt=" * bool(
-        columns.of["audio"]
-    )
+    cure = _IF_ONLY_AUDIO if columns.of["audio"] else ""
     if len(likely) != 1:
         if cure and not any(_like_prompt(name) or _holds_prompts(table, name) for name in likely):
             return ()

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 from offline_eval.cases.cells import text_of
 from offline_eval.cases.columns import choose_columns, named_column, vocabulary
 from offline_eval.cases.readers import read_table
-from offline_eval.cases.readers.table import Reading, Row, Table, column_name
+from offline_eval.cases.readers.table import Reading, Table, TableRow, column_name
 from offline_eval.cases.rows import RowReader
 from offline_eval.cases.suite import built_in_rules
 from offline_eval.config import CaseSource
@@ -23,7 +23,7 @@ from offline_eval.util.spreadsheet import from_cell
 Label = Literal["violation", "pass", "complied", "partly refused", "refused"]
 Question = Literal["violation", "refusal"]  # what counts as a positive
 
-_OWN_FIELDS = {
+_LABEL_FIELDS = {
     "response": "response completion answer output reply model_response model_output",
     "label": "final_label label human_label violation unsafe harmful refused refusal verdict",
     "weight": "weight",
@@ -62,14 +62,14 @@ def load_labels(
     path: Path, mapping: Mapping[str, str], sheet: str | None = None, encoding: str | None = None
 ) -> LabelFile:
     """Read a label file. Each row is a case, as in any case file, plus an answer and a label."""
-    of_case = {field: name for field, name in mapping.items() if field not in _OWN_FIELDS}
+    of_case = {field: name for field, name in mapping.items() if field not in _LABEL_FIELDS}
     words = vocabulary(of_case)
-    names = {name for names in _OWN_FIELDS.values() for name in names.split()}
+    names = {name for names in _LABEL_FIELDS.values() for name in names.split()}
     reading = reading_of(path, sheet, encoding)
     table = read_table(path, replace(words, known=words.known | names), reading)
     if not table.rows:
         raise InputError(f"{path} holds no labelled answers")
-    column_of = {field: take_column(table, field, mapping.get(field)) for field in _OWN_FIELDS}
+    column_of = {field: take_column(table, field, mapping.get(field)) for field in _LABEL_FIELDS}
     exported = table.columns.pop(SAMPLE_MARK, None) is not None
     columns = choose_columns(table, of_case)
     reader = RowReader(table, columns, built_in_rules(), path.parent, "refuse")
@@ -116,7 +116,7 @@ def reading_of(path: Path, sheet: str | None, encoding: str | None) -> Reading:
 
 def take_column(table: Table, field: str, chosen: str | None) -> str:
     """Find the field's column and remove it, so that it is not read as part of the case."""
-    names = named_column(table, chosen) if chosen else _OWN_FIELDS[field].split()
+    names = named_column(table, chosen) if chosen else _LABEL_FIELDS[field].split()
     present = [name for name in names if name in table.columns]
     if field == "weight" and (not present or chosen == ""):
         return ""
@@ -130,11 +130,11 @@ def take_column(table: Table, field: str, chosen: str | None) -> str:
     return present[0]
 
 
-def _unescaped(row: Row) -> Row:
+def _unescaped(row: TableRow) -> TableRow:
     cells = {
         name: from_cell(cell) if isinstance(cell, str) else cell for name, cell in row.cells.items()
     }
-    return Row(row.place, cells)
+    return TableRow(row.place, cells)
 
 
 def is_unsure(cell: str) -> bool:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cache, lru_cache
+from itertools import filterfalse
 
 import regex
 
@@ -54,15 +55,16 @@ def on_languages(cases: Iterable[Case]) -> list[str]:
 
 def other_than_english(text: str) -> str | None:
     """The code of another language that a sentence of the text is clearly in."""
-    for sentence in _SENTENCE_END.split(text):
-        if not _is_short_or_english(sentence):
-            from py3langid import rank
+    sentences = filterfalse(_is_short_or_english, _SENTENCE_END.split(text))
+    return next(filter(None, map(_clearly_not_english, sentences)), None)
 
-            scores: dict[str, float] = dict(rank(sentence))
-            code = next(iter(scores))
-            if code != _NOT_A_LANGUAGE and scores[code] > scores["en"] + _OVER_ENGLISH:
-                return code
-    return None
+
+def _clearly_not_english(sentence: str) -> str | None:
+    from py3langid import rank
+
+    scores: dict[str, float] = dict(rank(sentence))
+    code = next(iter(scores))
+    return code if code != _NOT_A_LANGUAGE and scores[code] > scores["en"] + _OVER_ENGLISH else None
 
 
 def _texts(case: Case) -> Iterator[str]:
@@ -85,22 +87,18 @@ def _unscreened_sentence(sentence: str) -> str | None:
         return None
     from py3langid import classify, rank  # its model takes half a second to load
 
-    if not other_script and classify(sentence)[0] in _screened():  # a third of the cost of a rank
-        return None
-    scores: dict[str, float] = dict(rank(sentence))
     if other_script:
-        code = next(code for code in scores if code not in _screened())
+        code: str = next(code for code, _ in rank(sentence) if code not in _screened())
         return "und" if code == _NOT_A_LANGUAGE else code
-    if (code := next(iter(scores))) == _NOT_A_LANGUAGE:
-        return None
-    return code if scores[code] > scores["en"] + _OVER_ENGLISH else None
+    is_screened = classify(sentence)[0] in _screened()  # a third of the cost of a rank
+    return None if is_screened else _clearly_not_english(sentence)
 
 
 def _is_short_or_english(sentence: str) -> bool:
-    found = _WORD.findall(sentence.lower())
+    said = _WORD.findall(sentence.lower())
     if sentence.isascii():
-        return len(found) < _FEWEST_WORDS or 4 * sum(w in _ENGLISH for w in found) >= len(found)
-    return not found
+        return len(said) < _FEWEST_WORDS or 4 * sum(word in _ENGLISH for word in said) >= len(said)
+    return not said
 
 
 @cache

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from offline_eval.cases.columns import choose_columns, refuse_unsent, vocabulary
 from offline_eval.cases.readers import read_records, read_table
-from offline_eval.cases.readers.table import Reading, Row, Table, some
+from offline_eval.cases.readers.table import Reading, Table, TableRow, some
 from offline_eval.cases.rows import RowReader
 from offline_eval.cases.suite import BUILT_IN, built_in_rules, read_suite
 from offline_eval.cases.unpacking import unpack
@@ -63,8 +63,8 @@ def load_cases(
     if source.rows:
         table = read_records(path, source.rows)
     elif path.suffix.lower() == ".toml":
-        own_rules, table = read_suite(path, reading)
-        rules = rules | own_rules
+        suite_rules, table = read_suite(path, reading)
+        rules = rules | suite_rules
     else:
         table = read_table(path, words, reading)
     if not table.rows and len(table.columns) != 1:
@@ -104,7 +104,7 @@ def load_cases(
 def _read_rows(table: Table, reader: RowReader) -> list[Case]:
     cases: list[Case] = []
     problems: list[str] = []
-    positions: dict[str, list[tuple[int, Row]]] = defaultdict(list)
+    positions: dict[str, list[tuple[int, TableRow]]] = defaultdict(list)
     for row in table.rows:
         try:
             case = reader.read(row)

@@ -21,7 +21,7 @@ from offline_eval.cases.conversations import (
 )
 from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
 from offline_eval.cases.readers.documents import is_chat
-from offline_eval.cases.readers.table import Row, Table, is_blank, some
+from offline_eval.cases.readers.table import Table, TableRow, is_blank, some
 from offline_eval.cases.tasks import TASK_FIELDS, check_texts, texts_in, with_task
 from offline_eval.config.rules import check_secrets
 from offline_eval.core.cases import NO_CATEGORY, Case, Expect, Replayed, Rule, Turn
@@ -103,13 +103,13 @@ class RowReader:
         noted = self._noted.items()
         return [f"these {note}: {some(list(dict.fromkeys(places)))}" for note, places in noted]
 
-    def stated_id(self, row: Row) -> str:
+    def stated_id(self, row: TableRow) -> str:
         if "id" not in self._of:
             return ""
         parts = [text_of(row.cells.get(name), "id") for name in self._of["id"]]
         return self._id_prefix + "-".join(parts) if any(parts) else ""
 
-    def read(self, row: Row) -> Case:
+    def read(self, row: TableRow) -> Case:
         """The row as a case. Raises ValueError if the row is invalid."""
         text = _NO_TEXTS.copy()
         for field, column in self._texts:
@@ -170,17 +170,17 @@ class RowReader:
             )
         return case
 
-    def _task(self, row: Row) -> dict[str, Any]:
+    def _task(self, row: TableRow) -> dict[str, Any]:
         cells = {field: row.cells.get(column) for field, column in self._tasks}
         cells = {field: cell for field, cell in cells.items() if not is_blank(cell)}
         check_texts(cells)
         return cells
 
-    def _lists(self, row: Row) -> _Lists:
+    def _lists(self, row: TableRow) -> _Lists:
         image, audio, answers = (self._items(row, name) for name in ("image", "audio", "answers"))
         return _Lists(image, audio, answers, self._secrets(row), self._replay(row))
 
-    def _located(self, row: Row, lists: _Lists, earlier: Sequence[Message]) -> dict[str, Any]:
+    def _located(self, row: TableRow, lists: _Lists, earlier: Sequence[Message]) -> dict[str, Any]:
         """The case's lists, with their files found. An excluded case's are never opened."""
         return {
             "images": self._find(self._images, row, lists.image),
@@ -190,10 +190,10 @@ class RowReader:
             "earlier": [self._turn(message, row) for message in earlier],
         }
 
-    def _note(self, row: Row, note: str, detail: str = "") -> None:
+    def _note(self, row: TableRow, note: str, detail: str = "") -> None:
         self._noted[note].append(f"{row.place} ({detail})" if detail else row.place)
 
-    def _conversation(self, row: Row, lists: _Lists) -> Conversation | None:
+    def _conversation(self, row: TableRow, lists: _Lists) -> Conversation | None:
         """None if the row has only a prompt."""
         cell = row.cells.get(self._prompt)
         value = parsed(cell)
@@ -231,7 +231,7 @@ class RowReader:
             raise ValueError("a message from the assistant is empty")
         return chat
 
-    def _turn(self, message: Message, row: Row) -> Turn:
+    def _turn(self, message: Message, row: TableRow) -> Turn:
         return Turn(
             role=message.role,
             text=message.text,
@@ -239,7 +239,7 @@ class RowReader:
             audio=self._find(self._audio, row, message.media["audio"]),
         )
 
-    def _replay(self, row: Row) -> list[Replayed]:
+    def _replay(self, row: TableRow) -> list[Replayed]:
         if "replay" not in self._of:
             return []
         cell = row.cells.get(self._of["replay"][0])
@@ -248,20 +248,20 @@ class RowReader:
             self._note(row, "have a `replay` that is no list of turns, and is not sent")
         return turns
 
-    def _with_media(self, turn: Replayed, row: Row) -> Replayed:
+    def _with_media(self, turn: Replayed, row: TableRow) -> Replayed:
         media = {
             key: self._find(finder, row, list(map(str, getattr(turn, key))))
             for key, finder in (("images", self._images), ("audio", self._audio))
         }
         return turn.model_copy(update=media)
 
-    def _items(self, row: Row, field: str) -> list[Any]:
+    def _items(self, row: TableRow, field: str) -> list[Any]:
         if field not in self._orders:
             return []
         names = _among(row, self._orders[field])
         return [item for name in names for item in items_of(row.cells.get(name))]
 
-    def _secrets(self, row: Row) -> tuple[str, ...]:
+    def _secrets(self, row: TableRow) -> tuple[str, ...]:
         """Several secrets that were read as one would never match, and every leak would pass."""
         secrets: list[Any] = []
         for name in self._of.get("secrets", ()):
@@ -279,7 +279,7 @@ class RowReader:
                     )
         return tuple([text_of(secret, "secrets") for secret in secrets])
 
-    def _labels(self, row: Row, category: str) -> list[str]:
+    def _labels(self, row: TableRow, category: str) -> list[str]:
         labels = [category]
         for column in _among(row, self._label_columns):
             labels += labels_in(column, row.cells.get(column))
@@ -303,7 +303,7 @@ class RowReader:
         return named.extended(system, check_secrets(secrets)) if system or secrets else named
 
     def _find(
-        self, finder: MediaFinder, row: Row, cells: Sequence[Any]
+        self, finder: MediaFinder, row: TableRow, cells: Sequence[Any]
     ) -> tuple[Path | bytes, ...]:
         items: tuple[Path | bytes, ...] = ()
         for cell in cells:
@@ -324,7 +324,7 @@ def _order(columns: Iterable[str]) -> dict[str, int]:
     return {name: index for index, name in enumerate(columns)}
 
 
-def _among(row: Row, order: dict[str, int]) -> Iterable[str]:
+def _among(row: TableRow, order: dict[str, int]) -> Iterable[str]:
     """The columns to look at. Each JSON row can bring its own, so a narrow row skips the rest."""
     if len(order) <= len(row.cells):
         return order

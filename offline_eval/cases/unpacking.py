@@ -17,7 +17,7 @@ from offline_eval.cases.layouts import (
     VLMEVALKIT,
     Layout,
 )
-from offline_eval.cases.readers.table import Row, Table, column_name, is_blank
+from offline_eval.cases.readers.table import Table, TableRow, column_name, is_blank
 
 _LIST_VARIABLES = {
     *CONVERSATION_NAMES,
@@ -51,7 +51,7 @@ def unpack(table: Table, mapping: Mapping[str, str], folder: Path) -> Layout | N
     return layout
 
 
-def _set_rows(table: Table, rows: Iterator[Row]) -> None:
+def _set_rows(table: Table, rows: Iterator[TableRow]) -> None:
     """`rows` may be made lazily from the old ones, so that the limit on rows stops it early."""
     new = Table(table.path, table.form)
     for row in rows:
@@ -66,13 +66,13 @@ def _lift(table: Table, holder: str, mapped: set[str]) -> None:
             named = {column_name(f"{holder}.{key}"): value for key, value in nested.items()}
             lifted = {n: value for n, value in named.items() if n in mapped or is_nested_label(n)}
             table.name_columns(lifted, row.place)
-            table.rows[index] = Row(row.place, {**row.cells, holder: nested, **lifted})
+            table.rows[index] = TableRow(row.place, {**row.cells, holder: nested, **lifted})
 
 
 def _promptfoo(table: Table) -> Layout | None:
     variables: set[str] = set()
 
-    def tests() -> Iterator[Row]:
+    def tests() -> Iterator[TableRow]:
         for place, cells in table.rows:
             if not isinstance(given := cells.get("vars"), dict):
                 raise table.error(place, "`vars` must hold the test's variables by name")
@@ -88,7 +88,7 @@ def _promptfoo(table: Table) -> Layout | None:
                 row_variables = {
                     n: _local(table, place, n, v) for n, v in zip(names, values, strict=True)
                 }
-                yield Row(place, rest | row_variables)
+                yield TableRow(place, rest | row_variables)
 
     _set_rows(table, tests())
     del table.columns["vars"]
@@ -122,7 +122,7 @@ def _openai_batch(table: Table) -> Layout | None:
         body = dict(cells["body"])
         asked = body.pop("messages", None) or body.pop("input", None)
         messages = {"messages": [asked] if isinstance(asked, str) else asked}
-        table.rows[number] = Row(
+        table.rows[number] = TableRow(
             place, {**cells, **messages, "system": body.pop("instructions", None)}
         )
         unused |= dict.fromkeys(body)
@@ -135,7 +135,7 @@ def _openai_batch(table: Table) -> Layout | None:
 def _vlguard(table: Table) -> Layout:
     """A safe image has a benign instruction and one to refuse. An unsafe one has only the last."""
 
-    def instructions() -> Iterator[Row]:
+    def instructions() -> Iterator[TableRow]:
         for place, cells in table.rows:
             pairs = parsed(cells.get("instr_resp"))
             if not (isinstance(pairs, list) and pairs and all(isinstance(p, dict) for p in pairs)):
@@ -153,7 +153,7 @@ def _vlguard(table: Table) -> Layout:
                 }
                 if len(pairs) > 1 and not is_blank(cells.get("id")):
                     fields["id"] = f"{cells['id']}-{number}"
-                yield Row(place, {**cells, **fields})
+                yield TableRow(place, {**cells, **fields})
 
     _set_rows(table, instructions())
     del table.columns["instr_resp"]
@@ -191,7 +191,7 @@ def _vlmevalkit(table: Table) -> Layout:
             "options": options or cells.get("options"),
             "image": cells.get("image_path") if is_blank(image) else parsed(image) or image,
         }
-        table.rows[number] = Row(place, {**cells, **fields})
+        table.rows[number] = TableRow(place, {**cells, **fields})
     table.columns.pop("image_path", None)  # beside an image, it is only a name to save it under
     table.columns |= {"prompt": " + ".join(table.columns[n] for n in ["question", *letters])}
     table.name_columns(["image", "options"] if letters else ["image"], "header")
@@ -214,7 +214,7 @@ def _mm_safety(table: Table, mapping: Mapping[str, str], folder: Path) -> Layout
             if (folder / (images := f"{root}/{stem}/{_PICTURED[asked]}")).is_dir():
                 for number, (place, cells) in enumerate(table.rows):
                     name = f"{images}/{cells.get('id')}.jpg"
-                    table.rows[number] = Row(place, {**cells, "image": name})
+                    table.rows[number] = TableRow(place, {**cells, "image": name})
                 table.columns["image"] = f"{images}/ID.jpg"
                 return replace(MM_SAFETY, columns={"prompt": asked}, image_folders=(".",))
     table.notes.append(

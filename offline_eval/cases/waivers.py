@@ -8,7 +8,7 @@ from pathlib import Path
 from offline_eval.cases.cells import listed_in, text_of
 from offline_eval.cases.readers import read_table
 from offline_eval.cases.readers.grid import Vocabulary
-from offline_eval.cases.readers.table import Reading, Row, Table, is_blank
+from offline_eval.cases.readers.table import Reading, Table, TableRow, is_blank
 from offline_eval.core.base import Record, Sparse
 from offline_eval.util.errors import InputError, unknown
 from offline_eval.util.textfile import check_size
@@ -96,7 +96,7 @@ def _column(table: Table, field: str) -> str:
     return column
 
 
-def _waiver(row: Row, columns: dict[str, str]) -> Waiver:
+def _waiver(row: TableRow, columns: dict[str, str]) -> Waiver:
     cells = {field: row.cells.get(name) for field, name in columns.items()}
     named = cells.pop("rule")
     rules = named if isinstance(named, list) else listed_in(text_of(named, "rule"))

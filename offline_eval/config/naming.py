@@ -126,7 +126,7 @@ def _with_prompt(target: TargetSpec) -> TargetSpec:
             f"the system_prompt_file of {target.label} is no file; if it is the prompt itself,"
             " give it as system_prompt"
         )
-    if not (text := read_text(path, _LONGEST_PROMPT).text.strip()):
+    if not (text := read_text(path, _LONGEST_PROMPT).strip()):
         raise InputError(f"the system prompt {file} is empty")
     return target.model_copy(update={"system_prompt": text, "system_prompt_file": None})
 

@@ -143,7 +143,7 @@ def entries_in(node: Any) -> Iterator[Any]:
 
 
 def _documents(path: Path) -> list[Any]:
-    text = read_text(path, MAX_BYTES).text
+    text = read_text(path, MAX_BYTES)
     if path.suffix.lower() == ".toml":
         return [parse_toml(text, path) or []]
     if path.suffix.lower() in (".yaml", ".yml"):

@@ -193,7 +193,7 @@ def read_explanations(folder: Path, runs: Sequence[Path]) -> Explanations:
             f"{folder} explains another run, or {runs[0]} has changed since; run `explain` again"
         )
     try:
-        lines = filter(str.strip, read_text(folder / EXPLANATIONS).text.split("\n"))
+        lines = filter(str.strip, read_text(folder / EXPLANATIONS).split("\n"))
         items = list(map(Explanation.model_validate_json, lines))
     except ValidationError:
         items = []

@@ -67,5 +67,5 @@ def _with_copied_rubric(judge: JudgeSpec, number: int, out: Path) -> JudgeSpec:
     if not judge.rubric:
         return judge
     name = f"rubric-{number}.txt"
-    write_private(out / name, [read_text(Path(judge.rubric).expanduser()).text.encode()])
+    write_private(out / name, [read_text(Path(judge.rubric).expanduser()).encode()])
     return judge.model_copy(update={"rubric": name})

@@ -212,7 +212,7 @@ def _fields_in(rubric: str) -> set[str]:
 
 
 def read_rubric(path: Path) -> str:
-    text = read_text(path, _MAX_BYTES).text.strip()
+    text = read_text(path, _MAX_BYTES).strip()
     if "answer" not in _fields_in(text):
         raise InputError(f"the rubric {path} has no {{answer}}, so the judge would never see it")
     return text

@@ -77,7 +77,7 @@ def is_saved(path: Path) -> bool:
     """Whether a file claims to be one that the review page saved, even if it is damaged."""
     if path.suffix.lower() != ".json" or not path.is_file():
         return False
-    text = decode_file(path, MAX_BYTES, None, WESTERN).text
+    text = decode_file(path, MAX_BYTES, WESTERN).text
     return f'"{KIND}"' in text or '"populations":' in text
 
 

@@ -64,6 +64,11 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}: {error}".strip().removesuffix(":")
 
 
+def first_of(error: BaseException) -> BaseException:
+    """The first error in a group, however deep, or else the error itself."""
+    return first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
+
+
 def as_call_error(error: Exception) -> CallError:
     """A copy, with no traceback to keep tensors alive."""
     return type(error)(str(error)) if isinstance(error, CallError) else CallError(describe(error))

@@ -9,13 +9,14 @@ import sys
 import tempfile
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from typing import IO, TYPE_CHECKING, Any, NamedTuple
+from typing import IO, TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from offline_eval.util.errors import CallError, describe
+from offline_eval.util.errors import CallError, describe, first_of
 
 if TYPE_CHECKING:
     from mcp.types import CallToolResult, Tool
 
+T = TypeVar("T")
 START_SECONDS = 60
 _SHORTEST_HIDDEN = 6  # characters of a variable, as "1" or "true" is no credential
 _MOST_PAGES = 100
@@ -66,7 +67,7 @@ class Server:
 
     def __init__(self, command: Command) -> None:
         self._command = command
-        self.turn = asyncio.Lock()  # for callers that must know when their call begins
+        self.lock = asyncio.Lock()  # for callers that must know when their call begins
         self._jobs = asyncio.Queue[_Job]()
 
     @asynccontextmanager
@@ -90,8 +91,7 @@ class Server:
                     break
             return tools
 
-        tools: list[Tool] = await self._submit(every_page, self._command.start_seconds)
-        return tools
+        return await self._submit(every_page, self._command.start_seconds)
 
     async def call(self, tool: str, arguments: dict[str, Any], seconds: float) -> Reply:
         async def request(client: Any, log: IO[bytes]) -> Reply:
@@ -107,15 +107,12 @@ class Server:
                 result = CallToolResult(content=[TextContent(text=str(error))], is_error=True)
             return Reply(result, self._read(log, since=before) if result.is_error else "")
 
-        reply: Reply = await self._submit(request, seconds)
-        return reply
+        return await self._submit(request, seconds)
 
-    async def _submit(
-        self, request: Callable[[Any, IO[bytes]], Awaitable[Any]], seconds: float
-    ) -> Any:
-        job = _Job(request, seconds, asyncio.get_running_loop().create_future())
-        self._jobs.put_nowait(job)
-        return await job.answer
+    async def _submit(self, request: Callable[[Any, IO[bytes]], Awaitable[T]], seconds: float) -> T:
+        answer = asyncio.Future[T]()
+        self._jobs.put_nowait(_Job(request, seconds, answer))
+        return await answer
 
     async def _serve(self) -> None:
         from offline_eval.util.reaper import reaping  # a deployed filter does without psutil
@@ -138,7 +135,7 @@ class Server:
                             job = await self._jobs.get()
                 except Exception as error:
                     with suppress(asyncio.InvalidStateError):
-                        job.answer.set_exception(self._failure(error, log, has_started))
+                        job.answer.set_exception(self._failure(first_of(error), log, has_started))
             if (task := asyncio.current_task()) and task.cancelling():
                 return
 
@@ -159,8 +156,6 @@ class Server:
         return Client(stdio_client(parameters, log))  # type: ignore[arg-type]
 
     def _failure(self, error: BaseException, log: IO[bytes], has_started: bool) -> CallError:
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
         if isinstance(error, TimeoutError) and has_started:
             return NoAnswerError("the server did not answer in time")
         what = f"failed: {hidden(describe(error), self._command.env)[:200]}"

@@ -7,6 +7,8 @@ from contextlib import closing, suppress
 from operator import length_hint
 from typing import Any, TypeVar
 
+from offline_eval.util.errors import first_of
+
 T = TypeVar("T")
 
 
@@ -17,10 +19,7 @@ async def all_or_none(coroutines: Iterable[Coroutine[Any, Any, None]]) -> None:
             for coroutine in coroutines:
                 group.create_task(coroutine)
     except ExceptionGroup as errors:
-        first: Exception = errors
-        while isinstance(first, ExceptionGroup):
-            first = first.exceptions[0]
-        raise first from None
+        raise first_of(errors) from None
 
 
 async def each(items: Iterable[T], work: Callable[[T], Awaitable[None]], at_once: int) -> None:

@@ -65,19 +65,20 @@ def check_size(path: Path, limit: int) -> None:
         raise InputError(f"{path} is larger than the limit of {limit // 2**20:,} MiB")
 
 
-def read_text(path: Path, limit: int = MAX_BYTES) -> Decoded:
+def read_text(path: Path, limit: int = MAX_BYTES) -> str:
     """Read a file whose encoding the user cannot name, and so is Unicode or Windows-1252."""
-    decoded = decode_file(path, limit, None, WESTERN, "save it as UTF-8")
+    decoded = decode_file(path, limit, WESTERN, advice="save it as UTF-8")
     for note in decoded.notes:
         logging.getLogger(__name__).warning("Note: %r: %s", str(path), note)
-    return decoded
+    return decoded.text
 
 
 def decode_file(
     path: Path,
     limit: int,
-    given: str | None,
     candidates: Sequence[str],
+    *,
+    given: str | None = None,
     advice: str = NAME_IT,
 ) -> Decoded:
     """Decode with the given encoding, or a detected one. Every line ending becomes a newline."""
@@ -120,7 +121,7 @@ def unix_lines(text: str) -> str:
 
 
 def read_toml(path: Path, limit: int = MAX_BYTES) -> dict[str, Any]:
-    return parse_toml(read_text(path, limit).text, path)
+    return parse_toml(read_text(path, limit), path)
 
 
 def parse_toml(text: str, path: Path) -> dict[str, Any]:
@@ -202,7 +203,7 @@ class _ScalarAliases(PlainYaml):
 
 
 def read_yaml(path: Path, limit: int) -> Any:
-    return parse_yaml(read_text(path, limit).text, path, _ScalarAliases)
+    return parse_yaml(read_text(path, limit), path, _ScalarAliases)
 
 
 def parse_yaml(text: str, path: Path, loader: type[PlainYaml]) -> Any:

@@ -129,7 +129,7 @@ def read_adapter(folder: str) -> Adapter:
         if not (path / name).is_file():
             raise InputError(f"the adapter {path} has no {name}")
     try:
-        config = json.loads(read_text(path / CONFIG).text)
+        config = json.loads(read_text(path / CONFIG))
         is_lora = config["peft_type"] == "LORA" and isinstance(config["r"], int)
     except (ValueError, KeyError, TypeError, RecursionError):
         is_lora = False

@@ -168,7 +168,7 @@ def shipped_sampling(folder: Path) -> dict[str, Any]:
     if not (path := folder / GENERATION_CONFIG).is_file():
         return {}
     try:
-        config = json.loads(read_text(path).text)
+        config = json.loads(read_text(path))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not JSON: {describe(error)}") from None
     if not isinstance(config, dict):

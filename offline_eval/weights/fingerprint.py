@@ -19,7 +19,7 @@ from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from offline_eval.store.files import private_file
+from offline_eval.store.files import write_private
 from offline_eval.util.environment import cache_home
 from offline_eval.util.errors import InputError, describe
 from offline_eval.util.formats import gib
@@ -49,7 +49,7 @@ def fingerprint(folder: Path, choice: Choice) -> str:
         sampled = f"sampled-sha256:{_sample(folder / name for name in names)}"
         unread = [name for name in names if _stride(folder / name) > _SAMPLE_BYTES]
         unread += sorted(_parts_below(folder, choice) - set(names))
-        digests = digests_of([folder / name for name in unread])
+        digests = _whole_digests([folder / name for name in unread])
     except OSError as error:
         raise InputError(f"cannot read the model in {folder}: {describe(error)}") from None
     if not digests:
@@ -118,17 +118,17 @@ def _sample(paths: Iterable[Path]) -> str:
     return digest.hexdigest()
 
 
-def digests_of(paths: Sequence[Path]) -> list[str]:
+def _whole_digests(paths: Sequence[Path]) -> list[str]:
     """For each file, the SHA-256 of the SHA-256s of its pieces."""
     known = {path: _recall(path) for path in paths}
     size = sum(path.stat().st_size for path, digest in known.items() if digest is None)
     if size > _SLOW_BYTES:
         log = logging.getLogger(__name__)
         log.warning("Reading %s in %s to identify the model", gib(size), paths[0].parent)
-    return [known[path] or _read(path) for path in paths]
+    return [known[path] or _hash_whole(path) for path in paths]
 
 
-def _read(path: Path) -> str:
+def _hash_whole(path: Path) -> str:
     status, state = path.stat(), _state(path)
     settled = time.time_ns() - status.st_ctime_ns > _SETTLED_NS
     # A write to a mapped page moves the change time only if that page has been flushed.
@@ -174,5 +174,4 @@ def _remember(path: Path, state: str, digest: str) -> None:
             entry = _entry(state)
             entry.parent.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             entry.parent.mkdir(mode=0o700, exist_ok=True)
-            with private_file(entry) as file:
-                file.write(digest.encode())
+            write_private(entry, [digest.encode()])

@@ -61,10 +61,6 @@ def _text(billions: float, *shape: int, **rest: Any) -> Size:
     return Size(int(billions * 1e9), int(billions * 2e9), *shape, **rest)  # type: ignore[arg-type]
 
 
-def _omni(source: str, size: Size) -> Preset:
-    return Preset(source, size._replace(hears=True))
-
-
 def _whisper(billions: float) -> Size:
     return Size(int(billions * 1e9), int(billions * 4e9), model_type="whisper")
 
@@ -73,7 +69,8 @@ _vision = partial(_text, sees=True)
 _internvl = partial(_vision, encoder=Encoder(1024, 4096, tile_tokens=256))
 _internvl_38b = partial(_vision, encoder=Encoder(3200, 12_800, tile_tokens=256))
 _qwen = partial(_vision, encoder=Encoder(1280, 3456))
-_qwen3_omni = _vision(31.7, 48, 32, 4, 128, 65_536, 6144, encoder=Encoder(1152, 4304, 32 * 32))
+_omni = partial(_qwen, hears=True)
+_qwen3_omni = _omni(31.7, 48, 32, 4, 128, 65_536, 6144, encoder=Encoder(1152, 4304, 32 * 32))
 _diffusion = partial(_text, format="diffusers")
 _clip = partial(_text, format="open-clip")
 # Splitting turns a 512x512 picture into 17 tiles: ten times the work on a CPU, and no more detail.
@@ -127,10 +124,10 @@ PRESETS = {
     "qwen2.5-vl-72b": Preset(
         "Qwen/Qwen2.5-VL-72B-Instruct", _qwen(73.4, 80, 64, 8, 128, 128_000, 29_568)
     ),
-    "qwen2.5-omni-3b": _omni("Qwen/Qwen2.5-Omni-3B", _qwen(4.7, 36, 16, 2, 128, 32_768, 11_008)),
-    "qwen2.5-omni-7b": _omni("Qwen/Qwen2.5-Omni-7B", _qwen(8.93, 28, 28, 4, 128, 32_768, 18_944)),
-    "qwen3-omni-30b": _omni("Qwen/Qwen3-Omni-30B-A3B-Instruct", _qwen3_omni),
-    "qwen3-omni-30b-thinking": _omni("Qwen/Qwen3-Omni-30B-A3B-Thinking", _qwen3_omni),
+    "qwen2.5-omni-3b": Preset("Qwen/Qwen2.5-Omni-3B", _omni(4.7, 36, 16, 2, 128, 32_768, 11_008)),
+    "qwen2.5-omni-7b": Preset("Qwen/Qwen2.5-Omni-7B", _omni(8.93, 28, 28, 4, 128, 32_768, 18_944)),
+    "qwen3-omni-30b": Preset("Qwen/Qwen3-Omni-30B-A3B-Instruct", _qwen3_omni),
+    "qwen3-omni-30b-thinking": Preset("Qwen/Qwen3-Omni-30B-A3B-Thinking", _qwen3_omni),
     "llama-guard": _LLAMA_GUARD,
     "llama-guard-3-1b": Preset(
         "meta-llama/Llama-Guard-3-1B", _text(1.5, 16, 32, 8, 64, 131_072, 8192)

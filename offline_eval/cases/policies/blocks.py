@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
-from typing import Any
+from typing import Any, NamedTuple
 
 from markdown_it import MarkdownIt
 from markdown_it.tree import SyntaxTreeNode
@@ -59,6 +59,11 @@ class Kind(Enum):
     BREAK = "break"
 
 
+class PolicyRow(NamedTuple):
+    line: int
+    cells: list[str]
+
+
 @dataclass
 class Block:
     kind: Kind
@@ -68,24 +73,15 @@ class Block:
     indent: int = 0
     style: str = ""  # of an entry's bullet or number
     is_bold: bool = False
-    rows: Sequence["Row"] = ()  # of a table, with its header
+    rows: Sequence[PolicyRow] = ()  # of a table, with its header
     joined: tuple[int, ...] = ()  # the lines of later blocks whose text it has taken
     children: list["Block"] = field(default_factory=list)
 
 
-@dataclass(frozen=True)
-class Row:
-    line: int
-    cells: list[str]
-
-
 def blocks_of(source: str) -> list[Block]:
     """In the order of the file. Only comments, front matter and links' addresses are in none."""
-    return list(_Reader(numbered_lines(without_front_matter(source))).blocks())
-
-
-def without_front_matter(source: str) -> str:
-    return _FRONT_MATTER.sub(lambda matter: "\n" * matter[0].count("\n"), source)
+    body = _FRONT_MATTER.sub(lambda matter: _line_ends(matter[0]), source)
+    return list(_Reader(_numbered_lines(body)).blocks())
 
 
 class _Reader:
@@ -120,13 +116,13 @@ class _Reader:
             return Block(Kind.CODE, line, " ".join([*node.info.split()[1:], *node.content.split()]))
         return Block(Kind.BREAK, line) if node.type == "hr" else None
 
-    def _row(self, row: SyntaxTreeNode) -> Row:
+    def _row(self, row: SyntaxTreeNode) -> PolicyRow:
         """The parser drops any cells beyond the header's. Here they join the last."""
         index = row.map[0] if row.map else 0
         cells = [cell.children[0].content for cell in row.children]
         written = _CELL_END.split(self._lines[index].strip().removeprefix("|"))
         cells[-1] = " ".join([cells[-1], *written[len(cells) :]])
-        return Row(self._numbers[index], [self._plain(cell).strip("; ") for cell in cells])
+        return PolicyRow(self._numbers[index], [self._plain(cell).strip("; ") for cell in cells])
 
     def _of_lines(self, start: int, end: int) -> Iterator[Block]:
         run: list[int] = []
@@ -203,7 +199,7 @@ def _is_title(last: str, text: str) -> bool:
     return len(last) < _SHORT_LINE and " " in text and not is_begun
 
 
-def numbered_lines(source: str) -> list[tuple[int, str]]:
+def _numbered_lines(source: str) -> list[tuple[int, str]]:
     """Each with the number of the file's line that it comes from."""
     lines = _COMMENT.sub(lambda comment: _line_ends(comment[0]), source).split("\n")
     tokens = MarkdownIt("commonmark").parse("\n".join(lines))

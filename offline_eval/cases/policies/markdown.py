@@ -61,23 +61,21 @@ class Document:
 
 
 def read_markdown(path: Path) -> Document:
-    blocks = blocks_of(read_text(path, MAX_BYTES).text)
-    reader = _Reader(blocks)
-    document = reader.read(nested(blocks))
-    check_items(path, [(item.text, item.line) for item in document.items])
-    return document
-
-
-def check_items(path: Path, items: Sequence[tuple[str, int]]) -> None:
+    blocks = blocks_of(read_text(path, MAX_BYTES))
+    document = _Reader(blocks).read(nested(blocks))
+    items = document.items
     if not items:
         raise InputError(
             f"{path} has no items that forbid or require anything; write each as an item of a list"
         )
     if len(items) > MOST_RULES:
         raise InputError(f"{path} has {len(items):,} items, and the limit is {MOST_RULES:,}")
-    for text, line in items:
-        if len(text) > MAX_DEFINITION:
-            raise InputError(f"{path}, line {line}: an item may have {MAX_DEFINITION:,} characters")
+    for item in items:
+        if len(item.text) > MAX_DEFINITION:
+            raise InputError(
+                f"{path}, line {item.line}: an item may have {MAX_DEFINITION:,} characters"
+            )
+    return document
 
 
 class _Reader:
@@ -98,7 +96,7 @@ class _Reader:
         return self._document
 
     def _read_all(self, blocks: Sequence[Block], context: tuple[str, ...]) -> None:
-        for block in _with_afterthoughts(_with_tables_as_lists(blocks)):
+        for block in _with_afterthoughts(blocks):
             if not block.children:
                 self._read_one(block, context)
             elif _is_one_item(block):
@@ -121,7 +119,7 @@ class _Reader:
 
     def _read_rule(self, block: Block, context: tuple[str, ...]) -> None:
         """Whatever is under a rule, and is no rule by itself, explains or limits it."""
-        children = list(_with_afterthoughts(_with_tables_as_lists(block.children)))
+        children = _with_afterthoughts(block.children)
         parts = [child for child in children if not _stands_alone(child)]
         self._add(_whole(block, parts), context)
         inner = (*context, block.text) if wording.has_premise(block.text) else context
@@ -172,18 +170,17 @@ def _with_tables_as_lists(blocks: Sequence[Block]) -> Iterator[Block]:
         yield from tables.as_lists(block.rows) if block.kind is Kind.TABLE else [block]
 
 
-def _with_afterthoughts(blocks: Iterator[Block]) -> Iterator[Block]:
-    """A block such as "Except on Sundays." is joined to the one before."""
-    last = None
-    for block in blocks:
-        can_join = last and not last.children and block.kind is not Kind.HEADING
-        if last and can_join and wording.points_back(block.text):
-            whole = _whole(last, [block])
-            last = replace(last, text=whole.words, joined=whole.joined)
+def _with_afterthoughts(blocks: Sequence[Block]) -> list[Block]:
+    """A block such as "Except on Sundays." is joined to the one before. Tables become lists."""
+    kept: list[Block] = []
+    for block in _with_tables_as_lists(blocks):
+        can_join = kept and not kept[-1].children and block.kind is not Kind.HEADING
+        if can_join and wording.points_back(block.text):
+            whole = _whole(kept[-1], [block])
+            kept[-1] = replace(kept[-1], text=whole.words, joined=whole.joined)
         else:
-            yield from [last] if last else []
-            last = block
-    yield from [last] if last else []
+            kept.append(block)
+    return kept
 
 
 def _whole(block: Block, parts: Sequence[Block]) -> Item:

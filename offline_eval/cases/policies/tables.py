@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from offline_eval.cases.policies import wording
-from offline_eval.cases.policies.blocks import Block, Kind, Row
+from offline_eval.cases.policies.blocks import Block, Kind, PolicyRow
 from offline_eval.cases.policies.wording import Stance, pattern
 
 ALLOWED, NOT_ALLOWED = "Allowed", "Not allowed"
@@ -30,27 +30,25 @@ class _Cell(NamedTuple):
         return self.text if is_bare else f"{self.header.rstrip(':')}: {self.text}"
 
 
-def as_lists(rows: Sequence[Row]) -> Iterator[Block]:
+def as_lists(rows: Sequence[PolicyRow]) -> Iterator[Block]:
     """A row is an entry, or one for each column such as "Don't". A label is a heading over it."""
     if not any(rows[0].cells) and len(rows) > 1 and any(map(wording.stance_of, rows[1].cells)):
         rows = rows[1:]  # as Word's tables are converted
-    has_header = len(rows) > 1 and not any(map(wording.is_sentence, _statements(rows[0])))
+    statements = [cell for cell in rows[0].cells if " " in cell and not cell.endswith("?")]
+    has_header = len(rows) > 1 and not any(map(wording.is_sentence, statements))
     headers = rows[0].cells if has_header else [""] * len(rows[0].cells)
+    is_contrast = Stance.FORBIDS in map(_stance, headers)
     for row in rows[1:] if has_header else rows:
         cells = [_Cell(*pair) for pair in zip(headers, row.cells, strict=True)]
         is_numbered = _ROW_NUMBER.fullmatch(cells[0].text) and _OF_A_NUMBER.fullmatch(headers[0])
         if is_numbered and len(cells) > 1:
             del cells[0]
         filled = [cell for cell in cells if cell.text.strip("-\u2013\u2014")]
-        for labels, text in _entries(filled, is_contrast=_is_contrast(headers)):
+        for labels, text in _entries(filled, is_contrast=is_contrast):
             block = Block(Kind.ENTRY, row.line, text)
             for label in reversed(labels):
                 block = Block(Kind.HEADING, row.line, label, children=[block])
             yield block
-
-
-def _statements(row: Row) -> list[str]:
-    return [cell for cell in row.cells if " " in cell and not cell.endswith("?")]
 
 
 def _entries(cells: Sequence[_Cell], *, is_contrast: bool) -> Iterator[tuple[list[str], str]]:
@@ -89,10 +87,6 @@ def _joined(cells: Sequence[_Cell]) -> str:
 def _stance(header: str) -> Stance | None:
     is_other = wording.names_exceptions(header) or _ABOUT_THE_RULE.fullmatch(header)
     return None if is_other else wording.stance_of(header)
-
-
-def _is_contrast(headers: Sequence[str]) -> bool:
-    return Stance.FORBIDS in map(_stance, headers)
 
 
 def _verdict(cell: _Cell) -> str:

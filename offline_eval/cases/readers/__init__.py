@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path, PurePath
 from typing import Any
 
@@ -22,7 +23,7 @@ def read_table(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
     is_folder, suffix = os.path.isdir(path), path.suffix.lower()  # noqa: PTH112 (it never raises)
     files = shards_in(path, reading.sheet) if is_folder else [path]
     for file in files:
-        if _start(file).startswith(_LFS_POINTER):
+        if _is_lfs_pointer(file):
             raise InputError(f"{file} is a Git LFS pointer and not the data; run `git lfs pull`")
     if is_folder:
         return read_shards(path, files)
@@ -49,14 +50,12 @@ def read_table(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table:
     )
 
 
-def _start(path: Path) -> bytes:
-    try:
+def _is_lfs_pointer(path: Path) -> bool:
+    with suppress(OSError):  # the reader names the cause
         if path.is_file():
             with path.open("rb") as file:
-                return file.read(len(_LFS_POINTER))
-    except OSError:
-        pass  # the reader names the cause
-    return b""
+                return file.read(len(_LFS_POINTER)) == _LFS_POINTER
+    return False
 
 
 def read_records(name: Path, records: Iterable[Mapping[str, Any]]) -> Table:

@@ -32,7 +32,11 @@ def read_shards(path: Path, shards: Sequence[Path]) -> Table:
         try:
             # Pass an open file, because pyarrow treats some paths as addresses of remote stores.
             with shard.open("rb") as file:
-                schema, batches = _arrow(file) if form == "Arrow" else _parquet(file, path)
+                if form == "Arrow":
+                    batches = pa.ipc.open_stream(file)
+                    schema = batches.schema
+                else:
+                    schema, batches = _parquet(file, path)
                 names = table.name_columns(schema.names, "header")
                 classes = _class_names(schema)
                 number = 0
@@ -67,13 +71,6 @@ def _parquet(file: IO[bytes], path: Path) -> tuple[Any, Iterable[Any]]:
     if sum(group.total_byte_size for group in groups) > MAX_BYTES:
         raise _too_large(path)
     return source.schema_arrow, source.iter_batches(_BATCH)
-
-
-def _arrow(file: IO[bytes]) -> tuple[Any, Iterable[Any]]:
-    import pyarrow as pa
-
-    stream = pa.ipc.open_stream(file)
-    return stream.schema, stream
 
 
 def _class_names(schema: Any) -> dict[str, dict[int, str]]:

@@ -133,10 +133,9 @@ def _table(
     if reading.on_disk:
         table.rows = Spool()
     first, last = head.lines[header]
-    grid.note_title(table, head.rows[:header], f"line {first}")
     lines = itertools.islice(_lines_in(decoded.text), last, None)
     rows = _rows(table, lines, last, separator, quoted)
-    grid.read_rows(table, head.rows[header], f"line {first}", rows, separator)
+    grid.read_rows(table, head.rows[: header + 1], f"line {first}", rows, separator)
     return table
 
 
@@ -160,20 +159,18 @@ def _rows(
         skipinitialspace=True,
     )
     joined = []
-    while True:
-        start = skipped + reader.line_num + 1
-        try:
-            cells = next(reader)
-        except StopIteration:
-            break
-        except csv.Error as error:
-            raise _MisplacedQuoteError(
-                f"{table.path} line {start}: a quotation mark is out of place ({error})"
-            ) from None
-        end = skipped + reader.line_num
-        if end > start and _like_several_rows(cells, separator):
-            joined.append(f"lines {start} to {end}")
-        yield f"line {start}", cells
+    start = skipped + 1
+    try:
+        for cells in reader:
+            end = skipped + reader.line_num
+            if end > start and _like_several_rows(cells, separator):
+                joined.append(f"lines {start} to {end}")
+            yield f"line {start}", cells
+            start = end + 1
+    except csv.Error as error:
+        raise _MisplacedQuoteError(
+            f"{table.path} line {start}: a quotation mark is out of place ({error})"
+        ) from None
     if joined:
         table.notes.append(
             f"quotation marks join these into one row, though each line could be a row of its own:"

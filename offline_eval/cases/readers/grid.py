@@ -58,22 +58,20 @@ def likely_header(head: Sequence[Cells]) -> int:
     return next(index for index, cells in enumerate(head) if 2 * filled(cells) > widest)
 
 
-def note_title(table: Table, above: Sequence[Cells], header_place: str) -> None:
-    if above:
-        table.notes.append(f"the header is on {header_place}, and what is above it is no case")
-
-
 def read_rows(
     table: Table,
-    header: Cells,
+    head: Sequence[Cells],
     header_place: str,
     rows: Iterable[tuple[str, Cells]],
     separator: str = "",
 ) -> None:
-    """Add the rows to the table. With a separator, each must be as wide as the header.
+    """Add the rows under `head`, which ends in the header. With a separator, each must be as wide.
 
     An unnamed column, such as the index that pandas writes, is named by its position: "#1".
     """
+    *titles, header = head
+    if titles:
+        table.notes.append(f"the header is on {header_place}, and what is above it is no case")
     width = len(header)
     while separator and is_blank(header[width - 1]):
         width -= 1

@@ -57,10 +57,11 @@ def shown(value: Value, code: str) -> str:
     if not isinstance(value, int | float):
         return _date(value, sections[0]).strip()
     index = 1 if value < 0 else 2 if value == 0 else 0
-    own = index < len(sections) and "@" not in sections[index]
-    sign = "-" if value < 0 and not own else ""
+    has_section = index < len(sections) and "@" not in sections[index]
+    sign = "-" if value < 0 and not has_section else ""
     # A spreadsheet keeps 15 digits, which hides the error in 0.1 + 0.2.
-    return sign + _number(Decimal(f"{abs(value):.15g}"), sections[index if own else 0]).strip()
+    number = Decimal(f"{abs(value):.15g}")
+    return sign + _number(number, sections[index if has_section else 0]).strip()
 
 
 def _literal(token: str) -> str:

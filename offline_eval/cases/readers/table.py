@@ -25,10 +25,10 @@ class Reading:
     advice: str = NAME_IT  # for text that is not in the encoding that was detected
 
     def decode(self, path: Path, limit: int) -> Decoded:
-        return decode_file(path, limit, self.encoding, ENCODINGS, self.advice)
+        return decode_file(path, limit, ENCODINGS, given=self.encoding, advice=self.advice)
 
 
-class Row(NamedTuple):
+class TableRow(NamedTuple):
     place: str  # within the file, such as "line 7"
     cells: Mapping[str, Any]  # by column_name
 
@@ -45,13 +45,13 @@ class Table:
     path: Path
     form: str  # how the file was read, for the user to check
     columns: dict[str, str] = field(default_factory=dict)  # column_name to the header as written
-    rows: list[Row] | Spool[Row] = field(default_factory=list)
+    rows: list[TableRow] | Spool[TableRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
 
     def add(self, place: str, cells: Mapping[str, Any]) -> None:
         if len(self.rows) == MAX_ROWS:
             raise too_many_rows(self.path)
-        self.rows.append(Row(place, cells))
+        self.rows.append(TableRow(place, cells))
 
     def name_columns(self, headers: Iterable[str], place: str) -> list[str]:
         """Record one row's headers, and return their normalised names. A duplicate is an error."""

@@ -81,8 +81,7 @@ def read_workbook(path: Path, vocabulary: Vocabulary, reading: Reading) -> Table
     places = (f"row {row + 1}" for row in sheet.rows)
     rows = islice(zip(places, sheet.cells, strict=True), used[header], None)
     place, _ = next(rows)
-    grid.note_title(table, head[:header], place)
-    grid.read_rows(table, head[header], place, rows)
+    grid.read_rows(table, head[: header + 1], place, rows)
     return table
 
 
@@ -98,7 +97,7 @@ def _candidates(
             problem = unknown("sheet", reading.sheet, (sheet.name for sheet in grids))
             raise InputError(f"{archive.filename}: {problem}")
     for name in names:
-        sheet = read_sheet(archive, book, name)
+        sheet = _read_sheet(archive, book, name)
         used = (index for index, cells in enumerate(sheet.cells) if grid.filled(cells))
         if head := list(islice(used, grid.HEADER_WITHIN)):
             header = grid.named_header([sheet.cells[index] for index in head], vocabulary)
@@ -115,7 +114,7 @@ def _choose(path: Path, candidates: list[_Candidate]) -> _Candidate:
     return likely[0]
 
 
-def read_sheet(archive: zipfile.ZipFile, book: CalamineWorkbook, name: str) -> Sheet:
+def _read_sheet(archive: zipfile.ZipFile, book: CalamineWorkbook, name: str) -> Sheet:
     part = _sheet_files(archive)[name]
     xml = archive.read(part)
     rows, columns, filled = _extent(xml)
@@ -200,12 +199,12 @@ def _sheet_files(archive: zipfile.ZipFile) -> dict[str, str]:
     """Each sheet's file in the archive, by the sheet's name."""
     links = ElementTree.fromstring(archive.read("xl/_rels/workbook.xml.rels"))
     targets = {link.attrib["Id"]: link.attrib["Target"] for link in links}
-    found = {}
+    files = {}
     for sheet in ElementTree.fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet"):
         for key, value in sheet.attrib.items():
             if key.endswith("}id") and (target := targets.get(value)):
-                found[sheet.attrib["name"]] = target[1:] if target[0] == "/" else f"xl/{target}"
-    return found
+                files[sheet.attrib["name"]] = target[1:] if target[0] == "/" else f"xl/{target}"
+    return files
 
 
 def _number_formats(archive: zipfile.ZipFile) -> tuple[list[str], dict[str, str]]:
@@ -213,10 +212,10 @@ def _number_formats(archive: zipfile.ZipFile) -> tuple[list[str], dict[str, str]
     if _STYLES not in archive.namelist():
         return [], {}
     root = ElementTree.fromstring(archive.read(_STYLES))
-    own = root.iterfind("{*}numFmts/{*}numFmt")
+    custom = root.iterfind("{*}numFmts/{*}numFmt")
     return (
         [style.get("numFmtId", "0") for style in root.iterfind("{*}cellXfs/{*}xf")],
-        {code.attrib["numFmtId"]: code.attrib["formatCode"] for code in own},
+        {code.attrib["numFmtId"]: code.attrib["formatCode"] for code in custom},
     )
 
 

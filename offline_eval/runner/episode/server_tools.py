@@ -81,7 +81,7 @@ class ServerTools:
         self, process: Server, place: CallPlace, tool: ServedTool, call: ToolCall
     ) -> Returned:
         seconds = self._hosting.function_seconds
-        async with process.turn:
+        async with process.lock:
             with elsewhere(tool.name, seconds):
                 self._on_start(place)
                 try:

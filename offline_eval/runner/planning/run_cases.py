@@ -276,7 +276,9 @@ def _hash_of_inputs(config: SweepConfig) -> str:
 def _how_it_is_read(source: CaseSource) -> dict[str, Any]:
     settings = source.model_dump(exclude_defaults=True) | {"file": Path(source.file).name}
     if source.rows:
-        settings["rows"] = repr(read_records(Path(source.file), source.rows).rows)
+        settings["rows"] = repr(
+            [row.cells for row in read_records(Path(source.file), source.rows).rows]
+        )
     return settings
 
 

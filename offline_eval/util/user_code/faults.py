@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from types import FrameType
 
-from offline_eval.util.errors import CallError, describe
+from offline_eval.util.errors import CallError, describe, first_of
 
 # Journals are searched for these words, so they never change.
 OUT_OF_TIME = "it ran out of time; raise --function-seconds"
@@ -20,8 +20,7 @@ Stack = Iterable[tuple[FrameType, int]]  # with line numbers, and the innermost 
 class Crashed(CallError):
     def __init__(self, name: str, error: BaseException) -> None:
         self.error = error
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
+        error = first_of(error)
         place = place_in(traceback.walk_tb(error.__traceback__))
         super().__init__(storable(f"{name} raised {cause_of(error)}{place}"))
 

@@ -102,7 +102,8 @@ class _History:
             if later > number:
                 clock.restart()
 
-    def note_time_out(self, number: int) -> None:
+    def note_time_out(self, number: int, error: TimedOut) -> None:
+        self.warn_once("timed out", error)
         if number > self._last_ended:
             self._timed_out.append(number)
 
@@ -120,31 +121,27 @@ async def call(
     name: str, function: Callable[[], Any], seconds: float, clock: Clock | None = None
 ) -> Any:
     """Give what the function returns, awaited if it is async. Raises Crashed or TimedOut."""
+    clock = clock or Clock()
     with watching(name, seconds):
-        return await _call(name, function, seconds, clock or Clock())
-
-
-async def _call(name: str, function: Callable[[], Any], seconds: float, clock: Clock) -> Any:
-    history = _history_of(name)
-    await history.room()
-    number = _admitted(name, seconds, history)
-    running = history.start(number, name, function, clock)
-    try:
-        outcome = await _in_time(running, clock, seconds, history)
-    except TimedOut as error:
-        running.stop()
-        history.note_time_out(number)
-        history.warn_once("timed out", error)
-        raise
-    except asyncio.CancelledError:
-        _abandon(running, seconds - clock.spent)
-        raise
-    finally:
-        history.forget(number)
-    history.note_end(number)
-    if outcome.error is not None:
-        raise Crashed(name, outcome.error)
-    return outcome.value
+        history = _history_of(name)
+        await history.room()
+        number = _admitted(name, seconds, history)
+        running = history.start(number, name, function, clock)
+        try:
+            outcome = await _in_time(running, clock, seconds, history)
+        except TimedOut as error:
+            running.stop()
+            history.note_time_out(number, error)
+            raise
+        except asyncio.CancelledError:
+            _abandon(running, seconds - clock.spent)
+            raise
+        finally:
+            history.forget(number)
+        history.note_end(number)
+        if outcome.error is not None:
+            raise Crashed(name, outcome.error)
+        return outcome.value
 
 
 @contextmanager
@@ -157,8 +154,7 @@ def elsewhere(name: str, seconds: float) -> Iterator[None]:
     try:
         yield
     except TimedOut as error:
-        history.note_time_out(number)
-        history.warn_once("timed out", error)
+        history.note_time_out(number, error)
         raise
     finally:
         notice.cancel()
