@@ -6,9 +6,8 @@ import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from offline_eval.cases.policies.drafts import Draft, draft_rules, without_values
+from offline_eval.cases.policies.drafts import Draft, draft_rules, likely_secrets, without_values
 from offline_eval.cases.policies.markdown import SUFFIXES, Document, read_markdown
-from offline_eval.cases.policies.secrets import likely_secrets
 from offline_eval.cases.suite import BUILT_IN
 from offline_eval.config.rules import RuleSpec
 from offline_eval.store.files import write_private

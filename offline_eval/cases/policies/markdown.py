@@ -10,9 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from offline_eval.cases.policies import tables, wording
-from offline_eval.cases.policies.blocks import Block, Kind, blocks_of
+from offline_eval.cases.policies.blocks import Block, Kind, blocks_of, nested
 from offline_eval.cases.policies.exact import exact_check
-from offline_eval.cases.policies.outline import nested
 from offline_eval.cases.policies.wording import Stance
 from offline_eval.config.rules import MAX_DEFINITION, MOST_RULES
 from offline_eval.util.errors import InputError
