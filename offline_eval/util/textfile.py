@@ -10,7 +10,6 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import tomli_w
 import yaml
 
 from offline_eval.util.errors import InputError
@@ -87,7 +86,11 @@ def decode_file(
         data = path.read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
-    encoding = given or _detect(data, candidates)
+    if not (encoding := given):
+        import chardet
+
+        guess = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=candidates)
+        encoding = guess["encoding"] or "utf-8"  # it names none among many control characters
     name = "UTF-8" if encoding.lower() in _UTF8 else encoding
     try:
         text = unix_lines(data.decode(encoding).lstrip("\ufeff"))
@@ -98,13 +101,6 @@ def decode_file(
         line = text.count("\n", 0, text.index("\0")) + 1
         raise InputError(f"{path} line {line} is not text in {name}; {advice}")
     return Decoded(text, name, [] if given else _notes(name, text, advice))
-
-
-def _detect(data: bytes, candidates: Sequence[str]) -> str:
-    import chardet
-
-    guess = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=candidates)
-    return guess["encoding"] or "utf-8"  # it names none for text with many control characters
 
 
 def _notes(name: str, text: str, advice: str) -> list[str]:
@@ -133,6 +129,8 @@ def parse_toml(text: str, path: Path) -> dict[str, Any]:
 
 def as_toml(settings: Mapping[str, Any]) -> str:
     """The settings as TOML, which has no null: a key whose value is None is left out."""
+    import tomli_w  # a deployed filter does without it
+
     return tomli_w.dumps(_without_none(settings))
 
 
