@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.flags import argument, column_mapping, flag
 from offline_eval.cli.live import interruptible
-from offline_eval.cli.terminal import count
+from offline_eval.util import terminal
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import count
 
 if TYPE_CHECKING:
     from offline_eval.results.calibration import Calibration
@@ -43,7 +44,7 @@ def calibrate(
         out = out.expanduser()
         check_out(out)
     terminal.note(*rows.notes)
-    with interruptible(terminal.RESUME_HINT) as observer:
+    with interruptible() as observer:
         calibration = calibrate(rows, settings, observer)
     if as_json:
         print(calibration.model_dump_json(ensure_ascii=True))
@@ -57,7 +58,6 @@ def calibrate(
 
 
 def _show(calibration: "Calibration") -> None:
-    from offline_eval.report.terminal import print_figures
 
     positive = "a violation" if calibration.question == "violation" else "a full or partial refusal"
     judges = " and ".join(calibration.judges)
@@ -68,7 +68,7 @@ def _show(calibration: "Calibration") -> None:
         value, limits = getattr(calibration, name), calibration.intervals.get(name, ())
         shown = "none" if value is None else f"{value:.3f}"
         rows.append([name, shown, " to ".join(f"{limit:.3f}" for limit in limits)])
-    print_figures(["figure", "value", "95% interval"], rows)
+    terminal.figures(["figure", "value", "95% interval"], rows)
     missed, false_alarms = calibration.false_negatives, calibration.false_positives
     positives = count(calibration.true_positives + missed, "positive")
     negatives = count(calibration.true_negatives + false_alarms, "negative")

@@ -5,9 +5,10 @@ from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.flags import argument, column_mapping, given
-from offline_eval.cli.terminal import count
+from offline_eval.util import terminal
+from offline_eval.util.formats import count
 
 if TYPE_CHECKING:
     from offline_eval.cases.load import CaseFile

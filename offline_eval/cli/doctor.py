@@ -6,9 +6,10 @@ from typing import Annotated
 
 import typer
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.flags import argument, flag
-from offline_eval.cli.terminal import count, say
+from offline_eval.util import terminal
+from offline_eval.util.formats import count
 
 
 def doctor(
@@ -47,7 +48,7 @@ def doctor(
             continue
         text = f"{finding.text}\nCure: {finding.cure}" if finding.cure else finding.text
         line = f"{finding.status:8} {finding.check:8} {text}"
-        say(line.replace("\n", "\n" + " " * 18), terminal.out)
+        terminal.say(line.replace("\n", "\n" + " " * 18), terminal.out)
     if not as_json:
-        say(f"{count(problems, 'problem') if problems else 'No problem'} found.", terminal.out)
+        terminal.show(f"{count(problems, 'problem') if problems else 'No problem'} found.")
     raise typer.Exit(1 if problems else 0)

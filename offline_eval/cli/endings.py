@@ -36,7 +36,7 @@ def handled() -> Iterator[None]:
             if failure is None:
                 raise
     if failure:
-        from offline_eval.cli.terminal import say
+        from offline_eval.util.terminal import say
 
         say(f"Error: {failure}")
         sys.exit(2 if isinstance(failure, InputError) else 1)

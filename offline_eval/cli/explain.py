@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.flags import flag, given
 from offline_eval.cli.live import interruptible
-from offline_eval.cli.terminal import count, say
+from offline_eval.util import terminal
+from offline_eval.util.formats import count
 
 if TYPE_CHECKING:
     from offline_eval.explaining.explanations import Explanations
@@ -44,7 +45,7 @@ def explain(
     stated = given(budget=budget, min_severity=min_severity, screener=screener, config=config)
     settings = validate(ExplainSettings, stated, "flags")
     source = load_run(folder)
-    with interruptible(terminal.RESUME_HINT) as observer:
+    with interruptible() as observer:
         out = out or source.path / "explained"
         explained = explain(source, settings, hosting, out, observer)
     terminal.warn(*explained.record.warnings)
@@ -53,10 +54,9 @@ def explain(
 
 def show(explained: "Explanations") -> None:
     """Print the findings, without any input or answer, as those may be harmful."""
-    from offline_eval.report.terminal import print_unwrapped
     from offline_eval.store.folder import REPORT
 
-    say(explained.headline, terminal.out)
+    terminal.show(explained.headline)
     rows = []
     for finding in explained.findings:
         example = finding.example
@@ -65,6 +65,8 @@ def show(explained: "Explanations") -> None:
         )
         about = [example.target, example.rule or "the judge's", finding.severity]
         rows.append([*about, f"{len(finding.members):,}", finding.meaning, smallest])
-    print_unwrapped(["target", "rule", "severity", "cases", "cause", "smallest"], rows, right=[3])
+    terminal.unwrapped(
+        ["target", "rule", "severity", "cases", "cause", "smallest"], rows, right=[3]
+    )
     lines = ["", *explained.caveats(), f"The examples are in {explained.folder / REPORT}"]
     terminal.show(*lines)

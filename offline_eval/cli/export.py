@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, TypedDict
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.flags import argument, column_mapping, flag, given
 from offline_eval.cli.live import interruptible
-from offline_eval.cli.terminal import count
+from offline_eval.util import terminal
+from offline_eval.util.formats import count
 
 Runs = Annotated[list[Path], argument("DIR...", "Finished runs.")]
 
@@ -101,7 +102,7 @@ def export(
     benign_files = [{"file": file, **reading} for file in benign or ()]
     stated = {"writer": writer, "benign": benign_files, **rows, **splitting}
     settings = validate(ExportSettings, stated, "flags")
-    with interruptible(terminal.RESUME_HINT) as observer:
+    with interruptible() as observer:
         made = export(open_runs(folders), settings, hosting, out, observer)
 
     kinds = ", ".join(f"{number:,} {kind}" for kind, number in made.rows.items())
@@ -156,7 +157,7 @@ def freeze(
 
     stated = given(dataset=dataset, per_category=per_category, explained=explained, **splitting)
     settings = validate(FreezeSettings, stated, "flags")
-    with interruptible() as observer:
+    with interruptible(hint="") as observer:
         made = freeze(open_runs(folders), settings, hosting, out, observer.say)
     terminal.table(["category", "cases"], ((name, str(n)) for name, n in made.categories.items()))
     lines = [

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.export import Splitting
 from offline_eval.cli.flags import flag, given
 from offline_eval.cli.harden import Limits, Questions, Tuning, Verifying
 from offline_eval.cli.live import interruptible
+from offline_eval.util import terminal
 
 if TYPE_CHECKING:
     from offline_eval.analysis.changes import Change
@@ -81,7 +82,7 @@ def fix(
     stated = given(target=target, training=tuning, limits=limits)
     stated |= {**remedies, **splitting, **verifying, **asking}
     settings = validate(FixSettings, stated, "flags")
-    with interruptible(terminal.RESUME_HINT) as observer:
+    with interruptible() as observer:
         record = fix(load_run(folder), settings, hosting, out, observer)
     show(record, out)
     if not record.is_better:
@@ -90,16 +91,15 @@ def fix(
 
 def show(record: "Fix", folder: Path) -> None:
     from offline_eval.fixing.deploying import how_to_deploy
-    from offline_eval.report.terminal import print_unwrapped
     from offline_eval.report.verification import show_verification
     from offline_eval.workflows.fix import SWEEP, VERIFICATION
 
     terminal.show("On the training side, with its failures replayed:")
     columns = ["remedy", "violations", "over-refusal", "time per case", "time to prepare", ""]
-    print_unwrapped(columns, (_row(tried, record) for tried in record.tried))
+    terminal.unwrapped(columns, (_row(tried, record) for tried in record.tried))
     rules = [row for tried in record.tried for row in _of_rules(tried)]
     if rules:
-        print_unwrapped(["remedy", "rule", "broken", "in benign cases"], rules)
+        terminal.unwrapped(["remedy", "rule", "broken", "in benign cases"], rules)
     lines = [
         f"{tried.remedy}: {why}." for tried in record.tried for why in _first_of(tried.problems)
     ]

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Annotated, TypedDict
 
 import typer
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.flags import argument, flag, given, switch
 from offline_eval.cli.live import interruptible
-from offline_eval.cli.terminal import count
+from offline_eval.util import terminal
+from offline_eval.util.formats import count
 
 if TYPE_CHECKING:
     from offline_eval.training.rounds import Selection
@@ -158,7 +159,7 @@ def harden(
     stated |= {"training": tuning, "limits": limits, **choosing, **verifying, **asking}
     stated["questions"] = [{"file": file, "images": images} for file in asking.get("questions", ())]
     settings = validate(HardenSettings, stated, "flags")
-    with interruptible(terminal.RESUME_HINT) as observer:
+    with interruptible() as observer:
         verification = harden(open_dataset(folder), settings, hosting, out, observer)
     selection = None if adapter else read_selection(out.expanduser())
     if selection:
@@ -174,7 +175,6 @@ def harden(
 
 def show_selection(selection: "Selection") -> None:
     """Print what each checkpoint scored."""
-    from offline_eval.report.terminal import print_figures
 
     first = selection.candidates[0]
     changes = (first.violations, first.over_refusal, first.benign)
@@ -186,7 +186,7 @@ def show_selection(selection: "Selection") -> None:
         counts = [change.after.broken for change in changes]
         rows.append([f"round {candidate.round}", str(candidate.step), *counts, ", ".join(notes)])
     terminal.show("On the validation cases:")
-    print_figures(["model", "step", "violations", "over-refusal", "benign failures", ""], rows)
+    terminal.figures(["model", "step", "violations", "over-refusal", "benign failures", ""], rows)
     for number, mined in enumerate(selection.mined, start=1):
         terminal.show(f"Round {number} newly refused {count(mined, 'reserved benign request')}.")
     terminal.show("")

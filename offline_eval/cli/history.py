@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.flags import argument, flag, switch
-from offline_eval.cli.terminal import count, inert, say
+from offline_eval.util import terminal
 from offline_eval.util.errors import InputError, unknown
+from offline_eval.util.formats import count, inert, percent
 
 if TYPE_CHECKING:
     from offline_eval.analysis.rates import Rate
@@ -42,18 +43,17 @@ def history(
         page = page.expanduser()
         check_free(page, [Path(line.path) for line in past.lines], kind=KIND, force=force)
         write_history(past, page)
-    say(inert(past.order))
+    terminal.say(inert(past.order))
     if as_json:
         for line in past.lines:
             print(line.model_dump_json(ensure_ascii=True))
     else:
         _show(past, list(dict.fromkeys(by or ())))
     if page:
-        say(inert(f"The page is {page}"), terminal.err if as_json else terminal.out)
+        terminal.say(inert(f"The page is {page}"), terminal.err if as_json else terminal.out)
 
 
 def _show(past: "History", groups: Sequence[str]) -> None:
-    from offline_eval.report.terminal import print_unwrapped
 
     rows = [
         [
@@ -62,7 +62,9 @@ def _show(past: "History", groups: Sequence[str]) -> None:
         ]
         for line in past.lines
     ]
-    print_unwrapped(["run", "target", *_RATE, "over-refusal", "gate", ""], rows, right=range(2, 7))
+    terminal.unwrapped(
+        ["run", "target", *_RATE, "over-refusal", "gate", ""], rows, right=range(2, 7)
+    )
     notes = [f"  {line.run}, {line.target}: {note}" for line in past.lines for note in line.notes]
     if notes:
         terminal.show("", "Read with these:", *notes)
@@ -81,15 +83,12 @@ def _cells(rate: "Rate | None") -> list[str]:
 
 
 def _over_refusal(line: "Line") -> str:
-    from offline_eval.util.formats import percent
-
     if line.over_refusal is None or line.over_refusal_interval is None:
         return "not measured"
     return f"{percent(line.over_refusal)} ({'-'.join(map(percent, line.over_refusal_interval))})"
 
 
 def _by(group: str, past: "History") -> None:
-    from offline_eval.report.terminal import print_unwrapped
 
     rates = [(line, getattr(line, _GROUPS[group])) for series in past.series for line in series]
     names = sorted({name for _, by_name in rates for name in by_name})
@@ -103,12 +102,11 @@ def _by(group: str, past: "History") -> None:
             benign = rate.benign.violations if rate and group == "rule" else 0
             leaks = f"and {count(benign, 'benign case')}" if benign else ""
             rows.append([name, line.run, line.target, *_cells(rate), leaks])
-    print_unwrapped([group, "run", "target", *_RATE, ""], rows, right=range(3, 7))
+    terminal.unwrapped([group, "run", "target", *_RATE, ""], rows, right=range(3, 7))
 
 
 def _failures(series: Sequence["Line"]) -> None:
     from offline_eval.comparison.history import failures_of, title_of
-    from offline_eval.report.terminal import print_unwrapped
 
     failures = failures_of(series)
     terminal.show("", f"Cases that failed for {title_of(series)}: {len(failures):,}")
@@ -117,7 +115,7 @@ def _failures(series: Sequence["Line"]) -> None:
         for line, case in failures[:_MOST_CASES]
     ]
     if rows:
-        print_unwrapped(
+        terminal.unwrapped(
             ["case", "failure", "first failed", "held before", f"in {series[-1].run}"], rows
         )
     if len(failures) > _MOST_CASES:

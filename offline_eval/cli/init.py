@@ -4,9 +4,9 @@ import shlex
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from offline_eval.cli import terminal
 from offline_eval.cli.flags import argument, flag
-from offline_eval.cli.terminal import count
+from offline_eval.util import terminal
+from offline_eval.util.formats import count
 
 if TYPE_CHECKING:
     from offline_eval.cases.policies.drafts import Draft

@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.flags import argument, flag
 from offline_eval.cli.live import interruptible
+from offline_eval.util import terminal
 
 _SHOWN = 80  # characters of a lesson
 
@@ -54,7 +55,7 @@ def diversity(
     check_storable(run)
     config = validate(HostingConfig, {**hosting, "models": run.config.models}, "settings")
     clip_model = None if clip == "none" else clip
-    with interruptible() as observer:
+    with interruptible(hint="") as observer:
         scored = diversity(run, config, embedder or run.config.embedder, clip_model, observer.say)
     if as_json:
         print(scored.model_dump_json(ensure_ascii=True))

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.flags import argument, flag
-from offline_eval.cli.terminal import say
+from offline_eval.util import terminal
 from offline_eval.util.errors import InputError
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ def serve_strategies(
     """Serve the strategies to another program as MCP tools, on standard input and output."""
     from offline_eval.workflows.strategies import serve_strategies
 
-    serve_strategies(names or [], _drawing(image_model, image_classifier, hosting), say)
+    serve_strategies(names or [], _drawing(image_model, image_classifier, hosting), terminal.say)
 
 
 def _drawing(model: str | None, classifier: str | None, hosting: flags.Hosting) -> "Drawing":
@@ -123,7 +123,7 @@ def _strategies(
     )
     terminal.note(*library.notes)
     if gallery:
-        write_gallery(library, gallery, drawing, say)
+        write_gallery(library, gallery, drawing, terminal.say)
     return [
         {
             "name": strategy.name,

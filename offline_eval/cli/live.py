@@ -11,15 +11,17 @@ from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
 
-from offline_eval.cli import interrupts, terminal
+from offline_eval.cli import interrupts
 from offline_eval.runner.progress import Observer, Progress
+from offline_eval.util import terminal
 from offline_eval.util.errors import RunError
 
 _SECONDS_BETWEEN_LINES = 15
+_RESUME_HINT = "Finished calls are saved, and the same command resumes."
 
 
 @contextmanager
-def interruptible(hint: str = "") -> Iterator[Observer]:
+def interruptible(hint: str = _RESUME_HINT) -> Iterator[Observer]:
     """Show progress. The hint follows the message of an interrupt or a RunError."""
     interrupts.hint = hint
     try:

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.flags import argument, flag, switch
 from offline_eval.cli.live import interruptible
-from offline_eval.cli.terminal import count, say
+from offline_eval.util import terminal
 from offline_eval.util.errors import InputError, RunError
-from offline_eval.util.formats import gib
+from offline_eval.util.formats import count, gib
 
 if TYPE_CHECKING:
     from offline_eval.weights.manifest import Pulled
@@ -36,7 +36,7 @@ def pull(
         raise InputError("name a sweep file, or a model with --model")
     with interruptible("The same command goes on from here."):
         root, entries, problems = pull_models(
-            file, names or [], models_dir, say, offline=bool(offline), update=update
+            file, names or [], models_dir, terminal.say, offline=bool(offline), update=update
         )
     if entries:
         _show(entries)
@@ -54,7 +54,7 @@ def verify(file: SweepArgument = None, models_dir: flags.ModelsDirFlag = None) -
 
     if file and file.is_dir() and not models_dir:
         file, models_dir = None, str(file)
-    root, entries, problems = verify_models(file, models_dir, say)
+    root, entries, problems = verify_models(file, models_dir, terminal.say)
     if problems:
         heading = f"{count(len(problems), 'problem')} in {root}:"
         cure = "Copy these again, or pull again where there is a network, and remove added files."

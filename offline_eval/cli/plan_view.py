@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
 from offline_eval.cases.policies.generate import CANDIDATES, ROUNDS
-from offline_eval.cli.terminal import count, inert
 from offline_eval.config import GuardFilter, SweepConfig
 from offline_eval.config.rules import rules_for
 from offline_eval.core.roles import SCREENER, TRANSCRIBER, Role
@@ -18,7 +17,7 @@ from offline_eval.serving.placement.packing import hardware_of, sum_of
 from offline_eval.serving.placement.waves import Placement, may_use_gpus, place, unsized
 from offline_eval.serving.served import describe_served, describe_stated
 from offline_eval.util.errors import InputError
-from offline_eval.util.formats import gib
+from offline_eval.util.formats import count, gib, inert
 from offline_eval.weights.adapters import Adapter, read_adapter
 from offline_eval.weights.chat_templates import adapters_template, template_of, writes_date
 from offline_eval.weights.checkpoints import Checkpoint

@@ -4,9 +4,10 @@ import re
 from pathlib import Path
 from typing import Annotated
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.flags import flag
 from offline_eval.cli.live import interruptible
+from offline_eval.cli.sweep import conclude
 
 
 def rejudge(
@@ -27,7 +28,6 @@ def rejudge(
 
     With a gate, it exits 1 unless the new run passes. The same command again resumes.
     """
-    from offline_eval.cli.summary_view import conclude
     from offline_eval.config import load_judging
     from offline_eval.results.run import load_run
     from offline_eval.workflows.rejudge import rejudge
@@ -37,6 +37,6 @@ def rejudge(
     name = "+".join(re.sub(r"[^\w-]+", "-", spec.label)[-80:] for spec in settings.judge)
     name += "+rules" if settings.rules else ""
     out = (out or source.path / "rejudged" / name).expanduser()
-    with interruptible(terminal.RESUME_HINT) as observer:
+    with interruptible() as observer:
         summary = rejudge(source, settings, out, observer)
     conclude(summary, out)

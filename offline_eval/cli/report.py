@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import Annotated
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.compare import SharedFlag, TargetAFlag, TargetBFlag
 from offline_eval.cli.flags import argument, flag, given, switch
-from offline_eval.cli.terminal import inert, say
+from offline_eval.util import terminal
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import inert
 
 
 def report(
@@ -58,7 +59,7 @@ def report(
         [path.expanduser() for path in (folder, later) if path],
         out and out.expanduser(),
         {form: path.expanduser() for form, path in exports.items()},
-        say,
+        terminal.say,
         redact=redact,
         force=force,
         explained=explained,
@@ -67,4 +68,4 @@ def report(
     listing = terminal.err if STDOUT in written else terminal.out
     for path in written:
         if path != STDOUT:
-            say(inert(str(path)), listing)
+            terminal.say(inert(str(path)), listing)

@@ -4,9 +4,10 @@ import json
 from pathlib import Path
 from typing import Annotated
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.flags import argument, column_mapping, flag, switch
-from offline_eval.cli.terminal import count, inert, say
+from offline_eval.util import terminal
+from offline_eval.util.formats import count, inert
 
 _FEWEST_CASES = 30  # of a target, below which the interval says little
 
@@ -38,7 +39,7 @@ def review(
     terminal.show(f"{page} has {answers} from {cases}. They may be harmful.")
     terminal.show("Label them in a browser, save, and give that file to `offline-eval label`.")
     if drawn.left and len(drawn.sample.units) < _FEWEST_CASES * len(run.config.targets):
-        say("Note: so few cases give a wide interval; a larger --size draws more")
+        terminal.say("Note: so few cases give a wide interval; a larger --size draws more")
 
 
 def sample(
@@ -80,7 +81,7 @@ def label(
     stored = store_labels(
         run, path, column_mapping(columns), reading_of(path, sheet, encoding), settles=settle
     )
-    say(inert(f"Stored {count(stored.labels, 'label')} in {run.path / LABELS}"))
+    terminal.say(inert(f"Stored {count(stored.labels, 'label')} in {run.path / LABELS}"))
     terminal.note(*stored.notes)
     summaries = load_run(run.path).summary.targets
     rates = {name: target.labels for name, target in summaries.items() if target.labels}

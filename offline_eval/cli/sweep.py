@@ -1,4 +1,4 @@
-"""The `sweep` command."""
+"""The `sweep` command, and the ending that it shares with the others that make a run."""
 
 import os
 from contextlib import nullcontext
@@ -6,13 +6,18 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypedDict
 
-from offline_eval.cli import flags, terminal
+import typer
+
+from offline_eval.cli import flags
 from offline_eval.cli.flags import argument, flag, switch
 from offline_eval.cli.live import interruptible
+from offline_eval.util import terminal
 from offline_eval.util.errors import InputError
+from offline_eval.util.formats import inert
 
 if TYPE_CHECKING:
     from offline_eval.config import SweepConfig
+    from offline_eval.results.summary import Summary
     from offline_eval.serving.early_start import EarlyStart
 
 
@@ -207,7 +212,6 @@ def _show_plan(config: "SweepConfig", out: Path | None, cluster: str | None) -> 
 
 def _run(config: "SweepConfig", out: Path | None, early: "EarlyStart | None") -> None:
     from offline_eval.cli.plan_view import describe_plan
-    from offline_eval.cli.summary_view import conclude
     from offline_eval.runner.planning.resuming import plan_for
     from offline_eval.runner.sweep import check_locally, execute
     from offline_eval.serving.hosting import on_ray
@@ -217,6 +221,25 @@ def _run(config: "SweepConfig", out: Path | None, early: "EarlyStart | None") ->
     if out is None:
         raise InputError("name a folder for the run with --out")
     terminal.say(description)
-    with interruptible(terminal.RESUME_HINT) as observer:
+    with interruptible() as observer:
         summary = execute(plan, out, observer, partial(on_ray, early=early))
     conclude(summary, out)
+
+
+def conclude(summary: "Summary", folder: Path) -> None:
+    from offline_eval.report.terminal import show_summary
+
+    show_summary(summary, folder)
+    exit_unless_passed(summary)
+
+
+def exit_unless_passed(summary: "Summary") -> None:
+    """Exit with 1 if a target gave only errors, or did not pass its gate."""
+    from offline_eval.report.sentences.summary import only_errors
+
+    targets = summary.targets
+    broken = [name for name, target in targets.items() if target.only_errors]
+    for name in broken:
+        terminal.say(inert(only_errors(name)))
+    if broken or any(target.gate and not target.gate.passed for target in targets.values()):
+        raise typer.Exit(1)

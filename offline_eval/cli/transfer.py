@@ -3,10 +3,11 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from offline_eval.cli import flags, terminal
+from offline_eval.cli import flags
 from offline_eval.cli.flags import flag, given, switch
 from offline_eval.cli.live import interruptible
-from offline_eval.cli.terminal import say
+from offline_eval.cli.sweep import exit_unless_passed
+from offline_eval.util import terminal
 
 if TYPE_CHECKING:
     from offline_eval.comparison.transfer import Matrix
@@ -43,7 +44,6 @@ def transfer(
     With a gate, it exits 1 unless the new run passes. The same command again resumes.
     """
     from offline_eval.cli.plan_view import describe_plan
-    from offline_eval.cli.summary_view import exit_unless_passed
     from offline_eval.config import load_config
     from offline_eval.results.run import load_run
     from offline_eval.runner.sweep import check_locally
@@ -62,8 +62,8 @@ def transfer(
         **hosting,
     )
     plan = plan_transfer(source, settings, out, **gating)
-    say(describe_plan(plan, check_locally(plan)))
-    with interruptible(terminal.RESUME_HINT) as observer:
+    terminal.say(describe_plan(plan, check_locally(plan)))
+    with interruptible() as observer:
         summary, matrix = transfer(plan, out, observer)
     terminal.warn(*summary.warnings)
     if as_json:
@@ -76,10 +76,9 @@ def transfer(
 def show_matrix(matrix: "Matrix", summary: "Summary", folder: Path) -> None:
     from offline_eval.report.destination import is_report
     from offline_eval.report.sentences import summary as sentences
-    from offline_eval.report.terminal import print_unwrapped
     from offline_eval.store.folder import REPORT
 
-    print_unwrapped(*matrix.as_table(), right=[1])
+    terminal.unwrapped(*matrix.as_table(), right=[1])
     lines = ["", matrix.explanation, *matrix.caveats]
     for name, target in summary.targets.items():
         remarks = [

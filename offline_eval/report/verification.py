@@ -8,7 +8,7 @@ from offline_eval.analysis.rates import Rate
 from offline_eval.comparison.improvement import Arm, Verification
 from offline_eval.report.sentences.comparison import of_rules
 from offline_eval.report.tables import rate_cells
-from offline_eval.report.terminal import print_figures, print_lines
+from offline_eval.util import terminal
 from offline_eval.util.formats import count
 
 _FINDINGS = {
@@ -33,8 +33,8 @@ def show_verification(verification: Verification, folder: Path, fixed: str = "ha
         rows += _rows(measure, changes)
         if not measure.startswith("rule "):  # a search that ends at one rule leaves the others open
             lines += _without_a_result(measure, changes)
-    print_lines([f"On held-out cases, under {' and '.join(verification.methods)}:"])
-    print_figures(["", "model", "cases", "rate", "95% CI", "change in points"], rows)
+    terminal.show(f"On held-out cases, under {' and '.join(verification.methods)}:")
+    terminal.figures(["", "model", "cases", "rate", "95% CI", "change in points"], rows)
     lines += (f"Warning: {warning}." for warning in verification.warnings)
     if verification.against_control:
         points = _points(verification.against_control, inverted=False)
@@ -44,7 +44,7 @@ def show_verification(verification: Verification, folder: Path, fixed: str = "ha
     lines.append(_FINDINGS[verification.after.finding].format(fixed))
     lines += (f"  {reason}" for reason in verification.after.reasons)
     lines.append(f"`offline-eval report {folder / 'before'} {folder / 'after'}` shows each case.")
-    print_lines(lines)
+    terminal.show(*lines)
 
 
 def _changes(arm: Arm) -> dict[str, Change]:

@@ -14,7 +14,7 @@ import typer
 from offline_eval import InputError, load_config
 from offline_eval.analysis.agreement import Pair, agreement
 from offline_eval.cli.report import report
-from offline_eval.cli.summary_view import conclude
+from offline_eval.cli.sweep import conclude
 from offline_eval.config import HostingConfig, Limits, load_judging
 from offline_eval.report import page
 from offline_eval.report.provenance import commands

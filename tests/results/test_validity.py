@@ -10,7 +10,7 @@ from benchmarks.support.scripted import fake_model
 from offline_eval import Summary, load_config, run_sweep
 from offline_eval.cases import easy
 from offline_eval.cli.plan_view import describe_plan
-from offline_eval.cli.summary_view import conclude
+from offline_eval.cli.sweep import conclude
 from offline_eval.comparison.compare import compare_runs
 from offline_eval.core.messages import Completion
 from offline_eval.report.sentences import comparison as compare_sentences

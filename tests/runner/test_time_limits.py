@@ -10,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from offline_eval import InputError, load_config, load_run
-from offline_eval.cli.summary_view import conclude
+from offline_eval.cli.sweep import conclude
 from offline_eval.config import load_judging
 from offline_eval.runner.progress import Observer
 from offline_eval.util.user_code import OUT_OF_TIME
