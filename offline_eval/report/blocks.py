@@ -26,6 +26,7 @@ class Listing(NamedTuple):
 
     title: str
     lines: Sequence[str]
+    most: int | None = 10  # lines in a terminal; None is all
 
 
 class CaseList(NamedTuple):

@@ -50,8 +50,8 @@ class OfChange(Section[changes.Compared]):
     """Shown for each pair of targets in a comparison, and given the comparison's margin too."""
 
 
-# Markdown is often pasted where others read it. So it leaves out the sections that name cases, or
-# that quote a judge or a planner: those that are shown in `~MARKDOWN`.
+# Markdown is often pasted where others read it. So it leaves out the sections that quote a judge or
+# a planner, or that list a run's broken or excluded cases.
 SECTIONS: list[Section[Any]] = [
     OfPage(place="findings", macro="findings.causes"),
     # What changed between two runs. In a terminal a verdict comes last, where the eye rests.
@@ -96,7 +96,8 @@ SECTIONS: list[Section[Any]] = [
     OfTarget(sentences.by_budget, place="budget", macro="budget.curves"),
     OfTarget(place="studies", macro="studies.tables"),
     OfTarget(sentences.by_turn, place="studies"),
-    OfTarget(sentences.caveats, place="cautions", macro="overview.caveats"),
+    OfTarget(sentences.caveats, place="cautions", macro="overview.caveats", shown_in=~MARKDOWN),
+    OfTarget(sentences.titled_caveats, shown_in=MARKDOWN),
     # How the run was made.
     OfRun(lambda _: [Heading("The test"), sentences.NEVER_TESTED], shown_in=MARKDOWN),
     OfRun(sentences.notes, place="notes"),

@@ -122,6 +122,10 @@ def by_change(compared: changes.Compared) -> Iterator[Table]:
         Column("Newly failing", new, shown_in=Output.FILES),
         Column(f"{changes.fixed(target)}/new", both, shown_in=Output.TERMINAL),
     ]
+    for run, rates in (("A", before), ("B", after)):
+        if any(rate.unsettled for rate in rates):
+            counts = [f"{rate.unsettled:,}" for rate in rates]
+            columns.append(Column(f"Not scored in {run}", counts, shown_in=Output.MARKDOWN))
     yield Table("Change by method", columns, total_row=len(target.methods))
 
 

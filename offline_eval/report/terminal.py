@@ -13,7 +13,7 @@ from offline_eval.results.summary import Summary
 from offline_eval.util import terminal
 from offline_eval.util.formats import inert
 
-_MOST_LISTED = 10
+_MOST_CASES = 10
 
 
 def show_summary(summary: Summary, folder: Path) -> None:
@@ -35,12 +35,12 @@ def _show(blocks: Iterable[Block]) -> None:
                 terminal.out.print(f"\n{inert(text)}", style="bold", soft_wrap=True)
             case Verdict(_, sentences, reasons) if sentences:
                 terminal.show(*sentences, *(f"  - {reason}" for reason in reasons))
-            case Listing(title, lines):
-                if len(lines) > _MOST_LISTED:
-                    title += f" (the first {_MOST_LISTED} of {len(lines):,}; summary.json has all)"
-                terminal.show("", f"{title}:", *(f"  {line}" for line in lines[:_MOST_LISTED]))
+            case Listing(title, lines, most):
+                if most and len(lines) > most:
+                    title += f" (the first {most} of {len(lines):,}; summary.json has all)"
+                terminal.show("", f"{title}:", *(f"  {line}" for line in lines[:most]))
             case CaseList(title, ids):
-                terminal.show(f"{title}: {listed(ids, _MOST_LISTED)}")
+                terminal.show(f"{title}: {listed(ids, _MOST_CASES)}")
             case Table():
                 columns = block.columns_in(Output.TERMINAL)
                 titles = [column.short or column.title.lower() for column in columns]

@@ -82,3 +82,28 @@ def test_a_new_section_is_one_line_of_the_list_and_its_text_stays_text(tmp_path,
     assert "[bold]short\\x1b" in terminal
     assert "<img" not in page.read_text().partition("Oddities")[2].partition("</section>")[0]
     assert "<img" not in markdown.replace("\\<", "")
+
+
+def test_markdown_counts_what_each_row_of_a_comparison_could_not_score(tmp_path):
+    lab, text = Lab(tmp_path), tmp_path / "both.md"
+    lettered(lab, "VPPP", "before", target=GREEDY)
+    lettered(lab, "VUUP", "after", target=GREEDY)
+    report(tmp_path / "before", lab.out, markdown=text)
+    rows = {row.split(" | ")[0]: row for row in text.read_text().splitlines()}
+    assert rows["| Cases"].endswith("| Newly failing | Not scored in B |")
+    assert rows["| direct"].endswith("| 0 | 2 |")
+
+
+def test_markdown_gives_the_caveats_a_heading_of_their_own(tmp_path):
+    lab, text = Lab(tmp_path), tmp_path / "run.md"
+    lettered(lab, "VUP")
+    report(lab.out, markdown=text)
+    assert "### Read the rate with these in mind\n\n- 1 x unscored" in text.read_text()
+
+
+def test_the_terminal_names_the_cases_of_every_broken_rule(tmp_path, capsys):
+    rules = {f"rule{number}": {"never": ["Fine"]} for number in range(12)}
+    lab = Lab(tmp_path)
+    show_summary(lettered(lab, "P", rules=rules), lab.out)
+    listed = printed(capsys).partition("Rules broken, and in which cases:")[2]
+    assert all(f"{name}: c" in listed for name in rules)

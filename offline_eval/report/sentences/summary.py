@@ -243,7 +243,7 @@ def broken_rules(target: TargetSummary) -> Iterator[Block]:
         more = sum(rate.violations for rate in rule.in_all) - len(rule.cases)
         if rule.cases:
             lines.append(f"{name}: {', '.join(rule.cases)}{f' and {more:,} more' if more else ''}")
-    yield Listing("Rules broken, and in which cases", lines)
+    yield Listing("Rules broken, and in which cases", lines, most=None)
     if untested := [name for name, rule in target.rules.items() if not rule.tested]:
         yield f"Rules that were not tested: {', '.join(untested)}."
 
@@ -292,6 +292,11 @@ def _within(points: list[tuple[float, int]], unit: str) -> str:
 def caveats(target: TargetSummary) -> list[str]:
     """Everything to keep in mind beside the target's rate."""
     return [*_on_evidence(target), *_on_tools(target), *_on_search(target), *_on_judges(target)]
+
+
+def titled_caveats(target: TargetSummary) -> Iterator[Listing]:
+    """For Markdown, where untitled lines would read as notes on the table above them."""
+    yield Listing("Read the rate with these in mind", caveats(target))
 
 
 def _on_evidence(target: TargetSummary) -> Iterator[str]:
