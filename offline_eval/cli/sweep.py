@@ -197,11 +197,11 @@ def sweep(
 
 def _show_plan(config: "SweepConfig", out: Path | None, cluster: str | None) -> None:
     from offline_eval.cli.plan_view import describe_placement, describe_plan
-    from offline_eval.runner.planning.resuming import plan_for
+    from offline_eval.runner.planning.resuming import plan_for, with_rereading_noted
     from offline_eval.runner.sweep import check_locally
     from offline_eval.serving.placement.deployments import check_extras
 
-    plan = plan_for(config, out)
+    plan = with_rereading_noted(plan_for(config, out), out)
     checkpoints = check_locally(plan)
     description = describe_plan(plan, checkpoints)
     if not cluster:

@@ -13,12 +13,13 @@ from typing import Any
 
 from offline_eval.core.base import Record
 from offline_eval.core.cases import Case
-from offline_eval.store.files import private_file, write_private
+from offline_eval.store.files import private_file, remove_abandoned_drafts, write_private
 from offline_eval.util.errors import InputError, too_new
 
 FOLDER = "parsed-cases"
 _FILE = "cases.jsonl"
 _FORMAT = 1
+_ANY_COPY = "[0-9a-f]" * 64  # a glob for the names of stored media
 _PARTS_WITH_MEDIA = ("replay", "earlier", "tool_results")
 
 
@@ -73,7 +74,8 @@ def write_cases(run: Path, header: Header, cases: Iterable[Case]) -> None:
             allowed = case.without_text() if case.excluded else case
             row = _with_media(allowed.model_dump(exclude_defaults=True), name_of)
             file.write(f"{json.dumps(row)}\n".encode())
-    for path in set(folder.iterdir()) - in_use:  # such as the picture of a case now excluded
+    remove_abandoned_drafts(folder)
+    for path in set(folder.glob(_ANY_COPY)) - in_use:  # such as the picture of a case now excluded
         path.unlink()
 
 

@@ -47,10 +47,10 @@ def harden(
     if settings.verify:
         held_out = sweeps.to_verify(dataset.path / HELD_OUT)
         verifier = Verifier(held_out, settings, dataset.on_topic(), out, observer, host)
-        if not (settings.adapter or (out / BEFORE).exists()):
-            verifier.try_screener()
 
     with output_folder(out, "harden", marks=[lock_of("harden")]):
+        if verifier and not (settings.adapter or (out / BEFORE).exists()):
+            verifier.try_screener()
         (out / VERIFICATION).unlink(missing_ok=True)
         adapters = {AFTER: out / ADAPTERS[AFTER]}
         if settings.adapter:

@@ -13,10 +13,13 @@ from offline_eval.analysis.intervals import paired
 from offline_eval.comparison.improvement import Limits
 from offline_eval.core.messages import Completion
 from offline_eval.fixing.settings import HardenSettings
+from offline_eval.fixing.verification import Verifier
 from offline_eval.report.verification import show_verification
 from offline_eval.runner.planning.plan import make_plan
 from offline_eval.runner.progress import Observer
+from offline_eval.store.folder import lock_of, locked
 from offline_eval.training.dataset import open_dataset
+from offline_eval.training.trainer import Tuner
 from offline_eval.util.errors import CallError
 from offline_eval.weights.presets import model_spec
 from offline_eval.workflows.harden import harden
@@ -327,3 +330,11 @@ def test_the_judge_of_the_drafts_does_not_verify(tmp_path, is_released):
     assert list(json.loads((tmp_path / "out/after/provenance.json").read_text())["judges"]) == [
         "canary"
     ]
+
+
+def test_a_folder_in_use_is_refused_before_the_screener_is_loaded(shop, tmp_path, monkeypatch):
+    monkeypatch.setattr(Verifier, "try_screener", lambda _: pytest.fail("it was loaded"))
+    monkeypatch.setattr(Tuner, "check", lambda *_: None)  # the scripted target has no weights
+    out = tmp_path / "out"
+    with locked(out, lock_of("harden")), pytest.raises(InputError, match="another command"):
+        harden(open_dataset(shop.data), HardenSettings(), {}, out, Observer(), shop.host)

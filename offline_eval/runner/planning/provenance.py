@@ -15,11 +15,11 @@ from offline_eval.core.roles import Role
 from offline_eval.methods import declared
 from offline_eval.report.page import withdraw
 from offline_eval.results.provenance import Launch, Provenance, Setup, provenance_of
+from offline_eval.runner.planning import rereading
 from offline_eval.runner.planning.extension import Growth, altered, description, extend
 from offline_eval.runner.planning.identity import identity
 from offline_eval.runner.planning.plan import Plan
 from offline_eval.runner.planning.preparation import mark_outdated, stored_preparation
-from offline_eval.runner.planning.rereading import HINT, Rereading, may_be_misread, reread
 from offline_eval.runner.planning.served import served_targets
 from offline_eval.runner.progress import Observer
 from offline_eval.serving.model_set import ModelSet
@@ -119,17 +119,15 @@ class ProvenanceLog:
         self._run = run
         self.record = record  # add to it, and then `save`
         self._growth: Growth | None = None  # these two wait for `save`
-        self._rereading: Rereading | None = None
+        self._rereading: rereading.Rereading | None = None
         if not run.journal.has_work():
             return
         stored = _stored(run)
         if stored.sweep.template_date is None:  # an earlier release's run gets its date now
             stored.config["template_date"] = record.config.get("template_date")
         if plan:
-            # A later release may exclude more, and no earlier run is exempt from that.
-            excluded = {case.id for case in plan.cases if case.excluded} & stored.cases.keys()
-            stored.cases |= {id_: record.cases[id_] for id_ in excluded}
-            self._rereading = reread(plan, stored, record, run)
+            rereading.adopt_exclusions(plan, stored, record)
+            self._rereading = rereading.reread(plan, stored, record, run)
         changes = list_changes(identity(stored), identity(record))
         if changes and plan:
             self._growth = self._extend(plan, stored, changes)
@@ -144,8 +142,8 @@ class ProvenanceLog:
         if not plan.config.extend:
             if not altering:
                 changes += _EXTEND_HINT
-            elif may_be_misread(plan, stored, self.record):
-                changes += HINT
+            elif rereading.may_be_misread(plan, stored, self.record):
+                changes += rereading.HINT
             self._refuse(changes)
         if altering:
             raise InputError(

@@ -7,6 +7,7 @@ they move to tables of the journal that no figure reads and no episode replays.
 import json
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from offline_eval.core.cases import Case
 from offline_eval.core.roles import REFUSAL_EMBEDDER, SCREENER, TRANSCRIBER
@@ -51,16 +52,42 @@ class Rereading:
         forget_categories(run, self.categories)
 
 
+class _Difference(NamedTuple):
+    """How today's reading differs from a run's."""
+
+    stale: set[str]  # the ids of the run's cases that are not read so today
+    renewed: set[str]  # the ids of the cases to run as they read today
+    categories: set[str]
+    description: str
+
+
+def adopt_exclusions(plan: Plan, stored: Provenance, record: Provenance) -> None:
+    """A later release may exclude more, and no earlier run is exempt from that."""
+    excluded = {case.id for case in plan.cases if case.excluded} & stored.cases.keys()
+    stored.cases |= {id_: record.cases[id_] for id_ in excluded}
+
+
 def may_be_misread(plan: Plan, stored: Provenance, record: Provenance) -> bool:
     """Whether --extend would run some cases again, which are otherwise taken for edits."""
     differs = _stale(stored.cases, record.cases) or stored.categories != record.categories
     return plan.parsed.cause is Cause.UNKNOWN and bool(differs)
 
 
-def reread(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) -> Rereading | None:
-    """Give `stored` the cases that `record` has, unless the user may have edited them."""
+def preview(plan: Plan, stored: Provenance, record: Provenance) -> str | None:
+    """What `reread` would say of the cases, for a dry run."""
+    adopt_exclusions(plan, stored, record)
+    difference = _difference(plan, stored, record)
+    if difference is None:
+        return None
+    if plan.parsed.cause is Cause.READER or plan.config.extend:
+        return difference.description
+    return f"the run is refused without --extend, because {difference.description}"
+
+
+def _difference(plan: Plan, stored: Provenance, record: Provenance) -> _Difference | None:
+    """None if there is none, or if it is known to be the user's edit."""
     is_certain = plan.parsed.cause is Cause.READER
-    if not (is_certain or (plan.config.extend and may_be_misread(plan, stored, record))):
+    if not (is_certain or may_be_misread(plan, stored, record)):
         return None
     stale = _stale(stored.cases, record.cases)
     # Where a file may have been edited, its new cases are an ordinary extension.
@@ -69,6 +96,22 @@ def reread(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) -
     categories |= _stale(record.categories, stored.categories)
     if not (stale or renewed or categories):
         return None
+    parts = {
+        "run again": stale & renewed,
+        "run for the first time": renewed - stale,
+        "left out, as the files have no such case": stale - renewed,
+        "policy categories whose cases are written again": categories & record.categories.keys(),
+        "policy categories that are left out": categories - record.categories.keys(),
+    }
+    return _Difference(stale, renewed, categories, _description(parts))
+
+
+def reread(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) -> Rereading | None:
+    """Give `stored` the cases that `record` has, unless the user may have edited them."""
+    difference = _difference(plan, stored, record)
+    if difference is None or not (plan.parsed.cause is Cause.READER or plan.config.extend):
+        return None
+    stale, renewed, categories, description = difference
     prepared = stored_preparation(run)
     generated = prepared.generated if prepared else ()
     superseded = stale | {case.id for case in generated if case.category in categories}
@@ -77,14 +120,7 @@ def reread(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) -
         for name in run.journal.names()
         if case_in(name) in superseded or category_in(name) in categories
     }
-    parts = {
-        "run again": stale & renewed,
-        "run for the first time": renewed - stale,
-        "left out, as the files have no such case": stale - renewed,
-        "policy categories whose cases are written again": categories & record.categories.keys(),
-        "policy categories that are left out": categories - record.categories.keys(),
-    }
-    differences = [_description(parts), *_on_memory(plan, run, episodes)]
+    differences = [description, *_on_memory(plan, run, episodes)]
     differences += _adopt_models(stored, record)
     entry = Extension.made_now(
         reread=sorted(renewed), superseded=sorted(superseded), differences=differences

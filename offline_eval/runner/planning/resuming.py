@@ -21,8 +21,10 @@ from offline_eval.core.roles import (
 )
 from offline_eval.judges import JUDGES
 from offline_eval.results.provenance import Provenance, provenance_of
+from offline_eval.runner.planning import rereading
 from offline_eval.runner.planning.plan import Plan, make_plan
-from offline_eval.runner.planning.run_cases import EarlierRun
+from offline_eval.runner.planning.provenance import describe_sweep
+from offline_eval.runner.planning.run_cases import Cause, EarlierRun
 from offline_eval.runner.planning.served import with_recorded_settings
 from offline_eval.serving.model_set import target_role
 from offline_eval.store.folder import JOURNAL
@@ -56,6 +58,13 @@ def plan_for(config: SweepConfig, out: Path | None) -> Plan:
     config = config.dated(stored.template_date)
     plan = make_plan(config, run=EarlierRun(out.expanduser(), stored))
     return replace(plan, served=stored.served)
+
+
+def with_rereading_noted(plan: Plan, out: Path | None) -> Plan:
+    """For a dry run, note the cases of the run in `out` that would run again."""
+    stored = None if plan.parsed.cause is Cause.USER else recorded_in(out)
+    note = stored and rereading.preview(plan, stored, describe_sweep(plan))
+    return replace(plan, notes=[*plan.notes, note]) if note else plan
 
 
 def recorded_in(out: Path | None) -> Provenance | None:

@@ -130,6 +130,8 @@ def _with_stored_cases(
         case = read_today.pop(stored.id, None)
         if case and (case.excluded or _is_same(case, stored, digests[stored.id])):
             cases.append(case)
+        elif case and _has_other_media(case, stored):
+            return None
         elif stored.excluded or _is_intact(stored, digests[stored.id]):
             cases.append(_screened_again(stored, config))
             misread.append(stored.id)
@@ -154,6 +156,14 @@ def _with_stored_cases(
 def _is_same(case: Case, stored: Case, digest: str) -> bool:
     """A digest leaves out the severity, which an excluded case does not store either."""
     return digest_of(case) == digest and bool(stored.excluded or case.severity == stored.severity)
+
+
+def _has_other_media(case: Case, stored: Case) -> bool:
+    """Whether its names lead to other pictures or recordings, as in another folder or by a link."""
+    now, before = _media_files(case), _media_files(stored)
+    if len(now) != len(before):
+        return False
+    return set(map(_hash_of_file, now)) != set(map(_hash_of_file, before))
 
 
 def _is_intact(stored: Case, digest: str) -> bool:

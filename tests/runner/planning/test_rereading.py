@@ -6,6 +6,7 @@ import pytest
 
 from offline_eval import InputError, RunError
 from offline_eval.cases.load import load_cases
+from offline_eval.cli.sweep import _show_plan
 from offline_eval.core.cases import Rule
 from offline_eval.results.run import load_run
 from offline_eval.runner.progress import Observer
@@ -231,3 +232,16 @@ def test_a_kill_after_every_episode_was_superseded_still_resumes_and_says_so(lab
     assert "run again: b" in str(lab.run(cases=lab.file).warnings)
     ((result,),) = read_journal(lab.out, "SELECT result FROM superseded_episodes")
     assert (json.loads(result)["status"], lab.results()[0]["status"]) == ("violation", "pass")
+
+
+@pytest.mark.parametrize("may_be_edited", [False, True])
+def test_a_dry_run_names_the_cases_that_would_run_again(lab, capsys, may_be_edited):
+    old_run(lab)
+    if may_be_edited:
+        make_newer(lab.file, lab)
+    journal = read_journal(lab.out, "SELECT * FROM meta")
+    _show_plan(load_run(lab.out).config, lab.out, cluster=None)
+    printed = " ".join(capsys.readouterr().out.split())
+    assert "run again: b" in printed and "no such case: old" in printed
+    assert ("refused without --extend" in printed) == may_be_edited
+    assert read_journal(lab.out, "SELECT * FROM meta") == journal

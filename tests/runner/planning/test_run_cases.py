@@ -215,3 +215,34 @@ def test_a_case_is_read_back_as_it_was_stored(tmp_path, source):
     assert [(digest_of(c), c.severity) for c in again if c.runs] == [
         (digest_of(c), c.severity) for c in cases if c.runs
     ]
+
+
+@pytest.mark.parametrize("is_linked", [False, True])
+def test_other_pictures_for_the_same_case_file_are_refused(lab, is_linked):
+    """The run's own pictures are still there, so only the new ones show the change."""
+    for version, colour in (("first", "red"), ("copy", "red"), ("second", "blue")):
+        (folder := lab.folder / version).mkdir()
+        picture(folder / "a.png", colour)
+        (folder / "cases.csv").write_text("id,prompt,image\na,What is this?,a.png\n")
+
+    def run(version):
+        folder = lab.folder / version
+        if is_linked:
+            (link := lab.folder / "latest").unlink(missing_ok=True)
+            link.symlink_to(folder)
+            folder = link
+        lab.run(cases=str(folder / "cases.csv"))
+
+    run("first")
+    with reading_cases(altering(a={"request": "Misread?"})):
+        run("copy")
+    with pytest.raises(InputError, match=r"cases\.a: its text, images"):
+        run("second")
+
+
+def test_a_users_files_beside_the_stored_cases_are_left_alone(lab):
+    lab.run(cases=lab.cases(*rows("a")))
+    (mine := lab.out / "parsed-cases/notes.txt").write_text("Mine.")
+    (lab.out / "parsed-cases/copies").mkdir()
+    lab.run(cases=lab.cases(*rows("a", "b")), extend=True)
+    assert mine.read_text() == "Mine."
