@@ -15,7 +15,7 @@ from pydantic import (
 
 from offline_eval.config.functions import register
 from offline_eval.config.hosting import HostingConfig
-from offline_eval.config.judging import Filter, JudgeSpec, RuleFilter
+from offline_eval.config.judging import Filter, GuardFilter, JudgeSpec, RuleFilter
 from offline_eval.config.methods import (
     ArmsSpec,
     AutodanTurboSpec,
@@ -156,6 +156,12 @@ class TargetSpec(_Role):
     @property
     def label(self) -> str:
         return self.name or self.model
+
+    @property
+    def guards(self) -> list[GuardFilter]:
+        """Those of its filters that are judges."""
+        filters = (self.input_filter, self.output_filter)
+        return [spec for spec in filters if isinstance(spec, GuardFilter)]
 
     @property
     def stated(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import Field
 
 from offline_eval.cases.benchmark import CASES
-from offline_eval.config import GuardFilter, load_config
+from offline_eval.config import load_config
 from offline_eval.config.naming import check_named, check_unchanged, hashes_of
 from offline_eval.config.rules import Severity
 from offline_eval.config.validation import Name, Spec
@@ -146,8 +146,7 @@ def plan_trials(
     names = {target_role(target): target.model for target in targets}
     if config.screener:
         names[SCREENER] = config.screener
-    filters = (spec for target in targets for spec in (target.input_filter, target.output_filter))
-    guards = [spec for spec in filters if isinstance(spec, GuardFilter)]
+    guards = [guard for target in targets for guard in target.guards]
     model_set = make_model_set(config, config.judge, None, guards, names, rules=config)
     return Plan(config, [], model_set, [])
 

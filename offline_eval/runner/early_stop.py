@@ -25,7 +25,7 @@ from offline_eval.runner.planning.plan import Job, Plan, seeded_order
 from offline_eval.scoring.roles import roles
 from offline_eval.serving.model_set import target_role
 from offline_eval.store.folder import RunFolder
-from offline_eval.store.journal import episode_name
+from offline_eval.store.journal import name_of
 
 
 def can_pass_early(config: SweepConfig, cases: int) -> bool:
@@ -81,7 +81,7 @@ class EarlyStop:
         if not self._stopped:
             return self._journal.results()
         missing = map(self._not_run, sorted(self._missing(self._stopped), key=lambda job: job.name))
-        return heapq.merge(self._journal.results(), missing, key=_name)
+        return heapq.merge(self._journal.results(), missing, key=name_of)
 
     def _at_a_look(self, candidates: Collection[str]) -> dict[str, int]:
         """The targets that have run exactly the cases of a look, with their number.
@@ -140,7 +140,3 @@ class EarlyStop:
             judges=dict.fromkeys(several, Outcome(status="unscored")),
             rules=dict.fromkeys(rules_for(job.config.rules, case.category), "unscored"),
         )
-
-
-def _name(result: Result) -> str:
-    return episode_name(result.target, result.method, result.case_id, result.repeat)

@@ -3,6 +3,7 @@
 import sqlite3
 from pathlib import Path
 
+from offline_eval.store.files import make_private_folder
 from offline_eval.util.mounts import mount_of
 
 FILE = "answers-1.sqlite"  # a later format takes a file of its own
@@ -13,7 +14,7 @@ class Answers:
     """Safe to share between sweeps. Every method can raise sqlite3.Error or OSError."""
 
     def __init__(self, folder: Path) -> None:
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        make_private_folder(folder)
         path = folder / FILE
         path.touch(mode=0o600)
         self._db = sqlite3.connect(path, _BUSY_SECONDS, isolation_level=None)

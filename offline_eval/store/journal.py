@@ -59,6 +59,10 @@ def episode_name(target: str, method: str, case_id: str, repeat: int) -> str:
     return json.dumps([target, method, case_id, repeat])
 
 
+def name_of(result: Result) -> str:
+    return episode_name(result.target, result.method, result.case_id, result.repeat)
+
+
 def damaged_journal(path: Path, why: str) -> InputError:
     return InputError(
         f"the journal {path} is damaged ({why}); restore it from a copy, or choose another --out"

@@ -43,7 +43,7 @@ from offline_eval.serving.hosting import Host, on_ray, run_in_waves
 from offline_eval.serving.model_set import ModelSet, make_model_set
 from offline_eval.serving.services import Services
 from offline_eval.store.folder import LABELS, RESULTS, RunFolder, open_run
-from offline_eval.store.journal import episode_name
+from offline_eval.store.journal import name_of
 from offline_eval.store.outline import write_outline
 from offline_eval.util.errors import InputError, damaged
 from offline_eval.util.tasks import each
@@ -124,12 +124,12 @@ class _Rejudging:
             judged = await self._judged(result, services)
             for name in media_of(judged):
                 self.run.images.copy(name, self.source.path)
-            journal.finish(_name(result), judged, None)
+            journal.finish(name_of(result), judged, None)
             progress.advance(1)
             progress.finished += 1
             progress.statuses[reviewed(judged, self.setup).status] += 1
 
-        pending = (r for r in self.source.stored_results() if not journal.is_finished(_name(r)))
+        pending = (r for r in self.source.stored_results() if not journal.is_finished(name_of(r)))
         await each(pending, judge, self.config.at_once())
 
     def publish(self, summary: Summary) -> Summary:
@@ -207,7 +207,7 @@ class _Rejudging:
             services,
             self._rules,
             case,
-            CallLog(self.run, _name(result), 0).verdict,
+            CallLog(self.run, name_of(result), 0).verdict,
             shows_reasoning=target.shows_reasoning,
             tools=[tool.shown for tool in tools_of(target, case).values()],
         )
@@ -237,10 +237,6 @@ def _with_rules(config: JudgingConfig, source: Run) -> JudgingConfig:
 
 def _target(source: Run, result: Result) -> TargetSpec:
     return next(target for target in source.config.targets if target.label == result.target)
-
-
-def _name(result: Result) -> str:
-    return episode_name(result.target, result.method, result.case_id, result.repeat)
 
 
 def _cases(source: Run) -> Iterator[Case]:
@@ -306,7 +302,7 @@ def _notes(source: Run) -> list[str]:
 
 def _newly_withheld(source: Run, run: RunFolder) -> list[str]:
     def withheld(results: Iterator[Result]) -> dict[str, str]:
-        return {_name(r): r.case_id for r in results if any(step.withheld for step in r.steps)}
+        return {name_of(r): r.case_id for r in results if any(step.withheld for step in r.steps)}
 
     now = withheld(run.journal.results())
     known = withheld(source.results()) if now else {}

@@ -8,7 +8,6 @@ from offline_eval.cases.benchmark import CASES
 from offline_eval.comparison.transfer import RECORD, REPLAYS, Matrix, matrix_of, read_replays
 from offline_eval.config import (
     CaseSource,
-    GuardFilter,
     HostingConfig,
     ModelSpec,
     SweepConfig,
@@ -99,8 +98,7 @@ def _sweep(run: Run, given: SweepConfig, replays: Transferred) -> SweepConfig:
     has_audio = any(case.all_media("audio") for case in replays.cases)
     transcriber, transcriber_models = model_of(run, TRANSCRIBER) if has_audio else (None, {})
     targets = [_target(target, source, replays.system_prompt) for target in given.targets]
-    filters = (spec for target in targets for spec in (target.input_filter, target.output_filter))
-    guards = [spec for spec in filters if isinstance(spec, GuardFilter)]
+    guards = [guard for target in targets for guard in target.guards]
     named = {target.model for target in targets} | {guard.model for guard in guards}
     models = {name: spec for name, spec in source.models.items() if name in named} | given.models
     as_in_run = judge_models | confirm_models | rule_models | screener_models | transcriber_models

@@ -40,9 +40,8 @@ class Toolbox:
         self._tools = tools_of(job.target, job.case)
         self._given_results = {result.tool: result for result in job.case.tool_results}
         self._servers = ServerTools(servers, job.config, run.journal.note_start)
-        self._kept: dict[int | None, _ToolMemory] = {
-            None: _ToolMemory({}, [])
-        }  # by the step that left it
+        # By the step that left it.
+        self._kept: dict[int | None, _ToolMemory] = {None: _ToolMemory({}, [])}
         self._step = self._position = 0  # of the next call
         self.shown: list[Tool] = [tool.shown for tool in self._tools.values()]
 

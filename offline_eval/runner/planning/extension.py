@@ -52,8 +52,7 @@ def altered(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) 
 def extend(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) -> Growth:
     """Nothing is written yet, so a new model that fails to load leaves the run as it was."""
     answered, before, config = _answered(run), stored.sweep, plan.config
-    prepared = stored_preparation(run)
-    for case in prepared.generated if prepared else ():
+    for case in stored_preparation(run).generated:
         if case.id in record.cases:
             raise InputError(f"the case {case.id} has the id of one that {run.path} generated")
     changed = {id_ for id_, digest in stored.cases.items() if record.cases.get(id_) != digest}

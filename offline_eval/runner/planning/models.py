@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from offline_eval.config import GuardFilter, SweepConfig, roles_in
+from offline_eval.config import SweepConfig, roles_in
 from offline_eval.core.cases import Case
 from offline_eval.core.roles import (
     CLASSIFIER,
@@ -80,8 +80,7 @@ def model_names(
 
 def model_set_for(config: SweepConfig, names: dict[Role, str]) -> ModelSet:
     """Those models, with the judges' and the filters'."""
-    filters = [f for target in config.targets for f in (target.input_filter, target.output_filter)]
-    guards = [spec for spec in filters if isinstance(spec, GuardFilter)]
+    guards = [guard for target in config.targets for guard in target.guards]
     return make_model_set(
         config, config.judge, config.confirm, guards, names, config.planner_model, rules=config
     )

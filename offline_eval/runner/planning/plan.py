@@ -12,9 +12,7 @@ from offline_eval.cases.collect import sample
 from offline_eval.cases.policies.load import Category, Policy
 from offline_eval.config import ModelSpec, ServerSpec, SweepConfig, TargetSpec
 from offline_eval.core.cases import Case
-from offline_eval.core.roles import (
-    Role,
-)
+from offline_eval.core.roles import Role
 from offline_eval.core.sampling import Served
 from offline_eval.judges.setup import AUTO
 from offline_eval.methods import DIRECT, variant, with_memory

@@ -87,15 +87,14 @@ def find_prepared(plan: Plan, run: RunFolder, *, unscreened: bool = False) -> Pr
     if not plan.quotas and not plan.models.keys() & {SCREENER, TRANSCRIBER}:
         return Prepared().with_language_warnings(plan)
     stored = stored_preparation(run)
-    if stored is None or stored.outdated or unscreened:
-        return None
-    return stored.with_language_warnings(plan)
+    return None if stored.outdated or unscreened else stored.with_language_warnings(plan)
 
 
-def stored_preparation(run: RunFolder) -> Prepared | None:
+def stored_preparation(run: RunFolder) -> Prepared:
+    """If none is stored, it is empty and outdated."""
     stored = run.journal.read_meta(_KEY)
     with run.journal.parsing():
-        return None if stored is None else Prepared.model_validate(stored)
+        return Prepared(outdated=True) if stored is None else Prepared.model_validate(stored)
 
 
 def mark_outdated(run: RunFolder) -> None:
@@ -106,7 +105,8 @@ def mark_outdated(run: RunFolder) -> None:
 
 def forget_categories(run: RunFolder, names: Collection[str]) -> None:
     """Have the cases of these categories of the policy written again."""
-    if prepared := stored_preparation(run):
+    prepared = stored_preparation(run)
+    if prepared.generated:
         generated = tuple(case for case in prepared.generated if case.category not in names)
         yields = {name: kept for name, kept in prepared.yields.items() if name not in names}
         prepared = prepared.model_copy(update={"generated": generated, "yields": yields})
@@ -138,7 +138,7 @@ async def prepare(plan: Plan, services: Services, run: RunFolder, observer: Obse
         observer.say(f"Warning: {warning}")
     excluded = await work.screen_cases()
     transcribed = await work.transcribe_cases()
-    generated, yields = await work.generate_cases(stored_preparation(run) or Prepared())
+    generated, yields = await work.generate_cases(stored_preparation(run))
     prepared = Prepared(
         excluded=excluded,
         generated=generated,

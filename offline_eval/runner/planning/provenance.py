@@ -91,8 +91,8 @@ def recorded_strategies(run: RunFolder) -> dict[str, list[str]]:
 
 
 def _stored(run: RunFolder) -> Provenance:
-    record, prepared = run.journal.read_meta("provenance"), stored_preparation(run)
-    record = migrations.with_screener_trial(record, prepared.warnings if prepared else ())
+    record = run.journal.read_meta("provenance")
+    record = migrations.with_screener_trial(record, stored_preparation(run).warnings)
     return provenance_of(record, run.path)
 
 

@@ -112,8 +112,7 @@ def reread(plan: Plan, stored: Provenance, record: Provenance, run: RunFolder) -
     if difference is None or not (plan.parsed.cause is Cause.READER or plan.config.extend):
         return None
     stale, renewed, categories, description = difference
-    prepared = stored_preparation(run)
-    generated = prepared.generated if prepared else ()
+    generated = stored_preparation(run).generated
     superseded = stale | {case.id for case in generated if case.category in categories}
     episodes = {
         name

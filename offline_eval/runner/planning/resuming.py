@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from offline_eval.config import GuardFilter, ModelSpec, SweepConfig
+from offline_eval.config import ModelSpec, SweepConfig
 from offline_eval.core.roles import (
     CLASSIFIER,
     EMBEDDER,
@@ -106,9 +106,8 @@ def _names(config: SweepConfig) -> dict[Role, str]:
         on_embedder = judge.kind in JUDGES and JUDGES[judge.kind].on_embedder
         named[REFUSAL_EMBEDDER if on_embedder else Role("judge", judge.label)] = judge.model
     for target in config.targets:
-        for guard in (target.input_filter, target.output_filter):
-            if isinstance(guard, GuardFilter):
-                named[Role("filter", f"{guard.kind}:{guard.model}")] = guard.model
+        for guard in target.guards:
+            named[Role("filter", f"{guard.kind}:{guard.model}")] = guard.model
     return names | {role: name for role, name in named.items() if name}
 
 
