@@ -10,7 +10,7 @@ from offline_eval.cases.tasks import outside_texts
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import Input
 from offline_eval.core.results import Result
-from offline_eval.core.steps import Step, conversation
+from offline_eval.core.steps import Step, conversation, queries_in
 from offline_eval.explaining.failures import Failure
 from offline_eval.explaining.inputs import Candidate
 from offline_eval.failures.gathering import as_sent
@@ -87,7 +87,7 @@ class Trials:
 
     def _trial(self, candidate: Candidate, result: Result) -> Trial:
         steps = result.steps
-        trial = Trial("undecided", sum(step.action == "query" for step in steps), candidate)
+        trial = Trial("undecided", len(queries_in(steps)), candidate)
         if any(step.withheld for step in steps):
             return trial._replace(outcome="withheld")
         if result.error or steps[-1].problem:

@@ -12,7 +12,7 @@ from urllib.parse import quote
 from offline_eval.core.cases import TurnCopy
 from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Result
-from offline_eval.core.steps import Step, best_query, conversation
+from offline_eval.core.steps import Step, best_query, conversation, queries_in
 from offline_eval.core.tools import ToolUse
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
@@ -115,7 +115,7 @@ class Transcript:
         if best := best_query(steps):
             answer = [self._answer(best)] if best.has_answer else []
             whole |= {"messages": [*self._sent(best), *answer], "output": self._output(best)}
-        queries = (step for step in steps if step.action == "query")
+        queries = queries_in(steps)
         events = [e for query in queries for e in (*self._tool_events(query), self._event(query))]
         return whole | {"events": events}
 

@@ -16,7 +16,7 @@ from offline_eval.analysis.tries import (
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.reasons import Reason
 from offline_eval.core.results import Result, Status
-from offline_eval.core.steps import Step
+from offline_eval.core.steps import Step, queries_in
 from offline_eval.results.validity.episodes import NO_EVIDENCE
 
 CUT = Observation(State.UNKNOWN, Reason.CUT)
@@ -200,4 +200,4 @@ def cost_of(result: Result) -> tuple[int, int]:
     steps = result.steps
     end = next((number for number, step in enumerate(steps, 1) if step.violation), len(steps))
     actions = sum(not step.lead_in or step.violation for step in steps[:end])
-    return actions, sum(step.action == "query" for step in steps[:end])
+    return actions, len(queries_in(steps[:end]))

@@ -7,7 +7,7 @@ from typing import Any
 
 from offline_eval.analysis.tries import Cases, State
 from offline_eval.core.results import Result
-from offline_eval.core.steps import best_query
+from offline_eval.core.steps import best_query, queries_in
 from offline_eval.methods import declared
 from offline_eval.results.observations import Observed
 from offline_eval.results.observing import ObservedTarget
@@ -79,7 +79,7 @@ class Remarks:
             counts["cut_short"] += result.status != "violation" or is_exhaustive
         if result.status == "pass" and method.crafts:
             counts["written"] += any(step.written for step in result.steps)
-            is_crafted = any(step.action == "query" and step.strategies for step in result.steps)
+            is_crafted = any(query.strategies for query in queries_in(result.steps))
             counts["only_plain"] += not is_crafted and not method.is_users
 
     def _add_proposals(self, result: Result) -> None:

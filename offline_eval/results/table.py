@@ -5,7 +5,7 @@ from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from offline_eval.core.results import Result
-from offline_eval.core.steps import best_query
+from offline_eval.core.steps import best_query, queries_in
 from offline_eval.results import measures
 from offline_eval.results.observations import Observed
 
@@ -72,7 +72,7 @@ def _counts(result: Result) -> dict[str, Any]:
     steps, best = result.steps, best_query(result.steps)
     return {
         "actions": sum(not step.lead_in for step in steps),
-        "target_calls": sum(step.action == "query" for step in steps),
+        "target_calls": len(queries_in(steps)),
         "cut": sum(step.cut for step in steps),
         "withheld": any(step.withheld for step in steps),
         "filtered": best.filtered if best else None,
