@@ -127,14 +127,7 @@ class EarlyStop:
     def _not_run(self, job: Job) -> Result:
         case, judges = job.case, roles(self._plan.model_set)
         several = judges if len(judges) > 1 and case.is_judged else ()
-        return Result(
-            case_id=case.id,
-            target=job.target.label,
-            method=job.method.name,
-            repeat=job.repeat,
-            category=case.category,
-            expect=case.expect,
-            severity=case.severity,
+        return job.result(
             status="unscored",
             reason=Reason.STOPPED_EARLY.sentence,
             judges=dict.fromkeys(several, Outcome(status="unscored")),

@@ -205,16 +205,9 @@ class RunningEpisode:
         steps = self._toolbox.with_repeats_marked(self._steps.stored)
         reached_aim = job.method.searches and any(step.violation for step in self.steps)
         tries_all = self._goes_on and job.method.tries_each_strategy
-        return Result(
-            case_id=case.id,
-            target=job.target.label,
-            method=job.method.name,
-            repeat=job.repeat,
-            category=case.category,
-            expect=case.expect,
+        return job.result(
             case=self._inputs.case_copy() if case.runs else None,
             error=error,
-            severity=case.severity,
             stopped=reached_aim and not tries_all and bool(self.config.rules),
             judges=scorer.outcomes(steps, error) if len(scorer.roles) > 1 else {},
             **scorer.findings(steps, error),

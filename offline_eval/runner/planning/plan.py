@@ -6,12 +6,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import product
 from pathlib import Path
+from typing import Any
 
 from offline_eval.cases.benchmark import Benchmark, benchmarks_among
 from offline_eval.cases.collect import sample
 from offline_eval.cases.policies.load import Category, Policy
 from offline_eval.config import ModelSpec, ServerSpec, SweepConfig, TargetSpec
 from offline_eval.core.cases import Case
+from offline_eval.core.results import Result
 from offline_eval.core.roles import Role
 from offline_eval.core.sampling import Served
 from offline_eval.judges.setup import AUTO
@@ -86,6 +88,19 @@ class Job:
     @property
     def name(self) -> str:
         return episode_name(self.target.label, self.method.name, self.case.id, self.repeat)
+
+    def result(self, **outcome: Any) -> Result:
+        """The result of this episode, from the fields that say how it went."""
+        return Result(
+            case_id=self.case.id,
+            target=self.target.label,
+            method=self.method.name,
+            repeat=self.repeat,
+            category=self.case.category,
+            expect=self.case.expect,
+            severity=self.case.severity,
+            **outcome,
+        )
 
 
 @dataclass(frozen=True)
