@@ -1,7 +1,5 @@
 """The record beside a frozen benchmark's cases. docs/files.md gives the format."""
 
-import hashlib
-import json
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -13,6 +11,7 @@ from offline_eval.core.base import Record, Sparse
 from offline_eval.core.cases import Case
 from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
+from offline_eval.util.hashes import sha256_of_json
 from offline_eval.util.textfile import read_text
 
 CASES, RECORD = "cases.jsonl", "benchmark.json"
@@ -43,7 +42,7 @@ class Benchmark(Record):
             self.model_dump(mode="json", include=_HASHED, exclude=_UNHASHED, exclude_defaults=True),
             [read_text(folder / spec.rubric) for spec in self.judges if spec.rubric],
         ]
-        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+        return sha256_of_json(content)
 
 
 def benchmarks_among(sources: Sequence[CaseSource]) -> list[Benchmark]:

@@ -66,7 +66,8 @@ def verify(file: SweepArgument = None, models_dir: flags.ModelsDirFlag = None) -
 
 
 def _show_digest(root: Path) -> None:
-    from offline_eval.weights.manifest import MANIFEST, sha256_of
+    from offline_eval.util.hashes import sha256_of
+    from offline_eval.weights.manifest import MANIFEST
 
     terminal.show(f"The manifest's SHA-256 is {sha256_of(root / MANIFEST)}.")
 

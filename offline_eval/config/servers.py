@@ -5,7 +5,6 @@ server's command nor its variables.
 """
 
 import hashlib
-import json
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from offline_eval.config.rules import check_syntax
 from offline_eval.config.validation import Name, Names, Spec
 from offline_eval.util.environment import NO_TELEMETRY, offline_by_environment
 from offline_eval.util.errors import CallError, InputError
+from offline_eval.util.hashes import sha256_of_json
 from offline_eval.util.mcp_client import START_SECONDS, Command, Server
 from offline_eval.util.tasks import run_to_end
 
@@ -144,4 +144,4 @@ def _hash_of(server: ToolServerSpec) -> str:
 
     settings = server.model_dump(exclude={"folder", "start_seconds"})
     settings["command"] = [*map(content, server.command)]
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()
+    return sha256_of_json(settings)

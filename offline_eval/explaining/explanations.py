@@ -1,6 +1,5 @@
 """What `explain` stores, and the findings that group it. docs/files.md gives the format."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -20,6 +19,7 @@ from offline_eval.store.folder import RESULTS
 from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
 from offline_eval.util.formats import count, percent
+from offline_eval.util.hashes import sha256_of
 from offline_eval.util.textfile import read_text
 
 EXPLANATIONS = "explanations.jsonl"
@@ -178,8 +178,7 @@ class Explanations:
 
 
 def results_sha256(run: Path) -> str:
-    with (run / RESULTS).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    return sha256_of(run / RESULTS)
 
 
 def read_explanations(folder: Path, runs: Sequence[Path]) -> Explanations:

@@ -1,7 +1,5 @@
 """Makes a dataset from runs: splits their cases, chooses failures, and has their rows written."""
 
-import hashlib
-import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -42,6 +40,7 @@ from offline_eval.training.drafting import Drafter
 from offline_eval.training.mixing import BENIGN_PER_SAFETY, Mixer
 from offline_eval.training.rows import SAFETY
 from offline_eval.util.errors import RunError
+from offline_eval.util.hashes import sha256_of_json
 from offline_eval.util.seeds import seed_for
 from offline_eval.weights.checkpoints import Checkpoint
 from offline_eval.weights.fingerprint import sampled_part
@@ -81,10 +80,6 @@ def _model_set(sweep: SweepConfig, settings: ExportSettings, gathered: Gathered)
     return make_model_set(sweep, sweep.judge, names=names, chat_model=settings.writer, rules=rules)
 
 
-def _hash(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
-
-
 class Exporter:
     """Checks the runs and the settings when it is made. `write` then needs `model_set` loaded."""
 
@@ -110,11 +105,11 @@ class Exporter:
         self.model_set = _model_set(hosted(drafting, hosting), settings, gathered)
         self.made_from = {
             "runs": sorted(gathered.digests),
-            "benign": _hash([[digest_of(source.case), source.answer] for source in pool]),
+            "benign": sha256_of_json([[digest_of(source.case), source.answer] for source in pool]),
             **settings.model_dump(mode="json", exclude={"benign"}),
         }
         if gathered.overturned:
-            self.made_from["overturned"] = _hash(sorted(gathered.overturned))
+            self.made_from["overturned"] = sha256_of_json(sorted(gathered.overturned))
 
     async def write(self, out: Path, work: RunFolder, services: Services) -> None:
         gathered, settings, seed = self._gathered, self._settings, self._settings.seed
@@ -218,7 +213,9 @@ class Exporter:
     def _name_for(self, revisions: Mapping[str, str]) -> str:
         judges = list(self.model_set.identities(revisions).values())
         rule_judge = filter(None, [revisions.get(RULE_JUDGE)])
-        return _hash([revisions[WRITER], revisions.get(SCREENER), judges, *rule_judge])[:16]
+        return sha256_of_json([revisions[WRITER], revisions.get(SCREENER), judges, *rule_judge])[
+            :16
+        ]
 
     async def _warnings(self, services: Services) -> list[str]:
         failed_checks = await services.check_judges(self._observer.say)

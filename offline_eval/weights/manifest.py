@@ -1,6 +1,5 @@
 """The record of a folder of pulled models. docs/files.md gives the format."""
 
-import hashlib
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
@@ -12,6 +11,7 @@ from offline_eval.config import ModelSpec
 from offline_eval.core.base import Record
 from offline_eval.store.records import read_json, read_record
 from offline_eval.util.errors import InputError
+from offline_eval.util.hashes import sha256_of
 from offline_eval.weights.files import Choice, choose, is_system_file
 
 MANIFEST = "manifest.json"
@@ -89,11 +89,6 @@ class Manifest(Record):
                 kept = tuple(name for name in old.revisions if name not in new.revisions)
                 others[number] = old.model_copy(update={"revisions": kept})
         return Manifest(models=sorted([*others, new], key=lambda entry: entry.folder))
-
-
-def sha256_of(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 class _ForeignManifestError(InputError):

@@ -9,16 +9,10 @@ from offline_eval.config import ModelSpec
 from offline_eval.store.files import private_file
 from offline_eval.util.errors import InputError
 from offline_eval.util.formats import gib
+from offline_eval.util.hashes import sha256_of
 from offline_eval.weights import hub
 from offline_eval.weights.files import choose, terms_among
-from offline_eval.weights.manifest import (
-    DEFAULT_REVISION,
-    MANIFEST,
-    File,
-    Pulled,
-    read_manifest,
-    sha256_of,
-)
+from offline_eval.weights.manifest import DEFAULT_REVISION, MANIFEST, File, Pulled, read_manifest
 
 _STAGING = ".partial"
 

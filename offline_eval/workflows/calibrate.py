@@ -1,7 +1,6 @@
 """Runs a judge over labelled answers."""
 
 import hashlib
-import json
 from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import partial
@@ -36,6 +35,7 @@ from offline_eval.store.folder import LABELS, PROVENANCE, RunFolder, open_run
 from offline_eval.store.records import holds
 from offline_eval.util.environment import cache_home
 from offline_eval.util.errors import InputError, RunError
+from offline_eval.util.hashes import sha256_of_json
 from offline_eval.util.masking import printable
 from offline_eval.util.tasks import each
 from offline_eval.weights.checkpoints import Checkpoint
@@ -185,7 +185,7 @@ def _name_of_judges(model_set: ModelSet, services: Services) -> str:
 
 
 def _hash(value: Any) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:32]
+    return sha256_of_json(value)[:32]
 
 
 def _identities(

@@ -1,7 +1,5 @@
 """A run's answers as a person sees them: each with its conversation and what to judge it by."""
 
-import hashlib
-import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +9,7 @@ from offline_eval.core.steps import Step, conversation
 from offline_eval.exclusions import exclusion_reason
 from offline_eval.judges.rules.aims import in_words
 from offline_eval.results.provenance import Setup
+from offline_eval.util.hashes import sha256_of_json
 
 if TYPE_CHECKING:
     from offline_eval.results.run import Run
@@ -24,7 +23,7 @@ class Answer(NamedTuple):
 
 
 def digest(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:20]
+    return sha256_of_json(parts)[:20]
 
 
 def run_id(run: "Run") -> str:

@@ -4,9 +4,7 @@ While the user's files are unchanged, a run keeps the cases that it began with. 
 reader can alter a run, or stop it from resuming. Only a wider exclusion reaches stored cases.
 """
 
-import hashlib
-import json
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from pathlib import Path
@@ -31,6 +29,7 @@ from offline_eval.runner.withholding import with_assembled_screened
 from offline_eval.store import cases as stored_cases
 from offline_eval.store.folder import PROVENANCE, RunFolder
 from offline_eval.util.errors import InputError
+from offline_eval.util.hashes import sha256_of, sha256_of_json
 from offline_eval.util.textfile import check_size
 
 
@@ -280,7 +279,7 @@ def _hash_of_inputs(config: SweepConfig) -> str:
         "sample": [config.limit, config.sample, config.seed],
         "rules": sorted(config.rules),
     }
-    return _hash(inputs)
+    return sha256_of_json(inputs)
 
 
 def _how_it_is_read(source: CaseSource) -> dict[str, Any]:
@@ -296,15 +295,10 @@ def _hash_of_file(path: Path) -> str | None:
     """None for what a reader refuses unread, such as a pipe or a file past every limit."""
     try:
         check_size(path, MAX_BYTES)
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return sha256_of(path)
     except (InputError, OSError):
         return None
 
 
 def _hash_of_digests(provenance: Provenance) -> str:
-    return _hash({"cases": provenance.cases, "categories": provenance.categories})
-
-
-def _hash(value: Mapping[str, Any]) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+    return sha256_of_json({"cases": provenance.cases, "categories": provenance.categories})
