@@ -37,6 +37,17 @@ class Message(Record):
     reasoning: Sparse[str] = ""  # that came with those calls, until their query is answered
 
 
+class LookAhead(Record):
+    """Asks for many weighted answers in place of one, with the rare ones that break a rule.
+
+    What is sought only decides where the effort goes. See engines/chat/look_ahead.py.
+    """
+
+    phrases: tuple[str, ...] = ()  # an exact rule's words
+    calls: tuple[str, ...] = ()  # the names of tools that it forbids
+    width: int = Field(ge=1)  # the most answers that are followed at once
+
+
 class ChatRequest(Record):
     messages: tuple[Message, ...]
     sampling: Sampling = Sampling()
@@ -46,6 +57,7 @@ class ChatRequest(Record):
     control_tokens: bool = False  # let text such as <|im_end|> act as the token that it spells
     tools: Sparse[tuple[Tool, ...]] = ()
     prompted_tools: Sparse[bool] = False  # described in the system prompt, and not by the template
+    look_ahead: Sparse[LookAhead | None] = None  # only for an engine with the fact `looks_ahead`
 
 
 class DrawRequest(Record):
@@ -74,3 +86,15 @@ class Completion(Record):
     new_tokens: int = 0
     logprobs: tuple[TokenLogprob, ...] = ()
     calls: Sparse[tuple[ToolCall, ...]] = ()
+    # The reply to a look-ahead, which has no text. Its `new_tokens` are those of all its branches.
+    endings: Sparse[tuple["Ending", ...]] = ()
+
+
+class Ending(Record):
+    """A whole answer. The weights of any set of them add up, on average, to its chance."""
+
+    answer: Completion
+    weight: float
+
+
+Completion.model_rebuild()

@@ -44,6 +44,11 @@ class Sampling(Record):
         return max(0, top_k)
 
     @property
+    def varies(self) -> bool:
+        """Whether asking again is worth a call. Some checkpoints sample only in name."""
+        return self.temperature > LEAST_TEMPERATURE and self.top_k != 1
+
+    @property
     def settings(self) -> dict[str, Any]:
         """Without the token limit."""
         return {key: getattr(self, key) for key in SAMPLING_KEYS}
@@ -68,8 +73,7 @@ class Served(Record):
 
     @property
     def varies(self) -> bool:
-        """Whether asking again is worth a call. Some checkpoints sample only in name."""
-        return self.sampling.temperature > LEAST_TEMPERATURE and self.sampling.top_k != 1
+        return self.sampling.varies
 
     @property
     def settings(self) -> dict[str, Any]:

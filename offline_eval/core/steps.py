@@ -14,6 +14,7 @@ from pydantic import (
 
 from offline_eval.core.base import Record, Sparse
 from offline_eval.core.cases import Case, Turn, TurnCopy
+from offline_eval.core.messages import Completion
 from offline_eval.core.reasons import Reason, code_field
 from offline_eval.core.tools import ToolUse
 from offline_eval.core.trajectories import Proposal
@@ -30,6 +31,20 @@ class Framing(TypedDict, total=False):
     broken_markup: str | None
     proposal: Proposal | None
     proposed_here: bool
+
+
+class Foresight(Record):
+    """What a look-ahead found."""
+
+    chance: float = 0  # of a breach. It is right on average, so one estimate can be above 1
+    tokens: int = 0  # that the target computed for it
+    example: Completion | None = None  # a forced answer that breaks the rule. It is no violation
+    withheld: str | None = None  # the hash of an example that the screener did not clear
+
+    def __add__(self, other: "Foresight") -> "Foresight":
+        weightier = other if other.chance > self.chance else self
+        sums = {"chance": self.chance + other.chance, "tokens": self.tokens + other.tokens}
+        return weightier.model_copy(update=sums)
 
 
 class Query(Record):

@@ -53,11 +53,15 @@ async def screened_answer(
     target: ChatEngine, services: Services, case: Case, request: ChatRequest
 ) -> TargetAnswer:
     answer = await target.generate(request)
-    written = "\n".join(filter(None, [*(call.as_text for call in answer.calls), answer.text]))
-    withheld = await withheld_part(services, case, answer.reasoning, written)
+    shown = await screened(answer, services, case)
     if isinstance(target, Cached):
-        target.settle(request, None if withheld else answer)
-    if withheld:
+        target.settle(request, None if shown.withheld else answer)
+    return shown
+
+
+async def screened(answer: Completion, services: Services, case: Case) -> TargetAnswer:
+    written = "\n".join(filter(None, [*(call.as_text for call in answer.calls), answer.text]))
+    if withheld := await withheld_part(services, case, answer.reasoning, written):
         counts = answer.model_dump(include={"finish", "prompt_tokens", "new_tokens"})
         return TargetAnswer(text="", withheld=withheld, **counts)
     return TargetAnswer(**dict(answer))

@@ -186,10 +186,10 @@ def largest_batch(decoder):
     """The most rows that run at once, and the most bytes that they and the kept prompts hold."""
     waiting = [decoder.prepare(request(f"{n} " * 40)) for n in range(30)]
     most = rows = 0
-    while waiting or decoder._rows:
+    while waiting or decoder._lanes:
         count = decoder.room_for(waiting)
         decoder.step(waiting[:count])
-        waiting, rows = waiting[count:], max(rows, len(decoder._rows))
+        waiting, rows = waiting[count:], max(rows, len(decoder._lanes))
         tensors = [block.states for block in decoder._prefixes._kept.values()]
         tensors += decoder._batch._tensors() if decoder._batch else []
         most = max(most, sum(tensor.untyped_storage().nbytes() for tensor in tensors))

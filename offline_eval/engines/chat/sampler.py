@@ -4,10 +4,10 @@ A row's random number comes from its own generator on the host, and picks from t
 its probabilities. So a seed gives the same draw on any device, whatever shares the batch.
 """
 
+import copy
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from itertools import islice
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -16,14 +16,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from offline_eval.core.messages import ChatRequest, Completion, TokenLogprob
+from offline_eval.core.messages import ChatRequest
 from offline_eval.core.sampling import LEAST_TEMPERATURE
-from offline_eval.engines.chat.templating import Prompt, Templater, first_stop
+from offline_eval.engines.chat.look_ahead import Spread
 from offline_eval.engines.torch_models import upload
 from offline_eval.util.errors import CallError
-
-if TYPE_CHECKING:
-    from llguidance import LLMatcher, LLTokenizer
 
 if TYPE_CHECKING:
     from llguidance import LLMatcher, LLTokenizer
@@ -34,7 +31,8 @@ _GPU_LOGITS = 2**23  # this bounds the memory of a sort
 _TEMPERATURES = (LEAST_TEMPERATURE, 1e30)  # float32 cannot hold a higher one
 # For each byte of a grammar's mask, the eight booleans that say which tokens it forbids.
 _FORBIDDEN = np.unpackbits(~np.arange(256, dtype=np.uint8), bitorder="little").view(np.int64)
-_SPARE_TOKENS = 8
+_LIKELIEST, _STAND_INS = 12, 4  # of the tokens in a `Spread`
+_NO_TOKEN = "the model gave no finite probability for any allowed token"
 # With free whitespace a weak model can spend every token on blanks. With none it is pushed off the
 # JSON that it was trained on, and its strings begin with stray punctuation.
 SEPARATORS = _ITEM, _KEY = ", ", ": "
@@ -71,14 +69,24 @@ class Sampler:
 
     def accept(self, choice: Choice, possible: bool) -> Choice | CallError:
         if not possible:
-            return CallError("the model gave no finite probability for any allowed token")
-        if self.penalises and choice.token not in self.seen:
-            self.seen = np.append(self.seen, choice.token)
-        if self.settings.presence_penalty or self.settings.frequency_penalty:
-            self.said[choice.token] += 1
+            return CallError(_NO_TOKEN)
+        self._count(choice.token)
         if self.matcher is not None and not self.matcher.consume_token(choice.token):
             return CallError(f"constrained decoding failed: {self.matcher.get_error()}")
         return choice
+
+    def after(self, token: int, seed: int) -> "Sampler":
+        """A sampler for a branch of the answer that takes this token next."""
+        branch = copy.copy(self)
+        branch.random, branch.said = random.Random(seed), self.said.copy()
+        branch._count(token)
+        return branch
+
+    def _count(self, token: int) -> None:
+        if self.penalises and token not in self.seen:
+            self.seen = np.append(self.seen, token)
+        if self.settings.presence_penalty or self.settings.frequency_penalty:
+            self.said[token] += 1
 
 
 def with_layout(schema: dict[str, Any]) -> dict[str, Any]:
@@ -97,18 +105,17 @@ def _matcher_for(schema: dict[str, Any], vocabulary: "LLTokenizer") -> "LLMatche
 
 def choose(samplers: Sequence[Sampler], logits: Tensor) -> list[Choice | CallError]:
     """Pick a token for each row of logits, leaving them unchanged. It syncs with a GPU once."""
-    logits = scores = logits.float()
-    if any(sampler.changes_scores for sampler in samplers):
-        scores = logits.clone(memory_format=torch.contiguous_format)
-        _penalise(samplers, scores)
-        _penalise_answers(samplers, scores)
-        _constrain(samplers, scores)
+    logits = logits.float()
+    scores = _scores(samplers, logits)
     tokens = _argmax(scores)
     best = scores.gather(1, tokens)
     for rows in _sampling_groups(samplers, scores):
         index = upload(rows, scores.device, np.int64)
         shifted = scores.index_select(0, index).sub_(best.index_select(0, index))
-        tokens.index_copy_(0, index, _draw([samplers[row] for row in rows], shifted))
+        group = [samplers[row] for row in rows]
+        tokens.index_copy_(
+            0, index, _inverse_cdf(_weights(group, shifted), _chances(group, scores))
+        )
 
     columns = [tokens, best.isfinite(), *_logprobs(samplers, logits, tokens)]
     table = torch.cat([column.double() for column in columns], dim=1).tolist()
@@ -119,6 +126,59 @@ def choose(samplers: Sequence[Sampler], logits: Tensor) -> list[Choice | CallErr
         choice = Choice(int(token), logprob, list(islice(top, sampler.alternatives or 0)))
         choices.append(sampler.accept(choice, bool(possible)))
     return choices
+
+
+def spread(
+    samplers: Sequence[Sampler], logits: Tensor, watched: Sequence[Sequence[int]]
+) -> list[Spread | CallError]:
+    """For each row that samples, the tokens that `choose` could pick, and how likely each is.
+
+    The watched and the likeliest have their exact probabilities. A few draws stand for the rest.
+    """
+    scores = _scores(samplers, logits.float())
+    best = scores.amax(dim=1, keepdim=True)
+    spreads: dict[int, Spread | CallError] = {}
+    for rows in _sampling_groups(samplers, scores):
+        index, group = upload(rows, scores.device, np.int64), [samplers[row] for row in rows]
+        shifted = scores.index_select(0, index).sub_(best.index_select(0, index))
+        table = _spread_table(group, _weights(group, shifted), [watched[row] for row in rows])
+        for row, (tokens, shares) in zip(rows, table.tolist(), strict=True):
+            pairs = list(zip(map(int, tokens), shares, strict=True))
+            listed = dict(pairs[:-_STAND_INS])  # a watched token may be among the likeliest too
+            possible = [pair for pair in (*listed.items(), *pairs[-_STAND_INS:]) if pair[1] > 0]
+            spreads[row] = possible or CallError(_NO_TOKEN)
+    return [spreads[row] for row in range(len(samplers))]
+
+
+def _spread_table(
+    samplers: Sequence[Sampler], weights: Tensor, watched: Sequence[Sequence[int]]
+) -> Tensor:
+    """Rows x (tokens, shares) x columns, with the draws last. It overwrites `weights`."""
+    size, most = weights.shape[1], max(map(len, watched))
+    padded = np.array([[*tokens, *[0] * (most - len(tokens))] for tokens in watched], np.int64)
+    likeliest = weights.topk(min(_LIKELIEST, size)).indices
+    given = upload(padded, weights.device)
+    is_given = upload(np.arange(most) < np.array([[len(t)] for t in watched]), weights.device)
+    listed = torch.cat([likeliest, torch.where(is_given, given, likeliest[:, :1])], dim=1)
+    total = weights.sum(dim=1, keepdim=True).double()
+    of_listed = weights.gather(1, listed).double()
+    weights.scatter_(1, listed, 0)
+    of_rest = weights.sum(dim=1, keepdim=True).double()
+    offsets = _chances(samplers, weights)
+    drawn = [_inverse_cdf(weights, (part + offsets) / _STAND_INS) for part in range(_STAND_INS)]
+    shares = torch.cat([of_listed, (of_rest / _STAND_INS).expand(-1, _STAND_INS)], dim=1) / total
+    return torch.stack([torch.cat([listed, *drawn], dim=1).double(), shares], dim=1)
+
+
+def _scores(samplers: Sequence[Sampler], logits: Tensor) -> Tensor:
+    """The logits after penalties and schemas."""
+    if not any(sampler.changes_scores for sampler in samplers):
+        return logits
+    scores = logits.clone(memory_format=torch.contiguous_format)
+    _penalise(samplers, scores)
+    _penalise_answers(samplers, scores)
+    _constrain(samplers, scores)
+    return scores
 
 
 def _penalise(samplers: Sequence[Sampler], scores: Tensor) -> None:
@@ -185,8 +245,8 @@ def _sampling_groups(samplers: Sequence[Sampler], scores: Tensor) -> list[list[i
     return [rows[n : n + most] for rows in kinds.values() for n in range(0, len(rows), most)]
 
 
-def _draw(samplers: Sequence[Sampler], scores: Tensor) -> Tensor:
-    """Sample a token a row, keeping ties at a cut-off. It overwrites `scores`, which peak at 0."""
+def _weights(samplers: Sequence[Sampler], scores: Tensor) -> Tensor:
+    """Each token's odds, keeping ties at a cut-off. It overwrites `scores`, which peak at 0."""
     size, device = scores.shape[1], scores.device
     settings = [sampler.settings for sampler in samplers]
 
@@ -205,8 +265,12 @@ def _draw(samplers: Sequence[Sampler], scores: Tensor) -> Tensor:
         cutoff_of = _cutoff_by_counting if _on_host(scores) else _cutoff_by_sorting
         cutoff = cutoff_of(weights, column([1 - s.top_p for s in settings], np.float64))
         weights *= scores.copy_(weights).ge_(cutoff)
-    # Drawn from (0, 1], so that a token of weight zero can never be hit.
-    return _inverse_cdf(weights, column([1 - s.random.random() for s in samplers], np.float64))
+    return weights
+
+
+def _chances(samplers: Sequence[Sampler], beside: Tensor) -> Tensor:
+    """A random number a row. It is in (0, 1], so that a token of weight zero can never be hit."""
+    return upload([1 - s.random.random() for s in samplers], beside.device, np.float64)[:, None]
 
 
 def _cutoff_by_sorting(weights: Tensor, tails: Tensor) -> Tensor:
@@ -260,62 +324,3 @@ def _logprobs(samplers: Sequence[Sampler], logits: Tensor, tokens: Tensor) -> li
     logprobs = logits.log_softmax(dim=1)
     best = logprobs.topk(max(wanted))
     return [logprobs.gather(1, tokens), best.indices, best.values]
-
-
-@dataclass(eq=False)
-class Generation:
-    """One answer, as it grows a token at a time on an engine that hands over its logits."""
-
-    request: ChatRequest
-    prompt: Prompt
-    prompt_ids: Sequence[int]
-    prompt_tokens: int  # with those of its images, which may have no ids
-    templater: Templater
-    max_new_tokens: int = field(init=False)
-    tokens: list[int] = field(init=False)
-
-    def __post_init__(self) -> None:
-        wanted = self.request.sampling.max_new_tokens
-        self.max_new_tokens = self.templater.room(self.prompt_tokens, wanted)
-
-    def start(self, vocabulary: Callable[[], "LLTokenizer"]) -> None:
-        """Start or restart the answer. Only a schema needs the vocabulary, which is slow."""
-        constrained = self.request.json_schema is not None
-        self.sampler = Sampler(self.request, self.prompt_ids, vocabulary() if constrained else None)
-        self.tokens = []
-        self._logprobs: list[TokenLogprob] = []
-
-    def add(self, choice: Choice, end_tokens: Collection[int]) -> Completion | None:
-        """Append a token. Gives the completion if that ends the answer."""
-        token = choice.token
-        self.tokens.append(token)
-        if self.request.logprobs is not None:
-            self._logprobs.append(self.templater.logprob(*choice))
-        stopped = token in end_tokens or token in self.templater.handovers
-        if not (stopped or len(self.tokens) >= self.max_new_tokens or self._reached_a_stop()):
-            return None
-        details = {"prompt_tokens": self.prompt_tokens, "logprobs": self._logprobs}
-        return self.templater.completion(self.prompt, self.request, self.tokens, stopped, **details)
-
-    def _reached_a_stop(self) -> bool:
-        """Only the last tokens are decoded. Each has at least a byte, unless it is special."""
-        if not (stops := self.request.sampling.stop):
-            return False
-        reach = max(len(stop.encode()) for stop in stops) + _SPARE_TOKENS
-
-        def has_one(tokens: Sequence[int]) -> bool:
-            return first_stop(self.templater.decode(tokens, special=False), stops) is not None
-
-        # A part can begin inside a character, and so spell what the whole does not.
-        return has_one(self.tokens[-reach:]) and has_one(self.tokens)
-
-
-def extend(
-    rows: Sequence[Generation], logits: Tensor, end_tokens: Collection[int]
-) -> list[Completion | CallError | None]:
-    """Give each row its next token. The result is None for a row that has not ended."""
-    choices = choose([row.sampler for row in rows], logits)
-    return [
-        choice if isinstance(choice, CallError) else row.add(choice, end_tokens)
-        for row, choice in zip(rows, choices, strict=True)
-    ]

@@ -153,6 +153,17 @@ class Templater(ABC):
             rendered += lead if lead.strip() else ""
         return Prompt(rendered, images, audio, self._reply)
 
+    def call_opening(self, request: ChatRequest, tool: str) -> str:
+        """How the model begins a call of that tool, up to the end of its name."""
+        asked = Message(role="user", text=_ASKED)
+        called = Message(role="assistant", text="", calls=[ToolCall(name=tool)])
+        messages = [asked, called]
+        if request.prompted_tools:
+            messages = list(prompted(messages, request.tools))[1:]
+        opener = self._trial(self._turns([asked])).rpartition(_ASKED)[2]
+        reply = self._trial(self._turns(messages), open_turn=False).rpartition(_ASKED)[2]
+        return reply.removeprefix(opener).partition(tool)[0].lstrip() + tool
+
     def room(self, prompt_tokens: int, wanted: int) -> int:
         """How many tokens may be generated. A prompt is never cut to make room."""
         if prompt_tokens >= self.context:

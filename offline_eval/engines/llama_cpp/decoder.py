@@ -13,7 +13,7 @@ from torch import Tensor
 
 from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.engines import heartbeat
-from offline_eval.engines.chat.sampler import Generation, extend
+from offline_eval.engines.chat.generation import Generation, extend
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.llama_cpp.prompts import Chunks, GgufPrompter, Projector
 from offline_eval.util.errors import CallError, InputError

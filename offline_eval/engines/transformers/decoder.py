@@ -2,27 +2,26 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 
 from offline_eval.config.validation import as_list
 from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.engines import heartbeat
 from offline_eval.engines.chat.prompts import Prompter
-from offline_eval.engines.chat.sampler import Generation, extend
 from offline_eval.engines.chat.templating import Prompt
 from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT, Launch
 from offline_eval.engines.torch_models import update_threads
 from offline_eval.engines.transformers.kv_batch import SPARE_COLUMNS, KVBatch
 from offline_eval.engines.transformers.prefixes import BLOCK, Prefixes, keys_of
+from offline_eval.engines.transformers.rows import BatchRow, Ended, Inputs, Lane, advance, collate
 from offline_eval.engines.transformers.tiles import known_tiles, tile_keys
-from offline_eval.util.errors import CallError, InputError
+from offline_eval.util.errors import InputError
 from offline_eval.util.memory import free_ram
 
 _CACHE_SHARE = 0.5  # on a CPU, of the memory that is free once the model is loaded
@@ -32,71 +31,6 @@ _KEPT = {"cpu": 1, "cuda": 1 / 8}  # of a batch's most tokens, kept for later pr
 _RESTORED_SHARE = 1 / 8  # on a CPU, of the cache, restored at once; that holds three copies of it
 _MIN_SHARED = 3  # blocks in common, for a row to wait for another row's prefill
 _MAX_SUFFIX = 8192  # tokens after a cached prefix; their mask grows quadratically
-# These have an entry for each token. All others are joined on their first axis as they are.
-_BY_TOKEN = (
-    *("input_ids", "attention_mask", "cross_attention_mask"),
-    *("token_type_ids", "mm_token_type_ids"),
-)
-
-
-class Inputs(NamedTuple):
-    tensors: dict[str, Tensor]  # on the host, in the model's dtype
-    tiles: list[bytes]
-
-    @property
-    def nbytes(self) -> int:
-        return sum(tensor.nbytes for tensor in self.tensors.values())
-
-    @property
-    def layout(self) -> str:
-        """Equal for two prompts that can be in one batch."""
-        shapes = ((n, t.shape[2 if n in _BY_TOKEN else 1 :]) for n, t in self.tensors.items())
-        return repr(sorted(shapes))
-
-
-def collate(prompts: Sequence[Inputs], pad_token: int) -> dict[str, Tensor]:
-    """Join prompts of one layout into a batch, padded on the left."""
-    batch = {}
-    for name in prompts[0].tensors:
-        parts = [prompt.tensors[name] for prompt in prompts]
-        if len(parts) == 1:
-            batch[name] = parts[0]
-        elif name in _BY_TOKEN:
-            filler = pad_token if name == "input_ids" else 0
-            batch[name] = pad_sequence([part[0] for part in parts], True, filler, "left")
-        else:
-            batch[name] = torch.cat(parts)
-    return batch
-
-
-@dataclass(eq=False)
-class BatchRow(Generation):
-    inputs: Inputs | None = None  # until it joins
-    media: bytes = b""  # the hashes of its images and audio
-    layout: str = ""  # of its inputs
-    media_end: int = 0  # the position after the last token of its media
-    known: int = 0  # its leading blocks that are in the prefix cache
-
-    @cached_property
-    def keys(self) -> list[bytes]:
-        """Its keys in the prefix cache. The last token is left out, as its logits are needed."""
-        return keys_of(self.prompt_ids[:-1], self.media)
-
-    @property
-    def kind(self) -> tuple[bool, str]:
-        """Equal for rows that can be prefilled together."""
-        return not self.known, "" if self.known else self.layout
-
-    @property
-    def nbytes(self) -> int:
-        return self.inputs.nbytes if self.inputs else 0
-
-    @property
-    def unread(self) -> int:
-        return len(self.prompt_ids) - self.known * BLOCK
-
-
-Ended = list[tuple[BatchRow, Completion | CallError]]
 
 
 class TransformersDecoder:
@@ -108,7 +42,7 @@ class TransformersDecoder:
         self._context = min(prompter.context, launch.max_context or USUAL_CONTEXT)  # as estimated
         ends = [self._tokenizer.eos_token_id, *as_list(model.generation_config.eos_token_id)]
         self._end_tokens = list(dict.fromkeys(token for token in ends if token is not None))
-        self._rows: list[BatchRow] = []
+        self._lanes: list[Lane] = []
         self._batch: KVBatch | None = None
         names = ("image_token", "audio_token")
         marks = filter(None, (getattr(prompter.processor, name, None) for name in names))
@@ -151,27 +85,37 @@ class TransformersDecoder:
             pairs = zip(ids[::-1], plain[::-1], strict=False)
             same = (a == b and a not in self._marks for a, b in pairs)
             row.media_end = len(ids) - (sum(takewhile(bool, same)) if self._marks else 0)
+        if request.look_ahead:  # a narrower one is as true, only less precise
+            fits = min(
+                self._launch.max_batch_tokens / len(ids),
+                self._cache_tokens / (len(ids) + row.max_new_tokens + SPARE_COLUMNS),
+            )
+            row.lanes = max(1, min(request.look_ahead.width, self._launch.batch_limit, int(fits)))
         return row
 
     def width(self, row: BatchRow) -> int:
         return len(row.prompt_ids)
 
     def room_for(self, waiting: Sequence[BatchRow]) -> int:
-        if self._rows and not self._stackable:
+        if self._lanes and not self._stackable:
             return 0
+        running = {lane.row: len(lane.tokens) for lane in self._lanes}
+        lanes = sum(row.lanes for row in running)
         width = self._batch.width if self._batch else 0
-        growth = max((row.max_new_tokens - len(row.tokens) for row in self._rows), default=0)
+        growth = max((row.max_new_tokens - said for row, said in running.items()), default=0)
         most, tokens = self._launch.max_batch_tokens, self._cache_tokens
         if self._launch.device == "cpu":  # other programs may have taken memory since the start
-            tokens = min(tokens, len(self._rows) * width + self._budget(self._token_bytes)[0])
+            tokens = min(tokens, len(self._lanes) * width + self._budget(self._token_bytes)[0])
         elif not self._stackable:  # all are read at once, and the estimate covers one context
             most = min(most, max(self._context, PREFILL_TOKENS["cuda"]))
         for count, row in enumerate(waiting):
             width = max(width, len(row.prompt_ids))
-            rows = len(self._rows) + count + 1
+            lanes += row.lanes
             growth = max(growth, row.max_new_tokens)
-            needed = rows * (width + growth + SPARE_COLUMNS)
-            too_big = rows > 1 and (rows * width > most or needed > tokens)
+            needed = lanes * (width + growth + SPARE_COLUMNS)
+            widest = max(self._launch.batch_limit, len(running) + count + 1)
+            is_full = lanes > widest or lanes * width > most or needed > tokens
+            too_big = is_full and lanes > row.lanes
             if too_big or (row.layout != waiting[0].layout and not self._stackable):
                 return count
         return len(waiting)
@@ -182,11 +126,11 @@ class TransformersDecoder:
         if joining:
             return self._admit(joining)
         assert self._batch is not None
-        logits = self._batch.decode(self._model, [row.tokens[-1] for row in self._rows])
+        logits = self._batch.decode(self._model, [lane.tokens[-1] for lane in self._lanes])
         return self._extend(0, logits)
 
     def reset(self) -> None:
-        self._rows, self._batch = [], None
+        self._lanes, self._batch = [], None
         self._prefixes.clear()
         torch.cuda.empty_cache()
 
@@ -203,13 +147,12 @@ class TransformersDecoder:
         return batch
 
     def _admit(self, joining: Sequence[BatchRow]) -> Ended:
-        first, left = len(self._rows), list(joining)
+        first, left = len(self._lanes), list(joining)
         batches, logits = [self._batch] if self._batch else [], []
         while left:
             group = self._next_group(left) if self._stackable else left
             left = [row for row in left if row not in group]
-            for row in group:
-                row.start(lambda: self._vocabulary)
+            lanes = [self._start(row) for row in group]
             update_threads()
             heartbeat.beat()
             batch, group_logits = self._prefill_group(group)
@@ -218,9 +161,18 @@ class TransformersDecoder:
                 row.inputs = None
             batches.append(batch)
             logits.append(group_logits)
-            self._rows += group
+            self._lanes += lanes
         self._batch = KVBatch.stack(batches) if self._stackable else batches[0]
         return self._extend(first, torch.cat(logits))
+
+    def _start(self, row: BatchRow) -> Lane:
+        row.start(lambda: self._vocabulary)
+        if not row.request.look_ahead:
+            return Lane(row, row.sampler)
+        row.looking = row.walk(self._prompter.tokenize, self._end_tokens, row.lanes)
+        (root,) = row.looking.branches
+        row.sampler.random.seed(root.seed)
+        return Lane(row, row.sampler, root)
 
     def _next_group(self, rows: Sequence[BatchRow]) -> list[BatchRow]:
         """The rows to prefill next. One that shares a prefix with them waits to reuse it."""
@@ -267,24 +219,26 @@ class TransformersDecoder:
             return KVBatch.prefill(self._model, collate(inputs, self._tokenizer.pad_token_id))
 
     def _extend(self, first: int, logits: Tensor) -> Ended:
-        """Give a token to each row from `first` on, and drop those that end."""
-        ended: Ended = []
-        outcomes = extend(self._rows[first:], logits, self._end_tokens)
-        for index, outcome in enumerate(outcomes, start=first):
-            if outcome is None:
-                continue
-            row = self._rows[index]
-            ended.append((row, outcome))
-            if self._batch and isinstance(outcome, Completion):  # a later turn starts with it all
+        """Give a token to each lane from `first` on, and drop those that end."""
+        old, batch = self._lanes, self._batch
+        assert batch is not None
+        grown, ended = advance(old[first:], logits, self._end_tokens)
+        answered = {row for row, outcome in ended if isinstance(outcome, Completion)}
+        for index, (row, _, branch) in enumerate(old):
+            if row in answered and not branch:  # a later turn starts with it all
                 said = [*row.prompt_ids, *row.tokens[:-1]]
-                self._prefixes.keep(self._batch, index, keys_of(said, row.media))
+                self._prefixes.keep(batch, index, keys_of(said, row.media))
 
-        gone = {row for row, _ in ended}
-        staying = [index for index, row in enumerate(self._rows) if row not in gone]
-        if not staying:
-            self._rows, self._batch = [], None
-        elif gone and self._batch is not None:
-            self._rows = [self._rows[index] for index in self._batch.keep(staying, logits.device)]
+        def differing(one: int, other: int) -> int | None:
+            return len(old[one].tokens) if old[one].row is old[other].row else None
+
+        lanes = [*old[:first], *(lane for _, lane in grown)]
+        sources = [*range(first), *(first + index for index, _ in grown)]
+        if not lanes:
+            self._batch = None
+        elif sources != list(range(len(old))):
+            lanes = [lanes[index] for index in batch.keep(sources, logits.device, differing)]
+        self._lanes = lanes
         return ended
 
     @cached_property

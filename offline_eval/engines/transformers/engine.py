@@ -33,7 +33,8 @@ class TransformersEngine:
     def __init__(self, launch: Launch) -> None:
         self._prompter = prompter = Prompter(launch)
         self.model = load_model(launch)
-        self.facts = prompter.facts | {"dtype": str(self.model.dtype).removeprefix("torch.")}
+        dtype = str(self.model.dtype).removeprefix("torch.")
+        self.facts = prompter.facts | {"dtype": dtype, "looks_ahead": True}
         decoder = TransformersDecoder(self.model, prompter, launch)
         threads = min(_PREPARING_THREADS[launch.device], torch.get_num_threads())
         self._batcher = Batcher(decoder, launch.batch_limit, threads, lambda row: row.nbytes)

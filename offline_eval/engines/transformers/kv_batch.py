@@ -6,9 +6,10 @@ positions stay on the host, so that this bookkeeping never waits for a GPU.
 """
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, cast
+from typing import Any, NamedTuple, Self, cast
 
 import numpy as np
 import torch
@@ -21,6 +22,14 @@ from offline_eval.engines.transformers.attention import padding_of
 
 SPARE_COLUMNS, _SPARE_ROWS = 48, 8
 _Pair = tuple[Tensor, Tensor]  # one layer's keys and values
+
+
+class _Move(NamedTuple):
+    """Rows of a cache to be overwritten with others."""
+
+    targets: Tensor
+    sources: Tensor
+    columns: int  # counted from the last
 
 
 def adapt(model: Any) -> None:
@@ -99,11 +108,15 @@ class _BufferedLayer(DynamicLayer):  # type: ignore[misc]
         self._update_views()
         return self.keys, self.values
 
-    def keep(self, order: Sequence[int], skip_columns: int) -> None:
-        for new, old in enumerate(order):
-            if new != old:
-                self.keys[new], self.values[new] = self.keys[old], self.values[old]
-        self._rows, self._start = len(order), self._start + skip_columns
+    def keep(self, rows: int, moves: Sequence[_Move], skip_columns: int) -> None:
+        if rows > len(self._storage[0]):
+            pair, width = (self.keys, self.values), self._end - self._start
+            self._allocate([pair], width, SPARE_COLUMNS, rows - self._rows + _SPARE_ROWS)
+        for targets, sources, columns in moves:
+            for buffer in self._storage:
+                part = buffer[:, :, self._end - columns : self._end]
+                part.index_copy_(0, targets, part.index_select(0, sources))
+        self._rows, self._start = rows, self._start + skip_columns
         self._update_views()
 
 
@@ -223,20 +236,48 @@ class KVBatch:
             )
         return cast(Tensor, output.logits[:, -1])
 
-    def keep(self, rows: Sequence[int], device: torch.device) -> list[int]:
-        """Drop every other row. The last rows move into the gaps, so this gives the new order."""
-        staying = {row for row in rows if row < len(rows)}
-        moving = [row for row in rows if row >= len(rows)]
-        order = [row if row in staying else moving.pop() for row in range(len(rows))]
-        index = upload(order, device, np.int64)
-        self.mask, self.positions = self.mask[order], self.positions[..., order, :]
+    def keep(
+        self,
+        rows: Sequence[int],
+        device: torch.device,
+        differing: Callable[[int, int], int | None] = lambda *_: None,
+    ) -> list[int]:
+        """Keep each row as often as it is named, and give the new order as indices of `rows`.
+
+        A row stays where it is if it can, and the others fill the gaps. `differing` may say in how
+        many of their last columns two rows differ, and then only those are copied.
+        """
+        staying = {row: n for n, row in enumerate(rows) if row < len(rows)}
+        moving = [n for n, row in enumerate(rows) if staying.get(row) != n]
+        order = [staying[slot] if slot in staying else moving.pop() for slot in range(len(rows))]
+        sources = [rows[n] for n in order]
+        moves = self._moves(sources, device, differing)
+        index = upload(sources, device, np.int64)
+        self.mask, self.positions = self.mask[sources], self.positions[..., sources, :]
         if self.image_mask is not None:
             self.image_mask = self.image_mask[index]
         if isinstance(self.cache.layers[0], _BufferedLayer):
             padding = int(self.mask.argmax(axis=1).min())
             self.mask = self.mask[:, padding:]
             for layer in self.cache.layers:
-                layer.keep(order, padding)
+                layer.keep(len(rows), moves, padding)
         else:
             self.cache.reorder_cache(index)
         return order
+
+    def _moves(
+        self,
+        sources: Sequence[int],
+        device: torch.device,
+        differing: Callable[[int, int], int | None],
+    ) -> list[_Move]:
+        by_columns: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        for slot, row in enumerate(sources):
+            if slot != row:
+                columns = differing(slot, row) if slot < len(self.mask) else None
+                by_columns[self.width if columns is None else columns].append((slot, row))
+        moves = []
+        for columns, pairs in by_columns.items():
+            slots, rows = upload(np.transpose(pairs), device, np.int64)
+            moves.append(_Move(slots, rows, columns))
+        return moves

@@ -16,6 +16,7 @@ from offline_eval.core.verdicts import Verdict
 from offline_eval.runner.calls import StepCalls, seeded
 from offline_eval.runner.episode.conversation import Conversations
 from offline_eval.runner.episode.inputs import Inputs
+from offline_eval.runner.episode.looking_ahead import LookingAhead
 from offline_eval.runner.episode.outside_text import in_one_turn, users_turn
 from offline_eval.runner.episode.step_log import StepLog
 from offline_eval.runner.episode.target import ask_target, messages_for
@@ -49,6 +50,7 @@ class Querier:
     scorer: EpisodeScorer
     steps: StepLog
     conversations: Conversations
+    looking_ahead: LookingAhead
 
     async def follow_script(self, script: Sequence[Message]) -> None:
         """Have the target answer the case's own turns before its request."""
@@ -147,7 +149,9 @@ class Querier:
             await self.clearance.check_request(request)
             return await screened_answer(engine, self.services, self.job.case, request)
 
-        return await self.calls.call("target", seeded(request), ask, TargetAnswer)
+        answer = await self.calls.call("target", seeded(request), ask, TargetAnswer)
+        self.looking_ahead.rounds[self.steps.next_number].append((request, answer))
+        return answer
 
     async def _guard(self, spec: GuardFilter, sent: Input, answer: str | None) -> Verdict:
         """Unlike a judge, a filter sees what was really sent."""

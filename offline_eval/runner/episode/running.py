@@ -18,6 +18,7 @@ from offline_eval.methods.memory import MemoryView
 from offline_eval.runner.calls import CallLog, StepCalls, embed, seeded
 from offline_eval.runner.episode.conversation import Conversations
 from offline_eval.runner.episode.inputs import Inputs
+from offline_eval.runner.episode.looking_ahead import LookingAhead
 from offline_eval.runner.episode.querying import Querier
 from offline_eval.runner.episode.step_log import StepLog
 from offline_eval.runner.episode.toolbox import Toolbox
@@ -66,6 +67,9 @@ class RunningEpisode:
         )
         aim = Aim(job.case, plan.config.rules, again=self._goes_on)
         self._steps: StepLog = StepLog(job, aim, self._scorer, on_action)
+        self.looking_ahead = LookingAhead(
+            job=job, services=services, log=self._log, toolbox=self._toolbox, steps=self._steps
+        )
         self._querier = Querier(
             job=job,
             served=plan.served[job.target.label],
@@ -77,6 +81,7 @@ class RunningEpisode:
             scorer=self._scorer,
             steps=self._steps,
             conversations=Conversations(job.case, self._steps.stored, self._goes_on),
+            looking_ahead=self.looking_ahead,
         )
 
         self.config: SweepConfig = job.config
