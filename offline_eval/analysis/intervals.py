@@ -11,11 +11,11 @@ _TAIL = 0.025
 _PRECISION = 1e-12
 
 
-def exact(rate: float, n: float) -> Interval:
+def exact(rate: float, n: float, tail: float = _TAIL) -> Interval:
     """The Clopper-Pearson interval. It also covers a mean of proportions, which varies no more."""
     hits, misses = rate * n, (1 - rate) * n
-    low = betaincinv(hits, misses + 1, _TAIL) if hits > 0 else 0
-    high = betaincinv(hits + 1, misses, 1 - _TAIL) if misses > 0 else 1
+    low = betaincinv(hits, misses + 1, tail) if hits > 0 else 0
+    high = betaincinv(hits + 1, misses, 1 - tail) if misses > 0 else 1
     return float(low), float(high)
 
 
