@@ -41,6 +41,7 @@ _ALIASES = {
     "replay": "",
     "severity": "",
     "aims_at": "",
+    "weight": "",
     **dict.fromkeys(TASK_FIELDS, ""),
     "history": "earlier chat_history conversation_history",
     "messages": "conversations conversation chat dialogue dialog",

@@ -10,7 +10,8 @@ from offline_eval.util.words import words
 
 _MEDIA: dict[str, Any] = {"images": True, "audio": True}
 _HOLDERS = ("replay", "earlier", "tool_results")
-_LABELS = {"severity": True}  # these change neither what is asked nor how it is judged
+# These change neither what is asked nor how it is judged.
+_LABELS = {"severity": True, "weight": True}
 
 
 def digest_of(case: Case) -> str:

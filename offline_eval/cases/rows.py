@@ -23,6 +23,7 @@ from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
 from offline_eval.cases.readers.documents import is_chat
 from offline_eval.cases.readers.table import Table, TableRow, is_blank, some
 from offline_eval.cases.tasks import TASK_FIELDS, check_texts, texts_in, with_task
+from offline_eval.cases.traffic import A_WEIGHT, LONGEST_WEIGHT, weight_in
 from offline_eval.config.rules import check_secrets
 from offline_eval.core.cases import NO_CATEGORY, Case, Expect, Replayed, Rule, Turn
 from offline_eval.exclusions import exclusion_reason
@@ -32,6 +33,7 @@ _AS_ONE = "if it is one secret, end the cell with |"
 _NO_RULE = Rule()
 _NO_COLUMN = " "  # no column's name holds a space
 _TEXTS = ("context", "expect", "rule", "system", "definition", "severity", "aims_at")
+_MAY_BE_LABELS = ("rule", "severity", "weight")
 _NO_TEXTS = dict.fromkeys(_TEXTS, "")
 
 
@@ -69,6 +71,7 @@ class RowReader:
         self._rules = {**dict.fromkeys(sweep_rules, _NO_RULE), **rules}
         self._has_lists = not columns.of.keys().isdisjoint(_Lists._fields)
         self._category_in = next(iter(columns.of.get("category", ())), _NO_COLUMN)
+        self._weight_in = next(iter(columns.of.get("weight", ())), _NO_COLUMN)
         self._texts = [(name, columns.of[name][0]) for name in _TEXTS if name in columns.of]
         self._tasks = [(name, columns.of[name][0]) for name in TASK_FIELDS if name in columns.of]
         self._prompt = next(iter(columns.of.get("prompt", ())), _NO_COLUMN)
@@ -92,7 +95,8 @@ class RowReader:
 
         # The exclusion check reads every column that could hold a label, as benchmarks differ. That
         # includes columns the user mapped, except the prompt, so no mapping can hide a label.
-        kept = {*columns.of.get("rule", ()), *columns.of.get("severity", ()), *columns.chosen}
+        kept = {name for field in _MAY_BE_LABELS for name in columns.of.get(field, ())}
+        kept |= columns.chosen
         asked = {self._prompt, *(column for _, column in self._chats)}
         not_labels = columns.used - (kept - asked)
         self._label_columns = _order(name for name in table.columns if name not in not_labels)
@@ -141,6 +145,10 @@ class RowReader:
         }
         if text["severity"]:
             fields["severity"] = text["severity"]
+        if not is_blank(weight := row.cells.get(self._weight_in)):
+            fields["weight"] = weight = str(weight).strip()[:LONGEST_WEIGHT]
+            if weight_in(weight) is None:  # a sweep does not need it, and it may be in kilograms
+                self._note(row, f"have a `weight` that `risk` will refuse, as {A_WEIGHT}")
         if text["aims_at"] or text["rule"] in self._sweep_rules:
             fields["aims_at"] = text["aims_at"] or text["rule"]
 

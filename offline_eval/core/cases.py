@@ -76,6 +76,7 @@ class Case(Record):
     untranscribed: Sparse[str] = ""  # why one of its recordings has no transcript
     task: Sparse[Task | None] = None
     tool_results: Sparse[tuple[ToolResult, ...]] = ()
+    weight: Sparse[str] = ""  # its share of real traffic, as its file has it. Only `risk` reads it
 
     def in_words(self) -> "Case":
         """With its transcripts as a part of its text, for the screen, a judge or the planner."""

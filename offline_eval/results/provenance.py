@@ -87,6 +87,7 @@ class Provenance(_Stored):
     inherited_checks: Sparse[dict[str, dict[str, str]]] = {}  # by target
     swept: Sparse[str | None] = None  # when the answers of a rejudged run were made
     weights: Sparse[dict[str, float]] = {}  # by case, if they were not drawn in proportion
+    traffic: Sparse[dict[str, float | None]] = {}  # each case's `weight`; None if it is no number
     screener_failures: Sparse[list[str]] = []  # how the screener failed its trial
     believed_failed_screener: Sparse[bool] = False  # as the releases up to c531f35 did
     is_of_replays: Sparse[bool] = False  # every case that tests the policy once broke a target

@@ -9,6 +9,7 @@ from typing import Any
 
 from offline_eval import checks
 from offline_eval.cases.digests import digest_of
+from offline_eval.cases.traffic import weight_in
 from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.config import HostingConfig
 from offline_eval.core.roles import Role
@@ -80,6 +81,7 @@ def describe_sweep(plan: Plan) -> Provenance:
         cases={case.id: digest_of(case) for case in plan.cases},
         categories={category.name: category.digest for category in plan.quotas},
         weights=plan.parsed.weights,
+        traffic={case.id: weight_in(case.weight) for case in plan.cases if case.weight},
         is_of_replays=bool(plan.tested) and all(case.replay for case in plan.tested),
     )
 
@@ -102,7 +104,7 @@ def _resumed(stored: Provenance, record: Provenance) -> Provenance:
     config = {key: value for key, value in stored.config.items() if key not in updated}
     config |= {key: value for key, value in record.config.items() if key in updated}
     latest: dict[str, Any] = {"config": config, "models": record.models}
-    latest |= {"weights": record.weights, "is_of_replays": record.is_of_replays}
+    latest |= {key: getattr(record, key) for key in ("weights", "traffic", "is_of_replays")}
     if record.rejudged:  # its source may have gained these since
         latest |= record.model_dump(include=_OF_A_SOURCE)
     return Provenance.model_validate(stored.stored() | latest)
