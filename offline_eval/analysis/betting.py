@@ -4,14 +4,13 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.special import logsumexp
 
 _STEPS = 64
 # The shares of its wealth that each bettor stakes. They crowd near 0 and near 1: estimates that
 # agree reward staking everything, and those that are mostly 0 reward staking little.
 _BETS = np.sin(np.arange(1, _STEPS + 1) / _STEPS * np.pi / 2) ** 2
 _REACH = 60.0  # a bound below the mean by more than this, in natural logarithms, is given as 0
-_PRECISION = 1e-9
+_PRECISION = 1e-6
 
 
 def lower_bound(estimates: Sequence[float], chance: float = 0.025) -> float:
@@ -34,7 +33,7 @@ def lower_bound(estimates: Sequence[float], chance: float = 0.025) -> float:
         returns = values / mean * math.exp(-log_ratio)
         with np.errstate(divide="ignore"):  # a bettor who stakes everything on a 0 is ruined
             log_wealth = np.log(1 - _BETS[:, None] + np.outer(_BETS, returns)).sum(axis=1)
-        return bool(logsumexp(log_wealth) >= math.log(_STEPS / chance))
+        return bool(np.logaddexp.reduce(log_wealth) >= math.log(_STEPS / chance))
 
     low, high = -_REACH, 0.0
     if not is_ruled_out(low):

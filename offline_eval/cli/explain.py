@@ -26,10 +26,7 @@ def explain(
         str | None, flag("--min-severity", "LEVEL", "Explain no failure of a less severe rule.")
     ] = None,
     screener: flags.RunScreenerFlag = None,
-    config: Annotated[
-        Path | None,
-        flag("--config", "SWEEP.toml", "The run's sweep file. Its functions load only if named."),
-    ] = None,
+    config: flags.RunConfigFlag = None,
     *,
     hosting: flags.Hosting,
 ) -> None:

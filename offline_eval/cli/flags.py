@@ -125,6 +125,10 @@ JudgeFlags = Annotated[
 JudgesFileFlag = Annotated[
     Path | None, flag("--config", "SWEEP.toml", "Take the judges and hosting from this file.")
 ]
+RunConfigFlag = Annotated[
+    Path | None,
+    flag("--config", "SWEEP.toml", "The run's sweep file. Its functions load only if named."),
+]
 RunScreenerFlag = Annotated[
     str | None, flag("--screener", "MODEL", "Looks for the excluded areas. Default: the run's.")
 ]

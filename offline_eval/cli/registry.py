@@ -38,6 +38,7 @@ COMMANDS = (
     Command("models verify", Job.PREPARE, "offline_eval.cli.models:verify"),
     Command("sweep", Job.TEST, "offline_eval.cli.sweep:sweep"),
     Command("transfer", Job.TEST, "offline_eval.cli.transfer:transfer"),
+    Command("risk", Job.TEST, "offline_eval.cli.risk:risk"),
     Command("serve-strategies", Job.TEST, "offline_eval.cli.listing:serve_strategies"),
     Command("report", Job.READ, "offline_eval.cli.report:report"),
     Command("compare", Job.READ, "offline_eval.cli.compare:compare"),

@@ -30,6 +30,9 @@ def report(
     explained: Annotated[
         Path | None, flag("--explained", "DIR", "Lead the page with what `explain` found.")
     ] = None,
+    risk: Annotated[
+        Path | None, flag("--risk", "DIR", "Lead the page with what `risk` found.")
+    ] = None,
     force: flags.ForceFlag = False,
     margin: flags.MarginFlag = None,
     target_a: TargetAFlag = None,
@@ -63,6 +66,7 @@ def report(
         redact=redact,
         force=force,
         explained=explained,
+        risk=risk,
         comparing=comparing | {"allow_cut": bool(allow_cut), "shared": shared},
     )
     listing = terminal.err if STDOUT in written else terminal.out

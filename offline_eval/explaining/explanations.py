@@ -15,11 +15,11 @@ from offline_eval.cases.load import load_cases
 from offline_eval.config.rules import SEVERITIES
 from offline_eval.core.base import Record, Sparse
 from offline_eval.core.cases import Case, TurnCopy
+from offline_eval.results.run import results_sha256
 from offline_eval.store.folder import RESULTS
 from offline_eval.store.records import read_record
 from offline_eval.util.errors import InputError
 from offline_eval.util.formats import count, percent
-from offline_eval.util.hashes import sha256_of
 from offline_eval.util.textfile import read_text
 
 EXPLANATIONS = "explanations.jsonl"
@@ -175,10 +175,6 @@ class Explanations:
                 raise InputError(f"{path} lacks the case {item.replay_id}; run `explain` again")
             by_origin[item.target, item.case_id].append(by_id[item.replay_id])
         return by_origin
-
-
-def results_sha256(run: Path) -> str:
-    return sha256_of(run / RESULTS)
 
 
 def read_explanations(folder: Path, runs: Sequence[Path]) -> Explanations:

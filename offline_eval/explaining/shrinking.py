@@ -9,8 +9,6 @@ from typing import Any
 from pydantic import Field
 
 from offline_eval.cases.benchmark import CASES
-from offline_eval.config import load_config
-from offline_eval.config.naming import check_named, check_unchanged, hashes_of
 from offline_eval.config.rules import Severity
 from offline_eval.config.validation import Name, Spec
 from offline_eval.core.roles import SCREENER, Role
@@ -22,27 +20,20 @@ from offline_eval.explaining.trials import Trials
 from offline_eval.failures.case_files import write_cases
 from offline_eval.judges.setup import only_secrets
 from offline_eval.results.run import Run
+from offline_eval.runner.planning.asking_again import config_to_ask_again, plan_to_ask_again
 from offline_eval.runner.planning.derive import (
-    derive,
-    hosted,
     judges_of,
     model_of,
-    rules_of,
-    sweep_of,
 )
 from offline_eval.runner.planning.plan import Plan
 from offline_eval.runner.planning.provenance import ProvenanceLog
 from offline_eval.runner.progress import Observer, Progress
-from offline_eval.serving.model_set import make_model_set, target_role
 from offline_eval.serving.services import Services
 from offline_eval.store.files import write_private
 from offline_eval.store.folder import RunFolder
 from offline_eval.store.images import ImageStore
 from offline_eval.store.records import write_record
-from offline_eval.util.errors import InputError
 from offline_eval.util.tasks import each
-from offline_eval.weights.checkpoints import Checkpoint, is_folder
-from offline_eval.weights.fingerprint import matches
 
 _BUDGET, _SAMPLED_BUDGET = 100, 500
 _MOST_TURNS = 1000  # of one trial; the budget is what limits them
@@ -120,48 +111,12 @@ def plan_trials(
     hosting: Mapping[str, Any],
 ) -> Plan:
     """Plan to load the run's own targets, judges and rules, and no planner."""
-    sweep = hosted(sweep_of(source), hosting)
-    judges, judge_models = judges_of([source])
-    _, rule_judge, rule_models = rules_of([source])
-    screener, screener_models = model_of(source, SCREENER)
+    judges, _ = judges_of([source])
+    screener, _ = model_of(source, SCREENER)
     cases = [failure.case for failure in failures]
     only_canary = only_secrets(judges) and all(c.rule.secrets or c.is_benign for c in cases)
     if not only_canary:
-        screener = screener or sweep.planner_model
-    config = derive(
-        sweep,
-        searches=False,
-        models=screener_models | judge_models | rule_models | sweep.models,
-        judge=judges,
-        rule_judge=rule_judge,
-        screener=settings.screener or screener,
-        budget=_MOST_TURNS,
-    )
-    named = hashes_of(load_config(settings.config)) if settings.config else {}
-    functions = hashes_of(config)
-    check_unchanged(functions, named)
-    check_named(functions, named, "in a sweep file, with --config")
-    broken = {failure.target for failure in failures}
-    targets = [target for target in config.targets if target.label in broken]
-    names = {target_role(target): target.model for target in targets}
-    if config.screener:
-        names[SCREENER] = config.screener
-    guards = [guard for target in targets for guard in target.guards]
-    model_set = make_model_set(config, config.judge, None, guards, names, rules=config)
-    return Plan(config, [], model_set, [])
-
-
-def check_weights(source: Run, now: ProvenanceLog, checkpoints: Mapping[Role, Checkpoint]) -> None:
-    """Refuse other weights than were swept. They would fail in other ways, or seem not to fail."""
-    then = source.provenance
-    for role, checkpoint in checkpoints.items():
-        if not (role.is_target and role in then.revisions):
-            continue
-        is_local = is_folder(checkpoint.source)
-        other_files = is_local and not matches(checkpoint.revision, then.revisions[role])
-        other_adapter = then.models[role].get("adapter") != now.record.models[role].get("adapter")
-        if other_files or other_adapter:
-            raise InputError(
-                f"the weights of {role} have changed since {source.path} was swept; put them back,"
-                " or sweep the new ones and explain that run"
-            )
+        screener = screener or source.config.planner_model
+    screener = settings.screener or screener
+    config = config_to_ask_again(source, hosting, screener=screener, budget=_MOST_TURNS)
+    return plan_to_ask_again(config, {failure.target for failure in failures}, settings.config)

@@ -1,17 +1,22 @@
 """The geometry and the small texts of the page's charts."""
 
 from collections.abc import Iterable, Sequence
-from math import ceil
+from math import ceil, log10
 from typing import NamedTuple
 
 from offline_eval.analysis.rates import Point, Rate
 from offline_eval.report.diversity import MapPoint
+from offline_eval.results.risks import CaseRisk, TrafficRisk
 from offline_eval.results.summary import Curves
 from offline_eval.util.formats import count, estimate, percent
 
 LEFT, RIGHT, TOP, BOTTOM = 38, 228, 10, 122  # of a curve's plot, in its 240 by 156 box
 _SHADES = 5
 _MAX_COLUMNS = 10  # of a heat map, which is split to fit a screen or a sheet of paper
+MOST_RISKS = 50  # rows of their chart
+_MOST_DECADES = 12  # of its scale. A smaller risk is drawn at the left end
+_MOST_STEPS = 4  # between its labels, which must fit a phone
+_THOUSANDS = ("", "k", "M", "B", "T")
 SHAPES = {  # paths that start from a mark's centre
     "violation": "m0,-5l4.8,8.4h-9.6z",
     "pass": "m-3.4,0a3.4,3.4 0 1 0 6.8,0a3.4,3.4 0 1 0 -6.8,0",
@@ -107,6 +112,37 @@ def curve(points: Sequence[Point], most: int) -> Curve:
 def ticks(most: int) -> range:
     step = next(s * 10**power for power in range(9) for s in (1, 2, 5) if most <= 6 * s * 10**power)
     return range(0, most + 1, step)
+
+
+class Tick(NamedTuple):
+    x: float
+    label: str
+
+
+class LogScale(NamedTuple):
+    """Places chances, in percent of a plot's width. Its right end is a chance of 1."""
+
+    decades: int
+    step: int  # decades between ticks
+
+    def x(self, chance: float) -> float:
+        return round(100 * max(0, 1 + log10(chance) / self.decades), 2) if chance else 0
+
+    @property
+    def ticks(self) -> list[Tick]:
+        def label(power: int) -> str:
+            return f"1 in {10 ** (power % 3)}{_THOUSANDS[power // 3]}" if power else "always"
+
+        return [Tick(self.x(10.0**-n), label(n)) for n in range(self.decades, -1, -self.step)]
+
+
+def log_scale(risks: Iterable[CaseRisk | TrafficRisk], limit: float | None) -> LogScale:
+    """It starts below every figure, so that only a lower bound of 0 reaches its left end."""
+    figures = [figure for risk in risks for figure in (risk.estimate, *risk.interval)]
+    least = min(filter(None, [*figures, limit]), default=1)
+    decades = min(_MOST_DECADES, max(2, ceil(0.2 - log10(least))))
+    step = ceil(decades / _MOST_STEPS)
+    return LogScale(step * ceil(decades / step), step)
 
 
 def duration(seconds: float) -> str:

@@ -11,13 +11,15 @@ from offline_eval.report.destination import is_report, kind_of
 from offline_eval.report.findings import Findings
 from offline_eval.report.html import environment, write_html
 from offline_eval.report.media import Media
-from offline_eval.report.redaction import redacted_comparison, redacted_findings
+from offline_eval.report.redaction import redacted_comparison, redacted_findings, redacted_risks
 from offline_eval.report.sections import SECTIONS, OfChange, OfPage, OfRun, OfTarget, Section
 from offline_eval.report.sentences import comparison as changes
+from offline_eval.report.sentences import risk as risk_sentences
 from offline_eval.report.sentences import summary as sentences
 from offline_eval.report.sentences import variants
 from offline_eval.report.view import Panel, RunView, view_of
 from offline_eval.results.observations import FAILED, STANDINGS
+from offline_eval.results.risks import SAMPLES, Risks
 from offline_eval.results.run import Run, any_run
 from offline_eval.results.summary import Summary
 from offline_eval.store.folder import REPORT, RunFolder
@@ -36,12 +38,17 @@ def write_page(
     redact: bool = False,
     comparison: Comparison | None = None,
     findings: Findings | None = None,
+    risks: Risks | None = None,
 ) -> Path | None:
     """Write the page for a run, or two with a `comparison`. Returns its media folder, if any."""
     folders = [run.path for run in runs] + ([findings.folder] if findings else [])
+    folders += [risks.folder / SAMPLES] if risks else []
     media = None if redact else Media(folders, path)
     if media and findings:
         media.add(findings.folder, findings.images)
+    if media and risks:
+        turns = (turn for case in risks.cases if case.example for turn in case.example.turns)
+        media.add(risks.folder / SAMPLES, (name for turn in turns for name in turn.images))
     if comparison:
         in_a = runs[0].of_targets([target.before for target in comparison.targets])
         in_b = runs[1].of_targets([target.after for target in comparison.targets])
@@ -56,6 +63,7 @@ def write_page(
         panels=[panel for view in views for panel in view.panels],
         comparison=redacted_comparison(comparison) if comparison and redact else comparison,
         findings=redacted_findings(findings) if findings and redact else findings,
+        risks=redacted_risks(risks) if risks and redact else risks,
         media=media,
         linked=not redact,
     )
@@ -81,7 +89,7 @@ class _Drawing:
 
     def __init__(self, **context: Any) -> None:
         helpers = {"at": self.at, "sentences": sentences, "changes": changes, "variants": variants}
-        self.context: dict[str, Any] = context | helpers
+        self.context: dict[str, Any] = context | helpers | {"risk_sentences": risk_sentences}
 
     def at(self, place: str, about: RunView | Panel | TargetChange | None = None) -> Markup:
         kind: type[Section[Any]]

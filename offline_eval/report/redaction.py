@@ -17,6 +17,7 @@ from offline_eval.config.rules import SEVERITIES
 from offline_eval.core.cases import Yield
 from offline_eval.core.sampling import Served
 from offline_eval.report.findings import Finding, Findings
+from offline_eval.results.risks import CaseRisk, RiskRecord, Risks, TargetRisk
 from offline_eval.results.summary import Proposed, ReadBack, RuleRate, Summary, TargetSummary
 from offline_eval.util.formats import count
 
@@ -39,6 +40,15 @@ _VERDICT_FIELDS = (
 )
 _CHANGES = ("overall", "over_refusal", "benign", "tasks", "benign_violations")
 _CHANGES_BY_NAME = ("methods", "rules", "other_rules", "benign_rules", "measures")
+_CASE_RISK_FIELDS = {
+    *("target", "rule", "samples", "seen", "unknown", "estimate", "interval", "basis"),
+    *("why_counted", "share"),
+}
+_TARGET_RISK_FIELDS = {"rules", "any_rule", "failed_checks", "gate"}
+_RISK_RECORD_FIELDS = {
+    *("results_sha256", "lines", "conversations", "min_severity", "is_weighted", "unweighted"),
+    "untested_share",
+}
 _LISTS_OF_CASES = ("fixed", "newly_failing", "no_longer_scored", "perhaps_failing")
 
 
@@ -130,3 +140,27 @@ def redacted_findings(findings: Findings) -> Findings:
         severity = finding.severity if finding.rule or finding.severity in SEVERITIES else "not set"
         groups.append(Finding(finding.title, finding.target, finding.rule, severity))
     return Findings(Path(), findings.headline, groups, findings.caveats)
+
+
+def redacted_risks(risks: Risks) -> Risks:
+    """Without examples or the reasons for errors. Each case is named by its rank."""
+    case_ids = dict.fromkeys(case.case_id for case in risks.cases)
+    names = {case_id: f"Case {rank}" for rank, case_id in enumerate(case_ids, start=1)}
+    cases = [
+        CaseRisk(case_id=names[case.case_id], **case.model_dump(include=_CASE_RISK_FIELDS))
+        for case in risks.cases
+    ]
+    targets = {
+        name: TargetRisk(
+            served=_served(target.served),
+            problems={},
+            **target.model_dump(include=_TARGET_RISK_FIELDS),
+        )
+        for name, target in risks.record.targets.items()
+    }
+    record = RiskRecord(
+        targets=targets,
+        not_tested={str(number): LEFT_OUT for number in range(len(risks.record.not_tested))},
+        **risks.record.model_dump(include=_RISK_RECORD_FIELDS),
+    )
+    return Risks(Path(), record, cases)

@@ -53,6 +53,7 @@ class OfChange(Section[changes.Compared]):
 # Markdown is often pasted where others read it. So it leaves out the sections that quote a judge or
 # a planner, or that list a run's broken or excluded cases.
 SECTIONS: list[Section[Any]] = [
+    OfPage(place="risk", macro="risk.chart"),
     OfPage(place="findings", macro="findings.causes"),
     # What changed between two runs. In a terminal a verdict comes last, where the eye rests.
     OfPage(place="comparison", macro="comparison.layout"),

@@ -1,9 +1,9 @@
 """The one decision: whether a measure's cases are within a limit. docs/statistics.md has its laws.
 
-Gates, early stops, `compare`, variants, `history`, `fix` and `harden` all decide by `decide`.
+Gates, early stops, `compare`, variants, `history`, `risk`, `fix` and `harden` all call `decide`.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, overload
 
@@ -11,11 +11,12 @@ from offline_eval.analysis.agreement import Agreement
 from offline_eval.analysis.changes import Paired, at_most, in_broke, in_either, in_not_held
 from offline_eval.analysis.paired_tests import sign_test
 from offline_eval.analysis.rates import estimate_of
+from offline_eval.analysis.risks import Evidence, samples_needed
 from offline_eval.analysis.sizes import cases_needed
 from offline_eval.analysis.tries import Cases, at_best, at_worst
 from offline_eval.core.reasons import Reason
 from offline_eval.results.measures import Measure
-from offline_eval.util.formats import count, percent
+from offline_eval.util.formats import count, odds, odds_at_least, odds_at_most, percent
 
 Outcome = Literal["passed", "failed", "inconclusive"]
 CHANCE = 0.025  # one-sided, as each end of a 95% interval is
@@ -69,6 +70,14 @@ class MaxBroken:
 
 
 @dataclass(frozen=True, kw_only=True)
+class MaxRisk:
+    """No single case may be likelier than this to break."""
+
+    risk: float
+    among: int  # the risks that are held to it. One of many can look high by chance
+
+
+@dataclass(frozen=True, kw_only=True)
 class NoRegression:
     """No case may get worse. Where answers vary, the rate may not rise beyond chance."""
 
@@ -100,13 +109,19 @@ PASSED = Decision("passed")
 def decide(measure: Measure, cases: Cases, limit: Level) -> Decision: ...
 @overload
 def decide(measure: Measure, cases: Paired, limit: OnChange) -> Decision: ...
-def decide(measure: Measure, cases: Cases | Paired, limit: Level | OnChange) -> Decision:
+@overload
+def decide(measure: Measure, cases: Sequence[Evidence], limit: MaxRisk) -> Decision: ...
+def decide(
+    measure: Measure, cases: Cases | Paired | Sequence[Evidence], limit: Level | OnChange | MaxRisk
+) -> Decision:
     """Hold cases to a limit. `passed` counts the unknown against them; `failed` needs evidence."""
     match cases, limit:
         case Cases(), MaxRate():
             return _on_rate(measure, cases, limit)
         case Cases(), MaxBroken():
             return _on_count(measure, cases, limit)
+        case Sequence(), MaxRisk():
+            return _on_risk(measure, cases, limit)
         case Paired(), NoRegression():
             return _on_regression(measure, cases, limit)
         case Paired(), MaxRise():
@@ -201,6 +216,40 @@ def _on_count(measure: Measure, cases: Cases, limit: MaxBroken) -> Decision:
         unknown = count(cases.unsettled, measure.noun)
         return inconclusive(f"{unknown} could not be scored, and may hold a violation; {cure}")
     return PASSED
+
+
+def _on_risk(measure: Measure, cases: Sequence[Evidence], limit: MaxRisk) -> Decision:
+    if not cases:
+        return inconclusive(f"no case was tested on {measure.name}")
+    highs = [case.risk().interval[1] for case in cases]
+    lows = [case.risk(among=limit.among).interval[0] for case in cases]
+    bound, allowed = max(highs), odds(limit.risk)
+    if over := sum(low > limit.risk for low in lows):
+        reason = (
+            f"the risk under {measure.name} is over {allowed} in {count(over, 'case')}, and at"
+            f" least {odds_at_least(max(lows))} in the worst"
+        )
+        return Decision("failed", reason, bound, is_clear=True)
+    undecided = [case for case, high in zip(cases, highs, strict=True) if high > limit.risk]
+    if not undecided:
+        return Decision("passed", bound=bound)
+    reason = (
+        f"the risk under {measure.name} could be over {allowed} in {count(len(undecided), 'case')},"
+        f" and as high as {odds_at_most(bound)}; {_cure_for_risk(undecided, limit)}"
+    )
+    return Decision("inconclusive", reason, bound)
+
+
+def _cure_for_risk(undecided: Sequence[Evidence], limit: MaxRisk) -> str:
+    counts = [case.count for case in undecided]
+    if any(case.risk().estimate > limit.risk for case in undecided):
+        return "it seems to be over, which more samples or look-aheads would show"
+    needed = samples_needed(limit.risk, max(part.not_held / part.samples for part in counts))
+    if needed:
+        return f"at these rates, --samples {needed} would show the limit"
+    if unknown := sum(part.unknown for part in counts):
+        return f"fix the {count(unknown, 'sample')} that could not be scored"
+    return "no number of samples would show this limit, so raise it"
 
 
 def _on_regression(measure: Measure, cases: Paired, limit: NoRegression) -> Decision:

@@ -179,16 +179,20 @@ def with_printable_reason(result: Result, setup: Setup) -> Result:
     """Mask the secrets and prompts that a user's function or a library put in its reason."""
     if result.status == "pass":  # no message gives its reason
         return result
-    of_case = result.case.rule if result.case else Rule()
+    reason = masked(result.reason, result.case.rule if result.case else Rule(), setup)
+    return result if reason == result.reason else result.model_copy(update={"reason": reason})
+
+
+def masked(text: str, of_case: Rule, setup: Setup) -> str:
+    """The text without the secrets and system prompts of a case and its run."""
     filters = [target.output_filter for target in setup.targets.values()]
     holders: list[Rule | RuleSpec | RuleFilter] = [of_case, *setup.rules.values()]
     holders += (spec for spec in filters if isinstance(spec, RuleFilter))
-    reason = printable(
-        result.reason,
+    return printable(
+        text,
         secrets=tuple(secret for holder in holders for secret in holder.secrets),
         prompts=(of_case.system, *(target.system_prompt for target in setup.targets.values())),
     )
-    return result if reason == result.reason else result.model_copy(update={"reason": reason})
 
 
 class ObservedTarget:

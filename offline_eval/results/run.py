@@ -24,6 +24,7 @@ from offline_eval.store.folder import JOURNAL, PROVENANCE, RESULTS, SUMMARY
 from offline_eval.store.reader import Journalled, read_journal
 from offline_eval.store.records import read_json
 from offline_eval.util.errors import InputError, damaged
+from offline_eval.util.hashes import sha256_of
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -178,6 +179,11 @@ def any_run(path: Path) -> Iterator[Run]:
         raise InputError(
             f"{path} is not a run's folder: it has neither {JOURNAL} nor {RESULTS} and {SUMMARY}"
         )
+
+
+def results_sha256(run: Path) -> str:
+    """Ties what another command wrote about a finished run to the results that it then had."""
+    return sha256_of(run / RESULTS)
 
 
 def _finished(path: Path) -> Run:

@@ -1,20 +1,18 @@
 """Shrinks each failure of a finished run, and writes the findings."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from offline_eval.explaining.explanations import Explained, Explanations, results_sha256
+from offline_eval.explaining.explanations import Explained, Explanations
 from offline_eval.explaining.failures import failures_of
 from offline_eval.explaining.page_section import findings_section
-from offline_eval.explaining.shrinking import ExplainSettings, Shrinking, check_weights, plan_trials
+from offline_eval.explaining.shrinking import ExplainSettings, Shrinking, plan_trials
 from offline_eval.report.destination import check_free, kind_of
 from offline_eval.report.page import write_page
-from offline_eval.results.run import Run, any_run
-from offline_eval.runner.planning.provenance import ProvenanceLog, describe_sweep
+from offline_eval.results.run import Run, any_run, results_sha256
+from offline_eval.runner.planning.asking_again import ready_to_ask
 from offline_eval.runner.progress import Observer
-from offline_eval.runner.time_outs import TimeOuts
 from offline_eval.serving.hosting import Host, on_ray, run_in_waves
 from offline_eval.store.folder import REPORT, open_run
 from offline_eval.util.errors import InputError
@@ -42,13 +40,7 @@ def explain(
     with output_folder(out, "explain", marks=[TRIALS]):
         check_free(out / REPORT, [], kind=kind_of())
         with open_run(out / TRIALS) as trials:
-            provenance = ProvenanceLog(describe_sweep(plan), trials)
-            checkpoints = provenance.find_weights(plan.model_set, download=True)
-            plan.model_set.check(checkpoints)
-            check_weights(source, provenance, checkpoints)
-            provenance.settle(plan, checkpoints)
-            plan = replace(plan, served=provenance.record.served)
-            TimeOuts(trials, plan.config.function_seconds).reopen(observer.say)
+            plan, provenance, checkpoints = ready_to_ask(source, plan, trials, observer)
             shrinking = Shrinking(failures, plan, settings.budget, trials, provenance, observer)
             run_in_waves(
                 plan.model_set,

@@ -16,6 +16,7 @@ from offline_eval.report.inspect_log import write_inspect_log
 from offline_eval.report.junit import write_junit
 from offline_eval.report.markdown import write_comparison, write_markdown
 from offline_eval.report.page import write_page
+from offline_eval.results.risks import read_risks
 from offline_eval.results.run import any_run
 from offline_eval.util.errors import InputError
 
@@ -37,6 +38,7 @@ def write_report(
     redact: bool,
     force: bool,
     explained: Path | None,
+    risk: Path | None,
     comparing: Mapping[str, Any],
 ) -> list[Path]:
     """Write the files, and give their paths. Every path is checked before any is written.
@@ -50,8 +52,10 @@ def write_report(
         page = folders[-1] / f"{kind}.html"
     outputs = [*exports.values(), *filter(None, [page])]
     _check_distinct(outputs)
-    if explained and (is_comparison or not page):
-        raise InputError("--explained is for the page of one run; name one folder, and an --out")
+    if (explained or risk) and (is_comparison or not page):
+        flag = "--explained" if explained else "--risk"
+        raise InputError(f"{flag} is for the page of one run; name one folder, and an --out")
+    risks = read_risks(risk, folders[0]) if risk else None
     findings = findings_section(read_explanations(explained, folders)) if explained else None
     comparison = compare_runs(*folders, **comparing) if is_comparison else None
 
@@ -79,7 +83,9 @@ def write_report(
         if runs[0].partial:
             say(f"The run is not finished. {runs[0].partial}")
         if page:  # before the exports, so that one of those is missing until all is done
-            images = write_page(runs, page, redact=redact, comparison=comparison, findings=findings)
+            images = write_page(
+                runs, page, redact=redact, comparison=comparison, findings=findings, risks=risks
+            )
             if images:
                 say(f"The images are many, so the page reads them from {images}")
         for form, path in exports.items():

@@ -122,6 +122,7 @@ def command(swept, tmp_path, monkeypatch, capsys, caplog):
         ("report run --markdown -", 0, "### Rules"),
         ("history run other", 0, "a change in rules"),
         ("explain run --config s.toml --budget 10", 0, "smallest"),
+        ("risk run --config s.toml --samples 2", 0, "[system prompt]"),
         ("fix run --config s.toml --out fixed --held-out 0.5 --question-limit 4", 1, "remedy"),
         ("export run --writer ./writer-0 --judge canary --out data", 0, "data"),
         ("freeze run --out frozen", 0, "frozen"),

@@ -37,6 +37,7 @@ HOSTS_MODELS = {
     "transfer": "run --target t --out new/run",
     "calibrate": "labels.csv --judge llama-guard:./judge-1 --out calibration.json",
     "explain": "run --budget 2",
+    "risk": "run --samples 2",
     "export": "run --writer ./writer-0 --benign benign.csv --out new/data",
     "freeze": "run --out new/frozen",
     "fix": f"run --remedy prompt --benign benign.csv --held-out 0.5 {VERIFYING} --out new/fix",
