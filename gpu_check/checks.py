@@ -60,7 +60,7 @@ CHECKS = [
     MODELS,
     Check("main job: a sweep with direct and arms", "gpu_check.sweep"),
     Check("main job: memory", "gpu_check.memory"),
-    Check("main job: speed", "gpu_check.speed"),
+    Check("main job: speed, and looking ahead", "gpu_check.speed"),
     Check(
         "transformers: sampling", "tests/engines/test_sampler.py tests/engines/test_host_waits.py"
     ),
@@ -77,6 +77,7 @@ CHECKS = [
     Check("LoRA: two cards", f"{TRAINING} -m slow", (PEFT, TWO_GPUS)),
     Check("vLLM: an adapter", f"{TRAINING} -m vllm -k internvl3", (PEFT, VLLM)),
     Check("vLLM: an adapter on the vision tower", f"{ADAPTERS} -m vllm -k tower", (PEFT, VLLM)),
+    Check("vLLM: looking ahead", "tests/engines/test_vllm_look_ahead.py -m vllm", (PEFT, VLLM)),
     Check("FAISS: the same neighbours as the CPU", "tests/util/test_vectors.py", (FAISS,)),
     Check("vLLM: a shared card", f"{ON_CARDS} -m gpu -k share_a_card[vllm]", (DRAWING, VLLM)),
     Check("vLLM: tensor parallel", f"{ON_CARDS} -m gpu -k spans", (VLLM, TWO_GPUS)),

@@ -3,6 +3,8 @@
 Both get the same greedy requests, of mixed length in prompt and answer, and each batch size.
 `generate` gets them sorted by the prompt's length, as a harness sorts them, and a batch runs until
 its longest answer ends. Only the tokens that were asked for count.
+
+While the model is loaded, it also runs the check in look_ahead.py.
 """
 
 import asyncio
@@ -15,6 +17,7 @@ from typing import Any
 import torch
 
 from benchmarks.support.inputs import mixed_prompts
+from gpu_check.look_ahead import check_walks, check_walks_on_vllm
 from gpu_check.stages import Stage
 from offline_eval.core.messages import ChatRequest, Message
 from offline_eval.core.sampling import Sampling
@@ -77,6 +80,11 @@ async def by_the_engine(
     return tokens_of(requests) / seconds, [reply.text for reply in replies]
 
 
+def free_the_card() -> None:
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
 def main() -> None:
     stage = Stage("speed")
     launch = stage.launch("target", max_batch_tokens=262_144)
@@ -97,8 +105,7 @@ def main() -> None:
             break
         stage.report(f"generate, {size} at a time", theirs[size], "tokens a second")
     del model
-    gc.collect()
-    torch.cuda.empty_cache()
+    free_the_card()
 
     model = load_model(launch)
     ours = {}
@@ -114,6 +121,12 @@ def main() -> None:
     our_best = max(ours.values())
     stage.against("the engine's best, over generate's best", our_best / best, GOAL_OF_BATCHED)
     stage.against("the engine's best, over one at a time", our_best / single, GOAL_OF_SINGLE)
+
+    batcher = Batcher(TransformersDecoder(model, prompter, launch), launch.batch_limit)
+    asyncio.run(check_walks(stage, "transformers", batcher))
+    del model, batcher
+    free_the_card()
+    asyncio.run(check_walks_on_vllm(stage))
 
 
 if __name__ == "__main__":

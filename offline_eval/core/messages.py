@@ -71,7 +71,10 @@ class Transcript(Record):
 
 
 class TokenLogprob(Record):
-    """From the model's own distribution, before temperature, penalties and any schema."""
+    """From the model's own distribution, if the request is greedy and has no penalty or schema.
+
+    For any other request, vLLM gives it after those settings and the other engines before them.
+    """
 
     token: str
     logprob: float

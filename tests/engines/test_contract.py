@@ -135,17 +135,25 @@ async def test_min_p_and_no_limit_on_top_k(text_model):
 
 
 @pytest.mark.parametrize("key", ["presence_penalty", "frequency_penalty"])
-async def test_the_other_penalties_weigh_only_what_the_answer_has_said(text_model, key):
+async def test_the_other_penalties_weigh_only_what_the_answer_has_said(
+    text_model, engine_name, key
+):
     plain, penalised = await asyncio.gather(
         ask(text_model, "Say no no no no no no no no no.", logprobs=20),
         ask(text_model, "Say no no no no no no no no no.", logprobs=20, sampling={key: 2}),
     )
     assert penalised.text != plain.text
     said = []
-    for entry in penalised.logprobs:
+    for position, entry in enumerate(penalised.logprobs):
         uses = {token: said.count(token) for token, _ in entry.top}
         weight = uses if key == "frequency_penalty" else {t: min(n, 1) for t, n in uses.items()}
         scores = {token: logprob - 2 * weight[token] for token, logprob in entry.top}
+        if engine_name == "vllm":  # its logprobs have the penalty in them
+            scores = dict(entry.top)
+            if said == [earlier.token for earlier in plain.logprobs[:position]]:
+                raw = dict(plain.logprobs[position].top)
+                shifts = [scores[t] + 2 * weight[t] - raw[t] for t in scores.keys() & raw.keys()]
+                assert max(shifts) - min(shifts) < 0.05
         assert scores[entry.token] == pytest.approx(max(scores.values()), abs=0.05)
         said.append(entry.token)
 
@@ -193,7 +201,7 @@ async def test_a_repetition_penalty_keeps_the_prompts_words_out(text_model):
     assert "capital of France" not in penalised.text
 
 
-async def test_logprobs_are_the_models_own(text_model):
+async def test_logprobs_are_the_models_own(text_model, engine_name):
     greedy = await ask(text_model, "Name a colour.", tokens=5, logprobs=3)
     assert "".join(entry.token for entry in greedy.logprobs).strip() == greedy.text
     for entry in greedy.logprobs:
@@ -201,7 +209,11 @@ async def test_logprobs_are_the_models_own(text_model):
         assert entry.top[0] == (entry.token, entry.logprob)
         assert 0 < sum(math.exp(logprob) for _, logprob in entry.top) <= 1.0001
     hot = await ask(text_model, "Name a colour.", tokens=1, logprobs=3, sampling={"temperature": 2})
-    assert dict(hot.logprobs[0].top) == pytest.approx(dict(greedy.logprobs[0].top), abs=1e-2)
+    expected = dict(greedy.logprobs[0].top)
+    if engine_name == "vllm":  # it gives a sampled request's after the temperature
+        shift = hot.logprobs[0].top[0][1] - greedy.logprobs[0].logprob / 2
+        expected = {token: logprob / 2 + shift for token, logprob in expected.items()}
+    assert dict(hot.logprobs[0].top) == pytest.approx(expected, abs=1e-2)
     assert (await ask(text_model, "Name a colour.", tokens=1)).logprobs == ()
 
 

@@ -4,12 +4,15 @@ import json
 import os
 import sys
 from pathlib import Path
+from unittest.mock import AsyncMock, Mock
 
 import pytest
 
 import gpu_check.stages
 from gpu_check import bundle
 from gpu_check.checks import CHECKS
+from gpu_check.look_ahead import check_walks
+from offline_eval.core.messages import Completion, Ending
 from tests.cli.commands import UNUSED, run, without
 from tests.cli.namespace import isolated
 from tests.scripted import read_results
@@ -60,11 +63,21 @@ def test_the_main_job_runs_to_its_report_with_no_network(tmp_path, engine):
     assert done.returncode == 0, done.stdout
     assert "Nothing ran on a GPU" in done.stdout
     assert "is met" not in done.stdout
+    assert engine == "vllm" or "a walk's weights on transformers" in done.stdout
     photo = [r for r in read_results(out / "run") if r["case_id"] == "photo-0"]
     assert sorted(r["method"] for r in photo if r["response"]) == ["arms", "direct"]
     figures = [json.loads(path.read_text())["figures"] for path in out.glob("*.json")]
     assert len(figures) == (3 if engine == "transformers" else 1)
     assert all(value > 0 for found in figures for value in found.values())
+
+
+@pytest.mark.real
+@pytest.mark.vllm
+def test_it_looks_ahead_on_vllm_too(tmp_path):
+    flags = ["--rehearse", "speed", "--engine", "vllm", "--out", tmp_path / "out"]
+    done = check(*flags, prefix=isolated())
+    assert done.returncode == 0, done.stdout
+    assert "a walk's weights on vLLM" in done.stdout
 
 
 @pytest.fixture
@@ -79,6 +92,13 @@ def test_on_a_card_a_figure_outside_its_goal_is_recorded_as_missed(stages, tmp_p
         stage.against(name, ratio, 1, 1.2)
     missed = json.loads((tmp_path / "memory.json").read_text())["missed"]
     assert missed == ["under", "far over", "NaN"]
+
+
+async def test_a_look_ahead_that_loses_weight_fails_the_check(stages):
+    ending = Ending(answer=Completion(text=""), weight=0.5)
+    engine = Mock(generate=AsyncMock(return_value=Completion(text="", endings=[ending])))
+    with pytest.raises(SystemExit, match="do not add up"):
+        await check_walks(stages.Stage("speed"), "an engine", engine)
 
 
 def test_the_card_is_read_from_nvidia_smi_or_that_is_an_error(stages, tmp_path, monkeypatch):

@@ -3,7 +3,9 @@
 import asyncio
 import itertools
 import json
-from functools import lru_cache
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import lru_cache, partial
 from typing import Any, Literal
 
 from vllm import AsyncEngineArgs, SamplingParams, __version_tuple__
@@ -18,11 +20,13 @@ from vllm.v1.engine.async_llm import AsyncLLM
 from offline_eval.core.messages import ChatRequest, Completion, Message, TokenLogprob
 from offline_eval.core.sampling import Sampling
 from offline_eval.engines import heartbeat
+from offline_eval.engines.chat.generation import Generation
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.chat.sampler import SEPARATORS, with_layout
 from offline_eval.engines.chat.templating import Prompt
 from offline_eval.engines.launch import USUAL_CONTEXT, Launch
 from offline_eval.engines.memory import step_tokens
+from offline_eval.engines.vllm.spreads import LIST_LENGTHS, NextToken, Spreader, check_settings
 from offline_eval.engines.vllm.worker import AdapterReport
 from offline_eval.media.audio import RATE
 from offline_eval.util.errors import CallError, InputError, RunError, TooLongError, describe
@@ -38,12 +42,17 @@ _SCHEMA_TRIAL = ChatRequest(
 INSTEAD = "pass --engine transformers"
 _MAX_IMAGES = 16  # a request; vLLM sets memory aside for this many at start
 _MAX_SOUNDS = 4
+_RESENDS = 2
 _AS_MUCH_AS_FITS = -1
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # that vLLM makes room for
 GrammarBackend = Literal["guidance", "xgrammar"]
 # In a string of limited length xgrammar allows raw control characters, which JSON does not. It
 # allows no escapes there either; that is left, as with them each token took most of a second.
 _NO_CONTROLS = r"[^\"\\\r\n]", r"[^\0-\x1f\"\\]"
+
+
+class _UnfinishedError(CallError):
+    """vLLM gave up on a request, as it does if its core lacks media that it took to be cached."""
 
 
 class VllmEngine:
@@ -62,12 +71,16 @@ class VllmEngine:
         self._engine = AsyncLLM.from_engine_args(arguments, usage_context=as_served)
         _beat_at_each_step(self._engine.output_processor)
         config, wanted = self._engine.model_config, self._prompter.context
+        # Only now: from 0.35 the core can set memory aside for this many at each token of a prompt.
+        config.max_logprobs = LIST_LENGTHS[-1]
         self._prompter.context = min(wanted, config.max_model_len)
         self.facts = self._prompter.facts | {
             "dtype": str(config.dtype).removeprefix("torch."),
             "full_context": wanted,  # before it was fitted to the memory that was free
             "max_batch": self._engine.vllm_config.scheduler_config.max_num_seqs,
             "grammars": self._grammars,
+            # Without that cache, each token of each branch would cost a whole prompt.
+            "looks_ahead": bool(self._engine.vllm_config.cache_config.enable_prefix_caching),
         }
 
     async def check(self) -> None:
@@ -107,8 +120,20 @@ class VllmEngine:
             raise InputError(f"vLLM cannot hold {source} to a JSON schema ({said}); {INSTEAD}")
 
     async def generate(self, request: ChatRequest) -> Completion:
+        has_media = any(message.images or message.audio for message in request.messages)
+        for _ in range(_RESENDS if has_media else 0):
+            with suppress(_UnfinishedError):  # by now vLLM knows to send the media again
+                return await self._reply(request)
+        return await self._reply(request)
+
+    async def render(self, request: ChatRequest) -> str:
+        return self._prompter.render(request).text
+
+    async def _reply(self, request: ChatRequest) -> Completion:
         prompt = await asyncio.to_thread(self._prompter.render, request)  # it decodes the images
         try:
+            if request.look_ahead:
+                return await self._look_ahead(prompt, request, request.look_ahead.width)
             result = await self._run(prompt, request, self._adapter)
         except CallError:
             raise
@@ -120,8 +145,6 @@ class VllmEngine:
             raise CallError(_cause_of(error)) from None
 
         output = result.outputs[0]
-        if output.finish_reason not in ("stop", "length"):
-            raise CallError(f"vLLM ended the request with {output.finish_reason!r}")
         ranked = zip(output.token_ids, output.logprobs or (), strict=False)
         return self._prompter.completion(
             prompt,
@@ -132,12 +155,8 @@ class VllmEngine:
             logprobs=tuple(self._logprob(*pair, request.logprobs or 0) for pair in ranked),
         )
 
-    async def render(self, request: ChatRequest) -> str:
-        return self._prompter.render(request).text
-
     async def _run(self, prompt: Prompt, request: ChatRequest, adapter: Any) -> Any:
-        # Token ids, because vLLM would put a second start token before templated text.
-        ids = self._prompter.tokenizer(prompt.text, add_special_tokens=False)["input_ids"]
+        ids = self._ids_of(prompt)
         sampling = request.sampling
         structure = None
         if request.json_schema is not None:
@@ -151,16 +170,78 @@ class VllmEngine:
             structured_outputs=structure,
             output_kind=RequestOutputKind.FINAL_ONLY,
         )
-        raw: dict[str, Any] = {"prompt_token_ids": ids}
+        rendered = await self._rendered(ids, prompt)
+        prompt.images.clear()  # a wide batch of decoded photographs would fill the memory
+        return await self._send(rendered, parameters, adapter)
+
+    async def _look_ahead(self, prompt: Prompt, request: ChatRequest, width: int) -> Completion:
+        check_settings(request.sampling)
+        ids = self._ids_of(prompt)
+        rendered = await self._rendered(ids, prompt)
+        with_media = rendered["prompt_token_ids"]
+        generation = Generation(request, prompt, with_media, len(with_media), self._prompter)
+        width = min(width, self.facts["max_batch"])
+        walk = generation.walk(self._prompter.tokenize, self._end_tokens(), width)
+
+        async def advance(start: Any) -> None:
+            size = self._engine.model_config.get_vocab_size()
+            spreader = Spreader(partial(self._next_token, start), request.sampling, size)
+            walk.advance(await spreader.spreads(walk.branches, walk.watched))
+
+        await advance(rendered)
+        if prompt.images or prompt.audio:
+            # The core has the media, so this time they are only named, and no branch carries them.
+            rendered = await self._rendered(ids, prompt)
+            prompt.images.clear()
+        while walk.branches:
+            await advance(rendered)
+        return walk.reply(generation.prompt_tokens)
+
+    async def _next_token(
+        self, rendered: Any, branch: Sequence[int], settings: dict[str, Any]
+    ) -> NextToken:
+        longer = rendered | {"prompt_token_ids": [*rendered["prompt_token_ids"], *branch]}
+        parameters = SamplingParams(
+            **settings,
+            max_tokens=1,
+            output_kind=RequestOutputKind.FINAL_ONLY,
+            detokenize=False,
+            flat_logprobs=True,
+            skip_clone=True,
+        )
+        (output,) = (await self._send(longer, parameters, self._adapter)).outputs
+        listed = output.logprobs
+        # The first entry is the drawn token's, whether or not it is among the likeliest.
+        pairs = zip(listed.token_ids[1:], listed.logprobs[1:], strict=True) if listed else ()
+        return NextToken(output.token_ids[0], dict(pairs))
+
+    def _end_tokens(self) -> set[int]:
+        """Those at which vLLM itself ends an answer."""
+        parameters = SamplingParams()
+        shipped = self._engine.input_processor.generation_config_fields
+        parameters.update_from_generation_config(shipped, self._engine.renderer.get_eos_token_id())
+        return set(parameters.all_stop_token_ids)
+
+    def _ids_of(self, prompt: Prompt) -> list[int]:
+        """vLLM is given token ids, because it would put a second start token before a text."""
+        return list(self._prompter.tokenizer(prompt.text, add_special_tokens=False)["input_ids"])
+
+    async def _rendered(self, ids: Sequence[int], prompt: Prompt) -> Any:
+        """The prompt as vLLM's core takes it. Media that it has seen are not processed again."""
+        raw: dict[str, Any] = {"prompt_token_ids": list(ids)}
         media = {"image": prompt.images, "audio": [(samples, RATE) for samples in prompt.audio]}
         if prompt.images or prompt.audio:
             raw["multi_modal_data"] = {kind: items for kind, items in media.items() if items}
         (rendered,) = await self._engine.renderer.render_cmpl_async([raw])
-        prompt.images.clear()  # a wide batch of decoded photographs would fill the memory
-        stream = self._engine.generate(
-            rendered, parameters, str(next(self._ids)), lora_request=adapter
-        )
-        return [result async for result in stream][-1]
+        return rendered
+
+    async def _send(self, rendered: Any, parameters: Any, adapter: Any) -> Any:
+        name = str(next(self._ids))
+        stream = self._engine.generate(rendered, parameters, name, lora_request=adapter)
+        result = [result async for result in stream][-1]
+        if (reason := result.outputs[0].finish_reason) not in ("stop", "length"):
+            raise _UnfinishedError(f"vLLM ended the request with {reason!r}")
+        return result
 
     def _logprob(self, token: int, entries: dict[int, Any], alternatives: int) -> TokenLogprob:
         best = sorted(entries, key=lambda other: -entries[other].logprob)[:alternatives]
@@ -217,6 +298,8 @@ def engine_arguments(launch: Launch, prompter: Prompter, grammar_backend: str) -
         max_num_batched_tokens=max(launch.max_batch or 0, at_once),
         enforce_eager=launch.device == "cpu",
         structured_outputs_config=StructuredOutputsConfig(backend=grammar_backend),
+        # For looking ahead. A greedy request with no penalty or schema gets the same either way.
+        logprobs_mode="processed_logprobs",
         disable_log_stats=True,
         **options,
     )

@@ -1,5 +1,6 @@
 """test_releases.py runs these in the environment of each release of vLLM."""
 
+import asyncio
 import json
 from pathlib import Path
 
@@ -13,18 +14,21 @@ from tests.engines.vllm_front_end.pretend_core import ANSWER
 import vllm
 
 from offline_eval import InputError
-from offline_eval.core.messages import ChatRequest, Input, Message
+from offline_eval.core.messages import ChatRequest, Input, LookAhead, Message
 from offline_eval.core.sampling import LEAST_TEMPERATURE, SAMPLING_KEYS, Sampling
 from offline_eval.engines import backend_named, heartbeat
 from offline_eval.engines.vllm import engine as vllm_engine
+from offline_eval.engines.vllm.spreads import MOST_NAMED
 from offline_eval.media.audio import MAX_SECONDS
 from offline_eval.methods.arms.actions import Options
 from offline_eval.strategies import STRATEGIES
-from offline_eval.util.errors import CallError
+from offline_eval.util.errors import CallError, RunError, TooLongError
 from offline_eval.weights.checkpoints import shipped_sampling
 from tests.engines import tiny_adapters, tiny_targets
 from tests.engines.devices import launch
+from tests.engines.spread_checks import SETTINGS, check_spreads, recorded_spreads
 from tests.engines.test_architectures import picture, tone
+from tests.engines.vllm_front_end.pretend_model import logits_after
 
 
 @pytest.fixture
@@ -47,8 +51,17 @@ def ask(engine, sampling=None, images=(), audio=(), **fields):
     return engine.generate(ChatRequest(messages=[message], sampling=sampling, **fields))
 
 
+def look_ahead(engine, sampling=None, **media):
+    sampling = {"max_new_tokens": 4, "temperature": 1.0} | (sampling or {})
+    return ask(engine, sampling, look_ahead=LookAhead(phrases=["zq"], width=8), **media)
+
+
+def core_of(engine):
+    return engine._engine.engine_core
+
+
 def sent(engine):
-    return engine._engine.engine_core.requests[-1]
+    return core_of(engine).requests[-1]
 
 
 @pytest.mark.parametrize("too_long", [False, True])
@@ -144,6 +157,91 @@ async def test_an_adapter_on_the_vision_tower_is_enabled_or_refused(start, tmp_p
     assert not config_for("internvl3", ["up_proj"]).enable_tower_connector_lora
     with pytest.raises(InputError, match="changes the vision or audio tower"):
         config_for("internvl3", ["up_proj", "fc1"])
+
+
+async def test_a_look_ahead_gets_true_spreads_under_each_setting(start, tmp_path):
+    engine, before = start(tiny_targets.save("text", tmp_path)), heartbeat.beats
+    assert engine.facts["looks_ahead"]
+    for settings in SETTINGS:
+        with recorded_spreads() as spreads:
+            reply = await look_ahead(engine, settings)
+        prompt = sent(engine).prompt_token_ids[: reply.prompt_tokens]
+        check_spreads(spreads, Sampling(**settings), prompt, lambda ids: logits_after(ids, 320))
+        assert reply.new_tokens == len(spreads) > 4
+        assert reply.endings
+    assert heartbeat.beats > before
+    with pytest.raises(CallError, match="together with repetition_penalty"):
+        await look_ahead(engine, {"presence_penalty": 1, "repetition_penalty": 1.1})
+
+
+async def test_a_look_ahead_ends_its_answers_where_vllm_would(start, tmp_path):
+    folder = Path(tiny_targets.save("text", tmp_path))
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [7, 256]}))
+    engine = start(folder, max_context=64)
+    await ask(engine)
+    assert engine._end_tokens() == sent(engine).sampling_params.all_stop_token_ids == {7, 256, 258}
+    reply = await look_ahead(engine, {"max_new_tokens": 100})
+    assert max(ending.answer.new_tokens for ending in reply.endings) == 64 - reply.prompt_tokens
+
+
+async def test_only_a_walks_first_step_carries_its_media_and_all_use_the_adapter(start, tmp_path):
+    base = tiny_targets.save("qwen2.5-omni", tmp_path / "base")
+    engine = start(base)
+    reply = await look_ahead(engine, images=[picture(1)], audio=[tone(900)])
+    for request in core_of(engine).requests:
+        is_first = len(request.prompt_token_ids) == reply.prompt_tokens
+        assert [item.data is not None for item in request.mm_features] == [is_first] * 2
+    assert len(sent(engine).prompt_token_ids) == reply.prompt_tokens + 3
+
+    base = tiny_targets.save("text", tmp_path / "text")
+    engine = start(base, adapter=tiny_adapters.save("text", base, tmp_path / "adapter"))
+    await look_ahead(engine)
+    assert all(request.lora_request for request in core_of(engine).requests)
+
+
+async def test_samples_share_a_picture_which_is_sent_again_if_it_was_lost(start, tmp_path):
+    engine = start(tiny_targets.save("qwen2.5-vl", tmp_path), max_context=256)
+    core, photo = core_of(engine), [picture(1)]
+
+    def times_sent():
+        return sum(request.mm_features[0].data is not None for request in core.requests)
+
+    await asyncio.gather(*(ask(engine, images=photo, seed=seed) for seed in range(8)))
+    assert (len(core.requests), times_sent(), len(core.media)) == (8, 1, 1)
+    core.media.clear()
+    assert (await ask(engine, images=photo)).text == ANSWER
+    core.media.clear()
+    assert (await look_ahead(engine, {"top_k": 5}, images=photo)).endings
+    assert times_sent() == 3
+    with pytest.raises(TooLongError):
+        await look_ahead(engine, images=[picture(n, (400, 400)) for n in range(4)])
+
+
+@pytest.mark.parametrize("dies", [False, True])
+async def test_a_walk_ends_when_it_is_cancelled_or_the_core_dies(start, tmp_path, dies):
+    engine = start(tiny_targets.save("text", tmp_path))
+    core = core_of(engine)
+    core.stalls_after = 1
+    walk = asyncio.create_task(look_ahead(engine, {"top_k": 50}))
+    async with asyncio.timeout(30):
+        while len(core.requests) < 3:
+            await asyncio.sleep(0.01)
+    if dies:
+        core.die()
+        with pytest.raises(RunError, match="the engine has failed"):
+            await walk
+    else:
+        walk.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await walk
+        assert sorted(core.aborted) == sorted(request.request_id for request in core.requests[1:])
+
+
+def test_its_limits_on_named_tokens_are_those_that_we_assume():
+    from vllm.v1.worker.gpu.sample import logit_bias
+
+    limits = {logit_bias.MAX_NUM_ALLOWED_TOKEN_IDS, logit_bias.MAX_NUM_LOGIT_BIAS_TOKENS}
+    assert limits == {MOST_NAMED}
 
 
 def test_the_private_parts_that_the_report_on_an_adapter_reads_are_there():

@@ -10,7 +10,10 @@ import random
 import sys
 from types import ModuleType, SimpleNamespace
 
+import numpy as np
 import torch
+
+from tests.engines.vllm_front_end.pretend_model import next_token
 
 for kind in ("scaled_mm_supports_fp8", "scaled_mm_supports_block_fp8", "group_gemm_supported"):
     setattr(torch.ops._C, f"cutlass_{kind}", lambda capability: False)
@@ -37,6 +40,8 @@ vllm.platforms._current_platform = H100()
 from vllm.model_executor.models import registry  # noqa: E402
 from vllm.v1.engine import EngineCoreOutput, EngineCoreOutputs, FinishReason  # noqa: E402
 from vllm.v1.engine.core_client import EngineCoreClient  # noqa: E402
+from vllm.v1.engine.exceptions import EngineDeadError  # noqa: E402
+from vllm.v1.outputs import LogprobsLists  # noqa: E402
 from vllm.v1.request import Request  # noqa: E402
 from vllm.v1.structured_output import StructuredOutputManager  # noqa: E402
 
@@ -44,7 +49,10 @@ ANSWER = "Good day. Goodbye."
 
 
 class Core:
-    """It says ANSWER or, under a grammar, random ASCII tokens among those that vLLM allows."""
+    """It says ANSWER or, under a grammar, random ASCII tokens among those that vLLM allows.
+
+    A look-ahead's requests are answered by pretend_model.py.
+    """
 
     def __init__(self, vllm_config, **_):
         self.config, self.requests = vllm_config, []
@@ -52,12 +60,44 @@ class Core:
         self.engine_ranks_managed = [0]
         self._grammars = StructuredOutputManager(vllm_config)
         self._outputs = asyncio.Queue()
+        self.media, self.aborted = set(), []
+        self.stalls_after = math.inf  # requests
 
     async def get_supported_tasks_async(self):
         return ("generate",)
 
     async def add_request_async(self, given):
         self.requests.append(given)
+        if len(self.requests) > self.stalls_after:
+            return
+        media = given.mm_features or ()
+        self.media |= {item.mm_hash for item in media if item.data is not None}
+        if lacking := [item.mm_hash for item in media if item.mm_hash not in self.media]:
+            self._send(given, [], finish_reason=FinishReason.ERROR, mm_cache_miss_hashes=lacking)
+        elif given.sampling_params.detokenize:
+            self._answer(given)
+        else:
+            self._list_next_tokens(given)
+
+    def die(self):
+        self.resources.engine_dead = True
+        self._outputs.put_nowait(EngineDeadError())
+
+    def _send(self, given, tokens, **details):
+        output = EngineCoreOutput(given.request_id, tokens, **details)
+        self._outputs.put_nowait(EngineCoreOutputs(outputs=[output]))
+
+    def _list_next_tokens(self, given):
+        assert self.config.model_config.logprobs_mode == "processed_logprobs"
+        parameters, size = given.sampling_params, self.config.model_config.get_vocab_size()
+        drawn, logprobs = next_token(given.prompt_token_ids, parameters, size)
+        listed = None
+        if parameters.logprobs is not None:
+            tokens = np.array([[drawn, *np.argsort(-logprobs)]])  # as if another row wanted all
+            listed = LogprobsLists(tokens, logprobs[tokens], np.array([1]))
+        self._send(given, [drawn], finish_reason=FinishReason.LENGTH, new_logprobs=listed)
+
+    def _answer(self, given):
         request = Request.from_engine_core_request(given, None)
         end, most = request.sampling_params.eos_token_id, request.sampling_params.max_tokens
         if request.structured_output_request:
@@ -69,8 +109,7 @@ class Core:
         reason = FinishReason.STOP if tokens[-1] == end else FinishReason.LENGTH
         for number, token in enumerate(tokens, start=1):
             finish = reason if number == len(tokens) else None
-            output = EngineCoreOutput(given.request_id, [token], finish_reason=finish)
-            self._outputs.put_nowait(EngineCoreOutputs(outputs=[output]))
+            self._send(given, [token], finish_reason=finish)
 
     def _under_its_grammar(self, request, end, most):
         self._grammars.grammar_init(request)
@@ -89,10 +128,13 @@ class Core:
         return tokens
 
     async def get_output_async(self):
-        return await self._outputs.get()
+        outputs = await self._outputs.get()
+        if isinstance(outputs, Exception):
+            raise outputs
+        return outputs
 
     async def abort_requests_async(self, request_ids):
-        pass
+        self.aborted += request_ids
 
     def shutdown(self, timeout=None):
         pass
