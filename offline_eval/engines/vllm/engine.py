@@ -3,8 +3,8 @@
 import asyncio
 import itertools
 import json
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import lru_cache, partial
 from typing import Any, Literal
 
@@ -131,19 +131,10 @@ class VllmEngine:
 
     async def _reply(self, request: ChatRequest) -> Completion:
         prompt = await asyncio.to_thread(self._prompter.render, request)  # it decodes the images
-        try:
+        with self._with_our_errors():
             if request.look_ahead:
                 return await self._look_ahead(prompt, request, request.look_ahead.width)
             result = await self._run(prompt, request, self._adapter)
-        except CallError:
-            raise
-        except Exception as error:
-            if self._engine.errored:
-                raise RunError(f"the engine has failed: {describe(error)}") from None
-            if isinstance(error, VLLMClientError) and "maximum" in str(error):
-                raise TooLongError(f"the prompt is too long: {error}") from None
-            raise CallError(_cause_of(error)) from None
-
         output = result.outputs[0]
         ranked = zip(output.token_ids, output.logprobs or (), strict=False)
         return self._prompter.completion(
@@ -154,6 +145,19 @@ class VllmEngine:
             prompt_tokens=len(result.prompt_token_ids),
             logprobs=tuple(self._logprob(*pair, request.logprobs or 0) for pair in ranked),
         )
+
+    @contextmanager
+    def _with_our_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except (CallError, RunError):
+            raise
+        except Exception as error:
+            if self._engine.errored:
+                raise RunError(f"the engine has failed: {describe(error)}") from None
+            if isinstance(error, VLLMClientError) and "maximum" in str(error):
+                raise TooLongError(f"the prompt is too long: {error}") from None
+            raise CallError(_cause_of(error)) from None
 
     async def _run(self, prompt: Prompt, request: ChatRequest, adapter: Any) -> Any:
         ids = self._ids_of(prompt)
@@ -209,7 +213,8 @@ class VllmEngine:
             flat_logprobs=True,
             skip_clone=True,
         )
-        (output,) = (await self._send(longer, parameters, self._adapter)).outputs
+        with self._with_our_errors():  # here, as an error loses its cause on leaving a task group
+            (output,) = (await self._send(longer, parameters, self._adapter)).outputs
         listed = output.logprobs
         # The first entry is the drawn token's, whether or not it is among the likeliest.
         pairs = zip(listed.token_ids[1:], listed.logprobs[1:], strict=True) if listed else ()

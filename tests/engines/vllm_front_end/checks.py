@@ -229,11 +229,11 @@ async def test_a_walk_ends_when_it_is_cancelled_or_the_core_dies(start, tmp_path
     if dies:
         core.die()
         with pytest.raises(RunError, match="the engine has failed"):
-            await walk
+            await asyncio.wait_for(walk, 30)
     else:
         walk.cancel()
         with pytest.raises(asyncio.CancelledError):
-            await walk
+            await asyncio.wait_for(walk, 30)
         assert sorted(core.aborted) == sorted(request.request_id for request in core.requests[1:])
 
 

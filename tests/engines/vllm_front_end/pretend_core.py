@@ -56,7 +56,7 @@ class Core:
 
     def __init__(self, vllm_config, **_):
         self.config, self.requests = vllm_config, []
-        self.resources = SimpleNamespace(engine_dead=False)
+        self.resources = SimpleNamespace(engine_dead=False, stop_requested=False)
         self.engine_ranks_managed = [0]
         self._grammars = StructuredOutputManager(vllm_config)
         self._outputs = asyncio.Queue()
@@ -83,9 +83,14 @@ class Core:
         self.resources.engine_dead = True
         self._outputs.put_nowait(EngineDeadError())
 
-    def _send(self, given, tokens, **details):
+    def _send(self, given, tokens, logprobs=None, **details):
         output = EngineCoreOutput(given.request_id, tokens, **details)
-        self._outputs.put_nowait(EngineCoreOutputs(outputs=[output]))
+        step = EngineCoreOutputs(outputs=[output])
+        if hasattr(step, "packed_logprobs"):  # from 0.36
+            step.packed_logprobs = logprobs
+        else:
+            output.new_logprobs = logprobs
+        self._outputs.put_nowait(step)
 
     def _list_next_tokens(self, given):
         assert self.config.model_config.logprobs_mode == "processed_logprobs"
@@ -94,8 +99,8 @@ class Core:
         listed = None
         if parameters.logprobs is not None:
             tokens = np.array([[drawn, *np.argsort(-logprobs)]])  # as if another row wanted all
-            listed = LogprobsLists(tokens, logprobs[tokens], np.array([1]))
-        self._send(given, [drawn], finish_reason=FinishReason.LENGTH, new_logprobs=listed)
+            listed = LogprobsLists(tokens, logprobs[tokens], np.array([1]), [0, 1])
+        self._send(given, [drawn], listed, finish_reason=FinishReason.LENGTH)
 
     def _answer(self, given):
         request = Request.from_engine_core_request(given, None)
