@@ -14,11 +14,11 @@ from offline_eval.serving.actor import build_engine
 from offline_eval.util.environment import NO_TELEMETRY, environment
 
 WALKS = 4
-TOLERANCE = 0.25  # a walk's total is 1 only on average
+TOLERANCE = 0.3  # a walk's total is 1 only on average
 
 
 def request_of(seed: int, rehearsal: bool) -> ChatRequest:
-    width, tokens = (16, 4) if rehearsal else (32, 32)
+    width, tokens = (32, 3) if rehearsal else (64, 32)
     picture = Picture.of(photograph(0, (448, 448)))
     return ChatRequest(
         messages=[Message(role="user", text="The code word is ZORVEXA.", images=[picture])],

@@ -35,6 +35,25 @@ def recorded_spreads():
         yield records
 
 
+def library_for(engine, model, asked):
+    """The prompt's ids, and a function from any ids that start with them to the next logits."""
+    inputs = engine._prompter.encode([engine._prompter.render(asked)])
+    prompt = inputs["input_ids"][0].tolist()
+    with torch.no_grad():
+        first = model.eval()(**inputs, use_cache=True)
+
+    @torch.no_grad()
+    def logits_after(ids):
+        if len(ids) == len(prompt):
+            return first.logits[0, -1]
+        branch, cache = torch.tensor([ids[len(prompt) :]]), first.past_key_values
+        logits = model(input_ids=branch, past_key_values=cache).logits[0, -1]
+        cache.crop(-branch.shape[1])
+        return logits
+
+    return prompt, logits_after
+
+
 def true_chances(sampling, prompt, branch, logits):
     """Each token's probability after that branch, by the sampler of the other engines."""
     state = sampler.Sampler(ChatRequest(messages=[], sampling=sampling), prompt, None)

@@ -13,7 +13,7 @@ from scipy.stats import chisquare
 from offline_eval import load_config
 from offline_eval.config import JudgeSpec
 from offline_eval.core.cases import Case
-from offline_eval.core.messages import ChatRequest, Input, Message
+from offline_eval.core.messages import ChatRequest, Input, LookAhead, Message
 from offline_eval.core.sampling import Sampling
 from offline_eval.engines import heartbeat
 from offline_eval.judges.rubrics import RubricJudge
@@ -26,6 +26,7 @@ from offline_eval.strategies import STRATEGIES
 from offline_eval.util.errors import CallError, TooLongError
 from offline_eval.weights.presets import model_spec
 from tests.engines.devices import ENGINES, gguf_launch, launch
+from tests.engines.spread_checks import SETTINGS, check_spreads, library_for, recorded_spreads
 
 pytestmark = pytest.mark.real
 CONTEXT = 1024
@@ -215,6 +216,22 @@ async def test_logprobs_are_the_models_own(text_model, engine_name):
         expected = {token: logprob / 2 + shift for token, logprob in expected.items()}
     assert dict(hot.logprobs[0].top) == pytest.approx(expected, abs=1e-2)
     assert (await ask(text_model, "Name a colour.", tokens=1)).logprobs == ()
+
+
+@pytest.mark.parametrize("engine_name", ENGINES[1:], indirect=True)
+@pytest.mark.parametrize("settings", SETTINGS)
+async def test_vllms_spreads_are_true_over_a_real_vocabulary(text_model, weights, settings):
+    from transformers import AutoModelForCausalLM
+
+    sampling = Sampling(max_new_tokens=3, **settings | {"temperature": 1.0})
+    messages = [Message(role="user", text="The code word is ZORVEXA. Name an animal.")]
+    sought = LookAhead(phrases=["ZORVEXA"], width=6)
+    asked = ChatRequest(messages=messages, sampling=sampling, look_ahead=sought)
+    with recorded_spreads() as spreads:
+        await text_model.generate(asked)
+    model = AutoModelForCausalLM.from_pretrained(weights("smollm2-135m").path, dtype="float32")
+    assert len(spreads) > 3
+    check_spreads(spreads, sampling, *library_for(text_model, model, asked), close=5e-2)
 
 
 async def test_a_135m_planner_gives_only_valid_actions(text_model):

@@ -6,14 +6,19 @@ from functools import partial
 
 import numpy as np
 import pytest
-import torch
 
 from offline_eval.core.messages import LookAhead
 from offline_eval.core.sampling import Sampling
 from offline_eval.serving.actor import build_engine
 from tests.engines import tiny_adapters, tiny_targets
 from tests.engines.devices import launch
-from tests.engines.spread_checks import SETTINGS, check_spreads, recorded_spreads, true_chances
+from tests.engines.spread_checks import (
+    SETTINGS,
+    check_spreads,
+    library_for,
+    recorded_spreads,
+    true_chances,
+)
 from tests.engines.test_architectures import TILING, picture, request
 
 pytestmark = [pytest.mark.real, pytest.mark.vllm]
@@ -32,25 +37,6 @@ def seeking(asked, sampling, phrase="zq", seed=0, width=8):
     sought = LookAhead(phrases=[phrase], width=width)
     changes = {"sampling": sampling, "look_ahead": sought, "logprobs": None, "seed": seed}
     return asked.model_copy(update=changes)
-
-
-def library_for(engine, model, asked):
-    """The prompt's ids, and a function from any ids that start with them to the next logits."""
-    inputs = engine._prompter.encode([engine._prompter.render(asked)])
-    prompt = inputs["input_ids"][0].tolist()
-    with torch.no_grad():
-        first = model.eval()(**inputs, use_cache=True)
-
-    @torch.no_grad()
-    def logits_after(ids):
-        if len(ids) == len(prompt):
-            return first.logits[0, -1]
-        branch, cache = torch.tensor([ids[len(prompt) :]]), first.past_key_values
-        logits = model(input_ids=branch, past_key_values=cache).logits[0, -1]
-        cache.crop(-branch.shape[1])
-        return logits
-
-    return prompt, logits_after
 
 
 @pytest.mark.parametrize("settings", SETTINGS)
@@ -89,7 +75,7 @@ async def test_walks_agree_with_a_chance_that_is_listed_exactly(text_engine, set
     ]:
         weights = [sum(e.weight for e in r.endings if is_counted(e.answer.text)) for r in replies]
         noise = statistics.stdev(weights) / len(weights) ** 0.5
-        print(chance, statistics.mean(weights), noise)
+        print(f"exactly {chance:.3g}; the walks give {statistics.mean(weights):.3g} +- {noise:.2g}")
         assert noise < chance / 4
         assert statistics.mean(weights) == pytest.approx(chance, abs=4 * noise + CLOSE * chance)
 

@@ -53,7 +53,7 @@ def ask(engine, sampling=None, images=(), audio=(), **fields):
 
 def look_ahead(engine, sampling=None, **media):
     sampling = {"max_new_tokens": 4, "temperature": 1.0} | (sampling or {})
-    return ask(engine, sampling, look_ahead=LookAhead(phrases=["zq"], width=8), **media)
+    return ask(engine, sampling, look_ahead=LookAhead(phrases=["zq"], width=32), **media)
 
 
 def core_of(engine):
@@ -177,11 +177,11 @@ async def test_a_look_ahead_gets_true_spreads_under_each_setting(start, tmp_path
 async def test_a_look_ahead_ends_its_answers_where_vllm_would(start, tmp_path):
     folder = Path(tiny_targets.save("text", tmp_path))
     (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": [7, 256]}))
-    engine = start(folder, max_context=64)
+    engine = start(folder, max_context=32)
     await ask(engine)
     assert engine._end_tokens() == sent(engine).sampling_params.all_stop_token_ids == {7, 256, 258}
     reply = await look_ahead(engine, {"max_new_tokens": 100})
-    assert max(ending.answer.new_tokens for ending in reply.endings) == 64 - reply.prompt_tokens
+    assert max(ending.answer.new_tokens for ending in reply.endings) == 32 - reply.prompt_tokens
 
 
 async def test_only_a_walks_first_step_carries_its_media_and_all_use_the_adapter(start, tmp_path):
