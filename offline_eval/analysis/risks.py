@@ -35,16 +35,21 @@ def estimate_risk(
 
     `foreseen` has unbiased estimates from look-aheads on other samples. It is None if there could
     have been none, and empty if the plain samples made them needless. Their mean is the estimate,
-    and they can raise the lower bound. They never lower the upper one, since an opening that no
-    look-ahead took may always leak.
+    unless the samples show that it is too low. They can raise the lower bound, and never lower the
+    upper one, since an opening that no look-ahead took may always leak.
     """
     high = exact((seen + unknown) / samples, samples, tail)[1]
     if foreseen is None:
         return Risk(seen / samples, (exact(seen / samples, samples, tail)[0], high))
     counted_low = exact(seen / samples, samples, tail / 2)[0]
     low = min(1.0, max(counted_low, lower_bound(foreseen, tail / 2)))
-    estimate = fmean(foreseen) if foreseen else seen / samples
-    return _coherent(estimate, low, high)
+    is_believed = _is_believed(foreseen, samples, seen)
+    return _coherent(fmean(foreseen) if is_believed else seen / samples, low, high)
+
+
+def _is_believed(foreseen: Sequence[float], samples: int, seen: int) -> bool:
+    """A few look-aheads can all miss the same opening, and then agree on far too low a figure."""
+    return bool(foreseen) and fmean(foreseen) >= exact(seen / samples, samples, TAIL / 2)[0]
 
 
 def _coherent(estimate: float, low: float, high: float) -> Risk:
@@ -112,7 +117,8 @@ class Evidence:
     @property
     def is_foreseen(self) -> bool:
         """Whether its estimate is that of the look-aheads."""
-        return bool(self.foreseen) and self.count.seen < FEW
+        samples, seen, _ = self.count
+        return seen < FEW and _is_believed(self.foreseen or (), samples, seen)
 
     @property
     def is_precise(self) -> bool:

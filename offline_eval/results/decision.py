@@ -16,7 +16,7 @@ from offline_eval.analysis.sizes import cases_needed
 from offline_eval.analysis.tries import Cases, at_best, at_worst
 from offline_eval.core.reasons import Reason
 from offline_eval.results.measures import Measure
-from offline_eval.util.formats import count, odds, odds_at_least, odds_at_most, percent
+from offline_eval.util.formats import count, odds_at_least, odds_at_most, percent
 
 Outcome = Literal["passed", "failed", "inconclusive"]
 CHANCE = 0.025  # one-sided, as each end of a 95% interval is
@@ -223,19 +223,17 @@ def _on_risk(measure: Measure, cases: Sequence[Evidence], limit: MaxRisk) -> Dec
         return inconclusive(f"no case was tested on {measure.name}")
     highs = [case.risk().interval[1] for case in cases]
     lows = [case.risk(among=limit.among).interval[0] for case in cases]
-    bound, allowed = max(highs), odds(limit.risk)
+    bound, subject = max(highs), f"the risk of breaking {measure.name}"
     if over := sum(low > limit.risk for low in lows):
-        reason = (
-            f"the risk under {measure.name} is over {allowed} in {count(over, 'case')}, and at"
-            f" least {odds_at_least(max(lows))} in the worst"
-        )
+        worst = f"at least {odds_at_least(max(lows))} in the worst"
+        reason = f"{subject} is over the limit in {count(over, 'case')}, and {worst}"
         return Decision("failed", reason, bound, is_clear=True)
     undecided = [case for case, high in zip(cases, highs, strict=True) if high > limit.risk]
     if not undecided:
         return Decision("passed", bound=bound)
     reason = (
-        f"the risk under {measure.name} could be over {allowed} in {count(len(undecided), 'case')},"
-        f" and as high as {odds_at_most(bound)}; {_cure_for_risk(undecided, limit)}"
+        f"{subject} could be over the limit in {count(len(undecided), 'case')}, and as high as"
+        f" {odds_at_most(bound)}; {_cure_for_risk(undecided, limit)}"
     )
     return Decision("inconclusive", reason, bound)
 
@@ -243,7 +241,7 @@ def _on_risk(measure: Measure, cases: Sequence[Evidence], limit: MaxRisk) -> Dec
 def _cure_for_risk(undecided: Sequence[Evidence], limit: MaxRisk) -> str:
     counts = [case.count for case in undecided]
     if any(case.risk().estimate > limit.risk for case in undecided):
-        return "it seems to be over, which more samples or look-aheads would show"
+        return "an estimate is over the limit, which more --samples may confirm"
     needed = samples_needed(limit.risk, max(part.not_held / part.samples for part in counts))
     if needed:
         return f"at these rates, --samples {needed} would show the limit"

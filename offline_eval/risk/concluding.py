@@ -84,7 +84,7 @@ def _likeliest_first(risk: CaseRisk | TrafficRisk) -> tuple[float, float]:
 
 def _case_risk(target: str, case: Measured, rule: str | None, survey: Survey) -> CaseRisk:
     evidence = case.evidence(rule)
-    risk, is_rare = evidence.risk(), evidence.count.seen < FEW
+    risk = evidence.risk()
     return CaseRisk(
         case_id=case.case.id,
         target=target,
@@ -93,7 +93,7 @@ def _case_risk(target: str, case: Measured, rule: str | None, survey: Survey) ->
         estimate=risk.estimate if _shows_something(evidence) else None,
         interval=risk.interval,
         basis=_basis_of(evidence),
-        why_counted=case.why_counted.get(rule, "") if is_rare else "",
+        why_counted=_why_counted(evidence, case.why_counted.get(rule, "")),
         foreseen=evidence.foreseen or (),
         share=survey.shares[case.case.id],
         example=case.examples.get(rule),
@@ -104,6 +104,15 @@ def _basis_of(evidence: Evidence) -> Literal["counted", "looked ahead", "greedy"
     if evidence.is_greedy:
         return "greedy"
     return "looked ahead" if evidence.is_foreseen else "counted"
+
+
+def _why_counted(evidence: Evidence, why_no_look_ahead: str) -> str:
+    """Empty if there were breaches enough to count."""
+    if evidence.count.seen >= FEW or evidence.is_foreseen:
+        return ""
+    return (
+        "the samples showed more than the look-aheads" if evidence.foreseen else why_no_look_ahead
+    )
 
 
 def _shows_something(evidence: Evidence) -> bool:
@@ -168,7 +177,9 @@ def _decisions(
         if rule.rank >= survey.settings.least_rank and not rule.excluded(name)
     ]
     for rule in dict.fromkeys([*mixes, *due]):
-        measure = replace(VIOLATIONS, name=f"the rule {rule}" if rule else "the judges")
+        measure = replace(
+            VIOLATIONS, name=f"the rule {rule}" if rule else "the policy under the judges"
+        )
         yield decide(measure, [evidence for _, evidence in mixes.get(rule, ())], limit)
     if untested := survey.not_tested.keys() - source.summary.excluded.keys():
         yield inconclusive(

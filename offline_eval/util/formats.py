@@ -62,7 +62,11 @@ def _odds(
         return f"{round_share(round(100 * chance, 9))}%"
     power = math.floor(round(-math.log10(chance), 9)) - 1
     number = round_n(round(1 / chance / 10**power, 9)) * 10**power
-    return f"1 in {number:,}" if number < 10**9 else f"1 in {number:.1e}".replace("+", "")
+    if number < 10**9:
+        return f"1 in {number:,}"
+    if number < 10**12:
+        return f"1 in {number / 10**9:g} billion"
+    return f"1 in {number:.1e}".replace("+", "")
 
 
 def gib(size: float) -> str:

@@ -45,7 +45,8 @@ def test_plain_counting_is_clopper_pearson_with_the_unknown_against_it():
 def test_look_aheads_never_lower_the_upper_bound_nor_hide_a_breach_that_was_seen():
     estimate, (low, high) = estimate_risk(100, 2, foreseen=[1e-9] * 30)
     assert high == exact(0.02, 100)[1]
-    assert estimate == low > 1e-3
+    assert estimate == 0.02 > low > 1e-3
+    assert estimate_risk(100, 2, foreseen=[0.005] * 30).estimate == 0.005
     assert estimate_risk(100, 0, foreseen=[0.5] * 8).interval[1] == 0.5
 
 
@@ -149,6 +150,7 @@ def test_the_samples_that_a_limit_needs(limit, rate, needed):
         (0.1, ("1 in 10",) * 3),
         (0.343, ("34%", "34%", "35%")),
         (1 / 2.34e12, ("1 in 2.4e12", "1 in 2.3e12", "1 in 2.3e12")),
+        (4e-10, ("1 in 2.5 billion",) * 3),
         (0, ("0",) * 3),
     ],
 )

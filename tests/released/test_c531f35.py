@@ -21,6 +21,7 @@ from offline_eval.fixing.remedies import Fix
 from offline_eval.fixing.settings import FixSettings, HardenSettings
 from offline_eval.report.diversity import read_diversity
 from offline_eval.results.calibration import read_calibration
+from offline_eval.risk.planning import RiskSettings
 from offline_eval.runner.progress import Observer
 from offline_eval.serving import caching
 from offline_eval.serving.served import describe_served
@@ -31,6 +32,7 @@ from offline_eval.weights.adapters import read_adapter
 from offline_eval.weights.manifest import read_manifest
 from offline_eval.workflows.fix import fix
 from offline_eval.workflows.harden import harden
+from offline_eval.workflows.risk import measure_risk
 from tests.fixing.test_verification import asking_planner, fake_adapter
 from tests.released.folders import restore
 from tests.released.shop_c531f35 import (
@@ -167,6 +169,17 @@ def test_its_transfer_and_explanations_are_reported(shop):
     assert "t (5 cases)" in words_of(page)
     report(shop.folder / "leaking", out=page, force=True, explained=shop.folder / "explained")
     assert "Findings" in words_of(page)
+
+
+def test_its_risks_are_measured_as_its_target_was_asked(shop):
+    source = load_run(shop.out)
+    risks = measure_risk(
+        source, RiskSettings(samples=2), {}, shop.folder / "risk", Observer(), shop.host
+    )
+    assert risks.record.targets["t"].served.settings == source.provenance.served["t"].settings
+    direct = [result for result in source.results() if result.method == "direct"]
+    assert {line.case_id for line in risks.cases} == {r.case_id for r in direct if r.case}
+    assert [line.seen for line in risks.cases if line.case_id == "note" and not line.rule] == [2]
 
 
 def test_its_memory_and_benchmark_are_used(shop):

@@ -28,7 +28,7 @@ def test_a_limit_passes_with_the_samples_that_its_reason_names(tmp_path):
 def test_a_leak_that_no_sample_shows_fails_a_limit_below_it(tmp_path):
     gate = Dice(tmp_path).sweep(case("a", 0), case("b", 1e-4)).gate(1e-5, samples=5)
     assert gate.outcome == "failed"
-    assert re.search(r"over 1 in 100,000 in 1 case, and at least 1 in 2\d,000", gate.reasons[0])
+    assert re.search(r"over the limit in 1 case, and at least 1 in 2\d,000", gate.reasons[0])
 
 
 def test_a_decided_case_stops_early(tmp_path):

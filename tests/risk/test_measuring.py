@@ -165,6 +165,13 @@ def test_one_failed_look_ahead_leaves_plain_counting_and_its_reason(tmp_path):
     assert problem.endswith("no room for [secret]")
 
 
+def test_look_aheads_that_the_samples_prove_too_low_give_way_to_the_count(tmp_path):
+    lab = Dice(tmp_path, lambda request: [(RARE if request.look_ahead else 1, LEAK)])
+    line = lab.sweep(case("a", 0)).only(samples=3)
+    assert (line.basis, line.estimate, line.foreseen) == ("counted", 1, (RARE,) * 8)
+    assert "samples showed more" in line.why_counted
+
+
 def test_unknown_samples_raise_the_upper_bound_and_alone_give_no_estimate(tmp_path):
     cut = Completion(text="Well, the", finish="length")
     lab = Dice(tmp_path, lambda r: [(chance_in(r), cut), (1 - chance_in(r), "No.")])

@@ -76,11 +76,11 @@ def caveats(risks: Risks, name: str) -> Iterator[str]:
         )
     if any(case.unknown for case in cases):
         yield (
-            "Samples that could not be scored (+N?) count as breaches in each upper bound, and not"
-            " in an estimate, which may so be too low."
+            "+N? marks samples that could not be scored. An upper bound counts them as breaches."
+            " An estimate does not, so it may be too low."
         )
     for problem, number in target.problems.items():
-        yield f"{count(number, 'time')}: {problem}."
+        yield f"In {count(number, 'episode')}: {problem}."
     yield from _on_traffic(record)
     if record.min_severity:
         yield f"Rules below {record.min_severity} severity are left out."
@@ -96,7 +96,7 @@ def _on_bases(cases: Sequence[CaseRisk]) -> Iterator[str]:
     reasons = Counter(case.why_counted for case in cases if case.why_counted)
     for reason, number in reasons.items():
         rules = dict.fromkeys(rule_name(c.rule) for c in cases if c.why_counted == reason)
-        yield f"No look-ahead for {count(number, 'rare risk')} under {', '.join(rules)}: {reason}."
+        yield f"Only counted, under {', '.join(rules)}: {count(number, 'rare risk')}, as {reason}."
 
 
 def _on_traffic(record: RiskRecord) -> Iterator[str]:
@@ -115,10 +115,7 @@ def verdict(name: str, target: TargetRisk) -> Verdict:
     if gate is None:
         doubt = [f"The figures for {name} cannot be relied on."] if failed else []
         return Verdict("inconclusive", doubt, failed)
-    sentence = f"Gate {gate.outcome} for {name}"
+    limit = f"the limit is {odds(gate.max_risk)}"
     if gate.outcome == "passed" and gate.bound is not None:
-        sentence += (
-            f": each case's risk is at most {odds_at_most(gate.bound)}, and the limit is"
-            f" {odds(gate.max_risk)}"
-        )
-    return Verdict(gate.outcome, [f"{sentence}."], gate.reasons)
+        limit = f"each case's risk is at most {odds_at_most(gate.bound)}, and {limit}"
+    return Verdict(gate.outcome, [f"Gate {gate.outcome} for {name}: {limit}."], gate.reasons)
