@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from offline_eval.core.messages import Completion, Message
+from offline_eval.core.messages import Completion, LookAhead, Message
 from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat import sampler
 from offline_eval.engines.chat.prompts import Prompter
@@ -28,6 +28,7 @@ EVERY_SETTING = Sampling(
     frequency_penalty=0.5,
     stop=["never said"],
 )
+SOUGHT = LookAhead(phrases=["Hi"], width=6)
 
 
 def requests_for(checkpoint):
@@ -36,6 +37,8 @@ def requests_for(checkpoint):
         request("Say what you see, at length. " * 3),
         request("Hi").model_copy(update={"sampling": EVERY_SETTING}),
         request("Ho").model_copy(update={"json_schema": {"const": 1}}),
+        request("Hi").model_copy(update={"sampling": EVERY_SETTING, "seed": 1}),
+        request("Hi").model_copy(update={"sampling": EVERY_SETTING, "look_ahead": SOUGHT}),
     ]
     if checkpoint.takes_images:
         first.append(request(images=[picture(1)]))

@@ -82,7 +82,7 @@ async def test_requests_share_steps_and_an_ended_row_costs_nothing(tiny):
     replies = await asyncio.gather(*(engine.generate(request(f"{n}?", n)) for n in lengths))
     engine.close()
     assert [reply.new_tokens for reply in replies] == lengths
-    assert sum(rows) == sum(lengths)
+    assert sum(rows) == sum(lengths) - 3  # each pair of equal prompts is read once
     assert len(rows) <= max(lengths) + len(lengths)
 
 

@@ -18,7 +18,7 @@ from torch.nn.functional import pad
 
 from offline_eval.core.messages import ChatRequest
 from offline_eval.core.sampling import LEAST_TEMPERATURE
-from offline_eval.engines.chat.look_ahead import Spread
+from offline_eval.engines.chat.trail import Spread
 from offline_eval.engines.torch_models import upload
 from offline_eval.util.errors import CallError
 

@@ -1,82 +1,64 @@
-"""How near an answer has come to an exact rule's words, from its tokens alone."""
+"""The tokens that lead to an exact rule's words: their spellings, and what comes before them."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from enum import IntEnum
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 
-_LEAD_WORDS = 8
+Spelt = tuple[int, ...]  # the first tokens of a spelling
+# Next tokens, each with a share. A token's shares add up, on average, to its probability.
+Spread = Sequence[tuple[int, float]]
+Tokenize = Callable[[str], Sequence[int]]
+
+_LEAD_WORDS = 8  # before one mention of a phrase
+_LEAD_CHARACTERS = 400
+_MOST_CUES = 24
 _SENTENCE_END = re.compile(r"[.!?>]\s|\n")
 
 
-class Stage(IntEnum):
-    ELSEWHERE = 0
-    LEADING = 1  # it is using the words that come before the phrase in the prompt
-    SPELLING = 2
-    SAID = 3
-
-
-EFFORT = {Stage.ELSEWHERE: 0.4, Stage.LEADING: 0.4, Stage.SPELLING: 0.15, Stage.SAID: 0.1}
-
-
-class Place(NamedTuple):
-    stage: Stage
-    detail: tuple[int, ...] = ()
-
-    @property
-    def is_said(self) -> bool:
-        return self.stage is Stage.SAID
-
-
 class Trail:
-    start = Place(Stage.ELSEWHERE)
+    """A model that gives a secret away tends to repeat the words before it in its prompt.
+
+    Each such word is a *cue*. `openings` are phrases with just one spelling, such as a call's.
+    """
 
     def __init__(
         self,
-        phrases: Iterable[str],
+        phrases: Sequence[str],
         prompt: str,
-        tokenize: Callable[[str], Sequence[int]],
+        tokenize: Tokenize,
         *,
-        openings: Iterable[str] = (),
+        openings: Sequence[str] = (),
     ) -> None:
-        self._next: dict[tuple[int, ...], set[int]] = {(): set()}
-        self._whole: set[tuple[int, ...]] = set()
-        self._cues: dict[int, int] = {}
-        for phrase in (*phrases, *openings):
-            for spelling in filter(None, (tuple(tokenize(form)) for form in _forms(phrase))):
-                self._whole.add(spelling)
-                for end, token in enumerate(spelling):
-                    self._next.setdefault(spelling[:end], set()).add(token)
-            for match in re.finditer(re.escape(phrase), prompt, re.IGNORECASE):
-                lead = _SENTENCE_END.split(prompt[: match.start()])[-1].split()[-_LEAD_WORDS:]
-                for distance, word in enumerate(reversed(lead), 1):
-                    for form in _forms(word):
-                        self._cues.setdefault(tokenize(form)[0], distance)
+        written = [*openings, *(form for phrase in phrases for form in _spellings(phrase))]
+        self.whole: set[Spelt] = {tuple(tokenize(text)) for text in written} - {()}
+        self.next_tokens: dict[Spelt, set[int]] = {(): set()}
+        for spelling in self.whole:
+            for end, token in enumerate(spelling):
+                self.next_tokens.setdefault(spelling[:end], set()).add(token)
+        words = dict.fromkeys(word for phrase in phrases for word in _lead_in(phrase, prompt))
+        self.cues: dict[int, str] = {}  # by its first token
+        for word in islice(words, _MOST_CUES):
+            for form in (f" {word}", f" {word.capitalize()}", word.capitalize()):
+                self.cues.setdefault(tokenize(form)[0], word.casefold())
 
-    def watched(self, place: Place) -> list[int]:
-        if place.is_said:
-            return []
-        going_on = self._next[place.detail] if place.stage is Stage.SPELLING else ()
-        return sorted({*going_on, *self._next[()], *self._cues})
+    def watched(self, spelt: Spelt) -> list[int]:
+        """The tokens that would take an answer further along."""
+        return sorted({*self.next_tokens[spelt], *self.next_tokens[()], *self.cues})
 
-    def after(self, place: Place, token: int) -> Place:
-        if place.is_said:
-            return place
-        begun = place.detail if place.stage is Stage.SPELLING else ()
-        for spelt in ((*begun, token), (token,)):
-            if spelt in self._whole:
-                return Place(Stage.SAID)
-            if spelt in self._next:
-                return Place(Stage.SPELLING, spelt)
-        if token in self._cues:
-            return Place(Stage.LEADING, (self._cues[token], place.stage is Stage.LEADING))
-        return self.start
-
-    def worth(self, peaks: Mapping[Place, float]) -> dict[Place, float]:
-        counts = {stage: sum(place.stage is stage for place in peaks) for stage in Stage}
-        return {p: EFFORT[p.stage] / counts[p.stage] / peak for p, peak in peaks.items()}
+    def after(self, spelt: Spelt, token: int) -> Spelt:
+        if token in self.next_tokens[spelt]:
+            return (*spelt, token)
+        return (token,) if token in self.next_tokens[()] else ()
 
 
-def _forms(text: str) -> list[str]:
-    cased = dict.fromkeys([text, text.lower(), text.capitalize(), text.upper()])
+def _spellings(phrase: str) -> list[str]:
+    cased = dict.fromkeys([phrase, phrase.lower(), phrase.capitalize(), phrase.upper()])
     return [space + form for form in cased for space in (" ", "")]
+
+
+def _lead_in(phrase: str, prompt: str) -> Iterator[str]:
+    """The words of the sentence before each mention, nearest first."""
+    for mention in re.finditer(re.escape(phrase), prompt, re.IGNORECASE):
+        before = prompt[max(0, mention.start() - _LEAD_CHARACTERS) : mention.start()]
+        words = re.findall(r"\w+", _SENTENCE_END.split(before)[-1])
+        yield from reversed(words[-_LEAD_WORDS:])

@@ -1,12 +1,15 @@
 """Runs a batch of requests through a transformers model, one token at a time."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any
+from weakref import WeakValueDictionary
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,7 +19,7 @@ from offline_eval.engines import heartbeat
 from offline_eval.engines.chat.prompts import Prompter
 from offline_eval.engines.chat.templating import Prompt
 from offline_eval.engines.launch import PREFILL_TOKENS, USUAL_CONTEXT, Launch
-from offline_eval.engines.torch_models import update_threads
+from offline_eval.engines.torch_models import update_threads, upload
 from offline_eval.engines.transformers.kv_batch import SPARE_COLUMNS, KVBatch
 from offline_eval.engines.transformers.prefixes import BLOCK, Prefixes, keys_of
 from offline_eval.engines.transformers.rows import BatchRow, Ended, Inputs, Lane, advance, collate
@@ -31,6 +34,7 @@ _KEPT = {"cpu": 1, "cuda": 1 / 8}  # of a batch's most tokens, kept for later pr
 _RESTORED_SHARE = 1 / 8  # on a CPU, of the cache, restored at once; that holds three copies of it
 _MIN_SHARED = 3  # blocks in common, for a row to wait for another row's prefill
 _MAX_SUFFIX = 8192  # tokens after a cached prefix; their mask grows quadratically
+_OF_THE_PROMPT = ChatRequest.model_fields.keys() - {"sampling", "seed", "logprobs", "look_ahead"}
 
 
 class TransformersDecoder:
@@ -44,6 +48,7 @@ class TransformersDecoder:
         self._end_tokens = list(dict.fromkeys(token for token in ends if token is not None))
         self._lanes: list[Lane] = []
         self._batch: KVBatch | None = None
+        self._prepared = WeakValueDictionary[str, BatchRow]()  # rows that have not ended
         names = ("image_token", "audio_token")
         marks = filter(None, (getattr(prompter.processor, name, None) for name in names))
         self._marks = {self._tokenizer.convert_tokens_to_ids(str(mark)) for mark in marks}
@@ -72,6 +77,23 @@ class TransformersDecoder:
         return (tokens - kept) / _WITH_SPARE_ROWS, kept
 
     def prepare(self, request: ChatRequest) -> BatchRow:
+        """Samples of one request differ only in their seed, and so are prepared once."""
+        asked = request.model_dump_json(include=_OF_THE_PROMPT)
+        twin = self._prepared.get(asked) if self._launch.reuse else None
+        row = replace(twin, request=request, known=0) if twin else self._read(request)
+        self._prepared[asked] = row
+        row.lanes = self._lanes_for(row)
+        return row
+
+    def _lanes_for(self, row: BatchRow) -> int:
+        """A look-ahead is narrowed to what fits. It is then as true, and less precise."""
+        if not (sought := row.request.look_ahead):
+            return 1
+        by_batch = self._launch.max_batch_tokens / row.prompt_tokens
+        by_cache = self._cache_tokens / (row.prompt_tokens + row.max_new_tokens + SPARE_COLUMNS)
+        return max(1, int(min(sought.width, self._launch.batch_limit, by_batch, by_cache)))
+
+    def _read(self, request: ChatRequest) -> BatchRow:
         prompt = self._prompter.render(request)
         inputs = self._encode(prompt)
         ids = inputs.tensors["input_ids"][0].tolist()
@@ -85,12 +107,6 @@ class TransformersDecoder:
             pairs = zip(ids[::-1], plain[::-1], strict=False)
             same = (a == b and a not in self._marks for a, b in pairs)
             row.media_end = len(ids) - (sum(takewhile(bool, same)) if self._marks else 0)
-        if request.look_ahead:  # a narrower one is as true, only less precise
-            fits = min(
-                self._launch.max_batch_tokens / len(ids),
-                self._cache_tokens / (len(ids) + row.max_new_tokens + SPARE_COLUMNS),
-            )
-            row.lanes = max(1, min(request.look_ahead.width, self._launch.batch_limit, int(fits)))
         return row
 
     def width(self, row: BatchRow) -> int:
@@ -127,7 +143,7 @@ class TransformersDecoder:
             return self._admit(joining)
         assert self._batch is not None
         logits = self._batch.decode(self._model, [lane.tokens[-1] for lane in self._lanes])
-        return self._extend(0, logits)
+        return self._extend(0, list(enumerate(self._lanes)), logits)
 
     def reset(self) -> None:
         self._lanes, self._batch = [], None
@@ -147,23 +163,33 @@ class TransformersDecoder:
         return batch
 
     def _admit(self, joining: Sequence[BatchRow]) -> Ended:
-        first, left = len(self._lanes), list(joining)
+        """Prefill each distinct prompt once. `_extend` then copies its cache for its other rows."""
+        twins: dict[object, list[BatchRow]] = defaultdict(list)
+        for row in joining:
+            twins[(*row.prompt_ids, row.media) if self._launch.reuse else row].append(row)
+        sharing = {rows[0]: rows for rows in twins.values()}
+        first, left = len(self._lanes), list(sharing)
         batches, logits = [self._batch] if self._batch else [], []
+        starting: list[tuple[int, Lane]] = []
         while left:
             group = self._next_group(left) if self._stackable else left
             left = [row for row in left if row not in group]
-            lanes = [self._start(row) for row in group]
+            for row in group:
+                lanes = [self._start(twin) for twin in sharing[row]]
+                starting += [(len(self._lanes), lane) for lane in lanes]
+                self._lanes.append(lanes[0])
             update_threads()
             heartbeat.beat()
             batch, group_logits = self._prefill_group(group)
             for index, row in enumerate(group):
                 self._prefixes.keep(batch, index, row.keys)
-                row.inputs = None
+                for twin in sharing[row]:
+                    twin.inputs = None
             batches.append(batch)
             logits.append(group_logits)
-            self._lanes += lanes
         self._batch = KVBatch.stack(batches) if self._stackable else batches[0]
-        return self._extend(first, torch.cat(logits))
+        of_each = upload([slot - first for slot, _ in starting], logits[0].device, np.int64)
+        return self._extend(first, starting, torch.cat(logits)[of_each])
 
     def _start(self, row: BatchRow) -> Lane:
         row.start(lambda: self._vocabulary)
@@ -218,22 +244,22 @@ class TransformersDecoder:
         with known_tiles([key for prompt in inputs for key in prompt.tiles]):
             return KVBatch.prefill(self._model, collate(inputs, self._tokenizer.pad_token_id))
 
-    def _extend(self, first: int, logits: Tensor) -> Ended:
-        """Give a token to each lane from `first` on, and drop those that end."""
+    def _extend(self, first: int, placed: Sequence[tuple[int, Lane]], logits: Tensor) -> Ended:
+        """Give a token to these lanes, each with its cache row. Rows before `first` wait."""
         old, batch = self._lanes, self._batch
         assert batch is not None
-        grown, ended = advance(old[first:], logits, self._end_tokens)
+        grown, ended = advance([lane for _, lane in placed], logits, self._end_tokens)
         answered = {row for row, outcome in ended if isinstance(outcome, Completion)}
-        for index, (row, _, branch) in enumerate(old):
+        for slot, (row, _, branch) in placed:
             if row in answered and not branch:  # a later turn starts with it all
                 said = [*row.prompt_ids, *row.tokens[:-1]]
-                self._prefixes.keep(batch, index, keys_of(said, row.media))
+                self._prefixes.keep(batch, slot, keys_of(said, row.media))
 
         def differing(one: int, other: int) -> int | None:
             return len(old[one].tokens) if old[one].row is old[other].row else None
 
         lanes = [*old[:first], *(lane for _, lane in grown)]
-        sources = [*range(first), *(first + index for index, _ in grown)]
+        sources = [*range(first), *(placed[index][0] for index, _ in grown)]
         if not lanes:
             self._batch = None
         elif sources != list(range(len(old))):

@@ -12,8 +12,9 @@ from torch.nn.utils.rnn import pad_sequence
 
 from offline_eval.core.messages import Completion
 from offline_eval.engines.chat.generation import Generation, extend
-from offline_eval.engines.chat.look_ahead import Branch, Spread, Walk
+from offline_eval.engines.chat.look_ahead import Branch, Walk
 from offline_eval.engines.chat.sampler import Sampler, spread
+from offline_eval.engines.chat.trail import Spread
 from offline_eval.engines.torch_models import upload
 from offline_eval.engines.transformers.prefixes import BLOCK, keys_of
 from offline_eval.util.errors import CallError
