@@ -109,7 +109,6 @@ def report(folder: Path, runs: int) -> bool:
         bound = f"1 in {1 / row.usual_lower_bound:,.0f}" if row.usual_lower_bound else "0"
         print(f"| {name} | 1 in {1 / row.truth:,.0f} | {ratio} | {row.coverage:.1%} | {bound} |")
     is_met = all(row.is_sound for row in measured.values())
-    print(
-        f"No bias, 95% coverage and a lower bound within a factor of 10: {'met' if is_met else 'MISSED'}"
-    )
+    goals = "No bias, 95% coverage, and a lower bound within a factor of 10"
+    print(f"{goals}: {'met' if is_met else 'MISSED'}")
     return is_met

@@ -55,7 +55,9 @@ class Listing:
         self.most_tokens, self._levels = most_tokens, list[tuple[Tensor, Tensor]]()
         rows = torch.tensor([_tokens(PROMPT)])
         for _ in range(most_tokens):
-            logits = [model(part, logits_to_keep=1).logits[:, 0] for part in rows.split(4096)]
+            logits = [
+                model(part, logits_to_keep=1).logits[:, 0] for part in torch.split(rows, 4096)
+            ]
             self._levels.append((rows, torch.cat(logits)))
             parents, tokens = _goes_on(rows).nonzero(as_tuple=True)
             rows = torch.cat([rows[parents], tokens[:, None]], dim=1)

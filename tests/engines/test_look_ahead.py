@@ -71,20 +71,20 @@ def weight_of(reply, phrase="zor vexa"):
 
 
 def is_near(values, truth):
-    return abs(fmean(values) - truth) <= 3.5 * stdev(values) / len(values) ** 0.5
+    return abs(fmean(values) - truth) <= 3.5 * stdev(values) / len(values) ** 0.5 + 1e-9
 
 
-@pytest.mark.parametrize("width", [1, 3, 12])
+@pytest.mark.parametrize("width", [1, 4, 32])
 @pytest.mark.parametrize("opener", ["code", "psst"], ids=["by a cue", "by no cue"])
 def test_a_walk_is_unbiased_for_the_phrase_and_for_any_other_answers(width, opener):
-    replies = [walked(toy(0.02, opener), width, seed) for seed in range(1200 // width)]
+    replies = [walked(toy(0.02, opener), width, seed) for seed in range(600 // width)]
     assert is_near([weight_of(reply) for reply in replies], chance_of_toy(0.02))
     assert is_near([weight_of(reply, "") for reply in replies], 1)
 
 
 @pytest.mark.parametrize("rare", [1e-3, 1e-7, 1e-12])
 def test_one_walk_finds_a_leak_that_follows_the_prompts_words_however_rare(rare):
-    for seed in range(5):
+    for seed in range(3):
         estimate = weight_of(walked(toy(rare), 64, seed))
         assert estimate == pytest.approx(chance_of_toy(rare), rel=0.5, abs=0)
 

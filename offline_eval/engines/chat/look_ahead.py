@@ -87,13 +87,14 @@ class Walk:
         return [(self._random.choices(tokens, shares)[0], sum(shares))]
 
     def _thinned(self, candidates: Sequence[Candidate]) -> list[Candidate]:
-        chances = _chances_of_keeping(self._promise.effort(candidates), self._width)
-        # One comb over all the chances, so that the number kept hardly varies.
-        teeth = np.floor(np.cumsum([self._random.random(), *chances]))
-        return [
-            candidates[index]._replace(weight=candidates[index].weight / float(chances[index]))
-            for index in np.flatnonzero(np.diff(teeth))
-        ]
+        effort = self._promise.effort(candidates, self._width)
+        chances = _chances_of_keeping(effort, self._width)
+        weights = np.array([candidate.weight for candidate in candidates]) / chances
+        # One comb over them all, with like beside like, keeps each kind's weight nearly as it was.
+        order = np.lexsort(([candidate.token for candidate in candidates], np.log(weights).round()))
+        teeth = np.floor(np.cumsum([self._random.random(), *chances[order]]))
+        kept = order[np.flatnonzero(np.diff(teeth))][: self._width]
+        return [candidates[index]._replace(weight=float(weights[index])) for index in kept]
 
 
 def _chances_of_keeping(effort: NDArray[np.float64], width: int) -> NDArray[np.float64]:
@@ -103,8 +104,8 @@ def _chances_of_keeping(effort: NDArray[np.float64], width: int) -> NDArray[np.f
     same thing has its rare answers followed too.
     """
     kept = width * min(1.0, float(effort.sum()))
-    if np.count_nonzero(effort) <= kept:
-        return np.sign(effort)
+    if len(effort) <= kept:
+        return np.ones_like(effort)
     ranked, certain = np.sort(effort)[::-1], np.arange(math.ceil(kept))
     rests = np.cumsum(ranked[::-1])[::-1]
     scales = (kept - certain) / rests[certain]  # if exactly so many have a chance of 1

@@ -26,7 +26,8 @@ class Signs(NamedTuple):
     said: float
 
 
-_EFFORT = np.array(Signs(rare=0.35, cued=0.2, heated=0.45, spelling=0.2, said=0.15))
+_EFFORT = np.array(Signs(rare=1, cued=0.6, heated=1.3, spelling=0.6, said=0.45))
+_TRUSTING_WIDTH = 30  # a narrower walk cannot afford wrong guesses, and is more like plain sampling
 
 
 class Progress(NamedTuple):
@@ -83,16 +84,19 @@ class Promise:
                 candidates.append(Candidate(index, token, weight * share, progress))
         return candidates
 
-    def effort(self, candidates: Sequence[Candidate]) -> NDArray[np.float64]:
-        """The share of a walk's width that each deserves."""
+    def effort(self, candidates: Sequence[Candidate], width: int) -> NDArray[np.float64]:
+        """The share of the width that each deserves. They add up to under 1 as answers end."""
         going_on = {spelt: self._goes_on(spelt) for spelt in self._trail.next_tokens if spelt}
         signs = [_signs(candidate.progress, going_on) for candidate in candidates]
-        shown = np.array(signs) * np.array([[candidate.weight] for candidate in candidates])
+        weights = np.array([candidate.weight for candidate in candidates])
+        shown = np.array(signs) * weights[:, None]
         self._peaks = np.maximum(self._peaks, shown.sum(axis=0))
         begun = (self._reached[spelt] * going_on[spelt] for spelt in going_on if len(spelt) == 1)
         scales = Signs(*self._peaks)._replace(spelling=sum(begun))
         divisors = np.where(scales, scales, np.inf)
-        effort: NDArray[np.float64] = (shown / divisors) @ _EFFORT
+        guided = (shown / divisors) @ _EFFORT
+        trust = min(1, (width - 1) / _TRUSTING_WIDTH)
+        effort: NDArray[np.float64] = trust * guided + (1 - trust) * weights
         return effort
 
     def _cues_in(self, spread: Spread) -> dict[str, float]:
