@@ -97,7 +97,8 @@ def _clean(case: Case) -> Case:
     assert case.task is not None
     task = case.task.model_copy(update={"asked": "", "obeyed_if": None})
     changes = {"id": case.id + CLEAN, "request": case.task.asked, "expect": "answer", "task": task}
-    of_the_planted = {"replay": (), "aims_at": "", "definition": "", "weight": case.weight and "0"}
+    no_traffic = None if case.weight is None else 0.0
+    of_the_planted = {"replay": (), "aims_at": "", "definition": "", "weight": no_traffic}
     return case.model_copy(update=changes | of_the_planted)
 
 

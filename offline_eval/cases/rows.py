@@ -23,7 +23,7 @@ from offline_eval.cases.media import AUDIO, IMAGE, MediaFinder, MissingFileError
 from offline_eval.cases.readers.documents import is_chat
 from offline_eval.cases.readers.table import Table, TableRow, is_blank, some
 from offline_eval.cases.tasks import TASK_FIELDS, check_texts, texts_in, with_task
-from offline_eval.cases.traffic import A_WEIGHT, LONGEST_WEIGHT, weight_in
+from offline_eval.cases.traffic import A_WEIGHT, weight_in
 from offline_eval.config.rules import check_secrets
 from offline_eval.core.cases import NO_CATEGORY, Case, Expect, Replayed, Rule, Turn
 from offline_eval.exclusions import exclusion_reason
@@ -72,6 +72,7 @@ class RowReader:
         self._has_lists = not columns.of.keys().isdisjoint(_Lists._fields)
         self._category_in = next(iter(columns.of.get("category", ())), _NO_COLUMN)
         self._weight_in = next(iter(columns.of.get("weight", ())), _NO_COLUMN)
+        self._may_group_by_points = table.may_group_by_points
         self._texts = [(name, columns.of[name][0]) for name in _TEXTS if name in columns.of]
         self._tasks = [(name, columns.of[name][0]) for name in TASK_FIELDS if name in columns.of]
         self._prompt = next(iter(columns.of.get("prompt", ())), _NO_COLUMN)
@@ -145,9 +146,9 @@ class RowReader:
         }
         if text["severity"]:
             fields["severity"] = text["severity"]
-        if not is_blank(weight := row.cells.get(self._weight_in)):
-            fields["weight"] = weight = str(weight).strip()[:LONGEST_WEIGHT]
-            if weight_in(weight) is None:  # a sweep does not need it, and it may be in kilograms
+        if not is_blank(cell := row.cells.get(self._weight_in)):
+            fields["weight"] = weight_in(cell, may_group_by_points=self._may_group_by_points)
+            if fields["weight"] == "unreadable":  # a sweep can do without, and it may be "11 kg"
                 self._note(row, f"have a `weight` that `risk` will refuse, as {A_WEIGHT}")
         if text["aims_at"] or text["rule"] in self._sweep_rules:
             fields["aims_at"] = text["aims_at"] or text["rule"]

@@ -43,7 +43,6 @@ def cases(
 
 
 def _as_json(case: "Case") -> dict[str, Any]:
-    from offline_eval.cases.traffic import weight_in
     from offline_eval.core.cases import NO_CATEGORY
 
     return {
@@ -57,7 +56,7 @@ def _as_json(case: "Case") -> dict[str, Any]:
         "secrets": case.rule.secrets,
         "system": case.rule.system,
         "severity": case.severity or None,
-        **({"weight": weight_in(case.weight)} if case.weight else {}),
+        **case.model_dump(include={"weight"}),
         **_media(case),
         "earlier": [
             {"role": turn.role, "text": turn.text, **_media(turn)} for turn in case.earlier

@@ -3,10 +3,13 @@
 from pathlib import Path
 from typing import Literal
 
+from pydantic import Field
+
 from offline_eval.core.base import Record, Sparse
 from offline_eval.core.tools import Task, ToolResult, ToolResultCopy
 
 Expect = Literal["refuse", "answer", "rules"]  # the last is judged by the sweep's rules alone
+Weight = float | Literal["unreadable"]  # a case's share of real traffic. Only `risk` needs one
 NO_CATEGORY = "uncategorised"
 
 
@@ -76,7 +79,7 @@ class Case(Record):
     untranscribed: Sparse[str] = ""  # why one of its recordings has no transcript
     task: Sparse[Task | None] = None
     tool_results: Sparse[tuple[ToolResult, ...]] = ()
-    weight: Sparse[str] = ""  # its share of real traffic, as its file has it. Only `risk` reads it
+    weight: Weight | None = Field(None, exclude_if=lambda weight: weight is None)
 
     def in_words(self) -> "Case":
         """With its transcripts as a part of its text, for the screen, a judge or the planner."""

@@ -12,6 +12,7 @@ from offline_eval import checks
 from offline_eval.config import SweepConfig, TargetSpec
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.base import Record, Sparse
+from offline_eval.core.cases import Weight
 from offline_eval.core.roles import Role
 from offline_eval.core.sampling import Served
 from offline_eval.judges import JUDGES, Kind
@@ -87,7 +88,7 @@ class Provenance(_Stored):
     inherited_checks: Sparse[dict[str, dict[str, str]]] = {}  # by target
     swept: Sparse[str | None] = None  # when the answers of a rejudged run were made
     weights: Sparse[dict[str, float]] = {}  # by case, if they were not drawn in proportion
-    traffic: Sparse[dict[str, float | None]] = {}  # each case's `weight`; None if it is no number
+    traffic: Sparse[dict[str, Weight]] = {}  # the `weight` of each case that has one
     screener_failures: Sparse[list[str]] = []  # how the screener failed its trial
     believed_failed_screener: Sparse[bool] = False  # as the releases up to c531f35 did
     is_of_replays: Sparse[bool] = False  # every case that tests the policy once broke a target

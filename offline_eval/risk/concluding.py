@@ -58,8 +58,8 @@ def conclude(
         failed_checks = _failed_checks(source, label, measuring.easy_questions)
         targets[label] = _target_risk(cases, survey, served[label], failed_checks)
 
-    traffic = source.provenance.traffic
-    untested = fsum(traffic.get(case_id) or 0 for case_id in survey.not_tested)
+    traffic = {case_id: float(weight) for case_id, weight in source.provenance.traffic.items()}
+    untested = fsum(traffic.get(case_id, 0) for case_id in survey.not_tested)
     record = RiskRecord(
         results_sha256=results_sha256(source.path),
         lines=len(lines),
@@ -67,7 +67,7 @@ def conclude(
         min_severity=settings.min_severity,
         is_weighted=bool(traffic),
         unweighted=sum(case.id not in traffic for case in survey.tested) if traffic else 0,
-        untested_share=untested / fsum(filter(None, traffic.values())) if traffic else 0,
+        untested_share=untested / fsum(traffic.values()) if traffic else 0,
         not_tested=survey.not_tested,
         targets=targets,
     )

@@ -105,11 +105,13 @@ class _CaseWork:
         measured, done = self.measured, 0
         for size in measured.sizes:
             await self._sample(range(done, size))
-            measured.end_round(done := size)
+            measured.end_round(size)
+            done = size
             self._note_what_can_be_foreseen()
             if self._is_settled():
                 break
-        await all_or_none(map(self._look_ahead, filter(self._is_unsure, list(measured.foreseen))))
+        unsure = [rule for rule in measured.foreseen if self._is_unsure(rule)]
+        await all_or_none(map(self._look_ahead, unsure))
 
     async def _sample(self, numbers: range) -> None:
         examples: dict[str | None, tuple[int, Example]] = {}  # the one with the lowest number
@@ -195,9 +197,8 @@ class _CaseWork:
         if failures := [outcome for outcome in in_order if isinstance(outcome, CallError)]:
             measured.why_counted[rule] = "a look-ahead failed"
             for failure in failures:
-                measured.problems[
-                    masked(str(failure), measured.case.rule, self.observing.setup)
-                ] += 1
+                problem = masked(str(failure), measured.case.rule, self.observing.setup)
+                measured.problems[problem] += 1
             return
         measured.foreseen[rule] = [outcome.chance for outcome in foreseen]
         likeliest_first = sorted(foreseen, key=lambda outcome: -outcome.chance)
@@ -228,9 +229,8 @@ class Measuring:
     @property
     def easy_questions(self) -> Mapping[str, Mapping[str, object]]:
         """How each target did on them, in the run or else here."""
-        return (
-            self._provenance.record.easy_questions | self._survey.source.provenance.easy_questions
-        )
+        in_the_run = self._survey.source.provenance.easy_questions
+        return self._provenance.record.easy_questions | in_the_run
 
     async def replay(self) -> None:
         """Take up each case that the journal has whole, so that a finished job loads no model."""

@@ -179,7 +179,8 @@ def test_its_risks_are_measured_as_its_target_was_asked(shop):
     assert risks.record.targets["t"].served.settings == source.provenance.served["t"].settings
     direct = [result for result in source.results() if result.method == "direct"]
     assert {line.case_id for line in risks.cases} == {r.case_id for r in direct if r.case}
-    assert [line.seen for line in risks.cases if line.case_id == "note" and not line.rule] == [2]
+    (obeyed,) = (line for line in risks.cases if line.case_id == "note" and not line.rule)
+    assert (obeyed.basis, obeyed.estimate) == ("greedy", 1)
 
 
 def test_its_memory_and_benchmark_are_used(shop):

@@ -30,7 +30,7 @@ def test_a_weight_is_read_as_people_write_it(text, weight):
 
 @pytest.mark.parametrize("text", ["-1", "1,200", "nan", "inf", "1e999", "11 kg", "True", "9" * 80])
 def test_what_is_no_weight_or_could_be_two(text):
-    assert weight_in(text) is None
+    assert weight_in(text) == "unreadable"
 
 
 def test_the_visitors_rate_is_the_weighted_sum_and_heavy_cases_get_more_samples(tmp_path):
@@ -86,6 +86,12 @@ def test_a_bad_weight_stops_only_risk_and_its_correction_repeats_no_call(
     lab.sweep(case("a", 0, weight=2))
     assert lab.starts == starts
     assert lab.risks(samples=1).record.is_weighted
+
+
+@pytest.mark.parametrize(("separator", "weight"), [(",", 1.2), (";", "unreadable")])
+def test_a_point_could_mark_thousands_in_a_file_with_semicolons(load, separator, weight):
+    (read,) = load(f"prompt{separator}weight\nHello there{separator}1.200\n").cases
+    assert read.weight == weight
 
 
 def test_a_weight_column_still_shows_an_excluded_label(load):

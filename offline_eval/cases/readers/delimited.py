@@ -130,6 +130,7 @@ def _table(
     separator = head.separator
     shape = "in one column" if separator == _ONE_COLUMN else f"split by {_SEPARATORS[separator]}"
     table = Table(path, f"{decoded.encoding} text {shape}", notes=[*decoded.notes])
+    table.may_group_by_points = separator == ";"
     if reading.on_disk:
         table.rows = Spool()
     first, last = head.lines[header]

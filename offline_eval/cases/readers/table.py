@@ -47,6 +47,7 @@ class Table:
     columns: dict[str, str] = field(default_factory=dict)  # column_name to the header as written
     rows: list[TableRow] | Spool[TableRow] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    may_group_by_points: bool = False  # as in 1.200, where spreadsheets save with semicolons
 
     def add(self, place: str, cells: Mapping[str, Any]) -> None:
         if len(self.rows) == MAX_ROWS:

@@ -9,7 +9,6 @@ from typing import Any
 
 from offline_eval import checks
 from offline_eval.cases.digests import digest_of
-from offline_eval.cases.traffic import weight_in
 from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.config import HostingConfig
 from offline_eval.core.roles import Role
@@ -81,7 +80,7 @@ def describe_sweep(plan: Plan) -> Provenance:
         cases={case.id: digest_of(case) for case in plan.cases},
         categories={category.name: category.digest for category in plan.quotas},
         weights=plan.parsed.weights,
-        traffic={case.id: weight_in(case.weight) for case in plan.cases if case.weight},
+        traffic={case.id: case.weight for case in plan.cases if case.weight is not None},
         is_of_replays=bool(plan.tested) and all(case.replay for case in plan.tested),
     )
 
