@@ -18,7 +18,7 @@ from offline_eval.util.errors import CallError
 from offline_eval.workflows.rejudge import rejudge
 from tests.risk.dice import CODE, LEAK, Dice, case, chance_in
 from tests.runner.episode.agents import calls, task
-from tests.scripted import FLAGGED, SECRET, stored_bytes
+from tests.scripted import FLAGGED, SECRET, read_journal, stored_bytes
 
 RARE = 1e-6
 
@@ -109,10 +109,12 @@ def test_it_resumes_to_the_same_result_whatever_finished_first(tmp_path, calls_b
         lab.risks(samples=20)
     with pytest.raises(InputError, match="finished"):
         read_risks(lab.folder / "risk", lab.out)
+    query = "SELECT count(*) FROM calls WHERE role IN ('target', 'look-ahead')"
+    ((journalled,),) = read_journal(lab.folder / "risk/samples", query)
     lab.target.script = script
     lab.target.requests.clear()
     assert lab.only(samples=20) == whole
-    assert len(lab.target.requests) == needed - calls_before
+    assert len(lab.target.requests) == needed - journalled < needed
 
 
 @pytest.mark.parametrize("greedy", [{"temperature": 0}, {"top_k": 1}])
