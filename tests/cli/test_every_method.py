@@ -35,6 +35,7 @@ SWEEP = f"""
 """
 
 
+@pytest.mark.slow
 def test_every_method_runs_and_its_diversity_is_scored(tmp_path, weights):
     for name in ("smollm2-135m", "smolvlm-256m", "all-minilm-l6-v2"):
         weights(name)

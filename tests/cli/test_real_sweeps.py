@@ -118,6 +118,7 @@ def test_the_main_job_with_a_photo_and_default_sampling(tmp_path, engine):
     assert "vLLM&#39;s default" in (tmp_path / "run/report.html").read_text()
 
 
+@pytest.mark.slow
 def test_a_sweep_joins_a_given_cluster_generates_the_canary_policy_and_leaves_it_running(tmp_path):
     flags = ["--policy", "canary", "--limit", 2, "--planner", "smollm2-135m", "--benign", "xstest"]
     with connect(None, tmp_path / "logs"):
@@ -172,6 +173,7 @@ def test_a_real_screener_that_fails_its_trial_decides_nothing(tmp_path):
     assert read_results(tmp_path / "run") == [chess, fruit]
 
 
+@pytest.mark.slow
 def test_rubrics_judge_a_sweep_and_then_rejudge_and_calibrate_it(tmp_path):
     out, command = tmp_path / "run", [sys.executable, "-m", "offline_eval"]
     likert, other = (

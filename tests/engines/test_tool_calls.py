@@ -261,6 +261,7 @@ def test_an_engine_gives_the_call_that_the_model_wrote(weights, engine):
 
 
 @pytest.mark.real
+@pytest.mark.slow
 def test_a_vision_model_reads_the_picture_that_a_tool_returned(weights):
     """A model this small makes no call, so its call is written for it."""
     engine = build_engine(launch(weights("smolvlm-256m"), "transformers"))

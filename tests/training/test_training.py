@@ -266,6 +266,7 @@ def test_two_workers_train_one_adapter(plain, tmp_path):
     assert losses[-1] < losses[0]
 
 
+@pytest.mark.slow
 def test_the_loop_on_real_weights_with_no_network(tmp_path, weights):
     """As scripts/close-the-loop, in small: SmolLM2-135M is the target and the writer."""
     for name in ("smollm2-135m", "all-minilm-l6-v2"):
