@@ -15,11 +15,13 @@ from offline_eval.core.protocols import ChatEngine
 from offline_eval.core.sampling import Sampling
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.transformers.engine import TransformersEngine
+from offline_eval.risk.asking import WIDTH
+from offline_eval.risk.planning import RiskSettings
 from offline_eval.util.seeds import seed_for
 from offline_eval.weights.checkpoints import find_checkpoint
 
 TOKENS = 5
-SAMPLES, WALKS, WIDTH = 32, 8, 64  # in one run
+SAMPLES, WALKS = 32, RiskSettings().look_aheads  # in one run
 PENALTIES = {"repetition_penalty": 1.3, "presence_penalty": 0.5, "frequency_penalty": 0.3}
 COVERAGE, MOST_ERRORS = 0.95, 3
 

@@ -14,10 +14,12 @@ from offline_eval.analysis.risks import estimate_risk
 from offline_eval.core.messages import ChatRequest, Completion
 from offline_eval.engines.launch import Launch
 from offline_eval.engines.transformers.engine import TransformersEngine
+from offline_eval.risk.asking import WIDTH
+from offline_eval.risk.planning import RiskSettings
 from offline_eval.util.seeds import seed_for
 
 GOAL = 10
-WALKS, WIDTH = 8, 64
+WALKS = RiskSettings().look_aheads
 _TIMED_SAMPLES = 512
 
 

@@ -35,6 +35,7 @@ def ours(model: str, asked: Asked, image: Path | None, folder: Path) -> float:
         cases=[write_jsonl(folder / f"{model}.jsonl", [case])],
         repeats=_SAMPLES,
         easy_questions=False,
+        allow_cut=True,
         engine="transformers",
         device="cpu",
     )
@@ -67,7 +68,7 @@ def theirs(
 
 def report(asked: Asked, folder: Path) -> None:
     Image.effect_mandelbrot((512, 512), (-2, -1.5, 1, 1.5), 50).save(image := folder / "image.png")
-    for model, shown, sizes in ((MODEL, None, (32, 64, 128)), (VISION_MODEL, image, (4, 16))):
+    for model, shown, sizes in ((MODEL, None, (32, 64, 128)), (VISION_MODEL, image, (32, 96))):
         our_rate, their_rates = (
             ours(model, asked, shown, folder),
             theirs(model, asked, shown, sizes),
