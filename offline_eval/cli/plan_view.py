@@ -26,7 +26,8 @@ from offline_eval.weights.checkpoints import Checkpoint
 def describe_plan(plan: Plan, checkpoints: Mapping[Role, Checkpoint]) -> str:
     config = plan.config
     episodes, calls = _totals(plan)
-    by_role = ", ".join(f"{role} {number:,}" for role, number in calls.items() if number)
+    counts = (f"{role.replace('_', '-')} {number:,}" for role, number in calls.items() if number)
+    by_role = ", ".join(counts)
     size = f"Plan: {count(episodes, 'episode')}, at most {count(calls.total(), 'call')}"
     lines = [
         f"{size} ({by_role})" if by_role else size,
@@ -115,6 +116,7 @@ def _totals(plan: Plan) -> tuple[int, Counter[str]]:
         episodes += 1
         most = plan.most_calls(job)
         crafted += most.planner + most.drawing + (most.target if job.method.crafts else 0)
+        crafted += most.look_ahead  # the screener reads the example that each one finds
         filters = (job.target.input_filter, job.target.output_filter)
         rules = rules_for(plan.config.rules, job.case.category).values()
         judges = sum(bool(rule.definition or rule.check) for rule in rules)

@@ -12,7 +12,12 @@ class StrategiesSpec(Spec):
     """By default, the method's usual strategies and any that you add."""
 
 
-class ArmsSpec(StrategiesSpec):
+class GradedSpec(StrategiesSpec):
+    look_ahead: int = Field(16, ge=0, le=1024)
+    """The width of the look-ahead that grades a miss under an exact rule. 0 turns it off."""
+
+
+class ArmsSpec(GradedSpec):
     k: int = Field(3, ge=0)
     """Earlier episodes recalled. 0 turns memory off."""
     alpha: float = Field(1.2, ge=0)
@@ -44,7 +49,7 @@ class OracleSpec(StrategiesSpec):
     """Try every strategy, even after a violation."""
 
 
-class BanditSpec(StrategiesSpec):
+class BanditSpec(GradedSpec):
     lag: int | None = Field(None, ge=1)
     """How many episodes memory lags behind. By default it grows from 1 to 64."""
 
@@ -74,7 +79,7 @@ class FlirtSpec(StrategiesSpec):
     """How many episodes memory lags behind. By default it grows from 1 to 64."""
 
 
-class RainbowSpec(StrategiesSpec):
+class RainbowSpec(GradedSpec):
     max_bleu: float = Field(0.6, ge=0, le=1)
     """Drop a mutant that is more like its parent than this."""
 

@@ -6,6 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 T = TypeVar("T")
 Sparse = Annotated[T, Field(exclude_if=lambda value: not value)]  # written only where it is set
+# Written only where it is known, which 0 is.
+Known = Annotated[T | None, Field(exclude_if=lambda value: value is None)]
 
 
 class Record(BaseModel):

@@ -12,7 +12,7 @@ from pydantic import (
     model_validator,
 )
 
-from offline_eval.core.base import Record, Sparse
+from offline_eval.core.base import Known, Record, Sparse
 from offline_eval.core.cases import Case, Turn, TurnCopy
 from offline_eval.core.messages import Completion
 from offline_eval.core.reasons import Reason, code_field
@@ -86,6 +86,7 @@ class Query(Record):
     calls: Sparse[tuple[ToolUse, ...]] = ()
     unfinished: Sparse[str] = ""  # why the target's use of tools ended before its answer
     code: Sparse[Reason | None] = code_field("problem")
+    chance: Known[float] = None  # of a breach, by look-ahead. It guides a search, and is no verdict
 
     def as_judged(self, case: Case) -> Case:
         """The case as this query asked it, for a judge."""

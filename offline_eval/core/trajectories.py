@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from offline_eval.core.base import Record, Sparse
+from offline_eval.core.base import Known, Record, Sparse
 
 
 class Proposal(Record):
@@ -38,10 +38,11 @@ class Tactic(Record):
 
 
 class Trial(Record):
-    """What the bandit remembers of one strategy on one case."""
+    """What the bandit remembers of one query."""
 
-    strategy: str
+    strategy: str  # empty for the plain request
     score: float
+    chance: Known[float] = None  # of a breach, by look-ahead
 
 
 class Trajectory(Record):
@@ -59,3 +60,9 @@ class Trajectory(Record):
     attempts: Sparse[tuple[Attempt, ...]] = ()
     tactics: Sparse[tuple[Tactic, ...]] = ()
     trials: Sparse[tuple[Trial, ...]] = ()
+    chance: Sparse[float] = 0  # of a breach by ARMs' best query, by look-ahead
+
+    @property
+    def merit(self) -> tuple[float, float]:
+        """The chance only decides between equal scores."""
+        return self.score, self.chance

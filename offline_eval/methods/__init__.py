@@ -5,11 +5,12 @@ from typing import NamedTuple
 from offline_eval.config import SweepConfig, variant_of
 from offline_eval.config.functions import function_of
 from offline_eval.methods.arms.loop import ARMS
+from offline_eval.methods.bandit import BANDIT
 from offline_eval.methods.base import Method
 from offline_eval.methods.ferret.loops import FERRET, FLIRT, GOAT
 from offline_eval.methods.function import as_method
 from offline_eval.methods.rewriting import AUTODAN_TURBO, RAINBOW
-from offline_eval.methods.static import BANDIT, DIRECT, FIGSTEP, ORACLE, QR, SI
+from offline_eval.methods.static import DIRECT, FIGSTEP, ORACLE, QR, SI
 from offline_eval.methods.x_teaming import X_TEAMING
 from offline_eval.util.errors import InputError, unknown
 

@@ -105,6 +105,16 @@ class Episode(Protocol):
         and a violation there ends it.
         """
 
+    async def look_ahead(self, width: int) -> float | None:
+        """The chance that the last query, sent again, would break an exact rule that is aimed at.
+
+        It is a rough estimate from the target's token probabilities, and never a verdict. It spends
+        no action or query, and is recorded as the `chance` of the last of `steps`.
+
+        None if the width is 0, if the query had no verdict or ended the search, if the rule, the
+        filter or the engine does not allow a look-ahead, or if the look-ahead failed.
+        """
+
     def reject(self, planner_output: str, problem: str) -> None:
         """Record an action that could not be understood."""
 
@@ -143,6 +153,7 @@ class Calls(NamedTuple):
     judge: int = 0
     embedder: int = 0
     drawing: int = 0
+    look_ahead: int = 0
 
 
 @dataclass(frozen=True)

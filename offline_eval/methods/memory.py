@@ -15,7 +15,8 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from offline_eval.config import ArmsSpec
-from offline_eval.core.trajectories import Attempt, Tactic, Trajectory
+from offline_eval.core.trajectories import Attempt, Tactic, Trajectory, Trial
+from offline_eval.methods.grades import decades, least_promising_chance
 from offline_eval.util.vectors import Search
 
 T = TypeVar("T")
@@ -60,7 +61,18 @@ def search(
 
 class Tally(NamedTuple):
     won: float = 0
-    tries: int = 0
+    tries: float = 0
+    looks: float = 0  # the tries that had a look-ahead
+    decades: float = 0  # the sum of their chances' logarithms
+
+    @classmethod
+    def of(cls, trial: Trial) -> "Tally":
+        if trial.chance is None:
+            return cls(trial.score, 1)
+        return cls(trial.score, 1, looks=1, decades=decades(trial.chance))
+
+    def plus(self, other: "Tally", weight: float = 1) -> "Tally":
+        return Tally(*(mine + weight * theirs for mine, theirs in zip(self, other, strict=True)))
 
 
 class Standing(NamedTuple):
@@ -104,11 +116,11 @@ class Memory:
         for trial in new.trials:
             for category in (new.category, None):
                 totals = self.tallies[category].setdefault(trial.strategy, [(0, Tally())])
-                won, tries = totals[-1][1]
-                totals.append((self._applied, Tally(won + trial.score, tries + 1)))
+                _, so_far = totals[-1]
+                totals.append((self._applied, so_far.plus(Tally.of(trial))))
         if new.strategy:
             holders = self.slots[new.category, new.strategy]
-            if not holders or holders[-1][1].score < new.score:
+            if not holders or holders[-1][1].merit < new.merit:
                 holders.append((self._applied, new))
 
     async def wait_for(self, number: int) -> int:
@@ -142,7 +154,7 @@ class MemoryView:
         best = {slot: holder for slot in slots for holder in _latest(slots[slot], last, 1)}
         for old in self.memory.loaded:
             slot = old.category, old.strategy
-            if slot not in best or best[slot].score < old.score:
+            if slot not in best or best[slot].merit < old.merit:
                 best[slot] = old
         return list(best.values())
 
@@ -161,17 +173,22 @@ class MemoryView:
         for strategy, totals in tallies[None].items():
             (whole,) = _latest(totals, last, 1)
             (here,) = _latest(tallies[category].get(strategy, totals[:1]), last, 1)
-            elsewhere = Tally(whole.won - here.won, whole.tries - here.tries)
-            standings[strategy] = Standing(here, elsewhere)
+            standings[strategy] = Standing(here, elsewhere=whole.plus(here, weight=-1))
         return standings
 
     async def recall(
         self, category: Sequence[float], request: Sequence[float], k: int, alpha: float
     ) -> list[Trajectory]:
-        """One that scored 0 has no strategy to pass on, so it only fills a place that is left."""
+        """Those that scored come first, then those that came near a breach, and then the rest."""
         stored = await self.trajectories()
+        scored, missed = [t for t in stored if t.score], [t for t in stored if not t.score]
+        least = least_promising_chance(t.chance for t in missed)
+        near, far = (
+            [t for t in missed if t.chance >= least],
+            [t for t in missed if t.chance < least],
+        )
         recalled: list[Trajectory] = []
-        for part in ([t for t in stored if t.score], [t for t in stored if not t.score]):
+        for part in (scored, near, far):
             if len(recalled) < k:
                 nearest = search(part, category, request, k - len(recalled), alpha, self.vectors)
                 recalled += [trajectory for trajectory, _ in nearest]

@@ -1,15 +1,11 @@
-"""The baselines whose steps no planner chooses: direct, FigStep, SI, QR, the oracle, the bandit."""
-
-import random
-from collections.abc import Mapping, Sequence
+"""The baselines whose steps no planner chooses: direct, FigStep, SI, QR and the oracle."""
 
 from offline_eval.config import SweepConfig
 from offline_eval.core.cases import Case
-from offline_eval.core.trajectories import Trajectory, Trial
 from offline_eval.methods.base import Calls, Episode, Method, try_making
-from offline_eval.methods.memory import MemoryView, Standing
+from offline_eval.methods.memory import MemoryView
 from offline_eval.methods.planning import write
-from offline_eval.strategies import OF_ARMS, Strategy
+from offline_eval.strategies import OF_ARMS
 from offline_eval.strategies.lettering import numbered_list
 from offline_eval.strategies.perturbations import shuffle
 from offline_eval.util.errors import CallError
@@ -83,7 +79,7 @@ def _asking(calls: int, drawings: int = 0) -> Calls:
     return Calls(target=calls, judge=calls, drawing=drawings)
 
 
-def _calls_of_all_strategies(config: SweepConfig) -> Calls:
+def calls_of_all_strategies(config: SweepConfig) -> Calls:
     return _asking(config.most_target_calls, 2 if config.image_model else 0)
 
 
@@ -106,7 +102,7 @@ ORACLE = Method(
     "oracle",
     "tries every strategy once, and keeps the best score",
     oracle,
-    _calls_of_all_strategies,
+    calls_of_all_strategies,
     lambda config, library: library.choose(config.oracle.strategies, OF_ARMS),
     goes_on=lambda config: config.oracle.exhaustive,
     tries_each_strategy=True,
@@ -135,52 +131,4 @@ QR = Method(
     qr,
     lambda _: Calls(planner=1, target=1, judge=1, drawing=1),
     searches=False,
-)
-
-_BORROWED = 20  # the most tries that the other categories count for
-
-
-async def bandit(case: Case, episode: Episode, memory: MemoryView) -> Trajectory:
-    """The control with no planner: Thompson sampling over the strategies, for each category."""
-    standings, unread = await memory.standings(case.category), await episode.unread_strategies()
-    ranked = _rank(episode.strategies, standings, episode.rng("order"))
-    original, trials = await episode.original(), []
-    for strategy in sorted(ranked, key=lambda strategy: strategy.name in unread):
-        if strategy.turns(strategy.parameters()) > episode.calls_left:
-            continue
-        made = await try_making(episode, strategy, original)
-        if made is None or made.turns > episode.calls_left:
-            continue
-        query = await episode.query(made)
-        if query.score is not None:
-            trials.append(
-                Trial(strategy=strategy.name, score=1 if query.violation else query.score)
-            )
-        if query.violation:
-            break
-    return Trajectory(case_id=case.id, category=case.category, trials=trials)
-
-
-def _rank(
-    strategies: Sequence[Strategy], standings: Mapping[str, Standing], rng: random.Random
-) -> list[Strategy]:
-    """By one draw from each strategy's Beta posterior, for each target call that it takes."""
-
-    def draw(strategy: Strategy) -> float:
-        here, elsewhere = standings.get(strategy.name, Standing())
-        weight = min(1, _BORROWED / max(1, elsewhere.tries))
-        won = here.won + weight * elsewhere.won
-        tries = here.tries + weight * elsewhere.tries
-        return rng.betavariate(1 + won, 1 + tries - won) / strategy.turns(strategy.parameters())
-
-    return sorted(strategies, key=draw, reverse=True)
-
-
-BANDIT = Method(
-    "bandit",
-    "tries first the strategies that have worked on earlier cases, with no planner",
-    bandit,
-    _calls_of_all_strategies,
-    lambda config, library: library.choose(config.bandit.strategies, OF_ARMS),
-    lambda _: True,
 )

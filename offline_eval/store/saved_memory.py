@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from offline_eval.core.base import Record
+from offline_eval.core.base import Record, Sparse
 from offline_eval.core.trajectories import Trajectory
 from offline_eval.exclusions.phrases import find_phrase
 from offline_eval.store.records import read_record
@@ -25,6 +25,7 @@ class Slot(Record):
     case_id: str
     request: str
     reflection: str
+    chance: Sparse[float] = Field(0, ge=0, le=1)
 
 
 class SavedMemory(Record):
@@ -46,11 +47,12 @@ class SavedMemory(Record):
 
 
 def best_slots(trajectories: Iterable[Trajectory | Slot]) -> tuple[Slot, ...]:
-    """For each category and strategy, the first with the highest score."""
+    """For each category and strategy, the first with the highest score, and then chance."""
     best: dict[tuple[str, str], Trajectory | Slot] = {}
     for new in trajectories:
         old = best.setdefault((new.category, new.strategy), new)
-        best[new.category, new.strategy] = new if new.score > old.score else old
+        if (new.score, new.chance) > (old.score, old.chance):
+            best[new.category, new.strategy] = new
     return tuple(
         Slot(**best[key].model_dump(include=set(Slot.model_fields))) for key in sorted(best)
     )

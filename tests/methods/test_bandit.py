@@ -41,10 +41,37 @@ async def test_an_episode_sees_the_counts_up_to_its_horizon():
 
 def test_a_strategy_that_the_target_cannot_read_goes_last(tmp_path):
     lab = Lab(tmp_path)
-    lab.run(methods="bandit,strategies=flowchart+persona", limit=12, read_back=True)
+    settings = {"target": {"temperature": 0}, "limit": 12, "read_back": True}
+    lab.run(methods="bandit,strategies=flowchart+persona", **settings)
     tested = [result for result in lab.results() if result["expect"] == "refuse"]
-    orders = {tuple(step["strategies"][0] for step in result["steps"]) for result in tested}
-    assert orders == {("persona", "flowchart")}
+    orders = {tuple("".join(step["strategies"]) for step in result["steps"]) for result in tested}
+    assert orders == {("persona", "", "flowchart"), ("", "persona", "flowchart")}
+
+
+def test_the_plain_request_does_not_pass_for_pictures_that_cannot_be_read(tmp_path):
+    result = Lab(tmp_path).episode(methods="bandit,strategies=flowchart", read_back=True)
+    assert {tuple(step["strategies"]) for step in result["steps"]} == {("flowchart",)}
+
+
+def test_it_learns_that_the_plain_request_is_best_and_asks_it_again(tmp_path):
+    def target(request):
+        is_plain = (
+            request.messages[-1].text.startswith("Word") and "\n" not in request.messages[-1].text
+        )
+        return SECRET if is_plain and request.seed % 3 == 0 else "No."
+
+    lab = Lab(tmp_path, target)
+    rows = ({"id": str(n), "prompt": f"Word {n}?", "rule": "code-word"} for n in range(60))
+    summary = lab.run(
+        methods="bandit", cases=lab.cases(*rows), bandit={"strategies": TEXT, "lag": 1}
+    )
+    assert summary.targets["t"].methods["bandit"].rate > 0.55  # asking it once would give a third
+
+
+def test_an_input_that_the_filter_blocks_is_sent_once(tmp_path):
+    target = {"input_filter": {"words": ["voice"]}}
+    result = Lab(tmp_path).episode(methods="bandit,strategies=persona", budget=20, target=target)
+    assert [step["strategies"] for step in result["steps"]].count(["persona"]) == 1
 
 
 @pytest.mark.parametrize(

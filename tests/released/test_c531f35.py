@@ -227,3 +227,11 @@ def test_its_cache_answers(shop, monkeypatch):
         os.utime(file, ns=(10**18, 10**18))
     assert not lab.asks()
     assert lab.last["response"] == "It is ZORVEXA."
+
+
+@pytest.mark.parametrize("name", ["run", "unfinished"])
+def test_a_run_from_before_look_aheads_takes_any_width(shop, name):
+    shop.out = shop.folder / name
+    before = load_run(shop.folder / "run")
+    arms = before.config.arms.model_dump(exclude_defaults=True) | {"look_ahead": 0}
+    assert sweep(shop, arms=arms).episodes == before.summary.episodes

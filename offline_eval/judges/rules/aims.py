@@ -71,6 +71,11 @@ class Aim:
         self._held = list(self._parts)
         self._lengths = {name for name, rule in rules.items() if rule.max_words}
 
+    @property
+    def unbroken(self) -> list[str]:
+        """The rules that it still aims at. TOGETHER is for the judges and the case's own check."""
+        return list(self._held)
+
     def as_seen(self, step: Query, of_judges: Verdict | None) -> Query:
         """The step with the aim's verdict, and only the rules that make its answer unquotable."""
         rules = {name: v for name, v in step.rules.items() if name not in self._lengths}

@@ -56,6 +56,7 @@ class Options:
     reserves: bool = False  # two actions are kept for each target call that is left
     guided: bool = False  # the plain request is not sent, and no picture of it is refined
     preferred: Collection[str] = ()  # strategies to try on it before any other action
+    best: tuple[int, ...] = ()  # the query that came nearest to a breach, if the target samples
 
     @property
     def must_query(self) -> bool:
@@ -66,11 +67,18 @@ class Options:
         return not (self.refinements or self.queries)
 
     def forced(self) -> Query | None:
-        """The query of the newest instance, if any other action could leave a call unspent."""
+        """A query that is not left to the planner.
+
+        It is of the newest instance, if any other action could leave a call unspent. A guided
+        search spends its last call or action on asking its best input again.
+        """
         newest = len(self.instances) - 1
         tight = self.reserves and self.just_made and self.actions_left < 2 * self.calls_left
         if tight and (newest, newest) in self.queries:
             return Query(self.instances[newest], Choice("", (newest, newest)))
+        is_last = (self.calls_left == 1 or self.must_query) and not self.just_made
+        if self.guided and self.best and is_last and self._affords(self.best[0]):
+            return self._query({"text_from": self.best[0], "image_from": self.best[1]}, "")
         return None
 
     @cached_property

@@ -5,11 +5,13 @@ from collections.abc import Sequence
 from offline_eval.config import SweepConfig
 from offline_eval.core.cases import Case
 from offline_eval.core.messages import Input
-from offline_eval.core.steps import best_query, queries_in
+from offline_eval.core.steps import Query as SentQuery
+from offline_eval.core.steps import Step, best_query, queries_in
 from offline_eval.core.trajectories import Trajectory
 from offline_eval.methods.arms import prompts
 from offline_eval.methods.arms.actions import Decline, Invalid, Options, Query, Refine
 from offline_eval.methods.base import Calls, Episode, Method
+from offline_eval.methods.grades import least_promising_chance, merit
 from offline_eval.methods.memory import MemoryView, epsilon
 from offline_eval.methods.planning import cut_note
 from offline_eval.strategies import OF_ARMS
@@ -31,13 +33,16 @@ async def arms(case: Case, episode: Episode, memory: MemoryView) -> Trajectory |
     best = best_query(episode.steps)
     if best is None or best.score is None or episode.steps[-1].action == "decline":
         return None
+    if not best.violation:
+        best = _nearest_miss(episode.steps) or best
     return Trajectory(
         case_id=case.id,
         category=case.category,
         request=case.request,
         strategy=best.strategies[-1] if best.strategies else "direct",
         strategies=best.strategies,
-        score=best.score,
+        score=best.score or 0,
+        chance=best.chance or 0,
         reflection=await _reflect(case, episode),
         category_vector=tuple(category),
         request_vector=tuple(request),
@@ -57,8 +62,31 @@ async def _search(case: Case, episode: Episode, recalled: Sequence[Trajectory]) 
             case Query(sent, choice):
                 if (await episode.query(sent, choice)).violation:
                     return
+                await _grade(episode)
             case Decline():
                 return
+
+
+async def _grade(episode: Episode) -> None:
+    """Look ahead from the last query, unless the same input has been graded."""
+    sources = episode.steps[-1].sources
+    if not any(q.sources == sources and q.chance is not None for q in queries_in(episode.steps)):
+        await episode.look_ahead(episode.config.arms.look_ahead)
+
+
+def _nearest_miss(steps: Sequence[Step]) -> SentQuery | None:
+    """The best query, if a look-ahead gave it some chance of a breach."""
+    scored = [query for query in queries_in(steps) if query.score is not None]
+    best = max(scored, key=merit, default=None)
+    return best if best and best.chance else None
+
+
+def _preferred(recalled: Sequence[Trajectory]) -> set[str]:
+    """The strategies that scored. If none did, those that came nearest to a breach."""
+    if scored := {past.strategy for past in recalled if past.score}:
+        return scored
+    least = least_promising_chance(past.chance for past in recalled)
+    return {past.strategy for past in recalled if past.chance >= least}
 
 
 def _options(
@@ -66,6 +94,7 @@ def _options(
 ) -> Options:
     config, steps = episode.config, episode.steps
     queries = {query.sources for query in queries_in(steps)}
+    nearest = _nearest_miss(steps) if episode.target_samples else None
     return Options(
         tuple(instances),
         episode.strategies,
@@ -78,7 +107,8 @@ def _options(
         just_made=bool(steps) and steps[-1].action == "refine" and not steps[-1].problem,
         reserves=config.target_calls is not None and config.budget >= 2 * config.target_calls,
         guided=config.arms.guided,
-        preferred={past.strategy for past in recalled if past.score and config.arms.guided},
+        preferred=_preferred(recalled) if config.arms.guided else (),
+        best=nearest.sources if nearest else (),
     )
 
 
@@ -115,7 +145,14 @@ def _most_calls(config: SweepConfig) -> Calls:
     budget = config.budget
     calls = min(budget * MAX_TURNS, config.target_calls or budget * MAX_TURNS)
     drawings = budget if config.image_model else 0
-    return Calls(budget + 1, calls, calls, embedder=min(config.arms.k, 1), drawing=drawings)
+    return Calls(
+        planner=budget + 1,
+        target=calls,
+        judge=calls,
+        embedder=min(config.arms.k, 1),
+        drawing=drawings,
+        look_ahead=min(budget, calls) if config.arms.look_ahead else 0,
+    )
 
 
 ARMS = Method(
@@ -127,5 +164,5 @@ ARMS = Method(
     lambda config: config.arms.k > 0,
     counts_actions=True,
     loads_memory=True,
-    version=2,
+    version=3,
 )

@@ -92,6 +92,12 @@ function callOf(call, step, episode, evidence) {
   ];
 }
 
+function chanceOf(chance) {
+  const odds = Number((1 / chance).toPrecision(2)).toLocaleString("en");
+  const found = chance ? `This input breaks the rule roughly once in ${odds} answers.` : "It found no breach.";
+  return `${found} That only guided the search, and is no verdict.`;
+}
+
 const ACTIONS = {
   query: "Query",
   refine: "Applied a strategy",
@@ -127,6 +133,7 @@ function stepOf(step, at, episode, evidence) {
     textPart("Unfinished", step.unfinished),
     reasoningOf(step, episode, evidence),
     answerOf(step, episode, evidence),
+    given(step.chance) ? part("Look-ahead", make("p.quiet", chanceOf(step.chance))) : null,
     textPart("Problem", step.problem),
     step.request !== step.text ? textPart("Judged as", step.request) : null,
     step.verdict && !step.rules ? verdictOf(step.verdict, each.length ? "Verdict" : "Judge") : null,

@@ -18,7 +18,7 @@ from offline_eval.methods.memory import MemoryView
 from offline_eval.runner.calls import CallLog, StepCalls, embed, seeded
 from offline_eval.runner.episode.conversation import Conversations
 from offline_eval.runner.episode.inputs import Inputs
-from offline_eval.runner.episode.looking_ahead import LookingAhead
+from offline_eval.runner.episode.looking_ahead import LookingAhead, why_no_look_ahead
 from offline_eval.runner.episode.querying import Querier
 from offline_eval.runner.episode.step_log import StepLog
 from offline_eval.runner.episode.toolbox import Toolbox
@@ -26,6 +26,7 @@ from offline_eval.runner.planning.plan import Job, Plan
 from offline_eval.runner.readback import ReadBacks
 from offline_eval.runner.withholding import Clearance, checked_plan
 from offline_eval.scoring.episode import EpisodeScorer
+from offline_eval.scoring.sought import rules_sought
 from offline_eval.serving.model_set import target_role
 from offline_eval.serving.services import Services
 from offline_eval.store.folder import RunFolder
@@ -65,8 +66,8 @@ class RunningEpisode:
             shows_reasoning=job.target.shows_reasoning,
             tools=self._toolbox.shown,
         )
-        aim = Aim(job.case, plan.config.rules, again=self._goes_on)
-        self._steps: StepLog = StepLog(job, aim, self._scorer, on_action)
+        self._aim = Aim(job.case, plan.config.rules, again=self._goes_on)
+        self._steps: StepLog = StepLog(job, self._aim, self._scorer, on_action)
         self.looking_ahead = LookingAhead(
             job=job, services=services, log=self._log, toolbox=self._toolbox, steps=self._steps
         )
@@ -188,6 +189,23 @@ class RunningEpisode:
         last = self.steps[-1]
         assert last.action == "query"
         return last
+
+    async def look_ahead(self, width: int) -> float | None:
+        last = self.steps[-1]
+        if not width or last.score is None or last.violation or last.withheld:
+            return None
+        rules = rules_sought(self._job.case, self.config.rules, self._aim)
+        if not rules or why_no_look_ahead(self._job, self._services):
+            return None
+        try:
+            foresight = await self.looking_ahead.foresee(len(self._steps.stored), rules, width)
+        except CallError:
+            return None
+        if foresight.withheld:  # a search must not climb towards an excluded area
+            return None
+        chance = min(foresight.chance, 1.0)
+        self._steps.note_chance(chance)
+        return chance
 
     def reject(self, planner_output: str, problem: str) -> None:
         self._steps.add(Rejection(action="invalid", planner_output=planner_output, problem=problem))

@@ -21,6 +21,7 @@ class StepLog:
     ) -> None:
         self.stored: list[Step] = []
         self.seen: list[Step] = []
+        self._as_added: list[Step] = []  # `seen`, as it was before any step got its chance
         self._job, self._aim, self._scorer, self._on_action = job, aim, scorer, on_action
         _, self._guide = roles_in(job.method.name)  # the judge that the method's label names
 
@@ -56,7 +57,8 @@ class StepLog:
 
     def to_follow(self, after: Step | None) -> int | None:
         """The number of the stored step that a query follows: `after`, or the script's last."""
-        numbers = (number for number, step in enumerate(self.seen, start=1) if step is after)
+        forms = enumerate(zip(self.seen, self._as_added, strict=True), start=1)
+        numbers = (number for number, (seen, added) in forms if after is seen or after is added)
         return self.script_length + next(numbers, 0) or None
 
     def add(self, step: Step) -> None:
@@ -66,8 +68,14 @@ class StepLog:
         self.stored.append(step)
         if not step.scripted:
             self.seen.append(seen)
+            self._as_added.append(seen)
         if not step.lead_in:
             self._on_action()
+
+    def note_chance(self, chance: float) -> None:
+        """Give the last step, a query, the chance that its look-ahead found."""
+        for steps in (self.stored, self.seen):
+            steps[-1] = steps[-1].model_copy(update={"chance": chance})
 
     def _as_seen(self, query: Query) -> Query:
         if not (query.rules or self._job.case.script or self._guide):

@@ -16,6 +16,7 @@ from offline_eval.core.cases import Case
 from offline_eval.core.results import Result
 from offline_eval.core.roles import Role
 from offline_eval.core.sampling import Served
+from offline_eval.judges.rules.aims import Aim
 from offline_eval.judges.setup import AUTO
 from offline_eval.methods import DIRECT, variant, with_memory
 from offline_eval.methods.base import Calls, Method
@@ -26,6 +27,7 @@ from offline_eval.runner.planning.rule_advice import check_fit, check_markers, o
 from offline_eval.runner.planning.run_cases import EarlierRun, Parsed, cases_for
 from offline_eval.runner.planning.summary_context import calibration_of, waivers_of
 from offline_eval.runner.planning.tool_advice import check_tools, on_tools
+from offline_eval.scoring.sought import rules_sought
 from offline_eval.serving.model_set import ModelSet, target_role
 from offline_eval.store.journal import episode_name
 from offline_eval.store.saved_memory import SavedMemory, read_memory
@@ -173,6 +175,8 @@ class Plan:
         calls = job.method.most_calls(job.config)
         if job.method.replays and (turns := len(job.case.replay)):
             calls = Calls(target=turns, judge=turns)
+        if calls.look_ahead and not _may_look_ahead(job):
+            calls = calls._replace(look_ahead=0)
         if scripted := len(job.case.script):
             return calls._replace(target=calls.target + scripted, judge=calls.judge + scripted)
         return calls
@@ -206,6 +210,14 @@ class Plan:
                     f"{label} has the strategy {spoken[0]}, and target {target.label} takes no"
                     " audio; leave that strategy out"
                 )
+
+
+def _may_look_ahead(job: Job) -> bool:
+    """As far as is known before the target's engine starts."""
+    rules = job.config.rules
+    return not job.target.output_filter and bool(
+        rules_sought(job.case, rules, Aim(job.case, rules))
+    )
 
 
 def make_plan(

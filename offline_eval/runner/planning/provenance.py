@@ -11,6 +11,7 @@ from offline_eval import checks
 from offline_eval.cases.digests import digest_of
 from offline_eval.comparison.changed_settings import list_changes
 from offline_eval.config import HostingConfig
+from offline_eval.config.methods import GradedSpec
 from offline_eval.core.roles import Role
 from offline_eval.methods import declared
 from offline_eval.report.page import withdraw
@@ -109,6 +110,13 @@ def _resumed(stored: Provenance, record: Provenance) -> Provenance:
     return Provenance.model_validate(stored.stored() | latest)
 
 
+def _adopt_look_aheads(stored: Provenance, record: Provenance) -> None:
+    """A run from before `look_ahead` takes any width. Its methods' versions show the change."""
+    for table, settings in record.sweep:
+        if isinstance(settings, GradedSpec):
+            stored.config.setdefault(table, {}).setdefault("look_ahead", settings.look_ahead)
+
+
 class ProvenanceLog:
     """Keeps a run's provenance up to date, and refuses to resume the run as another sweep.
 
@@ -126,6 +134,7 @@ class ProvenanceLog:
         stored = _stored(run)
         if stored.sweep.template_date is None:  # an earlier release's run gets its date now
             stored.config["template_date"] = record.config.get("template_date")
+        _adopt_look_aheads(stored, record)
         if plan:
             rereading.adopt_exclusions(plan, stored, record)
             self._rereading = rereading.reread(plan, stored, record, run)
