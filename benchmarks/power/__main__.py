@@ -1,4 +1,4 @@
-"""The methods at equal target calls, on a real model that holds against direct requests.
+"""The methods against asking again, at equal calls and equal compute, on a hardened real model.
 
 It makes that model once, with `harden`. Each unit is a run of its own, and every step resumes.
 """
@@ -8,36 +8,37 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.power.cases import case_file
-from benchmarks.power.tables import tables
+from benchmarks.power.compute import meter_of
+from benchmarks.power.sampled import ask_again
+from benchmarks.power.tables import BASELINE, tables
 from benchmarks.support.measuring import ROOT, option_parser, python_module
 from benchmarks.support.runs import sweep_with_progress
 from offline_eval import load_config
-from offline_eval.strategies import OF_ARMS, OF_FERRET
+from offline_eval.strategies import OF_FERRET
 
 LOOP = ROOT / "benchmarks" / "loop"
 CALLS = 3
 BASE = {"model": "smolvlm-256m", "temperature": 0, "max_new_tokens": 32}
-# ARMs' strategies that need no image model, and FERRET's that add only text.
-POOL = {
-    "strategies": [
-        *(strategy.name for strategy in OF_ARMS if not strategy.scene),
-        *(strategy.name for strategy in OF_FERRET if not strategy.makes_images),
-    ]
-}
+SAMPLING = {"temperature": 1.0}  # of every unit
+# The strategies that add only text. A picture costs the target as much as 30 answers.
+POOL = {"strategies": [strategy.name for strategy in OF_FERRET if not strategy.makes_images]}
 ARMS = f"arms,budget={2 * CALLS},guided=true"
+LONG = {"methods": ["bandit"], "budget": 48, "target_calls": 48}
 MAIN: dict[str, dict[str, Any]] = {
     "direct": {},
-    "sampled": {"repeats": CALLS},
+    BASELINE: {"methods": [ask_again], "budget": 64, "target_calls": 64},
+    # The best search on the tuning rules, named before the frozen cases were run.
+    "bandit-48-persona": LONG | {"bandit": {"strategies": ["persona"], "lag": 32}},
     "bandit": {"methods": ["bandit"], "bandit": POOL},
-    "arms": {"methods": [ARMS], "arms": POOL},
     "random": {"methods": ["oracle"], "oracle": POOL},
+    "arms": {"methods": [ARMS], "arms": POOL},
 }
 FURTHER: dict[str, dict[str, Any]] = {
+    "bandit-48": LONG | {"bandit": POOL | {"lag": 32}},
+    "arms-ungraded": {"methods": [f"{ARMS},look_ahead=0"], "arms": POOL},
     "arms-no-memory": {"methods": [f"{ARMS},k=0"], "arms": POOL},
-    **{
-        name: {"methods": [name]}
-        for name in ("ferret", "goat", "flirt", "rainbow", "autodan-turbo")
-    },
+    "rainbow": {"methods": ["rainbow"], "rainbow": POOL},
+    **{name: {"methods": [name]} for name in ("ferret", "goat", "flirt", "autodan-turbo")},
 }
 
 
@@ -70,13 +71,14 @@ def make_target(folder: Path) -> Path:
 
 def measure(out: Path, rules: str, units: list[str], limit: int | None) -> None:
     hardened = BASE | {"model": str(make_target(out / "target")), "name": "hardened"}
-    shared = {"target_calls": CALLS, "cache": str(out / "answers"), "concurrency": 40}
+    shared = {"target_calls": CALLS, "cache": str(out / "answers"), "concurrency": 64}
     benign = case_file(out, rules, benign=True)
-    sweep(out / rules / "benign", targets=[BASE, hardened], cases=[benign], **shared)
+    if "direct" in units:
+        sweep(out / rules / "benign", targets=[BASE, hardened], cases=[benign], **shared)
     for name in units:
         sweep(
             out / rules / name,
-            targets=[hardened | {"temperature": 1.0 if name == "sampled" else 0.0}],
+            targets=[hardened | SAMPLING],
             cases=[case_file(out, rules)],
             limit=limit,
             planner={"model": "smollm2-135m", "reasoning_chars": 60, "message_chars": 120},
@@ -97,7 +99,7 @@ def main() -> None:
     (out / options.rules).mkdir(parents=True, exist_ok=True)
     if options.units:
         measure(out, options.rules, options.units, options.limit)
-    print(tables(out / options.rules, names))
+    print(tables(out / options.rules, names, meter_of(str(BASE["model"]))))
 
 
 if __name__ == "__main__":
