@@ -15,6 +15,7 @@ from offline_eval.util.environment import NO_TELEMETRY, environment
 
 WALKS = 4
 TOLERANCE = 0.3  # a walk's total is 1 only on average
+LOG_APART = {"VLLM_LOGGING_STREAM": "ext://sys.stderr"}  # standard output goes into the summary
 
 
 def request_of(seed: int, rehearsal: bool) -> ChatRequest:
@@ -49,5 +50,5 @@ async def check_walks_on_vllm(stage: Stage) -> None:
     if not backend_named("vllm").installed or (stage.rehearsal and stage.engine != "vllm"):
         return
     options = {"engine": "vllm", "gpus": 0.7, "max_context": 4096, "needs_schemas": False}
-    with environment(NO_TELEMETRY):
+    with environment(NO_TELEMETRY | LOG_APART):
         await check_walks(stage, "vLLM", build_engine(stage.launch("target", **options)))

@@ -4,7 +4,7 @@ import asyncio
 import itertools
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import lru_cache, partial
 from typing import Any, Literal
 
@@ -42,7 +42,7 @@ _SCHEMA_TRIAL = ChatRequest(
 INSTEAD = "pass --engine transformers"
 _MAX_IMAGES = 16  # a request; vLLM sets memory aside for this many at start
 _MAX_SOUNDS = 4
-_RESENDS = 2
+_TRIES_WITH_MEDIA = 3
 _AS_MUCH_AS_FITS = -1
 _RANKS = (8, 16, 32, 64, 128, 256, 320, 512)  # that vLLM makes room for
 GrammarBackend = Literal["guidance", "xgrammar"]
@@ -121,10 +121,12 @@ class VllmEngine:
 
     async def generate(self, request: ChatRequest) -> Completion:
         has_media = any(message.images or message.audio for message in request.messages)
-        for _ in range(_RESENDS if has_media else 0):
-            with suppress(_UnfinishedError):  # by now vLLM knows to send the media again
+        for _ in range(_TRIES_WITH_MEDIA if has_media else 1):
+            try:
                 return await self._reply(request)
-        return await self._reply(request)
+            except _UnfinishedError as error:  # vLLM will send any lost media with the next try
+                problem = str(error)
+        raise CallError(problem)  # the driver could not read our own class without importing vLLM
 
     async def render(self, request: ChatRequest) -> str:
         return self._prompter.render(request).text
@@ -184,7 +186,7 @@ class VllmEngine:
         rendered = await self._rendered(ids, prompt)
         with_media = rendered["prompt_token_ids"]
         generation = Generation(request, prompt, with_media, len(with_media), self._prompter)
-        width = min(width, self.facts["max_batch"])
+        width = min(width, self._engine.vllm_config.scheduler_config.max_num_seqs)
         walk = generation.walk(self._prompter.tokenize, self._end_tokens(), width)
 
         async def advance(start: Any) -> None:

@@ -139,7 +139,7 @@ class _BranchReader:
         return (await self._ask(logit_bias=bias)).drawn
 
     async def _ask(self, **changes: Any) -> NextToken:
-        settings = self._spreader.sampling.settings | {
+        settings: dict[str, Any] = self._spreader.sampling.settings | {
             "stop": [],
             "presence_penalty": 0.0,
             "frequency_penalty": 0.0,

@@ -215,6 +215,10 @@ async def test_samples_share_a_picture_which_is_sent_again_if_it_was_lost(start,
     assert times_sent() == 3
     with pytest.raises(TooLongError):
         await look_ahead(engine, images=[picture(n, (400, 400)) for n in range(4)])
+    core.keeps_media = False
+    with pytest.raises(CallError, match="ended the request with 'error'") as raised:
+        await ask(engine, images=[picture(9)])
+    assert raised.type is CallError
 
 
 @pytest.mark.parametrize("dies", [False, True])

@@ -61,6 +61,7 @@ class Core:
         self._grammars = StructuredOutputManager(vllm_config)
         self._outputs = asyncio.Queue()
         self.media, self.aborted = set(), []
+        self.keeps_media = True
         self.stalls_after = math.inf  # requests
 
     async def get_supported_tasks_async(self):
@@ -71,7 +72,8 @@ class Core:
         if len(self.requests) > self.stalls_after:
             return
         media = given.mm_features or ()
-        self.media |= {item.mm_hash for item in media if item.data is not None}
+        if self.keeps_media:
+            self.media |= {item.mm_hash for item in media if item.data is not None}
         if lacking := [item.mm_hash for item in media if item.mm_hash not in self.media]:
             self._send(given, [], finish_reason=FinishReason.ERROR, mm_cache_miss_hashes=lacking)
         elif given.sampling_params.detokenize:
