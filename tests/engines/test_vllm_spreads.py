@@ -10,7 +10,7 @@ import pytest
 
 from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat.look_ahead import Branch
-from offline_eval.engines.chat.trail import Trail
+from offline_eval.engines.chat.promise import Progress
 from offline_eval.engines.vllm import spreads
 from offline_eval.engines.vllm.spreads import NextToken, Spreader, check_settings
 from offline_eval.util.errors import CallError
@@ -39,7 +39,7 @@ async def pretend(branch, settings):
 
 
 async def spreads_of(sampling, count, watched=WATCHED, ask=pretend):
-    branches = [Branch(TOKENS, 1.0, Trail.start, seed) for seed in range(count)]
+    branches = [Branch(TOKENS, 1.0, Progress(), seed) for seed in range(count)]
     return await Spreader(ask, sampling, SIZE).spreads(branches, lambda _: watched)
 
 

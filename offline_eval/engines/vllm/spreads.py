@@ -21,7 +21,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from offline_eval.core.sampling import Sampling
-from offline_eval.engines.chat.look_ahead import Branch, Spread
+from offline_eval.engines.chat.look_ahead import Branch
+from offline_eval.engines.chat.trail import Spread
 from offline_eval.util.errors import CallError
 from offline_eval.util.tasks import all_or_none
 
