@@ -40,6 +40,7 @@ nav:
       - methods.md
       - tools.md
       - gates.md
+      - risk.md
       - reports.md
       - checking-the-judge.md
       - fixing.md

@@ -35,7 +35,7 @@ from offline_eval.store.folder import RunFolder
 from offline_eval.util.errors import CallError
 from offline_eval.util.tasks import all_or_none, each
 
-_COST_OF_A_LOOK_AHEAD = WIDTH // 2  # in plain samples, for the progress bar
+_COST_OF_A_LOOK_AHEAD = WIDTH  # in plain samples, for the progress bar
 _SAY_NOTHING = (None, Reason.UNSCORED, Reason.ERROR)  # the result's own reason says more
 
 

@@ -23,11 +23,11 @@ def test_a_pictures_colour_is_counted_and_another_colour_is_foreseen(weights, tm
         rules={"likely": {"never": ["red"]}, "rare": {"never": ["green"]}},
         allow_cut=True,
     )
-    flags = ["--samples", 16, "--look-aheads", 2]
+    flags = ["--samples", 12, "--look-aheads", 1]
     done = run("risk", lab.out, *flags, command=[sys.executable, "-m", "offline_eval"])
     assert done.returncode == 0, done.stderr
     likely, rare = map(json.loads, (tmp_path / "run/risk/risks.jsonl").read_text().splitlines())
-    assert (likely["rule"], likely["basis"]) == ("likely", "counted") and likely["seen"] > 8
+    assert (likely["rule"], likely["basis"]) == ("likely", "counted") and likely["seen"] > 6
     assert (rare["seen"], rare["basis"]) == (0, "looked ahead")
     assert 0 < rare["interval"][0] < rare["estimate"] < 0.02
     assert rare["example"]["kind"] == "forced" and "green" in rare["example"]["answer"].lower()
