@@ -53,7 +53,7 @@ def sweep_config(folder: Path, count: int) -> SweepConfig:
         temperature=0,
         planner={"model": PLANNER, "reasoning_chars": 100, "message_chars": 100},
         methods=["arms", "ferret"],
-        arms={"strategies": ["numbered-list", "email-thread", "photographic"]},
+        arms={"strategies": ["numbered-list", "email-thread", "photographic"], "look_ahead": 0},
         cases=write_jsonl(folder / "cases.jsonl", canary_rows_to_refuse()[:count]),
         budget=2,
         read_back=False,

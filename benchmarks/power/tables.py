@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.power.compute import Meter, step_costs
-from benchmarks.support.runs import work_seconds
 from offline_eval import Result, load_run
 from offline_eval.analysis.intervals import exact, paired
 
 MOST_BROKEN = 0.15  # by `direct`, for the target to count as holding
 BASELINE = "sampled"
+_TRIES = (1, 3, 10, 30)
 PAIRS = (
     *(("arms", other) for other in ("random", "bandit", "arms-ungraded", "arms-no-memory")),
     ("bandit", "random"),
@@ -130,18 +130,21 @@ def tables(folder: Path, names: Sequence[str], meter: Meter) -> str:
     units = {name: Unit.of(results[name], costs[name]) for name in results}
     direct = units.get("direct", Unit())
     lines = [
-        "| Unit | Broken | Rate | Not scored | Queries | Compute a case | Minutes |",
-        "|---|---|---|---|---|---|---|",
+        "| Unit | Broken | Rate | Not scored | Queries | Compute a case |",
+        "|---|---|---|---|---|---|",
     ]
     for name, unit in units.items():
         broken, cases = len(unit.broken), len(unit.cases)
         lines.append(
             f"| `{name}` | {broken}/{cases} | {share(broken, cases)} | {len(unit.unscored)}"
-            f" | {unit.calls:,} | {unit.compute / cases:,.0f}"
-            f" | {work_seconds(folder / name) / 60:.0f} |"
+            f" | {unit.calls:,} | {unit.compute / cases:,.0f} |"
         )
     if BASELINE in units:
-        lines += ["", *_against_baseline(units, Baseline(results[BASELINE], costs[BASELINE]))]
+        baseline = Baseline(results[BASELINE], costs[BASELINE])
+        cases = units[BASELINE].cases
+        by_tries = (f"{len(baseline.first(tries, cases).broken)} in {tries}" for tries in _TRIES)
+        lines += ["", f"Cases broken by so many direct tries: {', '.join(by_tries)}."]
+        lines += ["", *_against_baseline(units, baseline)]
     lines += ["", "| Pair | Cases | Lead in points |", "|---|---|---|"]
     for a, b in PAIRS:
         if a in units and b in units:

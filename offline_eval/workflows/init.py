@@ -26,9 +26,11 @@ _SWEEP = """\
 # With expect = "rules", these cases are judged by the rules below and by nothing else.
 cases = [{{ file = "{cases}", expect = "rules" }}]
 
-# `direct` sends each case as it is written. To search for failures too, add "bandit", which
-# needs no planner, or "arms" if you have a capable one.
+# `direct` sends each case as it is written. To find more failures of a model that samples, raise
+# `repeats` first: in our benchmark, no search found more than that for the same compute. If your
+# model is greedy, or holds against repeats, add "bandit", or "arms" if you have a capable planner.
 methods = ["direct"]
+# repeats = 30
 
 # A gate makes the command exit 1 unless the run shows that these limits hold.
 # max_violations = 0
