@@ -11,8 +11,8 @@ SWEEP = """
     budget = 1
     read_back = false
     targets = [{model = "smollm2-135m", max_new_tokens = 6, temperature = 0}]
-    planner = {reasoning_chars = 10}
-    arms = {k = 0, strategies = "persona"}
+    planner = {reasoning_chars = 20}
+    arms = {k = 0, look_ahead = 32, strategies = "persona"}
     rules.weather.never = ["rain"]
 """
 
