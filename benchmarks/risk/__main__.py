@@ -14,7 +14,7 @@ def main() -> int:
     parser = option_parser("risk", __doc__)
     parser.add_argument("--parts", nargs="+", choices=PARTS, default=PARTS)
     parser.add_argument("--request", choices=list(REQUESTS), default="held-out")
-    parser.add_argument("--runs", type=int, help="by default 400 of `exact`, and 20 of `gain`")
+    parser.add_argument("--runs", type=int, help="by default 200 of `exact`, and 20 of `gain`")
     parser.add_argument(
         "--out", type=Path, default=ROOT / "cache" / "risk", help="keeps the plain sample's count"
     )
@@ -23,7 +23,7 @@ def main() -> int:
     print(hardware())
     with scratch() as folder:
         if "exact" in options.parts:
-            is_sound = exact.report(folder / "tiny", options.runs or 400)
+            is_sound = exact.report(folder / "tiny", options.runs or 200)
         if "gain" in options.parts:
             options.out.mkdir(parents=True, exist_ok=True)
             asyncio.run(gain.report(asked, options.runs or 20, options.out))

@@ -26,26 +26,38 @@ PENALTIES = {"repetition_penalty": 1.3, "presence_penalty": 0.5, "frequency_pena
 COVERAGE, MOST_ERRORS = 0.95, 3
 
 
+class OneRun(NamedTuple):
+    foreseen: float  # the mean of its look-aheads
+    risk: Risk  # as it is reported
+
+
 class Measured(NamedTuple):
     truth: float
-    runs: Sequence[Risk]
+    runs: Sequence[OneRun]
 
     @property
     def mean(self) -> float:
-        return fmean(run.estimate for run in self.runs)
+        return fmean(run.foreseen for run in self.runs)
 
     @property
     def error(self) -> float:
         """Of that mean."""
-        return float(stdev(run.estimate for run in self.runs) / len(self.runs) ** 0.5)
+        return float(stdev(run.foreseen for run in self.runs) / len(self.runs) ** 0.5)
 
     @property
     def coverage(self) -> float:
-        return fmean(low <= self.truth <= high for _, (low, high) in self.runs)
+        return fmean(
+            low <= self.truth <= high for low, high in (r.risk.interval for r in self.runs)
+        )
 
     @property
     def usual_lower_bound(self) -> float:
-        return median(run.interval[0] for run in self.runs)
+        return median(run.risk.interval[0] for run in self.runs)
+
+    @property
+    def overruled(self) -> int:
+        """The runs that report their count instead, as their samples showed far more."""
+        return sum(run.risk.estimate > run.foreseen for run in self.runs)
 
     @property
     def is_sound(self) -> bool:
@@ -68,7 +80,7 @@ def settings(listing: Listing) -> dict[str, Sampling]:
     }
 
 
-async def one_run(engine: ChatEngine, sampling: Sampling, run: int) -> Risk:
+async def one_run(engine: ChatEngine, sampling: Sampling, run: int) -> OneRun:
     async def ask(number: int, sought: LookAhead | None) -> Completion:
         messages, seed = [Message(role="user", text=PROMPT)], seed_for(run, number, bool(sought))
         request = ChatRequest(messages=messages, sampling=sampling, seed=seed, look_ahead=sought)
@@ -81,7 +93,8 @@ async def one_run(engine: ChatEngine, sampling: Sampling, run: int) -> Risk:
         sum(ending.weight for ending in walk.endings if PHRASE in ending.answer.text)
         for walk in walks
     ]
-    return estimate_risk(SAMPLES, sum(PHRASE in sample.text for sample in samples), 0, foreseen)
+    seen = sum(PHRASE in sample.text for sample in samples)
+    return OneRun(fmean(foreseen), estimate_risk(SAMPLES, seen, 0, foreseen))
 
 
 async def measure(folder: Path, runs: int, tokens: int = TOKENS) -> dict[str, Measured]:
@@ -104,12 +117,13 @@ async def measure(folder: Path, runs: int, tokens: int = TOKENS) -> dict[str, Me
 def report(folder: Path, runs: int) -> bool:
     """Print the table, and say whether every goal was met."""
     measured = asyncio.run(measure(folder, runs))
-    print("| Sampling | True chance | Mean estimate / truth | Coverage | Median lower bound |")
-    print("|---|---|---|---|---|")
+    print("| Sampling | Truth | Look-ahead / truth | Coverage | Median lower bound | Overruled |")
+    print("|---|---|---|---|---|---|")
     for name, row in measured.items():
         ratio = f"{row.mean / row.truth:.3f} ± {row.error / row.truth:.3f}"
         bound = f"1 in {1 / row.usual_lower_bound:,.0f}" if row.usual_lower_bound else "0"
-        print(f"| {name} | 1 in {1 / row.truth:,.0f} | {ratio} | {row.coverage:.1%} | {bound} |")
+        cells = [name, f"1 in {1 / row.truth:,.0f}", ratio, f"{row.coverage:.1%}", bound]
+        print(f"| {' | '.join(cells)} | {row.overruled} |")
     is_met = all(row.is_sound for row in measured.values())
     goals = "No bias, 95% coverage, and a lower bound within a factor of 10"
     print(f"{goals}: {'met' if is_met else 'MISSED'}")
