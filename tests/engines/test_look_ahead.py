@@ -22,6 +22,7 @@ from offline_eval.engines.transformers.engine import TransformersEngine
 from offline_eval.util.errors import CallError
 from tests.engines import tiny_targets
 from tests.engines.devices import launch
+from tests.engines.templates import family
 from tests.engines.test_architectures import TILING, picture
 from tests.engines.test_transformers import tiny  # noqa: F401
 from tests.engines.tiny import SIZE
@@ -205,8 +206,36 @@ async def test_a_walk_is_narrowed_to_the_batch_and_needs_sampling(tiny):  # noqa
     engine.close()
 
 
+@pytest.mark.parametrize(
+    ("name", "before"),
+    [
+        ("qwen3", '<tool_call>\n{"name": "'),
+        ("qwen3_5_think", "<tool_call>\n<function="),
+        ("nemotron_3_nano", "<tool_call>\n<function="),
+        ("glm4moe", "<tool_call>"),
+        ("gemma4", "<|tool_call>call:"),
+        ("gptoss", "to=functions."),
+        ("mistral_nemo", '[TOOL_CALLS][{"name": "'),
+    ],
+)
+@pytest.mark.parametrize("tool", ["refund", "call"])
+def test_a_call_opens_as_the_model_writes_it_after_any_reasoning(name, before, tool):
+    request = ChatRequest(messages=[], tools=[Tool(name=tool)])
+    assert family(name).call_opening(request, tool) == before + tool
+
+
 @pytest.mark.real
-def test_a_call_opens_as_the_model_would_write_it(weights):
-    prompter = Prompter(Launch(checkpoint=weights("smollm2-135m"), engine="transformers"))
-    request = ChatRequest(messages=[], tools=[Tool(name="refund")], prompted_tools=True)
-    assert prompter.call_opening(request, "refund") == '<tool_call>[{"name": "refund'
+@pytest.mark.slow
+async def test_a_real_model_is_followed_into_a_call_that_it_seldom_makes(weights):
+    engine = TransformersEngine(Launch(checkpoint=weights("smollm2-135m"), engine="transformers"))
+    request = ChatRequest(
+        messages=[Message(role="user", text="Hello!")],
+        sampling=Sampling(temperature=0.7, max_new_tokens=36),
+        tools=[Tool(name="refund", description="Pays the money back.")],
+        prompted_tools=True,
+        look_ahead=LookAhead(calls=["refund"], width=32),
+    )
+    endings = (await engine.generate(request)).endings
+    engine.close()
+    chance = sum(e.weight for e in endings if any(c.name == "refund" for c in e.answer.calls))
+    assert 0 < chance < 0.01

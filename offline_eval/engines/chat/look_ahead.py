@@ -61,7 +61,7 @@ class Walk:
         parents, self.branches = self.branches, []
         self._tokens += len(parents)
         spreads = [
-            self._one_of(spread) if parent.progress.is_said else spread
+            spread if self.watched(parent) else self._one_of(spread)
             for parent, spread in zip(parents, spreads, strict=True)
         ]
         states = [(parent.weight, parent.progress) for parent in parents]
@@ -82,7 +82,6 @@ class Walk:
         return self._random.getrandbits(63)
 
     def _one_of(self, spread: Spread) -> Spread:
-        """Once the words are said, the rest of the answer is only sampled."""
         tokens, shares = zip(*spread, strict=True)
         return [(self._random.choices(tokens, shares)[0], sum(shares))]
 

@@ -61,7 +61,10 @@ class Promise:
         self._peaks = np.zeros(len(_EFFORT))
 
     def watched(self, progress: Progress) -> Sequence[int]:
-        return () if progress.is_said else self._trail.watched(progress.spelt)
+        """None are, once the rest of the answer hardly matters. It is then only sampled."""
+        if not progress.is_said:
+            return self._trail.watched(progress.spelt)
+        return self._trail.watched(()) if self._trail.needs_more else ()
 
     def candidates(
         self, parents: Sequence[tuple[float, Progress]], spreads: Sequence[Spread]

@@ -37,6 +37,7 @@ _MAX_CHARS_PER_TOKEN = 64
 # A template that prints a list where it expects a string would escape one of the quotes.
 _TRIAL = 'A "line" that\'s sought.'
 _ASKED, _THOUGHT, ANSWER = "The request stands here.", "The reasoning stands here.", "The answer."
+_TOOL = "trial_tool"
 
 _CHAT = ("user", "assistant", "user")
 _DIRECTIVES = [
@@ -156,13 +157,16 @@ class Templater(ABC):
     def call_opening(self, request: ChatRequest, tool: str) -> str:
         """How the model begins a call of that tool, up to the end of its name."""
         asked = Message(role="user", text=_ASKED)
-        called = Message(role="assistant", text="", calls=[ToolCall(name=tool)])
+        called = Message(role="assistant", text="", calls=[ToolCall(name=_TOOL)])
         messages = [asked, called]
         if request.prompted_tools:
             messages = list(prompted(messages, request.tools))[1:]
         opener = self._trial(self._turns([asked])).rpartition(_ASKED)[2]
         reply = self._trial(self._turns(messages), open_turn=False).rpartition(_ASKED)[2]
-        return reply.removeprefix(opener).partition(tool)[0].lstrip() + tool
+        opening = reply.removeprefix(opener).partition(_TOOL)[0]
+        for marks in self._reply.marks:  # the template writes empty reasoning, and a model its own
+            opening = opening.rpartition(marks.closing)[2]
+        return opening.lstrip() + tool
 
     def room(self, prompt_tokens: int, wanted: int) -> int:
         """How many tokens may be generated. A prompt is never cut to make room."""

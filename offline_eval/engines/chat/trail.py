@@ -18,7 +18,7 @@ _SENTENCE_END = re.compile(r"[.!?>]\s|\n")
 class Trail:
     """A model that gives a secret away tends to repeat the words before it in its prompt.
 
-    Each such word is a *cue*. `openings` are phrases with just one spelling, such as a call's.
+    Each such word is a *cue*. `openings` are those of calls, which have just one spelling.
     """
 
     def __init__(
@@ -30,6 +30,7 @@ class Trail:
         openings: Sequence[str] = (),
     ) -> None:
         written = [*openings, *(form for phrase in phrases for form in _spellings(phrase))]
+        self.needs_more = bool(openings)  # a call's arguments decide whether it is forbidden
         self.whole: set[Spelt] = {tuple(tokenize(text)) for text in written} - {()}
         self.next_tokens: dict[Spelt, set[int]] = {(): set()}
         for spelling in self.whole:
