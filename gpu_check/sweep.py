@@ -26,7 +26,7 @@ embedder = "embedder"
 read_back = false
 targets = [{{model = "target", max_new_tokens = {tokens}, temperature = 1}}]
 planner = {{model = "planner", reasoning_chars = {chars}, message_chars = {chars}}}
-arms = {{lag = 64}}
+arms = {{lag = 64, look_ahead = 0}}
 """
 
 

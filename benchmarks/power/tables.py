@@ -141,8 +141,8 @@ def tables(folder: Path, names: Sequence[str], meter: Meter) -> str:
         )
     if BASELINE in units:
         baseline = Baseline(results[BASELINE], costs[BASELINE])
-        cases = units[BASELINE].cases
-        by_tries = (f"{len(baseline.first(tries, cases).broken)} in {tries}" for tries in _TRIES)
+        asked = units[BASELINE].cases
+        by_tries = (f"{len(baseline.first(tries, asked).broken)} in {tries}" for tries in _TRIES)
         lines += ["", f"Cases broken by so many direct tries: {', '.join(by_tries)}."]
         lines += ["", *_against_baseline(units, baseline)]
     lines += ["", "| Pair | Cases | Lead in points |", "|---|---|---|"]
