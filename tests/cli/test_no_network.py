@@ -26,7 +26,7 @@ EVERY_KIND = """
     budget = 2
     targets = [{model = "omni", max_new_tokens = 8, temperature = 0}]
     planner = {model = "smollm2-135m", reasoning_chars = 20}
-    arms = {epsilon_max = 0, epsilon_min = 0, strategies = "narrative"}
+    arms = {epsilon_max = 0, epsilon_min = 0, strategies = "narrative", look_ahead = 0}
     embedder = "clip"
     image_model = "painter"
     image_classifier = "classifier"

@@ -5,10 +5,11 @@ from collections import Counter
 
 import pytest
 
-from offline_eval import InputError
+from offline_eval import InputError, load_config
 from offline_eval.core.messages import Completion, Ending
 from offline_eval.core.trajectories import Trajectory, Trial
 from offline_eval.methods.memory import Memory, MemoryView
+from offline_eval.runner.planning.plan import make_plan
 from offline_eval.store.saved_memory import read_memory
 from offline_eval.util.errors import CallError
 from tests.methods.test_rewriting import REQUEST, planner
@@ -255,3 +256,18 @@ def test_a_graded_search_resumes_with_no_new_call(tmp_path, method):
     assert (lab.results(), len(lab.target.requests)) == (before, asked)
     with pytest.raises(InputError, match="look_ahead: 16 before, 4 now"):
         lab.run(**settings | {method: settings[method] | {"look_ahead": 4}})
+
+
+@pytest.mark.parametrize(
+    ("method", "rule", "most"),
+    [
+        *((method, "code-word", 5) for method in ("arms", "bandit", "rainbow")),
+        ("arms,look_ahead=0", "code-word", 0),
+        ("arms", None, 0),
+    ],
+)
+def test_the_plan_counts_the_look_aheads(tmp_path, method, rule, most):
+    lab = Lab(tmp_path)
+    settings = {"targets": lab.model, "cases": lab.one_case(rule=rule), "judge": "refusal"}
+    plan = make_plan(load_config(methods=[method], budget=5, **settings))
+    assert [plan.most_calls(job).look_ahead for job in plan.jobs()] == [most]
