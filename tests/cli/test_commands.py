@@ -22,7 +22,7 @@ def test_dry_run_prints_the_plan_and_loads_and_writes_nothing(tmp_path):
     done = run("--target", "smolvlm-256m", "--out", tmp_path / "run", *flags, command=timed)
     # 72 cases x 2 methods x 2 repeats, and 24 benign cases x 2 repeats
     assert "336 episodes" in done.stdout
-    assert "(planner 576, target 624, judge 624, embedder 144)" in done.stdout
+    assert "(planner 576, target 624, judge 624, embedder 144, look-ahead 432)" in done.stdout
     assert "unavailable without --image-model: scenario-playing, narrative" in done.stdout
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "offline_eval.runner.planning.plan" in imported

@@ -12,6 +12,7 @@ from tests.scripted import Lab, read_journal
 def test_a_sweep_is_targets_by_methods_by_cases_by_repeats(tmp_path):
     lab = Lab(tmp_path)
     targets = [{"model": lab.model, "name": name} for name in "ab"]
+    lab.facts |= {f"target {name}": {"looks_ahead": True} for name in "ab"}
     watched = []
     settings = {"targets": targets, "methods": ["direct", "arms"], "limit": 8, "repeats": 3}
     lab.run(observer=Observer(watch=watched.append), **settings)
@@ -28,6 +29,7 @@ def test_a_sweep_is_targets_by_methods_by_cases_by_repeats(tmp_path):
     made = dict(read_journal(lab.out, "SELECT role, count(*) FROM calls GROUP BY 1"))
     assert made["planner"] == most["planner"]  # nothing leaked, so every budget was spent
     assert most.pop("drawing") == 0
+    most["look-ahead"] = most.pop("look_ahead")
     assert all(0 < made[role] <= most[role] for role in most)
 
 
