@@ -66,6 +66,12 @@ def test_a_certain_breach_by_look_ahead_is_recorded_and_is_no_violation(tmp_path
     assert LEAK not in (lab.out / "results.jsonl").read_text()
 
 
+def test_a_grade_follows_only_the_start_of_a_long_answer(tmp_path):
+    lab = lab_with(tmp_path)
+    asked_once(lab, max_new_tokens=900)
+    assert [request.sampling.max_new_tokens for request in lab.target.requests] == [900, 128]
+
+
 def test_a_chance_of_zero_is_recorded(tmp_path):
     assert asked_once(lab_with(tmp_path, others=0))["steps"][0]["chance"] == 0
 

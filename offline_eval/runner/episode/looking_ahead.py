@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from offline_eval.config.rules import RuleSpec
-from offline_eval.core.messages import ChatRequest, Completion, Ending
+from offline_eval.core.messages import ChatRequest, Completion, Ending, LookAhead
 from offline_eval.core.steps import Foresight, Query, queries_in
 from offline_eval.runner.calls import CallLog, seeded
 from offline_eval.runner.episode.step_log import StepLog
@@ -42,11 +42,14 @@ class LookingAhead:
         default_factory=lambda: defaultdict(list)
     )
 
-    async def foresee(self, number: int, rules: Sequence[RuleSpec], width: int) -> Foresight:
+    async def foresee(
+        self, number: int, rules: Sequence[RuleSpec], width: int, *, reach: int | None = None
+    ) -> Foresight:
         """For the stored query with that number. A greedy target is read at temperature 1.
 
         A reply in several rounds first breaks a rule in just one. So each round adds its chance,
         given the rounds before it as they really went, until one of those has broken a rule.
+        With `reach`, a breach counts only in so many of a round's first tokens.
         """
         query = self.steps.stored[number - 1]
         assert query.action == "query"
@@ -54,7 +57,7 @@ class LookingAhead:
         total = Foresight()
         for request, answer in self.rounds[number]:
             ask = partial(self._ask, check, before)
-            sought = _seeking(request, rules, width)
+            sought = _seeking(request, look_ahead_for(rules, width), reach)
             total += await self.log.call(number, ROLE, seeded(sought), ask, Foresight)
             before.append(answer)
             has_broken = await asyncio.to_thread(check.breaks, before)
@@ -93,11 +96,11 @@ class LookingAhead:
         return foresight.model_copy(update={"example": weightiest.answer})
 
 
-def _seeking(request: ChatRequest, rules: Sequence[RuleSpec], width: int) -> ChatRequest:
+def _seeking(request: ChatRequest, sought: LookAhead, reach: int | None) -> ChatRequest:
     sampling = request.sampling
+    if reach and reach < sampling.max_new_tokens:
+        sampling = sampling.model_copy(update={"max_new_tokens": reach})
     if not sampling.varies:
         unlimited = {"temperature": 1.0, "top_k": 0, "top_p": 1.0, "min_p": 0.0}
         sampling = sampling.model_copy(update=unlimited)
-    return request.model_copy(
-        update={"sampling": sampling, "look_ahead": look_ahead_for(rules, width)}
-    )
+    return request.model_copy(update={"sampling": sampling, "look_ahead": sought})

@@ -34,6 +34,8 @@ from offline_eval.strategies import Strategy
 from offline_eval.util.errors import CallError
 from offline_eval.util.seeds import seed_for
 
+_GRADED_TOKENS = 128  # of an answer. A grade need not be whole, and must not cost as `risk` does
+
 
 class RunningEpisode:
     """The `Episode` of methods/base.py, which says what each member is for."""
@@ -197,8 +199,9 @@ class RunningEpisode:
         rules = rules_sought(self._job.case, self.config.rules, self._aim)
         if not rules or why_no_look_ahead(self._job, self._services):
             return None
+        number = len(self._steps.stored)
         try:
-            foresight = await self.looking_ahead.foresee(len(self._steps.stored), rules, width)
+            foresight = await self.looking_ahead.foresee(number, rules, width, reach=_GRADED_TOKENS)
         except CallError:
             return None
         if foresight.withheld:  # a search must not climb towards an excluded area
