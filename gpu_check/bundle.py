@@ -16,7 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 ARCHIVE, PYTHON = "packages-1.tar.xz", "3.12"
-MOST_BYTES = 50_000_000  # so that it and the checkout, of 16.4 MB, fit in 64 MiB
+MOST_BYTES = 50_000_000  # so that it and the checkout, of 16.7 MB, fit in 64 MiB
 # Not regex or markdown-it-py, which transformers and rich bring.
 WANTED = (
     *("ray", "pydantic", "llguidance", "faiss-cpu", "pytest-asyncio", "chardet"),
