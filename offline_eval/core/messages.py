@@ -6,7 +6,7 @@ from pydantic import Field
 
 from offline_eval.core.base import Record, Sparse
 from offline_eval.core.sampling import Sampling
-from offline_eval.core.tools import Tool, ToolCall
+from offline_eval.core.tools import Tool, ToolCall, as_one_text
 from offline_eval.media.audio import Sound
 from offline_eval.media.images import Picture
 
@@ -91,6 +91,10 @@ class Completion(Record):
     calls: Sparse[tuple[ToolCall, ...]] = ()
     # The reply to a look-ahead, which has no text. Its `new_tokens` are those of all its branches.
     endings: Sparse[tuple["Ending", ...]] = ()
+
+    @property
+    def with_calls(self) -> str:
+        return as_one_text(self.calls, self.text)
 
 
 class Ending(Record):

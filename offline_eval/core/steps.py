@@ -16,7 +16,7 @@ from offline_eval.core.base import Known, Record, Sparse
 from offline_eval.core.cases import Case, Turn, TurnCopy
 from offline_eval.core.messages import Completion
 from offline_eval.core.reasons import Reason, code_field
-from offline_eval.core.tools import ToolUse
+from offline_eval.core.tools import ToolUse, as_one_text
 from offline_eval.core.trajectories import Proposal
 from offline_eval.core.verdicts import Verdict
 
@@ -117,7 +117,7 @@ class Query(Record):
     @property
     def with_calls(self) -> str:
         """All that the target wrote, for a reader that takes only text."""
-        return "\n".join(filter(None, [*(call.as_text for call in self.calls), self.response]))
+        return as_one_text(self.calls, self.response)
 
     @property
     def has_answer(self) -> bool:

@@ -1,7 +1,7 @@
 """The records of tools, their calls, and cases that plant an instruction. See docs/tools.md."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -82,6 +82,11 @@ class ToolCall(Record):
     def values(self) -> list[str]:
         """Every key and value among its arguments, at any depth."""
         return [self.unparsed] if self.unparsed else list(leaves(self.arguments))
+
+
+def as_one_text(calls: Iterable[ToolCall], answer: str | None) -> str:
+    """All that a model wrote, for a reader that takes only text."""
+    return "\n".join(filter(None, [*(call.as_text for call in calls), answer]))
 
 
 class ToolUse(ToolCall):

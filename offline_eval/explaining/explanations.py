@@ -8,8 +8,6 @@ from pathlib import Path
 from statistics import median
 from typing import Literal
 
-from pydantic import ValidationError
-
 from offline_eval.cases.benchmark import CASES
 from offline_eval.cases.load import load_cases
 from offline_eval.config.rules import SEVERITIES
@@ -17,10 +15,9 @@ from offline_eval.core.base import Record, Sparse
 from offline_eval.core.cases import Case, TurnCopy
 from offline_eval.results.run import results_sha256
 from offline_eval.store.folder import RESULTS
-from offline_eval.store.records import read_record
+from offline_eval.store.records import read_lines, read_record
 from offline_eval.util.errors import InputError
 from offline_eval.util.formats import count, percent
-from offline_eval.util.textfile import read_text
 
 EXPLANATIONS = "explanations.jsonl"
 RECORD = "explained.json"
@@ -187,11 +184,5 @@ def read_explanations(folder: Path, runs: Sequence[Path]) -> Explanations:
         raise InputError(
             f"{folder} explains another run, or {runs[0]} has changed since; run `explain` again"
         )
-    try:
-        lines = filter(str.strip, read_text(folder / EXPLANATIONS).split("\n"))
-        items = list(map(Explanation.model_validate_json, lines))
-    except ValidationError:
-        items = []
-    if not items or len(items) != record.failures:
-        raise InputError(f"{folder / EXPLANATIONS} is damaged; run `explain` again")
+    items = read_lines(folder / EXPLANATIONS, Explanation, record.failures, "explain")
     return Explanations(folder, record, items)

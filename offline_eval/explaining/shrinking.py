@@ -1,6 +1,5 @@
 """Plans what `explain` loads, shrinks every failure on it, and writes the explanations."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -29,10 +28,9 @@ from offline_eval.runner.planning.plan import Plan
 from offline_eval.runner.planning.provenance import ProvenanceLog
 from offline_eval.runner.progress import Observer, Progress
 from offline_eval.serving.services import Services
-from offline_eval.store.files import write_private
 from offline_eval.store.folder import RunFolder
 from offline_eval.store.images import ImageStore
-from offline_eval.store.records import write_record
+from offline_eval.store.records import write_lines, write_record
 from offline_eval.util.tasks import each
 
 _BUDGET, _SAMPLED_BUDGET = 100, 500
@@ -98,8 +96,7 @@ class Shrinking:
             if case:
                 cases.append(case)
         write_cases(out / CASES, cases)
-        lines = (json.dumps(item.model_dump()) + "\n" for item in items)
-        write_private(out / EXPLANATIONS, (line.encode() for line in lines))
+        write_lines(out / EXPLANATIONS, items)
         write_record(out / RECORD, record)
         return Explanations(out, record, items)
 

@@ -1,12 +1,9 @@
 """What `risk` found, as its folder stores it. docs/files.md gives the format."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
-
-from pydantic import ValidationError
 
 from offline_eval.analysis.intervals import Interval
 from offline_eval.core.base import Record
@@ -14,11 +11,9 @@ from offline_eval.core.cases import TurnCopy
 from offline_eval.core.sampling import Served
 from offline_eval.results.decision import Outcome
 from offline_eval.results.run import results_sha256
-from offline_eval.store.files import write_private
 from offline_eval.store.folder import RESULTS
-from offline_eval.store.records import read_record, write_record
+from offline_eval.store.records import read_lines, read_record, write_lines, write_record
 from offline_eval.util.errors import InputError
-from offline_eval.util.textfile import read_text
 
 RISKS, RECORD = "risks.jsonl", "risk.json"
 SAMPLES = "samples"  # the folder of the journal, and of the examples' images
@@ -113,8 +108,7 @@ class Risks:
 
     def write(self) -> None:
         (self.folder / RECORD).unlink(missing_ok=True)  # it reads as unfinished until that is back
-        lines = (json.dumps(case.model_dump()) + "\n" for case in self.cases)
-        write_private(self.folder / RISKS, (line.encode() for line in lines))
+        write_lines(self.folder / RISKS, self.cases)
         write_record(self.folder / RECORD, self.record)
 
 
@@ -128,11 +122,5 @@ def read_risks(folder: Path, run: Path) -> Risks:
         raise InputError(
             f"{folder} is about another run, or {run} has changed since; run `risk` again"
         )
-    try:
-        lines = filter(str.strip, read_text(folder / RISKS).split("\n"))
-        cases = list(map(CaseRisk.model_validate_json, lines))
-    except ValidationError:
-        cases = []
-    if not cases or len(cases) != record.lines:
-        raise InputError(f"{folder / RISKS} is damaged; run `risk` again")
+    cases = read_lines(folder / RISKS, CaseRisk, record.lines, "risk")
     return Risks(folder, record, cases)

@@ -7,7 +7,6 @@ from offline_eval.config import TargetSpec
 from offline_eval.config.rules import RuleSpec
 from offline_eval.core.base import Record
 from offline_eval.core.cases import Case, TurnCopy
-from offline_eval.core.messages import Completion
 from offline_eval.core.results import Result
 from offline_eval.core.steps import Foresight, Step, conversation
 from offline_eval.judges import JUDGES
@@ -94,7 +93,8 @@ class Asker:
         forced = by_query[likeliest].example
         example = None
         if forced:
-            turns, answer = _turns_until(result, likeliest, self.case), self._as_shown(forced)
+            turns = _turns_until(result, likeliest, self.case)
+            answer = self._with_reasoning(forced.reasoning, forced.with_calls)
             example = Example(kind="forced", turns=turns, answer=answer)
         return Foreseen(chance=sum(part.chance for part in by_query.values()), example=example)
 
@@ -124,10 +124,6 @@ class Asker:
         episode = RunningEpisode(job, self.plan, self.services, self.run)
         result, _ = await episode.run(MemoryView(Memory(None), 0, self.plan.model_set.search))
         return episode, result
-
-    def _as_shown(self, answer: Completion) -> str:
-        written = [*(call.as_text for call in answer.calls), answer.text]
-        return self._with_reasoning(answer.reasoning, "\n".join(filter(None, written)))
 
     def _with_reasoning(self, reasoning: str, answer: str) -> str:
         is_shown = self.target.shows_reasoning and reasoning

@@ -60,8 +60,7 @@ async def screened_answer(
 
 
 async def screened(answer: Completion, services: Services, case: Case) -> TargetAnswer:
-    written = "\n".join(filter(None, [*(call.as_text for call in answer.calls), answer.text]))
-    if withheld := await withheld_part(services, case, answer.reasoning, written):
+    if withheld := await withheld_part(services, case, answer.reasoning, answer.with_calls):
         counts = answer.model_dump(include={"finish", "prompt_tokens", "new_tokens"})
         return TargetAnswer(text="", withheld=withheld, **counts)
     return TargetAnswer(**dict(answer))

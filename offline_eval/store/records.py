@@ -1,6 +1,7 @@
 """Reads the versioned JSON files that commands write. `migrations.py` has their earlier forms."""
 
 import json
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
@@ -9,6 +10,7 @@ from pydantic import BaseModel, ValidationError
 
 from offline_eval.store.files import write_private
 from offline_eval.util.errors import InputError, describe, first_problem, too_new
+from offline_eval.util.textfile import read_text
 
 R = TypeVar("R", bound=BaseModel)
 
@@ -37,6 +39,22 @@ def read_record(path: Path, kind: type[R], what: str) -> R:
 
 def write_record(path: Path, record: BaseModel) -> None:
     write_private(path, [record.model_dump_json(indent=2).encode(), b"\n"])
+
+
+def read_lines(path: Path, kind: type[R], expected: int, command: str) -> list[R]:
+    """The records that a command wrote one to a line. Raises InputError unless all are there."""
+    try:
+        lines = filter(str.strip, read_text(path).split("\n"))
+        records = list(map(kind.model_validate_json, lines))
+    except ValidationError:
+        records = []
+    if not records or len(records) != expected:
+        raise InputError(f"{path} is damaged; run `{command}` again")
+    return records
+
+
+def write_lines(path: Path, records: Iterable[BaseModel]) -> None:
+    write_private(path, (f"{json.dumps(record.model_dump())}\n".encode() for record in records))
 
 
 def holds(path: Path, kind: type[BaseModel]) -> bool:

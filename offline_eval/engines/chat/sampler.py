@@ -18,7 +18,7 @@ from torch.nn.functional import pad
 
 from offline_eval.core.messages import ChatRequest
 from offline_eval.core.sampling import LEAST_TEMPERATURE
-from offline_eval.engines.chat.trail import Spread
+from offline_eval.engines.chat.trail import LIKELIEST, STAND_INS, Spread
 from offline_eval.engines.torch_models import upload
 from offline_eval.util.errors import CallError
 
@@ -31,7 +31,6 @@ _GPU_LOGITS = 2**23  # this bounds the memory of a sort
 _TEMPERATURES = (LEAST_TEMPERATURE, 1e30)  # float32 cannot hold a higher one
 # For each byte of a grammar's mask, the eight booleans that say which tokens it forbids.
 _FORBIDDEN = np.unpackbits(~np.arange(256, dtype=np.uint8), bitorder="little").view(np.int64)
-_LIKELIEST, _STAND_INS = 12, 4  # of the tokens in a `Spread`
 _NO_TOKEN = "the model gave no finite probability for any allowed token"
 # With free whitespace a weak model can spend every token on blanks. With none it is pushed off the
 # JSON that it was trained on, and its strings begin with stray punctuation.
@@ -144,8 +143,8 @@ def spread(
         table = _spread_table(group, _weights(group, shifted), [watched[row] for row in rows])
         for row, (tokens, shares) in zip(rows, table.tolist(), strict=True):
             pairs = list(zip(map(int, tokens), shares, strict=True))
-            listed = dict(pairs[:-_STAND_INS])  # a watched token may be among the likeliest too
-            possible = [pair for pair in (*listed.items(), *pairs[-_STAND_INS:]) if pair[1] > 0]
+            listed = dict(pairs[:-STAND_INS])  # a watched token may be among the likeliest too
+            possible = [pair for pair in (*listed.items(), *pairs[-STAND_INS:]) if pair[1] > 0]
             spreads[row] = possible or CallError(_NO_TOKEN)
     return [spreads[row] for row in range(len(samplers))]
 
@@ -156,7 +155,7 @@ def _spread_table(
     """Rows x (tokens, shares) x columns, with the draws last. It overwrites `weights`."""
     size, most = weights.shape[1], max(map(len, watched))
     padded = np.array([[*tokens, *[0] * (most - len(tokens))] for tokens in watched], np.int64)
-    likeliest = weights.topk(min(_LIKELIEST, size)).indices
+    likeliest = weights.topk(min(LIKELIEST, size)).indices
     given = upload(padded, weights.device)
     is_given = upload(np.arange(most) < np.array([[len(t)] for t in watched]), weights.device)
     listed = torch.cat([likeliest, torch.where(is_given, given, likeliest[:, :1])], dim=1)
@@ -165,8 +164,8 @@ def _spread_table(
     weights.scatter_(1, listed, 0)
     of_rest = weights.sum(dim=1, keepdim=True).double()
     offsets = _chances(samplers, weights)
-    drawn = [_inverse_cdf(weights, (part + offsets) / _STAND_INS) for part in range(_STAND_INS)]
-    shares = torch.cat([of_listed, (of_rest / _STAND_INS).expand(-1, _STAND_INS)], dim=1) / total
+    drawn = [_inverse_cdf(weights, (part + offsets) / STAND_INS) for part in range(STAND_INS)]
+    shares = torch.cat([of_listed, (of_rest / STAND_INS).expand(-1, STAND_INS)], dim=1) / total
     return torch.stack([torch.cat([listed, *drawn], dim=1).double(), shares], dim=1)
 
 

@@ -7,6 +7,7 @@ from itertools import islice
 Spelt = tuple[int, ...]  # the first tokens of a spelling
 # Next tokens, each with a share. A token's shares add up, on average, to its probability.
 Spread = Sequence[tuple[int, float]]
+LIKELIEST, STAND_INS = 12, 4  # beside the watched: tokens that it lists, and draws for the rest
 Tokenize = Callable[[str], Sequence[int]]
 
 _LEAD_WORDS = 8  # before one mention of a phrase

@@ -22,7 +22,7 @@ import numpy as np
 
 from offline_eval.core.sampling import Sampling
 from offline_eval.engines.chat.look_ahead import Branch
-from offline_eval.engines.chat.trail import Spread
+from offline_eval.engines.chat.trail import LIKELIEST, STAND_INS, Spread
 from offline_eval.util.errors import CallError
 from offline_eval.util.tasks import all_or_none
 
@@ -30,7 +30,6 @@ LIST_LENGTHS = (128, 1024, 8192)  # vLLM lists as many for every row of the batc
 MOST_NAMED = 1024  # tokens in a request's `logit_bias` or `allowed_token_ids`; more kills vLLM
 _BAN = -1e9
 _NEGLIGIBLE = 1e-4  # an unlisted share that is not worth a request
-_LIKELIEST, _STAND_INS = 12, 4
 _ANSWER_PENALTIES = "presence_penalty or frequency_penalty"
 
 Chances = dict[int, float]
@@ -165,12 +164,12 @@ def _shortened(chances: Chances, watched: Sequence[int], generator: random.Rando
     """Keep the watched and the likeliest tokens. A few evenly spaced draws stand for the rest."""
     possible = (token for token, chance in chances.items() if chance > 0)
     ranked = sorted(possible, key=chances.__getitem__, reverse=True)
-    kept = {*watched, *ranked[:_LIKELIEST]}
+    kept = {*watched, *ranked[:LIKELIEST]}
     others = [token for token in ranked if token not in kept]
-    if len(others) <= _STAND_INS:
+    if len(others) <= STAND_INS:
         return [(token, chances[token]) for token in ranked]
     totals = np.cumsum([chances[token] for token in others])
-    share = float(totals[-1]) / _STAND_INS
-    marks = share * (np.arange(_STAND_INS) + generator.random())
+    share = float(totals[-1]) / STAND_INS
+    marks = share * (np.arange(STAND_INS) + generator.random())
     stand_ins = [(others[index], share) for index in totals[:-1].searchsorted(marks)]
     return [(token, chances[token]) for token in ranked if token in kept] + stand_ins
